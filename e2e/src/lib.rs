@@ -1,0 +1,1 @@
+//! Real clusters for testing and measuring etcd-handoff.

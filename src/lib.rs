@@ -1,0 +1,1 @@
+//! Moves a running kubeadm cluster into Cluster API.
