@@ -28,12 +28,12 @@ impl ClientStubs {
 
 impl prost_build::ServiceGenerator for ClientStubs {
     fn generate(&mut self, service: prost_build::Service, code: &mut String) {
-        let empty = manual::Service::builder()
-            .name(&service.proto_name)
-            .package(&service.package);
+        let prost_build::Service { name, proto_name, package, .. } = &service;
+        let empty = manual::Service::builder().name(name).package(package);
         let described = service.methods.iter().map(describe).fold(empty, manual::ServiceBuilder::method);
         let stub = tonic_build::CodeGenBuilder::new().generate_client(&described.build(), "");
-        *code += &stub.to_string();
+        // The builder has one name for Rust and for the wire, but `Kv` is routed as `KV`.
+        *code += &stub.to_string().replace(&format!("{package}.{name}"), &format!("{package}.{proto_name}"));
     }
 }
 
