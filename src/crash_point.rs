@@ -1,0 +1,18 @@
+//! Lets a test kill the process after a step. Without the `crash-points` feature this is empty.
+
+/// Dies at once, as under SIGKILL, if `ETCD_HANDOFF_CRASH_AFTER` names `step`.
+/// `STEP:N` waits for the step's Nth time.
+#[cfg(feature = "crash-points")]
+pub fn after(step: &str) {
+    use std::sync::atomic::{AtomicU32, Ordering};
+    static TIMES: AtomicU32 = AtomicU32::new(0);
+
+    let wanted = std::env::var("ETCD_HANDOFF_CRASH_AFTER").unwrap_or_default();
+    let (name, time) = wanted.split_once(':').unwrap_or((&wanted, "1"));
+    if name == step && time.parse() == Ok(TIMES.fetch_add(1, Ordering::Relaxed) + 1) {
+        let _ = nix::sys::signal::raise(nix::sys::signal::Signal::SIGKILL);
+    }
+}
+
+#[cfg(not(feature = "crash-points"))]
+pub fn after(_step: &str) {}

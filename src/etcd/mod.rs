@@ -1,0 +1,20 @@
+//! The etcd client: one connection for each member, since most calls must reach a particular one.
+
+mod cluster;
+mod connection;
+mod credentials;
+mod endpoint;
+mod error;
+pub mod hash;
+mod model;
+pub mod snapshot;
+pub mod stored;
+mod transport;
+
+pub use cluster::{Cluster, Unreachable};
+pub use connection::{CALL_TIMEOUT, Connection};
+pub use credentials::{CredentialFlags, Credentials};
+pub use endpoint::Endpoint;
+pub use error::{Error, ErrorKind};
+pub use model::{Alarm, AlarmKind, ClusterId, Member, MemberId, MemberView, Status, View, initial_cluster, quorum};
+pub use transport::{Dial, Stream};

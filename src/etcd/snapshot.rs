@@ -1,0 +1,182 @@
+//! Snapshots in etcd's own format, the database followed by its SHA-256, as `etcdutl` restores them.
+
+use std::fs::File;
+use std::io::{BufWriter, Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use ring::digest::{Context as Hasher, SHA256, SHA256_OUTPUT_LEN};
+use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc;
+
+use super::Connection;
+use crate::progress::Progress;
+use crate::{files, text};
+
+/// The longest silence within the stream.
+const STALL_TIMEOUT: Duration = Duration::from_secs(30);
+/// Messages between the network and the disk. Each holds 32 KiB.
+const QUEUE_LENGTH: usize = 64;
+/// Syncing as we go keeps a large backlog of dirty pages from stalling an etcd on the same disk.
+const SYNC_EVERY_BYTES: u64 = 32 << 20;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub path: PathBuf,
+    pub bytes: u64,
+    /// Of the database, without the trailer.
+    pub sha256: String,
+    /// The snapshot holds at least this revision.
+    pub revision: i64,
+}
+
+impl std::fmt::Display for Snapshot {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} ({}, revision {})", self.path.display(), text::bytes(self.bytes), self.revision)
+    }
+}
+
+/// Saves to `snapshot-TIME.db` in `directory`.
+pub async fn save_in(voter: &Connection, directory: &Path) -> Result<Snapshot> {
+    files::create_private_dir(directory)?;
+    save(voter, &directory.join(format!("snapshot-{}.db", files::timestamp()))).await
+}
+
+/// Streams a snapshot and verifies it. If `path` is taken, a numbered name beside it is used.
+/// The file appears only when it is whole.
+pub async fn save(voter: &Connection, path: &Path) -> Result<Snapshot> {
+    // One fixed name, so that a killed run leaves nothing that piles up.
+    let partial = files::parent(path).join(".etcd-handoff-snapshot.part");
+    let file = File::options().write(true).create(true).truncate(false).mode(0o600).open(&partial);
+    let file = file.with_context(|| format!("cannot write the snapshot {}", path.display()))?;
+    file.try_lock().map_err(|_| anyhow!("another run is saving a snapshot beside {}", path.display()))?;
+
+    let saved = receive(voter, file.try_clone()?).await.and_then(|(bytes, sha256, revision)| {
+        let path = files::unused_path(path);
+        files::rename(&partial, &path)?;
+        Ok(Snapshot { path, bytes, sha256, revision })
+    });
+    if saved.is_err() {
+        let _ = std::fs::remove_file(&partial);
+    }
+    saved.with_context(|| format!("cannot save the snapshot {}", path.display()))
+}
+
+async fn receive(voter: &Connection, file: File) -> Result<(u64, String, i64)> {
+    // Snapshot itself is not linearizable: without this read, a lagging member would give old data.
+    let revision = voter.current_revision().await?;
+    let mut stream = voter.within(STALL_TIMEOUT, voter.client().snapshot()).await?;
+    let (queue, queued) = mpsc::channel(QUEUE_LENGTH);
+    let writer = tokio::task::spawn_blocking(move || write_all(file, queued));
+
+    let progress = Progress::bytes("saving the snapshot");
+    let mut checksum = Checksum::new();
+    // The trailer follows the message that says no bytes remain, so read to the end.
+    while let Some(message) = voter.within(STALL_TIMEOUT, stream.message()).await? {
+        checksum.update(message.blob());
+        progress.set_total(checksum.bytes + message.remaining_bytes());
+        progress.advance(message.blob().len() as u64);
+        if queue.send(message).await.is_err() {
+            break;
+        }
+    }
+    drop(queue);
+    writer.await??;
+    Ok((checksum.bytes, checksum.verify()?, revision))
+}
+
+fn write_all(file: File, mut queued: mpsc::Receiver<etcd_client::SnapshotResponse>) -> std::io::Result<()> {
+    file.set_len(0)?;
+    let mut writer = BufWriter::with_capacity(1 << 20, &file);
+    let mut unsynced = 0;
+    std::thread::scope(|scope| {
+        let mut syncing: Option<std::thread::ScopedJoinHandle<std::io::Result<()>>> = None;
+        let finish = |syncing: Option<std::thread::ScopedJoinHandle<_>>| {
+            syncing.map_or(Ok(()), |thread| thread.join().unwrap_or_else(|_| Err(std::io::Error::other("sync failed"))))
+        };
+        while let Some(message) = queued.blocking_recv() {
+            writer.write_all(message.blob())?;
+            unsynced += message.blob().len() as u64;
+            if unsynced >= SYNC_EVERY_BYTES {
+                unsynced = 0;
+                finish(syncing.take())?;
+                syncing = Some(scope.spawn(|| file.sync_data()));
+            }
+        }
+        writer.flush()?;
+        finish(syncing)?;
+        file.sync_all()
+    })
+}
+
+/// Checks a saved snapshot against its trailer, and gives its SHA-256.
+pub fn verify(path: &Path) -> Result<String> {
+    let read = || -> Result<String> {
+        let (mut file, mut buffer, mut checksum) = (File::open(path)?, vec![0; 1 << 20], Checksum::new());
+        loop {
+            match file.read(&mut buffer)? {
+                0 => return checksum.verify(),
+                length => checksum.update(&buffer[..length]),
+            }
+        }
+    };
+    read().with_context(|| format!("cannot verify the snapshot {}", path.display()))
+}
+
+/// Hashes all of a stream but its last 32 bytes, which are the expected hash.
+struct Checksum {
+    hasher: Hasher,
+    tail: Vec<u8>,
+    bytes: u64,
+}
+
+impl Checksum {
+    fn new() -> Self {
+        Self { hasher: Hasher::new(&SHA256), tail: Vec::new(), bytes: 0 }
+    }
+
+    fn update(&mut self, chunk: &[u8]) {
+        self.bytes += chunk.len() as u64;
+        let surplus = (self.tail.len() + chunk.len()).saturating_sub(SHA256_OUTPUT_LEN);
+        let from_tail = surplus.min(self.tail.len());
+        let (body, rest) = chunk.split_at(surplus - from_tail);
+        self.hasher.update(&self.tail[..from_tail]);
+        self.hasher.update(body);
+        self.tail.drain(..from_tail);
+        self.tail.extend_from_slice(rest);
+    }
+
+    fn verify(self) -> Result<String> {
+        let whole = self.bytes > SHA256_OUTPUT_LEN as u64 && self.hasher.finish().as_ref() == self.tail;
+        ensure!(whole, "its {} bytes do not match the SHA-256 at its end", self.bytes);
+        Ok(hex::encode(self.tail))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_checksum_holds_however_the_stream_is_cut_and_catches_damage() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut file: Vec<u8> = (0..4096).map(|_| random.u8(..)).collect();
+        let digest = ring::digest::digest(&SHA256, &file);
+        file.extend(digest.as_ref());
+        let verify = |bytes: &[u8], chunk: usize| {
+            let mut checksum = Checksum::new();
+            bytes.chunks(chunk).for_each(|chunk| checksum.update(chunk));
+            checksum.verify()
+        };
+
+        for chunk in [1, 7, 31, 32, 33, 4096, 5000] {
+            assert_eq!(verify(&file, chunk).unwrap(), hex::encode(digest));
+        }
+        assert!(verify(&file[..4096], 512).is_err());
+        assert!(verify(&[], 1).is_err());
+        file[100] ^= 1;
+        assert!(verify(&file, 512).is_err());
+    }
+}

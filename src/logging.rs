@@ -1,0 +1,48 @@
+//! Logs: plain lines on standard error, and the same events with their fields in journald.
+
+use std::fmt::{Debug, Write as _};
+use std::io::Write;
+use std::os::unix::fs::MetadataExt;
+use std::time::Instant;
+
+use tracing::field::Field;
+use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::filter::filter_fn;
+use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
+use tracing_subscriber::util::SubscriberInitExt;
+
+pub fn start(verbose: bool) {
+    let level = if verbose { Level::DEBUG } else { Level::INFO };
+    let journal = tracing_journald::layer().ok().map(|layer| {
+        layer.with_syslog_identifier("etcd-handoff".into()).with_field_prefix(Some("HANDOFF".into()))
+    });
+    let plain = (journal.is_none() || !stderr_is_the_journal()).then(|| PlainLines { started: Instant::now() });
+    // Libraries stay silent: their events could hold request bodies.
+    let ours = filter_fn(move |event| event.target().starts_with("etcd_handoff") && *event.level() <= level);
+    let _ = tracing_subscriber::registry().with(ours).with(journal).with(plain).try_init();
+}
+
+fn stderr_is_the_journal() -> bool {
+    let stream = std::env::var("JOURNAL_STREAM").unwrap_or_default();
+    std::fs::metadata("/proc/self/fd/2").is_ok_and(|file| stream == format!("{}:{}", file.dev(), file.ino()))
+}
+
+struct PlainLines {
+    started: Instant,
+}
+
+impl<S: Subscriber> Layer<S> for PlainLines {
+    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+        let mut line = format!("[etcd-handoff {:5.1}s] ", self.started.elapsed().as_secs_f64());
+        if *event.metadata().level() == Level::WARN {
+            line += "warning: ";
+        }
+        event.record(&mut |field: &Field, value: &dyn Debug| {
+            if field.name() == "message" {
+                let _ = write!(line, "{value:?}");
+            }
+        });
+        line.push('\n');
+        let _ = std::io::stderr().write_all(line.as_bytes());
+    }
+}

@@ -1,0 +1,10 @@
+//! Certificates and keys: reading them, signing short-lived client certificates, and TLS.
+
+mod authority;
+mod certificate;
+mod key;
+pub mod tls;
+
+pub use authority::{Authority, Identity, Issued};
+pub use certificate::Certificate;
+pub use key::{PrivateKey, PublicKey};

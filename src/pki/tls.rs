@@ -1,0 +1,134 @@
+//! TLS client settings that accept the certificates which Go programs accept.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result};
+use rustls::client::WebPkiServerVerifier;
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+
+use super::{Certificate, Identity};
+
+/// Which servers to believe.
+#[derive(Debug, Clone)]
+pub enum Trust {
+    /// Those signed by one of these CAs, for the host that was dialled.
+    Roots(Vec<Certificate>),
+    /// The same, for this name instead of the host that was dialled.
+    RootsForName(Vec<Certificate>, String),
+    /// Any server: for looking at a certificate, or when a kubeconfig asks for it.
+    Anyone,
+}
+
+pub fn client_config(trust: &Trust, identity: Option<&Identity>) -> Result<ClientConfig> {
+    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds without cmake")]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let builder = ClientConfig::builder_with_provider(provider.clone())
+        .with_safe_default_protocol_versions()?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(Verifier::new(trust, provider)?));
+    Ok(match identity {
+        None => builder.with_no_client_auth(),
+        Some(Identity { chain, key }) => {
+            // The usual constructor refuses X.509 version 1, which etcd takes from clients.
+            let chain = chain.iter().map(|certificate| certificate.der().clone()).collect();
+            builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(CertifiedKey::new(chain, key.0.clone()))))
+        }
+    })
+}
+
+/// Shakes hands over a fresh connection, sends nothing, and gives the server's certificate.
+pub async fn served_certificate(host: &str, port: u16, timeout: Duration) -> Result<Certificate> {
+    let host = host.trim_matches(['[', ']']);
+    let connector = tokio_rustls::TlsConnector::from(Arc::new(client_config(&Trust::Anyone, None)?));
+    let handshake = async {
+        let socket = tokio::net::TcpStream::connect((host, port)).await?;
+        let mut stream = connector.connect(ServerName::try_from(host.to_owned())?, socket).await?;
+        let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
+        let certificate = Certificate::from_der(certificate.context("the server showed no certificate")?);
+        let _ = tokio::io::AsyncWriteExt::shutdown(&mut stream).await;
+        certificate
+    };
+    tokio::time::timeout(timeout, handshake).await.ok().context("no answer")?
+}
+
+#[derive(Debug)]
+struct Verifier {
+    standard: Option<Arc<WebPkiServerVerifier>>,
+    roots: Vec<Certificate>,
+    name: Option<ServerName<'static>>,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl Verifier {
+    fn new(trust: &Trust, provider: Arc<CryptoProvider>) -> Result<Self> {
+        let algorithms = provider.signature_verification_algorithms;
+        let (roots, name) = match trust {
+            Trust::Anyone => return Ok(Self { standard: None, roots: Vec::new(), name: None, algorithms }),
+            Trust::Roots(roots) => (roots, None),
+            Trust::RootsForName(roots, name) => (roots, Some(ServerName::try_from(name.clone())?)),
+        };
+        let mut store = RootCertStore::empty();
+        store.add_parsable_certificates(roots.iter().map(|root| root.der().clone()));
+        let standard = WebPkiServerVerifier::builder_with_provider(store.into(), provider).build();
+        let standard = standard.context("there is no usable CA certificate")?;
+        Ok(Self { standard: Some(standard), roots: roots.clone(), name, algorithms })
+    }
+
+    /// Hand-made etcd certificates often say CA:TRUE, which Go allows a server and webpki does not.
+    fn is_trusted_ca_serving(&self, der: &CertificateDer<'_>, name: &ServerName<'_>) -> bool {
+        let now = SystemTime::now();
+        Certificate::from_der(der).is_ok_and(|server| {
+            let vouches = |root: &Certificate| *root == server || (root.is_valid_at(now) && server.is_signed_by(root));
+            server.is_valid_at(now) && server.covers(&name.to_str()) && self.roots.iter().any(vouches)
+        })
+    }
+}
+
+impl ServerCertVerifier for Verifier {
+    fn verify_server_cert(
+        &self,
+        server: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        dialled: &ServerName<'_>,
+        ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        let Some(standard) = &self.standard else { return Ok(ServerCertVerified::assertion()) };
+        let name = self.name.as_ref().unwrap_or(dialled);
+        match standard.verify_server_cert(server, intermediates, name, ocsp, now) {
+            Err(rustls::Error::InvalidCertificate(CertificateError::Other(cause)))
+                if cause.to_string().contains("CaUsedAsEndEntity") && self.is_trusted_ca_serving(server, name) =>
+            {
+                Ok(ServerCertVerified::assertion())
+            }
+            verdict => verdict,
+        }
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        rustls::crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        rustls::crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}

@@ -1,0 +1,193 @@
+//! What a run tells its caller: text or one JSON object on standard output, and the exit status.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::io::Write;
+use std::process::ExitCode;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+
+use crate::refusal::{Refusal, Refused};
+
+/// The version of the JSON output. Fields may be added within one version.
+pub const FORMAT: u32 = 1;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, clap::ValueEnum)]
+pub enum Output {
+    #[default]
+    Text,
+    Json,
+}
+
+/// How a command ended well.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Outcome {
+    Done,
+    NothingToDo,
+    Holding,
+}
+
+/// A mistake on the command line that the argument parser cannot see. Exit status 2.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct UsageError(pub String);
+
+#[derive(Debug)]
+pub struct Report {
+    command: String,
+    output: Output,
+    started: Instant,
+    gathered: Mutex<Gathered>,
+}
+
+#[derive(Debug, Default)]
+struct Gathered {
+    warnings: Vec<String>,
+    steps: Vec<Value>,
+    waits: BTreeMap<&'static str, Duration>,
+    fields: Map<String, Value>,
+    advice: Vec<String>,
+    membership_changed: bool,
+}
+
+impl Report {
+    pub fn new(command: impl Into<String>, output: Output) -> Self {
+        Self { command: command.into(), output, started: Instant::now(), gathered: Mutex::default() }
+    }
+
+    pub fn output(&self) -> Output {
+        self.output
+    }
+
+    /// Prints a result for people. JSON output carries results through [`Self::set`] instead.
+    pub fn say(&self, text: impl Display) {
+        if self.output == Output::Text {
+            print_line(text);
+        }
+    }
+
+    /// Sets a top-level field of the JSON output.
+    pub fn set(&self, field: &str, value: impl Serialize) {
+        let value = serde_json::to_value(value).unwrap_or_else(|error| error.to_string().into());
+        self.gathered().fields.insert(field.into(), value);
+    }
+
+    /// Logs a warning, once however often it is raised.
+    pub fn warn(&self, warning: impl Into<String>) {
+        let warning = warning.into();
+        let mut gathered = self.gathered();
+        if !gathered.warnings.contains(&warning) {
+            tracing::warn!("{warning}");
+            gathered.warnings.push(warning);
+        }
+    }
+
+    /// Adds a line to follow the error, such as the state in which the run left things.
+    pub fn advise(&self, advice: impl Into<String>) {
+        self.gathered().advice.push(advice.into());
+    }
+
+    pub fn step_took(&self, step: &str, time: Duration) {
+        self.gathered().steps.push(json!({"step": step, "seconds": seconds(time)}));
+    }
+
+    pub async fn timed<T>(&self, step: &str, work: impl Future<Output = T>) -> T {
+        let started = Instant::now();
+        let result = work.await;
+        self.step_took(step, started.elapsed());
+        result
+    }
+
+    pub fn waited(&self, kind: &'static str, time: Duration) {
+        *self.gathered().waits.entry(kind).or_default() += time;
+    }
+
+    /// Call this before sending a membership change: from then on a refusal exits with 1, not 3.
+    pub fn membership_may_change(&self) {
+        self.gathered().membership_changed = true;
+    }
+
+    /// Prints the end of the run and gives its exit status.
+    pub fn finish(&self, result: anyhow::Result<Outcome>) -> ExitCode {
+        let mut gathered = std::mem::take(&mut *self.gathered());
+        let error = result.as_ref().err();
+        let refusals: &[Refusal] = error.and_then(|e| e.downcast_ref::<Refused>()).map_or(&[], |all| &all.0);
+        let (outcome, status) = match &result {
+            Ok(outcome) => (outcome.into(), 0),
+            Err(error) if error.is::<UsageError>() => ("failed", 2),
+            Err(_) if !refusals.is_empty() && !gathered.membership_changed => ("refused", 3),
+            Err(_) => ("failed", 1),
+        };
+
+        for refusal in refusals {
+            tracing::error!(refusal = refusal.name(), "{refusal}");
+        }
+        let message = error.filter(|_| refusals.is_empty()).map(|error| crate::text::causes(error.as_ref()));
+        if let Some(message) = &message {
+            tracing::error!("error: {message}");
+        }
+        for advice in &gathered.advice {
+            tracing::info!("{advice}");
+        }
+
+        if self.output == Output::Json {
+            let waits: BTreeMap<_, _> = gathered.waits.iter().map(|(kind, time)| (kind, seconds(*time))).collect();
+            let mut object = json!({
+                "format": FORMAT,
+                "command": self.command,
+                "outcome": outcome,
+                "seconds": seconds(self.started.elapsed()),
+                "error": message,
+                "refusals": refusals,
+                "warnings": gathered.warnings,
+                "advice": gathered.advice,
+                "steps": gathered.steps,
+                "waits": waits,
+            });
+            if let Some(fields) = object.as_object_mut() {
+                fields.append(&mut gathered.fields);
+            }
+            print_line(format_args!("{object:#}"));
+        }
+        ExitCode::from(status)
+    }
+
+    fn gathered(&self) -> MutexGuard<'_, Gathered> {
+        self.gathered.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// A closed pipe must not stop a handoff half-way, as `println!` would.
+fn print_line(text: impl Display) {
+    let _ = writeln!(std::io::stdout(), "{text}");
+}
+
+fn seconds(time: Duration) -> f64 {
+    time.as_millis() as f64 / 1000.0
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::refusal::Reason;
+
+    #[derive(Clone, Copy, strum::IntoStaticStr)]
+    enum Example {
+        Any,
+    }
+    impl Reason for Example {}
+
+    #[test]
+    fn status_3_promises_an_unchanged_membership() {
+        let refused = || Err(anyhow::Error::from(Refusal::new(Example::Any, "seen", "mend")).context("while testing"));
+        assert_eq!(Report::new("x", Output::Text).finish(refused()), ExitCode::from(3));
+
+        let report = Report::new("x", Output::Text);
+        report.membership_may_change();
+        assert_eq!(report.finish(refused()), ExitCode::from(1));
+    }
+}
