@@ -63,7 +63,9 @@ pub fn rename(from: &Path, to: &Path) -> Result<()> {
 pub fn remove_if_present(path: &Path) -> Result<()> {
     let result = if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
     match result {
-        Err(error) if !is_missing(&error) => Err(error).with_context(|| format!("cannot remove {}", path.display())),
+        Err(error) if !is_missing(&error) => {
+            Err(error).with_context(|| format!("cannot remove {}", path.display()))
+        }
         _ => Ok(()),
     }
 }

@@ -1,12 +1,18 @@
 //! Moves a running kubeadm cluster into Cluster API by etcd membership, and repairs it around the move.
 
+pub mod cli;
 pub mod crash_point;
 pub mod etcd;
 pub mod files;
+pub mod handoff;
+pub mod kube;
+pub mod kubeadm;
 pub mod logging;
 pub mod pki;
 pub mod progress;
 pub mod refusal;
 pub mod report;
+pub mod stored_format;
 pub mod text;
 pub mod version;
+pub mod yaml;

@@ -16,7 +16,8 @@ pub fn start(verbose: bool) {
     let journal = tracing_journald::layer().ok().map(|layer| {
         layer.with_syslog_identifier("etcd-handoff".into()).with_field_prefix(Some("HANDOFF".into()))
     });
-    let plain = (journal.is_none() || !stderr_is_the_journal()).then(|| PlainLines { started: Instant::now() });
+    let plain =
+        (journal.is_none() || !stderr_is_the_journal()).then(|| PlainLines { started: Instant::now() });
     // Libraries stay silent: their events could hold request bodies.
     let ours = filter_fn(move |event| event.target().starts_with("etcd_handoff") && *event.level() <= level);
     let _ = tracing_subscriber::registry().with(ours).with(journal).with(plain).try_init();

@@ -30,7 +30,8 @@ impl Progress {
     }
 
     fn new(label: String, template: &str, show: fn(u64) -> String) -> Self {
-        let bar = if std::io::stderr().is_terminal() { ProgressBar::no_length() } else { ProgressBar::hidden() };
+        let bar =
+            if std::io::stderr().is_terminal() { ProgressBar::no_length() } else { ProgressBar::hidden() };
         if let Ok(style) = ProgressStyle::with_template(template) {
             bar.set_style(style);
         }
@@ -47,7 +48,8 @@ impl Progress {
         let mut last_line = self.last_line.lock().unwrap_or_else(PoisonError::into_inner);
         if self.bar.is_hidden() && last_line.elapsed() >= LINE_EVERY {
             *last_line = Instant::now();
-            let total = self.bar.length().map(|total| format!(" of {}", (self.show)(total))).unwrap_or_default();
+            let total =
+                self.bar.length().map(|total| format!(" of {}", (self.show)(total))).unwrap_or_default();
             tracing::info!("{}: {}{total}", self.label, (self.show)(self.bar.position()));
         }
     }
@@ -82,7 +84,12 @@ impl Wait {
 
     pub fn up_to(timeout: Duration) -> Self {
         let started = Instant::now();
-        Self { timeout, started, next_line: started + Self::FIRST_LINE_AFTER, longest_pause: Duration::from_secs(1) }
+        Self {
+            timeout,
+            started,
+            next_line: started + Self::FIRST_LINE_AFTER,
+            longest_pause: Duration::from_secs(1),
+        }
     }
 
     #[must_use]

@@ -135,7 +135,8 @@ impl Report {
         }
 
         if self.output == Output::Json {
-            let waits: BTreeMap<_, _> = gathered.waits.iter().map(|(kind, time)| (kind, seconds(*time))).collect();
+            let waits: BTreeMap<_, _> =
+                gathered.waits.iter().map(|(kind, time)| (kind, seconds(*time))).collect();
             let mut object = json!({
                 "format": FORMAT,
                 "command": self.command,
@@ -183,7 +184,8 @@ mod tests {
 
     #[test]
     fn status_3_promises_an_unchanged_membership() {
-        let refused = || Err(anyhow::Error::from(Refusal::new(Example::Any, "seen", "mend")).context("while testing"));
+        let refused =
+            || Err(anyhow::Error::from(Refusal::new(Example::Any, "seen", "mend")).context("while testing"));
         assert_eq!(Report::new("x", Output::Text).finish(refused()), ExitCode::from(3));
 
         let report = Report::new("x", Output::Text);

@@ -41,9 +41,11 @@ pub fn causes(error: &(dyn std::error::Error + 'static)) -> String {
 
 /// Rows with their columns aligned.
 pub fn table(rows: &[Vec<String>]) -> String {
-    let width = |column: usize| rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count()).max();
+    let width =
+        |column: usize| rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count()).max();
     let line = |row: &Vec<String>| {
-        let cells = row.iter().enumerate().map(|(column, cell)| format!("{cell:0$}", width(column).unwrap_or(0)));
+        let cells =
+            row.iter().enumerate().map(|(column, cell)| format!("{cell:0$}", width(column).unwrap_or(0)));
         joined(cells, "  ").trim_end().to_owned()
     };
     joined(rows.iter().map(line), "\n")

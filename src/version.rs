@@ -31,7 +31,8 @@ impl FromStr for Version {
     type Err = NotAVersion;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let numbers = text.trim().trim_start_matches('v').split(['-', '+', '_', '@']).next().unwrap_or_default();
+        let numbers =
+            text.trim().trim_start_matches('v').split(['-', '+', '_', '@']).next().unwrap_or_default();
         match numbers.split('.').map(str::parse).collect::<Result<Vec<u32>, _>>().as_deref() {
             Ok(&[major, minor, patch]) => Ok(Self::new(major, minor, patch)),
             Ok(&[major, minor]) => Ok(Self::new(major, minor, 0)),

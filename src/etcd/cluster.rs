@@ -9,7 +9,10 @@ use futures::future::join_all;
 use futures::stream::FuturesUnordered;
 
 use super::transport::{self, Dial};
-use super::{ClusterId, Connection, Credentials, Endpoint, Error, ErrorKind, Member, MemberId, MemberView, Status, View};
+use super::{
+    ClusterId, Connection, Credentials, Endpoint, Error, ErrorKind, Member, MemberId, MemberView, Status,
+    View,
+};
 use crate::text;
 
 /// How long one member has to give the member list before the next is asked too.
@@ -144,14 +147,20 @@ impl Cluster {
             return vec![known.clone()];
         }
         let advertised = member.client_urls.iter().filter_map(|url| url.parse::<Endpoint>().ok());
-        let peer_hosts: Vec<_> =
-            member.peer_urls.iter().filter_map(|url| url.parse::<Endpoint>().ok()).map(|peer| peer.host()).collect();
+        let peer_hosts: Vec<_> = member
+            .peer_urls
+            .iter()
+            .filter_map(|url| url.parse::<Endpoint>().ok())
+            .map(|peer| peer.host())
+            .collect();
         let unclaimed = self.endpoints.iter().filter(|endpoint| {
             !self.routes.values().any(|route| route == *endpoint)
                 && (member.has_started() || peer_hosts.contains(&endpoint.host()))
         });
         let mut ways = Vec::new();
-        for way in self.routes.get(&member.id).cloned().into_iter().chain(advertised).chain(unclaimed.cloned()) {
+        for way in
+            self.routes.get(&member.id).cloned().into_iter().chain(advertised).chain(unclaimed.cloned())
+        {
             if !ways.contains(&way) {
                 ways.push(way);
             }
@@ -170,7 +179,9 @@ impl Cluster {
         let (mut asking, mut errors, mut without_quorum) = (FuturesUnordered::new(), Vec::new(), None);
         while !(waiting.is_empty() && asking.is_empty()) {
             if let Some(connection) = waiting.pop() {
-                asking.push(async move { (connection.endpoint().clone(), list_from(&connection, expected).await) });
+                asking.push(async move {
+                    (connection.endpoint().clone(), list_from(&connection, expected).await)
+                });
             }
             match tokio::time::timeout(HEAD_START, asking.next()).await {
                 Ok(Some((endpoint, Ok(listing)))) if listing.has_quorum => return Ok((endpoint, listing)),
@@ -193,7 +204,11 @@ async fn list_from(connection: &Connection, expected: Option<ClusterId>) -> Resu
         return Err(Error::new(connection.endpoint(), ErrorKind::Other, message));
     }
     if status.is_learner {
-        return Err(Error::new(connection.endpoint(), ErrorKind::Learner, "it is a learner, which lists no members"));
+        return Err(Error::new(
+            connection.endpoint(),
+            ErrorKind::Learner,
+            "it is a learner, which lists no members",
+        ));
     }
     let has_quorum = status.leader.is_some()
         && match connection.current_revision().await {
@@ -204,8 +219,13 @@ async fn list_from(connection: &Connection, expected: Option<ClusterId>) -> Resu
 }
 
 /// The first of `ways` on which this very member answers.
-async fn find(cluster: ClusterId, member: &Member, ways: Vec<Connection>) -> Result<(Endpoint, Status), String> {
-    let mut asking: FuturesUnordered<_> = ways.iter().map(async |way| (way.endpoint(), way.status().await)).collect();
+async fn find(
+    cluster: ClusterId,
+    member: &Member,
+    ways: Vec<Connection>,
+) -> Result<(Endpoint, Status), String> {
+    let mut asking: FuturesUnordered<_> =
+        ways.iter().map(async |way| (way.endpoint(), way.status().await)).collect();
     let mut causes = Vec::new();
     while let Some((endpoint, answer)) = asking.next().await {
         let cause = match answer {

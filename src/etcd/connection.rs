@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use etcd_client::{
-    AlarmAction, AlarmOptions, AlarmType, Client, GetOptions, GetResponse, KeyValue, KvClient, MemberAddOptions,
-    ResponseHeader, Txn, TxnResponse,
+    AlarmAction, AlarmOptions, AlarmType, Client, GetOptions, GetResponse, KeyValue, KvClient,
+    MemberAddOptions, ResponseHeader, Txn, TxnResponse,
 };
 
 use super::transport::{self, Dial};
@@ -34,7 +34,10 @@ impl Connection {
         let channel = transport::channel(endpoint, credentials, dial)
             .map_err(|error| Error::new(endpoint, ErrorKind::Other, error.to_string()))?;
         let client = Client::from_channel(etcd_client::Channel::Tonic(channel), None).await;
-        Ok(Self { endpoint: endpoint.clone(), client: client.map_err(|error| Error::from_client(endpoint, &error))? })
+        Ok(Self {
+            endpoint: endpoint.clone(),
+            client: client.map_err(|error| Error::from_client(endpoint, &error))?,
+        })
     }
 
     pub fn endpoint(&self) -> &Endpoint {
@@ -89,7 +92,13 @@ impl Connection {
 
     /// The members as this one knows them. Call [`Self::current_revision`] first to make it current.
     pub async fn members(&self) -> Result<Vec<Member>> {
-        Ok(self.within(PROBE_TIMEOUT, self.client().member_list()).await?.members().iter().map(member).collect())
+        Ok(self
+            .within(PROBE_TIMEOUT, self.client().member_list())
+            .await?
+            .members()
+            .iter()
+            .map(member)
+            .collect())
     }
 
     pub async fn add_learner(&self, peer_urls: &[String]) -> Result<Member> {
@@ -112,7 +121,8 @@ impl Connection {
     }
 
     pub async fn alarms(&self) -> Result<Vec<Alarm>> {
-        let response = self.within(CALL_TIMEOUT, self.client().alarm(AlarmAction::Get, AlarmType::None, None)).await?;
+        let response =
+            self.within(CALL_TIMEOUT, self.client().alarm(AlarmAction::Get, AlarmType::None, None)).await?;
         let alarms = response.alarms().iter().filter_map(|alarm| {
             let kind = match alarm.alarm() {
                 AlarmType::None => return None,
@@ -128,7 +138,9 @@ impl Connection {
         let mut options = AlarmOptions::new();
         options.with_member(alarm.member.0);
         let kind = if alarm.kind == AlarmKind::NoSpace { AlarmType::Nospace } else { AlarmType::Corrupt };
-        self.within(CALL_TIMEOUT, self.client().alarm(AlarmAction::Deactivate, kind, Some(options))).await.map(drop)
+        self.within(CALL_TIMEOUT, self.client().alarm(AlarmAction::Deactivate, kind, Some(options)))
+            .await
+            .map(drop)
     }
 
     pub async fn get(&self, key: impl Into<Vec<u8>>) -> Result<Option<KeyValue>> {

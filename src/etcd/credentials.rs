@@ -23,10 +23,22 @@ pub struct CredentialFlags {
     #[arg(id = "etcd-cacert", long = "etcd-cacert", env = "ETCDCTL_CACERT", value_name = "FILE")]
     pub cacert: Option<PathBuf>,
     /// Client certificate for etcd
-    #[arg(id = "etcd-cert", long = "etcd-cert", env = "ETCDCTL_CERT", value_name = "FILE", requires = "etcd-key")]
+    #[arg(
+        id = "etcd-cert",
+        long = "etcd-cert",
+        env = "ETCDCTL_CERT",
+        value_name = "FILE",
+        requires = "etcd-key"
+    )]
     pub cert: Option<PathBuf>,
     /// Key of that certificate
-    #[arg(id = "etcd-key", long = "etcd-key", env = "ETCDCTL_KEY", value_name = "FILE", requires = "etcd-cert")]
+    #[arg(
+        id = "etcd-key",
+        long = "etcd-key",
+        env = "ETCDCTL_KEY",
+        value_name = "FILE",
+        requires = "etcd-cert"
+    )]
     pub key: Option<PathBuf>,
 }
 
@@ -35,7 +47,11 @@ impl CredentialFlags {
     #[must_use]
     pub fn or(&self, found: &Self) -> Self {
         let pair = if self.cert.is_some() { self } else { found };
-        Self { cacert: self.cacert.clone().or(found.cacert.clone()), cert: pair.cert.clone(), key: pair.key.clone() }
+        Self {
+            cacert: self.cacert.clone().or(found.cacert.clone()),
+            cert: pair.cert.clone(),
+            key: pair.key.clone(),
+        }
     }
 
     /// The same files, for a process that starts in another directory.
@@ -52,7 +68,7 @@ pub struct Credentials(Arc<Source>);
 enum Source {
     Plain,
     Fixed(Arc<ClientConfig>),
-    Temporary(Temporary),
+    Temporary(Box<Temporary>),
 }
 
 struct Temporary {
@@ -73,9 +89,12 @@ impl Credentials {
     }
 
     pub fn from_files(flags: &CredentialFlags) -> Result<Self> {
-        let identity = flags.cert.as_ref().zip(flags.key.as_ref()).map(|(cert, key)| Identity::load(cert, key));
+        let identity =
+            flags.cert.as_ref().zip(flags.key.as_ref()).map(|(cert, key)| Identity::load(cert, key));
         match (&flags.cacert, identity.transpose()?) {
-            (Some(ca), identity) => Self::fixed(&Trust::Roots(Certificate::load_bundle(ca)?), identity.as_ref()),
+            (Some(ca), identity) => {
+                Self::fixed(&Trust::Roots(Certificate::load_bundle(ca)?), identity.as_ref())
+            }
             (None, None) => Ok(Self::plain()),
             (None, Some(_)) => bail!("a client certificate for etcd is given, but no CA; add --etcd-cacert"),
         }
@@ -83,11 +102,16 @@ impl Credentials {
 
     /// Signs a short-lived certificate, and a new one when a connection needs it. With a `directory`,
     /// the current one is kept there too, for an operator's etcdctl.
-    pub fn temporary(authority: Authority, roots: Vec<Certificate>, directory: Option<&Path>) -> Result<Self> {
+    pub fn temporary(
+        authority: Authority,
+        roots: Vec<Certificate>,
+        directory: Option<&Path>,
+    ) -> Result<Self> {
         let directory = directory.map(Path::to_owned);
-        let temporary = Temporary { authority, trust: Trust::Roots(roots), directory, current: Mutex::default() };
+        let temporary =
+            Temporary { authority, trust: Trust::Roots(roots), directory, current: Mutex::default() };
         temporary.config()?;
-        Ok(Self(Arc::new(Source::Temporary(temporary))))
+        Ok(Self(Arc::new(Source::Temporary(temporary.into()))))
     }
 
     /// Deletes what [`Self::temporary`] kept in `directory`.
@@ -113,11 +137,14 @@ impl Temporary {
         {
             return Ok(config.clone());
         }
-        let issued = self.authority.issue_client(TEMPORARY_COMMON_NAME, "etcd-handoff", TEMPORARY_LIFETIME)?;
+        let issued =
+            self.authority.issue_client(TEMPORARY_COMMON_NAME, "etcd-handoff", TEMPORARY_LIFETIME)?;
         if let Some(directory) = &self.directory {
             files::create_private_dir(directory)
                 .and_then(|()| files::write_atomically(&directory.join("client.key"), &issued.key_pem, 0o600))
-                .and_then(|()| files::write_atomically(&directory.join("client.crt"), &issued.certificate_pem, 0o600))
+                .and_then(|()| {
+                    files::write_atomically(&directory.join("client.crt"), &issued.certificate_pem, 0o600)
+                })
                 .context("cannot keep the temporary client certificate")?;
         }
         let config = for_grpc(&self.trust, Some(&issued.identity()?))?;

@@ -54,7 +54,8 @@ impl Endpoint {
 
     /// Whether this means "the machine that dials it".
     pub fn is_loopback(&self) -> bool {
-        self.address().map_or(self.host() == "localhost", |address| address.is_loopback() || address.is_unspecified())
+        self.address()
+            .map_or(self.host() == "localhost", |address| address.is_loopback() || address.is_unspecified())
     }
 
     pub fn at(address: IpAddr, port: u16) -> Self {
@@ -77,9 +78,13 @@ impl Endpoint {
             "http" => false,
             _ => return None,
         };
-        let bare = url.username().is_empty() && url.password().is_none() && url.path() == "/" && url.query().is_none();
+        let bare = url.username().is_empty()
+            && url.password().is_none()
+            && url.path() == "/"
+            && url.query().is_none();
         // The parser hides a port that is the scheme's default.
-        let written_port = text.trim_end_matches('/').rsplit_once(':').and_then(|(_, port)| port.parse().ok());
+        let written_port =
+            text.trim_end_matches('/').rsplit_once(':').and_then(|(_, port)| port.parse().ok());
         let host = url.host()?.to_owned();
         let sound = match &host {
             Host::Domain(name) => name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)),
@@ -102,9 +107,12 @@ impl FromStr for Endpoint {
             Err(_) => Self::from_url(&format!("https://{text}")),
         };
         let after_name = || bare(text.split_once(':')?.1).filter(|endpoint| endpoint.address().is_some());
-        let endpoint = if text.contains("://") { Self::from_url(text) } else { bare(text).or_else(after_name) };
+        let endpoint =
+            if text.contains("://") { Self::from_url(text) } else { bare(text).or_else(after_name) };
         // What precedes an @ may be a password.
-        endpoint.ok_or_else(|| BadEndpoint(text.rsplit_once('@').map_or(text.into(), |(_, rest)| format!("...@{rest}"))))
+        endpoint.ok_or_else(|| {
+            BadEndpoint(text.rsplit_once('@').map_or(text.into(), |(_, rest)| format!("...@{rest}")))
+        })
     }
 }
 
@@ -147,7 +155,10 @@ mod tests {
             (&["name:10.0.0.2"], "https://10.0.0.2:2379"),
             (&["Etcd.Example.com", "etcd:443"], "https://etcd.example.com:2379 https://etcd:443"),
             (&["http://a:80/,https://b"], "http://a:80 https://b:2379"),
-            (&["[fd00::2]:12379", "[::1]", "fd00::3"], "https://[fd00::2]:12379 https://[::1]:2379 https://[fd00::3]:2379"),
+            (
+                &["[fd00::2]:12379", "[::1]", "fd00::3"],
+                "https://[fd00::2]:12379 https://[::1]:2379 https://[fd00::3]:2379",
+            ),
             (&["cp-1:[fd00::2]", "cp-2:fd00::3"], "https://[fd00::2]:2379 https://[fd00::3]:2379"),
             (&["cp-1:10.0.0.2:12379"], "https://10.0.0.2:12379"),
             (&["a,,a, a"], "https://a:2379"),
@@ -159,7 +170,9 @@ mod tests {
 
     #[test]
     fn refuses_what_it_would_have_to_guess_at() {
-        for text in ["10.1", "a:99999", "a:0", "name:cp-1", "unix://x", "https://a/path", "${IP}", "10.0.0.256", ":"] {
+        for text in
+            ["10.1", "a:99999", "a:0", "name:cp-1", "unix://x", "https://a/path", "${IP}", "10.0.0.256", ":"]
+        {
             assert!(parse(&[text]).is_err(), "{text}");
         }
         assert!(!parse(&["https://root:hunter2@a"]).unwrap_err().to_string().contains("hunter2"));

@@ -87,7 +87,8 @@ impl Error {
             etcd_client::Error::TransportError(error) => (root_cause(error), ErrorKind::Unreachable),
             other => (other.to_string(), ErrorKind::Other),
         };
-        let kind = MESSAGES.iter().find(|(text, _)| message.contains(text)).map_or(fallback, |(_, kind)| *kind);
+        let kind =
+            MESSAGES.iter().find(|(text, _)| message.contains(text)).map_or(fallback, |(_, kind)| *kind);
         Self { endpoint: endpoint.clone(), kind, message }
     }
 
@@ -102,7 +103,10 @@ impl Error {
     /// Whether observing again and retrying can help.
     pub fn is_transient(&self) -> bool {
         use ErrorKind::*;
-        matches!(self.kind, Unreachable | TimedOut | Leadership | Unsettled | LearnerBehind | Learner | MembershipChanged)
+        matches!(
+            self.kind,
+            Unreachable | TimedOut | Leadership | Unsettled | LearnerBehind | Learner | MembershipChanged
+        )
     }
 }
 

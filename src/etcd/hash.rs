@@ -49,7 +49,9 @@ pub async fn compare(voters: &[Connection]) -> Result<Hashes> {
                 hashes.to_string()
             }
             Ok(None) => "a compaction is under way".into(),
-            Err(error) if matches!(error.kind, ErrorKind::Compacted | ErrorKind::FutureRevision) => error.to_string(),
+            Err(error) if matches!(error.kind, ErrorKind::Compacted | ErrorKind::FutureRevision) => {
+                error.to_string()
+            }
             Err(error) => return Err(error.into()),
         };
         wait.pause(format_args!("the members to reach one revision ({obstacle})")).await?;

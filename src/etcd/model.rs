@@ -199,7 +199,8 @@ pub fn initial_cluster<'a>(
     let others: Vec<_> = members.into_iter().filter(|member| !is_joiner(member)).collect();
     let label = |member: &Member| {
         let plain = member.name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
-        let unique = member.name != joiner_name && others.iter().filter(|m| m.name == member.name).count() == 1;
+        let unique =
+            member.name != joiner_name && others.iter().filter(|m| m.name == member.name).count() == 1;
         if member.has_started() && plain && unique { member.name.clone() } else { member.id.to_string() }
     };
     let entries = others.iter().map(|member| (label(member), &member.peer_urls[..]));

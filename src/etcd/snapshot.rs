@@ -94,7 +94,9 @@ fn write_all(file: File, mut queued: mpsc::Receiver<etcd_client::SnapshotRespons
     std::thread::scope(|scope| {
         let mut syncing: Option<std::thread::ScopedJoinHandle<std::io::Result<()>>> = None;
         let finish = |syncing: Option<std::thread::ScopedJoinHandle<_>>| {
-            syncing.map_or(Ok(()), |thread| thread.join().unwrap_or_else(|_| Err(std::io::Error::other("sync failed"))))
+            syncing.map_or(Ok(()), |thread| {
+                thread.join().unwrap_or_else(|_| Err(std::io::Error::other("sync failed")))
+            })
         };
         while let Some(message) = queued.blocking_recv() {
             writer.write_all(message.blob())?;

@@ -20,7 +20,8 @@ impl Encryption {
     pub fn of(value: &[u8]) -> Option<Self> {
         let mut parts = value.strip_prefix(ENCRYPTED_MAGIC)?.splitn(4, |byte| *byte == b':');
         // The limit keeps ciphertext out of messages, should the prefix be damaged.
-        let mut next = || parts.next().map(|part| String::from_utf8_lossy(&part[..part.len().min(128)]).into_owned());
+        let mut next =
+            || parts.next().map(|part| String::from_utf8_lossy(&part[..part.len().min(128)]).into_owned());
         Some(Self { provider: next()?, version: next()?, name: next()? })
     }
 }
@@ -78,7 +79,10 @@ mod tests {
     fn reads_the_type_from_both_encodings() {
         let protobuf = b"k8s\0\n\x0c\n\x02v1\x12\x06Secret\x12\0";
         assert_eq!(type_of(protobuf).unwrap().kind, "Secret");
-        assert_eq!(type_of(br#"{"apiVersion":"a.io/v1","kind":"A","spec":{}}"#).unwrap().api_version, "a.io/v1");
+        assert_eq!(
+            type_of(br#"{"apiVersion":"a.io/v1","kind":"A","spec":{}}"#).unwrap().api_version,
+            "a.io/v1"
+        );
         assert_eq!(type_of(b"other"), None);
     }
 }

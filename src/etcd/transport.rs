@@ -35,7 +35,11 @@ pub(super) fn direct() -> Dial {
 }
 
 /// A channel that connects on first use, and again whenever it has to.
-pub(super) fn channel(endpoint: &Endpoint, credentials: &Credentials, dial: &Dial) -> Result<tonic::transport::Channel> {
+pub(super) fn channel(
+    endpoint: &Endpoint,
+    credentials: &Credentials,
+    dial: &Dial,
+) -> Result<tonic::transport::Channel> {
     let target = (endpoint.clone(), credentials.clone(), dial.clone());
     let connector = tower::service_fn(move |_| {
         let (endpoint, credentials, dial) = target.clone();

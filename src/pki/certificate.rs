@@ -27,10 +27,14 @@ pub struct Certificate {
 impl Certificate {
     pub fn from_der(der: &[u8]) -> Result<Self> {
         use x509_parser::extensions::ParsedExtension::SubjectKeyIdentifier;
-        let (_, parsed) = X509Certificate::from_der(der).map_err(|error| anyhow!("bad certificate: {error}"))?;
-        let names = parsed.subject_alternative_name().ok().flatten().map_or(&[][..], |san| &san.value.general_names);
-        let time = |seconds: i64| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds.try_into().unwrap_or(0));
-        let common_name = parsed.subject().iter_common_name().find_map(|name| name.as_str().ok()).map(Into::into);
+        let (_, parsed) =
+            X509Certificate::from_der(der).map_err(|error| anyhow!("bad certificate: {error}"))?;
+        let names =
+            parsed.subject_alternative_name().ok().flatten().map_or(&[][..], |san| &san.value.general_names);
+        let time =
+            |seconds: i64| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds.try_into().unwrap_or(0));
+        let common_name =
+            parsed.subject().iter_common_name().find_map(|name| name.as_str().ok()).map(Into::into);
         Ok(Self {
             der: der.to_vec().into(),
             subject: parsed.subject().to_string(),
@@ -40,9 +44,11 @@ impl Certificate {
             not_before: time(parsed.validity().not_before.timestamp()),
             not_after: time(parsed.validity().not_after.timestamp()),
             public_key: PublicKey(parsed.public_key().raw.to_vec()),
-            key_identifier: parsed.extensions().iter().find_map(|extension| match extension.parsed_extension() {
-                SubjectKeyIdentifier(identifier) => Some(identifier.0.to_vec()),
-                _ => None,
+            key_identifier: parsed.extensions().iter().find_map(|extension| {
+                match extension.parsed_extension() {
+                    SubjectKeyIdentifier(identifier) => Some(identifier.0.to_vec()),
+                    _ => None,
+                }
             }),
         })
     }
@@ -98,7 +104,9 @@ impl Certificate {
             return self.addresses.contains(&address);
         }
         let wildcard = host.split_once('.').map(|(_, domain)| format!("*.{domain}")).unwrap_or_default();
-        self.dns_names.iter().any(|name| name.eq_ignore_ascii_case(host) || name.eq_ignore_ascii_case(&wildcard))
+        self.dns_names
+            .iter()
+            .any(|name| name.eq_ignore_ascii_case(host) || name.eq_ignore_ascii_case(&wildcard))
     }
 
     pub fn alternative_names(&self) -> Vec<String> {
@@ -112,7 +120,10 @@ fn dns_name(name: &GeneralName) -> Option<String> {
 
 fn address(name: &GeneralName) -> Option<IpAddr> {
     let GeneralName::IPAddress(bytes) = *name else { return None };
-    <[u8; 4]>::try_from(bytes).map(IpAddr::from).or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()
+    <[u8; 4]>::try_from(bytes)
+        .map(IpAddr::from)
+        .or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from))
+        .ok()
 }
 
 pub(super) fn without_byte_order_mark(text: &[u8]) -> &[u8] {

@@ -53,7 +53,9 @@ impl PrivateKey {
         let der = PrivateKeyDer::from_pem_slice(without_byte_order_mark(pem))
             .map_err(|_| anyhow!("it holds no unencrypted PEM private key"))?;
         rustls::crypto::ring::sign::any_supported_type(&der).map(Self).map_err(|_| {
-            anyhow!("its key is damaged, or is none of RSA (2048 to 4096 bits), ECDSA (P-256, P-384) and Ed25519")
+            anyhow!(
+                "its key is damaged, or is none of RSA (2048 to 4096 bits), ECDSA (P-256, P-384) and Ed25519"
+            )
         })
     }
 

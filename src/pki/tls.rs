@@ -36,7 +36,10 @@ pub fn client_config(trust: &Trust, identity: Option<&Identity>) -> Result<Clien
         Some(Identity { chain, key }) => {
             // The usual constructor refuses X.509 version 1, which etcd takes from clients.
             let chain = chain.iter().map(|certificate| certificate.der().clone()).collect();
-            builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(CertifiedKey::new(chain, key.0.clone()))))
+            builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(CertifiedKey::new(
+                chain,
+                key.0.clone(),
+            ))))
         }
     })
 }
@@ -83,7 +86,8 @@ impl Verifier {
     fn is_trusted_ca_serving(&self, der: &CertificateDer<'_>, name: &ServerName<'_>) -> bool {
         let now = SystemTime::now();
         Certificate::from_der(der).is_ok_and(|server| {
-            let vouches = |root: &Certificate| *root == server || (root.is_valid_at(now) && server.is_signed_by(root));
+            let vouches =
+                |root: &Certificate| *root == server || (root.is_valid_at(now) && server.is_signed_by(root));
             server.is_valid_at(now) && server.covers(&name.to_str()) && self.roots.iter().any(vouches)
         })
     }
@@ -102,7 +106,8 @@ impl ServerCertVerifier for Verifier {
         let name = self.name.as_ref().unwrap_or(dialled);
         match standard.verify_server_cert(server, intermediates, name, ocsp, now) {
             Err(rustls::Error::InvalidCertificate(CertificateError::Other(cause)))
-                if cause.to_string().contains("CaUsedAsEndEntity") && self.is_trusted_ca_serving(server, name) =>
+                if cause.to_string().contains("CaUsedAsEndEntity")
+                    && self.is_trusted_ca_serving(server, name) =>
             {
                 Ok(ServerCertVerified::assertion())
             }

@@ -1,0 +1,3 @@
+//! The handoff: moves etcd from a legacy cluster onto the first Cluster API machine.
+
+pub mod result;

@@ -1,0 +1,31 @@
+//! A small Kubernetes client over JSON values.
+
+mod client;
+mod config;
+mod exec_plugin;
+mod resource;
+
+pub use client::{ApiError, Client};
+pub use config::{Access, KubeconfigFlags, User};
+pub use resource::Resource;
+
+use serde_json::Value;
+
+pub fn name_of(object: &Value) -> &str {
+    object["metadata"]["name"].as_str().unwrap_or_default()
+}
+
+pub fn uid_of(object: &Value) -> &str {
+    object["metadata"]["uid"].as_str().unwrap_or_default()
+}
+
+/// The entries of a list. Anything else has none.
+pub fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+pub fn has_condition(object: &Value, condition: &str) -> bool {
+    items(&object["status"]["conditions"])
+        .iter()
+        .any(|entry| entry["type"] == condition && entry["status"] == "True")
+}

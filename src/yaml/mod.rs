@@ -1,0 +1,107 @@
+//! YAML as Kubernetes programs read it: version 1.1, where `off` is a boolean and `0600` a number.
+//!
+//! A document is edited as JSON. On writing, an untouched document keeps its text, and within an
+//! edited one every untouched scalar keeps its spelling, so that kubeadm reads it as before.
+
+mod emit;
+mod node;
+mod parse;
+
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow};
+use serde_json::Value;
+
+use crate::files;
+use node::Node;
+
+pub const MAX_DEPTH: usize = 100;
+/// Counted over a whole file, with aliases expanded.
+pub const MAX_NODES: usize = 500_000;
+pub const MAX_EXPANDED_BYTES: usize = 16 << 20;
+
+#[derive(Debug, Clone)]
+pub struct Document {
+    pub value: Value,
+    original: Option<(String, Node)>,
+}
+
+impl Document {
+    pub fn new(value: Value) -> Self {
+        Self { value, original: None }
+    }
+
+    pub fn kind(&self) -> &str {
+        self.value["kind"].as_str().unwrap_or_default()
+    }
+
+    pub fn text(&self) -> String {
+        match &self.original {
+            Some((text, node)) if node.to_json() == self.value => text.clone(),
+            Some((_, node)) => emit::document(&node.updated_to(&self.value)),
+            None => to_string(&self.value),
+        }
+    }
+}
+
+/// The documents in a file, without the empty ones.
+pub fn parse(bytes: &[u8]) -> Result<Vec<Document>> {
+    let text = std::str::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
+    let text = text.ok_or_else(|| anyhow!("it is not UTF-8 text; save it as UTF-8"))?;
+    let mut budget = parse::Budget::default();
+    let mut documents = Vec::new();
+    for (first_line, text) in split(text) {
+        if let Some(node) = parse::document(&text, first_line, &mut budget)?
+            && let value = node.to_json()
+            && !value.is_null()
+        {
+            documents.push(Document { value, original: Some((text, node)) });
+        }
+    }
+    Ok(documents)
+}
+
+pub fn load(path: &Path) -> Result<Vec<Document>> {
+    parse(&files::read(path)?).with_context(|| format!("cannot parse {}", path.display()))
+}
+
+/// The first document, which must be a mapping.
+pub fn parse_mapping(bytes: &[u8]) -> Result<Document> {
+    parse(bytes)?
+        .into_iter()
+        .next()
+        .filter(|document| document.value.is_object())
+        .context("it holds no YAML mapping")
+}
+
+pub fn load_mapping(path: &Path) -> Result<Document> {
+    parse_mapping(&files::read(path)?).with_context(|| format!("cannot parse {}", path.display()))
+}
+
+/// Block-style YAML in which every string stays a string, in YAML 1.1 and 1.2.
+pub fn to_string(value: &Value) -> String {
+    emit::document(&Node::from_json(value))
+}
+
+pub fn join(documents: &[Document]) -> String {
+    crate::text::joined(documents.iter().map(Document::text), "---\n")
+}
+
+/// Splits at separator lines before parsing, as Kubernetes does. Gives each part's first line number.
+fn split(text: &str) -> Vec<(usize, String)> {
+    let mut parts = vec![(1, String::new())];
+    for (index, line) in text.lines().enumerate() {
+        // Files that were joined with cat can have a byte-order mark before each document.
+        let line = line.strip_prefix('\u{feff}').unwrap_or(line);
+        let rest = line.strip_prefix("---").map(str::trim);
+        if rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('#')) {
+            parts.push((index + 2, String::new()));
+        } else if let Some((_, part)) = parts.last_mut() {
+            part.extend([line, "\n"]);
+        }
+    }
+    parts
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,160 @@
+//! Builds the tree of one document, expanding aliases and merge keys within fixed limits.
+
+use std::collections::HashMap;
+
+use anyhow::{Result, anyhow, bail, ensure};
+use saphyr_parser::{Event, Parser, ScalarStyle, StrInput, Tag};
+use serde_json::Value;
+
+use super::node::Node;
+use super::{MAX_DEPTH, MAX_EXPANDED_BYTES, MAX_NODES};
+
+#[derive(Debug, Default)]
+pub struct Budget {
+    nodes: usize,
+    bytes: usize,
+}
+
+impl Budget {
+    fn spend(&mut self, depth: usize, bytes: usize) -> Result<()> {
+        self.nodes += 1;
+        self.bytes += bytes;
+        ensure!(depth <= MAX_DEPTH, "it nests deeper than the limit of {MAX_DEPTH} levels");
+        ensure!(
+            self.nodes <= MAX_NODES && self.bytes <= MAX_EXPANDED_BYTES,
+            "with its aliases expanded, it exceeds the limit of {MAX_NODES} values or {} MiB",
+            MAX_EXPANDED_BYTES >> 20
+        );
+        Ok(())
+    }
+
+    fn spend_on_copy(&mut self, node: &Node, depth: usize) -> Result<()> {
+        match node {
+            Node::Plain(text) | Node::Text(text) | Node::Tagged { text, .. } => self.spend(depth, text.len()),
+            Node::Sequence(items) => {
+                self.spend(depth, 0)?;
+                items.iter().try_for_each(|item| self.spend_on_copy(item, depth + 1))
+            }
+            Node::Mapping(entries) => {
+                self.spend(depth, entries.iter().map(|(key, _)| key.len()).sum())?;
+                entries.iter().try_for_each(|(_, value)| self.spend_on_copy(value, depth + 1))
+            }
+        }
+    }
+}
+
+pub fn document(text: &str, first_line: usize, budget: &mut Budget) -> Result<Option<Node>> {
+    let mut builder =
+        Builder { parser: Parser::new_from_str(text), anchors: HashMap::new(), budget, line: 1 };
+    builder.document().map_err(|error| anyhow!("line {}: {error}", builder.line + first_line - 1))
+}
+
+struct Builder<'a> {
+    parser: Parser<'a, StrInput<'a>>,
+    anchors: HashMap<usize, Node>,
+    budget: &'a mut Budget,
+    line: usize,
+}
+
+impl<'a> Builder<'a> {
+    fn document(&mut self) -> Result<Option<Node>> {
+        let mut root = None;
+        loop {
+            match self.next()? {
+                Event::StreamEnd => return Ok(root),
+                Event::StreamStart | Event::DocumentStart(_) | Event::DocumentEnd => {}
+                _ if root.is_some() => {
+                    bail!("a second document begins here; put --- on a line of its own before it")
+                }
+                event => root = Some(self.node(event, 1)?),
+            }
+        }
+    }
+
+    fn next(&mut self) -> Result<Event<'a>> {
+        match self.parser.next_event() {
+            Some(Ok((event, span))) => {
+                self.line = span.start.line();
+                Ok(event)
+            }
+            Some(Err(error)) => {
+                self.line = error.marker().line();
+                bail!("{}", error.info())
+            }
+            None => bail!("the text ends too early"),
+        }
+    }
+
+    fn node(&mut self, event: Event<'a>, depth: usize) -> Result<Node> {
+        let (node, anchor) = match event {
+            Event::Alias(anchor) => {
+                let node =
+                    self.anchors.get(&anchor).ok_or_else(|| anyhow!("an alias refers to its own parent"))?;
+                self.budget.spend_on_copy(node, depth)?;
+                return Ok(node.clone());
+            }
+            Event::Scalar(text, style, anchor, tag) => {
+                self.budget.spend(depth, text.len())?;
+                (scalar(text.into_owned(), style, tag.as_deref()), anchor)
+            }
+            Event::SequenceStart(anchor, _) => (self.sequence(depth)?, anchor),
+            Event::MappingStart(anchor, _) => (self.mapping(depth)?, anchor),
+            _ => bail!("a value is missing"),
+        };
+        if anchor != 0 {
+            self.budget.spend_on_copy(&node, depth)?;
+            self.anchors.insert(anchor, node.clone());
+        }
+        Ok(node)
+    }
+
+    fn sequence(&mut self, depth: usize) -> Result<Node> {
+        self.budget.spend(depth, 0)?;
+        let mut items = Vec::new();
+        loop {
+            match self.next()? {
+                Event::SequenceEnd => return Ok(Node::Sequence(items)),
+                event => items.push(self.node(event, depth + 1)?),
+            }
+        }
+    }
+
+    /// A key may occur more than once. The last one wins, also if it comes from a merge, as in kubeadm.
+    fn mapping(&mut self, depth: usize) -> Result<Node> {
+        self.budget.spend(depth, 0)?;
+        let mut entries = Vec::new();
+        loop {
+            let key = match self.next()? {
+                Event::MappingEnd => return Ok(Node::Mapping(entries)),
+                event => self.node(event, depth + 1)?,
+            };
+            let event = self.next()?;
+            let value = self.node(event, depth + 1)?;
+            if matches!(&key, Node::Plain(text) if text == "<<") {
+                let sources = if let Node::Sequence(sources) = value { sources } else { vec![value] };
+                for source in sources.into_iter().rev() {
+                    let Node::Mapping(merged) = source else {
+                        bail!("<< takes a mapping, or a list of mappings")
+                    };
+                    entries.extend(merged);
+                }
+                continue;
+            }
+            match key.to_json() {
+                Value::String(key) => entries.push((key, value)),
+                key @ (Value::Bool(_) | Value::Number(_)) => entries.push((key.to_string(), value)),
+                _ => bail!("a key is empty, a list or a mapping; quote any text that holds braces"),
+            }
+        }
+    }
+}
+
+fn scalar(text: String, style: ScalarStyle, tag: Option<&Tag>) -> Node {
+    match tag {
+        Some(tag) if tag.is_yaml_core_schema() && tag.suffix != "str" => {
+            Node::Tagged { tag: tag.suffix.clone(), text }
+        }
+        None if style == ScalarStyle::Plain && !text.contains('\n') => Node::Plain(text),
+        _ => Node::Text(text),
+    }
+}
