@@ -1,0 +1,34 @@
+//! Polling with a deadline.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+
+/// Long enough for a machine that runs several labs at once.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Retries `attempt` until it succeeds. The error names `what` and the last failure.
+pub async fn until<T>(what: &str, attempt: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+    within(PATIENCE, what, attempt).await
+}
+
+pub async fn within<T>(
+    limit: Duration,
+    what: &str,
+    mut attempt: impl AsyncFnMut() -> Result<T>,
+) -> Result<T> {
+    let started = Instant::now();
+    loop {
+        match attempt().await {
+            Ok(value) => return Ok(value),
+            Err(error) if started.elapsed() > limit => {
+                return Err(error).with_context(|| format!("waited {} s for {what}", limit.as_secs()));
+            }
+            Err(_) => {
+                let pause =
+                    (started.elapsed() / 10).clamp(Duration::from_millis(20), Duration::from_millis(250));
+                tokio::time::sleep(pause).await;
+            }
+        }
+    }
+}

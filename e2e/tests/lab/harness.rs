@@ -1,0 +1,23 @@
+//! The lab's own fixtures do what the other tests rely on.
+
+use anyhow::Result;
+use lab::loopback::{ApiServer, ApiServerSpec, Etcd, EtcdSpec};
+
+#[tokio::test]
+async fn an_api_server_on_loopback_stores_in_its_etcd() -> Result<()> {
+    let etcd = Etcd::start(EtcdSpec { members: 3, ..EtcdSpec::default() }).await?;
+    let server = ApiServer::start(&etcd, ApiServerSpec::default()).await?;
+    server.kubectl(&["create", "configmap", "sample"], "").await?.ok()?;
+    assert!(etcd.connect(2).await?.get("/registry/configmaps/default/sample").await?.is_some());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_dropped_cluster_stops_listening() -> Result<()> {
+    let etcd = Etcd::start(EtcdSpec { tls: false, ..EtcdSpec::default() }).await?;
+    etcd.etcdctl(0, &["put", "key", "value"]).await?.ok()?;
+    let address = (etcd.members[0].address, 2379);
+    drop(etcd);
+    assert!(std::net::TcpStream::connect(address).is_err());
+    Ok(())
+}

@@ -1,0 +1,3 @@
+//! Tests on real processes, in one binary to save link time. Run them with `e2e/run test`.
+
+mod harness;
