@@ -1,9 +1,14 @@
 //! Real clusters for testing and measuring etcd-handoff. `docs/testing.md` is the guide.
 
+pub mod cluster;
+pub mod kubelet;
 pub mod loopback;
+pub mod machine;
+pub mod network;
 pub mod pki;
 pub mod process;
 pub mod product;
 pub mod scratch;
 pub mod tools;
 pub mod wait;
+pub mod writer;

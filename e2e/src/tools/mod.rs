@@ -18,6 +18,7 @@ pub const ETCD_3_5_EARLY: &str = "3.5.16";
 pub const ETCD: &str = "3.5.30";
 pub const ETCD_3_6: &str = "3.6.17";
 pub const ETCD_3_7: &str = "3.7.4";
+pub const ETCD_VERSIONS: [&str; 5] = [ETCD_3_4, ETCD_3_5_EARLY, ETCD, ETCD_3_6, ETCD_3_7];
 
 const KIND: &str = "0.31.0";
 

@@ -1,6 +1,7 @@
 //! The lab's own fixtures do what the other tests rely on.
 
 use anyhow::Result;
+use lab::cluster::{Layout, Legacy};
 use lab::loopback::{ApiServer, ApiServerSpec, Etcd, EtcdSpec};
 
 #[tokio::test]
@@ -19,5 +20,20 @@ async fn a_dropped_cluster_stops_listening() -> Result<()> {
     let address = (etcd.members[0].address, 2379);
     drop(etcd);
     assert!(std::net::TcpStream::connect(address).is_err());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_bare_machine_keeps_its_disk_and_not_its_run_directory() -> Result<()> {
+    let legacy = Legacy::bare(Layout::EtcdOnly(3)).await?;
+    let (writer, machine) = (legacy.etcd_writer(&[])?, &legacy.etcd[1]);
+    machine.write("/run/note", "")?;
+    machine.cut_off().await?;
+    machine.reconnect().await?;
+    machine.reboot().await?;
+    assert!(!machine.exists("/run/note"));
+    assert_eq!(legacy.member_names(machine).await?, ["etcd-1", "etcd-2", "etcd-3"]);
+    assert_eq!(machine.processes(&["etcd"])?.len(), 1);
+    assert_eq!(writer.stop()?.lost_in(&legacy.etcd_at(machine).await?).await?, [""; 0]);
     Ok(())
 }

@@ -1,0 +1,89 @@
+//! haproxy in front of the API servers.
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use crate::machine::Machine;
+use crate::network::Lab;
+use crate::wait;
+
+const SOCKET: &str = "/run/haproxy.sock";
+
+/// Round robin, with `/readyz` asked every second. A refused connection goes to the next server.
+const CONFIG: &str = "\
+global
+  maxconn 1000
+  stats socket /run/haproxy.sock level admin
+  log stdout format timed daemon notice
+defaults
+  mode tcp
+  log global
+  timeout connect 1s
+  timeout client 1h
+  timeout server 1h
+  retries 3
+  option redispatch 1
+listen api
+  bind :6443
+  balance roundrobin
+  option httpchk GET /readyz
+  server-template host 2-99 127.0.0.1:6443 disabled check check-ssl verify none inter 1s fall 2 rise 2 downinter 250ms fastinter 250ms
+";
+
+pub struct Balancer {
+    pub machine: Machine,
+}
+
+impl Balancer {
+    pub async fn start(lab: &Lab, name: &str, kubernetes: &str) -> Result<Self> {
+        let machine = lab.host(name, kubernetes).await?;
+        machine.write("/etc/lab/haproxy.cfg", CONFIG)?;
+        let container = json!({"command": ["haproxy", "-db", "-f", "/etc/lab/haproxy.cfg"]});
+        let pod = json!({"metadata": {"name": "haproxy"}, "spec": {"containers": [container]}});
+        machine.write("/etc/kubernetes/manifests/haproxy.yaml", pod.to_string())?;
+        let balancer = Self { machine };
+        wait::until("haproxy", async || balancer.tell("show info").await).await?;
+        Ok(balancer)
+    }
+
+    /// `HOST:PORT`
+    pub fn endpoint(&self) -> String {
+        format!("{}:6443", self.machine.address())
+    }
+
+    /// The machine gets traffic once its API server is ready.
+    pub async fn add(&self, backend: &Machine) -> Result<()> {
+        let set = format!("set server api/{}", slot(backend));
+        let address = backend.address();
+        self.tell(&format!("{set} addr {address}; {set} state ready; {set} health down")).await.map(drop)
+    }
+
+    pub async fn remove(&self, backend: &Machine) -> Result<()> {
+        self.tell(&format!("set server api/{} state maint", slot(backend))).await.map(drop)
+    }
+
+    pub async fn wait_until_it_uses(&self, backend: &Machine) -> Result<()> {
+        let prefix = format!("api,{},", slot(backend));
+        wait::until(&format!("haproxy to admit {}", backend.name()), async || {
+            let table = self.tell("show stat").await?;
+            let status =
+                table.lines().find(|line| line.starts_with(&prefix)).and_then(|line| line.split(',').nth(17));
+            ensure!(status == Some("UP"), "its status is {status:?}");
+            Ok(())
+        })
+        .await
+    }
+
+    async fn tell(&self, commands: &str) -> Result<String> {
+        let mut stream = tokio::net::UnixStream::connect(self.machine.path(SOCKET)?).await?;
+        stream.write_all(format!("{commands}\n").as_bytes()).await?;
+        let mut answer = String::new();
+        stream.read_to_string(&mut answer).await?;
+        Ok(answer)
+    }
+}
+
+fn slot(backend: &Machine) -> String {
+    format!("host{}", backend.address().octets()[3])
+}

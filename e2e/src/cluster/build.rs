@@ -1,0 +1,183 @@
+//! Builds a legacy cluster, and joins machines to it, the way kubeadm's manual says.
+
+use anyhow::{Context, Result, ensure};
+use etcd_handoff::kube::{Access, Resource};
+use futures::future::try_join_all;
+use serde_json::json;
+
+use super::config::{Author, fill_in, merge, render};
+use super::{Balancer, Layout, Legacy, Settings, etcd_endpoint};
+use crate::machine::Machine;
+use crate::network::Lab;
+use crate::{loopback, tools, wait};
+
+const PKI: &str = "/etc/kubernetes/pki";
+const CONFIG: &str = "/etc/lab/kubeadm.yaml";
+const SECRETS: [&str; 8] = [
+    "ca.crt",
+    "ca.key",
+    "etcd/ca.crt",
+    "etcd/ca.key",
+    "front-proxy-ca.crt",
+    "front-proxy-ca.key",
+    "sa.pub",
+    "sa.key",
+];
+
+impl Legacy {
+    /// Returns when the endpoint serves. It is the balancer, unless `cluster_patch` names another.
+    pub async fn start(lab: &Lab, layout: Layout, settings: Settings) -> Result<Self> {
+        tools::etcd(settings.etcd)?;
+        let balancer = Balancer::start(lab, "balancer", settings.kubernetes).await?;
+        let endpoint = settings.cluster_patch["controlPlaneEndpoint"].as_str();
+        let mut legacy = Self {
+            lab: lab.clone(),
+            etcd: Vec::new(),
+            control_planes: Vec::new(),
+            endpoint: endpoint.map_or_else(|| balancer.endpoint(), Into::into),
+            balancer,
+            settings,
+            secrets: Vec::new(),
+            admin: None,
+        };
+        match layout {
+            Layout::EtcdOnly(members) => legacy.start_etcd_hosts(members).await?,
+            Layout::External(members) => {
+                legacy.start_etcd_hosts(members).await?;
+                legacy.init().await?;
+            }
+            Layout::Stacked(control_planes) => {
+                legacy.init().await?;
+                for number in 2..=control_planes {
+                    let name = format!("legacy-{number}");
+                    let joined =
+                        legacy.join_control_plane(&name, &legacy.control_planes[0], &legacy.settings).await?;
+                    legacy.control_planes.push(joined);
+                }
+                legacy.etcd = legacy.control_planes.clone();
+            }
+        }
+        Ok(legacy)
+    }
+
+    async fn start_etcd_hosts(&mut self, members: usize) -> Result<()> {
+        for number in 1..=members {
+            self.etcd.push(self.lab.host(&format!("etcd-{number}"), self.settings.kubernetes).await?);
+        }
+        let mut settings = self.settings.clone();
+        let given =
+            |name: &str| settings.etcd_flags.iter().find(|flag| flag.0 == name).map(|flag| flag.1.clone());
+        if given("initial-cluster").is_none() {
+            let name = given("name").unwrap_or("{name}".into());
+            let urls = given("initial-advertise-peer-urls").unwrap_or("https://{address}:2380".into());
+            let entries = urls.split(',').map(|url| format!("{name}={url}")).collect::<Vec<_>>().join(",");
+            let peers: Vec<_> = self.etcd.iter().map(|machine| fill_in(&entries, machine)).collect();
+            settings.etcd_flags.push(("initial-cluster".into(), peers.join(",")));
+        }
+        for machine in self.etcd.clone() {
+            self.provision(&machine, &settings)?;
+            let author = Author { settings: &settings, machine: &machine, endpoint: &self.endpoint };
+            machine.write(CONFIG, fill_in(&render(&[author.cluster(), author.init()]), &machine))?;
+            machine.run(&["kubeadm", "init", "phase", "certs", "all", "--config", CONFIG]).await?.ok()?;
+            self.collect_secrets(&machine)?;
+        }
+        let start = ["kubeadm", "init", "phase", "etcd", "local", "--config", CONFIG];
+        try_join_all(self.etcd.iter().map(async |machine| machine.run(&start).await?.ok())).await?;
+        for machine in &self.etcd {
+            let connection = self.etcd_at(machine).await?;
+            let what = format!("etcd to serve (see {})", machine.logs().display());
+            wait::until(&what, async || Ok(connection.current_revision().await?)).await?;
+        }
+        Ok(())
+    }
+
+    async fn init(&mut self) -> Result<()> {
+        let machine = self.lab.machine("legacy-1", self.settings.kubernetes).await?;
+        self.provision(&machine, &self.settings)?;
+        let author = Author { settings: &self.settings, machine: &machine, endpoint: &self.endpoint };
+        let mut cluster = author.cluster();
+        if let Some(etcd_host) = self.etcd.first() {
+            let [certificate, key] = ["crt", "key"].map(|kind| format!("{PKI}/apiserver-etcd-client.{kind}"));
+            for path in [&certificate, &key] {
+                machine.write(path, etcd_host.read(path)?)?;
+            }
+            let endpoints: Vec<_> = self.etcd.iter().map(etcd_endpoint).collect();
+            let ca = format!("{PKI}/etcd/ca.crt");
+            let external =
+                json!({"endpoints": endpoints, "caFile": ca, "certFile": certificate, "keyFile": key});
+            merge(&mut cluster, &json!({"etcd": {"local": null, "external": external}}));
+        }
+        // A setting that a careless second `kubeadm init` would reset.
+        let kubelet = json!({"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration", "maxPods": 77});
+        machine.write(CONFIG, fill_in(&render(&[cluster, author.init(), kubelet]), &machine))?;
+        self.balancer.add(&machine).await?;
+        machine.run(&["kubeadm", "init", "--config", CONFIG]).await?.ok()?;
+
+        self.collect_secrets(&machine)?;
+        let admin = Access::from_yaml(machine.read("/etc/kubernetes/admin.conf")?.as_bytes())?;
+        self.admin = Some(Access { direct: true, ..admin });
+        self.control_planes.push(machine);
+        let api = self.api()?;
+        wait::until("the endpoint", async || loopback::is_ready(&api).await).await
+    }
+
+    /// Plain `kubeadm join --control-plane`, with a token made on `sponsor`.
+    pub async fn join_control_plane(
+        &self,
+        name: &str,
+        sponsor: &Machine,
+        settings: &Settings,
+    ) -> Result<Machine> {
+        let machine = self.lab.machine(name, settings.kubernetes).await?;
+        self.provision(&machine, settings)?;
+        self.balancer.add(&machine).await?;
+        self.join(&machine, sponsor, settings, true).await?;
+        self.balancer.wait_until_it_uses(&machine).await?;
+        Ok(machine)
+    }
+
+    /// The worker lives as long as the value returned.
+    pub async fn join_worker(&self, name: &str) -> Result<Machine> {
+        let machine = self.lab.machine(name, self.settings.kubernetes).await?;
+        self.join(&machine, &self.control_planes[0], &self.settings, false).await?;
+        Ok(machine)
+    }
+
+    async fn join(
+        &self,
+        machine: &Machine,
+        sponsor: &Machine,
+        settings: &Settings,
+        control_plane: bool,
+    ) -> Result<()> {
+        let token = sponsor.sh("kubeadm token create").await?;
+        let (id, _) = token.split_once('.').context("kubeadm printed no token")?;
+        // kubeadm would wait for this too, but in steps of five seconds.
+        let (api, info) =
+            (self.api()?, Resource::new("v1", "configmaps").within("kube-public").named("cluster-info"));
+        wait::until("the controller manager to sign cluster-info", async || {
+            let info = api.get(&info).await?.unwrap_or_default();
+            ensure!(info["data"].get(format!("jws-kubeconfig-{id}")).is_some(), "no signature yet");
+            Ok(())
+        })
+        .await?;
+        let author = Author { settings, machine, endpoint: &self.endpoint };
+        machine.write(CONFIG, render(&[author.join(token.trim(), control_plane)]))?;
+        machine.run(&["kubeadm", "join", "--config", CONFIG]).await?.ok().map(drop)
+    }
+
+    /// Writes the cluster's secrets, with Cluster API's modes, then the settings' files.
+    pub fn provision(&self, machine: &Machine, settings: &Settings) -> Result<()> {
+        for (name, contents) in &self.secrets {
+            let mode = if name.ends_with(".key") { 0o600 } else { 0o640 };
+            machine.write_with_mode(&format!("{PKI}/{name}"), contents, mode)?;
+        }
+        settings.files.iter().try_for_each(|(path, contents)| machine.write(path, contents))
+    }
+
+    fn collect_secrets(&mut self, machine: &Machine) -> Result<()> {
+        let read = |name| Ok((name, machine.read(&format!("{PKI}/{name}"))?));
+        self.secrets = SECRETS.into_iter().map(read).collect::<Result<_>>()?;
+        Ok(())
+    }
+}

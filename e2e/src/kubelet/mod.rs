@@ -1,0 +1,32 @@
+//! A bare machine's first process: as much of a kubelet as kubeadm and the product can tell apart.
+//!
+//! It runs static pods as plain processes, without probes or volumes, and keeps a Node and mirror pods.
+
+mod bootstrap;
+mod node;
+mod pods;
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+
+use anyhow::Result;
+
+/// A file here, named after a static pod, keeps that pod from starting.
+pub const WITHHELD: &str = "/etc/lab/withheld";
+
+pub fn run() -> Result<()> {
+    let health = TcpListener::bind("127.0.0.1:10248")?;
+    std::thread::spawn(move || {
+        for mut stream in health.incoming().flatten() {
+            BufReader::new(&stream).lines().map_while(Result::ok).find(String::is_empty);
+            let _ = stream.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\nConnection: close\r\n\r\nok");
+        }
+    });
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    std::thread::spawn(move || runtime.block_on(node::keep_registered()));
+    pods::supervise()
+}
+
+fn log(message: impl std::fmt::Display) {
+    eprintln!("{} {message}", time::OffsetDateTime::now_utc().time());
+}
