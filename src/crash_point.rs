@@ -1,7 +1,8 @@
 //! Lets a test kill the process after a step. Without the `crash-points` feature this is empty.
 
 /// Dies at once, as under SIGKILL, if `ETCD_HANDOFF_CRASH_AFTER` names `step`.
-/// `STEP:N` waits for the step's Nth time.
+/// `STEP:N` waits for the step's Nth time. With `ETCD_HANDOFF_PAUSE_FILE` it does not die, but
+/// creates that file and stands still until the test removes it.
 #[cfg(feature = "crash-points")]
 pub fn after(step: &str) {
     use std::sync::atomic::{AtomicU32, Ordering};
@@ -10,7 +11,15 @@ pub fn after(step: &str) {
     let wanted = std::env::var("ETCD_HANDOFF_CRASH_AFTER").unwrap_or_default();
     let (name, time) = wanted.split_once(':').unwrap_or((&wanted, "1"));
     if name == step && time.parse() == Ok(TIMES.fetch_add(1, Ordering::Relaxed) + 1) {
-        let _ = nix::sys::signal::raise(nix::sys::signal::Signal::SIGKILL);
+        match std::env::var_os("ETCD_HANDOFF_PAUSE_FILE").map(std::path::PathBuf::from) {
+            None => drop(nix::sys::signal::raise(nix::sys::signal::Signal::SIGKILL)),
+            Some(file) => {
+                let _ = std::fs::write(&file, step);
+                while file.exists() {
+                    std::thread::sleep(std::time::Duration::from_millis(10));
+                }
+            }
+        }
     }
 }
 

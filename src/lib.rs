@@ -9,6 +9,7 @@ pub mod kube;
 pub mod kubeadm;
 pub mod logging;
 pub mod pki;
+pub mod prefix_migrate;
 pub mod progress;
 pub mod refusal;
 pub mod report;

@@ -8,6 +8,7 @@ pub mod network;
 pub mod pki;
 pub mod process;
 pub mod product;
+pub mod repair;
 pub mod scratch;
 pub mod tools;
 pub mod wait;

@@ -1,6 +1,7 @@
 //! The command line: parses arguments, runs one command, and reports how it ended.
 
 mod manual;
+mod repair;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -39,12 +40,15 @@ pub struct Cli {
 #[derive(Debug, Subcommand)]
 enum Command {
     #[command(flatten)]
+    Repair(repair::Command),
+    #[command(flatten)]
     Manual(manual::Command),
 }
 
 impl Command {
     async fn run(self, report: &Report) -> Result<Outcome> {
         match self {
+            Self::Repair(command) => command.run(report).await,
             Self::Manual(command) => command.run(report),
         }
     }

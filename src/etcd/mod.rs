@@ -1,5 +1,6 @@
 //! The etcd client: one connection for each member, since most calls must reach a particular one.
 
+mod any_member;
 mod cluster;
 mod connection;
 mod credentials;
@@ -7,10 +8,13 @@ mod endpoint;
 mod error;
 pub mod hash;
 mod model;
+pub mod quota;
+pub mod scan;
 pub mod snapshot;
 pub mod stored;
 mod transport;
 
+pub use any_member::{AnyMember, OUTAGE_TIMEOUT};
 pub use cluster::{Cluster, Unreachable};
 pub use connection::{CALL_TIMEOUT, Connection};
 pub use credentials::{CredentialFlags, Credentials};

@@ -1,3 +1,4 @@
 //! Tests on real processes, in one binary to save link time. Run them with `e2e/run test`.
 
 mod harness;
+mod prefix_migrate;

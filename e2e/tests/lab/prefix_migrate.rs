@@ -1,0 +1,226 @@
+//! `prefix migrate` on real etcd.
+
+mod interference;
+mod kubernetes;
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::Result;
+use etcd_client::{GetOptions, PutOptions};
+use etcd_handoff::etcd::Connection;
+use lab::loopback::{Etcd, EtcdSpec};
+use lab::process::{self, Ran};
+use lab::repair::keys;
+use lab::{product, tools};
+
+const OLD_TO_NEW: &str = "--old-registry-prefix /old --new-registry-prefix /new";
+
+struct Store {
+    etcd: Etcd,
+    client: Connection,
+}
+
+impl Store {
+    async fn start(flags: &[&str]) -> Result<Self> {
+        Self::of(EtcdSpec { flags: flags.iter().map(ToString::to_string).collect(), ..EtcdSpec::default() })
+            .await
+    }
+
+    async fn of(spec: EtcdSpec) -> Result<Self> {
+        let etcd = Etcd::start(spec).await?;
+        Ok(Self { client: etcd.connect(0).await?, etcd })
+    }
+
+    fn backup(&self, name: &str) -> PathBuf {
+        self.etcd.directory().join(name)
+    }
+
+    /// With registry-migrator's names for the credentials.
+    fn command(&self, flags: &str) -> Result<Command> {
+        let mut command = product::command(["prefix", "migrate", "--output=json", "--backup-file"])?;
+        command.arg(self.backup("backup.db")).args(["--endpoints", &self.etcd.client_urls().join(",")]);
+        let credentials = self.etcd.credential_flags().into_iter();
+        command.args(credentials.map(|flag| flag.replace("--etcd-cacert", "--ca").replace("--etcd-", "--")));
+        command.args(flags.split_whitespace());
+        Ok(command)
+    }
+
+    async fn migrate(&self, flags: &str) -> Result<Ran> {
+        process::run(self.command(flags)?).await
+    }
+
+    /// Fails unless the run is refused for these reasons, with nothing written anywhere.
+    async fn refused(&self, flags: &str, reasons: &[&str]) -> Result<Ran> {
+        let revision = self.client.current_revision().await?;
+        let ran = self.migrate(flags).await?.exited(3)?;
+        assert_eq!(ran.refusals(), reasons, "{ran}");
+        assert_eq!(self.client.current_revision().await?, revision);
+        Ok(ran)
+    }
+}
+
+#[tokio::test]
+async fn gardeners_two_steps() -> Result<()> {
+    let store = Store::of(EtcdSpec { tls: false, ..EtcdSpec::default() }).await?;
+    keys::fill(&store.client, "/registry/garden.sapcloud.io", 700, 300).await?;
+    keys::fill(&store.client, "/registry/garden.sapcloud.io/garden.sapcloud.io", 300, 300).await?;
+    keys::put(&store.client, "/registry/pods/default/a", "not Gardener's").await?;
+    let all = keys::under(&store.client, "/registry/garden.sapcloud.io").await?;
+    let inner = keys::under(&store.client, "/registry/garden.sapcloud.io/garden.sapcloud.io").await?;
+
+    store.migrate("--force false --delete").await?.ok()?;
+    assert!(keys::under(&store.client, "/registry-gardener").await? == all);
+    assert_eq!(keys::count(&store.client, "/registry/").await?, 1);
+
+    let second = "--old-registry-prefix=/registry-gardener/garden.sapcloud.io \
+                  --new-registry-prefix=/registry-gardener/core.gardener.cloud --delete=true";
+    store.migrate(second).await?.ok()?;
+    assert!(keys::under(&store.client, "/registry-gardener/core.gardener.cloud").await? == inner);
+    assert_eq!(keys::count(&store.client, "/registry-gardener").await?, 1000);
+
+    // Both backups restore, and the store still has its history.
+    for name in ["backup.db", "backup.1.db"] {
+        let mut restore = process::command(tools::etcdutl()?);
+        restore.args(["snapshot", "restore"]).arg(store.backup(name));
+        restore.arg("--data-dir").arg(store.backup(name).with_extension("restored"));
+        process::run(restore).await?.ok()?;
+    }
+    store.client.range("any", GetOptions::new().with_revision(2)).await?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn keeps_leases_and_binary_keys_on_every_etcd_release() -> Result<()> {
+    for version in [tools::ETCD_3_4, tools::ETCD, tools::ETCD_3_6, tools::ETCD_3_7] {
+        let store = Store::of(EtcdSpec { version, ..EtcdSpec::default() }).await?;
+        keys::fill(&store.client, "/old", 3000, 100).await?;
+        let lease = store.client.client().lease_grant(3600, None).await?.id();
+        store.client.kv().put("/old/event", "", Some(PutOptions::new().with_lease(lease))).await?;
+        for key in [&b"/old"[..], b"/old/\0", b"/old/\xff\xff", b"/old/\xff\xff\0", b"/old/a\nb\x80"] {
+            keys::put(&store.client, key, key).await?;
+        }
+        let before = keys::under(&store.client, "/old").await?;
+
+        let ran = store.migrate(&format!("{OLD_TO_NEW} --delete")).await?.ok()?;
+        assert_eq!(ran.json()["warnings"], serde_json::json!([]), "{version}");
+        assert!(keys::under(&store.client, "/new").await? == before, "{version}");
+        assert_eq!(keys::count(&store.client, "/old").await?, 0);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn adapts_to_the_servers_limits() -> Result<()> {
+    let mut store = Store::start(&[]).await?;
+    keys::fill(&store.client, "/old/a-small", 600, 10).await?;
+    // Met after small values, these also overflow a page.
+    keys::fill(&store.client, "/old/b-large", 300, 60_000).await?;
+    store.etcd.members[0].flags.extend(["--max-txn-ops=9".into(), "--max-request-bytes=100000".into()]);
+    store.etcd.members[0].start()?;
+    store.etcd.wait_for(0).await?;
+
+    store.migrate(OLD_TO_NEW).await?.ok()?;
+    assert!(keys::under(&store.client, "/new").await? == keys::under(&store.client, "/old").await?);
+    Ok(())
+}
+
+#[tokio::test]
+async fn lists_every_conflict_before_writing_and_overwrites_only_when_forced() -> Result<()> {
+    let store = Store::start(&[]).await?;
+    for (key, old, new) in [("a", "1", "other"), ("b", "2", "2"), ("z", "3", "other")] {
+        keys::put(&store.client, format!("/old/{key}"), old).await?;
+        keys::put(&store.client, format!("/new/{key}"), new).await?;
+    }
+    keys::fill(&store.client, "/old", 500, 10).await?;
+    keys::put(&store.client, "/new/its-own", "stays").await?;
+
+    let ran = store.refused(&format!("{OLD_TO_NEW} --force false"), &["target-conflict"]).await?;
+    assert_eq!(ran.json()["conflicts"], serde_json::json!(["/new/a", "/new/z"]));
+    assert!(!store.backup("backup.db").exists());
+
+    let ran = store.migrate(&format!("{OLD_TO_NEW} --force")).await?.ok()?;
+    assert_eq!(ran.json()["keys"]["alreadyCopied"], 1);
+    let mut new = keys::under(&store.client, "/new").await?;
+    assert!(new.remove(&b"/its-own"[..]).is_some());
+    assert!(new == keys::under(&store.client, "/old").await?);
+    assert_eq!(store.migrate(OLD_TO_NEW).await?.ok()?.json()["outcome"], "nothing-to-do");
+    Ok(())
+}
+
+#[tokio::test]
+async fn names_siblings_and_never_copies_its_own_output() -> Result<()> {
+    let store = Store::start(&[]).await?;
+    keys::fill(&store.client, "/registry", 10, 10).await?;
+    keys::put(&store.client, "/registry-other/a", "live").await?;
+    let flags = "--old-registry-prefix /registry --new-registry-prefix /registry-gardener";
+
+    let first = store.migrate(flags).await?.ok()?;
+    assert!(first.stderr.contains("also matches /registry-other (1 key)"), "{first}");
+    let second = store.migrate(flags).await?.ok()?;
+    assert!(second.stderr.contains("also matches /registry-gardener"), "{second}");
+    assert_eq!(keys::count(&store.client, "/registry-gardener").await?, 11);
+
+    store.refused(&format!("{flags} --delete-only"), &["sibling-prefix"]).await?;
+    store.migrate(&format!("{flags} --delete-only --skip-check sibling-prefix")).await?.ok()?;
+    assert_eq!(keys::count(&store.client, "/registry").await?, 11);
+    assert_eq!(keys::count(&store.client, "/registry-gardener").await?, 11);
+
+    keys::put(&store.client, "/a/b/b/c", "").await?;
+    store.refused("--old-registry-prefix /a/b --new-registry-prefix /a", &["prefix-overlap"]).await?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn delete_only_needs_a_copy_and_writes_nothing_else() -> Result<()> {
+    let store = Store::start(&[]).await?;
+    keys::fill(&store.client, "/old", 300, 10).await?;
+    let delete_only = format!("{OLD_TO_NEW} --delete-only");
+    store.refused(&delete_only, &["new-prefix-empty"]).await?;
+
+    keys::put(&store.client, "/new/kind-0/namespace-0/object-0", "changed since the copy").await?;
+    let live = keys::under(&store.client, "/new").await?;
+    let plan = store.migrate(&format!("{delete_only} --dry-run")).await?.ok()?;
+    assert_eq!(plan.json()["keys"]["toDelete"], 300);
+    assert_eq!(keys::count(&store.client, "/old").await?, 300);
+    assert!(!store.backup("backup.db").exists());
+
+    store.migrate(&delete_only).await?.ok()?;
+    assert_eq!(keys::count(&store.client, "/old").await?, 0);
+    assert_eq!(keys::under(&store.client, "/new").await?, live);
+    assert!(store.backup("backup.db").exists());
+    Ok(())
+}
+
+#[tokio::test]
+async fn refuses_a_copy_that_would_fill_the_database_or_not_decrypt() -> Result<()> {
+    let store = Store::start(&["--quota-backend-bytes=16000000"]).await?;
+    keys::fill(&store.client, "/old", 7000, 1000).await?;
+    for provider in ["aescbc:v1", "secretbox:v1", "aesgcm:v1", "kms:v1", "kms:v2"] {
+        keys::put(&store.client, format!("/old/{provider}"), format!("k8s:enc:{provider}:name:ciphertext"))
+            .await?;
+    }
+    let ran = store.refused(OLD_TO_NEW, &["value-bound-to-key", "quota"]).await?;
+    let bound = "with aesgcm:v1:name (1 value), kms:v1:name (1 value), kms:v2:name (1 value) only";
+    assert!(ran.stderr.contains(bound), "{ran}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_rerun_finishes_after_a_kill_at_each_crash_point() -> Result<()> {
+    let store = Store::start(&[]).await?;
+    for point in ["snapshot", "copy-batch", "copy-batch:9", "verify", "delete-batch", "delete-batch:2"] {
+        keys::fill(&store.client, &format!("/old-{point}"), 2500, 50).await?;
+        let before = keys::under(&store.client, "/old").await?;
+        let flags = format!("--old-registry-prefix /old-{point}/ --new-registry-prefix /{point}/ --delete");
+        let mut doomed = store.command(&flags)?;
+        doomed.env("ETCD_HANDOFF_CRASH_AFTER", point);
+        process::run(doomed).await?.exited(137)?;
+
+        store.migrate(&flags).await?.ok()?;
+        let after = keys::under(&store.client, &format!("/{point}/")).await?;
+        assert!(after.values().eq(before.values()), "{point}");
+        assert_eq!(keys::count(&store.client, "/old").await?, 0);
+    }
+    Ok(())
+}

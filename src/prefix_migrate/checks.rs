@@ -1,0 +1,157 @@
+//! The reasons not to start.
+
+use anyhow::Result;
+
+use super::prefixes::show;
+use super::survey::Survey;
+use super::{Mode, Options, api_server};
+use crate::etcd::{AnyMember, quota};
+use crate::refusal::{Reason, Refusal, Refused};
+use crate::report::Report;
+use crate::text;
+
+/// Pages in etcd's database are filled to about this share, so data takes more room than its size.
+const PAGE_FILL: f64 = 0.7;
+
+/// Those that `--skip-check` does not offer would lose data whatever the operator knows.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::IntoStaticStr, clap::ValueEnum)]
+#[strum(serialize_all = "kebab-case")]
+pub enum PrefixReason {
+    ApiServerRunning,
+    NewPrefixEmpty,
+    Quota,
+    SiblingPrefix,
+    ValueBoundToKey,
+    #[value(skip)]
+    PrefixOverlap,
+    #[value(skip)]
+    TargetConflict,
+}
+
+impl Reason for PrefixReason {}
+
+pub async fn run(etcd: &AnyMember, options: &Options, survey: &Survey, report: &Report) -> Result<()> {
+    let mut refusals = Vec::from_iter(siblings(options, survey, report));
+    if options.mode == Mode::DeleteOnly {
+        refusals.extend(new_prefix_empty(etcd, options).await?);
+    } else {
+        refusals.extend(
+            [conflicts(options, survey, report), bound_values(survey), overlap(options, survey)]
+                .into_iter()
+                .flatten(),
+        );
+        refusals.extend(no_room(etcd, options, survey, report).await);
+    }
+    if !options.skip_checks.contains(&PrefixReason::ApiServerRunning) {
+        refusals.extend(api_server::renewed(etcd, &survey.heartbeats).await?.map(|key| {
+            Refusal::new(
+                PrefixReason::ApiServerRunning,
+                format!("an API server is running on the old prefix: it has just renewed {key}"),
+                "stop every API server that uses the old prefix",
+            )
+        }));
+    }
+    Ok(Refused::unless_waived(refusals, &options.skip_checks, report)?)
+}
+
+/// registry-migrator copies them, so a copy only warns. They may be another server's live data.
+fn siblings(options: &Options, survey: &Survey, report: &Report) -> Option<Refusal> {
+    if survey.siblings.is_empty() {
+        return None;
+    }
+    let (old, new) = (&options.prefixes.old, &options.prefixes.new);
+    let names = survey.siblings.iter().map(|(name, keys)| format!("{name} ({})", text::count(*keys, "key")));
+    let observed = format!("the prefix {old} also matches {}", text::list(names));
+    let fix = format!("to leave those alone, give the prefixes as {old}/ and {new}/");
+    if options.mode == Mode::Copy {
+        report.warn(format!("{observed}; {fix}"));
+        return None;
+    }
+    let fix = format!("{fix}; to delete them too, add --skip-check sibling-prefix");
+    Some(Refusal::new(PrefixReason::SiblingPrefix, observed, fix))
+}
+
+fn conflicts(options: &Options, survey: &Survey, report: &Report) -> Option<Refusal> {
+    if survey.conflicts.is_empty() {
+        return None;
+    }
+    let observed = format!(
+        "the new prefix holds other values under {}:\n    {}",
+        text::count(survey.conflicts.len(), "key"),
+        text::joined(&survey.conflicts, "\n    ")
+    );
+    if options.force {
+        report.warn(format!("--force overwrites what {observed}"));
+        return None;
+    }
+    let fix = "if the new prefix is already live, use --delete-only; to overwrite these keys, add --force";
+    Some(Refusal::new(PrefixReason::TargetConflict, observed, fix))
+}
+
+fn bound_values(survey: &Survey) -> Option<Refusal> {
+    let providers = survey
+        .bound_values
+        .iter()
+        .map(|(provider, keys)| format!("{provider} ({})", text::count(*keys, "value")));
+    (!survey.bound_values.is_empty()).then(|| {
+        Refusal::new(
+            PrefixReason::ValueBoundToKey,
+            format!("values encrypted with {} only decrypt under their present keys", text::list(providers)),
+            "put secretbox or aescbc first in the encryption config, run `etcd-handoff storage migrate` on those \
+             resources, move the prefix, then change back",
+        )
+    })
+}
+
+fn overlap(options: &Options, survey: &Survey) -> Option<Refusal> {
+    let key = survey.overlap.as_ref()?;
+    let target = show(&options.prefixes.target_of(key));
+    Some(Refusal::new(
+        PrefixReason::PrefixOverlap,
+        format!("{} would move to {target}, which is under the old prefix too", show(key)),
+        "move in two steps, through a prefix that lies outside both",
+    ))
+}
+
+async fn new_prefix_empty(etcd: &AnyMember, options: &Options) -> Result<Option<Refusal>> {
+    let prefixes = &options.prefixes;
+    let mut keys = prefixes.targets().count(etcd).await?;
+    if prefixes.old.starts_with(&prefixes.new) {
+        for range in prefixes.sources() {
+            keys = keys.saturating_sub(range.count(etcd).await?);
+        }
+    }
+    Ok((keys == 0).then(|| {
+        Refusal::new(
+            PrefixReason::NewPrefixEmpty,
+            format!(
+                "there is no key under {}, so the keys under {} may be the only copy",
+                prefixes.new, prefixes.old
+            ),
+            "copy them first, or give the --new-registry-prefix to which they were copied",
+        )
+    }))
+}
+
+/// A full database refuses every client's writes, not only ours.
+async fn no_room(etcd: &AnyMember, options: &Options, survey: &Survey, report: &Report) -> Option<Refusal> {
+    let needed = (survey.bytes_to_write as f64 / PAGE_FILL) as u64;
+    for (member, status) in etcd.voters().iter().filter(|_| needed > 0) {
+        let endpoint = member.endpoint();
+        match quota::of(endpoint, &options.credentials).await {
+            Ok(Some(quota)) if status.db_bytes_in_use + needed > quota => {
+                let [needed, used, quota] = [needed, status.db_bytes_in_use, quota].map(text::bytes);
+                return Some(Refusal::new(
+                    PrefixReason::Quota,
+                    format!(
+                        "the copy needs about {needed}, and {endpoint} uses {used} of its quota of {quota}"
+                    ),
+                    "raise --quota-backend-bytes on every member",
+                ));
+            }
+            Ok(_) => {}
+            Err(error) => report.warn(format!("cannot tell whether the copy fits etcd's quota: {error:#}")),
+        }
+    }
+    None
+}
