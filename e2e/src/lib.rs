@@ -1,6 +1,7 @@
 //! Real clusters for testing and measuring etcd-handoff. `docs/testing.md` is the guide.
 
 pub mod cluster;
+pub mod kind;
 pub mod kubelet;
 pub mod loopback;
 pub mod machine;

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU8, Ordering};
 use anyhow::{Context, Result};
 use nix::sched::{CloneFlags, unshare};
 
+use crate::kind::{Engine, Node};
 use crate::machine::Machine;
 use crate::process::{self, output_of};
 
@@ -21,6 +22,7 @@ pub const GATEWAY: Ipv4Addr = Ipv4Addr::new(10, 77, 0, 1);
 pub struct Lab(Arc<Shared>);
 
 struct Shared {
+    engine: Option<Arc<Engine>>,
     logs: PathBuf,
     next_host: AtomicU8,
 }
@@ -33,7 +35,29 @@ impl Lab {
         ip(&format!("address add {GATEWAY}/24 dev {BRIDGE}"))?;
         ip(&format!("address add fd77::1/64 dev {BRIDGE} nodad"))?;
         ip(&format!("link set {BRIDGE} up"))?;
-        Ok(Self(Arc::new(Shared { logs: crate::scratch::logs()?, next_host: AtomicU8::new(2) })))
+        Self::with(None)
+    }
+
+    /// A lab whose machines are kind nodes. It waits until no other such lab runs.
+    pub async fn kind() -> Result<Self> {
+        enter_new_network()?;
+        let engine = Engine::start(&crate::scratch::logs()?).await?;
+        engine.prepare_images()?;
+        Self::with(Some(Arc::new(engine)))
+    }
+
+    fn with(engine: Option<Arc<Engine>>) -> Result<Self> {
+        Ok(Self(Arc::new(Shared { engine, logs: crate::scratch::logs()?, next_host: AtomicU8::new(2) })))
+    }
+
+    pub fn engine(&self) -> Result<&Arc<Engine>> {
+        self.0.engine.as_ref().context("a bare lab has no Docker engine")
+    }
+
+    /// A container that kind or Cluster API made. Dropping the machine deletes it.
+    pub async fn adopt(&self, container: &str) -> Result<Machine> {
+        let (node, host) = Node::existing(self.engine()?.clone(), container).await?;
+        Machine::node(self, container, host, node).await
     }
 
     /// A running machine with this version of kubeadm, at the next free address.
@@ -43,7 +67,12 @@ impl Lab {
 
     /// The same at 10.77.0.HOST. The lab gives out 2, 3 and so on by itself.
     pub async fn machine_at(&self, name: &str, kubernetes: &str, host: u8) -> Result<Machine> {
-        Machine::bare(self, name, kubernetes, host).await
+        let Some(engine) = &self.0.engine else { return Machine::bare(self, name, kubernetes, host).await };
+        anyhow::ensure!(
+            kubernetes == crate::tools::KUBERNETES,
+            "the node image has no Kubernetes {kubernetes}"
+        );
+        Machine::node(self, name, host, Node::create(engine.clone(), name, host).await?).await
     }
 
     /// A bare machine in either kind of lab, for a server that needs no kubelet.

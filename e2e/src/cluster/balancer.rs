@@ -1,5 +1,7 @@
 //! haproxy in front of the API servers.
 
+use std::net::Ipv4Addr;
+
 use anyhow::{Result, ensure};
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -28,7 +30,7 @@ listen api
   bind :6443
   balance roundrobin
   option httpchk GET /readyz
-  server-template host 2-99 127.0.0.1:6443 disabled check check-ssl verify none inter 1s fall 2 rise 2 downinter 250ms fastinter 250ms
+  server-template host 2-254 127.0.0.1:6443 disabled check check-ssl verify none inter 1s fall 2 rise 2 downinter 250ms fastinter 250ms
 ";
 
 pub struct Balancer {
@@ -54,17 +56,20 @@ impl Balancer {
 
     /// The machine gets traffic once its API server is ready.
     pub async fn add(&self, backend: &Machine) -> Result<()> {
-        let set = format!("set server api/{}", slot(backend));
-        let address = backend.address();
+        self.add_address(backend.address()).await
+    }
+
+    pub async fn add_address(&self, address: Ipv4Addr) -> Result<()> {
+        let set = format!("set server api/{}", slot(address));
         self.tell(&format!("{set} addr {address}; {set} state ready; {set} health down")).await.map(drop)
     }
 
     pub async fn remove(&self, backend: &Machine) -> Result<()> {
-        self.tell(&format!("set server api/{} state maint", slot(backend))).await.map(drop)
+        self.tell(&format!("set server api/{} state maint", slot(backend.address()))).await.map(drop)
     }
 
     pub async fn wait_until_it_uses(&self, backend: &Machine) -> Result<()> {
-        let prefix = format!("api,{},", slot(backend));
+        let prefix = format!("api,{},", slot(backend.address()));
         wait::until(&format!("haproxy to admit {}", backend.name()), async || {
             let table = self.tell("show stat").await?;
             let status =
@@ -84,6 +89,6 @@ impl Balancer {
     }
 }
 
-fn slot(backend: &Machine) -> String {
-    format!("host{}", backend.address().octets()[3])
+fn slot(address: Ipv4Addr) -> String {
+    format!("host{}", address.octets()[3])
 }

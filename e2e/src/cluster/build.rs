@@ -3,10 +3,11 @@
 use anyhow::{Context, Result, ensure};
 use etcd_handoff::kube::{Access, Resource};
 use futures::future::try_join_all;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::config::{Author, fill_in, merge, render};
 use super::{Balancer, Layout, Legacy, Settings, etcd_endpoint};
+use crate::kind::NODE_IMAGE;
 use crate::machine::Machine;
 use crate::network::Lab;
 use crate::{loopback, tools, wait};
@@ -47,7 +48,11 @@ impl Legacy {
                 legacy.init().await?;
             }
             Layout::Stacked(control_planes) => {
-                legacy.init().await?;
+                if lab.engine().is_ok() && legacy.settings == Settings::default() {
+                    legacy.create_with_kind().await?;
+                } else {
+                    legacy.init().await?;
+                }
                 for number in 2..=control_planes {
                     let name = format!("legacy-{number}");
                     let joined =
@@ -107,12 +112,40 @@ impl Legacy {
                 json!({"endpoints": endpoints, "caFile": ca, "certFile": certificate, "keyFile": key});
             merge(&mut cluster, &json!({"etcd": {"local": null, "external": external}}));
         }
-        // A setting that a careless second `kubeadm init` would reset.
-        let kubelet = json!({"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration", "maxPods": 77});
-        machine.write(CONFIG, fill_in(&render(&[cluster, author.init(), kubelet]), &machine))?;
+
+        machine.write(CONFIG, fill_in(&render(&[cluster, author.init(), kubelet_config()]), &machine))?;
         self.balancer.add(&machine).await?;
         machine.run(&["kubeadm", "init", "--config", CONFIG]).await?.ok()?;
 
+        self.finish_init(machine).await
+    }
+
+    /// Lets kind found the cluster, so that the legacy side has a config that the lab did not write.
+    async fn create_with_kind(&mut self) -> Result<()> {
+        let patch = json!({
+            "kind": "ClusterConfiguration",
+            "clusterName": "lab",
+            "controlPlaneEndpoint": self.endpoint,
+            "etcd": {"local": {"imageTag": format!("{}-0", self.settings.etcd)}},
+        });
+        let cluster = json!({
+            "kind": "Cluster",
+            "apiVersion": "kind.x-k8s.io/v1alpha4",
+            "networking": {"disableDefaultCNI": true, "podSubnet": "10.244.0.0/16", "serviceSubnet": "10.96.0.0/12"},
+            "kubeadmConfigPatches": [patch.to_string(), kubelet_config().to_string()],
+        });
+        // Docker picks the node's address, from the start of its range.
+        for host in 128..132 {
+            self.balancer.add_address(crate::network::address(host)).await?;
+        }
+        let create = ["create", "cluster", "--name=legacy", "--retain", "--config=-", "--image", NODE_IMAGE];
+        let created = self.lab.engine()?.kind(&create, &cluster.to_string()).await?;
+        let machine = self.lab.adopt("legacy-control-plane").await;
+        created.ok()?;
+        self.finish_init(machine?).await
+    }
+
+    async fn finish_init(&mut self, machine: Machine) -> Result<()> {
         self.collect_secrets(&machine)?;
         let admin = Access::from_yaml(machine.read("/etc/kubernetes/admin.conf")?.as_bytes())?;
         self.admin = Some(Access { direct: true, ..admin });
@@ -180,4 +213,9 @@ impl Legacy {
         self.secrets = SECRETS.into_iter().map(read).collect::<Result<_>>()?;
         Ok(())
     }
+}
+
+/// With a setting that a careless second `kubeadm init` would reset.
+fn kubelet_config() -> Value {
+    json!({"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration", "maxPods": 77})
 }

@@ -13,7 +13,7 @@ pub fn flags<const N: usize>(pairs: [(&str, &str); N]) -> Flags {
 }
 
 /// What one side of a handoff, legacy or new, runs.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Settings {
     pub kubernetes: &'static str,
     /// A version that `tools` lacks acts as a missing image.

@@ -13,6 +13,7 @@ use anyhow::{Context, Result, ensure};
 use etcd_handoff::files;
 use nix::sys::signal::Signal;
 
+use crate::kind::Node;
 use crate::network::{self, Lab};
 use crate::process::{self, Daemon, Ran};
 use crate::{kubelet, wait};
@@ -32,6 +33,7 @@ struct Shared {
 
 enum Body {
     Bare(bare::Disk),
+    Kind(Node),
 }
 
 struct Running {
@@ -43,6 +45,10 @@ struct Running {
 impl Machine {
     pub(crate) async fn bare(lab: &Lab, name: &str, kubernetes: &str, host: u8) -> Result<Self> {
         Self::new(lab, name, host, Body::Bare(bare::Disk::new(name, kubernetes)?)).await
+    }
+
+    pub(crate) async fn node(lab: &Lab, name: &str, host: u8, node: Node) -> Result<Self> {
+        Self::new(lab, name, host, Body::Kind(node)).await
     }
 
     async fn new(lab: &Lab, name: &str, host: u8, body: Body) -> Result<Self> {
@@ -192,6 +198,7 @@ impl Machine {
                 let (power, init) = disk.boot(self.name(), self.0.host, self.logs()).await?;
                 Running { init, _power: Some(power) }
             }
+            Body::Kind(node) => Running { init: node.boot().await?, _power: None },
         };
         *self.0.running() = Some(running);
         Ok(())
@@ -219,6 +226,7 @@ impl Shared {
                     let _ = fs::copy(disk.var_lib().join("etcd-handoff").join(log), self.logs.join(log));
                 }
             }
+            Body::Kind(node) => node.kill(running.init, &self.logs),
         }
         Some(running.init)
     }
@@ -233,13 +241,13 @@ impl Drop for Shared {
 /// The child of a process that has one, such as `unshare --fork`.
 pub(crate) fn first_child(parent: u32) -> Result<u32> {
     let line = format!("\nPPid:\t{parent}\n");
-    find_process(|status| status.contains(&line)).with_context(|| format!("process {parent} has no child"))
+    find_process(|_, status| status.contains(&line)).with_context(|| format!("process {parent} has no child"))
 }
 
-/// A process of this host, by the text of its `status` file.
-pub(crate) fn find_process(matches: impl Fn(&str) -> bool) -> Option<u32> {
+/// A process of this host, by its ID and the text of its `status` file.
+pub(crate) fn find_process(matches: impl Fn(u32, &str) -> bool) -> Option<u32> {
     fs::read_dir("/proc").ok()?.flatten().find_map(|entry| {
         let id = entry.file_name().to_str()?.parse().ok()?;
-        matches(&fs::read_to_string(entry.path().join("status")).ok()?).then_some(id)
+        matches(id, &fs::read_to_string(entry.path().join("status")).ok()?).then_some(id)
     })
 }

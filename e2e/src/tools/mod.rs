@@ -32,6 +32,12 @@ pub fn kind() -> Result<PathBuf> {
     Ok(conda_forge(&format!("kind-{KIND}"), &[format!("kubernetes-kind={KIND}")])?.join("kind"))
 }
 
+pub fn crictl() -> Result<PathBuf> {
+    let build =
+        |directory: &Path| go_build("crictl", "sigs.k8s.io/cri-tools/cmd/crictl", &directory.join("crictl"));
+    Ok(cache::once("crictl", build)?.join("crictl"))
+}
+
 /// The etcd server of one of the versions above.
 pub fn etcd(version: &str) -> Result<PathBuf> {
     let directory = cache::once(&format!("etcd-{version}"), |directory| {
