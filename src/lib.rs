@@ -13,6 +13,7 @@ pub mod prefix_migrate;
 pub mod progress;
 pub mod refusal;
 pub mod report;
+pub mod storage_migrate;
 pub mod stored_format;
 pub mod text;
 pub mod version;

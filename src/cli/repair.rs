@@ -1,18 +1,23 @@
 //! The commands that repair or reshape a cluster around a move.
 
 mod prefix;
+mod storage;
 
 use anyhow::Result;
 use clap::Subcommand;
 
+use crate::etcd::Endpoint;
 use crate::prefix_migrate;
-use crate::report::{Outcome, Report};
+use crate::report::{Outcome, Report, UsageError};
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
     /// Work on a prefix of etcd's keys
     #[command(subcommand)]
     Prefix(Prefix),
+    /// Work on how Kubernetes objects are stored
+    #[command(subcommand)]
+    Storage(Storage),
 }
 
 #[derive(Debug, Subcommand)]
@@ -21,13 +26,34 @@ pub enum Prefix {
     #[command(after_help = "Example:\n  etcd-handoff prefix migrate --backup-file backup.db \\\n    \
                             --old-registry-prefix /registry/ --new-registry-prefix /cluster-a/ \\\n    \
                             --endpoints 10.0.0.2 --ca ca.crt --cert client.crt --key client.key")]
-    Migrate(prefix::Flags),
+    Migrate(Box<prefix::Flags>),
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Storage {
+    /// Rewrite objects in the current storage version and under the current encryption key
+    #[command(after_help = "Example:\n  etcd-handoff storage migrate secrets widgets.example.com")]
+    Migrate(Box<storage::Flags>),
 }
 
 impl Command {
     pub async fn run(self, report: &Report) -> Result<Outcome> {
         match self {
             Self::Prefix(Prefix::Migrate(flags)) => prefix_migrate::run(flags.into_options()?, report).await,
+            Self::Storage(Storage::Migrate(flags)) => flags.run(report).await,
         }
     }
+}
+
+/// As in etcd's Go client, an endpoint without a scheme uses TLS only if there is a CA.
+fn endpoints(arguments: &[String], has_ca: bool) -> Result<Vec<Endpoint>, UsageError> {
+    let mut endpoints =
+        Endpoint::parse_arguments(arguments).map_err(|error| UsageError(error.to_string()))?;
+    if !has_ca && !arguments.iter().any(|argument| argument.contains("https://")) {
+        endpoints.iter_mut().for_each(|endpoint| endpoint.tls = false);
+    }
+    if endpoints.is_empty() && !arguments.is_empty() {
+        return Err(UsageError("the list of endpoints is empty".into()));
+    }
+    Ok(endpoints)
 }

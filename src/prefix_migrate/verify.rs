@@ -30,11 +30,11 @@ pub async fn copy_is_whole(etcd: &AnyMember, prefixes: &Prefixes, survey: &Surve
         progress.advance(sources.len() as u64);
         Ok(())
     };
-    stream::iter(&survey.chunks).map(Ok).try_for_each_concurrent(CHUNKS_AT_ONCE, |chunk| verify(chunk)).await
+    stream::iter(&survey.chunks).map(Ok).try_for_each_concurrent(CHUNKS_AT_ONCE, verify).await
 }
 
 pub async fn source_is_unchanged(etcd: &AnyMember, survey: &Survey) -> Result<()> {
     let revision = etcd.current_revision().await?;
     let verify = async |chunk: &chunk::Chunk| chunk.read(etcd, revision).await.map(drop);
-    stream::iter(&survey.chunks).map(Ok).try_for_each_concurrent(CHUNKS_AT_ONCE, |chunk| verify(chunk)).await
+    stream::iter(&survey.chunks).map(Ok).try_for_each_concurrent(CHUNKS_AT_ONCE, verify).await
 }

@@ -91,7 +91,7 @@ async fn create_all(
     objects: impl Iterator<Item = Value>,
 ) -> Result<()> {
     let create = async |object| client.create(collection, &object).await.map(drop);
-    stream::iter(objects).map(Ok).try_for_each_concurrent(16, |object| create(object)).await
+    stream::iter(objects).map(Ok).try_for_each_concurrent(16, create).await
 }
 
 /// Writes a config that encrypts Secrets with the first of `keys`, each a provider and a key's name.

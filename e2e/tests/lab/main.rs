@@ -2,3 +2,4 @@
 
 mod harness;
 mod prefix_migrate;
+mod storage_migrate;

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use clap::ArgAction;
 use clap::builder::BoolishValueParser;
 
-use crate::etcd::{CredentialFlags, Credentials, Endpoint};
+use crate::etcd::{CredentialFlags, Credentials};
 use crate::prefix_migrate::{Mode, Options, PrefixReason, Prefixes};
 use crate::report::UsageError;
 
@@ -67,7 +67,7 @@ impl Flags {
         );
         let files = CredentialFlags { cacert, cert, key }.or(&self.credentials);
         Ok(Options {
-            endpoints: endpoints(&self.endpoints, files.cacert.is_some())?,
+            endpoints: super::endpoints(&self.endpoints, files.cacert.is_some())?,
             prefixes: Prefixes::new(&self.old_registry_prefix, &self.new_registry_prefix)?,
             credentials: Credentials::from_files(&files)?,
             mode: match (self.delete_only, self.delete) {
@@ -80,19 +80,6 @@ impl Flags {
             skip_checks: self.skip_check,
         })
     }
-}
-
-/// As in etcd's Go client, an endpoint without a scheme uses TLS only if there is a CA.
-pub(super) fn endpoints(arguments: &[String], has_ca: bool) -> Result<Vec<Endpoint>, UsageError> {
-    let mut endpoints =
-        Endpoint::parse_arguments(arguments).map_err(|error| UsageError(error.to_string()))?;
-    if !has_ca && !arguments.iter().any(|argument| argument.contains("https://")) {
-        endpoints.iter_mut().for_each(|endpoint| endpoint.tls = false);
-    }
-    if endpoints.is_empty() && !arguments.is_empty() {
-        return Err(UsageError("the list of endpoints is empty".into()));
-    }
-    Ok(endpoints)
 }
 
 #[cfg(test)]

@@ -1,0 +1,101 @@
+//! With the storage version migrator of a real kube-controller-manager.
+
+use anyhow::Result;
+use etcd_handoff::kube::{self, Resource};
+use lab::loopback::ApiServerSpec;
+use lab::process::{self, Daemon};
+use lab::repair::objects;
+use lab::{scratch, tools, wait};
+use serde_json::json;
+
+use super::Cluster;
+
+const GATES: &str = "--feature-gates=StorageVersionMigrator=true,InformerResourceVersion=true";
+
+async fn serving_the_api(version: &'static str) -> Result<Cluster> {
+    let flags = vec![GATES.into(), "--runtime-config=storagemigration.k8s.io/v1alpha1=true".into()];
+    Cluster::of(ApiServerSpec { version, flags }).await
+}
+
+fn start_controller(cluster: &Cluster, version: &str) -> Result<Daemon> {
+    let mut command = process::command(tools::kubernetes(version)?.join("kube-controller-manager"));
+    command.arg("--kubeconfig").arg(&cluster.server.kubeconfig);
+    command.args([GATES, "--leader-elect=false", "--secure-port=0"]);
+    command.arg("--controllers=garbage-collector-controller,storage-version-migrator-controller");
+    Daemon::start(command, &scratch::logs()?.join("kube-controller-manager.log"))
+}
+
+fn migrations() -> Resource {
+    Resource::new("storagemigration.k8s.io/v1alpha1", "storageversionmigrations")
+}
+
+async fn migrates_through_the_controller(version: &'static str) -> Result<()> {
+    let mut cluster = serving_the_api(version).await?;
+    let widgets = cluster.old_widgets("widgets", 20).await?;
+    objects::create_secrets(&cluster.server.client, 20).await?;
+    cluster.encrypt_with(&[("secretbox", "one")]).await?;
+    let _controller = start_controller(&cluster, version)?;
+
+    let printed = process::run(cluster.command("configmaps --print-manifest")?).await?.ok()?;
+    cluster.server.kubectl(&["create", "-f", "-"], &printed.stdout).await?.ok()?;
+    wait::until("the printed migration succeeds", async || {
+        let migration =
+            cluster.server.client.get(&migrations().named("configmaps")).await?.unwrap_or_default();
+        anyhow::ensure!(kube::has_condition(&migration, "Succeeded"), "{migration}");
+        Ok(())
+    })
+    .await?;
+
+    let mut doomed = cluster.command("widgets")?;
+    doomed.env("ETCD_HANDOFF_CRASH_AFTER", "create-migration");
+    process::run(doomed).await?.exited(137)?;
+    let ran = cluster.migrate("widgets secrets PROOF").await?.ok()?;
+    for account in kube::items(&ran.json()["resources"]) {
+        assert_eq!(account["method"], "controller", "{ran}");
+    }
+    assert_eq!(cluster.stored_as("widgets", "v1").await?, (20, 20));
+    assert_eq!(cluster.stored("secrets", "k8s:enc:secretbox:v1:one:").await?, (20, 20));
+    assert_eq!(widgets.stored_versions().await?, json!(["v1"]));
+    let left = cluster.server.client.list(&migrations(), &[]).await?;
+    assert_eq!(left.iter().map(kube::name_of).collect::<Vec<_>>(), ["configmaps"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_built_in_controller_does_the_work() -> Result<()> {
+    migrates_through_the_controller(tools::KUBERNETES).await
+}
+
+#[tokio::test]
+#[ignore = "slow: e2e/run scenarios"]
+async fn the_built_in_controller_does_the_work_in_older_releases() -> Result<()> {
+    for version in
+        tools::KUBERNETES_VERSIONS.into_iter().filter(|version| ("1.30"..tools::KUBERNETES).contains(version))
+    {
+        migrates_through_the_controller(version).await.map_err(|error| error.context(version))?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_failed_migration_fails_the_run_and_a_missing_controller_does_not() -> Result<()> {
+    let cluster = serving_the_api(tools::KUBERNETES).await?;
+    let widgets = cluster.old_widgets("widgets", 5).await?;
+    // The test stands in for a controller that gives up.
+    let give_up = wait::until("the migration exists", async || {
+        let all = cluster.server.client.list(&migrations(), &[]).await?;
+        let address = migrations().named(all.first().map_or("", kube::name_of)).named("status");
+        let failed =
+            json!({"type": "Failed", "status": "True", "reason": "Failed", "message": "webhook is down"});
+        cluster.server.client.patch(&address, &json!({"status": {"conditions": [failed]}})).await
+    });
+    let (ran, _) = tokio::try_join!(cluster.migrate("widgets"), give_up)?;
+    assert!(ran.exited(1)?.stderr.contains("failed (webhook is down)"));
+    assert_eq!(widgets.stored_versions().await?, json!(["v1alpha1", "v1"]));
+
+    let ran = cluster.migrate("widgets").await?.ok()?;
+    assert!(ran.stderr.contains("no controller took up"), "{ran}");
+    assert_eq!(cluster.stored_as("widgets", "v1").await?, (5, 5));
+    assert!(cluster.server.client.list(&migrations(), &[]).await?.is_empty());
+    Ok(())
+}

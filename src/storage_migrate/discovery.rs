@@ -1,0 +1,220 @@
+//! The resources that an API server stores, and the names by which people call them.
+
+use anyhow::Result;
+use base64::Engine;
+use futures::future::join_all;
+use ring::digest::{SHA256, digest};
+use serde_json::Value;
+
+use super::StorageReason;
+use crate::kube::{Client, Resource, items};
+use crate::refusal::Refusal;
+use crate::text;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ApiResource {
+    pub group: String,
+    /// The most preferred version that serves it.
+    pub version: String,
+    pub plural: String,
+    pub kind: String,
+    /// The singular and the short names.
+    aliases: Vec<String>,
+    /// All that an API server publishes about the version in which it stores the resource.
+    pub storage_version_hash: Option<String>,
+    can_be_rewritten: bool,
+}
+
+impl ApiResource {
+    pub fn api_version(&self) -> String {
+        api_version(&self.group, &self.version)
+    }
+
+    pub fn collection(&self) -> Resource {
+        Resource::new(&self.api_version(), &self.plural)
+    }
+
+    /// `None` if the API server does not say.
+    pub fn is_stored_as(&self, api_version: &str, kind: &str) -> Option<bool> {
+        Some(*self.storage_version_hash.as_ref()? == storage_version_hash(api_version, kind))
+    }
+
+    fn from_entry(group: &str, version: &str, entry: &Value) -> Option<Self> {
+        let text = |value: &Value| value.as_str().filter(|text| !text.is_empty()).map(str::to_owned);
+        let allows = |verb: &str| items(&entry["verbs"]).iter().any(|allowed| allowed == verb);
+        Some(Self {
+            group: group.into(),
+            version: version.into(),
+            plural: text(&entry["name"]).filter(|name| !name.contains('/'))?,
+            kind: text(&entry["kind"])?,
+            aliases: items(&entry["shortNames"])
+                .iter()
+                .chain([&entry["singularName"]])
+                .filter_map(text)
+                .collect(),
+            storage_version_hash: text(&entry["storageVersionHash"]),
+            can_be_rewritten: allows("list") && allows("patch"),
+        })
+    }
+
+    /// Takes `NAME`, `NAME.GROUP` and `NAME.VERSION.GROUP`, as kubectl does.
+    fn is_called(&self, wanted: &str) -> bool {
+        let (name, qualifier) = wanted.split_once('.').unwrap_or((wanted, ""));
+        let names = [&self.plural, &self.kind].into_iter().chain(&self.aliases);
+        let after_version =
+            qualifier.split_once('.').filter(|(version, _)| is_version(version)).map(|(_, group)| group);
+        names.into_iter().any(|own| own.eq_ignore_ascii_case(name))
+            && (qualifier.is_empty() || qualifier == self.group || after_version == Some(&self.group))
+    }
+}
+
+impl std::fmt::Display for ApiResource {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}{}{}", self.plural, if self.group.is_empty() { "" } else { "." }, self.group)
+    }
+}
+
+pub struct Discovery {
+    /// The core group first, then in the server's order of preference.
+    resources: Vec<ApiResource>,
+    /// Group versions that did not answer, such as those of an aggregated API server that is down.
+    pub failures: Vec<String>,
+}
+
+impl Discovery {
+    pub async fn read(client: &Client) -> Result<Self> {
+        let groups = client.get(&Resource::path("/apis")).await?.unwrap_or_default();
+        let mut versions = vec![("", "v1")];
+        for group in items(&groups["groups"]) {
+            let offered = [&group["preferredVersion"]].into_iter().chain(items(&group["versions"]));
+            for version in
+                offered.filter_map(|version| group["name"].as_str().zip(version["version"].as_str()))
+            {
+                if !versions.contains(&version) {
+                    versions.push(version);
+                }
+            }
+        }
+        let mut discovery = Self { resources: Vec::new(), failures: Vec::new() };
+        for some in versions.chunks(16) {
+            for answer in
+                join_all(some.iter().map(|(group, version)| resources_in(client, group, version))).await
+            {
+                match answer {
+                    Ok(resources) => resources.into_iter().for_each(|resource| discovery.add(resource)),
+                    Err(error) => discovery.failures.push(format!("{error:#}")),
+                }
+            }
+        }
+        Ok(discovery)
+    }
+
+    fn add(&mut self, resource: ApiResource) {
+        if self.get(&resource.group, &resource.plural).is_none() {
+            self.resources.push(resource);
+        }
+    }
+
+    pub fn get(&self, group: &str, plural: &str) -> Option<&ApiResource> {
+        self.resources.iter().find(|resource| resource.group == group && resource.plural == plural)
+    }
+
+    /// Each stored resource once: Events are served by two groups.
+    pub fn all(&self) -> Vec<ApiResource> {
+        distinct(self.resources.iter().filter(|resource| resource.can_be_rewritten))
+    }
+
+    pub fn find(&self, name: &str) -> Result<ApiResource, Refusal> {
+        let called = || self.resources.iter().filter(|resource| resource.is_called(name));
+        // "pods" means the core group's, whatever other groups have.
+        let core = called().find(|resource| resource.group.is_empty());
+        let found = core.map_or_else(|| distinct(called()), |resource| vec![resource.clone()]);
+        match &found[..] {
+            [] => {
+                let silent = self.failures.iter().map(|failure| format!("; it may be behind {failure}"));
+                Err(Refusal::new(
+                    StorageReason::UnknownResource,
+                    format!("the API server serves no resource called {name:?}{}", text::joined(silent, "")),
+                    "take a name from `kubectl api-resources`",
+                ))
+            }
+            [resource] if resource.can_be_rewritten => Ok(resource.clone()),
+            [resource] => Err(Refusal::new(
+                StorageReason::UnknownResource,
+                format!("{resource} cannot be listed and patched, so nothing is stored for it"),
+                "leave it out",
+            )),
+            several => Err(Refusal::new(
+                StorageReason::AmbiguousResource,
+                format!("{name:?} may mean {}", text::joined(several, " or ")),
+                "write the name with its group",
+            )),
+        }
+    }
+}
+
+pub async fn resources_in(client: &Client, group: &str, version: &str) -> Result<Vec<ApiResource>> {
+    let root = if group.is_empty() { "api" } else { "apis" };
+    let list = client.get(&Resource::path(&format!("/{root}/{group}/{version}"))).await?.unwrap_or_default();
+    Ok(items(&list["resources"])
+        .iter()
+        .filter_map(|entry| ApiResource::from_entry(group, version, entry))
+        .collect())
+}
+
+fn distinct<'a>(resources: impl Iterator<Item = &'a ApiResource>) -> Vec<ApiResource> {
+    let mut seen = std::collections::HashSet::new();
+    resources
+        .filter(|resource| resource.storage_version_hash.as_ref().is_none_or(|hash| seen.insert(hash)))
+        .cloned()
+        .collect()
+}
+
+pub fn api_version(group: &str, version: &str) -> String {
+    if group.is_empty() { version.into() } else { format!("{group}/{version}") }
+}
+
+fn is_version(text: &str) -> bool {
+    text.strip_prefix('v').is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
+}
+
+/// As the API server computes it.
+fn storage_version_hash(api_version: &str, kind: &str) -> String {
+    let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+    let hash = digest(&SHA256, format!("{group}/{version}/{kind}").as_bytes());
+    base64::prelude::BASE64_STANDARD.encode(&hash.as_ref()[..8])
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn finds_resources_by_kubectls_names_and_never_guesses() {
+        let resource = |group, plural, kind: &str| {
+            let entry =
+                json!({"name": plural, "kind": kind, "shortNames": ["short"], "verbs": ["list", "patch"]});
+            ApiResource::from_entry(group, "v1", &entry).unwrap()
+        };
+        let resources = vec![
+            resource("", "services", "Service"),
+            resource("serving.knative.dev", "services", "Service"),
+            resource("a.io", "clusters", "Cluster"),
+            resource("b.io", "clusters", "Cluster"),
+        ];
+        let discovery = Discovery { resources, failures: Vec::new() };
+        let find = |name| {
+            discovery
+                .find(name)
+                .map(|found| found.to_string())
+                .unwrap_or_else(|refusal| refusal.name().into())
+        };
+        assert_eq!(find("Service"), "services");
+        assert_eq!(find("services.serving.knative.dev"), "services.serving.knative.dev");
+        assert_eq!(find("short.v1beta1.b.io"), "clusters.b.io");
+        assert_eq!(find("clusters"), "ambiguous-resource");
+        assert_eq!(find("services.knative.dev"), "unknown-resource");
+    }
+}
