@@ -10,6 +10,7 @@ pub mod pki;
 pub mod process;
 pub mod product;
 pub mod repair;
+pub mod scenario;
 pub mod scratch;
 pub mod tools;
 pub mod wait;

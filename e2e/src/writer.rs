@@ -165,7 +165,7 @@ impl Writes {
         Ok(self.missing_from(&names.collect()))
     }
 
-    fn missing_from(&self, found: &BTreeSet<&str>) -> Vec<String> {
+    pub fn missing_from(&self, found: &BTreeSet<&str>) -> Vec<String> {
         let lost =
             self.0.iter().filter(|write| write.error.is_none() && !found.contains(write.name.as_str()));
         lost.map(|write| write.name.clone()).collect()

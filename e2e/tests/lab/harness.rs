@@ -39,6 +39,7 @@ async fn a_bare_machine_keeps_its_disk_and_not_its_run_directory() -> Result<()>
 }
 
 #[tokio::test]
+#[ignore]
 async fn tmp_kind() -> Result<()> {
     let t = std::time::Instant::now();
     let lab = lab::network::Lab::kind().await?;

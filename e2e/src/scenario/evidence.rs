@@ -1,0 +1,145 @@
+//! What must be the same after a handoff, or after an abort, as before it.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, ensure};
+use etcd_handoff::kube::{Client, Resource, has_condition, items, name_of};
+use serde_json::{Value, json};
+
+use crate::cluster::Legacy;
+use crate::wait;
+
+const PASSWORD: &str = "ZnJvbSBiZWZvcmUgdGhlIGhhbmRvZmY=";
+
+/// A Secret, a service-account token, and the objects that a plain `kubeadm init` would reset.
+pub struct Evidence {
+    token: String,
+    objects: Vec<(Resource, Value)>,
+}
+
+impl Evidence {
+    pub async fn plant(legacy: &Legacy) -> Result<Self> {
+        let (api, name) = (legacy.api()?, format!("evidence-{:x}", fastrand::u32(..)));
+        let (secrets, accounts) = (in_default("secrets"), in_default("serviceaccounts"));
+        api.create(&secrets, &json!({"metadata": {"name": name}, "data": {"password": PASSWORD}})).await?;
+        api.create(&accounts, &json!({"metadata": {"name": name}})).await?;
+        let request = json!({"spec": {"expirationSeconds": 7200}});
+        let issued = api.create(&accounts.named(&name).named("token"), &request).await?;
+        let token = issued["status"]["token"].as_str().context("no token was issued")?.into();
+
+        // kubeadm's defaults could be reset unnoticed, so change each first.
+        let system = |version, plural, name| Resource::new(version, plural).within("kube-system").named(name);
+        let (data, spec) = (json!({"data": {"note": "ours"}}), json!({"spec": {"minReadySeconds": 7}}));
+        let mut addresses = vec![secrets.named(&name), system("v1", "configmaps", "kubelet-config")];
+        for (address, change) in [
+            (system("v1", "configmaps", "coredns"), &data),
+            (system("v1", "configmaps", "kube-proxy"), &data),
+            (system("apps/v1", "deployments", "coredns"), &spec),
+            (system("apps/v1", "daemonsets", "kube-proxy"), &spec),
+            (system("v1", "services", "kube-dns"), &json!({"spec": {"sessionAffinity": "ClientIP"}})),
+        ] {
+            api.patch(&address, change).await?;
+            addresses.push(address);
+        }
+        let mut objects = Vec::new();
+        for address in addresses {
+            let object = api.get(&address).await?.with_context(|| format!("{address} is missing"))?;
+            objects.push((address, substance(&object)));
+        }
+        Ok(Self { token, objects })
+    }
+
+    pub async fn verify(&self, legacy: &Legacy) -> Result<()> {
+        let api = legacy.api()?;
+        for (address, before) in &self.objects {
+            let after = substance(&api.get(address).await?.unwrap_or_default());
+            ensure!(after == *before, "{address} has changed from\n{before:#}\nto\n{after:#}");
+        }
+        let mut access = legacy.admin()?;
+        (access.user.identity, access.user.token) = (None, Some(self.token.clone()));
+        let reviews = Resource::new("authentication.k8s.io/v1", "selfsubjectreviews");
+        let review =
+            Client::new(access).create(&reviews, &json!({})).await.context("the old token is refused")?;
+        let user = review["status"]["userInfo"]["username"].as_str().unwrap_or_default();
+        ensure!(
+            user.starts_with("system:serviceaccount:default:evidence-"),
+            "the old token is taken for {user:?}"
+        );
+        Ok(())
+    }
+}
+
+fn in_default(plural: &str) -> Resource {
+    Resource::new("v1", plural).within("default")
+}
+
+/// An object without what controllers keep changing.
+fn substance(object: &Value) -> Value {
+    let metadata = &object["metadata"];
+    json!({"uid": metadata["uid"], "labels": metadata["labels"], "data": object["data"], "spec": object["spec"]})
+}
+
+/// The members, the Nodes and the system's ConfigMaps, to compare after an abort.
+pub struct AsFound(BTreeMap<String, Value>);
+
+impl AsFound {
+    pub async fn note(legacy: &Legacy) -> Result<Self> {
+        let (api, config_maps) = (legacy.api()?, Resource::new("v1", "configmaps"));
+        let mut found =
+            BTreeMap::from([("etcd's members".into(), json!(legacy.members(&legacy.etcd[0]).await?))]);
+        for collection in [
+            Resource::new("v1", "nodes"),
+            config_maps.within("kube-system"),
+            config_maps.within("kube-public"),
+        ] {
+            for object in api.list(&collection, &[]).await? {
+                let mut substance = substance(&object);
+                // Controllers set these by themselves, some time after a Node or a namespace appears.
+                substance["spec"] = object["spec"]["unschedulable"].clone();
+                if let Some(labels) = substance["labels"].as_object_mut() {
+                    labels.retain(|label, _| !label.starts_with("beta.kubernetes.io/"));
+                }
+                if let Some(data) = substance["data"].as_object_mut() {
+                    data.retain(|key, _| !key.starts_with("jws-kubeconfig-"));
+                }
+                if name_of(&object) != "kube-root-ca.crt" {
+                    found.insert(collection.named(name_of(&object)).to_string(), substance);
+                }
+            }
+        }
+        Ok(Self(found))
+    }
+
+    pub async fn verify(&self, legacy: &Legacy) -> Result<()> {
+        let now = wait::until("the legacy cluster to answer", async || Self::note(legacy).await).await?;
+        for name in self.0.keys().chain(now.0.keys()) {
+            let [before, after] = [self, &now].map(|found| found.0.get(name).unwrap_or(&Value::Null));
+            ensure!(before == after, "{name} has changed from\n{before:#}\nto\n{after:#}");
+        }
+        Ok(())
+    }
+}
+
+/// Waits until the Node is Ready. The check that it returns fails if the Node has been anything else
+/// since, or if its kubelet no longer renews its lease, which the Node would show only much later.
+pub async fn stays_ready(api: Client, node: &str) -> Result<impl Future<Output = Result<()>> + use<>> {
+    let address = Resource::new("v1", "nodes").named(node);
+    let lease = Resource::new("coordination.k8s.io/v1", "leases").within("kube-node-lease").named(node);
+    let since = wait::until("the Node to be Ready", async || ready_since(&api, &address).await).await?;
+    Ok(async move {
+        let renewed =
+            async || anyhow::Ok(api.get(&lease).await?.unwrap_or_default()["spec"]["renewTime"].clone());
+        let last = renewed().await?;
+        let again = async || (renewed().await? != last).then_some(()).context("it is not renewed");
+        wait::until(&format!("a renewal of {lease}"), again).await?;
+        ensure!(ready_since(&api, &address).await? == since, "{address} was not Ready for a time");
+        Ok(())
+    })
+}
+
+async fn ready_since(api: &Client, node: &Resource) -> Result<Value> {
+    let object = api.get(node).await?.unwrap_or_default();
+    ensure!(has_condition(&object, "Ready"), "{node} is not Ready");
+    let ready = items(&object["status"]["conditions"]).iter().find(|condition| condition["type"] == "Ready");
+    Ok(ready.map(|condition| condition["lastTransitionTime"].clone()).unwrap_or_default())
+}

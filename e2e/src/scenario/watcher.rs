@@ -1,0 +1,115 @@
+//! Follows the writers' ConfigMaps as a controller does: it resumes a broken watch, and lists again after a 410.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use etcd_handoff::kube::{ApiError, Client, items, name_of};
+use reqwest::{Method, StatusCode};
+use serde_json::Value;
+use tokio::task::JoinHandle;
+
+use crate::wait;
+use crate::writer::{LABEL, Writes, config_maps};
+
+pub struct Watcher {
+    seen: Arc<Mutex<Seen>>,
+    task: JoinHandle<()>,
+}
+
+#[derive(Debug, Default, Clone)]
+pub struct Watched {
+    pub resumes: usize,
+    pub relists: usize,
+    /// Acknowledged writes that neither an event nor a list showed.
+    pub missed: Vec<String>,
+}
+
+#[derive(Default)]
+struct Seen {
+    names: BTreeSet<String>,
+    /// None when the API server has said that it is too old.
+    version: Option<String>,
+    counts: Watched,
+}
+
+fn lock(seen: &Mutex<Seen>) -> MutexGuard<'_, Seen> {
+    seen.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Watcher {
+    pub async fn start(api: Client) -> Result<Self> {
+        let (api, seen) = (api.with_timeout(Duration::from_secs(3600)), Arc::<Mutex<Seen>>::default());
+        list(&api, &seen).await?;
+        let shared = seen.clone();
+        let task = tokio::spawn(async move {
+            loop {
+                let version = lock(&shared).version.clone();
+                if let Some(version) = version {
+                    let ended = watch(&api, &shared, &version).await;
+                    if ended.is_err_and(|error| ApiError::status_of(&error) == Some(StatusCode::GONE)) {
+                        lock(&shared).version = None;
+                    }
+                } else if list(&api, &shared).await.is_ok() {
+                    lock(&shared).counts.relists += 1;
+                }
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        });
+        Ok(Self { seen, task })
+    }
+
+    /// Gives the watch time to catch up with `writes` first.
+    pub async fn stop(self, writes: &[&Writes]) -> Result<Watched> {
+        let missed = || {
+            let seen = lock(&self.seen);
+            let names = seen.names.iter().map(String::as_str).collect();
+            writes.iter().flat_map(|writes| writes.missing_from(&names)).collect::<Vec<_>>()
+        };
+        let _ = wait::until("the watch", async || missed().is_empty().then_some(()).context("behind")).await;
+        let (missed, counts) = (missed(), lock(&self.seen).counts.clone());
+        // The first watch is no resumption.
+        Ok(Watched { missed, resumes: counts.resumes.saturating_sub(1), ..counts })
+    }
+}
+
+impl Drop for Watcher {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+fn version_of(object: &Value) -> Option<String> {
+    object["metadata"]["resourceVersion"].as_str().map(Into::into)
+}
+
+async fn list(api: &Client, seen: &Mutex<Seen>) -> Result<()> {
+    let list =
+        api.json(api.request(Method::GET, &config_maps()).await?.query(&[("labelSelector", LABEL)])).await?;
+    let mut seen = lock(seen);
+    seen.names = items(&list["items"]).iter().map(|object| name_of(object).into()).collect();
+    seen.version = version_of(&list);
+    Ok(())
+}
+
+async fn watch(api: &Client, seen: &Mutex<Seen>, version: &str) -> Result<()> {
+    let query = [("labelSelector", LABEL), ("watch", "true"), ("resourceVersion", version)];
+    let mut response = api.send(api.request(Method::GET, &config_maps()).await?.query(&query)).await?;
+    lock(seen).counts.resumes += 1;
+    let mut pending = Vec::new();
+    while let Some(chunk) = response.chunk().await? {
+        pending.extend_from_slice(&chunk);
+        while let Some(end) = pending.iter().position(|byte| *byte == b'\n') {
+            let event: Value = serde_json::from_slice(pending.drain(..=end).as_slice())?;
+            let (object, mut seen) = (&event["object"], lock(seen));
+            if object["code"] == 410 {
+                seen.version = None;
+            }
+            ensure!(event["type"] != "ERROR", "{object}");
+            seen.names.insert(name_of(object).into());
+            seen.version = version_of(object);
+        }
+    }
+    Ok(())
+}
