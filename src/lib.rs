@@ -1,5 +1,6 @@
 //! Moves a running kubeadm cluster into Cluster API by etcd membership, and repairs it around the move.
 
+pub mod capi;
 pub mod cli;
 pub mod crash_point;
 pub mod etcd;

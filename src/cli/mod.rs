@@ -1,5 +1,6 @@
 //! The command line: parses arguments, runs one command, and reports how it ended.
 
+mod capi;
 mod manual;
 mod repair;
 
@@ -40,6 +41,8 @@ pub struct Cli {
 #[derive(Debug, Subcommand)]
 enum Command {
     #[command(flatten)]
+    Capi(capi::Command),
+    #[command(flatten)]
     Repair(repair::Command),
     #[command(flatten)]
     Manual(manual::Command),
@@ -48,6 +51,7 @@ enum Command {
 impl Command {
     async fn run(self, report: &Report) -> Result<Outcome> {
         match self {
+            Self::Capi(command) => command.run(report).await,
             Self::Repair(command) => command.run(report).await,
             Self::Manual(command) => command.run(report),
         }

@@ -1,0 +1,86 @@
+//! A control-plane Machine. Behind the gate it has no nodeRef, so it is known by its addresses.
+
+use std::net::IpAddr;
+
+use serde_json::{Value, json};
+
+use crate::kube::{has_condition, items, name_of};
+
+const PROTECTION: [&str; 2] =
+    ["cluster.x-k8s.io/skip-remediation", "pre-terminate.delete.hook.machine.cluster.x-k8s.io/etcd-handoff"];
+
+#[derive(Debug, Clone)]
+pub struct Machine(pub Value);
+
+impl Machine {
+    /// The `annotations` of a merge patch.
+    pub fn protection(on: bool) -> Value {
+        PROTECTION.iter().map(|key| (*key, json!(on.then_some("etcd-handoff")))).collect()
+    }
+
+    pub fn name(&self) -> &str {
+        name_of(&self.0)
+    }
+
+    pub fn is_deleting(&self) -> bool {
+        !self.0["metadata"]["deletionTimestamp"].is_null()
+    }
+
+    pub fn is_protected(&self) -> bool {
+        PROTECTION.iter().all(|key| self.0["metadata"]["annotations"][key].is_string())
+    }
+
+    /// The hook tells our `skip-remediation` from one that the operator set for another reason.
+    pub fn has_our_hook(&self) -> bool {
+        self.0["metadata"]["annotations"][PROTECTION[1]].is_string()
+    }
+
+    pub fn is_healthy(&self) -> bool {
+        let conditions = ["NodeHealthy", "EtcdMemberHealthy", "APIServerPodHealthy"];
+        !self.is_deleting() && conditions.iter().all(|condition| has_condition(&self.0, condition))
+    }
+
+    pub fn addresses(&self) -> impl Iterator<Item = &str> {
+        items(&self.0["status"]["addresses"]).iter().filter_map(|entry| entry["address"].as_str())
+    }
+
+    /// Whether this is the machine with that host name or address.
+    pub fn is_at(&self, host_name: &str, address: Option<IpAddr>) -> bool {
+        self.name() == host_name
+            || self.addresses().any(|own| {
+                own.eq_ignore_ascii_case(host_name) || own.parse().is_ok_and(|own| Some(own) == address)
+            })
+    }
+
+    /// Provider IDs decide where both sides have one, since a new machine may reuse a name or an address.
+    pub fn is_behind(&self, node: &Value, address: IpAddr) -> bool {
+        match (provider_id(&self.0), provider_id(node)) {
+            (Some(own), Some(nodes)) => own == nodes,
+            _ => self.is_at(name_of(node), Some(address)),
+        }
+    }
+}
+
+pub fn provider_id(object: &Value) -> Option<&str> {
+    object["spec"]["providerID"].as_str().filter(|id| !id.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reused_address_does_not_outweigh_the_provider_id() {
+        let machine = Machine(json!({
+            "metadata": {"name": "m"},
+            "spec": {"providerID": "cloud://2"},
+            "status": {"addresses": [{"address": "10.0.0.5"}]},
+        }));
+        let node = |id: &str| json!({"metadata": {"name": "n"}, "spec": {"providerID": id}});
+        let [same, other] = ["10.0.0.5", "10.0.0.50"].map(|address| address.parse().unwrap());
+        assert!(machine.is_behind(&node(""), same));
+        assert!(!machine.is_behind(&node(""), other));
+        assert!(!machine.is_behind(&node("cloud://1"), same));
+        assert!(machine.is_behind(&node("cloud://2"), other));
+    }
+}

@@ -1,0 +1,30 @@
+//! The gate itself: a kubeconfig Secret that leads nowhere. While it exists, Cluster API cannot
+//! reach the cluster, so it gives the first machine `kubeadm init` and removes no etcd member.
+
+use serde_json::{Value, json};
+
+use crate::capi::{ClusterName, SecretPurpose, secrets};
+use crate::yaml;
+
+const MARKER: &str = "etcd-handoff/gate";
+const SERVER: &str = "https://etcd-handoff-gate.invalid";
+
+pub fn secret(cluster: &ClusterName) -> Value {
+    let name = cluster.as_str();
+    let kubeconfig = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{"name": name, "cluster": {"server": SERVER}}],
+        "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
+        "users": [{"name": name, "user": {}}],
+        "current-context": name,
+    });
+    let data = [("value", yaml::to_string(&kubeconfig).into_bytes())];
+    let mut secret = secrets::secret(cluster, SecretPurpose::Kubeconfig, data);
+    secret["metadata"]["annotations"] = json!({MARKER: "closed"});
+    secret
+}
+
+pub fn is_gate(secret: &Value) -> bool {
+    secret["metadata"]["annotations"][MARKER] == "closed"
+}

@@ -1,0 +1,141 @@
+//! The Cluster API side of a move: the Secrets and template that describe a legacy cluster, and
+//! the gate that keeps KubeadmControlPlane out until the handoff is complete.
+
+pub mod gate;
+pub mod secrets;
+pub mod template;
+
+mod legacy;
+mod node_file;
+
+use std::str::FromStr;
+
+use serde_json::Value;
+
+use crate::report::{Outcome, Report};
+use crate::{text, yaml};
+
+pub const CLUSTER_GROUP: &str = "cluster.x-k8s.io";
+pub const CONTROL_PLANE_GROUP: &str = "controlplane.cluster.x-k8s.io";
+pub const CLUSTER_NAME_LABEL: &str = "cluster.x-k8s.io/cluster-name";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Reason {
+    NotAControlPlane,
+    KeyMissing,
+    KeyMismatch,
+    EtcdWithoutTls,
+    NoSharedEndpoint,
+    ClusterMissing,
+    ForeignSecret,
+    GateOpen,
+    MachineMissing,
+    MachineDeleting,
+    SeveralMachines,
+    EndpointUnreachable,
+    HandoffIncomplete,
+    HandoffComplete,
+    OtherMachine,
+    StillAMember,
+    MembershipUnknown,
+    NotFullSize,
+}
+
+impl crate::refusal::Reason for Reason {}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, clap::ValueEnum, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
+pub enum ApiVersion {
+    V1beta1,
+    #[default]
+    V1beta2,
+}
+
+/// A Cluster's name. It is also a label's value, and the start of its Secrets' names.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ClusterName(String);
+
+impl ClusterName {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub fn secret(&self, purpose: SecretPurpose) -> String {
+        format!("{self}-{purpose}")
+    }
+}
+
+impl FromStr for ClusterName {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        if text.len() <= 63 && text.split('.').all(is_dns_label) {
+            return Ok(Self(text.into()));
+        }
+        Err("write up to 63 lower-case letters, digits, '-' and '.', with a letter or digit at each end")
+    }
+}
+
+impl std::fmt::Display for ClusterName {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+pub fn is_dns_label(text: &str) -> bool {
+    (1..=63).contains(&text.len())
+        && text.trim_matches('-') == text
+        && text.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'))
+}
+
+/// The end of a Secret's name. All but `Files` are Cluster API's own.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum SecretPurpose {
+    Ca,
+    Etcd,
+    Proxy,
+    Sa,
+    Kubeconfig,
+    Files,
+}
+
+/// What could not be carried over as it was.
+#[derive(Debug, Default)]
+struct Warnings(Vec<String>);
+
+impl Warnings {
+    fn add(&mut self, warning: impl Into<String>) {
+        self.0.push(warning.into());
+    }
+
+    fn raise(self, report: &Report) {
+        self.0.into_iter().for_each(|warning| report.warn(warning));
+    }
+}
+
+/// Prints YAML for kubectl, or sets `items` in the JSON output.
+fn print(documents: &[yaml::Document], report: &Report) -> Outcome {
+    let items: Vec<&Value> = documents.iter().map(|document| &document.value).collect();
+    report.set("items", items);
+    let yaml = yaml::join(documents);
+    report.say(yaml.strip_suffix('\n').unwrap_or(&yaml));
+    tracing::debug!("printed {}", text::count(documents.len(), "object"));
+    Outcome::Done
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cluster_name_is_valid_as_a_label_and_in_a_secret_name() {
+        for name in ["prod", "a", "eu-1.prod"] {
+            assert!(name.parse::<ClusterName>().is_ok(), "{name}");
+        }
+        for name in ["", "Prod", "-a", "a-", "a..b", "a/b", "a b", &"a".repeat(64)] {
+            assert!(name.parse::<ClusterName>().is_err(), "{name}");
+        }
+    }
+}

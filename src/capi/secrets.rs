@@ -1,0 +1,191 @@
+//! `generate secrets`: the legacy cluster's CAs and keys as Cluster API's Secrets, behind the closed gate.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Map, Value, json};
+
+use super::legacy::ControlPlane;
+use super::{CLUSTER_NAME_LABEL, ClusterName, Reason, SecretPurpose, Warnings, gate};
+use crate::kubeadm::{PKI, StaticPod};
+use crate::pki::{Certificate, PrivateKey, PublicKey};
+use crate::refusal::{Refusal, Refused};
+use crate::report::{Outcome, Report};
+use crate::{files, text, yaml};
+
+/// `clusterctl move` finds Cluster API's own Secrets by name, and others by this label.
+const MOVE_LABEL: &str = "clusterctl.cluster.x-k8s.io/move";
+
+#[derive(Debug, Clone)]
+pub struct Options {
+    pub name: ClusterName,
+    pub namespace: Option<String>,
+    pub etcd_ca_cert: Option<PathBuf>,
+    pub etcd_ca_key: Option<PathBuf>,
+}
+
+/// `tls.crt` and `tls.key`.
+type Pair = [Vec<u8>; 2];
+
+pub fn run(options: &Options, report: &Report) -> Result<Outcome> {
+    let node = ControlPlane::on_this_node()?;
+    let name = &options.name;
+    // First, so that no partial `kubectl create` leaves the CAs there without it.
+    let mut secrets = vec![gate::placeholder::secret(name)];
+    let mut refusals = Vec::new();
+    for (purpose, pair) in [
+        (SecretPurpose::Ca, cluster_ca(&node)),
+        (SecretPurpose::Etcd, etcd_ca(&node, options)),
+        (SecretPurpose::Proxy, front_proxy_ca(&node)),
+        (SecretPurpose::Sa, service_account_keys(&node)),
+    ] {
+        match pair {
+            Ok([public, key]) => secrets.push(secret(name, purpose, [("tls.crt", public), ("tls.key", key)])),
+            Err(error) => refusals.extend(error.downcast::<Refused>()?.0),
+        }
+    }
+    Refused::unless_empty(refusals)?;
+
+    let mut warnings = Warnings::default();
+    let mut files = node.files(&mut warnings)?;
+    files.retain(|file| file.travels_in_secret());
+    if !files.is_empty() {
+        let paths = text::list(files.iter().map(|file| &file.path));
+        tracing::info!("the Secret {} carries {paths}", name.secret(SecretPurpose::Files));
+        let data = files.iter().map(|file| (file.secret_key(), file.payload().into_bytes()));
+        let mut secret = secret(name, SecretPurpose::Files, data);
+        secret["metadata"]["labels"][MOVE_LABEL] = json!("");
+        secrets.push(secret);
+    }
+    if let Some(namespace) = &options.namespace {
+        secrets.iter_mut().for_each(|secret| secret["metadata"]["namespace"] = json!(namespace));
+    }
+    warnings.raise(report);
+    tracing::info!(
+        "this output holds private keys: give it to `kubectl create -f -` once, and keep it out of Git"
+    );
+    Ok(super::print(&secrets.into_iter().map(yaml::Document::new).collect::<Vec<_>>(), report))
+}
+
+/// Opaque, so that KubeadmControlPlane does not take ownership and delete it along with the Cluster.
+pub(super) fn secret(
+    cluster: &ClusterName,
+    purpose: SecretPurpose,
+    data: impl IntoIterator<Item = (impl Into<String>, Vec<u8>)>,
+) -> Value {
+    let data: Map<_, _> =
+        data.into_iter().map(|(key, bytes)| (key.into(), json!(BASE64_STANDARD.encode(bytes)))).collect();
+    json!({
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"name": cluster.secret(purpose), "labels": {CLUSTER_NAME_LABEL: cluster.as_str()}},
+        "type": "Opaque",
+        "data": data,
+    })
+}
+
+fn file_or(pod: &StaticPod, flag: &str, usual: &str) -> PathBuf {
+    pod.file(flag).unwrap_or_else(|| Path::new(PKI).join(usual))
+}
+
+fn cluster_ca(node: &ControlPlane) -> Result<Pair> {
+    let certificate = file_or(&node.controller_manager, "root-ca-file", "ca.crt");
+    let key = file_or(&node.controller_manager, "cluster-signing-key-file", "ca.key");
+    authority(&certificate, &key, "Cluster API signs with this CA, so copy its key there for this command")
+}
+
+fn front_proxy_ca(node: &ControlPlane) -> Result<Pair> {
+    let certificate = file_or(&node.api_server, "requestheader-client-ca-file", "front-proxy-ca.crt");
+    let key = certificate.with_extension("key");
+    authority(&certificate, &key, "kubeadm signs with this CA, so copy its key there for this command")
+}
+
+fn etcd_ca(node: &ControlPlane, options: &Options) -> Result<Pair> {
+    let certificate = options.etcd_ca_cert.clone().or_else(|| node.api_server.file("etcd-cafile")).ok_or_else(|| {
+        Refusal::new(
+            Reason::EtcdWithoutTls,
+            "the API server has no --etcd-cafile, so etcd's CA is unknown",
+            "kubeadm's etcd always uses TLS: turn it on in the legacy etcd, or name the CA of its peers with \
+             --etcd-ca-cert and --etcd-ca-key",
+        )
+    })?;
+    let key = options.etcd_ca_key.clone().unwrap_or_else(|| certificate.with_extension("key"));
+    let fix = "with external etcd the CA's key is usually on the first etcd host, as /etc/kubernetes/pki/etcd/ca.key; \
+               copy it here and pass --etcd-ca-key FILE";
+    authority(&certificate, &key, fix)
+}
+
+fn authority(certificate_path: &Path, key_path: &Path, if_missing: &str) -> Result<Pair> {
+    let mut bundle = Certificate::load_bundle(certificate_path)?;
+    let (key_pem, key) = private_key(key_path, if_missing)?;
+    let Some(signer) = bundle.iter().position(|certificate| certificate.public_key == key) else {
+        return Err(mismatch(key_path, &key, certificate_path, bundle.iter().map(|it| &it.public_key)));
+    };
+    // kubeadm and Cluster API sign with a bundle's first certificate.
+    bundle[..=signer].rotate_right(1);
+    let pem = files::read(certificate_path)?;
+    let reordered = || text::joined(bundle.iter().map(Certificate::pem), "").into_bytes();
+    Ok([if signer == 0 && pem.starts_with(b"-----BEGIN CERTIFICATE") { pem } else { reordered() }, key_pem])
+}
+
+/// Every key that verifies tokens goes into one `sa.pub`, since Cluster API takes each flag once.
+fn service_account_keys(node: &ControlPlane) -> Result<Pair> {
+    let key_path = file_or(&node.api_server, "service-account-signing-key-file", "sa.key");
+    let (key_pem, key) = private_key(&key_path, "restore it from another control plane")?;
+    let (mut public, mut last_path) = (Vec::new(), Path::new(PKI).join("sa.pub"));
+    for (_, path) in
+        node.api_server.flags().into_iter().filter(|(flag, _)| *flag == "service-account-key-file")
+    {
+        last_path = node.api_server.host_path(path);
+        public.extend(verifying_keys(&last_path)?);
+    }
+    if !public.contains(&key) {
+        return Err(mismatch(&key_path, &key, &last_path, public.iter()));
+    }
+    Ok([text::joined(public.iter().map(public_key_pem), "").into_bytes(), key_pem])
+}
+
+/// The API server takes public keys, certificates and private keys for this.
+fn verifying_keys(path: &Path) -> Result<Vec<PublicKey>> {
+    let pem = files::read(path)?;
+    let mut keys = PublicKey::all_from_pem(&pem).unwrap_or_default();
+    keys.extend(Certificate::bundle_from_pem(&pem).into_iter().flatten().map(|it| it.public_key));
+    keys.extend(PrivateKey::from_pem(&pem).map(|key| key.public_key()));
+    anyhow::ensure!(!keys.is_empty(), "{} holds no PEM key or certificate", path.display());
+    Ok(keys)
+}
+
+fn public_key_pem(key: &PublicKey) -> String {
+    let lines = key.der().chunks(48).map(|chunk| BASE64_STANDARD.encode(chunk));
+    format!("-----BEGIN PUBLIC KEY-----\n{}\n-----END PUBLIC KEY-----\n", text::joined(lines, "\n"))
+}
+
+fn private_key(path: &Path, if_missing: &str) -> Result<(Vec<u8>, PublicKey)> {
+    let pem = files::read_if_present(path)?.ok_or_else(|| {
+        Refusal::new(Reason::KeyMissing, format!("{} does not exist", path.display()), if_missing)
+    })?;
+    let key = PrivateKey::from_pem(&pem).with_context(|| format!("cannot use {}", path.display()))?;
+    Ok((pem, key.public_key()))
+}
+
+fn mismatch<'a>(
+    key_path: &Path,
+    key: &PublicKey,
+    public_path: &Path,
+    expected: impl Iterator<Item = &'a PublicKey>,
+) -> anyhow::Error {
+    let observed = format!(
+        "{} is the key of {}, but {} holds {}",
+        key_path.display(),
+        key.fingerprint(),
+        public_path.display(),
+        text::list(expected.map(PublicKey::fingerprint))
+    );
+    Refusal::new(
+        Reason::KeyMismatch,
+        observed,
+        "find the key that belongs to it, on another control plane or etcd host",
+    )
+    .into()
+}

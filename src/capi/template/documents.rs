@@ -1,0 +1,161 @@
+//! The documents of a template, and which of them are the Cluster and its control plane.
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::{Value, json};
+
+use super::{tree, v1beta1};
+use crate::capi::{ApiVersion, CLUSTER_GROUP, CONTROL_PLANE_GROUP, ClusterName};
+use crate::report::UsageError;
+use crate::yaml::{self, Document};
+
+const INFRASTRUCTURE_GROUP: &str = "infrastructure.cluster.x-k8s.io";
+
+pub struct Documents {
+    all: Vec<Document>,
+    cluster: usize,
+    control_plane: usize,
+    pub api_version: ApiVersion,
+}
+
+impl Documents {
+    /// A Cluster and a KubeadmControlPlane that refer to `{infrastructure}Cluster` and
+    /// `{infrastructure}MachineTemplate`, the names that providers give their kinds.
+    pub fn skeleton(name: &ClusterName, infrastructure: &str, api_version: ApiVersion) -> Self {
+        let control_plane_name = format!("{name}-control-plane");
+        let reference =
+            |group: &str, kind: &str, name: &str| json!({"apiGroup": group, "kind": kind, "name": name});
+        let machines =
+            reference(INFRASTRUCTURE_GROUP, &format!("{infrastructure}MachineTemplate"), &control_plane_name);
+        let mut all = vec![
+            json!({
+                "apiVersion": format!("{CLUSTER_GROUP}/v1beta2"),
+                "kind": "Cluster",
+                "metadata": {"name": name.as_str()},
+                "spec": {
+                    "controlPlaneRef": reference(CONTROL_PLANE_GROUP, "KubeadmControlPlane", &control_plane_name),
+                    "infrastructureRef":
+                        reference(INFRASTRUCTURE_GROUP, &format!("{infrastructure}Cluster"), name.as_str()),
+                },
+            }),
+            json!({
+                "apiVersion": format!("{CONTROL_PLANE_GROUP}/v1beta2"),
+                "kind": "KubeadmControlPlane",
+                "metadata": {"name": control_plane_name},
+                "spec": {"replicas": 3, "machineTemplate": {"spec": {"infrastructureRef": machines}}},
+            }),
+        ];
+        if api_version == ApiVersion::V1beta1 {
+            all.iter_mut().for_each(v1beta1::convert);
+        }
+        Self { all: all.into_iter().map(Document::new).collect(), cluster: 0, control_plane: 1, api_version }
+    }
+
+    /// Reads a provider's template, in which the Cluster must be called `name`.
+    pub fn parse(text: &[u8], name: &str) -> Result<Self> {
+        let mut all = Vec::new();
+        for (index, document) in yaml::parse(text)?.into_iter().enumerate() {
+            match document.kind() {
+                "List" => all
+                    .extend(crate::kube::items(&document.value["items"]).iter().cloned().map(Document::new)),
+                "" => bail!("document {} has no `kind`, so it is not a Kubernetes object", index + 1),
+                _ => all.push(document),
+            }
+        }
+        let cluster = find(&all, CLUSTER_GROUP, "Cluster", name)?;
+        ensure!(
+            all[cluster].value["spec"]["topology"].is_null(),
+            "its Cluster comes from a ClusterClass, so there is no KubeadmControlPlane to merge into; use the \
+             provider's plain flavor, or add capi-templates/clusterclass-patch.yaml to the class"
+        );
+        let reference = &all[cluster].value["spec"]["controlPlaneRef"];
+        let control_plane_name =
+            reference["name"].as_str().filter(|_| reference["kind"] == "KubeadmControlPlane").context(
+                "its Cluster's controlPlaneRef is not a KubeadmControlPlane; use a flavor based on kubeadm",
+            )?;
+        let control_plane = find(&all, CONTROL_PLANE_GROUP, "KubeadmControlPlane", control_plane_name)?;
+        let version =
+            all[control_plane].value["apiVersion"].as_str().and_then(|text| text.rsplit('/').next());
+        let version = version.unwrap_or_default();
+        let api_version = version.parse().ok().with_context(|| {
+            format!(
+                "its KubeadmControlPlane is {version}; use a provider release that writes v1beta2 or v1beta1"
+            )
+        })?;
+        Ok(Self { all, cluster, control_plane, api_version })
+    }
+
+    pub fn cluster(&mut self) -> &mut Value {
+        &mut self.all[self.cluster].value
+    }
+
+    pub fn control_plane(&mut self) -> &mut Value {
+        &mut self.all[self.control_plane].value
+    }
+
+    pub fn config_spec(&mut self) -> &mut Value {
+        tree::value_at(self.control_plane(), &["spec", "kubeadmConfigSpec"])
+    }
+
+    /// The provider's object that the Cluster refers to, if it is here.
+    pub fn infrastructure_cluster(&mut self) -> Option<&mut Value> {
+        let reference = self.all[self.cluster].value["spec"]["infrastructureRef"].clone();
+        self.values()
+            .find(|it| it["kind"] == reference["kind"] && it["metadata"]["name"] == reference["name"])
+    }
+
+    /// This Cluster's MachineDeployments and MachinePools.
+    pub fn workers(&mut self) -> impl Iterator<Item = &mut Value> {
+        let cluster_name = self.all[self.cluster].value["metadata"]["name"].clone();
+        self.values().filter(move |it| {
+            (it["kind"] == "MachineDeployment" || it["kind"] == "MachinePool")
+                && it["spec"]["clusterName"] == cluster_name
+        })
+    }
+
+    pub fn values(&mut self) -> impl Iterator<Item = &mut Value> {
+        self.all.iter_mut().map(|document| &mut document.value)
+    }
+
+    /// Sets the namespace where there is none. References may name one too, so none is changed.
+    pub fn move_to(&mut self, namespace: &str) -> Result<()> {
+        let present = self.cluster()["metadata"]["namespace"].clone();
+        ensure!(
+            present.is_null() || present == namespace,
+            UsageError(format!(
+                "the template's Cluster is in the namespace {present}; give that to --namespace"
+            ))
+        );
+        if present.is_null() {
+            for object in self.values().filter(|object| object["metadata"]["namespace"].is_null()) {
+                *tree::value_at(object, &["metadata", "namespace"]) = json!(namespace);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn finish(self) -> Vec<Document> {
+        self.all
+    }
+}
+
+fn find(all: &[Document], group: &str, kind: &str, name: &str) -> Result<usize> {
+    let all: Vec<_> = all.iter().map(|document| &document.value).collect();
+    let is_kind = |document: &Value| {
+        let api_version = document["apiVersion"].as_str().and_then(|text| text.split_once('/'));
+        document["kind"] == kind && api_version.is_some_and(|(its_group, _)| its_group == group)
+    };
+    let named: Vec<_> =
+        (0..all.len()).filter(|&at| is_kind(all[at]) && all[at]["metadata"]["name"] == name).collect();
+    let others: Vec<_> =
+        all.iter().filter(|it| is_kind(it)).map(|it| it["metadata"]["name"].to_string()).collect();
+    match (named.as_slice(), others.as_slice()) {
+        (&[only], _) => Ok(only),
+        ([], []) => bail!("it holds no {kind}; pass the whole output of `clusterctl generate cluster`"),
+        ([], _) => bail!(
+            "it holds no {kind} named \"{name}\", only {}; give `clusterctl generate cluster` and this command \
+             the same name",
+            others.join(", ")
+        ),
+        _ => bail!("it holds the {kind} \"{name}\" {} times; keep one", named.len()),
+    }
+}

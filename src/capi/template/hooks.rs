@@ -1,0 +1,143 @@
+//! The two hooks as they appear in a KubeadmConfigSpec. `generate template` and the files in
+//! `capi-templates/` both get them from here.
+
+use serde_json::{Value, json};
+
+use super::tree::list_at;
+use crate::capi::node_file::NodeFile;
+
+const PROGRAM: &str = "etcd-handoff";
+const FETCH_SCRIPT: &str = include_str!("../../../capi-templates/source/fetch-and-run");
+const FETCH_SCRIPT_PATH: &str = "/etc/etcd-handoff/fetch-and-run";
+const FETCH_SOURCE_PATH: &str = "/etc/etcd-handoff/source";
+
+/// Where a machine whose image lacks the binary gets it.
+#[derive(Debug, Clone)]
+pub struct Download {
+    pub url: String,
+    pub sha256: String,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Hooks {
+    pub etcd_endpoints: Vec<String>,
+    pub hold: bool,
+    pub download: Option<Download>,
+}
+
+impl Hooks {
+    /// Puts the hooks after the spec's other commands, which may set the host name or prepare
+    /// kube-vip. Returns the earlier hooks that these replace.
+    pub fn install(&self, config_spec: &mut Value) -> Vec<String> {
+        let commands = self.commands(config_spec["format"] == "ignition");
+        let mut replaced = Vec::new();
+        for (field, command) in commands {
+            let list = list_at(config_spec, &[field]);
+            let earlier = list.extract_if(.., |entry| entry.as_str().is_some_and(is_hook));
+            replaced.extend(
+                earlier.filter_map(|entry| entry.as_str().filter(|old| *old != command).map(String::from)),
+            );
+            list.push(json!(command));
+        }
+        if let Some(download) = &self.download {
+            let files = list_at(config_spec, &["files"]);
+            files.retain(|file| file["path"] != FETCH_SCRIPT_PATH && file["path"] != FETCH_SOURCE_PATH);
+            let source = format!("{} {}\n", download.sha256, download.url);
+            files.push(NodeFile::public(FETCH_SOURCE_PATH, source).inline_entry());
+            files.push(NodeFile::public(FETCH_SCRIPT_PATH, FETCH_SCRIPT).inline_entry());
+        }
+        replaced
+    }
+
+    /// Each hook, with the field that it belongs in.
+    pub fn commands(&self, ignition: bool) -> [(&'static str, String); 2] {
+        let program = self.program(ignition);
+        let endpoints = shell_quote(&self.etcd_endpoints.join(","));
+        let hold = if self.hold { " --hold" } else { "" };
+        // cloud-init goes on after a failed command, and would run kubeadm.
+        [
+            ("preKubeadmCommands", format!("{program} prekubeadm {endpoints} || exit 1")),
+            ("postKubeadmCommands", format!("{program} postkubeadm{hold} || exit 1")),
+        ]
+    }
+
+    fn program(&self, ignition: bool) -> String {
+        match (&self.download, ignition) {
+            (Some(_), _) => format!("sh {FETCH_SCRIPT_PATH}"),
+            // Flatcar's /usr is read-only, so its images carry the binary in /opt/bin.
+            (None, true) => format!("PATH=$PATH:/opt/bin {PROGRAM}"),
+            (None, false) => PROGRAM.to_string(),
+        }
+    }
+}
+
+/// The words after `prekubeadm` in an installed hook, flags and their values included.
+pub fn prekubeadm_arguments(config_spec: &Value) -> Vec<String> {
+    let commands =
+        config_spec["preKubeadmCommands"].as_array().into_iter().flatten().filter_map(Value::as_str);
+    commands
+        .filter(|command| is_hook(command))
+        .filter_map(shlex::split)
+        .flat_map(|words| {
+            let arguments = words.into_iter().skip_while(|word| word != "prekubeadm").skip(1);
+            arguments.take_while(|word| !["||", "&&", ";", "|"].contains(&word.as_str()))
+        })
+        .collect()
+}
+
+fn is_hook(command: &str) -> bool {
+    let is_program = |word: &str| {
+        matches!(word.rsplit('/').next(), Some(PROGRAM | "etcd_migration.sh")) || word == FETCH_SCRIPT_PATH
+    };
+    // A script of several lines does other things too, and is its author's to change.
+    let words: Vec<_> = command.split_whitespace().collect();
+    !command.trim().contains('\n')
+        && words.windows(2).any(|pair| is_program(pair[0]) && matches!(pair[1], "prekubeadm" | "postkubeadm"))
+}
+
+/// Always quotes, since a clusterctl variable may stand here for a value that needs it.
+fn shell_quote(word: &str) -> String {
+    format!("'{}'", word.replace('\'', r"'\''"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn hooks(endpoints: &[&str]) -> Hooks {
+        Hooks { etcd_endpoints: endpoints.iter().map(|url| url.to_string()).collect(), ..Hooks::default() }
+    }
+
+    #[test]
+    fn replaces_the_old_script_and_keeps_other_commands_first() {
+        let old = "/opt/etcd_migration.sh prekubeadm a:10.0.0.1";
+        let mut spec = json!({"preKubeadmCommands": [old, "hostnamectl set-hostname x"]});
+        let replaced = hooks(&["https://[fd00::1]:2379"]).install(&mut spec);
+        assert_eq!(replaced, [old]);
+        assert_eq!(
+            spec["preKubeadmCommands"],
+            json!([
+                "hostnamectl set-hostname x",
+                "etcd-handoff prekubeadm 'https://[fd00::1]:2379' || exit 1"
+            ])
+        );
+    }
+
+    #[test]
+    fn installing_twice_changes_nothing() {
+        let download = Download { url: "https://files.example/e?a=1&b=2".into(), sha256: "0".repeat(64) };
+        let hooks = Hooks { download: Some(download), ..hooks(&["a"]) };
+        let mut spec = json!({});
+        hooks.install(&mut spec);
+        let once = spec.clone();
+        assert!(hooks.install(&mut spec).is_empty());
+        assert_eq!(spec, once);
+    }
+
+    #[test]
+    fn endpoints_stay_one_word() {
+        let mut spec = json!({"format": "ignition"});
+        hooks(&["it's; odd", "b"]).install(&mut spec);
+        assert_eq!(prekubeadm_arguments(&spec), ["it's; odd,b"]);
+    }
+}

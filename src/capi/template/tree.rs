@@ -1,0 +1,88 @@
+//! Editing the untyped documents of a template, whose other fields must pass through unchanged.
+
+use serde_json::{Map, Value};
+
+use crate::capi::Warnings;
+
+/// The value at `path`, with mappings made on the way wherever there are none.
+pub fn value_at<'a>(root: &'a mut Value, path: &[&str]) -> &'a mut Value {
+    path.iter().fold(root, |value, key| {
+        if !value.is_object() {
+            *value = Value::Object(Map::new());
+        }
+        &mut value[*key]
+    })
+}
+
+/// The list at `path`, made if there is none.
+pub fn list_at<'a>(root: &'a mut Value, path: &[&str]) -> &'a mut Vec<Value> {
+    let value = value_at(root, path);
+    if !value.is_array() {
+        *value = Value::Array(Vec::new());
+    }
+    value.as_array_mut().expect("just made a list")
+}
+
+/// Removes and returns the value at a JSON pointer.
+pub fn take(root: &mut Value, pointer: &str) -> Option<Value> {
+    let (parent, key) = pointer.rsplit_once('/')?;
+    root.pointer_mut(parent)?.as_object_mut()?.shift_remove(key)
+}
+
+/// Drops nulls, empty lists and empty mappings, which Cluster API's v1beta2 schemas reject.
+pub fn prune(value: &mut Value) {
+    match value {
+        Value::Object(fields) => fields.retain(|_, field| {
+            prune(field);
+            !(field.is_null()
+                || field.as_array().is_some_and(Vec::is_empty)
+                || field.as_object().is_some_and(Map::is_empty))
+        }),
+        Value::Array(items) => items.iter_mut().for_each(prune),
+        _ => {}
+    }
+}
+
+/// Merges the cluster's settings into the provider's. Where both have a value the cluster's
+/// wins, and a warning names the place but not the values, which may be private.
+pub fn merge(provider: &mut Value, cluster: Value, place: &str, warnings: &mut Warnings) {
+    match (provider, cluster) {
+        (Value::Object(provider), Value::Object(cluster)) => {
+            for (key, value) in cluster {
+                let place = format!("{place}.{key}");
+                merge(provider.entry(key).or_insert(Value::Null), value, &place, warnings);
+            }
+        }
+        (Value::Array(provider), Value::Array(cluster)) if !place.ends_with(".cidrBlocks") => {
+            for item in cluster {
+                if provider.contains(&item) {
+                    continue;
+                }
+                let rival =
+                    provider.iter_mut().find_map(|other| Some((shared_identity(other, &item)?, other)));
+                match rival {
+                    Some((identity, other)) => {
+                        replace(other, item, &format!("{place}[{identity}]"), warnings)
+                    }
+                    None => provider.push(item),
+                }
+            }
+        }
+        (provider, cluster) => replace(provider, cluster, place, warnings),
+    }
+}
+
+/// What makes two entries of a list the same flag, volume or file.
+fn shared_identity(one: &Value, other: &Value) -> Option<String> {
+    ["name", "mountPath", "path"]
+        .iter()
+        .find_map(|key| one[key].as_str().filter(|_| one[key] == other[key]))
+        .map(String::from)
+}
+
+fn replace(provider: &mut Value, cluster: Value, place: &str, warnings: &mut Warnings) {
+    if !provider.is_null() && *provider != cluster {
+        warnings.add(format!("{place}: the provider's value gave way to this cluster's"));
+    }
+    *provider = cluster;
+}

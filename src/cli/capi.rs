@@ -1,0 +1,197 @@
+//! `generate secrets`, `generate template` and `open-gate`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::{Args, Subcommand};
+
+use crate::capi::template::{Download, EndpointChoice};
+use crate::capi::{self, ApiVersion, ClusterName, gate, secrets, template};
+use crate::etcd::CredentialFlags;
+use crate::kube::KubeconfigFlags;
+use crate::report::{Outcome, Report};
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// On a legacy control plane: print the Cluster API objects for this cluster
+    #[command(subcommand)]
+    Generate(Generate),
+    /// Against the management cluster: let KubeadmControlPlane in once the handoff is complete
+    #[command(after_help = "Example:\n  etcd-handoff open-gate prod --wait --delete-legacy-nodes")]
+    OpenGate(OpenGate),
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Generate {
+    /// Print the CAs and keys as Secrets, with the gate closed. Create them once, and keep them out of Git
+    #[command(
+        after_help = "Example:\n  ssh root@legacy-1 etcd-handoff generate secrets prod | kubectl create -f -"
+    )]
+    Secrets(Secrets),
+    /// Print a Cluster and a KubeadmControlPlane that keep this cluster's settings and run the hooks
+    #[command(after_help = "Example:\n  etcd-handoff generate template prod --from provider.yaml >prod.yaml")]
+    Template(Box<Template>),
+}
+
+#[derive(Debug, Args)]
+pub struct Secrets {
+    /// The Cluster's name
+    name: ClusterName,
+    /// The Cluster's namespace [default: none is written]
+    #[arg(short, long, value_parser = namespace)]
+    namespace: Option<String>,
+    /// The etcd CA's key, which with external etcd is usually on an etcd host [default: beside its certificate]
+    #[arg(long, value_name = "FILE")]
+    etcd_ca_key: Option<PathBuf>,
+    /// The etcd CA's certificate [default: the API server's --etcd-cafile]
+    #[arg(long, value_name = "FILE")]
+    etcd_ca_cert: Option<PathBuf>,
+}
+
+#[derive(Debug, Args)]
+pub struct Template {
+    /// The Cluster's name
+    name: ClusterName,
+    /// The Cluster's namespace [default: as in --from, else none is written]
+    #[arg(short, long, value_parser = namespace)]
+    namespace: Option<String>,
+    /// Output of `clusterctl generate cluster` to merge into; - reads standard input
+    #[arg(long, value_name = "FILE")]
+    from: Option<PathBuf>,
+    /// Without --from: how the provider's kinds begin, such as VSphere or Metal3
+    #[arg(long, value_name = "PREFIX", conflicts_with = "from", value_parser = kind_prefix)]
+    infrastructure: Option<String>,
+    /// Cluster API's version [default: as in --from, else v1beta2]
+    #[arg(long, value_enum, value_name = "VERSION")]
+    api_version: Option<ApiVersion>,
+    /// The control-plane endpoint [default: the one in --from, else legacy]
+    #[arg(long, value_name = "legacy|provider|HOST:PORT")]
+    endpoint: Option<EndpointChoice>,
+    /// etcd's image tag [default: that of the running version]
+    #[arg(long, value_name = "TAG", value_parser = image_tag)]
+    etcd_image_tag: Option<String>,
+    /// Stop the handoff after verifying, until `finish` or `abort`
+    #[arg(long)]
+    hold: bool,
+    /// For an image without etcd-handoff: where the first machine downloads the binary
+    #[arg(long, value_name = "URL", requires = "binary_sha256", value_parser = binary_url)]
+    binary_url: Option<String>,
+    /// That binary's SHA-256
+    #[arg(long, value_name = "HEX", requires = "binary_url", value_parser = sha256)]
+    binary_sha256: Option<String>,
+    #[command(flatten)]
+    credentials: CredentialFlags,
+}
+
+#[derive(Debug, Args)]
+pub struct OpenGate {
+    /// The Cluster's name
+    name: ClusterName,
+    /// The Cluster's namespace [default: the context's]
+    #[arg(short, long, value_parser = namespace)]
+    namespace: Option<String>,
+    /// Protect the first Machine, wait for the handoff, open the gate, and follow the control plane to full size
+    #[arg(long)]
+    wait: bool,
+    /// How long --wait, and each Node's eviction, may take
+    #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = humantime::parse_duration)]
+    timeout: Duration,
+    /// After a refusal or an abort: delete the first Machine, so that a new one tries again
+    #[arg(long)]
+    retry: bool,
+    /// With --retry: the legacy etcd's endpoints as seen from here [default: those in the prekubeadm hook]
+    #[arg(long, value_name = "ENDPOINTS", requires = "retry")]
+    etcd_endpoints: Vec<String>,
+    /// With --retry: go on if etcd is out of reach, once `status` on a legacy node shows no handoff
+    #[arg(long, value_name = "NAME", requires = "retry", value_parser = ["membership-unknown"])]
+    skip_check: Option<String>,
+    /// At full size: cordon, drain and delete the legacy control planes' Nodes
+    #[arg(long)]
+    delete_legacy_nodes: bool,
+    /// Change nothing; say what would be done, and prove that the cluster can be reached
+    #[arg(long, conflicts_with = "wait")]
+    dry_run: bool,
+    #[command(flatten)]
+    kubeconfig: KubeconfigFlags,
+}
+
+impl Command {
+    pub async fn run(self, report: &Report) -> Result<Outcome> {
+        match self {
+            Self::Generate(Generate::Secrets(Secrets { name, namespace, etcd_ca_key, etcd_ca_cert })) => {
+                secrets::run(&secrets::Options { name, namespace, etcd_ca_cert, etcd_ca_key }, report)
+            }
+            Self::Generate(Generate::Template(flags)) => template::run(&flags.into_options(), report).await,
+            Self::OpenGate(flags) => gate::run(&flags.into_options(), report).await,
+        }
+    }
+}
+
+impl Template {
+    fn into_options(self) -> template::Options {
+        template::Options {
+            name: self.name,
+            namespace: self.namespace,
+            from: self.from,
+            infrastructure: self.infrastructure,
+            api_version: self.api_version,
+            endpoint: self.endpoint,
+            etcd_image_tag: self.etcd_image_tag,
+            hold: self.hold,
+            download: self.binary_url.zip(self.binary_sha256).map(|(url, sha256)| Download { url, sha256 }),
+            credentials: self.credentials,
+        }
+    }
+}
+
+impl OpenGate {
+    fn into_options(self) -> gate::Options {
+        let retry =
+            gate::Retry { etcd_endpoints: self.etcd_endpoints, without_etcd: self.skip_check.is_some() };
+        gate::Options {
+            name: self.name,
+            namespace: self.namespace,
+            kubeconfig: self.kubeconfig,
+            wait: self.wait,
+            timeout: self.timeout,
+            retry: self.retry.then_some(retry),
+            delete_legacy_nodes: self.delete_legacy_nodes,
+            dry_run: self.dry_run,
+        }
+    }
+}
+
+fn checked(text: &str, is_valid: bool, form: &'static str) -> Result<String, &'static str> {
+    if is_valid { Ok(text.into()) } else { Err(form) }
+}
+
+fn namespace(text: &str) -> Result<String, &'static str> {
+    checked(text, capi::is_dns_label(text), "write up to 63 lower-case letters, digits and '-'")
+}
+
+fn kind_prefix(text: &str) -> Result<String, &'static str> {
+    let is_valid =
+        text.starts_with(|c: char| c.is_ascii_uppercase()) && text.chars().all(|c| c.is_ascii_alphanumeric());
+    checked(text, is_valid, "write the kind of the provider's cluster without \"Cluster\", such as VSphere")
+}
+
+fn image_tag(text: &str) -> Result<String, &'static str> {
+    let is_tag = text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+    checked(text, is_tag && text.parse::<crate::version::Version>().is_ok(), "write a tag such as 3.5.21-0")
+}
+
+fn sha256(text: &str) -> Result<String, &'static str> {
+    let is_valid = text.len() == 64 && text.chars().all(|c| c.is_ascii_hexdigit());
+    checked(&text.to_lowercase(), is_valid, "write the 64 hex digits that sha256sum prints")
+}
+
+fn binary_url(text: &str) -> Result<String, &'static str> {
+    let url = url::Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    let url = url.ok_or("write an http or https URL")?;
+    checked(
+        url.as_str(),
+        url.password().is_none(),
+        "the template is meant for Git, so the URL may hold no password",
+    )
+}
