@@ -1,5 +1,6 @@
 //! Real clusters for testing and measuring etcd-handoff. `docs/testing.md` is the guide.
 
+pub mod capi;
 pub mod cluster;
 pub mod kind;
 pub mod kubelet;

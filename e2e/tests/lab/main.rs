@@ -1,5 +1,6 @@
 //! Tests on real processes, in one binary to save link time. Run them with `e2e/run test`.
 
+mod capi;
 mod harness;
 mod prefix_migrate;
 mod storage_migrate;

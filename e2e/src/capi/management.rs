@@ -1,0 +1,174 @@
+//! A management cluster: an API server with Cluster API's schemas and, if asked, its managers and webhooks.
+
+use std::ops::Deref;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use etcd_handoff::kube::{Resource, has_condition, name_of};
+use etcd_handoff::{files, yaml};
+use serde_json::{Value, json};
+
+use super::release::{self, Provider};
+use crate::loopback::{ApiServer, ApiServerSpec, Etcd, EtcdSpec};
+use crate::network::Lab;
+use crate::process::{self, Daemon, Ran};
+use crate::{product, scratch, wait};
+
+pub struct Management {
+    managers: Vec<Daemon>,
+    server: ApiServer,
+    _etcd: Etcd,
+}
+
+/// A collection in the `default` namespace, by a name such as `machines` or `devmachines.infrastructure`.
+pub fn resource(name: &str) -> Resource {
+    let collection = match name.split_once('.') {
+        _ if name == "secrets" => Resource::new("v1", name),
+        Some((plural, group)) => Resource::new(&format!("{group}.cluster.x-k8s.io/v1beta2"), plural),
+        None => Resource::new("cluster.x-k8s.io/v1beta2", name),
+    };
+    collection.within("default")
+}
+
+impl Management {
+    /// Nothing acts on the objects, and nothing converts between API versions.
+    pub async fn with_schemas() -> Result<Self> {
+        let etcd = Etcd::start(EtcdSpec::default()).await?;
+        let server = ApiServer::start(&etcd, ApiServerSpec::default()).await?;
+        let management = Self { managers: Vec::new(), server, _etcd: etcd };
+        for provider in Provider::ALL {
+            for mut definition in definitions(provider)? {
+                // Upstream's kustomization adds these. Without them no reference to the kind resolves.
+                definition["metadata"]["labels"] =
+                    json!({"cluster.x-k8s.io/v1beta1": "v1beta1", "cluster.x-k8s.io/v1beta2": "v1beta2"});
+                management.client.create(&definitions_address(), &definition).await?;
+            }
+        }
+        wait::until("the schemas to be served", async || {
+            let all = management.client.list(&definitions_address(), &[]).await?;
+            ensure!(all.iter().all(|definition| has_condition(definition, "Established")));
+            Ok(())
+        })
+        .await?;
+        Ok(management)
+    }
+
+    /// With the core, kubeadm bootstrap and KubeadmControlPlane managers. They listen on every
+    /// address, hence the lab.
+    pub async fn with_controllers(_lab: &Lab) -> Result<Self> {
+        let mut management = Self::with_schemas().await?;
+        for provider in [Provider::Core, Provider::Bootstrap, Provider::ControlPlane] {
+            management.start_manager(provider, process::command(provider.manager()?)).await?;
+        }
+        Ok(management)
+    }
+
+    pub(super) async fn start_manager(&mut self, provider: Provider, mut command: Command) -> Result<()> {
+        let port = 9443 + provider as u16;
+        let certificates = self.directory().join(provider.name());
+        self.authority.issue("webhook", None, &["127.0.0.1"])?.save(&certificates, "tls")?;
+        let ca = BASE64_STANDARD.encode(&self.authority.certificate);
+        let client_config =
+            |path: &str| json!({"url": format!("https://127.0.0.1:{port}{path}"), "caBundle": ca});
+
+        command.arg("--kubeconfig").arg(&self.kubeconfig).arg("--webhook-cert-dir").arg(certificates);
+        command.arg(format!("--webhook-port={port}")).args(["--health-addr=0", "--diagnostics-address=0"]);
+        command.arg("--feature-gates=ClusterTopology=true,KubeadmBootstrapFormatIgnition=true");
+        let mut manager =
+            Daemon::start(command, &scratch::logs()?.join(format!("capi-{}.log", provider.name())))?;
+        let listens = async || Ok(tokio::net::TcpStream::connect(("127.0.0.1", port)).await?);
+        manager.until("its webhooks listen", listens).await?;
+        self.managers.push(manager);
+
+        for definition in definitions(provider)?.iter().filter(|it| it["spec"]["versions"][1].is_object()) {
+            let webhook =
+                json!({"conversionReviewVersions": ["v1"], "clientConfig": client_config("/convert")});
+            let patch = json!({"spec": {"conversion": {"strategy": "Webhook", "webhook": webhook}}});
+            self.client.patch(&definitions_address().named(name_of(definition)), &patch).await?;
+        }
+        for document in yaml::load(&provider.config()?.join("webhook/manifests.yaml"))? {
+            let plural = format!("{}s", document.kind().to_lowercase());
+            let mut configuration = document.value;
+            configuration["metadata"]["name"] = json!(provider.name());
+            for webhook in configuration["webhooks"].as_array_mut().into_iter().flatten() {
+                let path =
+                    webhook["clientConfig"]["service"]["path"].as_str().context("a webhook has no path")?;
+                webhook["clientConfig"] = client_config(path);
+                webhook["timeoutSeconds"] = json!(30);
+            }
+            self.client
+                .create(&Resource::new("admissionregistration.k8s.io/v1", &plural), &configuration)
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// `clusterctl generate cluster NAME --from TEMPLATE`, for a template in this repository.
+    pub async fn generate_cluster(
+        &self,
+        name: &str,
+        template: &str,
+        variables: &[(&str, &str)],
+    ) -> Result<String> {
+        let mut command = process::command(release::clusterctl()?);
+        command
+            .env("HOME", self.directory())
+            .env("CLUSTERCTL_DISABLE_VERSIONCHECK", "true")
+            .envs(variables.to_vec());
+        command.args(["generate", "cluster", name, "--target-namespace=default", "--from"]);
+        command.arg(scratch::repository().join(template));
+        Ok(process::run(command).await?.ok()?.stdout)
+    }
+
+    pub fn open_gate_command(&self, arguments: &[&str]) -> Result<Command> {
+        let mut command = product::command([&["open-gate"], arguments].concat())?;
+        command.env("KUBECONFIG", &self.kubeconfig);
+        Ok(command)
+    }
+
+    /// Runs `open-gate` with `--output json`.
+    pub async fn open_gate(&self, arguments: &[&str]) -> Result<Ran> {
+        process::run(self.open_gate_command(&[arguments, &["--output=json"]].concat())?).await
+    }
+
+    pub async fn list(&self, collection: &str) -> Result<Vec<Value>> {
+        self.client.list(&resource(collection), &[]).await
+    }
+
+    pub async fn get(&self, collection: &str, name: &str) -> Result<Value> {
+        self.client
+            .get(&resource(collection).named(name))
+            .await?
+            .with_context(|| format!("no {name} in {collection}"))
+    }
+
+    pub async fn secret(&self, name: &str, key: &str) -> Result<String> {
+        let secret = self.get("secrets", name).await?;
+        Ok(String::from_utf8(BASE64_STANDARD.decode(secret["data"][key].as_str().unwrap_or_default())?)?)
+    }
+
+    /// Saves the objects that explain a stuck move beside the logs.
+    pub async fn save_objects(&self) -> Result<()> {
+        let kinds = "clusters,kubeadmcontrolplanes,machines,kubeadmconfigs,devmachines";
+        let objects = self.kubectl(&["get", kinds, "--output=yaml"], "").await?.stdout;
+        Ok(std::fs::write(scratch::logs()?.join("capi-objects.yaml"), objects)?)
+    }
+}
+
+impl Deref for Management {
+    type Target = ApiServer;
+
+    fn deref(&self) -> &ApiServer {
+        &self.server
+    }
+}
+
+fn definitions_address() -> Resource {
+    Resource::new("apiextensions.k8s.io/v1", "customresourcedefinitions")
+}
+
+fn definitions(provider: Provider) -> Result<Vec<Value>> {
+    let paths = files::entries(&provider.config()?.join("crd/bases"))?;
+    paths.iter().map(|path| Ok(serde_yaml::from_slice(&std::fs::read(path)?)?)).collect()
+}

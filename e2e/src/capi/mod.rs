@@ -1,0 +1,9 @@
+//! Cluster API's own controllers, built from its Go module and run as processes.
+
+mod cloud_init;
+mod management;
+mod release;
+
+pub use cloud_init::CloudInitProvider;
+pub use management::{Management, resource};
+pub use release::Provider;

@@ -1,0 +1,7 @@
+//! From a legacy cluster into Cluster API. The ignored tests run its real controllers: `e2e/run capi`.
+
+mod gate;
+mod generate;
+mod open_gate;
+mod operator;
+mod templates;

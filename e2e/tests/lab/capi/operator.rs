@@ -1,0 +1,154 @@
+//! The steps of docs/migrate.md, for the tests that follow that page.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use etcd_handoff::kube::{has_condition, name_of};
+use etcd_handoff::yaml::{self, Document};
+use lab::capi::Management;
+use lab::cluster::Legacy;
+use lab::cluster::config::merge;
+use lab::process::{self, Daemon};
+use lab::{scratch, wait};
+use serde_json::{Value, json};
+
+pub const NAME: &str = "prod";
+pub const CONTROL_PLANES: &str = "kubeadmcontrolplanes.controlplane";
+/// For anything that boots machines, on a host that may be busy.
+pub const LONG: Duration = Duration::from_secs(900);
+
+pub struct Operator<'a> {
+    pub legacy: &'a Legacy,
+    pub management: &'a Management,
+}
+
+pub fn step(what: &str) {
+    eprintln!("{} {what}", time::OffsetDateTime::now_utc().time());
+}
+
+/// Applies a merge patch to each document of that kind.
+pub fn patched(objects: &str, kind: &str, patch: &Value) -> Result<String> {
+    let mut documents = yaml::parse(objects.as_bytes())?;
+    documents.iter_mut().filter(|it| it.kind() == kind).for_each(|it| merge(&mut it.value, patch));
+    Ok(yaml::join(&documents))
+}
+
+impl Operator<'_> {
+    /// The provider's side of the cluster, as clusterctl prints it.
+    pub async fn provider_template(&self, image: &str) -> Result<String> {
+        let version = format!("v{}", self.legacy.settings.kubernetes);
+        let variables = [("KUBERNETES_VERSION", version.as_str()), ("NODE_IMAGE", image)];
+        self.management.generate_cluster(NAME, "capi-templates/source/capd.yaml", &variables).await
+    }
+
+    /// The same with what a provider that has no cloud controller would add, as a Jinja expression.
+    pub async fn cloud_init_template(&self) -> Result<String> {
+        let in_a_container =
+            ["SystemVerification", "Swap", "FileContent--proc-sys-net-bridge-bridge-nf-call-iptables"];
+        let node = json!({
+            "nodeRegistration": {
+                "ignorePreflightErrors": in_a_container,
+                "kubeletExtraArgs": [{"name": "provider-id", "value": "lab://{{ local_hostname }}"}],
+            },
+            "skipPhases": self.legacy.control_planes[0].is_bare().then_some(["preflight"]),
+        });
+        let control_plane =
+            json!({"spec": {"kubeadmConfigSpec": {"initConfiguration": node, "joinConfiguration": node}}});
+        let objects =
+            patched(&self.provider_template("unused").await?, "KubeadmControlPlane", &control_plane)?;
+        patched(
+            &objects,
+            "KubeadmConfigTemplate",
+            &json!({"spec": {"template": {"spec": {"joinConfiguration": node}}}}),
+        )
+    }
+
+    pub async fn generate_template(&self, provider: &str, flags: &[&str]) -> Result<String> {
+        let node = &self.legacy.control_planes[0];
+        node.write("/run/provider.yaml", provider)?;
+        let command = ["etcd-handoff", "generate", "template", NAME, "--from", "/run/provider.yaml"];
+        Ok(node.run(&[&command, flags].concat()).await?.ok()?.stdout)
+    }
+
+    /// Without the gate, these are the Secrets that `prepare_secrets.sh` made.
+    pub async fn create_secrets(&self, with_gate: bool) -> Result<()> {
+        let command =
+            self.legacy.control_planes[0].command(&["etcd-handoff", "generate", "secrets", NAME])?;
+        let mut secrets: Vec<Document> = yaml::parse(process::run(command).await?.ok()?.stdout.as_bytes())?;
+        secrets.retain(|secret| with_gate || name_of(&secret.value) != "prod-kubeconfig");
+        self.management.kubectl(&["create", "-f", "-"], &yaml::join(&secrets)).await?.ok().map(drop)
+    }
+
+    pub async fn arm_retirement(&self) -> Result<()> {
+        for node in &self.legacy.control_planes {
+            node.handoff(&["retire", "--on-handoff"]).await?.ok()?;
+        }
+        Ok(())
+    }
+
+    /// `open-gate --wait`, in the background. Its output goes to `open-gate.log`.
+    pub fn start_open_gate(&self, flags: &[&str]) -> Result<Daemon> {
+        let command = self.management.open_gate_command(&[&[NAME, "--wait"], flags].concat())?;
+        Daemon::start(command, &scratch::logs()?.join("open-gate.log"))
+    }
+
+    pub async fn apply(&self, objects: &str) -> Result<String> {
+        Ok(self.management.kubectl(&["apply", "-f", "-"], objects).await?.ok()?.stdout)
+    }
+
+    pub async fn control_plane_machines(&self) -> Result<Vec<Value>> {
+        let mut machines = self.management.list("machines").await?;
+        machines
+            .retain(|machine| machine["metadata"]["labels"]["cluster.x-k8s.io/control-plane"].is_string());
+        Ok(machines)
+    }
+
+    /// The name of the one control-plane Machine, once it is provisioned and is not `earlier`.
+    pub async fn first_machine(&self, earlier: Option<&str>) -> Result<String> {
+        wait::within(LONG, "the first Machine", async || {
+            let machines = self.control_plane_machines().await?;
+            let [only] = machines.as_slice() else { anyhow::bail!("there are {} Machines", machines.len()) };
+            ensure!(Some(name_of(only)) != earlier, "the earlier Machine is still there");
+            only["spec"]["providerID"].as_str().context("it is not provisioned")?;
+            Ok(name_of(only).to_owned())
+        })
+        .await
+    }
+
+    /// Waits for exactly this many Machines, all Ready and up to date.
+    pub async fn settled(&self, control_planes: usize, workers: usize) -> Result<Vec<String>> {
+        wait::within(LONG, "every Machine to be Ready and up to date", async || {
+            let all = self.management.list("machines").await?;
+            let behind: Vec<_> = all
+                .iter()
+                .filter(|it| !has_condition(it, "Ready") || !has_condition(it, "UpToDate"))
+                .map(name_of)
+                .collect();
+            ensure!(behind.is_empty(), "{behind:?} are not");
+            let mut names: Vec<_> =
+                self.control_plane_machines().await?.iter().map(|it| name_of(it).to_owned()).collect();
+            ensure!(
+                (names.len(), all.len()) == (control_planes, control_planes + workers),
+                "{names:?} of {}",
+                all.len()
+            );
+            names.sort();
+            Ok(names)
+        })
+        .await
+    }
+
+    /// Saves the management cluster's objects, whatever the outcome.
+    pub async fn keeping_evidence<T>(&self, scenario: impl Future<Output = Result<T>>) -> Result<T> {
+        let save = async {
+            loop {
+                let _ = self.management.save_objects().await;
+                tokio::time::sleep(Duration::from_secs(20)).await;
+            }
+        };
+        tokio::select! {
+            outcome = scenario => outcome,
+            never = save => never,
+        }
+    }
+}

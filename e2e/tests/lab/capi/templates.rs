@@ -1,0 +1,143 @@
+//! The files in `capi-templates/`, on a real API server.
+
+use anyhow::{Result, ensure};
+use lab::capi::Management;
+use lab::network::Lab;
+use lab::{scratch, wait};
+use serde_json::json;
+
+const VARIABLES: [(&str, &str); 11] = [
+    ("CLUSTER_NAME", "prod"),
+    ("KUBERNETES_VERSION", "v1.34.3"),
+    ("INFRASTRUCTURE", "Dev"),
+    ("CONTROL_PLANE_HOST", "api.example"),
+    ("LEGACY_ENDPOINT_HOST", "10.0.0.2"),
+    ("POD_CIDR", "10.244.0.0/16"),
+    ("SERVICE_CIDR", "10.96.0.0/12"),
+    ("ETCD_ENDPOINTS", "10.0.0.3,[fd00::4]:2379"),
+    ("ETCD_HANDOFF_URL", "https://files.example/etcd-handoff"),
+    ("ETCD_HANDOFF_SHA256", "0000000000000000000000000000000000000000000000000000000000000000"),
+    ("NODE_IMAGE", "node:v1.34.3"),
+];
+
+fn cluster_templates() -> Result<Vec<String>> {
+    let paths = etcd_handoff::files::entries(&scratch::repository().join("capi-templates"))?;
+    let names = paths.iter().filter_map(|path| path.file_name()?.to_str().map(String::from));
+    let names: Vec<_> = names.filter(|name| name.starts_with("cluster-template")).collect();
+    ensure!(names.len() >= 5, "found only {names:?}");
+    Ok(names)
+}
+
+/// Fills in `${NAME}` and `${NAME:=default}`, which spares the quick tests a build of clusterctl.
+pub fn filled_in(template: &str) -> Result<String> {
+    let text = std::fs::read_to_string(scratch::repository().join("capi-templates").join(template))?;
+    let mut parts = text.split("${");
+    let mut filled = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let (variable, rest) = part.split_once('}').expect("a variable is closed");
+        let (name, default) =
+            variable.split_once(":=").map_or((variable, None), |(name, it)| (name, Some(it)));
+        let given = VARIABLES.iter().find(|(known, _)| *known == name).map(|(_, value)| *value);
+        filled.extend([given.or(default).unwrap_or_else(|| panic!("{template} needs {name}")), rest]);
+    }
+    Ok(filled)
+}
+
+pub async fn assert_valid(management: &Management, objects: &str) -> Result<()> {
+    management
+        .kubectl(&["create", "--dry-run=server", "--validate=strict", "-f", "-"], objects)
+        .await?
+        .ok()
+        .map(drop)
+}
+
+/// A ClusterClass with nothing but the shipped patch, applied as docs/templates.md says.
+async fn create_patched_class(management: &Management) -> Result<()> {
+    let reference = |group: &str, kind: &str| json!({"templateRef": {"apiVersion": format!("{group}.cluster.x-k8s.io/v1beta2"), "kind": kind, "name": "base"}});
+    let mut control_plane = reference("controlplane", "KubeadmControlPlaneTemplate");
+    control_plane["machineInfrastructure"] = reference("infrastructure", "DevMachineTemplate");
+    let other_variable =
+        json!({"name": "other", "required": false, "schema": {"openAPIV3Schema": {"type": "string"}}});
+    let other_patch = json!({"name": "other", "enabledIf": "false", "definitions": [{
+        "selector": {"apiVersion": "controlplane.cluster.x-k8s.io/v1beta2", "kind": "KubeadmControlPlaneTemplate", "matchResources": {"controlPlane": true}},
+        "jsonPatches": [{"op": "remove", "path": "/spec/template/spec/rollout"}],
+    }]});
+    let docker = json!({"template": {"spec": {"backend": {"docker": {}}}}});
+    let commands = json!({"preKubeadmCommands": ["true"], "postKubeadmCommands": ["true"]});
+    for (group, kind, spec) in [
+        ("infrastructure.", "DevClusterTemplate", docker.clone()),
+        ("infrastructure.", "DevMachineTemplate", docker),
+        (
+            "controlplane.",
+            "KubeadmControlPlaneTemplate",
+            json!({"template": {"spec": {"kubeadmConfigSpec": commands}}}),
+        ),
+        (
+            "",
+            "ClusterClass",
+            json!({
+                "infrastructure": reference("infrastructure", "DevClusterTemplate"),
+                "controlPlane": control_plane,
+                "variables": [other_variable],
+                "patches": [other_patch],
+            }),
+        ),
+    ] {
+        let object = json!({"apiVersion": format!("{group}cluster.x-k8s.io/v1beta2"), "kind": kind, "metadata": {"name": "base"}, "spec": spec});
+        management.kubectl(&["create", "-f", "-"], &object.to_string()).await?.ok()?;
+    }
+    let patch = scratch::repository().join("capi-templates/clusterclass-patch.yaml");
+    let arguments =
+        ["patch", "clusterclass", "base", "--type=json", "--patch-file", &patch.to_string_lossy()];
+    let patched = management.kubectl(&arguments, "").await?.ok()?;
+    ensure!(!patched.stderr.contains("unknown field"), "{patched}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn every_template_fits_cluster_apis_schemas() -> Result<()> {
+    let management = Management::with_schemas().await?;
+    for template in cluster_templates()? {
+        assert_valid(&management, &filled_in(&template)?).await?;
+    }
+    let misspelt = filled_in("cluster-template.yaml")?.replace("preKubeadmCommands", "preKubeadmCommand");
+    assert!(assert_valid(&management, &misspelt).await.is_err(), "the validation is not strict");
+    create_patched_class(&management).await
+}
+
+#[tokio::test]
+#[ignore = "slow: e2e/run capi"]
+async fn clusterctl_the_webhooks_and_the_topology_controller_take_every_template() -> Result<()> {
+    let management = Management::with_controllers(&Lab::bare()?).await?;
+    for template in cluster_templates()? {
+        let objects =
+            management.generate_cluster("prod", &format!("capi-templates/{template}"), &VARIABLES).await?;
+        assert_valid(&management, &objects).await?;
+        if template.contains("download") {
+            assert!(objects.contains(r#"exec $binary "$@""#), "clusterctl changed the script:\n{objects}");
+        }
+    }
+
+    create_patched_class(&management).await?;
+    let variables = json!([{"name": "etcdHandoffEndpoints", "value": "10.0.0.3,[fd00::4]:2379"}]);
+    let cluster = json!({
+        "apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "Cluster", "metadata": {"name": "prod"},
+        "spec": {"topology": {"classRef": {"name": "base"}, "version": "v1.34.3", "variables": variables}},
+    });
+    management.kubectl(&["create", "-f", "-"], &cluster.to_string()).await?.ok()?;
+    let control_plane = wait::until("a KubeadmControlPlane from the class", async || {
+        management
+            .list("kubeadmcontrolplanes.controlplane")
+            .await?
+            .pop()
+            .ok_or_else(|| anyhow::anyhow!("none yet"))
+    })
+    .await?;
+    let spec = &control_plane["spec"]["kubeadmConfigSpec"];
+    assert_eq!(
+        spec["preKubeadmCommands"],
+        json!(["true", "etcd-handoff prekubeadm '10.0.0.3,[fd00::4]:2379' || exit 1"])
+    );
+    assert_eq!(spec["postKubeadmCommands"], json!(["true", "etcd-handoff postkubeadm || exit 1"]));
+    Ok(())
+}
