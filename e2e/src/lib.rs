@@ -2,6 +2,7 @@
 
 pub mod capi;
 pub mod cluster;
+pub mod demo;
 pub mod kind;
 pub mod kubelet;
 pub mod loopback;

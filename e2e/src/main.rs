@@ -1,10 +1,21 @@
 //! The lab's commands. `e2e/run` builds and calls them.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Parser;
+use lab::network::isolated;
+use lab::tools::cache;
 
 #[derive(Parser)]
+#[command(name = "e2e/run", bin_name = "e2e/run")]
 enum Command {
+    /// Hand a kind cluster over under writes
+    Demo,
+    /// Remove what killed runs left behind
+    Clean {
+        /// Remove the tools and images too
+        #[arg(long)]
+        all: bool,
+    },
     /// The first process of a bare machine
     #[command(hide = true)]
     MachineInit,
@@ -12,9 +23,22 @@ enum Command {
 
 fn main() -> Result<()> {
     match Command::parse() {
+        Command::Demo => isolated("demo", lab::demo::run),
+        Command::Clean { all } => clean(all),
         Command::MachineInit => {
-            anyhow::ensure!(std::process::id() == 1, "this runs only as a machine's first process");
+            ensure!(std::process::id() == 1, "this runs only as a machine's first process");
             lab::kubelet::run()
         }
     }
+}
+
+fn clean(all: bool) -> Result<()> {
+    lab::scratch::sweep();
+    isolated("clean", lab::kind::Engine::clean_up_after_a_kill)?;
+    for part in ["tools", "apt", "engine"].map(|part| cache::root().join(part)) {
+        if all && part.exists() {
+            std::fs::remove_dir_all(part)?;
+        }
+    }
+    Ok(())
 }

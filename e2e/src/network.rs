@@ -2,14 +2,14 @@
 
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result};
 use nix::sched::{CloneFlags, unshare};
 
 use crate::kind::{Engine, Node};
-use crate::machine::Machine;
+use crate::machine::{Machine, WeakMachine};
 use crate::process::{self, output_of};
 
 pub const BRIDGE: &str = "lab0";
@@ -25,6 +25,7 @@ struct Shared {
     engine: Option<Arc<Engine>>,
     logs: PathBuf,
     next_host: AtomicU8,
+    machines: Mutex<Vec<WeakMachine>>,
 }
 
 impl Lab {
@@ -47,7 +48,12 @@ impl Lab {
     }
 
     fn with(engine: Option<Arc<Engine>>) -> Result<Self> {
-        Ok(Self(Arc::new(Shared { engine, logs: crate::scratch::logs()?, next_host: AtomicU8::new(2) })))
+        Ok(Self(Arc::new(Shared {
+            engine,
+            logs: crate::scratch::logs()?,
+            next_host: AtomicU8::new(2),
+            machines: Mutex::default(),
+        })))
     }
 
     pub fn engine(&self) -> Result<&Arc<Engine>> {
@@ -80,6 +86,21 @@ impl Lab {
         Machine::bare(self, name, kubernetes, self.next_host()).await
     }
 
+    /// Those that have booted and are not dropped, oldest first.
+    pub fn machines(&self) -> Vec<Machine> {
+        self.0
+            .machines
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .iter()
+            .filter_map(WeakMachine::upgrade)
+            .collect()
+    }
+
+    pub(crate) fn remember(&self, machine: WeakMachine) {
+        self.0.machines.lock().unwrap_or_else(PoisonError::into_inner).push(machine);
+    }
+
     pub fn logs(&self) -> PathBuf {
         self.0.logs.clone()
     }
@@ -95,7 +116,7 @@ pub fn address(host: u8) -> Ipv4Addr {
     Ipv4Addr::new(a, b, c, host)
 }
 
-fn enter_new_network() -> Result<()> {
+pub(crate) fn enter_new_network() -> Result<()> {
     // Downloads borrow the main thread's network.
     anyhow::ensure!(nix::unistd::gettid() != nix::unistd::getpid(), "a lab cannot run on the main thread");
     unshare(CloneFlags::CLONE_NEWNET).context("cannot make a network namespace; the lab needs root")?;

@@ -4,6 +4,7 @@ mod balancer;
 mod build;
 pub mod config;
 mod first_machine;
+mod virtual_ip;
 
 use anyhow::{Context, Result};
 pub use balancer::Balancer;
@@ -12,6 +13,7 @@ use etcd_handoff::etcd::{self, Connection, Credentials, Endpoint, Member};
 use etcd_handoff::kube::{Access, Client};
 use etcd_handoff::pki::{Authority, Certificate};
 pub use first_machine::{CONFIG, FirstMachine};
+pub use virtual_ip::VirtualIp;
 
 use crate::machine::Machine;
 use crate::network::Lab;

@@ -68,6 +68,16 @@ impl Engine {
         Ok(engine)
     }
 
+    /// The containers of a killed run have died with it, but their disks and cgroups remain.
+    pub async fn clean_up_after_a_kill() -> Result<()> {
+        let containers = fs::read_dir(cache::root().join("engine/containers"));
+        if containers.is_ok_and(|mut containers| containers.next().is_some()) && !cache::is_locked("engine") {
+            crate::network::enter_new_network()?;
+            Self::start(&crate::scratch::logs()?).await?;
+        }
+        Ok(())
+    }
+
     pub fn socket(&self) -> PathBuf {
         self.directory.path().join("docker.sock")
     }
@@ -131,7 +141,7 @@ impl Drop for Engine {
 }
 
 /// Removes the lab's empty cgroups, which outlive containers that were killed with their engine.
-pub fn remove_cgroups() {
+fn remove_cgroups() {
     fn remove(group: &Path) {
         let children = fs::read_dir(group).into_iter().flatten().flatten();
         children.filter(|child| child.path().is_dir()).for_each(|child| remove(&child.path()));

@@ -4,6 +4,6 @@ mod engine;
 mod image;
 mod node;
 
-pub use engine::{Engine, NETWORK, remove_cgroups};
+pub use engine::{Engine, NETWORK};
 pub use image::{BASE_IMAGE, NODE_IMAGE, STOCK_IMAGE_VARIABLE};
 pub(crate) use node::Node;

@@ -7,7 +7,7 @@ use std::io::Write;
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use anyhow::{Context, Result, ensure};
 use etcd_handoff::files;
@@ -21,6 +21,14 @@ use crate::{kubelet, wait};
 /// The machine is destroyed when its last clone is dropped.
 #[derive(Clone)]
 pub struct Machine(Arc<Shared>);
+
+pub(crate) struct WeakMachine(Weak<Shared>);
+
+impl WeakMachine {
+    pub fn upgrade(&self) -> Option<Machine> {
+        self.0.upgrade().map(Machine)
+    }
+}
 
 struct Shared {
     name: String,
@@ -58,6 +66,7 @@ impl Machine {
             Shared { name: name.into(), host, logs, running: Mutex::default(), body, _lab: lab.clone() };
         let machine = Self(Arc::new(shared));
         machine.power_on().await?;
+        lab.remember(WeakMachine(Arc::downgrade(&machine.0)));
         Ok(machine)
     }
 

@@ -28,6 +28,10 @@ pub fn lock(name: &str) -> Result<File> {
     Ok(file)
 }
 
+pub fn is_locked(name: &str) -> bool {
+    File::open(root().join("locks").join(name)).is_ok_and(|file| file.try_lock().is_err())
+}
+
 /// The directory of the tool `name`, if it is fully installed.
 pub fn installed(name: &str) -> Option<PathBuf> {
     Some(root().join("tools").join(name)).filter(|directory| directory.join(".installed").exists())

@@ -37,21 +37,3 @@ async fn a_bare_machine_keeps_its_disk_and_not_its_run_directory() -> Result<()>
     assert_eq!(writer.stop()?.lost_in(&legacy.etcd_at(machine).await?).await?, [""; 0]);
     Ok(())
 }
-
-#[tokio::test]
-#[ignore]
-async fn tmp_kind() -> Result<()> {
-    let t = std::time::Instant::now();
-    let lab = lab::network::Lab::kind().await?;
-    println!("engine {:?}", t.elapsed());
-    let legacy = Legacy::start(&lab, Layout::Stacked(1), Default::default()).await?;
-    println!("legacy {:?}", t.elapsed());
-    let worker = legacy.join_worker("worker").await?;
-    println!("worker {:?}", t.elapsed());
-    worker.reboot().await?;
-    println!("reboot {:?}", t.elapsed());
-    let _b = legacy.join_control_plane("two", &legacy.control_planes[0], &legacy.settings).await?;
-    println!("join {:?}", t.elapsed());
-    println!("{}", legacy.control_planes[0].sh("kubectl --kubeconfig /etc/kubernetes/admin.conf get nodes,pods -A; crictl ps; etcd-handoff --version; systemctl --failed").await?);
-    Ok(())
-}

@@ -1,6 +1,8 @@
 //! Tests on real processes, in one binary to save link time. Run them with `e2e/run test`.
 
 mod capi;
+mod faults;
 mod harness;
 mod prefix_migrate;
+mod scenarios;
 mod storage_migrate;
