@@ -1,9 +1,11 @@
 //! Cluster API's own controllers, built from its Go module and run as processes.
 
 mod cloud_init;
+mod docker;
 mod management;
 mod release;
 
 pub use cloud_init::CloudInitProvider;
+pub use docker::{keep_behind, start_docker_provider};
 pub use management::{Management, resource};
 pub use release::Provider;

@@ -136,6 +136,12 @@ fn apply(documents: &mut Documents, settings: Settings, warnings: &mut Warnings)
         "KubeadmControlPlane spec",
         warnings,
     );
+    if documents.control_plane()["spec"]["replicas"].as_u64().unwrap_or(1) == 1 {
+        warnings.add(
+            "the KubeadmControlPlane has one replica, so etcd would stay at one member; \
+             give clusterctl --control-plane-machine-count 3",
+        );
+    }
     for workers in documents.workers() {
         let place = format!(
             "{} {} version",

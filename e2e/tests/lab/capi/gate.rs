@@ -7,6 +7,7 @@ use lab::capi::{CloudInitProvider, Management};
 use lab::cluster::{Layout, Legacy};
 use lab::machine::Machine;
 use lab::network::Lab;
+use lab::scenario::arm_retirement;
 use lab::wait;
 use serde_json::json;
 
@@ -63,7 +64,7 @@ async fn the_gate_keeps_the_controllers_out_through_a_refusal_an_abort_and_a_hol
                 operator.generate_template(&operator.cloud_init_template().await?, &["--hold"]).await?;
             let template = patched(&template, "MachineDeployment", &json!({"spec": {"replicas": 0}}))?;
             operator.create_secrets(true).await?;
-            operator.arm_retirement().await?;
+            arm_retirement(&legacy).await?;
             let _open_gate = operator.start_open_gate(&[])?;
             let refused = fail_once(&operator, &provider, &template).await?;
 

@@ -2,6 +2,7 @@
 
 mod gate;
 mod generate;
+mod migrate;
 mod open_gate;
 mod operator;
 mod templates;

@@ -79,13 +79,6 @@ impl Operator<'_> {
         self.management.kubectl(&["create", "-f", "-"], &yaml::join(&secrets)).await?.ok().map(drop)
     }
 
-    pub async fn arm_retirement(&self) -> Result<()> {
-        for node in &self.legacy.control_planes {
-            node.handoff(&["retire", "--on-handoff"]).await?.ok()?;
-        }
-        Ok(())
-    }
-
     /// `open-gate --wait`, in the background. Its output goes to `open-gate.log`.
     pub fn start_open_gate(&self, flags: &[&str]) -> Result<Daemon> {
         let command = self.management.open_gate_command(&[&[NAME, "--wait"], flags].concat())?;

@@ -1,0 +1,215 @@
+//! docs/migrate.md from end to end, under writes: real controllers, kubelets and kubeadm.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use etcd_handoff::kube::{Resource, items, name_of};
+use lab::capi::{self, CloudInitProvider, Management};
+use lab::cluster::{Balancer, Layout, Legacy};
+use lab::kind::NODE_IMAGE;
+use lab::machine::Machine;
+use lab::network::Lab;
+use lab::process::Daemon;
+use lab::scenario::{Evidence, arm_retirement, stays_ready};
+use lab::writer::Writer;
+use lab::{process, wait};
+use serde_json::json;
+
+use super::gate::{bootstrapped, fail_once};
+use super::generate::customised;
+use super::operator::{LONG, NAME, Operator, patched, step};
+
+/// The legacy cluster's users, who must notice nothing.
+struct Users<F> {
+    evidence: Evidence,
+    writer: Writer,
+    worker_stayed_ready: F,
+    _worker: Machine,
+}
+
+async fn users_of(legacy: &Legacy) -> Result<Users<impl Future<Output = Result<()>> + use<>>> {
+    let _worker = legacy.join_worker("legacy-worker").await?;
+    let worker_stayed_ready = stays_ready(legacy.api()?, "legacy-worker").await?;
+    let evidence = Evidence::plant(legacy).await?;
+    Ok(Users { evidence, writer: legacy.api_writer()?, worker_stayed_ready, _worker })
+}
+
+impl<F: Future<Output = Result<()>>> Users<F> {
+    async fn verify(self, legacy: &Legacy) -> Result<()> {
+        let writes = self.writer.stop()?;
+        let lost = writes.lost_at(&legacy.api()?).await?;
+        let (acknowledged, failed) = (writes.acknowledged(), writes.failures().len());
+        step(&format!("{acknowledged} writes acknowledged, {} lost, {failed} failed", lost.len()));
+        ensure!(lost.is_empty(), "acknowledged writes were lost: {lost:?}");
+        self.evidence.verify(legacy).await?;
+        self.worker_stayed_ready.await
+    }
+}
+
+/// Waits for `open-gate --wait` to end, and for the whole cluster. Then shuts the legacy control plane down.
+async fn grow(operator: &Operator<'_>, mut open_gate: Daemon) -> Result<Vec<String>> {
+    step("growing to full size");
+    wait::within(LONG, "open-gate to end", async || {
+        ensure!(!open_gate.is_running(), "{}", process::tail(open_gate.log(), 3));
+        Ok(())
+    })
+    .await?;
+    let log = std::fs::read_to_string(open_gate.log())?;
+    ensure!(log.contains("The control plane is at full size"), "{log}");
+    let machines = operator.settled(3, 1).await?;
+
+    step("decommissioning");
+    let legacy = operator.legacy;
+    for machine in legacy.control_planes.iter().chain(&legacy.etcd) {
+        legacy.balancer.remove(machine).await?;
+        machine.destroy().await?;
+    }
+    nothing_stale_remains(operator, &machines).await?;
+    Ok(machines)
+}
+
+/// Applies the template again, as GitOps would, then changes it so that every control plane is replaced.
+async fn roll(operator: &Operator<'_>, template: &str, before: &[String]) -> Result<Vec<String>> {
+    step("applying the template again");
+    operator.apply(template).await?;
+    tokio::time::sleep(Duration::from_secs(5)).await;
+    assert_eq!(operator.settled(3, 1).await?, before, "an unchanged template replaced Machines");
+
+    step("a rolling update");
+    let scheduler = json!({"scheduler": {"extraArgs": [{"name": "profiling", "value": "false"}]}});
+    let change = json!({"spec": {"kubeadmConfigSpec": {"clusterConfiguration": scheduler}}});
+    operator.apply(&patched(template, "KubeadmControlPlane", &change)?).await?;
+    let after = wait::within(2 * LONG, "every control plane to be replaced", async || {
+        let now = operator.settled(3, 1).await?;
+        ensure!(now.iter().all(|name| !before.contains(name)), "still {now:?}");
+        Ok(now)
+    })
+    .await?;
+    nothing_stale_remains(operator, &after).await?;
+    Ok(after)
+}
+
+async fn nothing_stale_remains(operator: &Operator<'_>, control_planes: &[String]) -> Result<()> {
+    let (legacy, api) = (operator.legacy, operator.legacy.api()?);
+    let machines = operator.control_plane_machines().await?;
+    for machine in &machines {
+        let annotations = machine["metadata"]["annotations"].to_string();
+        ensure!(!annotations.contains("etcd-handoff"), "{} still has {annotations}", name_of(machine));
+    }
+    let addresses = items(&machines[0]["status"]["addresses"]).iter();
+    let address =
+        addresses.filter_map(|entry| entry["address"].as_str()?.parse().ok()).next().expect("an address");
+    let endpoint = etcd_handoff::etcd::Endpoint::at(address, 2379);
+    let members =
+        etcd_handoff::etcd::Connection::new(&endpoint, &legacy.etcd_credentials()?).await?.members().await?;
+    let mut members: Vec<_> = members.into_iter().map(|member| member.name).collect();
+    members.sort();
+    assert_eq!(members, control_planes);
+
+    wait::until("only Cluster API's control-plane Nodes", async || {
+        let selector = [("labelSelector", etcd_handoff::kubeadm::CONTROL_PLANE_LABEL)];
+        let nodes = api.list(&Resource::new("v1", "nodes"), &selector).await?;
+        let nodes: Vec<_> = nodes.iter().map(name_of).collect();
+        ensure!(nodes == control_planes, "there are {nodes:?}");
+        Ok(())
+    })
+    .await?;
+    let config = Resource::new("v1", "configmaps").within("kube-system").named("kubeadm-config");
+    let config = api.get(&config).await?.unwrap_or_default()["data"].to_string();
+    for leftover in ["initial-cluster", "external", "disabled"] {
+        ensure!(!config.contains(leftover), "kubeadm-config has {leftover}: {config}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "slow: e2e/run capi"]
+async fn stacked_etcd_through_real_cloud_init_with_a_refusal_and_a_hold() -> Result<()> {
+    let lab = Lab::kind().await?;
+    let legacy = Legacy::start(&lab, Layout::Stacked(1), customised()).await?;
+    let management = Management::with_controllers(&lab).await?;
+    let provider = CloudInitProvider::new(&lab, &management, &legacy.balancer);
+    let operator = Operator { legacy: &legacy, management: &management };
+    let users = users_of(&legacy).await?;
+    let scenario = async {
+        legacy.control_planes[0].handoff(&["check"]).await?.ok()?;
+        let template =
+            operator.generate_template(&operator.cloud_init_template().await?, &["--hold"]).await?;
+        operator.create_secrets(true).await?;
+        arm_retirement(&legacy).await?;
+        let open_gate = operator.start_open_gate(&["--delete-legacy-nodes"])?;
+        let refused = fail_once(&operator, &provider, &template).await?;
+
+        step("the second attempt holds");
+        let (first, output) = bootstrapped(&operator, &provider, Some(&refused)).await?;
+        assert_eq!(first.handoff(&["status"]).await?.json()["phase"], "verified", "{output}");
+        management.open_gate(&[NAME, "--dry-run"]).await?.ok()?;
+        first.handoff(&["finish"]).await?.ok()?;
+
+        let machines = grow(&operator, open_gate).await?;
+        for name in roll(&operator, &template, &machines).await? {
+            let machine = provider.machine(&name)?;
+            assert!(!machine.exists("/var/lib/etcd-handoff/state.json"), "a hook acted on {name}");
+        }
+        users.verify(&legacy).await
+    };
+    provider.serve(operator.keeping_evidence(scenario)).await
+}
+
+#[tokio::test]
+#[ignore = "slow: e2e/run capi"]
+async fn external_etcd_through_the_stock_docker_provider_to_a_new_endpoint() -> Result<()> {
+    let lab = Lab::kind().await?;
+    let legacy = Legacy::start(&lab, Layout::External(3), customised()).await?;
+    let mut management = Management::with_controllers(&lab).await?;
+    capi::start_docker_provider(&lab, &mut management).await?;
+    let operator = Operator { legacy: &legacy, management: &management };
+    let users = users_of(&legacy).await?;
+    let scenario = async {
+        legacy.control_planes[0].handoff(&["check"]).await?.ok()?;
+        let provider = operator.provider_template(NODE_IMAGE).await?;
+        let template = operator.generate_template(&provider, &["--endpoint", "provider"]).await?;
+        operator.create_secrets(true).await?;
+        arm_retirement(&legacy).await?;
+        let open_gate = operator.start_open_gate(&["--delete-legacy-nodes"])?;
+        operator.apply(&template).await?;
+
+        let machines = grow(&operator, open_gate).await?;
+        roll(&operator, &template, &machines).await?;
+        users.verify(&legacy).await
+    };
+    tokio::select! {
+        outcome = operator.keeping_evidence(scenario) => outcome,
+        failure = capi::keep_behind(&legacy.balancer, &lab, &management) => failure,
+    }
+}
+
+/// As with the shell scripts: a new endpoint, nothing retires, and KubeadmControlPlane removes
+/// members while `postkubeadm` runs.
+#[tokio::test]
+#[ignore = "slow: e2e/run capi"]
+async fn external_etcd_through_real_cloud_init_without_the_gate() -> Result<()> {
+    let lab = Lab::kind().await?;
+    let legacy = Legacy::start(&lab, Layout::External(3), customised()).await?;
+    let management = Management::with_controllers(&lab).await?;
+    let balancer = Balancer::start(&lab, "new-balancer", legacy.settings.kubernetes).await?;
+    let provider = CloudInitProvider::new(&lab, &management, &balancer);
+    let operator = Operator { legacy: &legacy, management: &management };
+    let users = users_of(&legacy).await?;
+    let scenario = async {
+        let template = operator
+            .generate_template(&operator.cloud_init_template().await?, &["--endpoint", "provider"])
+            .await?;
+        operator.create_secrets(false).await?;
+        operator.apply(&template).await?;
+        let first = provider.machine(&operator.first_machine(None).await?)?;
+        legacy.balancer.add(&first).await?;
+        let output =
+            wait::within(LONG, "cloud-init to end", async || CloudInitProvider::output_of(&first)).await?;
+        assert_eq!(first.handoff(&["status"]).await?.json()["phase"], "complete", "{output}");
+
+        grow(&operator, operator.start_open_gate(&["--delete-legacy-nodes"])?).await?;
+        users.verify(&legacy).await
+    };
+    provider.serve(operator.keeping_evidence(scenario)).await
+}
