@@ -9,6 +9,7 @@ pub mod handoff;
 pub mod kube;
 pub mod kubeadm;
 pub mod logging;
+pub mod member_replace;
 pub mod pki;
 pub mod prefix_migrate;
 pub mod progress;

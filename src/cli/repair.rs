@@ -1,5 +1,6 @@
 //! The commands that repair or reshape a cluster around a move.
 
+mod member;
 mod prefix;
 mod storage;
 
@@ -7,17 +8,28 @@ use anyhow::Result;
 use clap::Subcommand;
 
 use crate::etcd::Endpoint;
-use crate::prefix_migrate;
 use crate::report::{Outcome, Report, UsageError};
+use crate::{member_replace, prefix_migrate};
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
+    /// Work on a member of an etcd cluster
+    #[command(subcommand)]
+    Member(Member),
     /// Work on a prefix of etcd's keys
     #[command(subcommand)]
     Prefix(Prefix),
     /// Work on how Kubernetes objects are stored
     #[command(subcommand)]
     Storage(Storage),
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Member {
+    /// Replace a failed member: the static pod on this node, or a pod of a StatefulSet
+    #[command(after_help = "Example:\n  etcd-handoff member replace cp-2\n  \
+                            etcd-handoff member replace etcd-1 --statefulset cluster-xyz/etcd")]
+    Replace(Box<member::Flags>),
 }
 
 #[derive(Debug, Subcommand)]
@@ -39,6 +51,7 @@ pub enum Storage {
 impl Command {
     pub async fn run(self, report: &Report) -> Result<Outcome> {
         match self {
+            Self::Member(Member::Replace(flags)) => member_replace::run(flags.into_options()?, report).await,
             Self::Prefix(Prefix::Migrate(flags)) => prefix_migrate::run(flags.into_options()?, report).await,
             Self::Storage(Storage::Migrate(flags)) => flags.run(report).await,
         }

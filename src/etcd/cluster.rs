@@ -113,6 +113,8 @@ impl Cluster {
         let (source, listing) = self.list().await?;
         self.prefer(&source);
         self.id = Some(listing.status.cluster);
+        // A removed member's address may pass to its successor.
+        self.routes.retain(|id, _| listing.members.iter().any(|member| member.id == *id));
         self.routes.insert(listing.status.member, source);
 
         let mut candidates = Vec::new();

@@ -28,6 +28,11 @@ pub struct ApiError {
     pub body: Value,
 }
 
+/// The request did not get through, or its answer did not.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct NoAnswer(String);
+
 impl ApiError {
     pub fn status_of(error: &anyhow::Error) -> Option<StatusCode> {
         error.downcast_ref::<Self>().map(|error| error.status)
@@ -124,7 +129,7 @@ impl Client {
 
     pub async fn json(&self, request: RequestBuilder) -> Result<Value> {
         let answer = self.send(request).await?.json().await.map_err(reqwest::Error::without_url);
-        answer.with_context(|| format!("cannot read the answer of {}", self.origin()))
+        answer.with_context(|| NoAnswer(format!("cannot read the answer of {}", self.origin())))
     }
 
     /// Fails with an [`ApiError`] on a status of 300 or more.
@@ -135,7 +140,7 @@ impl Client {
         let response = http.execute(request).await.map_err(|error| {
             let cause =
                 std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source()).last();
-            anyhow::anyhow!("{description}: {}", text::joined(cause, ""))
+            NoAnswer(format!("{description}: {}", text::joined(cause, "")))
         })?;
         let status = response.status();
         if status.as_u16() < 300 {

@@ -3,9 +3,10 @@
 mod client;
 mod config;
 mod exec_plugin;
+pub mod port_forward;
 mod resource;
 
-pub use client::{ApiError, Client};
+pub use client::{ApiError, Client, NoAnswer};
 pub use config::{Access, KubeconfigFlags, User};
 pub use resource::Resource;
 

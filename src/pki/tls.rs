@@ -20,6 +20,8 @@ pub enum Trust {
     Roots(Vec<Certificate>),
     /// The same, for this name instead of the host that was dialled.
     RootsForName(Vec<Certificate>, String),
+    /// The same, whatever its name: for a tunnel, whose far end something else vouches for.
+    RootsForAnyName(Vec<Certificate>),
     /// Any server: for looking at a certificate, or when a kubeconfig asks for it.
     Anyone,
 }
@@ -64,6 +66,7 @@ struct Verifier {
     standard: Option<Arc<WebPkiServerVerifier>>,
     roots: Vec<Certificate>,
     name: Option<ServerName<'static>>,
+    any_name: bool,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
@@ -71,15 +74,29 @@ impl Verifier {
     fn new(trust: &Trust, provider: Arc<CryptoProvider>) -> Result<Self> {
         let algorithms = provider.signature_verification_algorithms;
         let (roots, name) = match trust {
-            Trust::Anyone => return Ok(Self { standard: None, roots: Vec::new(), name: None, algorithms }),
-            Trust::Roots(roots) => (roots, None),
+            Trust::Anyone => {
+                return Ok(Self {
+                    standard: None,
+                    roots: Vec::new(),
+                    name: None,
+                    any_name: false,
+                    algorithms,
+                });
+            }
+            Trust::Roots(roots) | Trust::RootsForAnyName(roots) => (roots, None),
             Trust::RootsForName(roots, name) => (roots, Some(ServerName::try_from(name.clone())?)),
         };
         let mut store = RootCertStore::empty();
         store.add_parsable_certificates(roots.iter().map(|root| root.der().clone()));
         let standard = WebPkiServerVerifier::builder_with_provider(store.into(), provider).build();
         let standard = standard.context("there is no usable CA certificate")?;
-        Ok(Self { standard: Some(standard), roots: roots.clone(), name, algorithms })
+        Ok(Self {
+            standard: Some(standard),
+            roots: roots.clone(),
+            name,
+            any_name: matches!(trust, Trust::RootsForAnyName(_)),
+            algorithms,
+        })
     }
 
     /// Hand-made etcd certificates often say CA:TRUE, which Go allows a server and webpki does not.
@@ -88,7 +105,9 @@ impl Verifier {
         Certificate::from_der(der).is_ok_and(|server| {
             let vouches =
                 |root: &Certificate| *root == server || (root.is_valid_at(now) && server.is_signed_by(root));
-            server.is_valid_at(now) && server.covers(&name.to_str()) && self.roots.iter().any(vouches)
+            server.is_valid_at(now)
+                && (self.any_name || server.covers(&name.to_str()))
+                && self.roots.iter().any(vouches)
         })
     }
 }
@@ -111,6 +130,10 @@ impl ServerCertVerifier for Verifier {
             {
                 Ok(ServerCertVerified::assertion())
             }
+            // The name is checked last, so the chain is sound.
+            Err(rustls::Error::InvalidCertificate(
+                CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. },
+            )) if self.any_name => Ok(ServerCertVerified::assertion()),
             verdict => verdict,
         }
     }

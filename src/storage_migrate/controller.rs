@@ -97,7 +97,7 @@ pub async fn migrate(
 }
 
 async fn follow(client: &Client, collection: &Resource, name: &str, timeout: Duration) -> Result<()> {
-    let (pace, address, mut wait) = (Pace::per_second(0), collection.named(name), Wait::up_to(timeout));
+    let (pace, address, mut wait) = (Pace::new(0, 1), collection.named(name), Wait::up_to(timeout));
     loop {
         let migration = pace.send(async || client.get(&address).await).await?;
         let migration =

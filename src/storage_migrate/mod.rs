@@ -85,8 +85,8 @@ pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
         Some(etcd) => Some(open_store(etcd, options.dry_run, report).await?),
         None => None,
     };
-    let pace = Pace::per_second(options.requests_per_second);
-    let rewriter = Rewriter { client: &client, pace, concurrency: options.concurrency };
+    let pace = Pace::new(options.requests_per_second, options.concurrency);
+    let rewriter = Rewriter { client: &client, pace };
     let migrator = Migrator { options: &options, report, rewriter, store, api: api.into() };
 
     // One broken webhook must not keep the other resources on an old key.

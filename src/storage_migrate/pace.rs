@@ -5,56 +5,102 @@ use std::time::Duration;
 
 use anyhow::Result;
 use reqwest::StatusCode;
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::Instant;
 
-use crate::kube::ApiError;
-use crate::progress::Wait;
+use crate::kube::{ApiError, NoAnswer};
 
 /// Long enough for an API server to restart.
 const RETRY_TIMEOUT: Duration = Duration::from_secs(120);
 /// A 500 is more often a broken webhook or an undecryptable value than a passing fault.
 const TRIES_AFTER_INTERNAL_ERROR: u32 = 3;
+const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
+const LINE_EVERY: Duration = Duration::from_secs(5);
 const DEFAULT_RETRY_AFTER: Duration = Duration::from_secs(1);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(30);
+/// After a 429 has cost a seat, this many answers in a row win it back.
+const ANSWERS_PER_SEAT: u32 = 200;
 
 pub struct Pace {
     interval: Duration,
     next_turn: Cell<Instant>,
+    next_line: Cell<Instant>,
+    /// One for each request in flight.
+    seats: Semaphore,
+    concurrency: usize,
+    seats_lost: Cell<usize>,
+    answers_in_a_row: Cell<u32>,
 }
 
 impl Pace {
-    /// 0 means no limit.
-    pub fn per_second(requests: u32) -> Self {
-        let interval = Duration::from_secs(1).checked_div(requests).unwrap_or_default();
-        Self { interval, next_turn: Cell::new(Instant::now()) }
+    /// A rate of 0 means no limit.
+    pub fn new(requests_per_second: u32, concurrency: usize) -> Self {
+        Self {
+            interval: Duration::from_secs(1).checked_div(requests_per_second).unwrap_or_default(),
+            next_turn: Cell::new(Instant::now()),
+            next_line: Cell::new(Instant::now()),
+            seats: Semaphore::new(concurrency),
+            concurrency,
+            seats_lost: Cell::new(0),
+            answers_in_a_row: Cell::new(0),
+        }
+    }
+
+    pub fn concurrency(&self) -> usize {
+        self.concurrency
     }
 
     /// `request` must be safe to repeat.
     pub async fn send<T>(&self, request: impl AsyncFn() -> Result<T>) -> Result<T> {
-        let (mut wait, mut internal_errors) = (None, 0);
+        let (mut failing_since, mut internal_errors) = (None, 0);
         loop {
+            let seat = self.seats.acquire().await?;
             self.turn().await;
             let error = match request().await {
-                Ok(answer) => return Ok(answer),
+                Ok(answer) => {
+                    self.speed_up();
+                    return Ok(answer);
+                }
                 Err(error) => error,
             };
             match error.downcast_ref::<ApiError>().map(|error| (error.status, error.retry_after)) {
                 Some((StatusCode::TOO_MANY_REQUESTS, retry_after)) => {
-                    // Every worker holds back, not only the one that was told to.
-                    let pause = retry_after.unwrap_or(DEFAULT_RETRY_AFTER).min(LONGEST_RETRY_AFTER);
-                    self.next_turn.set(self.next_turn.get().max(Instant::now() + pause));
+                    self.slow_down(seat, retry_after.unwrap_or(DEFAULT_RETRY_AFTER)).await;
                 }
                 Some((StatusCode::INTERNAL_SERVER_ERROR, _)) => internal_errors += 1,
                 Some((status, _)) if status.is_server_error() => {}
-                Some((StatusCode::CONFLICT | StatusCode::REQUEST_TIMEOUT, _)) | None => {}
-                Some(_) => return Err(error),
+                Some((StatusCode::CONFLICT | StatusCode::REQUEST_TIMEOUT, _)) => {}
+                None if error.is::<NoAnswer>() || error.is::<reqwest::Error>() => {}
+                _ => return Err(error),
             }
-            let wait = wait.get_or_insert_with(|| Wait::up_to(RETRY_TIMEOUT));
-            if internal_errors == TRIES_AFTER_INTERNAL_ERROR
-                || wait.pause(format_args!("the API server ({error:#})")).await.is_err()
-            {
+            let failing_for = failing_since.get_or_insert_with(Instant::now).elapsed();
+            if internal_errors == TRIES_AFTER_INTERNAL_ERROR || failing_for > RETRY_TIMEOUT {
                 return Err(error);
             }
+            // One line for all the requests that wait.
+            if self.next_line.get() <= Instant::now() {
+                self.next_line.set(Instant::now() + LINE_EVERY);
+                tracing::info!("trying again after {error:#}");
+            }
+            tokio::time::sleep(failing_for.clamp(SHORTEST_PAUSE, DEFAULT_RETRY_AFTER)).await;
+        }
+    }
+
+    /// An API server limits requests in flight, so fewer of them help where a pause alone would not.
+    async fn slow_down(&self, seat: SemaphorePermit<'_>, retry_after: Duration) {
+        self.answers_in_a_row.set(0);
+        if self.seats_lost.get() + 1 < self.concurrency {
+            self.seats_lost.update(|lost| lost + 1);
+            seat.forget();
+        }
+        tokio::time::sleep(retry_after.min(LONGEST_RETRY_AFTER)).await;
+    }
+
+    fn speed_up(&self) {
+        self.answers_in_a_row.update(|answers| (answers + 1) % ANSWERS_PER_SEAT);
+        if self.answers_in_a_row.get() == 0 && self.seats_lost.get() > 0 {
+            self.seats_lost.update(|lost| lost - 1);
+            self.seats.add_permits(1);
         }
     }
 

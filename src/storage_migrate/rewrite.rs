@@ -73,7 +73,6 @@ struct Metadata {
 pub struct Rewriter<'a> {
     pub client: &'a Client,
     pub pace: Pace,
-    pub concurrency: usize,
 }
 
 impl Rewriter<'_> {
@@ -100,7 +99,8 @@ impl Rewriter<'_> {
                     token => self.page(resource, token).await.map(Some),
                 }
             };
-            (page, ()) = tokio::try_join!(next, work.try_for_each_concurrent(self.concurrency, &rewrite))?;
+            (page, ()) =
+                tokio::try_join!(next, work.try_for_each_concurrent(self.pace.concurrency(), &rewrite))?;
             page = page.filter(|_| tally.borrow().failures.len() < MAX_FAILURES);
         }
         let tally = tally.into_inner();

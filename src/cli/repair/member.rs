@@ -1,0 +1,94 @@
+//! The flags of `member replace`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
+
+use crate::etcd::{CredentialFlags, Endpoint};
+use crate::kube::{Access, KubeconfigFlags};
+use crate::member_replace::{Options, ReplaceReason, SetOptions};
+use crate::report::UsageError;
+
+const NODE_SNAPSHOT_DIR: &str = "/var/lib/etcd-handoff";
+
+#[derive(Debug, clap::Args)]
+pub struct Flags {
+    /// The member's name, or its ID in hexadecimal
+    #[arg(value_name = "NAME|ID", value_parser = NonEmptyStringValueParser::new())]
+    member: String,
+    /// Replace it although it is healthy
+    #[arg(long)]
+    force: bool,
+    /// Other members, separated by commas [default: found from this node, or by port-forward]
+    #[arg(long, value_name = "LIST")]
+    endpoints: Vec<String>,
+    /// Where to save the snapshot [default: /var/lib/etcd-handoff; with --statefulset, here]
+    #[arg(long, value_name = "DIR")]
+    snapshot_dir: Option<PathBuf>,
+    /// Save no snapshot
+    #[arg(long, conflicts_with = "snapshot_dir")]
+    no_snapshot: bool,
+    /// The longest wait for any one step, such as for the new member to catch up
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = humantime::parse_duration)]
+    timeout: Duration,
+    /// Run the checks and print the steps, but change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Go on in spite of this refusal; may be repeated
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    skip_check: Vec<ReplaceReason>,
+    /// The StatefulSet in which the member runs [default: it is the static pod on this node]
+    #[arg(long, value_name = "NAMESPACE/NAME", help_heading = "StatefulSet")]
+    statefulset: Option<String>,
+    /// etcd's container [default: the one called etcd, or the only one]
+    #[arg(long, value_name = "NAME", requires = "statefulset", help_heading = "StatefulSet")]
+    container: Option<String>,
+    /// A volume claim template that holds etcd's data; may be repeated [default: from --data-dir]
+    #[arg(long, value_name = "NAME", requires = "statefulset", help_heading = "StatefulSet")]
+    claim: Vec<String>,
+    /// Whether the pod replaces its own member when it finds no data [default: from its command]
+    #[arg(long, value_name = "BOOL", requires = "statefulset", help_heading = "StatefulSet", num_args = 0..=1,
+          require_equals = true, default_missing_value = "true", value_parser = BoolishValueParser::new(),
+          hide_possible_values = true)]
+    launcher: Option<bool>,
+    #[command(flatten)]
+    kubeconfig: KubeconfigFlags,
+    #[command(flatten)]
+    credentials: CredentialFlags,
+}
+
+impl Flags {
+    pub fn into_options(mut self) -> Result<Options> {
+        let stateful_set = match &self.statefulset {
+            None => None,
+            Some(path) => {
+                let access = Access::find(&self.kubeconfig)?;
+                let (namespace, name) = path.split_once('/').unwrap_or((&access.namespace, path));
+                let (namespace, name) = (namespace.into(), name.into());
+                Some(SetOptions {
+                    access,
+                    namespace,
+                    name,
+                    container: self.container,
+                    claims: self.claim,
+                    launcher: self.launcher,
+                })
+            }
+        };
+        let default_dir = if stateful_set.is_some() { "." } else { NODE_SNAPSHOT_DIR };
+        self.skip_check.extend(self.force.then_some(ReplaceReason::MemberHealthy));
+        Ok(Options {
+            member: self.member,
+            stateful_set,
+            endpoints: Endpoint::parse_arguments(&self.endpoints)
+                .map_err(|error| UsageError(error.to_string()))?,
+            credentials: self.credentials,
+            snapshot_dir: Some(self.snapshot_dir.unwrap_or(default_dir.into())).filter(|_| !self.no_snapshot),
+            timeout: self.timeout,
+            skip_checks: self.skip_check,
+            dry_run: self.dry_run,
+        })
+    }
+}
