@@ -79,7 +79,8 @@ pub fn go_build(module: &str, package: &str, output: &Path) -> Result<()> {
     output_of(&mut go).map(drop)
 }
 
-fn conda_forge(name: &str, packages: &[String]) -> Result<PathBuf> {
+/// The directory with the programs of these packages.
+pub fn conda_forge(name: &str, packages: &[String]) -> Result<PathBuf> {
     let directory = cache::once(name, |directory| {
         let _lock = cache::lock("micromamba")?;
         let mut micromamba = cache::installer("micromamba")?;

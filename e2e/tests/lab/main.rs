@@ -4,5 +4,6 @@ mod capi;
 mod faults;
 mod harness;
 mod prefix_migrate;
+mod release;
 mod scenarios;
 mod storage_migrate;
