@@ -1,7 +1,9 @@
 //! Real clusters for testing and measuring etcd-handoff. `docs/testing.md` is the guide.
 
+pub mod bench;
 pub mod capi;
 pub mod cluster;
+pub mod delay;
 pub mod demo;
 pub mod kind;
 pub mod kubelet;
@@ -15,5 +17,6 @@ pub mod repair;
 pub mod scenario;
 pub mod scratch;
 pub mod tools;
+pub mod versions;
 pub mod wait;
 pub mod writer;

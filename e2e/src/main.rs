@@ -10,6 +10,13 @@ use lab::tools::cache;
 enum Command {
     /// Hand a kind cluster over under writes
     Demo,
+    /// Measure, and save the tables and plots in target/bench
+    Bench(lab::bench::Options),
+    /// Run a handoff for each pair of versions
+    Versions {
+        /// Only the pairs whose name contains this, such as to-1.34.3
+        filter: Option<String>,
+    },
     /// Remove what killed runs left behind
     Clean {
         /// Remove the tools and images too
@@ -24,6 +31,8 @@ enum Command {
 fn main() -> Result<()> {
     match Command::parse() {
         Command::Demo => isolated("demo", lab::demo::run),
+        Command::Bench(options) => lab::bench::run(&options),
+        Command::Versions { filter } => lab::versions::run(&filter.unwrap_or_default()),
         Command::Clean { all } => clean(all),
         Command::MachineInit => {
             ensure!(std::process::id() == 1, "this runs only as a machine's first process");

@@ -123,7 +123,7 @@ pub(crate) fn enter_new_network() -> Result<()> {
     ip("link set lo up")
 }
 
-fn ip(arguments: &str) -> Result<()> {
+pub(crate) fn ip(arguments: &str) -> Result<()> {
     output_of(process::command("ip").args(arguments.split(' '))).map(drop)
 }
 

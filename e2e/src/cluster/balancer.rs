@@ -22,6 +22,7 @@ defaults
   mode tcp
   log global
   timeout connect 1s
+  timeout check 5s
   timeout client 1h
   timeout server 1h
   retries 3

@@ -78,12 +78,13 @@ impl std::fmt::Display for Observed {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(
             f,
-            "{} writes acknowledged, {} lost; failed on new connections {:?}, on a kept one {:?}; longest stall {:.2?}",
+            "{} writes acknowledged, {} lost; failed on new connections {:?}, on a kept one {:?}; longest stall {:.2?}, longest watch delay {:.2?}",
             self.acknowledged(),
             self.lost.len(),
             self.fresh.failures(),
             self.kept.failures(),
             self.longest_stall_after_rest(),
+            self.watched.longest_delay,
         )
     }
 }

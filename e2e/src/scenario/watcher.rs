@@ -1,8 +1,8 @@
 //! Follows the writers' ConfigMaps as a controller does: it resumes a broken watch, and lists again after a 410.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use etcd_handoff::kube::{ApiError, Client, items, name_of};
@@ -24,11 +24,14 @@ pub struct Watched {
     pub relists: usize,
     /// Acknowledged writes that neither an event nor a list showed.
     pub missed: Vec<String>,
+    /// From the acknowledgement of a write to its event.
+    pub longest_delay: Duration,
 }
 
 #[derive(Default)]
 struct Seen {
-    names: BTreeSet<String>,
+    /// When each was first seen.
+    names: BTreeMap<String, Instant>,
     /// None when the API server has said that it is too old.
     version: Option<String>,
     counts: Watched,
@@ -64,13 +67,16 @@ impl Watcher {
     pub async fn stop(self, writes: &[&Writes]) -> Result<Watched> {
         let missed = || {
             let seen = lock(&self.seen);
-            let names = seen.names.iter().map(String::as_str).collect();
+            let names = seen.names.keys().map(String::as_str).collect();
             writes.iter().flat_map(|writes| writes.missing_from(&names)).collect::<Vec<_>>()
         };
         let _ = wait::until("the watch", async || missed().is_empty().then_some(()).context("behind")).await;
-        let (missed, counts) = (missed(), lock(&self.seen).counts.clone());
+        let (missed, seen) = (missed(), lock(&self.seen));
+        let all = writes.iter().flat_map(|writes| &writes.0).filter(|write| write.error.is_none());
+        let delays = all.filter_map(|write| Some(*seen.names.get(&write.name)? - (write.sent + write.took)));
+        let (longest_delay, counts) = (delays.max().unwrap_or_default(), seen.counts.clone());
         // The first watch is no resumption.
-        Ok(Watched { missed, resumes: counts.resumes.saturating_sub(1), ..counts })
+        Ok(Watched { missed, longest_delay, resumes: counts.resumes.saturating_sub(1), ..counts })
     }
 }
 
@@ -88,7 +94,9 @@ async fn list(api: &Client, seen: &Mutex<Seen>) -> Result<()> {
     let list =
         api.json(api.request(Method::GET, &config_maps()).await?.query(&[("labelSelector", LABEL)])).await?;
     let mut seen = lock(seen);
-    seen.names = items(&list["items"]).iter().map(|object| name_of(object).into()).collect();
+    for object in items(&list["items"]) {
+        seen.names.entry(name_of(object).into()).or_insert_with(Instant::now);
+    }
     seen.version = version_of(&list);
     Ok(())
 }
@@ -107,7 +115,7 @@ async fn watch(api: &Client, seen: &Mutex<Seen>, version: &str) -> Result<()> {
                 seen.version = None;
             }
             ensure!(event["type"] != "ERROR", "{object}");
-            seen.names.insert(name_of(object).into());
+            seen.names.entry(name_of(object).into()).or_insert_with(Instant::now);
             seen.version = version_of(object);
         }
     }

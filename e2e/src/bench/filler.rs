@@ -1,0 +1,46 @@
+//! Fills etcd directly, with objects that an API server can decode.
+
+use std::ops::Range;
+
+use anyhow::Result;
+use etcd_client::{Txn, TxnOp};
+use etcd_handoff::etcd::Connection;
+use futures::{StreamExt, TryStreamExt};
+use serde_json::json;
+
+/// etcd's default limit for one transaction.
+const BATCH: usize = 128;
+
+/// `kind` is Event or Secret. The API server keeps no Events in memory.
+pub async fn objects(etcd: &Connection, kind: &str, numbers: Range<usize>, padding: usize) -> Result<()> {
+    let padding: String = std::iter::repeat_with(fastrand::alphanumeric).take(padding).collect();
+    let metadata = json!({"name": "NAME", "namespace": "filler", "annotations": {"padding": padding}});
+    let template = json!({"apiVersion": "v1", "kind": kind, "metadata": metadata}).to_string();
+    let (before, after) = template.split_once("NAME").unwrap_or_default();
+    let put = |number| {
+        let key = format!("/registry/{}s/filler/filler-{number:07}", kind.to_lowercase());
+        TxnOp::put(key, format!("{before}filler-{number:07}{after}"), None)
+    };
+    let batches = numbers.clone().step_by(BATCH).map(|start| start..numbers.end.min(start + BATCH));
+    let write = async |batch: Range<usize>| {
+        let transaction = Txn::new().and_then(batch.map(put).collect::<Vec<_>>());
+        crate::wait::until("etcd to take a batch", async || {
+            Ok(etcd.txn(transaction.clone()).await.map(drop)?)
+        })
+        .await
+    };
+    futures::stream::iter(batches).map(write).buffer_unordered(3).try_collect().await
+}
+
+/// Adds Events of 7 kB until the database has this size, and gives the size reached.
+pub async fn grow_to(etcd: &Connection, bytes: u64) -> Result<u64> {
+    let mut written = 0;
+    loop {
+        let size = etcd.status().await?.db_bytes;
+        if size >= bytes {
+            return Ok(size);
+        }
+        objects(etcd, "Event", written..written + 8 * BATCH, 7000).await?;
+        written += 8 * BATCH;
+    }
+}

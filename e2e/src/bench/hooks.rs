@@ -1,0 +1,95 @@
+//! The hooks among many keys, on a joining machine, and far from the legacy members.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+
+use super::{Samples, Table, filler};
+use crate::cluster::config::{Author, render};
+use crate::cluster::{Layout, Legacy, Settings};
+use crate::delay::Delay;
+use crate::network::{Lab, isolated};
+use crate::scenario::{Handoff, Traffic};
+
+pub async fn many_keys(runs: usize) -> Result<String> {
+    let legacy = Legacy::bare(Layout::External(3)).await?;
+    let (etcd, first) = (legacy.etcd_at(&legacy.etcd[0]).await?, legacy.first_machine().await?);
+    filler::objects(&etcd, "Secret", 0..50_000, 300).await?;
+    filler::objects(&etcd, "Event", 0..450_000, 300).await?;
+    // The API server and the garbage collector take in the Secrets.
+    tokio::time::sleep(Duration::from_secs(10)).await;
+    let traffic = Traffic::start(&legacy, Duration::from_secs(10)).await?;
+    let (mut checks, mut dry_runs) = (Vec::new(), Vec::new());
+    for _ in 0..runs {
+        checks.push(legacy.control_planes[0].handoff(&["check"]).await?.ok()?);
+        dry_runs.push(first.prekubeadm(&["--dry-run"]).await?.ok()?);
+    }
+    let observed = traffic.stop(&legacy).await?;
+    let mut table = Table::new(&["Command", "Time", "Longest stall meanwhile"]);
+    for (label, runs) in [("`check`", checks), ("`prekubeadm --dry-run`", dry_runs)] {
+        let stalls = Samples::seconds(&runs, |ran| {
+            observed.longest_stall_between(ran.started, ran.started + ran.took)
+        });
+        table.row(label, [Samples::seconds(&runs, |ran| ran.took).show(2, "s"), stalls.show(2, "s")]);
+    }
+    table.row("At rest", ["10 s".into(), format!("{:.2} s", observed.longest_stall_at_rest().as_secs_f64())]);
+    let megabytes = etcd.status().await?.db_bytes / 1_000_000;
+    Ok(format!(
+        "{runs} runs; three external members with 50,000 Secrets and 450,000 Events ({megabytes} MB).\n\n{table}"
+    ))
+}
+
+pub async fn on_a_joiner() -> Result<String> {
+    const RUNS: usize = 100;
+    let (lab, settings) = (Lab::bare()?, Settings::default());
+    let machine = lab.machine("capi-2", settings.kubernetes).await?;
+    let join =
+        Author { settings: &settings, machine: &machine, endpoint: "10.77.0.99:6443" }.join("unused", true);
+    machine.write("/run/kubeadm/kubeadm-join-config.yaml", render(&[join]))?;
+    let mut table = Table::new(&["Command", "Time"]);
+    for command in ["etcd-handoff prekubeadm 10.77.0.99", "etcd-handoff postkubeadm 10.77.0.99", "/bin/true"]
+    {
+        // Timed on the machine, since entering it takes longer than the hook.
+        let script = format!(
+            "for _ in {{1..{RUNS}}}; do t=${{EPOCHREALTIME/.}}; {command} >&2; echo $((${{EPOCHREALTIME/.}} - t)); done"
+        );
+        let output = machine.run(&["bash", "-ec", &script]).await?.ok()?.stdout;
+        let microseconds = output.lines().map(str::parse).collect::<Result<Vec<f64>, _>>()?;
+        table.row(&format!("`{command}`"), [Samples::of(&microseconds, |time| time / 1000.0).show(1, "ms")]);
+    }
+    Ok(format!("{RUNS} runs, on a bare machine.\n\n{table}"))
+}
+
+pub fn at_a_distance(runs: usize) -> Result<String> {
+    const EACH_WAY: Duration = Duration::from_millis(50);
+    let one_run = async || {
+        let legacy = Legacy::bare(Layout::External(3)).await?;
+        let first = legacy.first_machine().await?;
+        let _delay = Delay::insert(&first, EACH_WAY).await?;
+        let mut round_trip = Duration::ZERO;
+        // The first also resolves the address.
+        for _ in 0..2 {
+            let started = Instant::now();
+            tokio::net::TcpStream::connect((first.address(), 6443)).await.err();
+            round_trip = started.elapsed();
+        }
+        ensure!((2 * EACH_WAY..4 * EACH_WAY).contains(&round_trip), "the round trip is {round_trip:?}");
+        Ok((round_trip, Handoff::run(&legacy, &first, Duration::from_secs(1), &[]).await?))
+    };
+    let results = (1..=runs)
+        .map(|number| isolated(&format!("distance-{number}"), one_run))
+        .collect::<Result<Vec<_>>>()?;
+    let mut table = Table::new(&["Measure", "Result"]);
+    let mut times = |label, measure: fn(&(Duration, Handoff)) -> Duration| {
+        table.row(label, [Samples::seconds(&results, measure).show(2, "s")]);
+    };
+    times("Round trip to the new machine", |run| run.0);
+    times("`prekubeadm`", |run| run.1.bootstrap.pre.took);
+    times("`kubeadm init`", |run| run.1.bootstrap.init.took);
+    times("`postkubeadm`", |run| run.1.bootstrap.post.took);
+    times("Longest stall", |run| run.1.longest_stall());
+    table.row("Writes lost", [Samples::of(&results, |run| run.1.observed.lost.len() as f64).show(0, "")]);
+    Ok(format!(
+        "{runs} runs; three external members, on bare machines, with the default timeouts.\n\n{table}"
+    ))
+}

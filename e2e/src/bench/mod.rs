@@ -1,0 +1,88 @@
+//! The benchmark. Each section prints Markdown and saves it in `target/bench`.
+
+mod filler;
+mod hooks;
+mod manual;
+mod plot;
+mod size;
+mod stalls;
+mod table;
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+pub use table::{Samples, Table};
+
+use crate::network::isolated;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Section {
+    /// Stalls, failed writes, watches and the hooks' time, beside the manual procedure: one stacked control plane
+    Stacked1,
+    /// The same with three stacked control planes
+    Stacked3,
+    /// The same with three external etcd members
+    External3,
+    /// prekubeadm beside `etcdctl snapshot save`, with 1 GB
+    Snapshot,
+    /// The checks, with 500,000 keys
+    Keys,
+    /// The hooks on a joining machine
+    Joiner,
+    /// Peak memory, and a whole handoff, at 100 MB, 1 GB and 4 GB
+    Memory,
+    /// A handoff with 50 ms each way between the old and the new member
+    Distance,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Options {
+    /// What to measure; by default, everything
+    sections: Vec<Section>,
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
+    runs: u8,
+    /// Measure the three layouts on bare machines, which is quicker, instead of on kind nodes
+    #[arg(long)]
+    bare: bool,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    use crate::cluster::Layout::{External, Stacked};
+    let sections = if options.sections.is_empty() { Section::value_variants() } else { &options.sections };
+    let (runs, bare) = (options.runs.into(), options.bare);
+    let mut failed = Vec::new();
+    for section in sections {
+        let name = &section.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();
+        eprintln!("lab: measuring {name}");
+        let measured = match section {
+            Section::Stacked1 => stalls::measure(name, Stacked(1), runs, bare),
+            Section::Stacked3 => stalls::measure(name, Stacked(3), runs, bare),
+            Section::External3 => stalls::measure(name, External(3), runs, bare),
+            Section::Snapshot => isolated(name, async || size::snapshot(runs).await),
+            Section::Keys => isolated(name, async || hooks::many_keys(runs).await),
+            Section::Joiner => isolated(name, hooks::on_a_joiner),
+            Section::Memory => size::memory(runs),
+            Section::Distance => hooks::at_a_distance(runs),
+        };
+        match measured {
+            Ok(table) => {
+                println!("## {name}\n\n{table}");
+                fs::write(output(&format!("{name}.md"))?, table)?;
+            }
+            Err(error) => {
+                eprintln!("lab: {name} failed: {error:#}");
+                failed.push(name.clone());
+            }
+        }
+    }
+    ensure!(failed.is_empty(), "not measured: {}", failed.join(", "));
+    Ok(())
+}
+
+pub fn output(file: &str) -> Result<PathBuf> {
+    let directory = crate::scratch::repository().join("target/bench");
+    fs::create_dir_all(&directory)?;
+    Ok(directory.join(file))
+}

@@ -1,0 +1,100 @@
+//! A handoff for each pair of versions that users meet, and a look at the pairs that the product refuses.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::bench::{self, Table};
+use crate::cluster::{Layout, Legacy, Settings};
+use crate::network::{Lab, isolated};
+use crate::scenario::Handoff;
+use crate::tools::{ETCD, ETCD_3_4, ETCD_3_5_EARLY, ETCD_3_6, ETCD_3_7};
+use crate::wait;
+
+/// Kubernetes and etcd.
+type Side = (&'static str, &'static str);
+
+const SUPPORTED: &[(Side, Side)] = &[
+    (("1.29.4", ETCD_3_4), ("1.29.4", ETCD_3_4)),
+    (("1.29.4", ETCD_3_5_EARLY), ("1.29.4", ETCD_3_5_EARLY)),
+    (("1.29.4", ETCD_3_4), ("1.30.3", ETCD_3_5_EARLY)),
+    (("1.30.3", ETCD_3_5_EARLY), ("1.30.3", ETCD_3_5_EARLY)),
+    (("1.30.3", ETCD_3_5_EARLY), ("1.31.4", ETCD_3_5_EARLY)),
+    (("1.31.4", ETCD_3_5_EARLY), ("1.31.4", ETCD_3_5_EARLY)),
+    (("1.31.4", ETCD_3_5_EARLY), ("1.32.3", ETCD_3_5_EARLY)),
+    (("1.32.3", ETCD_3_5_EARLY), ("1.32.3", ETCD_3_5_EARLY)),
+    (("1.32.3", ETCD_3_5_EARLY), ("1.33.4", ETCD)),
+    (("1.33.4", ETCD), ("1.33.4", ETCD)),
+    (("1.33.4", ETCD), ("1.34.3", ETCD_3_6)),
+    (("1.34.3", ETCD), ("1.34.3", ETCD)),
+    (("1.34.3", ETCD), ("1.34.3", ETCD_3_6)),
+    (("1.34.3", ETCD_3_6), ("1.34.3", ETCD_3_6)),
+    (("1.34.3", ETCD_3_6), ("1.34.3", ETCD_3_7)),
+    (("1.34.3", ETCD_3_7), ("1.34.3", ETCD_3_7)),
+];
+
+const REFUSED: &[(Side, Side)] = &[
+    (("1.33.4", ETCD_3_4), ("1.34.3", ETCD_3_6)),
+    (("1.34.3", ETCD), ("1.34.3", ETCD_3_7)),
+    (("1.34.3", ETCD_3_6), ("1.34.3", ETCD)),
+];
+
+/// Runs the pairs whose name, such as `1.33.4-3.5.30-to-1.34.3-3.6.17`, contains `filter`.
+pub fn run(filter: &str) -> Result<()> {
+    let mut table = Table::new(&["Legacy Kubernetes", "Legacy etcd", "New Kubernetes", "New etcd", "Result"]);
+    let (mut ran, mut failed) = (0, 0);
+    for pair @ (old, new) in SUPPORTED.iter().chain(REFUSED) {
+        let name = format!("{}-{}-to-{}-{}", old.0, old.1, new.0, new.1);
+        if !name.contains(filter) {
+            continue;
+        }
+        let result = isolated(&name, async || {
+            let legacy = Legacy::start(&Lab::bare()?, Layout::Stacked(1), settings(old)).await?;
+            if REFUSED.contains(pair) { force(&legacy, new).await } else { hand_over(&legacy, new).await }
+        });
+        eprintln!("lab: {name}: {}", result.as_ref().map_or_else(|error| format!("{error:#}"), Clone::clone));
+        (ran, failed) = (ran + 1, failed + usize::from(result.is_err()));
+        table.row(old.0, [old.1.into(), new.0.into(), new.1.into(), result.unwrap_or("FAILED".into())]);
+    }
+    ensure!(ran > 0, "no pair's name contains {filter:?}");
+    print!("{table}");
+    std::fs::write(bench::output("versions.md")?, table.to_string())?;
+    ensure!(failed == 0, "{failed} of {ran} pairs failed");
+    Ok(())
+}
+
+fn settings(&(kubernetes, etcd): &Side) -> Settings {
+    Settings { kubernetes, etcd, ..Settings::default() }
+}
+
+async fn hand_over(legacy: &Legacy, new: &Side) -> Result<String> {
+    let first = legacy.first_machine_with("capi-1", settings(new)).await?;
+    Handoff::run(legacy, &first, Duration::ZERO, &[]).await?;
+    let second = legacy.join_control_plane("capi-2", &first, &first.settings).await?;
+    ensure!(legacy.member_names(&second).await? == ["capi-1", "capi-2"], "the second machine is no member");
+    Ok("handed over, and a second machine joined".into())
+}
+
+/// Waives the refusal, to see whether etcd bears it out.
+async fn force(legacy: &Legacy, new: &Side) -> Result<String> {
+    let first = legacy.first_machine_with("capi-1", settings(new)).await?;
+    let refusals = first.prekubeadm(&[]).await?.exited(3)?.refusals();
+    let waivers: Vec<&str> = refusals.iter().flat_map(|name| ["--skip-check", name]).collect();
+    let exit_reason = wait::within(Duration::from_secs(300), "the new etcd to exit", async || {
+        let log = std::fs::read_to_string(first.logs().join("etcd.log"))?;
+        let mut lines = log.lines().filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok());
+        let last_words =
+            lines.find(|line| line["level"] == "fatal" || line["level"] == "panic").context("it runs")?;
+        Ok(last_words["error"].as_str().or(last_words["msg"].as_str()).unwrap_or_default().to_owned())
+    });
+    let forced = tokio::select! {
+        handoff = Handoff::run(legacy, &first, Duration::ZERO, &waivers) => handoff.map(|_| "handed over".into())?,
+        reason = exit_reason => {
+            let reason = reason?;
+            first.handoff(&["abort"]).await?.ok()?;
+            ensure!(legacy.member_names(&legacy.etcd[0]).await? == ["legacy-1"], "the learner is still there");
+            format!("the new etcd exits with `{reason}`, and `abort` cleans up")
+        }
+    };
+    Ok(format!("refused (`{}`); if waived, {forced}", refusals.join("`, `")))
+}
