@@ -10,7 +10,7 @@ pub trait Reason: Copy + Into<&'static str> {}
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Refusal {
-    name: &'static str,
+    pub(crate) name: &'static str,
     /// What was found, with its values.
     pub observed: String,
     /// What the operator should do about it.

@@ -1,0 +1,163 @@
+//! The way back: the phase `aborting`.
+
+use super::{Decision, Ending, Goal, Handoff, Plan, Rule, Situation, Step, Wait, act_unless};
+use crate::etcd::MemberView;
+use crate::handoff::observation::{EndpointKind, Intent, Kubeadm, Local, Probe};
+use crate::handoff::reason::Check;
+use crate::handoff::record::Phase;
+use crate::refusal::Refusal;
+
+impl Situation<'_> {
+    pub(super) fn abort_because<T>(&self, handoff: &Handoff, reason: &str) -> Rule<T> {
+        Err(match self.why_there_is_no_way_back(handoff) {
+            Some(refusal) => Plan::Refuse(Refusal { observed: format!("{reason}, but {}", refusal.observed), ..refusal }),
+            None => Plan::Do(Step::BeginAbort(reason.into())),
+        })
+    }
+
+    fn why_there_is_no_way_back(&self, handoff: &Handoff) -> Option<Refusal> {
+        let (phase, node) = (handoff.record.phase, &handoff.record.new_node.name);
+        let finish = format!("run `etcd-handoff finish` on {node}; if it is lost, follow the manual's recovery page");
+        if phase == Phase::Complete {
+            let fix = "there is nothing to abort; the manual's recovery page shows how to restore a snapshot";
+            Some(Check::TooLateToAbort.refuse(format!("the handoff to {node} is complete"), fix))
+        } else if phase == Phase::Removing {
+            Some(Check::TooLateToAbort.refuse("the removal of the legacy members has begun", finish))
+        } else if self.legacy_members(handoff.record).next().is_none() {
+            let observed = "someone else has removed every legacy member, as a KubeadmControlPlane without the gate does";
+            Some(Check::NoWayBack.refuse(observed, finish))
+        } else {
+            None
+        }
+    }
+
+    pub(super) fn go_back(&self, handoff: &Handoff) -> Decision {
+        let record = handoff.record;
+        if let Some(refusal) = self.why_there_is_no_way_back(handoff) {
+            if let Some(local) = self.local {
+                act_unless(!local.api_server_set_aside, Step::RestartApiServer)?;
+                act_unless(record.phase != Phase::Aborting, Step::Enter(Phase::Joining))?;
+                act_unless(local.intent != Intent::Abort, Step::Hold)?;
+            }
+            return Err(Plan::Refuse(refusal));
+        }
+        if self.local.is_some_and(|local| local.intent != Intent::Abort) {
+            let reason = record.abort_reason.as_deref().unwrap_or(ASKED);
+            return Err(Plan::Do(Step::BeginAbort(reason.into())));
+        }
+
+        let own = self.own_member(record);
+        // While the new member's alarm stands, nobody can write, and the record cannot change.
+        let own_alarm = self.shared.alarms.iter().find(|alarm| own.is_some_and(|own| own.member.id == alarm.member));
+        if own_alarm.is_none() {
+            self.kubeadm_has_exited()?;
+        }
+        if record.phase != Phase::Aborting {
+            return Err(Plan::Do(own_alarm.map_or(Step::Enter(Phase::Aborting), |alarm| Step::DisarmAlarm(*alarm))));
+        }
+        // Only the new machine can stop its API server first, and see that its kubeadm has exited.
+        if self.local.is_none() && self.shared.guardian_signed_in {
+            self.wait(Wait::Guardian, "")?;
+        }
+
+        if let Some(own) = own {
+            self.leave(handoff, own)?;
+        }
+        if let Some(alarm) = self.shared.alarms.iter().find(|alarm| self.view.member(alarm.member).is_none()) {
+            return Err(Plan::Do(Step::DisarmAlarm(*alarm)));
+        }
+        if let Some(local) = self.local {
+            self.shut_down(local)?;
+        }
+        if self.probe(Probe::ObjectsAsFound)?.is_err() {
+            self.legacy_api_server_answers()?;
+            act_unless(self.evidence.expired.contains_key(&Wait::LegacyApiServer), Step::RestoreObjects)?;
+        }
+        Err(Plan::Do(Step::DeleteRecord))
+    }
+
+    fn leave(&self, handoff: &Handoff, own: &MemberView) -> Rule {
+        // An API server cannot run on a learner, so only a voter's has clients to hand back.
+        if !own.member.is_learner {
+            if !self.view.survives_removal_of(own.member.id) {
+                return self.wait_for_members(&format!("removing {} would cost quorum", own.member));
+            }
+            self.legacy_api_server_answers()?;
+            if self.leader()?.member == own.member.id {
+                let Some(heir) = self.legacy_members(handoff.record).find(|view| self.has_caught_up(view)) else {
+                    return self.wait_for_members("no legacy member is fit to lead");
+                };
+                return Err(Plan::Do(Step::MoveLeader { from: own.member.id, to: heir.member.clone() }));
+            }
+        }
+        if let Some(local) = self.local {
+            if local.api_server_in_service && !own.member.is_learner && self.policy.endpoint_kind == EndpointKind::Balancer {
+                self.probe(Probe::EndpointLeadsElsewhere)?.or_else(|cause| self.wait(Wait::LegacyBackend, &cause))?;
+            }
+            self.stop_api_server(local)?;
+        }
+        Err(Plan::Do(Step::RemoveMember(own.member.clone())))
+    }
+
+    fn legacy_api_server_answers(&self) -> Rule {
+        let Err(cause) = self.probe(Probe::LegacyApiReady)? else { return Ok(()) };
+        let fix = "start one; on a legacy control plane that was retired, run `etcd-handoff retire --undo`";
+        self.wait(Wait::LegacyApiServer, &cause)?;
+        if self.waives(Check::LegacyApiServer) {
+            return Ok(());
+        }
+        Err(Plan::Refuse(Check::LegacyApiServer.refuse(format!("no legacy API server answers: {cause}"), fix)))
+    }
+
+    fn kubeadm_has_exited(&self) -> Rule {
+        let running = self.local.is_some_and(|local| local.kubeadm == Kubeadm::Running);
+        if running { self.wait(Wait::Kubeadm, "") } else { Ok(()) }
+    }
+
+    fn stop_api_server(&self, local: &Local) -> Rule {
+        act_unless(!local.api_server_in_service, Step::StopApiServer)?;
+        if !local.api_server_set_aside {
+            return Ok(());
+        }
+        self.probe(Probe::LocalApiClosed)?.or_else(|cause| self.wait(Wait::ApiServerStop, &cause))
+    }
+
+    /// Only for a node that is no member.
+    fn shut_down(&self, local: &Local) -> Rule {
+        self.kubeadm_has_exited()?;
+        self.stop_api_server(local)?;
+        act_unless(!local.etcd_in_place, Step::StopEtcd)
+    }
+
+    /// The record is gone, or is a later attempt's: someone has aborted this one.
+    pub(super) fn clear_up_without_record(&self, local: &Local) -> Decision {
+        if local.intent.has_ended() {
+            return Err(Plan::Done(if local.intent == Intent::Completed { Ending::Complete } else { Ending::Aborted }));
+        }
+        let claimed = |view: &&MemberView| {
+            let Some((other, _)) = &self.shared.record else { return false };
+            other.new_node.owns(&view.member) || other.legacy.has_member(view.member.id)
+        };
+        let own = self.member_at(&local.node);
+        if let Some(voter) = own.filter(|own| !own.member.is_learner) {
+            let observed = format!("this node is the voter {}, but the handoff's record is gone", voter.member);
+            let fix = "nothing was touched; finish or go back by hand, with `etcdctl member remove`";
+            return Err(Plan::Refuse(Check::RecordMissing.refuse(observed, fix)));
+        }
+        if local.intent != Intent::Abort {
+            let reason = match (local.was_recorded, self.goal) {
+                (_, Goal::Abort) => ASKED,
+                (true, _) => "the handoff was aborted from another node",
+                (false, _) => "prekubeadm did not finish",
+            };
+            return Err(Plan::Do(Step::BeginAbort(reason.into())));
+        }
+        if let Some(learner) = own.filter(|own| !claimed(own)) {
+            return Err(Plan::Do(Step::RemoveMember(learner.member.clone())));
+        }
+        self.shut_down(local)?;
+        Err(Plan::Do(Step::Tidy(Intent::Aborted)))
+    }
+}
+
+pub const ASKED: &str = "`etcd-handoff abort` was run";

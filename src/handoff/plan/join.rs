@@ -1,0 +1,115 @@
+//! From nothing to a voter whose data is proven equal: the phase `joining`.
+
+use super::{Decision, Ending, Goal, Handoff, Plan, Rule, Situation, Step, Wait, act_unless};
+use crate::etcd::{MemberView, quorum};
+use crate::handoff::observation::{Intent, Kubeadm, Local, Probe};
+use crate::handoff::reason::Check;
+use crate::handoff::record::Phase;
+
+impl Situation<'_> {
+    pub(super) fn begin(&self) -> Decision {
+        if let Some((other, _)) = &self.shared.record {
+            crate::handoff::checks::no_other_handoff(other)
+                .filter(|refusal| !(refusal.is(Check::HandoffComplete) && self.waives(Check::HandoffComplete)))
+                .map_or(Ok(()), |refusal| Err(Plan::Refuse(refusal)))?;
+        }
+        act_unless(self.evidence.fresh_snapshot, Step::SaveSnapshot)?;
+        Err(Plan::Do(Step::WriteRecord))
+    }
+
+    pub(super) fn join(&self, handoff: &Handoff, local: &Local) -> Decision {
+        // The guardian comes first, so that it cleans up after a crash in any later step.
+        act_unless(local.guardian_running, Step::StartGuardian)?;
+        act_unless(local.config_edited, Step::EditConfig)?;
+        if self.own_member(handoff.record).is_none() {
+            if local.etcd_in_place || handoff.record.phase != Phase::Joining {
+                return self.abort_because(handoff, "this node's member was removed");
+            }
+            return Err(Plan::Do(Step::AddLearner));
+        }
+        act_unless(!local.kubeadm_blocked, Step::UnblockKubeadm)?;
+        Err(Plan::Done(Ending::Joined))
+    }
+
+    pub(super) fn verify(&self, handoff: &Handoff, local: &Local) -> Decision {
+        let unclaimed = self.goal == Goal::Guard && local.intent == Intent::Join;
+        if unclaimed && local.rebooted {
+            return self.abort_because(handoff, "this machine restarted before kubeadm init had finished");
+        }
+        self.become_voter(handoff, local, unclaimed)?;
+
+        if local.kubeadm == Kubeadm::Running {
+            self.wait(Wait::Kubeadm, "")?;
+            return self.abort_because(handoff, "kubeadm init does not end");
+        }
+        if let Err(cause) = self.probe(Probe::LocalApiReady)? {
+            if local.api_server_in_service || unclaimed {
+                self.wait(Wait::LocalApiServer, &cause)?;
+            }
+            return self.abort_because(handoff, &format!("kubeadm init did not succeed: {cause}"));
+        }
+        if unclaimed {
+            self.wait(Wait::Postkubeadm, "")?;
+            return Err(Plan::Do(Step::Hold));
+        }
+        self.prove_fit(handoff)?;
+        self.prove_equal(handoff)?;
+        Err(Plan::Do(Step::Enter(Phase::Verified)))
+    }
+
+    fn become_voter(&self, handoff: &Handoff, local: &Local, unclaimed: bool) -> Rule {
+        if let Some(stray) = local.etcd.as_ref().filter(|status| status.cluster != handoff.record.cluster_id) {
+            let reason = format!(
+                "this node's etcd founded the cluster {} instead of joining {}; it started without the kubeadm patch",
+                stray.cluster, handoff.record.cluster_id
+            );
+            return self.abort_because(handoff, &reason);
+        }
+        let Some(own) = self.own_member(handoff.record) else {
+            if !local.kubeadm_blocked {
+                return self.abort_because(handoff, "this node's member was removed");
+            }
+            if unclaimed {
+                self.wait(Wait::LearnerStart, "prekubeadm has not finished")?;
+            }
+            return self.abort_because(handoff, "prekubeadm did not finish");
+        };
+        if let Some(alarm) = self.shared.alarms.iter().find(|alarm| alarm.member == own.member.id) {
+            return self.abort_because(handoff, &format!("this node's member raised a {} alarm", alarm.kind));
+        }
+        if !own.member.is_learner {
+            return Ok(());
+        }
+        if !self.has_caught_up(own) {
+            let reason = self.wait_for_learner(own, local, unclaimed)?;
+            return self.abort_because(handoff, &reason);
+        }
+        let voters = self.view.voters().count() + 1;
+        if self.view.voters().filter(|voter| voter.is_healthy()).count() + 1 < quorum(voters) {
+            return self.wait_for_members("too few voters are healthy to add another");
+        }
+        Err(Plan::Do(Step::Promote(own.member.clone())))
+    }
+
+    /// Gives the reason for an abort, once waiting is of no more use.
+    fn wait_for_learner(&self, learner: &MemberView, local: &Local, unclaimed: bool) -> Rule<String> {
+        if let Ok(status) = &learner.status {
+            let due = self.shared.catch_up_index.map_or("what the leader has".into(), |index| index.to_string());
+            let progress = format!("it has applied entry {} of {due}", status.applied_index);
+            self.wait(Wait::CatchUp, &progress)?;
+            return Ok(format!("the learner does not catch up: {progress}"));
+        }
+        if self.probe(Probe::MemberListens)?.is_ok() {
+            let progress = "it runs, but serves no clients yet";
+            self.wait(Wait::CatchUp, progress)?;
+            return Ok(format!("the learner stalled: {progress}; see whether the legacy members reach its peer port"));
+        }
+        if local.kubeadm == Kubeadm::Running || (unclaimed && local.kubeadm == Kubeadm::NotSeen) {
+            self.wait(Wait::LearnerStart, "")?;
+        } else if unclaimed || local.etcd_in_place {
+            self.wait(Wait::LocalApiServer, "kubeadm has exited, and etcd does not run")?;
+        }
+        let what = if learner.member.has_started() { "stopped" } else { "never started" };
+        Ok(format!("the learner {what}; see the output of kubeadm, and `journalctl -u kubelet` for etcd's image"))
+    }
+}

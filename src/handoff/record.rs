@@ -1,0 +1,139 @@
+//! The handoff's record in etcd: its phase, and what cannot be observed again. Plain data.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
+
+use serde::{Deserialize, Serialize};
+
+use super::result::{LegacyNode, SnapshotCopy};
+use crate::etcd::snapshot::Snapshot;
+use crate::etcd::{ClusterId, Endpoint, Member, MemberId};
+
+pub const FORMAT: u32 = 1;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::IntoStaticStr)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Phase {
+    Joining,
+    Verified,
+    Retiring,
+    Removing,
+    Complete,
+    Aborting,
+}
+
+impl Phase {
+    /// Whether `abort` can still bring the legacy cluster back.
+    pub fn is_reversible(self) -> bool {
+        !matches!(self, Self::Removing | Self::Complete)
+    }
+}
+
+/// Tells one handoff from the next, also from the same machine.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct AttemptId(pub u32);
+
+/// The revision at which the record last changed. A change names the version that it replaces.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct RecordVersion(pub i64);
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    pub format: u32,
+    pub attempt: AttemptId,
+    pub phase: Phase,
+    pub cluster_id: ClusterId,
+    /// RFC 3339.
+    pub started_at: String,
+    pub new_node: NewNode,
+    pub legacy: Legacy,
+    pub saved: SavedObjects,
+    /// The revision at which the members' data was last proven equal.
+    pub verified_revision: Option<i64>,
+    /// The snapshots that existed when `removing` began.
+    pub snapshots: Vec<SnapshotCopy>,
+    pub abort_reason: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NewNode {
+    pub name: String,
+    pub address: IpAddr,
+    pub peer_urls: Vec<String>,
+    pub client_url: Endpoint,
+    pub api_port: u16,
+    /// The new control-plane endpoint, as `HOST:PORT`.
+    pub endpoint: Option<String>,
+}
+
+impl NewNode {
+    pub fn api_server(&self) -> SocketAddr {
+        SocketAddr::new(self.address, self.api_port)
+    }
+
+    pub fn owns(&self, member: &Member) -> bool {
+        member.peer_urls.iter().any(|url| self.peer_urls.contains(url))
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Legacy {
+    pub members: Vec<Member>,
+    pub nodes: Vec<LegacyNode>,
+    pub api_servers: Vec<SocketAddr>,
+    /// `HOST:PORT`.
+    pub endpoint: Option<String>,
+    pub has_workers: bool,
+    pub etcd_prefix: String,
+}
+
+impl Legacy {
+    pub fn has_member(&self, id: MemberId) -> bool {
+        self.members.iter().any(|member| member.id == id)
+    }
+}
+
+/// What `kubeadm init` overwrites or adds to.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SavedObjects {
+    pub config_maps: Vec<SavedConfigMap>,
+    /// The names of the bootstrap tokens' Secrets. They hold no secret part.
+    pub bootstrap_tokens: Vec<String>,
+    /// The names of those that the kubeadm config asks for.
+    pub requested_tokens: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SavedConfigMap {
+    pub namespace: String,
+    pub name: String,
+    /// `None` if there was no such ConfigMap.
+    pub contents: Option<ConfigMapContents>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ConfigMapContents {
+    pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
+    pub data: BTreeMap<String, String>,
+}
+
+/// What a `retire --on-handoff` says of itself while it runs.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Retirer {
+    pub node: String,
+    pub api_server: SocketAddr,
+    /// The `retiring` record for which it stopped. An answer to an earlier one does not count.
+    pub retired_for: Option<RecordVersion>,
+    pub snapshot: Option<Snapshot>,
+    pub problem: Option<String>,
+}
