@@ -10,6 +10,7 @@ pub mod kube;
 pub mod kubeadm;
 pub mod logging;
 pub mod member_replace;
+pub mod network;
 pub mod pki;
 pub mod prefix_migrate;
 pub mod progress;

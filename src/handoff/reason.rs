@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::record::{Phase, Record};
+use crate::etcd::{Alarm, AlarmKind};
 use crate::refusal::{Reason, Refusal};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -78,4 +80,29 @@ impl Check {
                 | NoWayBack
         )
     }
+}
+
+pub fn other_handoff(other: &Record) -> Refusal {
+    let (node, since) = (&other.new_node.name, &other.started_at);
+    match other.phase {
+        Phase::Complete => Check::HandoffComplete.refuse(
+            format!("this cluster was handed to {node} already, in a handoff that began at {since}"),
+            "further machines must join, not init; to move the cluster once more, add --skip-check handoff-complete",
+        ),
+        phase => Check::HandoffInProgress.refuse(
+            format!("a handoff to {node} began at {since}, and is in the phase {phase}"),
+            match phase.is_reversible() {
+                true => format!("finish it on {node}, or run `etcd-handoff abort` there or on a legacy control plane"),
+                false => format!("run `etcd-handoff finish` on {node}"),
+            },
+        ),
+    }
+}
+
+pub fn alarm(alarm: &Alarm) -> Refusal {
+    let fix = match alarm.kind {
+        AlarmKind::NoSpace => "compact and defragment etcd or raise its quota, then run `etcdctl alarm disarm`",
+        AlarmKind::Corrupt => "replace that member with `etcd-handoff member replace`, then run `etcdctl alarm disarm`",
+    };
+    Check::Alarm.refuse(format!("member {} has raised the alarm {}", alarm.member, alarm.kind), fix)
 }

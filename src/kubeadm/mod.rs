@@ -1,12 +1,15 @@
 //! A kubeadm node's files: its configuration, static pods and certificates.
 
+pub mod block;
 pub mod cluster_config;
 pub mod data_directory;
+pub mod init_config;
+pub mod process;
 pub mod this_node;
 
 mod static_pod;
 
-pub use static_pod::{Component, StaticPod};
+pub use static_pod::{Component, StaticPod, parse_flags};
 
 pub const MANIFESTS: &str = "/etc/kubernetes/manifests";
 pub const PKI: &str = "/etc/kubernetes/pki";

@@ -64,16 +64,7 @@ impl StaticPod {
     /// The flags in order, without their dashes. One with no value is "true".
     pub fn flags(&self) -> Vec<(&str, &str)> {
         let words = items(&self.container()["command"]).iter().chain(items(&self.container()["args"]));
-        let mut words = words.filter_map(Value::as_str).peekable();
-        let mut flags = Vec::new();
-        while let Some(word) = words.next() {
-            if let Some(flag) = word.strip_prefix("--").or_else(|| word.strip_prefix('-')) {
-                let separate_value =
-                    || (flag, words.next_if(|next| !next.starts_with('-')).unwrap_or("true"));
-                flags.push(flag.split_once('=').unwrap_or_else(separate_value));
-            }
-        }
-        flags
+        parse_flags(words.filter_map(Value::as_str))
     }
 
     /// The flag's last value, which is the one that counts.
@@ -99,6 +90,20 @@ impl StaticPod {
         self.flag(flag).filter(|path| !path.is_empty()).map(|path| self.host_path(path))
     }
 }
+
+/// The flags on a command line, as [`StaticPod::flags`] gives them.
+pub fn parse_flags<'a>(words: impl Iterator<Item = &'a str>) -> Vec<(&'a str, &'a str)> {
+        let mut words = words.peekable();
+        let mut flags = Vec::new();
+        while let Some(word) = words.next() {
+            if let Some(flag) = word.strip_prefix("--").or_else(|| word.strip_prefix('-')) {
+                let separate_value =
+                    || (flag, words.next_if(|next| !next.starts_with('-')).unwrap_or("true"));
+                flags.push(flag.split_once('=').unwrap_or_else(separate_value));
+            }
+        }
+        flags
+    }
 
 #[cfg(test)]
 mod tests {

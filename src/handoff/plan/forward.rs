@@ -3,7 +3,7 @@
 use super::{Decision, Handoff, Plan, Rule, Situation, Step, Wait, act_unless};
 use crate::etcd::MemberView;
 use crate::handoff::observation::{EndpointKind, Local, Probe};
-use crate::handoff::reason::Check;
+use crate::handoff::reason::{self, Check};
 use crate::handoff::record::Phase;
 use crate::refusal::Refusal;
 use crate::text;
@@ -101,7 +101,7 @@ impl Situation<'_> {
             return refuse(Check::DataEquality.refuse(observed, fix));
         }
         if let Some(alarm) = self.shared.alarms.first().filter(|_| !self.waives(Check::Alarm)) {
-            return refuse(crate::handoff::checks::alarm(alarm));
+            return refuse(reason::alarm(alarm));
         }
         let Some(hashes) = &self.evidence.hashes else { return Err(Plan::Do(Step::CompareData)) };
         if !hashes.are_equal() {

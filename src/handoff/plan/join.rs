@@ -3,15 +3,15 @@
 use super::{Decision, Ending, Goal, Handoff, Plan, Rule, Situation, Step, Wait, act_unless};
 use crate::etcd::{MemberView, quorum};
 use crate::handoff::observation::{Intent, Kubeadm, Local, Probe};
-use crate::handoff::reason::Check;
+use crate::handoff::reason::{self, Check};
 use crate::handoff::record::Phase;
 
 impl Situation<'_> {
     pub(super) fn begin(&self) -> Decision {
-        if let Some((other, _)) = &self.shared.record {
-            crate::handoff::checks::no_other_handoff(other)
-                .filter(|refusal| !(refusal.is(Check::HandoffComplete) && self.waives(Check::HandoffComplete)))
-                .map_or(Ok(()), |refusal| Err(Plan::Refuse(refusal)))?;
+        if let Some((other, _)) = &self.shared.record
+            && !(other.phase == Phase::Complete && self.waives(Check::HandoffComplete))
+        {
+            return Err(Plan::Refuse(reason::other_handoff(other)));
         }
         act_unless(self.evidence.fresh_snapshot, Step::SaveSnapshot)?;
         Err(Plan::Do(Step::WriteRecord))

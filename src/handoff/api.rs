@@ -1,0 +1,57 @@
+//! Admin access to single API servers. The shared endpoint would not tell which one answered.
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use futures::future::select_ok;
+
+use crate::kube::{Access, Client, Resource};
+use crate::kubeadm::ADMIN_KUBECONFIG;
+use crate::pki::Authority;
+
+/// The certificate stays in memory, and each client gets a new one.
+const LIFETIME: Duration = Duration::from_secs(3600);
+
+pub enum ApiAccess {
+    ClusterCa(Box<Authority>),
+    Kubeconfig(Box<Access>),
+}
+
+impl ApiAccess {
+    /// The cluster CA's key serves before kubeadm has written a kubeconfig, and after one has expired.
+    pub fn find(pki: &Path) -> Result<Self> {
+        Authority::load(&pki.join("ca.crt"), &pki.join("ca.key")).map(|ca| Self::ClusterCa(ca.into())).or_else(|no_ca| {
+            let access = Access::from_files(&[PathBuf::from(ADMIN_KUBECONFIG)], None);
+            Ok(Self::Kubeconfig(access.with_context(|| format!("this node has no access to Kubernetes: {no_ca:#}"))?.into()))
+        })
+    }
+
+    pub fn client(&self, address: SocketAddr, timeout: Duration) -> Result<Client> {
+        let server = format!("https://{address}").parse()?;
+        let access = match self {
+            Self::ClusterCa(ca) => {
+                let identity = ca.issue_client("etcd-handoff", "system:masters", LIFETIME)?.identity()?;
+                Access::with_certificate(server, ca.bundle().to_vec(), identity)
+            }
+            Self::Kubeconfig(access) => Access { server, ..*access.clone() },
+        };
+        Ok(Client::new(Access { direct: true, ..access }).with_timeout(timeout))
+    }
+
+    pub fn clients(&self, addresses: &[SocketAddr], timeout: Duration) -> Vec<Client> {
+        addresses.iter().filter_map(|address| self.client(*address, timeout).ok()).collect()
+    }
+}
+
+pub async fn require_ready(client: &Client) -> Result<()> {
+    client.send(client.request(reqwest::Method::GET, &Resource::path("/readyz")).await?).await.map(drop)
+}
+
+/// Whichever is first to say that it is ready.
+pub async fn first_ready(clients: &[Client]) -> Result<Client> {
+    anyhow::ensure!(!clients.is_empty(), "none is known");
+    let asking = clients.iter().map(|client| Box::pin(async { require_ready(client).await.map(|()| client.clone()) }));
+    Ok(select_ok(asking).await?.0)
+}
