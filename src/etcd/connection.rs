@@ -143,6 +143,13 @@ impl Connection {
             .map(drop)
     }
 
+    /// etcd 3.4 has no call for this, but says so when it turns down a login.
+    pub async fn authentication_is_on(&self) -> bool {
+        let mut client = self.client.auth_client();
+        let login = self.within(CALL_TIMEOUT, client.authenticate(String::new(), String::new())).await;
+        !login.is_err_and(|error| error.message.contains("authentication is not enabled"))
+    }
+
     pub async fn get(&self, key: impl Into<Vec<u8>>) -> Result<Option<KeyValue>> {
         Ok(self.range(key, GetOptions::new()).await?.take_kvs().pop())
     }

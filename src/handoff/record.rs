@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::result::{LegacyNode, SnapshotCopy};
 use crate::etcd::snapshot::Snapshot;
 use crate::etcd::{ClusterId, Endpoint, Member, MemberId};
+use crate::yaml;
 
 pub const FORMAT: u32 = 1;
 
@@ -108,6 +109,20 @@ pub struct SavedObjects {
     pub bootstrap_tokens: Vec<String>,
     /// The names of those that the kubeadm config asks for.
     pub requested_tokens: Vec<String>,
+}
+
+impl SavedObjects {
+    /// A YAML entry of the ConfigMap `NAMESPACE/NAME`.
+    pub fn document(&self, path: &str, key: &str) -> Option<yaml::Document> {
+        let saved = self.config_maps.iter().find(|saved| saved.path() == path)?;
+        yaml::parse_mapping(saved.contents.as_ref()?.data.get(key)?.as_bytes()).ok()
+    }
+}
+
+impl SavedConfigMap {
+    pub fn path(&self) -> String {
+        format!("{}/{}", self.namespace, self.name)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

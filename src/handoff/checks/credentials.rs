@@ -1,0 +1,143 @@
+//! Would the cluster's certificates and service-account tokens work on the new API server?
+
+use std::collections::BTreeMap;
+
+use base64::Engine;
+use futures::future::select_ok;
+use prost::Message;
+use serde_json::Value;
+
+use super::encryption::SecretSample;
+use super::kubernetes::dns_domain;
+use super::{Findings, Subject};
+use crate::etcd::stored;
+use crate::handoff::legacy::{AUTHENTICATION, CLUSTER_INFO, LegacyCluster, ROOT_CA};
+use crate::handoff::reason::Check;
+use crate::kube::{Resource, items};
+use crate::kubeadm::cluster_config::extra_args;
+use crate::kubeadm::init_config::{InitConfig, text};
+use crate::pki::{Certificate, PrivateKey, PublicKey};
+use crate::text;
+
+const APPLY_SECRETS: &str = "apply the output of `etcd-handoff generate secrets` before the Cluster; \
+                             without those Secrets, Cluster API makes new keys";
+
+/// The public parts of a stored service-account token.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct TokenClaims {
+    key_id: String,
+}
+
+#[derive(Message, serde::Deserialize)]
+#[prost(skip_debug)]
+struct Secret {
+    #[prost(btree_map = "string, bytes", tag = "2")]
+    #[serde(skip)]
+    data: BTreeMap<String, Vec<u8>>,
+    #[prost(string, tag = "3")]
+    r#type: String,
+}
+
+impl TokenClaims {
+    pub fn in_secret(value: &[u8]) -> Option<Self> {
+        let secret = stored::decode::<Secret>(value).filter(|secret| secret.r#type == "kubernetes.io/service-account-token")?;
+        let header = secret.data.get("token")?.split(|byte| *byte == b'.').next()?;
+        let header: Value = serde_json::from_slice(&base64::prelude::BASE64_URL_SAFE_NO_PAD.decode(header).ok()?).ok()?;
+        Some(Self { key_id: text(&header["kid"])?.into() })
+    }
+}
+
+pub async fn judge(subject: &Subject<'_>, legacy: &LegacyCluster, secrets: &SecretSample, findings: &mut Findings) {
+    let Some(config) = subject.planned.as_ref().map(|planned| planned.config) else { return };
+    let (keys, discovery) = futures::join!(ask(legacy, "/openid/v1/jwks"), ask(legacy, "/.well-known/openid-configuration"));
+    issuer(config, legacy, &discovery, findings);
+    if subject.machine.is_some() {
+        authorities(config, legacy, findings);
+        service_account_key(config, &keys, secrets, findings);
+    }
+}
+
+/// Any legacy API server's answer, or null: none needs to be in reach.
+async fn ask(legacy: &LegacyCluster, path: &str) -> Value {
+    let (path, servers) = (Resource::path(path), &legacy.objects.api_servers);
+    if servers.is_empty() {
+        return Value::Null;
+    }
+    let answer = select_ok(servers.iter().map(|server| Box::pin(server.get(&path)))).await;
+    answer.ok().and_then(|(answer, _)| answer).unwrap_or_default()
+}
+
+fn authorities(config: &InitConfig, legacy: &LegacyCluster, findings: &mut Findings) {
+    let published = legacy.document(CLUSTER_INFO, "kubeconfig");
+    let published = published["clusters"][0]["cluster"]["certificate-authority-data"].as_str();
+    let cluster_ca = (legacy.entry(ROOT_CA, "ca.crt").map(Into::into))
+        .or_else(|| base64::prelude::BASE64_STANDARD.decode(published?).ok())
+        .or_else(|| legacy.entry(AUTHENTICATION, "client-ca-file").map(Into::into));
+    let proxy_ca = legacy.entry(AUTHENTICATION, "requestheader-client-ca-file").map(Into::into);
+
+    let mismatch = |file: &str, trusted: Option<Vec<u8>>| {
+        let (path, trusted) = (config.pki().join(file), Certificate::bundle_from_pem(&trusted?).ok()?);
+        let expected = text::list(trusted.iter().map(|ca| ca.public_key.fingerprint()));
+        match Certificate::load(&path) {
+            Ok(ours) if trusted.iter().any(|ca| ca.public_key == ours.public_key) => None,
+            Ok(ours) => Some(format!("{} has the key {}, and the cluster trusts {expected}", path.display(), ours.public_key.fingerprint())),
+            Err(error) => Some(format!("{error:#}")),
+        }
+    };
+    if cluster_ca.is_none() {
+        findings.warn("etcd holds no copy of the cluster's CA, so this machine's was not compared");
+    }
+    if let Some(observed) = mismatch("ca.crt", cluster_ca) {
+        findings.refuse(Check::ClusterCa, observed, APPLY_SECRETS);
+    }
+    if let Some(observed) = mismatch("front-proxy-ca.crt", proxy_ca) {
+        findings.warn(format!("aggregated APIs may reject the new API server: {observed}"));
+    }
+}
+
+fn service_account_key(config: &InitConfig, served: &Value, secrets: &SecretSample, findings: &mut Findings) {
+    let path = config.pki().join("sa.key");
+    let signer = match PrivateKey::load(&path) {
+        Ok(key) => key.public_key(),
+        Err(error) => return findings.refuse(Check::ServiceAccountKey, format!("{error:#}"), APPLY_SECRETS),
+    };
+    let public = config.pki().join("sa.pub");
+    if public.exists() && !PublicKey::load_all(&public).is_ok_and(|keys| keys.contains(&signer)) {
+        let observed = format!("{} does not hold the public key of {}", public.display(), path.display());
+        findings.refuse(Check::ServiceAccountKey, observed, APPLY_SECRETS);
+    }
+
+    let mut known: Vec<_> = items(&served["keys"]).iter().filter_map(|key| key["kid"].as_str()).collect();
+    if known.is_empty() {
+        known.extend(secrets.tokens.iter().map(|token| token.key_id.as_str()));
+    }
+    if known.is_empty() {
+        findings.warn("the service-account key was not compared: no legacy API server answers, and etcd holds no token");
+    } else if !known.contains(&signer.key_id().as_str()) {
+        let observed = format!("{} has the key ID {}, and the cluster signs with {}", path.display(), signer.key_id(), text::list(known));
+        findings.refuse(Check::ServiceAccountKey, observed, APPLY_SECRETS);
+    }
+}
+
+/// Tokens must work on both sides, so each side's first issuer, with which it signs, must be known to the other.
+fn issuer(config: &InitConfig, legacy: &LegacyCluster, discovery: &Value, findings: &mut Findings) {
+    let flag = "service-account-issuer";
+    let default_for = |domain: &str| format!("https://kubernetes.default.svc.{domain}");
+    let mut old: Vec<_> = text(&discovery["issuer"]).into_iter().chain(legacy.api_server_flag(flag)).map(String::from).collect();
+    old.dedup();
+    if old.is_empty() {
+        old.extend(text(&legacy.config["networking"]["dnsDomain"]).map(default_for));
+    }
+    let arguments = extra_args(&config.cluster()["apiServer"]).into_iter().filter(|(name, _)| *name == flag);
+    let mut new: Vec<_> = arguments.map(|(_, issuer)| issuer.to_owned()).collect();
+    if new.is_empty() {
+        new.push(default_for(dns_domain(config)));
+    }
+    if let Some(signing) = old.first().filter(|signing| !new.contains(signing) || !old.contains(&new[0])) {
+        findings.refuse(
+            Check::ServiceAccountIssuer,
+            format!("the cluster's tokens are issued by {}, and the new API server's by {}", text::list(&old), text::list(&new)),
+            format!("set {flag} to {signing} in apiServer.extraArgs"),
+        );
+    }
+}

@@ -1,0 +1,113 @@
+//! Is the legacy etcd one healthy cluster that can take a learner?
+
+use anyhow::Result;
+
+use super::{Findings, Subject};
+use crate::etcd::{CALL_TIMEOUT, Cluster, Connection, ErrorKind, MemberView, hash};
+use crate::handoff::reason::{self, Check};
+use crate::text;
+
+/// The common names with which kubeadm's API server and Cluster API sign in to etcd.
+const CLIENT_NAMES: [&str; 2] = ["kube-apiserver-etcd-client", "cluster-api.x-k8s.io"];
+
+pub fn membership(subject: &Subject, findings: &mut Findings) {
+    let view = subject.view;
+    if !view.has_quorum {
+        let healthy = view.voters().filter(|voter| voter.status.is_ok()).count();
+        findings.refuse(
+            Check::Quorum,
+            format!("etcd has no quorum: {healthy} of {} answer", text::count(view.voters().count(), "voter")),
+            "start the missing members; if they are gone for good, follow the manual's recovery page",
+        );
+    }
+    for MemberView { member, status } in &view.members {
+        let remove = format!("`etcdctl member remove {}`", member.id);
+        let left_by_us = subject.machine.as_ref().is_some_and(|machine| machine.node.owns(member));
+        let recorded = subject.record.is_some_and(|record| record.new_node.owns(member));
+        if member.is_learner && (recorded || (left_by_us && !member.has_started())) {
+            continue;
+        }
+        if !member.has_started() {
+            let role = if member.is_learner { "learner" } else { "voter" };
+            let observed = format!("the {role} {member} was added, but has never started");
+            findings.refuse(Check::UnstartedMember, observed, format!("start it, or remove it with {remove}"));
+        } else if member.is_learner {
+            let fix = format!("promote it with `etcdctl member promote {}`, or remove it with {remove}", member.id);
+            findings.refuse(Check::ForeignLearner, format!("{member} is a learner, and etcd allows only one"), fix);
+        } else if let Err(cause) = status {
+            let fix = format!(
+                "start it, or open its client port to this machine; repair it with `etcd-handoff member replace {}` \
+                 on its node; or, if it is gone for good, run {remove}",
+                member.id
+            );
+            findings.refuse(Check::MemberUnhealthy, format!("{member} does not answer: {cause}"), fix);
+        } else if view.has_quorum && status.as_ref().is_ok_and(|status| status.leader.is_none()) {
+            let observed = format!("{member} has no leader, though the others have");
+            findings.refuse(Check::MemberUnhealthy, observed, "open the peer port between it and the other members");
+        }
+    }
+    if view.voters().count() == 1 {
+        findings.warn(crate::handoff::SINGLE_VOTER_WARNING);
+    }
+}
+
+/// The checks that ask the members for more than their status.
+pub async fn stores(subject: &Subject<'_>, cluster: &mut Cluster) -> Result<Findings> {
+    let (view, mut findings) = (subject.view, Findings::default());
+    for (endpoint, answer) in subject.endpoints.iter().zip(cluster.ask(subject.endpoints).await) {
+        match answer {
+            Ok(status) if status.cluster != view.cluster => findings.refuse(
+                Check::ClusterId,
+                format!("{endpoint} is in the etcd cluster {}, and member {} in {}", status.cluster, view.source, view.cluster),
+                "give only the endpoints of the cluster that is to move",
+            ),
+            Ok(_) => {}
+            Err(error) => findings.warn(format!("an endpoint does not answer: {error}")),
+        }
+    }
+    if !view.has_quorum {
+        return Ok(findings);
+    }
+
+    let source = cluster.member(view.source)?;
+    findings.refusals.extend(source.alarms().await?.iter().map(reason::alarm));
+    authentication(&source, &mut findings).await?;
+
+    let voters = view.voters().filter(|voter| voter.is_healthy()).map(|voter| cluster.member(voter.member.id));
+    let voters = voters.collect::<Result<Vec<_>>>()?;
+    if voters.len() > 1 {
+        let hashes = hash::compare(&voters).await?;
+        if !hashes.are_equal() {
+            let fix = "replace the member that differs from the others, with `etcd-handoff member replace`";
+            findings.refuse(Check::DataEquality, format!("the members' data differs. {hashes}"), fix);
+        }
+    }
+    Ok(findings)
+}
+
+/// etcd's users replicate to the new member, where the new clients must be among them.
+async fn authentication(etcd: &Connection, findings: &mut Findings) -> Result<()> {
+    let users = match etcd.within(CALL_TIMEOUT, etcd.client().user_list()).await {
+        Err(error) if error.kind == ErrorKind::Denied => {
+            let fix = "give --etcd-cert and --etcd-key with the common name of a user who has the root role";
+            findings.refuse(Check::EtcdAuth, format!("etcd's authentication is on: {error}"), fix);
+            return Ok(());
+        }
+        answer => answer?.users().to_vec(),
+    };
+    if users.is_empty() || !etcd.authentication_is_on().await {
+        return Ok(());
+    }
+    for name in CLIENT_NAMES {
+        let exists = users.iter().any(|user| user == name);
+        if !exists || !etcd.within(CALL_TIMEOUT, etcd.client().user_get(name)).await?.roles().iter().any(|role| role == "root") {
+            let add = if exists { String::new() } else { format!("`etcdctl user add {name} --no-password` and ") };
+            findings.refuse(
+                Check::EtcdAuth,
+                format!("etcd's authentication is on, and has no user {name} with the root role"),
+                format!("run {add}`etcdctl user grant-role {name} root`, or `etcdctl auth disable`"),
+            );
+        }
+    }
+    Ok(())
+}
