@@ -18,6 +18,7 @@ pub mod refusal;
 pub mod report;
 pub mod storage_migrate;
 pub mod stored_format;
+pub mod systemd;
 pub mod text;
 pub mod version;
 pub mod yaml;

@@ -55,6 +55,7 @@ pub enum Check {
     NoWayBack,
     LegacyApiServer,
     LastApiServer,
+    MemberRemoved,
 }
 
 impl Reason for Check {}

@@ -145,6 +145,7 @@ pub struct ConfigMapContents {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Retirer {
+    pub format: u32,
     pub node: String,
     pub api_server: SocketAddr,
     /// The `retiring` record for which it stopped. An answer to an earlier one does not count.

@@ -22,7 +22,8 @@ impl Situation<'_> {
         act_unless(local.guardian_running, Step::StartGuardian)?;
         act_unless(local.config_edited, Step::EditConfig)?;
         if self.own_member(handoff.record).is_none() {
-            if local.etcd_in_place || handoff.record.phase != Phase::Joining {
+            let has_run = local.etcd_in_place && !self.waives(Check::DataDirectory);
+            if has_run || handoff.record.phase != Phase::Joining {
                 return self.abort_because(handoff, "this node's member was removed");
             }
             return Err(Plan::Do(Step::AddLearner));

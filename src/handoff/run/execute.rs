@@ -1,0 +1,209 @@
+//! Carries out one step. It decides nothing, and each step is safe to repeat.
+
+use std::path::Path;
+use std::time::SystemTime;
+
+use anyhow::{Context, Result};
+
+use super::Run;
+use super::observe::KubeadmFiles;
+use super::probe::peer_address;
+use crate::etcd::{Connection, Credentials, MemberView, hash, snapshot};
+use crate::handoff::control_plane::{self, ABORTED, SERVING};
+use crate::handoff::observation::{Intent, Observation, Shared};
+use crate::handoff::plan::{ABORT_WAS_ASKED, Step};
+use crate::handoff::record::{Phase, Record};
+use crate::handoff::result::{self, HandoffResult, SnapshotCopy};
+use crate::handoff::service::Service;
+use crate::handoff::{RUN_DIRECTORY, STATE_DIRECTORY, after_init, api, restore, store};
+use crate::kube::Resource;
+use crate::kubeadm::{Component, KUBELET_KUBECONFIG, block, data_directory};
+use crate::{files, systemd, text};
+
+impl Run<'_> {
+    pub(super) async fn execute(&mut self, step: &Step, observation: &Observation) -> Result<()> {
+        let shared = observation.etcd.as_ref().ok().context("etcd has no quorum")?;
+        let version = shared.record.as_ref().map(|(_, version)| *version);
+        let record = || -> Result<&Record> { Ok(&shared.record.as_ref().context("there is no record")?.0) };
+        let etcd = self.cluster.member(shared.view.source)?;
+        // The leader judges a change by its own links, and needs no forwarding.
+        let leader = || shared.view.leader().map_or(Ok(etcd.clone()), |leader| self.cluster.member(leader.member));
+        match step {
+            Step::SaveSnapshot => self.save_snapshot(shared).await?,
+            Step::WriteRecord => drop(store::swap(&etcd, version, Some(self.draft.as_ref().context("no check has run")?)).await?),
+            Step::StartGuardian => Service::Guardian.start(&["guardian".into()]).await?,
+            Step::EditConfig => self.edit_config(record()?, shared)?,
+            Step::AddLearner => {
+                self.report.membership_may_change();
+                leader()?.add_learner(&record()?.new_node.peer_urls).await?;
+            }
+            Step::UnblockKubeadm => block::lift(&self.first_machine()?.kubeadm.config)?,
+            Step::Promote(member) => {
+                self.report.membership_may_change();
+                leader()?.promote(member.id).await?;
+            }
+            Step::Hold => self.update_state(|state| state.intent = Intent::Hold)?,
+            Step::CleanKubeadmConfig => {
+                let local = self.local_api()?;
+                for (object, patch) in after_init::pending_patches(&local, self.first_machine()?).await? {
+                    local.patch(&object, &patch).await?;
+                }
+            }
+            Step::CompareData => {
+                let voters = shared.view.voters().map(|voter| self.cluster.member(voter.member.id));
+                let hashes = hash::compare(&voters.collect::<Result<Vec<_>>>()?).await?;
+                tracing::info!(revision = hashes.revision, equal = hashes.are_equal(), "{hashes}");
+                self.evidence.hashes = Some(hashes);
+            }
+            Step::Enter(phase) => drop(store::swap(&etcd, version, Some(&self.advanced(record()?, *phase, shared))).await?),
+            Step::MoveLeader { from, to } => {
+                let (leader, heir) = (self.cluster.member(*from)?, self.cluster.member(to.id)?);
+                leader.move_leader(to.id).await?;
+                // The old leader is about to be removed, and would leave a question unanswered.
+                self.cluster.prefer(heir.endpoint());
+            }
+            Step::RemoveMember(member) => {
+                let leader = leader()?;
+                self.cluster.prefer(leader.endpoint());
+                self.report.membership_may_change();
+                leader.remove(member.id).await?;
+            }
+            Step::PublishResult => self.publish(record()?, shared).await?,
+            Step::BeginAbort(reason) => self.begin_abort(reason)?,
+            Step::DisarmAlarm(alarm) => etcd.disarm(*alarm).await?,
+            Step::StopApiServer => ABORTED.take(&SERVING)?,
+            Step::RestartApiServer => ABORTED.put_back(&SERVING)?,
+            Step::StopEtcd => self.stop_etcd().await?,
+            Step::RestoreObjects => restore::restore(&api::first_ready(&self.legacy_apis(record()?)?).await?, record()?).await?,
+            Step::DeleteRecord => drop(store::swap(&etcd, version, None).await?),
+            Step::Tidy(intent) => self.tidy(*intent)?,
+        }
+        if self.state.is_some() && self.record().is_some() {
+            self.update_state(|state| state.was_recorded = true)?;
+        }
+        Ok(())
+    }
+
+    async fn save_snapshot(&mut self, shared: &Shared) -> Result<()> {
+        let directory = self.first_machine()?.snapshot_directory.clone().context("snapshots are turned off")?;
+        let saved = snapshot::save_in(&self.snapshot_source(shared)?, &directory).await.map_err(|error| {
+            match error.downcast_ref::<std::io::Error>().is_some() {
+                true => anyhow::anyhow!("{error:#}\n  fix: make room on that disk, or name another with --snapshot-dir"),
+                false => error,
+            }
+        })?;
+        tracing::info!(path = %saved.path.display(), sha256 = saved.sha256, "saved {saved}");
+        self.report.set("snapshot", &saved);
+        self.evidence.fresh_snapshot = true;
+        self.update_state(|state| state.snapshot = Some(saved))
+    }
+
+    /// This machine's member, which needs no network; else a follower, to spare the leader.
+    fn snapshot_source(&self, shared: &Shared) -> Result<Connection> {
+        let (node, leader) = (&self.first_machine()?.node, shared.view.leader().map(|leader| leader.member));
+        let cost = |view: &&MemberView| (!node.owns(&view.member), Some(view.member.id) == leader);
+        let source = shared.view.voters().filter(|voter| voter.is_healthy()).min_by_key(cost);
+        self.cluster.member(source.map_or(shared.view.source, |view| view.member.id))
+    }
+
+    fn edit_config(&self, record: &Record, shared: &Shared) -> Result<()> {
+        let state = self.first_machine()?;
+        let wanted = KubeadmFiles::wanted(state, record, &shared.view)?;
+        let current = block::read(&state.kubeadm.config)?.unwrap_or_default();
+        if current != wanted.config.as_bytes() {
+            files::write_atomically(&Path::new(STATE_DIRECTORY).join("kubeadm.original.yaml"), current, 0o600)?;
+        }
+        files::create_private_dir(Path::new(&state.kubeadm.patch_directory))?;
+        files::write_atomically(&state.kubeadm.patch_file(), wanted.patch, 0o600)?;
+        block::replace_contents(&state.kubeadm.config, wanted.config.as_bytes())
+    }
+
+    fn advanced(&self, record: &Record, phase: Phase, shared: &Shared) -> Record {
+        let mut record = Record { phase, ..record.clone() };
+        if let Some(hashes) = self.evidence.hashes.as_ref().filter(|hashes| hashes.are_equal()) {
+            record.verified_revision = Some(hashes.revision);
+        }
+        let reason = self.state.as_ref().and_then(|state| state.abort_reason.clone());
+        record.abort_reason = (phase == Phase::Aborting).then(|| reason.unwrap_or(ABORT_WAS_ASKED.into()));
+        if phase == Phase::Removing {
+            let own = self.state.iter().map(|state| (&state.node.name, &state.snapshot));
+            let copies = own.chain(shared.retirers.iter().map(|retirer| (&retirer.node, &retirer.snapshot)));
+            let copies = copies.filter_map(|(node, snapshot)| Some(SnapshotCopy { node: node.clone(), snapshot: snapshot.clone()? }));
+            record.snapshots = copies.collect();
+            self.warn_before_removal(&record, shared);
+        }
+        record
+    }
+
+    fn warn_before_removal(&self, record: &Record, shared: &Shared) {
+        let signed_in = |name: &&String| shared.retirers.iter().any(|retirer| retirer.node == **name);
+        let serving: Vec<_> = record.legacy.nodes.iter().map(|node| &node.name).filter(|name| !signed_in(name)).collect();
+        if !serving.is_empty() {
+            self.report.warn(format!(
+                "`etcd-handoff retire --on-handoff` does not run on {}; clients of an API server there stall for a few \
+                 seconds when it loses etcd. Run `etcd-handoff retire` there",
+                text::list(serving)
+            ));
+        }
+        if record.snapshots.iter().all(|copy| copy.node == record.new_node.name) {
+            self.report.warn(match record.snapshots.first() {
+                Some(copy) => format!("the only snapshot is on this machine; copy {} elsewhere", copy.snapshot.path.display()),
+                None => "there is no snapshot of this cluster".into(),
+            });
+        }
+    }
+
+    async fn publish(&self, record: &Record, shared: &Shared) -> Result<()> {
+        let own = shared.view.members.iter().find(|view| record.new_node.owns(&view.member));
+        let config_map = HandoffResult {
+            format: result::FORMAT,
+            cluster_id: record.cluster_id,
+            completed_at: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
+            node_name: record.new_node.name.clone(),
+            node_address: record.new_node.address,
+            member_id: own.context("this node is no member")?.member.id,
+            removed_members: record.legacy.members.clone(),
+            legacy_nodes: record.legacy.nodes.clone(),
+            legacy_endpoint: record.legacy.endpoint.clone(),
+            verified_revision: record.verified_revision,
+            snapshots: record.snapshots.clone(),
+        }
+        .to_config_map()?;
+        let local = self.local_api()?;
+        match local.get(&HandoffResult::address()).await? {
+            Some(_) => local.replace(&HandoffResult::address(), &config_map).await.map(drop),
+            None => local.create(&Resource::new("v1", "configmaps").within(result::NAMESPACE), &config_map).await.map(drop),
+        }
+    }
+
+    fn begin_abort(&mut self, reason: &str) -> Result<()> {
+        block::set(&self.first_machine()?.kubeadm.config, &format!("the handoff was aborted, because {reason}"))?;
+        self.update_state(|state| (state.intent, state.abort_reason) = (Intent::Abort, Some(reason.into())))
+    }
+
+    async fn stop_etcd(&self) -> Result<()> {
+        let state = self.first_machine()?;
+        ABORTED.take(&[Component::Etcd])?;
+        control_plane::wait_until_closed(peer_address(&state.node), "etcd").await?;
+        // A kubelet with credentials would register this Node again after a reboot.
+        if systemd::is_init()
+            && let Err(error) = systemd::systemctl(&["stop", "kubelet"]).await
+        {
+            self.report.warn(format!("{error:#}"));
+        }
+        if Path::new(KUBELET_KUBECONFIG).exists() {
+            files::rename(Path::new(KUBELET_KUBECONFIG), &ABORTED.path().join("kubelet.conf"))?;
+        }
+        if let Some(aside) = data_directory::set_aside(&state.kubeadm.etcd_data)? {
+            tracing::info!("this node's etcd data is now in {}", aside.display());
+        }
+        Ok(())
+    }
+
+    fn tidy(&mut self, intent: Intent) -> Result<()> {
+        files::remove_if_present(&self.first_machine()?.kubeadm.patch_file())?;
+        Credentials::delete_temporary(Path::new(RUN_DIRECTORY))?;
+        self.update_state(|state| state.intent = intent)?;
+        Service::Guardian.uninstall()
+    }
+}

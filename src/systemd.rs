@@ -1,0 +1,44 @@
+//! systemd, where it is the init system.
+
+use std::fmt::Write;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+/// Longer than systemd gives a unit to stop.
+const TIMEOUT: Duration = Duration::from_secs(120);
+
+pub fn is_init() -> bool {
+    Path::new("/run/systemd/system").is_dir()
+}
+
+pub async fn systemctl(arguments: &[&str]) -> Result<()> {
+    let command = format!("`systemctl {}`", arguments.join(" "));
+    let output = tokio::process::Command::new("systemctl").args(arguments).kill_on_drop(true).output();
+    let output = tokio::time::timeout(TIMEOUT, output).await.with_context(|| format!("{command} does not end"))?;
+    let output = output.with_context(|| format!("cannot run {command}"))?;
+    ensure!(output.status.success(), "{command} failed: {}", String::from_utf8_lossy(&output.stderr).trim());
+    Ok(())
+}
+
+/// One argument of an `ExecStart=` line, in which nothing is expanded.
+pub fn quote(argument: &[u8]) -> String {
+    let mut quoted = String::from('"');
+    for &byte in argument {
+        match byte {
+            b'%' | b'$' => quoted.extend([char::from(byte); 2]),
+            b'"' | b'\\' | ..b' ' | 0x7f.. => _ = write!(quoted, "\\x{byte:02x}"),
+            _ => quoted.push(byte.into()),
+        }
+    }
+    quoted + "\""
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn an_argument_stays_text() {
+        assert_eq!(super::quote(b"/a b/%h$X\"\n;"), r#""/a b/%%h$$X\x22\x0a;""#);
+    }
+}
