@@ -10,7 +10,8 @@ const TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The address from which this machine would reach `peer`. No packet is sent.
 pub fn source_address(peer: IpAddr) -> Option<IpAddr> {
-    let any: IpAddr = if peer.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    let any: IpAddr =
+        if peer.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
     let socket = UdpSocket::bind((any, 0)).ok()?;
     socket.connect((peer, 9)).ok()?;
     Some(socket.local_addr().ok()?.ip())
@@ -19,26 +20,38 @@ pub fn source_address(peer: IpAddr) -> Option<IpAddr> {
 /// The address on the default route, which kubeadm advertises unless told otherwise.
 pub fn default_route_address() -> Option<IpAddr> {
     // Addresses reserved for documentation, which only a default route covers.
-    let nowhere: [IpAddr; 2] = [Ipv4Addr::new(203, 0, 113, 1).into(), Ipv6Addr::new(0x2001, 0xdb8, 0xffff, 0, 0, 0, 0, 1).into()];
+    let nowhere: [IpAddr; 2] =
+        [Ipv4Addr::new(203, 0, 113, 1).into(), Ipv6Addr::new(0x2001, 0xdb8, 0xffff, 0, 0, 0, 0, 1).into()];
     nowhere.into_iter().find_map(source_address)
 }
 
 pub fn local_addresses() -> Vec<IpAddr> {
-    let addresses = nix::ifaddrs::getifaddrs().into_iter().flatten().filter_map(|interface| interface.address);
+    let addresses =
+        nix::ifaddrs::getifaddrs().into_iter().flatten().filter_map(|interface| interface.address);
     let ip = |address: nix::sys::socket::SockaddrStorage| {
-        address.as_sockaddr_in().map(|v4| v4.ip().into()).or(address.as_sockaddr_in6().map(|v6| v6.ip().into()))
+        address
+            .as_sockaddr_in()
+            .map(|v4| v4.ip().into())
+            .or(address.as_sockaddr_in6().map(|v6| v6.ip().into()))
     };
     addresses.filter_map(ip).collect()
 }
 
 /// The name that kubeadm gives a Node unless told otherwise.
 pub fn host_name() -> Result<String> {
-    Ok(nix::unistd::gethostname().context("cannot read the host name")?.to_string_lossy().trim().to_lowercase())
+    Ok(nix::unistd::gethostname()
+        .context("cannot read the host name")?
+        .to_string_lossy()
+        .trim()
+        .to_lowercase())
 }
 
 pub async fn resolve(host: &str) -> Result<Vec<IpAddr>> {
     let found = timeout(TIMEOUT, tokio::net::lookup_host((host, 0))).await.ok().and_then(Result::ok);
-    Ok(found.with_context(|| format!("the name {host} does not resolve"))?.map(|address| address.ip()).collect())
+    Ok(found
+        .with_context(|| format!("the name {host} does not resolve"))?
+        .map(|address| address.ip())
+        .collect())
 }
 
 /// Opens a TCP connection and closes it again.
@@ -52,7 +65,8 @@ pub fn host_and_port(endpoint: &str, default_port: u16) -> Option<(String, u16)>
     if endpoint.parse::<IpAddr>().is_ok() {
         return Some((endpoint.into(), default_port));
     }
-    let (authority, default_port) = endpoint.strip_prefix("https://").map_or((endpoint, default_port), |rest| (rest, 443));
+    let (authority, default_port) =
+        endpoint.strip_prefix("https://").map_or((endpoint, default_port), |rest| (rest, 443));
     // A scheme without a default port, so that the parser hides none.
     let url = url::Url::parse(&format!("tcp://{authority}")).ok()?;
     Some((url.host_str()?.trim_matches(['[', ']']).to_lowercase(), url.port().unwrap_or(default_port)))

@@ -16,7 +16,8 @@ pub fn is_init() -> bool {
 pub async fn systemctl(arguments: &[&str]) -> Result<()> {
     let command = format!("`systemctl {}`", arguments.join(" "));
     let output = tokio::process::Command::new("systemctl").args(arguments).kill_on_drop(true).output();
-    let output = tokio::time::timeout(TIMEOUT, output).await.with_context(|| format!("{command} does not end"))?;
+    let output =
+        tokio::time::timeout(TIMEOUT, output).await.with_context(|| format!("{command} does not end"))?;
     let output = output.with_context(|| format!("cannot run {command}"))?;
     ensure!(output.status.success(), "{command} failed: {}", String::from_utf8_lossy(&output.stderr).trim());
     Ok(())

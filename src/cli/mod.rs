@@ -1,6 +1,7 @@
 //! The command line: parses arguments, runs one command, and reports how it ended.
 
 mod capi;
+mod handoff;
 mod manual;
 mod repair;
 
@@ -41,6 +42,8 @@ pub struct Cli {
 #[derive(Debug, Subcommand)]
 enum Command {
     #[command(flatten)]
+    Handoff(handoff::Command),
+    #[command(flatten)]
     Capi(capi::Command),
     #[command(flatten)]
     Repair(repair::Command),
@@ -51,6 +54,7 @@ enum Command {
 impl Command {
     async fn run(self, report: &Report) -> Result<Outcome> {
         match self {
+            Self::Handoff(command) => command.run(report).await,
             Self::Capi(command) => command.run(report).await,
             Self::Repair(command) => command.run(report).await,
             Self::Manual(command) => command.run(report),
@@ -59,7 +63,13 @@ impl Command {
 }
 
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
-    let matches = Cli::command().get_matches_from(arguments);
+    let arguments: Vec<_> = arguments.into_iter().collect();
+    let matches = Cli::command().try_get_matches_from(&arguments).unwrap_or_else(|error| {
+        if error.use_stderr() {
+            handoff::block_after_usage_error(&arguments);
+        }
+        error.exit()
+    });
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     logging::start(cli.verbose);
     let report = Report::new(command_name(&matches), cli.output);

@@ -99,6 +99,27 @@ pub struct Status {
     pub errors: Vec<String>,
 }
 
+#[cfg(test)]
+impl Status {
+    /// A healthy member, for tests to start from.
+    pub(crate) fn of_follower(cluster: ClusterId, member: MemberId, leader: MemberId) -> Self {
+        Self {
+            cluster,
+            member,
+            version: Version::new(3, 5, 30),
+            leader: Some(leader),
+            term: 1,
+            committed_index: 1,
+            applied_index: 1,
+            revision: 1,
+            db_bytes: 0,
+            db_bytes_in_use: 0,
+            is_learner: false,
+            errors: Vec::new(),
+        }
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "UPPERCASE")]
 pub enum AlarmKind {

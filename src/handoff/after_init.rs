@@ -22,18 +22,24 @@ pub async fn require_success(local: &Client, state: &State) -> Result<()> {
     local.send(secrets).await.context("this node's API server cannot read Secrets")?;
 
     let name = &state.node.name;
-    let node = local.get(&node(state)).await?.with_context(|| format!("the Node {name} has not registered"))?;
+    let node =
+        local.get(&node(state)).await?.with_context(|| format!("the Node {name} has not registered"))?;
     let marked = node["metadata"]["labels"].get(CONTROL_PLANE_LABEL).is_some();
-    ensure!(marked || !state.kubeadm.marks_control_plane, "kubeadm has not marked the Node {name} as a control plane");
+    ensure!(
+        marked || !state.kubeadm.marks_control_plane,
+        "kubeadm has not marked the Node {name} as a control plane"
+    );
     Ok(())
 }
 
 /// The merge patches that are still needed before another control plane can join.
 pub async fn pending_patches(local: &Client, state: &State) -> Result<Vec<(Resource, Value)>> {
     let address = Resource::new("v1", "configmaps").within("kube-system").named("kubeadm-config");
-    let config_map = local.get(&address).await?.context("the ConfigMap kube-system/kubeadm-config is missing")?;
+    let config_map =
+        local.get(&address).await?.context("the ConfigMap kube-system/kubeadm-config is missing")?;
     let stored = config_map["data"]["ClusterConfiguration"].as_str().unwrap_or_default();
-    let stored = yaml::parse_mapping(stored.as_bytes()).context("cannot read the ConfigMap kube-system/kubeadm-config")?;
+    let stored = yaml::parse_mapping(stored.as_bytes())
+        .context("cannot read the ConfigMap kube-system/kubeadm-config")?;
     let cleaned = state.kubeadm.unedited.clean(&stored);
 
     let mut patches = Vec::new();
@@ -58,5 +64,8 @@ fn node(state: &State) -> Resource {
 fn cri_socket() -> Result<Option<String>> {
     let flags = files::read_if_present(Path::new(KUBELET_FLAGS))?.unwrap_or_default();
     let flags = String::from_utf8_lossy(&flags);
-    Ok(flags.split([' ', '"', '\n']).find_map(|word| word.strip_prefix("--container-runtime-endpoint=")).map(Into::into))
+    Ok(flags
+        .split([' ', '"', '\n'])
+        .find_map(|word| word.strip_prefix("--container-runtime-endpoint="))
+        .map(Into::into))
 }

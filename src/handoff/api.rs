@@ -12,7 +12,7 @@ use crate::kubeadm::ADMIN_KUBECONFIG;
 use crate::pki::Authority;
 
 /// The certificate stays in memory, and each client gets a new one.
-const LIFETIME: Duration = Duration::from_secs(3600);
+pub const LIFETIME: Duration = Duration::from_secs(3600);
 
 pub enum ApiAccess {
     ClusterCa(Box<Authority>),
@@ -22,10 +22,16 @@ pub enum ApiAccess {
 impl ApiAccess {
     /// The cluster CA's key serves before kubeadm has written a kubeconfig, and after one has expired.
     pub fn find(pki: &Path) -> Result<Self> {
-        Authority::load(&pki.join("ca.crt"), &pki.join("ca.key")).map(|ca| Self::ClusterCa(ca.into())).or_else(|no_ca| {
-            let access = Access::from_files(&[PathBuf::from(ADMIN_KUBECONFIG)], None);
-            Ok(Self::Kubeconfig(access.with_context(|| format!("this node has no access to Kubernetes: {no_ca:#}"))?.into()))
-        })
+        Authority::load(&pki.join("ca.crt"), &pki.join("ca.key"))
+            .map(|ca| Self::ClusterCa(ca.into()))
+            .or_else(|no_ca| {
+                let access = Access::from_files(&[PathBuf::from(ADMIN_KUBECONFIG)], None);
+                Ok(Self::Kubeconfig(
+                    access
+                        .with_context(|| format!("this node has no access to Kubernetes: {no_ca:#}"))?
+                        .into(),
+                ))
+            })
     }
 
     pub fn client(&self, address: SocketAddr, timeout: Duration) -> Result<Client> {
@@ -52,6 +58,7 @@ pub async fn require_ready(client: &Client) -> Result<()> {
 /// Whichever is first to say that it is ready.
 pub async fn first_ready(clients: &[Client]) -> Result<Client> {
     anyhow::ensure!(!clients.is_empty(), "none is known");
-    let asking = clients.iter().map(|client| Box::pin(async { require_ready(client).await.map(|()| client.clone()) }));
+    let asking =
+        clients.iter().map(|client| Box::pin(async { require_ready(client).await.map(|()| client.clone()) }));
     Ok(select_ok(asking).await?.0)
 }

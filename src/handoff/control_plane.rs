@@ -12,8 +12,12 @@ use crate::progress::Wait;
 use crate::{files, network};
 
 /// The API server is last: its manifest marks whether the work is done, also after a crash.
-pub const SERVING: [Component; 4] =
-    [Component::KubeVip, Component::KubeControllerManager, Component::KubeScheduler, Component::KubeApiserver];
+pub const SERVING: [Component; 4] = [
+    Component::KubeVip,
+    Component::KubeControllerManager,
+    Component::KubeScheduler,
+    Component::KubeApiserver,
+];
 /// The kubelet looks at its manifests at least every 20 s, and gives a pod 30 s to stop.
 pub const STOP_TIMEOUT: Duration = Duration::from_secs(90);
 

@@ -27,8 +27,12 @@ pub async fn require_leads_here(record: &Record, own: &Certificate) -> Result<()
 }
 
 pub async fn require_leads_elsewhere(record: &Record, own: &Certificate) -> Result<()> {
-    let Some(endpoint) = record.legacy.endpoint.as_ref().or(record.new_node.endpoint.as_ref()) else { return Ok(()) };
-    find(endpoint, |served| served != own).await.with_context(|| format!("{endpoint} leads to no other API server"))
+    let Some(endpoint) = record.legacy.endpoint.as_ref().or(record.new_node.endpoint.as_ref()) else {
+        return Ok(());
+    };
+    find(endpoint, |served| served != own)
+        .await
+        .with_context(|| format!("{endpoint} leads to no other API server"))
 }
 
 async fn find(endpoint: &str, wanted: impl Fn(&Certificate) -> bool) -> Result<()> {

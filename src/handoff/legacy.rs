@@ -54,7 +54,8 @@ impl LegacyCluster {
     pub async fn read(etcd: Connection, prefix: &str, api: Option<&ApiAccess>) -> Result<Self> {
         let mut objects = Objects { etcd, prefix: prefix.into(), api_servers: Vec::new() };
         let mut api_addresses = serving_addresses(&objects).await?;
-        let clients = |addresses: &[SocketAddr]| api.map_or(Vec::new(), |api| api.clients(addresses, API_TIMEOUT));
+        let clients =
+            |addresses: &[SocketAddr]| api.map_or(Vec::new(), |api| api.clients(addresses, API_TIMEOUT));
         objects.api_servers = clients(&api_addresses);
 
         let mut config_maps = BTreeMap::new();
@@ -62,13 +63,17 @@ impl LegacyCluster {
             config_maps.extend(objects.get(path).await?.map(|config_map| (path, config_map)));
         }
         let is_control_plane = |node: &Node| {
-            [CONTROL_PLANE_LABEL, "node-role.kubernetes.io/master"].iter().any(|label| node.metadata.labels.contains_key(*label))
+            [CONTROL_PLANE_LABEL, "node-role.kubernetes.io/master"]
+                .iter()
+                .any(|label| node.metadata.labels.contains_key(*label))
         };
-        let (control_planes, workers): (Vec<_>, Vec<_>) = objects.nodes().await?.into_iter().partition(is_control_plane);
+        let (control_planes, workers): (Vec<_>, Vec<_>) =
+            objects.nodes().await?.into_iter().partition(is_control_plane);
 
         let mut api_servers = Vec::new();
         for node in &control_planes {
-            let pod: Option<Pod> = objects.get(&format!("kube-system/kube-apiserver-{}", node.metadata.name)).await?;
+            let pod: Option<Pod> =
+                objects.get(&format!("kube-system/kube-apiserver-{}", node.metadata.name)).await?;
             api_servers.extend(pod.and_then(|pod| ApiServer::of(node, &pod)));
             // A node that is retired for now may serve again when an abort needs it.
             let port = api_addresses.first().map_or(6443, SocketAddr::port);
@@ -82,7 +87,15 @@ impl LegacyCluster {
         let exists = objects.exists("namespaces/kube-system").await?;
         let bootstrap_tokens = objects.names(BOOTSTRAP_TOKENS).await?;
         let mut cluster = Self {
-            objects, exists, config_maps, config: Value::Null, control_planes, workers, api_servers, api_addresses, bootstrap_tokens,
+            objects,
+            exists,
+            config_maps,
+            config: Value::Null,
+            control_planes,
+            workers,
+            api_servers,
+            api_addresses,
+            bootstrap_tokens,
         };
         cluster.config = cluster.document(KUBEADM_CONFIG, "ClusterConfiguration");
         Ok(cluster)
@@ -100,8 +113,16 @@ impl LegacyCluster {
 
     /// Every value of an API server flag, from the running servers or else from kubeadm's settings.
     pub fn api_server_flag(&self, name: &str) -> Vec<&str> {
-        let running = self.api_servers.iter().flat_map(|server| &server.flags).map(|(flag, value)| (flag.as_str(), value.as_str()));
-        let flags = if self.api_servers.is_empty() { extra_args(&self.config["apiServer"]) } else { running.collect() };
+        let running = self
+            .api_servers
+            .iter()
+            .flat_map(|server| &server.flags)
+            .map(|(flag, value)| (flag.as_str(), value.as_str()));
+        let flags = if self.api_servers.is_empty() {
+            extra_args(&self.config["apiServer"])
+        } else {
+            running.collect()
+        };
         let mut values = Vec::new();
         for (_, value) in flags.into_iter().filter(|(flag, _)| *flag == name) {
             if !values.contains(&value) {
@@ -113,10 +134,14 @@ impl LegacyCluster {
 
     /// Where kube-proxy, and so presumably every worker, reaches the API.
     pub fn endpoint(&self) -> Option<(String, u16)> {
-        let server = |kubeconfig: Value| network::host_and_port(kubeconfig["clusters"][0]["cluster"]["server"].as_str()?, 443);
+        let server = |kubeconfig: Value| {
+            network::host_and_port(kubeconfig["clusters"][0]["cluster"]["server"].as_str()?, 443)
+        };
         let configured = || network::host_and_port(text(&self.config["controlPlaneEndpoint"])?, 6443);
         // A proxy on each worker's loopback tells nothing about where it leads.
-        let remote = |(host, _): &(String, u16)| host != "localhost" && !host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+        let remote = |(host, _): &(String, u16)| {
+            host != "localhost" && !host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+        };
         let proxy = server(self.document(KUBE_PROXY, "kubeconfig.conf")).filter(remote);
         proxy.or_else(configured).or_else(|| server(self.document(CLUSTER_INFO, "kubeconfig")))
     }
@@ -143,7 +168,11 @@ impl LegacyCluster {
             let contents = self.config_maps.get(path).cloned().map(ConfigMapContents::from);
             Some(SavedConfigMap { namespace: namespace.into(), name: name.into(), contents })
         });
-        SavedObjects { config_maps: saved.collect(), bootstrap_tokens: self.bootstrap_tokens.clone(), requested_tokens }
+        SavedObjects {
+            config_maps: saved.collect(),
+            bootstrap_tokens: self.bootstrap_tokens.clone(),
+            requested_tokens,
+        }
     }
 }
 
@@ -172,11 +201,21 @@ pub fn addresses_of(node: &Node) -> Vec<IpAddr> {
 
 /// The API servers behind the Service `kubernetes`. If that is encrypted, their leases name them.
 async fn serving_addresses(objects: &Objects) -> Result<Vec<SocketAddr>> {
-    let subsets = objects.get::<Endpoints>("default/kubernetes").await.ok().flatten().unwrap_or_default().subsets;
-    let port = subsets.iter().flat_map(|subset| &subset.ports).find_map(|entry| entry.port.try_into().ok()).unwrap_or(6443);
-    let mut addresses: Vec<_> = subsets.into_iter().flat_map(|subset| subset.addresses).map(|entry| entry.ip).collect();
+    let subsets =
+        objects.get::<Endpoints>("default/kubernetes").await.ok().flatten().unwrap_or_default().subsets;
+    let port = subsets
+        .iter()
+        .flat_map(|subset| &subset.ports)
+        .find_map(|entry| entry.port.try_into().ok())
+        .unwrap_or(6443);
+    let mut addresses: Vec<_> =
+        subsets.into_iter().flat_map(|subset| subset.addresses).map(|entry| entry.ip).collect();
     if addresses.is_empty() {
         addresses = objects.names("masterleases/").await?;
     }
-    Ok(addresses.iter().filter_map(|address| address.parse().ok()).map(|address| SocketAddr::new(address, port)).collect())
+    Ok(addresses
+        .iter()
+        .filter_map(|address| address.parse().ok())
+        .map(|address| SocketAddr::new(address, port))
+        .collect())
 }

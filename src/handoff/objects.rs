@@ -42,21 +42,26 @@ partial_object!(ConfigMap {
     #[prost(btree_map = "string, string", tag = "2")] data: BTreeMap<String, String>,
 });
 partial_object!(Node {
-    #[prost(message, required, tag = "1")] metadata: Metadata,
-    #[prost(message, required, tag = "3")] status: NodeStatus,
+    #[prost(message, required, tag = "1")]
+    metadata: Metadata,
+    #[prost(message, required, tag = "3")]
+    status: NodeStatus,
 });
 partial_object!(NodeStatus {
     #[prost(message, repeated, tag = "5")] addresses: Vec<NodeAddress>,
     #[prost(message, required, tag = "7")] node_info: NodeInfo,
 });
 partial_object!(NodeAddress {
-    #[prost(string, tag = "2")] address: String,
+    #[prost(string, tag = "2")]
+    address: String,
 });
 partial_object!(NodeInfo {
-    #[prost(string, tag = "7")] kubelet_version: String,
+    #[prost(string, tag = "7")]
+    kubelet_version: String,
 });
 partial_object!(Pod {
-    #[prost(message, required, tag = "2")] spec: PodSpec,
+    #[prost(message, required, tag = "2")]
+    spec: PodSpec,
 });
 partial_object!(PodSpec {
     #[prost(message, repeated, tag = "2")] containers: Vec<Container>,
@@ -74,10 +79,12 @@ partial_object!(EndpointSubset {
     #[prost(message, repeated, tag = "3")] ports: Vec<EndpointPort>,
 });
 partial_object!(EndpointAddress {
-    #[prost(string, tag = "1")] ip: String,
+    #[prost(string, tag = "1")]
+    ip: String,
 });
 partial_object!(EndpointPort {
-    #[prost(uint32, tag = "2")] port: u32,
+    #[prost(uint32, tag = "2")]
+    port: u32,
 });
 
 impl Kind for ConfigMap {
@@ -121,7 +128,8 @@ impl Objects {
     pub async fn names(&self, start: &str) -> Result<Vec<String>> {
         let options = GetOptions::new().with_prefix().with_keys_only();
         let found = self.etcd.range(format!("{}/{start}", self.prefix), options).await?;
-        let name = |key: &[u8]| String::from_utf8_lossy(key).rsplit('/').next().unwrap_or_default().to_owned();
+        let name =
+            |key: &[u8]| String::from_utf8_lossy(key).rsplit('/').next().unwrap_or_default().to_owned();
         Ok(found.kvs().iter().map(|entry| name(entry.key())).collect())
     }
 
@@ -130,7 +138,8 @@ impl Objects {
         while let Some(page) = pages.next().await? {
             for entry in page {
                 let key = String::from_utf8_lossy(entry.key());
-                let node: Option<Node> = self.decode(key.rsplit('/').next().unwrap_or_default(), entry.value()).await?;
+                let node: Option<Node> =
+                    self.decode(key.rsplit('/').next().unwrap_or_default(), entry.value()).await?;
                 nodes.extend(node.map(|mut node| {
                     node.metadata.annotations.clear();
                     node.metadata.labels.retain(|label, _| label.starts_with("node-role."));
@@ -149,10 +158,14 @@ impl Objects {
 
     async fn decode<T: Kind>(&self, path: &str, value: &[u8]) -> Result<Option<T>> {
         let Some(encryption) = Encryption::of(value) else {
-            return stored::decode(value).map(Some).with_context(|| format!("cannot decode {} {path} in etcd", T::PLURAL));
+            return stored::decode(value)
+                .map(Some)
+                .with_context(|| format!("cannot decode {} {path} in etcd", T::PLURAL));
         };
         let collection = Resource::new("v1", T::PLURAL);
-        let address = path.split_once('/').map_or(collection.named(path), |(space, name)| collection.within(space).named(name));
+        let address = path
+            .split_once('/')
+            .map_or(collection.named(path), |(space, name)| collection.within(space).named(name));
         let mut cause = "none is known".to_owned();
         for api_server in &self.api_servers {
             match api_server.get(&address).await {
@@ -160,8 +173,13 @@ impl Objects {
                 Err(error) => cause = format!("{error:#}"),
             }
         }
-        let observed = format!("{} are encrypted with {encryption}, and no legacy API server gives them: {cause}", T::PLURAL);
-        Err(Check::Encryption.refuse(observed, "open a legacy API server's own address and port to this machine").into())
+        let observed = format!(
+            "{} are encrypted with {encryption}, and no legacy API server gives them: {cause}",
+            T::PLURAL
+        );
+        Err(Check::Encryption
+            .refuse(observed, "open a legacy API server's own address and port to this machine")
+            .into())
     }
 }
 

@@ -87,7 +87,9 @@ impl Keeper {
         }
         let lease = match self.lease {
             Some(lease) => lease,
-            None => *self.lease.insert(etcd.within(CALL_TIMEOUT, client.lease_grant(LEASE_SECONDS, None)).await?.id()),
+            None => *self
+                .lease
+                .insert(etcd.within(CALL_TIMEOUT, client.lease_grant(LEASE_SECONDS, None)).await?.id()),
         };
         if self.written.as_ref() != Some(&value) {
             let put = client.put(self.key.clone(), value.clone(), Some(PutOptions::new().with_lease(lease)));

@@ -6,8 +6,21 @@ use super::record::{Phase, Record};
 use crate::etcd::{Alarm, AlarmKind};
 use crate::refusal::{Reason, Refusal};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[derive(strum::Display, strum::IntoStaticStr, strum::EnumString, strum::VariantArray)]
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::IntoStaticStr,
+    strum::EnumString,
+    strum::VariantArray,
+)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum Check {
@@ -102,8 +115,12 @@ pub fn other_handoff(other: &Record) -> Refusal {
 
 pub fn alarm(alarm: &Alarm) -> Refusal {
     let fix = match alarm.kind {
-        AlarmKind::NoSpace => "compact and defragment etcd or raise its quota, then run `etcdctl alarm disarm`",
-        AlarmKind::Corrupt => "replace that member with `etcd-handoff member replace`, then run `etcdctl alarm disarm`",
+        AlarmKind::NoSpace => {
+            "compact and defragment etcd or raise its quota, then run `etcdctl alarm disarm`"
+        }
+        AlarmKind::Corrupt => {
+            "replace that member with `etcd-handoff member replace`, then run `etcdctl alarm disarm`"
+        }
     };
     Check::Alarm.refuse(format!("member {} has raised the alarm {}", alarm.member, alarm.kind), fix)
 }

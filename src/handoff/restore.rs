@@ -25,7 +25,9 @@ pub async fn require_as_found(objects: &Objects, record: &Record) -> Result<()> 
     if objects.get::<Node>(name).await?.is_some_and(|node| !is_legacy_node(record, &node.metadata.uid)) {
         bail!("the Node {name} exists");
     }
-    if let Some(token) = objects.names(BOOTSTRAP_TOKENS).await?.iter().find(|token| is_requested_token(record, token)) {
+    if let Some(token) =
+        objects.names(BOOTSTRAP_TOKENS).await?.iter().find(|token| is_requested_token(record, token))
+    {
         bail!("the Secret kube-system/{token} exists");
     }
     Ok(())
@@ -86,7 +88,8 @@ async fn delete_tokens(api: &Client, record: &Record) -> Result<()> {
     for token in api.list(&secrets, &[("fieldSelector", "type=bootstrap.kubernetes.io/token")]).await? {
         let name = name_of(&token);
         let is_new = !record.saved.bootstrap_tokens.iter().any(|old| old == name);
-        if is_requested_token(record, name) || (is_new && token["data"]["description"] == default_description) {
+        if is_requested_token(record, name) || (is_new && token["data"]["description"] == default_description)
+        {
             api.delete(&secrets.named(name), None).await?;
         }
     }
@@ -98,7 +101,8 @@ async fn delete_what_the_node_left(api: &Client, node: &str) -> Result<()> {
     for pod in api.list(&pods, &[("fieldSelector", &format!("spec.nodeName={node}"))]).await? {
         let namespace = pod["metadata"]["namespace"].as_str().unwrap_or_default();
         // No kubelet is left to confirm a graceful deletion.
-        api.delete_with(&pods.within(namespace).named(name_of(&pod)), &json!({"gracePeriodSeconds": 0})).await?;
+        api.delete_with(&pods.within(namespace).named(name_of(&pod)), &json!({"gracePeriodSeconds": 0}))
+            .await?;
     }
     let leases = Resource::new("coordination.k8s.io/v1", "leases");
     api.delete(&leases.within("kube-node-lease").named(node), None).await?;

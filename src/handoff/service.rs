@@ -66,7 +66,9 @@ impl Service {
 
     /// The running service notices this, and ends.
     pub fn uninstall(self) -> Result<()> {
-        [self.boot_link(), self.definition(), self.program_copy()].iter().try_for_each(|path| files::remove_if_present(path))
+        [self.boot_link(), self.definition(), self.program_copy()]
+            .iter()
+            .try_for_each(|path| files::remove_if_present(path))
     }
 
     /// Lets systemd forget the unit. The service calls it last, so that no hook waits for the reload.
@@ -86,7 +88,11 @@ impl Service {
             return Ok(());
         }
         let log = Path::new(STATE_DIRECTORY).join(format!("{self}.log"));
-        let log = File::options().create(true).append(true).open(&log).with_context(|| format!("cannot write {}", log.display()))?;
+        let log = File::options()
+            .create(true)
+            .append(true)
+            .open(&log)
+            .with_context(|| format!("cannot write {}", log.display()))?;
         let mut command = std::process::Command::new(program);
         command.arg0("etcd-handoff").args(arguments).current_dir("/").process_group(0);
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log);
@@ -97,8 +103,11 @@ impl Service {
     fn lasting_program(self) -> Result<PathBuf> {
         files::create_private_dir(Path::new(STATE_DIRECTORY))?;
         let program = std::env::current_exe().context("cannot find this program's own file")?;
-        let plain = program.to_str().is_some_and(|path| path.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c)));
-        if plain && program.exists() && !["/tmp", "/run", "/dev"].iter().any(|root| program.starts_with(root)) {
+        let plain = program
+            .to_str()
+            .is_some_and(|path| path.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c)));
+        if plain && program.exists() && !["/tmp", "/run", "/dev"].iter().any(|root| program.starts_with(root))
+        {
             return Ok(program);
         }
         files::write_atomically(&self.program_copy(), std::fs::read("/proc/self/exe")?, 0o700)?;
@@ -106,7 +115,8 @@ impl Service {
     }
 
     fn unit(self, program: &Path, arguments: &[OsString]) -> String {
-        let arguments = crate::text::joined(arguments.iter().map(|argument| systemd::quote(argument.as_bytes())), " ");
+        let arguments =
+            crate::text::joined(arguments.iter().map(|argument| systemd::quote(argument.as_bytes())), " ");
         format!(
             "# Written by etcd-handoff, which removes it when the handoff ends.\n\
              [Unit]\nDescription=etcd-handoff {self}\nAfter=network.target\nStartLimitIntervalSec=0\n\n\

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::config_edit::{PATCH_FILE, Unedited};
-use super::observation::Intent;
+use super::observation::{EndpointKind, Intent};
 use super::reason::Check;
 use super::record::{AttemptId, NewNode};
 use super::{RUN_DIRECTORY, STATE_DIRECTORY};
@@ -40,6 +40,7 @@ pub struct State {
     pub learner_timeout_seconds: u64,
     pub database_bytes: u64,
     pub waived: BTreeSet<Check>,
+    pub endpoint_kind: Option<EndpointKind>,
 }
 
 /// What the kubeadm config said, for runs that come after it is gone.
@@ -91,7 +92,10 @@ impl State {
     pub fn has_fresh_snapshot(&self) -> bool {
         let recent = |written: SystemTime| written.elapsed().is_ok_and(|age| age < SNAPSHOT_LIFETIME);
         self.snapshot.as_ref().is_some_and(|snapshot| {
-            snapshot.path.metadata().is_ok_and(|file| file.len() == snapshot.bytes && file.modified().is_ok_and(recent))
+            snapshot
+                .path
+                .metadata()
+                .is_ok_and(|file| file.len() == snapshot.bytes && file.modified().is_ok_and(recent))
         })
     }
 }

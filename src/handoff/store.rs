@@ -24,9 +24,13 @@ pub async fn read(etcd: &Connection) -> Result<Stored> {
     let mut stored = Stored::default();
     for entry in etcd.range(PREFIX, GetOptions::new().with_prefix()).await?.kvs() {
         match entry.key_str().unwrap_or_default() {
-            RECORD => stored.record = Some((decode_record(entry.value())?, RecordVersion(entry.mod_revision()))),
+            RECORD => {
+                stored.record = Some((decode_record(entry.value())?, RecordVersion(entry.mod_revision())))
+            }
             GUARDIAN => stored.guardian_signed_in = true,
-            key if key.starts_with(RETIRERS) => stored.retirers.push(stored_format::decode(entry.value(), FORMAT, key)?),
+            key if key.starts_with(RETIRERS) => {
+                stored.retirers.push(stored_format::decode(entry.value(), FORMAT, key)?)
+            }
             _ => {}
         }
     }
@@ -37,12 +41,13 @@ pub fn decode_record(json: &[u8]) -> Result<Record> {
     stored_format::decode(json, FORMAT, &format!("the record at {RECORD} in etcd"))
 }
 
-/// Writes or deletes the record if it is still at `expected`, and says whether it was.
-pub async fn swap(etcd: &Connection, expected: Option<RecordVersion>, record: Option<&Record>) -> Result<bool> {
+/// Writes or deletes the record if it is still at `expected`. If not, the next observation shows why.
+pub async fn swap(etcd: &Connection, expected: Option<RecordVersion>, record: Option<&Record>) -> Result<()> {
     let unchanged = Compare::mod_revision(RECORD, CompareOp::Equal, expected.map_or(0, |version| version.0));
     let change = match record {
         Some(record) => TxnOp::put(RECORD, serde_json::to_vec(record)?, None),
         None => TxnOp::delete(RECORD, None),
     };
-    Ok(etcd.txn(Txn::new().when([unchanged]).and_then([change])).await?.succeeded())
+    etcd.txn(Txn::new().when([unchanged]).and_then([change])).await?;
+    Ok(())
 }

@@ -16,9 +16,12 @@ const MAX_REASON_CHARS: usize = 600;
 
 /// Blocks kubeadm, or replaces the reason. Without a config, kubeadm cannot start anyway.
 pub fn set(config: &Path, reason: &str) -> Result<()> {
-    let reason: String = reason.chars().map(|c| if c.is_control() { ' ' } else { c }).take(MAX_REASON_CHARS).collect();
+    let reason: String =
+        reason.chars().map(|c| if c.is_control() { ' ' } else { c }).take(MAX_REASON_CHARS).collect();
     let written = read(config).and_then(|contents| match contents {
-        Some(contents) => write(config, &[format!("{MARK}{reason}; {WHERE_TO_LOOK}\n").as_bytes(), &contents].concat()),
+        Some(contents) => {
+            write(config, &[format!("{MARK}{reason}; {WHERE_TO_LOOK}\n").as_bytes(), &contents].concat())
+        }
         None => Ok(()),
     });
     // On a full disk, or with a file too large to read, a rename still works.

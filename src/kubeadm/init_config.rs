@@ -12,7 +12,8 @@ use crate::kube::items;
 use crate::yaml::{self, Document};
 
 /// cloud-init's path for `init`, Ignition's for both roles, and cloud-init's for `join`.
-pub const USUAL_PATHS: [&str; 3] = ["/run/kubeadm/kubeadm.yaml", "/etc/kubeadm.yml", "/run/kubeadm/kubeadm-join-config.yaml"];
+pub const USUAL_PATHS: [&str; 3] =
+    ["/run/kubeadm/kubeadm.yaml", "/etc/kubeadm.yml", "/run/kubeadm/kubeadm-join-config.yaml"];
 
 const V1BETA3: &str = "kubeadm.k8s.io/v1beta3";
 const V1BETA4: &str = "kubeadm.k8s.io/v1beta4";
@@ -55,7 +56,9 @@ enum Shape {
     Text,
     #[strum(to_string = "a port number")]
     Port,
-    #[strum(to_string = "a mapping (v1beta3) or a list of names and values (v1beta4), with every value in quotes")]
+    #[strum(
+        to_string = "a mapping (v1beta3) or a list of names and values (v1beta4), with every value in quotes"
+    )]
     Arguments,
 }
 
@@ -67,7 +70,9 @@ impl Shape {
             (Self::Text, Value::String(_)) => true,
             (Self::Port, port) => port.as_u64().is_some_and(|port| u16::try_from(port).is_ok()),
             (Self::Arguments, Value::Object(map)) => !v1beta4 && map.values().all(text),
-            (Self::Arguments, Value::Array(list)) => v1beta4 && list.iter().all(|a| a["name"].is_string() && text(&a["value"])),
+            (Self::Arguments, Value::Array(list)) => {
+                v1beta4 && list.iter().all(|a| a["name"].is_string() && text(&a["value"]))
+            }
             _ => false,
         }
     }
@@ -107,7 +112,8 @@ pub fn is_for_join(path: &Path) -> bool {
 
 impl InitConfig {
     pub fn load(path: &Path) -> Result<Self> {
-        let contents = block::read(path)?.with_context(|| format!("there is no kubeadm config at {}", path.display()))?;
+        let contents = block::read(path)?
+            .with_context(|| format!("there is no kubeadm config at {}", path.display()))?;
         Self::parse(&contents).map_err(|error| {
             anyhow::anyhow!(
                 "cannot use the kubeadm config {}: {error:#}\n  fix: correct the file, or the template that wrote it",
@@ -124,7 +130,10 @@ impl InitConfig {
             ensure!(found.next().is_none(), "it has more than one {kind}");
             Ok(first)
         };
-        ensure!(documents.iter().all(|document| !document.kind().is_empty()), "one of its documents has no kind");
+        ensure!(
+            documents.iter().all(|document| !document.kind().is_empty()),
+            "one of its documents has no kind"
+        );
         let cluster = position(&documents, CLUSTER)?.with_context(|| format!("it has no {CLUSTER}"))?;
         let api_version = documents[cluster].value["apiVersion"].clone();
         let init = position(&documents, INIT)?.unwrap_or_else(|| {
@@ -134,9 +143,13 @@ impl InitConfig {
 
         for document in [&documents[cluster], &documents[init]] {
             let (kind, version) = (document.kind(), &document.value["apiVersion"]);
-            ensure!(version == V1BETA3 || version == V1BETA4, "its {kind} is {version}, not {V1BETA3} or {V1BETA4}");
+            ensure!(
+                version == V1BETA3 || version == V1BETA4,
+                "its {kind} is {version}, not {V1BETA3} or {V1BETA4}"
+            );
             for (_, pointer, shape) in SHAPES.iter().filter(|(owner, ..)| *owner == kind) {
-                if !document.value.pointer(pointer).is_none_or(|value| shape.fits(value, version == V1BETA4)) {
+                if !document.value.pointer(pointer).is_none_or(|value| shape.fits(value, version == V1BETA4))
+                {
                     bail!("{kind}{} must be {shape}", pointer.replace('/', "."));
                 }
             }
@@ -216,7 +229,10 @@ impl InitConfig {
     pub fn api_server_file(&self, path: &str) -> PathBuf {
         let mounted = items(&self.cluster()["apiServer"]["extraVolumes"]).iter().filter_map(|volume| {
             let rest = Path::new(path).strip_prefix(volume["mountPath"].as_str()?).ok()?;
-            Some((rest.components().count(), Path::new(volume["hostPath"].as_str()?).components().chain(rest.components()).collect()))
+            Some((
+                rest.components().count(),
+                Path::new(volume["hostPath"].as_str()?).components().chain(rest.components()).collect(),
+            ))
         });
         mounted.min_by_key(|(depth, _)| *depth).map_or_else(|| path.into(), |(_, host_path)| host_path)
     }

@@ -93,17 +93,16 @@ impl StaticPod {
 
 /// The flags on a command line, as [`StaticPod::flags`] gives them.
 pub fn parse_flags<'a>(words: impl Iterator<Item = &'a str>) -> Vec<(&'a str, &'a str)> {
-        let mut words = words.peekable();
-        let mut flags = Vec::new();
-        while let Some(word) = words.next() {
-            if let Some(flag) = word.strip_prefix("--").or_else(|| word.strip_prefix('-')) {
-                let separate_value =
-                    || (flag, words.next_if(|next| !next.starts_with('-')).unwrap_or("true"));
-                flags.push(flag.split_once('=').unwrap_or_else(separate_value));
-            }
+    let mut words = words.peekable();
+    let mut flags = Vec::new();
+    while let Some(word) = words.next() {
+        if let Some(flag) = word.strip_prefix("--").or_else(|| word.strip_prefix('-')) {
+            let separate_value = || (flag, words.next_if(|next| !next.starts_with('-')).unwrap_or("true"));
+            flags.push(flag.split_once('=').unwrap_or_else(separate_value));
         }
-        flags
     }
+    flags
+}
 
 #[cfg(test)]
 mod tests {

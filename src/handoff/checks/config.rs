@@ -17,7 +17,8 @@ pub async fn joiner_etcd_version(config: &InitConfig) -> Result<Version, String>
     let tag = match text(&config.etcd()["imageTag"]) {
         Some(tag) => tag.to_owned(),
         None => {
-            let kubernetes = text(&config.cluster()["kubernetesVersion"]).and_then(|version| version.parse().ok());
+            let kubernetes =
+                text(&config.cluster()["kubernetesVersion"]).and_then(|version| version.parse().ok());
             process::default_etcd_tag(kubernetes).await.map_err(|error| format!("{error:#}"))?
         }
     };
@@ -36,14 +37,21 @@ pub fn judge(planned: &Planned, view: &View, findings: &mut Findings) {
     }
     for flag in ["force-new-cluster", "discovery", "discovery-srv", "config-file"] {
         if config.etcd_arg(flag).is_some_and(|value| value != "false") {
-            let observed = format!("etcd.local.extraArgs has {flag}, with which etcd would not join this cluster");
+            let observed =
+                format!("etcd.local.extraArgs has {flag}, with which etcd would not join this cluster");
             findings.refuse(Check::EtcdConfig, observed, "remove that argument");
         }
     }
     quota(config, view, findings);
     match &planned.etcd_version {
-        Ok(joiner) => versions(*joiner, &view.statuses().map(|status| status.version).collect::<Vec<_>>(), findings),
-        Err(cause) => findings.refuse(Check::EtcdVersionSkew, format!("the new etcd's version is unknown: {cause}"), SET_TAG),
+        Ok(joiner) => {
+            versions(*joiner, &view.statuses().map(|status| status.version).collect::<Vec<_>>(), findings)
+        }
+        Err(cause) => findings.refuse(
+            Check::EtcdVersionSkew,
+            format!("the new etcd's version is unknown: {cause}"),
+            SET_TAG,
+        ),
     }
 }
 
@@ -54,8 +62,13 @@ fn quota(config: &InitConfig, view: &View, findings: &mut Findings) {
         // A negative quota turns it off.
         Some((_, Ok(bytes))) => bytes.try_into().unwrap_or(u64::MAX),
         Some((value, Err(_))) => {
-            let observed = format!("etcd.local.extraArgs has quota-backend-bytes {value:?}, which etcd cannot read");
-            return findings.refuse(Check::EtcdConfig, observed, "write a number of bytes, such as \"8589934592\"");
+            let observed =
+                format!("etcd.local.extraArgs has quota-backend-bytes {value:?}, which etcd cannot read");
+            return findings.refuse(
+                Check::EtcdConfig,
+                observed,
+                "write a number of bytes, such as \"8589934592\"",
+            );
         }
     };
     let size = view.largest_db_bytes();
@@ -82,8 +95,14 @@ fn versions(joiner: Version, members: &[Version], findings: &mut Findings) {
         let observed = format!("the new etcd is {joiner}, and cannot join members of the newer {newest}");
         findings.refuse(Check::EtcdVersionSkew, observed, same_minor);
     } else if joiner.minors_ahead_of(oldest) > 1 {
-        let observed = format!("the new etcd is {joiner} and a member is {oldest}; two minor releases apart, members crash");
-        findings.refuse(Check::EtcdVersionSkew, observed, format!("{same_minor}, or upgrade the legacy etcd first"));
+        let observed = format!(
+            "the new etcd is {joiner} and a member is {oldest}; two minor releases apart, members crash"
+        );
+        findings.refuse(
+            Check::EtcdVersionSkew,
+            observed,
+            format!("{same_minor}, or upgrade the legacy etcd first"),
+        );
     } else if joiner.minors_ahead_of(SAFE_BEFORE_3_6) > 0 && oldest < SAFE_BEFORE_3_6 {
         findings.refuse(
             Check::EtcdPatchRelease,
@@ -112,7 +131,11 @@ mod tests {
             let mut findings = Findings::default();
             let parsed: Vec<_> = members.split(' ').map(|version| version.parse().unwrap()).collect();
             versions(joiner.parse().unwrap(), &parsed, &mut findings);
-            assert_eq!(findings.refusals.first().map(|refusal| refusal.name()), expected, "{members} + {joiner}");
+            assert_eq!(
+                findings.refusals.first().map(|refusal| refusal.name()),
+                expected,
+                "{members} + {joiner}"
+            );
         }
     }
 }

@@ -40,16 +40,24 @@ struct Secret {
 
 impl TokenClaims {
     pub fn in_secret(value: &[u8]) -> Option<Self> {
-        let secret = stored::decode::<Secret>(value).filter(|secret| secret.r#type == "kubernetes.io/service-account-token")?;
+        let secret = stored::decode::<Secret>(value)
+            .filter(|secret| secret.r#type == "kubernetes.io/service-account-token")?;
         let header = secret.data.get("token")?.split(|byte| *byte == b'.').next()?;
-        let header: Value = serde_json::from_slice(&base64::prelude::BASE64_URL_SAFE_NO_PAD.decode(header).ok()?).ok()?;
+        let header: Value =
+            serde_json::from_slice(&base64::prelude::BASE64_URL_SAFE_NO_PAD.decode(header).ok()?).ok()?;
         Some(Self { key_id: text(&header["kid"])?.into() })
     }
 }
 
-pub async fn judge(subject: &Subject<'_>, legacy: &LegacyCluster, secrets: &SecretSample, findings: &mut Findings) {
+pub async fn judge(
+    subject: &Subject<'_>,
+    legacy: &LegacyCluster,
+    secrets: &SecretSample,
+    findings: &mut Findings,
+) {
     let Some(config) = subject.planned.as_ref().map(|planned| planned.config) else { return };
-    let (keys, discovery) = futures::join!(ask(legacy, "/openid/v1/jwks"), ask(legacy, "/.well-known/openid-configuration"));
+    let (keys, discovery) =
+        futures::join!(ask(legacy, "/openid/v1/jwks"), ask(legacy, "/.well-known/openid-configuration"));
     issuer(config, legacy, &discovery, findings);
     if subject.machine.is_some() {
         authorities(config, legacy, findings);
@@ -80,7 +88,11 @@ fn authorities(config: &InitConfig, legacy: &LegacyCluster, findings: &mut Findi
         let expected = text::list(trusted.iter().map(|ca| ca.public_key.fingerprint()));
         match Certificate::load(&path) {
             Ok(ours) if trusted.iter().any(|ca| ca.public_key == ours.public_key) => None,
-            Ok(ours) => Some(format!("{} has the key {}, and the cluster trusts {expected}", path.display(), ours.public_key.fingerprint())),
+            Ok(ours) => Some(format!(
+                "{} has the key {}, and the cluster trusts {expected}",
+                path.display(),
+                ours.public_key.fingerprint()
+            )),
             Err(error) => Some(format!("{error:#}")),
         }
     };
@@ -112,9 +124,16 @@ fn service_account_key(config: &InitConfig, served: &Value, secrets: &SecretSamp
         known.extend(secrets.tokens.iter().map(|token| token.key_id.as_str()));
     }
     if known.is_empty() {
-        findings.warn("the service-account key was not compared: no legacy API server answers, and etcd holds no token");
+        findings.warn(
+            "the service-account key was not compared: no legacy API server answers, and etcd holds no token",
+        );
     } else if !known.contains(&signer.key_id().as_str()) {
-        let observed = format!("{} has the key ID {}, and the cluster signs with {}", path.display(), signer.key_id(), text::list(known));
+        let observed = format!(
+            "{} has the key ID {}, and the cluster signs with {}",
+            path.display(),
+            signer.key_id(),
+            text::list(known)
+        );
         findings.refuse(Check::ServiceAccountKey, observed, APPLY_SECRETS);
     }
 }
@@ -123,7 +142,11 @@ fn service_account_key(config: &InitConfig, served: &Value, secrets: &SecretSamp
 fn issuer(config: &InitConfig, legacy: &LegacyCluster, discovery: &Value, findings: &mut Findings) {
     let flag = "service-account-issuer";
     let default_for = |domain: &str| format!("https://kubernetes.default.svc.{domain}");
-    let mut old: Vec<_> = text(&discovery["issuer"]).into_iter().chain(legacy.api_server_flag(flag)).map(String::from).collect();
+    let mut old: Vec<_> = text(&discovery["issuer"])
+        .into_iter()
+        .chain(legacy.api_server_flag(flag))
+        .map(String::from)
+        .collect();
     old.dedup();
     if old.is_empty() {
         old.extend(text(&legacy.config["networking"]["dnsDomain"]).map(default_for));
@@ -136,7 +159,11 @@ fn issuer(config: &InitConfig, legacy: &LegacyCluster, discovery: &Value, findin
     if let Some(signing) = old.first().filter(|signing| !new.contains(signing) || !old.contains(&new[0])) {
         findings.refuse(
             Check::ServiceAccountIssuer,
-            format!("the cluster's tokens are issued by {}, and the new API server's by {}", text::list(&old), text::list(&new)),
+            format!(
+                "the cluster's tokens are issued by {}, and the new API server's by {}",
+                text::list(&old),
+                text::list(&new)
+            ),
             format!("set {flag} to {signing} in apiServer.extraArgs"),
         );
     }

@@ -28,7 +28,8 @@ pub struct SecretSample {
 }
 
 pub async fn sample_secrets(legacy: &LegacyCluster) -> Result<SecretSample> {
-    let (mut sample, mut pages, started) = (SecretSample::default(), legacy.objects.pages("secrets"), Instant::now());
+    let (mut sample, mut pages, started) =
+        (SecretSample::default(), legacy.objects.pages("secrets"), Instant::now());
     while started.elapsed() < SAMPLING_TIME
         && let Some(page) = pages.next().await?
     {
@@ -50,11 +51,16 @@ pub fn judge(subject: &Subject, legacy: &LegacyCluster, sample: &SecretSample, f
     let in_use = text::list(&sample.encryptions);
     let configured = !legacy.api_server_flag(FLAG).is_empty();
     if sample.unread > 0 && (configured || !sample.encryptions.is_empty()) {
-        findings.warn(format!("{} were not searched for further encryption keys", text::count(sample.unread, "Secret")));
+        findings.warn(format!(
+            "{} were not searched for further encryption keys",
+            text::count(sample.unread, "Secret")
+        ));
     }
     let Some(config) = subject.planned.as_ref().map(|planned| planned.config) else {
         if !sample.encryptions.is_empty() {
-            findings.warn(format!("Secrets are encrypted with {in_use}; the new machines need the same encryption config"));
+            findings.warn(format!(
+                "Secrets are encrypted with {in_use}; the new machines need the same encryption config"
+            ));
         }
         return;
     };
@@ -64,7 +70,9 @@ pub fn judge(subject: &Subject, legacy: &LegacyCluster, sample: &SecretSample, f
     );
     let Some(path) = config.api_server_arg(FLAG) else {
         if !sample.encryptions.is_empty() || configured {
-            let observed = format!("the cluster encrypts at rest (keys seen: {in_use}), and the kubeadm config has no {FLAG}");
+            let observed = format!(
+                "the cluster encrypts at rest (keys seen: {in_use}), and the kubeadm config has no {FLAG}"
+            );
             findings.refuse(Check::Encryption, observed, carry_over);
         }
         return;
@@ -74,29 +82,54 @@ pub fn judge(subject: &Subject, legacy: &LegacyCluster, sample: &SecretSample, f
     let providers = match yaml::load_mapping(&path) {
         Ok(document) => providers_for_secrets(&document.value),
         Err(_) if subject.machine.is_none() && !path.exists() => {
-            return findings.warn(format!("{} is not on this node, so its keys were not checked", path.display()));
+            return findings
+                .warn(format!("{} is not on this node, so its keys were not checked", path.display()));
         }
         Err(error) => return findings.refuse(Check::Encryption, format!("{error:#}"), carry_over),
     };
-    let missing: Vec<_> = sample.encryptions.iter().filter(|used| !providers.iter().any(|provider| reads(provider, used))).collect();
+    let missing: Vec<_> = sample
+        .encryptions
+        .iter()
+        .filter(|used| !providers.iter().any(|provider| reads(provider, used)))
+        .collect();
     if !missing.is_empty() {
-        let observed = format!("Secrets are encrypted with {}, which {} lacks", text::list(missing), path.display());
+        let observed =
+            format!("Secrets are encrypted with {}, which {} lacks", text::list(missing), path.display());
         findings.refuse(Check::Encryption, observed, carry_over);
     }
     let is_identity = |provider: &Value| provider.get("identity").is_some();
     if sample.plain > 0 && !providers.is_empty() && !providers.iter().any(is_identity) {
-        let observed = format!("{} not encrypted, and {} cannot read such", text::count(sample.plain, "Secret") + " are", path.display());
-        findings.refuse(Check::Encryption, observed, "add the provider `identity: {}` at the end of its list");
+        let observed = format!(
+            "{} not encrypted, and {} cannot read such",
+            text::count(sample.plain, "Secret") + " are",
+            path.display()
+        );
+        findings.refuse(
+            Check::Encryption,
+            observed,
+            "add the provider `identity: {}` at the end of its list",
+        );
     }
-    if sample.encryptions.is_empty() && !configured && providers.first().is_some_and(|first| !is_identity(first)) {
-        let observed = format!("{} would write Secrets that the legacy API servers cannot read", path.display());
+    if sample.encryptions.is_empty()
+        && !configured
+        && providers.first().is_some_and(|first| !is_identity(first))
+    {
+        let observed =
+            format!("{} would write Secrets that the legacy API servers cannot read", path.display());
         findings.refuse(Check::Encryption, observed, "turn encryption on before the handoff, or after it");
     }
 }
 
 fn providers_for_secrets(config: &Value) -> Vec<Value> {
-    let covers = |rule: &&Value| items(&rule["resources"]).iter().any(|name| name == "secrets" || name == "*." || name == "*.*");
-    items(&config["resources"]).iter().filter(covers).flat_map(|rule| items(&rule["providers"])).cloned().collect()
+    let covers = |rule: &&Value| {
+        items(&rule["resources"]).iter().any(|name| name == "secrets" || name == "*." || name == "*.*")
+    };
+    items(&config["resources"])
+        .iter()
+        .filter(covers)
+        .flat_map(|rule| items(&rule["providers"]))
+        .cloned()
+        .collect()
 }
 
 fn reads(provider: &Value, used: &Encryption) -> bool {

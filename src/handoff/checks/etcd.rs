@@ -16,7 +16,10 @@ pub fn membership(subject: &Subject, findings: &mut Findings) {
         let healthy = view.voters().filter(|voter| voter.status.is_ok()).count();
         findings.refuse(
             Check::Quorum,
-            format!("etcd has no quorum: {healthy} of {} answer", text::count(view.voters().count(), "voter")),
+            format!(
+                "etcd has no quorum: {healthy} of {} answer",
+                text::count(view.voters().count(), "voter")
+            ),
             "start the missing members; if they are gone for good, follow the manual's recovery page",
         );
     }
@@ -30,10 +33,19 @@ pub fn membership(subject: &Subject, findings: &mut Findings) {
         if !member.has_started() {
             let role = if member.is_learner { "learner" } else { "voter" };
             let observed = format!("the {role} {member} was added, but has never started");
-            findings.refuse(Check::UnstartedMember, observed, format!("start it, or remove it with {remove}"));
+            findings.refuse(
+                Check::UnstartedMember,
+                observed,
+                format!("start it, or remove it with {remove}"),
+            );
         } else if member.is_learner {
-            let fix = format!("promote it with `etcdctl member promote {}`, or remove it with {remove}", member.id);
-            findings.refuse(Check::ForeignLearner, format!("{member} is a learner, and etcd allows only one"), fix);
+            let fix =
+                format!("promote it with `etcdctl member promote {}`, or remove it with {remove}", member.id);
+            findings.refuse(
+                Check::ForeignLearner,
+                format!("{member} is a learner, and etcd allows only one"),
+                fix,
+            );
         } else if let Err(cause) = status {
             let fix = format!(
                 "start it, or open its client port to this machine; repair it with `etcd-handoff member replace {}` \
@@ -43,7 +55,11 @@ pub fn membership(subject: &Subject, findings: &mut Findings) {
             findings.refuse(Check::MemberUnhealthy, format!("{member} does not answer: {cause}"), fix);
         } else if view.has_quorum && status.as_ref().is_ok_and(|status| status.leader.is_none()) {
             let observed = format!("{member} has no leader, though the others have");
-            findings.refuse(Check::MemberUnhealthy, observed, "open the peer port between it and the other members");
+            findings.refuse(
+                Check::MemberUnhealthy,
+                observed,
+                "open the peer port between it and the other members",
+            );
         }
     }
     if view.voters().count() == 1 {
@@ -58,7 +74,10 @@ pub async fn stores(subject: &Subject<'_>, cluster: &mut Cluster) -> Result<Find
         match answer {
             Ok(status) if status.cluster != view.cluster => findings.refuse(
                 Check::ClusterId,
-                format!("{endpoint} is in the etcd cluster {}, and member {} in {}", status.cluster, view.source, view.cluster),
+                format!(
+                    "{endpoint} is in the etcd cluster {}, and member {} in {}",
+                    status.cluster, view.source, view.cluster
+                ),
                 "give only the endpoints of the cluster that is to move",
             ),
             Ok(_) => {}
@@ -73,7 +92,8 @@ pub async fn stores(subject: &Subject<'_>, cluster: &mut Cluster) -> Result<Find
     findings.refusals.extend(source.alarms().await?.iter().map(reason::alarm));
     authentication(&source, &mut findings).await?;
 
-    let voters = view.voters().filter(|voter| voter.is_healthy()).map(|voter| cluster.member(voter.member.id));
+    let voters =
+        view.voters().filter(|voter| voter.is_healthy()).map(|voter| cluster.member(voter.member.id));
     let voters = voters.collect::<Result<Vec<_>>>()?;
     if voters.len() > 1 {
         let hashes = hash::compare(&voters).await?;
@@ -100,8 +120,16 @@ async fn authentication(etcd: &Connection, findings: &mut Findings) -> Result<()
     }
     for name in CLIENT_NAMES {
         let exists = users.iter().any(|user| user == name);
-        if !exists || !etcd.within(CALL_TIMEOUT, etcd.client().user_get(name)).await?.roles().iter().any(|role| role == "root") {
-            let add = if exists { String::new() } else { format!("`etcdctl user add {name} --no-password` and ") };
+        if !exists
+            || !etcd
+                .within(CALL_TIMEOUT, etcd.client().user_get(name))
+                .await?
+                .roles()
+                .iter()
+                .any(|role| role == "root")
+        {
+            let add =
+                if exists { String::new() } else { format!("`etcdctl user add {name} --no-password` and ") };
             findings.refuse(
                 Check::EtcdAuth,
                 format!("etcd's authentication is on, and has no user {name} with the root role"),

@@ -28,8 +28,13 @@ pub async fn judge(subject: &Subject<'_>, legacy: &LegacyCluster, findings: &mut
     }
     let Some(config) = subject.planned.as_ref().map(|planned| planned.config) else { return };
     if text(&config.cluster()["controlPlaneEndpoint"]).is_none() {
-        let observed = "the kubeadm config has no controlPlaneEndpoint, so no further control plane could join";
-        findings.refuse(Check::SharedEndpoint, observed, "set it, or the Cluster's spec.controlPlaneEndpoint");
+        let observed =
+            "the kubeadm config has no controlPlaneEndpoint, so no further control plane could join";
+        findings.refuse(
+            Check::SharedEndpoint,
+            observed,
+            "set it, or the Cluster's spec.controlPlaneEndpoint",
+        );
     }
     networks(config, legacy, findings);
     versions(config, legacy, findings);
@@ -43,7 +48,11 @@ fn networks(config: &InitConfig, legacy: &LegacyCluster, findings: &mut Findings
     let range = "service-cluster-ip-range";
     let new = config.api_server_arg(range).or(text(&config.cluster()["networking"]["serviceSubnet"]));
     let new = new.unwrap_or(DEFAULT_SERVICE_CIDR);
-    let old = legacy.api_server_flag(range).first().copied().or(text(&legacy.config["networking"]["serviceSubnet"]));
+    let old = legacy
+        .api_server_flag(range)
+        .first()
+        .copied()
+        .or(text(&legacy.config["networking"]["serviceSubnet"]));
     if let Some(old) = old.filter(|old| !old.replace(' ', "").eq_ignore_ascii_case(&new.replace(' ', ""))) {
         findings.refuse(
             Check::ServiceCidr,
@@ -54,7 +63,8 @@ fn networks(config: &InitConfig, legacy: &LegacyCluster, findings: &mut Findings
 
     let kubelet = legacy.document(KUBELET_CONFIG, "kubelet");
     let old = text(&kubelet["clusterDomain"]).or(text(&legacy.config["networking"]["dnsDomain"]));
-    if let Some(old) = old.filter(|old| old.trim_end_matches('.') != dns_domain(config).trim_end_matches('.')) {
+    if let Some(old) = old.filter(|old| old.trim_end_matches('.') != dns_domain(config).trim_end_matches('.'))
+    {
         findings.refuse(
             Check::DnsDomain,
             format!("the cluster's DNS domain is {old}, and the kubeadm config has {}", dns_domain(config)),
@@ -62,16 +72,19 @@ fn networks(config: &InitConfig, legacy: &LegacyCluster, findings: &mut Findings
         );
     }
 
-    let pods = [&legacy.config, config.cluster()].map(|config| text(&config["networking"]["podSubnet"]).unwrap_or("none"));
+    let pods = [&legacy.config, config.cluster()]
+        .map(|config| text(&config["networking"]["podSubnet"]).unwrap_or("none"));
     if !legacy.config.is_null() && pods[0] != pods[1] {
-        findings.warn(format!("the cluster's pod CIDR is {}, and the kubeadm config has {}", pods[0], pods[1]));
+        findings
+            .warn(format!("the cluster's pod CIDR is {}, and the kubeadm config has {}", pods[0], pods[1]));
     }
 }
 
 fn versions(config: &InitConfig, legacy: &LegacyCluster, findings: &mut Findings) {
     let version = |config: &serde_json::Value| text(&config["kubernetesVersion"])?.parse::<Version>().ok();
     let Some(new) = version(config.cluster()) else {
-        return findings.warn("the kubeadm config has no exact kubernetesVersion, so its skew was not checked");
+        return findings
+            .warn("the kubeadm config has no exact kubernetesVersion, so its skew was not checked");
     };
     let mut old: Vec<_> = legacy.api_servers.iter().filter_map(|server| server.version).collect();
     if old.is_empty() {
@@ -85,11 +98,17 @@ fn versions(config: &InitConfig, legacy: &LegacyCluster, findings: &mut Findings
         );
     }
     let too_old = |node: &&Node| {
-        node.status.node_info.kubelet_version.parse().is_ok_and(|kubelet| new.minors_ahead_of(kubelet) > MAX_KUBELET_SKEW)
+        node.status
+            .node_info
+            .kubelet_version
+            .parse()
+            .is_ok_and(|kubelet| new.minors_ahead_of(kubelet) > MAX_KUBELET_SKEW)
     };
     if let Some(node) = legacy.workers.iter().find(too_old) {
         let (name, kubelet) = (&node.metadata.name, &node.status.node_info.kubelet_version);
-        let observed = format!("the kubelet of {name} is {kubelet}, more than {MAX_KUBELET_SKEW} minor releases behind {new}");
+        let observed = format!(
+            "the kubelet of {name} is {kubelet}, more than {MAX_KUBELET_SKEW} minor releases behind {new}"
+        );
         findings.refuse(Check::KubernetesVersionSkew, observed, "upgrade the workers first");
     }
 }
@@ -99,7 +118,8 @@ async fn shared_endpoint(legacy: &LegacyCluster, findings: &mut Findings) {
     let resolved = network::resolve(&endpoint.0).await.unwrap_or_default();
     let owner = legacy.control_planes.iter().find(|node| {
         let addresses = addresses_of(node);
-        node.metadata.name == endpoint.0 || (!resolved.is_empty() && resolved.iter().all(|ip| addresses.contains(ip)))
+        node.metadata.name == endpoint.0
+            || (!resolved.is_empty() && resolved.iter().all(|ip| addresses.contains(ip)))
     });
     let Some(owner) = owner else { return };
     let observed = format!(
@@ -108,7 +128,8 @@ async fn shared_endpoint(legacy: &LegacyCluster, findings: &mut Findings) {
         owner.metadata.name
     );
     if legacy.workers.is_empty() {
-        return findings.warn(format!("{observed}; repoint your kubeconfigs and the ConfigMap kube-system/kube-proxy"));
+        return findings
+            .warn(format!("{observed}; repoint your kubeconfigs and the ConfigMap kube-system/kube-proxy"));
     }
     findings.refuse(
         Check::SharedEndpoint,
@@ -127,17 +148,24 @@ async fn shared_endpoint(legacy: &LegacyCluster, findings: &mut Findings) {
 pub async fn explain_absence(legacy: &LegacyCluster, findings: &mut Findings) -> Result<()> {
     let (etcd, mut cursor, mut found) = (&legacy.objects.etcd, b"/".to_vec(), Vec::new());
     for _ in 0..MAX_PREFIXES {
-        let first = etcd.range(cursor, GetOptions::new().with_range("0").with_keys_only().with_limit(1)).await?;
+        let first =
+            etcd.range(cursor, GetOptions::new().with_range("0").with_keys_only().with_limit(1)).await?;
         let Some(key) = first.kvs().first().and_then(|entry| entry.key_str().ok()) else { break };
         let ends: Vec<_> = key.match_indices('/').skip(1).map(|(index, _)| index).take(4).collect();
         for prefix in ends.iter().map(|end| &key[..*end]) {
-            found.extend(etcd.get(format!("{prefix}/namespaces/kube-system")).await?.map(|_| prefix.to_owned()));
+            found.extend(
+                etcd.get(format!("{prefix}/namespaces/kube-system")).await?.map(|_| prefix.to_owned()),
+            );
         }
         cursor = ends.first().map_or(format!("{key}\0"), |end| format!("{}0", &key[..*end])).into_bytes();
     }
     let observed = format!("etcd holds no Kubernetes cluster under {}", legacy.objects.prefix);
     match found.first() {
-        None => findings.refuse(Check::NoCluster, observed, "give the endpoints of the legacy API servers' --etcd-servers"),
+        None => findings.refuse(
+            Check::NoCluster,
+            observed,
+            "give the endpoints of the legacy API servers' --etcd-servers",
+        ),
         Some(prefix) => findings.refuse(
             Check::NoCluster,
             format!("{observed}, but one under {}", text::list(&found)),

@@ -8,7 +8,6 @@ mod kubernetes;
 mod node;
 mod peers;
 
-use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::Result;
@@ -72,14 +71,9 @@ impl Findings {
     }
 
     /// Logs the warnings, and fails with every refusal that is not waived.
-    pub fn conclude(self, waived: &BTreeSet<Check>, report: &Report) -> Result<(), Refused> {
-        let (skipped, standing): (Vec<_>, Vec<_>) =
-            self.refusals.into_iter().partition(|refusal| waived.iter().any(|check| refusal.is(*check)));
+    pub fn conclude(self, waived: &[Check], report: &Report) -> Result<(), Refused> {
         self.warnings.into_iter().for_each(|warning| report.warn(warning));
-        for refusal in skipped {
-            report.warn(format!("skipped the check {}: {}", refusal.name(), refusal.observed));
-        }
-        Refused::unless_empty(standing)
+        Refused::unless_waived(self.refusals, waived, report)
     }
 }
 
@@ -87,7 +81,9 @@ impl Findings {
 pub async fn run(subject: &Subject<'_>, cluster: &mut Cluster) -> Result<(Findings, Option<LegacyCluster>)> {
     let mut findings = Findings::default();
     let attempt = subject.machine.as_ref().and_then(|machine| machine.attempt);
-    findings.refusals.extend(subject.record.filter(|record| Some(record.attempt) != attempt).map(reason::other_handoff));
+    findings
+        .refusals
+        .extend(subject.record.filter(|record| Some(record.attempt) != attempt).map(reason::other_handoff));
     etcd::membership(subject, &mut findings);
     if let Some(planned) = &subject.planned {
         config::judge(planned, subject.view, &mut findings);
@@ -104,12 +100,21 @@ pub async fn run(subject: &Subject<'_>, cluster: &mut Cluster) -> Result<(Findin
     Ok((findings, legacy))
 }
 
-async fn contents(subject: &Subject<'_>, etcd: crate::etcd::Connection) -> Result<(Findings, Option<LegacyCluster>)> {
+async fn contents(
+    subject: &Subject<'_>,
+    etcd: crate::etcd::Connection,
+) -> Result<(Findings, Option<LegacyCluster>)> {
     let mut findings = Findings::default();
     if !subject.view.has_quorum {
         return Ok((findings, None));
     }
-    let legacy = match LegacyCluster::read(etcd, subject.etcd_prefix, ApiAccess::find(subject.pki).ok().as_ref()).await {
+    let legacy = match LegacyCluster::read(
+        etcd,
+        subject.etcd_prefix,
+        ApiAccess::find(subject.pki).ok().as_ref(),
+    )
+    .await
+    {
         Ok(legacy) => legacy,
         Err(error) => return Ok((Findings { refusals: error.downcast::<Refused>()?.0, ..findings }, None)),
     };

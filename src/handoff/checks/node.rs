@@ -22,23 +22,39 @@ pub fn judge(config: &InitConfig, machine: &Machine, view: &View, findings: &mut
     if !contents.is_empty() {
         findings.refuse(
             Check::DataDirectory,
-            format!("{} holds {}; etcd would start from that instead of joining", data.display(), text::list(contents.iter().map(|path| path.display()))),
+            format!(
+                "{} holds {}; etcd would start from that instead of joining",
+                data.display(),
+                text::list(contents.iter().map(|path| path.display()))
+            ),
             "if no etcd uses it, move it away; prekubeadm belongs on a new machine, before kubeadm",
         );
     }
     for component in [Component::Etcd, Component::KubeApiserver] {
         if let Some(pod) = StaticPod::find(Path::new(MANIFESTS), component)? {
-            let observed = format!("{} exists, so this machine has a control plane already", pod.path.display());
-            findings.refuse(Check::DataDirectory, observed, "run prekubeadm on a new machine, before kubeadm");
+            let observed =
+                format!("{} exists, so this machine has a control plane already", pod.path.display());
+            findings.refuse(
+                Check::DataDirectory,
+                observed,
+                "run prekubeadm on a new machine, before kubeadm",
+            );
         }
     }
 
     let rename = "give this machine another name, in nodeRegistration.name or as its host name";
     if let Some(namesake) = view.members.iter().find(|view| view.member.name == node.name) {
-        findings.refuse(Check::MemberName, format!("the member {} has this node's name", namesake.member), rename);
+        findings.refuse(
+            Check::MemberName,
+            format!("the member {} has this node's name", namesake.member),
+            rename,
+        );
     }
     if let Some(name) = config.etcd_arg("name").filter(|name| *name != node.name) {
-        let observed = format!("etcd would be named {name} and the Node {}; Cluster API removes such a member", node.name);
+        let observed = format!(
+            "etcd would be named {name} and the Node {}; Cluster API removes such a member",
+            node.name
+        );
         findings.refuse(Check::MemberName, observed, "remove name from etcd.local.extraArgs");
     }
     let valid = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-.".contains(c);
@@ -47,14 +63,22 @@ pub fn judge(config: &InitConfig, machine: &Machine, view: &View, findings: &mut
     }
 
     let local = network::local_addresses();
-    let readdress = "set localAPIEndpoint.advertiseAddress to an address of this machine that the legacy members reach";
+    let readdress =
+        "set localAPIEndpoint.advertiseAddress to an address of this machine that the legacy members reach";
     if !local.contains(&node.address) || node.address.is_loopback() {
-        let observed = format!("the advertise address is {}, and this machine has {}", node.address, text::list(local));
+        let observed =
+            format!("the advertise address is {}, and this machine has {}", node.address, text::list(local));
         findings.refuse(Check::AdvertiseAddress, observed, readdress);
     }
-    if let Some(rival) = view.members.iter().find(|view| view.member.has_started() && node.owns(&view.member)) {
-        let observed = format!("the member {} has this node's peer URL {}", rival.member, text::list(&node.peer_urls));
-        findings.refuse(Check::AdvertiseAddress, observed, "remove that member, or use a machine with another address");
+    if let Some(rival) = view.members.iter().find(|view| view.member.has_started() && node.owns(&view.member))
+    {
+        let observed =
+            format!("the member {} has this node's peer URL {}", rival.member, text::list(&node.peer_urls));
+        findings.refuse(
+            Check::AdvertiseAddress,
+            observed,
+            "remove that member, or use a machine with another address",
+        );
     }
 
     certificates_on_disk(config, machine, findings);
@@ -75,15 +99,22 @@ fn certificates_on_disk(config: &InitConfig, machine: &Machine, findings: &mut F
         let (path, ca_path) = (pki.join(format!("{name}.crt")), pki.join(format!("{ca}.crt")));
         if !path.exists() {
             if ca == "etcd/ca" && !pki.join("etcd/ca.key").exists() {
-                let observed = format!("kubeadm cannot sign {}: the etcd CA's key is missing", path.display());
-                return findings.refuse(Check::EtcdCa, observed, format!("put the legacy key at {}", pki.join("etcd/ca.key").display()));
+                let observed =
+                    format!("kubeadm cannot sign {}: the etcd CA's key is missing", path.display());
+                return findings.refuse(
+                    Check::EtcdCa,
+                    observed,
+                    format!("put the legacy key at {}", pki.join("etcd/ca.key").display()),
+                );
             }
             continue;
         }
         let roots = Certificate::load_bundle(&ca_path).unwrap_or_default();
         let fault = match Certificate::load_bundle(&path).as_deref() {
             Err(error) => format!("is unusable ({})", error.root_cause()),
-            Ok([leaf, ..]) if !leaf.is_valid_at(SystemTime::now()) => "has expired, or is not valid yet".into(),
+            Ok([leaf, ..]) if !leaf.is_valid_at(SystemTime::now()) => {
+                "has expired, or is not valid yet".into()
+            }
             Ok([leaf, ..]) if serves && !leaf.covers(&address) => {
                 format!("is for {}, not for {address}", text::list(leaf.alternative_names()))
             }
@@ -93,7 +124,11 @@ fn certificates_on_disk(config: &InitConfig, machine: &Machine, findings: &mut F
             Ok(_) => continue,
         };
         let observed = format!("{} {fault}, and kubeadm would use it", path.display());
-        findings.refuse(Check::StaleCertificate, observed, "delete it and its key; kubeadm then makes new ones");
+        findings.refuse(
+            Check::StaleCertificate,
+            observed,
+            "delete it and its key; kubeadm then makes new ones",
+        );
     }
 }
 
@@ -109,7 +144,12 @@ fn disk_space(data: &Path, snapshots: Option<&Path>, database: u64, findings: &m
     for (path, disk, needed) in needs.into_iter().filter(|(_, disk, needed)| disk.free_bytes < *needed) {
         findings.refuse(
             Check::DiskSpace,
-            format!("the disk of {} has {} free, and needs {}", path.display(), text::bytes(disk.free_bytes), text::bytes(needed)),
+            format!(
+                "the disk of {} has {} free, and needs {}",
+                path.display(),
+                text::bytes(disk.free_bytes),
+                text::bytes(needed)
+            ),
             "give the machine a larger disk, or put the snapshot elsewhere with --snapshot-dir",
         );
     }

@@ -42,10 +42,15 @@ impl Joiner {
     async fn foresee(config: &InitConfig, node: &NewNode) -> Self {
         let etcd = config.pki().join("etcd");
         let existing = Identity::load(&etcd.join("peer.crt"), &etcd.join("peer.key")).ok();
-        let names = existing.as_ref().map(|identity| identity.certificate().alternative_names()).unwrap_or_else(|| {
-            let extra = items(&config.etcd()["peerCertSANs"]).iter().filter_map(|name| name.as_str().map(String::from));
-            [node.name.clone(), node.address.to_string()].into_iter().chain(extra).collect()
-        });
+        let names = existing
+            .as_ref()
+            .map(|identity| identity.certificate().alternative_names())
+            .unwrap_or_else(|| {
+                let extra = items(&config.etcd()["peerCertSANs"])
+                    .iter()
+                    .filter_map(|name| name.as_str().map(String::from));
+                [node.name.clone(), node.address.to_string()].into_iter().chain(extra).collect()
+            });
         let mut covered = Vec::new();
         for name in names.iter().filter(|name| **name != node.name && *name != "localhost") {
             covered.extend(network::resolve(name).await.unwrap_or_default());
@@ -57,8 +62,15 @@ impl Joiner {
                     .issue(&node.name, "etcd-handoff", names, Duration::from_secs(600))?
                     .identity()?,
             };
-            let tls = tls::client_config(&Trust::Roots(Certificate::load_bundle(&etcd.join("ca.crt"))?), Some(&identity))?;
-            Ok(reqwest::Client::builder().tls_backend_preconfigured(tls).no_proxy().timeout(TIMEOUT).build()?)
+            let tls = tls::client_config(
+                &Trust::Roots(Certificate::load_bundle(&etcd.join("ca.crt"))?),
+                Some(&identity),
+            )?;
+            Ok(reqwest::Client::builder()
+                .tls_backend_preconfigured(tls)
+                .no_proxy()
+                .timeout(TIMEOUT)
+                .build()?)
         };
         Self { covered, http: client().ok() }
     }
@@ -66,10 +78,14 @@ impl Joiner {
 
 async fn try_peer(member: &Member, url: &str, joiner: Option<&Joiner>) -> Result<(), Refusal> {
     let update = format!("run `etcdctl member update {} --peer-urls=https://ADDRESS:2380`", member.id);
-    let unusable = |fault: &str, fix: &str| Check::PeerUrl.refuse(format!("the peer URL {url} of {member} {fault}"), fix);
+    let unusable = |fault: &str, fix: &str| {
+        Check::PeerUrl.refuse(format!("the peer URL {url} of {member} {fault}"), fix)
+    };
     let peer: Endpoint = url.parse().map_err(|_| unusable("is not a network address", &update))?;
     if peer.is_loopback() {
-        let fix = format!("make it listen on its machine's address, with a peer certificate for that, and {update}");
+        let fix = format!(
+            "make it listen on its machine's address, with a peer certificate for that, and {update}"
+        );
         return Err(unusable("leads only to the machine that dials it", &fix));
     }
     if !peer.tls {
@@ -77,17 +93,25 @@ async fn try_peer(member: &Member, url: &str, joiner: Option<&Joiner>) -> Result
         return Err(unusable("has no TLS, which kubeadm's etcd requires of its peers", &fix));
     }
     let addresses = network::resolve(&peer.host()).await;
-    let addresses = addresses.map_err(|_| unusable("does not resolve here", &format!("add the name to DNS, or {update}")))?;
-    let knocks = join_all(addresses.iter().map(|address| network::knock(SocketAddr::new(*address, peer.port)))).await;
+    let addresses = addresses
+        .map_err(|_| unusable("does not resolve here", &format!("add the name to DNS, or {update}")))?;
+    let knocks =
+        join_all(addresses.iter().map(|address| network::knock(SocketAddr::new(*address, peer.port)))).await;
     let Some(reached) = knocks.iter().position(Result::is_ok).map(|index| addresses[index]) else {
-        let fault = format!("cannot be reached from here: {}", text::list(knocks.into_iter().filter_map(Result::err)));
+        let fault = format!(
+            "cannot be reached from here: {}",
+            text::list(knocks.into_iter().filter_map(Result::err))
+        );
         return Err(unusable(&fault, &format!("open that port in both directions, or {update}")));
     };
     let Some(joiner) = joiner else { return Ok(()) };
 
     if let Some(source) = network::source_address(reached).filter(|source| !joiner.covered.contains(source)) {
         return Err(Check::SourceAddress.refuse(
-            format!("this machine reaches {member} from {source}, but its peer certificate covers {}", text::list(&joiner.covered)),
+            format!(
+                "this machine reaches {member} from {source}, but its peer certificate covers {}",
+                text::list(&joiner.covered)
+            ),
             format!("add {source} to etcd.local.peerCertSANs, or make it localAPIEndpoint.advertiseAddress"),
         ));
     }
@@ -96,7 +120,10 @@ async fn try_peer(member: &Member, url: &str, joiner: Option<&Joiner>) -> Result
     let cause = text::causes(&error.without_url());
     let cause = cause.rsplit("): ").next().unwrap_or_default();
     if cause.contains("not valid for name") {
-        return Err(unusable(&format!("is not in its peer certificate: {cause}"), &format!("renew that certificate, or {update}")));
+        return Err(unusable(
+            &format!("is not in its peer certificate: {cause}"),
+            &format!("renew that certificate, or {update}"),
+        ));
     }
     Err(Check::EtcdCa.refuse(
         format!("{member} and this node do not accept each other's peer certificates at {url}: {cause}"),

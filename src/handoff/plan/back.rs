@@ -10,14 +10,17 @@ use crate::refusal::Refusal;
 impl Situation<'_> {
     pub(super) fn abort_because<T>(&self, handoff: &Handoff, reason: &str) -> Rule<T> {
         Err(match self.why_there_is_no_way_back(handoff) {
-            Some(refusal) => Plan::Refuse(Refusal { observed: format!("{reason}, but {}", refusal.observed), ..refusal }),
+            Some(refusal) => {
+                Plan::Refuse(Refusal { observed: format!("{reason}, but {}", refusal.observed), ..refusal })
+            }
             None => Plan::Do(Step::BeginAbort(reason.into())),
         })
     }
 
     fn why_there_is_no_way_back(&self, handoff: &Handoff) -> Option<Refusal> {
         let (phase, node) = (handoff.record.phase, &handoff.record.new_node.name);
-        let finish = format!("run `etcd-handoff finish` on {node}; if it is lost, follow the manual's recovery page");
+        let finish =
+            format!("run `etcd-handoff finish` on {node}; if it is lost, follow the manual's recovery page");
         if phase == Phase::Complete {
             let fix = "there is nothing to abort; the manual's recovery page shows how to restore a snapshot";
             Some(Check::TooLateToAbort.refuse(format!("the handoff to {node} is complete"), fix))
@@ -48,12 +51,15 @@ impl Situation<'_> {
 
         let own = self.own_member(record);
         // While the new member's alarm stands, nobody can write, and the record cannot change.
-        let own_alarm = self.shared.alarms.iter().find(|alarm| own.is_some_and(|own| own.member.id == alarm.member));
+        let own_alarm =
+            self.shared.alarms.iter().find(|alarm| own.is_some_and(|own| own.member.id == alarm.member));
         if own_alarm.is_none() {
             self.kubeadm_has_exited()?;
         }
         if record.phase != Phase::Aborting {
-            return Err(Plan::Do(own_alarm.map_or(Step::Enter(Phase::Aborting), |alarm| Step::DisarmAlarm(*alarm))));
+            return Err(Plan::Do(
+                own_alarm.map_or(Step::Enter(Phase::Aborting), |alarm| Step::DisarmAlarm(*alarm)),
+            ));
         }
         // Only the new machine can stop its API server first, and see that its kubeadm has exited.
         if self.local.is_none() && self.shared.guardian_signed_in {
@@ -63,7 +69,8 @@ impl Situation<'_> {
         if let Some(own) = own {
             self.leave(handoff, own)?;
         }
-        if let Some(alarm) = self.shared.alarms.iter().find(|alarm| self.view.member(alarm.member).is_none()) {
+        if let Some(alarm) = self.shared.alarms.iter().find(|alarm| self.view.member(alarm.member).is_none())
+        {
             return Err(Plan::Do(Step::DisarmAlarm(*alarm)));
         }
         if let Some(local) = self.local {
@@ -84,15 +91,20 @@ impl Situation<'_> {
             }
             self.legacy_api_server_answers()?;
             if self.leader()?.member == own.member.id {
-                let Some(heir) = self.legacy_members(handoff.record).find(|view| self.has_caught_up(view)) else {
+                let Some(heir) = self.legacy_members(handoff.record).find(|view| self.has_caught_up(view))
+                else {
                     return self.wait_for_members("no legacy member is fit to lead");
                 };
                 return Err(Plan::Do(Step::MoveLeader { from: own.member.id, to: heir.member.clone() }));
             }
         }
         if let Some(local) = self.local {
-            if local.api_server_in_service && !own.member.is_learner && self.policy.endpoint_kind == EndpointKind::Balancer {
-                self.probe(Probe::EndpointLeadsElsewhere)?.or_else(|cause| self.wait(Wait::LegacyBackend, &cause))?;
+            if local.api_server_in_service
+                && !own.member.is_learner
+                && self.policy.endpoint_kind == EndpointKind::Balancer
+            {
+                self.probe(Probe::EndpointLeadsElsewhere)?
+                    .or_else(|cause| self.wait(Wait::LegacyBackend, &cause))?;
             }
             self.stop_api_server(local)?;
         }
@@ -106,7 +118,9 @@ impl Situation<'_> {
         if self.waives(Check::LegacyApiServer) {
             return Ok(());
         }
-        Err(Plan::Refuse(Check::LegacyApiServer.refuse(format!("no legacy API server answers: {cause}"), fix)))
+        Err(Plan::Refuse(
+            Check::LegacyApiServer.refuse(format!("no legacy API server answers: {cause}"), fix),
+        ))
     }
 
     fn kubeadm_has_exited(&self) -> Rule {
@@ -132,7 +146,11 @@ impl Situation<'_> {
     /// The record is gone, or is a later attempt's: someone has aborted this one.
     pub(super) fn clear_up_without_record(&self, local: &Local) -> Decision {
         if local.intent.has_ended() {
-            return Err(Plan::Done(if local.intent == Intent::Completed { Ending::Complete } else { Ending::Aborted }));
+            return Err(Plan::Done(if local.intent == Intent::Completed {
+                Ending::Complete
+            } else {
+                Ending::Aborted
+            }));
         }
         let claimed = |view: &&MemberView| {
             let Some((other, _)) = &self.shared.record else { return false };
@@ -140,7 +158,8 @@ impl Situation<'_> {
         };
         let own = self.member_at(&local.node);
         if let Some(voter) = own.filter(|own| !own.member.is_learner) {
-            let observed = format!("this node is the voter {}, but the handoff's record is gone", voter.member);
+            let observed =
+                format!("this node is the voter {}, but the handoff's record is gone", voter.member);
             let fix = "nothing was touched; finish or go back by hand, with `etcdctl member remove`";
             return Err(Plan::Refuse(Check::RecordMissing.refuse(observed, fix)));
         }

@@ -7,7 +7,12 @@ use crate::handoff::observation::{Evidence, Intent, Observation, Probe};
 use crate::handoff::record::{Record, RecordVersion};
 
 /// `draft` is the record that [`Step::WriteRecord`] would write.
-pub fn assume_done(step: &Step, draft: Option<&Record>, observation: &mut Observation, evidence: &mut Evidence) {
+pub fn assume_done(
+    step: &Step,
+    draft: Option<&Record>,
+    observation: &mut Observation,
+    evidence: &mut Evidence,
+) {
     let Ok(shared) = &mut observation.etcd else { return };
     let members = &mut shared.view.members;
     let mut satisfy = |probe| drop(observation.probes.insert(probe, Ok(())));
@@ -18,7 +23,13 @@ pub fn assume_done(step: &Step, draft: Option<&Record>, observation: &mut Observ
         (Step::EditConfig, Some(local)) => local.config_edited = true,
         (Step::AddLearner, Some(local)) => {
             let peer_urls = local.node.peer_urls.clone();
-            let member = Member { id: MemberId(0), name: String::new(), peer_urls, client_urls: vec![], is_learner: true };
+            let member = Member {
+                id: MemberId(0),
+                name: String::new(),
+                peer_urls,
+                client_urls: vec![],
+                is_learner: true,
+            };
             members.push(MemberView { member, status: Err("it has never started".into()) });
         }
         (Step::UnblockKubeadm, Some(local)) => local.kubeadm_blocked = false,
@@ -35,7 +46,10 @@ pub fn assume_done(step: &Step, draft: Option<&Record>, observation: &mut Observ
             shared.guardian_signed_in = false;
         }
         (Step::MoveLeader { to, .. }, _) => {
-            members.iter_mut().flat_map(|view| &mut view.status).for_each(|status| status.leader = Some(to.id));
+            members
+                .iter_mut()
+                .flat_map(|view| &mut view.status)
+                .for_each(|status| status.leader = Some(to.id));
         }
         (Step::RemoveMember(member), _) => members.retain(|view| view.member.id != member.id),
         (Step::PublishResult, _) => satisfy(Probe::ResultPublished),

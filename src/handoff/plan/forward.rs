@@ -36,7 +36,8 @@ impl Situation<'_> {
         self.prove_equal(handoff)?;
         act_unless(retiring, Step::Enter(Phase::Retiring))?;
 
-        let pending = self.shared.retirers.iter().filter(|retirer| retirer.retired_for != Some(handoff.version));
+        let pending =
+            self.shared.retirers.iter().filter(|retirer| retirer.retired_for != Some(handoff.version));
         let pending: Vec<_> = pending
             .map(|retirer| match &retirer.problem {
                 Some(problem) => format!("{} ({problem})", retirer.node),
@@ -86,7 +87,9 @@ impl Situation<'_> {
         }
         if let Err(cause) = self.probe(Probe::LocalApiReady)? {
             self.wait(Wait::LocalApiServer, &cause)?;
-            return refuse(Check::LocalApiServer.refuse(cause, format!("mend this node's control plane, {THEN}")));
+            return refuse(
+                Check::LocalApiServer.refuse(cause, format!("mend this node's control plane, {THEN}")),
+            );
         }
         act_unless(self.probe(Probe::KubeadmConfigClean)?.is_ok(), Step::CleanKubeadmConfig)
     }
@@ -110,7 +113,8 @@ impl Situation<'_> {
             return refuse(Check::DataEquality.refuse(format!("the members' data differs. {hashes}"), fix));
         }
         let compared = |voter: &MemberView| hashes.by_member.iter().any(|(id, _)| *id == voter.member.id);
-        let all_compared = self.own_member(handoff.record).is_some_and(compared) && self.view.voters().all(compared);
+        let all_compared =
+            self.own_member(handoff.record).is_some_and(compared) && self.view.voters().all(compared);
         act_unless(all_compared, Step::CompareData)
     }
 

@@ -59,7 +59,8 @@ impl Situation<'_> {
     }
 
     fn become_voter(&self, handoff: &Handoff, local: &Local, unclaimed: bool) -> Rule {
-        if let Some(stray) = local.etcd.as_ref().filter(|status| status.cluster != handoff.record.cluster_id) {
+        if let Some(stray) = local.etcd.as_ref().filter(|status| status.cluster != handoff.record.cluster_id)
+        {
             let reason = format!(
                 "this node's etcd founded the cluster {} instead of joining {}; it started without the kubeadm patch",
                 stray.cluster, handoff.record.cluster_id
@@ -95,7 +96,8 @@ impl Situation<'_> {
     /// Gives the reason for an abort, once waiting is of no more use.
     fn wait_for_learner(&self, learner: &MemberView, local: &Local, unclaimed: bool) -> Rule<String> {
         if let Ok(status) = &learner.status {
-            let due = self.shared.catch_up_index.map_or("what the leader has".into(), |index| index.to_string());
+            let due =
+                self.shared.catch_up_index.map_or("what the leader has".into(), |index| index.to_string());
             let progress = format!("it has applied entry {} of {due}", status.applied_index);
             self.wait(Wait::CatchUp, &progress)?;
             return Ok(format!("the learner does not catch up: {progress}"));
@@ -103,7 +105,9 @@ impl Situation<'_> {
         if self.probe(Probe::MemberListens)?.is_ok() {
             let progress = "it runs, but serves no clients yet";
             self.wait(Wait::CatchUp, progress)?;
-            return Ok(format!("the learner stalled: {progress}; see whether the legacy members reach its peer port"));
+            return Ok(format!(
+                "the learner stalled: {progress}; see whether the legacy members reach its peer port"
+            ));
         }
         if local.kubeadm == Kubeadm::Running || (unclaimed && local.kubeadm == Kubeadm::NotSeen) {
             self.wait(Wait::LearnerStart, "")?;
@@ -111,6 +115,8 @@ impl Situation<'_> {
             self.wait(Wait::LocalApiServer, "kubeadm has exited, and etcd does not run")?;
         }
         let what = if learner.member.has_started() { "stopped" } else { "never started" };
-        Ok(format!("the learner {what}; see the output of kubeadm, and `journalctl -u kubelet` for etcd's image"))
+        Ok(format!(
+            "the learner {what}; see the output of kubeadm, and `journalctl -u kubelet` for etcd's image"
+        ))
     }
 }

@@ -30,7 +30,10 @@ pub fn plan(goal: Goal, observation: &Observation, evidence: &Evidence, policy: 
         Err(cause) => return without_quorum(goal, cause, evidence),
     };
     let local = observation.local.as_ref();
-    let record = shared.record.as_ref().filter(|(record, _)| local.is_none_or(|local| local.attempt == record.attempt));
+    let record = shared
+        .record
+        .as_ref()
+        .filter(|(record, _)| local.is_none_or(|local| local.attempt == record.attempt));
     let situation = Situation { goal, observation, evidence, policy, shared, view: &shared.view, local };
     let Err(plan) = match (record, local) {
         (Some((record, version)), _) => situation.with_record(&Handoff { record, version: *version }),
@@ -106,7 +109,8 @@ impl Situation<'_> {
     fn wait_for_members<T>(&self, problem: &str) -> Rule<T> {
         self.wait(Wait::Members, problem)?;
         let ailments = crate::text::list(self.view.members.iter().filter_map(MemberView::ailment));
-        let fix = "bring the members back, or repair one with `etcd-handoff member replace`; then run this again";
+        let fix =
+            "bring the members back, or repair one with `etcd-handoff member replace`; then run this again";
         Err(Plan::Refuse(Check::Quorum.refuse(format!("{problem}; unhealthy members: {ailments}"), fix)))
     }
 
@@ -133,7 +137,8 @@ impl Situation<'_> {
 
     fn has_caught_up(&self, member: &MemberView) -> bool {
         let applied = member.status.as_ref().ok().map(|status| status.applied_index);
-        member.is_healthy() && applied.zip(self.shared.catch_up_index).is_some_and(|(applied, due)| applied >= due)
+        member.is_healthy()
+            && applied.zip(self.shared.catch_up_index).is_some_and(|(applied, due)| applied >= due)
     }
 }
 

@@ -55,7 +55,10 @@ pub enum Step {
     CleanKubeadmConfig,
     CompareData,
     Enter(Phase),
-    MoveLeader { from: MemberId, to: Member },
+    MoveLeader {
+        from: MemberId,
+        to: Member,
+    },
     RemoveMember(Member),
     PublishResult,
     /// Block kubeadm and note the reason, so that the abort goes on after a crash.
@@ -92,17 +95,27 @@ impl fmt::Display for Step {
             Self::Hold => f.write_str("hold, until `etcd-handoff finish` or `etcd-handoff abort`"),
             Self::CleanKubeadmConfig => f.write_str("make the ConfigMap kubeadm-config fit for later joins"),
             Self::CompareData => f.write_str("compare the members' data"),
-            Self::Enter(Phase::Removing) => f.write_str("enter the phase removing, from which there is no way back"),
+            Self::Enter(Phase::Removing) => {
+                f.write_str("enter the phase removing, from which there is no way back")
+            }
             Self::Enter(phase) => write!(f, "enter the phase {phase}"),
             Self::MoveLeader { to, .. } => write!(f, "move leadership to {to}"),
             Self::RemoveMember(member) => write!(f, "remove the member {member}"),
-            Self::PublishResult => f.write_str("publish the result as the ConfigMap kube-system/etcd-handoff"),
+            Self::PublishResult => {
+                f.write_str("publish the result as the ConfigMap kube-system/etcd-handoff")
+            }
             Self::BeginAbort(reason) => write!(f, "block kubeadm and go back, because {reason}"),
-            Self::DisarmAlarm(alarm) => write!(f, "disarm the {} alarm of member {}", alarm.kind, alarm.member),
-            Self::StopApiServer => f.write_str("stop this node's API server, controller manager and scheduler"),
+            Self::DisarmAlarm(alarm) => {
+                write!(f, "disarm the {} alarm of member {}", alarm.kind, alarm.member)
+            }
+            Self::StopApiServer => {
+                f.write_str("stop this node's API server, controller manager and scheduler")
+            }
             Self::RestartApiServer => f.write_str("start this node's API server again"),
             Self::StopEtcd => f.write_str("stop this node's etcd and kubelet, and set etcd's data aside"),
-            Self::RestoreObjects => f.write_str("restore the saved ConfigMaps, and delete what the new node left"),
+            Self::RestoreObjects => {
+                f.write_str("restore the saved ConfigMaps, and delete what the new node left")
+            }
             Self::DeleteRecord => f.write_str("delete the record"),
             Self::Tidy(_) => f.write_str("remove the guardian and the kubeadm patch"),
         }

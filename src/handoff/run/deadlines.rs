@@ -9,7 +9,6 @@ use crate::handoff::plan::Wait;
 use crate::handoff::state::State;
 use crate::progress::{self, TimedOut};
 
-pub const DEFAULT_ENDPOINT_TIMEOUT: &str = "5m";
 const MINUTE: Duration = Duration::from_secs(60);
 const POLL_EVERY: Duration = Duration::from_millis(200);
 const POLL_IN_A_HOLD_EVERY: Duration = Duration::from_millis(500);
@@ -67,7 +66,9 @@ impl Deadlines {
         }
         let limit = self.limit(wait);
         let left = limit.saturating_sub(self.spent.get(&wait).copied().unwrap_or_default());
-        let (_, pace) = self.current.get_or_insert((wait, progress::Wait::up_to(left).polling_at_least_every(POLL_EVERY)));
+        let (_, pace) = self
+            .current
+            .get_or_insert((wait, progress::Wait::up_to(left).polling_at_least_every(POLL_EVERY)));
         pace.pause(describe(wait, detail)).await.map_err(|timed_out| {
             self.spent.remove(&wait);
             self.current = None;

@@ -6,16 +6,16 @@ use std::time::SystemTime;
 use anyhow::{Context, Result};
 
 use super::Run;
-use super::observe::KubeadmFiles;
 use super::probe::peer_address;
 use crate::etcd::{Connection, Credentials, MemberView, hash, snapshot};
 use crate::handoff::control_plane::{self, ABORTED, SERVING};
+use crate::handoff::kubeadm_files::KubeadmFiles;
 use crate::handoff::observation::{Intent, Observation, Shared};
 use crate::handoff::plan::{ABORT_WAS_ASKED, Step};
 use crate::handoff::record::{Phase, Record};
 use crate::handoff::result::{self, HandoffResult, SnapshotCopy};
 use crate::handoff::service::Service;
-use crate::handoff::{RUN_DIRECTORY, STATE_DIRECTORY, after_init, api, restore, store};
+use crate::handoff::{RUN_DIRECTORY, after_init, api, restore, store};
 use crate::kube::Resource;
 use crate::kubeadm::{Component, KUBELET_KUBECONFIG, block, data_directory};
 use crate::{files, systemd, text};
@@ -27,12 +27,18 @@ impl Run<'_> {
         let record = || -> Result<&Record> { Ok(&shared.record.as_ref().context("there is no record")?.0) };
         let etcd = self.cluster.member(shared.view.source)?;
         // The leader judges a change by its own links, and needs no forwarding.
-        let leader = || shared.view.leader().map_or(Ok(etcd.clone()), |leader| self.cluster.member(leader.member));
+        let leader =
+            || shared.view.leader().map_or(Ok(etcd.clone()), |leader| self.cluster.member(leader.member));
         match step {
             Step::SaveSnapshot => self.save_snapshot(shared).await?,
-            Step::WriteRecord => drop(store::swap(&etcd, version, Some(self.draft.as_ref().context("no check has run")?)).await?),
+            Step::WriteRecord => {
+                store::swap(&etcd, version, Some(self.draft.as_ref().context("no check has run")?)).await?
+            }
             Step::StartGuardian => Service::Guardian.start(&["guardian".into()]).await?,
-            Step::EditConfig => self.edit_config(record()?, shared)?,
+            Step::EditConfig => {
+                let state = self.first_machine()?;
+                KubeadmFiles::wanted(state, record()?, &shared.view)?.put_in_place(state)?;
+            }
             Step::AddLearner => {
                 self.report.membership_may_change();
                 leader()?.add_learner(&record()?.new_node.peer_urls).await?;
@@ -55,7 +61,9 @@ impl Run<'_> {
                 tracing::info!(revision = hashes.revision, equal = hashes.are_equal(), "{hashes}");
                 self.evidence.hashes = Some(hashes);
             }
-            Step::Enter(phase) => drop(store::swap(&etcd, version, Some(&self.advanced(record()?, *phase, shared))).await?),
+            Step::Enter(phase) => {
+                store::swap(&etcd, version, Some(&self.advanced(record()?, *phase, shared))).await?
+            }
             Step::MoveLeader { from, to } => {
                 let (leader, heir) = (self.cluster.member(*from)?, self.cluster.member(to.id)?);
                 leader.move_leader(to.id).await?;
@@ -74,8 +82,10 @@ impl Run<'_> {
             Step::StopApiServer => ABORTED.take(&SERVING)?,
             Step::RestartApiServer => ABORTED.put_back(&SERVING)?,
             Step::StopEtcd => self.stop_etcd().await?,
-            Step::RestoreObjects => restore::restore(&api::first_ready(&self.legacy_apis(record()?)?).await?, record()?).await?,
-            Step::DeleteRecord => drop(store::swap(&etcd, version, None).await?),
+            Step::RestoreObjects => {
+                restore::restore(&api::first_ready(&self.legacy_apis(record()?)?).await?, record()?).await?
+            }
+            Step::DeleteRecord => store::swap(&etcd, version, None).await?,
             Step::Tidy(intent) => self.tidy(*intent)?,
         }
         if self.state.is_some() && self.record().is_some() {
@@ -85,13 +95,17 @@ impl Run<'_> {
     }
 
     async fn save_snapshot(&mut self, shared: &Shared) -> Result<()> {
-        let directory = self.first_machine()?.snapshot_directory.clone().context("snapshots are turned off")?;
-        let saved = snapshot::save_in(&self.snapshot_source(shared)?, &directory).await.map_err(|error| {
-            match error.downcast_ref::<std::io::Error>().is_some() {
-                true => anyhow::anyhow!("{error:#}\n  fix: make room on that disk, or name another with --snapshot-dir"),
-                false => error,
-            }
-        })?;
+        let directory =
+            self.first_machine()?.snapshot_directory.clone().context("snapshots are turned off")?;
+        let saved =
+            snapshot::save_in(&self.snapshot_source(shared)?, &directory).await.map_err(
+                |error| match error.downcast_ref::<std::io::Error>().is_some() {
+                    true => anyhow::anyhow!(
+                        "{error:#}\n  fix: make room on that disk, or name another with --snapshot-dir"
+                    ),
+                    false => error,
+                },
+            )?;
         tracing::info!(path = %saved.path.display(), sha256 = saved.sha256, "saved {saved}");
         self.report.set("snapshot", &saved);
         self.evidence.fresh_snapshot = true;
@@ -106,18 +120,6 @@ impl Run<'_> {
         self.cluster.member(source.map_or(shared.view.source, |view| view.member.id))
     }
 
-    fn edit_config(&self, record: &Record, shared: &Shared) -> Result<()> {
-        let state = self.first_machine()?;
-        let wanted = KubeadmFiles::wanted(state, record, &shared.view)?;
-        let current = block::read(&state.kubeadm.config)?.unwrap_or_default();
-        if current != wanted.config.as_bytes() {
-            files::write_atomically(&Path::new(STATE_DIRECTORY).join("kubeadm.original.yaml"), current, 0o600)?;
-        }
-        files::create_private_dir(Path::new(&state.kubeadm.patch_directory))?;
-        files::write_atomically(&state.kubeadm.patch_file(), wanted.patch, 0o600)?;
-        block::replace_contents(&state.kubeadm.config, wanted.config.as_bytes())
-    }
-
     fn advanced(&self, record: &Record, phase: Phase, shared: &Shared) -> Record {
         let mut record = Record { phase, ..record.clone() };
         if let Some(hashes) = self.evidence.hashes.as_ref().filter(|hashes| hashes.are_equal()) {
@@ -128,7 +130,9 @@ impl Run<'_> {
         if phase == Phase::Removing {
             let own = self.state.iter().map(|state| (&state.node.name, &state.snapshot));
             let copies = own.chain(shared.retirers.iter().map(|retirer| (&retirer.node, &retirer.snapshot)));
-            let copies = copies.filter_map(|(node, snapshot)| Some(SnapshotCopy { node: node.clone(), snapshot: snapshot.clone()? }));
+            let copies = copies.filter_map(|(node, snapshot)| {
+                Some(SnapshotCopy { node: node.clone(), snapshot: snapshot.clone()? })
+            });
             record.snapshots = copies.collect();
             self.warn_before_removal(&record, shared);
         }
@@ -137,7 +141,8 @@ impl Run<'_> {
 
     fn warn_before_removal(&self, record: &Record, shared: &Shared) {
         let signed_in = |name: &&String| shared.retirers.iter().any(|retirer| retirer.node == **name);
-        let serving: Vec<_> = record.legacy.nodes.iter().map(|node| &node.name).filter(|name| !signed_in(name)).collect();
+        let serving: Vec<_> =
+            record.legacy.nodes.iter().map(|node| &node.name).filter(|name| !signed_in(name)).collect();
         if !serving.is_empty() {
             self.report.warn(format!(
                 "`etcd-handoff retire --on-handoff` does not run on {}; clients of an API server there stall for a few \
@@ -147,7 +152,10 @@ impl Run<'_> {
         }
         if record.snapshots.iter().all(|copy| copy.node == record.new_node.name) {
             self.report.warn(match record.snapshots.first() {
-                Some(copy) => format!("the only snapshot is on this machine; copy {} elsewhere", copy.snapshot.path.display()),
+                Some(copy) => format!(
+                    "the only snapshot is on this machine; copy {} elsewhere",
+                    copy.snapshot.path.display()
+                ),
                 None => "there is no snapshot of this cluster".into(),
             });
         }
@@ -172,12 +180,19 @@ impl Run<'_> {
         let local = self.local_api()?;
         match local.get(&HandoffResult::address()).await? {
             Some(_) => local.replace(&HandoffResult::address(), &config_map).await.map(drop),
-            None => local.create(&Resource::new("v1", "configmaps").within(result::NAMESPACE), &config_map).await.map(drop),
+            None => local
+                .create(&Resource::new("v1", "configmaps").within(result::NAMESPACE), &config_map)
+                .await
+                .map(drop),
         }
     }
 
     fn begin_abort(&mut self, reason: &str) -> Result<()> {
-        block::set(&self.first_machine()?.kubeadm.config, &format!("the handoff was aborted, because {reason}"))?;
+        let config = &self.first_machine()?.kubeadm.config;
+        // An earlier block names the first cause.
+        if !block::is_set(config) {
+            block::set(config, &format!("the handoff was aborted, because {reason}"))?;
+        }
         self.update_state(|state| (state.intent, state.abort_reason) = (Intent::Abort, Some(reason.into())))
     }
 

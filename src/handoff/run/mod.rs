@@ -5,7 +5,7 @@ mod execute;
 mod observe;
 mod probe;
 
-use std::cell::OnceCell;
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -13,10 +13,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use serde_json::json;
 
-pub use deadlines::DEFAULT_ENDPOINT_TIMEOUT;
 use deadlines::Deadlines;
+pub use deadlines::describe;
 
-use super::api::ApiAccess;
+use super::api::{self, ApiAccess};
 use super::control_plane::{self, ABORTED};
 use super::observation::{EndpointKind, Evidence, Observation, Policy};
 use super::plan::{self, Ending, Goal, Plan, Step, Wait};
@@ -45,7 +45,7 @@ pub struct Run<'a> {
     pub draft: Option<Record>,
     /// The latest observation with a quorum.
     pub last: Option<Observation>,
-    local_api: OnceCell<Client>,
+    local_api: RefCell<Option<(Instant, Client)>>,
     /// With whether it succeeded.
     last_step: Option<(Step, bool)>,
     last_commit: Option<(Instant, u64)>,
@@ -69,7 +69,8 @@ pub fn cluster_of(state: &State, keep_in: Option<&Path>) -> Result<Cluster> {
 impl<'a> Run<'a> {
     pub fn new(report: &'a Report, goal: Goal, cluster: Cluster, state: Option<State>) -> Result<Self> {
         let has_vip = control_plane::in_service(Component::KubeVip)? || ABORTED.holds(Component::KubeVip)?;
-        let endpoint_kind = if has_vip { EndpointKind::Vip } else { EndpointKind::Balancer };
+        let likely_kind = if has_vip { EndpointKind::Vip } else { EndpointKind::Balancer };
+        let endpoint_kind = state.as_ref().and_then(|state| state.endpoint_kind).unwrap_or(likely_kind);
         let waived: BTreeSet<Check> = state.iter().flat_map(|state| state.waived.clone()).collect();
         let fresh_snapshot = state.as_ref().is_some_and(|state| state.snapshot_directory.is_none());
         Ok(Self {
@@ -82,11 +83,20 @@ impl<'a> Run<'a> {
             state,
             draft: None,
             last: None,
-            local_api: OnceCell::new(),
+            local_api: RefCell::default(),
             last_step: None,
             last_commit: None,
             kubeadm_seen: false,
         })
+    }
+
+    /// Forgets what this run has established, since someone else may have acted meanwhile.
+    pub fn start_over(&mut self, state: State) {
+        self.evidence =
+            Evidence { fresh_snapshot: state.snapshot_directory.is_none(), ..Evidence::default() };
+        self.deadlines = Deadlines::new(Some(&state));
+        self.policy.endpoint_kind = state.endpoint_kind.unwrap_or(self.policy.endpoint_kind);
+        (self.state, self.last_step) = (Some(state), None);
     }
 
     pub async fn until_ended(&mut self) -> Result<Ending> {
@@ -116,7 +126,8 @@ impl<'a> Run<'a> {
             tracing::info!(step = name, phase = self.phase().map(<&str>::from), "{step}");
         }
         if let Err(error) = self.execute(&step, &observation).await {
-            let wait = cause_to_wait(&step, &error).ok_or_else(|| anyhow::anyhow!("cannot {step}: {error:#}"))?;
+            let wait =
+                cause_to_wait(&step, &error).ok_or_else(|| anyhow::anyhow!("cannot {step}: {error:#}"))?;
             return Ok(Turn::Waiting(wait, format!("cannot {step}: {error:#}")));
         }
         self.report.step_took(&name, started.elapsed());
@@ -167,7 +178,11 @@ impl<'a> Run<'a> {
         let (steps, end) = self.forecast().await?;
         let entry = |step: &Step| json!({"step": step.name(), "description": step.to_string()});
         self.report.set("plan", steps.iter().map(entry).collect::<Vec<_>>());
-        self.report.say(if steps.is_empty() { "Nothing was changed." } else { "Nothing was changed. A real run would:" });
+        self.report.say(if steps.is_empty() {
+            "Nothing was changed."
+        } else {
+            "Nothing was changed. A real run would:"
+        });
         for (index, step) in steps.iter().enumerate() {
             self.report.say(format_args!("{:3}. {step}", index + 1));
         }
@@ -210,6 +225,10 @@ impl<'a> Run<'a> {
         Some(&self.last.as_ref()?.etcd.as_ref().ok()?.view)
     }
 
+    pub fn abort_reason(&self) -> &str {
+        self.state.as_ref().and_then(|state| state.abort_reason.as_deref()).unwrap_or(plan::ABORT_WAS_ASKED)
+    }
+
     fn first_machine(&self) -> Result<&State> {
         self.state.as_ref().context("only the first machine can do this")
     }
@@ -228,11 +247,13 @@ impl<'a> Run<'a> {
     }
 
     fn local_api(&self) -> Result<Client> {
-        if let Some(client) = self.local_api.get() {
+        let mut cached = self.local_api.borrow_mut();
+        if let Some((_, client)) = cached.as_ref().filter(|(made, _)| made.elapsed() < api::LIFETIME / 2) {
             return Ok(client.clone());
         }
-        let client = ApiAccess::find(&self.pki())?.client(self.first_machine()?.node.api_server(), API_TIMEOUT)?;
-        Ok(self.local_api.get_or_init(|| client).clone())
+        let client =
+            ApiAccess::find(&self.pki())?.client(self.first_machine()?.node.api_server(), API_TIMEOUT)?;
+        Ok(cached.insert((Instant::now(), client)).1.clone())
     }
 
     fn legacy_apis(&self, record: &Record) -> Result<Vec<Client>> {
@@ -246,7 +267,10 @@ fn cause_to_wait(step: &Step, error: &anyhow::Error) -> Option<Wait> {
         Some(error) if error.kind == ErrorKind::Unsettled => Some(Wait::EtcdSettling),
         Some(error) if error.is_transient() => Some(Wait::Retry),
         // The new member's alarm may be back before the record could change; the planner disarms it again.
-        Some(error) => (error.kind == ErrorKind::NoSpace && *step == Step::Enter(Phase::Aborting)).then_some(Wait::Retry),
-        None => matches!(step, Step::CleanKubeadmConfig | Step::PublishResult | Step::RestoreObjects).then_some(Wait::Retry),
+        Some(error) => {
+            (error.kind == ErrorKind::NoSpace && *step == Step::Enter(Phase::Aborting)).then_some(Wait::Retry)
+        }
+        None => matches!(step, Step::CleanKubeadmConfig | Step::PublishResult | Step::RestoreObjects)
+            .then_some(Wait::Retry),
     }
 }

@@ -6,17 +6,15 @@ use anyhow::Result;
 
 use super::Run;
 use crate::etcd::{self, MemberView, Unreachable, View};
-use crate::handoff::config_edit;
 use crate::handoff::control_plane::{self, ABORTED};
+use crate::handoff::kubeadm_files::KubeadmFiles;
 use crate::handoff::observation::{Kubeadm, Local, Observation, Shared};
 use crate::handoff::plan::Goal;
-use crate::handoff::record::Record;
 use crate::handoff::service::Service;
 use crate::handoff::state::State;
 use crate::handoff::store;
-use crate::kubeadm::init_config::InitConfig;
 use crate::kubeadm::{Component, block, data_directory, process};
-use crate::{files, text};
+use crate::text;
 
 /// Under writes a follower always trails a little, so it is held to what was committed just before.
 const RECENT: Duration = Duration::from_secs(1);
@@ -79,7 +77,9 @@ impl Run<'_> {
             },
             kubeadm_blocked: block::is_set(&state.kubeadm.config),
             config_edited: match record.zip(shared).filter(|_| self.goal == Goal::Join) {
-                Some((record, shared)) => KubeadmFiles::wanted(state, record, &shared.view)?.are_in_place(state)?,
+                Some((record, shared)) => {
+                    KubeadmFiles::wanted(state, record, &shared.view)?.are_in_place(state)?
+                }
                 None => false,
             },
             guardian_running: self.goal == Goal::Join && Service::Guardian.is_running(),
@@ -88,27 +88,5 @@ impl Run<'_> {
             api_server_set_aside: ABORTED.holds(Component::KubeApiserver)?,
             etcd_in_place: etcd_manifest || !data_directory::contents(&state.kubeadm.etcd_data)?.is_empty(),
         })
-    }
-}
-
-/// The kubeadm config and its etcd patch, as they should be for the members of the moment.
-pub(super) struct KubeadmFiles {
-    pub config: String,
-    pub patch: String,
-}
-
-impl KubeadmFiles {
-    pub fn wanted(state: &State, record: &Record, view: &View) -> Result<Self> {
-        let transfer = config_edit::transfer_time(state.database_bytes);
-        let mut config = InitConfig::load(&state.kubeadm.config)?;
-        config_edit::edit(&mut config, record, &state.kubeadm.patch_directory, transfer);
-        let members = view.members.iter().map(|view| &view.member);
-        let initial_cluster = etcd::initial_cluster(members, &state.node.name, &state.node.peer_urls);
-        Ok(Self { config: config_edit::render(&config), patch: config_edit::patch(&initial_cluster, transfer) })
-    }
-
-    fn are_in_place(&self, state: &State) -> Result<bool> {
-        Ok(block::read(&state.kubeadm.config)?.is_some_and(|config| config == self.config.as_bytes())
-            && files::read_if_present(&state.kubeadm.patch_file())?.is_some_and(|patch| patch == self.patch.as_bytes()))
     }
 }

@@ -21,7 +21,9 @@ impl Run<'_> {
         let own_certificate = || Certificate::load(&self.pki().join("apiserver.crt"));
         match probe {
             Probe::MemberListens => network::knock(peer_address(&self.first_machine()?.node)).await,
-            Probe::LocalApiReady => after_init::require_success(&self.local_api()?, self.first_machine()?).await,
+            Probe::LocalApiReady => {
+                after_init::require_success(&self.local_api()?, self.first_machine()?).await
+            }
             Probe::LocalApiClosed => {
                 let address = self.first_machine()?.node.api_server();
                 ensure!(network::knock(address).await.is_err(), "it still listens at {address}");
@@ -33,7 +35,9 @@ impl Run<'_> {
                 Ok(())
             }
             Probe::EndpointLeadsHere => endpoint::require_leads_here(record()?, &own_certificate()?).await,
-            Probe::EndpointLeadsElsewhere => endpoint::require_leads_elsewhere(record()?, &own_certificate()?).await,
+            Probe::EndpointLeadsElsewhere => {
+                endpoint::require_leads_elsewhere(record()?, &own_certificate()?).await
+            }
             Probe::LegacyApiReady => api::first_ready(&self.legacy_apis(record()?)?).await.map(drop),
             Probe::ObjectsAsFound => {
                 let objects = Objects {
@@ -44,9 +48,13 @@ impl Run<'_> {
                 restore::require_as_found(&objects, record()?).await
             }
             Probe::ResultPublished => {
-                let published = self.local_api()?.get(&HandoffResult::address()).await?.context("there is none")?;
+                let published =
+                    self.local_api()?.get(&HandoffResult::address()).await?.context("there is none")?;
                 let member = shared.view.member(HandoffResult::from_config_map(&published)?.member_id);
-                ensure!(member.is_some_and(|view| record().is_ok_and(|r| r.new_node.owns(&view.member))), "it is an older one");
+                ensure!(
+                    member.is_some_and(|view| record().is_ok_and(|r| r.new_node.owns(&view.member))),
+                    "it is an older one"
+                );
                 Ok(())
             }
         }
@@ -55,5 +63,8 @@ impl Run<'_> {
 
 pub(super) fn peer_address(node: &NewNode) -> SocketAddr {
     let peer = node.peer_urls.iter().find_map(|url| url.parse::<Endpoint>().ok());
-    SocketAddr::new(peer.as_ref().and_then(Endpoint::address).unwrap_or(node.address), peer.map_or(2380, |peer| peer.port))
+    SocketAddr::new(
+        peer.as_ref().and_then(Endpoint::address).unwrap_or(node.address),
+        peer.map_or(2380, |peer| peer.port),
+    )
 }

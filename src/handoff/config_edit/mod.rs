@@ -10,7 +10,7 @@ use crate::kube::items;
 use crate::kubeadm::cluster_config::remove_extra_args;
 use crate::kubeadm::init_config::{InitConfig, text};
 use crate::network;
-use crate::yaml::{self, Document};
+use crate::yaml::Document;
 
 /// kubeadm applies patches in alphabetical order, and of two equal flags the last wins.
 pub const PATCH_FILE: &str = "etcdzz-handoff+json.json";
@@ -32,7 +32,9 @@ pub fn edit(config: &mut InitConfig, record: &Record, patch_directory: &str, tra
     config.init_mut()["localAPIEndpoint"]["advertiseAddress"] = node.address.to_string().into();
     config.init_mut()["patches"]["directory"] = patch_directory.into();
 
-    if let Some((host, _)) = record.legacy.endpoint.as_ref().and_then(|endpoint| network::host_and_port(endpoint, 0)) {
+    if let Some((host, _)) =
+        record.legacy.endpoint.as_ref().and_then(|endpoint| network::host_and_port(endpoint, 0))
+    {
         append(&mut config.cluster_mut()["apiServer"]["certSANs"], &host);
     }
     // Left by the shell script. They would reach kubeadm-config, and break every later join.
@@ -77,7 +79,10 @@ fn append(list: &mut Value, entry: &str) {
 pub fn patch(initial_cluster: &str, transfer: Duration) -> String {
     let flag = |flag: String| json!({"op": "add", "path": "/spec/containers/0/command/-", "value": flag});
     let failures = (USUAL_WAIT + transfer).as_secs() / PROBE_PERIOD.as_secs();
-    let mut operations = vec![flag(format!("--initial-cluster={initial_cluster}")), flag("--initial-cluster-state=existing".into())];
+    let mut operations = vec![
+        flag(format!("--initial-cluster={initial_cluster}")),
+        flag("--initial-cluster-state=existing".into()),
+    ];
     if !transfer.is_zero() {
         operations.push(json!({"op": "add", "path": "/spec/containers/0/startupProbe/failureThreshold", "value": failures}));
     }
@@ -98,7 +103,8 @@ impl Unedited {
     /// An add-on that the legacy cluster does without stays disabled.
     pub fn of(original: &InitConfig, legacy_config: &Value) -> Self {
         let disabled = |addon: &str, phase: &str| {
-            original.skips_phase(phase) || [original.cluster(), legacy_config].iter().any(|c| c[addon]["disabled"] == true)
+            original.skips_phase(phase)
+                || [original.cluster(), legacy_config].iter().any(|c| c[addon]["disabled"] == true)
         };
         Self {
             dns_disabled: disabled("dns", "addon/coredns"),
@@ -111,7 +117,11 @@ impl Unedited {
     pub fn clean(&self, stored: &Document) -> Document {
         let mut cleaned = stored.clone();
         let mut remove = |pointer: &str, field: &str| {
-            cleaned.value.pointer_mut(pointer).and_then(Value::as_object_mut).and_then(|map| map.shift_remove(field))
+            cleaned
+                .value
+                .pointer_mut(pointer)
+                .and_then(Value::as_object_mut)
+                .and_then(|map| map.shift_remove(field))
         };
         for (addon, wanted) in [("/dns", self.dns_disabled), ("/proxy", self.proxy_disabled)] {
             if !wanted {
@@ -133,10 +143,6 @@ impl Unedited {
         }
         cleaned
     }
-}
-
-pub fn render(config: &InitConfig) -> String {
-    yaml::join(&config.documents)
 }
 
 #[cfg(test)]

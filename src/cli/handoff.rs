@@ -1,0 +1,75 @@
+//! The handoff's commands.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Subcommand;
+
+use crate::handoff::commands::{abort, check, finish, guardian, prekubeadm, status};
+use crate::handoff::retire;
+use crate::report::{Outcome, Report};
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// On a legacy control plane: say whether this cluster can be adopted. Changes nothing
+    #[command(
+        after_help = "Examples:\n  etcd-handoff check\n  etcd-handoff check --config planned-kubeadm.yaml"
+    )]
+    Check(check::Options),
+    /// In preKubeadmCommands: check, snapshot, edit the kubeadm config and join etcd as a learner
+    #[command(after_help = "Example:\n  etcd-handoff prekubeadm 10.0.0.11 10.0.0.12 10.0.0.13 || exit 1")]
+    Prekubeadm(prekubeadm::Options),
+    /// In postKubeadmCommands: prove the data equal, move leadership and remove the legacy members
+    #[command(
+        after_help = "Examples:\n  etcd-handoff postkubeadm || exit 1\n  etcd-handoff postkubeadm --hold || exit 1"
+    )]
+    Postkubeadm(finish::HookOptions),
+    /// On the first machine: end a hold, or resume a postkubeadm that stopped
+    #[command(after_help = "Examples:\n  etcd-handoff finish --dry-run\n  etcd-handoff finish")]
+    Finish(finish::Options),
+    /// On the first machine or a legacy control plane: go back to the legacy cluster
+    #[command(after_help = "Examples:\n  etcd-handoff abort --dry-run\n  etcd-handoff abort")]
+    Abort(abort::Options),
+    /// Show etcd's members, the topology, the handoff's phase and its next step
+    #[command(after_help = "Example:\n  etcd-handoff status --output json")]
+    Status(status::Options),
+    /// On a legacy control plane: take it out of service, now or at the right moment
+    #[command(after_help = "Examples:\n  etcd-handoff retire --on-handoff\n  etcd-handoff retire --undo")]
+    Retire(retire::Options),
+    /// What etcd-handoff-guardian.service runs
+    #[command(hide = true)]
+    Guardian,
+    /// What etcd-handoff-retire.service runs
+    #[command(hide = true)]
+    RetireAgent(retire::AgentOptions),
+}
+
+impl Command {
+    pub async fn run(self, report: &Report) -> Result<Outcome> {
+        match self {
+            Self::Check(options) => check::run(options, report).await,
+            Self::Prekubeadm(options) => prekubeadm::run(options, report).await,
+            Self::Postkubeadm(options) => finish::run_as_hook(options, report).await,
+            Self::Finish(options) => finish::run(options, report).await,
+            Self::Abort(options) => abort::run(options, report).await,
+            Self::Status(options) => status::run(options, report).await,
+            Self::Retire(options) => retire::run(options, report).await,
+            Self::Guardian => guardian::run(report).await,
+            Self::RetireAgent(options) => retire::run_agent(options, report).await,
+        }
+    }
+}
+
+/// A mistyped `prekubeadm` must keep kubeadm from starting, like any other failure of it.
+pub fn block_after_usage_error(arguments: &[OsString]) {
+    let words: Vec<_> = arguments.iter().map(|argument| argument.to_string_lossy()).collect();
+    let has = |wanted: &str| words.iter().any(|word| word == wanted);
+    if has("prekubeadm") && !has("--dry-run") {
+        let separate =
+            words.iter().skip_while(|word| *word != "--config").nth(1).map(|path| PathBuf::from(&**path));
+        let config = separate
+            .or_else(|| words.iter().find_map(|word| word.strip_prefix("--config=")).map(PathBuf::from));
+        prekubeadm::block_after_usage_error(config.as_deref());
+    }
+}

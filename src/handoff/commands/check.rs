@@ -1,0 +1,74 @@
+//! `check`: the checks that can run on a legacy control plane. It changes nothing.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::{Reach, Waivers};
+use crate::handoff::checks::{self, Planned, Subject};
+use crate::handoff::topology::Topology;
+use crate::handoff::{control_plane, store};
+use crate::kubeadm::init_config::InitConfig;
+use crate::kubeadm::this_node::normal_prefix;
+use crate::kubeadm::{Component, PKI};
+use crate::report::{Outcome, Report};
+
+const KEEPALIVED_CONFIG: &str = "/etc/keepalived/keepalived.conf";
+
+#[derive(Debug, clap::Args)]
+pub struct Options {
+    /// Also judge this kubeadm config, planned for the first Cluster API machine
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    #[command(flatten)]
+    pub waivers: Waivers,
+    #[command(flatten)]
+    pub reach: Reach,
+}
+
+pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
+    let config = options.config.as_deref().map(InitConfig::load).transpose()?;
+    let (mut cluster, access) = options.reach.find()?;
+    let view = cluster.view().await?;
+    let stored = match view.has_quorum {
+        true => store::read(&cluster.member(view.source)?).await?,
+        false => store::Stored::default(),
+    };
+    let record = stored.record.as_ref().map(|(record, _)| record);
+    let planned = match &config {
+        Some(config) => Some(Planned { config, etcd_version: checks::joiner_etcd_version(config).await }),
+        None => None,
+    };
+    let prefix = config
+        .as_ref()
+        .map_or(access.prefix.clone(), |config| normal_prefix(config.api_server_arg("etcd-prefix")));
+    let subject = Subject {
+        endpoints: &access.endpoints,
+        view: &view,
+        record,
+        etcd_prefix: &prefix,
+        pki: Path::new(PKI),
+        planned,
+        machine: None,
+    };
+    let (mut findings, legacy) = checks::run(&subject, &mut cluster).await?;
+    if Path::new(KEEPALIVED_CONFIG).exists() || control_plane::in_service(Component::Keepalived)? {
+        findings.warn(
+            "keepalived runs here, and `retire` cannot move its address; before the handoff, make that address lead \
+             to a load balancer that can reach the new machine, or move it yourself when postkubeadm waits for it",
+        );
+    }
+
+    super::status::show_members(&view, record, report);
+    if let Some(legacy) = legacy.as_ref().filter(|legacy| legacy.exists) {
+        Topology::of(&view, legacy, record).await.show(report);
+    }
+    findings.conclude(&options.waivers.checks, report)?;
+    report.say(match config {
+        Some(_) => {
+            "\nThis cluster can be adopted with this config. prekubeadm will also check the new machine."
+        }
+        None => "\nThis cluster can be adopted. prekubeadm will also check the new machine and its config.",
+    });
+    Ok(Outcome::Done)
+}

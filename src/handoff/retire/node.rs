@@ -1,0 +1,198 @@
+//! A legacy control plane's own files.
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use crate::etcd::Member;
+use crate::handoff::control_plane::{self, RETIRED, SERVING};
+use crate::handoff::record::Record;
+use crate::handoff::result::{self, HandoffResult};
+use crate::kubeadm::{ADMIN_KUBECONFIG, Component, KUBELET_KUBECONFIG, MANIFESTS, this_node};
+use crate::{files, network, systemd, yaml};
+
+const SERVER: &str = "/clusters/0/cluster/server";
+
+/// A fact that must outlast a reboot, kept as a file beside the retired manifests.
+#[derive(Debug, Clone, Copy, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Mark {
+    /// The operator retired this node, so only the operator undoes it.
+    ByHand,
+    EtcdMoved,
+    /// Holds the address that the kubelet used before.
+    KubeletServer,
+}
+
+impl Mark {
+    fn path(self) -> PathBuf {
+        RETIRED.path().join(format!(".{self}"))
+    }
+
+    pub fn is_set(self) -> bool {
+        self.path().exists()
+    }
+
+    pub fn set(self) -> Result<()> {
+        self.set_to("")
+    }
+
+    fn set_to(self, contents: &str) -> Result<()> {
+        files::create_private_dir(RETIRED.path())?;
+        files::write_atomically(&self.path(), contents, 0o600)
+    }
+}
+
+pub struct LegacyNode {
+    /// The host name, or the stacked member's name, which kubeadm takes from the Node's.
+    pub name: String,
+    pub api_server: SocketAddr,
+    peer_urls: Vec<String>,
+}
+
+impl LegacyNode {
+    pub fn find() -> Result<Self> {
+        let api_server = this_node::manifest(Component::KubeApiserver)?.with_context(|| {
+            format!(
+                "there is no API server in {MANIFESTS}\n  fix: run this as root on a legacy control plane"
+            )
+        })?;
+        let url = this_node::api_server_url(&api_server)?;
+        let etcd = this_node::manifest(Component::Etcd)?;
+        let flag = |name| etcd.as_ref().and_then(|pod| pod.flag(name));
+        Ok(Self {
+            name: flag("name").map_or_else(network::host_name, |name| Ok(name.into()))?,
+            api_server: url
+                .socket_addrs(|| None)?
+                .first()
+                .copied()
+                .context("the API server has no address")?,
+            peer_urls: flag("initial-advertise-peer-urls")
+                .iter()
+                .flat_map(|urls| urls.split(','))
+                .map(Into::into)
+                .collect(),
+        })
+    }
+
+    pub fn is_stacked(&self) -> bool {
+        !self.peer_urls.is_empty()
+    }
+
+    pub fn runs(&self, member: &Member) -> bool {
+        member.peer_urls.iter().any(|url| self.peer_urls.contains(url))
+    }
+
+    pub fn is_legacy_in(&self, record: &Record) -> bool {
+        record.legacy.api_servers.contains(&self.api_server)
+            || self.is_among(&record.legacy.nodes, &record.legacy.members)
+    }
+
+    pub fn is_named_in(&self, result: &HandoffResult) -> bool {
+        self.is_among(&result.legacy_nodes, &result.removed_members)
+    }
+
+    fn is_among(&self, nodes: &[result::LegacyNode], members: &[Member]) -> bool {
+        nodes.iter().any(|node| node.addresses.contains(&self.api_server.ip()))
+            || members.iter().any(|member| self.runs(member))
+    }
+
+    pub fn is_retired(&self) -> Result<bool> {
+        Ok(!control_plane::in_service(Component::KubeApiserver)?)
+    }
+
+    /// Whether anything is out of service, if only half-way after a crash.
+    pub fn is_touched(&self) -> bool {
+        RETIRED.path().exists()
+    }
+
+    pub async fn stop_serving(&self) -> Result<()> {
+        if let Some(shared) = self.endpoint_for_the_kubelet()? {
+            Mark::KubeletServer.set_to(&server_in(KUBELET_KUBECONFIG)?)?;
+            point_kubelet_at(&shared)?;
+        }
+        RETIRED.take(&SERVING)?;
+        control_plane::wait_until_closed(self.api_server, "the API server").await?;
+        // Only now: a kubelet that starts without a pod's manifest kills it with no grace.
+        if Mark::KubeletServer.is_set() {
+            restart_kubelet().await?;
+        }
+        tracing::info!(
+            "stopped this node's control plane; its manifests are in {}",
+            RETIRED.path().display()
+        );
+        Ok(())
+    }
+
+    /// The data stays: with an empty directory and its manifest, etcd would restart and split the cluster.
+    pub fn stop_etcd(&self) -> Result<()> {
+        Mark::EtcdMoved.set()?;
+        RETIRED.take(&[Component::Etcd])
+    }
+
+    pub async fn resume(&self) -> Result<()> {
+        RETIRED.put_back(&[Component::Etcd])?;
+        RETIRED.put_back(&SERVING)?;
+        if let Some(server) = files::read_if_present(&Mark::KubeletServer.path())? {
+            point_kubelet_at(&String::from_utf8_lossy(&server))?;
+            restart_kubelet().await?;
+        }
+        for mark in [Mark::KubeletServer, Mark::EtcdMoved, Mark::ByHand] {
+            files::remove_if_present(&mark.path())?;
+        }
+        // Fails, as it should, if the operator keeps anything there.
+        let _ = std::fs::remove_dir(RETIRED.path());
+        tracing::info!("this node's control plane is in service again");
+        Ok(())
+    }
+
+    /// The shared endpoint, if the kubelet uses this node's own API server instead.
+    fn endpoint_for_the_kubelet(&self) -> Result<Option<String>> {
+        if !Path::new(KUBELET_KUBECONFIG).exists() {
+            return Ok(None);
+        }
+        let is_own = |server: &str| {
+            network::host_and_port(server, 443).is_some_and(|(host, port)| {
+                let own = |ip: std::net::IpAddr| ip == self.api_server.ip() || ip.is_loopback();
+                port == self.api_server.port() && (host == "localhost" || host.parse().is_ok_and(own))
+            })
+        };
+        if !is_own(&server_in(KUBELET_KUBECONFIG)?) {
+            return Ok(None);
+        }
+        let shared = server_in(ADMIN_KUBECONFIG).ok().filter(|server| !is_own(server));
+        if shared.is_none() {
+            tracing::warn!(
+                "{ADMIN_KUBECONFIG} names no shared endpoint for the kubelet, so this Node will turn NotReady"
+            );
+        }
+        Ok(shared)
+    }
+}
+
+fn server_in(kubeconfig: &str) -> Result<String> {
+    let config = yaml::load_mapping(Path::new(kubeconfig))?.value;
+    Ok(config
+        .pointer(SERVER)
+        .and_then(|server| server.as_str())
+        .with_context(|| format!("{kubeconfig} names no server"))?
+        .into())
+}
+
+fn point_kubelet_at(server: &str) -> Result<()> {
+    let mut config = yaml::load_mapping(Path::new(KUBELET_KUBECONFIG))?;
+    *config.value.pointer_mut(SERVER).with_context(|| format!("{KUBELET_KUBECONFIG} names no server"))? =
+        server.into();
+    files::rewrite(Path::new(KUBELET_KUBECONFIG), config.text())?;
+    tracing::info!("the kubelet now uses {server}");
+    Ok(())
+}
+
+async fn restart_kubelet() -> Result<()> {
+    if systemd::is_init() {
+        return systemd::systemctl(&["restart", "kubelet"]).await;
+    }
+    tracing::warn!("there is no systemd here: restart the kubelet yourself");
+    Ok(())
+}
