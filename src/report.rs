@@ -86,7 +86,7 @@ impl Report {
         }
     }
 
-    /// Adds a line to follow the error, such as the state in which the run left things.
+    /// Adds a line to follow the error, should there be one, such as the state in which the run left things.
     pub fn advise(&self, advice: impl Into<String>) {
         self.gathered().advice.push(advice.into());
     }
@@ -130,6 +130,7 @@ impl Report {
         if let Some(message) = &message {
             tracing::error!("error: {message}");
         }
+        gathered.advice.retain(|_| error.is_some());
         for advice in &gathered.advice {
             tracing::info!("{advice}");
         }

@@ -20,7 +20,8 @@ pub fn assume_done(
         (Step::SaveSnapshot, _) => evidence.fresh_snapshot = true,
         (Step::WriteRecord, _) => shared.record = draft.cloned().map(|record| (record, RecordVersion(0))),
         (Step::StartGuardian, Some(local)) => local.guardian_running = true,
-        (Step::EditConfig, Some(local)) => local.config_edited = true,
+        // A dry run has not blocked kubeadm, as a real one would have.
+        (Step::EditConfig, Some(local)) => (local.config_edited, local.kubeadm_blocked) = (true, true),
         (Step::AddLearner, Some(local)) => {
             let peer_urls = local.node.peer_urls.clone();
             let member = Member {

@@ -16,7 +16,7 @@ use crate::handoff::store;
 use crate::report::{Outcome, Report};
 
 const POLL_EVERY: Duration = Duration::from_millis(200);
-const AFTER_A_FAILURE: Duration = Duration::from_secs(2);
+const AFTER_A_FAILURE: Duration = Duration::from_secs(1);
 /// While the phase is `retiring`, losing the new machine leaves no API server at all.
 const NEW_MEMBER_LOST_AFTER: Duration = Duration::from_secs(10);
 
