@@ -2,6 +2,7 @@
 //!
 //! One loop observes, lets `plan` choose a step, and executes it. A rerun enters the same loop.
 
+mod dissent;
 mod execute;
 mod journal;
 mod plan;
@@ -127,6 +128,14 @@ fn prefer_bystanders(cluster: &mut Cluster, view: &View, journal: &Journal) -> R
 async fn check(replacement: &mut Replacement<'_>, options: &Options) -> Result<()> {
     let seen = replacement.observe(None).await?;
     let mut refusals = checks::before_starting(Situation { journal: &replacement.journal, seen: &seen });
+    if let Some(old) = replacement.journal.old
+        && refusals.iter().any(|refusal| refusal.is(ReplaceReason::MemberHealthy))
+        && !options.skip_checks.contains(&ReplaceReason::MemberHealthy)
+        && let Some(dissent) = dissent::of(old, &replacement.cluster, &seen.view).await?
+    {
+        tracing::info!("{} answers, but {dissent}", replacement.journal.seat.name);
+        refusals.retain(|refusal| !refusal.is(ReplaceReason::MemberHealthy));
+    }
     refusals.extend(replacement.site.refusal(&replacement.journal));
     if seen.view.has_quorum {
         refusals.extend(handoff_in_progress(&replacement.cluster.member(seen.view.source)?).await?);

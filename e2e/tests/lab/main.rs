@@ -3,6 +3,7 @@
 mod capi;
 mod faults;
 mod harness;
+mod member_replace;
 mod prefix_migrate;
 mod release;
 mod scenarios;

@@ -114,12 +114,11 @@ async fn a_crd_moves_to_v1_and_can_then_drop_v1alpha1() -> Result<()> {
     assert_eq!(account["after"]["byVersion"], json!({"example.com/v1": 600}));
     assert_eq!(cluster.stored_as("widgets", "v1").await?, (600, 600));
     assert_eq!(widgets.stored_versions().await?, json!(["v1"]));
-    widgets.store_as("v1", &["v1"]).await?;
     assert!(without_versions().await? == before);
 
     let again = cluster.account("Widget").await?;
     assert_eq!((&again["rewritten"], &again["alreadyCurrent"]), (&json!(0), &json!(600)));
-    Ok(())
+    widgets.store_as("v1", &["v1"]).await
 }
 
 #[tokio::test]

@@ -67,7 +67,7 @@ async fn the_built_in_controller_does_the_work() -> Result<()> {
 }
 
 #[tokio::test]
-#[ignore = "slow: e2e/run scenarios"]
+#[ignore = "slow: e2e/run scenarios older_releases"]
 async fn the_built_in_controller_does_the_work_in_older_releases() -> Result<()> {
     for version in
         tools::KUBERNETES_VERSIONS.into_iter().filter(|version| ("1.30"..tools::KUBERNETES).contains(version))
@@ -85,9 +85,12 @@ async fn a_failed_migration_fails_the_run_and_a_missing_controller_does_not() ->
     let give_up = wait::until("the migration exists", async || {
         let all = cluster.server.client.list(&migrations(), &[]).await?;
         let address = migrations().named(all.first().map_or("", kube::name_of)).named("status");
-        let failed =
-            json!({"type": "Failed", "status": "True", "reason": "Failed", "message": "webhook is down"});
-        cluster.server.client.patch(&address, &json!({"status": {"conditions": [failed]}})).await
+        let failed = json!({"type": "Failed", "status": "True", "lastUpdateTime": "2026-01-01T00:00:00Z", "reason": "Failed", "message": "webhook is down"});
+        cluster
+            .server
+            .client
+            .patch(&address, &json!({"status": {"resourceVersion": "1", "conditions": [failed]}}))
+            .await
     });
     let (ran, _) = tokio::try_join!(cluster.migrate("widgets"), give_up)?;
     assert!(ran.exited(1)?.stderr.contains("failed (webhook is down)"));
