@@ -25,3 +25,12 @@ pub fn after(step: &str) {
 
 #[cfg(not(feature = "crash-points"))]
 pub fn after(_step: &str) {}
+
+/// Whether to act as if the reply to `step` never came: `ETCD_HANDOFF_LOSE_REPLIES=STEP,STEP`.
+pub fn loses_reply(step: &str) -> bool {
+    #[cfg(feature = "crash-points")]
+    let lost = std::env::var("ETCD_HANDOFF_LOSE_REPLIES").unwrap_or_default();
+    #[cfg(not(feature = "crash-points"))]
+    let lost = String::new();
+    lost.split(',').any(|name| name == step)
+}

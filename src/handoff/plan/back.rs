@@ -1,9 +1,9 @@
 //! The way back: the phase `aborting`.
 
 use super::{Decision, Ending, Goal, Handoff, Plan, Rule, Situation, Step, Wait, act_unless};
-use crate::etcd::MemberView;
+use crate::etcd::{Alarm, MemberView};
 use crate::handoff::observation::{EndpointKind, Intent, Kubeadm, Local, Probe};
-use crate::handoff::reason::Check;
+use crate::handoff::reason::{self, Check};
 use crate::handoff::record::Phase;
 use crate::refusal::Refusal;
 
@@ -50,16 +50,19 @@ impl Situation<'_> {
         }
 
         let own = self.own_member(record);
-        // While the new member's alarm stands, nobody can write, and the record cannot change.
-        let own_alarm =
-            self.shared.alarms.iter().find(|alarm| own.is_some_and(|own| own.member.id == alarm.member));
+        // While an alarm stands, nobody can write, and the record cannot change. That cannot wait for kubeadm.
+        let is_ours =
+            |alarm: &&Alarm| self.view.member(alarm.member).is_none_or(|raiser| Some(raiser) == own);
+        let own_alarm = self.shared.alarms.iter().find(is_ours);
         if own_alarm.is_none() {
             self.kubeadm_has_exited()?;
         }
         if record.phase != Phase::Aborting {
-            return Err(Plan::Do(
-                own_alarm.map_or(Step::Enter(Phase::Aborting), |alarm| Step::DisarmAlarm(*alarm)),
-            ));
+            return Err(match (own_alarm, self.shared.alarms.first()) {
+                (Some(alarm), _) => Plan::Do(Step::DisarmAlarm(*alarm)),
+                (None, Some(alarm)) => Plan::Refuse(reason::alarm(alarm)),
+                (None, None) => Plan::Do(Step::Enter(Phase::Aborting)),
+            });
         }
         // Only the new machine can stop its API server first, and see that its kubeadm has exited.
         if self.local.is_none() && self.shared.guardian_signed_in {
@@ -69,8 +72,7 @@ impl Situation<'_> {
         if let Some(own) = own {
             self.leave(handoff, own)?;
         }
-        if let Some(alarm) = self.shared.alarms.iter().find(|alarm| self.view.member(alarm.member).is_none())
-        {
+        if let Some(alarm) = own_alarm {
             return Err(Plan::Do(Step::DisarmAlarm(*alarm)));
         }
         if let Some(local) = self.local {

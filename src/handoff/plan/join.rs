@@ -49,13 +49,17 @@ impl Situation<'_> {
             }
             return self.abort_because(handoff, &format!("kubeadm init did not succeed: {cause}"));
         }
+        let guarding = self.goal == Goal::Guard;
         if unclaimed {
             self.wait(Wait::Postkubeadm, "")?;
-            return Err(Plan::Do(Step::Hold));
+        } else if guarding && local.intent == Intent::Hold {
+            return Err(Plan::Wait(Wait::Operator, String::new()));
         }
-        self.prove_fit(handoff)?;
-        self.prove_equal(handoff)?;
-        Err(Plan::Do(Step::Enter(Phase::Verified)))
+        match self.prove_fit(handoff).and_then(|()| self.prove_equal(handoff)) {
+            // Trying again and again would hash the database for ever.
+            Err(Plan::Refuse(_)) if guarding => Err(Plan::Do(Step::Hold)),
+            proven => proven.and(Err(Plan::Do(Step::Enter(Phase::Verified)))),
+        }
     }
 
     fn become_voter(&self, handoff: &Handoff, local: &Local, unclaimed: bool) -> Rule {

@@ -87,7 +87,10 @@ impl Situation<'_> {
             (Goal::Finish, _) => self.retire_legacy(handoff, local),
             // Nobody is finishing any more, so the legacy API servers should come back.
             (_, Phase::Retiring) => Err(Plan::Do(Step::Enter(Phase::Verified))),
-            (Goal::Guard, _) => Err(Plan::Wait(Wait::Operator, String::new())),
+            (Goal::Guard, _) => {
+                act_unless(local.intent == Intent::Hold, Step::Hold)?;
+                Err(Plan::Wait(Wait::Operator, String::new()))
+            }
             _ => {
                 self.prove_fit(handoff)?;
                 self.prove_equal(handoff)?;

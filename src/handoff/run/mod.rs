@@ -130,6 +130,9 @@ impl<'a> Run<'a> {
                 cause_to_wait(&step, &error).ok_or_else(|| anyhow::anyhow!("cannot {step}: {error:#}"))?;
             return Ok(Turn::Waiting(wait, format!("cannot {step}: {error:#}")));
         }
+        if crate::crash_point::loses_reply(&name) {
+            return Ok(Turn::Waiting(Wait::Retry, format!("cannot {step}: the reply was lost")));
+        }
         self.report.step_took(&name, started.elapsed());
         crate::crash_point::after(&name);
         self.last_step = Some((step.clone(), true));
