@@ -111,6 +111,7 @@ fn enter(from: Option<Phase>, to: Phase, world: &World) -> Verdict {
         }
         (Some(Joining | Verified | Retiring), Aborting) => true,
         (Some(Removing), Complete) | (Some(Aborting), Joining) => no_legacy_left,
+        (Some(Removing), Aborting) => world.own().is_none(),
         _ => false,
     };
     demand(allowed, Invariant::WayBack, &format!("the phase went from {from:?} to {to:?}"))?;

@@ -2,6 +2,7 @@
 
 mod capi;
 mod faults;
+mod handoff;
 mod harness;
 mod member_replace;
 mod prefix_migrate;

@@ -24,6 +24,9 @@ impl Situation<'_> {
         if phase == Phase::Complete {
             let fix = "there is nothing to abort; the manual's recovery page shows how to restore a snapshot";
             Some(Check::TooLateToAbort.refuse(format!("the handoff to {node} is complete"), fix))
+        } else if self.own_member(handoff.record).is_none() {
+            // Recovery has dropped the new member, so there is no way forward to exclude.
+            None
         } else if phase == Phase::Removing {
             Some(Check::TooLateToAbort.refuse("the removal of the legacy members has begun", finish))
         } else if self.legacy_members(handoff.record).next().is_none() {

@@ -120,6 +120,9 @@ impl Situation<'_> {
 
     /// The phase `removing`.
     pub(super) fn remove_legacy(&self, handoff: &Handoff) -> Decision {
+        if self.own_member(handoff.record).is_none() {
+            return self.abort_because(handoff, "this node's member was removed");
+        }
         let legacy = self.legacy_members(handoff.record);
         // A dead member goes first: removing a live one beside it would bring quorum nearer the edge.
         if let Some(next) = legacy.min_by_key(|view| view.is_healthy()) {

@@ -1,0 +1,83 @@
+//! The handoff on bare machines: real etcd, kubeadm and API servers, without containers.
+
+mod checks;
+mod config_files;
+mod crash_points;
+mod failure_cases;
+mod hooks;
+mod odd_clusters;
+mod recovery;
+
+use anyhow::{Result, ensure};
+use etcd_handoff::etcd::Member;
+use lab::cluster::{CONFIG, FirstMachine, Legacy};
+use lab::machine::Machine;
+use lab::process::Ran;
+use lab::wait;
+use nix::sys::signal::Signal;
+
+/// For `Layout::EtcdOnly`, whose etcd holds no Kubernetes cluster.
+const NO_KUBERNETES: &[&str] = &["--skip-check", "no-cluster"];
+
+/// Runs the product with one variable set, such as a crash point.
+async fn handoff_with(machine: &Machine, variable: &str, arguments: &[&str]) -> Result<Ran> {
+    machine.run(&[&["env", variable, "etcd-handoff"], arguments, &["--output", "json"]].concat()).await
+}
+
+/// Fails unless the run refused with exactly these names, and gives all that it said.
+fn refused(ran: Ran, names: &[&str]) -> Result<String> {
+    let ran = ran.exited(3)?;
+    let (mut found, mut expected) = (ran.refusals(), names.to_vec());
+    found.sort();
+    found.dedup();
+    expected.sort();
+    ensure!(found == expected, "expected the refusals {expected:?}: {ran}");
+    Ok(ran.stderr)
+}
+
+#[track_caller]
+fn assert_says(text: &str, phrases: &[&str]) {
+    for phrase in phrases {
+        assert!(text.contains(phrase), "{phrase:?} is missing from:\n{text}");
+    }
+}
+
+/// Real kubeadm must stop before it does anything, and say why.
+async fn assert_blocked(first: &FirstMachine, because: &str) -> Result<()> {
+    let init = first.run(&["kubeadm", "init", "--config", CONFIG, "--ignore-preflight-errors=all"]).await?;
+    assert_says(&init.exited(1)?.stderr, &["etcd-handoff blocks kubeadm init", because]);
+    Ok(())
+}
+
+async fn new_member(legacy: &Legacy, first: &FirstMachine) -> Result<Option<Member>> {
+    let members = legacy.members(&legacy.etcd[0]).await?;
+    Ok(members.into_iter().find(|member| member.peer_urls[0].contains(&format!("//{}:", first.address()))))
+}
+
+async fn promoted(legacy: &Legacy, first: &FirstMachine) -> Result<Member> {
+    wait::until("the guardian to promote the learner", async || {
+        new_member(legacy, first).await?.filter(|member| !member.is_learner).ok_or(anyhow::anyhow!("not yet"))
+    })
+    .await
+}
+
+/// Waits until the guardian has ended the attempt, and gives its reason.
+async fn aborted(first: &FirstMachine) -> Result<String> {
+    wait::until("the guardian to abort", async || {
+        let state: serde_json::Value =
+            serde_json::from_str(&first.read("/var/lib/etcd-handoff/state.json")?)?;
+        ensure!(state["intent"] == "aborted", "the intent is {}", state["intent"]);
+        Ok(state["abortReason"].to_string())
+    })
+    .await
+}
+
+/// Without systemd nothing starts it again, so a test alone decides what happens next.
+async fn kill_guardian(first: &FirstMachine) -> Result<()> {
+    first.signal(&["etcd-handoff", "guardian"], Signal::SIGKILL).await
+}
+
+/// The phase, as a node that takes no part sees it.
+async fn phase(machine: &Machine) -> Result<serde_json::Value> {
+    Ok(machine.handoff(&["status"]).await?.ok()?.json()["phase"].clone())
+}

@@ -1,0 +1,71 @@
+//! Runs the commands of the manual's recovery page, as they stand there.
+
+use anyhow::{Context, Result};
+use etcd_handoff::kube::Resource;
+use lab::cluster::{Layout, Legacy};
+use lab::scenario::{AsFound, arm_retirement};
+use lab::tools;
+use serde_json::json;
+
+use super::*;
+
+async fn follow(heading: &str, machine: &Machine) -> Result<()> {
+    let (_, section) = include_str!("../../../../docs/recovery.md")
+        .split_once(&format!("\n## {heading}\n"))
+        .context("no such section")?;
+    let (_, rest) = section.split_once("```sh\n").context("no commands")?;
+    let (commands, _) = rest.split_once("```").context("no end of the commands")?;
+    let etcdutl = tools::etcdutl()?;
+    machine
+        .sh(&format!("PATH=$PATH:{}\n{commands}", etcd_handoff::files::parent(&etcdutl).display()))
+        .await
+        .map(drop)
+}
+
+#[tokio::test]
+async fn one_legacy_member_outlives_the_loss_of_the_first_machine() -> Result<()> {
+    let legacy = Legacy::bare(Layout::Stacked(1)).await?;
+    let (old, as_found, writer) =
+        (&legacy.control_planes[0], AsFound::note(&legacy).await?, legacy.api_writer()?);
+    let first = legacy.first_machine().await?;
+    first.prekubeadm(&[]).await?.ok()?;
+    first.kubeadm_init().await?.ok()?;
+    assert_says(
+        &first.postkubeadm(&["--hold"]).await?.ok()?.stderr,
+        &["both machines are needed for quorum"],
+    );
+    first.destroy().await?;
+    assert_says(&old.handoff(&["status"]).await?.exited(1)?.stderr, &["no quorum", "recovery page"]);
+
+    follow("Keep the legacy member", old).await?;
+    as_found.verify(&legacy).await?;
+    let (writes, api) = (writer.stop()?, legacy.api()?);
+    assert_eq!(wait::until("the API server", async || writes.lost_at(&api).await).await?, [""; 0]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_legacy_nodes_snapshot_replaces_the_only_machine() -> Result<()> {
+    let legacy = Legacy::bare(Layout::Stacked(1)).await?;
+    let (old, as_found, writer) =
+        (&legacy.control_planes[0], AsFound::note(&legacy).await?, legacy.api_writer()?);
+    let first = legacy.first_machine().await?;
+    arm_retirement(&legacy).await?;
+    first.prekubeadm(&[]).await?.ok()?;
+    first.kubeadm_init().await?.ok()?;
+    let before_the_snapshot = writer.stop()?;
+    first.postkubeadm(&[]).await?.ok()?;
+    let (api, config_maps) = (legacy.api()?, Resource::new("v1", "configmaps").within("default"));
+    api.create(&config_maps, &json!({"metadata": {"name": "after"}})).await?;
+    let last_revision = legacy.etcd_at(&first).await?.current_revision().await?;
+    wait::until("the node to retire", async || old.read("/etc/kubernetes/manifests-retired/etcd.yaml"))
+        .await?;
+    first.destroy().await?;
+
+    follow("Restore a snapshot", old).await?;
+    as_found.verify(&legacy).await?;
+    assert_eq!(before_the_snapshot.lost_at(&api).await?, [""; 0]);
+    assert_eq!(api.get(&config_maps.named("after")).await?, None);
+    assert!(legacy.etcd_at(old).await?.current_revision().await? > last_revision);
+    Ok(())
+}
