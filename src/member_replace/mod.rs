@@ -24,7 +24,9 @@ use site::Site;
 pub use stateful_set::SetOptions;
 
 use crate::crash_point;
-use crate::etcd::{Cluster, CredentialFlags, Endpoint, MemberView, View, snapshot};
+use crate::etcd::{Cluster, Connection, CredentialFlags, Endpoint, MemberView, View, snapshot};
+use crate::handoff::record::Phase;
+use crate::handoff::store;
 use crate::refusal::{Refusal, Refused};
 use crate::report::{Outcome, Report};
 
@@ -144,13 +146,10 @@ async fn check(replacement: &mut Replacement<'_>, options: &Options) -> Result<(
 }
 
 /// A handoff knows the legacy members by ID, so it would leave the new one behind.
-async fn handoff_in_progress(voter: &crate::etcd::Connection) -> Result<Option<Refusal>> {
-    let Some(record) = voter.get("/etcd-handoff/record").await? else { return Ok(None) };
-    let record: serde_json::Value =
-        serde_json::from_slice(record.value()).context("the handoff's record is damaged")?;
-    Ok((record["phase"] != "complete").then(|| {
-        let observed =
-            format!("a handoff is in the phase {}, and would not know the new member", record["phase"]);
+async fn handoff_in_progress(voter: &Connection) -> Result<Option<Refusal>> {
+    let phase = store::read(voter).await?.record.map(|(record, _)| record.phase);
+    Ok(phase.filter(|phase| *phase != Phase::Complete).map(|phase| {
+        let observed = format!("a handoff is in the phase {phase}, and would not know the new member");
         Refusal::new(ReplaceReason::HandoffInProgress, observed, "run `etcd-handoff abort` or `finish` first")
     }))
 }

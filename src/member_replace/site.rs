@@ -21,7 +21,7 @@ impl Site {
     pub async fn open(options: &Options) -> Result<(Self, Option<Journal>)> {
         Ok(match &options.stateful_set {
             None => {
-                let node = Node::open(options.dry_run)?;
+                let node = Node::open(options.dry_run).await?;
                 let journal = node.journal()?;
                 (Self::StaticPod(node.into()), journal)
             }

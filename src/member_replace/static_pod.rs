@@ -12,6 +12,7 @@ use super::plan::static_pod::{State, Step, wanted_initial_cluster};
 use super::plan::{Situation, checks};
 use super::{Options, ReplaceReason};
 use crate::etcd::{Cluster, CredentialFlags, Endpoint, MemberId, View};
+use crate::handoff::lock::{self, Lock};
 use crate::kube::{Access, Client, Resource};
 use crate::kubeadm::this_node::EtcdAccess;
 use crate::kubeadm::{ADMIN_KUBECONFIG, Component, MANIFESTS, StaticPod, data_directory};
@@ -20,7 +21,6 @@ use crate::report::Report;
 use crate::{files, text, yaml};
 
 const JOURNAL: &str = "/var/lib/etcd-handoff/replace.json";
-const LOCK: &str = "/var/lib/etcd-handoff/lock";
 /// Holds the old manifest, under its own name, until the replacement is done.
 const MANIFESTS_ASIDE: &str = "/etc/kubernetes/manifests-replaced";
 const WRITTEN_FOR: &str = "etcd-handoff/member-id";
@@ -36,11 +36,12 @@ pub struct Node {
     seat: Seat,
     data_directories: Vec<PathBuf>,
     local: Vec<Endpoint>,
-    _lock: Option<File>,
+    _lock: Option<Lock>,
 }
 
 impl Node {
-    pub fn open(dry_run: bool) -> Result<Self> {
+    pub async fn open(dry_run: bool) -> Result<Self> {
+        let _lock = if dry_run { None } else { Some(Lock::take(lock::RUN, lock::PATIENCE).await?) };
         let pod = find_manifest()?;
         let unsupported = |flag: &str| {
             let observed = format!("{} does not pass --{flag} to etcd", pod.path.display());
@@ -59,7 +60,7 @@ impl Node {
                 .chain(pod.file("wal-dir"))
                 .collect(),
             local: Endpoint::parse_arguments(&[flag("advertise-client-urls")?.into()])?,
-            _lock: (!dry_run).then(lock).transpose()?,
+            _lock,
             pod,
         })
     }
@@ -69,6 +70,7 @@ impl Node {
     }
 
     pub fn save(&self, journal: &Journal) -> Result<()> {
+        files::create_private_dir(files::parent(Path::new(JOURNAL)))?;
         files::write_atomically(Path::new(JOURNAL), serde_json::to_vec_pretty(journal)?, 0o600)
     }
 
@@ -197,8 +199,12 @@ impl Node {
     pub async fn execute(&self, step: Step, situation: Situation<'_>, report: &Report) -> Result<()> {
         match step {
             Step::StopPod => {
+                // Not a rename, which fails if either directory is a mount point.
+                let manifest = files::read(&self.manifest_in(MANIFESTS))?;
                 files::create_private_dir(Path::new(MANIFESTS_ASIDE))?;
-                files::rename(&self.manifest_in(MANIFESTS), &self.manifest_in(MANIFESTS_ASIDE))?;
+                files::write_atomically(&self.manifest_in(MANIFESTS_ASIDE), manifest, 0o600)?;
+                files::remove_if_present(&self.manifest_in(MANIFESTS))?;
+                files::sync_parent(&self.manifest_in(MANIFESTS))?;
                 tokio::time::sleep(KUBELET_REACTION).await;
             }
             Step::SetDataAside => {
@@ -244,13 +250,6 @@ fn find_manifest() -> Result<StaticPod> {
         Refusal::new(ReplaceReason::WrongPlace, format!("there is no manifest for etcd in {MANIFESTS}"), fix)
             .into()
     })
-}
-
-fn lock() -> Result<File> {
-    files::create_private_dir(files::parent(Path::new(LOCK)))?;
-    let file = File::create(LOCK).with_context(|| format!("cannot write {LOCK}"))?;
-    file.try_lock().ok().context("another run of etcd-handoff is at work on this node")?;
-    Ok(file)
 }
 
 /// kubeadm's first node has only itself in its manifest, but the shared endpoint may still answer.

@@ -4,6 +4,7 @@ mod filler;
 mod hooks;
 mod manual;
 mod plot;
+mod repair;
 mod size;
 mod stalls;
 mod table;
@@ -35,6 +36,10 @@ pub enum Section {
     Memory,
     /// A handoff with 50 ms each way between the old and the new member
     Distance,
+    /// prefix migrate beside `etcdctl make-mirror`, and with ten times the keys
+    Prefix,
+    /// storage migrate beside `kubectl replace`
+    Storage,
 }
 
 #[derive(Debug, clap::Args)]
@@ -65,6 +70,8 @@ pub fn run(options: &Options) -> Result<()> {
             Section::Joiner => isolated(name, hooks::on_a_joiner),
             Section::Memory => size::memory(runs),
             Section::Distance => hooks::at_a_distance(runs),
+            Section::Prefix => isolated(name, async || repair::prefix_migrate(runs).await),
+            Section::Storage => isolated(name, async || repair::storage_migrate(runs).await),
         };
         match measured {
             Ok(table) => {

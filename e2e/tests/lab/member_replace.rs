@@ -131,7 +131,7 @@ async fn refuses_and_plans_without_changing_anything() -> Result<()> {
     second.destroy().await?;
     assert_eq!(refusals(&[&id]).await?, ["no-quorum"]);
     assert_eq!(first.read(MANIFEST)?, manifest);
-    assert_eq!(first.sh("ls /var/lib/etcd-handoff | grep -v lock || true").await?, "");
+    assert!(!first.exists("/var/lib/etcd-handoff"));
     Ok(())
 }
 
@@ -194,6 +194,9 @@ async fn the_first_node_that_founded_a_second_cluster_on_empty_data_rejoins() ->
     let old = id_of(&legacy, machine).await?;
     machine.withhold("kube-apiserver")?;
     machine.signal(&["kube-apiserver"], Signal::SIGKILL).await?;
+    // Once the leader reaches it, what happens is a matter of timing.
+    let peers = "INPUT -p tcp --dport 2380 -j REJECT";
+    machine.sh(&format!("iptables -I {peers}")).await?;
     machine.signal(&["etcd"], Signal::SIGSTOP).await?;
     machine.sh("rm -r /var/lib/etcd/member").await?;
     machine.signal(&["etcd"], Signal::SIGKILL).await?;
@@ -203,6 +206,10 @@ async fn the_first_node_that_founded_a_second_cluster_on_empty_data_rejoins() ->
     wait::until("the endpoint", async || lab::loopback::is_ready(&api).await).await?;
 
     // Its manifest names no other member, and its own etcd claims to be healthy.
+    let until_stopped =
+        ["env", "ETCD_HANDOFF_CRASH_AFTER=stop-pod", "etcd-handoff", "member", "replace", machine.name()];
+    machine.run(&until_stopped).await?.exited(137)?;
+    machine.sh(&format!("iptables -D {peers}")).await?;
     replace(machine, &[machine.name()]).await?.ok()?;
     assert_eq!(legacy.members(machine).await?, legacy.members(helper).await?);
     assert_whole(&legacy, machine, old).await
