@@ -81,7 +81,7 @@ fn conflicts(options: &Options, survey: &Survey, report: &Report) -> Option<Refu
         text::joined(&survey.conflicts, "\n    ")
     );
     if options.force {
-        report.warn(format!("--force overwrites what {observed}"));
+        report.warn(format!("going on because of --force, although {observed}"));
         return None;
     }
     let fix = "if the new prefix is already live, use --delete-only; to overwrite these keys, add --force";

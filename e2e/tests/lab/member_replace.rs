@@ -3,6 +3,7 @@
 mod kind;
 
 use anyhow::{Context, Result, ensure};
+use etcd_client::{AlarmAction, AlarmOptions, AlarmType};
 use etcd_handoff::etcd::{MemberId, hash};
 use lab::cluster::{Layout, Legacy, Settings};
 use lab::machine::Machine;
@@ -182,9 +183,38 @@ async fn a_member_with_silently_damaged_data_is_not_healthy() -> Result<()> {
     let entry = wait::until("etcd to serve", async || etcd.get("key").await?.context("no key")).await?;
     assert_eq!(entry.value(), b"damaged!");
 
+    // Replacing the wrong member shows the damage, and does not block the right replacement.
+    let wrong = replace(&legacy.etcd[1], &["etcd-2", "--force"]).await?.exited(1)?;
+    assert_eq!(wrong.refusals(), ["data-mismatch"]);
     let ran = replace(machine, &["etcd-1"]).await?.ok()?;
     assert!(ran.stderr.contains("holds other data than the rest"), "{ran}");
     assert_whole(&legacy, machine, old).await
+}
+
+#[tokio::test]
+async fn replacing_a_corrupt_member_lets_writes_in_again() -> Result<()> {
+    let legacy = Legacy::bare(Layout::EtcdOnly(3)).await?;
+    let (machine, helper) = (&legacy.etcd[0], legacy.etcd_at(&legacy.etcd[1]).await?);
+    let old = id_of(&legacy, machine).await?;
+    let mut options = AlarmOptions::new();
+    options.with_member(old.0);
+    helper.client().alarm(AlarmAction::Activate, AlarmType::Corrupt, Some(options)).await?;
+    assert!(keys::put(&helper, "key", "value").await.is_err());
+    assert_eq!(replace(&legacy.etcd[1], &["etcd-2", "--force"]).await?.exited(3)?.refusals(), ["alarm"]);
+
+    replace(machine, &["etcd-1"]).await?.ok()?;
+    keys::put(&helper, "key", "value").await?;
+    assert_whole(&legacy, machine, old).await
+}
+
+#[tokio::test]
+async fn refuses_during_a_handoff() -> Result<()> {
+    let legacy = Legacy::bare(Layout::External(3)).await?;
+    let first = legacy.first_machine().await?;
+    first.prekubeadm(&[]).await?.ok()?;
+    let refused = replace(&legacy.etcd[0], &["etcd-1", "--force"]).await?.exited(3)?;
+    assert_eq!(refused.refusals(), ["other-learner", "handoff-in-progress"]);
+    Ok(())
 }
 
 #[tokio::test]
