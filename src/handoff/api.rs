@@ -5,14 +5,16 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use futures::future::select_ok;
+use futures::future::{join_all, select_ok};
 
 use crate::kube::{Access, Client, Resource};
 use crate::kubeadm::ADMIN_KUBECONFIG;
+use crate::network;
 use crate::pki::Authority;
 
 /// The certificate stays in memory, and each client gets a new one.
 pub const LIFETIME: Duration = Duration::from_secs(3600);
+const KNOCK_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub enum ApiAccess {
     ClusterCa(Box<Authority>),
@@ -44,6 +46,16 @@ impl ApiAccess {
             Self::Kubeconfig(access) => Access { server, ..*access.clone() },
         };
         Ok(Client::new(Access { direct: true, ..access }).with_timeout(timeout))
+    }
+
+    /// Leaves out the addresses that a firewall keeps silent, so that they delay no request.
+    pub async fn reachable_clients(&self, addresses: &[SocketAddr], timeout: Duration) -> Vec<Client> {
+        let knock = async |address: &SocketAddr| {
+            matches!(tokio::time::timeout(KNOCK_TIMEOUT, network::knock(*address)).await, Ok(Ok(())))
+                .then_some(*address)
+        };
+        let open: Vec<_> = join_all(addresses.iter().map(knock)).await.into_iter().flatten().collect();
+        self.clients(&open, timeout)
     }
 
     pub fn clients(&self, addresses: &[SocketAddr], timeout: Duration) -> Vec<Client> {

@@ -27,7 +27,7 @@ const KUBE_PROXY: &str = "kube-system/kube-proxy";
 pub const BOOTSTRAP_TOKENS: &str = "secrets/kube-system/bootstrap-token-";
 /// The ConfigMaps that `kubeadm init` overwrites.
 const OVERWRITTEN: [&str; 3] = [KUBEADM_CONFIG, KUBELET_CONFIG, CLUSTER_INFO];
-const API_TIMEOUT: Duration = Duration::from_secs(1);
+const API_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct LegacyCluster {
     pub objects: Objects,
@@ -54,9 +54,9 @@ impl LegacyCluster {
     pub async fn read(etcd: Connection, prefix: &str, api: Option<&ApiAccess>) -> Result<Self> {
         let mut objects = Objects { etcd, prefix: prefix.into(), api_servers: Vec::new() };
         let mut api_addresses = serving_addresses(&objects).await?;
-        let clients =
-            |addresses: &[SocketAddr]| api.map_or(Vec::new(), |api| api.clients(addresses, API_TIMEOUT));
-        objects.api_servers = clients(&api_addresses);
+        if let Some(api) = api {
+            objects.api_servers = api.reachable_clients(&api_addresses, API_TIMEOUT).await;
+        }
 
         let mut config_maps = BTreeMap::new();
         for path in OVERWRITTEN.into_iter().chain([KUBE_PROXY, ROOT_CA, AUTHENTICATION]) {
@@ -82,7 +82,6 @@ impl LegacyCluster {
                 api_addresses.extend(addresses.first().map(|address| SocketAddr::new(*address, port)));
             }
         }
-        objects.api_servers = clients(&api_addresses);
 
         let exists = objects.exists("namespaces/kube-system").await?;
         let bootstrap_tokens = objects.names(BOOTSTRAP_TOKENS).await?;

@@ -166,7 +166,7 @@ impl Objects {
         let address = path
             .split_once('/')
             .map_or(collection.named(path), |(space, name)| collection.within(space).named(name));
-        let mut cause = "none is known".to_owned();
+        let mut cause = "none is in reach".to_owned();
         for api_server in &self.api_servers {
             match api_server.get(&address).await {
                 Ok(object) => return Ok(object.map(serde_json::from_value).transpose()?),

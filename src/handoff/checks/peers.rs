@@ -17,7 +17,7 @@ use crate::pki::{Authority, Certificate, Identity};
 use crate::refusal::Refusal;
 use crate::{network, text};
 
-const TIMEOUT: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The new member as its peers will see it.
 struct Joiner {
@@ -117,6 +117,12 @@ async fn try_peer(member: &Member, url: &str, joiner: Option<&Joiner>) -> Result
     }
     let Some(http) = &joiner.http else { return Ok(()) };
     let Err(error) = http.get(format!("{peer}/version")).send().await else { return Ok(()) };
+    if error.is_timeout() {
+        return Err(unusable(
+            "takes connections, but does not answer",
+            "see the member's log, and the path's MTU",
+        ));
+    }
     let cause = text::causes(&error.without_url());
     let cause = cause.rsplit("): ").next().unwrap_or_default();
     if cause.contains("not valid for name") {

@@ -1,13 +1,13 @@
 //! The beginning of an attempt: the checks, and from them its state and its record.
 
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use ring::rand::SystemRandom;
 
 use super::prekubeadm::Options;
-use crate::etcd::{Cluster, Endpoint, View};
+use crate::etcd::{Cluster, Endpoint, MemberView, View};
 use crate::handoff::checks::{self, Machine, Planned, Subject};
 use crate::handoff::config_edit::Unedited;
 use crate::handoff::legacy::LegacyCluster;
@@ -19,7 +19,10 @@ use crate::kube::items;
 use crate::kubeadm::init_config::{InitConfig, text};
 use crate::kubeadm::this_node::normal_prefix;
 use crate::network;
+use crate::progress::Wait;
 use crate::report::Report;
+
+const SETTLING_TIME: Duration = Duration::from_secs(5);
 
 pub struct Beginning<'a> {
     pub options: &'a Options,
@@ -32,7 +35,8 @@ pub struct Beginning<'a> {
 
 impl Beginning<'_> {
     pub async fn check(mut self, cluster: &mut Cluster, report: &Report) -> Result<(State, Record)> {
-        let (view, etcd_version) = futures::join!(cluster.view(), checks::joiner_etcd_version(&self.config));
+        let (view, etcd_version) =
+            futures::join!(settled_view(cluster), checks::joiner_etcd_version(&self.config));
         let view = view?;
         let record = match view.has_quorum {
             true => store::read(&cluster.member(view.source)?).await?.record.map(|(record, _)| record),
@@ -187,6 +191,19 @@ impl Beginning<'_> {
             verified_revision: None,
             snapshots: Vec::new(),
             abort_reason: None,
+        }
+    }
+}
+
+/// A machine gets one try at boot, so a moment's election or a late route should not cost it that.
+async fn settled_view(cluster: &mut Cluster) -> Result<View> {
+    let mut wait = Wait::up_to(SETTLING_TIME);
+    loop {
+        let view = cluster.view().await;
+        let settled =
+            view.as_ref().is_ok_and(|view| view.has_quorum && view.voters().all(MemberView::is_healthy));
+        if settled || wait.pause("every legacy member to answer").await.is_err() {
+            return view;
         }
     }
 }

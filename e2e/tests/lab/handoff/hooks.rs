@@ -1,12 +1,35 @@
 //! The hooks' contract with the machine that runs them.
 
+use std::mem::discriminant;
+
 use anyhow::Result;
 use lab::cluster::{CONFIG, Layout, Legacy};
 use lab::network::Lab;
 use lab::scenario::{AsFound, Evidence, arm_retirement};
 use lab::tools;
+use serde_json::Value;
 
 use super::*;
+
+/// Programs written against a sample of the JSON output must find each of its fields, with its type.
+fn assert_has_the_fields_of(sample: &str, output: &Value) -> Result<()> {
+    fn compare(sample: &Value, output: &Value, path: &str) {
+        match sample {
+            // Which waits occur depends on timing.
+            Value::Object(fields) if path != ".waits" => {
+                fields
+                    .iter()
+                    .for_each(|(name, field)| compare(field, &output[name], &format!("{path}.{name}")));
+            }
+            Value::Array(items) if !items.is_empty() => compare(&items[0], &output[0], path),
+            Value::Null => {}
+            _ => assert_eq!(discriminant(sample), discriminant(output), "{path} is {output}"),
+        }
+    }
+    let path = format!("{}/../tests/fixtures/format-1/{sample}", env!("CARGO_MANIFEST_DIR"));
+    compare(&serde_json::from_slice(&std::fs::read(path)?)?, output, "");
+    Ok(())
+}
 
 #[tokio::test]
 async fn both_hooks_are_inert_on_a_joining_machine() -> Result<()> {
@@ -119,11 +142,13 @@ async fn the_hooks_stand_in_for_the_script_and_can_run_twice() -> Result<()> {
 async fn an_endpoint_that_leads_elsewhere_holds_and_a_legacy_node_can_abort() -> Result<()> {
     let legacy = Legacy::bare(Layout::Stacked(1)).await?;
     let (old, as_found) = (&legacy.control_planes[0], AsFound::note(&legacy).await?);
-    refused(old.handoff(&["retire"]).await?, &["last-api-server"])?;
+    let alone = old.handoff(&["retire"]).await?;
+    assert_has_the_fields_of("output-refused.json", &alone.json())?;
+    refused(alone, &["last-api-server"])?;
     arm_retirement(&legacy).await?;
     let first = legacy.first_machine().await?;
     legacy.balancer.remove(&first).await?;
-    first.prekubeadm(&[]).await?.ok()?;
+    assert_has_the_fields_of("output-prekubeadm.json", &first.prekubeadm(&[]).await?.ok()?.json())?;
     refused(first.handoff(&["finish"]).await?, &["no-handoff"])?;
     first.kubeadm_init().await?.ok()?;
 
@@ -133,6 +158,7 @@ async fn an_endpoint_that_leads_elsewhere_holds_and_a_legacy_node_can_abort() ->
         &[&format!("add the backend {}:6443", first.address()), "before you delete this machine"],
     );
     assert_eq!(phase(old).await?, "verified");
+    assert_has_the_fields_of("output-status.json", &first.handoff(&["status"]).await?.ok()?.json())?;
 
     // A virtual IP is tested after the legacy API servers have left, so they must come back.
     refused(
