@@ -17,6 +17,7 @@ use lab::{product, wait};
 use serde_json::{Value, json};
 
 pub const NAMESPACE: &str = "cluster-xyz";
+const POD_NETWORK: &str = "/etc/cni/net.d/10-node-local.conflist";
 const VOLUMES: usize = 14;
 const HOSTS: &str = r#"
 while sleep 0.5; do
@@ -39,10 +40,17 @@ impl Seed {
         let node = legacy.control_planes[0].clone();
         node.write("/var/lab-hosts", "")?;
         let hosts = node.command(&["env", "KUBECONFIG=/etc/kubernetes/admin.conf", "sh", "-c", HOSTS])?;
+        // The writer and the Jobs need a way between the pods and the lab's network.
+        let mut network: Value = serde_json::from_str(&node.read(POD_NETWORK)?)?;
+        network["plugins"][0]["ipam"]["routes"] = json!([{"dst": "10.77.0.0/24"}]);
+        node.write(POD_NETWORK, network.to_string())?;
         let mut route = process::command("ip");
         route.args(["route", "add", "10.244.0.0/24", "via", &node.address().to_string()]);
         process::run(route).await?.ok()?;
-        node.sh("mkdir -p /var/lab-volumes; cd /var/lab-volumes; seq 0 20 | xargs mkdir -m 777").await?;
+        node.sh(&format!(
+            "mkdir /var/lab-volumes; cd /var/lab-volumes; seq 0 {VOLUMES} | xargs mkdir -m 777"
+        ))
+        .await?;
 
         let authority = Pair::authority("etcd-ca")?;
         let pair = authority.issue("etcd", None, &["*.etcd.cluster-xyz.svc.cluster.local", "etcd"])?;
@@ -159,10 +167,9 @@ impl Seed {
         let engine = self.legacy.lab.engine()?;
         engine.import_program(&product::binary()?, "etcd-handoff", "etcd-handoff/job")?;
         let archive = self.node().path("/var/job.tar")?;
-        let saved = process::output_of(
+        process::output_of(
             engine.command("sh").args(["-c", r#"docker save etcd-handoff/job >"$0""#]).arg(archive),
-        );
-        saved?;
+        )?;
         self.node().sh("ctr --namespace k8s.io images import /var/job.tar").await?;
 
         let mut documents = yaml::parse(manifests.as_bytes())?;
