@@ -1,10 +1,13 @@
 //! Stops and starts this node's static pods, by moving their manifests.
 
+use std::fs;
 use std::net::SocketAddr;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 
 use crate::kubeadm::this_node::RETIRED_MANIFESTS;
 use crate::kubeadm::{Component, MANIFESTS, StaticPod};
@@ -71,4 +74,23 @@ pub async fn wait_until_closed(address: SocketAddr, what: &str) -> Result<()> {
         wait.pause(format_args!("the kubelet to stop {what}, which still listens at {address}")).await?;
     }
     Ok(())
+}
+
+/// An API server that has stopped listening keeps its watches open until the kubelet kills it, 30 s
+/// later. Once its etcd is gone they deliver nothing, and their clients cannot tell. A second SIGTERM
+/// makes it exit, so that they resume elsewhere.
+pub fn end_watches_of(api_server: SocketAddr) {
+    let flag = format!("--advertise-address={}", api_server.ip());
+    let network = |process: &Path| fs::read_link(process.join("ns/net")).ok();
+    for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
+        let process = entry.path();
+        let is_it = fs::read(process.join("comm")).is_ok_and(|name| name == b"kube-apiserver\n")
+            && network(&process) == network(Path::new("/proc/self"))
+            && fs::read_to_string(process.join("cmdline"))
+                .is_ok_and(|line| line.split('\0').any(|word| word == flag));
+        if is_it && let Ok(id) = entry.file_name().to_string_lossy().parse() {
+            // If this fails, the kubelet still ends it.
+            let _ = kill(Pid::from_raw(id), Signal::SIGTERM);
+        }
+    }
 }

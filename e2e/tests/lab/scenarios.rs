@@ -52,6 +52,13 @@ async fn hand_over_and_grow(lab: &Lab, layout: Layout) -> Result<()> {
 
     let handoff = Handoff::run(&legacy, &first, Duration::ZERO, &[]).await?;
     println!("{}", handoff.observed);
+    for retired in &legacy.control_planes {
+        assert_eq!(
+            retired.processes(&["kube-apiserver"])?,
+            [0; 0],
+            "it would hold watches open without etcd"
+        );
+    }
     assert_eq!(first.sh("find /run/etcd-handoff -type f -exec grep -l PRIVATE {} + || true").await?, "");
 
     let writer = legacy.api_writer()?;

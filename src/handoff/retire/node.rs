@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 
@@ -13,6 +14,8 @@ use crate::kubeadm::{ADMIN_KUBECONFIG, Component, KUBELET_KUBECONFIG, MANIFESTS,
 use crate::{files, network, systemd, yaml};
 
 const SERVER: &str = "/clusters/0/cluster/server";
+/// For the requests that the API server took before it stopped listening.
+const LAST_REQUESTS: Duration = Duration::from_secs(2);
 
 /// A fact that must outlast a reboot, kept as a file beside the retired manifests.
 #[derive(Debug, Clone, Copy, strum::Display)]
@@ -114,6 +117,8 @@ impl LegacyNode {
         }
         RETIRED.take(&SERVING)?;
         control_plane::wait_until_closed(self.api_server, "the API server").await?;
+        tokio::time::sleep(LAST_REQUESTS).await;
+        control_plane::end_watches_of(self.api_server);
         // Only now: a kubelet that starts without a pod's manifest kills it with no grace.
         if Mark::KubeletServer.is_set() {
             restart_kubelet().await?;

@@ -198,6 +198,7 @@ impl Run<'_> {
 
     async fn stop_etcd(&self) -> Result<()> {
         let state = self.first_machine()?;
+        control_plane::end_watches_of(state.node.api_server());
         ABORTED.take(&[Component::Etcd])?;
         control_plane::wait_until_closed(peer_address(&state.node), "etcd").await?;
         // A kubelet with credentials would register this Node again after a reboot.
