@@ -1,5 +1,7 @@
 //! A handoff for each pair of versions that users meet, and a look at the pairs that the product refuses.
 
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -39,28 +41,53 @@ const REFUSED: &[(Side, Side)] = &[
     (("1.34.3", ETCD_3_6), ("1.34.3", ETCD)),
 ];
 
+/// A pair spends most of its time waiting.
+const AT_ONCE: usize = 3;
+
 /// Runs the pairs whose name, such as `1.33.4-3.5.30-to-1.34.3-3.6.17`, contains `filter`.
 pub fn run(filter: &str) -> Result<()> {
-    let mut table = Table::new(&["Legacy Kubernetes", "Legacy etcd", "New Kubernetes", "New etcd", "Result"]);
-    let (mut ran, mut failed) = (0, 0);
-    for pair @ (old, new) in SUPPORTED.iter().chain(REFUSED) {
-        let name = format!("{}-{}-to-{}-{}", old.0, old.1, new.0, new.1);
-        if !name.contains(filter) {
-            continue;
+    let pairs: Vec<_> = SUPPORTED.iter().chain(REFUSED).filter(|pair| name(pair).contains(filter)).collect();
+    ensure!(!pairs.is_empty(), "no pair's name contains {filter:?}");
+    let results: Vec<OnceLock<Option<String>>> = pairs.iter().map(|_| OnceLock::new()).collect();
+    let (work, next) = (pairs.iter().zip(&results).collect::<Vec<_>>(), AtomicUsize::new(0));
+    std::thread::scope(|scope| {
+        for _ in 0..AT_ONCE {
+            scope.spawn(|| {
+                while let Some((pair, result)) = work.get(next.fetch_add(1, Ordering::Relaxed)) {
+                    result.get_or_init(|| try_pair(pair));
+                }
+            });
         }
-        let result = isolated(&name, async || {
-            let legacy = Legacy::start(&Lab::bare()?, Layout::Stacked(1), settings(old)).await?;
-            if REFUSED.contains(pair) { force(&legacy, new).await } else { hand_over(&legacy, new).await }
-        });
-        eprintln!("lab: {name}: {}", result.as_ref().map_or_else(|error| format!("{error:#}"), Clone::clone));
-        (ran, failed) = (ran + 1, failed + usize::from(result.is_err()));
+    });
+
+    let results: Vec<_> = results.into_iter().map(|result| result.into_inner().flatten()).collect();
+    let failed = results.iter().filter(|result| result.is_none()).count();
+    let mut table = Table::new(&["Legacy Kubernetes", "Legacy etcd", "New Kubernetes", "New etcd", "Result"]);
+    for ((old, new), result) in pairs.iter().zip(results) {
         table.row(old.0, [old.1.into(), new.0.into(), new.1.into(), result.unwrap_or("FAILED".into())]);
     }
-    ensure!(ran > 0, "no pair's name contains {filter:?}");
     print!("{table}");
     std::fs::write(bench::output("versions.md")?, table.to_string())?;
-    ensure!(failed == 0, "{failed} of {ran} pairs failed");
+    ensure!(failed == 0, "{failed} of {} pairs failed", pairs.len());
     Ok(())
+}
+
+fn name((old, new): &(Side, Side)) -> String {
+    format!("{}-{}-to-{}-{}", old.0, old.1, new.0, new.1)
+}
+
+/// Prints the result or the failure as soon as it is known.
+fn try_pair(pair @ (old, new): &(Side, Side)) -> Option<String> {
+    let result = isolated(&name(pair), async || {
+        let legacy = Legacy::start(&Lab::bare()?, Layout::Stacked(1), settings(old)).await?;
+        if REFUSED.contains(pair) { force(&legacy, new).await } else { hand_over(&legacy, new).await }
+    });
+    eprintln!(
+        "lab: {}: {}",
+        name(pair),
+        result.as_ref().map_or_else(|error| format!("{error:#}"), Clone::clone)
+    );
+    result.ok()
 }
 
 fn settings(&(kubernetes, etcd): &Side) -> Settings {

@@ -46,7 +46,7 @@ pub async fn hand_over(legacy: &Legacy, rest: Duration) -> Result<Run> {
     }
     let (init_ended, ended) = (init.started + init.took, Instant::now());
     // The old API servers are stopped at some point; until then they hold their clients.
-    tokio::time::sleep(Duration::from_secs(10)).await;
+    tokio::time::sleep(Duration::from_secs(5)).await;
     for machine in &legacy.control_planes {
         machine.sh("mv /etc/kubernetes/manifests/* /run").await?;
         machine.signal(&["kube-apiserver"], nix::sys::signal::Signal::SIGKILL).await?;
