@@ -47,6 +47,10 @@ impl AnyMember {
         Ok(Self { voters, current: AtomicUsize::new(0) })
     }
 
+    pub async fn only(voter: &Connection) -> Result<Self, Error> {
+        Ok(Self { voters: vec![(voter.clone(), voter.status().await?)], current: AtomicUsize::new(0) })
+    }
+
     /// The voters that answered at the start, with what they said then.
     pub fn voters(&self) -> &[(Connection, Status)] {
         &self.voters

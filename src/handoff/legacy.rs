@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::api::ApiAccess;
 use super::objects::{ConfigMap, Endpoints, Node, Objects, Pod};
-use super::record::{ConfigMapContents, Legacy, SavedConfigMap, SavedObjects};
+use super::record::{ConfigMapContents, Legacy, NewNode, SavedConfigMap, SavedObjects};
 use super::result::LegacyNode;
 use crate::etcd::{Connection, View};
 use crate::kubeadm::cluster_config::extra_args;
@@ -145,7 +145,7 @@ impl LegacyCluster {
         proxy.or_else(configured).or_else(|| server(self.document(CLUSTER_INFO, "kubeconfig")))
     }
 
-    pub fn to_record(&self, view: &View) -> Legacy {
+    pub fn to_record(&self, view: &View, new_node: &NewNode) -> Legacy {
         let node = |node: &Node| LegacyNode {
             name: node.metadata.name.clone(),
             uid: node.metadata.uid.clone(),
@@ -154,7 +154,13 @@ impl LegacyCluster {
         Legacy {
             members: view.voters().map(|voter| voter.member.clone()).collect(),
             nodes: self.control_planes.iter().map(node).collect(),
-            api_servers: self.api_addresses.clone(),
+            // The API server of an aborted attempt stays listed for a while.
+            api_servers: self
+                .api_addresses
+                .iter()
+                .copied()
+                .filter(|api| *api != new_node.api_server())
+                .collect(),
             endpoint: self.endpoint().as_ref().map(network::authority),
             has_workers: !self.workers.is_empty(),
             etcd_prefix: self.objects.prefix.clone(),

@@ -9,12 +9,10 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::reason::Check;
-use crate::etcd::Connection;
+use crate::etcd::scan::{KeyRange, Scan};
 use crate::etcd::stored::{self, Encryption};
+use crate::etcd::{AnyMember, Connection};
 use crate::kube::{self, Resource};
-
-/// Pages aim at this size, which bounds memory here and in etcd.
-const PAGE_BYTES: usize = 2 << 20;
 
 pub trait Kind: Message + Default + DeserializeOwned {
     const PLURAL: &str;
@@ -134,8 +132,9 @@ impl Objects {
     }
 
     pub async fn nodes(&self) -> Result<Vec<Node>> {
-        let (mut nodes, mut pages) = (Vec::new(), self.pages(Node::DIRECTORY));
-        while let Some(page) = pages.next().await? {
+        let etcd = AnyMember::only(&self.etcd).await?;
+        let (mut nodes, mut scan) = (Vec::new(), Scan::new(&etcd, self.range_of(Node::DIRECTORY), 0));
+        while let Some(page) = scan.next_page().await? {
             for entry in page {
                 let key = String::from_utf8_lossy(entry.key());
                 let node: Option<Node> =
@@ -150,10 +149,8 @@ impl Objects {
         Ok(nodes)
     }
 
-    pub fn pages(&self, directory: &str) -> Pages<'_> {
-        let start = format!("{}/{directory}/", self.prefix).into_bytes();
-        let end = format!("{}/{directory}0", self.prefix).into_bytes();
-        Pages { etcd: &self.etcd, next: Some(start), end, limit: 8, remaining: 0 }
+    pub fn range_of(&self, directory: &str) -> KeyRange {
+        KeyRange::under(format!("{}/{directory}/", self.prefix).as_bytes())
     }
 
     async fn decode<T: Kind>(&self, path: &str, value: &[u8]) -> Result<Option<T>> {
@@ -180,28 +177,5 @@ impl Objects {
         Err(Check::Encryption
             .refuse(observed, "open a legacy API server's own address and port to this machine")
             .into())
-    }
-}
-
-pub struct Pages<'a> {
-    etcd: &'a Connection,
-    next: Option<Vec<u8>>,
-    end: Vec<u8>,
-    limit: usize,
-    /// How many keys follow the last page.
-    pub remaining: usize,
-}
-
-impl Pages<'_> {
-    pub async fn next(&mut self) -> Result<Option<Vec<etcd_client::KeyValue>>> {
-        let Some(start) = self.next.take() else { return Ok(None) };
-        let options = GetOptions::new().with_range(self.end.clone()).with_limit(self.limit.try_into()?);
-        let mut page = self.etcd.range(start, options).await?;
-        let entries = page.take_kvs();
-        self.remaining = usize::try_from(page.count())?.saturating_sub(entries.len());
-        self.next = entries.last().filter(|_| page.more()).map(|last| [last.key(), b"\0"].concat());
-        let largest = entries.iter().map(|entry| entry.value().len()).max().unwrap_or(0);
-        self.limit = (PAGE_BYTES / largest.max(1)).clamp(2, (self.limit * 2).min(256));
-        Ok(Some(entries))
     }
 }

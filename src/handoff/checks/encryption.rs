@@ -8,6 +8,8 @@ use serde_json::Value;
 
 use super::credentials::TokenClaims;
 use super::{Findings, Subject};
+use crate::etcd::AnyMember;
+use crate::etcd::scan::Scan;
 use crate::etcd::stored::Encryption;
 use crate::handoff::legacy::LegacyCluster;
 use crate::handoff::reason::Check;
@@ -16,6 +18,8 @@ use crate::{text, yaml};
 
 /// Reading every Secret of a large cluster would take long and burden etcd.
 const SAMPLING_TIME: Duration = Duration::from_millis(700);
+/// Small, since each Secret may weigh a megabyte.
+const FIRST_PAGE: usize = 16;
 const FLAG: &str = "encryption-provider-config";
 
 #[derive(Default)]
@@ -28,11 +32,11 @@ pub struct SecretSample {
 }
 
 pub async fn sample_secrets(legacy: &LegacyCluster) -> Result<SecretSample> {
-    let (mut sample, mut pages, started) =
-        (SecretSample::default(), legacy.objects.pages("secrets"), Instant::now());
-    while started.elapsed() < SAMPLING_TIME
-        && let Some(page) = pages.next().await?
-    {
+    let (etcd, secrets) = (AnyMember::only(&legacy.objects.etcd).await?, legacy.objects.range_of("secrets"));
+    let mut scan = Scan::new(&etcd, secrets.clone(), 0).expecting(FIRST_PAGE);
+    let (mut sample, mut read, started) = (SecretSample::default(), 0, Instant::now());
+    while let Some(page) = scan.next_page().await? {
+        read += page.len();
         for entry in page {
             match Encryption::of(entry.value()) {
                 Some(encryption) => drop(sample.encryptions.insert(encryption)),
@@ -42,8 +46,11 @@ pub async fn sample_secrets(legacy: &LegacyCluster) -> Result<SecretSample> {
                 }
             }
         }
+        if started.elapsed() > SAMPLING_TIME {
+            sample.unread = usize::try_from(secrets.count(&etcd).await?)?.saturating_sub(read);
+            break;
+        }
     }
-    sample.unread = pages.remaining;
     Ok(sample)
 }
 

@@ -12,6 +12,7 @@ use crate::handoff::reason::Check;
 use crate::handoff::record::Phase;
 use crate::handoff::run::{self, Run};
 use crate::handoff::state::State;
+use crate::kubeadm::{block, init_config};
 use crate::report::{Outcome, Report};
 
 /// The guardian holds the lock for moments, and a `postkubeadm` that waits holds it for minutes.
@@ -71,6 +72,12 @@ async fn take_over(state: &State, report: &Report) -> Result<Lock> {
 }
 
 async fn from_elsewhere(options: &Options, report: &Report) -> Result<Outcome> {
+    if options.reach.endpoints.is_empty()
+        && init_config::locate(None).is_ok_and(|config| block::is_set(&config))
+    {
+        tracing::info!("nothing to do: prekubeadm stopped on this machine before it changed the cluster");
+        return Ok(Outcome::NothingToDo);
+    }
     let (mut cluster, _) = options.reach.find()?;
     // Dead endpoints are an error of their own, and no reason to wait for a quorum.
     cluster.view().await?;

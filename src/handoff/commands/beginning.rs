@@ -186,7 +186,7 @@ impl Beginning<'_> {
             cluster_id: view.cluster,
             started_at: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
             new_node: state.node.clone(),
-            legacy: legacy.to_record(view),
+            legacy: legacy.to_record(view, &state.node),
             saved: legacy.to_saved(ids.map(|id| format!("bootstrap-token-{id}")).collect()),
             verified_revision: None,
             snapshots: Vec::new(),

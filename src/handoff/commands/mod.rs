@@ -18,6 +18,7 @@ use super::reason::Check;
 use super::record::Phase;
 use super::run::Run;
 use crate::etcd::{Cluster, CredentialFlags, Credentials, Endpoint};
+use crate::kubeadm::PKI;
 use crate::kubeadm::this_node::EtcdAccess;
 use crate::report::{Report, UsageError};
 
@@ -66,7 +67,12 @@ impl Reach {
             "this node has no handoff and no manifest that names etcd\n  \
              fix: run this as root on a control plane, or give the endpoints and etcd's credentials"
         );
-        let credentials = access.credentials(&self.credentials).context("cannot use etcd's credentials")?;
+        // A new machine has no manifests yet, but it has the etcd CA.
+        let has_only_the_ca = access.files.cacert.is_none() && Path::new(PKI).join("etcd/ca.key").exists();
+        let credentials = match has_only_the_ca {
+            true => super::state::etcd_credentials(&self.credentials, Path::new(PKI), None)?,
+            false => access.credentials(&self.credentials).context("cannot use etcd's credentials")?,
+        };
         Ok((Cluster::new(access.endpoints.clone(), credentials), access))
     }
 

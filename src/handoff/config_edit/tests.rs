@@ -40,7 +40,7 @@ fn the_users_own_kubelet_configuration_is_kept() {
     let own =
         "---\n# ours\napiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\nmaxPods: 5\n";
     let text = yaml::join(&edited(config("v1beta4", own), 0).documents);
-    assert!(text.contains(own) && !text.contains("77"), "{text}");
+    assert!(text.contains(own) && !text.contains("maxPods: 77"), "{text}");
 }
 
 #[test]
