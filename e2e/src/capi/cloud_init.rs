@@ -28,6 +28,7 @@ const CONFIG: &str = "\
 datasource_list: [NoCloud]
 datasource: {NoCloud: {fs_label: null}}
 network: {config: disabled}
+log_basic: false
 system_info: {distro: debian}
 cloud_init_modules: [write-files]
 cloud_config_modules: [runcmd]
@@ -151,6 +152,7 @@ fn start_cloud_init(machine: &Machine, user_data: &str) -> Result<Daemon> {
             .env("PYTHONPATH", root.join("usr/lib/python3/dist-packages"))
             .arg(root.join("usr/bin/cloud-init"));
     } else {
+        // Debian's settings would send the commands' output elsewhere.
         machine.write("/etc/cloud/cloud.cfg.d/05_logging.cfg", "")?;
         command.arg("cloud-init");
     }

@@ -6,7 +6,7 @@ mod management;
 pub(super) mod placeholder;
 mod retry;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use reqwest::StatusCode;
@@ -18,12 +18,13 @@ pub use self::retry::Retry;
 use super::{ClusterName, Reason};
 use crate::handoff::result::HandoffResult;
 use crate::kube::{Access, ApiError, Client, KubeconfigFlags, Resource};
-use crate::progress::Wait;
 use crate::refusal::{Refusal, Refused};
 use crate::report::{Outcome, Report};
 use crate::{crash_point, text};
 
 const POLL_EVERY: Duration = Duration::from_secs(2);
+/// A hold can last for hours, so an unchanged obstacle is seldom repeated.
+const REPEAT_EVERY: Duration = Duration::from_secs(300);
 
 #[derive(Debug, Clone)]
 pub struct Options {
@@ -56,8 +57,8 @@ pub async fn run(options: &Options, report: &Report) -> Result<Outcome> {
     }
 
     let mut run = Run { management, options, report, changed: options.retry.is_some() };
-    let mut wait = Wait::up_to(options.timeout).polling_at_least_every(POLL_EVERY);
-    let mut last_obstacle = String::new();
+    let started = Instant::now();
+    let mut last_said: Option<(String, Instant)> = None;
     loop {
         let error = match run.advance().await {
             Ok(()) => return Ok(if run.changed { Outcome::Done } else { Outcome::NothingToDo }),
@@ -74,15 +75,18 @@ pub async fn run(options: &Options, report: &Report) -> Result<Outcome> {
             Some(Refused(refusals)) => text::joined(refusals.iter().map(|refusal| &refusal.observed), "; "),
             None => text::causes(error.as_ref()),
         };
-        if obstacle != last_obstacle {
-            tracing::info!("{obstacle}");
-            last_obstacle = obstacle;
-        }
-        let goal = if is_refusal(&error, Reason::NotFullSize) { "full size" } else { "the handoff" };
-        if let Err(timed_out) = wait.pause(goal).await {
-            report.advise(format!("{timed_out}; run this command again to go on"));
+        if started.elapsed() >= options.timeout {
+            report.advise(format!(
+                "gave up after {}; run this again to go on",
+                text::duration(options.timeout)
+            ));
             return Err(error);
         }
+        if last_said.as_ref().is_none_or(|(said, at)| *said != obstacle || at.elapsed() >= REPEAT_EVERY) {
+            tracing::info!("waiting: {obstacle}");
+            last_said = Some((obstacle, Instant::now()));
+        }
+        tokio::time::sleep(POLL_EVERY).await;
     }
 }
 

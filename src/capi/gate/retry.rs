@@ -8,11 +8,10 @@ use super::management::{Management, Objects};
 use crate::capi::template::hooks;
 use crate::capi::{Reason, SecretPurpose};
 use crate::etcd::{Cluster, Credentials, Endpoint, Member};
+use crate::handoff::store;
 use crate::refusal::Refusal;
 use crate::report::{Report, UsageError};
 use crate::{crash_point, text};
-
-const RECORD_KEY: &str = "/etcd-handoff/record";
 
 #[derive(Debug, Clone)]
 pub struct Retry {
@@ -136,7 +135,7 @@ async fn involvement(
         )));
     }
     // The record exists from before the learner is added, whatever addresses the Machine shows.
-    let record = cluster.member(view.source)?.get(RECORD_KEY).await?;
+    let record = store::read(&cluster.member(view.source)?).await?.record;
     Ok(record.map(|_| {
         format!("etcd holds the record of a handoff, so {} may be or become a member", machine.name())
     }))

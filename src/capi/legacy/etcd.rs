@@ -6,11 +6,9 @@ use serde_json::{Value, json};
 use super::ControlPlane;
 use super::flags::{self, Flag};
 use crate::capi::Warnings;
-use crate::etcd::{CALL_TIMEOUT, Cluster, CredentialFlags, Endpoint};
+use crate::etcd::{Cluster, CredentialFlags, Credentials, Endpoint, quota};
 use crate::kubeadm::this_node::EtcdAccess;
 use crate::kubeadm::{Component, ETCD_DATA, StaticPod};
-use crate::pki::tls::{self, Trust};
-use crate::pki::{Certificate, Identity};
 use crate::text;
 
 const DEFAULT_QUOTA_BYTES: u64 = 2 << 30;
@@ -28,7 +26,8 @@ pub async fn survey(
     warnings: &mut Warnings,
 ) -> Result<LegacyEtcd> {
     let access = EtcdAccess::find()?;
-    let view = Cluster::new(access.endpoints.clone(), access.credentials(credentials)?).view().await?;
+    let credentials = access.credentials(credentials)?;
+    let view = Cluster::new(access.endpoints.clone(), credentials.clone()).view().await?;
     let advertised: Vec<_> = view.voters().flat_map(|voter| voter.member.client_urls.clone()).collect();
     let mut endpoints = Endpoint::parse_arguments(&advertised)?;
     let usable = |endpoint: &Endpoint| {
@@ -56,13 +55,10 @@ pub async fn survey(
                 ));
             }
             warnings.add("etcd is external, so of its settings only the version and quota are carried over");
-            let quota =
-                quota(&access.endpoints, &credentials.or(&access.files)).await.unwrap_or_else(|error| {
-                    warnings.add(format!(
-                        "cannot read etcd's quota ({error:#}); set quota-backend-bytes if it is over 2 GiB"
-                    ));
-                    DEFAULT_QUOTA_BYTES
-                });
+            let quota = largest_quota(&access.endpoints, &credentials).await.unwrap_or_else(|| {
+                warnings.add("no etcd member tells its quota; set quota-backend-bytes if it is over 2 GiB");
+                DEFAULT_QUOTA_BYTES
+            });
             let quota = (quota != DEFAULT_QUOTA_BYTES)
                 .then(|| [Flag { name: "quota-backend-bytes".into(), value: quota.to_string() }]);
             json!({"imageTag": format!("{version}-0"), "extraArgs": quota})
@@ -97,25 +93,9 @@ pub fn split_image(image: &str) -> (Option<&str>, Option<&str>) {
     (repository, name.split_once(':').map(|(_, tag)| tag))
 }
 
-/// etcd tells its quota only in its metrics.
-async fn quota(endpoints: &[Endpoint], files: &CredentialFlags) -> Result<u64> {
-    let roots = files.cacert.as_deref().map(Certificate::load_bundle).transpose()?;
-    let identity = files
-        .cert
-        .as_ref()
-        .zip(files.key.as_ref())
-        .map(|(cert, key)| Identity::load(cert, key))
-        .transpose()?;
-    let tls = tls::client_config(&Trust::Roots(roots.unwrap_or_default()), identity.as_ref())?;
-    let http =
-        reqwest::Client::builder().tls_backend_preconfigured(tls).no_proxy().timeout(CALL_TIMEOUT).build()?;
-    for endpoint in endpoints {
-        let Ok(response) = http.get(format!("{endpoint}/metrics")).send().await else { continue };
-        let page = response.text().await.unwrap_or_default();
-        let line = page.lines().find_map(|line| line.strip_prefix("etcd_server_quota_backend_bytes "));
-        if let Some(bytes) = line.and_then(|number| number.parse::<f64>().ok()).filter(|bytes| *bytes > 0.0) {
-            return Ok(bytes as u64);
-        }
-    }
-    anyhow::bail!("no member serves it at /metrics")
+/// The largest quota that a member reports.
+async fn largest_quota(endpoints: &[Endpoint], credentials: &Credentials) -> Option<u64> {
+    let answers =
+        futures::future::join_all(endpoints.iter().map(|endpoint| quota::of(endpoint, credentials))).await;
+    answers.into_iter().flatten().flatten().max()
 }
