@@ -35,15 +35,26 @@ async fn users_of(legacy: &Legacy) -> Result<Users<impl Future<Output = Result<(
 }
 
 impl<F: Future<Output = Result<()>>> Users<F> {
+    /// Checks what was written so far, and goes on writing.
+    async fn verify_so_far(&mut self, legacy: &Legacy) -> Result<()> {
+        ensure_none_lost(std::mem::replace(&mut self.writer, legacy.api_writer()?), legacy).await?;
+        self.evidence.verify(legacy).await
+    }
+
     async fn verify(self, legacy: &Legacy) -> Result<()> {
-        let writes = self.writer.stop()?;
-        let lost = writes.lost_at(&legacy.api()?).await?;
-        let (acknowledged, failed) = (writes.acknowledged(), writes.failures().len());
-        step(&format!("{acknowledged} writes acknowledged, {} lost, {failed} failed", lost.len()));
-        ensure!(lost.is_empty(), "acknowledged writes were lost: {lost:?}");
+        ensure_none_lost(self.writer, legacy).await?;
         self.evidence.verify(legacy).await?;
         self.worker_stayed_ready.await
     }
+}
+
+async fn ensure_none_lost(writer: Writer, legacy: &Legacy) -> Result<()> {
+    let (writes, api) = (writer.stop()?, legacy.api()?);
+    let lost = wait::until("the list of writes", async || writes.lost_at(&api).await).await?;
+    let (acknowledged, failed) = (writes.acknowledged(), writes.failures().len());
+    step(&format!("{acknowledged} writes acknowledged, {} lost, {failed} failed", lost.len()));
+    ensure!(lost.is_empty(), "acknowledged writes were lost: {lost:?}");
+    Ok(())
 }
 
 /// Waits for `open-gate --wait` to end, and for the whole cluster. Then shuts the legacy control plane down.
@@ -130,7 +141,7 @@ async fn stacked_etcd_through_real_cloud_init_with_a_refusal_and_a_hold() -> Res
     let management = Management::with_controllers(&lab).await?;
     let provider = CloudInitProvider::new(&lab, &management, &legacy.balancer);
     let operator = Operator { legacy: &legacy, management: &management };
-    let users = users_of(&legacy).await?;
+    let mut users = users_of(&legacy).await?;
     let scenario = async {
         legacy.control_planes[0].handoff(&["check"]).await?.ok()?;
         let template =
@@ -147,6 +158,7 @@ async fn stacked_etcd_through_real_cloud_init_with_a_refusal_and_a_hold() -> Res
         first.handoff(&["finish"]).await?.ok()?;
 
         let machines = grow(&operator, open_gate).await?;
+        users.verify_so_far(&legacy).await?;
         for name in roll(&operator, &template, &machines).await? {
             let machine = provider.machine(&name)?;
             assert!(!machine.exists("/var/lib/etcd-handoff/state.json"), "a hook acted on {name}");
@@ -164,7 +176,7 @@ async fn external_etcd_through_the_stock_docker_provider_to_a_new_endpoint() -> 
     let mut management = Management::with_controllers(&lab).await?;
     capi::start_docker_provider(&lab, &mut management).await?;
     let operator = Operator { legacy: &legacy, management: &management };
-    let users = users_of(&legacy).await?;
+    let mut users = users_of(&legacy).await?;
     let scenario = async {
         legacy.control_planes[0].handoff(&["check"]).await?.ok()?;
         let provider = operator.provider_template(NODE_IMAGE).await?;
@@ -175,6 +187,7 @@ async fn external_etcd_through_the_stock_docker_provider_to_a_new_endpoint() -> 
         operator.apply(&template).await?;
 
         let machines = grow(&operator, open_gate).await?;
+        users.verify_so_far(&legacy).await?;
         roll(&operator, &template, &machines).await?;
         users.verify(&legacy).await
     };

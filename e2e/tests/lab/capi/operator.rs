@@ -111,6 +111,8 @@ impl Operator<'_> {
     /// Waits for exactly this many Machines, all Ready and up to date.
     pub async fn settled(&self, control_planes: usize, workers: usize) -> Result<Vec<String>> {
         wait::within(LONG, "every Machine to be Ready and up to date", async || {
+            // This runs for minutes, beside machines that need the processors.
+            tokio::time::sleep(Duration::from_secs(2)).await;
             let all = self.management.list("machines").await?;
             let behind: Vec<_> = all
                 .iter()
