@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    etcd_handoff::cli::main(std::env::args_os())
+    etcd_handoff::cli::main(std::env::args_os().collect())
 }

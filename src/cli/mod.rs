@@ -62,8 +62,7 @@ impl Command {
     }
 }
 
-pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
-    let arguments: Vec<_> = arguments.into_iter().collect();
+pub fn main(arguments: Vec<OsString>) -> ExitCode {
     let matches = Cli::command().try_get_matches_from(&arguments).unwrap_or_else(|error| {
         if error.use_stderr() {
             handoff::block_after_usage_error(&arguments);
