@@ -106,8 +106,8 @@ async fn go_back(run: &mut Run<'_>, options: &Options, report: &Report) -> Resul
     if run.until_ended().await? != Ending::Aborted {
         bail!("the handoff completed before it could be aborted");
     }
-    if run.evidence.expired.contains_key(&crate::handoff::plan::Wait::LegacyApiServer) {
-        report.warn("no legacy API server answered, so the ConfigMaps that kubeadm init overwrote may not be restored");
+    if run.policy.waived.contains(&Check::LegacyApiServer) {
+        report.warn("unless a legacy API server answered, the ConfigMaps that kubeadm init overwrote are not restored");
     }
     Ok(Outcome::Done)
 }

@@ -81,9 +81,8 @@ impl Situation<'_> {
         if let Some(local) = self.local {
             self.shut_down(local)?;
         }
-        if self.probe(Probe::ObjectsAsFound)?.is_err() {
-            self.legacy_api_server_answers()?;
-            act_unless(self.evidence.expired.contains_key(&Wait::LegacyApiServer), Step::RestoreObjects)?;
+        if self.probe(Probe::ObjectsAsFound)?.is_err() && self.legacy_api_server_answers()? {
+            return Err(Plan::Do(Step::RestoreObjects));
         }
         Err(Plan::Do(Step::DeleteRecord))
     }
@@ -116,13 +115,14 @@ impl Situation<'_> {
         Err(Plan::Do(Step::RemoveMember(own.member.clone())))
     }
 
-    fn legacy_api_server_answers(&self) -> Rule {
-        let Err(cause) = self.probe(Probe::LegacyApiReady)? else { return Ok(()) };
-        let fix = "start one; on a legacy control plane that was retired, run `etcd-handoff retire --undo`";
-        self.wait(Wait::LegacyApiServer, &cause)?;
+    /// It is `false` only if the operator has said to go on without one.
+    fn legacy_api_server_answers(&self) -> Rule<bool> {
+        let Err(cause) = self.probe(Probe::LegacyApiReady)? else { return Ok(true) };
         if self.waives(Check::LegacyApiServer) {
-            return Ok(());
+            return Ok(false);
         }
+        self.wait(Wait::LegacyApiServer, &cause)?;
+        let fix = "start one; on a legacy control plane that was retired, run `etcd-handoff retire --undo`";
         Err(Plan::Refuse(
             Check::LegacyApiServer.refuse(format!("no legacy API server answers: {cause}"), fix),
         ))
