@@ -5,9 +5,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use nix::sys::signal::Signal;
 
 use crate::bench::{self, Table};
 use crate::cluster::{Layout, Legacy, Settings};
+use crate::machine::Machine;
 use crate::network::{Lab, isolated};
 use crate::scenario::Handoff;
 use crate::tools::{ETCD, ETCD_3_4, ETCD_3_5_EARLY, ETCD_3_6, ETCD_3_7};
@@ -107,21 +109,38 @@ async fn force(legacy: &Legacy, new: &Side) -> Result<String> {
     let first = legacy.first_machine_with("capi-1", settings(new)).await?;
     let refusals = first.prekubeadm(&[]).await?.exited(3)?.refusals();
     let waivers: Vec<&str> = refusals.iter().flat_map(|name| ["--skip-check", name]).collect();
-    let exit_reason = wait::within(Duration::from_secs(300), "the new etcd to exit", async || {
-        let log = std::fs::read_to_string(first.logs().join("etcd.log"))?;
-        let mut lines = log.lines().filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok());
-        let last_words =
-            lines.find(|line| line["level"] == "fatal" || line["level"] == "panic").context("it runs")?;
-        Ok(last_words["error"].as_str().or(last_words["msg"].as_str()).unwrap_or_default().to_owned())
+    let crash = wait::within(Duration::from_secs(600), "an etcd to crash", async || {
+        let new = last_words(&first).map(|words| (true, words));
+        new.or_else(|| Some((false, last_words(&legacy.etcd[0])?))).context("both run")
     });
     let forced = tokio::select! {
         handoff = Handoff::run(legacy, &first, Duration::ZERO, &waivers) => handoff.map(|_| "handed over".into())?,
-        reason = exit_reason => {
-            let reason = reason?;
-            first.handoff(&["abort"]).await?.ok()?;
-            ensure!(legacy.member_names(&legacy.etcd[0]).await? == ["legacy-1"], "the learner is still there");
-            format!("the new etcd exits with `{reason}`, and `abort` cleans up")
-        }
+        crash = crash => match crash? {
+            (false, words) => format!("the legacy etcd dies with `{words}`"),
+            (true, words) => format!("the new etcd dies with `{words}`; {}", go_back(legacy, &first).await?),
+        },
     };
-    Ok(format!("refused (`{}`); if waived, {forced}", refusals.join("`, `")))
+    Ok(format!("refused (`{}`). If waived: {forced}", refusals.join("`, `")))
+}
+
+async fn go_back(legacy: &Legacy, first: &Machine) -> Result<&'static str> {
+    // `abort` would wait for kubeadm to give up. It may have ended already.
+    let _ = first.signal(&["kubeadm"], Signal::SIGKILL).await;
+    if first.handoff(&["abort"]).await?.status != 0 {
+        return Ok("`abort` fails");
+    }
+    ensure!(legacy.member_names(&legacy.etcd[0]).await? == ["legacy-1"], "the new member is still there");
+    Ok("`abort` cleans up")
+}
+
+/// Why the machine's etcd died, unless it was for its removal.
+fn last_words(machine: &Machine) -> Option<String> {
+    let log = std::fs::read_to_string(machine.logs().join("etcd.log")).ok()?;
+    log.lines().filter(|line| !line.contains("removed")).find_map(|line| {
+        let entry: serde_json::Value = serde_json::from_str(line).unwrap_or_default();
+        let is_fatal = entry["level"] == "fatal" || entry["level"] == "panic";
+        let structured = entry["error"].as_str().or(entry["msg"].as_str()).filter(|_| is_fatal);
+        // etcd 3.4 logs plain text.
+        structured.or(line.strip_prefix("panic: ")).or(line.split(" C | ").nth(1)).map(Into::into)
+    })
 }

@@ -8,8 +8,8 @@ use etcd_handoff::etcd::Connection;
 use futures::{StreamExt, TryStreamExt};
 use serde_json::json;
 
-/// etcd's default limit for one transaction.
-const BATCH: usize = 128;
+/// etcd keeps its last 5,000 transactions in memory, and sends a new member a snapshot only after that many.
+const LOG_LENGTH: usize = 6500;
 
 /// `kind` is Event or Secret. The API server keeps no Events in memory.
 pub async fn objects(etcd: &Connection, kind: &str, numbers: Range<usize>, padding: usize) -> Result<()> {
@@ -21,7 +21,9 @@ pub async fn objects(etcd: &Connection, kind: &str, numbers: Range<usize>, paddi
         let key = format!("/registry/{}s/filler/filler-{number:07}", kind.to_lowercase());
         TxnOp::put(key, format!("{before}filler-{number:07}{after}"), None)
     };
-    let batches = numbers.clone().step_by(BATCH).map(|start| start..numbers.end.min(start + BATCH));
+    let per_transaction = (200_000 / template.len()).clamp(1, 128);
+    let batches =
+        numbers.clone().step_by(per_transaction).map(|start| start..numbers.end.min(start + per_transaction));
     let write = async |batch: Range<usize>| {
         let transaction = Txn::new().and_then(batch.map(put).collect::<Vec<_>>());
         crate::wait::until("etcd to take a batch", async || {
@@ -29,7 +31,7 @@ pub async fn objects(etcd: &Connection, kind: &str, numbers: Range<usize>, paddi
         })
         .await
     };
-    futures::stream::iter(batches).map(write).buffer_unordered(3).try_collect().await
+    futures::stream::iter(batches).map(write).buffer_unordered(8).try_collect().await
 }
 
 /// Adds Events of 7 kB until the database has this size, and gives the size reached.
@@ -38,9 +40,17 @@ pub async fn grow_to(etcd: &Connection, bytes: u64) -> Result<u64> {
     loop {
         let size = etcd.status().await?.db_bytes;
         if size >= bytes {
-            return Ok(size);
+            return lengthen_log(etcd).await.map(|()| size);
         }
-        objects(etcd, "Event", written..written + 8 * BATCH, 7000).await?;
-        written += 8 * BATCH;
+        objects(etcd, "Event", written..written + 1000, 7000).await?;
+        written += 1000;
     }
+}
+
+/// As in any cluster of some age, a new member then gets the database, not the log from its start.
+async fn lengthen_log(etcd: &Connection) -> Result<()> {
+    let status = etcd.status().await?;
+    let put = async |_| etcd.txn(Txn::new().and_then([TxnOp::put("/lab/tick", "", None)])).await.map(drop);
+    let missing = usize::try_from(status.committed_index)?..LOG_LENGTH;
+    Ok(futures::stream::iter(missing).map(put).buffer_unordered(64).try_collect().await?)
 }

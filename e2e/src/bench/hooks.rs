@@ -17,8 +17,8 @@ pub async fn many_keys(runs: usize) -> Result<String> {
     filler::objects(&etcd, "Secret", 0..50_000, 300).await?;
     filler::objects(&etcd, "Event", 0..450_000, 300).await?;
     // The API server and the garbage collector take in the Secrets.
-    tokio::time::sleep(Duration::from_secs(10)).await;
-    let traffic = Traffic::start(&legacy, Duration::from_secs(10)).await?;
+    tokio::time::sleep(Duration::from_secs(5)).await;
+    let traffic = Traffic::start(&legacy, Duration::from_secs(5)).await?;
     let (mut checks, mut dry_runs) = (Vec::new(), Vec::new());
     for _ in 0..runs {
         checks.push(legacy.control_planes[0].handoff(&["check"]).await?.ok()?);
@@ -32,7 +32,7 @@ pub async fn many_keys(runs: usize) -> Result<String> {
         });
         table.row(label, [Samples::seconds(&runs, |ran| ran.took).show(2, "s"), stalls.show(2, "s")]);
     }
-    table.row("At rest", ["10 s".into(), format!("{:.2} s", observed.longest_stall_at_rest().as_secs_f64())]);
+    table.row("At rest", ["5 s".into(), format!("{:.2} s", observed.longest_stall_at_rest().as_secs_f64())]);
     let megabytes = etcd.status().await?.db_bytes / 1_000_000;
     Ok(format!(
         "{runs} runs; three external members with 50,000 Secrets and 450,000 Events ({megabytes} MB).\n\n{table}"

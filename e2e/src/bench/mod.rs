@@ -26,14 +26,13 @@ pub enum Section {
     Stacked3,
     /// The same with three external etcd members
     External3,
-    /// prekubeadm beside `etcdctl snapshot save`, with 1 GB
-    Snapshot,
+
     /// The checks, with 500,000 keys
     Keys,
     /// The hooks on a joining machine
     Joiner,
-    /// Peak memory, and a whole handoff, at 100 MB, 1 GB and 4 GB
-    Memory,
+    /// prekubeadm beside `etcdctl snapshot save`, peak memory and a whole handoff, at each of --megabytes
+    Size,
     /// A handoff with 50 ms each way between the old and the new member
     Distance,
     /// prefix migrate beside `etcdctl make-mirror`, and with ten times the keys
@@ -51,6 +50,9 @@ pub struct Options {
     /// Measure the three layouts on bare machines, which is quicker, instead of on kind nodes
     #[arg(long)]
     bare: bool,
+    /// The sizes of the database in the section `size`
+    #[arg(long, value_delimiter = ',', default_value = "100,1000,4000")]
+    megabytes: Vec<u64>,
 }
 
 pub fn run(options: &Options) -> Result<()> {
@@ -65,10 +67,10 @@ pub fn run(options: &Options) -> Result<()> {
             Section::Stacked1 => stalls::measure(name, Stacked(1), runs, bare),
             Section::Stacked3 => stalls::measure(name, Stacked(3), runs, bare),
             Section::External3 => stalls::measure(name, External(3), runs, bare),
-            Section::Snapshot => isolated(name, async || size::snapshot(runs).await),
+
             Section::Keys => isolated(name, async || hooks::many_keys(runs).await),
             Section::Joiner => isolated(name, hooks::on_a_joiner),
-            Section::Memory => size::memory(runs),
+            Section::Size => size::measure(&options.megabytes, runs),
             Section::Distance => hooks::at_a_distance(runs),
             Section::Prefix => isolated(name, async || repair::prefix_migrate(runs).await),
             Section::Storage => isolated(name, async || repair::storage_migrate(runs).await),

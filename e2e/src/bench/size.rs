@@ -1,6 +1,6 @@
-//! Large databases: the snapshot's speed, and memory.
+//! Large databases: the snapshot's speed, memory, and a whole handoff under the default timeouts.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
@@ -13,101 +13,87 @@ use crate::scenario::{Evidence, Traffic, arm_retirement};
 
 const MB: u64 = 1_000_000;
 
-async fn cluster_of(bytes: u64) -> Result<(Legacy, FirstMachine, u64)> {
-    let settings =
-        Settings { etcd_flags: flags([("quota-backend-bytes", "8000000000")]), ..Settings::default() };
-    let legacy = Legacy::start(&Lab::bare()?, Layout::Stacked(1), settings.clone()).await?;
-    let size = filler::grow_to(&legacy.etcd_at(&legacy.etcd[0]).await?, bytes).await?;
-    let first = legacy.first_machine_with("capi-1", settings).await?;
-    Ok((legacy, first, size))
-}
-
-async fn undo_prekubeadm(first: &FirstMachine) -> Result<()> {
-    first.handoff(&["abort"]).await?.ok()?;
-    first.sh("rm -f /var/lib/etcd-handoff/snapshot-*; sync").await.map(drop)
-}
-
-pub async fn snapshot(runs: usize) -> Result<String> {
-    let (legacy, first, size) = cluster_of(1000 * MB).await?;
-    for file in ["healthcheck-client.crt", "healthcheck-client.key"] {
-        first.write(
-            &format!("/run/{file}"),
-            legacy.etcd[0].read(&format!("/etc/kubernetes/pki/etcd/{file}"))?,
-        )?;
+pub fn measure(sizes: &[u64], runs: usize) -> Result<String> {
+    let mut columns = Vec::new();
+    for size in sizes {
+        let column = isolated(&format!("size-{size}"), async || at_size(size * MB, runs).await)?;
+        eprintln!("lab: {column:?}");
+        columns.push(column);
     }
-    let save = format!(
-        "etcdctl --endpoints={} --cacert=/etc/kubernetes/pki/etcd/ca.crt --cert=/run/healthcheck-client.crt \
-         --key=/run/healthcheck-client.key snapshot save /var/lib/by-hand.db",
-        etcd_endpoint(&legacy.etcd[0])
-    );
-    let mut times = Vec::new();
-    for _ in 0..runs {
-        first.sh("sync").await?;
-        let by_hand = first.run(&save.split(' ').collect::<Vec<_>>()).await?.ok()?.took;
-        first.sh("rm /var/lib/by-hand.db; sync").await?;
-        times.push((first.prekubeadm(&[]).await?.ok()?.took, by_hand));
-        undo_prekubeadm(&first).await?;
-    }
-    let mut table = Table::new(&["Database", "`prekubeadm`", "`etcdctl snapshot save`", "Ratio"]);
-    let cells = [
-        Samples::seconds(&times, |run| run.0).show(2, "s"),
-        Samples::seconds(&times, |run| run.1).show(2, "s"),
-        Samples::of(&times, |run| run.0.div_duration_f64(run.1)).show(2, ""),
-    ];
-    table.row(&format!("{} MB", size / MB), cells);
-    Ok(format!("{runs} runs, on bare machines.\n\n{table}"))
-}
-
-pub fn memory(runs: usize) -> Result<String> {
-    let mut table = Table::new(&[
-        "Database",
-        "`prekubeadm`",
-        "Guardian",
-        "`postkubeadm`",
-        "`retire`",
-        "Pre, init, post",
-        "Longest stall",
-        "Writes lost",
-    ]);
-    for megabytes in [100, 1000, 4000] {
-        let (size, cells) =
-            isolated(&format!("memory-{megabytes}"), async || memory_at(megabytes * MB, runs).await)?;
-        eprintln!("lab: {} MB: {cells:?}", size / MB);
-        table.row(&format!("{} MB", size / MB), cells);
+    let row = |index: usize| columns.iter().map(move |column| column[index].1.as_str());
+    let mut table = Table::new(&std::iter::once("Database").chain(row(0)).collect::<Vec<_>>());
+    for (index, (label, _)) in columns.first().context("no size was given")?.iter().enumerate().skip(1) {
+        table.row(label, row(index).map(Into::into));
     }
     Ok(format!(
-        "Peak resident memory, on bare machines: {runs} runs of `prekubeadm`, then one whole handoff.\n\n{table}"
+        "On bare machines, under writes: {runs} runs of `prekubeadm`, the last going on to the end.\n\n{table}"
     ))
 }
 
-async fn memory_at(bytes: u64, runs: usize) -> Result<(u64, Vec<String>)> {
-    let (legacy, first, size) = cluster_of(bytes).await?;
-    let mut pre_peaks = Samples::default();
-    for _ in 1..runs {
-        pre_peaks.push(with_peak(&first, "prekubeadm").await?.1);
-        undo_prekubeadm(&first).await?;
-    }
+async fn at_size(bytes: u64, runs: usize) -> Result<Vec<(&'static str, String)>> {
+    let etcd_flags = flags([("quota-backend-bytes", "8000000000"), ("snapshot-count", "1000")]);
+    let settings = Settings { etcd_flags, ..Settings::default() };
+    let legacy = Legacy::start(&Lab::bare()?, Layout::Stacked(1), settings.clone()).await?;
+    let (old, first) = (&legacy.etcd[0], legacy.first_machine_with("capi-1", settings).await?);
+    let size = filler::grow_to(&legacy.etcd_at(old).await?, bytes).await?;
     let evidence = Evidence::plant(&legacy).await?;
     arm_retirement(&legacy).await?;
     let traffic = Traffic::start(&legacy, Duration::from_secs(1)).await?;
-    let (pre, pre_peak) = with_peak(&first, "prekubeadm").await?;
-    pre_peaks.push(pre_peak);
+
+    let mut starts = Vec::new();
+    for run in 0..runs {
+        if run > 0 {
+            first.handoff(&["abort"]).await?.ok()?;
+            first.sh("rm /var/lib/etcd-handoff/snapshot-*; sync").await?;
+        }
+        let by_hand = save_with_etcdctl(old, &first).await?;
+        let (pre, peak) = with_peak(&first, "prekubeadm").await?;
+        starts.push((pre, peak, by_hand));
+    }
     let (init, guardian_peak) = watching(&first, async { first.kubeadm_init().await?.ok() }).await?;
-    let ((post, post_peak), retire_peak) =
-        watching(&legacy.etcd[0], with_peak(&first, "postkubeadm")).await?;
+    let ((post, post_peak), retire_peak) = watching(old, with_peak(&first, "postkubeadm")).await?;
     let observed = traffic.stop(&legacy).await?;
     observed.ensure_nothing_lost()?;
     evidence.verify(&legacy).await?;
     ensure!(legacy.member_names(&first).await? == ["capi-1"], "{post}");
 
-    let mut cells = vec![pre_peaks.show(1, "MB")];
-    cells.extend([guardian_peak, post_peak, retire_peak].map(|peak| format!("{peak:.1} MB")));
-    cells.extend([
-        [pre, init, post].map(|ran| format!("{:.1}", ran.took.as_secs_f64())).join(", ") + " s",
-        format!("{:.2} s", observed.longest_stall_after_rest().as_secs_f64()),
-        format!("{} of {}", observed.lost.len(), observed.acknowledged()),
-    ]);
-    Ok((size, cells))
+    let seconds = |time: Duration| format!("{:.2} s", time.as_secs_f64());
+    let began = starts.last().context("no run was asked for")?.0.started;
+    Ok(vec![
+        ("Database", format!("{} MB", size / MB)),
+        ("`etcdctl snapshot save`", Samples::seconds(&starts, |run| run.2).show(2, "s")),
+        ("`prekubeadm`", Samples::seconds(&starts, |run| run.0.took).show(2, "s")),
+        (
+            "`prekubeadm` ÷ `etcdctl`",
+            Samples::of(&starts, |run| run.0.took.div_duration_f64(run.2)).show(2, ""),
+        ),
+        ("`kubeadm init`", seconds(init.took)),
+        ("`postkubeadm`, with its waits", seconds(post.took)),
+        ("Peak memory: `prekubeadm`", Samples::of(&starts, |run| run.1).show(1, "MB")),
+        ("Peak memory: guardian", format!("{guardian_peak:.1} MB")),
+        ("Peak memory: `postkubeadm`", format!("{post_peak:.1} MB")),
+        ("Peak memory: `retire`", format!("{retire_peak:.1} MB")),
+        ("Longest stall", seconds(observed.longest_stall_between(began, Instant::now()))),
+        ("Writes failed, new connections", observed.fresh.failures().len().to_string()),
+        ("Writes lost", format!("{} of {}", observed.lost.len(), observed.acknowledged())),
+    ])
+}
+
+async fn save_with_etcdctl(member: &Machine, on: &Machine) -> Result<Duration> {
+    for kind in ["crt", "key"] {
+        on.write(
+            &format!("/run/client.{kind}"),
+            member.read(&format!("/etc/kubernetes/pki/etcd/healthcheck-client.{kind}"))?,
+        )?;
+    }
+    let endpoint = format!("--endpoints={}", etcd_endpoint(member));
+    let credentials =
+        ["--cacert=/etc/kubernetes/pki/etcd/ca.crt", "--cert=/run/client.crt", "--key=/run/client.key"];
+    let save =
+        [&["etcdctl", "snapshot", "save", "/var/lib/by-hand.db", &endpoint], &credentials[..]].concat();
+    let took = on.run(&save).await?.ok()?.took;
+    on.sh("rm /var/lib/by-hand.db; sync").await?;
+    Ok(took)
 }
 
 fn megabytes(kibibytes: &str) -> Result<f64> {

@@ -1,6 +1,7 @@
 //! A Docker engine in the lab's network, and in a PID namespace whose end takes every container with it.
 
 use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -15,7 +16,6 @@ use crate::tools::{self, cache, debian};
 /// kind and Cluster API's Docker provider both expect this name.
 pub const NETWORK: &str = "kind";
 pub(super) const GUARD: &str = include_str!("guard-sysctls.sh");
-const CGROUP: &str = "etcd-handoff-lab";
 
 /// Only one runs at a time, since the images are kept in the cache.
 pub struct Engine {
@@ -41,7 +41,7 @@ impl Engine {
         // The shell stays, as the first process, to reap orphans.
         command.args(["sh", "-ec", r#"mount -t tmpfs run /run; "$@" & wait"#, "engine"]);
         command.args(["sh", "-c", GUARD, "guard", "dockerd", "--bridge=none", "--dns=127.0.0.1"]);
-        command.arg(format!("--cgroup-parent=/{CGROUP}")).arg("--exec-opt=native.cgroupdriver=cgroupfs");
+        command.arg(format!("--cgroup-parent=/{}", cgroup())).arg("--exec-opt=native.cgroupdriver=cgroupfs");
         command
             .arg("--host")
             .arg(host_in(directory.path()))
@@ -149,7 +149,12 @@ fn remove_cgroups() {
     }
     let root = Path::new("/sys/fs/cgroup");
     let controllers = fs::read_dir(root).into_iter().flatten().flatten().map(|entry| entry.path());
-    controllers.chain([root.into()]).for_each(|hierarchy| remove(&hierarchy.join(CGROUP)));
+    controllers.chain([root.into()]).for_each(|hierarchy| remove(&hierarchy.join(cgroup())));
+}
+
+/// Named after the cache, since engines with different caches may run at once.
+fn cgroup() -> String {
+    format!("etcd-handoff-lab-{}", fs::metadata(cache::root()).map_or(0, |cache| cache.ino()))
 }
 
 fn host_in(directory: &Path) -> String {
