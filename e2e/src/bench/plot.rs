@@ -30,8 +30,7 @@ pub fn draw(panels: &[(&str, &Run)]) -> String {
         svg.extend(panel(title, run, end));
         svg.push("</g>".into());
     }
-    let caption =
-        "Seconds from the first command. Each dot is the wait for one write through the load balancer.";
+    let caption = "Seconds from the first command. Each dot is one write through the load balancer; a red bar is a wait over 0.5 s.";
     svg.extend([text(WIDTH / 2.0, height - 6.0, "middle", caption), "</svg>\n".into()]);
     svg.join("\n")
 }
