@@ -21,6 +21,8 @@ const STALL_TIMEOUT: Duration = Duration::from_secs(30);
 const QUEUE_LENGTH: usize = 64;
 /// Syncing as we go keeps a large backlog of dirty pages from stalling an etcd on the same disk.
 const SYNC_EVERY_BYTES: u64 = 32 << 20;
+/// Two of etcd's log files.
+const SPARE_BYTES: u64 = 128 << 20;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Snapshot {
@@ -36,6 +38,19 @@ impl std::fmt::Display for Snapshot {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{} ({}, revision {})", self.path.display(), text::bytes(self.bytes), self.revision)
     }
+}
+
+/// For a machine on which etcd runs, since etcd dies when its disk is full.
+pub fn require_room(directory: &Path, database_bytes: u64) -> Result<()> {
+    let (free, needed) = (files::disk_of(directory)?.free_bytes, database_bytes + SPARE_BYTES);
+    ensure!(
+        free >= needed,
+        "the disk of {} has {} free, and a snapshot needs {}; make room, or name another disk with --snapshot-dir",
+        directory.display(),
+        text::bytes(free),
+        text::bytes(needed)
+    );
+    Ok(())
 }
 
 /// Saves to `snapshot-TIME.db` in `directory`.

@@ -150,6 +150,8 @@ pub struct Retirer {
     pub api_server: SocketAddr,
     /// The `retiring` record for which it stopped. An answer to an earlier one does not count.
     pub retired_for: Option<RecordVersion>,
+    /// The `aborting` record for which it has put everything back.
+    pub returned_for: Option<RecordVersion>,
     pub snapshot: Option<Snapshot>,
     pub problem: Option<String>,
 }

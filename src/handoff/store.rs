@@ -9,8 +9,9 @@ use crate::stored_format;
 
 const PREFIX: &str = "/etcd-handoff/";
 const RECORD: &str = "/etcd-handoff/record";
-/// These two are leased, and go when their process does.
+/// These are leased, and go when their process does.
 pub const GUARDIAN: &str = "/etcd-handoff/guardian";
+pub const RETIRE_LOCK: &str = "/etcd-handoff/retire-lock";
 pub const RETIRERS: &str = "/etcd-handoff/retirers/";
 
 #[derive(Debug, Default)]

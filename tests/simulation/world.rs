@@ -33,6 +33,7 @@ pub struct LegacyApi {
     pub armed: bool,
     pub stopped: bool,
     pub retired_for: Option<RecordVersion>,
+    pub returned_for: Option<RecordVersion>,
     pub left: bool,
 }
 
@@ -96,6 +97,7 @@ impl World {
             node: "legacy".into(),
             api_server: ([10, 0, 0, 1], 6443).into(),
             retired_for: self.legacy_api.retired_for,
+            returned_for: self.legacy_api.returned_for,
             snapshot: None,
             problem: None,
         };
@@ -184,6 +186,7 @@ impl World {
         });
         let version = self.record.as_ref().map(|(_, version)| *version);
         self.legacy_api.retired_for = version.filter(|_| action == Action::Confirm);
+        self.legacy_api.returned_for = version.filter(|_| action == Action::Idle);
         match action {
             Action::StopServing => self.legacy_api.stopped = true,
             Action::Resume => self.legacy_api.stopped = false,

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use crate::cluster::Legacy;
 use crate::wait;
 
+const MEMBERS: &str = "etcd's members";
 const PASSWORD: &str = "ZnJvbSBiZWZvcmUgdGhlIGhhbmRvZmY=";
 
 /// A Secret, a service-account token, and the objects that a plain `kubeadm init` would reset.
@@ -85,8 +86,7 @@ pub struct AsFound(BTreeMap<String, Value>);
 impl AsFound {
     pub async fn note(legacy: &Legacy) -> Result<Self> {
         let (api, config_maps) = (legacy.api()?, Resource::new("v1", "configmaps"));
-        let mut found =
-            BTreeMap::from([("etcd's members".into(), json!(legacy.members(&legacy.etcd[0]).await?))]);
+        let mut found = BTreeMap::from([(MEMBERS.into(), json!(legacy.members(&legacy.etcd[0]).await?))]);
         for collection in [
             Resource::new("v1", "nodes"),
             config_maps.within("kube-system"),
@@ -108,6 +108,12 @@ impl AsFound {
             }
         }
         Ok(Self(found))
+    }
+
+    /// After a restore, which gives the members new IDs.
+    pub async fn with_members_of(mut self, legacy: &Legacy) -> Result<Self> {
+        self.0.insert(MEMBERS.into(), json!(legacy.members(&legacy.etcd[0]).await?));
+        Ok(self)
     }
 
     pub async fn verify(&self, legacy: &Legacy) -> Result<()> {

@@ -56,14 +56,7 @@ fn arguments(text: &str, assignment: &str) -> Option<Vec<String>> {
 }
 
 fn as_flags(words: &[String]) -> Vec<(&str, &str)> {
-    let mut words = words.iter().map(String::as_str).peekable();
-    let mut flags = Vec::new();
-    while let Some(word) = words.next() {
-        let flag = word.trim_start_matches('-');
-        let separate_value = || (flag, words.next_if(|next| !next.starts_with('-')).unwrap_or("true"));
-        flags.push(flag.split_once('=').unwrap_or_else(separate_value));
-    }
-    flags
+    crate::kubeadm::parse_flags(words.iter().map(String::as_str))
 }
 
 #[cfg(test)]

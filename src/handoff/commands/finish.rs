@@ -20,6 +20,9 @@ use crate::refusal::Refused;
 use crate::report::{Outcome, Report};
 use crate::text;
 
+/// While a virtual IP has not moved, nobody can reach the API.
+const VIP_TIMEOUT: Duration = Duration::from_secs(30);
+
 #[derive(Debug, clap::Args)]
 pub struct HookOptions {
     /// Stop after verifying; the legacy members keep replicating until `finish` or `abort`
@@ -34,9 +37,9 @@ pub struct Options {
     /// What the control-plane endpoint is [default: vip if a kube-vip manifest is here, else balancer]
     #[arg(long, value_enum, value_name = "KIND")]
     pub endpoint_kind: Option<EndpointKind>,
-    /// How long to wait for the endpoint to lead to this node
-    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = humantime::parse_duration)]
-    pub endpoint_timeout: Duration,
+    /// How long to wait for the endpoint to lead to this node [default: 5m; 30s for a virtual IP]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    pub endpoint_timeout: Option<Duration>,
     /// Where to save a new snapshot [default: where prekubeadm saved its own]
     #[arg(long, value_name = "DIR")]
     pub snapshot_dir: Option<PathBuf>,
@@ -110,7 +113,9 @@ async fn go_on(goal: Goal, as_hook: bool, options: &Options, report: &Report) ->
     let mut run = Run::new(report, goal, cluster, Some(state.clone()))?;
     run.evidence.fresh_snapshot |= as_hook && state.has_fresh_snapshot();
     run.policy.waived.extend(&options.waivers.checks);
-    run.deadlines.endpoint = options.endpoint_timeout;
+    let is_vip = run.policy.endpoint_kind == EndpointKind::Vip;
+    run.deadlines.endpoint =
+        options.endpoint_timeout.or(is_vip.then_some(VIP_TIMEOUT)).unwrap_or(run.deadlines.endpoint);
     if options.dry_run {
         return run.rehearse().await.map(|()| Outcome::Done);
     }

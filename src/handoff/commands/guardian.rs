@@ -45,11 +45,7 @@ fn live_state() -> Result<Option<State>> {
 async fn guard(state: State) -> Result<()> {
     tracing::info!("guarding the handoff to {}", state.node.name);
     let attempt = state.attempt;
-    let presence = Presence::sign_in(
-        run::cluster_of(&state, None)?,
-        store::GUARDIAN.into(),
-        state.node.name.clone().into(),
-    );
+    let mut presence = None;
     // Nobody reads the guardian's result.
     let report = Report::new("guardian", Output::Text);
     let mut run = Run::new(&report, Goal::Guard, run::cluster_of(&state, None)?, Some(state))?;
@@ -58,6 +54,10 @@ async fn guard(state: State) -> Result<()> {
         let (began, lock) = (Instant::now(), Lock::try_take(lock::RUN)?);
         let Some(state) = live_state()?.filter(|state| state.attempt == attempt) else { break };
         let changed = run.state.as_ref().context("the guardian has no state")? != &state;
+        if presence.is_none() && began >= resume_at {
+            let (key, name) = (store::GUARDIAN.into(), state.node.name.clone().into());
+            presence = Some(Presence::sign_in(run::cluster_of(&state, None)?, key, name));
+        }
         if changed || lock.is_none() {
             run.start_over(state);
             resume_at = began;
@@ -76,10 +76,18 @@ async fn guard(state: State) -> Result<()> {
         };
         if let Err(error) = outcome {
             tracing::error!("{error:#}");
+            // An abort on a legacy node must not wait for a guardian that cannot go on.
+            sign_out(&mut presence).await;
             resume_at = Instant::now() + AFTER_A_FAILURE;
             run.state.clone().into_iter().for_each(|state| run.start_over(state));
         }
     }
-    presence.sign_out().await;
+    sign_out(&mut presence).await;
     Ok(())
+}
+
+async fn sign_out(presence: &mut Option<Presence>) {
+    if let Some(presence) = presence.take() {
+        presence.sign_out().await;
+    }
 }

@@ -14,6 +14,7 @@ use crate::handoff::control_plane::{self, ABORTED};
 use crate::handoff::lock::{self, Lock};
 use crate::handoff::observation::Intent;
 use crate::handoff::plan::{Ending, Goal};
+use crate::handoff::reason::Check;
 use crate::handoff::record::Phase;
 use crate::handoff::run::{self, Run};
 use crate::handoff::state::{self, State};
@@ -53,7 +54,13 @@ pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
         Err(_) if State::load()?.is_some_and(|state| state.intent == Intent::Completed) => {
             return Ok(already_done(report));
         }
-        found => found?,
+        Err(error) => {
+            if !options.dry_run {
+                block_after_usage_error(None);
+            }
+            return Err(error);
+        }
+        Ok(found) => found,
     };
     if init_config::is_for_join(&config) {
         tracing::info!("nothing to do: this machine joins the cluster");
@@ -77,8 +84,9 @@ pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
     result
 }
 
+/// If the named config does not exist, kubeadm is about to read the usual one.
 pub fn block_after_usage_error(config: Option<&Path>) {
-    if let Ok(config) = init_config::locate(config)
+    if let Ok(config) = init_config::locate(config).or_else(|_| init_config::locate(None))
         && !init_config::is_for_join(&config)
     {
         let _ = block::set(&config, "prekubeadm was given bad arguments");
@@ -113,7 +121,15 @@ async fn prepare(options: &Options, path: &Path, report: &Report) -> Result<Outc
     let mut earlier = State::load()?;
     if let Some(state) = earlier.clone().filter(|state| state.intent != Intent::Aborted) {
         if state.intent == Intent::Completed {
-            return Ok(already_done(report));
+            if control_plane::in_service(Component::Etcd)? {
+                return Ok(already_done(report));
+            }
+            let observed = "the handoff to this machine is complete, but its etcd is gone; kubeadm init would found an empty cluster";
+            let fix = format!(
+                "let this machine join instead; to begin another handoff, delete {}",
+                State::path().display()
+            );
+            return Err(Check::HandoffComplete.refuse(observed, fix).into());
         }
         let must_abort =
             state.intent == Intent::Abort || (state.intent == Intent::Join && state.has_rebooted());

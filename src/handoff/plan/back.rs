@@ -1,7 +1,7 @@
 //! The way back: the phase `aborting`.
 
 use super::{Decision, Ending, Goal, Handoff, Plan, Rule, Situation, Step, Wait, act_unless};
-use crate::etcd::{Alarm, MemberView};
+use crate::etcd::{Alarm, MemberView, Status};
 use crate::handoff::observation::{EndpointKind, Intent, Kubeadm, Local, Probe};
 use crate::handoff::reason::{self, Check};
 use crate::handoff::record::Phase;
@@ -93,6 +93,7 @@ impl Situation<'_> {
             if !self.view.survives_removal_of(own.member.id) {
                 return self.wait_for_members(&format!("removing {} would cost quorum", own.member));
             }
+            self.retirers_have_returned(handoff)?;
             self.legacy_api_server_answers()?;
             if self.leader()?.member == own.member.id {
                 let Some(heir) = self.legacy_members(handoff.record).find(|view| self.has_caught_up(view))
@@ -113,6 +114,19 @@ impl Situation<'_> {
             self.stop_api_server(local)?;
         }
         Err(Plan::Do(Step::RemoveMember(own.member.clone())))
+    }
+
+    /// An API server whose manifest has just been moved still answers, so its node must speak for it.
+    fn retirers_have_returned(&self, handoff: &Handoff) -> Rule {
+        let away =
+            self.shared.retirers.iter().filter(|retirer| retirer.returned_for != Some(handoff.version));
+        let away: Vec<_> = away.map(|retirer| retirer.node.as_str()).collect();
+        // Under an alarm they cannot write their answer.
+        if away.is_empty() || !self.shared.alarms.is_empty() {
+            Ok(())
+        } else {
+            self.wait(Wait::Return, &away.join(", "))
+        }
     }
 
     /// It is `false` only if the operator has said to go on without one.
@@ -162,9 +176,14 @@ impl Situation<'_> {
             other.new_node.owns(&view.member) || other.legacy.has_member(view.member.id)
         };
         let own = self.member_at(&local.node);
-        if let Some(voter) = own.filter(|own| !own.member.is_learner) {
-            let observed =
-                format!("this node is the voter {}, but the handoff's record is gone", voter.member);
+        let votes = |status: &&Status| {
+            !status.is_learner && status.leader.is_some() && status.cluster == self.view.cluster
+        };
+        let voter = own.filter(|own| !own.member.is_learner).map(|own| own.member.id);
+        if let Some(voter) = voter.or(local.etcd.as_ref().filter(votes).map(|status| status.member)) {
+            // A member that has just been removed runs on for a second.
+            self.wait(Wait::Members, "this node's member still votes")?;
+            let observed = format!("this node is the voter {voter}, but the handoff's record is gone");
             let fix = "nothing was touched; finish or go back by hand, with `etcdctl member remove`";
             return Err(Plan::Refuse(Check::RecordMissing.refuse(observed, fix)));
         }

@@ -18,7 +18,7 @@ use crate::report::{Outcome, Report};
 const POLL_EVERY: Duration = Duration::from_millis(200);
 const AFTER_A_FAILURE: Duration = Duration::from_secs(1);
 /// While the phase is `retiring`, losing the new machine leaves no API server at all.
-const NEW_MEMBER_LOST_AFTER: Duration = Duration::from_secs(10);
+const NEW_MEMBER_LOST_AFTER: Duration = Duration::from_secs(5);
 
 struct Agent {
     options: AgentOptions,
@@ -27,7 +27,7 @@ struct Agent {
     word: Retirer,
     stopped: bool,
     snapshot_for: Option<RecordVersion>,
-    new_member_seen: Instant,
+    new_machine_silent_since: Option<Instant>,
 }
 
 pub async fn run(options: AgentOptions, _: &Report) -> Result<Outcome> {
@@ -38,6 +38,7 @@ pub async fn run(options: AgentOptions, _: &Report) -> Result<Outcome> {
         node: node.name.clone(),
         api_server: node.api_server,
         retired_for: None,
+        returned_for: None,
         snapshot: None,
         problem: None,
     };
@@ -52,7 +53,7 @@ pub async fn run(options: AgentOptions, _: &Report) -> Result<Outcome> {
         word,
         stopped: false,
         snapshot_for: None,
-        new_member_seen: Instant::now(),
+        new_machine_silent_since: None,
     };
     tracing::info!("waiting for a handoff");
 
@@ -83,9 +84,10 @@ impl Agent {
             // After a reboot this node may know only members that are gone.
             Err(error) => {
                 match super::published_result().await.filter(|result| self.node.is_named_in(result)) {
-                    Some(_) => {
-                        (Sight { phase: Some(Phase::Complete), etcd_removed: true, ..self.own_sight() }, None)
-                    }
+                    Some(_) => (
+                        Sight { phase: Some(Phase::Complete), etcd_removed: true, ..self.own_sight()? },
+                        None,
+                    ),
                     None => return Err(error),
                 }
             }
@@ -94,6 +96,7 @@ impl Agent {
         let action = plan::next(&sight);
         if matches!(action, Action::Idle | Action::Confirm) {
             self.word.retired_for = version.filter(|_| action == Action::Confirm);
+            self.word.returned_for = version.filter(|_| sight.phase == Some(Phase::Aborting));
             return Ok(action);
         }
 
@@ -104,6 +107,7 @@ impl Agent {
                 let view = self.cluster.view().await?;
                 let own = view.voters().find(|view| self.node.runs(&view.member) && view.is_healthy());
                 let source = self.cluster.member(own.map_or(view.source, |view| view.member.id))?;
+                snapshot::require_room(&self.options.snapshot_dir, view.largest_db_bytes())?;
                 let saved = snapshot::save_in(&source, &self.options.snapshot_dir).await?;
                 tracing::info!(path = %saved.path.display(), sha256 = saved.sha256, "saved {saved}");
                 (self.word.snapshot, self.snapshot_for) = (Some(saved), version);
@@ -132,13 +136,13 @@ impl Agent {
         Ok(action)
     }
 
-    fn own_sight(&self) -> Sight {
-        Sight {
+    fn own_sight(&self) -> Result<Sight> {
+        Ok(Sight {
             by_hand: Mark::ByHand.is_set(),
             stopped: self.stopped,
-            touched: self.node.is_touched(),
+            touched: self.node.is_touched()?,
             ..Sight::default()
-        }
+        })
     }
 
     async fn look(&mut self) -> Result<(Sight, Option<(Record, RecordVersion)>)> {
@@ -149,20 +153,24 @@ impl Agent {
         let handoff = stored
             .record
             .filter(|(record, _)| record.phase != Phase::Complete || self.node.is_legacy_in(record));
-        let Some((record, version)) = &handoff else { return Ok((self.own_sight(), None)) };
+        let Some((record, version)) = &handoff else { return Ok((self.own_sight()?, None)) };
 
         let is_new = |view: &MemberView| record.new_node.owns(&view.member) && view.is_healthy();
-        if record.phase != Phase::Retiring || view.members.iter().any(is_new) {
-            self.new_member_seen = Instant::now();
-        }
+        // The guardian's lease counts too, since a firewall may keep this node from the new client port.
+        let silent =
+            record.phase == Phase::Retiring && !stored.guardian_signed_in && !view.members.iter().any(is_new);
+        self.new_machine_silent_since =
+            silent.then(|| self.new_machine_silent_since.unwrap_or_else(Instant::now));
         let own: Vec<_> = record.legacy.members.iter().filter(|member| self.node.runs(member)).collect();
         let used = if own.is_empty() { record.legacy.members.iter().collect() } else { own };
         let sight = Sight {
             phase: Some(record.phase),
             etcd_removed: used.iter().all(|member| view.member(member.id).is_none()),
-            new_member_lost: self.new_member_seen.elapsed() > NEW_MEMBER_LOST_AFTER,
+            new_member_lost: self
+                .new_machine_silent_since
+                .is_some_and(|since| since.elapsed() > NEW_MEMBER_LOST_AFTER),
             needs_snapshot: !self.options.no_snapshot && self.snapshot_for != Some(*version),
-            ..self.own_sight()
+            ..self.own_sight()?
         };
         Ok((sight, handoff))
     }

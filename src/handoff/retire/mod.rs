@@ -8,7 +8,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 pub use agent::run as run_agent;
 use node::{LegacyNode, Mark};
@@ -18,12 +18,12 @@ use super::commands::{Reach, Waivers};
 use super::legacy::LegacyCluster;
 use super::lock::{self, Lock};
 use super::reason::Check;
-use super::record::Phase;
+use super::record::{Phase, Record};
 use super::result::HandoffResult;
 use super::service::Service;
 use super::state::State;
 use super::{STATE_DIRECTORY, store};
-use crate::etcd::{Cluster, CredentialFlags};
+use crate::etcd::{CALL_TIMEOUT, Cluster, Connection, CredentialFlags, snapshot};
 use crate::kube::{Access, Client};
 use crate::kubeadm::{ADMIN_KUBECONFIG, PKI};
 use crate::progress::Wait;
@@ -31,6 +31,8 @@ use crate::refusal::Refused;
 use crate::report::{Outcome, Report};
 
 const API_TIMEOUT: Duration = Duration::from_secs(5);
+/// Enough to wait for the turn, and then for the API server to stop.
+const TURN: Duration = Duration::from_secs(240);
 const SIGN_IN_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Debug, clap::Args)]
@@ -116,9 +118,35 @@ pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
         return arm(&node, &mut cluster, &options, report).await;
     }
 
+    let turn = if options.dry_run { None } else { Some(take_turn(&source).await?) };
+    let outcome = retire_unless_last(&node, &source, &prefix, record, &options, report).await;
+    if let Some(lease) = turn {
+        // Should this fail, the lease runs out.
+        let _ = source.within(CALL_TIMEOUT, source.client().lease_revoke(lease)).await;
+    }
+    outcome
+}
+
+/// One node at a time, or each would see the others ready, and all would stop. Gives the lock's lease.
+async fn take_turn(etcd: &Connection) -> Result<i64> {
+    let lease =
+        etcd.within(CALL_TIMEOUT, etcd.client().lease_grant(TURN.as_secs().try_into()?, None)).await?.id();
+    let options = etcd_client::LockOptions::new().with_lease(lease);
+    let locked = etcd.within(TURN / 2, etcd.client().lock(store::RETIRE_LOCK, Some(options))).await;
+    locked.map(|_| lease).context("another node's `etcd-handoff retire` has not ended")
+}
+
+async fn retire_unless_last(
+    node: &LegacyNode,
+    etcd: &Connection,
+    prefix: &str,
+    record: Option<Record>,
+    options: &Options,
+    report: &Report,
+) -> Result<Outcome> {
     if !node.is_retired()? {
         let access = ApiAccess::find(PKI.as_ref())?;
-        let mut others = LegacyCluster::read(source, &prefix, Some(&access)).await?.api_addresses;
+        let mut others = LegacyCluster::read(etcd.clone(), prefix, Some(&access)).await?.api_addresses;
         others.extend(record.iter().map(|record| record.new_node.api_server()));
         others.retain(|address| *address != node.api_server);
         let alone = api::first_ready(&access.clients(&others, API_TIMEOUT)).await.err().map(|error| {
@@ -128,7 +156,7 @@ pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
         Refused::unless_waived(alone.into_iter().collect(), &options.waivers.checks, report)?;
     }
     let complete = record.is_some_and(|record| record.phase == Phase::Complete && node.is_legacy_in(&record));
-    retire_now(&node, complete, &options, report).await
+    retire_now(node, complete, options, report).await
 }
 
 async fn arm(
@@ -137,6 +165,9 @@ async fn arm(
     options: &Options,
     report: &Report,
 ) -> Result<Outcome> {
+    if !options.agent.no_snapshot {
+        snapshot::require_room(&options.agent.snapshot_dir, cluster.view().await?.largest_db_bytes())?;
+    }
     if options.dry_run {
         report.say(format_args!(
             "Nothing was changed. A real run would start {}.",

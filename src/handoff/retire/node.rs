@@ -106,8 +106,10 @@ impl LegacyNode {
     }
 
     /// Whether anything is out of service, if only half-way after a crash.
-    pub fn is_touched(&self) -> bool {
-        RETIRED.path().exists()
+    pub fn is_touched(&self) -> Result<bool> {
+        SERVING
+            .into_iter()
+            .try_fold(Mark::KubeletServer.is_set(), |any, component| Ok(any || RETIRED.holds(component)?))
     }
 
     pub async fn stop_serving(&self) -> Result<()> {

@@ -40,7 +40,7 @@ impl Deadlines {
             Wait::Endpoint => self.endpoint,
             // kubeadm's own waits add up to less.
             Wait::Kubeadm | Wait::Guardian => 15 * MINUTE + self.transfer,
-            Wait::Retirement => 3 * MINUTE + self.transfer,
+            Wait::Retirement | Wait::Return => 3 * MINUTE + self.transfer,
             Wait::LocalApiServer | Wait::LegacyApiServer => 2 * MINUTE,
             Wait::ApiServerStop => STOP_TIMEOUT,
             Wait::Postkubeadm | Wait::EtcdSettling | Wait::Retry => MINUTE,

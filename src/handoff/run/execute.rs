@@ -11,7 +11,7 @@ use crate::etcd::{Connection, Credentials, MemberView, hash, snapshot};
 use crate::handoff::control_plane::{self, ABORTED, SERVING};
 use crate::handoff::kubeadm_files::KubeadmFiles;
 use crate::handoff::observation::{Intent, Observation, Shared};
-use crate::handoff::plan::{ABORT_WAS_ASKED, Step};
+use crate::handoff::plan::{ABORT_WAS_ASKED, Goal, Step};
 use crate::handoff::record::{Phase, Record};
 use crate::handoff::result::{self, HandoffResult, SnapshotCopy};
 use crate::handoff::service::Service;
@@ -97,6 +97,9 @@ impl Run<'_> {
     async fn save_snapshot(&mut self, shared: &Shared) -> Result<()> {
         let directory =
             self.first_machine()?.snapshot_directory.clone().context("snapshots are turned off")?;
+        if self.goal != Goal::Join {
+            snapshot::require_room(&directory, shared.view.largest_db_bytes())?;
+        }
         let saved =
             snapshot::save_in(&self.snapshot_source(shared)?, &directory).await.map_err(
                 |error| match error.downcast_ref::<std::io::Error>().is_some() {

@@ -62,7 +62,8 @@ pub enum Turn {
 /// The cluster of the first machine's handoff. With `keep_in`, the temporary certificate is kept there.
 pub fn cluster_of(state: &State, keep_in: Option<&Path>) -> Result<Cluster> {
     let credentials = state::etcd_credentials(&state.credentials, &state.kubeadm.pki, keep_in)?;
-    let endpoints = state.endpoints.iter().chain([&state.node.client_url]).cloned().collect();
+    // Our own member first: a legacy one whose data was emptied answers under the same cluster ID.
+    let endpoints = [&state.node.client_url].into_iter().chain(&state.endpoints).cloned().collect();
     Ok(Cluster::new(endpoints, credentials).expecting(state.cluster_id))
 }
 

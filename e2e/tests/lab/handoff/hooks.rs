@@ -64,6 +64,10 @@ async fn bad_input_names_its_cause_blocks_kubeadm_and_changes_nothing() -> Resul
         &["\"10.1\" is not an etcd endpoint"],
     );
 
+    first.write(CONFIG, &first.config)?;
+    first.prekubeadm(&["--config", "/run/kubeadm/mistyped.yaml"]).await?.exited(1)?;
+    assert_blocked(&first, "bad arguments").await?;
+
     let dead = first.handoff(&["prekubeadm", "127.0.0.1:1"]).await?.exited(1)?;
     assert_says(&dead.stderr, &["https://127.0.0.1:1", "Connection refused", "fix:"]);
     assert_blocked(&first, "cannot reach etcd").await?;
@@ -135,7 +139,13 @@ async fn the_hooks_stand_in_for_the_script_and_can_run_twice() -> Result<()> {
     assert!(old.exists("/etc/kubernetes/manifests-retired/etcd.yaml") && old.exists("/var/lib/etcd/member"));
     refused(old.handoff(&["retire", "--undo"]).await?, &["member-removed"])?;
     assert_eq!(writer.stop()?.lost_at(&legacy.api_at(&first)?).await?, [""; 0]);
-    evidence.verify(&legacy).await
+    evidence.verify(&legacy).await?;
+
+    // As after `kubeadm reset`.
+    first.sh("rm /etc/kubernetes/manifests/*").await?;
+    first.write(CONFIG, &first.config)?;
+    refused(first.prekubeadm(&[]).await?, &["handoff-complete"])?;
+    assert_blocked(&first, "handoff-complete").await
 }
 
 #[tokio::test]

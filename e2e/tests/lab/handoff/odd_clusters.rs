@@ -1,6 +1,7 @@
 //! Legacy clusters as they really are.
 
 use anyhow::Result;
+use etcd_handoff::pki::Certificate;
 use lab::cluster::{Layout, Legacy, Settings, flags};
 use lab::network::Lab;
 use lab::scenario::{Bootstrap, Evidence, arm_retirement};
@@ -110,11 +111,10 @@ async fn authority(lab: &Lab, script: &str) -> Result<[String; 2]> {
     Ok([workshop.read("/run/ca.crt")?, workshop.read("/run/ca.key")?])
 }
 
-fn with_authority(names: &[&str], [certificate, key]: &[String; 2]) -> Settings {
-    let files = names.iter().flat_map(|name| {
-        [(format!("{PKI}/{name}.crt"), certificate.clone()), (format!("{PKI}/{name}.key"), key.clone())]
-    });
-    Settings { files: files.collect(), ..Settings::default() }
+fn with_authority(name: &str, [certificate, key]: &[String; 2]) -> Settings {
+    let files =
+        vec![(format!("{PKI}/{name}.crt"), certificate.clone()), (format!("{PKI}/{name}.key"), key.clone())];
+    Settings { files, ..Settings::default() }
 }
 
 #[tokio::test]
@@ -123,7 +123,11 @@ async fn intermediate_cas_in_bundles() -> Result<()> {
     let script = "for name in root other ca; do openssl ecparam -name prime256v1 -genkey -noout -out $name.key; done
         ca root.key -subj /CN=root -out root.crt; ca other.key -subj /CN=retired -out other.crt
         ca ca.key -subj /O=lab/CN=intermediate -CA root.crt -CAkey root.key -out ca.crt; cat root.crt other.crt >>ca.crt";
-    let settings = with_authority(&["ca", "etcd/ca"], &authority(&lab, script).await?);
+    let [bundle, key] = authority(&lab, script).await?;
+    // The controller manager signs with a file of one certificate only.
+    let intermediate = Certificate::bundle_from_pem(bundle.as_bytes())?[0].pem();
+    let mut settings = with_authority("etcd/ca", &[bundle, key.clone()]);
+    settings.files.extend(with_authority("ca", &[intermediate, key]).files);
     let legacy = Legacy::start(&lab, Layout::Stacked(1), settings).await?;
     hand_over(&legacy, &legacy.first_machine().await?).await
 }
@@ -139,8 +143,7 @@ fn the_temporary_certificate_comes_from_every_usual_kind_of_ca_key() -> Result<(
         lab::network::isolated(name, async || {
             let lab = Lab::bare()?;
             let made = authority(&lab, &format!("{key}; ca ca.key -subj /CN=etcd-ca -out ca.crt")).await?;
-            let legacy =
-                Legacy::start(&lab, Layout::EtcdOnly(1), with_authority(&["etcd/ca"], &made)).await?;
+            let legacy = Legacy::start(&lab, Layout::EtcdOnly(1), with_authority("etcd/ca", &made)).await?;
             let first = legacy.first_machine().await?;
             first.prekubeadm(NO_KUBERNETES).await?.ok()?;
             assert!(new_member(&legacy, &first).await?.is_some_and(|member| member.is_learner), "{name}");

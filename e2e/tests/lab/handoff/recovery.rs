@@ -63,7 +63,8 @@ async fn a_legacy_nodes_snapshot_replaces_the_only_machine() -> Result<()> {
     first.destroy().await?;
 
     follow("Restore a snapshot", old).await?;
-    as_found.verify(&legacy).await?;
+    as_found.with_members_of(&legacy).await?.verify(&legacy).await?;
+    assert_eq!(legacy.member_names(old).await?, ["legacy-1"]);
     assert_eq!(before_the_snapshot.lost_at(&api).await?, [""; 0]);
     assert_eq!(api.get(&config_maps.named("after")).await?, None);
     assert!(legacy.etcd_at(old).await?.current_revision().await? > last_revision);
