@@ -32,3 +32,7 @@ pub async fn within<T>(
         }
     }
 }
+
+pub async fn until_true(what: &str, mut holds: impl AsyncFnMut() -> Result<bool>) -> Result<()> {
+    until(what, async || holds().await?.then_some(()).ok_or_else(|| anyhow::anyhow!("not yet"))).await
+}

@@ -182,7 +182,7 @@ async fn members_that_differ_at_equal_revisions_are_refused() -> Result<()> {
     legacy.etcd_at(victim).await?.client().put("key", "value-as-written", None).await?;
     victim.withhold("etcd")?;
     victim.signal(&["etcd"], Signal::SIGTERM).await?;
-    wait::until("etcd to exit", async || Ok(ensure!(victim.processes(&["etcd"])?.is_empty()))).await?;
+    wait::until_true("etcd to exit", async || Ok(victim.processes(&["etcd"])?.is_empty())).await?;
     victim.sh("sed -i s/value-as-written/value-with-a-rot/ /var/lib/etcd/member/snap/db").await?;
     victim.release("etcd")?;
     legacy.members(victim).await?;

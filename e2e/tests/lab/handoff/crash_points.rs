@@ -133,7 +133,7 @@ async fn a_rerun_of_abort_finishes_after_a_crash_at_every_step_and_the_guardian_
     first.prekubeadm(&[]).await?.ok()?;
     first.kubeadm_init().await?.ok()?;
     crash(&first, "remove-member", "postkubeadm").await?;
-    wait::until("the guardian to finish", async || Ok(ensure!(phase(&first).await? == "complete"))).await?;
+    wait::until_true("the guardian to finish", async || Ok(phase(&first).await? == "complete")).await?;
     assert_eq!(legacy.member_names(&first).await?, ["capi-1"]);
     assert_eq!(writer.stop()?.lost_at(&legacy.api_at(&first)?).await?, [""; 0]);
     Ok(())

@@ -146,9 +146,8 @@ async fn case_05_a_dead_member_is_named_by_id_among_namesakes() -> Result<()> {
     let legacy = Legacy::bare(Layout::EtcdOnly(3)).await?;
     let dead = legacy.etcd_at(&legacy.etcd[2]).await?.status().await?.member;
     legacy.etcd[1].sh("sed -i s/--name=etcd-2/--name=etcd-1/ /etc/kubernetes/manifests/etcd.yaml").await?;
-    let twins =
-        async || Ok(ensure!(legacy.member_names(&legacy.etcd[1]).await? == ["etcd-1", "etcd-1", "etcd-3"]));
-    wait::until("two members to share a name", twins).await?;
+    let twins = async || Ok(legacy.member_names(&legacy.etcd[1]).await? == ["etcd-1", "etcd-1", "etcd-3"]);
+    wait::until_true("two members to share a name", twins).await?;
     legacy.etcd[2].destroy().await?;
     legacy.members(&legacy.etcd[0]).await?;
 
@@ -232,8 +231,7 @@ async fn case_10_a_database_over_the_joiners_quota_is_refused_and_a_waiver_is_un
     for key in 0..8 {
         etcd.client().put(format!("filler/{key}"), vec![b'x'; 1 << 20], None).await?;
     }
-    wait::until("the database to grow", async || Ok(ensure!(etcd.status().await?.db_bytes > 8 << 20)))
-        .await?;
+    wait::until_true("the database to grow", async || Ok(etcd.status().await?.db_bytes > 8 << 20)).await?;
     let small = Settings { etcd_flags: flags([("quota-backend-bytes", "4000000")]), ..Settings::default() };
     let first = legacy.first_machine_with("capi-1", small).await?;
     assert_says(&refused(first.prekubeadm(NO_KUBERNETES).await?, &["quota"])?, &["quota-backend-bytes"]);
