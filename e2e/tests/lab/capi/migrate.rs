@@ -201,9 +201,9 @@ async fn external_etcd_through_the_stock_docker_provider_to_a_new_endpoint() -> 
 /// members while `postkubeadm` runs.
 #[tokio::test]
 #[ignore = "slow: e2e/run capi"]
-async fn external_etcd_through_real_cloud_init_without_the_gate() -> Result<()> {
+async fn stacked_etcd_through_real_cloud_init_without_the_gate() -> Result<()> {
     let lab = Lab::kind().await?;
-    let legacy = Legacy::start(&lab, Layout::External(3), customised()).await?;
+    let legacy = Legacy::start(&lab, Layout::Stacked(1), customised()).await?;
     let management = Management::with_controllers(&lab).await?;
     let balancer = Balancer::start(&lab, "new-balancer", legacy.settings.kubernetes).await?;
     let provider = CloudInitProvider::new(&lab, &management, &balancer);
