@@ -10,7 +10,7 @@ use crate::loopback::{ApiServer, ApiServerSpec, Etcd, EtcdSpec};
 use crate::process::{self, Daemon};
 use crate::repair::keys;
 use crate::repair::objects::Widgets;
-use crate::{product, scratch, tools};
+use crate::{product, scratch, tools, wait};
 
 const KEYS: usize = 20_000;
 const VALUE_BYTES: usize = 1000;
@@ -103,7 +103,8 @@ pub async fn storage_migrate(runs: usize) -> Result<String> {
     let mut rewriting = async |run: &[String]| {
         widgets.store_as(versions.next().unwrap_or_default(), &["v1alpha1", "v1"]).await?;
         // The API server now fills a new cache, which is no part of either tool's work.
-        server.client.list(&widgets.collection("v1"), &[]).await?;
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        wait::until("the cache", async || server.client.list(&widgets.collection("v1"), &[]).await).await?;
         let before = client.current_revision().await?;
         let measured = measure(run).await?;
         ensure!(client.current_revision().await? - before >= OBJECTS as i64, "not every object was written");

@@ -1,5 +1,7 @@
 //! Turns the StatefulSet, its owner, and the member's pod and claims into what the planner needs.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 use serde_json::Value;
 
@@ -7,6 +9,8 @@ use super::{Container, StatefulSet, owner_address, saved};
 use crate::kube::{self, items};
 use crate::member_replace::journal::{Journal, SavedSet};
 use crate::member_replace::plan::stateful_set::{Claims, Pod, State, Switch};
+
+const OVERDUE_AFTER: Duration = Duration::from_secs(30);
 
 impl StatefulSet {
     pub async fn observe(&self, journal: &Journal) -> Result<State> {
@@ -81,8 +85,13 @@ fn condition(pod: &Value, container: &str) -> String {
     let unscheduled = items(&status["conditions"])
         .iter()
         .find(|entry| entry["type"] == "PodScheduled" && entry["status"] == "False");
-    if is_terminating(pod) {
-        "is terminating; if its node is lost for good, delete it with --force".into()
+    // The deletion's timestamp is the end of its grace period.
+    let due =
+        pod["metadata"]["deletionTimestamp"].as_str().and_then(|time| humantime::parse_rfc3339(time).ok());
+    if due.is_some_and(|due| due.elapsed().is_ok_and(|late| late > OVERDUE_AFTER)) {
+        "does not end; if its node is lost for good, use `kubectl delete pod --force`".into()
+    } else if is_terminating(pod) {
+        "is terminating".into()
     } else if let Some(message) = unscheduled.and_then(|entry| entry["message"].as_str()) {
         format!("is not scheduled: {message}")
     } else if etcd.is_some_and(|etcd| etcd["restartCount"].as_u64() > Some(0) && etcd["ready"] != true) {
