@@ -122,7 +122,11 @@ async fn refuses_and_plans_without_changing_anything() -> Result<()> {
     assert!(plan["plan"].to_string().ends_with(r#""add-learner","start-pod","promote","verify"]"#), "{plan}");
 
     second.write(MANIFEST, second.read(MANIFEST)?.replace("--name=etcd-2", "--name=etcd-1"))?;
-    wait::until("the twin", async || Ok(ensure!(legacy.member_names(first).await?[1] == "etcd-1"))).await?;
+    wait::until("the twin", async || {
+        ensure!(legacy.member_names(first).await?[1] == "etcd-1");
+        Ok(())
+    })
+    .await?;
     assert_eq!(refusals(&["etcd-1", "--force"]).await?, ["ambiguous-member"]);
 
     let id = members[0].id.to_string();
@@ -169,7 +173,11 @@ async fn a_member_with_silently_damaged_data_is_not_healthy() -> Result<()> {
     keys::put(&etcd, "key", "original").await?;
     machine.withhold("etcd")?;
     machine.signal(&["etcd"], Signal::SIGTERM).await?;
-    wait::until("etcd to stop", async || Ok(ensure!(machine.processes(&["etcd"])?.is_empty()))).await?;
+    wait::until("etcd to stop", async || {
+        ensure!(machine.processes(&["etcd"])?.is_empty());
+        Ok(())
+    })
+    .await?;
     machine.sh("sed -i s/original/damaged!/g /var/lib/etcd/member/snap/db").await?;
     // kubeadm's check at start would otherwise catch it.
     machine.write(
@@ -230,8 +238,11 @@ async fn the_first_node_that_founded_a_second_cluster_on_empty_data_rejoins() ->
     machine.signal(&["etcd"], Signal::SIGSTOP).await?;
     machine.sh("rm -r /var/lib/etcd/member").await?;
     machine.signal(&["etcd"], Signal::SIGKILL).await?;
-    wait::until("the second cluster", async || Ok(ensure!(legacy.members(machine).await?.len() == 1)))
-        .await?;
+    wait::until("the second cluster", async || {
+        ensure!(legacy.members(machine).await?.len() == 1);
+        Ok(())
+    })
+    .await?;
     let api = legacy.api()?;
     wait::until("the endpoint", async || lab::loopback::is_ready(&api).await).await?;
 

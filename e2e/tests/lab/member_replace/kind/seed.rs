@@ -108,7 +108,8 @@ impl Seed {
     pub async fn until_ready(&self, pods: usize) -> Result<()> {
         let ready = wait::until("etcd's pods", async || {
             let status = &self.stateful_set().await?["status"];
-            Ok(ensure!(status["readyReplicas"] == pods && status["updatedReplicas"] == 3, "{status}"))
+            ensure!(status["readyReplicas"] == pods && status["updatedReplicas"] == 3, "{status}");
+            Ok(())
         });
         if let Err(error) = ready.await {
             self.kubectl(&["describe", "pods"]).await?;
