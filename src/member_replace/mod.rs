@@ -48,7 +48,11 @@ pub struct Options {
 pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
     let (site, unfinished) = Site::open(&options).await?;
     let mut cluster = site.cluster(&options, unfinished.as_ref()).await?;
-    let view = cluster.view().await?;
+    let view = cluster.view().await.inspect_err(|_| {
+        if options.endpoints.is_empty() {
+            report.advise("If no other member is among those addresses, name one with --endpoints.");
+        }
+    })?;
     let is_resumed = unfinished.is_some();
     let journal = match unfinished {
         Some(journal) => {

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use futures::TryFutureExt;
 use serde_json::Value;
 
 use super::journal::{Journal, Seat};
@@ -257,7 +258,9 @@ async fn endpoints_from_kubernetes() -> Result<Vec<Endpoint>> {
     let access = Access::from_files(&[ADMIN_KUBECONFIG.into()], None)?;
     let client = Client::new(Access { direct: true, ..access }).with_timeout(API_TIMEOUT);
     let pods = Resource::new("v1", "pods").within("kube-system");
-    let pods = client.list(&pods, &[("labelSelector", "component=etcd,tier=control-plane")]).await?;
+    let list = async || client.list(&pods, &[("labelSelector", "component=etcd,tier=control-plane")]).await;
+    // A load balancer may still send one try to this node's API server, which has no etcd.
+    let pods = list().or_else(|_| list()).await?;
     let urls =
         pods.iter().filter_map(|pod| pod["metadata"]["annotations"][CLIENT_URLS].as_str().map(Into::into));
     Ok(Endpoint::parse_arguments(&urls.collect::<Vec<_>>())?)
