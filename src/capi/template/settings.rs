@@ -14,7 +14,6 @@ use crate::version::Version;
 
 /// The first Kubernetes whose kubeadm has `extraEnvs` and `encryptionAlgorithm`.
 const KUBEADM_V1BETA4: Version = Version::new(1, 31, 0);
-const DEFAULT_REGISTRIES: [&str; 2] = ["registry.k8s.io", "k8s.gcr.io"];
 
 /// Null and empty values in these mean "the default".
 pub struct Settings {
@@ -41,7 +40,7 @@ impl Settings {
         let domain = configuration["networking"]["dnsDomain"].as_str().unwrap_or("cluster.local");
 
         let mut cluster = json!({
-            "imageRepository": repository.filter(|repository| !DEFAULT_REGISTRIES.contains(repository)),
+            "imageRepository": repository,
             "featureGates": configuration["featureGates"],
             "encryptionAlgorithm": configuration["encryptionAlgorithm"].as_str().filter(|it| *it != "RSA-2048"),
             "dns": {"imageRepository": configuration["dns"]["imageRepository"], "imageTag": configuration["dns"]["imageTag"]},
