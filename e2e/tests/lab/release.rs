@@ -1,6 +1,7 @@
 //! Every way of getting the binary onto a machine. The ignored tests make release builds: `e2e/run release`.
 
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -40,9 +41,10 @@ async fn serve(body: Vec<u8>) -> Result<String> {
 /// `image/build`'s file whose name ends so, after a check of its checksum file.
 fn built(ending: &str) -> Result<PathBuf> {
     let dist = scratch::repository().join("target/dist");
-    output_of(
-        cache::installer(scratch::repository().join("image/build"))?.current_dir(scratch::repository()),
-    )?;
+    // Once, or one test would rewrite the files that another is reading.
+    static BUILD: LazyLock<Result<String>> =
+        LazyLock::new(|| output_of(&mut cache::installer(scratch::repository().join("image/build"))?));
+    BUILD.as_ref().map_err(|error| anyhow::anyhow!("{error:#}"))?;
     let found = files::entries(&dist)?.into_iter().find(|path| path.to_string_lossy().ends_with(ending));
     let path = found.with_context(|| format!("image/build wrote no *{ending}"))?;
     output_of(
