@@ -197,8 +197,8 @@ async fn external_etcd_through_the_stock_docker_provider_to_a_new_endpoint() -> 
     }
 }
 
-/// As with the shell scripts: a new endpoint, nothing retires, and KubeadmControlPlane removes
-/// members while `postkubeadm` runs.
+/// As with the shell scripts: a new endpoint, nothing retires, and KubeadmControlPlane races
+/// `postkubeadm` to remove the legacy member.
 #[tokio::test]
 #[ignore = "slow: e2e/run capi"]
 async fn stacked_etcd_through_real_cloud_init_without_the_gate() -> Result<()> {
