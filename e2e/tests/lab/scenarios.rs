@@ -61,6 +61,10 @@ async fn hand_over_and_grow(lab: &Lab, layout: Layout) -> Result<()> {
     }
     assert_eq!(first.sh("find /run/etcd-handoff -type f -exec grep -l PRIVATE {} + || true").await?, "");
 
+    if matches!(layout, Layout::External(_)) {
+        // They would restart for ever, and slow everything else.
+        futures::future::try_join_all(legacy.etcd.iter().map(|host| host.destroy())).await?;
+    }
     let writer = legacy.api_writer()?;
     let _second = legacy.join_control_plane("capi-2", &first, &first.settings).await?;
     let third = legacy.join_control_plane("capi-3", &first, &first.settings).await?;
