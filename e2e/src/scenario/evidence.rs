@@ -76,8 +76,12 @@ fn in_default(plural: &str) -> Resource {
 
 /// An object without what controllers keep changing.
 fn substance(object: &Value) -> Value {
-    let metadata = &object["metadata"];
-    json!({"uid": metadata["uid"], "labels": metadata["labels"], "data": object["data"], "spec": object["spec"]})
+    let (metadata, mut spec) = (&object["metadata"], object["spec"].clone());
+    // API servers before 1.34 show a null here, and later ones leave it out.
+    if let Some(template) = spec.pointer_mut("/template/metadata").and_then(Value::as_object_mut) {
+        template.shift_remove("creationTimestamp");
+    }
+    json!({"uid": metadata["uid"], "labels": metadata["labels"], "data": object["data"], "spec": spec})
 }
 
 /// The members, the Nodes and the system's ConfigMaps, to compare after an abort.

@@ -96,7 +96,7 @@ fn versions(joiner: Version, members: &[Version], findings: &mut Findings) {
         findings.refuse(Check::EtcdVersionSkew, observed, same_minor);
     } else if joiner.minors_ahead_of(oldest) > 1 {
         let observed = format!(
-            "the new etcd is {joiner} and a member is {oldest}; two minor releases apart, members crash"
+            "the new etcd is {joiner} and a member is {oldest}; etcd does not support members two minor releases apart"
         );
         findings.refuse(
             Check::EtcdVersionSkew,
