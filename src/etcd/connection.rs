@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use etcd_client::{
     AlarmAction, AlarmOptions, AlarmType, Client, GetOptions, GetResponse, KeyValue, KvClient,
-    MemberAddOptions, ResponseHeader, Txn, TxnResponse,
+    MemberAddOptions, ResponseHeader, Txn, TxnResponse, WatchOptions,
 };
 
 use super::transport::{self, Dial};
@@ -88,6 +88,33 @@ impl Connection {
         let options = GetOptions::new().with_count_only();
         let response = self.within(PROBE_TIMEOUT, self.kv().get("health", Some(options))).await?;
         Ok(self.header(response.header())?.revision())
+    }
+
+    /// Whether a compaction has taken this revision out of the member's history.
+    pub async fn has_dropped(&self, revision: i64) -> Result<bool> {
+        match self.range("health", GetOptions::new().with_revision(revision).with_count_only()).await {
+            Err(error) if error.kind == ErrorKind::Compacted => Ok(true),
+            other => other.map(|_| false),
+        }
+    }
+
+    /// The revision before which this member has dropped its history, if it has dropped any.
+    pub async fn compacted_at(&self) -> Result<Option<i64>> {
+        if !self.has_dropped(1).await? {
+            return Ok(None);
+        }
+        // Only a watch is told the number. Without a compaction it would read the whole history.
+        let refusal = async {
+            let from_the_start = WatchOptions::new().with_start_revision(1);
+            let mut watch = self.client().watch("health", Some(from_the_start)).await?;
+            while let Some(answer) = watch.message().await? {
+                if answer.canceled() {
+                    return Ok(Some(answer.compact_revision()).filter(|revision| *revision > 0));
+                }
+            }
+            Ok(None)
+        };
+        self.within(CALL_TIMEOUT, refusal).await
     }
 
     /// The members as this one knows them. Call [`Self::current_revision`] first to make it current.

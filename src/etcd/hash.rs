@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
-use futures::future::join_all;
+use anyhow::{Result, ensure};
+use futures::future::try_join_all;
 
 use super::{Connection, Error, ErrorKind, MemberId};
 use crate::progress::Wait;
@@ -13,6 +13,8 @@ use crate::text;
 const HASH_TIMEOUT: Duration = Duration::from_secs(300);
 /// For members to apply a revision, or finish a compaction.
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(60);
+/// With a large database, one attempt alone can use up that time.
+const LEAST_ATTEMPTS: usize = 3;
 
 /// Each member's HashKV at one revision, with the same history compacted away.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -36,11 +38,12 @@ impl std::fmt::Display for Hashes {
 
 /// Hashes the data of `voters` at the current revision. Learners refuse to.
 pub async fn compare(voters: &[Connection]) -> Result<Hashes> {
-    let first = voters.first().ok_or_else(|| anyhow!("there is no member to compare"))?;
+    ensure!(!voters.is_empty(), "there is no member to compare");
     let mut wait = Wait::up_to(CATCH_UP_TIMEOUT);
-    let mut unequal_before = false;
+    let (mut unequal_before, mut attempts) = (false, 0);
     loop {
-        let obstacle = match attempt(first, voters).await {
+        attempts += 1;
+        let obstacle = match attempt(voters).await {
             // A compaction that is under way on one member can change its hash: believe only a repeat.
             Ok(Some(hashes)) if hashes.are_equal() || unequal_before => return Ok(hashes),
             Ok(Some(hashes)) => {
@@ -54,27 +57,79 @@ pub async fn compare(voters: &[Connection]) -> Result<Hashes> {
             }
             Err(error) => return Err(error.into()),
         };
-        wait.pause(format_args!("the members to reach one revision ({obstacle})")).await?;
+        let paused = wait.pause(format_args!("the members to reach one revision ({obstacle})")).await;
+        if attempts >= LEAST_ATTEMPTS {
+            paused?;
+        }
     }
 }
 
-async fn attempt(first: &Connection, voters: &[Connection]) -> Result<Option<Hashes>, Error> {
-    let revision = first.current_revision().await?;
-    let answers = join_all(voters.iter().map(async |voter| {
-        // A linearizable read returns once this member has applied that revision.
-        let own_revision = voter.current_revision().await?;
-        let answer = match voter.within(HASH_TIMEOUT, voter.client().hash_kv(revision)).await {
-            // Early 3.5 will not name a revision at which an idle store was compacted; 0 is the latest.
-            Err(error) if error.kind == ErrorKind::Compacted && own_revision == revision => {
-                let latest = voter.within(HASH_TIMEOUT, voter.client().hash_kv(0)).await?;
-                if voter.current_revision().await? == revision { latest } else { return Err(error) }
+/// Compares the hashes that etcd 3.5.5 and later keep from each compaction, which stalls no write.
+/// Gives that compaction's revision if they are equal. Otherwise only [`compare`] can tell.
+pub async fn agree_at_last_compaction(voters: &[Connection]) -> Result<Option<i64>, Error> {
+    let Some(first) = voters.first() else { return Ok(None) };
+    // Linearizable reads never go back, unless a member has lost writes or made up its own.
+    let mut revisions = Vec::new();
+    for voter in voters.iter().chain([first]) {
+        revisions.push(voter.current_revision().await?);
+    }
+    let Some(revision) = first.compacted_at().await?.filter(|_| revisions.is_sorted()) else {
+        return Ok(None);
+    };
+    let mut kept = Vec::new();
+    for voter in voters {
+        match voter.within(HASH_TIMEOUT, voter.client().hash_kv(revision)).await {
+            // A kept hash names the compaction before. A member that has restarted computes a new one.
+            Ok(answer) if answer.compact_version() < revision => {
+                kept.push((answer.compact_version(), answer.hash()))
             }
-            other => other?,
-        };
-        Ok((MemberId(voter.header(answer.header())?.member_id()), answer.hash(), answer.compact_version()))
-    }));
-    let answers = answers.await.into_iter().collect::<Result<Vec<_>, Error>>()?;
-    let comparable = answers.windows(2).all(|pair| pair[0].2 == pair[1].2);
-    let by_member = answers.into_iter().map(|(member, hash, _)| (member, hash)).collect();
+            Err(error) if !matches!(error.kind, ErrorKind::Compacted | ErrorKind::FutureRevision) => {
+                return Err(error);
+            }
+            _ => return Ok(None),
+        }
+    }
+    Ok(kept.windows(2).all(|pair| pair[0] == pair[1]).then_some(revision))
+}
+
+async fn attempt(voters: &[Connection]) -> Result<Option<Hashes>, Error> {
+    let mut revisions = try_join_all(voters.iter().map(Connection::current_revision)).await?;
+    revisions.sort_unstable();
+    // The middle one, so that a member with a history of its own is the one that stands out.
+    let revision = revisions[revisions.len() / 2];
+    let mut answers = Vec::new();
+    // A member applies no write while it hashes, so the others should be free to serve.
+    for voter in voters {
+        let Some(answer) = hash_at(voter, revision).await? else { return Ok(None) };
+        answers.push(answer);
+    }
+    let comparable = answers.windows(2).all(|pair| pair[0].compacted_at == pair[1].compacted_at)
+        || answers.iter().any(|answer| answer.has_lost_writes);
+    let by_member = answers.into_iter().map(|answer| (answer.member, answer.hash)).collect();
     Ok(comparable.then_some(Hashes { revision, by_member }))
+}
+
+struct Answer {
+    member: MemberId,
+    hash: u32,
+    compacted_at: i64,
+    /// It will never reach the revision, so the hash is of all that it has.
+    has_lost_writes: bool,
+}
+
+/// Gives nothing if the store has been compacted up to `revision`, and written to since.
+async fn hash_at(voter: &Connection, revision: i64) -> Result<Option<Answer>, Error> {
+    const LATEST: i64 = 0;
+    // A linearizable read returns once this member has applied all that its own cluster has committed.
+    let has_lost_writes = voter.current_revision().await? < revision;
+    // Asked for its compaction's own revision, a member gives a kept hash, a new one or an error,
+    // by its version and by when it started.
+    let is_compacted_here = !has_lost_writes && voter.has_dropped(revision - 1).await?;
+    let asked = if has_lost_writes || is_compacted_here { LATEST } else { revision };
+    let answer = voter.within(HASH_TIMEOUT, voter.client().hash_kv(asked)).await?;
+    if is_compacted_here && voter.current_revision().await? != revision {
+        return Ok(None);
+    }
+    let member = MemberId(voter.header(answer.header())?.member_id());
+    Ok(Some(Answer { member, hash: answer.hash(), compacted_at: answer.compact_version(), has_lost_writes }))
 }

@@ -1,7 +1,7 @@
 //! Snapshots in etcd's own format, the database followed by its SHA-256, as `etcdutl` restores them.
 
 use std::fs::File;
-use std::io::{BufWriter, Read, Write};
+use std::io::{Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -17,8 +17,10 @@ use crate::{files, text};
 
 /// The longest silence within the stream.
 const STALL_TIMEOUT: Duration = Duration::from_secs(30);
-/// Messages between the network and the disk. Each holds 32 KiB.
-const QUEUE_LENGTH: usize = 64;
+/// etcd sends 32 KiB at a time, which is too little to wake another thread for.
+const BLOCK_BYTES: usize = 1 << 20;
+/// Blocks between the network and the disk.
+const QUEUE_LENGTH: usize = 4;
 /// Syncing as we go keeps a large backlog of dirty pages from stalling an etcd on the same disk.
 const SYNC_EVERY_BYTES: u64 = 32 << 20;
 /// Two of etcd's log files.
@@ -84,27 +86,38 @@ async fn receive(voter: &Connection, file: File) -> Result<(u64, String, i64)> {
     let revision = voter.current_revision().await?;
     let mut stream = voter.within(STALL_TIMEOUT, voter.client().snapshot()).await?;
     let (queue, queued) = mpsc::channel(QUEUE_LENGTH);
-    let writer = tokio::task::spawn_blocking(move || write_all(file, queued));
+    let (written, emptied) = std::sync::mpsc::channel();
+    let writer = tokio::task::spawn_blocking(move || write_all(file, queued, written));
 
     let progress = Progress::bytes("saving the snapshot");
-    let mut checksum = Checksum::new();
+    let (mut checksum, mut block) = (Checksum::new(), Vec::new());
     // The trailer follows the message that says no bytes remain, so read to the end.
     while let Some(message) = voter.within(STALL_TIMEOUT, stream.message()).await? {
         checksum.update(message.blob());
         progress.set_total(checksum.bytes + message.remaining_bytes());
         progress.advance(message.blob().len() as u64);
-        if queue.send(message).await.is_err() {
-            break;
+        block.extend_from_slice(message.blob());
+        if block.len() >= BLOCK_BYTES {
+            let full = std::mem::replace(&mut block, emptied.try_recv().unwrap_or_default());
+            if queue.send(full).await.is_err() {
+                break;
+            }
         }
     }
+    // If the writer has gone, its own error follows.
+    let _ = queue.send(block).await;
     drop(queue);
     writer.await??;
     Ok((checksum.bytes, checksum.verify()?, revision))
 }
 
-fn write_all(file: File, mut queued: mpsc::Receiver<etcd_client::SnapshotResponse>) -> std::io::Result<()> {
+/// Hands each block back through `written`, since fresh memory costs a fault for every page.
+fn write_all(
+    file: File,
+    mut queued: mpsc::Receiver<Vec<u8>>,
+    written: std::sync::mpsc::Sender<Vec<u8>>,
+) -> std::io::Result<()> {
     file.set_len(0)?;
-    let mut writer = BufWriter::with_capacity(1 << 20, &file);
     let mut unsynced = 0;
     std::thread::scope(|scope| {
         let mut syncing: Option<std::thread::ScopedJoinHandle<std::io::Result<()>>> = None;
@@ -113,16 +126,17 @@ fn write_all(file: File, mut queued: mpsc::Receiver<etcd_client::SnapshotRespons
                 thread.join().unwrap_or_else(|_| Err(std::io::Error::other("sync failed")))
             })
         };
-        while let Some(message) = queued.blocking_recv() {
-            writer.write_all(message.blob())?;
-            unsynced += message.blob().len() as u64;
+        while let Some(mut block) = queued.blocking_recv() {
+            (&file).write_all(&block)?;
+            unsynced += block.len() as u64;
+            block.clear();
+            let _ = written.send(block);
             if unsynced >= SYNC_EVERY_BYTES {
                 unsynced = 0;
                 finish(syncing.take())?;
                 syncing = Some(scope.spawn(|| file.sync_data()));
             }
         }
-        writer.flush()?;
         finish(syncing)?;
         file.sync_all()
     })

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use futures::future::BoxFuture;
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite, BufReader};
 use tokio::net::TcpStream;
 
 use super::{Credentials, Endpoint};
@@ -17,6 +17,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const PING_EVERY: Duration = Duration::from_secs(10);
 /// Keeps a snapshot flowing over a slow link, and bounds what is buffered.
 const WINDOW_BYTES: u32 = 8 << 20;
+/// rustls alone would make a system call for each record.
+const READ_BYTES: usize = 128 << 10;
 
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
@@ -29,7 +31,7 @@ pub(super) fn direct() -> Dial {
         Box::pin(async move {
             let socket = TcpStream::connect((endpoint.host(), endpoint.port)).await?;
             socket.set_nodelay(true)?;
-            Ok(Box::new(socket) as Box<dyn Stream>)
+            Ok(Box::new(BufReader::with_capacity(READ_BYTES, socket)) as Box<dyn Stream>)
         })
     })
 }

@@ -9,6 +9,8 @@ use crate::text;
 
 /// The common names with which kubeadm's API server and Cluster API sign in to etcd.
 const CLIENT_NAMES: [&str; 2] = ["kube-apiserver-etcd-client", "cluster-api.x-k8s.io"];
+/// In bytes. A member applies no write while it hashes, which with more takes long enough to be felt.
+const HASHED_UNNOTICED: u64 = 32_000_000;
 
 pub fn membership(subject: &Subject, findings: &mut Findings) {
     let view = subject.view;
@@ -80,6 +82,15 @@ pub async fn stores(subject: &Subject<'_>, cluster: &mut Cluster) -> Result<Find
                 ),
                 "give only the endpoints of the cluster that is to move",
             ),
+            Ok(status) if status.leader.is_some() && view.member(status.member).is_none() => findings.refuse(
+                Check::ClusterId,
+                format!(
+                    "{endpoint} is member {}, which member {} does not list: there are two clusters with the ID {}",
+                    status.member, view.source, view.cluster
+                ),
+                "one of them was founded on an emptied data directory; repair that member with \
+                 `etcd-handoff member replace` on its node",
+            ),
             Ok(_) => {}
             Err(error) => findings.warn(format!("an endpoint does not answer: {error}")),
         }
@@ -96,13 +107,26 @@ pub async fn stores(subject: &Subject<'_>, cluster: &mut Cluster) -> Result<Find
         view.voters().filter(|voter| voter.is_healthy()).map(|voter| cluster.member(voter.member.id));
     let voters = voters.collect::<Result<Vec<_>>>()?;
     if voters.len() > 1 {
-        let hashes = hash::compare(&voters).await?;
-        if !hashes.are_equal() {
-            let fix = "replace the member that differs from the others, with `etcd-handoff member replace`";
-            findings.refuse(Check::DataEquality, format!("the members' data differs. {hashes}"), fix);
-        }
+        equality(&voters, view.largest_db_bytes(), &mut findings).await?;
     }
     Ok(findings)
+}
+
+async fn equality(voters: &[Connection], db_bytes: u64, findings: &mut Findings) -> Result<()> {
+    if db_bytes > HASHED_UNNOTICED
+        && let Some(revision) = hash::agree_at_last_compaction(voters).await?
+    {
+        tracing::info!(
+            "the members' data is equal at their last compaction, revision {revision}; postkubeadm also compares the writes since"
+        );
+        return Ok(());
+    }
+    let hashes = hash::compare(voters).await?;
+    if !hashes.are_equal() {
+        let fix = "replace the member that differs from the others, with `etcd-handoff member replace`";
+        findings.refuse(Check::DataEquality, format!("the members' data differs. {hashes}"), fix);
+    }
+    Ok(())
 }
 
 /// etcd's users replicate to the new member, where the new clients must be among them.
