@@ -13,6 +13,7 @@ pub mod member_replace;
 pub mod network;
 pub mod pki;
 pub mod prefix_migrate;
+mod process;
 pub mod progress;
 pub mod refusal;
 pub mod report;

@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 
 /// Longer than systemd gives a unit to stop.
 const TIMEOUT: Duration = Duration::from_secs(120);
@@ -14,13 +14,7 @@ pub fn is_init() -> bool {
 }
 
 pub async fn systemctl(arguments: &[&str]) -> Result<()> {
-    let command = format!("`systemctl {}`", arguments.join(" "));
-    let output = tokio::process::Command::new("systemctl").args(arguments).kill_on_drop(true).output();
-    let output =
-        tokio::time::timeout(TIMEOUT, output).await.with_context(|| format!("{command} does not end"))?;
-    let output = output.with_context(|| format!("cannot run {command}"))?;
-    ensure!(output.status.success(), "{command} failed: {}", String::from_utf8_lossy(&output.stderr).trim());
-    Ok(())
+    crate::process::output_of("systemctl", arguments, TIMEOUT).await.map(drop)
 }
 
 /// One argument of an `ExecStart=` line, in which nothing is expanded.

@@ -1,24 +1,24 @@
 //! Stops and starts this node's static pods, by moving their manifests.
 
-use std::fs;
 use std::net::SocketAddr;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
 
+use super::drain;
 use crate::kubeadm::this_node::RETIRED_MANIFESTS;
 use crate::kubeadm::{Component, MANIFESTS, StaticPod};
+use crate::process::{Namespace, Process};
 use crate::progress::Wait;
-use crate::{files, network};
+use crate::{files, systemd};
 
 /// The API server is last: its manifest marks whether the work is done, also after a crash.
-pub const SERVING: [Component; 4] = [
-    Component::KubeVip,
+const SERVING: [Component; 4] = [
     Component::KubeControllerManager,
     Component::KubeScheduler,
+    Component::KubeVip,
     Component::KubeApiserver,
 ];
 /// The kubelet looks at its manifests at least every 20 s, and gives a pod 30 s to stop.
@@ -49,6 +49,32 @@ impl Shelf {
         move_all(components, Path::new(MANIFESTS), self.path())
     }
 
+    /// The kubelet then stops them. [`drain::is_listening`] tells when the API server has begun to.
+    pub async fn take_serving(self, api_server: SocketAddr) -> Result<()> {
+        // A request that is under way when its virtual IP leaves would hang, so that waits for the drain.
+        let [controllers @ .., address, server] = SERVING;
+        self.take(&controllers)?;
+        drain::before(api_server, || self.take(&[address, server])).await?;
+        if systemd::is_init() && drain::is_left_running(api_server).await {
+            // In its first moments, as at the end of `kubeadm init`, a kubelet overlooks a removal for good.
+            tracing::warn!("the kubelet has not stopped the API server; restarting the kubelet");
+            if let Err(error) = systemd::systemctl(&["try-restart", "kubelet"]).await {
+                tracing::warn!("{error:#}");
+            }
+        }
+        Ok(())
+    }
+
+    /// True also half-way through [`Self::take_serving`].
+    pub fn holds_any_serving(self) -> Result<bool> {
+        SERVING.into_iter().try_fold(false, |any, component| Ok(any || self.holds(component)?))
+    }
+
+    pub fn put_back_serving(self, api_server: SocketAddr) -> Result<()> {
+        drain::admit_clients(api_server);
+        self.put_back(&SERVING)
+    }
+
     pub fn put_back(self, components: &[Component]) -> Result<()> {
         move_all(components, self.path(), Path::new(MANIFESTS))
     }
@@ -68,9 +94,13 @@ fn move_all(components: &[Component], from: &Path, to: &Path) -> Result<()> {
     Ok(())
 }
 
-pub async fn wait_until_closed(address: SocketAddr, what: &str) -> Result<()> {
+pub async fn wait_until_closed(
+    address: SocketAddr,
+    what: &str,
+    is_open: impl AsyncFn(SocketAddr) -> bool,
+) -> Result<()> {
     let mut wait = Wait::up_to(STOP_TIMEOUT).polling_at_least_every(Duration::from_millis(100));
-    while network::knock(address).await.is_ok() {
+    while is_open(address).await {
         wait.pause(format_args!("the kubelet to stop {what}, which still listens at {address}")).await?;
     }
     Ok(())
@@ -80,17 +110,14 @@ pub async fn wait_until_closed(address: SocketAddr, what: &str) -> Result<()> {
 /// later. Once its etcd is gone they deliver nothing, and their clients cannot tell. A second SIGTERM
 /// makes it exit, so that they resume elsewhere.
 pub fn end_watches_of(api_server: SocketAddr) {
-    let flag = format!("--advertise-address={}", api_server.ip());
-    let network = |process: &Path| fs::read_link(process.join("ns/net")).ok();
-    for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
-        let process = entry.path();
-        let is_it = fs::read(process.join("comm")).is_ok_and(|name| name == b"kube-apiserver\n")
-            && network(&process) == network(Path::new("/proc/self"))
-            && fs::read_to_string(process.join("cmdline"))
-                .is_ok_and(|line| line.split('\0').any(|word| word == flag));
-        if is_it && let Ok(id) = entry.file_name().to_string_lossy().parse() {
-            // If this fails, the kubelet still ends it.
-            let _ = kill(Pid::from_raw(id), Signal::SIGTERM);
-        }
+    for process in api_servers_at(api_server) {
+        // If this fails, the kubelet still ends it.
+        let _ = kill(process.id, Signal::SIGTERM);
     }
+}
+
+pub fn api_servers_at(address: SocketAddr) -> impl Iterator<Item = Process> {
+    let flag = format!("--advertise-address={}", address.ip());
+    Process::all_named("kube-apiserver")
+        .filter(move |process| process.has_word(&flag) && process.shares_our(Namespace::Network))
 }

@@ -50,7 +50,7 @@ pub struct Local {
     /// Whatever etcd answers on this machine, in whichever cluster.
     pub etcd: Option<Status>,
     pub api_server_in_service: bool,
-    /// The API server's manifest has been moved aside by an abort.
+    /// An abort has moved the API server's manifest aside, or begun to.
     pub api_server_set_aside: bool,
     /// This attempt's etcd manifest or data is still in place.
     pub etcd_in_place: bool,

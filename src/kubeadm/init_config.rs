@@ -227,14 +227,10 @@ impl InitConfig {
 
     /// Where on the node the file lies that the API server will see at `path`.
     pub fn api_server_file(&self, path: &str) -> PathBuf {
-        let mounted = items(&self.cluster()["apiServer"]["extraVolumes"]).iter().filter_map(|volume| {
-            let rest = Path::new(path).strip_prefix(volume["mountPath"].as_str()?).ok()?;
-            Some((
-                rest.components().count(),
-                Path::new(volume["hostPath"].as_str()?).components().chain(rest.components()).collect(),
-            ))
-        });
-        mounted.min_by_key(|(depth, _)| *depth).map_or_else(|| path.into(), |(_, host_path)| host_path)
+        let mounts = items(&self.cluster()["apiServer"]["extraVolumes"])
+            .iter()
+            .filter_map(|volume| Some((volume["mountPath"].as_str()?, volume["hostPath"].as_str()?.into())));
+        super::static_pod::through_mounts(path, mounts)
     }
 }
 

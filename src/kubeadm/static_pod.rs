@@ -75,20 +75,28 @@ impl StaticPod {
     /// Where on the node the file lies that the container sees at `path`.
     pub fn host_path(&self, path: &str) -> PathBuf {
         let volumes = items(&self.manifest.value["spec"]["volumes"]);
-        let translations = items(&self.container()["volumeMounts"]).iter().filter_map(|mount| {
-            let rest = Path::new(path).strip_prefix(mount["mountPath"].as_str()?).ok()?;
+        let mounts = items(&self.container()["volumeMounts"]).iter().filter_map(|mount| {
             let source = volumes.iter().find(|volume| volume["name"] == mount["name"])?["hostPath"]["path"]
                 .as_str()?;
             let source = Path::new(source).join(mount["subPath"].as_str().unwrap_or_default());
-            Some((rest.components().count(), source.components().chain(rest.components()).collect()))
+            Some((mount["mountPath"].as_str()?, source))
         });
-        translations.min_by_key(|(depth, _)| *depth).map_or_else(|| path.into(), |(_, host_path)| host_path)
+        through_mounts(path, mounts)
     }
 
     /// Where on the node the file lies that a flag names.
     pub fn file(&self, flag: &str) -> Option<PathBuf> {
         self.flag(flag).filter(|path| !path.is_empty()).map(|path| self.host_path(path))
     }
+}
+
+/// Follows the deepest of `mounts`, each a mount point and its source, that holds `path`.
+pub(super) fn through_mounts<'a>(path: &str, mounts: impl Iterator<Item = (&'a str, PathBuf)>) -> PathBuf {
+    let translations = mounts.filter_map(|(mount_point, source)| {
+        let rest = Path::new(path).strip_prefix(mount_point).ok()?;
+        Some((rest.components().count(), source.components().chain(rest.components()).collect()))
+    });
+    translations.min_by_key(|(depth, _)| *depth).map_or_else(|| path.into(), |(_, host_path)| host_path)
 }
 
 /// The flags on a command line, as [`StaticPod::flags`] gives them.

@@ -16,7 +16,8 @@ use crate::etcd::{Cluster, CredentialFlags, Endpoint, MemberId, View};
 use crate::handoff::lock::{self, Lock};
 use crate::kube::{Access, Client, Resource};
 use crate::kubeadm::this_node::EtcdAccess;
-use crate::kubeadm::{ADMIN_KUBECONFIG, Component, MANIFESTS, StaticPod, data_directory};
+use crate::kubeadm::{ADMIN_KUBECONFIG, Component, MANIFESTS, StaticPod, data_directory, parse_flags};
+use crate::process::Process;
 use crate::refusal::Refusal;
 use crate::report::Report;
 use crate::{files, text, yaml};
@@ -180,21 +181,16 @@ impl Node {
     /// By its process, since the data may have been deleted under it, and by the lock on its
     /// database, since a container may hide the process from us.
     fn is_running(&self) -> bool {
-        let is_ours = |process: PathBuf| {
-            fs::read(process.join("comm")).is_ok_and(|name| name == b"etcd\n")
-                && fs::read_to_string(process.join("cmdline")).is_ok_and(|line| self.is_command_line(&line))
-        };
         let is_locked = |directory: &PathBuf| {
             let database = File::open(directory.join("member/snap/db"));
             database.is_ok_and(|file| matches!(file.try_lock_shared(), Err(fs::TryLockError::WouldBlock)))
         };
-        files::entries(Path::new("/proc")).unwrap_or_default().into_iter().any(is_ours)
+        Process::all_named("etcd").any(|process| self.is_named_by(&process))
             || self.data_directories.iter().any(is_locked)
     }
 
-    fn is_command_line(&self, line: &str) -> bool {
-        let words: Vec<_> = line.split(['\0', '=']).collect();
-        words.windows(2).any(|pair| pair[0].trim_start_matches('-') == "name" && pair[1] == self.seat.name)
+    fn is_named_by(&self, process: &Process) -> bool {
+        parse_flags(process.words.iter().map(String::as_str)).contains(&("name", &self.seat.name))
     }
 
     pub async fn execute(&self, step: Step, situation: Situation<'_>, report: &Report) -> Result<()> {

@@ -125,7 +125,7 @@ pub fn as_found(world: &World) -> Verdict {
     // An add that lands after an abort from elsewhere, just before its machine dies, leaves a learner
     // that only `check` can point out.
     demand(world.own().is_none() || world.machine.destroyed, Invariant::WayBack, "our learner is left")?;
-    demand(!world.objects_changed, Invariant::WayBack, "the objects are not restored")?;
+    demand(!world.objects_changed || world.beyond_reach, Invariant::WayBack, "the objects are not restored")?;
     demand(world.etcd.alarms.is_empty(), Invariant::WayBack, "our alarm stands")?;
     demand(world.legacy_api_serves(), Invariant::WayBack, "no legacy API server serves")
 }

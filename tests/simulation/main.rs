@@ -47,6 +47,15 @@ fn every_run_keeps_the_invariants_and_ends() {
     }
 }
 
+/// In these, the first machine is cut off during the abort.
+#[test]
+fn objects_are_restored_when_kubeadm_outlives_an_abort_from_a_legacy_node() {
+    for seed in [368_462, 407_430, 571_193, 686_148, 978_893] {
+        let ending = Simulation::new(seed, Sabotage::None, false).run().map_err(|violation| violation.detail);
+        assert_eq!(ending.as_deref(), Ok("aborted"), "seed {seed}");
+    }
+}
+
 #[test]
 fn a_planner_without_one_of_its_rules_is_caught() {
     for (sabotage, expected) in [

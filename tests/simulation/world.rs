@@ -18,6 +18,10 @@ pub struct World {
     pub legacy: Vec<MemberId>,
     pub legacy_api: LegacyApi,
     pub objects_changed: bool,
+    /// kubeadm wrote them when the record was gone, so only its own machine can put them back.
+    pub changed_after_abort: bool,
+    /// That machine was destroyed before it could.
+    pub beyond_reach: bool,
     pub node_registered: bool,
     pub kubeadm_config_clean: bool,
     pub result_published: bool,
@@ -49,6 +53,8 @@ impl World {
             machine: Machine::default(),
             legacy_api: LegacyApi { armed: random.u8(..4) > 0, ..LegacyApi::default() },
             objects_changed: false,
+            changed_after_abort: false,
+            beyond_reach: false,
             node_registered: false,
             kubeadm_config_clean: true,
             result_published: false,
@@ -167,6 +173,7 @@ impl World {
             && !self.machine.partitioned;
         if succeeds {
             (self.objects_changed, self.node_registered, self.kubeadm_config_clean) = (true, true, false);
+            self.changed_after_abort = self.record.is_none();
         }
         self.machine.kubeadm = left.checked_sub(1).filter(|_| !succeeds);
     }

@@ -5,15 +5,17 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 
 use super::{Reach, TemporaryCertificate, Waivers, advise_on_membership};
+use crate::etcd::{Member, View};
 use crate::handoff::lock::{self, Lock};
 use crate::handoff::observation::Intent;
 use crate::handoff::plan::{Ending, Goal, Step};
 use crate::handoff::reason::Check;
-use crate::handoff::record::Phase;
+use crate::handoff::record::{Phase, Record};
 use crate::handoff::run::{self, Run};
 use crate::handoff::state::State;
 use crate::kubeadm::{block, init_config};
 use crate::report::{Outcome, Report};
+use crate::text;
 
 /// The guardian holds the lock for moments, and a `postkubeadm` that waits holds it for minutes.
 const BRIEF_LOCK: Duration = Duration::from_secs(3);
@@ -88,14 +90,28 @@ async fn from_elsewhere(options: &Options, report: &Report) -> Result<Outcome> {
         tracing::info!("nothing to do: no handoff is in progress");
         return Ok(Outcome::NothingToDo);
     }
+    let gone =
+        run.record().zip(run.view()).map(|(record, view)| missing_members(record, view)).unwrap_or_default();
     let outcome = go_back(&mut run, options, report).await?;
     if !options.dry_run {
         let machine = machine.unwrap_or("the new machine".into());
-        report.say(format_args!(
-            "Aborted: the legacy cluster is as it was found, and {machine} can be deleted."
-        ));
+        report.say(match gone.is_empty() {
+            true => format!("Aborted: the legacy cluster is as it was found, and {machine} can be deleted."),
+            false => format!(
+                "Aborted, and {machine} can be deleted. etcd is without {}: reset each, and join it again.",
+                text::list(gone)
+            ),
+        });
     }
     Ok(outcome)
+}
+
+/// By address, since a restore gives a member a new ID.
+fn missing_members(record: &Record, view: &View) -> Vec<String> {
+    let is_back = |member: &Member| {
+        view.members.iter().any(|now| now.member.peer_urls.iter().any(|url| member.peer_urls.contains(url)))
+    };
+    record.legacy.members.iter().filter(|member| !is_back(member)).map(|member| member.name.clone()).collect()
 }
 
 async fn go_back(run: &mut Run<'_>, options: &Options, report: &Report) -> Result<Outcome> {

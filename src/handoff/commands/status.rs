@@ -36,7 +36,7 @@ pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
     let view = match cluster.view().await {
         Ok(view) => view,
         // The members that a legacy node knows are gone once the handoff is complete.
-        Err(error) => match retire::published_result().await {
+        Err(error) => match retire::published_result(retire::CONNECTIONS).await {
             Some(result) if state.is_none() && options.reach.endpoints.is_empty() => {
                 cluster.add_endpoint(&crate::etcd::Endpoint::at(result.node_address, 2379));
                 cluster

@@ -81,10 +81,13 @@ impl Situation<'_> {
         if let Some(local) = self.local {
             self.shut_down(local)?;
         }
-        if self.probe(Probe::ObjectsAsFound)?.is_err() && self.legacy_api_server_answers()? {
-            return Err(Plan::Do(Step::RestoreObjects));
-        }
+        self.restore_objects()?;
         Err(Plan::Do(Step::DeleteRecord))
+    }
+
+    fn restore_objects(&self) -> Rule {
+        let is_due = self.probe(Probe::ObjectsAsFound)?.is_err() && self.legacy_api_server_answers()?;
+        act_unless(!is_due, Step::RestoreObjects)
     }
 
     fn leave(&self, handoff: &Handoff, own: &MemberView) -> Rule {
@@ -199,6 +202,10 @@ impl Situation<'_> {
             return Err(Plan::Do(Step::RemoveMember(learner.member.clone())));
         }
         self.shut_down(local)?;
+        // kubeadm may have outlived an abort from elsewhere. Under a later handoff, the objects are that one's.
+        if local.was_recorded && self.shared.record.is_none() {
+            self.restore_objects()?;
+        }
         Err(Plan::Do(Step::Tidy(Intent::Aborted)))
     }
 }

@@ -83,7 +83,7 @@ impl Agent {
             Ok(seen) => seen,
             // After a reboot this node may know only members that are gone.
             Err(error) => {
-                match super::published_result().await.filter(|result| self.node.is_named_in(result)) {
+                match super::published_result(1).await.filter(|result| self.node.is_named_in(result)) {
                     Some(_) => (
                         Sight { phase: Some(Phase::Complete), etcd_removed: true, ..self.own_sight()? },
                         None,

@@ -3,12 +3,13 @@
 mod agent;
 mod node;
 pub mod plan;
+mod turn;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 pub use agent::run as run_agent;
 use node::{LegacyNode, Mark};
@@ -23,7 +24,7 @@ use super::result::HandoffResult;
 use super::service::Service;
 use super::state::State;
 use super::{STATE_DIRECTORY, store};
-use crate::etcd::{CALL_TIMEOUT, Cluster, Connection, CredentialFlags, snapshot};
+use crate::etcd::{Cluster, Connection, CredentialFlags, snapshot};
 use crate::kube::{Access, Client};
 use crate::kubeadm::{ADMIN_KUBECONFIG, PKI};
 use crate::progress::Wait;
@@ -31,8 +32,8 @@ use crate::refusal::Refused;
 use crate::report::{Outcome, Report};
 
 const API_TIMEOUT: Duration = Duration::from_secs(5);
-/// Enough to wait for the turn, and then for the API server to stop.
-const TURN: Duration = Duration::from_secs(240);
+/// A balancer may still lead to legacy API servers, which hang without their etcd.
+pub(super) const CONNECTIONS: usize = 12;
 const SIGN_IN_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Debug, clap::Args)]
@@ -98,7 +99,7 @@ pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
     let view = cluster.view().await;
     let handed_over = match &view {
         Ok(_) => None,
-        Err(_) => published_result().await,
+        Err(_) => published_result(CONNECTIONS).await,
     };
     if let Some(result) = handed_over {
         anyhow::ensure!(
@@ -107,7 +108,12 @@ pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
         );
         return retire_now(&node, true, &options, report).await;
     }
-    let source = cluster.member(view?.source)?;
+    let view = view.inspect_err(|_| {
+        report.advise(format!(
+            "if the handoff is complete, make the endpoint in {ADMIN_KUBECONFIG} lead to the new control plane, and run this again"
+        ))
+    })?;
+    let source = cluster.member(view.source)?;
     let record = store::read(&source).await?.record.map(|(record, _)| record);
     if State::load()?.is_some_and(|state| !state.intent.has_ended()) {
         anyhow::bail!(
@@ -118,22 +124,8 @@ pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
         return arm(&node, &mut cluster, &options, report).await;
     }
 
-    let turn = if options.dry_run { None } else { Some(take_turn(&source).await?) };
-    let outcome = retire_unless_last(&node, &source, &prefix, record, &options, report).await;
-    if let Some(lease) = turn {
-        // Should this fail, the lease runs out.
-        let _ = source.within(CALL_TIMEOUT, source.client().lease_revoke(lease)).await;
-    }
-    outcome
-}
-
-/// One node at a time, or each would see the others ready, and all would stop. Gives the lock's lease.
-async fn take_turn(etcd: &Connection) -> Result<i64> {
-    let lease =
-        etcd.within(CALL_TIMEOUT, etcd.client().lease_grant(TURN.as_secs().try_into()?, None)).await?.id();
-    let options = etcd_client::LockOptions::new().with_lease(lease);
-    let locked = etcd.within(TURN / 2, etcd.client().lock(store::RETIRE_LOCK, Some(options))).await;
-    locked.map(|_| lease).context("another node's `etcd-handoff retire` has not ended")
+    let retirement = retire_unless_last(&node, &source, &prefix, record, &options, report);
+    if options.dry_run { retirement.await } else { turn::take(&source, retirement).await }
 }
 
 async fn retire_unless_last(
@@ -239,7 +231,7 @@ async fn undo(node: &LegacyNode, options: &Options, report: &Report) -> Result<O
         )
     });
     Refused::unless_waived(removed.into_iter().collect(), &options.waivers.checks, report)?;
-    if !node.is_retired()? && !Service::Retire.is_installed() {
+    if !node.is_touched()? && !Service::Retire.is_installed() {
         tracing::info!("nothing to do: this control plane is in service, and waits for no handoff");
         return Ok(Outcome::NothingToDo);
     }
@@ -269,9 +261,11 @@ async fn restart_agent(options: &AgentOptions) -> Result<()> {
 }
 
 /// The result of a complete handoff, read through the shared endpoint.
-pub(super) async fn published_result() -> Option<HandoffResult> {
+pub(super) async fn published_result(connections: usize) -> Option<HandoffResult> {
     let access = Access::from_files(&[ADMIN_KUBECONFIG.into()], None).ok()?;
-    let config_map =
-        Client::new(access).with_timeout(API_TIMEOUT).get(&HandoffResult::address()).await.ok()??;
+    let ask =
+        async || Client::new(access.clone()).with_timeout(API_TIMEOUT).get(&HandoffResult::address()).await;
+    let tries = std::iter::repeat_with(|| Box::pin(ask())).take(connections);
+    let config_map = futures::future::select_ok(tries).await.ok()?.0?;
     HandoffResult::from_config_map(&config_map).ok()
 }

@@ -4,13 +4,14 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use crate::etcd::Member;
-use crate::handoff::control_plane::{self, RETIRED, SERVING};
+use crate::handoff::control_plane::{self, RETIRED};
+use crate::handoff::drain;
 use crate::handoff::record::Record;
 use crate::handoff::result::{self, HandoffResult};
-use crate::kubeadm::{ADMIN_KUBECONFIG, Component, KUBELET_KUBECONFIG, MANIFESTS, this_node};
+use crate::kubeadm::{ADMIN_KUBECONFIG, Component, KUBELET_KUBECONFIG, MANIFESTS, StaticPod, this_node};
 use crate::{files, network, systemd, yaml};
 
 const SERVER: &str = "/clusters/0/cluster/server";
@@ -107,9 +108,7 @@ impl LegacyNode {
 
     /// Whether anything is out of service, if only half-way after a crash.
     pub fn is_touched(&self) -> Result<bool> {
-        SERVING
-            .into_iter()
-            .try_fold(Mark::KubeletServer.is_set(), |any, component| Ok(any || RETIRED.holds(component)?))
+        Ok(Mark::KubeletServer.is_set() || RETIRED.holds_any_serving()?)
     }
 
     pub async fn stop_serving(&self) -> Result<()> {
@@ -117,8 +116,8 @@ impl LegacyNode {
             Mark::KubeletServer.set_to(&server_in(KUBELET_KUBECONFIG)?)?;
             point_kubelet_at(&shared)?;
         }
-        RETIRED.take(&SERVING)?;
-        control_plane::wait_until_closed(self.api_server, "the API server").await?;
+        RETIRED.take_serving(self.api_server).await?;
+        control_plane::wait_until_closed(self.api_server, "the API server", drain::is_listening).await?;
         tokio::time::sleep(LAST_REQUESTS).await;
         control_plane::end_watches_of(self.api_server);
         // Only now: a kubelet that starts without a pod's manifest kills it with no grace.
@@ -139,8 +138,9 @@ impl LegacyNode {
     }
 
     pub async fn resume(&self) -> Result<()> {
+        require_etcd_data()?;
         RETIRED.put_back(&[Component::Etcd])?;
-        RETIRED.put_back(&SERVING)?;
+        RETIRED.put_back_serving(self.api_server)?;
         if let Some(server) = files::read_if_present(&Mark::KubeletServer.path())? {
             point_kubelet_at(&String::from_utf8_lossy(&server))?;
             restart_kubelet().await?;
@@ -176,6 +176,18 @@ impl LegacyNode {
         }
         Ok(shared)
     }
+}
+
+/// Without its data, a retired etcd would found an empty cluster that the API servers accept.
+fn require_etcd_data() -> Result<()> {
+    let etcd = StaticPod::find(RETIRED.path(), Component::Etcd)?;
+    let Some(directory) = etcd.and_then(|pod| pod.file("data-dir")) else { return Ok(()) };
+    ensure!(
+        directory.join("member/snap/db").exists(),
+        "{} holds no etcd data, so this node stays retired\n  fix: restore a snapshot there, as the manual's recovery page shows",
+        directory.display()
+    );
+    Ok(())
 }
 
 fn server_in(kubeconfig: &str) -> Result<String> {

@@ -8,17 +8,17 @@ use anyhow::{Context, Result};
 use super::Run;
 use super::probe::peer_address;
 use crate::etcd::{Connection, Credentials, MemberView, hash, snapshot};
-use crate::handoff::control_plane::{self, ABORTED, SERVING};
+use crate::handoff::control_plane::{self, ABORTED};
 use crate::handoff::kubeadm_files::KubeadmFiles;
 use crate::handoff::observation::{Intent, Observation, Shared};
 use crate::handoff::plan::{ABORT_WAS_ASKED, Goal, Step};
 use crate::handoff::record::{Phase, Record};
 use crate::handoff::result::{self, HandoffResult, SnapshotCopy};
 use crate::handoff::service::Service;
-use crate::handoff::{RUN_DIRECTORY, after_init, api, restore, store};
+use crate::handoff::{RUN_DIRECTORY, after_init, api, kept_record, restore, standstill, store};
 use crate::kube::Resource;
 use crate::kubeadm::{Component, KUBELET_KUBECONFIG, block, data_directory};
-use crate::{files, systemd, text};
+use crate::{files, network, systemd, text};
 
 impl Run<'_> {
     pub(super) async fn execute(&mut self, step: &Step, observation: &Observation) -> Result<()> {
@@ -32,7 +32,9 @@ impl Run<'_> {
         match step {
             Step::SaveSnapshot => self.save_snapshot(shared).await?,
             Step::WriteRecord => {
-                store::swap(&etcd, version, Some(self.draft.as_ref().context("no check has run")?)).await?
+                let draft = self.draft.as_ref().context("no check has run")?;
+                kept_record::save(draft)?;
+                store::swap(&etcd, version, Some(draft)).await?
             }
             Step::StartGuardian => Service::Guardian.start(&["guardian".into()]).await?,
             Step::EditConfig => {
@@ -62,11 +64,20 @@ impl Run<'_> {
                 self.evidence.hashes = Some(hashes);
             }
             Step::Enter(phase) => {
-                store::swap(&etcd, version, Some(&self.advanced(record()?, *phase, shared))).await?
+                store::swap(&etcd, version, Some(&self.advanced(record()?, *phase, shared))).await?;
+                if *phase == Phase::Verified {
+                    // kubeadm has exited, so any abort from now on finds all that it wrote.
+                    kept_record::delete()?;
+                }
             }
             Step::MoveLeader { from, to } => {
                 let (leader, heir) = (self.cluster.member(*from)?, self.cluster.member(to.id)?);
-                leader.move_leader(to.id).await?;
+                match self.state.as_ref().filter(|state| state.node.owns(to)) {
+                    Some(state) => {
+                        standstill::move_leader(&leader, (&heir, to.id), state.node.api_server()).await?
+                    }
+                    None => leader.move_leader(to.id).await?,
+                }
                 // The old leader is about to be removed, and would leave a question unanswered.
                 self.cluster.prefer(heir.endpoint());
             }
@@ -79,11 +90,13 @@ impl Run<'_> {
             Step::PublishResult => self.publish(record()?, shared).await?,
             Step::BeginAbort(reason) => self.begin_abort(reason)?,
             Step::DisarmAlarm(alarm) => etcd.disarm(*alarm).await?,
-            Step::StopApiServer => ABORTED.take(&SERVING)?,
-            Step::RestartApiServer => ABORTED.put_back(&SERVING)?,
+            Step::StopApiServer => ABORTED.take_serving(self.first_machine()?.node.api_server()).await?,
+            Step::RestartApiServer => ABORTED.put_back_serving(self.first_machine()?.node.api_server())?,
             Step::StopEtcd => self.stop_etcd().await?,
             Step::RestoreObjects => {
-                restore::restore(&api::first_ready(&self.legacy_apis(record()?)?).await?, record()?).await?
+                if let Some(record) = self.record_to_restore(shared)? {
+                    restore::restore(&api::first_ready(&self.legacy_apis(&record)?).await?, &record).await?
+                }
             }
             Step::DeleteRecord => store::swap(&etcd, version, None).await?,
             Step::Tidy(intent) => self.tidy(*intent)?,
@@ -148,8 +161,8 @@ impl Run<'_> {
             record.legacy.nodes.iter().map(|node| &node.name).filter(|name| !signed_in(name)).collect();
         if !serving.is_empty() {
             self.report.warn(format!(
-                "`etcd-handoff retire --on-handoff` does not run on {}; clients of an API server there stall for a few \
-                 seconds when it loses etcd. Run `etcd-handoff retire` there",
+                "`etcd-handoff retire --on-handoff` does not run on {}. Run `etcd-handoff retire` there now: an API server \
+                 without etcd keeps its connections, and the Nodes whose kubelets use them turn NotReady",
                 text::list(serving)
             ));
         }
@@ -203,7 +216,8 @@ impl Run<'_> {
         let state = self.first_machine()?;
         control_plane::end_watches_of(state.node.api_server());
         ABORTED.take(&[Component::Etcd])?;
-        control_plane::wait_until_closed(peer_address(&state.node), "etcd").await?;
+        let is_open = async |address| network::knock(address).await.is_ok();
+        control_plane::wait_until_closed(peer_address(&state.node), "etcd", is_open).await?;
         // A kubelet with credentials would register this Node again after a reboot.
         if systemd::is_init()
             && let Err(error) = systemd::systemctl(&["stop", "kubelet"]).await
@@ -223,6 +237,7 @@ impl Run<'_> {
         files::remove_if_present(&self.first_machine()?.kubeadm.patch_file())?;
         Credentials::delete_temporary(Path::new(RUN_DIRECTORY))?;
         self.update_state(|state| state.intent = intent)?;
+        kept_record::delete()?;
         Service::Guardian.uninstall()
     }
 }

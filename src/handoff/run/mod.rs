@@ -18,7 +18,8 @@ pub use deadlines::describe;
 
 use super::api::{self, ApiAccess};
 use super::control_plane::{self, ABORTED};
-use super::observation::{EndpointKind, Evidence, Observation, Policy};
+use super::kept_record;
+use super::observation::{EndpointKind, Evidence, Observation, Policy, Shared};
 use super::plan::{self, Ending, Goal, Plan, Step, Wait};
 use super::reason::Check;
 use super::record::{Phase, Record};
@@ -258,6 +259,13 @@ impl<'a> Run<'a> {
         let client =
             ApiAccess::find(&self.pki())?.client(self.first_machine()?.node.api_server(), API_TIMEOUT)?;
         Ok(cached.insert((Instant::now(), client)).1.clone())
+    }
+
+    fn record_to_restore(&self, shared: &Shared) -> Result<Option<Record>> {
+        match &shared.record {
+            Some((record, _)) => Ok(Some(record.clone())),
+            None => kept_record::load(self.first_machine()?.attempt),
+        }
     }
 
     fn legacy_apis(&self, record: &Record) -> Result<Vec<Client>> {

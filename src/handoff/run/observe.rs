@@ -85,7 +85,7 @@ impl Run<'_> {
             guardian_running: self.goal == Goal::Join && Service::Guardian.is_running(),
             etcd: self.cluster.connect(&state.node.client_url).await?.status().await.ok(),
             api_server_in_service: control_plane::in_service(Component::KubeApiserver)?,
-            api_server_set_aside: ABORTED.holds(Component::KubeApiserver)?,
+            api_server_set_aside: ABORTED.holds_any_serving()?,
             etcd_in_place: etcd_manifest || !data_directory::contents(&state.kubeadm.etcd_data)?.is_empty(),
         })
     }

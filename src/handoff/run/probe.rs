@@ -10,7 +10,7 @@ use crate::handoff::objects::Objects;
 use crate::handoff::observation::{Observation, Probe};
 use crate::handoff::record::{NewNode, Record};
 use crate::handoff::result::HandoffResult;
-use crate::handoff::{after_init, api, endpoint, restore};
+use crate::handoff::{after_init, api, drain, endpoint, restore};
 use crate::network;
 use crate::pki::Certificate;
 
@@ -26,7 +26,7 @@ impl Run<'_> {
             }
             Probe::LocalApiClosed => {
                 let address = self.first_machine()?.node.api_server();
-                ensure!(network::knock(address).await.is_err(), "it still listens at {address}");
+                ensure!(!drain::is_listening(address).await, "it still listens at {address}");
                 Ok(())
             }
             Probe::KubeadmConfigClean => {
@@ -38,14 +38,18 @@ impl Run<'_> {
             Probe::EndpointLeadsElsewhere => {
                 endpoint::require_leads_elsewhere(record()?, &own_certificate()?).await
             }
-            Probe::LegacyApiReady => api::first_ready(&self.legacy_apis(record()?)?).await.map(drop),
+            Probe::LegacyApiReady => {
+                let record = self.record_to_restore(shared)?.context("there is no record")?;
+                api::first_ready(&self.legacy_apis(&record)?).await.map(drop)
+            }
             Probe::ObjectsAsFound => {
+                let Some(record) = &self.record_to_restore(shared)? else { return Ok(()) };
                 let objects = Objects {
                     etcd: self.cluster.member(shared.view.source)?,
-                    prefix: record()?.legacy.etcd_prefix.clone(),
-                    api_servers: self.legacy_apis(record()?).unwrap_or_default(),
+                    prefix: record.legacy.etcd_prefix.clone(),
+                    api_servers: self.legacy_apis(record).unwrap_or_default(),
                 };
-                restore::require_as_found(&objects, record()?).await
+                restore::require_as_found(&objects, record).await
             }
             Probe::ResultPublished => {
                 let published =
