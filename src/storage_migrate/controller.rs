@@ -16,6 +16,8 @@ const PLURAL: &str = "storageversionmigrations";
 const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "etcd-handoff");
 /// A running controller writes a status within moments, or after a leader election.
 const PICK_UP_TIMEOUT: Duration = Duration::from_secs(30);
+/// After `Succeeded`, the controller needs the migration once more, to clear the CRD's `StorageMigrating`.
+const CLEAN_UP_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum, strum::Display)]
 #[strum(serialize_all = "lowercase")]
@@ -98,12 +100,19 @@ pub async fn migrate(
 
 async fn follow(client: &Client, collection: &Resource, name: &str, timeout: Duration) -> Result<()> {
     let (pace, address, mut wait) = (Pace::new(0, 1), collection.named(name), Wait::up_to(timeout));
+    let mut clean_up = None;
     loop {
         let migration = pace.send(async || client.get(&address).await).await?;
         let migration =
             migration.with_context(|| format!("someone deleted the StorageVersionMigration {name}"))?;
         let status = &migration["status"];
         if kube::has_condition(&migration, "Succeeded") {
+            let clean_up = clean_up.get_or_insert_with(|| Wait::up_to(CLEAN_UP_TIMEOUT));
+            if kube::has_condition(&migration, "Running")
+                && clean_up.pause("the controller to clean up").await.is_ok()
+            {
+                continue;
+            }
             return Ok(());
         }
         if kube::has_condition(&migration, "Failed") {
