@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::{Samples, Table, filler};
 use crate::cluster::config::{Author, render};
-use crate::cluster::{Layout, Legacy, Settings};
+use crate::cluster::{FirstMachine, Layout, Legacy, Settings};
 use crate::delay::Delay;
 use crate::network::{Lab, isolated};
 use crate::scenario::{Handoff, Traffic};
@@ -18,25 +18,40 @@ pub async fn many_keys(runs: usize) -> Result<String> {
     filler::objects(&etcd, "Event", 0..450_000, 300).await?;
     // The API server and the garbage collector take in the Secrets.
     tokio::time::sleep(Duration::from_secs(5)).await;
-    let traffic = Traffic::start(&legacy, Duration::from_secs(5)).await?;
+    let mut table = Table::new(&["Command", "Time", "Longest stall meanwhile"]);
+    checks_under_writes(&legacy, &first, runs, ", never compacted", &mut table).await?;
+    legacy.compact().await?;
+    checks_under_writes(&legacy, &first, runs, "", &mut table).await?;
+    let megabytes = etcd.status().await?.db_bytes / 1_000_000;
+    Ok(format!(
+        "{runs} runs; three external members with 50,000 Secrets and 450,000 Events ({megabytes} MB).\n\n{table}"
+    ))
+}
+
+async fn checks_under_writes(
+    legacy: &Legacy,
+    first: &FirstMachine,
+    runs: usize,
+    remark: &str,
+    table: &mut Table,
+) -> Result<()> {
+    let traffic = Traffic::start(legacy, Duration::from_secs(5)).await?;
     let (mut checks, mut dry_runs) = (Vec::new(), Vec::new());
     for _ in 0..runs {
         checks.push(legacy.control_planes[0].handoff(&["check"]).await?.ok()?);
         dry_runs.push(first.prekubeadm(&["--dry-run"]).await?.ok()?);
     }
-    let observed = traffic.stop(&legacy).await?;
-    let mut table = Table::new(&["Command", "Time", "Longest stall meanwhile"]);
+    let observed = traffic.stop(legacy).await?;
     for (label, runs) in [("`check`", checks), ("`prekubeadm --dry-run`", dry_runs)] {
         let stalls = Samples::seconds(&runs, |ran| {
             observed.longest_stall_between(ran.started, ran.started + ran.took)
         });
-        table.row(label, [Samples::seconds(&runs, |ran| ran.took).show(2, "s"), stalls.show(2, "s")]);
+        let times = Samples::seconds(&runs, |ran| ran.took);
+        table.row(&format!("{label}{remark}"), [times.show(2, "s"), stalls.show(2, "s")]);
     }
-    table.row("At rest", ["5 s".into(), format!("{:.2} s", observed.longest_stall_at_rest().as_secs_f64())]);
-    let megabytes = etcd.status().await?.db_bytes / 1_000_000;
-    Ok(format!(
-        "{runs} runs; three external members with 50,000 Secrets and 450,000 Events ({megabytes} MB).\n\n{table}"
-    ))
+    let at_rest = observed.longest_stall_at_rest().as_secs_f64();
+    table.row(&format!("At rest{remark}"), ["5 s".into(), format!("{at_rest:.2} s")]);
+    Ok(())
 }
 
 pub async fn on_a_joiner() -> Result<String> {
@@ -88,6 +103,11 @@ pub fn at_a_distance(runs: usize) -> Result<String> {
     times("`kubeadm init`", |run| run.1.bootstrap.init.took);
     times("`postkubeadm`", |run| run.1.bootstrap.post.took);
     times("Longest stall", |run| run.1.longest_stall());
+    let timed_out = |run: &(Duration, Handoff)| {
+        let failures = [&run.1.observed.fresh, &run.1.observed.kept].map(|writes| writes.failures()).concat();
+        failures.iter().filter(|failure| failure.contains("timed out")).count() as f64
+    };
+    table.row("Writes that timed out", [Samples::of(&results, timed_out).show(0, "")]);
     table.row("Writes lost", [Samples::of(&results, |run| run.1.observed.lost.len() as f64).show(0, "")]);
     Ok(format!(
         "{runs} runs; three external members, on bare machines, with the default timeouts.\n\n{table}"

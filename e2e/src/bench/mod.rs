@@ -1,5 +1,6 @@
 //! The benchmark. Each section prints Markdown and saves it in `target/bench`.
 
+mod abort;
 mod filler;
 mod hooks;
 mod manual;
@@ -26,7 +27,8 @@ pub enum Section {
     Stacked3,
     /// The same with three external etcd members
     External3,
-
+    /// Stalls while a hold is aborted
+    Abort,
     /// The checks, with 500,000 keys
     Keys,
     /// The hooks on a joining machine
@@ -47,7 +49,7 @@ pub struct Options {
     sections: Vec<Section>,
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
     runs: u8,
-    /// Measure the three layouts on bare machines, which is quicker, instead of on kind nodes
+    /// Measure the three layouts and `abort` on bare machines, which is quicker, instead of on kind nodes
     #[arg(long)]
     bare: bool,
     /// The sizes of the database in the section `size`
@@ -67,7 +69,7 @@ pub fn run(options: &Options) -> Result<()> {
             Section::Stacked1 => stalls::measure(name, Stacked(1), runs, bare),
             Section::Stacked3 => stalls::measure(name, Stacked(3), runs, bare),
             Section::External3 => stalls::measure(name, External(3), runs, bare),
-
+            Section::Abort => isolated(name, async || abort::measure(runs, bare).await),
             Section::Keys => isolated(name, async || hooks::many_keys(runs).await),
             Section::Joiner => isolated(name, hooks::on_a_joiner),
             Section::Size => size::measure(&options.megabytes, runs),

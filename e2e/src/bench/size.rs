@@ -1,6 +1,6 @@
 //! Large databases: the snapshot's speed, memory, and a whole handoff under the default timeouts.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
@@ -35,6 +35,8 @@ async fn at_size(bytes: u64, runs: usize) -> Result<Vec<(&'static str, String)>>
     let settings = Settings { etcd_flags, ..Settings::default() };
     let legacy = Legacy::start(&Lab::bare()?, Layout::Stacked(1), settings.clone()).await?;
     let (old, first) = (&legacy.etcd[0], legacy.first_machine_with("capi-1", settings).await?);
+    // Stands for a disk of its own. On the shared one, its sync of the whole database holds up the legacy log.
+    first.sh("mkdir -m 700 /var/lib/etcd; mount -t tmpfs -o size=12g,mode=700 etcd /var/lib/etcd").await?;
     let size = filler::grow_to(&legacy.etcd_at(old).await?, bytes).await?;
     let evidence = Evidence::plant(&legacy).await?;
     arm_retirement(&legacy).await?;
@@ -58,14 +60,14 @@ async fn at_size(bytes: u64, runs: usize) -> Result<Vec<(&'static str, String)>>
     ensure!(legacy.member_names(&first).await? == ["capi-1"], "{post}");
 
     let seconds = |time: Duration| format!("{:.2} s", time.as_secs_f64());
-    let began = starts.last().context("no run was asked for")?.0.started;
+    let stall = |ran: &Ran| observed.longest_stall_between(ran.started, ran.started + ran.took);
     Ok(vec![
         ("Database", format!("{} MB", size / MB)),
-        ("`etcdctl snapshot save`", Samples::seconds(&starts, |run| run.2).show(2, "s")),
+        ("`etcdctl snapshot save`", Samples::seconds(&starts, |run| run.2.took).show(2, "s")),
         ("`prekubeadm`", Samples::seconds(&starts, |run| run.0.took).show(2, "s")),
         (
             "`prekubeadm` ÷ `etcdctl`",
-            Samples::of(&starts, |run| run.0.took.div_duration_f64(run.2)).show(2, ""),
+            Samples::of(&starts, |run| run.0.took.div_duration_f64(run.2.took)).show(2, ""),
         ),
         ("`kubeadm init`", seconds(init.took)),
         ("`postkubeadm`, with its waits", seconds(post.took)),
@@ -73,13 +75,16 @@ async fn at_size(bytes: u64, runs: usize) -> Result<Vec<(&'static str, String)>>
         ("Peak memory: guardian", format!("{guardian_peak:.1} MB")),
         ("Peak memory: `postkubeadm`", format!("{post_peak:.1} MB")),
         ("Peak memory: `retire`", format!("{retire_peak:.1} MB")),
-        ("Longest stall", seconds(observed.longest_stall_between(began, Instant::now()))),
+        ("Longest stall: `etcdctl`", Samples::seconds(&starts, |run| stall(&run.2)).show(2, "s")),
+        ("Longest stall: `prekubeadm`", Samples::seconds(&starts, |run| stall(&run.0)).show(2, "s")),
+        ("Longest stall: `kubeadm init`", seconds(stall(&init))),
+        ("Longest stall: `postkubeadm`", seconds(stall(&post))),
         ("Writes failed, new connections", observed.fresh.failures().len().to_string()),
         ("Writes lost", format!("{} of {}", observed.lost.len(), observed.acknowledged())),
     ])
 }
 
-async fn save_with_etcdctl(member: &Machine, on: &Machine) -> Result<Duration> {
+async fn save_with_etcdctl(member: &Machine, on: &Machine) -> Result<Ran> {
     for kind in ["crt", "key"] {
         on.write(
             &format!("/run/client.{kind}"),
@@ -91,9 +96,9 @@ async fn save_with_etcdctl(member: &Machine, on: &Machine) -> Result<Duration> {
         ["--cacert=/etc/kubernetes/pki/etcd/ca.crt", "--cert=/run/client.crt", "--key=/run/client.key"];
     let save =
         [&["etcdctl", "snapshot", "save", "/var/lib/by-hand.db", &endpoint], &credentials[..]].concat();
-    let took = on.run(&save).await?.ok()?.took;
+    let ran = on.run(&save).await?.ok()?;
     on.sh("rm /var/lib/by-hand.db; sync").await?;
-    Ok(took)
+    Ok(ran)
 }
 
 fn megabytes(kibibytes: &str) -> Result<f64> {
