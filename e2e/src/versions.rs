@@ -12,7 +12,7 @@ use crate::cluster::{Layout, Legacy, Settings};
 use crate::machine::Machine;
 use crate::network::{Lab, isolated};
 use crate::scenario::Handoff;
-use crate::tools::{ETCD, ETCD_3_4, ETCD_3_5_EARLY, ETCD_3_6, ETCD_3_7};
+use crate::tools::{ETCD, ETCD_3_4, ETCD_3_5_EARLY, ETCD_3_6, ETCD_3_7, KUBERNETES_1_37};
 use crate::wait;
 
 /// Kubernetes and etcd.
@@ -35,6 +35,8 @@ const SUPPORTED: &[(Side, Side)] = &[
     (("1.34.3", ETCD_3_6), ("1.34.3", ETCD_3_6)),
     (("1.34.3", ETCD_3_6), ("1.34.3", ETCD_3_7)),
     (("1.34.3", ETCD_3_7), ("1.34.3", ETCD_3_7)),
+    ((KUBERNETES_1_37, ETCD_3_6), (KUBERNETES_1_37, ETCD_3_7)),
+    ((KUBERNETES_1_37, ETCD_3_7), (KUBERNETES_1_37, ETCD_3_7)),
 ];
 
 const REFUSED: &[(Side, Side)] = &[
@@ -136,7 +138,8 @@ async fn go_back(legacy: &Legacy, first: &Machine) -> Result<&'static str> {
 /// Why the machine's etcd died, unless it was for its removal.
 fn last_words(machine: &Machine) -> Option<String> {
     let log = std::fs::read_to_string(machine.logs().join("etcd.log")).ok()?;
-    log.lines().filter(|line| !line.contains("removed")).find_map(|line| {
+    let until_removal = log.lines().take_while(|line| !line.contains(r#""msg":"removed member""#));
+    until_removal.filter(|line| !line.contains("removed")).find_map(|line| {
         let entry: serde_json::Value = serde_json::from_str(line).unwrap_or_default();
         let is_fatal = entry["level"] == "fatal" || entry["level"] == "panic";
         let structured = entry["error"].as_str().or(entry["msg"].as_str()).filter(|_| is_fatal);

@@ -21,6 +21,8 @@ global
 defaults
   mode tcp
   log global
+  option tcplog
+  option log-separate-errors
   timeout connect 1s
   timeout check 5s
   timeout client 1h

@@ -9,6 +9,7 @@ mod virtual_ip;
 use anyhow::{Context, Result};
 pub use balancer::Balancer;
 pub use config::{Flags, Settings, flags};
+use etcd_client::CompactionOptions;
 use etcd_handoff::etcd::{self, Connection, Credentials, Endpoint, Member};
 use etcd_handoff::kube::{Access, Client};
 use etcd_handoff::pki::{Authority, Certificate};
@@ -17,6 +18,7 @@ pub use virtual_ip::VirtualIp;
 
 use crate::machine::Machine;
 use crate::network::Lab;
+use crate::wait;
 use crate::writer::{Connections, Writer};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -101,6 +103,22 @@ impl Legacy {
     }
 
     /// Writes ConfigMaps through the control-plane endpoint, with a new connection each time.
+    /// As an API server does every five minutes. Returns once every member has finished.
+    pub async fn compact(&self) -> Result<()> {
+        let first = self.etcd_at(&self.etcd[0]).await?;
+        let revision = first.current_revision().await?;
+        first.client().compact(revision, Some(CompactionOptions::new().with_physical())).await?;
+        for machine in &self.etcd {
+            let member = self.etcd_at(machine).await?;
+            wait::until_true("the compaction's hash", async || {
+                Ok(member.compacted_at().await? == Some(revision)
+                    && member.client().hash_kv(revision).await?.compact_version() < revision)
+            })
+            .await?;
+        }
+        Ok(())
+    }
+
     pub fn api_writer(&self) -> Result<Writer> {
         Writer::to_api(self.admin()?, Connections::Fresh)
     }

@@ -13,6 +13,8 @@ use anyhow::Result;
 
 /// A file here, named after a static pod, keeps that pod from starting.
 pub const WITHHELD: &str = "/etc/lab/withheld";
+/// While this file exists, no pod is started or stopped.
+pub const FROZEN: &str = "/etc/lab/kubelet-frozen";
 
 pub fn run() -> Result<()> {
     let health = TcpListener::bind("127.0.0.1:10248")?;

@@ -45,6 +45,9 @@ pub fn supervise() -> Result<()> {
                 not_before.insert(path, Instant::now() + RESTART_DELAY);
             }
         }
+        while fs::exists(super::FROZEN)? {
+            std::thread::sleep(Duration::from_millis(100));
+        }
         let wanted = manifests();
         for (path, pod) in running.iter_mut().filter(|(path, pod)| wanted.get(*path) != Some(&pod.manifest)) {
             match pod.asked_to_stop {

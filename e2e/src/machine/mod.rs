@@ -174,6 +174,15 @@ impl Machine {
         Ok(fs::remove_file(self.path(&format!("{}/{pod}", kubelet::WITHHELD))?)?)
     }
 
+    /// On a bare machine, leaves the static pods as they are, as if the kubelet were down.
+    pub fn freeze_kubelet(&self) -> Result<()> {
+        self.write(kubelet::FROZEN, "")
+    }
+
+    pub fn thaw_kubelet(&self) -> Result<()> {
+        Ok(fs::remove_file(self.path(kubelet::FROZEN)?)?)
+    }
+
     /// Silently drops all traffic with other machines, until [`Self::reconnect`].
     pub async fn cut_off(&self) -> Result<()> {
         self.sh("iptables -I INPUT -i eth0 -j DROP; iptables -I OUTPUT -o eth0 -j DROP").await.map(drop)

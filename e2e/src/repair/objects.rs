@@ -57,10 +57,12 @@ impl Widgets {
         self.client.patch(&definitions().named(&self.name()), &patch).await.map(drop)
     }
 
+    pub async fn definition(&self) -> Result<Value> {
+        self.client.get(&definitions().named(&self.name())).await?.context("the CRD is gone")
+    }
+
     pub async fn stored_versions(&self) -> Result<Value> {
-        let definition =
-            self.client.get(&definitions().named(&self.name())).await?.context("the CRD is gone")?;
-        Ok(definition["status"]["storedVersions"].clone())
+        Ok(self.definition().await?["status"]["storedVersions"].clone())
     }
 
     fn kind(&self) -> String {

@@ -11,6 +11,8 @@ use crate::process::{self, output_of};
 
 pub const KUBERNETES: &str = "1.34.3";
 pub const KUBERNETES_VERSIONS: [&str; 6] = ["1.29.4", "1.30.3", "1.31.4", "1.32.3", "1.33.4", KUBERNETES];
+/// Newer than conda-forge's, so it is built from source, and without a kubelet.
+pub const KUBERNETES_1_37: &str = "1.37.2";
 
 pub const ETCD_3_4: &str = "3.4.23";
 /// From before the fixes that a 3.6 member needs in its peers.
@@ -24,8 +26,18 @@ const KIND: &str = "0.31.0";
 
 /// The directory with kubeadm, kubelet, kubectl and the control plane's binaries.
 pub fn kubernetes(version: &str) -> Result<PathBuf> {
+    if version == KUBERNETES_1_37 {
+        return kubernetes_from_source();
+    }
     let packages = [format!("kubernetes-server={version}"), format!("kubernetes-client={version}")];
     conda_forge(&format!("kubernetes-{version}"), &packages)
+}
+
+fn kubernetes_from_source() -> Result<PathBuf> {
+    let stamp = "-X k8s.io/component-base/version.git";
+    let stamps = format!("{stamp}Version=v{KUBERNETES_1_37} {stamp}Major=1 {stamp}Minor=37");
+    let build = |directory: &Path| go_build("kubernetes-1.37", "tool", &stamps, &directory.join("bin/"));
+    Ok(cache::once(&format!("kubernetes-{KUBERNETES_1_37}"), build)?.join("bin"))
 }
 
 pub fn kind() -> Result<PathBuf> {
@@ -33,8 +45,9 @@ pub fn kind() -> Result<PathBuf> {
 }
 
 pub fn crictl() -> Result<PathBuf> {
-    let build =
-        |directory: &Path| go_build("crictl", "sigs.k8s.io/cri-tools/cmd/crictl", &directory.join("crictl"));
+    let build = |directory: &Path| {
+        go_build("crictl", "sigs.k8s.io/cri-tools/cmd/crictl", "", &directory.join("crictl"))
+    };
     Ok(cache::once("crictl", build)?.join("crictl"))
 }
 
@@ -45,7 +58,8 @@ pub fn etcd(version: &str) -> Result<PathBuf> {
             debian::unpack(suite, &["etcd-server", "etcd-client"], directory)?;
             Ok(std::os::unix::fs::symlink("usr/bin", directory.join("bin"))?)
         };
-        let from_source = |module| go_build(module, "go.etcd.io/etcd/server/v3", &directory.join("bin/etcd"));
+        let from_source =
+            |module| go_build(module, "go.etcd.io/etcd/server/v3", "", &directory.join("bin/etcd"));
         match version {
             ETCD_3_4 => from_debian("bookworm"),
             ETCD_3_5_EARLY => from_debian("trixie"),
@@ -70,12 +84,18 @@ pub fn etcdutl() -> Result<PathBuf> {
 }
 
 /// Builds `package`, as pinned by `e2e/go/MODULE/go.mod`. Without optimisation it builds much sooner.
-pub fn go_build(module: &str, package: &str, output: &Path) -> Result<()> {
+fn go_build(module: &str, package: &str, linker_flags: &str, output: &Path) -> Result<()> {
     let mut go = cache::installer("go")?;
     go.current_dir(crate::scratch::repository().join("e2e/go").join(module)).env("CGO_ENABLED", "0");
-    go.args(["build", "-buildvcs=false", "-gcflags=all=-N -l", "-ldflags=-s -w", "-o"])
-        .arg(output)
-        .arg(package);
+    go.args([
+        "build",
+        "-buildvcs=false",
+        "-gcflags=all=-N -l",
+        &format!("-ldflags=-s -w {linker_flags}"),
+        "-o",
+    ])
+    .arg(output)
+    .arg(package);
     output_of(&mut go).map(drop)
 }
 

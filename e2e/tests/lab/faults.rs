@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use lab::cluster::{FirstMachine, Layout, Legacy, Settings, VirtualIp, flags};
+use lab::machine::Machine;
 use lab::network::Lab;
 use lab::scenario::{AsFound, Bootstrap, Evidence, Handoff, Traffic, arm_retirement, stays_ready};
 use lab::wait;
@@ -155,19 +156,30 @@ async fn hold_then_abort_then_a_second_handoff(lab: Lab) -> Result<()> {
     Bootstrap::run(&first, &[], &["--hold"]).await?;
     legacy.balancer.wait_until_it_uses(&first).await?;
     assert!(found.verify(&legacy).await.is_err(), "the hold changed nothing that an abort could put back");
-    let abort = first.handoff(&["abort"]).await?.ok()?;
+    if !first.is_bare() {
+        deafen_the_kubelet(&first).await?;
+    }
+    first.handoff(&["abort"]).await?.ok()?;
     found.verify(&legacy).await?;
 
-    let second = Bootstrap::run(&first, &[], &[]).await?;
+    Bootstrap::run(&first, &[], &[]).await?;
     assert_eq!(legacy.member_names(&first).await?, ["capi-1"]);
     let observed = traffic.stop(&legacy).await?;
-    println!(
-        "{observed}; in the abort {:.2?}",
-        observed.longest_stall_between(abort.started, second.pre.started)
-    );
+    println!("{observed}");
     observed.ensure_nothing_lost()?;
     evidence.verify(&legacy).await?;
     node_stays_ready.await
+}
+
+/// Until it has heard from an API server a kubelet stops no pod. This draws that first moment out.
+async fn deafen_the_kubelet(machine: &Machine) -> Result<()> {
+    const KUBECONFIG: &str = "/etc/kubernetes/kubelet.conf";
+    let working = machine.read(KUBECONFIG)?;
+    machine.write(KUBECONFIG, working.replace(":6443", ":1"))?;
+    machine.sh("systemctl restart kubelet").await?;
+    let is_up = async || machine.sh("curl -sf --noproxy '*' http://127.0.0.1:10248/healthz").await;
+    wait::until("the kubelet", is_up).await?;
+    machine.write(KUBECONFIG, working)
 }
 
 async fn behind_a_virtual_ip(lab: Lab) -> Result<()> {

@@ -1,11 +1,13 @@
 //! Tests on real processes, in one binary to save link time. Run them with `e2e/run test`.
 
 mod capi;
+mod distance;
 mod faults;
 mod handoff;
 mod harness;
 mod member_replace;
 mod prefix_migrate;
+mod reboots;
 mod release;
 mod scenarios;
 mod storage_migrate;

@@ -51,8 +51,8 @@ impl<F: Future<Output = Result<()>>> Users<F> {
 async fn ensure_none_lost(writer: Writer, legacy: &Legacy) -> Result<()> {
     let (writes, api) = (writer.stop()?, legacy.api()?);
     let lost = wait::until("the list of writes", async || writes.lost_at(&api).await).await?;
-    let (acknowledged, failed) = (writes.acknowledged(), writes.failures().len());
-    step(&format!("{acknowledged} writes acknowledged, {} lost, {failed} failed", lost.len()));
+    let (acknowledged, failed) = (writes.acknowledged(), writes.failures());
+    step(&format!("{acknowledged} writes acknowledged, {} lost; failed: {failed:?}", lost.len()));
     ensure!(lost.is_empty(), "acknowledged writes were lost: {lost:?}");
     Ok(())
 }
@@ -197,8 +197,8 @@ async fn external_etcd_through_the_stock_docker_provider_to_a_new_endpoint() -> 
     }
 }
 
-/// As with the shell scripts: a new endpoint, nothing retires, and KubeadmControlPlane races
-/// `postkubeadm` to remove the legacy member.
+/// As with the shell scripts: a new endpoint, nothing is armed to retire, and KubeadmControlPlane races
+/// `postkubeadm` to remove the legacy member. The hold lets KubeadmControlPlane win.
 #[tokio::test]
 #[ignore = "slow: e2e/run capi"]
 async fn stacked_etcd_through_real_cloud_init_without_the_gate() -> Result<()> {
@@ -211,7 +211,7 @@ async fn stacked_etcd_through_real_cloud_init_without_the_gate() -> Result<()> {
     let users = users_of(&legacy).await?;
     let scenario = async {
         let template = operator
-            .generate_template(&operator.cloud_init_template().await?, &["--endpoint", "provider"])
+            .generate_template(&operator.cloud_init_template().await?, &["--endpoint", "provider", "--hold"])
             .await?;
         operator.create_secrets(false).await?;
         operator.apply(&template).await?;
@@ -219,7 +219,18 @@ async fn stacked_etcd_through_real_cloud_init_without_the_gate() -> Result<()> {
         legacy.balancer.add(&first).await?;
         let output =
             wait::within(LONG, "cloud-init to end", async || CloudInitProvider::output_of(&first)).await?;
-        assert_eq!(first.handoff(&["status"]).await?.json()["phase"], "complete", "{output}");
+        assert_eq!(first.handoff(&["status"]).await?.json()["phase"], "verified", "{output}");
+
+        step("KubeadmControlPlane removes the legacy member");
+        wait::within(LONG, "the legacy member to vanish", async || {
+            ensure!(!legacy.member_names(&first).await?.contains(&"legacy-1".into()));
+            Ok(())
+        })
+        .await?;
+        assert_eq!(first.handoff(&["abort"]).await?.exited(3)?.refusals(), ["no-way-back"]);
+        let finish = first.handoff(&["finish"]).await?.ok()?;
+        ensure!(finish.stderr.contains("Run `etcd-handoff retire` there now"), "{finish}");
+        legacy.control_planes[0].handoff(&["retire"]).await?.ok()?;
 
         grow(&operator, operator.start_open_gate(&["--delete-legacy-nodes"])?).await?;
         users.verify(&legacy).await

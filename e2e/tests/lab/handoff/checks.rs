@@ -174,20 +174,3 @@ async fn a_second_cluster_an_alarm_or_another_handoff_is_refused() -> Result<()>
     etcd.client().put("/etcd-handoff/record", r#"{"format": 2}"#, None).await?;
     refused(second.prekubeadm(NO_KUBERNETES).await?, &["newer-format"]).map(drop)
 }
-
-#[tokio::test]
-async fn members_that_differ_at_equal_revisions_are_refused() -> Result<()> {
-    let legacy = Legacy::bare(Layout::EtcdOnly(3)).await?;
-    let victim = &legacy.etcd[2];
-    legacy.etcd_at(victim).await?.client().put("key", "value-as-written", None).await?;
-    victim.withhold("etcd")?;
-    victim.signal(&["etcd"], Signal::SIGTERM).await?;
-    wait::until_true("etcd to exit", async || Ok(victim.processes(&["etcd"])?.is_empty())).await?;
-    victim.sh("sed -i s/value-as-written/value-with-a-rot/ /var/lib/etcd/member/snap/db").await?;
-    victim.release("etcd")?;
-    legacy.members(victim).await?;
-
-    let said = refused(legacy.first_machine().await?.prekubeadm(NO_KUBERNETES).await?, &["data-equality"])?;
-    assert_says(&said, &["HashKV at revision", "member replace"]);
-    Ok(())
-}

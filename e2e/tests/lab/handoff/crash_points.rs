@@ -39,7 +39,6 @@ const ABORT: [&str; 9] = [
     "delete-record",
     "tidy",
 ];
-const KILLED: i32 = 137;
 
 async fn crash(first: &FirstMachine, step: &str, command: &str) -> Result<()> {
     let variable = format!("ETCD_HANDOFF_CRASH_AFTER={step}");

@@ -1,5 +1,7 @@
 //! Failures that people have reported about etcd membership under kubeadm and Cluster API.
 
+use std::time::{Duration, UNIX_EPOCH};
+
 use anyhow::Result;
 use etcd_handoff::kube::Resource;
 use lab::cluster::{CONFIG, Layout, Legacy, Settings, flags};
@@ -18,8 +20,9 @@ async fn add_learner(legacy: &Legacy, machine: &Machine) -> Result<Member> {
 
 /// Starts etcd on a machine that has been added by hand.
 async fn start_as_added(legacy: &Legacy, name: &str, etcd: &'static str) -> Result<(FirstMachine, Member)> {
-    let cluster =
-        format!("etcd-1=https://{}:2380,{{name}}=https://{{address}}:2380", legacy.etcd[0].address());
+    let members = legacy.members(&legacy.etcd[0]).await?;
+    let entries = members.iter().map(|member| format!("{}={},", member.name, member.peer_urls[0]));
+    let cluster = entries.collect::<String>() + "{name}=https://{address}:2380";
     let etcd_flags = flags([("initial-cluster", &cluster), ("initial-cluster-state", "existing")]);
     let machine =
         legacy.first_machine_with(name, Settings { etcd, etcd_flags, ..Settings::default() }).await?;
@@ -28,6 +31,40 @@ async fn start_as_added(legacy: &Legacy, name: &str, etcd: &'static str) -> Resu
     let connection = legacy.etcd_at(&machine).await?;
     wait::until("the learner to serve", async || Ok(connection.status().await?)).await?;
     Ok((machine, member))
+}
+
+/// kubeadm's first member names only itself, so on empty data it founds a cluster with the old ID.
+#[tokio::test]
+async fn a_founder_that_restarted_on_empty_data_is_refused_by_either_way_in() -> Result<()> {
+    let legacy = Legacy::bare(Layout::EtcdOnly(1)).await?;
+    let (founder, etcd) = (&legacy.etcd[0], legacy.etcd_at(&legacy.etcd[0]).await?);
+    let mut others = Vec::new();
+    for name in ["etcd-2", "etcd-3"] {
+        let (machine, member) = start_as_added(&legacy, name, tools::ETCD).await?;
+        wait::until("the promotion", async || Ok(etcd.promote(member.id).await?)).await?;
+        others.push(machine);
+    }
+    etcd.client().put("key", "value", None).await?;
+    founder.withhold("etcd")?;
+    founder.signal(&["etcd"], Signal::SIGKILL).await?;
+    founder.sh("rm -r /var/lib/etcd/member").await?;
+    // A leader that reached it first could still replay so short a log.
+    for other in &others {
+        founder.sh(&format!("iptables -I INPUT -s {} -j DROP", other.address())).await?;
+    }
+    founder.release("etcd")?;
+    assert_eq!(legacy.member_names(founder).await?, ["etcd-1"]);
+    assert_eq!(legacy.members(&others[0]).await?.len(), 3);
+
+    let first = legacy.first_machine().await?;
+    let (emptied, whole) = (founder.address().to_string(), others[0].address().to_string());
+    for (endpoints, refusal) in
+        [([&*whole, &*emptied], "data-equality"), ([&*emptied, &*whole], "cluster-id")]
+    {
+        let ran = first.handoff(&[&["prekubeadm"], NO_KUBERNETES, &endpoints].concat()).await?;
+        assert_says(&refused(ran, &[refusal])?, &["member replace"]);
+    }
+    Ok(())
 }
 
 /// kubeadm#2005
@@ -48,9 +85,28 @@ async fn case_01_an_unstarted_member_is_named_unless_it_is_ours() -> Result<()> 
     first.handoff(&["abort"]).await?.ok()?;
 
     // As the script leaves it: an unstarted voter, which has cost the one member its quorum.
-    let voter = etcd.client().member_add([format!("https://{}:2380", first.address())], None).await?;
+    // Within the second of the last add, etcd gives the URL the removed ID again, and refuses it.
+    let url = [format!("https://{}:2380", first.address())];
+    let voter =
+        wait::until("etcd to take a voter", async || Ok(etcd.client().member_add(url.clone(), None).await?))
+            .await?;
     let said = refused(first.prekubeadm(NO_KUBERNETES).await?, &["quorum", "unstarted-member"])?;
     assert_says(&said, &[&format!("{:x}", voter.member().map_or(0, |member| member.id()))]);
+    Ok(())
+}
+
+/// etcd derives a member's ID from its peer URLs and the current second, and never takes a removed ID back.
+#[tokio::test]
+async fn prekubeadm_joins_in_the_second_in_which_its_url_was_added_and_removed() -> Result<()> {
+    let legacy = Legacy::bare(Layout::EtcdOnly(1)).await?;
+    let (first, etcd) = (legacy.first_machine().await?, legacy.etcd_at(&legacy.etcd[0]).await?);
+    let into_second = Duration::from_nanos(UNIX_EPOCH.elapsed()?.subsec_nanos().into());
+    tokio::time::sleep(Duration::from_secs(1) - into_second).await;
+    let removed = add_learner(&legacy, &first).await?;
+    etcd.remove(removed.id).await?;
+
+    first.prekubeadm(NO_KUBERNETES).await?.ok()?;
+    assert!(new_member(&legacy, &first).await?.is_some_and(|new| new.is_learner && new.id != removed.id));
     Ok(())
 }
 

@@ -3,10 +3,12 @@
 mod checks;
 mod config_files;
 mod crash_points;
+mod equality;
 mod failure_cases;
 mod hooks;
 mod odd_clusters;
 mod recovery;
+mod retire;
 
 use anyhow::{Result, ensure};
 use etcd_handoff::etcd::Member;
@@ -18,6 +20,8 @@ use nix::sys::signal::Signal;
 
 /// For `Layout::EtcdOnly`, whose etcd holds no Kubernetes cluster.
 const NO_KUBERNETES: &[&str] = &["--skip-check", "no-cluster"];
+
+const KILLED: i32 = 137;
 
 /// Runs the product with one variable set, such as a crash point.
 async fn handoff_with(machine: &Machine, variable: &str, arguments: &[&str]) -> Result<Ran> {

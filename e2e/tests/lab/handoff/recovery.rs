@@ -9,6 +9,7 @@ use serde_json::json;
 
 use super::*;
 
+/// In a shell that goes on after a failure, as an operator's does.
 async fn follow(heading: &str, machine: &Machine) -> Result<()> {
     let (_, section) = include_str!("../../../../docs/recovery.md")
         .split_once(&format!("\n## {heading}\n"))
@@ -17,7 +18,7 @@ async fn follow(heading: &str, machine: &Machine) -> Result<()> {
     let (commands, _) = rest.split_once("```").context("no end of the commands")?;
     let etcdutl = tools::etcdutl()?;
     machine
-        .sh(&format!("PATH=$PATH:{}\n{commands}", etcd_handoff::files::parent(&etcdutl).display()))
+        .sh(&format!("set +e; PATH=$PATH:{}\n{commands}", etcd_handoff::files::parent(&etcdutl).display()))
         .await
         .map(drop)
 }
@@ -62,6 +63,13 @@ async fn a_legacy_nodes_snapshot_replaces_the_only_machine() -> Result<()> {
         .await?;
     first.destroy().await?;
 
+    old.sh("mv /var/lib/etcd-handoff /var/lib/mislaid").await?;
+    assert!(follow("Restore a snapshot", old).await.is_err());
+    old.sh("mv /var/lib/mislaid /var/lib/etcd-handoff; mv /var/lib/etcd/member /var/lib/mislaid").await?;
+    let without_data = old.handoff(&["retire", "--undo", "--skip-check", "member-removed"]).await?;
+    assert_says(&without_data.exited(1)?.stderr, &["/var/lib/etcd holds no etcd data"]);
+    old.sh("mv /var/lib/mislaid /var/lib/etcd/member").await?;
+
     follow("Restore a snapshot", old).await?;
     as_found.with_members_of(&legacy).await?.verify(&legacy).await?;
     assert_eq!(legacy.member_names(old).await?, ["legacy-1"]);
@@ -69,4 +77,26 @@ async fn a_legacy_nodes_snapshot_replaces_the_only_machine() -> Result<()> {
     assert_eq!(api.get(&config_maps.named("after")).await?, None);
     assert!(legacy.etcd_at(old).await?.current_revision().await? > last_revision);
     Ok(())
+}
+
+/// kubeadm's phases stand for an init that was cut off during the abort, and then reached the endpoint.
+#[tokio::test]
+async fn the_first_machine_undoes_what_kubeadm_wrote_after_an_abort_from_a_legacy_node() -> Result<()> {
+    let legacy = Legacy::bare(Layout::Stacked(1)).await?;
+    let api_server_flags = lab::cluster::flags([("event-ttl", "2h")]);
+    let settings = lab::cluster::Settings { api_server_flags, ..legacy.settings.clone() };
+    let (first, found) =
+        (legacy.first_machine_with("capi-1", settings).await?, AsFound::note(&legacy).await?);
+    first.prekubeadm(&[]).await?.ok()?;
+    kill_guardian(&first).await?;
+    legacy.control_planes[0].handoff(&["abort"]).await?.ok()?;
+
+    for phase in ["kubeconfig admin", "upload-config kubeadm"] {
+        first.sh(&format!("kubeadm init phase {phase} --config {CONFIG}")).await?;
+    }
+    assert!(found.verify(&legacy).await.is_err(), "kubeadm changed nothing");
+    first.reboot().await?;
+    first.handoff(&["abort"]).await?.ok()?;
+    assert!(!first.exists("/var/lib/etcd-handoff/record.json"));
+    found.verify(&legacy).await
 }

@@ -2,45 +2,67 @@
 
 use anyhow::Result;
 use etcd_handoff::kube::{self, Resource};
-use lab::loopback::ApiServerSpec;
+use etcd_handoff::storage_migrate::MigrationApi::{self, V1, V1alpha1, V1beta1};
+use lab::loopback::{ApiServer, ApiServerSpec};
 use lab::process::{self, Daemon};
 use lab::repair::objects;
-use lab::{scratch, tools, wait};
+use lab::{product, scratch, tools, wait};
 use serde_json::json;
 
 use super::Cluster;
 
-const GATES: &str = "--feature-gates=StorageVersionMigrator=true,InformerResourceVersion=true";
-
-async fn serving_the_api(version: &'static str) -> Result<Cluster> {
-    let flags = vec![GATES.into(), "--runtime-config=storagemigration.k8s.io/v1alpha1=true".into()];
-    Cluster::of(ApiServerSpec { version, flags }).await
+/// The later API versions are run on a release that has the feature on.
+fn gates(api: MigrationApi) -> Option<String> {
+    (api == V1alpha1)
+        .then(|| "--feature-gates=StorageVersionMigrator=true,InformerResourceVersion=true".into())
 }
 
-fn start_controller(cluster: &Cluster, version: &str) -> Result<Daemon> {
+async fn serving(api: MigrationApi, version: &'static str) -> Result<Cluster> {
+    let flags =
+        gates(api).into_iter().chain([format!("--runtime-config=storagemigration.k8s.io/{api}=true")]);
+    Cluster::of(ApiServerSpec { version, flags: flags.collect() }).await
+}
+
+fn start_controller(cluster: &Cluster, api: MigrationApi, version: &str) -> Result<Daemon> {
     let mut command = process::command(tools::kubernetes(version)?.join("kube-controller-manager"));
     command.arg("--kubeconfig").arg(&cluster.server.kubeconfig);
-    command.args([GATES, "--leader-elect=false", "--secure-port=0"]);
+    command.args(gates(api)).args(["--leader-elect=false", "--secure-port=0"]);
     command.arg("--controllers=garbage-collector-controller,storage-version-migrator-controller");
     Daemon::start(command, &scratch::logs()?.join("kube-controller-manager.log"))
 }
 
-fn migrations() -> Resource {
-    Resource::new("storagemigration.k8s.io/v1alpha1", "storageversionmigrations")
+fn migrations(api: MigrationApi) -> Resource {
+    Resource::new(&format!("storagemigration.k8s.io/{api}"), "storageversionmigrations")
 }
 
-async fn migrates_through_the_controller(version: &'static str) -> Result<()> {
-    let mut cluster = serving_the_api(version).await?;
+/// The controller waits until its cache has seen a newer revision, which takes minutes if
+/// nothing of that resource changes.
+async fn keep_caches_moving(client: kube::Client, widgets: Resource) -> Result<()> {
+    let [config_maps, secrets] =
+        ["configmaps", "secrets"].map(|plural| Resource::new("v1", plural).within("default"));
+    client.create(&config_maps, &json!({"metadata": {"name": "clock"}})).await?;
+    for tick in 0..600 {
+        for object in [config_maps.named("clock"), secrets.named("secret-0"), widgets.named("widget-0")] {
+            client.patch(&object, &json!({"metadata": {"labels": {"tick": tick.to_string()}}})).await?;
+        }
+        tokio::time::sleep(std::time::Duration::from_millis(200)).await;
+    }
+    Ok(())
+}
+
+async fn migrates_through_the_controller(api: MigrationApi, version: &'static str) -> Result<()> {
+    let mut cluster = serving(api, version).await?;
     let widgets = cluster.old_widgets("widgets", 20).await?;
     objects::create_secrets(&cluster.server.client, 20).await?;
     cluster.encrypt_with(&[("secretbox", "one")]).await?;
-    let _controller = start_controller(&cluster, version)?;
+    let _controller = start_controller(&cluster, api, version)?;
+    tokio::spawn(keep_caches_moving(cluster.server.client.clone(), widgets.collection("v1")));
 
     let printed = process::run(cluster.command("configmaps --print-manifest")?).await?.ok()?;
     cluster.server.kubectl(&["create", "-f", "-"], &printed.stdout).await?.ok()?;
     wait::until("the printed migration succeeds", async || {
         let migration =
-            cluster.server.client.get(&migrations().named("configmaps")).await?.unwrap_or_default();
+            cluster.server.client.get(&migrations(api).named("configmaps")).await?.unwrap_or_default();
         anyhow::ensure!(kube::has_condition(&migration, "Succeeded"), "{migration}");
         Ok(())
     })
@@ -56,14 +78,15 @@ async fn migrates_through_the_controller(version: &'static str) -> Result<()> {
     assert_eq!(cluster.stored_as("widgets", "v1").await?, (20, 20));
     assert_eq!(cluster.stored("secrets", "k8s:enc:secretbox:v1:one:").await?, (20, 20));
     assert_eq!(widgets.stored_versions().await?, json!(["v1"]));
-    let left = cluster.server.client.list(&migrations(), &[]).await?;
+    assert!(!kube::has_condition(&widgets.definition().await?, "StorageMigrating"));
+    let left = cluster.server.client.list(&migrations(api), &[]).await?;
     assert_eq!(left.iter().map(kube::name_of).collect::<Vec<_>>(), ["configmaps"]);
     Ok(())
 }
 
 #[tokio::test]
 async fn the_built_in_controller_does_the_work() -> Result<()> {
-    migrates_through_the_controller(tools::KUBERNETES).await
+    migrates_through_the_controller(V1alpha1, tools::KUBERNETES).await
 }
 
 #[tokio::test]
@@ -72,19 +95,49 @@ async fn the_built_in_controller_does_the_work_in_older_releases() -> Result<()>
     for version in
         tools::KUBERNETES_VERSIONS.into_iter().filter(|version| ("1.30"..tools::KUBERNETES).contains(version))
     {
-        migrates_through_the_controller(version).await.map_err(|error| error.context(version))?;
+        migrates_through_the_controller(V1alpha1, version).await.map_err(|error| error.context(version))?;
     }
     Ok(())
 }
 
 #[tokio::test]
+#[ignore = "slow: e2e/run scenarios newer_api"]
+async fn the_built_in_controller_does_the_work_in_the_newer_api_v1() -> Result<()> {
+    migrates_through_the_controller(V1, tools::KUBERNETES_1_37).await
+}
+
+/// The controller of 1.37 speaks only v1, so the product gets an API server of its own.
+#[tokio::test]
+#[ignore = "slow: e2e/run scenarios newer_api"]
+async fn the_built_in_controller_does_the_work_in_the_newer_api_v1beta1() -> Result<()> {
+    let version = tools::KUBERNETES_1_37;
+    let cluster = serving(V1, version).await?;
+    let widgets = cluster.old_widgets("widgets", 20).await?;
+    let _controller = start_controller(&cluster, V1, version)?;
+    objects::create_secrets(&cluster.server.client, 1).await?;
+    tokio::spawn(keep_caches_moving(cluster.server.client.clone(), widgets.collection("v1")));
+    let only_beta = "--runtime-config=storagemigration.k8s.io/v1=false,storagemigration.k8s.io/v1beta1=true";
+    let beta =
+        ApiServer::start(&cluster.etcd, ApiServerSpec { version, flags: vec![only_beta.into()] }).await?;
+    assert!(beta.client.list(&migrations(V1), &[]).await.is_err());
+    assert!(beta.client.list(&migrations(V1beta1), &[]).await?.is_empty());
+
+    let kubeconfig = format!("--kubeconfig={}", beta.kubeconfig.display());
+    let ran = product::run(["storage", "migrate", "widgets", &kubeconfig]).await?.ok()?;
+    assert_eq!(ran.json()["resources"][0]["method"], "controller", "{ran}");
+    assert_eq!(cluster.stored_as("widgets", "v1").await?, (20, 20));
+    assert_eq!(widgets.stored_versions().await?, json!(["v1"]));
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_failed_migration_fails_the_run_and_a_missing_controller_does_not() -> Result<()> {
-    let cluster = serving_the_api(tools::KUBERNETES).await?;
+    let cluster = serving(V1alpha1, tools::KUBERNETES).await?;
     let widgets = cluster.old_widgets("widgets", 5).await?;
     // The test stands in for a controller that gives up.
     let give_up = wait::until("the migration exists", async || {
-        let all = cluster.server.client.list(&migrations(), &[]).await?;
-        let address = migrations().named(all.first().map_or("", kube::name_of)).named("status");
+        let all = cluster.server.client.list(&migrations(V1alpha1), &[]).await?;
+        let address = migrations(V1alpha1).named(all.first().map_or("", kube::name_of)).named("status");
         let failed = json!({"type": "Failed", "status": "True", "lastUpdateTime": "2026-01-01T00:00:00Z", "reason": "Failed", "message": "webhook is down"});
         cluster
             .server
@@ -99,6 +152,6 @@ async fn a_failed_migration_fails_the_run_and_a_missing_controller_does_not() ->
     let ran = cluster.migrate("widgets").await?.ok()?;
     assert!(ran.stderr.contains("no controller took up"), "{ran}");
     assert_eq!(cluster.stored_as("widgets", "v1").await?, (5, 5));
-    assert!(cluster.server.client.list(&migrations(), &[]).await?.is_empty());
+    assert!(cluster.server.client.list(&migrations(V1alpha1), &[]).await?.is_empty());
     Ok(())
 }

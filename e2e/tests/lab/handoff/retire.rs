@@ -1,0 +1,83 @@
+//! `retire` outside the phase `retiring`.
+
+use anyhow::Result;
+use etcd_handoff::network::knock;
+use lab::cluster::{Layout, Legacy};
+use lab::loopback::is_ready;
+use lab::scenario::{Bootstrap, arm_retirement};
+
+use super::*;
+
+#[tokio::test]
+async fn retire_spares_the_last_api_server_and_etcds_disk() -> Result<()> {
+    let legacy = Legacy::bare(Layout::Stacked(2)).await?;
+    let (one, two) = (&legacy.control_planes[0], &legacy.control_planes[1]);
+
+    one.sh("mkdir /run/small; mount -t tmpfs -o size=64m small /run/small").await?;
+    let cramped = one.handoff(&["retire", "--on-handoff", "--snapshot-dir", "/run/small"]).await?;
+    assert_says(&cramped.exited(1)?.stderr, &["/run/small", "make room"]);
+    assert!(one.processes(&["etcd-handoff"])?.is_empty());
+
+    let second_api = legacy.api_at(two)?;
+    wait::until("the second API server", async || is_ready(&second_api).await).await?;
+    let (on_one, on_two) = tokio::try_join!(one.handoff(&["retire"]), two.handoff(&["retire"]))?;
+    let (retired, spared, refusal) = if on_one.status == 0 { (one, two, on_two) } else { (two, one, on_one) };
+    refused(refusal, &["last-api-server"])?;
+    is_ready(&legacy.api_at(spared)?).await?;
+    let api = legacy.api_at(retired)?;
+    assert!(is_ready(&api).await.is_err());
+
+    retired.handoff(&["retire", "--undo"]).await?.ok()?;
+    wait::until("the API server to return", async || is_ready(&api).await).await
+}
+
+#[tokio::test]
+async fn a_retiring_api_server_refuses_new_clients_serves_its_own_and_can_be_called_back() -> Result<()> {
+    let legacy = Legacy::bare(Layout::Stacked(1)).await?;
+    let old = &legacy.control_planes[0];
+    let (connected, process) = (legacy.api_at(old)?, old.processes(&["kube-apiserver"])?);
+    is_ready(&connected).await?;
+
+    let retire = ["retire", "--skip-check", "last-api-server"];
+    handoff_with(old, "ETCD_HANDOFF_CRASH_AFTER=turn-clients-away", &retire).await?.exited(KILLED)?;
+    assert_says(&format!("{:#}", knock((old.address(), 6443).into()).await.unwrap_err()), &["refused"]);
+    is_ready(&connected).await?;
+
+    old.handoff(&["retire", "--undo"]).await?.ok()?;
+    is_ready(&legacy.api_at(old)?).await?;
+    assert_eq!(old.processes(&["kube-apiserver"])?, process);
+
+    // No kubelet stops it, so it must serve on while `retire` waits.
+    old.freeze_kubelet()?;
+    let serves_on = async {
+        wait::until("the manifest to move", async || {
+            old.read("/etc/kubernetes/manifests-retired/kube-apiserver.yaml")
+        })
+        .await?;
+        wait::until("the API server to admit clients", async || is_ready(&legacy.api_at(old)?).await).await?;
+        old.thaw_kubelet()
+    };
+    tokio::try_join!(old.handoff(&retire), serves_on)?.0.ok().map(drop)
+}
+
+/// As a KubeadmControlPlane without the gate does.
+#[tokio::test]
+async fn an_armed_node_retires_when_someone_else_removes_its_member() -> Result<()> {
+    let legacy = Legacy::bare(Layout::Stacked(1)).await?;
+    let (old, first) = (&legacy.control_planes[0], legacy.first_machine().await?);
+    arm_retirement(&legacy).await?;
+    Bootstrap::run(&first, &[], &["--hold"]).await?;
+    let (old_etcd, new_etcd) = (legacy.etcd_at(old).await?, legacy.etcd_at(&first).await?);
+    let old_member = old_etcd.status().await?.member;
+    old_etcd.move_leader(new_etcd.status().await?.member).await?;
+    wait::until("the removal", async || Ok(new_etcd.remove(old_member).await?)).await?;
+
+    wait::until_true("the legacy node to retire", async || {
+        Ok(old.processes(&["kube-apiserver"])?.is_empty()
+            && !old.exists("/etc/kubernetes/manifests/etcd.yaml"))
+    })
+    .await?;
+    refused(first.handoff(&["abort"]).await?, &["no-way-back"])?;
+    assert_eq!(first.handoff(&["finish"]).await?.ok()?.json()["phase"], "complete");
+    Ok(())
+}
