@@ -26,11 +26,14 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
     command
 }
 
+/// The exit status at a crash point.
+pub const KILLED: i32 = 137;
+
 /// What a finished command did.
 #[derive(Debug, Clone)]
 pub struct Ran {
     pub command: String,
-    /// As a shell gives it: 128 + N after signal N, so 137 at a crash point.
+    /// As a shell gives it: 128 + N after signal N.
     pub status: i32,
     pub stdout: String,
     pub stderr: String,

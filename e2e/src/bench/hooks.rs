@@ -43,9 +43,7 @@ async fn checks_under_writes(
     }
     let observed = traffic.stop(legacy).await?;
     for (label, runs) in [("`check`", checks), ("`prekubeadm --dry-run`", dry_runs)] {
-        let stalls = Samples::seconds(&runs, |ran| {
-            observed.longest_stall_between(ran.started, ran.started + ran.took)
-        });
+        let stalls = Samples::seconds(&runs, |ran| observed.longest_stall_during(ran));
         let times = Samples::seconds(&runs, |ran| ran.took);
         table.row(&format!("{label}{remark}"), [times.show(2, "s"), stalls.show(2, "s")]);
     }
@@ -103,11 +101,8 @@ pub fn at_a_distance(runs: usize) -> Result<String> {
     times("`kubeadm init`", |run| run.1.bootstrap.init.took);
     times("`postkubeadm`", |run| run.1.bootstrap.post.took);
     times("Longest stall", |run| run.1.longest_stall());
-    let timed_out = |run: &(Duration, Handoff)| {
-        let failures = [&run.1.observed.fresh, &run.1.observed.kept].map(|writes| writes.failures()).concat();
-        failures.iter().filter(|failure| failure.contains("timed out")).count() as f64
-    };
-    table.row("Writes that timed out", [Samples::of(&results, timed_out).show(0, "")]);
+    let timed_out = Samples::of(&results, |run| run.1.observed.timeouts().len() as f64);
+    table.row("Writes that timed out", [timed_out.show(0, "")]);
     table.row("Writes lost", [Samples::of(&results, |run| run.1.observed.lost.len() as f64).show(0, "")]);
     Ok(format!(
         "{runs} runs; three external members, on bare machines, with the default timeouts.\n\n{table}"

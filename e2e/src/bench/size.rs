@@ -60,7 +60,7 @@ async fn at_size(bytes: u64, runs: usize) -> Result<Vec<(&'static str, String)>>
     ensure!(legacy.member_names(&first).await? == ["capi-1"], "{post}");
 
     let seconds = |time: Duration| format!("{:.2} s", time.as_secs_f64());
-    let stall = |ran: &Ran| observed.longest_stall_between(ran.started, ran.started + ran.took);
+    let stall = |ran: &Ran| observed.longest_stall_during(ran);
     Ok(vec![
         ("Database", format!("{} MB", size / MB)),
         ("`etcdctl snapshot save`", Samples::seconds(&starts, |run| run.2.took).show(2, "s")),

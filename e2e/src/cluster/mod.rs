@@ -102,7 +102,6 @@ impl Legacy {
         Ok(self.members(machine).await?.into_iter().map(|member| member.name).collect())
     }
 
-    /// Writes ConfigMaps through the control-plane endpoint, with a new connection each time.
     /// As an API server does every five minutes. Returns once every member has finished.
     pub async fn compact(&self) -> Result<()> {
         let first = self.etcd_at(&self.etcd[0]).await?;
@@ -119,6 +118,7 @@ impl Legacy {
         Ok(())
     }
 
+    /// Writes ConfigMaps through the control-plane endpoint, with a new connection each time.
     pub fn api_writer(&self) -> Result<Writer> {
         Writer::to_api(self.admin()?, Connections::Fresh)
     }

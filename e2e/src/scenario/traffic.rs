@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::watcher::{Watched, Watcher};
 use crate::cluster::Legacy;
+use crate::process::Ran;
 use crate::writer::{Connections, Writer, Writes};
 
 pub struct Traffic {
@@ -60,9 +61,19 @@ impl Observed {
         self.fresh.acknowledged() + self.kept.acknowledged()
     }
 
+    /// The failures, of both writers, that say "timed out", as etcd does of a write that it dropped.
+    pub fn timeouts(&self) -> Vec<&str> {
+        let failures = self.fresh.failures().into_iter().chain(self.kept.failures());
+        failures.filter(|failure| failure.contains("timed out")).collect()
+    }
+
     /// For the worse of the two writers.
     pub fn longest_stall_between(&self, from: Instant, to: Instant) -> Duration {
         self.fresh.longest_stall_between(from, to).max(self.kept.longest_stall_between(from, to))
+    }
+
+    pub fn longest_stall_during(&self, ran: &Ran) -> Duration {
+        self.longest_stall_between(ran.started, ran.started + ran.took)
     }
 
     pub fn longest_stall_at_rest(&self) -> Duration {

@@ -14,8 +14,7 @@ mod bare {
         let first = legacy.first_machine().await?;
         let _delay = Delay::insert(&first, Duration::from_millis(40)).await?;
         let observed = Handoff::run(&legacy, &first, Duration::ZERO, &[]).await?.observed;
-        let failures = [observed.fresh.failures(), observed.kept.failures()].concat();
-        assert!(!failures.iter().any(|failure| failure.contains("timed out")), "{failures:?}");
+        assert!(observed.timeouts().is_empty(), "{observed}");
         Ok(())
     }
 }

@@ -8,7 +8,7 @@ use etcd_handoff::etcd::{MemberId, hash};
 use lab::cluster::{Layout, Legacy, Settings};
 use lab::machine::Machine;
 use lab::network::Lab;
-use lab::process::Ran;
+use lab::process::{KILLED, Ran};
 use lab::repair::keys;
 use lab::{tools, wait};
 use nix::sys::signal::Signal;
@@ -97,7 +97,7 @@ async fn a_rerun_goes_on_after_a_kill_at_each_crash_point() -> Result<()> {
         machine
             .run(&["env", &crash, "etcd-handoff", "member", "replace", &old.to_string(), "--force"])
             .await?
-            .exited(137)?;
+            .exited(KILLED)?;
         if point == "set-data-aside" {
             machine.reboot().await?;
             assert_eq!(replace(machine, &["etcd-9"]).await?.exited(3)?.refusals(), ["other-replacement"]);
@@ -249,7 +249,7 @@ async fn the_first_node_that_founded_a_second_cluster_on_empty_data_rejoins() ->
     // Its manifest names no other member, and its own etcd claims to be healthy.
     let until_stopped =
         ["env", "ETCD_HANDOFF_CRASH_AFTER=stop-pod", "etcd-handoff", "member", "replace", machine.name()];
-    machine.run(&until_stopped).await?.exited(137)?;
+    machine.run(&until_stopped).await?.exited(KILLED)?;
     machine.sh(&format!("iptables -D {peers}")).await?;
     replace(machine, &[machine.name()]).await?.ok()?;
     assert_eq!(legacy.members(machine).await?, legacy.members(helper).await?);

@@ -215,7 +215,7 @@ async fn a_rerun_finishes_after_a_kill_at_each_crash_point() -> Result<()> {
         let flags = format!("--old-registry-prefix /old-{point}/ --new-registry-prefix /{point}/ --delete");
         let mut doomed = store.command(&flags)?;
         doomed.env("ETCD_HANDOFF_CRASH_AFTER", point);
-        process::run(doomed).await?.exited(137)?;
+        process::run(doomed).await?.exited(process::KILLED)?;
 
         store.migrate(&flags).await?.ok()?;
         let after = keys::under(&store.client, &format!("/{point}/")).await?;

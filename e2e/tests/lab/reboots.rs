@@ -7,12 +7,12 @@ use anyhow::{Result, ensure};
 use lab::cluster::{CONFIG, FirstMachine, Layout, Legacy, Settings};
 use lab::loopback::is_ready;
 use lab::network::Lab;
+use lab::process::KILLED;
 use lab::scenario::{AsFound, Evidence, Traffic, arm_retirement};
 use lab::{product, wait};
 
 /// The installed binary has no crash points.
 const WITH_CRASH_POINTS: &str = "/var/lib/with-crash-points";
-const KILLED: i32 = 137;
 
 /// Runs kubeadm, then leaves the guardian stopped until the next boot.
 async fn init(first: &FirstMachine) -> Result<()> {

@@ -203,7 +203,7 @@ async fn a_rerun_finishes_after_a_kill_at_each_crash_point() -> Result<()> {
         let widgets = cluster.old_widgets(plural, 100).await?;
         let mut doomed = cluster.command(plural)?;
         doomed.env("ETCD_HANDOFF_CRASH_AFTER", point);
-        process::run(doomed).await?.exited(137)?;
+        process::run(doomed).await?.exited(process::KILLED)?;
         assert_eq!(widgets.stored_versions().await? == json!(["v1"]), point == "drop-old-versions");
 
         cluster.migrate(plural).await?.ok()?;

@@ -14,14 +14,12 @@ use anyhow::{Result, ensure};
 use etcd_handoff::etcd::Member;
 use lab::cluster::{CONFIG, FirstMachine, Legacy};
 use lab::machine::Machine;
-use lab::process::Ran;
+use lab::process::{KILLED, Ran};
 use lab::wait;
 use nix::sys::signal::Signal;
 
 /// For `Layout::EtcdOnly`, whose etcd holds no Kubernetes cluster.
 const NO_KUBERNETES: &[&str] = &["--skip-check", "no-cluster"];
-
-const KILLED: i32 = 137;
 
 /// Runs the product with one variable set, such as a crash point.
 async fn handoff_with(machine: &Machine, variable: &str, arguments: &[&str]) -> Result<Ran> {

@@ -7,6 +7,7 @@ use etcd_handoff::etcd::hash;
 use etcd_handoff::kube::{self, Resource};
 use lab::cluster::{Layout, Legacy, Settings};
 use lab::network::Lab;
+use lab::process::KILLED;
 use lab::repair::keys;
 use lab::wait;
 use lab::writer::Writer;
@@ -92,7 +93,7 @@ async fn a_stateful_set_from_a_workstation_with_a_kill_at_each_crash_point_and_t
         let points = "snapshot begin pause-owner hold-updates edit-template remove-member add-learner delete-claims \
                       delete-pod restore-template restart-learner promote verify resume-updates resume-owner";
         for point in points.split_whitespace() {
-            seed.replace("etcd-0", point).await?.exited(137)?;
+            seed.replace("etcd-0", point).await?.exited(KILLED)?;
             assert_eq!(is_paused().await?, !["snapshot", "begin", "resume-owner"].contains(&point), "{point}");
             if point == "restart-learner" {
                 let stopped = seed.replace("etcd-0 --timeout=1ms", "").await?.exited(1)?;

@@ -70,7 +70,7 @@ async fn migrates_through_the_controller(api: MigrationApi, version: &'static st
 
     let mut doomed = cluster.command("widgets")?;
     doomed.env("ETCD_HANDOFF_CRASH_AFTER", "create-migration");
-    process::run(doomed).await?.exited(137)?;
+    process::run(doomed).await?.exited(process::KILLED)?;
     let ran = cluster.migrate("widgets secrets PROOF").await?.ok()?;
     for account in kube::items(&ran.json()["resources"]) {
         assert_eq!(account["method"], "controller", "{ran}");
