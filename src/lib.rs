@@ -1,7 +1,12 @@
 //! Moves a running kubeadm cluster into Cluster API by etcd membership, and repairs it around the move.
+//!
+//! The interface to build on is the command line, its JSON output and the stored formats, which
+//! `docs/reference.md` describes. The items that this library exports keep compiling, but are frozen:
+//! whatever is new stays private to the crate.
 
 pub mod capi;
 pub mod cli;
+mod compat;
 pub mod crash_point;
 pub mod etcd;
 pub mod files;
@@ -9,17 +14,19 @@ pub mod handoff;
 pub mod kube;
 pub mod kubeadm;
 pub mod logging;
-pub mod member_replace;
 pub mod network;
+mod node;
 pub mod pki;
-pub mod prefix_migrate;
 mod process;
 pub mod progress;
 pub mod refusal;
+mod repair;
 pub mod report;
-pub mod storage_migrate;
+mod rule;
 pub mod stored_format;
-pub mod systemd;
 pub mod text;
+mod transient;
 pub mod version;
 pub mod yaml;
+
+pub use compat::root::*;

@@ -46,20 +46,6 @@ impl Refused {
     pub fn unless_empty(refusals: Vec<Refusal>) -> Result<(), Self> {
         if refusals.is_empty() { Ok(()) } else { Err(Self(refusals)) }
     }
-
-    /// The same, but those that `--skip-check` names become warnings.
-    pub fn unless_waived(
-        refusals: Vec<Refusal>,
-        waived: &[impl Reason],
-        report: &crate::report::Report,
-    ) -> Result<(), Self> {
-        let (skipped, standing): (Vec<_>, _) =
-            refusals.into_iter().partition(|refusal| waived.iter().any(|reason| refusal.is(*reason)));
-        for refusal in skipped {
-            report.warn(format!("skipping the check {}: {}", refusal.name, refusal.observed));
-        }
-        Self::unless_empty(standing)
-    }
 }
 
 impl fmt::Display for Refused {

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use crate::refusal::{Refusal, Refused};
+use crate::refusal::{Reason, Refusal, Refused};
 
 /// The version of the JSON output. Fields may be added within one version.
 pub const FORMAT: u32 = 1;
@@ -163,6 +163,22 @@ impl Report {
     }
 }
 
+impl Refused {
+    /// Fails with `refusals`, but for those that `--skip-check` names, which become warnings.
+    pub fn unless_waived(
+        refusals: Vec<Refusal>,
+        waived: &[impl Reason],
+        report: &Report,
+    ) -> Result<(), Self> {
+        let (skipped, standing): (Vec<_>, _) =
+            refusals.into_iter().partition(|refusal| waived.iter().any(|reason| refusal.is(*reason)));
+        for refusal in skipped {
+            report.warn(format!("skipping the check {}: {}", refusal.name, refusal.observed));
+        }
+        Self::unless_empty(standing)
+    }
+}
+
 /// A closed pipe must not stop a handoff half-way, as `println!` would.
 fn print_line(text: impl Display) {
     let _ = writeln!(std::io::stdout(), "{text}");
@@ -175,7 +191,6 @@ fn seconds(time: Duration) -> f64 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::refusal::Reason;
 
     #[derive(Clone, Copy, strum::IntoStaticStr)]
     enum Example {

@@ -8,8 +8,8 @@ use anyhow::Result;
 use clap::Subcommand;
 
 use crate::etcd::Endpoint;
+use crate::repair;
 use crate::report::{Outcome, Report, UsageError};
-use crate::{member_replace, prefix_migrate};
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
@@ -51,8 +51,8 @@ pub enum Storage {
 impl Command {
     pub async fn run(self, report: &Report) -> Result<Outcome> {
         match self {
-            Self::Member(Member::Replace(flags)) => member_replace::run(flags.into_options()?, report).await,
-            Self::Prefix(Prefix::Migrate(flags)) => prefix_migrate::run(flags.into_options()?, report).await,
+            Self::Member(Member::Replace(flags)) => repair::member::run(flags.into_options()?, report).await,
+            Self::Prefix(Prefix::Migrate(flags)) => repair::prefix::run(flags.into_options()?, report).await,
             Self::Storage(Storage::Migrate(flags)) => flags.run(report).await,
         }
     }

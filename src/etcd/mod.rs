@@ -7,6 +7,7 @@ mod credentials;
 mod endpoint;
 mod error;
 pub mod hash;
+pub(crate) mod membership;
 mod model;
 pub mod quota;
 pub mod scan;

@@ -9,7 +9,6 @@ mod resource;
 pub use client::{ApiError, Client, NoAnswer};
 pub use config::{Access, KubeconfigFlags, User};
 pub use resource::Resource;
-
 use serde_json::Value;
 
 pub fn name_of(object: &Value) -> &str {

@@ -10,10 +10,10 @@ mod parse;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
+use node::Node;
 use serde_json::Value;
 
 use crate::files;
-use node::Node;
 
 pub const MAX_DEPTH: usize = 100;
 /// Counted over a whole file, with aliases expanded.

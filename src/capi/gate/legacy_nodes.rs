@@ -6,7 +6,7 @@ use anyhow::Result;
 use reqwest::StatusCode;
 use serde_json::{Value, json};
 
-use crate::handoff::result::HandoffResult;
+use crate::handoff::model::result::HandoffResult;
 use crate::kube::{ApiError, Client, Resource, has_condition, items, name_of, uid_of};
 use crate::progress::Wait;
 use crate::{crash_point, text};

@@ -16,7 +16,7 @@ use self::machine::Machine;
 use self::management::{Management, Objects};
 pub use self::retry::Retry;
 use super::{ClusterName, Reason};
-use crate::handoff::result::HandoffResult;
+use crate::handoff::model::result::HandoffResult;
 use crate::kube::{Access, ApiError, Client, KubeconfigFlags, Resource};
 use crate::refusal::{Refusal, Refused};
 use crate::report::{Outcome, Report};

@@ -8,7 +8,7 @@ use super::management::{Management, Objects};
 use crate::capi::template::hooks;
 use crate::capi::{Reason, SecretPurpose};
 use crate::etcd::{Cluster, Credentials, Endpoint, Member};
-use crate::handoff::store;
+use crate::handoff::cluster::store;
 use crate::refusal::Refusal;
 use crate::report::{Report, UsageError};
 use crate::{crash_point, text};

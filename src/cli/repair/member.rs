@@ -8,7 +8,7 @@ use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
 
 use crate::etcd::{CredentialFlags, Endpoint};
 use crate::kube::{Access, KubeconfigFlags};
-use crate::member_replace::{Options, ReplaceReason, SetOptions};
+use crate::repair::member::{Options, ReplaceReason, SetOptions};
 use crate::report::UsageError;
 
 const NODE_SNAPSHOT_DIR: &str = "/var/lib/etcd-handoff";

@@ -7,7 +7,7 @@ use clap::ArgAction;
 use clap::builder::BoolishValueParser;
 
 use crate::etcd::{CredentialFlags, Credentials};
-use crate::prefix_migrate::{Mode, Options, PrefixReason, Prefixes};
+use crate::repair::prefix::{Mode, Options, PrefixReason, Prefixes};
 use crate::report::UsageError;
 
 #[derive(Debug, clap::Args)]

@@ -8,8 +8,9 @@ use anyhow::Result;
 use crate::etcd::{CredentialFlags, Credentials};
 use crate::kube::{Access, KubeconfigFlags};
 use crate::kubeadm::{ETCD_PREFIX, this_node};
+use crate::repair::storage;
+use crate::repair::storage::{EtcdOptions, Method, MigrationApi, Options, manifests};
 use crate::report::{Outcome, Report};
-use crate::storage_migrate::{self, EtcdOptions, Method, MigrationApi, Options, manifests};
 
 #[derive(Debug, clap::Args)]
 pub struct Flags {
@@ -86,6 +87,6 @@ impl Flags {
             expect_key: self.expect_key,
             dry_run: self.dry_run,
         };
-        storage_migrate::run(options, report).await
+        storage::run(options, report).await
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{Findings, Planned};
 use crate::etcd::View;
-use crate::handoff::reason::Check;
+use crate::handoff::model::reason::Check;
 use crate::kubeadm::init_config::{InitConfig, text};
 use crate::kubeadm::process;
 use crate::text;

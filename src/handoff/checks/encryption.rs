@@ -11,8 +11,8 @@ use super::{Findings, Subject};
 use crate::etcd::AnyMember;
 use crate::etcd::scan::Scan;
 use crate::etcd::stored::Encryption;
-use crate::handoff::legacy::LegacyCluster;
-use crate::handoff::reason::Check;
+use crate::handoff::cluster::legacy::LegacyCluster;
+use crate::handoff::model::reason::Check;
 use crate::kube::items;
 use crate::{text, yaml};
 

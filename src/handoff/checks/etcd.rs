@@ -4,7 +4,8 @@ use anyhow::Result;
 
 use super::{Findings, Subject};
 use crate::etcd::{CALL_TIMEOUT, Cluster, Connection, ErrorKind, MemberView, hash};
-use crate::handoff::reason::{self, Check};
+use crate::handoff::model::reason;
+use crate::handoff::model::reason::Check;
 use crate::text;
 
 /// The common names with which kubeadm's API server and Cluster API sign in to etcd.
@@ -65,7 +66,7 @@ pub fn membership(subject: &Subject, findings: &mut Findings) {
         }
     }
     if view.voters().count() == 1 {
-        findings.warn(crate::handoff::SINGLE_VOTER_WARNING);
+        findings.warn(crate::handoff::model::reason::SINGLE_VOTER_WARNING);
     }
 }
 

@@ -4,9 +4,9 @@ use anyhow::Result;
 use etcd_client::GetOptions;
 
 use super::{Findings, Subject};
-use crate::handoff::legacy::{KUBELET_CONFIG, LegacyCluster, addresses_of};
-use crate::handoff::objects::Node;
-use crate::handoff::reason::Check;
+use crate::handoff::cluster::legacy::{KUBELET_CONFIG, LegacyCluster, addresses_of};
+use crate::handoff::cluster::objects::Node;
+use crate::handoff::model::reason::Check;
 use crate::kubeadm::init_config::{InitConfig, text};
 use crate::version::Version;
 use crate::{network, text};

@@ -11,18 +11,18 @@ mod peers;
 use std::path::Path;
 
 use anyhow::Result;
+pub use config::joiner_etcd_version;
 
-use super::api::ApiAccess;
-use super::legacy::LegacyCluster;
-use super::reason::{self, Check};
-use super::record::{AttemptId, NewNode, Record};
+use super::cluster::api::ApiAccess;
+use super::cluster::legacy::LegacyCluster;
+use super::model::reason;
+use super::model::reason::Check;
+use super::model::record::{AttemptId, NewNode, Record};
 use crate::etcd::{Cluster, Endpoint, View};
 use crate::kubeadm::init_config::InitConfig;
 use crate::refusal::{Refusal, Refused};
 use crate::report::Report;
 use crate::version::Version;
-
-pub use config::joiner_etcd_version;
 
 /// What is being judged. `check` knows less than `prekubeadm`, and runs fewer checks.
 pub struct Subject<'a> {

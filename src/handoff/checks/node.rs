@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::{Findings, Machine};
 use crate::etcd::View;
-use crate::handoff::reason::Check;
+use crate::handoff::model::reason::Check;
 use crate::kubeadm::init_config::InitConfig;
 use crate::kubeadm::{Component, MANIFESTS, StaticPod, data_directory};
 use crate::pki::Certificate;

@@ -8,8 +8,8 @@ use futures::future::join_all;
 
 use super::{Findings, Subject};
 use crate::etcd::{Endpoint, Member};
-use crate::handoff::reason::Check;
-use crate::handoff::record::NewNode;
+use crate::handoff::model::reason::Check;
+use crate::handoff::model::record::NewNode;
 use crate::kube::items;
 use crate::kubeadm::init_config::InitConfig;
 use crate::pki::tls::{self, Trust};

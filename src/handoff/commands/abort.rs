@@ -6,14 +6,16 @@ use anyhow::{Result, bail};
 
 use super::{Reach, TemporaryCertificate, Waivers, advise_on_membership};
 use crate::etcd::{Member, View};
-use crate::handoff::lock::{self, Lock};
-use crate::handoff::observation::Intent;
+use crate::handoff::engine;
+use crate::handoff::engine::Run;
+use crate::handoff::model::observation::Intent;
+use crate::handoff::model::reason::Check;
+use crate::handoff::model::record::{Phase, Record};
+use crate::handoff::model::state::State;
 use crate::handoff::plan::{Ending, Goal, Step};
-use crate::handoff::reason::Check;
-use crate::handoff::record::{Phase, Record};
-use crate::handoff::run::{self, Run};
-use crate::handoff::state::State;
 use crate::kubeadm::{block, init_config};
+use crate::node::lock;
+use crate::node::lock::Lock;
 use crate::report::{Outcome, Report};
 use crate::text;
 
@@ -48,7 +50,7 @@ pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
     }
     options.reach.amend(&mut state)?;
     let certificate = (!options.dry_run).then(|| TemporaryCertificate);
-    let cluster = run::cluster_of(&state, certificate.as_ref().and_then(TemporaryCertificate::directory))?;
+    let cluster = engine::cluster_of(&state, certificate.as_ref().and_then(TemporaryCertificate::directory))?;
     let mut run = Run::new(report, Goal::Abort, cluster, Some(state))?;
     let outcome =
         go_back(&mut run, &options, report).await.inspect_err(|_| advise_on_membership(&run, report))?;
@@ -65,10 +67,10 @@ async fn take_over(state: &State, report: &Report) -> Result<Lock> {
     if let Ok(lock) = Lock::take(lock::RUN, BRIEF_LOCK).await {
         return Ok(lock);
     }
-    let mut outsider = Run::new(report, Goal::Abort, run::cluster_of(state, None)?, None)?;
+    let mut outsider = Run::new(report, Goal::Abort, engine::cluster_of(state, None)?, None)?;
     while outsider.forecast().await?.0.first() == Some(&Step::Enter(Phase::Aborting))
         && outsider.record().is_some_and(|record| record.attempt == state.attempt)
-        && matches!(outsider.turn().await?, run::Turn::Acted)
+        && matches!(outsider.turn().await?, engine::Turn::Acted)
     {}
     Lock::take(lock::RUN, lock::PATIENCE).await
 }

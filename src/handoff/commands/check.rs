@@ -6,11 +6,12 @@ use anyhow::Result;
 
 use super::{Reach, Waivers};
 use crate::handoff::checks::{self, Planned, Subject};
-use crate::handoff::topology::Topology;
-use crate::handoff::{control_plane, store};
+use crate::handoff::cluster::store;
+use crate::handoff::cluster::topology::Topology;
 use crate::kubeadm::init_config::InitConfig;
 use crate::kubeadm::this_node::normal_prefix;
 use crate::kubeadm::{Component, PKI};
+use crate::node::control_plane;
 use crate::report::{Outcome, Report};
 
 const KEEPALIVED_CONFIG: &str = "/etc/keepalived/keepalived.conf";

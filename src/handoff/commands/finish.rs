@@ -6,16 +6,18 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 
 use super::{Reach, TemporaryCertificate, Waivers, advise_on_membership};
-use crate::handoff::lock::{self, Lock};
-use crate::handoff::observation::{EndpointKind, Intent};
+use crate::handoff::engine;
+use crate::handoff::engine::Run;
+use crate::handoff::model::observation::{EndpointKind, Intent};
+use crate::handoff::model::reason::Check;
+use crate::handoff::model::record::{Phase, Record};
+use crate::handoff::model::state::State;
 use crate::handoff::plan::{Ending, Goal};
-use crate::handoff::reason::Check;
-use crate::handoff::record::{Phase, Record};
-use crate::handoff::run::{self, Run};
-use crate::handoff::service::Service;
-use crate::handoff::state::State;
 use crate::kubeadm::block;
 use crate::kubeadm::init_config::USUAL_PATHS;
+use crate::node::lock;
+use crate::node::lock::Lock;
+use crate::node::service::Service;
 use crate::refusal::Refused;
 use crate::report::{Outcome, Report};
 use crate::text;
@@ -109,7 +111,7 @@ async fn go_on(goal: Goal, as_hook: bool, options: &Options, report: &Report) ->
     }
 
     let certificate = (!options.dry_run).then(|| TemporaryCertificate);
-    let cluster = run::cluster_of(&state, certificate.as_ref().and_then(TemporaryCertificate::directory))?;
+    let cluster = engine::cluster_of(&state, certificate.as_ref().and_then(TemporaryCertificate::directory))?;
     let mut run = Run::new(report, goal, cluster, Some(state.clone()))?;
     run.evidence.fresh_snapshot |= as_hook && state.has_fresh_snapshot();
     run.policy.waived.extend(&options.waivers.checks);
@@ -152,7 +154,7 @@ fn aborted(reason: &str) -> String {
 async fn hold(run: &Run<'_>, report: &Report) -> Result<()> {
     keep_guardian_running(report).await;
     if run.record().is_some_and(|record| record.legacy.members.len() == 1) {
-        report.warn(crate::handoff::SINGLE_VOTER_WARNING);
+        report.warn(crate::handoff::model::reason::SINGLE_VOTER_WARNING);
     }
     report.say(
         "Holding: this node is a voter with proven data, and the legacy members keep replicating.\n\

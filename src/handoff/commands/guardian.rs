@@ -4,13 +4,15 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use crate::handoff::lock::{self, Lock};
+use crate::handoff::cluster::presence::Presence;
+use crate::handoff::cluster::store;
+use crate::handoff::engine;
+use crate::handoff::engine::{Run, Turn};
+use crate::handoff::model::state::State;
 use crate::handoff::plan::Goal;
-use crate::handoff::presence::Presence;
-use crate::handoff::run::{self, Run, Turn};
-use crate::handoff::service::Service;
-use crate::handoff::state::State;
-use crate::handoff::store;
+use crate::node::lock;
+use crate::node::lock::Lock;
+use crate::node::service::Service;
 use crate::report::{Outcome, Output, Report};
 
 const WHILE_A_COMMAND_RUNS: Duration = Duration::from_millis(100);
@@ -48,7 +50,7 @@ async fn guard(state: State) -> Result<()> {
     let mut presence = None;
     // Nobody reads the guardian's result.
     let report = Report::new("guardian", Output::Text);
-    let mut run = Run::new(&report, Goal::Guard, run::cluster_of(&state, None)?, Some(state))?;
+    let mut run = Run::new(&report, Goal::Guard, engine::cluster_of(&state, None)?, Some(state))?;
     let mut resume_at = Instant::now();
     loop {
         let (began, lock) = (Instant::now(), Lock::try_take(lock::RUN)?);
@@ -56,7 +58,7 @@ async fn guard(state: State) -> Result<()> {
         let changed = run.state.as_ref().context("the guardian has no state")? != &state;
         if presence.is_none() && began >= resume_at {
             let (key, name) = (store::GUARDIAN.into(), state.node.name.clone().into());
-            presence = Some(Presence::sign_in(run::cluster_of(&state, None)?, key, name));
+            presence = Some(Presence::sign_in(engine::cluster_of(&state, None)?, key, name));
         }
         if changed || lock.is_none() {
             run.start_over(state);

@@ -13,13 +13,13 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use strum::VariantArray;
 
-use super::RUN_DIRECTORY;
-use super::reason::Check;
-use super::record::Phase;
-use super::run::Run;
+use super::engine::Run;
+use super::model::reason::Check;
+use super::model::record::Phase;
 use crate::etcd::{Cluster, CredentialFlags, Credentials, Endpoint};
 use crate::kubeadm::PKI;
 use crate::kubeadm::this_node::EtcdAccess;
+use crate::node::RUN_DIRECTORY;
 use crate::report::{Report, UsageError};
 
 /// How to reach etcd from a node that is not the first machine.
@@ -70,14 +70,18 @@ impl Reach {
         // A new machine has no manifests yet, but it has the etcd CA.
         let has_only_the_ca = access.files.cacert.is_none() && Path::new(PKI).join("etcd/ca.key").exists();
         let credentials = match has_only_the_ca {
-            true => super::state::etcd_credentials(&self.credentials, Path::new(PKI), None)?,
+            true => crate::handoff::machine::state_file::etcd_credentials(
+                &self.credentials,
+                Path::new(PKI),
+                None,
+            )?,
             false => access.credentials(&self.credentials).context("cannot use etcd's credentials")?,
         };
         Ok((Cluster::new(access.endpoints.clone(), credentials), access))
     }
 
     /// Adds what the operator gave to what the first machine remembers.
-    fn amend(&self, state: &mut super::state::State) -> Result<()> {
+    fn amend(&self, state: &mut crate::handoff::model::state::State) -> Result<()> {
         let fresh: Vec<_> =
             parse_endpoints(&self.endpoints)?.into_iter().filter(|e| !state.endpoints.contains(e)).collect();
         state.endpoints.extend(fresh);

@@ -9,17 +9,18 @@ use super::beginning::Beginning;
 use super::{TemporaryCertificate, Waivers, advise_on_membership, parse_endpoints};
 use crate::etcd::{Cluster, CredentialFlags};
 use crate::files;
-use crate::handoff::STATE_DIRECTORY;
-use crate::handoff::control_plane::{self, ABORTED};
-use crate::handoff::lock::{self, Lock};
-use crate::handoff::observation::Intent;
+use crate::handoff::engine;
+use crate::handoff::engine::Run;
+use crate::handoff::model::observation::Intent;
+use crate::handoff::model::reason::Check;
+use crate::handoff::model::record::Phase;
+use crate::handoff::model::state::State;
 use crate::handoff::plan::{Ending, Goal};
-use crate::handoff::reason::Check;
-use crate::handoff::record::Phase;
-use crate::handoff::run::{self, Run};
-use crate::handoff::state::{self, State};
 use crate::kubeadm::init_config::{self, InitConfig};
 use crate::kubeadm::{Component, block};
+use crate::node::control_plane::ABORTED;
+use crate::node::lock::Lock;
+use crate::node::{STATE_DIRECTORY, control_plane, lock};
 use crate::refusal::Refused;
 use crate::report::{Outcome, Report, UsageError};
 
@@ -135,7 +136,7 @@ async fn prepare(options: &Options, path: &Path, report: &Report) -> Result<Outc
             state.intent == Intent::Abort || (state.intent == Intent::Join && state.has_rebooted());
         if must_abort || control_plane::in_service(Component::Etcd)? {
             let goal = if must_abort { Goal::Abort } else { Goal::Join };
-            let run = Run::new(report, goal, run::cluster_of(&state, keep_in)?, Some(state))?;
+            let run = Run::new(report, goal, engine::cluster_of(&state, keep_in)?, Some(state))?;
             match resume(run, options.dry_run, report).await? {
                 Some(outcome) => return Ok(outcome),
                 None => earlier = None,
@@ -144,7 +145,8 @@ async fn prepare(options: &Options, path: &Path, report: &Report) -> Result<Outc
     }
 
     let config = InitConfig::load(path)?;
-    let credentials = state::etcd_credentials(&options.credentials, &config.pki(), keep_in)?;
+    let credentials =
+        crate::handoff::machine::state_file::etcd_credentials(&options.credentials, &config.pki(), keep_in)?;
     let mut cluster = Cluster::new(endpoints.clone(), credentials);
     let begun = Beginning {
         options,

@@ -7,15 +7,16 @@ use serde_json::json;
 
 use super::Reach;
 use crate::etcd::{Cluster, MemberView, View};
-use crate::handoff::api::ApiAccess;
-use crate::handoff::legacy::LegacyCluster;
-use crate::handoff::observation::Intent;
+use crate::handoff::cluster::api::ApiAccess;
+use crate::handoff::cluster::legacy::LegacyCluster;
+use crate::handoff::cluster::store;
+use crate::handoff::cluster::topology::Topology;
+use crate::handoff::engine::Run;
+use crate::handoff::model::observation::Intent;
+use crate::handoff::model::record::{Phase, Record};
+use crate::handoff::model::state::State;
 use crate::handoff::plan::{Goal, Plan};
-use crate::handoff::record::{Phase, Record};
-use crate::handoff::run::{self, Run};
-use crate::handoff::state::State;
-use crate::handoff::topology::Topology;
-use crate::handoff::{retire, store};
+use crate::handoff::{engine, retire};
 use crate::kubeadm::PKI;
 use crate::kubeadm::this_node::EtcdAccess;
 use crate::report::{Outcome, Report};
@@ -30,7 +31,7 @@ pub struct Options {
 pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
     let mut state = State::load()?;
     let mut cluster = match &mut state {
-        Some(state) => options.reach.amend(state).and_then(|()| run::cluster_of(state, None))?,
+        Some(state) => options.reach.amend(state).and_then(|()| engine::cluster_of(state, None))?,
         None => options.reach.find()?.0,
     };
     let view = match cluster.view().await {
@@ -114,7 +115,7 @@ async fn next_step(
     let goal = if holding { Goal::Finish } else { Goal::Guard };
     let next = match Run::new(report, goal, cluster, Some(state))?.forecast().await? {
         (steps, _) if !steps.is_empty() => steps[0].to_string(),
-        (_, Plan::Wait(wait, detail)) => format!("wait for {}", run::describe(wait, &detail)),
+        (_, Plan::Wait(wait, detail)) => format!("wait for {}", engine::describe(wait, &detail)),
         (_, Plan::Refuse(refusal)) => refusal.to_string(),
         _ => "none".into(),
     };

@@ -1,10 +1,12 @@
 //! The way back: the phase `aborting`.
 
-use super::{Decision, Ending, Goal, Handoff, Plan, Rule, Situation, Step, Wait, act_unless};
+use super::{Decision, Ending, Goal, Handoff, Plan, Rule, Situation, Step, act_unless};
 use crate::etcd::{Alarm, MemberView, Status};
-use crate::handoff::observation::{EndpointKind, Intent, Kubeadm, Local, Probe};
-use crate::handoff::reason::{self, Check};
-use crate::handoff::record::Phase;
+use crate::handoff::model::observation::{EndpointKind, Intent, Kubeadm, Local, Probe};
+use crate::handoff::model::reason;
+use crate::handoff::model::reason::Check;
+use crate::handoff::model::record::Phase;
+use crate::handoff::model::wait::Wait;
 use crate::refusal::Refusal;
 
 impl Situation<'_> {

@@ -3,8 +3,8 @@
 use super::Step;
 use crate::etcd::hash::Hashes;
 use crate::etcd::{Member, MemberId, MemberView};
-use crate::handoff::observation::{Evidence, Intent, Observation, Probe};
-use crate::handoff::record::{Record, RecordVersion};
+use crate::handoff::model::observation::{Evidence, Intent, Observation, Probe};
+use crate::handoff::model::record::{Record, RecordVersion};
 
 /// `draft` is the record that [`Step::WriteRecord`] would write.
 pub fn assume_done(

@@ -1,10 +1,12 @@
 //! From `verified` to `complete`.
 
-use super::{Decision, Handoff, Plan, Rule, Situation, Step, Wait, act_unless};
+use super::{Decision, Handoff, Plan, Rule, Situation, Step, act_unless};
 use crate::etcd::MemberView;
-use crate::handoff::observation::{EndpointKind, Local, Probe};
-use crate::handoff::reason::{self, Check};
-use crate::handoff::record::Phase;
+use crate::handoff::model::observation::{EndpointKind, Local, Probe};
+use crate::handoff::model::reason;
+use crate::handoff::model::reason::Check;
+use crate::handoff::model::record::Phase;
+use crate::handoff::model::wait::Wait;
 use crate::refusal::Refusal;
 use crate::text;
 

@@ -1,10 +1,12 @@
 //! From nothing to a voter whose data is proven equal: the phase `joining`.
 
-use super::{Decision, Ending, Goal, Handoff, Plan, Rule, Situation, Step, Wait, act_unless};
+use super::{Decision, Ending, Goal, Handoff, Plan, Rule, Situation, Step, act_unless};
 use crate::etcd::{MemberView, quorum};
-use crate::handoff::observation::{Intent, Kubeadm, Local, Probe};
-use crate::handoff::reason::{self, Check};
-use crate::handoff::record::Phase;
+use crate::handoff::model::observation::{Intent, Kubeadm, Local, Probe};
+use crate::handoff::model::reason;
+use crate::handoff::model::reason::Check;
+use crate::handoff::model::record::Phase;
+use crate::handoff::model::wait::Wait;
 
 impl Situation<'_> {
     pub(super) fn begin(&self) -> Decision {

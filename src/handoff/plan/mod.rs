@@ -6,17 +6,17 @@ mod back;
 mod forecast;
 mod forward;
 mod join;
-mod step;
 
 use std::convert::Infallible;
 
 pub use back::ASKED as ABORT_WAS_ASKED;
 pub use forecast::assume_done;
-pub use step::{Ending, Goal, Plan, Step, Wait};
 
-use super::observation::{Evidence, Intent, Local, Observation, Policy, Probe, Shared};
-use super::reason::Check;
-use super::record::{NewNode, Phase, Record, RecordVersion};
+use super::model::observation::{Evidence, Intent, Local, Observation, Policy, Probe, Shared};
+use super::model::reason::Check;
+use super::model::record::{NewNode, Phase, Record, RecordVersion};
+pub use super::model::step::{Ending, Goal, Plan, Step};
+pub use super::model::wait::Wait;
 use crate::etcd::{MemberView, Status, View};
 
 /// `Ok` if a rule holds and planning goes on.

@@ -8,11 +8,13 @@ use super::AgentOptions;
 use super::node::{LegacyNode, Mark};
 use super::plan::{self, Action, Sight};
 use crate::etcd::{Cluster, MemberView, snapshot};
-use crate::handoff::lock::{self, Lock};
-use crate::handoff::presence::Presence;
-use crate::handoff::record::{self, Phase, Record, RecordVersion, Retirer};
-use crate::handoff::service::Service;
-use crate::handoff::store;
+use crate::handoff::cluster::presence::Presence;
+use crate::handoff::cluster::store;
+use crate::handoff::model::record;
+use crate::handoff::model::record::{Phase, Record, RecordVersion, Retirer};
+use crate::node::lock;
+use crate::node::lock::Lock;
+use crate::node::service::Service;
 use crate::report::{Outcome, Report};
 
 const POLL_EVERY: Duration = Duration::from_millis(200);

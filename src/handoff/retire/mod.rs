@@ -3,30 +3,29 @@
 mod agent;
 mod node;
 pub mod plan;
-mod turn;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Result;
-
 pub use agent::run as run_agent;
+use anyhow::Result;
 use node::{LegacyNode, Mark};
 
-use super::api::{self, ApiAccess};
+use super::cluster::api::ApiAccess;
+use super::cluster::legacy::LegacyCluster;
+use super::cluster::{api, store, turn};
 use super::commands::{Reach, Waivers};
-use super::legacy::LegacyCluster;
-use super::lock::{self, Lock};
-use super::reason::Check;
-use super::record::{Phase, Record};
-use super::result::HandoffResult;
-use super::service::Service;
-use super::state::State;
-use super::{STATE_DIRECTORY, store};
+use super::model::reason::Check;
+use super::model::record::{Phase, Record};
+use super::model::result::HandoffResult;
+use super::model::state::State;
 use crate::etcd::{Cluster, Connection, CredentialFlags, snapshot};
 use crate::kube::{Access, Client};
 use crate::kubeadm::{ADMIN_KUBECONFIG, PKI};
+use crate::node::lock::Lock;
+use crate::node::service::Service;
+use crate::node::{STATE_DIRECTORY, lock};
 use crate::progress::Wait;
 use crate::refusal::Refused;
 use crate::report::{Outcome, Report};

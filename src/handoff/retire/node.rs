@@ -7,12 +7,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 
 use crate::etcd::Member;
-use crate::handoff::control_plane::{self, RETIRED};
-use crate::handoff::drain;
-use crate::handoff::record::Record;
-use crate::handoff::result::{self, HandoffResult};
+use crate::handoff::model::record::Record;
+use crate::handoff::model::result;
+use crate::handoff::model::result::HandoffResult;
 use crate::kubeadm::{ADMIN_KUBECONFIG, Component, KUBELET_KUBECONFIG, MANIFESTS, StaticPod, this_node};
-use crate::{files, network, systemd, yaml};
+use crate::node::control_plane::RETIRED;
+use crate::node::{control_plane, drain, systemd};
+use crate::{files, network, yaml};
 
 const SERVER: &str = "/clusters/0/cluster/server";
 /// For the requests that the API server took before it stopped listening.

@@ -1,6 +1,6 @@
 //! What `retire --on-handoff` does next. No I/O.
 
-use crate::handoff::record::Phase;
+use crate::handoff::model::record::Phase;
 
 /// What the agent sees, with a quorum of etcd answering.
 #[derive(Debug, Clone, Copy, Default)]

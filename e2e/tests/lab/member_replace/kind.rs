@@ -11,9 +11,8 @@ use lab::process::KILLED;
 use lab::repair::keys;
 use lab::wait;
 use lab::writer::Writer;
-use serde_json::json;
-
 use seed::Seed;
+use serde_json::json;
 
 const CLUSTER_DEFINITION: &str = "
 apiVersion: apiextensions.k8s.io/v1

@@ -1,0 +1,4 @@
+//! The released library's paths, for items that have moved or have no use left. Nothing else imports this.
+
+pub mod handoff;
+pub mod root;

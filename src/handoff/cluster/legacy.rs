@@ -1,0 +1,226 @@
+//! What the legacy cluster's stored objects say about it.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use anyhow::Result;
+use serde_json::Value;
+
+use super::api::ApiAccess;
+use super::objects::{ConfigMap, Endpoints, Node, Objects, Pod};
+use crate::etcd::{Connection, View};
+use crate::handoff::model::record::{ConfigMapContents, Legacy, NewNode, SavedConfigMap, SavedObjects};
+use crate::handoff::model::result::LegacyNode;
+use crate::kubeadm::cluster_config::extra_args;
+use crate::kubeadm::init_config::text;
+use crate::kubeadm::{CONTROL_PLANE_LABEL, parse_flags};
+use crate::version::Version;
+use crate::{network, yaml};
+
+pub const KUBEADM_CONFIG: &str = "kube-system/kubeadm-config";
+pub const KUBELET_CONFIG: &str = "kube-system/kubelet-config";
+pub const CLUSTER_INFO: &str = "kube-public/cluster-info";
+pub const ROOT_CA: &str = "kube-system/kube-root-ca.crt";
+pub const AUTHENTICATION: &str = "kube-system/extension-apiserver-authentication";
+const KUBE_PROXY: &str = "kube-system/kube-proxy";
+pub const BOOTSTRAP_TOKENS: &str = "secrets/kube-system/bootstrap-token-";
+/// The ConfigMaps that `kubeadm init` overwrites.
+const OVERWRITTEN: [&str; 3] = [KUBEADM_CONFIG, KUBELET_CONFIG, CLUSTER_INFO];
+const API_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub struct LegacyCluster {
+    pub objects: Objects,
+    /// Whether there is a Kubernetes cluster under the prefix at all.
+    pub exists: bool,
+    config_maps: BTreeMap<&'static str, ConfigMap>,
+    /// The ClusterConfiguration, or null.
+    pub config: Value,
+    pub control_planes: Vec<Node>,
+    pub workers: Vec<Node>,
+    pub api_servers: Vec<ApiServer>,
+    pub api_addresses: Vec<SocketAddr>,
+    bootstrap_tokens: Vec<String>,
+}
+
+/// An API server as its mirror pod shows it, with any flags that were edited by hand.
+pub struct ApiServer {
+    pub node: String,
+    pub version: Option<Version>,
+    pub flags: Vec<(String, String)>,
+}
+
+impl LegacyCluster {
+    pub async fn read(etcd: Connection, prefix: &str, api: Option<&ApiAccess>) -> Result<Self> {
+        let mut objects = Objects { etcd, prefix: prefix.into(), api_servers: Vec::new() };
+        let mut api_addresses = serving_addresses(&objects).await?;
+        if let Some(api) = api {
+            objects.api_servers = api.reachable_clients(&api_addresses, API_TIMEOUT).await;
+        }
+
+        let mut config_maps = BTreeMap::new();
+        for path in OVERWRITTEN.into_iter().chain([KUBE_PROXY, ROOT_CA, AUTHENTICATION]) {
+            config_maps.extend(objects.get(path).await?.map(|config_map| (path, config_map)));
+        }
+        let is_control_plane = |node: &Node| {
+            [CONTROL_PLANE_LABEL, "node-role.kubernetes.io/master"]
+                .iter()
+                .any(|label| node.metadata.labels.contains_key(*label))
+        };
+        let (control_planes, workers): (Vec<_>, Vec<_>) =
+            objects.nodes().await?.into_iter().partition(is_control_plane);
+
+        let mut api_servers = Vec::new();
+        for node in &control_planes {
+            let pod: Option<Pod> =
+                objects.get(&format!("kube-system/kube-apiserver-{}", node.metadata.name)).await?;
+            api_servers.extend(pod.and_then(|pod| ApiServer::of(node, &pod)));
+            // A node that is retired for now may serve again when an abort needs it.
+            let port = api_addresses.first().map_or(6443, SocketAddr::port);
+            let addresses = addresses_of(node);
+            if !api_addresses.iter().any(|known| addresses.contains(&known.ip())) {
+                api_addresses.extend(addresses.first().map(|address| SocketAddr::new(*address, port)));
+            }
+        }
+
+        let exists = objects.exists("namespaces/kube-system").await?;
+        let bootstrap_tokens = objects.names(BOOTSTRAP_TOKENS).await?;
+        let mut cluster = Self {
+            objects,
+            exists,
+            config_maps,
+            config: Value::Null,
+            control_planes,
+            workers,
+            api_servers,
+            api_addresses,
+            bootstrap_tokens,
+        };
+        cluster.config = cluster.document(KUBEADM_CONFIG, "ClusterConfiguration");
+        Ok(cluster)
+    }
+
+    pub fn entry(&self, config_map: &str, key: &str) -> Option<&str> {
+        self.config_maps.get(config_map)?.data.get(key).map(String::as_str)
+    }
+
+    /// An entry that holds YAML, or null.
+    pub fn document(&self, config_map: &str, key: &str) -> Value {
+        let document = self.entry(config_map, key).and_then(|text| yaml::parse_mapping(text.as_bytes()).ok());
+        document.map(|document| document.value).unwrap_or_default()
+    }
+
+    /// Every value of an API server flag, from the running servers or else from kubeadm's settings.
+    pub fn api_server_flag(&self, name: &str) -> Vec<&str> {
+        let running = self
+            .api_servers
+            .iter()
+            .flat_map(|server| &server.flags)
+            .map(|(flag, value)| (flag.as_str(), value.as_str()));
+        let flags = if self.api_servers.is_empty() {
+            extra_args(&self.config["apiServer"])
+        } else {
+            running.collect()
+        };
+        let mut values = Vec::new();
+        for (_, value) in flags.into_iter().filter(|(flag, _)| *flag == name) {
+            if !values.contains(&value) {
+                values.push(value);
+            }
+        }
+        values
+    }
+
+    /// Where kube-proxy, and so presumably every worker, reaches the API.
+    pub fn endpoint(&self) -> Option<(String, u16)> {
+        let server = |kubeconfig: Value| {
+            network::host_and_port(kubeconfig["clusters"][0]["cluster"]["server"].as_str()?, 443)
+        };
+        let configured = || network::host_and_port(text(&self.config["controlPlaneEndpoint"])?, 6443);
+        // A proxy on each worker's loopback tells nothing about where it leads.
+        let remote = |(host, _): &(String, u16)| {
+            host != "localhost" && !host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+        };
+        let proxy = server(self.document(KUBE_PROXY, "kubeconfig.conf")).filter(remote);
+        proxy.or_else(configured).or_else(|| server(self.document(CLUSTER_INFO, "kubeconfig")))
+    }
+
+    pub fn to_record(&self, view: &View, new_node: &NewNode) -> Legacy {
+        let node = |node: &Node| LegacyNode {
+            name: node.metadata.name.clone(),
+            uid: node.metadata.uid.clone(),
+            addresses: addresses_of(node),
+        };
+        Legacy {
+            members: view.voters().map(|voter| voter.member.clone()).collect(),
+            nodes: self.control_planes.iter().map(node).collect(),
+            // The API server of an aborted attempt stays listed for a while.
+            api_servers: self
+                .api_addresses
+                .iter()
+                .copied()
+                .filter(|api| *api != new_node.api_server())
+                .collect(),
+            endpoint: self.endpoint().as_ref().map(network::authority),
+            has_workers: !self.workers.is_empty(),
+            etcd_prefix: self.objects.prefix.clone(),
+        }
+    }
+
+    pub fn to_saved(&self, requested_tokens: Vec<String>) -> SavedObjects {
+        let saved = OVERWRITTEN.into_iter().filter_map(|path| {
+            let (namespace, name) = path.split_once('/')?;
+            let contents = self.config_maps.get(path).cloned().map(ConfigMapContents::from);
+            Some(SavedConfigMap { namespace: namespace.into(), name: name.into(), contents })
+        });
+        SavedObjects {
+            config_maps: saved.collect(),
+            bootstrap_tokens: self.bootstrap_tokens.clone(),
+            requested_tokens,
+        }
+    }
+}
+
+impl From<ConfigMap> for ConfigMapContents {
+    fn from(ConfigMap { metadata, data }: ConfigMap) -> Self {
+        Self { labels: metadata.labels, annotations: metadata.annotations, data }
+    }
+}
+
+impl ApiServer {
+    fn of(node: &Node, pod: &Pod) -> Option<Self> {
+        let container = pod.spec.containers.first()?;
+        let flags = parse_flags(container.command.iter().chain(&container.args).map(String::as_str));
+        let tag = container.image.split('@').next()?.rsplit(':').next()?;
+        Some(Self {
+            node: node.metadata.name.clone(),
+            version: tag.parse().ok(),
+            flags: flags.into_iter().map(|(flag, value)| (flag.into(), value.into())).collect(),
+        })
+    }
+}
+
+pub fn addresses_of(node: &Node) -> Vec<IpAddr> {
+    node.status.addresses.iter().filter_map(|entry| entry.address.parse().ok()).collect()
+}
+
+/// The API servers behind the Service `kubernetes`. If that is encrypted, their leases name them.
+async fn serving_addresses(objects: &Objects) -> Result<Vec<SocketAddr>> {
+    let subsets =
+        objects.get::<Endpoints>("default/kubernetes").await.ok().flatten().unwrap_or_default().subsets;
+    let port = subsets
+        .iter()
+        .flat_map(|subset| &subset.ports)
+        .find_map(|entry| entry.port.try_into().ok())
+        .unwrap_or(6443);
+    let mut addresses: Vec<_> =
+        subsets.into_iter().flat_map(|subset| subset.addresses).map(|entry| entry.ip).collect();
+    if addresses.is_empty() {
+        addresses = objects.names("masterleases/").await?;
+    }
+    Ok(addresses
+        .iter()
+        .filter_map(|address| address.parse().ok())
+        .map(|address| SocketAddr::new(address, port))
+        .collect())
+}

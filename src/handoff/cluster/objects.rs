@@ -1,0 +1,182 @@
+//! Reads a few kinds of Kubernetes object straight from etcd, since no API server may be in reach.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use etcd_client::GetOptions;
+use prost::Message;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use crate::etcd::scan::{KeyRange, Scan};
+use crate::etcd::stored::Encryption;
+use crate::etcd::{AnyMember, Connection, stored};
+use crate::handoff::model::reason::Check;
+use crate::kube;
+use crate::kube::Resource;
+
+pub trait Kind: Message + Default + DeserializeOwned {
+    const PLURAL: &str;
+    /// Where the API server keeps this kind, below its prefix.
+    const DIRECTORY: &str = Self::PLURAL;
+}
+
+macro_rules! partial_object {
+    ($(#[$doc:meta])* $name:ident { $($(#[$field_attribute:meta])* $field:ident: $type:ty,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, PartialEq, Message, Deserialize)]
+        #[serde(default, rename_all = "camelCase")]
+        pub struct $name { $($(#[$field_attribute])* pub $field: $type,)* }
+    };
+}
+
+partial_object!(Metadata {
+    #[prost(string, tag = "1")] name: String,
+    #[prost(string, tag = "5")] uid: String,
+    #[prost(btree_map = "string, string", tag = "11")] labels: BTreeMap<String, String>,
+    #[prost(btree_map = "string, string", tag = "12")] annotations: BTreeMap<String, String>,
+});
+partial_object!(ConfigMap {
+    #[prost(message, required, tag = "1")] metadata: Metadata,
+    #[prost(btree_map = "string, string", tag = "2")] data: BTreeMap<String, String>,
+});
+partial_object!(Node {
+    #[prost(message, required, tag = "1")]
+    metadata: Metadata,
+    #[prost(message, required, tag = "3")]
+    status: NodeStatus,
+});
+partial_object!(NodeStatus {
+    #[prost(message, repeated, tag = "5")] addresses: Vec<NodeAddress>,
+    #[prost(message, required, tag = "7")] node_info: NodeInfo,
+});
+partial_object!(NodeAddress {
+    #[prost(string, tag = "2")]
+    address: String,
+});
+partial_object!(NodeInfo {
+    #[prost(string, tag = "7")]
+    kubelet_version: String,
+});
+partial_object!(Pod {
+    #[prost(message, required, tag = "2")]
+    spec: PodSpec,
+});
+partial_object!(PodSpec {
+    #[prost(message, repeated, tag = "2")] containers: Vec<Container>,
+});
+partial_object!(Container {
+    #[prost(string, tag = "2")] image: String,
+    #[prost(string, repeated, tag = "3")] command: Vec<String>,
+    #[prost(string, repeated, tag = "4")] args: Vec<String>,
+});
+partial_object!(Endpoints {
+    #[prost(message, repeated, tag = "2")] subsets: Vec<EndpointSubset>,
+});
+partial_object!(EndpointSubset {
+    #[prost(message, repeated, tag = "1")] addresses: Vec<EndpointAddress>,
+    #[prost(message, repeated, tag = "3")] ports: Vec<EndpointPort>,
+});
+partial_object!(EndpointAddress {
+    #[prost(string, tag = "1")]
+    ip: String,
+});
+partial_object!(EndpointPort {
+    #[prost(uint32, tag = "2")]
+    port: u32,
+});
+
+impl Kind for ConfigMap {
+    const PLURAL: &str = "configmaps";
+}
+impl Kind for Node {
+    const PLURAL: &str = "nodes";
+    const DIRECTORY: &str = "minions";
+}
+impl Kind for Pod {
+    const PLURAL: &str = "pods";
+}
+impl Kind for Endpoints {
+    const PLURAL: &str = "endpoints";
+    const DIRECTORY: &str = "services/endpoints";
+}
+
+#[derive(Clone)]
+pub struct Objects {
+    pub etcd: Connection,
+    pub prefix: String,
+    /// Asked in turn for an object that is encrypted at rest.
+    pub api_servers: Vec<kube::Client>,
+}
+
+impl Objects {
+    /// `path` is `NAME` or `NAMESPACE/NAME`.
+    pub async fn get<T: Kind>(&self, path: &str) -> Result<Option<T>> {
+        match self.etcd.get(format!("{}/{}/{path}", self.prefix, T::DIRECTORY)).await? {
+            Some(entry) => self.decode(path, entry.value()).await,
+            None => Ok(None),
+        }
+    }
+
+    pub async fn exists(&self, key: &str) -> Result<bool> {
+        let options = GetOptions::new().with_count_only();
+        Ok(self.etcd.range(format!("{}/{key}", self.prefix), options).await?.count() > 0)
+    }
+
+    /// The last parts of the keys that begin with `start`.
+    pub async fn names(&self, start: &str) -> Result<Vec<String>> {
+        let options = GetOptions::new().with_prefix().with_keys_only();
+        let found = self.etcd.range(format!("{}/{start}", self.prefix), options).await?;
+        let name =
+            |key: &[u8]| String::from_utf8_lossy(key).rsplit('/').next().unwrap_or_default().to_owned();
+        Ok(found.kvs().iter().map(|entry| name(entry.key())).collect())
+    }
+
+    pub async fn nodes(&self) -> Result<Vec<Node>> {
+        let etcd = AnyMember::only(&self.etcd).await?;
+        let (mut nodes, mut scan) = (Vec::new(), Scan::new(&etcd, self.range_of(Node::DIRECTORY), 0));
+        while let Some(page) = scan.next_page().await? {
+            for entry in page {
+                let key = String::from_utf8_lossy(entry.key());
+                let node: Option<Node> =
+                    self.decode(key.rsplit('/').next().unwrap_or_default(), entry.value()).await?;
+                nodes.extend(node.map(|mut node| {
+                    node.metadata.annotations.clear();
+                    node.metadata.labels.retain(|label, _| label.starts_with("node-role."));
+                    node
+                }));
+            }
+        }
+        Ok(nodes)
+    }
+
+    pub fn range_of(&self, directory: &str) -> KeyRange {
+        KeyRange::under(format!("{}/{directory}/", self.prefix).as_bytes())
+    }
+
+    async fn decode<T: Kind>(&self, path: &str, value: &[u8]) -> Result<Option<T>> {
+        let Some(encryption) = Encryption::of(value) else {
+            return stored::decode(value)
+                .map(Some)
+                .with_context(|| format!("cannot decode {} {path} in etcd", T::PLURAL));
+        };
+        let collection = Resource::new("v1", T::PLURAL);
+        let address = path
+            .split_once('/')
+            .map_or(collection.named(path), |(space, name)| collection.within(space).named(name));
+        let mut cause = "none is in reach".to_owned();
+        for api_server in &self.api_servers {
+            match api_server.get(&address).await {
+                Ok(object) => return Ok(object.map(serde_json::from_value).transpose()?),
+                Err(error) => cause = format!("{error:#}"),
+            }
+        }
+        let observed = format!(
+            "{} are encrypted with {encryption}, and no legacy API server gives them: {cause}",
+            T::PLURAL
+        );
+        Err(Check::Encryption
+            .refuse(observed, "open a legacy API server's own address and port to this machine")
+            .into())
+    }
+}

@@ -1,0 +1,87 @@
+//! Turns a config that would found a cluster into one that joins the legacy cluster. No I/O.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use crate::handoff::cluster::legacy::KUBELET_CONFIG;
+use crate::handoff::model::record::Record;
+use crate::handoff::model::unedited::is_bootstrap_flag;
+use crate::kube::items;
+use crate::kubeadm::cluster_config::remove_extra_args;
+use crate::kubeadm::init_config::{InitConfig, text};
+use crate::network;
+
+/// What kubeadm and its etcd startup probe allow by default.
+const USUAL_WAIT: Duration = Duration::from_secs(240);
+const PROBE_PERIOD: Duration = Duration::from_secs(10);
+/// A slow link or disk.
+const TRANSFER_BYTES_PER_SECOND: u64 = 4 << 20;
+
+/// The extra time that a member needs to receive a database of this size. A small one needs none.
+pub fn transfer_time(database_bytes: u64) -> Duration {
+    Duration::from_secs(database_bytes / TRANSFER_BYTES_PER_SECOND / 60 * 60)
+}
+
+/// Editing the result again changes nothing.
+pub fn edit(config: &mut InitConfig, record: &Record, patch_directory: &str, transfer: Duration) {
+    let node = &record.new_node;
+    config.init_mut()["nodeRegistration"]["name"] = node.name.as_str().into();
+    config.init_mut()["localAPIEndpoint"]["advertiseAddress"] = node.address.to_string().into();
+    config.init_mut()["patches"]["directory"] = patch_directory.into();
+
+    if let Some((host, _)) =
+        record.legacy.endpoint.as_ref().and_then(|endpoint| network::host_and_port(endpoint, 0))
+    {
+        append(&mut config.cluster_mut()["apiServer"]["certSANs"], &host);
+    }
+    // Left by the shell script. They would reach kubeadm-config, and break every later join.
+    if let Some(etcd) = config.cluster_mut().pointer_mut("/etcd/local") {
+        remove_extra_args(etcd, is_bootstrap_flag);
+    }
+
+    append(&mut config.init_mut()["skipPhases"], "addon");
+    keep_kubelet_settings(config, record);
+    if !transfer.is_zero() {
+        let field = match config.init_is_v1beta4() {
+            true => &mut config.init_mut()["timeouts"]["controlPlaneComponentHealthCheck"],
+            false => &mut config.cluster_mut()["apiServer"]["timeoutForControlPlane"],
+        };
+        let needed = USUAL_WAIT + transfer;
+        if text(field).and_then(|own| humantime::parse_duration(own).ok()).is_none_or(|own| own < needed) {
+            *field = format!("{}s", needed.as_secs()).into();
+        }
+    }
+}
+
+/// As on a joining node: the kubelet takes the cluster's settings, and the cluster keeps them.
+fn keep_kubelet_settings(config: &mut InitConfig, record: &Record) {
+    let Some(settings) = record.saved.document(KUBELET_CONFIG, "kubelet") else { return };
+    append(&mut config.init_mut()["skipPhases"], "upload-config/kubelet");
+    if !config.documents.iter().any(|document| document.kind() == "KubeletConfiguration") {
+        config.documents.push(settings);
+    }
+}
+
+fn append(list: &mut Value, entry: &str) {
+    if !items(list).iter().any(|present| present == entry) {
+        *list = items(list).iter().cloned().chain([entry.into()]).collect();
+    }
+}
+
+/// A JSON patch for etcd's static pod. Unlike extraArgs, patches never reach kubeadm-config.
+pub fn patch(initial_cluster: &str, transfer: Duration) -> String {
+    let flag = |flag: String| json!({"op": "add", "path": "/spec/containers/0/command/-", "value": flag});
+    let failures = (USUAL_WAIT + transfer).as_secs() / PROBE_PERIOD.as_secs();
+    let mut operations = vec![
+        flag(format!("--initial-cluster={initial_cluster}")),
+        flag("--initial-cluster-state=existing".into()),
+    ];
+    if !transfer.is_zero() {
+        operations.push(json!({"op": "add", "path": "/spec/containers/0/startupProbe/failureThreshold", "value": failures}));
+    }
+    format!("{}\n", Value::from(operations))
+}
+
+#[cfg(test)]
+mod tests;

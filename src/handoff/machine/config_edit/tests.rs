@@ -1,0 +1,75 @@
+use serde_json::json;
+
+use super::*;
+use crate::handoff::cluster::store::decode_record;
+use crate::handoff::model::unedited::Unedited;
+use crate::yaml;
+
+fn record() -> Record {
+    let mut record =
+        decode_record(include_bytes!("../../../../tests/fixtures/format-1/record.json")).unwrap();
+    record.legacy.endpoint = Some("[fd00::1]:6443".into());
+    record
+}
+
+fn config(version: &str, cluster: &str) -> InitConfig {
+    InitConfig::parse(
+        format!("apiVersion: kubeadm.k8s.io/{version}\nkind: ClusterConfiguration\n{cluster}").as_bytes(),
+    )
+    .unwrap()
+}
+
+fn edited(mut config: InitConfig, database_bytes: u64) -> InitConfig {
+    edit(&mut config, &record(), "/patches", transfer_time(database_bytes));
+    InitConfig::parse(yaml::join(&config.documents).as_bytes()).unwrap()
+}
+
+#[test]
+fn a_bare_config_gains_all_that_a_join_would_have_and_a_second_edit_changes_nothing() {
+    let once = edited(config("v1beta4", "apiServer:\n"), 1 << 20);
+    assert_eq!(once.cluster()["apiServer"], json!({"certSANs": ["fd00::1"]}));
+    assert_eq!(
+        (once.node_name(), once.advertise_address()),
+        (Some("capi-1".into()), Some(record().new_node.address))
+    );
+    assert_eq!(once.init()["skipPhases"], json!(["addon", "upload-config/kubelet"]));
+    assert_eq!(once.documents[2].value["maxPods"], 77);
+    assert_eq!(yaml::join(&edited(once.clone(), 1 << 20).documents), yaml::join(&once.documents));
+}
+
+#[test]
+fn the_users_own_kubelet_configuration_is_kept() {
+    let own =
+        "---\n# ours\napiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\nmaxPods: 5\n";
+    let text = yaml::join(&edited(config("v1beta4", own), 0).documents);
+    assert!(text.contains(own) && !text.contains("maxPods: 77"), "{text}");
+}
+
+#[test]
+fn a_large_database_gets_longer_waits_that_do_not_reach_later_joins() {
+    assert_eq!(
+        edited(config("v1beta4", ""), 4 << 30).init()["timeouts"]["controlPlaneComponentHealthCheck"],
+        "1260s"
+    );
+    assert!(patch("a=b", transfer_time(4 << 30)).contains(r#"failureThreshold","value":126"#));
+    let generous = config("v1beta3", "apiServer: {timeoutForControlPlane: 1h0m0s}");
+    assert_eq!(edited(generous, 4 << 30).cluster()["apiServer"]["timeoutForControlPlane"], "1h0m0s");
+
+    let original = config("v1beta3", "");
+    let uploaded = edited(original.clone(), 4 << 30).documents.remove(0);
+    assert_eq!(uploaded.value["apiServer"]["timeoutForControlPlane"], "1260s");
+    let cleaned = Unedited::of(&original, &Value::Null).clean(&uploaded);
+    assert_eq!(cleaned.value["apiServer"]["timeoutForControlPlane"], "4m0s");
+}
+
+#[test]
+fn cleaning_enables_only_the_addons_that_we_disabled_and_makes_etcd_local() {
+    let stored =
+        yaml::parse_mapping(b"{dns: {disabled: true}, proxy: {disabled: true}, etcd: {external: {}}}")
+            .unwrap();
+    let without_kube_proxy = json!({"proxy": {"disabled": true}});
+    assert_eq!(
+        Unedited::of(&config("v1beta4", ""), &without_kube_proxy).clean(&stored).value,
+        json!({"dns": {}, "proxy": {"disabled": true}, "etcd": {"local": {"dataDir": "/var/lib/etcd"}}})
+    );
+}

@@ -1,0 +1,6 @@
+//! A handoff's files on this machine.
+
+pub mod config_edit;
+pub mod kept_record;
+pub mod kubeadm_files;
+pub mod state_file;

@@ -1,0 +1,75 @@
+//! `state.json` on the first machine's disk, and the credentials that it leads to.
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result};
+
+use crate::etcd::{CredentialFlags, Credentials};
+use crate::handoff::model::state::{FORMAT, State};
+use crate::node::{RUN_DIRECTORY, STATE_DIRECTORY};
+use crate::pki::{Authority, Certificate};
+use crate::{files, stored_format};
+
+/// `postkubeadm` takes a new snapshot if that of `prekubeadm` is older than this.
+const SNAPSHOT_LIFETIME: Duration = Duration::from_secs(15 * 60);
+
+impl State {
+    pub fn path() -> PathBuf {
+        Path::new(STATE_DIRECTORY).join("state.json")
+    }
+
+    pub fn load() -> Result<Option<Self>> {
+        files::read_if_present(&Self::path())?.map(|json| Self::decode(&json)).transpose()
+    }
+
+    pub fn decode(json: &[u8]) -> Result<Self> {
+        stored_format::decode(json, FORMAT, &Self::path().display().to_string())
+    }
+
+    pub fn save(&self) -> Result<()> {
+        files::create_private_dir(Path::new(STATE_DIRECTORY))?;
+        files::write_atomically(&Self::path(), serde_json::to_string_pretty(self)? + "\n", 0o600)
+    }
+
+    /// Leaves a mark that a reboot wipes.
+    pub fn mark_this_boot(&self) -> Result<()> {
+        files::write_atomically(&boot_mark(), self.attempt.0.to_string(), 0o600)
+    }
+
+    pub fn has_rebooted(&self) -> bool {
+        !boot_mark().exists()
+    }
+
+    /// Whether the verified snapshot is still on disk, whole and recent.
+    pub fn has_fresh_snapshot(&self) -> bool {
+        let recent = |written: SystemTime| written.elapsed().is_ok_and(|age| age < SNAPSHOT_LIFETIME);
+        self.snapshot.as_ref().is_some_and(|snapshot| {
+            snapshot
+                .path
+                .metadata()
+                .is_ok_and(|file| file.len() == snapshot.bytes && file.modified().is_ok_and(recent))
+        })
+    }
+}
+
+fn boot_mark() -> PathBuf {
+    Path::new(RUN_DIRECTORY).join("this-boot")
+}
+
+/// The operator's credentials, or a temporary certificate from the etcd CA in `pki`.
+pub fn etcd_credentials(given: &CredentialFlags, pki: &Path, keep_in: Option<&Path>) -> Result<Credentials> {
+    let (ca, key) = (pki.join("etcd/ca.crt"), pki.join("etcd/ca.key"));
+    let files = given.or(&CredentialFlags { cacert: Some(ca.clone()), ..CredentialFlags::default() });
+    if files.cert.is_some() {
+        return Credentials::from_files(&files);
+    }
+    let authority = Authority::load(&ca, &key).map_err(|error| {
+        anyhow::anyhow!(
+            "cannot sign a client certificate for etcd: {error:#}\n  fix: put the legacy etcd CA and its key there, \
+             as the Secret from `etcd-handoff generate secrets` does; or give --etcd-cert and --etcd-key"
+        )
+    })?;
+    let roots = Certificate::load_bundle(files.cacert.as_ref().unwrap_or(&ca))?;
+    Credentials::temporary(authority, roots, keep_in).context("cannot make a client certificate for etcd")
+}

@@ -1,0 +1,11 @@
+//! What a handoff stores, observes and does, as plain data.
+
+pub mod annex;
+pub mod observation;
+pub mod reason;
+pub mod record;
+pub mod result;
+pub mod state;
+pub mod step;
+pub mod unedited;
+pub mod wait;

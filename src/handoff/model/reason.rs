@@ -1,0 +1,129 @@
+//! The names of the handoff's refusals.
+
+use serde::{Deserialize, Serialize};
+
+use super::record::{Phase, Record};
+use crate::etcd::{Alarm, AlarmKind};
+use crate::refusal::{Reason, Refusal};
+
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::IntoStaticStr,
+    strum::EnumString,
+    strum::VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Check {
+    // etcd
+    ClusterId,
+    Quorum,
+    DataEquality,
+    HandoffInProgress,
+    HandoffComplete,
+    MemberUnhealthy,
+    Alarm,
+    ForeignLearner,
+    UnstartedMember,
+    PeerUrl,
+    EtcdVersionSkew,
+    EtcdPatchRelease,
+    EtcdAuth,
+    Quota,
+    DiskSpace,
+    // This node
+    EtcdConfig,
+    DataDirectory,
+    MemberName,
+    AdvertiseAddress,
+    SourceAddress,
+    StaleCertificate,
+    EtcdCa,
+    // Kubernetes
+    NoCluster,
+    ClusterCa,
+    ServiceAccountKey,
+    ServiceAccountIssuer,
+    ServiceCidr,
+    DnsDomain,
+    SharedEndpoint,
+    Encryption,
+    KubernetesVersionSkew,
+    // Under way
+    LocalApiServer,
+    Endpoint,
+    Retirement,
+    NoHandoff,
+    RecordMissing,
+    TooLateToAbort,
+    NoWayBack,
+    LegacyApiServer,
+    LastApiServer,
+    MemberRemoved,
+}
+
+impl Reason for Check {}
+
+impl Check {
+    pub fn refuse(self, observed: impl Into<String>, fix: impl Into<String>) -> Refusal {
+        Refusal::new(self, observed, fix)
+    }
+
+    /// Whether `--skip-check` takes it. The others guard the data, or leave nothing to go on with.
+    pub fn is_waivable(self) -> bool {
+        use Check::*;
+        !matches!(
+            self,
+            ClusterId
+                | Quorum
+                | DataEquality
+                | HandoffInProgress
+                | LocalApiServer
+                | NoHandoff
+                | RecordMissing
+                | TooLateToAbort
+                | NoWayBack
+        )
+    }
+}
+
+pub fn other_handoff(other: &Record) -> Refusal {
+    let (node, since) = (&other.new_node.name, &other.started_at);
+    match other.phase {
+        Phase::Complete => Check::HandoffComplete.refuse(
+            format!("this cluster was handed to {node} already, in a handoff that began at {since}"),
+            "further machines must join, not init; to move the cluster once more, add --skip-check handoff-complete",
+        ),
+        phase => Check::HandoffInProgress.refuse(
+            format!("a handoff to {node} began at {since}, and is in the phase {phase}"),
+            match phase.is_reversible() {
+                true => format!("finish it on {node}, or run `etcd-handoff abort` there or on a legacy control plane"),
+                false => format!("run `etcd-handoff finish` on {node}"),
+            },
+        ),
+    }
+}
+
+pub fn alarm(alarm: &Alarm) -> Refusal {
+    let fix = match alarm.kind {
+        AlarmKind::NoSpace => {
+            "compact and defragment etcd or raise its quota, then run `etcdctl alarm disarm`"
+        }
+        AlarmKind::Corrupt => {
+            "replace that member with `etcd-handoff member replace`, then run `etcdctl alarm disarm`"
+        }
+    };
+    Check::Alarm.refuse(format!("member {} has raised the alarm {}", alarm.member, alarm.kind), fix)
+}
+
+pub const SINGLE_VOTER_WARNING: &str = "the legacy etcd has one voter, so once the new member is promoted, \
+    both machines are needed for quorum; if either is lost before the handoff ends, follow the manual's recovery page";

@@ -1,0 +1,57 @@
+//! `state.json`, which marks the first machine and keeps its goal across a reboot.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::observation::{EndpointKind, Intent};
+use super::reason::Check;
+use super::record::{AttemptId, NewNode};
+use super::unedited::Unedited;
+use crate::etcd::snapshot::Snapshot;
+use crate::etcd::{ClusterId, CredentialFlags, Endpoint};
+
+pub const FORMAT: u32 = 1;
+/// kubeadm applies patches in alphabetical order, and of two equal flags the last wins.
+pub const PATCH_FILE: &str = "etcdzz-handoff+json.json";
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct State {
+    pub format: u32,
+    pub attempt: AttemptId,
+    pub intent: Intent,
+    pub was_recorded: bool,
+    pub abort_reason: Option<String>,
+    pub cluster_id: ClusterId,
+    pub node: NewNode,
+    pub endpoints: Vec<Endpoint>,
+    pub credentials: CredentialFlags,
+    pub kubeadm: KubeadmSetup,
+    /// `None` with `--no-snapshot`.
+    pub snapshot_directory: Option<PathBuf>,
+    pub snapshot: Option<Snapshot>,
+    pub learner_timeout_seconds: u64,
+    pub database_bytes: u64,
+    pub waived: BTreeSet<Check>,
+    pub endpoint_kind: Option<EndpointKind>,
+}
+
+/// What the kubeadm config said, for runs that come after it is gone.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct KubeadmSetup {
+    pub config: PathBuf,
+    pub pki: PathBuf,
+    pub etcd_data: PathBuf,
+    pub patch_directory: String,
+    pub marks_control_plane: bool,
+    pub unedited: Unedited,
+}
+
+impl KubeadmSetup {
+    pub fn patch_file(&self) -> PathBuf {
+        Path::new(&self.patch_directory).join(PATCH_FILE)
+    }
+}

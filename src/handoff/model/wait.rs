@@ -1,0 +1,53 @@
+//! What the planner of one machine can wait for.
+
+use std::fmt;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Wait {
+    Quorum,
+    Members,
+    LearnerStart,
+    CatchUp,
+    Kubeadm,
+    LocalApiServer,
+    Postkubeadm,
+    Endpoint,
+    Retirement,
+    Return,
+    Guardian,
+    LegacyApiServer,
+    LegacyBackend,
+    ApiServerStop,
+    /// A hold. The only wait without a deadline.
+    Operator,
+    /// A step met etcd's rule that the members have been connected for five seconds.
+    EtcdSettling,
+    /// A step failed in a way that can pass.
+    Retry,
+}
+
+/// Completes "waiting for ...".
+impl fmt::Display for Wait {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Quorum => "a quorum of etcd to answer",
+            Self::Members => "etcd's members to be healthy",
+            Self::LearnerStart => "kubeadm to start the learner",
+            Self::CatchUp => "the new member to catch up",
+            Self::Kubeadm => "kubeadm to exit",
+            Self::LocalApiServer => "this node's API server",
+            Self::Postkubeadm => "postkubeadm",
+            Self::Endpoint => "the control-plane endpoint to lead to this node",
+            Self::Retirement => "the legacy API servers to leave",
+            Self::Return => "the legacy nodes to undo their retirement",
+            Self::Guardian => "the new machine's guardian to go back",
+            Self::LegacyApiServer => "a legacy API server to answer",
+            Self::LegacyBackend => "the load balancer to use a legacy API server",
+            Self::ApiServerStop => "this node's API server to stop",
+            Self::Operator => "`etcd-handoff finish` or `etcd-handoff abort`",
+            Self::EtcdSettling => "etcd to accept a change, which needs its members connected for 5 s",
+            Self::Retry => "a step to succeed",
+        })
+    }
+}

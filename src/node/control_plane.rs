@@ -1,0 +1,123 @@
+//! Stops and starts this node's static pods, by moving their manifests.
+
+use std::net::SocketAddr;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Result;
+use nix::sys::signal::{Signal, kill};
+
+use super::{drain, systemd};
+use crate::files;
+use crate::kubeadm::this_node::RETIRED_MANIFESTS;
+use crate::kubeadm::{Component, MANIFESTS, StaticPod};
+use crate::process::{Namespace, Process};
+use crate::progress::Wait;
+
+/// The API server is last: its manifest marks whether the work is done, also after a crash.
+const SERVING: [Component; 4] = [
+    Component::KubeControllerManager,
+    Component::KubeScheduler,
+    Component::KubeVip,
+    Component::KubeApiserver,
+];
+/// The kubelet looks at its manifests at least every 20 s, and gives a pod 30 s to stop.
+pub const STOP_TIMEOUT: Duration = Duration::from_secs(90);
+
+/// A directory for manifests that are out of service.
+#[derive(Debug, Clone, Copy)]
+pub struct Shelf(&'static str);
+
+pub const RETIRED: Shelf = Shelf(RETIRED_MANIFESTS);
+pub const ABORTED: Shelf = Shelf("/etc/kubernetes/manifests-aborted");
+
+pub fn in_service(component: Component) -> Result<bool> {
+    Ok(StaticPod::find(Path::new(MANIFESTS), component)?.is_some())
+}
+
+impl Shelf {
+    pub fn path(self) -> &'static Path {
+        Path::new(self.0)
+    }
+
+    pub fn holds(self, component: Component) -> Result<bool> {
+        Ok(StaticPod::find(self.path(), component)?.is_some())
+    }
+
+    pub fn take(self, components: &[Component]) -> Result<()> {
+        files::create_private_dir(self.path())?;
+        move_all(components, Path::new(MANIFESTS), self.path())
+    }
+
+    /// The kubelet then stops them. [`drain::is_listening`] tells when the API server has begun to.
+    pub async fn take_serving(self, api_server: SocketAddr) -> Result<()> {
+        // A request that is under way when its virtual IP leaves would hang, so that waits for the drain.
+        let [controllers @ .., address, server] = SERVING;
+        self.take(&controllers)?;
+        drain::before(api_server, || self.take(&[address, server])).await?;
+        if systemd::is_init() && drain::is_left_running(api_server).await {
+            // In its first moments, as at the end of `kubeadm init`, a kubelet overlooks a removal for good.
+            tracing::warn!("the kubelet has not stopped the API server; restarting the kubelet");
+            if let Err(error) = systemd::systemctl(&["try-restart", "kubelet"]).await {
+                tracing::warn!("{error:#}");
+            }
+        }
+        Ok(())
+    }
+
+    /// True also half-way through [`Self::take_serving`].
+    pub fn holds_any_serving(self) -> Result<bool> {
+        SERVING.into_iter().try_fold(false, |any, component| Ok(any || self.holds(component)?))
+    }
+
+    pub fn put_back_serving(self, api_server: SocketAddr) -> Result<()> {
+        drain::admit_clients(api_server);
+        self.put_back(&SERVING)
+    }
+
+    pub fn put_back(self, components: &[Component]) -> Result<()> {
+        move_all(components, self.path(), Path::new(MANIFESTS))
+    }
+}
+
+fn move_all(components: &[Component], from: &Path, to: &Path) -> Result<()> {
+    for component in components {
+        for pod in StaticPod::all(from, *component)?.iter().rev() {
+            let target = to.join(pod.path.file_name().unwrap_or_default());
+            // A rename fails if either directory is a mount point.
+            files::rename(&pod.path, &target).or_else(|_| {
+                files::write_atomically(&target, files::read(&pod.path)?, 0o600)?;
+                files::remove_if_present(&pod.path)
+            })?;
+        }
+    }
+    Ok(())
+}
+
+pub async fn wait_until_closed(
+    address: SocketAddr,
+    what: &str,
+    is_open: impl AsyncFn(SocketAddr) -> bool,
+) -> Result<()> {
+    let mut wait = Wait::up_to(STOP_TIMEOUT).polling_at_least_every(Duration::from_millis(100));
+    while is_open(address).await {
+        wait.pause(format_args!("the kubelet to stop {what}, which still listens at {address}")).await?;
+    }
+    Ok(())
+}
+
+/// An API server that has stopped listening keeps its watches open until the kubelet kills it, 30 s
+/// later. Once its etcd is gone they deliver nothing, and their clients cannot tell. A second SIGTERM
+/// makes it exit, so that they resume elsewhere.
+pub fn end_watches_of(api_server: SocketAddr) {
+    for process in api_servers_at(api_server) {
+        // If this fails, the kubelet still ends it.
+        let _ = kill(process.id, Signal::SIGTERM);
+    }
+}
+
+pub fn api_servers_at(address: SocketAddr) -> impl Iterator<Item = Process> {
+    let flag = format!("--advertise-address={}", address.ip());
+    Process::all_named("kube-apiserver")
+        .filter(move |process| process.has_word(&flag) && process.shares_our(Namespace::Network))
+}

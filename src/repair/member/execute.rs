@@ -1,0 +1,123 @@
+//! The loop, and the steps that go to etcd.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use reqwest::StatusCode;
+
+use super::journal::{Journal, Verdict};
+use super::plan;
+use super::plan::{Next, Observation, Situation, Step};
+use super::site::Site;
+use crate::etcd::{Cluster, hash};
+use crate::kube::ApiError;
+use crate::progress::Wait;
+use crate::report::Report;
+use crate::{crash_point, etcd, text};
+
+/// A step that succeeds more often than this is being undone by someone.
+const MAX_REPEATS: u32 = 8;
+
+pub struct Replacement<'a> {
+    pub site: Site,
+    pub cluster: Cluster,
+    pub journal: Journal,
+    pub report: &'a Report,
+}
+
+impl Replacement<'_> {
+    /// The site comes first: once it shows a new pod, no answer can be the old one's.
+    pub async fn observe(&mut self, committed_before: Option<u64>) -> Result<Observation> {
+        let site = self.site.observe(&self.journal, &mut self.cluster).await?;
+        let view = self.cluster.view().await?;
+        let alarms =
+            if view.has_quorum { self.cluster.member(view.source)?.alarms().await? } else { Vec::new() };
+        Ok(Observation { view, alarms, committed_before, site })
+    }
+
+    /// Gives the last observation.
+    pub async fn drive(&mut self, timeout: Duration) -> Result<Observation> {
+        let (mut wait, mut committed, mut repeats) = (Wait::up_to(timeout), None, HashMap::new());
+        loop {
+            let seen = match self.observe(committed).await {
+                Ok(seen) => seen,
+                Err(error) => {
+                    wait.pause(passing(error)?).await?;
+                    continue;
+                }
+            };
+            let situation = Situation { journal: &self.journal, seen: &seen };
+            committed = situation.leader().map(|leader| leader.committed_index);
+            let step = match plan::next(&self.journal, &seen) {
+                Next::Done => return Ok(seen),
+                Next::Wait(what) => {
+                    wait.pause(what).await?;
+                    continue;
+                }
+                Next::Do(step) => step,
+            };
+            let (what, started) = (step.describe(&self.journal), Instant::now());
+            let times: &mut u32 = repeats.entry(step.name()).or_default();
+            ensure!(
+                *times < MAX_REPEATS,
+                "had to {what} {MAX_REPEATS} times; stop whatever keeps undoing it"
+            );
+            match self.execute(step, &seen).await {
+                Ok(()) => {
+                    tracing::info!("done: {what}");
+                    self.report.step_took(step.name(), started.elapsed());
+                    crash_point::after(step.name());
+                    (*times, wait) = (*times + 1, Wait::up_to(timeout));
+                }
+                Err(error) => wait.pause(passing(error.context(format!("cannot {what}")))?).await?,
+            }
+        }
+    }
+
+    async fn execute(&mut self, step: Step, seen: &Observation) -> Result<()> {
+        let voter = self.cluster.member(seen.view.source)?;
+        if matches!(step, Step::RemoveMember(_) | Step::AddLearner | Step::Promote(_) | Step::StatefulSet(_))
+        {
+            self.report.membership_may_change();
+        }
+        match step {
+            Step::MoveLeader { from, to } => self.cluster.member(from)?.move_leader(to).await?,
+            Step::RemoveMember(id) => voter.remove(id).await?,
+            Step::DisarmAlarm(alarm) => voter.disarm(alarm).await?,
+            Step::AddLearner => drop(voter.add_learner(&self.journal.seat.peer_urls).await?),
+            Step::Promote(id) => voter.promote(id).await?,
+            Step::Verify => self.verify(seen).await?,
+            Step::StaticPod(_) | Step::StatefulSet(_) => {
+                self.site.execute(step, &mut self.journal, seen, self.report).await?
+            }
+        }
+        Ok(())
+    }
+
+    async fn verify(&mut self, seen: &Observation) -> Result<()> {
+        let healthy = seen.view.voters().filter(|view| view.is_healthy());
+        let voters: Vec<_> =
+            healthy.map(|view| self.cluster.member(view.member.id)).collect::<Result<_>>()?;
+        let hashes = hash::compare(&voters).await?;
+        let mismatch = (!hashes.are_equal()).then(|| hashes.to_string());
+        self.journal.verdict = Some(Verdict { revision: hashes.revision, mismatch });
+        self.site.save(&self.journal).await
+    }
+}
+
+/// What to wait for, if the error may pass; else the error.
+fn passing(error: anyhow::Error) -> Result<String> {
+    let may_pass = match (error.downcast_ref::<etcd::Error>(), ApiError::status_of(&error)) {
+        (Some(error), _) => error.is_transient(),
+        (_, Some(status)) => {
+            status.is_server_error() || matches!(status, StatusCode::CONFLICT | StatusCode::TOO_MANY_REQUESTS)
+        }
+        _ => error.is::<etcd::Unreachable>() || error.is::<crate::kube::NoAnswer>(),
+    };
+    if !may_pass {
+        return Err(error);
+    }
+    let causes = text::causes(error.as_ref());
+    Ok(format!("another try ({})", causes.lines().next().unwrap_or_default()))
+}

@@ -1,0 +1,180 @@
+//! Writes the copies, in guarded transactions as large as the server takes.
+
+use std::cell::Cell;
+
+use anyhow::{Context, Result, bail};
+use etcd_client::{Compare, CompareOp, KeyValue, PutOptions, Txn, TxnOp};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::chunk;
+use super::chunk::{Chunk, Target};
+use super::prefixes::{Prefixes, show};
+use super::survey::Survey;
+use crate::crash_point;
+use crate::etcd::scan::key_after;
+use crate::etcd::{AnyMember, Error, ErrorKind, OUTAGE_TIMEOUT};
+use crate::progress::{Progress, Wait};
+
+const CHUNKS_AT_ONCE: usize = 2;
+const BATCHES_AT_ONCE: usize = 4;
+/// etcd's defaults are 128 operations and 1.5 MiB. One comparison guards the batch's targets.
+const FIRST_LIMITS: Limits = Limits { keys: 127, bytes: 1 << 20 };
+/// What the encoding of a put and its comparison add to a key and value, at most.
+const BYTES_PER_KEY: usize = 64;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+struct Limits {
+    keys: usize,
+    bytes: usize,
+}
+
+struct Copier<'a> {
+    etcd: &'a AnyMember,
+    prefixes: &'a Prefixes,
+    overwrite: bool,
+    /// The server does not publish its limits, so these shrink whenever it refuses a batch.
+    limits: Cell<Limits>,
+    progress: Progress,
+}
+
+pub async fn run(etcd: &AnyMember, prefixes: &Prefixes, survey: &Survey, overwrite: bool) -> Result<()> {
+    let progress = Progress::items("copying");
+    progress.set_total(survey.keys_to_write() as u64);
+    let copier = Copier { etcd, prefixes, overwrite, limits: Cell::new(FIRST_LIMITS), progress };
+    stream::iter(&survey.chunks)
+        .map(Ok)
+        .try_for_each_concurrent(CHUNKS_AT_ONCE, |chunk| copier.copy(chunk))
+        .await
+}
+
+impl Copier<'_> {
+    /// Whatever goes wrong with a batch, be it a lost reply, an expired lease or a limit, the answer
+    /// is to read the chunk again and write what is still missing.
+    async fn copy(&self, chunk: &Chunk) -> Result<()> {
+        let (mut revision, mut wait) = (chunk.surveyed_at, None);
+        loop {
+            let sources = chunk.read(self.etcd, revision).await?;
+            let missing = self.missing(&sources, revision).await?;
+            let batches = batches(&missing, self.limits.get(), |entry| self.size(entry));
+            let writes = stream::iter(batches).map(|batch| self.write(batch, revision));
+            let setbacks: Vec<_> = writes.buffer_unordered(BATCHES_AT_ONCE).try_collect().await?;
+            let Some(setback) = setbacks.into_iter().flatten().next() else { return Ok(()) };
+
+            tracing::debug!("reading again from {}: {setback}", show(&chunk.range.start));
+            let wait = wait.get_or_insert_with(|| Wait::up_to(OUTAGE_TIMEOUT));
+            wait.pause(format_args!("etcd to take a batch ({setback})")).await?;
+            revision = self.etcd.current_revision().await?;
+        }
+    }
+
+    async fn missing<'a>(&self, sources: &'a [KeyValue], revision: i64) -> Result<Vec<&'a KeyValue>> {
+        let mut missing = Vec::new();
+        for (source, target) in
+            sources.iter().zip(chunk::targets(self.etcd, self.prefixes, sources, revision).await?)
+        {
+            match target {
+                Target::Same => {}
+                Target::Different if !self.overwrite => bail!(
+                    "{} was written during the run, so something already uses the new prefix; stop it, then run this again",
+                    show(&self.prefixes.target_of(source.key()))
+                ),
+                Target::Absent | Target::Different => missing.push(source),
+            }
+        }
+        Ok(missing)
+    }
+
+    /// Gives the reason if the batch has to be tried again.
+    async fn write(&self, batch: &[&KeyValue], read_at: i64) -> Result<Option<String>> {
+        match self.etcd.once(async |member| member.txn(self.transaction(batch, read_at)).await).await {
+            Ok(response) if response.succeeded() => {
+                self.progress.advance(batch.len() as u64);
+                crash_point::after("copy-batch");
+                Ok(None)
+            }
+            Ok(_) => Ok(Some("a key in it has changed".into())),
+            Err(error)
+                if error.is_transient()
+                    || error.kind == ErrorKind::LeaseNotFound
+                    || self.shrink(batch, &error) =>
+            {
+                Ok(Some(error.to_string()))
+            }
+            Err(error) => {
+                let fix = match error.kind {
+                    ErrorKind::TooLarge => "; raise etcd's --max-request-bytes",
+                    ErrorKind::NoSpace => {
+                        "; raise etcd's --quota-backend-bytes, then run `etcdctl alarm disarm`"
+                    }
+                    _ => "",
+                };
+                Err(anyhow::anyhow!("{error}{fix}"))
+                    .with_context(|| format!("cannot copy {}", show(batch[0].key())))
+            }
+        }
+    }
+
+    /// Writes only if every source is as it was read, and no target has been written since.
+    fn transaction(&self, batch: &[&KeyValue], read_at: i64) -> Txn {
+        let target = |entry: &KeyValue| self.prefixes.target_of(entry.key());
+        let targets_untouched = Compare::mod_revision(target(batch[0]), CompareOp::Less, read_at + 1)
+            .with_range(key_after(&target(batch[batch.len() - 1])));
+        let sources_untouched = batch
+            .iter()
+            .map(|entry| Compare::mod_revision(entry.key(), CompareOp::Equal, entry.mod_revision()));
+        let puts = batch.iter().map(|entry| {
+            TxnOp::put(target(entry), entry.value(), Some(PutOptions::new().with_lease(entry.lease())))
+        });
+        Txn::new()
+            .when(sources_untouched.chain([targets_untouched]).collect::<Vec<_>>())
+            .and_then(puts.collect::<Vec<_>>())
+    }
+
+    /// Whether a smaller batch may avoid `error`.
+    fn shrink(&self, batch: &[&KeyValue], error: &Error) -> bool {
+        let mut limits = self.limits.get();
+        match error.kind {
+            _ if batch.len() == 1 => return false,
+            ErrorKind::TooManyOperations => limits.keys = limits.keys.min(batch.len() / 2),
+            ErrorKind::TooLarge => {
+                limits.bytes =
+                    limits.bytes.min(batch.iter().map(|entry| self.size(entry)).sum::<usize>() / 2);
+            }
+            _ => return false,
+        }
+        self.limits.set(limits);
+        true
+    }
+
+    fn size(&self, entry: &KeyValue) -> usize {
+        2 * entry.key().len() + self.prefixes.new.len() + entry.value().len() + BYTES_PER_KEY
+    }
+}
+
+/// No batch is empty, so an entry above the limit goes alone.
+fn batches<T>(mut entries: &[T], limits: Limits, size: impl Fn(&T) -> usize) -> Vec<&[T]> {
+    let mut batches = Vec::new();
+    while !entries.is_empty() {
+        let mut bytes = 0;
+        let fitting = entries.iter().take(limits.keys).take_while(|entry| {
+            bytes += size(entry);
+            bytes <= limits.bytes
+        });
+        let (batch, rest) = entries.split_at(fitting.count().max(1));
+        batches.push(batch);
+        entries = rest;
+    }
+    batches
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn batches_keep_to_both_limits_and_lose_nothing() {
+        let sizes = [1, 1, 1, 1, 9, 50, 5, 5];
+        let expected: [&[usize]; 4] = [&[1, 1, 1], &[1, 9], &[50], &[5, 5]];
+        assert_eq!(batches(&sizes, Limits { keys: 3, bytes: 10 }, |size| *size), expected);
+    }
+}

@@ -1,0 +1,117 @@
+//! Counts a resource's objects from the bytes in etcd, by stored version and by encryption key.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::discovery::ApiResource;
+use crate::etcd::scan::{KeyRange, Scan};
+use crate::etcd::stored::Encryption;
+use crate::etcd::{AnyMember, stored};
+use crate::text;
+
+/// The encryption config's name for no encryption.
+const UNENCRYPTED: &str = "identity";
+const HIDDEN_BY_ENCRYPTION: &str = "encrypted";
+const UNREADABLE: &str = "unreadable";
+
+/// Built-in resources whose directory in etcd is not their plural.
+const DIRECTORIES: &[(&str, &str)] = &[
+    ("nodes", "minions"),
+    ("services", "services/specs"),
+    ("endpoints", "services/endpoints"),
+    ("replicationcontrollers", "controllers"),
+    ("ingresses", "ingress"),
+];
+
+pub struct Store {
+    pub etcd: AnyMember,
+    /// The API server's `--etcd-prefix`, without a trailing slash.
+    pub prefix: String,
+}
+
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Census {
+    pub objects: u64,
+    pub by_version: BTreeMap<String, u64>,
+    pub by_key: BTreeMap<String, u64>,
+    /// Objects seen to be in a version other than the storage version.
+    pub in_old_version: u64,
+}
+
+impl Store {
+    /// Custom and aggregated resources lie under their group; built-in ones mostly do not.
+    pub async fn range_of(&self, resource: &ApiResource, is_custom: bool) -> Result<KeyRange> {
+        let range = |directory: &str| KeyRange::under(format!("{}/{directory}/", self.prefix).as_bytes());
+        let under_group = range(&format!("{}/{}", resource.group, resource.plural));
+        let may_be_built_in =
+            !is_custom && (!resource.group.contains('.') || resource.group.ends_with(".k8s.io"));
+        if !may_be_built_in || under_group.count(&self.etcd).await? > 0 {
+            return Ok(under_group);
+        }
+        let special = DIRECTORIES.iter().find(|(plural, _)| *plural == resource.plural);
+        Ok(range(special.map_or(&resource.plural, |(_, directory)| directory)))
+    }
+
+    pub async fn census(&self, resource: &ApiResource, range: &KeyRange) -> Result<Census> {
+        let mut census = Census::default();
+        let mut scan = Scan::new(&self.etcd, range.clone(), self.etcd.current_revision().await?);
+        while let Some(page) = scan.next_page().await? {
+            page.iter().for_each(|entry| census.count(resource, entry.value()));
+        }
+        Ok(census)
+    }
+}
+
+impl Census {
+    fn count(&mut self, resource: &ApiResource, value: &[u8]) {
+        let (key, version) = match (Encryption::of(value), stored::type_of(value)) {
+            (Some(encryption), _) => (encryption.to_string(), HIDDEN_BY_ENCRYPTION.into()),
+            (None, None) => (UNENCRYPTED.into(), UNREADABLE.into()),
+            (None, Some(stored)) => {
+                self.in_old_version +=
+                    u64::from(resource.is_stored_as(&stored.api_version, &stored.kind) == Some(false));
+                (UNENCRYPTED.into(), stored.api_version)
+            }
+        };
+        self.objects += 1;
+        *self.by_key.entry(key).or_default() += 1;
+        *self.by_version.entry(version).or_default() += 1;
+    }
+
+    /// What a finished migration would not have left. No API says which key is the current one, so
+    /// without `expected_key` only a mixture shows.
+    pub fn leftovers(&self, expected_key: Option<&str>) -> Vec<String> {
+        let objects = |number: u64| text::count(number as usize, "object");
+        let mut leftovers = Vec::new();
+        if self.in_old_version > 0 {
+            leftovers.push(format!("{} in an old version", objects(self.in_old_version)));
+        }
+        match expected_key {
+            Some(expected) => {
+                let is_expected = |key: &str| key == expected || key.splitn(3, ':').nth(2) == Some(expected);
+                let others: u64 =
+                    self.by_key.iter().filter(|(key, _)| !is_expected(key)).map(|(_, count)| count).sum();
+                leftovers.extend(
+                    (others > 0).then(|| format!("{} not under the key {expected}", objects(others))),
+                );
+            }
+            None if self.by_key.len() > 1 => {
+                leftovers.push(format!("objects under {} keys", self.by_key.len()))
+            }
+            None => {}
+        }
+        leftovers
+    }
+}
+
+impl std::fmt::Display for Census {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let counts = |counts: &BTreeMap<String, u64>| {
+            text::list(counts.iter().map(|(name, count)| format!("{count} {name}")))
+        };
+        write!(f, "by version: {}; by key: {}", counts(&self.by_version), counts(&self.by_key))
+    }
+}

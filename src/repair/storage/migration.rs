@@ -1,0 +1,181 @@
+//! One resource, from the first count to the proof.
+
+use std::cell::Cell;
+
+use anyhow::{Result, bail, ensure};
+use serde::Serialize;
+
+use super::census::{Census, Store};
+use super::controller::{MigrationApi, NoController};
+use super::definition::Definition;
+use super::discovery::ApiResource;
+use super::rewrite::{Rewriter, Tally};
+use super::{Method, Options, StorageReason, controller};
+use crate::etcd::scan::KeyRange;
+use crate::refusal::Refusal;
+use crate::report::Report;
+use crate::{crash_point, text};
+
+const MAX_PASSES: u32 = 5;
+
+pub struct Migrator<'a> {
+    pub options: &'a Options,
+    pub report: &'a Report,
+    pub rewriter: Rewriter<'a>,
+    pub store: Option<Store>,
+    /// Cleared once it turns out that no controller is behind it.
+    pub api: Cell<Option<MigrationApi>>,
+}
+
+/// What is known about one resource; an entry of `resources` in the JSON output.
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Account {
+    pub resource: String,
+    pub objects: u64,
+    pub method: Option<Method>,
+    pub passes: u32,
+    #[serde(flatten)]
+    pub tally: Option<Tally>,
+    pub stored_versions: Option<Vec<String>>,
+    pub before: Option<Census>,
+    pub after: Option<Census>,
+    /// What is seen to need migrating. Empty does not mean that nothing does.
+    pub needs: Vec<String>,
+    pub error: Option<String>,
+}
+
+impl Migrator<'_> {
+    pub async fn migrate(&self, known: &ApiResource, account: &mut Account) -> Result<()> {
+        let client = self.rewriter.client;
+        while account.passes < MAX_PASSES {
+            let definition = Definition::of(client, known).await?;
+            let resource = match &definition {
+                Some(definition) => definition.served_resource(client, known).await?,
+                None => known.clone(),
+            };
+            let range = self.inspect(&resource, definition.as_ref(), account).await?;
+            if self.options.dry_run {
+                return Ok(());
+            }
+            account.passes += 1;
+            let pass = self.pass(&resource, range.as_ref(), account).await;
+            let Some(definition) = definition else { return pass };
+            match pass {
+                Ok(()) if definition.drop_old_versions(client).await? => {
+                    crash_point::after("drop-old-versions");
+                    account.stored_versions = Some(vec![definition.storage_version().into()]);
+                    return Ok(());
+                }
+                Err(error) if !definition.has_changed(client).await.unwrap_or(false) => return Err(error),
+                _ => tracing::info!("the CRD {known} has changed meanwhile; starting again"),
+            }
+        }
+        bail!("its CRD changed during each of {MAX_PASSES} passes; run this again once it is left alone")
+    }
+
+    /// Counts the objects, and gives where they lie in etcd, if that can be seen.
+    async fn inspect(
+        &self,
+        resource: &ApiResource,
+        definition: Option<&Definition>,
+        account: &mut Account,
+    ) -> Result<Option<KeyRange>> {
+        account.objects = self.rewriter.count(resource).await?;
+        account.needs.clear();
+        if let Some(definition) = definition {
+            let stored = definition.stored_versions();
+            let old: Vec<_> =
+                stored.iter().filter(|version| **version != definition.storage_version()).collect();
+            account.needs.extend((!old.is_empty()).then(|| format!("{} in storedVersions", text::list(old))));
+            account.stored_versions = Some(stored.into_iter().map(Into::into).collect());
+        }
+        let Some(store) = &self.store else { return Ok(None) };
+        let range = store.range_of(resource, definition.is_some()).await?;
+        let census = store.census(resource, &range).await?;
+        if census.objects == 0 && account.objects > 0 {
+            let observed = format!(
+                "the API server lists {} of {resource}, but etcd has no key under {}",
+                text::count(account.objects as usize, "object"),
+                range.start.escape_ascii()
+            );
+            if !self.options.resources.is_empty() {
+                let fix = "give the API server's --etcd-prefix and the etcd that holds this resource, or no --etcd-endpoints";
+                bail!(anyhow::Error::from(Refusal::new(StorageReason::NotInEtcd, observed, fix)));
+            }
+            self.report.warn(format!("{observed}, so the result is not proven"));
+            return Ok(None);
+        }
+        account.needs.extend(census.leftovers(self.options.expect_key.as_deref()));
+        account.before.get_or_insert(census);
+        Ok(Some(range))
+    }
+
+    async fn pass(
+        &self,
+        resource: &ApiResource,
+        range: Option<&KeyRange>,
+        account: &mut Account,
+    ) -> Result<()> {
+        if account.objects > 0 && !self.through_controller(resource, account).await? {
+            account.method = Some(Method::Rewrite);
+            account.tally = Some(self.rewriter.rewrite_all(resource).await?);
+        }
+        crash_point::after("pass");
+        if let Some((store, range)) = self.store.as_ref().zip(range) {
+            let leftovers = account
+                .after
+                .insert(store.census(resource, range).await?)
+                .leftovers(self.options.expect_key.as_deref());
+            ensure!(
+                leftovers.is_empty(),
+                "etcd still holds {}; make sure that every API server runs the same release with the same \
+                 encryption config, then run this again",
+                text::list(leftovers)
+            );
+        }
+        Ok(())
+    }
+
+    /// False if the rewriting is left to us.
+    async fn through_controller(&self, resource: &ApiResource, account: &mut Account) -> Result<bool> {
+        let is_optional = self.options.method == Method::Auto;
+        let Some(api) = self.api.get().filter(|_| !is_optional || controller::can_migrate(resource)) else {
+            return Ok(false);
+        };
+        account.method = Some(Method::Controller);
+        match controller::migrate(self.rewriter.client, api, resource, self.options.timeout).await {
+            Err(error) if is_optional && error.is::<NoController>() => {
+                self.report.warn(format!("{error} Rewriting the objects from here instead."));
+                self.api.set(None);
+                Ok(false)
+            }
+            result => result.map(|()| true),
+        }
+    }
+}
+
+impl std::fmt::Display for Account {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}: {}", self.resource, text::count(self.objects as usize, "object"))?;
+        match (&self.tally, self.method) {
+            _ if self.error.is_some() => write!(f, "; failed")?,
+            (Some(tally), _) => write!(f, "; {tally}")?,
+            (None, Some(_)) => write!(f, "; migrated by the built-in controller")?,
+            (None, None) => {}
+        }
+        if self.passes == 0 && !self.needs.is_empty() {
+            write!(f, "\n  needs migrating: {}", text::joined(&self.needs, "; "))?;
+        }
+        let before = if self.after.is_some() { "before" } else { "in etcd" };
+        for (label, census) in [(before, &self.before), ("after ", &self.after)] {
+            if let Some(census) = census.as_ref().filter(|census| census.objects > 0) {
+                write!(f, "\n  {label}  {census}")?;
+            }
+        }
+        match &self.stored_versions {
+            Some(versions) => write!(f, "\n  storedVersions: {}", text::list(versions)),
+            None => Ok(()),
+        }
+    }
+}
