@@ -2,6 +2,7 @@
 
 mod client;
 mod config;
+pub(crate) mod discovery;
 mod exec_plugin;
 pub mod port_forward;
 mod resource;

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::discovery::ApiResource;
 use crate::etcd::scan::{KeyRange, Scan};
 use crate::etcd::stored::Encryption;
 use crate::etcd::{AnyMember, stored};
+use crate::kube::discovery::ApiResource;
 use crate::text;
 
 /// The encryption config's name for no encryption.

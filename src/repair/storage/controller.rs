@@ -5,8 +5,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 
-use super::discovery::{ApiResource, Discovery};
 use super::pace::Pace;
+use crate::kube::discovery::{ApiResource, Discovery};
 use crate::kube::{Client, Resource, items};
 use crate::progress::Wait;
 use crate::{crash_point, kube};

@@ -6,9 +6,8 @@ use anyhow::{Context, Result};
 use reqwest::StatusCode;
 use serde_json::{Value, json};
 
-use super::discovery;
-use super::discovery::ApiResource;
 use crate::kube;
+use crate::kube::discovery::{self, ApiResource};
 use crate::kube::{ApiError, Client, Resource, items};
 use crate::progress::Wait;
 

@@ -4,8 +4,9 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::controller::MigrationApi;
-use super::discovery::Discovery;
-use super::{no_migration_api, select};
+use super::no_migration_api;
+use super::selection::select;
+use crate::kube::discovery::Discovery;
 use crate::kube::{Access, Client, KubeconfigFlags};
 use crate::report::{Outcome, Report, UsageError};
 use crate::{text, yaml};

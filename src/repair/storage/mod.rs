@@ -6,11 +6,11 @@
 mod census;
 mod controller;
 mod definition;
-mod discovery;
 pub mod manifests;
 mod migration;
 mod pace;
 mod rewrite;
+mod selection;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -18,13 +18,14 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use census::Store;
 pub use controller::MigrationApi;
-use discovery::{ApiResource, Discovery};
 use migration::{Account, Migrator};
 use pace::Pace;
 use rewrite::Rewriter;
+use selection::select;
 
 use crate::etcd::scan::KeyRange;
 use crate::etcd::{AnyMember, Credentials, Endpoint, snapshot};
+use crate::kube::discovery::Discovery;
 use crate::kube::{Access, Client};
 use crate::refusal::{Reason, Refusal, Refused};
 use crate::report::{Outcome, Report};
@@ -120,21 +121,6 @@ pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
         report.say("Add --etcd-endpoints to see the stored versions and encryption keys.");
     }
     Ok(Outcome::Done)
-}
-
-fn select(discovery: &Discovery, names: &[String]) -> Result<Vec<ApiResource>, Refused> {
-    if names.is_empty() {
-        return Ok(discovery.all());
-    }
-    let (mut resources, mut refusals) = (Vec::new(), Vec::new());
-    for name in names {
-        match discovery.find(name) {
-            Ok(resource) if resources.contains(&resource) => {}
-            Ok(resource) => resources.push(resource),
-            Err(refusal) => refusals.push(refusal),
-        }
-    }
-    Refused::unless_empty(refusals).map(|()| resources)
 }
 
 fn no_migration_api(fix: &str) -> Refusal {

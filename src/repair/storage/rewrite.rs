@@ -12,8 +12,8 @@ use reqwest::header::{ACCEPT, CONTENT_TYPE};
 use reqwest::{Method, StatusCode};
 use serde::{Deserialize, Serialize};
 
-use super::discovery::ApiResource;
 use super::pace::Pace;
+use crate::kube::discovery::ApiResource;
 use crate::kube::{ApiError, Client};
 use crate::progress::Progress;
 use crate::{crash_point, text};

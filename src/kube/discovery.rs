@@ -1,4 +1,4 @@
-//! The resources that an API server stores, and the names by which people call them.
+//! The resources that an API server serves, and the names by which people call them.
 
 use anyhow::Result;
 use base64::Engine;
@@ -6,10 +6,7 @@ use futures::future::join_all;
 use ring::digest::{SHA256, digest};
 use serde_json::Value;
 
-use super::StorageReason;
-use crate::kube::{Client, Resource, items};
-use crate::refusal::Refusal;
-use crate::text;
+use super::{Client, Resource, items};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ApiResource {
@@ -22,7 +19,7 @@ pub struct ApiResource {
     aliases: Vec<String>,
     /// All that an API server publishes about the version in which it stores the resource.
     pub storage_version_hash: Option<String>,
-    can_be_rewritten: bool,
+    verbs: Vec<String>,
 }
 
 impl ApiResource {
@@ -34,14 +31,18 @@ impl ApiResource {
         Resource::new(&self.api_version(), &self.plural)
     }
 
+    pub fn allows(&self, verb: &str) -> bool {
+        self.verbs.iter().any(|allowed| allowed == verb)
+    }
+
     /// `None` if the API server does not say.
     pub fn is_stored_as(&self, api_version: &str, kind: &str) -> Option<bool> {
         Some(*self.storage_version_hash.as_ref()? == storage_version_hash(api_version, kind))
     }
 
-    fn from_entry(group: &str, version: &str, entry: &Value) -> Option<Self> {
+    /// From an entry of an APIResourceList. `None` for a subresource.
+    pub fn from_entry(group: &str, version: &str, entry: &Value) -> Option<Self> {
         let text = |value: &Value| value.as_str().filter(|text| !text.is_empty()).map(str::to_owned);
-        let allows = |verb: &str| items(&entry["verbs"]).iter().any(|allowed| allowed == verb);
         Some(Self {
             group: group.into(),
             version: version.into(),
@@ -53,12 +54,12 @@ impl ApiResource {
                 .filter_map(text)
                 .collect(),
             storage_version_hash: text(&entry["storageVersionHash"]),
-            can_be_rewritten: allows("list") && allows("patch"),
+            verbs: items(&entry["verbs"]).iter().filter_map(text).collect(),
         })
     }
 
     /// Takes `NAME`, `NAME.GROUP` and `NAME.VERSION.GROUP`, as kubectl does.
-    fn is_called(&self, wanted: &str) -> bool {
+    pub fn is_called(&self, wanted: &str) -> bool {
         let (name, qualifier) = wanted.split_once('.').unwrap_or((wanted, ""));
         let names = [&self.plural, &self.kind].into_iter().chain(&self.aliases);
         let after_version =
@@ -119,37 +120,14 @@ impl Discovery {
         self.resources.iter().find(|resource| resource.group == group && resource.plural == plural)
     }
 
-    /// Each stored resource once: Events are served by two groups.
-    pub fn all(&self) -> Vec<ApiResource> {
-        distinct(self.resources.iter().filter(|resource| resource.can_be_rewritten))
+    /// Each resource once, in its most preferred version.
+    pub fn resources(&self) -> &[ApiResource] {
+        &self.resources
     }
 
-    pub fn find(&self, name: &str) -> Result<ApiResource, Refusal> {
-        let called = || self.resources.iter().filter(|resource| resource.is_called(name));
-        // "pods" means the core group's, whatever other groups have.
-        let core = called().find(|resource| resource.group.is_empty());
-        let found = core.map_or_else(|| distinct(called()), |resource| vec![resource.clone()]);
-        match &found[..] {
-            [] => {
-                let silent = self.failures.iter().map(|failure| format!("; it may be behind {failure}"));
-                Err(Refusal::new(
-                    StorageReason::UnknownResource,
-                    format!("the API server serves no resource called {name:?}{}", text::joined(silent, "")),
-                    "take a name from `kubectl api-resources`",
-                ))
-            }
-            [resource] if resource.can_be_rewritten => Ok(resource.clone()),
-            [resource] => Err(Refusal::new(
-                StorageReason::UnknownResource,
-                format!("{resource} cannot be listed and patched, so nothing is stored for it"),
-                "leave it out",
-            )),
-            several => Err(Refusal::new(
-                StorageReason::AmbiguousResource,
-                format!("{name:?} may mean {}", text::joined(several, " or ")),
-                "write the name with its group",
-            )),
-        }
+    /// Each resource that allows `list`.
+    pub fn listable(&self) -> impl Iterator<Item = &ApiResource> {
+        self.resources.iter().filter(|resource| resource.allows("list"))
     }
 }
 
@@ -160,14 +138,6 @@ pub async fn resources_in(client: &Client, group: &str, version: &str) -> Result
         .iter()
         .filter_map(|entry| ApiResource::from_entry(group, version, entry))
         .collect())
-}
-
-fn distinct<'a>(resources: impl Iterator<Item = &'a ApiResource>) -> Vec<ApiResource> {
-    let mut seen = std::collections::HashSet::new();
-    resources
-        .filter(|resource| resource.storage_version_hash.as_ref().is_none_or(|hash| seen.insert(hash)))
-        .cloned()
-        .collect()
 }
 
 pub fn api_version(group: &str, version: &str) -> String {
@@ -183,38 +153,4 @@ fn storage_version_hash(api_version: &str, kind: &str) -> String {
     let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
     let hash = digest(&SHA256, format!("{group}/{version}/{kind}").as_bytes());
     base64::prelude::BASE64_STANDARD.encode(&hash.as_ref()[..8])
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn finds_resources_by_kubectls_names_and_never_guesses() {
-        let resource = |group, plural, kind: &str| {
-            let entry =
-                json!({"name": plural, "kind": kind, "shortNames": ["short"], "verbs": ["list", "patch"]});
-            ApiResource::from_entry(group, "v1", &entry).unwrap()
-        };
-        let resources = vec![
-            resource("", "services", "Service"),
-            resource("serving.knative.dev", "services", "Service"),
-            resource("a.io", "clusters", "Cluster"),
-            resource("b.io", "clusters", "Cluster"),
-        ];
-        let discovery = Discovery { resources, failures: Vec::new() };
-        let find = |name| {
-            discovery
-                .find(name)
-                .map(|found| found.to_string())
-                .unwrap_or_else(|refusal| refusal.name().into())
-        };
-        assert_eq!(find("Service"), "services");
-        assert_eq!(find("services.serving.knative.dev"), "services.serving.knative.dev");
-        assert_eq!(find("short.v1beta1.b.io"), "clusters.b.io");
-        assert_eq!(find("clusters"), "ambiguous-resource");
-        assert_eq!(find("services.knative.dev"), "unknown-resource");
-    }
 }
