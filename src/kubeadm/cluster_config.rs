@@ -2,6 +2,8 @@
 
 use serde_json::Value;
 
+use super::flags;
+
 /// A component's `extraArgs` in order: a map in v1beta3, a list of names and values in v1beta4.
 pub fn extra_args(component: &Value) -> Vec<(&str, &str)> {
     arguments(&component["extraArgs"])
@@ -22,7 +24,7 @@ pub fn arguments(field: &Value) -> Vec<(&str, &str)> {
 
 /// The argument's last value, which is the one that counts.
 pub fn extra_arg<'a>(component: &'a Value, name: &str) -> Option<&'a str> {
-    extra_args(component).into_iter().rfind(|(arg, _)| *arg == name).map(|(_, value)| value)
+    flags::last(&extra_args(component), name)
 }
 
 pub fn remove_extra_args(component: &mut Value, unwanted: impl Fn(&str) -> bool) {

@@ -7,9 +7,11 @@ pub mod init_config;
 pub mod process;
 pub mod this_node;
 
+pub(crate) mod flags;
 mod static_pod;
 
-pub use static_pod::{Component, StaticPod, parse_flags};
+pub use flags::parse_flags;
+pub use static_pod::{Component, StaticPod};
 
 pub const MANIFESTS: &str = "/etc/kubernetes/manifests";
 pub const PKI: &str = "/etc/kubernetes/pki";

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde_json::Value;
 
+use super::flags;
 use crate::kube::items;
 use crate::{files, yaml};
 
@@ -64,12 +65,12 @@ impl StaticPod {
     /// The flags in order, without their dashes. One with no value is "true".
     pub fn flags(&self) -> Vec<(&str, &str)> {
         let words = items(&self.container()["command"]).iter().chain(items(&self.container()["args"]));
-        parse_flags(words.filter_map(Value::as_str))
+        flags::parse_flags(words.filter_map(Value::as_str))
     }
 
     /// The flag's last value, which is the one that counts.
     pub fn flag(&self, name: &str) -> Option<&str> {
-        self.flags().into_iter().rfind(|(flag, _)| *flag == name).map(|(_, value)| value)
+        flags::last(&self.flags(), name)
     }
 
     /// Where on the node the file lies that the container sees at `path`.
@@ -97,19 +98,6 @@ pub(super) fn through_mounts<'a>(path: &str, mounts: impl Iterator<Item = (&'a s
         Some((rest.components().count(), source.components().chain(rest.components()).collect()))
     });
     translations.min_by_key(|(depth, _)| *depth).map_or_else(|| path.into(), |(_, host_path)| host_path)
-}
-
-/// The flags on a command line, as [`StaticPod::flags`] gives them.
-pub fn parse_flags<'a>(words: impl Iterator<Item = &'a str>) -> Vec<(&'a str, &'a str)> {
-    let mut words = words.peekable();
-    let mut flags = Vec::new();
-    while let Some(word) = words.next() {
-        if let Some(flag) = word.strip_prefix("--").or_else(|| word.strip_prefix('-')) {
-            let separate_value = || (flag, words.next_if(|next| !next.starts_with('-')).unwrap_or("true"));
-            flags.push(flag.split_once('=').unwrap_or_else(separate_value));
-        }
-    }
-    flags
 }
 
 #[cfg(test)]

@@ -15,7 +15,7 @@ use super::{Options, ReplaceReason};
 use crate::etcd::{Cluster, CredentialFlags, Endpoint, MemberId, View};
 use crate::kube::{Access, Client, Resource};
 use crate::kubeadm::this_node::EtcdAccess;
-use crate::kubeadm::{ADMIN_KUBECONFIG, Component, MANIFESTS, StaticPod, data_directory, parse_flags};
+use crate::kubeadm::{ADMIN_KUBECONFIG, Component, MANIFESTS, StaticPod, data_directory, flags};
 use crate::node::lock;
 use crate::node::lock::Lock;
 use crate::process::Process;
@@ -191,7 +191,8 @@ impl Node {
     }
 
     fn is_named_by(&self, process: &Process) -> bool {
-        parse_flags(process.words.iter().map(String::as_str)).contains(&("name", &self.seat.name))
+        let given = flags::parse_flags(process.words.iter().map(String::as_str));
+        flags::last(&given, "name") == Some(&self.seat.name)
     }
 
     pub async fn execute(&self, step: Step, situation: Situation<'_>, report: &Report) -> Result<()> {

@@ -5,6 +5,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use crate::kube::items;
+use crate::kubeadm::flags;
 use crate::text;
 
 const STATE_FLAG: &str = "--initial-cluster-state";
@@ -44,7 +45,7 @@ impl<'a> Container<'a> {
     /// The value of `--FLAG`, or of its `ETCD_` variable.
     pub fn setting(self, flag: &str) -> Option<String> {
         let from_variable = || self.variable(&format!("ETCD_{}", flag.to_uppercase().replace('-', "_")));
-        self.flag(&format!("--{flag}")).or_else(from_variable).map(|value| self.expand(&value))
+        self.flag(flag).or_else(from_variable).map(|value| self.expand(&value))
     }
 
     pub fn variable(self, name: &str) -> Option<String> {
@@ -74,7 +75,7 @@ impl<'a> Container<'a> {
     /// [`Self::start`] with the initial cluster state set to `existing`, wherever it is given.
     pub fn joining(self) -> Value {
         let mut start = self.start();
-        let flag_value = self.flag(STATE_FLAG);
+        let flag_value = self.flag(STATE_FLAG.trim_start_matches('-'));
         let referenced = flag_value.as_deref().and_then(variable_in);
         let is_state = |name: &str| {
             Some(name) == referenced || STATE_VARIABLE_ENDINGS.iter().any(|ending| name.ends_with(ending))
@@ -115,13 +116,13 @@ impl<'a> Container<'a> {
         )
     }
 
-    fn flag(self, flag: &str) -> Option<String> {
-        let text = self.text();
-        let rest = text
-            .rmatch_indices(flag)
-            .map(|(at, _)| &text[at + flag.len()..])
-            .find(|rest| rest.starts_with(SEPARATORS))?;
-        rest.trim_start_matches(SEPARATORS).split(&SEPARATORS[1..]).next().map(Into::into)
+    /// A script is not parsed, only cut into words: its flags may lie in a string or an array.
+    fn flag(self, name: &str) -> Option<String> {
+        let text = self.text().replace(['"', '\''], "").replace('\\', " ");
+        let text = text.replace("=--", " --").replace("(--", " --");
+        // A single dash belongs to another command, as in `find -name`.
+        let words = text.split_whitespace().filter(|word| word.starts_with("--") || !word.starts_with('-'));
+        flags::last(&flags::parse_flags(words), name).map(Into::into)
     }
 
     /// Fills in the variables that have a value in the container's `env`.
@@ -181,6 +182,7 @@ mod tests {
             "{args: ['--initial-cluster-state=$(MODE)'], env: [{name: MODE, value: @}]}",
             "args:\n- |\n  exec etcd --initial-cluster-state \\\n    '@' --name new-1",
             "args:\n- |\n  export INITIAL_STATE=\"@\"\n  [ \"$INITIAL_STATE\" = \"new\" ] && echo new\n  exec etcd --initial-cluster-state ${INITIAL_STATE}",
+            "args:\n- |\n  FLAGS=\"--initial-cluster-state=@ --name new\"; exec etcd $FLAGS",
             "args:\n- |\n  S=${S:-@}; renew=1; etcd --initial-cluster-state=\"$S\"",
         ];
         for form in forms {
