@@ -53,6 +53,25 @@ pub fn rewrite(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
     write_atomically(&target, contents, metadata.permissions().mode() & 0o7777)
 }
 
+/// Like [`rewrite`], for a small JSON or YAML file on the way back. On a full disk it writes over the
+/// old contents, which takes no new block, and pads with line ends so that one write is the whole change.
+pub(crate) fn rewrite_even_if_full(path: &Path, contents: &str) -> Result<()> {
+    let is_full =
+        |error: &std::io::Error| matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded);
+    let overwrite = || -> std::io::Result<()> {
+        let mut file = File::options().write(true).open(path)?;
+        let length = usize::try_from(file.metadata()?.len()).unwrap_or_default();
+        file.write_all(
+            (contents.to_owned() + &"\n".repeat(length.saturating_sub(contents.len()))).as_bytes(),
+        )?;
+        file.sync_all()
+    };
+    match rewrite(path, contents) {
+        Err(error) if error.downcast_ref().is_some_and(is_full) => overwrite().map_err(|_| error),
+        result => result,
+    }
+}
+
 pub fn rename(from: &Path, to: &Path) -> Result<()> {
     fs::rename(from, to)
         .and_then(|()| sync_parent(to))

@@ -19,6 +19,7 @@ mod node;
 pub mod pki;
 mod process;
 pub mod progress;
+mod random;
 pub mod refusal;
 mod repair;
 pub mod report;

@@ -17,6 +17,32 @@ pub fn answer<Next, T>(next: impl Into<Next>) -> Rule<Next, T> {
     Err(next.into())
 }
 
+/// Gives a planner its own `Rule`, `Decision` and `require`: before a `?`, the compiler cannot infer `Next`.
+macro_rules! rules_for {
+    ($next:ty) => {
+        pub type Rule<T = ()> = $crate::rule::Rule<$next, T>;
+        pub type Decision = $crate::rule::Decision<$next>;
+
+        /// Answers `next`, such as a step or a refusal, unless the rule holds.
+        pub fn require(holds: bool, next: impl Into<$next>) -> Rule {
+            if holds { Ok(()) } else { $crate::rule::answer(next) }
+        }
+    };
+}
+pub(crate) use rules_for;
+
+/// Lets rules answer with a value in place of the variant that holds it: `answers!(Next: Do(Step))`.
+macro_rules! answers {
+    ($next:ident: $($variant:ident($value:ty)),+) => {$(
+        impl From<$value> for $next {
+            fn from(value: $value) -> Self {
+                Self::$variant(value)
+            }
+        }
+    )+};
+}
+pub(crate) use answers;
+
 pub fn decided<Next>(decision: Decision<Next>) -> Next {
     let Err(next) = decision;
     next

@@ -1,13 +1,15 @@
 //! The handoff's commands.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::Path;
 
 use anyhow::Result;
 use clap::Subcommand;
 
-use crate::handoff::commands::{abort, check, finish, guardian, prekubeadm, status};
-use crate::handoff::retire;
+use crate::handoff::commands::choices::WithExtras;
+use crate::handoff::commands::{abort, check, finish, guardian, prekubeadm, retire, retire_agent, status};
+use crate::kubeadm::flags;
+use crate::node::failsafe;
 use crate::report::{Outcome, Report};
 
 #[derive(Debug, Subcommand)]
@@ -19,44 +21,48 @@ pub enum Command {
     Check(check::Options),
     /// In preKubeadmCommands: check, snapshot, edit the kubeadm config and join etcd as a learner
     #[command(after_help = "Example:\n  etcd-handoff prekubeadm 10.0.0.11 10.0.0.12 10.0.0.13 || exit 1")]
-    Prekubeadm(prekubeadm::Options),
+    Prekubeadm(WithExtras<prekubeadm::Options>),
     /// In postKubeadmCommands: prove the data equal, move leadership and remove the legacy members
     #[command(
         after_help = "Examples:\n  etcd-handoff postkubeadm || exit 1\n  etcd-handoff postkubeadm --hold || exit 1"
     )]
-    Postkubeadm(finish::HookOptions),
+    Postkubeadm(WithExtras<finish::HookOptions>),
     /// On the first machine: end a hold, or resume a postkubeadm that stopped
     #[command(after_help = "Examples:\n  etcd-handoff finish --dry-run\n  etcd-handoff finish")]
-    Finish(finish::Options),
+    Finish(WithExtras<finish::Options>),
     /// On the first machine or a legacy control plane: go back to the legacy cluster
     #[command(after_help = "Examples:\n  etcd-handoff abort --dry-run\n  etcd-handoff abort")]
-    Abort(abort::Options),
+    Abort(WithExtras<abort::Options>),
     /// Show etcd's members, the topology, the handoff's phase and its next step
     #[command(after_help = "Example:\n  etcd-handoff status --output json")]
     Status(status::Options),
     /// On a legacy control plane: take it out of service, now or at the right moment
     #[command(after_help = "Examples:\n  etcd-handoff retire --on-handoff\n  etcd-handoff retire --undo")]
-    Retire(retire::Options),
+    Retire(WithExtras<retire::Options>),
     /// What etcd-handoff-guardian.service runs
     #[command(hide = true)]
     Guardian,
     /// What etcd-handoff-retire.service runs
     #[command(hide = true)]
-    RetireAgent(retire::AgentOptions),
+    RetireAgent(WithExtras<retire_agent::AgentOptions>),
+    /// What drains or pauses an API server, and undoes that whatever becomes of its parent
+    #[command(hide = true)]
+    Failsafe(failsafe::Order),
 }
 
 impl Command {
     pub async fn run(self, report: &Report) -> Result<Outcome> {
         match self {
             Self::Check(options) => check::run(options, report).await,
-            Self::Prekubeadm(options) => prekubeadm::run(options, report).await,
-            Self::Postkubeadm(options) => finish::run_as_hook(options, report).await,
-            Self::Finish(options) => finish::run(options, report).await,
-            Self::Abort(options) => abort::run(options, report).await,
+            Self::Prekubeadm(it) => prekubeadm::run_with(it.options, it.extras, report).await,
+            Self::Postkubeadm(it) => finish::run_as_hook_with(it.options, it.extras, report).await,
+            Self::Finish(it) => finish::run_with(it.options, it.extras, report).await,
+            Self::Abort(it) => abort::run_with(it.options, it.extras, report).await,
             Self::Status(options) => status::run(options, report).await,
-            Self::Retire(options) => retire::run(options, report).await,
+            Self::Retire(it) => retire::run_with(it.options, it.extras, report).await,
             Self::Guardian => guardian::run(report).await,
-            Self::RetireAgent(options) => retire::run_agent(options, report).await,
+            Self::RetireAgent(it) => retire_agent::run_with(it.options, it.extras, report).await,
+            Self::Failsafe(order) => order.carry_out().map(|()| Outcome::Done),
         }
     }
 }
@@ -66,10 +72,7 @@ pub fn block_after_usage_error(arguments: &[OsString]) {
     let words: Vec<_> = arguments.iter().map(|argument| argument.to_string_lossy()).collect();
     let has = |wanted: &str| words.iter().any(|word| word == wanted);
     if has("prekubeadm") && !has("--dry-run") {
-        let separate =
-            words.iter().skip_while(|word| *word != "--config").nth(1).map(|path| PathBuf::from(&**path));
-        let config = separate
-            .or_else(|| words.iter().find_map(|word| word.strip_prefix("--config=")).map(PathBuf::from));
-        prekubeadm::block_after_usage_error(config.as_deref());
+        let flags = flags::parse_flags(words.iter().map(|word| &**word));
+        prekubeadm::block_after_usage_error(flags::last(&flags, "config").map(Path::new));
     }
 }

@@ -35,6 +35,15 @@ pub mod result {
     };
 }
 
+pub mod retire {
+    pub use crate::handoff::commands::retire::{Options, run};
+    pub use crate::handoff::commands::retire_agent::{AgentOptions, run as run_agent};
+
+    pub mod plan {
+        pub use crate::compat::retire_plan::{Action, Sight, next};
+    }
+}
+
 pub mod state {
     pub use crate::handoff::machine::state_file::etcd_credentials;
     pub use crate::handoff::model::state::{FORMAT, KubeadmSetup, State};

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use rustls::ClientConfig;
 
 use crate::files;
@@ -140,12 +140,15 @@ impl Temporary {
         let issued =
             self.authority.issue_client(TEMPORARY_COMMON_NAME, "etcd-handoff", TEMPORARY_LIFETIME)?;
         if let Some(directory) = &self.directory {
-            files::create_private_dir(directory)
+            let kept = files::create_private_dir(directory)
                 .and_then(|()| files::write_atomically(&directory.join("client.key"), &issued.key_pem, 0o600))
                 .and_then(|()| {
                     files::write_atomically(&directory.join("client.crt"), &issued.certificate_pem, 0o600)
-                })
-                .context("cannot keep the temporary client certificate")?;
+                });
+            // We use the one in memory, and a full disk must not stop an abort.
+            kept.unwrap_or_else(|error| {
+                tracing::debug!("no copy of the client certificate is kept: {error:#}")
+            });
         }
         let config = for_grpc(&self.trust, Some(&issued.identity()?))?;
         *current = Some((SystemTime::now(), config.clone()));

@@ -5,9 +5,9 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use futures::future::try_join_all;
 
+pub use super::model::Hashes;
 use super::{Connection, Error, ErrorKind, MemberId};
 use crate::progress::Wait;
-use crate::text;
 
 /// HashKV reads the whole database.
 const HASH_TIMEOUT: Duration = Duration::from_secs(300);
@@ -15,26 +15,6 @@ const HASH_TIMEOUT: Duration = Duration::from_secs(300);
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(60);
 /// With a large database, one attempt alone can use up that time.
 const LEAST_ATTEMPTS: usize = 3;
-
-/// Each member's HashKV at one revision, with the same history compacted away.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Hashes {
-    pub revision: i64,
-    pub by_member: Vec<(MemberId, u32)>,
-}
-
-impl Hashes {
-    pub fn are_equal(&self) -> bool {
-        self.by_member.windows(2).all(|pair| pair[0].1 == pair[1].1)
-    }
-}
-
-impl std::fmt::Display for Hashes {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let hashes = self.by_member.iter().map(|(member, hash)| format!("{member} has {hash:08x}"));
-        write!(f, "HashKV at revision {}: {}", self.revision, text::list(hashes))
-    }
-}
 
 /// Hashes the data of `voters` at the current revision. Learners refuse to.
 pub async fn compare(voters: &[Connection]) -> Result<Hashes> {

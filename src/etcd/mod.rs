@@ -14,6 +14,7 @@ pub mod scan;
 pub mod snapshot;
 pub mod stored;
 mod transport;
+pub(crate) mod wal;
 
 pub use any_member::{AnyMember, OUTAGE_TIMEOUT};
 pub use cluster::{Cluster, Unreachable};

@@ -198,8 +198,39 @@ impl View {
         others.clone().filter(|view| view.is_healthy()).count() >= quorum(others.count())
     }
 
+    /// For a view without a quorum.
+    pub(crate) fn why_no_quorum(&self) -> String {
+        let ailments = text::joined(self.voters().filter_map(MemberView::ailment), "; ");
+        match ailments.is_empty() {
+            true => "every voter answers, but none can complete a read through the leader; \
+                     an election or a defragmentation may be under way"
+                .into(),
+            false => ailments,
+        }
+    }
+
     pub fn largest_db_bytes(&self) -> u64 {
         self.statuses().map(|status| status.db_bytes).max().unwrap_or(0)
+    }
+}
+
+/// Each member's HashKV at one revision, with the same history compacted away.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Hashes {
+    pub revision: i64,
+    pub by_member: Vec<(MemberId, u32)>,
+}
+
+impl Hashes {
+    pub fn are_equal(&self) -> bool {
+        self.by_member.windows(2).all(|pair| pair[0].1 == pair[1].1)
+    }
+}
+
+impl std::fmt::Display for Hashes {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let hashes = self.by_member.iter().map(|(member, hash)| format!("{member} has {hash:08x}"));
+        write!(f, "HashKV at revision {}: {}", self.revision, text::list(hashes))
     }
 }
 

@@ -10,6 +10,5 @@ mod engine;
 pub(crate) mod machine;
 pub(crate) mod model;
 pub mod plan;
-pub mod retire;
 
 pub use crate::compat::handoff::*;

@@ -1,9 +1,11 @@
 //! This node: its static pods, its API server's process, its services and its locks.
 
-pub mod control_plane;
-pub mod drain;
+pub mod api_server;
+mod drain;
+pub mod failsafe;
 pub mod lock;
 pub mod service;
+pub mod shelf;
 pub mod standstill;
 pub mod systemd;
 

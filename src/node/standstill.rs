@@ -4,14 +4,10 @@
 //! clients wait 7 s for an error. A write that is held back for a moment instead goes through.
 
 use std::net::SocketAddr;
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
-
-use super::control_plane;
+use super::failsafe::{Hindrance, Order};
+use crate::crash_point;
 use crate::etcd::{Connection, Error, MemberId};
 
 /// Enough for a leader 100 ms away. After it the API server goes on, whatever etcd does.
@@ -19,8 +15,6 @@ const LIMIT: Duration = Duration::from_millis(400);
 /// For the heir to take in what the API server has already sent.
 const SETTLE: Duration = Duration::from_millis(10);
 const POLL_EVERY: Duration = Duration::from_millis(5);
-/// Its input closes when this process dies, so that not even SIGKILL leaves the API server stopped.
-const FAILSAFE: &str = r#"trap '' HUP INT TERM; read -r _; kill -CONT "$@""#;
 
 pub async fn move_leader(
     leader: &Connection,
@@ -28,8 +22,8 @@ pub async fn move_leader(
     api_server: SocketAddr,
 ) -> Result<(), Error> {
     let term = heir.status().await?.term;
-    let standstill =
-        Standstill::begin(control_plane::api_servers_at(api_server).map(|process| process.id).collect());
+    let standstill = Order { hindrance: Hindrance::Pause, api_server, limit: LIMIT }.begin();
+    crash_point::after("pause-api-server");
     let transfer = async {
         tokio::time::sleep(SETTLE).await;
         // This read follows the forwarded writes to the leader.
@@ -61,55 +55,4 @@ pub async fn move_leader(
         }
     };
     tokio::join!(outcome, release).0
-}
-
-struct Standstill {
-    processes: Vec<Pid>,
-    failsafe: Child,
-}
-
-impl Standstill {
-    /// Without a failsafe, nothing is stopped.
-    fn begin(processes: Vec<Pid>) -> Option<Self> {
-        let mut shell = Command::new("/bin/sh");
-        shell.args(["-c", FAILSAFE, "etcd-handoff-failsafe"]).args(processes.iter().map(Pid::to_string));
-        shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0);
-        let standstill = Self { failsafe: shell.spawn().ok()?, processes };
-        standstill.signal(Signal::SIGSTOP);
-        Some(standstill)
-    }
-
-    fn signal(&self, signal: Signal) {
-        // One that has ended needs neither signal.
-        self.processes.iter().for_each(|process| _ = kill(*process, signal));
-    }
-}
-
-impl Drop for Standstill {
-    fn drop(&mut self) {
-        self.signal(Signal::SIGCONT);
-        // This closes its input first.
-        let _ = self.failsafe.wait();
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
-
-    use super::*;
-
-    #[test]
-    fn a_stopped_process_goes_on_when_the_failsafe_loses_its_parent() {
-        let mut sleeper = Command::new("sleep").arg("30").spawn().unwrap();
-        let id = Pid::from_raw(sleeper.id().try_into().unwrap());
-        let mut standstill = Standstill::begin(vec![id]).unwrap();
-        assert_eq!(waitpid(id, Some(WaitPidFlag::WUNTRACED)), Ok(WaitStatus::Stopped(id, Signal::SIGSTOP)));
-
-        standstill.failsafe.wait().unwrap();
-        let change = waitpid(id, Some(WaitPidFlag::WCONTINUED | WaitPidFlag::WNOHANG));
-        sleeper.kill().unwrap();
-        sleeper.wait().unwrap();
-        assert_eq!(change, Ok(WaitStatus::Continued(id)));
-    }
 }

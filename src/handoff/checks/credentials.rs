@@ -1,16 +1,12 @@
 //! Would the cluster's certificates and service-account tokens work on the new API server?
 
-use std::collections::BTreeMap;
-
 use base64::Engine;
 use futures::future::select_ok;
-use prost::Message;
 use serde_json::Value;
 
-use super::encryption::SecretSample;
 use super::kubernetes::dns_domain;
+use super::secrets::SecretSample;
 use super::{Findings, Subject};
-use crate::etcd::stored;
 use crate::handoff::cluster::legacy::{AUTHENTICATION, CLUSTER_INFO, LegacyCluster, ROOT_CA};
 use crate::handoff::model::reason::Check;
 use crate::kube::{Resource, items};
@@ -21,33 +17,6 @@ use crate::text;
 
 const APPLY_SECRETS: &str = "apply the output of `etcd-handoff generate secrets` before the Cluster; \
                              without those Secrets, Cluster API makes new keys";
-
-/// The public parts of a stored service-account token.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub struct TokenClaims {
-    key_id: String,
-}
-
-#[derive(Message, serde::Deserialize)]
-#[prost(skip_debug)]
-struct Secret {
-    #[prost(btree_map = "string, bytes", tag = "2")]
-    #[serde(skip)]
-    data: BTreeMap<String, Vec<u8>>,
-    #[prost(string, tag = "3")]
-    r#type: String,
-}
-
-impl TokenClaims {
-    pub fn in_secret(value: &[u8]) -> Option<Self> {
-        let secret = stored::decode::<Secret>(value)
-            .filter(|secret| secret.r#type == "kubernetes.io/service-account-token")?;
-        let header = secret.data.get("token")?.split(|byte| *byte == b'.').next()?;
-        let header: Value =
-            serde_json::from_slice(&base64::prelude::BASE64_URL_SAFE_NO_PAD.decode(header).ok()?).ok()?;
-        Some(Self { key_id: text(&header["kid"])?.into() })
-    }
-}
 
 pub async fn judge(
     subject: &Subject<'_>,

@@ -1,58 +1,16 @@
 //! Could the new API server read the cluster's Secrets?
 
-use std::collections::BTreeSet;
-use std::time::{Duration, Instant};
-
-use anyhow::Result;
 use serde_json::Value;
 
-use super::credentials::TokenClaims;
+use super::secrets::SecretSample;
 use super::{Findings, Subject};
-use crate::etcd::AnyMember;
-use crate::etcd::scan::Scan;
 use crate::etcd::stored::Encryption;
 use crate::handoff::cluster::legacy::LegacyCluster;
 use crate::handoff::model::reason::Check;
 use crate::kube::items;
 use crate::{text, yaml};
 
-/// Reading every Secret of a large cluster would take long and burden etcd.
-const SAMPLING_TIME: Duration = Duration::from_millis(700);
-/// Small, since each Secret may weigh a megabyte.
-const FIRST_PAGE: usize = 16;
 const FLAG: &str = "encryption-provider-config";
-
-#[derive(Default)]
-pub struct SecretSample {
-    encryptions: BTreeSet<Encryption>,
-    plain: usize,
-    unread: usize,
-    /// Of the stored service-account tokens.
-    pub tokens: BTreeSet<TokenClaims>,
-}
-
-pub async fn sample_secrets(legacy: &LegacyCluster) -> Result<SecretSample> {
-    let (etcd, secrets) = (AnyMember::only(&legacy.objects.etcd).await?, legacy.objects.range_of("secrets"));
-    let mut scan = Scan::new(&etcd, secrets.clone(), 0).expecting(FIRST_PAGE);
-    let (mut sample, mut read, started) = (SecretSample::default(), 0, Instant::now());
-    while let Some(page) = scan.next_page().await? {
-        read += page.len();
-        for entry in page {
-            match Encryption::of(entry.value()) {
-                Some(encryption) => drop(sample.encryptions.insert(encryption)),
-                None => {
-                    sample.plain += 1;
-                    sample.tokens.extend(TokenClaims::in_secret(entry.value()));
-                }
-            }
-        }
-        if started.elapsed() > SAMPLING_TIME {
-            sample.unread = usize::try_from(secrets.count(&etcd).await?)?.saturating_sub(read);
-            break;
-        }
-    }
-    Ok(sample)
-}
 
 pub fn judge(subject: &Subject, legacy: &LegacyCluster, sample: &SecretSample, findings: &mut Findings) {
     let in_use = text::list(&sample.encryptions);

@@ -20,8 +20,9 @@ pub fn membership(subject: &Subject, findings: &mut Findings) {
         findings.refuse(
             Check::Quorum,
             format!(
-                "etcd has no quorum: {healthy} of {} answer",
-                text::count(view.voters().count(), "voter")
+                "etcd has no quorum: {healthy} of {} answer; {}",
+                text::count(view.voters().count(), "voter"),
+                view.why_no_quorum()
             ),
             "start the missing members; if they are gone for good, follow the manual's recovery page",
         );

@@ -4,78 +4,23 @@ mod config;
 mod credentials;
 mod encryption;
 mod etcd;
+mod findings;
 mod kubernetes;
 mod node;
 mod peers;
-
-use std::path::Path;
+mod secrets;
+mod subject;
 
 use anyhow::Result;
 pub use config::joiner_etcd_version;
+pub use findings::Findings;
+pub use subject::{Machine, Planned, Subject};
 
 use super::cluster::api::ApiAccess;
 use super::cluster::legacy::LegacyCluster;
 use super::model::reason;
-use super::model::reason::Check;
-use super::model::record::{AttemptId, NewNode, Record};
-use crate::etcd::{Cluster, Endpoint, View};
-use crate::kubeadm::init_config::InitConfig;
-use crate::refusal::{Refusal, Refused};
-use crate::report::Report;
-use crate::version::Version;
-
-/// What is being judged. `check` knows less than `prekubeadm`, and runs fewer checks.
-pub struct Subject<'a> {
-    pub endpoints: &'a [Endpoint],
-    pub view: &'a View,
-    pub record: Option<&'a Record>,
-    pub etcd_prefix: &'a str,
-    pub pki: &'a Path,
-    pub planned: Option<Planned<'a>>,
-    pub machine: Option<Machine<'a>>,
-}
-
-/// The new cluster's kubeadm config.
-pub struct Planned<'a> {
-    pub config: &'a InitConfig,
-    pub etcd_version: Result<Version, String>,
-}
-
-/// The first machine, on which the checks run.
-pub struct Machine<'a> {
-    pub node: &'a NewNode,
-    /// An attempt of this machine's that is still under way.
-    pub attempt: Option<AttemptId>,
-    /// Where a snapshot is still to be saved.
-    pub snapshot_directory: Option<&'a Path>,
-}
-
-#[derive(Debug, Default)]
-pub struct Findings {
-    refusals: Vec<Refusal>,
-    warnings: Vec<String>,
-}
-
-impl Findings {
-    fn refuse(&mut self, check: Check, observed: impl Into<String>, fix: impl Into<String>) {
-        self.refusals.push(check.refuse(observed, fix));
-    }
-
-    pub fn warn(&mut self, warning: impl Into<String>) {
-        self.warnings.push(warning.into());
-    }
-
-    fn absorb(&mut self, other: Self) {
-        self.refusals.extend(other.refusals);
-        self.warnings.extend(other.warnings);
-    }
-
-    /// Logs the warnings, and fails with every refusal that is not waived.
-    pub fn conclude(self, waived: &[Check], report: &Report) -> Result<(), Refused> {
-        self.warnings.into_iter().for_each(|warning| report.warn(warning));
-        Refused::unless_waived(self.refusals, waived, report)
-    }
-}
+use crate::etcd::Cluster;
+use crate::refusal::Refused;
 
 /// Gives the legacy cluster too, unless a refusal says why it could not be read.
 pub async fn run(subject: &Subject<'_>, cluster: &mut Cluster) -> Result<(Findings, Option<LegacyCluster>)> {
@@ -123,7 +68,7 @@ async fn contents(
         return Ok((findings, Some(legacy)));
     }
     kubernetes::judge(subject, &legacy, &mut findings).await;
-    let secrets = encryption::sample_secrets(&legacy).await?;
+    let secrets = secrets::sample(&legacy).await?;
     encryption::judge(subject, &legacy, &secrets, &mut findings);
     credentials::judge(subject, &legacy, &secrets, &mut findings).await;
     Ok((findings, Some(legacy)))

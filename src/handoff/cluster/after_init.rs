@@ -1,18 +1,17 @@
 //! What `kubeadm init` leaves in the cluster: whether it worked, and what must be tidied after it.
 
-use std::path::Path;
-
 use anyhow::{Context, Result, ensure};
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::api;
+use super::{api, join_token};
+use crate::handoff::model::record::Record;
 use crate::handoff::model::state::State;
-use crate::kube::{Client, Resource};
-use crate::kubeadm::CONTROL_PLANE_LABEL;
-use crate::{files, yaml};
+use crate::kube::{Client, Resource, has_condition, items};
+use crate::kubeadm::{CONTROL_PLANE_LABEL, flags};
+use crate::yaml;
 
-const KUBELET_FLAGS: &str = "/var/lib/kubelet/kubeadm-flags.env";
+const UNINITIALIZED_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 const CRI_SOCKET_ANNOTATION: &str = "kubeadm.alpha.kubernetes.io/cri-socket";
 
 /// Asks the local API server: the shared endpoint may be answering from a legacy node.
@@ -32,8 +31,34 @@ pub async fn require_success(local: &Client, state: &State) -> Result<()> {
     Ok(())
 }
 
+pub async fn require_ready_node(local: &Client, state: &State) -> Result<()> {
+    let (name, node) = (&state.node.name, local.get(&node(state)).await?.unwrap_or_default());
+    let awaits_cloud = items(&node["spec"]["taints"]).iter().any(|taint| taint["key"] == UNINITIALIZED_TAINT);
+    ensure!(!awaits_cloud, "no cloud controller has initialized the Node {name}");
+    let ready = items(&node["status"]["conditions"]).iter().find(|condition| condition["type"] == "Ready");
+    let cause = ready.and_then(|ready| ready["message"].as_str()).map(|message| format!(" ({message})"));
+    ensure!(has_condition(&node, "Ready"), "the Node {name} is not Ready{}", cause.unwrap_or_default());
+    Ok(())
+}
+
+pub async fn require_tidy(local: &Client, state: &State, record: &Record) -> Result<()> {
+    ensure!(pending_patches(local, state).await?.is_empty(), "it has side effects of the handoff");
+    ensure!(join_token::find(local, record).await?.is_none(), "the join token of kubeadm init exists");
+    Ok(())
+}
+
+pub async fn tidy(local: &Client, state: &State, record: &Record) -> Result<()> {
+    for (object, patch) in pending_patches(local, state).await? {
+        local.patch(&object, &patch).await?;
+    }
+    if let Some(token) = join_token::find(local, record).await? {
+        local.delete(&token, None).await?;
+    }
+    Ok(())
+}
+
 /// The merge patches that are still needed before another control plane can join.
-pub async fn pending_patches(local: &Client, state: &State) -> Result<Vec<(Resource, Value)>> {
+async fn pending_patches(local: &Client, state: &State) -> Result<Vec<(Resource, Value)>> {
     let address = Resource::new("v1", "configmaps").within("kube-system").named("kubeadm-config");
     let config_map =
         local.get(&address).await?.context("the ConfigMap kube-system/kubeadm-config is missing")?;
@@ -48,7 +73,7 @@ pub async fn pending_patches(local: &Client, state: &State) -> Result<Vec<(Resou
         patches.push((address, json!({"metadata": {"resourceVersion": version}, "data": {"ClusterConfiguration": cleaned.text()}})));
     }
     // Before 1.34 kubeadm notes the socket on the Node, in the phase that we skip to keep kubelet-config.
-    if let Some(socket) = cri_socket()?
+    if let Some(socket) = flags::last(&flags::of_kubelet_from_kubeadm()?, "container-runtime-endpoint")
         && let Some(current) = local.get(&node(state)).await?
         && current["metadata"]["annotations"][CRI_SOCKET_ANNOTATION].is_null()
     {
@@ -59,13 +84,4 @@ pub async fn pending_patches(local: &Client, state: &State) -> Result<Vec<(Resou
 
 fn node(state: &State) -> Resource {
     Resource::new("v1", "nodes").named(&state.node.name)
-}
-
-fn cri_socket() -> Result<Option<String>> {
-    let flags = files::read_if_present(Path::new(KUBELET_FLAGS))?.unwrap_or_default();
-    let flags = String::from_utf8_lossy(&flags);
-    Ok(flags
-        .split([' ', '"', '\n'])
-        .find_map(|word| word.strip_prefix("--container-runtime-endpoint="))
-        .map(Into::into))
 }

@@ -1,8 +1,11 @@
 //! Where the control-plane endpoint leads, as the serving certificates behind it show.
 
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+use futures::future::join_all;
 
 use crate::handoff::model::record::Record;
 use crate::network;
@@ -18,12 +21,36 @@ pub async fn require_leads_here(record: &Record, own: &Certificate) -> Result<()
     let (new, legacy) = (record.new_node.endpoint.as_ref(), record.legacy.endpoint.as_ref());
     let for_workers = legacy.filter(|_| record.legacy.has_workers && legacy != new);
     for endpoint in new.into_iter().chain(for_workers) {
-        find(endpoint, |served| served == own).await.map_err(|seen| {
-            let backend = record.new_node.api_server();
-            anyhow::anyhow!("{endpoint} does not lead to this node: {seen}; the backend to add is {backend}")
-        })?;
+        require_one_leads_here(endpoint, record, own).await?;
     }
     Ok(())
+}
+
+pub async fn require_one_leads_here(endpoint: &str, record: &Record, own: &Certificate) -> Result<()> {
+    find(endpoint, |served| served == own).await.map_err(|seen| {
+        let backend = record.new_node.api_server();
+        anyhow::anyhow!("{endpoint} does not lead to this node: {seen}; the backend to add is {backend}")
+    })
+}
+
+/// The names of the API servers that new connections reach. `servers` are those that it may lead to.
+pub async fn destinations(endpoint: &str, servers: &[(String, SocketAddr)]) -> Result<BTreeSet<String>> {
+    let ask = async |(name, address): &(String, SocketAddr)| {
+        let served =
+            tls::served_certificate(&address.ip().to_string(), address.port(), CONNECT_TIMEOUT).await;
+        Some((served.ok()?, name.clone()))
+    };
+    let known: Vec<_> = join_all(servers.iter().map(ask)).await.into_iter().flatten().collect();
+    let mut reached = BTreeSet::new();
+    let outcome = find(endpoint, |served| {
+        let name = known.iter().find(|(certificate, _)| certificate == served).map(|(_, name)| name.as_str());
+        reached.insert(name.unwrap_or("an API server that does not answer at its own address").to_owned());
+        reached.len() == servers.len()
+    });
+    match outcome.await {
+        Err(error) if reached.is_empty() => Err(error),
+        _ => Ok(reached),
+    }
 }
 
 pub async fn require_leads_elsewhere(record: &Record, own: &Certificate) -> Result<()> {
@@ -35,7 +62,7 @@ pub async fn require_leads_elsewhere(record: &Record, own: &Certificate) -> Resu
         .with_context(|| format!("{endpoint} leads to no other API server"))
 }
 
-async fn find(endpoint: &str, wanted: impl Fn(&Certificate) -> bool) -> Result<()> {
+async fn find(endpoint: &str, mut wanted: impl FnMut(&Certificate) -> bool) -> Result<()> {
     let (host, port) = network::host_and_port(endpoint, 6443).context("it is no address")?;
     let (started, mut answers, mut failure) = (Instant::now(), 0, None);
     for _ in (0..CONNECTIONS).take_while(|_| started.elapsed() < TIME_FOR_ALL) {

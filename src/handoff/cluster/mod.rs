@@ -1,13 +1,18 @@
 //! What a handoff reads from and writes to etcd and the Kubernetes API.
 
+pub mod access_rules;
 pub mod admission;
 pub mod after_init;
 pub mod api;
 pub mod endpoint;
+pub mod join_token;
 pub mod legacy;
+pub mod look;
 pub mod objects;
 pub mod presence;
+pub mod published;
 pub mod restore;
 pub mod store;
 pub mod topology;
+pub mod trial;
 pub mod turn;

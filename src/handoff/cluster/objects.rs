@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use etcd_client::GetOptions;
 use prost::Message;
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use crate::etcd::scan::{KeyRange, Scan};
@@ -24,11 +23,12 @@ pub trait Kind: Message + Default + DeserializeOwned {
 macro_rules! partial_object {
     ($(#[$doc:meta])* $name:ident { $($(#[$field_attribute:meta])* $field:ident: $type:ty,)* }) => {
         $(#[$doc])*
-        #[derive(Clone, PartialEq, Message, Deserialize)]
+        #[derive(Clone, PartialEq, prost::Message, serde::Deserialize, serde::Serialize)]
         #[serde(default, rename_all = "camelCase")]
         pub struct $name { $($(#[$field_attribute])* pub $field: $type,)* }
     };
 }
+pub(super) use partial_object;
 
 partial_object!(Metadata {
     #[prost(string, tag = "1")] name: String,
@@ -101,6 +101,25 @@ impl Kind for Endpoints {
     const DIRECTORY: &str = "services/endpoints";
 }
 
+/// Where a kind of object is, in the API and in etcd.
+pub struct Collection {
+    pub api_version: &'static str,
+    pub plural: &'static str,
+    pub directory: &'static str,
+}
+
+impl Collection {
+    fn of<T: Kind>() -> Self {
+        Self { api_version: "v1", plural: T::PLURAL, directory: T::DIRECTORY }
+    }
+
+    /// `path` is `NAME` or `NAMESPACE/NAME`.
+    pub fn address(&self, path: &str) -> Resource {
+        let all = Resource::new(self.api_version, self.plural);
+        path.split_once('/').map_or(all.named(path), |(namespace, name)| all.within(namespace).named(name))
+    }
+}
+
 #[derive(Clone)]
 pub struct Objects {
     pub etcd: Connection,
@@ -112,8 +131,16 @@ pub struct Objects {
 impl Objects {
     /// `path` is `NAME` or `NAMESPACE/NAME`.
     pub async fn get<T: Kind>(&self, path: &str) -> Result<Option<T>> {
-        match self.etcd.get(format!("{}/{}/{path}", self.prefix, T::DIRECTORY)).await? {
-            Some(entry) => self.decode(path, entry.value()).await,
+        self.get_from(&Collection::of::<T>(), path).await
+    }
+
+    pub async fn get_from<T: Message + Default + DeserializeOwned>(
+        &self,
+        collection: &Collection,
+        path: &str,
+    ) -> Result<Option<T>> {
+        match self.etcd.get(format!("{}/{}/{path}", self.prefix, collection.directory)).await? {
+            Some(entry) => self.decode(collection, path, entry.value()).await,
             None => Ok(None),
         }
     }
@@ -138,8 +165,13 @@ impl Objects {
         while let Some(page) = scan.next_page().await? {
             for entry in page {
                 let key = String::from_utf8_lossy(entry.key());
-                let node: Option<Node> =
-                    self.decode(key.rsplit('/').next().unwrap_or_default(), entry.value()).await?;
+                let node: Option<Node> = self
+                    .decode(
+                        &Collection::of::<Node>(),
+                        key.rsplit('/').next().unwrap_or_default(),
+                        entry.value(),
+                    )
+                    .await?;
                 nodes.extend(node.map(|mut node| {
                     node.metadata.annotations.clear();
                     node.metadata.labels.retain(|label, _| label.starts_with("node-role."));
@@ -154,16 +186,18 @@ impl Objects {
         KeyRange::under(format!("{}/{directory}/", self.prefix).as_bytes())
     }
 
-    async fn decode<T: Kind>(&self, path: &str, value: &[u8]) -> Result<Option<T>> {
+    async fn decode<T: Message + Default + DeserializeOwned>(
+        &self,
+        collection: &Collection,
+        path: &str,
+        value: &[u8],
+    ) -> Result<Option<T>> {
         let Some(encryption) = Encryption::of(value) else {
             return stored::decode(value)
                 .map(Some)
-                .with_context(|| format!("cannot decode {} {path} in etcd", T::PLURAL));
+                .with_context(|| format!("cannot decode {} {path} in etcd", collection.plural));
         };
-        let collection = Resource::new("v1", T::PLURAL);
-        let address = path
-            .split_once('/')
-            .map_or(collection.named(path), |(space, name)| collection.within(space).named(name));
+        let address = collection.address(path);
         let mut cause = "none is in reach".to_owned();
         for api_server in &self.api_servers {
             match api_server.get(&address).await {
@@ -173,7 +207,7 @@ impl Objects {
         }
         let observed = format!(
             "{} are encrypted with {encryption}, and no legacy API server gives them: {cause}",
-            T::PLURAL
+            collection.plural
         );
         Err(Check::Encryption
             .refuse(observed, "open a legacy API server's own address and port to this machine")

@@ -4,12 +4,15 @@ use anyhow::Result;
 use etcd_client::{Compare, CompareOp, GetOptions, Txn, TxnOp};
 
 use crate::etcd::Connection;
+use crate::handoff::model::annex::{Annex, Found, Roster, Word};
 use crate::handoff::model::record::{FORMAT, Record, RecordVersion, Retirer};
 use crate::stored_format;
 
 const PREFIX: &str = "/etcd-handoff/";
 const RECORD: &str = "/etcd-handoff/record";
 pub const ADMISSION: &str = "/etcd-handoff/admission-closed";
+const ROSTER: &str = "/etcd-handoff/roster";
+const FOUND: &str = "/etcd-handoff/found";
 /// These are leased, and go when their process does.
 pub const GUARDIAN: &str = "/etcd-handoff/guardian";
 pub const RETIRE_LOCK: &str = "/etcd-handoff/retire-lock";
@@ -23,20 +26,28 @@ pub struct Stored {
 }
 
 pub async fn read(etcd: &Connection) -> Result<Stored> {
-    let mut stored = Stored::default();
+    Ok(read_with_annex(etcd).await?.0)
+}
+
+pub async fn read_with_annex(etcd: &Connection) -> Result<(Stored, Annex)> {
+    let (mut stored, mut annex) = (Stored::default(), Annex::default());
     for entry in etcd.range(PREFIX, GetOptions::new().with_prefix()).await?.kvs() {
-        match entry.key_str().unwrap_or_default() {
-            RECORD => {
-                stored.record = Some((decode_record(entry.value())?, RecordVersion(entry.mod_revision())))
-            }
+        let (key, value) = (entry.key_str().unwrap_or_default(), entry.value());
+        match key {
+            RECORD => stored.record = Some((decode_record(value)?, RecordVersion(entry.mod_revision()))),
+            ROSTER => annex.roster = Some(stored_format::decode(value, FORMAT, key)?),
+            FOUND => annex.found = Some(stored_format::decode(value, FORMAT, key)?),
+            ADMISSION => annex.closed_admission = Some(stored_format::decode(value, FORMAT, key)?),
             GUARDIAN => stored.guardian_signed_in = true,
-            key if key.starts_with(RETIRERS) => {
-                stored.retirers.push(stored_format::decode(entry.value(), FORMAT, key)?)
+            _ if key.starts_with(RETIRERS) => {
+                let Word { retirer, member } = stored_format::decode(value, FORMAT, key)?;
+                annex.retirers_members.extend(member.map(|member| (retirer.api_server, member)));
+                stored.retirers.push(retirer);
             }
             _ => {}
         }
     }
-    Ok(stored)
+    Ok((stored, annex))
 }
 
 pub fn decode_record(json: &[u8]) -> Result<Record> {
@@ -45,12 +56,49 @@ pub fn decode_record(json: &[u8]) -> Result<Record> {
 
 /// Writes or deletes the record if it is still at `expected`. If not, the next observation shows why.
 pub async fn swap(etcd: &Connection, expected: Option<RecordVersion>, record: Option<&Record>) -> Result<()> {
-    let change = match record {
-        Some(record) => TxnOp::put(RECORD, serde_json::to_vec(record)?, None),
-        None => TxnOp::delete(RECORD, None),
-    };
-    etcd.txn(Txn::new().when([record_is_at(expected)]).and_then([change])).await?;
-    Ok(())
+    try_swap(etcd, expected, record).await.map(drop)
+}
+
+/// Whether the record was still at `expected`.
+pub async fn try_swap(
+    etcd: &Connection,
+    expected: Option<RecordVersion>,
+    record: Option<&Record>,
+) -> Result<bool> {
+    commit(etcd, vec![record_is_at(expected)], vec![write(RECORD, record)?]).await
+}
+
+/// Writes an attempt's first record. With `needs_admission`, only while that is open.
+pub async fn begin(
+    etcd: &Connection,
+    expected: Option<RecordVersion>,
+    (record, found): (&Record, &Found),
+    needs_admission: bool,
+) -> Result<()> {
+    let is_open = needs_admission.then(|| Compare::mod_revision(ADMISSION, CompareOp::Equal, 0));
+    let changes = vec![write(RECORD, Some(record))?, write(FOUND, Some(found))?, TxnOp::delete(ROSTER, None)];
+    commit(etcd, is_open.into_iter().chain([record_is_at(expected)]).collect(), changes).await.map(drop)
+}
+
+/// Like [`swap`], and deletes what only an attempt under way needs.
+pub async fn end(etcd: &Connection, expected: Option<RecordVersion>, record: Option<&Record>) -> Result<()> {
+    let changes = vec![write(RECORD, record)?, TxnOp::delete(FOUND, None), TxnOp::delete(ROSTER, None)];
+    commit(etcd, vec![record_is_at(expected)], changes).await.map(drop)
+}
+
+pub async fn write_roster(etcd: &Connection, expected: Option<RecordVersion>, roster: &Roster) -> Result<()> {
+    commit(etcd, vec![record_is_at(expected)], vec![write(ROSTER, Some(roster))?]).await.map(drop)
+}
+
+fn write(key: &str, value: Option<&impl serde::Serialize>) -> Result<TxnOp> {
+    Ok(match value {
+        Some(value) => TxnOp::put(key, serde_json::to_vec(value)?, None),
+        None => TxnOp::delete(key, None),
+    })
+}
+
+async fn commit(etcd: &Connection, conditions: Vec<Compare>, changes: Vec<TxnOp>) -> Result<bool> {
+    Ok(etcd.txn(Txn::new().when(conditions).and_then(changes)).await?.succeeded())
 }
 
 pub fn record_is_at(version: Option<RecordVersion>) -> Compare {

@@ -8,6 +8,7 @@ use serde::Serialize;
 use super::legacy::{LegacyCluster, addresses_of};
 use crate::etcd::{Endpoint, MemberId, MemberView, View, quorum};
 use crate::handoff::model::record::{Phase, Record};
+use crate::kubeadm::flags;
 use crate::report::Report;
 use crate::{network, text};
 
@@ -58,6 +59,8 @@ struct Placed<'a> {
     view: &'a MemberView,
     addresses: Vec<IpAddr>,
     client_ports: Vec<u16>,
+    /// It is the first machine's, whose Node may not have registered yet.
+    is_new: bool,
 }
 
 impl Topology {
@@ -65,10 +68,8 @@ impl Topology {
         let mut control_planes = Vec::new();
         for node in &kubernetes.control_planes {
             let server = kubernetes.api_servers.iter().find(|server| server.node == node.metadata.name);
-            let flag =
-                server.and_then(|server| server.flags.iter().rfind(|(flag, _)| flag == "etcd-servers"));
-            let etcd_servers = match flag {
-                Some((_, urls)) => Some(resolve(urls.split(',')).await),
+            let etcd_servers = match server.and_then(|server| flags::last(&server.flags, "etcd-servers")) {
+                Some(urls) => Some(resolve(urls.split(',')).await),
                 None => None,
             };
             control_planes.push(ControlPlane {
@@ -91,6 +92,7 @@ impl Topology {
                 view,
                 addresses,
                 client_ports: clients.iter().map(|(_, port)| *port).collect(),
+                is_new: record.is_some_and(|record| record.new_node.owns(&view.member)),
             });
         }
         Self::derive(&members, &control_planes, record.is_some_and(|record| record.phase == Phase::Complete))
@@ -101,11 +103,13 @@ impl Topology {
             node.name == member.view.member.name
                 || member.addresses.iter().any(|address| node.addresses.contains(address))
         };
-        let stacked =
-            members.iter().filter(|member| control_planes.iter().any(|node| hosts(node, member))).count();
+        let voters: Vec<_> = members.iter().filter(|member| !member.view.member.is_learner).collect();
+        let is_stacked =
+            |voter: &Placed| voter.is_new || control_planes.iter().any(|node| hosts(node, voter));
+        let stacked = voters.iter().filter(|voter| is_stacked(voter)).count();
         let layout = match stacked {
             0 => Layout::External,
-            all if all == members.len() => Layout::Stacked,
+            all if all == voters.len() => Layout::Stacked,
             _ => Layout::Mixed,
         };
 
@@ -133,7 +137,6 @@ impl Topology {
             });
         }
 
-        let voters: Vec<_> = members.iter().filter(|member| !member.view.member.is_learner).collect();
         let mut per_machine: BTreeMap<Option<IpAddr>, usize> = BTreeMap::new();
         for voter in voters.iter().filter(|voter| voter.view.is_healthy()) {
             *per_machine.entry(voter.addresses.first().copied()).or_default() += 1;
@@ -203,6 +206,7 @@ mod tests {
             view,
             addresses: vec![address(*host)],
             client_ports: vec![2379],
+            is_new: false,
         };
         let members: Vec<_> = views.iter().zip(member_hosts).map(place).collect();
         let node = |(host, servers): &(u8, &[u8])| ControlPlane {

@@ -4,18 +4,21 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 
-use super::{Reach, TemporaryCertificate, Waivers, advise_on_membership};
-use crate::etcd::{Member, View};
-use crate::handoff::engine;
-use crate::handoff::engine::Run;
+use super::advice;
+use super::certificate::TemporaryCertificate;
+use super::choices::{self, Extras, Waivers};
+use super::reach::Reach;
+use crate::etcd::{Cluster, Member, View};
+use crate::handoff::engine::{self, Run, Turn};
+use crate::handoff::model::facts::Command;
 use crate::handoff::model::observation::Intent;
 use crate::handoff::model::reason::Check;
-use crate::handoff::model::record::{Phase, Record};
-use crate::handoff::model::state::State;
-use crate::handoff::plan::{Ending, Goal, Step};
+use crate::handoff::model::record::Record;
+use crate::handoff::model::state::{Memory, State};
+use crate::handoff::model::step::Ending;
+use crate::handoff::plan::opening::{self, Aborting};
 use crate::kubeadm::{block, init_config};
-use crate::node::lock;
-use crate::node::lock::Lock;
+use crate::node::lock::{self, Lock};
 use crate::report::{Outcome, Report};
 use crate::text;
 
@@ -34,32 +37,36 @@ pub struct Options {
 }
 
 pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
-    let Some(state) = State::load()? else { return from_elsewhere(&options, report).await };
-    if state.intent == Intent::Aborted {
-        tracing::info!("nothing to do: this machine's handoff has been aborted already");
-        return Ok(Outcome::NothingToDo);
-    }
-    let _lock = match options.dry_run {
+    run_with(options, Extras::default(), report).await
+}
+
+pub(crate) async fn run_with(options: Options, extras: Extras, report: &Report) -> Result<Outcome> {
+    let abort = Abort { options, extras, report };
+    let Some(memory) = Memory::load()? else { return abort.on_another_machine().await };
+    let _lock = match abort.options.dry_run || memory.state.intent.has_ended() {
         true => None,
-        false => Some(take_over(&state, report).await?),
+        false => Some(take_over(&memory.state, report).await?),
     };
-    let mut state = State::load()?.unwrap_or(state);
-    if state.intent == Intent::Completed {
-        let fix = "there is nothing to abort; the manual's recovery page shows how to restore a snapshot";
-        return Err(Check::TooLateToAbort.refuse("the handoff to this machine is complete", fix).into());
+    let was_under_way = memory.state.intent != Intent::Aborted;
+    let mut memory = Memory::load()?.unwrap_or(memory);
+    abort.options.reach.amend(&mut memory.state)?;
+    let state = &memory.state;
+    let current = match state.intent {
+        Intent::Completed => current_record(state, report).await,
+        _ => None,
+    };
+    match opening::aborting(state.attempt, state.intent, current.as_ref())? {
+        Aborting::AlreadyDone if was_under_way => {
+            report.say("Aborted, by the command that was running here.");
+            Ok(Outcome::Done)
+        }
+        Aborting::AlreadyDone => {
+            tracing::info!("nothing to do: this machine's handoff has been aborted already");
+            Ok(Outcome::NothingToDo)
+        }
+        Aborting::AsLegacyNode => abort.as_legacy_node(engine::cluster_of(state, None)?).await,
+        Aborting::AsFirstMachine => abort.as_first_machine(memory).await,
     }
-    options.reach.amend(&mut state)?;
-    let certificate = (!options.dry_run).then(|| TemporaryCertificate);
-    let cluster = engine::cluster_of(&state, certificate.as_ref().and_then(TemporaryCertificate::directory))?;
-    let mut run = Run::new(report, Goal::Abort, cluster, Some(state))?;
-    let outcome =
-        go_back(&mut run, &options, report).await.inspect_err(|_| advise_on_membership(&run, report))?;
-    if !options.dry_run {
-        report.say(
-            "Aborted: the legacy cluster is as it was found. Delete this machine, or run prekubeadm again.",
-        );
-    }
-    Ok(outcome)
 }
 
 /// Takes the lock. A run that keeps it is told through the record, and goes back by itself.
@@ -67,45 +74,90 @@ async fn take_over(state: &State, report: &Report) -> Result<Lock> {
     if let Ok(lock) = Lock::take(lock::RUN, BRIEF_LOCK).await {
         return Ok(lock);
     }
-    let mut outsider = Run::new(report, Goal::Abort, engine::cluster_of(state, None)?, None)?;
-    while outsider.forecast().await?.0.first() == Some(&Step::Enter(Phase::Aborting))
-        && outsider.record().is_some_and(|record| record.attempt == state.attempt)
-        && matches!(outsider.turn().await?, engine::Turn::Acted)
-    {}
+    let mut messenger = Run::new(report, Command::AskToAbort, engine::cluster_of(state, None)?, None)?;
+    messenger.progress.attempt = Some(state.attempt);
+    while matches!(messenger.turn().await?, Turn::Acted) {}
     Lock::take(lock::RUN, lock::PATIENCE).await
 }
 
-async fn from_elsewhere(options: &Options, report: &Report) -> Result<Outcome> {
-    if options.reach.endpoints.is_empty()
-        && init_config::locate(None).is_ok_and(|config| block::is_set(&config))
-    {
-        tracing::info!("nothing to do: prekubeadm stopped on this machine before it changed the cluster");
-        return Ok(Outcome::NothingToDo);
+async fn current_record(state: &State, report: &Report) -> Option<Record> {
+    let mut run = Run::new(report, Command::Abort, engine::cluster_of(state, None).ok()?, None).ok()?;
+    run.observe().await.ok()?.record().cloned()
+}
+
+struct Abort<'a> {
+    options: Options,
+    extras: Extras,
+    report: &'a Report,
+}
+
+impl Abort<'_> {
+    async fn as_first_machine(&self, mut memory: Memory) -> Result<Outcome> {
+        memory.no_drain_or_pause |= self.extras.no_drain_or_pause;
+        let certificate = TemporaryCertificate::unless(self.options.dry_run);
+        let cluster =
+            engine::cluster_of(&memory.state, certificate.as_ref().map(TemporaryCertificate::directory))?;
+        let mut run = Run::new(self.report, Command::Abort, cluster, Some(memory))?;
+        self.go_back(&mut run, "Delete this machine, or run prekubeadm again.").await
     }
-    let (mut cluster, _) = options.reach.find()?;
-    // Dead endpoints are an error of their own, and no reason to wait for a quorum.
-    cluster.view().await?;
-    let mut run = Run::new(report, Goal::Abort, cluster, None)?;
-    run.forecast().await?;
-    let machine = run.record().map(|record| record.new_node.name.clone());
-    if machine.is_none() && run.view().is_some() {
-        tracing::info!("nothing to do: no handoff is in progress");
-        return Ok(Outcome::NothingToDo);
+
+    async fn on_another_machine(&self) -> Result<Outcome> {
+        if self.options.reach.endpoints.is_empty()
+            && init_config::locate(None).is_ok_and(|config| block::is_set(&config))
+        {
+            tracing::info!("nothing to do: prekubeadm stopped on this machine before it changed the cluster");
+            return Ok(Outcome::NothingToDo);
+        }
+        self.as_legacy_node(self.options.reach.find()?.0).await
     }
-    let gone =
-        run.record().zip(run.view()).map(|(record, view)| missing_members(record, view)).unwrap_or_default();
-    let outcome = go_back(&mut run, options, report).await?;
-    if !options.dry_run {
-        let machine = machine.unwrap_or("the new machine".into());
-        report.say(match gone.is_empty() {
-            true => format!("Aborted: the legacy cluster is as it was found, and {machine} can be deleted."),
-            false => format!(
-                "Aborted, and {machine} can be deleted. etcd is without {}: reset each, and join it again.",
-                text::list(gone)
-            ),
-        });
+
+    async fn as_legacy_node(&self, mut cluster: Cluster) -> Result<Outcome> {
+        // Dead endpoints are an error of their own, and no reason to wait for a quorum.
+        cluster.view().await?;
+        let mut run = Run::new(self.report, Command::Abort, cluster, None)?;
+        run.observe().await?;
+        if run.record().is_none() && run.view().is_some() {
+            tracing::info!("nothing to do: no handoff is in progress");
+            return Ok(Outcome::NothingToDo);
+        }
+        let machine = run.record().map_or("The new machine", |record| &record.new_node.name);
+        let advice = format!("{machine} can be deleted.");
+        self.go_back(&mut run, &advice).await
     }
-    Ok(outcome)
+
+    async fn go_back(&self, run: &mut Run<'_>, advice: &str) -> Result<Outcome> {
+        choices::waive(&mut run.orders, &self.options.waivers, &self.extras);
+        if self.options.dry_run {
+            return engine::rehearse(run).await.map(|()| Outcome::Done);
+        }
+        let facts = run.observe().await?;
+        let record = run.record().cloned();
+        if run.until_ended().await.inspect_err(|_| advice::on_membership(run))? != Ending::Aborted {
+            bail!("the handoff completed before it could be aborted");
+        }
+
+        let mut stays = Vec::new();
+        let gone = record.as_ref().zip(run.view()).map(|(record, view)| missing_members(record, view));
+        if let Some(gone) = gone.filter(|gone| !gone.is_empty()) {
+            stays.push(format!("etcd is without {}: reset each, and join it again.", text::list(gone)));
+        }
+        if record.is_some_and(|record| facts.annex.found.is_none_or(|found| found.attempt != record.attempt))
+        {
+            stays.push("An earlier release began this handoff, so any role or binding that kubeadm init created stays.".into());
+        }
+        if run.orders.policy.waived.contains(&Check::LegacyApiServer) {
+            let warning =
+                "unless a legacy API server answered, what kubeadm init wrote to the cluster is not undone";
+            self.report.warn(warning);
+            stays.push(format!("Check the ConfigMap kubeadm-config: {warning}."));
+        }
+        let state = if stays.is_empty() { ": the legacy cluster is as it was found" } else { "" };
+        self.report.say(format_args!("Aborted{state}. {advice}"));
+        stays.push("The snapshots that were saved stay on their machines. They hold every Secret.".into());
+        stays.iter().for_each(|line| self.report.say(format_args!("  - {line}")));
+        self.report.set("remains", stays);
+        Ok(Outcome::Done)
+    }
 }
 
 /// By address, since a restore gives a member a new ID.
@@ -114,18 +166,4 @@ fn missing_members(record: &Record, view: &View) -> Vec<String> {
         view.members.iter().any(|now| now.member.peer_urls.iter().any(|url| member.peer_urls.contains(url)))
     };
     record.legacy.members.iter().filter(|member| !is_back(member)).map(|member| member.name.clone()).collect()
-}
-
-async fn go_back(run: &mut Run<'_>, options: &Options, report: &Report) -> Result<Outcome> {
-    run.policy.waived.extend(&options.waivers.checks);
-    if options.dry_run {
-        return run.rehearse().await.map(|()| Outcome::Done);
-    }
-    if run.until_ended().await? != Ending::Aborted {
-        bail!("the handoff completed before it could be aborted");
-    }
-    if run.policy.waived.contains(&Check::LegacyApiServer) {
-        report.warn("unless a legacy API server answered, the ConfigMaps that kubeadm init overwrote are not restored");
-    }
-    Ok(Outcome::Done)
 }

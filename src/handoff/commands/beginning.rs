@@ -4,40 +4,50 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
-use ring::rand::SystemRandom;
 
-use super::prekubeadm::Options;
-use crate::etcd::{Cluster, Endpoint, MemberView, View};
+use super::choices::Extras;
+use crate::etcd::{Cluster, CredentialFlags, Endpoint, MemberView, View};
 use crate::handoff::checks::{self, Machine, Planned, Subject};
 use crate::handoff::cluster::legacy::LegacyCluster;
-use crate::handoff::cluster::store;
+use crate::handoff::cluster::{access_rules, join_token, store};
 use crate::handoff::machine::kubeadm_files;
+use crate::handoff::model::annex::Found;
 use crate::handoff::model::observation::Intent;
+use crate::handoff::model::reason::Check;
 use crate::handoff::model::record::{AttemptId, NewNode, Phase, Record};
-use crate::handoff::model::state::{KubeadmSetup, State};
+use crate::handoff::model::state::{KubeadmSetup, Memory, State};
 use crate::handoff::model::unedited::Unedited;
 use crate::handoff::model::{record, state};
 use crate::kube::items;
 use crate::kubeadm::init_config::{InitConfig, text};
 use crate::kubeadm::this_node::normal_prefix;
-use crate::network;
 use crate::node::STATE_DIRECTORY;
 use crate::progress::Wait;
 use crate::report::Report;
+use crate::{network, random};
 
 const SETTLING_TIME: Duration = Duration::from_secs(5);
 
 pub struct Beginning<'a> {
-    pub options: &'a Options,
     pub path: &'a Path,
     pub config: InitConfig,
     pub endpoints: Vec<Endpoint>,
+    pub credentials: CredentialFlags,
+    /// `None` with `--no-snapshot`.
+    pub snapshot_directory: Option<PathBuf>,
+    pub learner_timeout: Duration,
+    pub waived: &'a [Check],
+    pub extras: &'a Extras,
     /// An attempt that has not come as far as starting etcd.
-    pub earlier: Option<State>,
+    pub earlier: Option<Memory>,
 }
 
 impl Beginning<'_> {
-    pub async fn check(mut self, cluster: &mut Cluster, report: &Report) -> Result<(State, Record)> {
+    pub async fn check(
+        mut self,
+        cluster: &mut Cluster,
+        report: &Report,
+    ) -> Result<(Memory, (Record, Found))> {
         let (view, etcd_version) =
             futures::join!(settled_view(cluster), checks::joiner_etcd_version(&self.config));
         let view = view?;
@@ -47,7 +57,7 @@ impl Beginning<'_> {
         };
         let own_record = record
             .as_ref()
-            .filter(|record| self.earlier.as_ref().is_some_and(|e| e.attempt == record.attempt));
+            .filter(|record| self.earlier.as_ref().is_some_and(|e| e.state.attempt == record.attempt));
         let node = self.new_node(&view)?;
         if let Some(record) = own_record {
             report.advise(
@@ -62,8 +72,6 @@ impl Beginning<'_> {
             );
         }
 
-        let snapshots =
-            std::path::absolute(&self.options.snapshot_dir).ok().filter(|_| !self.options.no_snapshot);
         let (pki, prefix) = (self.config.pki(), normal_prefix(self.config.api_server_arg("etcd-prefix")));
         let subject = Subject {
             endpoints: &self.endpoints,
@@ -75,11 +83,11 @@ impl Beginning<'_> {
             machine: Some(Machine {
                 node: &node,
                 attempt: own_record.map(|record| record.attempt),
-                snapshot_directory: snapshots.as_deref().filter(|_| own_record.is_none()),
+                snapshot_directory: self.snapshot_directory.as_deref().filter(|_| own_record.is_none()),
             }),
         };
         let (findings, legacy) = checks::run(&subject, cluster).await?;
-        findings.conclude(&self.options.waivers.checks, report)?;
+        findings.conclude(self.waived, report)?;
         let legacy =
             legacy.context("the legacy cluster's objects cannot be read, and a handoff needs them")?;
         tracing::info!(
@@ -92,12 +100,7 @@ impl Beginning<'_> {
 
         let attempt = match own_record {
             Some(record) => record.attempt,
-            None => AttemptId(u32::from_be_bytes(
-                ring::rand::generate(&SystemRandom::new())
-                    .ok()
-                    .context("the system gave no random numbers")?
-                    .expose(),
-            )),
+            None => AttemptId(u32::from_be_bytes(random::bytes()?)),
         };
         for url in view.voters().flat_map(|voter| &voter.member.client_urls) {
             let known =
@@ -113,21 +116,36 @@ impl Beginning<'_> {
             cluster_id: view.cluster,
             node,
             endpoints: self.endpoints.clone(),
-            credentials: self.options.credentials.absolute(),
+            credentials: self.credentials.clone(),
             kubeadm: self.kubeadm_setup(&legacy)?,
-            snapshot_directory: snapshots,
+            snapshot_directory: self.snapshot_directory.clone(),
             snapshot: self
                 .earlier
                 .as_ref()
-                .filter(|e| e.cluster_id == view.cluster)
-                .and_then(|e| e.snapshot.clone()),
-            learner_timeout_seconds: self.options.learner_timeout.as_secs().max(1),
+                .filter(|e| e.state.cluster_id == view.cluster)
+                .and_then(|e| e.state.snapshot.clone()),
+            learner_timeout_seconds: self.learner_timeout.as_secs().max(1),
             database_bytes: view.largest_db_bytes(),
-            waived: self.options.waivers.checks.iter().copied().collect(),
+            waived: self.waived.iter().copied().collect(),
             endpoint_kind: None,
         };
         let draft = self.draft(&state, &view, &legacy);
-        Ok((state, draft))
+        let found = Found {
+            format: record::FORMAT,
+            attempt,
+            access_rules: access_rules::read(&legacy.objects).await?,
+            earlier_record: record.clone().filter(|_| own_record.is_none()),
+        };
+        let memory = Memory {
+            state,
+            also_waived: self.extras.also_waived.0.iter().copied().collect(),
+            no_drain_or_pause: self.extras.no_drain_or_pause,
+            follows: match own_record {
+                Some(_) => self.earlier.and_then(|earlier| earlier.follows),
+                None => record.map(|record| record.attempt),
+            },
+        };
+        Ok((memory, (draft, found)))
     }
 
     fn new_node(&self, view: &View) -> Result<NewNode> {
@@ -182,6 +200,7 @@ impl Beginning<'_> {
     fn draft(&self, state: &State, view: &View, legacy: &LegacyCluster) -> Record {
         let tokens = items(&self.config.init()["bootstrapTokens"]).iter();
         let ids = tokens.filter_map(|entry| Some(entry["token"].as_str()?.split_once('.')?.0));
+        let ids = ids.filter(|id| *id != join_token::ID).chain([join_token::ID]);
         Record {
             format: record::FORMAT,
             attempt: state.attempt,
@@ -190,7 +209,7 @@ impl Beginning<'_> {
             started_at: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
             new_node: state.node.clone(),
             legacy: legacy.to_record(view, &state.node),
-            saved: legacy.to_saved(ids.map(|id| format!("bootstrap-token-{id}")).collect()),
+            saved: legacy.to_saved(ids.map(join_token::secret_name).collect()),
             verified_revision: None,
             snapshots: Vec::new(),
             abort_reason: None,

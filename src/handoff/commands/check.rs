@@ -4,14 +4,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::{Reach, Waivers};
+use super::{Reach, Waivers, members};
 use crate::handoff::checks::{self, Planned, Subject};
 use crate::handoff::cluster::store;
 use crate::handoff::cluster::topology::Topology;
 use crate::kubeadm::init_config::InitConfig;
 use crate::kubeadm::this_node::normal_prefix;
 use crate::kubeadm::{Component, PKI};
-use crate::node::control_plane;
+use crate::node::shelf;
 use crate::report::{Outcome, Report};
 
 const KEEPALIVED_CONFIG: &str = "/etc/keepalived/keepalived.conf";
@@ -53,14 +53,14 @@ pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
         machine: None,
     };
     let (mut findings, legacy) = checks::run(&subject, &mut cluster).await?;
-    if Path::new(KEEPALIVED_CONFIG).exists() || control_plane::in_service(Component::Keepalived)? {
+    if Path::new(KEEPALIVED_CONFIG).exists() || shelf::in_service(Component::Keepalived)? {
         findings.warn(
             "keepalived runs here, and `retire` cannot move its address; before the handoff, make that address lead \
              to a load balancer that can reach the new machine, or move it yourself when postkubeadm waits for it",
         );
     }
 
-    super::status::show_members(&view, record, report);
+    members::show(&view, record, report);
     if let Some(legacy) = legacy.as_ref().filter(|legacy| legacy.exists) {
         Topology::of(&view, legacy, record).await.show(report);
     }

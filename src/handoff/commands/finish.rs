@@ -5,25 +5,26 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 
-use super::{Reach, TemporaryCertificate, Waivers, advise_on_membership};
-use crate::handoff::engine;
-use crate::handoff::engine::Run;
-use crate::handoff::model::observation::{EndpointKind, Intent};
-use crate::handoff::model::reason::Check;
+use super::advice;
+use super::certificate::TemporaryCertificate;
+use super::choices::{self, Extras, Waivers};
+use super::reach::Reach;
+use crate::handoff::cluster::join_token;
+use crate::handoff::engine::{self, Run};
+use crate::handoff::model::facts::Command;
+use crate::handoff::model::observation::EndpointKind;
+use crate::handoff::model::reason::{Check, SINGLE_VOTER_WARNING};
 use crate::handoff::model::record::{Phase, Record};
-use crate::handoff::model::state::State;
-use crate::handoff::plan::{Ending, Goal};
+use crate::handoff::model::state::{Memory, State};
+use crate::handoff::model::step::Ending;
+use crate::handoff::plan::opening::{self, Finishing};
 use crate::kubeadm::block;
 use crate::kubeadm::init_config::USUAL_PATHS;
-use crate::node::lock;
-use crate::node::lock::Lock;
+use crate::node::lock::{self, Lock};
 use crate::node::service::Service;
 use crate::refusal::Refused;
 use crate::report::{Outcome, Report};
 use crate::text;
-
-/// While a virtual IP has not moved, nobody can reach the API.
-const VIP_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Debug, clap::Args)]
 pub struct HookOptions {
@@ -39,7 +40,8 @@ pub struct Options {
     /// What the control-plane endpoint is [default: vip if a kube-vip manifest is here, else balancer]
     #[arg(long, value_enum, value_name = "KIND")]
     pub endpoint_kind: Option<EndpointKind>,
-    /// How long to wait for the endpoint to lead to this node [default: 5m; 30s for a virtual IP]
+    /// How long to wait for the endpoint to lead to this node [default: 5m; 30s for a virtual IP],
+    /// and for its API server to reach what a legacy one does [default: 2m]
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     pub endpoint_timeout: Option<Duration>,
     /// Where to save a new snapshot [default: where prekubeadm saved its own]
@@ -54,8 +56,13 @@ pub struct Options {
     pub reach: Reach,
 }
 
-pub async fn run_as_hook(
+pub async fn run_as_hook(options: HookOptions, report: &Report) -> Result<Outcome> {
+    run_as_hook_with(options, Extras::default(), report).await
+}
+
+pub(crate) async fn run_as_hook_with(
     HookOptions { hold, finish: options }: HookOptions,
+    extras: Extras,
     report: &Report,
 ) -> Result<Outcome> {
     if !State::path().try_exists()? {
@@ -71,57 +78,52 @@ pub async fn run_as_hook(
         tracing::info!("nothing to do: no handoff began on this machine");
         return Ok(Outcome::NothingToDo);
     }
-    go_on(if hold { Goal::Hold } else { Goal::Finish }, true, &options, report).await
+    go_on(Command::Postkubeadm { hold }, &options, &extras, report).await
 }
 
 pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
-    go_on(Goal::Finish, false, &options, report).await
+    run_with(options, Extras::default(), report).await
 }
 
-async fn go_on(goal: Goal, as_hook: bool, options: &Options, report: &Report) -> Result<Outcome> {
+pub(crate) async fn run_with(options: Options, extras: Extras, report: &Report) -> Result<Outcome> {
+    go_on(Command::Finish, &options, &extras, report).await
+}
+
+async fn go_on(command: Command, options: &Options, extras: &Extras, report: &Report) -> Result<Outcome> {
     let _lock = match options.dry_run || !State::path().exists() {
         true => None,
         false => Some(Lock::take(lock::RUN, lock::PATIENCE).await?),
     };
-    let Some(mut state) = State::load()? else {
+    let Some(mut memory) = Memory::load()? else {
         let fix = "run it on the first Cluster API machine; `etcd-handoff status` on a legacy control plane names that";
         return Err(Check::NoHandoff.refuse("no handoff began on this machine", fix).into());
     };
-    match state.intent {
-        Intent::Completed => {
+    memory.no_drain_or_pause |= extras.no_drain_or_pause;
+    let state = &mut memory.state;
+    state.intent = match opening::finishing(command, state.intent)? {
+        Finishing::Run(intent) => intent,
+        Finishing::WasAborted => bail!(aborted(state.abort_reason.as_deref().unwrap_or_default())),
+        Finishing::AlreadyDone => {
             tracing::info!("nothing to do: the handoff to this machine is complete");
             report.set("phase", Phase::Complete);
             return Ok(Outcome::NothingToDo);
         }
-        Intent::Aborted => bail!(aborted(state.abort_reason.as_deref().unwrap_or_default())),
-        Intent::Join if !as_hook => {
-            let fix = "let kubeadm init end and run `etcd-handoff postkubeadm`, or run `etcd-handoff abort`";
-            return Err(Check::NoHandoff
-                .refuse("there is no hold to end, since postkubeadm has not run", fix)
-                .into());
-        }
-        // Only an operator's `finish` overrules an abort that has not reached the record yet.
-        Intent::Abort if as_hook => {}
-        _ => state.intent = if goal == Goal::Hold { Intent::Hold } else { Intent::Finish },
-    }
-    options.reach.amend(&mut state)?;
+    };
+    options.reach.amend(state)?;
     state.endpoint_kind = options.endpoint_kind.or(state.endpoint_kind);
     if let Some(directory) = &options.snapshot_dir {
         state.snapshot_directory = Some(std::path::absolute(directory)?);
     }
 
-    let certificate = (!options.dry_run).then(|| TemporaryCertificate);
-    let cluster = engine::cluster_of(&state, certificate.as_ref().and_then(TemporaryCertificate::directory))?;
-    let mut run = Run::new(report, goal, cluster, Some(state.clone()))?;
-    run.evidence.fresh_snapshot |= as_hook && state.has_fresh_snapshot();
-    run.policy.waived.extend(&options.waivers.checks);
-    let is_vip = run.policy.endpoint_kind == EndpointKind::Vip;
-    run.deadlines.endpoint =
-        options.endpoint_timeout.or(is_vip.then_some(VIP_TIMEOUT)).unwrap_or(run.deadlines.endpoint);
+    let certificate = TemporaryCertificate::unless(options.dry_run);
+    let cluster = engine::cluster_of(state, certificate.as_ref().map(TemporaryCertificate::directory))?;
+    let mut run = Run::new(report, command, cluster, Some(memory.clone()))?;
+    choices::waive(&mut run.orders, &options.waivers, extras);
+    run.deadlines.chosen = options.endpoint_timeout;
     if options.dry_run {
-        return run.rehearse().await.map(|()| Outcome::Done);
+        return engine::rehearse(&mut run).await.map(|()| Outcome::Done);
     }
-    state.save()?;
+    memory.save()?;
     crate::crash_point::after("save-state");
 
     match run.until_ended().await {
@@ -132,7 +134,7 @@ async fn go_on(goal: Goal, as_hook: bool, options: &Options, report: &Report) ->
         Ok(Ending::Holding) => hold(&run, report).await.map(|()| Outcome::Holding),
         Ok(_) => bail!(aborted(run.abort_reason())),
         Err(error) => {
-            advise_on_membership(&run, report);
+            advice::on_membership(&run);
             if error.is::<Refused>() && matches!(run.phase(), Some(Phase::Joining | Phase::Verified)) {
                 report.advise(
                     "the handoff holds; `etcd-handoff finish` goes on, and `etcd-handoff abort` goes back",
@@ -147,14 +149,14 @@ async fn go_on(goal: Goal, as_hook: bool, options: &Options, report: &Report) ->
 fn aborted(reason: &str) -> String {
     format!(
         "the handoff was aborted, because {reason}\n  The legacy cluster is as it was found, and this machine is no \
-         member of it.\n  fix: mend the cause, then start again with prekubeadm, or with a new machine"
+         member of it.\n  fix: fix the cause, then start again with prekubeadm, or with a new machine"
     )
 }
 
 async fn hold(run: &Run<'_>, report: &Report) -> Result<()> {
     keep_guardian_running(report).await;
     if run.record().is_some_and(|record| record.legacy.members.len() == 1) {
-        report.warn(crate::handoff::model::reason::SINGLE_VOTER_WARNING);
+        report.warn(SINGLE_VOTER_WARNING);
     }
     report.say(
         "Holding: this node is a voter with proven data, and the legacy members keep replicating.\n\
@@ -191,6 +193,11 @@ fn say_what_remains(record: &Record, report: &Report) {
             "Keep a snapshot until the new control plane has backups: {}.",
             text::list(copies)
         ));
+    }
+    let requested =
+        record.saved.requested_tokens.iter().filter(|name| **name != join_token::secret_name(join_token::ID));
+    if let Some(tokens) = Some(Vec::from_iter(requested)).filter(|tokens| !tokens.is_empty()) {
+        remains.push(format!("The join tokens that your kubeadm config names stay: {}.", text::list(tokens)));
     }
     let removed = text::count(record.legacy.members.len(), "legacy member");
     report.say(format_args!(

@@ -2,66 +2,69 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use crate::handoff::cluster::presence::Presence;
 use crate::handoff::cluster::store;
-use crate::handoff::engine;
-use crate::handoff::engine::{Run, Turn};
-use crate::handoff::model::state::State;
-use crate::handoff::plan::Goal;
-use crate::node::lock;
-use crate::node::lock::Lock;
+use crate::handoff::engine::{self, Run, Turn};
+use crate::handoff::model::facts::Command;
+use crate::handoff::model::state::Memory;
+use crate::node::lock::{self, Lock};
 use crate::node::service::Service;
 use crate::report::{Outcome, Output, Report};
 
 const WHILE_A_COMMAND_RUNS: Duration = Duration::from_millis(100);
-/// A refusal needs the operator, and asking again may mean hashing the database.
+/// A refusal needs the operator.
 const AFTER_A_FAILURE: Duration = Duration::from_secs(30);
 
 pub async fn run(_: &Report) -> Result<Outcome> {
     let Some(claim) = Service::Guardian.claim().await else { return Ok(Outcome::NothingToDo) };
-    while let Some(state) = live_state()? {
-        guard(state).await?;
+    // On a disk that takes no write, an attempt ends without the file saying so.
+    let mut ended = None;
+    while let Some(memory) = live_memory()?.filter(|memory| Some(memory.state.attempt) != ended) {
+        ended = Some(memory.state.attempt);
+        guard(memory).await?;
     }
     drop(claim);
     Service::Guardian.sign_off().await;
     Ok(Outcome::Done)
 }
 
-/// The state of an attempt under way. Without one, the guardian removes itself.
-fn live_state() -> Result<Option<State>> {
-    let load = || anyhow::Ok(State::load()?.filter(|state| !state.intent.has_ended()));
-    let state = load()?;
+/// That of an attempt under way. Without one, the guardian removes itself.
+fn live_memory() -> Result<Option<Memory>> {
+    let load = || anyhow::Ok(Memory::load()?.filter(|memory| !memory.state.intent.has_ended()));
+    let memory = load()?;
     // Only under the lock, or a new prekubeadm could lose its guardian.
-    if state.is_none()
+    if memory.is_none()
         && let Some(_lock) = Lock::try_take(lock::RUN)?
         && load()?.is_none()
     {
         Service::Guardian.uninstall()?;
     }
-    Ok(state)
+    Ok(memory)
 }
 
 /// Returns when this attempt has ended, or another has taken its place.
-async fn guard(state: State) -> Result<()> {
-    tracing::info!("guarding the handoff to {}", state.node.name);
-    let attempt = state.attempt;
+async fn guard(mut on_disk: Memory) -> Result<()> {
+    tracing::info!("guarding the handoff to {}", on_disk.state.node.name);
+    let attempt = on_disk.state.attempt;
     let mut presence = None;
     // Nobody reads the guardian's result.
     let report = Report::new("guardian", Output::Text);
-    let mut run = Run::new(&report, Goal::Guard, engine::cluster_of(&state, None)?, Some(state))?;
+    let cluster = engine::cluster_of(&on_disk.state, None)?;
+    let mut run = Run::new(&report, Command::Guardian, cluster, Some(on_disk.clone()))?;
     let mut resume_at = Instant::now();
-    loop {
+    while run.site.state().is_some_and(|state| !state.intent.has_ended()) {
         let (began, lock) = (Instant::now(), Lock::try_take(lock::RUN)?);
-        let Some(state) = live_state()?.filter(|state| state.attempt == attempt) else { break };
-        let changed = run.state.as_ref().context("the guardian has no state")? != &state;
+        let Some(memory) = live_memory()?.filter(|memory| memory.state.attempt == attempt) else { break };
+        let changed = memory != on_disk && Some(&memory) != run.site.memory.as_ref();
+        on_disk = memory;
         if presence.is_none() && began >= resume_at {
-            let (key, name) = (store::GUARDIAN.into(), state.node.name.clone().into());
-            presence = Some(Presence::sign_in(engine::cluster_of(&state, None)?, key, name));
+            let (key, name) = (store::GUARDIAN.into(), on_disk.state.node.name.clone().into());
+            presence = Some(Presence::sign_in(engine::cluster_of(&on_disk.state, None)?, key, name));
         }
         if changed || lock.is_none() {
-            run.start_over(state);
+            run.start_over(on_disk.clone())?;
             resume_at = began;
         }
         if lock.is_none() || began < resume_at {
@@ -81,7 +84,7 @@ async fn guard(state: State) -> Result<()> {
             // An abort on a legacy node must not wait for a guardian that cannot go on.
             sign_out(&mut presence).await;
             resume_at = Instant::now() + AFTER_A_FAILURE;
-            run.state.clone().into_iter().for_each(|state| run.start_over(state));
+            run.try_again();
         }
     }
     sign_out(&mut presence).await;

@@ -5,22 +5,26 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 
+use super::advice;
 use super::beginning::Beginning;
-use super::{TemporaryCertificate, Waivers, advise_on_membership, parse_endpoints};
+use super::certificate::TemporaryCertificate;
+use super::choices::{Extras, Waivers};
+use super::reach::parse_endpoints;
 use crate::etcd::{Cluster, CredentialFlags};
 use crate::files;
-use crate::handoff::engine;
-use crate::handoff::engine::Run;
+use crate::handoff::engine::{self, Run};
+use crate::handoff::machine::state_file;
+use crate::handoff::model::facts::Command;
 use crate::handoff::model::observation::Intent;
-use crate::handoff::model::reason::Check;
 use crate::handoff::model::record::Phase;
-use crate::handoff::model::state::State;
-use crate::handoff::plan::{Ending, Goal};
+use crate::handoff::model::state::Memory;
+use crate::handoff::model::step::Ending;
+use crate::handoff::plan::opening::{self, Joining};
 use crate::kubeadm::init_config::{self, InitConfig};
 use crate::kubeadm::{Component, block};
-use crate::node::control_plane::ABORTED;
-use crate::node::lock::Lock;
-use crate::node::{STATE_DIRECTORY, control_plane, lock};
+use crate::node::STATE_DIRECTORY;
+use crate::node::lock::{self, Lock};
+use crate::node::shelf::{self, ABORTED};
 use crate::refusal::Refused;
 use crate::report::{Outcome, Report, UsageError};
 
@@ -51,8 +55,12 @@ pub struct Options {
 }
 
 pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
+    run_with(options, Extras::default(), report).await
+}
+
+pub(crate) async fn run_with(options: Options, extras: Extras, report: &Report) -> Result<Outcome> {
     let config = match init_config::locate(options.config.as_deref()) {
-        Err(_) if State::load()?.is_some_and(|state| state.intent == Intent::Completed) => {
+        Err(_) if Memory::load()?.is_some_and(|memory| memory.state.intent == Intent::Completed) => {
             return Ok(already_done(report));
         }
         Err(error) => {
@@ -68,13 +76,13 @@ pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
         return Ok(Outcome::NothingToDo);
     }
     if options.dry_run {
-        return prepare(&options, &config, report).await;
+        return prepare(&options, &extras, &config, report).await;
     }
 
     block::set(&config, "prekubeadm has not finished")?;
     crate::crash_point::after("block-kubeadm");
     let _lock = Lock::take(lock::RUN, lock::PATIENCE).await?;
-    let result = prepare(&options, &config, report).await;
+    let result = prepare(&options, &extras, &config, report).await;
     match &result {
         Ok(_) => block::lift(&config)?,
         Err(error) => {
@@ -113,64 +121,57 @@ fn already_done(report: &Report) -> Outcome {
     Outcome::NothingToDo
 }
 
-async fn prepare(options: &Options, path: &Path, report: &Report) -> Result<Outcome> {
+async fn prepare(options: &Options, extras: &Extras, path: &Path, report: &Report) -> Result<Outcome> {
     let endpoints = parse_endpoints(&options.endpoints)?;
     ensure!(!endpoints.is_empty(), UsageError("give the address of at least one legacy etcd member".into()));
-    let certificate = (!options.dry_run).then(|| TemporaryCertificate);
-    let keep_in = certificate.as_ref().and_then(TemporaryCertificate::directory);
+    let certificate = TemporaryCertificate::unless(options.dry_run);
+    let keep_in = certificate.as_ref().map(TemporaryCertificate::directory);
 
-    let mut earlier = State::load()?;
-    if let Some(state) = earlier.clone().filter(|state| state.intent != Intent::Aborted) {
-        if state.intent == Intent::Completed {
-            if control_plane::in_service(Component::Etcd)? {
-                return Ok(already_done(report));
-            }
-            let observed = "the handoff to this machine is complete, but its etcd is gone; kubeadm init would found an empty cluster";
-            let fix = format!(
-                "let this machine join instead; to begin another handoff, delete {}",
-                State::path().display()
-            );
-            return Err(Check::HandoffComplete.refuse(observed, fix).into());
-        }
-        let must_abort =
-            state.intent == Intent::Abort || (state.intent == Intent::Join && state.has_rebooted());
-        if must_abort || control_plane::in_service(Component::Etcd)? {
-            let goal = if must_abort { Goal::Abort } else { Goal::Join };
-            let run = Run::new(report, goal, engine::cluster_of(&state, keep_in)?, Some(state))?;
-            match resume(run, options.dry_run, report).await? {
-                Some(outcome) => return Ok(outcome),
-                None => earlier = None,
+    let mut earlier = Memory::load()?;
+    let state = earlier.as_ref().map(|memory| &memory.state);
+    let (intent, rebooted) =
+        (state.map(|state| state.intent), state.is_some_and(|state| state.has_rebooted()));
+    match (opening::joining(intent, rebooted, shelf::in_service(Component::Etcd)?)?, state) {
+        (Joining::AlreadyDone, _) => return Ok(already_done(report)),
+        (Joining::Resume(command), Some(state)) => {
+            let run = Run::new(report, command, engine::cluster_of(state, keep_in)?, earlier.take())?;
+            if let Some(outcome) = resume(run, options.dry_run).await? {
+                return Ok(outcome);
             }
         }
+        _ => {}
     }
 
     let config = InitConfig::load(path)?;
-    let credentials =
-        crate::handoff::machine::state_file::etcd_credentials(&options.credentials, &config.pki(), keep_in)?;
+    let credentials = state_file::etcd_credentials(&options.credentials, &config.pki(), keep_in)?;
     let mut cluster = Cluster::new(endpoints.clone(), credentials);
     let begun = Beginning {
-        options,
         path,
         config,
         endpoints,
-        earlier: earlier.filter(|state| !state.intent.has_ended()),
+        credentials: options.credentials.absolute(),
+        snapshot_directory: std::path::absolute(&options.snapshot_dir).ok().filter(|_| !options.no_snapshot),
+        learner_timeout: options.learner_timeout,
+        waived: &options.waivers.checks,
+        extras,
+        earlier: earlier.filter(|memory| !memory.state.intent.has_ended()),
     };
-    let (state, draft) = report.timed("checks", begun.check(&mut cluster, report)).await?;
+    let (memory, draft) = report.timed("checks", begun.check(&mut cluster, report)).await?;
 
-    let mut run = Run::new(report, Goal::Join, cluster, Some(state.clone()))?;
-    run.draft = Some(draft);
-    run.evidence.fresh_snapshot |= state.has_fresh_snapshot();
+    let mut run = Run::new(report, Command::Prekubeadm, cluster, Some(memory.clone()))?;
+    run.site.draft = Some(draft);
     if options.dry_run {
-        return run.rehearse().await.map(|()| Outcome::Done);
+        return engine::rehearse(&mut run).await.map(|()| Outcome::Done);
     }
     // What an aborted attempt moved aside is kubeadm's to write again, but for kube-vip.
     ABORTED.put_back(&[Component::KubeVip])?;
     files::remove_if_present(ABORTED.path())?;
-    state.mark_this_boot()?;
-    state.save()?;
+    ABORTED.prepare()?;
+    memory.state.mark_this_boot()?;
+    memory.save()?;
     crate::crash_point::after("save-state");
 
-    match run.until_ended().await.inspect_err(|_| advise_on_membership(&run, report))? {
+    match run.until_ended().await.inspect_err(|_| advice::on_membership(&run))? {
         Ending::Joined => {
             tracing::info!(
                 "this node is a learner; kubeadm init may start, and the guardian will promote it"
@@ -182,11 +183,11 @@ async fn prepare(options: &Options, path: &Path, report: &Report) -> Result<Outc
 }
 
 /// Goes on with an attempt that is past its checks. `None` if it was aborted, so that a new one can begin.
-async fn resume(mut run: Run<'_>, dry_run: bool, report: &Report) -> Result<Option<Outcome>> {
+async fn resume(mut run: Run<'_>, dry_run: bool) -> Result<Option<Outcome>> {
     if dry_run {
-        return run.rehearse().await.map(|()| Some(Outcome::Done));
+        return engine::rehearse(&mut run).await.map(|()| Some(Outcome::Done));
     }
-    if run.until_ended().await.inspect_err(|_| advise_on_membership(&run, report))? == Ending::Aborted {
+    if run.until_ended().await.inspect_err(|_| advice::on_membership(&run))? == Ending::Aborted {
         return Ok(None);
     }
     tracing::info!("nothing to do: this node has joined etcd already");

@@ -1,22 +1,28 @@
 //! `status`: where things stand. It changes nothing.
 
+use std::net::SocketAddr;
 use std::path::Path;
 
 use anyhow::Result;
 use serde_json::json;
 
-use super::Reach;
-use crate::etcd::{Cluster, MemberView, View};
+use super::members;
+use super::reach::Reach;
+use crate::etcd::membership::CommitHistory;
+use crate::etcd::{Cluster, Endpoint, View};
 use crate::handoff::cluster::api::ApiAccess;
 use crate::handoff::cluster::legacy::LegacyCluster;
-use crate::handoff::cluster::store;
 use crate::handoff::cluster::topology::Topology;
-use crate::handoff::engine::Run;
-use crate::handoff::model::observation::Intent;
+use crate::handoff::cluster::{endpoint, look, published};
+use crate::handoff::engine::{self, Run};
+use crate::handoff::model::annex::Annex;
+use crate::handoff::model::facts::Command;
+use crate::handoff::model::next::Next;
+use crate::handoff::model::observation::{Intent, Shared};
+use crate::handoff::model::reason;
 use crate::handoff::model::record::{Phase, Record};
-use crate::handoff::model::state::State;
-use crate::handoff::plan::{Goal, Plan};
-use crate::handoff::{engine, retire};
+use crate::handoff::model::state::Memory;
+use crate::handoff::plan::cluster::attendance::Attendance;
 use crate::kubeadm::PKI;
 use crate::kubeadm::this_node::EtcdAccess;
 use crate::report::{Outcome, Report};
@@ -29,41 +35,31 @@ pub struct Options {
 }
 
 pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
-    let mut state = State::load()?;
-    let mut cluster = match &mut state {
-        Some(state) => options.reach.amend(state).and_then(|()| engine::cluster_of(state, None))?,
+    let mut memory = Memory::load()?;
+    let mut cluster = match &mut memory {
+        Some(Memory { state, .. }) => {
+            options.reach.amend(state).and_then(|()| engine::cluster_of(state, None))?
+        }
         None => options.reach.find()?.0,
     };
-    let view = match cluster.view().await {
-        Ok(view) => view,
-        // The members that a legacy node knows are gone once the handoff is complete.
-        Err(error) => match retire::published_result(retire::CONNECTIONS).await {
-            Some(result) if state.is_none() && options.reach.endpoints.is_empty() => {
-                cluster.add_endpoint(&crate::etcd::Endpoint::at(result.node_address, 2379));
-                cluster
-                    .view()
-                    .await
-                    .map_err(|_| error.context(format!("etcd was handed to {}", result.node_name)))?
-            }
-            _ => return Err(error),
-        },
-    };
+    let is_under_way = memory.as_ref().is_some_and(|memory| !memory.state.intent.has_ended());
+    let view = find_members(&mut cluster, !is_under_way && options.reach.endpoints.is_empty()).await?;
     if !view.has_quorum {
-        show_members(&view, None, report);
-        anyhow::bail!(
-            "etcd has no quorum\n  fix: start the missing members, or follow the manual's recovery page"
-        );
+        members::show(&view, None, report);
+        let fix = "start the missing members, or follow the manual's recovery page";
+        anyhow::bail!("etcd has no quorum: {}\n  fix: {fix}", view.why_no_quorum());
     }
 
-    let source = cluster.member(view.source)?;
-    let stored = store::read(&source).await?;
-    let record = stored.record.as_ref().map(|(record, _)| record);
-    show_members(&view, record, report);
+    let (shared, annex) = look::behind(view, &cluster, &mut CommitHistory::default()).await?;
+    let (view, record) = (&shared.view, shared.record.as_ref().map(|(record, _)| record));
+    show_alarms(&shared, report);
+    members::show(view, record, report);
 
     let prefix = record.map_or(EtcdAccess::find()?.prefix, |record| record.legacy.etcd_prefix.clone());
-    let pki = state.as_ref().map_or(Path::new(PKI), |state| &state.kubeadm.pki);
-    match LegacyCluster::read(source, &prefix, ApiAccess::find(pki).ok().as_ref()).await {
-        Ok(kubernetes) if kubernetes.exists => Topology::of(&view, &kubernetes, record).await.show(report),
+    let pki = memory.as_ref().map_or(Path::new(PKI), |memory| &memory.state.kubeadm.pki);
+    match LegacyCluster::read(cluster.member(view.source)?, &prefix, ApiAccess::find(pki).ok().as_ref()).await
+    {
+        Ok(kubernetes) if kubernetes.exists => Topology::of(view, &kubernetes, record).await.show(report),
         Ok(_) => report.warn(format!("etcd holds no Kubernetes cluster under {prefix}")),
         Err(error) => report.warn(format!("the topology is unknown: {error:#}")),
     }
@@ -75,87 +71,124 @@ pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
     }
     report
         .say(format_args!("Phase:     {}", record.map_or("none".into(), |record| record.phase.to_string())));
-    let armed: Vec<_> = stored.retirers.iter().map(|retirer| &retirer.node).collect();
-    if record.is_none_or(|record| record.phase != Phase::Complete) {
-        report.say(format_args!("Will retire by themselves: {}", text::list(&armed)));
+    // Afterwards the first machine may have been replaced.
+    if let Some(record) =
+        record.filter(|record| view.members.iter().any(|view| record.new_node.owns(&view.member)))
+    {
+        show_endpoints(record, report).await;
     }
-    let next = next_step(cluster, state, record, report).await?;
+    show_retirers(&shared, &annex, report);
+    let next = match memory {
+        Some(memory) if is_under_way => next_step_here(cluster, memory, report).await?,
+        memory => next_step(record, view, memory.and_then(|memory| memory.state.abort_reason)),
+    };
     report.say(format_args!("Next step: {next}"));
     report.set("phase", record.map(|record| record.phase));
-    report.set("retirers", armed);
     report.set("nextStep", next);
     Ok(Outcome::Done)
 }
 
-async fn next_step(
-    cluster: Cluster,
-    state: Option<State>,
-    record: Option<&Record>,
-    report: &Report,
-) -> Result<String> {
-    let Some(state) = state.clone().filter(|state| !state.intent.has_ended()) else {
-        let aborted = state
-            .and_then(|state| state.abort_reason)
-            .map(|reason| format!(" (the last was aborted, because {reason})"));
-        return Ok(match record.map(|record| (record.phase, &record.new_node.name)) {
-            None => format!(
-                "begin a handoff, with prekubeadm on the first Cluster API machine{}",
-                aborted.unwrap_or_default()
-            ),
-            Some((Phase::Complete, _)) => "none; the handoff is complete".into(),
-            Some((Phase::Aborting, _)) => "`etcd-handoff abort`, if it is not running".into(),
-            Some((Phase::Removing, node)) => format!("`etcd-handoff finish` on {node}, if it is not running"),
-            Some((Phase::Joining, node)) => {
-                format!("kubeadm init and postkubeadm on {node}; or `etcd-handoff abort`")
-            }
-            Some((_, node)) => format!("`etcd-handoff finish` on {node}; or `etcd-handoff abort`"),
-        });
+/// The members that a legacy node knows are gone once the handoff is complete.
+async fn find_members(cluster: &mut Cluster, may_have_moved: bool) -> Result<View> {
+    let error = match cluster.view().await {
+        Err(error) if may_have_moved => error,
+        answer => return answer,
     };
-    let holding = matches!(state.intent, Intent::Hold | Intent::Finish);
-    let goal = if holding { Goal::Finish } else { Goal::Guard };
-    let next = match Run::new(report, goal, cluster, Some(state))?.forecast().await? {
-        (steps, _) if !steps.is_empty() => steps[0].to_string(),
-        (_, Plan::Wait(wait, detail)) => format!("wait for {}", engine::describe(wait, &detail)),
-        (_, Plan::Refuse(refusal)) => refusal.to_string(),
-        _ => "none".into(),
-    };
-    Ok(if holding { format!("`etcd-handoff finish` would {next}") } else { next })
+    let Some(result) = published::find(published::ENOUGH_CONNECTIONS).await else { return Err(error) };
+    cluster.add_endpoint(&Endpoint::at(result.node_address, 2379));
+    cluster.view().await.map_err(|_| error.context(format!("etcd was handed to {}", result.node_name)))
 }
 
-pub(super) fn show_members(view: &View, record: Option<&Record>, report: &Report) {
-    let leader = view.leader().map(|leader| leader.member);
-    let mut rows = vec![
-        ["MEMBER", "ID", "ROLE", "SIDE", "VERSION", "SIZE", "LAG", "PEER URLS"].map(String::from).to_vec(),
-    ];
-    let mut entries = Vec::new();
-    for MemberView { member, status } in &view.members {
-        let role = match (member.is_learner, Some(member.id) == leader) {
-            (true, _) => "learner",
-            (false, true) => "leader",
-            (false, false) => "voter",
-        };
-        let side = record.map(|record| if record.legacy.has_member(member.id) { "legacy" } else { "new" });
-        let (status, lag, or_dash) =
-            (status.as_ref(), view.lag(member.id), |cell: Option<String>| cell.unwrap_or("-".into()));
-        rows.push(vec![
-            or_dash(Some(member.name.clone()).filter(|name| !name.is_empty())),
-            member.id.to_string(),
-            role.into(),
-            or_dash(side.map(Into::into)),
-            or_dash(status.ok().map(|status| status.version.to_string())),
-            or_dash(status.ok().map(|status| text::bytes(status.db_bytes))),
-            or_dash(lag.map(|lag| lag.to_string())),
-            member.peer_urls.join(","),
-        ]);
-        entries.push(json!({
-            "id": member.id, "name": member.name, "role": role, "side": side, "peerUrls": member.peer_urls,
-            "clientUrls": member.client_urls, "healthy": status.is_ok_and(|status| status.leader.is_some()),
-            "version": status.ok().map(|status| status.version), "dbBytes": status.ok().map(|status| status.db_bytes),
-            "lag": lag, "error": status.err(),
-        }));
+fn show_alarms(shared: &Shared, report: &Report) {
+    for alarm in &shared.alarms {
+        let raiser =
+            shared.view.member(alarm.member).map_or(alarm.member.to_string(), |view| view.member.to_string());
+        report.say(format_args!("ALARM: {raiser} has raised {}, so etcd takes no writes", alarm.kind));
+        report.say(format_args!("  fix: {}\n", reason::alarm(alarm).fix));
     }
-    report.say(format_args!("etcd cluster {}\n{}", view.cluster, text::table(&rows)));
-    view.members.iter().filter_map(MemberView::ailment).for_each(|ailment| report.say(ailment));
-    report.set("clusterId", view.cluster);
-    report.set("members", entries);
+    let entries =
+        shared.alarms.iter().map(|alarm| json!({"member": alarm.member, "alarm": alarm.kind.to_string()}));
+    report.set("alarms", entries.collect::<Vec<_>>());
+}
+
+async fn show_endpoints(record: &Record, report: &Report) {
+    let name_of = |address: &SocketAddr| {
+        let node = record.legacy.nodes.iter().find(|node| node.addresses.contains(&address.ip()));
+        (node.map_or(address.to_string(), |node| node.name.clone()), *address)
+    };
+    let mut servers: Vec<_> = record.legacy.api_servers.iter().map(name_of).collect();
+    servers.push((record.new_node.name.clone(), record.new_node.api_server()));
+    let (legacy, new) = (record.legacy.endpoint.as_ref(), record.new_node.endpoint.as_ref());
+    let sides = if legacy == new { vec![("both", new)] } else { vec![("legacy", legacy), ("new", new)] };
+
+    let mut entries = Vec::new();
+    for (side, address) in sides.into_iter().filter_map(|(side, address)| Some((side, address?))) {
+        let reached = endpoint::destinations(address, &servers).await.map_err(|error| format!("{error:#}"));
+        let label = if legacy == new { String::new() } else { format!(" ({side})") };
+        report.say(match &reached {
+            Ok(names) => format!("Endpoint:  {address}{label} leads to {}", text::list(names)),
+            Err(cause) => format!("Endpoint:  {address}{label} does not answer: {cause}"),
+        });
+        let (names, error) = (reached.clone().unwrap_or_default(), reached.err());
+        entries.push(json!({"address": address, "side": side, "leadsTo": names, "error": error}));
+    }
+    report.set("endpoints", entries);
+}
+
+fn show_retirers(shared: &Shared, annex: &Annex, report: &Report) {
+    let armed: Vec<_> = shared.retirers.iter().map(|retirer| &retirer.node).collect();
+    let record = shared.record.as_ref().map(|(record, _)| record);
+    if !armed.is_empty() || record.is_none_or(|record| record.phase != Phase::Complete) {
+        report.say(format_args!("Will retire by themselves: {}", text::list(&armed)));
+    }
+    let vanished = record.map(|record| Attendance { shared, annex, record }.vanished()).unwrap_or_default();
+    if !vanished.is_empty() {
+        report.say(format_args!(
+            "Must retire, but `retire --on-handoff` no longer runs: {}",
+            text::list(&vanished)
+        ));
+    }
+    report.set("retirers", armed);
+    report.set("vanishedRetirers", vanished);
+}
+
+/// On a machine with no handoff of its own under way.
+fn next_step(record: Option<&Record>, view: &View, abort_reason: Option<String>) -> String {
+    let Some(Record { phase, new_node, .. }) = record else {
+        let aborted = abort_reason.map(|reason| format!(" (the last was aborted, because {reason})"));
+        return format!(
+            "begin a handoff, with prekubeadm on the first Cluster API machine{}",
+            aborted.unwrap_or_default()
+        );
+    };
+    let node = &new_node.name;
+    match phase {
+        Phase::Complete if view.members.len() > 1 => "none; the handoff is complete".into(),
+        Phase::Complete => {
+            "let more control planes join, with `etcd-handoff open-gate NAME --wait` if it is not running"
+                .into()
+        }
+        Phase::Aborting => "`etcd-handoff abort`, if it is not running".into(),
+        Phase::Removing => format!("`etcd-handoff finish` on {node}, if it is not running"),
+        Phase::Joining => format!("kubeadm init and postkubeadm on {node}; or `etcd-handoff abort`"),
+        Phase::Verified | Phase::Retiring => {
+            format!("`etcd-handoff finish` on {node}; or `etcd-handoff abort`")
+        }
+    }
+}
+
+async fn next_step_here(cluster: Cluster, memory: Memory, report: &Report) -> Result<String> {
+    let holding = matches!(memory.state.intent, Intent::Hold | Intent::Finish);
+    let mut run =
+        Run::new(report, if holding { Command::Finish } else { Command::Guardian }, cluster, Some(memory))?;
+    let mut facts = run.observe().await?;
+    let next = match run.decide(&mut facts, None).await {
+        Next::Do(action) => action.to_string(),
+        Next::Wait(delay, detail) => format!("wait for {}", delay.describe(&detail)),
+        Next::Refuse(refusal) => {
+            format!("refuse ({}): {}\n  fix: {}", refusal.name(), refusal.observed, refusal.fix)
+        }
+        _ => "do nothing".into(),
+    };
+    Ok(if holding { format!("`etcd-handoff finish` would {next}") } else { next })
 }

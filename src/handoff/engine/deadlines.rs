@@ -4,29 +4,33 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::handoff::machine::config_edit::transfer_time;
+use crate::handoff::model::next::Delay;
+use crate::handoff::model::observation::EndpointKind;
 use crate::handoff::model::state::State;
 use crate::handoff::model::wait::Wait;
-use crate::node::control_plane::STOP_TIMEOUT;
-use crate::progress;
-use crate::progress::TimedOut;
+use crate::node::shelf::STOP_TIMEOUT;
+use crate::progress::{self, TimedOut};
 
 const MINUTE: Duration = Duration::from_secs(60);
 const POLL_EVERY: Duration = Duration::from_millis(200);
 const POLL_IN_A_HOLD_EVERY: Duration = Duration::from_millis(500);
 
 pub struct Deadlines {
-    pub endpoint: Duration,
+    /// `--endpoint-timeout`.
+    pub chosen: Option<Duration>,
+    endpoint_kind: EndpointKind,
     learner: Duration,
     transfer: Duration,
     /// Summed since the last step, so that two waits that take turns still run out.
-    spent: BTreeMap<Wait, Duration>,
-    current: Option<(Wait, progress::Wait)>,
+    spent: BTreeMap<Delay, Duration>,
+    current: Option<(Delay, progress::Wait)>,
 }
 
 impl Deadlines {
-    pub fn new(state: Option<&State>) -> Self {
+    pub fn new(state: Option<&State>, endpoint_kind: EndpointKind) -> Self {
         Self {
-            endpoint: 5 * MINUTE,
+            chosen: None,
+            endpoint_kind,
             learner: Duration::from_secs(state.map_or(0, |state| state.learner_timeout_seconds)),
             transfer: transfer_time(state.map_or(0, |state| state.database_bytes)),
             spent: BTreeMap::new(),
@@ -34,11 +38,29 @@ impl Deadlines {
         }
     }
 
-    fn limit(&self, wait: Wait) -> Duration {
+    /// Long enough for the other proofs to be made meanwhile.
+    pub fn proof_lifetime(&self) -> Duration {
+        15 * MINUTE + self.transfer
+    }
+
+    fn limit(&self, delay: Delay) -> Duration {
+        match delay {
+            Delay::Machine(wait) => self.limit_for_a_machine(wait),
+            Delay::Admission => 10 * MINUTE,
+            Delay::NewApiServer => self.chosen.unwrap_or(2 * MINUTE),
+            Delay::NewNode => self.chosen.map_or(MINUTE / 2, |chosen| chosen.min(MINUTE / 2)),
+            // Twice an agent's lease.
+            Delay::SignIn => MINUTE / 2,
+        }
+    }
+
+    fn limit_for_a_machine(&self, wait: Wait) -> Duration {
         match wait {
             Wait::LearnerStart => self.learner,
             Wait::CatchUp => self.learner + self.transfer,
-            Wait::Endpoint => self.endpoint,
+            // While a virtual IP has not moved, nobody can reach the API.
+            Wait::Endpoint if self.endpoint_kind == EndpointKind::Vip => self.chosen.unwrap_or(MINUTE / 2),
+            Wait::Endpoint => self.chosen.unwrap_or(5 * MINUTE),
             // kubeadm's own waits add up to less.
             Wait::Kubeadm | Wait::Guardian => 15 * MINUTE + self.transfer,
             Wait::Retirement | Wait::Return => 3 * MINUTE + self.transfer,
@@ -56,8 +78,8 @@ impl Deadlines {
     }
 
     /// After a timeout, that wait starts from zero.
-    pub async fn pause(&mut self, wait: Wait, detail: &str) -> Result<(), TimedOut> {
-        if wait == Wait::Operator {
+    pub async fn pause(&mut self, wait: Delay, detail: &str) -> Result<(), TimedOut> {
+        if wait == Delay::Machine(Wait::Operator) {
             self.restart();
             tokio::time::sleep(POLL_IN_A_HOLD_EVERY).await;
             return Ok(());
@@ -70,14 +92,10 @@ impl Deadlines {
         let (_, pace) = self
             .current
             .get_or_insert((wait, progress::Wait::up_to(left).polling_at_least_every(POLL_EVERY)));
-        pace.pause(describe(wait, detail)).await.map_err(|timed_out| {
+        pace.pause(wait.describe(detail)).await.map_err(|timed_out| {
             self.spent.remove(&wait);
             self.current = None;
             TimedOut { timeout: limit, ..timed_out }
         })
     }
-}
-
-pub fn describe(wait: Wait, detail: &str) -> String {
-    if detail.is_empty() { wait.to_string() } else { format!("{wait}: {detail}") }
 }

@@ -1,4 +1,4 @@
-//! The first machine's copy of the record.
+//! The first machine's copy of the record, and of what was found with it.
 //!
 //! An abort from a legacy node cannot stop a kubeadm that is cut off. Once that reaches the endpoint
 //! again it overwrites the cluster's objects, and only this copy still says what they were.
@@ -8,33 +8,42 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::files;
-use crate::handoff::cluster::store;
-use crate::handoff::model::record::{AttemptId, Record};
+use crate::handoff::model::annex::Found;
+use crate::handoff::model::record::{AttemptId, FORMAT, Record};
 use crate::node::STATE_DIRECTORY;
+use crate::{files, stored_format};
 
 /// kubeadm has ended by then, so a later difference may be someone else's change, and stays.
 const LIFETIME: Duration = Duration::from_secs(3600);
+const RECORD: &str = "record.json";
+const FOUND: &str = "found.json";
 
-fn path() -> PathBuf {
-    Path::new(STATE_DIRECTORY).join("record.json")
+fn path(name: &str) -> PathBuf {
+    Path::new(STATE_DIRECTORY).join(name)
 }
 
-pub fn save(record: &Record) -> Result<()> {
-    files::write_atomically(&path(), serde_json::to_vec(record)?, 0o600)
+pub fn save(record: &Record, found: &Found) -> Result<()> {
+    files::write_atomically(&path(FOUND), serde_json::to_vec(found)?, 0o600)?;
+    files::write_atomically(&path(RECORD), serde_json::to_vec(record)?, 0o600)
 }
 
-pub fn load(attempt: AttemptId) -> Result<Option<Record>> {
-    let Ok(written) = path().metadata().and_then(|file| file.modified()) else { return Ok(None) };
+pub fn load(attempt: AttemptId) -> Result<Option<(Record, Option<Found>)>> {
+    let Ok(written) = path(RECORD).metadata().and_then(|file| file.modified()) else { return Ok(None) };
     if written.elapsed().is_ok_and(|age| age > LIFETIME) {
         tracing::warn!(
             "if kubeadm ran here after the abort, it has overwritten the ConfigMap kubeadm-config; check that"
         );
         return Ok(None);
     }
-    Ok(Some(store::decode_record(&files::read(&path())?)?).filter(|record| record.attempt == attempt))
+    let found = read::<Found>(FOUND)?.filter(|found| found.attempt == attempt);
+    Ok(read::<Record>(RECORD)?.filter(|record| record.attempt == attempt).map(|record| (record, found)))
+}
+
+fn read<T: serde::de::DeserializeOwned>(name: &str) -> Result<Option<T>> {
+    let decode = |json: Vec<u8>| stored_format::decode(&json, FORMAT, &path(name).display().to_string());
+    files::read_if_present(&path(name))?.map(decode).transpose()
 }
 
 pub fn delete() -> Result<()> {
-    files::remove_if_present(&path())
+    [RECORD, FOUND].into_iter().try_for_each(|name| files::remove_if_present(&path(name)))
 }

@@ -11,7 +11,7 @@ use crate::handoff::model::state::State;
 use crate::kubeadm::block;
 use crate::kubeadm::init_config::InitConfig;
 use crate::node::STATE_DIRECTORY;
-use crate::{etcd, files, yaml};
+use crate::{etcd, files, random, yaml};
 
 /// The first line of an edited config.
 const MARK: &str = "# Edited by etcd-handoff, which keeps the original in /var/lib/etcd-handoff.\n";
@@ -27,6 +27,7 @@ impl KubeadmFiles {
         let transfer = config_edit::transfer_time(state.database_bytes);
         let mut config = InitConfig::load(&state.kubeadm.config)?;
         config_edit::edit(&mut config, record, &state.kubeadm.patch_directory, transfer);
+        config_edit::name_the_token(&mut config, &hex::encode(random::bytes::<8>()?));
         let members = view.members.iter().map(|view| &view.member);
         let initial_cluster = etcd::initial_cluster(members, &state.node.name, &state.node.peer_urls);
         let config = yaml::join(&config.documents);

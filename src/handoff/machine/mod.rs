@@ -3,4 +3,5 @@
 pub mod config_edit;
 pub mod kept_record;
 pub mod kubeadm_files;
+pub mod legacy_node;
 pub mod state_file;

@@ -1,35 +1,23 @@
 //! `state.json` on the first machine's disk, and the credentials that it leads to.
 
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 
 use crate::etcd::{CredentialFlags, Credentials};
-use crate::handoff::model::state::{FORMAT, State};
+use crate::handoff::model::state::{FORMAT, Memory, State};
 use crate::node::{RUN_DIRECTORY, STATE_DIRECTORY};
 use crate::pki::{Authority, Certificate};
 use crate::{files, stored_format};
-
-/// `postkubeadm` takes a new snapshot if that of `prekubeadm` is older than this.
-const SNAPSHOT_LIFETIME: Duration = Duration::from_secs(15 * 60);
 
 impl State {
     pub fn path() -> PathBuf {
         Path::new(STATE_DIRECTORY).join("state.json")
     }
 
-    pub fn load() -> Result<Option<Self>> {
-        files::read_if_present(&Self::path())?.map(|json| Self::decode(&json)).transpose()
-    }
-
     pub fn decode(json: &[u8]) -> Result<Self> {
         stored_format::decode(json, FORMAT, &Self::path().display().to_string())
-    }
-
-    pub fn save(&self) -> Result<()> {
-        files::create_private_dir(Path::new(STATE_DIRECTORY))?;
-        files::write_atomically(&Self::path(), serde_json::to_string_pretty(self)? + "\n", 0o600)
     }
 
     /// Leaves a mark that a reboot wipes.
@@ -41,15 +29,27 @@ impl State {
         !boot_mark().exists()
     }
 
-    /// Whether the verified snapshot is still on disk, whole and recent.
-    pub fn has_fresh_snapshot(&self) -> bool {
-        let recent = |written: SystemTime| written.elapsed().is_ok_and(|age| age < SNAPSHOT_LIFETIME);
-        self.snapshot.as_ref().is_some_and(|snapshot| {
-            snapshot
-                .path
-                .metadata()
-                .is_ok_and(|file| file.len() == snapshot.bytes && file.modified().is_ok_and(recent))
-        })
+    /// When the verified snapshot was written, if it is still whole on disk.
+    pub(crate) fn snapshot_written(&self) -> Option<SystemTime> {
+        let snapshot = self.snapshot.as_ref()?;
+        snapshot.path.metadata().ok().filter(|file| file.len() == snapshot.bytes)?.modified().ok()
+    }
+}
+
+impl Memory {
+    pub fn load() -> Result<Option<Self>> {
+        let decode =
+            |json: Vec<u8>| stored_format::decode(&json, FORMAT, &State::path().display().to_string());
+        files::read_if_present(&State::path())?.map(decode).transpose()
+    }
+
+    pub fn save(&self) -> Result<()> {
+        let json = serde_json::to_string_pretty(self)? + "\n";
+        if State::path().exists() {
+            return files::rewrite_even_if_full(&State::path(), &json);
+        }
+        files::create_private_dir(Path::new(STATE_DIRECTORY))?;
+        files::write_atomically(&State::path(), json, 0o600)
     }
 }
 

@@ -1,11 +1,15 @@
 //! What a handoff stores, observes and does, as plain data.
 
 pub mod annex;
+pub mod facts;
+pub mod legacy_node;
+pub mod next;
 pub mod observation;
 pub mod reason;
 pub mod record;
 pub mod result;
 pub mod state;
 pub mod step;
+pub mod trial;
 pub mod unedited;
 pub mod wait;

@@ -1,4 +1,4 @@
-//! All that the planner may know. Plain data.
+//! All that the planner of one machine may know.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,6 +8,7 @@ use super::reason::Check;
 use super::record::{AttemptId, NewNode, Record, RecordVersion, Retirer};
 use super::wait::Wait;
 use crate::etcd::hash::Hashes;
+use crate::etcd::membership::Membership;
 use crate::etcd::{Alarm, Status, View};
 
 /// One look at the cluster and at this machine.
@@ -31,6 +32,12 @@ pub struct Shared {
     pub record: Option<(Record, RecordVersion)>,
     pub retirers: Vec<Retirer>,
     pub guardian_signed_in: bool,
+}
+
+impl Shared {
+    pub(crate) fn membership(&self) -> Membership<'_> {
+        Membership { view: &self.view, catch_up_index: self.catch_up_index }
+    }
 }
 
 /// The first machine.

@@ -96,6 +96,31 @@ impl Check {
     }
 }
 
+/// The refusals that came after [`Check`], which is frozen. `--skip-check` takes them all.
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::IntoStaticStr,
+    strum::EnumString,
+    strum::VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum ClusterCheck {
+    AdmissionClosed,
+    NewApiServer,
+}
+
+impl Reason for ClusterCheck {}
+
 pub fn other_handoff(other: &Record) -> Refusal {
     let (node, since) = (&other.new_node.name, &other.started_at);
     match other.phase {

@@ -155,3 +155,18 @@ pub struct Retirer {
     pub snapshot: Option<Snapshot>,
     pub problem: Option<String>,
 }
+
+impl Retirer {
+    /// One that has just signed in.
+    pub(crate) fn new(node: String, api_server: SocketAddr) -> Self {
+        Self {
+            format: FORMAT,
+            node,
+            api_server,
+            retired_for: None,
+            returned_for: None,
+            snapshot: None,
+            problem: None,
+        }
+    }
+}

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::observation::{EndpointKind, Intent};
-use super::reason::Check;
+use super::reason::{Check, ClusterCheck};
 use super::record::{AttemptId, NewNode};
 use super::unedited::Unedited;
 use crate::etcd::snapshot::Snapshot;
@@ -48,6 +48,20 @@ pub struct KubeadmSetup {
     pub patch_directory: String,
     pub marks_control_plane: bool,
     pub unedited: Unedited,
+}
+
+/// All of `state.json`. An older release ignores what stands beside [`State`], and may drop it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Memory {
+    #[serde(flatten)]
+    pub state: State,
+    #[serde(default)]
+    pub also_waived: BTreeSet<ClusterCheck>,
+    #[serde(default)]
+    pub no_drain_or_pause: bool,
+    /// The complete handoff whose record this one replaces.
+    pub follows: Option<AttemptId>,
 }
 
 impl KubeadmSetup {

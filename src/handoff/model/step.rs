@@ -1,4 +1,4 @@
-//! The planner's vocabulary.
+//! The vocabulary of the planner of one machine.
 
 use std::fmt;
 
@@ -31,6 +31,8 @@ pub enum Plan {
     Refuse(Refusal),
     Done(Ending),
 }
+
+crate::rule::answers!(Plan: Do(Step), Refuse(Refusal), Done(Ending));
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Ending {
@@ -94,7 +96,7 @@ impl fmt::Display for Step {
             Self::UnblockKubeadm => f.write_str("let kubeadm start"),
             Self::Promote(member) => write!(f, "promote {member} to a voter"),
             Self::Hold => f.write_str("hold, until `etcd-handoff finish` or `etcd-handoff abort`"),
-            Self::CleanKubeadmConfig => f.write_str("make the ConfigMap kubeadm-config fit for later joins"),
+            Self::CleanKubeadmConfig => f.write_str("make the ConfigMap kubeadm-config fit for later joins, and delete the join token of kubeadm init"),
             Self::CompareData => f.write_str("compare the members' data"),
             Self::Enter(Phase::Removing) => {
                 f.write_str("enter the phase removing, from which there is no way back")

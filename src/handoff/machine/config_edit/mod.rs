@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use crate::handoff::cluster::join_token;
 use crate::handoff::cluster::legacy::KUBELET_CONFIG;
 use crate::handoff::model::record::Record;
 use crate::handoff::model::unedited::is_bootstrap_flag;
@@ -51,6 +52,19 @@ pub fn edit(config: &mut InitConfig, record: &Record, patch_directory: &str, tra
         if text(field).and_then(|own| humantime::parse_duration(own).ok()).is_none_or(|own| own < needed) {
             *field = format!("{}s", needed.as_secs()).into();
         }
+    }
+}
+
+/// Left to itself, kubeadm makes a join token that nothing tells from an operator's. `secret` is its secret part.
+pub fn name_the_token(config: &mut InitConfig, secret: &str) {
+    let (named, unnamed): (Vec<_>, Vec<_>) = items(&config.init()["bootstrapTokens"])
+        .iter()
+        .cloned()
+        .partition(|entry| text(&entry["token"]).is_some());
+    if named.is_empty() || !unnamed.is_empty() {
+        let mut own = unnamed.into_iter().find(Value::is_object).unwrap_or_default();
+        own["token"] = format!("{}.{secret}", join_token::ID).into();
+        config.init_mut()["bootstrapTokens"] = named.into_iter().chain([own]).collect();
     }
 }
 

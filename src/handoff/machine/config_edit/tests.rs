@@ -73,3 +73,20 @@ fn cleaning_enables_only_the_addons_that_we_disabled_and_makes_etcd_local() {
         json!({"dns": {}, "proxy": {"disabled": true}, "etcd": {"local": {"dataDir": "/var/lib/etcd"}}})
     );
 }
+
+#[test]
+fn the_token_that_kubeadm_would_make_up_gets_a_name_and_the_operators_is_kept() {
+    let tokens = |given: serde_json::Value| {
+        let mut config = config("v1beta4", "");
+        config.init_mut()["bootstrapTokens"] = given;
+        name_the_token(&mut config, "first");
+        name_the_token(&mut config, "second");
+        config.init()["bootstrapTokens"].clone()
+    };
+    assert_eq!(tokens(json!(null)), json!([{"token": "etcdho.first"}]));
+    assert_eq!(tokens(json!([{"token": "abcdef.x"}])), json!([{"token": "abcdef.x"}]));
+    assert_eq!(
+        tokens(json!([{"ttl": "1h"}, {"token": "abcdef.x"}])),
+        json!([{"token": "abcdef.x"}, {"ttl": "1h", "token": "etcdho.first"}])
+    );
+}

@@ -1,10 +1,10 @@
 //! What an observation would show after a step, so that `--dry-run` can ask the planner for the next.
 
-use super::Step;
 use crate::etcd::hash::Hashes;
 use crate::etcd::{Member, MemberId, MemberView};
 use crate::handoff::model::observation::{Evidence, Intent, Observation, Probe};
 use crate::handoff::model::record::{Record, RecordVersion};
+use crate::handoff::model::step::Step;
 
 /// `draft` is the record that [`Step::WriteRecord`] would write.
 pub fn assume_done(
@@ -14,6 +14,8 @@ pub fn assume_done(
     evidence: &mut Evidence,
 ) {
     let Ok(shared) = &mut observation.etcd else { return };
+    // By the next step, a member that trails under writes has caught up.
+    shared.catch_up_index = shared.catch_up_index.map(|_| 0);
     let members = &mut shared.view.members;
     let mut satisfy = |probe| drop(observation.probes.insert(probe, Ok(())));
     match (step, &mut observation.local) {
@@ -56,9 +58,12 @@ pub fn assume_done(
         (Step::PublishResult, _) => satisfy(Probe::ResultPublished),
         (Step::BeginAbort(_), Some(local)) => local.intent = Intent::Abort,
         (Step::DisarmAlarm(disarmed), _) => shared.alarms.retain(|alarm| alarm != disarmed),
-        (Step::StopApiServer, Some(local)) => local.api_server_in_service = false,
+        (Step::StopApiServer, Some(local)) => {
+            local.api_server_in_service = false;
+            satisfy(Probe::LocalApiClosed);
+        }
         (Step::RestartApiServer, Some(local)) => local.api_server_set_aside = false,
-        (Step::StopEtcd, Some(local)) => local.etcd_in_place = false,
+        (Step::StopEtcd, Some(local)) => (local.etcd_in_place, local.etcd) = (false, None),
         (Step::RestoreObjects, _) => satisfy(Probe::ObjectsAsFound),
         (Step::DeleteRecord, _) => shared.record = None,
         (Step::Tidy(intent), Some(local)) => local.intent = *intent,

@@ -5,13 +5,11 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
-use nix::sys::signal::{Signal, kill};
 
-use super::{drain, systemd};
+use super::{api_server, drain, systemd};
 use crate::files;
 use crate::kubeadm::this_node::RETIRED_MANIFESTS;
 use crate::kubeadm::{Component, MANIFESTS, StaticPod};
-use crate::process::{Namespace, Process};
 use crate::progress::Wait;
 
 /// The API server is last: its manifest marks whether the work is done, also after a crash.
@@ -44,17 +42,37 @@ impl Shelf {
         Ok(StaticPod::find(self.path(), component)?.is_some())
     }
 
+    /// A new directory takes a disk block, which an abort may not get.
+    pub fn prepare(self) -> Result<()> {
+        files::create_private_dir(self.path())
+    }
+
+    /// It stays if the operator keeps anything there.
+    pub fn remove_if_empty(self) {
+        let _ = std::fs::remove_dir(self.path());
+    }
+
     pub fn take(self, components: &[Component]) -> Result<()> {
-        files::create_private_dir(self.path())?;
+        self.prepare()?;
         move_all(components, Path::new(MANIFESTS), self.path())
     }
 
-    /// The kubelet then stops them. [`drain::is_listening`] tells when the API server has begun to.
-    pub async fn take_serving(self, api_server: SocketAddr) -> Result<()> {
-        // A request that is under way when its virtual IP leaves would hang, so that waits for the drain.
-        let [controllers @ .., address, server] = SERVING;
-        self.take(&controllers)?;
-        drain::before(api_server, || self.take(&[address, server])).await?;
+    /// Calls `first`, then moves the manifests. [`api_server::is_listening`] tells when the kubelet acts on that.
+    ///
+    /// Nothing moves during the drain: a run that is stopped then leaves the node as it was, and a request
+    /// that is under way when its virtual IP leaves would hang.
+    pub async fn take_serving(
+        self,
+        api_server: SocketAddr,
+        drains: bool,
+        first: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let stop = || first().and_then(|()| self.take(&SERVING));
+        if drains {
+            drain::before(api_server, stop).await?
+        } else {
+            stop()?
+        }
         if systemd::is_init() && drain::is_left_running(api_server).await {
             // In its first moments, as at the end of `kubeadm init`, a kubelet overlooks a removal for good.
             tracing::warn!("the kubelet has not stopped the API server; restarting the kubelet");
@@ -71,7 +89,7 @@ impl Shelf {
     }
 
     pub fn put_back_serving(self, api_server: SocketAddr) -> Result<()> {
-        drain::admit_clients(api_server);
+        api_server::admit_clients(api_server);
         self.put_back(&SERVING)
     }
 
@@ -104,20 +122,4 @@ pub async fn wait_until_closed(
         wait.pause(format_args!("the kubelet to stop {what}, which still listens at {address}")).await?;
     }
     Ok(())
-}
-
-/// An API server that has stopped listening keeps its watches open until the kubelet kills it, 30 s
-/// later. Once its etcd is gone they deliver nothing, and their clients cannot tell. A second SIGTERM
-/// makes it exit, so that they resume elsewhere.
-pub fn end_watches_of(api_server: SocketAddr) {
-    for process in api_servers_at(api_server) {
-        // If this fails, the kubelet still ends it.
-        let _ = kill(process.id, Signal::SIGTERM);
-    }
-}
-
-pub fn api_servers_at(address: SocketAddr) -> impl Iterator<Item = Process> {
-    let flag = format!("--advertise-address={}", address.ip());
-    Process::all_named("kube-apiserver")
-        .filter(move |process| process.has_word(&flag) && process.shares_our(Namespace::Network))
 }

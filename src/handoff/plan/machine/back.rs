@@ -1,13 +1,15 @@
 //! The way back: the phase `aborting`.
 
-use super::{Decision, Ending, Goal, Handoff, Plan, Rule, Situation, Step, act_unless};
+use super::situation::{Decision, Handoff, Rule, Situation, require};
 use crate::etcd::{Alarm, MemberView, Status};
 use crate::handoff::model::observation::{EndpointKind, Intent, Kubeadm, Local, Probe};
 use crate::handoff::model::reason;
 use crate::handoff::model::reason::Check;
 use crate::handoff::model::record::Phase;
+use crate::handoff::model::step::{Ending, Goal, Plan, Step};
 use crate::handoff::model::wait::Wait;
 use crate::refusal::Refusal;
+use crate::rule::answer;
 
 impl Situation<'_> {
     pub(super) fn abort_because<T>(&self, handoff: &Handoff, reason: &str) -> Rule<T> {
@@ -43,15 +45,15 @@ impl Situation<'_> {
         let record = handoff.record;
         if let Some(refusal) = self.why_there_is_no_way_back(handoff) {
             if let Some(local) = self.local {
-                act_unless(!local.api_server_set_aside, Step::RestartApiServer)?;
-                act_unless(record.phase != Phase::Aborting, Step::Enter(Phase::Joining))?;
-                act_unless(local.intent != Intent::Abort, Step::Hold)?;
+                require(!local.api_server_set_aside, Step::RestartApiServer)?;
+                require(record.phase != Phase::Aborting, Step::Enter(Phase::Joining))?;
+                require(local.intent != Intent::Abort, Step::Hold)?;
             }
-            return Err(Plan::Refuse(refusal));
+            return answer(refusal);
         }
         if self.local.is_some_and(|local| local.intent != Intent::Abort) {
             let reason = record.abort_reason.as_deref().unwrap_or(ASKED);
-            return Err(Plan::Do(Step::BeginAbort(reason.into())));
+            return answer(Step::BeginAbort(reason.into()));
         }
 
         let own = self.own_member(record);
@@ -78,34 +80,34 @@ impl Situation<'_> {
             self.leave(handoff, own)?;
         }
         if let Some(alarm) = own_alarm {
-            return Err(Plan::Do(Step::DisarmAlarm(*alarm)));
+            return answer(Step::DisarmAlarm(*alarm));
         }
         if let Some(local) = self.local {
             self.shut_down(local)?;
         }
         self.restore_objects()?;
-        Err(Plan::Do(Step::DeleteRecord))
+        answer(Step::DeleteRecord)
     }
 
     fn restore_objects(&self) -> Rule {
         let is_due = self.probe(Probe::ObjectsAsFound)?.is_err() && self.legacy_api_server_answers()?;
-        act_unless(!is_due, Step::RestoreObjects)
+        require(!is_due, Step::RestoreObjects)
     }
 
     fn leave(&self, handoff: &Handoff, own: &MemberView) -> Rule {
         // An API server cannot run on a learner, so only a voter's has clients to hand back.
         if !own.member.is_learner {
-            if !self.view.survives_removal_of(own.member.id) {
+            if !self.membership().survives_removal_of(own.member.id) {
                 return self.wait_for_members(&format!("removing {} would cost quorum", own.member));
             }
             self.retirers_have_returned(handoff)?;
             self.legacy_api_server_answers()?;
             if self.leader()?.member == own.member.id {
-                let Some(heir) = self.legacy_members(handoff.record).find(|view| self.has_caught_up(view))
-                else {
+                let is_legacy = |view: &MemberView| handoff.record.legacy.has_member(view.member.id);
+                let Some(heir) = self.membership().heir(is_legacy) else {
                     return self.wait_for_members("no legacy member is fit to lead");
                 };
-                return Err(Plan::Do(Step::MoveLeader { from: own.member.id, to: heir.member.clone() }));
+                return answer(Step::MoveLeader { from: own.member.id, to: heir.member.clone() });
             }
         }
         if let Some(local) = self.local {
@@ -118,7 +120,7 @@ impl Situation<'_> {
             }
             self.stop_api_server(local)?;
         }
-        Err(Plan::Do(Step::RemoveMember(own.member.clone())))
+        answer(Step::RemoveMember(own.member.clone()))
     }
 
     /// An API server whose manifest has just been moved still answers, so its node must speak for it.
@@ -142,9 +144,7 @@ impl Situation<'_> {
         }
         self.wait(Wait::LegacyApiServer, &cause)?;
         let fix = "start one; on a legacy control plane that was retired, run `etcd-handoff retire --undo`";
-        Err(Plan::Refuse(
-            Check::LegacyApiServer.refuse(format!("no legacy API server answers: {cause}"), fix),
-        ))
+        answer(Check::LegacyApiServer.refuse(format!("no legacy API server answers: {cause}"), fix))
     }
 
     fn kubeadm_has_exited(&self) -> Rule {
@@ -153,7 +153,7 @@ impl Situation<'_> {
     }
 
     fn stop_api_server(&self, local: &Local) -> Rule {
-        act_unless(!local.api_server_in_service, Step::StopApiServer)?;
+        require(!local.api_server_in_service, Step::StopApiServer)?;
         if !local.api_server_set_aside {
             return Ok(());
         }
@@ -164,17 +164,17 @@ impl Situation<'_> {
     fn shut_down(&self, local: &Local) -> Rule {
         self.kubeadm_has_exited()?;
         self.stop_api_server(local)?;
-        act_unless(!local.etcd_in_place, Step::StopEtcd)
+        require(!local.etcd_in_place, Step::StopEtcd)
     }
 
     /// The record is gone, or is a later attempt's: someone has aborted this one.
     pub(super) fn clear_up_without_record(&self, local: &Local) -> Decision {
         if local.intent.has_ended() {
-            return Err(Plan::Done(if local.intent == Intent::Completed {
+            return answer(if local.intent == Intent::Completed {
                 Ending::Complete
             } else {
                 Ending::Aborted
-            }));
+            });
         }
         let claimed = |view: &&MemberView| {
             let Some((other, _)) = &self.shared.record else { return false };
@@ -190,7 +190,7 @@ impl Situation<'_> {
             self.wait(Wait::Members, "this node's member still votes")?;
             let observed = format!("this node is the voter {voter}, but the handoff's record is gone");
             let fix = "nothing was touched; finish or go back by hand, with `etcdctl member remove`";
-            return Err(Plan::Refuse(Check::RecordMissing.refuse(observed, fix)));
+            return answer(Check::RecordMissing.refuse(observed, fix));
         }
         if local.intent != Intent::Abort {
             let reason = match (local.was_recorded, self.goal) {
@@ -198,17 +198,17 @@ impl Situation<'_> {
                 (true, _) => "the handoff was aborted from another node",
                 (false, _) => "prekubeadm did not finish",
             };
-            return Err(Plan::Do(Step::BeginAbort(reason.into())));
+            return answer(Step::BeginAbort(reason.into()));
         }
         if let Some(learner) = own.filter(|own| !claimed(own)) {
-            return Err(Plan::Do(Step::RemoveMember(learner.member.clone())));
+            return answer(Step::RemoveMember(learner.member.clone()));
         }
         self.shut_down(local)?;
         // kubeadm may have outlived an abort from elsewhere. Under a later handoff, the objects are that one's.
         if local.was_recorded && self.shared.record.is_none() {
             self.restore_objects()?;
         }
-        Err(Plan::Do(Step::Tidy(Intent::Aborted)))
+        answer(Step::Tidy(Intent::Aborted))
     }
 }
 

@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::etcd::Member;
-use crate::handoff::model::record::Record;
-use crate::handoff::model::result;
-use crate::handoff::model::result::HandoffResult;
+use crate::etcd::{Endpoint, wal};
+use crate::handoff::model::legacy_node::ControlPlane;
+use crate::handoff::model::state::Memory;
 use crate::kubeadm::{ADMIN_KUBECONFIG, Component, KUBELET_KUBECONFIG, MANIFESTS, StaticPod, this_node};
-use crate::node::control_plane::RETIRED;
-use crate::node::{control_plane, drain, systemd};
+use crate::node::service::Service;
+use crate::node::shelf::{self, RETIRED};
+use crate::node::{api_server, systemd};
 use crate::{files, network, yaml};
 
 const SERVER: &str = "/clusters/0/cluster/server";
@@ -22,7 +22,7 @@ const LAST_REQUESTS: Duration = Duration::from_secs(2);
 /// A fact that must outlast a reboot, kept as a file beside the retired manifests.
 #[derive(Debug, Clone, Copy, strum::Display)]
 #[strum(serialize_all = "kebab-case")]
-pub enum Mark {
+enum Mark {
     /// The operator retired this node, so only the operator undoes it.
     ByHand,
     EtcdMoved,
@@ -35,16 +35,16 @@ impl Mark {
         RETIRED.path().join(format!(".{self}"))
     }
 
-    pub fn is_set(self) -> bool {
+    fn is_set(self) -> bool {
         self.path().exists()
     }
 
-    pub fn set(self) -> Result<()> {
+    fn set(self) -> Result<()> {
         self.set_to("")
     }
 
     fn set_to(self, contents: &str) -> Result<()> {
-        files::create_private_dir(RETIRED.path())?;
+        RETIRED.prepare()?;
         files::write_atomically(&self.path(), contents, 0o600)
     }
 }
@@ -53,7 +53,9 @@ pub struct LegacyNode {
     /// The host name, or the stacked member's name, which kubeadm takes from the Node's.
     pub name: String,
     pub api_server: SocketAddr,
-    peer_urls: Vec<String>,
+    etcd_servers: Vec<String>,
+    /// Its stacked member.
+    etcd: Option<StaticPod>,
 }
 
 impl LegacyNode {
@@ -65,62 +67,66 @@ impl LegacyNode {
         })?;
         let url = this_node::api_server_url(&api_server)?;
         let etcd = this_node::manifest(Component::Etcd)?;
-        let flag = |name| etcd.as_ref().and_then(|pod| pod.flag(name));
         Ok(Self {
-            name: flag("name").map_or_else(network::host_name, |name| Ok(name.into()))?,
+            name: etcd
+                .as_ref()
+                .and_then(|pod| pod.flag("name"))
+                .map_or_else(network::host_name, |name| Ok(name.into()))?,
             api_server: url
                 .socket_addrs(|| None)?
                 .first()
                 .copied()
                 .context("the API server has no address")?,
-            peer_urls: flag("initial-advertise-peer-urls")
-                .iter()
-                .flat_map(|urls| urls.split(','))
-                .map(Into::into)
-                .collect(),
+            etcd_servers: urls_in(&api_server, "etcd-servers"),
+            etcd,
         })
     }
 
     pub fn is_stacked(&self) -> bool {
-        !self.peer_urls.is_empty()
+        self.etcd.is_some()
     }
 
-    pub fn runs(&self, member: &Member) -> bool {
-        member.peer_urls.iter().any(|url| self.peer_urls.contains(url))
+    pub fn observe(&self) -> Result<ControlPlane> {
+        let log_of = |etcd: &StaticPod| {
+            etcd.file("wal-dir").or_else(|| Some(etcd.file("data-dir")?.join("member/wal")))
+        };
+        Ok(ControlPlane {
+            api_server: self.api_server,
+            etcd_servers: self.etcd_servers.clone(),
+            peer_urls: self
+                .etcd
+                .iter()
+                .flat_map(|etcd| urls_in(etcd, "initial-advertise-peer-urls"))
+                .collect(),
+            member: self.etcd.as_ref().and_then(log_of).and_then(|log| wal::member_in(&log)),
+            own_handoff: Memory::load()?.map(|memory| memory.state.intent),
+            api_server_in_service: shelf::in_service(Component::KubeApiserver)?,
+            touched: Mark::KubeletServer.is_set() || RETIRED.holds_any_serving()?,
+            by_hand: Mark::ByHand.is_set(),
+            etcd_set_aside: Mark::EtcdMoved.is_set(),
+            agent_installed: Service::Retire.is_installed(),
+            agent_running: Service::Retire.is_running(),
+        })
     }
 
-    pub fn is_legacy_in(&self, record: &Record) -> bool {
-        record.legacy.api_servers.contains(&self.api_server)
-            || self.is_among(&record.legacy.nodes, &record.legacy.members)
+    /// Where the members that its own joined probably take clients, for when its own does not run.
+    pub fn neighbours(&self) -> Vec<Endpoint> {
+        let entries = self.etcd.iter().flat_map(|etcd| urls_in(etcd, "initial-cluster"));
+        let peers = entries.filter_map(|entry| entry.split_once('=')?.1.parse::<Endpoint>().ok());
+        peers.filter_map(|peer| Some(Endpoint::at(peer.address()?, 2379))).collect()
     }
 
-    pub fn is_named_in(&self, result: &HandoffResult) -> bool {
-        self.is_among(&result.legacy_nodes, &result.removed_members)
-    }
-
-    fn is_among(&self, nodes: &[result::LegacyNode], members: &[Member]) -> bool {
-        nodes.iter().any(|node| node.addresses.contains(&self.api_server.ip()))
-            || members.iter().any(|member| self.runs(member))
-    }
-
-    pub fn is_retired(&self) -> Result<bool> {
-        Ok(!control_plane::in_service(Component::KubeApiserver)?)
-    }
-
-    /// Whether anything is out of service, if only half-way after a crash.
-    pub fn is_touched(&self) -> Result<bool> {
-        Ok(Mark::KubeletServer.is_set() || RETIRED.holds_any_serving()?)
-    }
-
-    pub async fn stop_serving(&self) -> Result<()> {
+    pub async fn stop_serving(&self, by_hand: bool, drains: bool) -> Result<()> {
+        RETIRED
+            .take_serving(self.api_server, drains, || if by_hand { Mark::ByHand.set() } else { Ok(()) })
+            .await?;
         if let Some(shared) = self.endpoint_for_the_kubelet()? {
             Mark::KubeletServer.set_to(&server_in(KUBELET_KUBECONFIG)?)?;
             point_kubelet_at(&shared)?;
         }
-        RETIRED.take_serving(self.api_server).await?;
-        control_plane::wait_until_closed(self.api_server, "the API server", drain::is_listening).await?;
+        shelf::wait_until_closed(self.api_server, "the API server", api_server::is_listening).await?;
         tokio::time::sleep(LAST_REQUESTS).await;
-        control_plane::end_watches_of(self.api_server);
+        api_server::end_watches_of(self.api_server);
         // Only now: a kubelet that starts without a pod's manifest kills it with no grace.
         if Mark::KubeletServer.is_set() {
             restart_kubelet().await?;
@@ -149,8 +155,7 @@ impl LegacyNode {
         for mark in [Mark::KubeletServer, Mark::EtcdMoved, Mark::ByHand] {
             files::remove_if_present(&mark.path())?;
         }
-        // Fails, as it should, if the operator keeps anything there.
-        let _ = std::fs::remove_dir(RETIRED.path());
+        RETIRED.remove_if_empty();
         tracing::info!("this node's control plane is in service again");
         Ok(())
     }
@@ -179,6 +184,10 @@ impl LegacyNode {
     }
 }
 
+fn urls_in(pod: &StaticPod, flag: &str) -> Vec<String> {
+    pod.flag(flag).into_iter().flat_map(|urls| urls.split(',')).map(Into::into).collect()
+}
+
 /// Without its data, a retired etcd would found an empty cluster that the API servers accept.
 fn require_etcd_data() -> Result<()> {
     let etcd = StaticPod::find(RETIRED.path(), Component::Etcd)?;
@@ -204,7 +213,7 @@ fn point_kubelet_at(server: &str) -> Result<()> {
     let mut config = yaml::load_mapping(Path::new(KUBELET_KUBECONFIG))?;
     *config.value.pointer_mut(SERVER).with_context(|| format!("{KUBELET_KUBECONFIG} names no server"))? =
         server.into();
-    files::rewrite(Path::new(KUBELET_KUBECONFIG), config.text())?;
+    files::rewrite_even_if_full(Path::new(KUBELET_KUBECONFIG), &config.text())?;
     tracing::info!("the kubelet now uses {server}");
     Ok(())
 }

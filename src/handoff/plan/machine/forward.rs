@@ -1,13 +1,14 @@
 //! From `verified` to `complete`.
 
-use super::{Decision, Handoff, Plan, Rule, Situation, Step, act_unless};
+use super::situation::{Decision, Handoff, Rule, Situation, require};
 use crate::etcd::MemberView;
 use crate::handoff::model::observation::{EndpointKind, Local, Probe};
 use crate::handoff::model::reason;
 use crate::handoff::model::reason::Check;
 use crate::handoff::model::record::Phase;
+use crate::handoff::model::step::{Plan, Step};
 use crate::handoff::model::wait::Wait;
-use crate::refusal::Refusal;
+use crate::rule::answer;
 use crate::text;
 
 const THEN: &str = "then run `etcd-handoff finish`";
@@ -18,7 +19,7 @@ impl Situation<'_> {
         let retiring = handoff.record.phase == Phase::Retiring;
         match self.approach_removal(handoff, local, retiring) {
             // A refusal leaves a hold, in which the legacy API servers serve.
-            Err(Plan::Refuse(_)) if retiring => Err(Plan::Do(Step::Enter(Phase::Verified))),
+            Err(Plan::Refuse(_)) if retiring => answer(Step::Enter(Phase::Verified)),
             decision => decision,
         }
     }
@@ -33,10 +34,10 @@ impl Situation<'_> {
             if self.policy.endpoint_kind == EndpointKind::Balancer {
                 self.endpoint_leads_here()?;
             }
-            act_unless(self.evidence.fresh_snapshot, Step::SaveSnapshot)?;
+            require(self.evidence.fresh_snapshot, Step::SaveSnapshot)?;
         }
         self.prove_equal(handoff)?;
-        act_unless(retiring, Step::Enter(Phase::Retiring))?;
+        require(retiring, Step::Enter(Phase::Retiring))?;
 
         let pending =
             self.shared.retirers.iter().filter(|retirer| retirer.retired_for != Some(handoff.version));
@@ -52,7 +53,7 @@ impl Situation<'_> {
         if self.policy.endpoint_kind == EndpointKind::Vip {
             self.endpoint_leads_here()?;
         }
-        Err(Plan::Do(Step::Enter(Phase::Removing)))
+        answer(Step::Enter(Phase::Removing))
     }
 
     fn endpoint_leads_here(&self) -> Rule {
@@ -66,8 +67,8 @@ impl Situation<'_> {
         let (check, observed, fix) = match (wait, self.policy.endpoint_kind) {
             (Wait::Retirement, _) => (
                 Check::Retirement,
-                format!("these legacy nodes signed in to retire, but have not: {seen}"),
-                "see `journalctl -t etcd-handoff` there, or run `etcd-handoff retire` there by hand".into(),
+                format!("these legacy nodes ran `retire --on-handoff`, but their API servers are still running: {seen}"),
+                "see `journalctl -t etcd-handoff` there, and fix the cause".into(),
             ),
             (_, EndpointKind::Balancer) => {
                 let backend = local.node.api_server();
@@ -79,7 +80,7 @@ impl Situation<'_> {
                 "run `etcd-handoff retire --on-handoff` on each legacy control plane, or move the address here".into(),
             ),
         };
-        if self.waives(check) { Ok(()) } else { refuse(check.refuse(observed, format!("{fix}; {THEN}"))) }
+        if self.waives(check) { Ok(()) } else { answer(check.refuse(observed, format!("{fix}; {THEN}"))) }
     }
 
     /// This node could carry the cluster alone, and let others join it.
@@ -89,11 +90,11 @@ impl Situation<'_> {
         }
         if let Err(cause) = self.probe(Probe::LocalApiReady)? {
             self.wait(Wait::LocalApiServer, &cause)?;
-            return refuse(
-                Check::LocalApiServer.refuse(cause, format!("mend this node's control plane, {THEN}")),
+            return answer(
+                Check::LocalApiServer.refuse(cause, format!("fix this node's control plane, {THEN}")),
             );
         }
-        act_unless(self.probe(Probe::KubeadmConfigClean)?.is_ok(), Step::CleanKubeadmConfig)
+        require(self.probe(Probe::KubeadmConfigClean)?.is_ok(), Step::CleanKubeadmConfig)
     }
 
     /// Every voter, ours among them, is in this cluster, has caught up and has the same hash.
@@ -103,21 +104,21 @@ impl Situation<'_> {
             self.wait(Wait::Members, &ailments.join("; "))?;
             let observed = format!("not every member can be compared: {}", ailments.join("; "));
             let fix = format!("bring it back, or remove it with `etcdctl member remove ID`; {THEN}");
-            return refuse(Check::DataEquality.refuse(observed, fix));
+            return answer(Check::DataEquality.refuse(observed, fix));
         }
         if let Some(alarm) = self.shared.alarms.first().filter(|_| !self.waives(Check::Alarm)) {
-            return refuse(reason::alarm(alarm));
+            return answer(reason::alarm(alarm));
         }
-        let Some(hashes) = &self.evidence.hashes else { return Err(Plan::Do(Step::CompareData)) };
+        let Some(hashes) = &self.evidence.hashes else { return answer(Step::CompareData) };
         if !hashes.are_equal() {
             let fix = "do not finish; run `etcd-handoff abort`, find the member that differs from the others, \
                        and replace it with `etcd-handoff member replace`";
-            return refuse(Check::DataEquality.refuse(format!("the members' data differs. {hashes}"), fix));
+            return answer(Check::DataEquality.refuse(format!("the members' data differs. {hashes}"), fix));
         }
         let compared = |voter: &MemberView| hashes.by_member.iter().any(|(id, _)| *id == voter.member.id);
         let all_compared =
             self.own_member(handoff.record).is_some_and(compared) && self.view.voters().all(compared);
-        act_unless(all_compared, Step::CompareData)
+        require(all_compared, Step::CompareData)
     }
 
     /// The phase `removing`.
@@ -133,21 +134,17 @@ impl Situation<'_> {
             };
             let leader = self.leader()?.member;
             if leader != own.member.id {
-                if !self.has_caught_up(own) {
+                if !self.membership().has_caught_up(own) {
                     return self.wait_for_members("this node's member lags behind the leader");
                 }
-                return Err(Plan::Do(Step::MoveLeader { from: leader, to: own.member.clone() }));
+                return answer(Step::MoveLeader { from: leader, to: own.member.clone() });
             }
-            if !self.view.survives_removal_of(next.member.id) {
+            if !self.membership().survives_removal_of(next.member.id) {
                 return self.wait_for_members(&format!("removing {} would cost quorum", next.member));
             }
-            return Err(Plan::Do(Step::RemoveMember(next.member.clone())));
+            return answer(Step::RemoveMember(next.member.clone()));
         }
-        act_unless(self.probe(Probe::ResultPublished)?.is_ok(), Step::PublishResult)?;
-        Err(Plan::Do(Step::Enter(Phase::Complete)))
+        require(self.probe(Probe::ResultPublished)?.is_ok(), Step::PublishResult)?;
+        answer(Step::Enter(Phase::Complete))
     }
-}
-
-fn refuse(refusal: Refusal) -> Rule {
-    Err(Plan::Refuse(refusal))
 }

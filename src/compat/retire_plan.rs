@@ -1,4 +1,4 @@
-//! What `retire --on-handoff` does next. No I/O.
+//! The released planner of `retire --on-handoff`, which was handed verdicts. `plan::legacy_node` has replaced it.
 
 use crate::handoff::model::record::Phase;
 

@@ -1,37 +1,39 @@
 //! From nothing to a voter whose data is proven equal: the phase `joining`.
 
-use super::{Decision, Ending, Goal, Handoff, Plan, Rule, Situation, Step, act_unless};
-use crate::etcd::{MemberView, quorum};
+use super::situation::{Decision, Handoff, Rule, Situation, require};
+use crate::etcd::MemberView;
 use crate::handoff::model::observation::{Intent, Kubeadm, Local, Probe};
 use crate::handoff::model::reason;
 use crate::handoff::model::reason::Check;
 use crate::handoff::model::record::Phase;
+use crate::handoff::model::step::{Ending, Goal, Plan, Step};
 use crate::handoff::model::wait::Wait;
+use crate::rule::answer;
 
 impl Situation<'_> {
     pub(super) fn begin(&self) -> Decision {
         if let Some((other, _)) = &self.shared.record
             && !(other.phase == Phase::Complete && self.waives(Check::HandoffComplete))
         {
-            return Err(Plan::Refuse(reason::other_handoff(other)));
+            return answer(reason::other_handoff(other));
         }
-        act_unless(self.evidence.fresh_snapshot, Step::SaveSnapshot)?;
-        Err(Plan::Do(Step::WriteRecord))
+        require(self.evidence.fresh_snapshot, Step::SaveSnapshot)?;
+        answer(Step::WriteRecord)
     }
 
     pub(super) fn join(&self, handoff: &Handoff, local: &Local) -> Decision {
         // The guardian comes first, so that it cleans up after a crash in any later step.
-        act_unless(local.guardian_running, Step::StartGuardian)?;
-        act_unless(local.config_edited, Step::EditConfig)?;
+        require(local.guardian_running, Step::StartGuardian)?;
+        require(local.config_edited, Step::EditConfig)?;
         if self.own_member(handoff.record).is_none() {
             let has_run = local.etcd_in_place && !self.waives(Check::DataDirectory);
             if has_run || handoff.record.phase != Phase::Joining {
                 return self.abort_because(handoff, "this node's member was removed");
             }
-            return Err(Plan::Do(Step::AddLearner));
+            return answer(Step::AddLearner);
         }
-        act_unless(!local.kubeadm_blocked, Step::UnblockKubeadm)?;
-        Err(Plan::Done(Ending::Joined))
+        require(!local.kubeadm_blocked, Step::UnblockKubeadm)?;
+        answer(Ending::Joined)
     }
 
     pub(super) fn verify(&self, handoff: &Handoff, local: &Local) -> Decision {
@@ -59,8 +61,8 @@ impl Situation<'_> {
         }
         match self.prove_fit(handoff).and_then(|()| self.prove_equal(handoff)) {
             // Trying again and again would hash the database for ever.
-            Err(Plan::Refuse(_)) if guarding => Err(Plan::Do(Step::Hold)),
-            proven => proven.and(Err(Plan::Do(Step::Enter(Phase::Verified)))),
+            Err(Plan::Refuse(_)) if guarding => answer(Step::Hold),
+            proven => proven.and(answer(Step::Enter(Phase::Verified))),
         }
     }
 
@@ -88,15 +90,14 @@ impl Situation<'_> {
         if !own.member.is_learner {
             return Ok(());
         }
-        if !self.has_caught_up(own) {
+        if !self.membership().has_caught_up(own) {
             let reason = self.wait_for_learner(own, local, unclaimed)?;
             return self.abort_because(handoff, &reason);
         }
-        let voters = self.view.voters().count() + 1;
-        if self.view.voters().filter(|voter| voter.is_healthy()).count() + 1 < quorum(voters) {
+        if !self.membership().survives_promotion() {
             return self.wait_for_members("too few voters are healthy to add another");
         }
-        Err(Plan::Do(Step::Promote(own.member.clone())))
+        answer(Step::Promote(own.member.clone()))
     }
 
     /// Gives the reason for an abort, once waiting is of no more use.

@@ -1,0 +1,34 @@
+//! What the checks judge.
+
+use std::path::Path;
+
+use crate::etcd::{Endpoint, View};
+use crate::handoff::model::record::{AttemptId, NewNode, Record};
+use crate::kubeadm::init_config::InitConfig;
+use crate::version::Version;
+
+/// `check` knows less than `prekubeadm`, and runs fewer checks.
+pub struct Subject<'a> {
+    pub endpoints: &'a [Endpoint],
+    pub view: &'a View,
+    pub record: Option<&'a Record>,
+    pub etcd_prefix: &'a str,
+    pub pki: &'a Path,
+    pub planned: Option<Planned<'a>>,
+    pub machine: Option<Machine<'a>>,
+}
+
+/// The new cluster's kubeadm config.
+pub struct Planned<'a> {
+    pub config: &'a InitConfig,
+    pub etcd_version: Result<Version, String>,
+}
+
+/// The first machine, on which the checks run.
+pub struct Machine<'a> {
+    pub node: &'a NewNode,
+    /// An attempt of this machine's that is still under way.
+    pub attempt: Option<AttemptId>,
+    /// Where a snapshot is still to be saved.
+    pub snapshot_directory: Option<&'a Path>,
+}

@@ -1,0 +1,43 @@
+//! One look at etcd: its members, its alarms and the handoff's keys.
+
+use std::time::Instant;
+
+use anyhow::Result;
+
+use super::store::{self, Stored};
+use crate::etcd::membership::CommitHistory;
+use crate::etcd::{self, Cluster, Unreachable, View};
+use crate::handoff::model::annex::Annex;
+use crate::handoff::model::legacy_node::NoQuorum;
+use crate::handoff::model::observation::Shared;
+
+/// An etcd that does not answer is an observation, and no error.
+pub async fn at_etcd(
+    cluster: &mut Cluster,
+    history: &mut CommitHistory,
+) -> Result<Result<(Shared, Annex), NoQuorum>> {
+    let look = async {
+        let view = cluster.view().await?;
+        if !view.has_quorum {
+            return Ok(Err(NoQuorum { cause: view.why_no_quorum(), view: Some(view) }));
+        }
+        behind(view, cluster, history).await.map(Ok)
+    };
+    match look.await {
+        Err(error) if error.is::<Unreachable>() || error.is::<etcd::Error>() => {
+            Ok(Err(NoQuorum { cause: error.to_string(), view: None }))
+        }
+        other => other,
+    }
+}
+
+/// The rest of a look, for a view that a quorum vouches for.
+pub async fn behind(view: View, cluster: &Cluster, history: &mut CommitHistory) -> Result<(Shared, Annex)> {
+    let source = cluster.member(view.source)?;
+    let (Stored { record, retirers, guardian_signed_in }, annex) = store::read_with_annex(&source).await?;
+    // Listing the alarms goes through raft, so it is done only if a status shows one.
+    let alarmed = view.statuses().flat_map(|status| &status.errors).any(|error| error.contains("alarm"));
+    let alarms = if alarmed { source.alarms().await? } else { Vec::new() };
+    let catch_up_index = history.catch_up_index(&view, Instant::now());
+    Ok((Shared { view, catch_up_index, alarms, record, retirers, guardian_signed_in }, annex))
+}

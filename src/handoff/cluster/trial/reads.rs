@@ -1,0 +1,68 @@
+//! Reads one object of every resource. That needs its encryption keys, its KMS plugin and its conversion webhook.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use futures::{StreamExt, stream};
+use reqwest::{Method, StatusCode};
+use serde_json::Value;
+
+use crate::handoff::model::trial::{Failure, LegacyOutcome};
+use crate::kube::discovery::{ApiResource, Discovery};
+use crate::kube::{ApiError, Client, Resource, items};
+
+const AT_ONCE: usize = 16;
+/// For an API server to fill the cache of a resource that nobody has asked it for yet.
+const CACHE_FILLS: Duration = Duration::from_secs(1);
+
+pub async fn failures(new: &Client, legacy: Option<&Client>, aggregated: &[Value]) -> Result<Vec<Failure>> {
+    let of_legacy = async { Discovery::read(legacy?).await.ok() };
+    let (served, served_before) = futures::join!(Discovery::read(new), of_legacy);
+    let served = served?;
+    // A list from an aggregated API may be costly, and shows no more than its index does.
+    let is_stored = |resource: &&ApiResource| {
+        aggregated.iter().all(|api| api["spec"]["group"] != resource.group.as_str())
+    };
+    let lists = served
+        .listable()
+        .filter(is_stored)
+        .map(|resource| (format!("read {resource}"), resource.collection()));
+    let indexes = aggregated.iter().filter_map(|api| {
+        let version = format!("{}/{}", api["spec"]["group"].as_str()?, api["spec"]["version"].as_str()?);
+        Some((format!("serve the aggregated API {version}"), Resource::path(&format!("/apis/{version}"))))
+    });
+    let compare = async |(task, address): (String, Resource)| {
+        let cause = format!("{:#}", first_page(new, &address).await.err()?);
+        let legacy = match legacy {
+            Some(legacy) => LegacyOutcome::of(&first_page(legacy, &address).await),
+            None => LegacyOutcome::Unknown,
+        };
+        Some(Failure { task, cause, is_optional: false, legacy })
+    };
+    let outcomes: Vec<_> = stream::iter(lists.chain(indexes)).map(compare).buffered(AT_ONCE).collect().await;
+    let mut failures: Vec<_> = outcomes.into_iter().flatten().collect();
+
+    let Some((legacy, before)) = legacy.zip(served_before) else { return Ok(failures) };
+    for lost in before.listable().filter(is_stored).filter(|it| served.get(&it.group, &it.plural).is_none()) {
+        if first_page(legacy, &lost.collection()).await.is_ok_and(|page| !items(&page["items"]).is_empty()) {
+            failures.push(Failure {
+                task: format!("serve {lost}"),
+                cause: "the cluster has such objects; compare --runtime-config and --feature-gates".into(),
+                is_optional: false,
+                legacy: LegacyOutcome::Succeeds,
+            });
+        }
+    }
+    Ok(failures)
+}
+
+async fn first_page(api: &Client, address: &Resource) -> Result<Value> {
+    let ask = async || api.json(api.request(Method::GET, address).await?.query(&[("limit", "1")])).await;
+    match ask().await {
+        Err(error) if ApiError::status_of(&error) == Some(StatusCode::TOO_MANY_REQUESTS) => {
+            tokio::time::sleep(CACHE_FILLS).await;
+            ask().await
+        }
+        answer => answer,
+    }
+}

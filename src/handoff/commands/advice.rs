@@ -1,0 +1,20 @@
+//! What a failure means for this machine.
+
+use crate::handoff::engine::Run;
+use crate::handoff::model::facts::Command;
+use crate::handoff::model::record::Phase;
+
+pub fn on_membership(run: &Run) {
+    let Some((state, view)) = run.site.state().zip(run.view()) else { return };
+    let Some(own) = view.members.iter().find(|view| state.node.owns(&view.member)) else { return };
+    let advice = match (run.phase(), run.orders.command) {
+        (Some(Phase::Removing | Phase::Complete), _) => {
+            ", and may hold the only copy: do not delete this machine"
+        }
+        (_, Command::Abort) => {
+            " still: do not delete this machine until the cause is fixed and an abort has succeeded"
+        }
+        _ => ": run `etcd-handoff abort` before you delete this machine",
+    };
+    run.site.report.advise(format!("this node is the etcd member {}{advice}", own.member));
+}

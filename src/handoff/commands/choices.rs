@@ -1,0 +1,92 @@
+//! The flags that several commands share. The released `Options` are frozen, so later flags stand beside them.
+
+use clap::{ArgMatches, Args, FromArgMatches};
+use strum::VariantArray;
+
+use crate::handoff::model::facts::Orders;
+use crate::handoff::model::reason::{Check, ClusterCheck};
+use crate::text;
+
+#[derive(Debug, Args)]
+pub struct WithExtras<Options: Args> {
+    #[command(flatten)]
+    pub options: Options,
+    #[command(flatten)]
+    pub extras: Extras,
+}
+
+#[derive(Debug, Clone, Default, Args)]
+pub struct Extras {
+    /// Never bind an API server's socket to loopback, and never pause its process. Some requests then fail
+    #[arg(long, help_heading = "API server")]
+    pub no_drain_or_pause: bool,
+    #[command(flatten)]
+    pub also_waived: AlsoWaived,
+}
+
+/// The names in `--skip-check` that are a [`Check`].
+#[derive(Debug, Clone, Default)]
+pub struct Waivers {
+    pub checks: Vec<Check>,
+}
+
+/// The others. It adds no flag of its own.
+#[derive(Debug, Clone, Default)]
+pub struct AlsoWaived(pub Vec<ClusterCheck>);
+
+pub fn waive(orders: &mut Orders, waivers: &Waivers, extras: &Extras) {
+    orders.policy.waived.extend(&waivers.checks);
+    orders.also_waived.extend(&extras.also_waived.0);
+}
+
+const FLAG: &str = "checks";
+
+fn flag() -> clap::Arg {
+    let flag = clap::Arg::new(FLAG).long("skip-check").value_name("NAME").value_delimiter(',');
+    flag.action(clap::ArgAction::Append)
+        .value_parser(waivable)
+        .help("Go on although this check refuses; may be repeated")
+}
+
+fn waivable(name: &str) -> Result<String, String> {
+    let released = Check::VARIANTS.iter().filter(|check| check.is_waivable()).map(<&str>::from);
+    let names: Vec<_> = released.chain(ClusterCheck::VARIANTS.iter().map(<&str>::from)).collect();
+    match name.parse::<Check>() {
+        _ if names.contains(&name) => Ok(name.into()),
+        Ok(_) => Err("this check cannot be skipped".into()),
+        Err(_) => Err(format!("use one of {}", text::list(names))),
+    }
+}
+
+fn names_in<T: std::str::FromStr>(matches: &ArgMatches) -> Vec<T> {
+    let names = matches.try_get_many::<String>(FLAG).ok().flatten().into_iter().flatten();
+    names.filter_map(|name| name.parse().ok()).collect()
+}
+
+/// Two types read the one flag, which clap cannot derive.
+macro_rules! reads_the_flag {
+    ($type:ty, $declare:expr, $from_names:expr) => {
+        impl Args for $type {
+            fn augment_args(command: clap::Command) -> clap::Command {
+                command.args($declare.then(flag))
+            }
+
+            fn augment_args_for_update(command: clap::Command) -> clap::Command {
+                Self::augment_args(command)
+            }
+        }
+
+        impl FromArgMatches for $type {
+            fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+                Ok($from_names(names_in(matches)))
+            }
+
+            fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+                Self::from_arg_matches(matches).map(|read| *self = read)
+            }
+        }
+    };
+}
+
+reads_the_flag!(Waivers, true, |checks| Waivers { checks });
+reads_the_flag!(AlsoWaived, false, AlsoWaived);

@@ -1,0 +1,62 @@
+//! The way to etcd that the operator names, or that this node's manifests do.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use crate::etcd::{Cluster, CredentialFlags, Endpoint};
+use crate::handoff::machine::state_file;
+use crate::handoff::model::state::State;
+use crate::kubeadm::PKI;
+use crate::kubeadm::this_node::EtcdAccess;
+use crate::report::UsageError;
+
+/// How to reach etcd from a node that is not the first machine.
+#[derive(Debug, Clone, Default, clap::Args)]
+pub struct Reach {
+    /// etcd endpoints [default: those that this node's manifests or the handoff name]
+    #[arg(value_name = "ENDPOINT")]
+    pub endpoints: Vec<String>,
+    #[command(flatten)]
+    pub credentials: CredentialFlags,
+}
+
+impl Reach {
+    /// The endpoints on the command line, or else in `ETCDCTL_ENDPOINTS`.
+    fn given(&self) -> Result<Vec<Endpoint>> {
+        let from_environment: Vec<_> = std::env::var("ETCDCTL_ENDPOINTS").into_iter().collect();
+        parse_endpoints(if self.endpoints.is_empty() { &from_environment } else { &self.endpoints })
+    }
+
+    pub(super) fn find(&self) -> Result<(Cluster, EtcdAccess)> {
+        let (mut access, given) = (EtcdAccess::find()?, self.given()?);
+        if !given.is_empty() {
+            access.endpoints = given;
+        }
+        anyhow::ensure!(
+            !access.endpoints.is_empty(),
+            "this node has no handoff and no manifest that names etcd\n  \
+             fix: run this as root on a control plane, or give the endpoints and etcd's credentials"
+        );
+        // A new machine has no manifests yet, but it has the etcd CA.
+        let has_only_the_ca = access.files.cacert.is_none() && Path::new(PKI).join("etcd/ca.key").exists();
+        let credentials = match has_only_the_ca {
+            true => state_file::etcd_credentials(&self.credentials, Path::new(PKI), None)?,
+            false => access.credentials(&self.credentials).context("cannot use etcd's credentials")?,
+        };
+        Ok((Cluster::new(access.endpoints.clone(), credentials), access))
+    }
+
+    /// Adds what the operator gave to what the first machine remembers.
+    pub(super) fn amend(&self, state: &mut State) -> Result<()> {
+        let fresh: Vec<_> =
+            parse_endpoints(&self.endpoints)?.into_iter().filter(|e| !state.endpoints.contains(e)).collect();
+        state.endpoints.extend(fresh);
+        state.credentials = self.credentials.absolute().or(&state.credentials);
+        Ok(())
+    }
+}
+
+pub(super) fn parse_endpoints(arguments: &[String]) -> Result<Vec<Endpoint>> {
+    Ok(Endpoint::parse_arguments(arguments).map_err(|error| UsageError(error.to_string()))?)
+}

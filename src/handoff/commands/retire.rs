@@ -1,0 +1,133 @@
+//! `retire`: takes a legacy control plane out of service, so that no API server outlives its etcd.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+
+use super::choices::{Extras, Waivers};
+use super::retire_agent::AgentOptions;
+use crate::etcd::snapshot;
+use crate::handoff::cluster::turn;
+use crate::handoff::engine::legacy_node::NodeRun;
+use crate::handoff::machine::legacy_node::LegacyNode;
+use crate::handoff::model::legacy_node::{NodeCommand, NodeEnding, NodeNext};
+use crate::handoff::plan::legacy_node::assume_done;
+use crate::kubeadm::ADMIN_KUBECONFIG;
+use crate::node::api_server;
+use crate::node::lock::{self, Lock};
+use crate::node::service::Service;
+use crate::progress::Wait;
+use crate::report::{Outcome, Report};
+
+const SIGN_IN_TIMEOUT: Duration = Duration::from_secs(60);
+
+#[derive(Debug, clap::Args)]
+pub struct Options {
+    /// Do not stop now: wait in the background, and stop just before this cluster's members are removed
+    #[arg(long)]
+    pub on_handoff: bool,
+    /// Put this control plane back into service, and stop waiting for a handoff
+    #[arg(long, conflicts_with = "on_handoff")]
+    pub undo: bool,
+    #[command(flatten)]
+    pub waivers: Waivers,
+    /// Say what would be done, but change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    #[command(flatten)]
+    pub agent: AgentOptions,
+}
+
+pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
+    run_with(options, Extras::default(), report).await
+}
+
+pub async fn run_with(options: Options, extras: Extras, report: &Report) -> Result<Outcome> {
+    let command = match (options.undo, options.on_handoff) {
+        (true, _) => NodeCommand::Undo,
+        (_, true) => NodeCommand::Arm,
+        _ => NodeCommand::Retire,
+    };
+    let node = LegacyNode::find()?;
+    let mut run = options.agent.prepare(command, &node, &extras, report)?;
+    run.progress.waived.extend(&options.waivers.checks);
+    if command == NodeCommand::Undo {
+        node.neighbours().iter().for_each(|endpoint| run.cluster.add_endpoint(endpoint));
+    }
+
+    let etcd = run.observe().await?.etcd;
+    let ending = match (command, &etcd, &run.settings.snapshot_directory) {
+        (NodeCommand::Retire, Ok(shared), _) if !options.dry_run => {
+            turn::take(&run.cluster.member(shared.view.source)?, until_ended(&mut run, false)).await?
+        }
+        (NodeCommand::Arm, Ok(shared), Some(directory)) => {
+            snapshot::require_room(directory, shared.view.largest_db_bytes())?;
+            until_ended(&mut run, options.dry_run).await?
+        }
+        _ => until_ended(&mut run, options.dry_run).await?,
+    };
+    if ending == NodeEnding::NothingToUndo {
+        tracing::info!("nothing to do: this control plane is in service, and waits for no handoff");
+        return Ok(Outcome::NothingToDo);
+    }
+    report.say(describe(ending, &node, options.dry_run));
+    Ok(Outcome::Done)
+}
+
+async fn until_ended(run: &mut NodeRun<'_>, dry_run: bool) -> Result<NodeEnding> {
+    let _lock = if dry_run { None } else { Some(Lock::take(lock::RUN, lock::PATIENCE).await?) };
+    if run.command == NodeCommand::Undo && !dry_run {
+        // For a `retire` that was killed together with its failsafe.
+        api_server::admit_clients(run.node.api_server);
+    }
+    let (mut wait, mut facts) = (Wait::up_to(SIGN_IN_TIMEOUT), run.observe().await?);
+    loop {
+        match run.decide(&mut facts).await {
+            NodeNext::Do(action) if dry_run => {
+                assume_done(action, &mut facts, &mut run.progress);
+                continue;
+            }
+            NodeNext::Do(action) => run.execute(action, &facts).await?,
+            NodeNext::Wait(what) => wait.pause(what).await?,
+            NodeNext::Done(ending) => return Ok(ending),
+            NodeNext::Refuse(refusal) => return Err(refusal.into()),
+            NodeNext::Fail(cause) => {
+                if facts.etcd.is_err() {
+                    run.report.advise(format!(
+                        "if the handoff is complete, make the endpoint in {ADMIN_KUBECONFIG} lead to the new control plane, and run this again"
+                    ));
+                }
+                bail!(cause)
+            }
+            other => bail!("{other:?} is for the agent"),
+        }
+        facts = run.observe().await?;
+    }
+}
+
+fn describe(ending: NodeEnding, node: &LegacyNode, dry_run: bool) -> String {
+    let name = &node.name;
+    let etcd = match (node.is_stacked(), ending) {
+        (false, _) => "",
+        (true, NodeEnding::RetiredForGood) => ", and its removed etcd, whose data stays",
+        (true, _) => "; its etcd runs on until its member is removed",
+    };
+    let (would, did) = match ending {
+        NodeEnding::Armed => (
+            format!("start {}", Service::Retire.unit_name()),
+            format!(
+                "{name} keeps serving. Just before the legacy members are removed, it will save a snapshot and stop its \
+                 control plane.\n`etcd-handoff retire --undo` cancels this."
+            ),
+        ),
+        NodeEnding::Retired | NodeEnding::RetiredForGood => (
+            format!("stop the control plane of {name}{etcd}"),
+            format!("Stopped the control plane of {name}{etcd}."),
+        ),
+        NodeEnding::InService | NodeEnding::NothingToUndo => (
+            format!("put {name} back into service"),
+            format!("{name} is in service again, and waits for no handoff."),
+        ),
+    };
+    if dry_run { format!("Nothing was changed. A real run would {would}.") } else { did }
+}

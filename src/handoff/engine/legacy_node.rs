@@ -1,0 +1,152 @@
+//! The loop's parts on a legacy control plane, for `retire` and for its agent.
+
+use std::ffi::OsString;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result};
+
+use crate::etcd::Cluster;
+use crate::etcd::membership::CommitHistory;
+use crate::etcd::snapshot::{self, Snapshot};
+use crate::handoff::cluster::api::{self, ApiAccess};
+use crate::handoff::cluster::legacy::LegacyCluster;
+use crate::handoff::cluster::{look, published, store};
+use crate::handoff::machine::legacy_node::LegacyNode;
+use crate::handoff::model::legacy_node::{
+    NoQuorum, NodeAction, NodeCommand, NodeFacts, NodeNext, NodeProgress, NodeQuestion,
+};
+use crate::handoff::model::record::{Phase, Record};
+use crate::handoff::plan::cluster::details;
+use crate::handoff::plan::legacy_node;
+use crate::kubeadm::PKI;
+use crate::node::lock::{self, Lock};
+use crate::node::service::Service;
+use crate::report::Report;
+
+const API_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub struct Settings {
+    pub etcd_prefix: String,
+    /// `None` with `--no-snapshot`.
+    pub snapshot_directory: Option<PathBuf>,
+    pub drains: bool,
+    pub agent_arguments: Vec<OsString>,
+}
+
+pub struct NodeRun<'a> {
+    pub report: &'a Report,
+    pub command: NodeCommand,
+    pub node: &'a LegacyNode,
+    pub cluster: Cluster,
+    pub settings: Settings,
+    pub progress: NodeProgress,
+    /// The latest that this run has saved.
+    pub snapshot: Option<Snapshot>,
+}
+
+impl NodeRun<'_> {
+    pub async fn observe(&mut self) -> Result<NodeFacts> {
+        let etcd = look::at_etcd(&mut self.cluster, &mut CommitHistory::default()).await?;
+        let etcd = etcd.map(|(shared, _)| shared).map_err(|lack| match lack.view {
+            Some(_) => NoQuorum { cause: format!("etcd has no quorum: {}", lack.cause), ..lack },
+            None => lack,
+        });
+        Ok(NodeFacts::new(SystemTime::now(), etcd, self.node.observe()?))
+    }
+
+    /// Plans until the planner has no more questions.
+    pub async fn decide(&mut self, facts: &mut NodeFacts) -> NodeNext {
+        let plainly = |answer: Result<()>| answer.map_err(|error| format!("{error:#}"));
+        loop {
+            match legacy_node::plan(
+                self.command,
+                facts,
+                &self.progress,
+                self.settings.snapshot_directory.is_some(),
+            ) {
+                NodeNext::Look(NodeQuestion::PublishedResult) => {
+                    // The agent asks again in a moment.
+                    let connections =
+                        if self.command == NodeCommand::Agent { 1 } else { published::ENOUGH_CONNECTIONS };
+                    facts.published = Some(published::find(connections).await);
+                }
+                NodeNext::Look(NodeQuestion::NewApiServerReady) => {
+                    let answer = plainly(require_one_ready(new_api_server(facts).as_slice()).await);
+                    self.progress.saw_new_api_server(answer, facts);
+                }
+                NodeNext::Look(NodeQuestion::OtherApiServerReady) => {
+                    facts.other_api_server = Some(plainly(self.require_another_api_server(facts).await));
+                }
+                NodeNext::Skip(refusal) => {
+                    self.report.warn(format!("skipping the check {}: {}", refusal.name(), refusal.observed));
+                    self.progress.warned = true;
+                }
+                next => return next,
+            }
+        }
+    }
+
+    async fn require_another_api_server(&self, facts: &NodeFacts) -> Result<()> {
+        let etcd =
+            self.cluster.member(facts.etcd.as_ref().ok().context("etcd has no quorum")?.view.source)?;
+        let access = ApiAccess::find(PKI.as_ref())?;
+        let mut others =
+            LegacyCluster::read(etcd, &self.settings.etcd_prefix, Some(&access)).await?.api_addresses;
+        others.retain(|address| *address != self.node.api_server && Some(*address) != new_api_server(facts));
+        require_one_ready(&others).await
+    }
+
+    pub async fn execute(&mut self, action: NodeAction, facts: &NodeFacts) -> Result<()> {
+        let shared = || facts.etcd.as_ref().ok().context("etcd has no quorum");
+        match action {
+            NodeAction::StartAgent => Service::Retire.start(&self.settings.agent_arguments).await?,
+            NodeAction::StopAgent => {
+                Service::Retire.uninstall()?;
+                Lock::take(&Service::Retire.to_string(), lock::PATIENCE).await?;
+            }
+            NodeAction::SaveSnapshot => {
+                let directory =
+                    self.settings.snapshot_directory.as_ref().context("snapshots are turned off")?;
+                let source =
+                    details::snapshot_source(shared()?, |view| Some(view.member.id) == facts.node.member);
+                snapshot::require_room(directory, shared()?.view.largest_db_bytes())?;
+                let saved = snapshot::save_in(&self.cluster.member(source)?, directory).await?;
+                tracing::info!(path = %saved.path.display(), sha256 = saved.sha256, "saved {saved}");
+                self.snapshot = Some(saved);
+            }
+            NodeAction::StopServing => {
+                self.node.stop_serving(self.command != NodeCommand::Agent, self.settings.drains).await?
+            }
+            NodeAction::Resume => self.node.resume().await?,
+            NodeAction::CallOff => {
+                let (record, version) = shared()?.record.clone().context("there is no record")?;
+                tracing::warn!("calling the retirement off, so that the legacy API servers stay");
+                let (etcd, held) = (
+                    self.cluster.member(shared()?.view.source)?,
+                    Record { phase: Phase::Verified, ..record },
+                );
+                if !store::try_swap(&etcd, Some(version), Some(&held)).await? {
+                    return Ok(());
+                }
+            }
+            NodeAction::Leave => {
+                self.node.stop_etcd()?;
+                Service::Retire.uninstall()?;
+                tracing::info!("this control plane is retired for good; any etcd data on it stays");
+            }
+        }
+        self.progress.did(action, facts);
+        crate::crash_point::after(&format!("retire-{}", <&str>::from(action)));
+        Ok(())
+    }
+}
+
+fn new_api_server(facts: &NodeFacts) -> Option<SocketAddr> {
+    facts.etcd.as_ref().ok()?.record.as_ref().map(|(record, _)| record.new_node.api_server())
+}
+
+async fn require_one_ready(api_servers: &[SocketAddr]) -> Result<()> {
+    api::first_ready(&ApiAccess::find(PKI.as_ref())?.clients(api_servers, API_TIMEOUT)).await.map(drop)
+}

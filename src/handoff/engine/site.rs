@@ -1,0 +1,128 @@
+//! Where a run takes place: its ways to etcd and to the API servers, and the first machine's memory.
+
+use std::cell::RefCell;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::{Context, Result};
+
+use crate::etcd::{Cluster, Endpoint};
+use crate::handoff::cluster::api::{self, ApiAccess};
+use crate::handoff::cluster::objects::Objects;
+use crate::handoff::machine::{kept_record, state_file};
+use crate::handoff::model::annex::Found;
+use crate::handoff::model::facts::Facts;
+use crate::handoff::model::observation::{Intent, Shared};
+use crate::handoff::model::record::Record;
+use crate::handoff::model::state::{Memory, State};
+use crate::kube::Client;
+use crate::kubeadm::PKI;
+use crate::report::Report;
+
+const API_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub struct Site<'a> {
+    pub report: &'a Report,
+    pub cluster: Cluster,
+    /// `None` anywhere but on the first machine.
+    pub memory: Option<Memory>,
+    /// What `prekubeadm` is to write.
+    pub draft: Option<(Record, Found)>,
+    /// An abort could not move the removed member's data.
+    pub data_stays: bool,
+    local_api: RefCell<Option<(Instant, Client)>>,
+}
+
+/// The cluster of the first machine's handoff. With `keep_in`, the temporary certificate is kept there.
+pub fn cluster_of(state: &State, keep_in: Option<&Path>) -> Result<Cluster> {
+    let credentials = state_file::etcd_credentials(&state.credentials, &state.kubeadm.pki, keep_in)?;
+    // Our own member first: a legacy one whose data was emptied answers under the same cluster ID.
+    let endpoints = [&state.node.client_url].into_iter().chain(&state.endpoints).cloned().collect();
+    Ok(Cluster::new(endpoints, credentials).expecting(state.cluster_id))
+}
+
+pub fn timestamp() -> String {
+    humantime::format_rfc3339_seconds(SystemTime::now()).to_string()
+}
+
+impl<'a> Site<'a> {
+    pub fn new(report: &'a Report, cluster: Cluster, memory: Option<Memory>) -> Self {
+        Self { report, cluster, memory, draft: None, data_stays: false, local_api: RefCell::default() }
+    }
+
+    pub fn state(&self) -> Option<&State> {
+        self.memory.as_ref().map(|memory| &memory.state)
+    }
+
+    pub fn first_machine(&self) -> Result<&State> {
+        self.state().context("only the first machine can do this")
+    }
+
+    pub fn drains_and_pauses(&self) -> bool {
+        self.memory.as_ref().is_some_and(|memory| !memory.no_drain_or_pause)
+    }
+
+    pub fn remember(&mut self, change: impl FnOnce(&mut State)) -> Result<()> {
+        let mut memory = self.memory.clone().context("only the first machine can do this")?;
+        change(&mut memory.state);
+        if self.memory.as_ref() == Some(&memory) {
+            return Ok(());
+        }
+        let memory = self.memory.insert(memory);
+        match memory.save() {
+            // The record tells a later run as much.
+            Err(error) if matches!(memory.state.intent, Intent::Abort | Intent::Aborted) => {
+                self.report.warn(format!("going back all the same: {error:#}"));
+                Ok(())
+            }
+            saved => saved,
+        }
+    }
+
+    pub fn pki(&self) -> PathBuf {
+        self.state().map_or(PKI.into(), |state| state.kubeadm.pki.clone())
+    }
+
+    pub fn peer_address(&self) -> Result<SocketAddr> {
+        let node = &self.first_machine()?.node;
+        let peer = node.peer_urls.iter().find_map(|url| url.parse::<Endpoint>().ok());
+        let address = peer.as_ref().and_then(Endpoint::address).unwrap_or(node.address);
+        Ok(SocketAddr::new(address, peer.map_or(2380, |peer| peer.port)))
+    }
+
+    pub fn local_api(&self) -> Result<Client> {
+        let mut cached = self.local_api.borrow_mut();
+        if let Some((_, client)) = cached.as_ref().filter(|(made, _)| made.elapsed() < api::LIFETIME / 2) {
+            return Ok(client.clone());
+        }
+        let client =
+            ApiAccess::find(&self.pki())?.client(self.first_machine()?.node.api_server(), API_TIMEOUT)?;
+        Ok(cached.insert((Instant::now(), client)).1.clone())
+    }
+
+    /// Whichever is first to say that it is ready.
+    pub async fn legacy_api(&self, record: &Record) -> Result<Client> {
+        api::first_ready(&ApiAccess::find(&self.pki())?.clients(&record.legacy.api_servers, API_TIMEOUT))
+            .await
+    }
+
+    /// The cluster's objects. `api_servers` are asked for those that are encrypted.
+    pub fn objects(&self, shared: &Shared, record: &Record, api_servers: &[SocketAddr]) -> Result<Objects> {
+        let api_servers = ApiAccess::find(&self.pki()).map(|access| access.clients(api_servers, API_TIMEOUT));
+        Ok(Objects {
+            etcd: self.cluster.member(shared.view.source)?,
+            prefix: record.legacy.etcd_prefix.clone(),
+            api_servers: api_servers.unwrap_or_default(),
+        })
+    }
+
+    /// What this attempt found: from etcd, or once it has been aborted there, from this machine's copy.
+    pub fn as_found(&self, facts: &Facts) -> Result<Option<(Record, Option<Found>)>> {
+        let is_ours = |record: &&Record| self.state().is_none_or(|state| state.attempt == record.attempt);
+        let Some(record) = facts.record().filter(is_ours) else {
+            return kept_record::load(self.first_machine()?.attempt);
+        };
+        Ok(Some((record.clone(), facts.annex.found.clone().filter(|found| found.attempt == record.attempt))))
+    }
+}

@@ -1,0 +1,116 @@
+//! All that the cluster's planner may know: what was observed, what this run has done, and what was asked of it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, SystemTime};
+
+use super::annex::Annex;
+use super::next::{Action, Concern, Delay, Question};
+use super::observation::{Observation, Policy, Shared};
+use super::reason::ClusterCheck;
+use super::record::{AttemptId, Phase, Record};
+use super::step::{Goal, Step};
+use super::trial::Trial;
+use crate::etcd::hash::Hashes;
+
+/// One look at the cluster and at this machine.
+#[derive(Debug, Clone)]
+pub struct Facts {
+    pub now: SystemTime,
+    pub observation: Observation,
+    pub annex: Annex,
+    /// When this machine's verified snapshot was written, if it is still whole on disk.
+    pub snapshot_written: Option<SystemTime>,
+    /// They last for this look only.
+    pub answers: BTreeMap<Question, Result<(), String>>,
+}
+
+impl Facts {
+    pub fn shared(&self) -> Option<&Shared> {
+        self.observation.etcd.as_ref().ok()
+    }
+
+    /// Whichever handoff's it is.
+    pub fn record(&self) -> Option<&Record> {
+        self.shared()?.record.as_ref().map(|(record, _)| record)
+    }
+
+    pub fn note_answer(&mut self, question: Question, answer: Result<(), String>) {
+        match question {
+            Question::Machine(probe) => self.observation.probes.insert(probe, answer),
+            question => self.answers.insert(question, answer),
+        };
+    }
+
+    /// A time in the future, as after a clock was set back, is never recent.
+    pub fn is_recent(&self, then: SystemTime, limit: Duration) -> bool {
+        self.now.duration_since(then).is_ok_and(|age| age < limit)
+    }
+}
+
+/// What this run has done so far.
+#[derive(Debug, Clone, Default)]
+pub struct Progress {
+    /// The handoff that this run deals with. It leaves any later one alone.
+    pub attempt: Option<AttemptId>,
+    pub saved_snapshot: bool,
+    pub hashes: Option<(SystemTime, Hashes)>,
+    pub trial: Option<(SystemTime, Trial)>,
+    pub times_retiring: u32,
+    /// The waits whose deadline has passed, each with what it last saw.
+    pub expired: BTreeMap<Delay, String>,
+    pub considered: BTreeSet<Concern>,
+}
+
+impl Progress {
+    pub fn saw(&mut self, facts: &Facts) {
+        self.attempt = self.attempt.or(facts.record().map(|record| record.attempt));
+    }
+
+    /// Notes an action that has succeeded.
+    pub fn did(&mut self, action: &Action) {
+        match action {
+            Action::Machine(Step::SaveSnapshot) => self.saved_snapshot = true,
+            Action::Machine(Step::Enter(Phase::Retiring)) => self.times_retiring += 1,
+            _ => {}
+        }
+    }
+}
+
+/// Who runs the loop.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Command {
+    Prekubeadm,
+    Guardian,
+    Postkubeadm {
+        hold: bool,
+    },
+    Finish,
+    Abort,
+    /// An `abort` that finds another command at work. It tells that one through the record.
+    AskToAbort,
+}
+
+impl Command {
+    pub fn goal(self) -> Goal {
+        match self {
+            Self::Prekubeadm => Goal::Join,
+            Self::Guardian => Goal::Guard,
+            Self::Postkubeadm { hold: true } => Goal::Hold,
+            Self::Postkubeadm { hold: false } | Self::Finish => Goal::Finish,
+            Self::Abort | Self::AskToAbort => Goal::Abort,
+        }
+    }
+}
+
+/// The operator's choices.
+#[derive(Debug, Clone)]
+pub struct Orders {
+    pub command: Command,
+    pub policy: Policy,
+    pub also_waived: BTreeSet<ClusterCheck>,
+    pub wants_snapshot: bool,
+    /// How long a snapshot, a comparison of the data and a trial of the API server stay fresh.
+    pub proof_lifetime: Duration,
+    /// The complete handoff whose record this one replaces, and puts back if it is aborted.
+    pub follows: Option<AttemptId>,
+}

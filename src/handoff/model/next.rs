@@ -1,0 +1,136 @@
+//! The vocabulary of the cluster's planner. It wraps that of one machine, which is frozen.
+
+use std::fmt;
+
+use super::annex::Roster;
+use super::observation::Probe;
+use super::step::{Ending, Plan, Step};
+use super::wait::Wait;
+use crate::etcd::Alarm;
+use crate::refusal::Refusal;
+use crate::{rule, text};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Next {
+    /// Answer this question, and plan again on the same facts.
+    Look(Question),
+    /// Give this warning, if there is one, and plan again on the same facts.
+    Consider(Concern, Option<String>),
+    Do(Action),
+    /// With what stands in the way.
+    Wait(Delay, String),
+    Refuse(Refusal),
+    Done(Ending),
+}
+
+rule::answers!(Next: Do(Action), Refuse(Refusal), Done(Ending));
+
+impl From<Step> for Next {
+    fn from(step: Step) -> Self {
+        Self::Do(Action::Machine(step))
+    }
+}
+
+impl From<Plan> for Next {
+    fn from(plan: Plan) -> Self {
+        match plan {
+            Plan::Look(probe) => Self::Look(Question::Machine(probe)),
+            Plan::Do(step) => step.into(),
+            Plan::Wait(wait, detail) => Self::Wait(Delay::Machine(wait), detail),
+            Plan::Refuse(refusal) => Self::Refuse(refusal),
+            Plan::Done(ending) => Self::Done(ending),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Question {
+    Machine(Probe),
+    /// This machine's Node is Ready, and its cloud controller, if it has one, has initialized it.
+    NodeIsReady,
+    LegacyEndpointLeadsHere,
+    AccessRulesAsFound,
+}
+
+/// A matter on which a run gives at most one warning.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Concern {
+    Unarmed,
+    Excused,
+    LegacyEndpoint,
+    NewNode,
+    AccessRules,
+    Trial,
+    OptionalWebhooks,
+    SnapshotsAhead,
+    Snapshots,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Action {
+    Machine(Step),
+    WriteRoster(Roster),
+    TryApiServer,
+    /// In one go, since the next write raises the alarm again.
+    DisarmAndAbort(Alarm),
+}
+
+impl Action {
+    /// The stable name in logs and JSON.
+    pub fn name(&self) -> String {
+        match self {
+            Self::Machine(step) => step.name(),
+            other => <&str>::from(other).into(),
+        }
+    }
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Machine(step) => step.fmt(f),
+            Self::WriteRoster(roster) => {
+                write!(f, "record that {} must retire", text::list(roster.nodes.iter().map(|it| &it.node)))
+            }
+            Self::TryApiServer => {
+                f.write_str("test that this node's API server serves and admits what a legacy one does")
+            }
+            Self::DisarmAndAbort(alarm) => {
+                write!(f, "{}, and enter the phase aborting", Step::DisarmAlarm(*alarm))
+            }
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Delay {
+    Machine(Wait),
+    Admission,
+    SignIn,
+    NewNode,
+    NewApiServer,
+}
+
+impl Delay {
+    /// Its key in the JSON output.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Machine(wait) => wait.into(),
+            other => other.into(),
+        }
+    }
+
+    /// Completes "waiting for ...".
+    pub fn describe(self, detail: &str) -> String {
+        let what = match self {
+            Self::Machine(wait) => &wait.to_string(),
+            Self::Admission => "`etcd-handoff open-gate --retry` to end",
+            Self::SignIn => "`etcd-handoff retire --on-handoff` to run again",
+            Self::NewNode => "this machine's Node to be ready",
+            Self::NewApiServer => "this node's API server to do all that a legacy one does",
+        };
+        if detail.is_empty() { what.into() } else { format!("{what}: {detail}") }
+    }
+}

@@ -1,0 +1,71 @@
+//! Which legacy nodes must retire. A leased key says only who is there now, so the roster remembers who has been.
+
+use crate::etcd::MemberId;
+use crate::handoff::model::annex::{Annex, ArmedNode, Roster};
+use crate::handoff::model::observation::Shared;
+use crate::handoff::model::record::{FORMAT, Record, Retirer};
+use crate::handoff::model::result::LegacyNode;
+
+#[derive(Clone, Copy)]
+pub struct Attendance<'a> {
+    pub shared: &'a Shared,
+    pub annex: &'a Annex,
+    pub record: &'a Record,
+}
+
+impl<'a> Attendance<'a> {
+    /// Those signed in whose API servers this handoff will stop.
+    pub fn retirers(self) -> impl Iterator<Item = &'a Retirer> {
+        self.shared.retirers.iter().filter(move |retirer| self.takes_part(self.member_of(retirer)))
+    }
+
+    fn member_of(self, retirer: &Retirer) -> Option<MemberId> {
+        self.annex.retirers_members.get(&retirer.api_server).copied()
+    }
+
+    /// A member that joined later stays. One that someone else has removed leaves nothing to wait for.
+    fn takes_part(self, member: Option<MemberId>) -> bool {
+        member.is_none_or(|id| self.record.legacy.has_member(id) && self.shared.view.member(id).is_some())
+    }
+
+    fn listed(self) -> &'a [ArmedNode] {
+        let roster = self.annex.roster.as_ref().filter(|roster| roster.attempt == self.record.attempt);
+        roster.map_or(&[], |roster| &roster.nodes)
+    }
+
+    /// The roster as it should be, unless it is so.
+    pub fn longer_roster(self) -> Option<Roster> {
+        let listed = self.listed();
+        let unlisted =
+            self.retirers().filter(|it| listed.iter().all(|node| node.api_server != it.api_server));
+        let unlisted = unlisted.map(|it| ArmedNode {
+            node: it.node.clone(),
+            api_server: it.api_server,
+            member: self.member_of(it),
+        });
+        let nodes: Vec<_> = listed.iter().cloned().chain(unlisted).collect();
+        (nodes != listed).then_some(Roster { format: FORMAT, attempt: self.record.attempt, nodes })
+    }
+
+    /// Those on the roster that are not signed in, whatever the cause.
+    pub fn vanished(self) -> Vec<&'a str> {
+        let is_present =
+            |node: &ArmedNode| self.shared.retirers.iter().any(|it| it.api_server == node.api_server);
+        let awaited = self.listed().iter().filter(|node| self.takes_part(node.member));
+        awaited.filter(|node| !is_present(node)).map(|node| node.node.as_str()).collect()
+    }
+
+    /// The legacy control planes whose API servers nothing will stop.
+    pub fn unarmed(self) -> Vec<&'a str> {
+        let is_armed = |node: &LegacyNode| {
+            self.retirers().any(|it| node.addresses.contains(&it.api_server.ip()) || it.node == node.name)
+        };
+        self.record
+            .legacy
+            .nodes
+            .iter()
+            .filter(|node| !is_armed(node))
+            .map(|node| node.name.as_str())
+            .collect()
+    }
+}

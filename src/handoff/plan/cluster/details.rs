@@ -1,0 +1,77 @@
+//! The particulars of a step: which member serves it, and what it writes.
+
+use crate::etcd::{MemberId, MemberView};
+use crate::handoff::model::annex::Found;
+use crate::handoff::model::facts::Progress;
+use crate::handoff::model::observation::Shared;
+use crate::handoff::model::record::{NewNode, Phase, Record};
+use crate::handoff::model::result::{self, HandoffResult, SnapshotCopy};
+use crate::handoff::plan::machine::ABORT_WAS_ASKED;
+
+/// The member that `is_local`, which needs no network; else a follower, to spare the leader.
+pub fn snapshot_source(shared: &Shared, is_local: impl Fn(&MemberView) -> bool) -> MemberId {
+    let leader = shared.view.leader().map(|leader| leader.member);
+    let cost = |view: &&MemberView| (!is_local(view), Some(view.member.id) == leader);
+    let source = shared.view.voters().filter(|voter| voter.is_healthy()).min_by_key(cost);
+    source.map_or(shared.view.source, |view| view.member.id)
+}
+
+/// A member that is over its quota turns down every write that is sent to it, so an abort avoids the new one.
+pub fn member_to_abort_through(shared: &Shared, new_node: &NewNode) -> MemberId {
+    let other = shared.view.voters().find(|voter| voter.is_healthy() && !new_node.owns(&voter.member));
+    other.map_or(shared.view.source, |view| view.member.id)
+}
+
+/// What the first machine adds to the record.
+#[derive(Debug, Clone, Default)]
+pub struct OwnPart {
+    pub snapshot: Option<SnapshotCopy>,
+    pub abort_reason: Option<String>,
+}
+
+pub fn record_in(
+    phase: Phase,
+    record: &Record,
+    shared: &Shared,
+    progress: &Progress,
+    own: OwnPart,
+) -> Record {
+    let mut record = Record { phase, ..record.clone() };
+    if let Some((_, hashes)) = progress.hashes.as_ref().filter(|(_, hashes)| hashes.are_equal()) {
+        record.verified_revision = Some(hashes.revision);
+    }
+    record.abort_reason =
+        (phase == Phase::Aborting).then(|| own.abort_reason.unwrap_or(ABORT_WAS_ASKED.into()));
+    if phase == Phase::Removing {
+        let copies = shared.retirers.iter().filter_map(|retirer| {
+            Some(SnapshotCopy { node: retirer.node.clone(), snapshot: retirer.snapshot.clone()? })
+        });
+        record.snapshots = copies.collect();
+    }
+    // A resumed removal has saved a newer one.
+    if let Some(own) = own.snapshot.filter(|own| !phase.is_reversible() && !record.snapshots.contains(own)) {
+        record.snapshots.insert(0, own);
+    }
+    record
+}
+
+/// What takes the place of an aborted record: that of the complete handoff before it, or none.
+pub fn record_after_abort<'a>(record: &Record, found: Option<&'a Found>) -> Option<&'a Record> {
+    found.filter(|found| found.attempt == record.attempt)?.earlier_record.as_ref()
+}
+
+pub fn result_of(record: &Record, member_id: MemberId, completed_at: String) -> HandoffResult {
+    HandoffResult {
+        format: result::FORMAT,
+        cluster_id: record.cluster_id,
+        completed_at,
+        node_name: record.new_node.name.clone(),
+        node_address: record.new_node.address,
+        member_id,
+        removed_members: record.legacy.members.clone(),
+        legacy_nodes: record.legacy.nodes.clone(),
+        legacy_endpoint: record.legacy.endpoint.clone(),
+        verified_revision: record.verified_revision,
+        snapshots: record.snapshots.clone(),
+    }
+}

@@ -1,0 +1,84 @@
+//! What does no certain harm, but must be said while there is still a way back.
+
+use super::proofs::shortfall;
+use super::situation::{Rule, Situation};
+use crate::handoff::model::next::{Concern, Delay, Question};
+use crate::handoff::model::reason::Check;
+use crate::handoff::model::record::Record;
+use crate::text;
+
+impl Situation<'_> {
+    pub(super) fn warn_of_unarmed_nodes(&self, record: &Record) -> Rule {
+        let unarmed = self.attendance(record).unarmed();
+        let warning = format!(
+            "`etcd-handoff retire --on-handoff` does not run on {}. Run it there before the legacy members are \
+             removed: an API server without etcd keeps its connections, and the Nodes whose kubelets use them turn NotReady",
+            text::list(&unarmed)
+        );
+        self.consider(Concern::Unarmed, || Ok((!unarmed.is_empty()).then_some(warning)))
+    }
+
+    /// All that `finish` would say, with its refusal as a warning.
+    pub(super) fn warn_at_a_hold(&self, record: &Record) -> Rule {
+        if !self.has_legacy_members(record) {
+            return Ok(());
+        }
+        self.warn_of_the_cluster(record)?;
+        let trial = self.trial()?;
+        let warning = |lack| {
+            format!("`etcd-handoff finish` will refuse while this node's API server falls short: {lack}")
+        };
+        self.consider(Concern::Trial, || Ok(shortfall(trial).map(warning)))?;
+        self.warn_of_optional_webhooks(trial)
+    }
+
+    pub(super) fn warn_before_retiring(&self, record: &Record) -> Rule {
+        self.warn_of_the_cluster(record)?;
+        let is_alone = self.attendance(record).retirers().next().is_none();
+        self.consider(Concern::SnapshotsAhead, || Ok(is_alone.then(|| self.without_other_snapshots())))
+    }
+
+    /// For nodes that are armed, but save none.
+    pub(super) fn warn_of_few_snapshots(&self) -> Rule {
+        let is_alone = self.shared.retirers.iter().all(|retirer| retirer.snapshot.is_none());
+        self.consider(Concern::Snapshots, || Ok(is_alone.then(|| self.without_other_snapshots())))
+    }
+
+    fn without_other_snapshots(&self) -> String {
+        match self.orders.wants_snapshot {
+            true => "the only snapshot is on this machine; copy it elsewhere".into(),
+            false => "there is no snapshot of this cluster".into(),
+        }
+    }
+
+    fn warn_of_the_cluster(&self, record: &Record) -> Rule {
+        self.warn_of_unarmed_nodes(record)?;
+        self.consider(Concern::LegacyEndpoint, || self.abandoned_endpoint(record))?;
+        self.consider(Concern::AccessRules, || {
+            let warning = |changes| {
+                format!("{changes}. That stays after the handoff, since Cluster API's machines need it to join; `abort` undoes it")
+            };
+            Ok(self.ask(Question::AccessRulesAsFound)?.err().map(warning))
+        })?;
+        self.consider(Concern::NewNode, || {
+            let Err(cause) = self.ask(Question::NodeIsReady)? else { return Ok(None) };
+            self.wait(Delay::NewNode, &cause)?;
+            Ok(Some(format!("{cause}; until that changes, Cluster API may add no further control plane")))
+        })
+    }
+
+    fn abandoned_endpoint(&self, record: &Record) -> Rule<Option<String>> {
+        // With workers behind it, the legacy endpoint is a condition and no mere warning.
+        let is_required = record.legacy.has_workers && !self.waives(Check::Endpoint);
+        let changes = record.legacy.endpoint.is_some() && record.legacy.endpoint != record.new_node.endpoint;
+        if is_required || !changes {
+            return Ok(None);
+        }
+        Ok(self.ask(Question::LegacyEndpointLeadsHere)?.err().map(|cause| {
+            format!(
+                "the legacy endpoint {cause}. Old kubeconfigs, kube-proxy and the retired nodes' kubelets use it, \
+                 and will lose the API"
+            )
+        }))
+    }
+}

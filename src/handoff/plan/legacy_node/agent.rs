@@ -1,0 +1,73 @@
+//! The background half of `retire`: it follows the handoff's phase.
+
+use std::time::Duration;
+
+use super::situation::{Decision, Rule, Situation, Standing, require};
+use crate::handoff::model::legacy_node::{NodeAction, NodeNext};
+use crate::handoff::model::observation::Shared;
+use crate::handoff::model::record::{Phase, Record};
+use crate::rule::answer;
+
+/// While the phase is `retiring`, losing the new machine leaves no API server at all.
+const LOST_AFTER: Duration = Duration::from_secs(5);
+/// Longer than the guardian's lease. A first machine that lives calls `retiring` off if its API server fails.
+const FIREWALLED_AFTER: Duration = Duration::from_secs(20);
+
+impl Situation<'_> {
+    pub(super) fn follow_the_phase(&self, wants_snapshot: bool) -> Decision {
+        let version = self.facts.version();
+        let shared = match self.standing()? {
+            Standing::Removed => return self.retire_for_good(),
+            Standing::Unknown(cause) => return answer(NodeNext::Wait(cause.into())),
+            Standing::Legacy(shared, record) if matches!(record.phase, Phase::Retiring | Phase::Removing) => {
+                if record.phase == Phase::Retiring {
+                    require(!self.new_machine_is_lost(shared, record)?, NodeAction::CallOff)?;
+                    require(
+                        !wants_snapshot || self.progress.snapshot_for == version,
+                        NodeAction::SaveSnapshot,
+                    )?;
+                }
+                self.stop_once_relieved(shared, record)?;
+                return answer(NodeNext::Rest { retired_for: version, returned_for: None });
+            }
+            Standing::Legacy(shared, _) | Standing::Bystander(shared) => shared,
+        };
+        require(!self.node.touched || self.node.by_hand, NodeAction::Resume)?;
+        let aborting = shared.record.as_ref().filter(|(record, _)| record.phase == Phase::Aborting);
+        answer(NodeNext::Rest { retired_for: None, returned_for: aborting.and(version) })
+    }
+
+    fn is_unconfirmed_for(&self, limit: Duration) -> Rule<bool> {
+        let since = self.new_api_server()?.as_ref().err().and(self.progress.unconfirmed);
+        Ok(since
+            .is_some_and(|(_, since)| self.facts.now.duration_since(since).is_ok_and(|time| time >= limit)))
+    }
+
+    fn new_machine_is_lost(&self, shared: &Shared, record: &Record) -> Rule<bool> {
+        let member_answers =
+            shared.view.members.iter().any(|it| record.new_node.owns(&it.member) && it.is_healthy());
+        let is_suspect = !shared.guardian_signed_in && (self.node.touched || !member_answers);
+        Ok(is_suspect && self.is_unconfirmed_for(LOST_AFTER)?)
+    }
+
+    fn stop_once_relieved(&self, shared: &Shared, record: &Record) -> Rule {
+        if self.has_stopped() {
+            return Ok(());
+        }
+        // An abort waits only for the nodes that it can see.
+        require(self.is_signed_in(shared), NodeNext::Wait("this node has not signed in to etcd".into()))?;
+        if let Err(cause) = self.new_api_server()? {
+            let would_be_called_off =
+                record.phase == Phase::Retiring && shared.guardian_signed_in && shared.alarms.is_empty();
+            let problem = format!(
+                "the API server of {} is not ready, so this one stays: {cause}",
+                record.new_node.name
+            );
+            require(
+                would_be_called_off && self.is_unconfirmed_for(FIREWALLED_AFTER)?,
+                NodeNext::Wait(problem),
+            )?;
+        }
+        answer(NodeAction::StopServing)
+    }
+}

@@ -1,0 +1,124 @@
+//! `retire`, `retire --on-handoff` and `retire --undo`, as the operator runs them.
+
+use super::situation::{Decision, Rule, Situation, Standing, require};
+use crate::handoff::model::legacy_node::{NodeAction, NodeEnding, NodeNext, NodeQuestion};
+use crate::handoff::model::observation::Shared;
+use crate::handoff::model::reason::Check;
+use crate::handoff::model::record::Phase;
+use crate::refusal::Refusal;
+use crate::rule::answer;
+
+impl<'a> Situation<'a> {
+    pub(super) fn arm(&self) -> Decision {
+        let shared = self.still_has_etcd()?;
+        if !self.progress.started_agent {
+            // A new start, since the options may have changed.
+            require(!self.node.agent_installed, NodeAction::StopAgent)?;
+            return answer(NodeAction::StartAgent);
+        }
+        self.agent_has_signed_in(shared)?;
+        answer(NodeEnding::Armed)
+    }
+
+    pub(super) fn retire_now(&self) -> Decision {
+        if !self.has_stopped() || self.facts.etcd.is_ok() || self.progress.left {
+            let shared = self.still_has_etcd()?;
+            if self.node.api_server_in_service {
+                self.is_not_the_last(shared)?;
+            }
+        }
+        require(self.has_stopped(), NodeAction::StopServing)?;
+        // It stops this node's etcd once that has been removed.
+        require(self.node.agent_running, NodeAction::StartAgent)?;
+        answer(NodeEnding::Retired)
+    }
+
+    /// A node that has lost its etcd retires for good, whichever command was given.
+    fn still_has_etcd(&self) -> Rule<&'a Shared> {
+        let misplaced = "this is the first Cluster API machine\n  fix: run `etcd-handoff retire` on the legacy control planes";
+        require(
+            self.node.own_handoff.is_none_or(|intent| intent.has_ended()),
+            NodeNext::Fail(misplaced.into()),
+        )?;
+        match self.standing()? {
+            Standing::Bystander(shared) | Standing::Legacy(shared, _) => Ok(shared),
+            Standing::Unknown(cause) => answer(NodeNext::Fail(cause.into())),
+            Standing::Removed => match self.retire_for_good()? {},
+        }
+    }
+
+    fn agent_has_signed_in(&self, shared: &Shared) -> Rule {
+        let what = "etcd-handoff-retire.service to sign in to etcd; see its log";
+        require(self.is_signed_in(shared), NodeNext::Wait(what.into()))
+    }
+
+    fn is_not_the_last(&self, shared: &Shared) -> Rule {
+        let other =
+            self.facts.other_api_server.as_ref().ok_or(NodeNext::Look(NodeQuestion::OtherApiServerReady))?;
+        let Err(cause) = other else { return Ok(()) };
+        // One that is being aborted is about to stop.
+        let handoff = shared.record.as_ref().filter(|(record, _)| {
+            record.phase != Phase::Aborting && record.new_node.api_server() != self.node.api_server
+        });
+        if let Some((record, _)) = handoff
+            && self.new_api_server()?.is_ok()
+        {
+            // An abort that begins now must know to wait for this node.
+            if record.phase.is_reversible() {
+                require(self.node.agent_running, NodeAction::StartAgent)?;
+                self.agent_has_signed_in(shared)?;
+            }
+            return Ok(());
+        }
+        let fix = "use `etcd-handoff retire --on-handoff`, which waits for the new API server";
+        self.refuse_unless_waived(Check::LastApiServer, format!("no other API server is ready: {cause}"), fix)
+    }
+
+    pub(super) fn undo(&self) -> Decision {
+        let (node, progress) = (self.node, self.progress);
+        require(!progress.resumed, NodeEnding::InService)?;
+        let has_work = node.touched || node.by_hand || node.etcd_set_aside || node.agent_installed;
+        require(has_work || progress.stopped_agent, NodeEnding::NothingToUndo)?;
+        if let Some(observed) = self.why_it_is_too_late()? {
+            // The removal began while this run was stopping the agent, which has work left.
+            let goes_on = progress.waived.contains(&Check::MemberRemoved);
+            require(goes_on || !progress.stopped_agent || progress.started_agent, NodeAction::StartAgent)?;
+            let fix =
+                "leave this node retired, unless the manual's recovery page tells you to skip this check";
+            self.refuse_unless_waived(Check::MemberRemoved, observed.into(), fix)?;
+        }
+        require(!node.agent_installed, NodeAction::StopAgent)?;
+        // The first machine may have read this node's word already. A new version of the record voids that.
+        if let Ok(shared) = &self.facts.etcd
+            && shared.record.as_ref().is_some_and(|(record, _)| record.phase == Phase::Retiring)
+        {
+            require(progress.called_off || !shared.alarms.is_empty(), NodeAction::CallOff)?;
+        }
+        answer(NodeAction::Resume)
+    }
+
+    fn why_it_is_too_late(&self) -> Rule<Option<&'static str>> {
+        const REMOVED: &str = "the etcd that this control plane used has been removed from the cluster";
+        let view =
+            self.facts.etcd.as_ref().map_or_else(|lack| lack.view.as_ref(), |shared| Some(&shared.view));
+        let is_listed = view.is_some_and(|view| self.has_etcd_in(view));
+        if self.node.etcd_set_aside {
+            return Ok((!is_listed).then_some(REMOVED));
+        }
+        Ok(match self.standing()? {
+            Standing::Removed => Some(REMOVED),
+            Standing::Legacy(_, record) if record.phase == Phase::Removing => Some(
+                "the removal of the legacy members has begun, and this control plane's etcd is among them",
+            ),
+            _ => None,
+        })
+    }
+
+    fn refuse_unless_waived(&self, check: Check, observed: String, fix: &str) -> Rule {
+        let refusal: Refusal = check.refuse(observed, fix);
+        match self.progress.waived.contains(&check) {
+            true => require(self.progress.warned, NodeNext::Skip(refusal)),
+            false => answer(refusal),
+        }
+    }
+}

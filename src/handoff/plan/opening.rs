@@ -1,0 +1,87 @@
+//! What a command sets out to do, given what this machine remembers of a handoff.
+
+use crate::handoff::model::facts::Command;
+use crate::handoff::model::observation::{EndpointKind, Intent};
+use crate::handoff::model::reason::Check;
+use crate::handoff::model::record::{AttemptId, Record};
+use crate::refusal::Refusal;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Joining {
+    /// Run the checks, and begin or go on with an attempt that has not started etcd.
+    Begin,
+    /// Run the loop as this command. If that ends in an abort, begin anew.
+    Resume(Command),
+    AlreadyDone,
+}
+
+/// For `prekubeadm`.
+pub fn joining(intent: Option<Intent>, rebooted: bool, etcd_in_service: bool) -> Result<Joining, Refusal> {
+    Ok(match intent {
+        None | Some(Intent::Aborted) => Joining::Begin,
+        Some(Intent::Completed) if etcd_in_service => Joining::AlreadyDone,
+        Some(Intent::Completed) => {
+            let observed = "the handoff to this machine is complete, but its etcd is gone; kubeadm init would found an empty cluster";
+            let fix = "let this machine join instead; to begin another handoff, delete /var/lib/etcd-handoff/state.json";
+            return Err(Check::HandoffComplete.refuse(observed, fix));
+        }
+        Some(Intent::Abort) => Joining::Resume(Command::Abort),
+        // kubeadm cannot go on from where a reboot left it.
+        Some(Intent::Join) if rebooted => Joining::Resume(Command::Abort),
+        Some(_) if etcd_in_service => Joining::Resume(Command::Prekubeadm),
+        Some(_) => Joining::Begin,
+    })
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Finishing {
+    /// Remember this intent, and run the loop.
+    Run(Intent),
+    AlreadyDone,
+    WasAborted,
+}
+
+/// For `postkubeadm` and `finish`.
+pub fn finishing(command: Command, intent: Intent) -> Result<Finishing, Refusal> {
+    Ok(match (intent, command) {
+        (Intent::Completed, _) => Finishing::AlreadyDone,
+        (Intent::Aborted, _) => Finishing::WasAborted,
+        (Intent::Join, Command::Finish) => {
+            let fix = "let kubeadm init end and run `etcd-handoff postkubeadm`, or run `etcd-handoff abort`";
+            return Err(
+                Check::NoHandoff.refuse("there is no hold to end, since postkubeadm has not run", fix)
+            );
+        }
+        // Only an operator's `finish` overrules an abort that has not reached the record yet.
+        (Intent::Abort, Command::Postkubeadm { .. }) => Finishing::Run(Intent::Abort),
+        (_, Command::Postkubeadm { hold: true }) => Finishing::Run(Intent::Hold),
+        _ => Finishing::Run(Intent::Finish),
+    })
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Aborting {
+    AsFirstMachine,
+    AsLegacyNode,
+    AlreadyDone,
+}
+
+/// For `abort` on a machine on which a handoff began. `current` is the record, if it could be read.
+pub fn aborting(attempt: AttemptId, intent: Intent, current: Option<&Record>) -> Result<Aborting, Refusal> {
+    match intent {
+        // A record by now is another machine's, and no business of this one.
+        Intent::Aborted => Ok(Aborting::AlreadyDone),
+        Intent::Completed if current.is_some_and(|record| record.attempt != attempt) => {
+            Ok(Aborting::AsLegacyNode)
+        }
+        Intent::Completed => {
+            let fix = "there is nothing to abort; the manual's recovery page shows how to restore a snapshot";
+            Err(Check::TooLateToAbort.refuse("the handoff to this machine is complete", fix))
+        }
+        _ => Ok(Aborting::AsFirstMachine),
+    }
+}
+
+pub fn endpoint_kind(chosen: Option<EndpointKind>, has_kube_vip: bool) -> EndpointKind {
+    chosen.unwrap_or(if has_kube_vip { EndpointKind::Vip } else { EndpointKind::Balancer })
+}

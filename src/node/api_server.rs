@@ -1,0 +1,66 @@
+//! The process of this node's API server, and its listening socket.
+
+use std::ffi::OsString;
+use std::net::SocketAddr;
+use std::os::fd::{AsRawFd, OwnedFd};
+
+use nix::sys::signal::{Signal, kill};
+use nix::sys::socket::{SockaddrStorage, getsockname, getsockopt, setsockopt, sockopt};
+
+use crate::network;
+use crate::process::{Namespace, Process};
+
+const LOOPBACK: &str = "lo";
+const ANY_DEVICE: &str = "";
+
+pub fn processes(address: SocketAddr) -> impl Iterator<Item = Process> {
+    let flag = format!("--advertise-address={}", address.ip());
+    Process::all_named("kube-apiserver")
+        .filter(move |process| process.has_word(&flag) && process.shares_our(Namespace::Network))
+}
+
+/// Whether any got it. One that has ended needs no signal.
+pub fn signal(api_server: SocketAddr, signal: Signal) -> bool {
+    processes(api_server).filter(|process| kill(process.id, signal).is_ok()).count() > 0
+}
+
+/// An API server that has stopped listening keeps its watches open until the kubelet kills it, 30 s
+/// later. Once its etcd is gone they deliver nothing, and their clients cannot tell. A second SIGTERM
+/// makes it exit, so that they resume elsewhere.
+pub fn end_watches_of(api_server: SocketAddr) {
+    signal(api_server, Signal::SIGTERM);
+}
+
+/// Binds the listening socket to loopback. `false` where the kernel lends no sockets, as before Linux 5.6.
+pub fn refuse_clients(api_server: SocketAddr) -> bool {
+    tie_listeners(api_server, LOOPBACK) > 0
+}
+
+pub fn admit_clients(api_server: SocketAddr) {
+    tie_listeners(api_server, ANY_DEVICE);
+}
+
+/// Also true of one that turns clients away.
+pub async fn is_listening(api_server: SocketAddr) -> bool {
+    listeners(api_server).next().is_some() || network::knock(api_server).await.is_ok()
+}
+
+fn tie_listeners(api_server: SocketAddr, device: &str) -> usize {
+    let tie = |socket: &OwnedFd| {
+        setsockopt(socket, sockopt::BindToDevice, &OsString::from(device))
+            .inspect_err(|error| tracing::debug!("cannot change the API server's listener: {error}"))
+    };
+    listeners(api_server).filter(|socket| tie(socket).is_ok()).count()
+}
+
+fn listeners(api_server: SocketAddr) -> impl Iterator<Item = OwnedFd> {
+    let is_listener = move |socket: &OwnedFd| {
+        getsockopt(socket, sockopt::AcceptConn) == Ok(true) && port_of(socket) == Some(api_server.port())
+    };
+    processes(api_server).filter_map(move |process| process.sockets().find(is_listener))
+}
+
+fn port_of(socket: &OwnedFd) -> Option<u16> {
+    let address = getsockname::<SockaddrStorage>(socket.as_raw_fd()).ok()?;
+    address.as_sockaddr_in().map(|v4| v4.port()).or(address.as_sockaddr_in6().map(|v6| v6.port()))
+}

@@ -1,0 +1,84 @@
+//! A process of its own that hinders the API server for a moment, and undoes that whatever becomes of this one.
+//!
+//! It stops when its input closes, as when this process dies of any signal, or when its time is up,
+//! as when this process is suspended.
+
+use std::io::{Read, Write};
+use std::net::SocketAddr;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use anyhow::Result;
+use nix::sys::signal::{SigSet, Signal};
+
+use super::api_server;
+
+#[derive(Debug, Clone, Copy, clap::ValueEnum, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Hindrance {
+    RefuseClients,
+    Pause,
+}
+
+#[derive(Debug, Clone, Copy, clap::Args)]
+pub struct Order {
+    pub hindrance: Hindrance,
+    pub api_server: SocketAddr,
+    #[arg(value_parser = humantime::parse_duration)]
+    pub limit: Duration,
+}
+
+/// The hindrance lasts until this is dropped.
+pub struct Failsafe {
+    order: Order,
+    child: Child,
+}
+
+impl Order {
+    /// `None` if the API server is not hindered.
+    pub fn begin(self) -> Option<Failsafe> {
+        let mut command = Command::new("/proc/self/exe");
+        command.arg0("etcd-handoff-failsafe").arg("failsafe").arg(self.hindrance.to_string());
+        command.arg(self.api_server.to_string()).arg(humantime::format_duration(self.limit).to_string());
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).process_group(0);
+        let mut failsafe = Failsafe { order: self, child: command.spawn().ok()? };
+        failsafe.child.stdout.take()?.read_exact(&mut [0]).ok().map(|()| failsafe)
+    }
+
+    /// What the failsafe's process does.
+    pub fn carry_out(self) -> Result<()> {
+        // systemd signals every process of a unit that it stops.
+        SigSet::all().thread_block()?;
+        let (input_closed, end) = std::sync::mpsc::channel::<()>();
+        std::thread::Builder::new().spawn(move || {
+            let _ = std::io::stdin().read(&mut [0]);
+            drop(input_closed);
+        })?;
+        let is_hindered = match self.hindrance {
+            Hindrance::RefuseClients => api_server::refuse_clients(self.api_server),
+            Hindrance::Pause => api_server::signal(self.api_server, Signal::SIGSTOP),
+        };
+        if is_hindered && writeln!(std::io::stdout()).is_ok() {
+            let _ = end.recv_timeout(self.limit);
+        }
+        self.undo();
+        Ok(())
+    }
+
+    fn undo(self) {
+        match self.hindrance {
+            Hindrance::RefuseClients => api_server::admit_clients(self.api_server),
+            Hindrance::Pause => _ = api_server::signal(self.api_server, Signal::SIGCONT),
+        }
+    }
+}
+
+impl Drop for Failsafe {
+    fn drop(&mut self) {
+        // This closes its input first.
+        if !self.child.wait().is_ok_and(|status| status.success()) {
+            self.order.undo();
+        }
+    }
+}
