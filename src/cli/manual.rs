@@ -3,10 +3,9 @@
 use std::io::Write;
 
 use anyhow::Result;
-use clap::{CommandFactory, Subcommand};
+use clap::Subcommand;
 use clap_mangen::Man;
 
-use super::Cli;
 use crate::report::{Outcome, Output, Report, UsageError};
 
 #[derive(Debug, Subcommand)]
@@ -20,7 +19,8 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn run(self, report: &Report) -> Result<Outcome> {
+    /// `root` is the whole command line, which these commands describe.
+    pub fn run(self, mut root: clap::Command, report: &Report) -> Result<Outcome> {
         anyhow::ensure!(
             report.output() == Output::Text,
             UsageError("this command has no JSON output".into())
@@ -28,9 +28,9 @@ impl Command {
         let mut text = Vec::new();
         match self {
             Self::Completions { shell } => {
-                clap_complete::generate(shell, &mut Cli::command(), "etcd-handoff", &mut text)
+                clap_complete::generate(shell, &mut root, "etcd-handoff", &mut text)
             }
-            Self::Man => man_page(&mut text)?,
+            Self::Man => man_page(root, &mut text)?,
         }
         report.say(String::from_utf8_lossy(&text).trim_end());
         Ok(Outcome::Done)
@@ -38,15 +38,17 @@ impl Command {
 }
 
 /// One page, with a section for each command.
-fn man_page(out: &mut Vec<u8>) -> Result<()> {
-    let mut root = Cli::command().disable_help_subcommand(true);
+fn man_page(root: clap::Command, out: &mut Vec<u8>) -> Result<()> {
+    let mut root = root.disable_help_subcommand(true);
     root.build();
     let man = Man::new(root.clone());
     man.render_title(out)?;
     man.render_name_section(out)?;
     man.render_synopsis_section(out)?;
     man.render_description_section(out)?;
-    writeln!(out, ".PP\n{}", super::EXIT_STATUS)?;
+    if let Some(exit_status) = root.get_after_help() {
+        writeln!(out, ".PP\n{exit_status}")?;
+    }
     root.get_subcommands().try_for_each(|command| describe(command, out))
 }
 

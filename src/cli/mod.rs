@@ -57,7 +57,7 @@ impl Command {
             Self::Handoff(command) => command.run(report).await,
             Self::Capi(command) => command.run(report).await,
             Self::Repair(command) => command.run(report).await,
-            Self::Manual(command) => command.run(report),
+            Self::Manual(command) => command.run(Cli::command(), report),
         }
     }
 }

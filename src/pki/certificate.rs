@@ -8,6 +8,7 @@ use rustls::pki_types::pem::PemObject;
 use x509_parser::prelude::{FromDer, GeneralName, X509Certificate};
 
 use super::PublicKey;
+use super::encoding::{pem, short_digest, without_byte_order_mark};
 use crate::files;
 
 /// An X.509 certificate that is known to parse.
@@ -124,18 +125,4 @@ fn address(name: &GeneralName) -> Option<IpAddr> {
         .map(IpAddr::from)
         .or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from))
         .ok()
-}
-
-pub(super) fn without_byte_order_mark(text: &[u8]) -> &[u8] {
-    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
-}
-
-pub(super) fn short_digest(bytes: &[u8]) -> String {
-    hex::encode(&ring::digest::digest(&ring::digest::SHA256, bytes).as_ref()[..8])
-}
-
-fn pem(label: &str, der: &[u8]) -> String {
-    use base64::Engine;
-    let lines = der.chunks(48).map(|line| base64::prelude::BASE64_STANDARD.encode(line));
-    format!("-----BEGIN {label}-----\n{}\n-----END {label}-----\n", crate::text::joined(lines, "\n"))
 }

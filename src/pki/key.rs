@@ -7,7 +7,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{PrivateKeyDer, SubjectPublicKeyInfoDer};
 use rustls::sign::SigningKey;
 
-use super::certificate::{short_digest, without_byte_order_mark};
+use super::encoding::{short_digest, without_byte_order_mark};
 use crate::files;
 
 /// A DER SubjectPublicKeyInfo.

@@ -2,6 +2,7 @@
 
 mod authority;
 mod certificate;
+mod encoding;
 mod key;
 pub mod tls;
 

@@ -3,6 +3,7 @@
 //! A document is edited as JSON. On writing, an untouched document keeps its text, and within an
 //! edited one every untouched scalar keeps its spelling, so that kubeadm reads it as before.
 
+mod budget;
 mod emit;
 mod node;
 mod parse;
@@ -10,15 +11,12 @@ mod parse;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
+use budget::Budget;
+pub use budget::{MAX_DEPTH, MAX_EXPANDED_BYTES, MAX_NODES};
 use node::Node;
 use serde_json::Value;
 
 use crate::files;
-
-pub const MAX_DEPTH: usize = 100;
-/// Counted over a whole file, with aliases expanded.
-pub const MAX_NODES: usize = 500_000;
-pub const MAX_EXPANDED_BYTES: usize = 16 << 20;
 
 #[derive(Debug, Clone)]
 pub struct Document {
@@ -48,7 +46,7 @@ impl Document {
 pub fn parse(bytes: &[u8]) -> Result<Vec<Document>> {
     let text = std::str::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
     let text = text.ok_or_else(|| anyhow!("it is not UTF-8 text; save it as UTF-8"))?;
-    let mut budget = parse::Budget::default();
+    let mut budget = Budget::default();
     let mut documents = Vec::new();
     for (first_line, text) in split(text) {
         if let Some(node) = parse::document(&text, first_line, &mut budget)?

@@ -2,46 +2,12 @@
 
 use std::collections::HashMap;
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail};
 use saphyr_parser::{Event, Parser, ScalarStyle, StrInput, Tag};
 use serde_json::Value;
 
+use super::budget::Budget;
 use super::node::Node;
-use super::{MAX_DEPTH, MAX_EXPANDED_BYTES, MAX_NODES};
-
-#[derive(Debug, Default)]
-pub struct Budget {
-    nodes: usize,
-    bytes: usize,
-}
-
-impl Budget {
-    fn spend(&mut self, depth: usize, bytes: usize) -> Result<()> {
-        self.nodes += 1;
-        self.bytes += bytes;
-        ensure!(depth <= MAX_DEPTH, "it nests deeper than the limit of {MAX_DEPTH} levels");
-        ensure!(
-            self.nodes <= MAX_NODES && self.bytes <= MAX_EXPANDED_BYTES,
-            "with its aliases expanded, it exceeds the limit of {MAX_NODES} values or {} MiB",
-            MAX_EXPANDED_BYTES >> 20
-        );
-        Ok(())
-    }
-
-    fn spend_on_copy(&mut self, node: &Node, depth: usize) -> Result<()> {
-        match node {
-            Node::Plain(text) | Node::Text(text) | Node::Tagged { text, .. } => self.spend(depth, text.len()),
-            Node::Sequence(items) => {
-                self.spend(depth, 0)?;
-                items.iter().try_for_each(|item| self.spend_on_copy(item, depth + 1))
-            }
-            Node::Mapping(entries) => {
-                self.spend(depth, entries.iter().map(|(key, _)| key.len()).sum())?;
-                entries.iter().try_for_each(|(_, value)| self.spend_on_copy(value, depth + 1))
-            }
-        }
-    }
-}
 
 pub fn document(text: &str, first_line: usize, budget: &mut Budget) -> Result<Option<Node>> {
     let mut builder =
@@ -90,7 +56,7 @@ impl<'a> Builder<'a> {
             Event::Alias(anchor) => {
                 let node =
                     self.anchors.get(&anchor).ok_or_else(|| anyhow!("an alias refers to its own parent"))?;
-                self.budget.spend_on_copy(node, depth)?;
+                self.budget.spend_on_alias(node, depth)?;
                 return Ok(node.clone());
             }
             Event::Scalar(text, style, anchor, tag) => {

@@ -52,6 +52,12 @@ fn limits_stop_deep_and_exploding_input() {
 }
 
 #[test]
+fn a_large_file_without_aliases_is_not_blamed_on_aliases() {
+    let refused = error(&"- a\n".repeat(MAX_NODES));
+    assert!(refused.contains("exceeds the limit") && !refused.contains("aliases"), "{refused}");
+}
+
+#[test]
 fn errors_give_the_line_in_the_whole_file() {
     assert!(error("a: 1\n---\nb: 1\n c: 2\n").starts_with("line 4:"));
     assert!(format!("{}", parse(b"\xff\xfea\0").unwrap_err()).contains("UTF-8"));
