@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::io::Write;
+use std::io::{self, Write};
 use std::process::ExitCode;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -31,6 +31,13 @@ pub enum Outcome {
     Holding,
 }
 
+/// What a run is for, which decides whether it can succeed without its output.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Change,
+    Print,
+}
+
 /// A mistake on the command line that the argument parser cannot see. Exit status 2.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -40,6 +47,7 @@ pub struct UsageError(pub String);
 pub struct Report {
     command: String,
     output: Output,
+    purpose: Purpose,
     started: Instant,
     gathered: Mutex<Gathered>,
 }
@@ -52,11 +60,16 @@ struct Gathered {
     fields: Map<String, Value>,
     advice: Vec<String>,
     membership_changed: bool,
+    output_error: Option<io::Error>,
 }
 
 impl Report {
     pub fn new(command: impl Into<String>, output: Output) -> Self {
-        Self { command: command.into(), output, started: Instant::now(), gathered: Mutex::default() }
+        Self { command: command.into(), output, purpose: Purpose::Change, started: Instant::now(), gathered: Mutex::default() }
+    }
+
+    pub(crate) fn with_purpose(self, purpose: Purpose) -> Self {
+        Self { purpose, ..self }
     }
 
     pub fn output(&self) -> Output {
@@ -66,7 +79,21 @@ impl Report {
     /// Prints a result for people. JSON output carries results through [`Self::set`] instead.
     pub fn say(&self, text: impl Display) {
         if self.output == Output::Text {
-            print_line(text);
+            self.print_line(text);
+        }
+    }
+
+    /// A failed write must not stop a handoff half-way, as `println!` would. It counts at the end.
+    fn print_line(&self, text: impl Display) {
+        self.printed(writeln!(io::stdout(), "{text}"));
+    }
+
+    /// Takes note of a write to standard output. A closed pipe is the choice of its reader, such as `head`.
+    pub(crate) fn printed(&self, written: io::Result<()>) {
+        if let Err(error) = written.and_then(|()| io::stdout().flush())
+            && error.kind() != io::ErrorKind::BrokenPipe
+        {
+            self.gathered().output_error.get_or_insert(error);
         }
     }
 
@@ -153,7 +180,16 @@ impl Report {
             if let Some(fields) = object.as_object_mut() {
                 fields.append(&mut gathered.fields);
             }
-            print_line(format_args!("{object:#}"));
+            self.print_line(format_args!("{object:#}"));
+        }
+
+        match (gathered.output_error.or_else(|| self.gathered().output_error.take()), self.purpose) {
+            (None, _) => {}
+            (Some(error), Purpose::Change) => tracing::warn!("cannot write to standard output: {error}"),
+            (Some(error), Purpose::Print) => {
+                tracing::error!("error: cannot write to standard output, so the output is incomplete: {error}");
+                return ExitCode::FAILURE;
+            }
         }
         ExitCode::from(status)
     }
@@ -177,11 +213,6 @@ impl Refused {
         }
         Self::unless_empty(standing)
     }
-}
-
-/// A closed pipe must not stop a handoff half-way, as `println!` would.
-fn print_line(text: impl Display) {
-    let _ = writeln!(std::io::stdout(), "{text}");
 }
 
 fn seconds(time: Duration) -> f64 {

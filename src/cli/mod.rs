@@ -9,13 +9,17 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use clap::parser::ValueSource;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::logging;
-use crate::report::{Outcome, Output, Report};
+use crate::report::{Outcome, Output, Purpose, Report};
 
 const EXIT_STATUS: &str = "Exit status: 0 done or nothing to do, 1 failed, 2 usage, \
                            3 refused with etcd's membership unchanged.";
+/// With these a run changes nothing, and its result is its output.
+const PRINTING_COMMANDS: [&str; 5] = ["check", "completions", "generate", "man", "status"];
+const PRINTING_FLAGS: [&str; 2] = ["dry_run", "print_manifest"];
 
 /// Moves a running kubeadm cluster into Cluster API, without an outage
 #[derive(Debug, Parser)]
@@ -63,15 +67,22 @@ impl Command {
 }
 
 pub fn main(arguments: Vec<OsString>) -> ExitCode {
-    let matches = Cli::command().try_get_matches_from(&arguments).unwrap_or_else(|error| {
-        if error.use_stderr() {
+    let matches = match Cli::command().try_get_matches_from(&arguments) {
+        Ok(matches) => matches,
+        Err(error) if error.use_stderr() => {
             handoff::block_after_usage_error(&arguments);
+            error.exit()
         }
-        error.exit()
-    });
+        Err(help_or_version) => {
+            logging::start(false);
+            let report = Report::new("help", Output::Text).with_purpose(Purpose::Print);
+            report.printed(help_or_version.print());
+            return report.finish(Ok(Outcome::Done));
+        }
+    };
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     logging::start(cli.verbose);
-    let report = Report::new(command_name(&matches), cli.output);
+    let report = Report::new(command_name(&matches), cli.output).with_purpose(purpose(&matches));
     let result = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Into::into);
     report.finish(result.and_then(|runtime| {
         let result = runtime.block_on(cli.command.run(&report));
@@ -81,15 +92,46 @@ pub fn main(arguments: Vec<OsString>) -> ExitCode {
     }))
 }
 
+/// The subcommand, its own subcommand and so on, each with its arguments.
+fn levels(matches: &ArgMatches) -> impl Iterator<Item = (&str, &ArgMatches)> {
+    std::iter::successors(matches.subcommand(), |(_, matches)| matches.subcommand())
+}
+
 /// Such as "member replace".
 fn command_name(matches: &ArgMatches) -> String {
-    let levels = std::iter::successors(matches.subcommand(), |(_, matches)| matches.subcommand());
-    crate::text::joined(levels.map(|(name, _)| name), " ")
+    crate::text::joined(levels(matches).map(|(name, _)| name), " ")
+}
+
+fn purpose(matches: &ArgMatches) -> Purpose {
+    let only_prints = levels(matches).any(|(name, arguments)| {
+        let mut given =
+            arguments.ids().filter(|id| arguments.value_source(id.as_str()) == Some(ValueSource::CommandLine));
+        PRINTING_COMMANDS.contains(&name) || given.any(|id| PRINTING_FLAGS.contains(&id.as_str()))
+    });
+    if only_prints { Purpose::Print } else { Purpose::Change }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_run_that_changes_nothing_depends_on_its_output() {
+        for (line, expected) in [
+            ("status", Purpose::Print),
+            ("check", Purpose::Print),
+            ("generate secrets prod", Purpose::Print),
+            ("storage migrate secrets --print-manifest", Purpose::Print),
+            ("finish --dry-run", Purpose::Print),
+            ("open-gate prod --dry-run", Purpose::Print),
+            ("storage migrate secrets", Purpose::Change),
+            ("finish", Purpose::Change),
+            ("open-gate status", Purpose::Change),
+        ] {
+            let words = std::iter::once("etcd-handoff").chain(line.split(' '));
+            assert_eq!(purpose(&Cli::command().try_get_matches_from(words).unwrap()), expected, "{line}");
+        }
+    }
 
     #[test]
     fn every_command_shows_an_example() {
