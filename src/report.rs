@@ -65,7 +65,13 @@ struct Gathered {
 
 impl Report {
     pub fn new(command: impl Into<String>, output: Output) -> Self {
-        Self { command: command.into(), output, purpose: Purpose::Change, started: Instant::now(), gathered: Mutex::default() }
+        Self {
+            command: command.into(),
+            output,
+            purpose: Purpose::Change,
+            started: Instant::now(),
+            gathered: Mutex::default(),
+        }
     }
 
     pub(crate) fn with_purpose(self, purpose: Purpose) -> Self {
@@ -187,7 +193,9 @@ impl Report {
             (None, _) => {}
             (Some(error), Purpose::Change) => tracing::warn!("cannot write to standard output: {error}"),
             (Some(error), Purpose::Print) => {
-                tracing::error!("error: cannot write to standard output, so the output is incomplete: {error}");
+                tracing::error!(
+                    "error: cannot write to standard output, so the output is incomplete: {error}"
+                );
                 return ExitCode::FAILURE;
             }
         }

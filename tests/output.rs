@@ -22,7 +22,9 @@ fn closed_pipe() -> std::io::PipeWriter {
 fn a_command_whose_result_is_its_output_fails_on_a_full_disk() {
     let manifest = ["storage", "migrate", "secrets.v1.", "--print-manifest=v1"];
     let as_json = [&manifest[..], &["--output=json"]].concat();
-    for arguments in [&["man"][..], &["completions", "bash"], &["--help"], &["--version"], &manifest, &as_json] {
+    for arguments in
+        [&["man"][..], &["completions", "bash"], &["--help"], &["--version"], &manifest, &as_json]
+    {
         assert_eq!(run(arguments, Stdio::null()), (0, String::new()), "{arguments:?}");
         let (status, errors) = run(arguments, full_disk());
         assert!(status == 1 && errors.contains("cannot write to standard output"), "{arguments:?}: {errors}");

@@ -7,6 +7,7 @@ pub mod template;
 
 mod legacy;
 mod node_file;
+mod secret_object;
 
 use std::str::FromStr;
 

@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde_json::{Map, Value, json};
+use serde_json::json;
 
 use super::legacy::ControlPlane;
-use super::{CLUSTER_NAME_LABEL, ClusterName, Reason, SecretPurpose, Warnings, gate};
+use super::secret_object::secret;
+use super::{ClusterName, Reason, SecretPurpose, Warnings, gate};
 use crate::kubeadm::{PKI, StaticPod};
 use crate::pki::{Certificate, PrivateKey, PublicKey};
 use crate::refusal::{Refusal, Refused};
@@ -66,23 +67,6 @@ pub fn run(options: &Options, report: &Report) -> Result<Outcome> {
         "this output holds private keys: give it to `kubectl create -f -` once, and keep it out of Git"
     );
     Ok(super::print(&secrets.into_iter().map(yaml::Document::new).collect::<Vec<_>>(), report))
-}
-
-/// Opaque, so that KubeadmControlPlane does not take ownership and delete it along with the Cluster.
-pub(super) fn secret(
-    cluster: &ClusterName,
-    purpose: SecretPurpose,
-    data: impl IntoIterator<Item = (impl Into<String>, Vec<u8>)>,
-) -> Value {
-    let data: Map<_, _> =
-        data.into_iter().map(|(key, bytes)| (key.into(), json!(BASE64_STANDARD.encode(bytes)))).collect();
-    json!({
-        "apiVersion": "v1",
-        "kind": "Secret",
-        "metadata": {"name": cluster.secret(purpose), "labels": {CLUSTER_NAME_LABEL: cluster.as_str()}},
-        "type": "Opaque",
-        "data": data,
-    })
 }
 
 fn file_or(pod: &StaticPod, flag: &str, usual: &str) -> PathBuf {

@@ -94,7 +94,7 @@ pub struct OpenGate {
     /// Protect the first Machine, wait for the handoff, open the gate, and follow the control plane to full size
     #[arg(long)]
     wait: bool,
-    /// How long --wait, and each Node's eviction, may take
+    /// How long --wait, each Node's eviction, and the Machine's deletion by --retry may take
     #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = humantime::parse_duration)]
     timeout: Duration,
     /// After a refusal or an abort: delete the first Machine, so that a new one tries again
@@ -103,7 +103,7 @@ pub struct OpenGate {
     /// With --retry: the legacy etcd's endpoints as seen from here [default: those in the prekubeadm hook]
     #[arg(long, value_name = "ENDPOINTS", requires = "retry")]
     etcd_endpoints: Vec<String>,
-    /// With --retry: go on if etcd is out of reach, once `status` on a legacy node shows no handoff
+    /// With --retry: go on if etcd is out of reach, once `status` on a legacy node lists the members and no handoff
     #[arg(long, value_name = "NAME", requires = "retry", value_parser = ["membership-unknown"])]
     skip_check: Option<String>,
     /// At full size: cordon, drain and delete the legacy control planes' Nodes

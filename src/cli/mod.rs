@@ -104,8 +104,9 @@ fn command_name(matches: &ArgMatches) -> String {
 
 fn purpose(matches: &ArgMatches) -> Purpose {
     let only_prints = levels(matches).any(|(name, arguments)| {
-        let mut given =
-            arguments.ids().filter(|id| arguments.value_source(id.as_str()) == Some(ValueSource::CommandLine));
+        let mut given = arguments
+            .ids()
+            .filter(|id| arguments.value_source(id.as_str()) == Some(ValueSource::CommandLine));
         PRINTING_COMMANDS.contains(&name) || given.any(|id| PRINTING_FLAGS.contains(&id.as_str()))
     });
     if only_prints { Purpose::Print } else { Purpose::Change }

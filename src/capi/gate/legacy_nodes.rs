@@ -6,38 +6,25 @@ use anyhow::Result;
 use reqwest::StatusCode;
 use serde_json::{Value, json};
 
-use crate::handoff::model::result::HandoffResult;
+use super::patience::{PatientClient, patiently};
 use crate::kube::{ApiError, Client, Resource, has_condition, items, name_of, uid_of};
 use crate::progress::Wait;
 use crate::{crash_point, text};
+
+const EVICT_EVERY: Duration = Duration::from_secs(2);
 
 fn address(name: &str) -> Resource {
     Resource::new("v1", "nodes").named(name)
 }
 
-/// The recorded Nodes that still exist. A newer Node of the same name is another machine.
-pub async fn remaining(workload: &Client, result: &HandoffResult) -> Result<Vec<Value>> {
-    let mut nodes = Vec::new();
-    for legacy in result.legacy_nodes.iter().filter(|legacy| legacy.name != result.node_name) {
-        match workload.get(&address(&legacy.name)).await? {
-            Some(node) if uid_of(&node) == legacy.uid => nodes.push(node),
-            Some(_) => {
-                tracing::warn!("leaving the Node {}: it was registered anew since the handoff", legacy.name)
-            }
-            None => {}
-        }
-    }
-    Ok(nodes)
-}
-
-pub async fn drain_and_delete(workload: &Client, node: &Value, timeout: Duration) -> Result<()> {
+pub async fn drain_and_delete(workload: &PatientClient, node: &Value, timeout: Duration) -> Result<()> {
     let name = name_of(node);
     workload
         .patch(&address(name), &json!({"metadata": {"uid": uid_of(node)}, "spec": {"unschedulable": true}}))
         .await?;
     crash_point::after("cordon-node");
 
-    let mut wait = Wait::up_to(timeout).polling_at_least_every(super::POLL_EVERY);
+    let mut wait = Wait::up_to(timeout).polling_at_least_every(EVICT_EVERY);
     loop {
         // Without a kubelet, an evicted pod never finishes terminating.
         let has_kubelet =
@@ -48,8 +35,11 @@ pub async fn drain_and_delete(workload: &Client, node: &Value, timeout: Duration
             let namespace = pod["metadata"]["namespace"].as_str().unwrap_or_default();
             let terminating = !pod["metadata"]["deletionTimestamp"].is_null();
             if needs_eviction(&pod) && (has_kubelet || !terminating) {
-                let state =
-                    if terminating { "terminating".into() } else { evict(workload, namespace, &pod).await? };
+                let state = if terminating {
+                    "terminating".into()
+                } else {
+                    patiently(async || evict(&workload.0, namespace, &pod).await).await?
+                };
                 staying.push(format!("{namespace}/{} ({state})", name_of(&pod)));
             }
         }
@@ -58,7 +48,7 @@ pub async fn drain_and_delete(workload: &Client, node: &Value, timeout: Duration
         }
         wait.pause(format_args!("pods to leave {name}: {}", text::list(staying))).await?;
     }
-    workload.delete(&address(name), Some(uid_of(node))).await?;
+    workload.delete(&address(name), uid_of(node)).await?;
     crash_point::after("delete-node");
     tracing::info!("deleted the Node {name}; disable its kubelet, or a restart registers it again");
     Ok(())

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use serde_json::{Value, json};
 
+use crate::etcd::{Endpoint, Member};
 use crate::kube::{has_condition, items, name_of};
 
 const PROTECTION: [&str; 2] =
@@ -24,6 +25,19 @@ impl Machine {
 
     pub fn is_deleting(&self) -> bool {
         !self.0["metadata"]["deletionTimestamp"].is_null()
+    }
+
+    /// Whether Cluster API has reached the cluster, and found this Machine's Node there.
+    pub fn has_node(&self) -> bool {
+        self.0["status"]["nodeRef"].is_object()
+    }
+
+    pub fn runs_node(&self, node: &Value) -> bool {
+        self.0["status"]["nodeRef"]["name"] == name_of(node) || self.shares_provider_id(node)
+    }
+
+    pub fn shares_provider_id(&self, node: &Value) -> bool {
+        provider_id(&self.0).is_some_and(|own| provider_id(node) == Some(own))
     }
 
     pub fn is_protected(&self) -> bool {
@@ -50,6 +64,11 @@ impl Machine {
             || self.addresses().any(|own| {
                 own.eq_ignore_ascii_case(host_name) || own.parse().is_ok_and(|own| Some(own) == address)
             })
+    }
+
+    pub fn runs_member(&self, member: &Member) -> bool {
+        let peers = Endpoint::parse_arguments(&member.peer_urls).unwrap_or_default();
+        peers.iter().any(|peer| self.is_at(&member.name, peer.address()))
     }
 
     /// Provider IDs decide where both sides have one, since a new machine may reuse a name or an address.

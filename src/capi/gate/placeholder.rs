@@ -3,7 +3,7 @@
 
 use serde_json::{Value, json};
 
-use crate::capi::{ClusterName, SecretPurpose, secrets};
+use crate::capi::{ClusterName, SecretPurpose, secret_object};
 use crate::yaml;
 
 const MARKER: &str = "etcd-handoff/gate";
@@ -20,7 +20,7 @@ pub fn secret(cluster: &ClusterName) -> Value {
         "current-context": name,
     });
     let data = [("value", yaml::to_string(&kubeconfig).into_bytes())];
-    let mut secret = secrets::secret(cluster, SecretPurpose::Kubeconfig, data);
+    let mut secret = secret_object::secret(cluster, SecretPurpose::Kubeconfig, data);
     secret["metadata"]["annotations"] = json!({MARKER: "closed"});
     secret
 }

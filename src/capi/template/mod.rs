@@ -92,12 +92,14 @@ fn starting_point(options: &Options, warnings: &mut Warnings) -> Result<Document
         ));
     };
     let source = if path == "-" { "standard input".into() } else { path.display().to_string() };
-    let documents =
-        Documents::parse(&read(path)?, options.name.as_str()).with_context(|| format!("cannot use {source}"))?;
+    let documents = Documents::parse(&read(path)?, options.name.as_str())
+        .with_context(|| format!("cannot use {source}"))?;
     let found = documents.api_version;
     ensure!(
         options.api_version.is_none_or(|wanted| wanted == found),
-        UsageError(format!("{source} is {found}, and a provider's template is not converted; drop --api-version"))
+        UsageError(format!(
+            "{source} is {found}, and a provider's template is not converted; drop --api-version"
+        ))
     );
     Ok(documents)
 }

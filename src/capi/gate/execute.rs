@@ -1,0 +1,127 @@
+//! Takes the steps of a plan.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::legacy_etcd::LegacyEtcd;
+use super::legacy_nodes;
+use super::machine::Machine;
+use super::management::Management;
+use super::sight::Objects;
+use super::step::Step;
+use crate::kube::uid_of;
+use crate::progress::Wait;
+use crate::report::Report;
+use crate::{crash_point, transient};
+
+pub struct Executor<'a> {
+    pub management: &'a Management,
+    pub etcd: LegacyEtcd<'a>,
+    pub objects: &'a Objects,
+    pub timeout: Duration,
+    pub dry_run: bool,
+    pub report: &'a Report,
+}
+
+/// How far a plan was followed.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Followed {
+    ToTheEnd,
+    /// What it was based on has changed.
+    Overtaken,
+}
+
+impl Executor<'_> {
+    pub async fn follow(&self, steps: &[Step]) -> Result<Followed> {
+        let mut closed_for = None;
+        for step in steps {
+            if let Step::DeleteGate { result, .. } = step {
+                self.report.set("result", result);
+            }
+            if self.dry_run {
+                self.report.say(format!("Would {step}."));
+                continue;
+            }
+            tracing::info!("going to {step}");
+            if let Step::CloseAdmission { machine, .. } = step {
+                closed_for = Some(machine);
+            }
+            let taken = self.take(step).await;
+            if let (Err(_), Some(machine)) = (&taken, closed_for) {
+                self.report.advise(format!(
+                    "admission may be closed, so that no handoff can begin; run this again to reopen it once \
+                     the Machine {machine} is gone"
+                ));
+            }
+            if taken? == Followed::Overtaken {
+                return Ok(Followed::Overtaken);
+            }
+        }
+        Ok(Followed::ToTheEnd)
+    }
+
+    async fn take(&self, step: &Step) -> Result<Followed> {
+        let management = self.management;
+        match step {
+            Step::Protect(machine) => management.set_protection(machine, true).await?,
+            Step::Release(machine) => {
+                management.set_protection(machine, false).await?;
+                crash_point::after("release-machine");
+            }
+            Step::DeleteGate { gate, .. } => {
+                management.delete_gate(gate).await?;
+                self.report.set("gate", "open");
+                crash_point::after("delete-gate");
+            }
+            Step::WakeControlPlane => management.wake(&self.objects.control_plane).await?,
+            Step::DeleteNode(node) => {
+                legacy_nodes::drain_and_delete(&management.workload(self.objects).await?, node, self.timeout)
+                    .await?
+            }
+            Step::CloseAdmission { machine, seen } => {
+                crash_point::after("judge-machine");
+                if !self.etcd.close_admission(machine, *seen).await? {
+                    return Ok(Followed::Overtaken);
+                }
+                crash_point::after("close-admission");
+            }
+            Step::DeleteMachine(machine) => {
+                management.delete(machine).await?;
+                self.report.set("deletedMachine", machine.name());
+                crash_point::after("delete-machine");
+            }
+            Step::AwaitDeletion(machine) => {
+                self.await_deletion(machine).await?;
+                crash_point::after("machine-gone");
+            }
+            Step::OpenAdmission { machine } => self.etcd.open_admission(machine).await?,
+        }
+        Ok(Followed::ToTheEnd)
+    }
+
+    async fn await_deletion(&self, machine: &Machine) -> Result<()> {
+        let mut wait = Wait::up_to(self.timeout);
+        loop {
+            match self.is_gone(machine).await {
+                Ok(true) => return Ok(()),
+                Err(error) if !transient::may_pass(&error) => return Err(error),
+                Ok(false) | Err(_) => {
+                    wait.pause(format_args!("the Machine {} to be gone", machine.name())).await?
+                }
+            }
+        }
+    }
+
+    async fn is_gone(&self, machine: &Machine) -> Result<bool> {
+        let found = self.management.find_machine(machine.name()).await?;
+        let Some(found) = found.filter(|found| uid_of(&found.0) == uid_of(&machine.0)) else {
+            return Ok(true);
+        };
+        // A `--wait` that saw the Machine before its deletion can have protected it since.
+        if found.has_our_hook() {
+            self.management.set_protection(&found, false).await?;
+        }
+        Ok(false)
+    }
+}

@@ -1,0 +1,107 @@
+//! The legacy etcd, as seen from where `open-gate` runs.
+
+use anyhow::{Result, ensure};
+use serde_json::Value;
+
+use super::management::Management;
+use super::patience::patiently;
+use super::sight::{Admission, InEtcd, Keys, Objects};
+use crate::capi::SecretPurpose;
+use crate::capi::template::hooks;
+use crate::etcd::{Cluster, Connection, Credentials, Endpoint, Member};
+use crate::handoff::cluster::{admission, store};
+use crate::handoff::model::annex::ClosedAdmission;
+use crate::handoff::model::record::{FORMAT, RecordVersion};
+use crate::refusal::Refused;
+use crate::text;
+
+pub struct LegacyEtcd<'a> {
+    management: &'a Management,
+    endpoints: Vec<Endpoint>,
+}
+
+impl<'a> LegacyEtcd<'a> {
+    /// At the `given` endpoints, else at those in the prekubeadm hook.
+    pub fn new(management: &'a Management, given: &[Endpoint], objects: &Objects) -> Self {
+        let in_hook = || endpoints_in_hook(&objects.control_plane["spec"]["kubeadmConfigSpec"]);
+        Self { management, endpoints: if given.is_empty() { in_hook() } else { given.to_vec() } }
+    }
+
+    /// Fails only if etcd holds what this release must not interpret.
+    pub async fn observe(&self) -> Result<InEtcd> {
+        let mut members = Vec::new();
+        let read = async {
+            let (voter, listed) = self.connect().await?;
+            members = listed;
+            patiently(async || self.keys(&voter).await).await
+        };
+        let keys = match read.await {
+            Ok(keys) => Ok(keys),
+            Err(error) if error.is::<Refused>() => return Err(error),
+            Err(error) => Err(text::causes(error.as_ref()).lines().next().unwrap_or_default().into()),
+        };
+        Ok(InEtcd { members, keys })
+    }
+
+    async fn keys(&self, voter: &Connection) -> Result<Keys> {
+        let admission = match admission::read(voter).await? {
+            None => Admission::Open,
+            // Asked after the key was read, since the Machine may be newer than any earlier list.
+            Some(ClosedAdmission { machine, .. }) => {
+                let machine_exists = self.management.find_machine(&machine).await?.is_some();
+                Admission::Closed { machine, machine_exists }
+            }
+        };
+        Ok(Keys { record: store::read(voter).await?.record, admission })
+    }
+
+    /// `false` if the record is no longer at `seen`.
+    pub async fn close_admission(&self, machine: &str, seen: Option<RecordVersion>) -> Result<bool> {
+        let closed = ClosedAdmission { format: FORMAT, machine: machine.into() };
+        patiently(async || admission::close(&self.connect().await?.0, seen, &closed).await).await
+    }
+
+    pub async fn open_admission(&self, machine: &str) -> Result<()> {
+        patiently(async || admission::open(&self.connect().await?.0, machine).await).await
+    }
+
+    /// A voter, and the members that it lists.
+    async fn connect(&self) -> Result<(Connection, Vec<Member>)> {
+        ensure!(
+            !self.endpoints.is_empty(),
+            "the KubeadmControlPlane has no prekubeadm hook that names etcd's endpoints"
+        );
+        let authority = self.management.authority(SecretPurpose::Etcd).await?;
+        let roots = authority.bundle().to_vec();
+        let mut cluster =
+            Cluster::new(self.endpoints.clone(), Credentials::temporary(authority, roots, None)?);
+        let view = cluster.view().await?;
+        Ok((cluster.member(view.source)?, view.members.into_iter().map(|it| it.member).collect()))
+    }
+}
+
+/// Skips each flag, with its value unless it is known to have none.
+fn endpoints_in_hook(config_spec: &Value) -> Vec<Endpoint> {
+    let (mut words, mut positional) = (hooks::prekubeadm_arguments(config_spec).into_iter(), Vec::new());
+    while let Some(word) = words.next() {
+        match word.as_str() {
+            "--no-snapshot" | "--dry-run" | "--verbose" | "-v" => {}
+            flag if flag.starts_with('-') && !flag.contains('=') => _ = words.next(),
+            flag if flag.starts_with('-') => {}
+            _ => positional.push(word),
+        }
+    }
+    Endpoint::parse_arguments(&positional).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn finds_the_endpoints_among_the_hooks_flags() {
+        let hook = "etcd-handoff prekubeadm --skip-check quota --no-snapshot a:10.0.0.1 --learner-timeout=9m 10.0.0.2 || exit 1";
+        let found = endpoints_in_hook(&serde_json::json!({"preKubeadmCommands": ["true", hook]}));
+        assert_eq!(text::list(found), "https://10.0.0.1:2379, https://10.0.0.2:2379");
+    }
+}

@@ -1,0 +1,105 @@
+//! A plan in the making, and the rules that opening and retrying share.
+
+use serde_json::Value;
+
+use crate::capi::gate::machine::Machine;
+use crate::capi::gate::refusals;
+use crate::capi::gate::sight::{AtEndpoint, InEtcd, Probe, Published, Sight, is_younger};
+use crate::capi::gate::step::{End, Plan, Step};
+use crate::rule::{Decision, Rule, answer, decided, require};
+
+pub struct Draft<'a> {
+    pub sight: &'a Sight,
+    pub steps: Vec<Step>,
+    pub warnings: Vec<String>,
+}
+
+/// Whose handoff a published result describes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Whose {
+    ThisMachines,
+    /// It was complete before the Machine existed.
+    Earlier,
+    Another,
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(sight: &'a Sight) -> Self {
+        Self { sight, steps: Vec::new(), warnings: Vec::new() }
+    }
+
+    pub fn ending_with(self, decision: Decision<End>) -> Plan {
+        Plan { warnings: self.warnings, steps: self.steps, end: decided(decision) }
+    }
+
+    pub fn endpoint(&self) -> Rule<End, &'a AtEndpoint> {
+        self.sight.endpoint.as_ref().ok_or(Probe::Endpoint.into())
+    }
+
+    pub fn etcd(&self) -> Rule<End, &'a InEtcd> {
+        self.sight.etcd.as_ref().ok_or(Probe::Etcd.into())
+    }
+
+    /// The gate while it is closed, and `None` once it has been opened.
+    pub fn gate(&self) -> Rule<End, Option<&'a Value>> {
+        let objects = &self.sight.objects;
+        if let Some(gate) = objects.gate() {
+            return Ok(Some(gate));
+        }
+        if let Some(secret) = objects.kubeconfig.as_ref().filter(|secret| secret["type"] == "Opaque") {
+            require::<End>(objects.machines.iter().any(Machine::has_node), refusals::foreign_secret(secret))?;
+        }
+        if !objects.is_marked_as_opened() {
+            self.needs_no_gate()?;
+        }
+        Ok(None)
+    }
+
+    /// There is no gate and no mark. The gate was deleted by hand or by a run that then died, or it never existed.
+    fn needs_no_gate(&self) -> Rule<End> {
+        let objects = &self.sight.objects;
+        let is_adopted = objects.machines.iter().any(Machine::has_node);
+        let endpoint = self.endpoint()?;
+        if let AtEndpoint::Published(published) = endpoint
+            && (is_adopted || objects.machines.iter().any(|it| whose(published, it) == Whose::ThisMachines))
+        {
+            return Ok(());
+        }
+        if objects.ca.is_none() || objects.has_generated_ca() {
+            let elsewhere = self.sight.gates_elsewhere.as_ref().ok_or(Probe::GatesElsewhere)?;
+            return answer(refusals::secrets_missing(objects, elsewhere));
+        }
+        // With Secrets of the operator's own making, a handoff works without the gate.
+        let is_past_the_handoff =
+            objects.shortfall().is_none() || (is_adopted && matches!(endpoint, AtEndpoint::Unreachable(_)));
+        require(is_past_the_handoff, End::Await(refusals::gate_missing(objects, endpoint)))
+    }
+
+    /// The one Machine behind the gate.
+    pub fn first_machine(&self) -> Rule<End, &'a Machine> {
+        let machines = &self.sight.objects.machines;
+        let staying: Vec<_> = machines.iter().filter(|machine| !machine.is_deleting()).collect();
+        let refusal = match (staying.as_slice(), machines.first()) {
+            (&[only], _) => return Ok(only),
+            ([], None) => refusals::machine_missing(),
+            ([], Some(leaving)) => refusals::machine_deleting(leaving),
+            _ => refusals::several_machines(&staying),
+        };
+        Err(End::Await(refusal))
+    }
+}
+
+/// Names and addresses are reused, so they count only for a result that the Machine can have written.
+pub fn whose(published: &Published, machine: &Machine) -> Whose {
+    let Published { result, at, node, .. } = published;
+    if !is_younger(&machine.0, *at) {
+        return if machine.is_behind(node, result.node_address) {
+            Whose::ThisMachines
+        } else {
+            Whose::Another
+        };
+    }
+    // `clusterctl move` creates a Machine anew for the same Node. A Node registered since is another machine.
+    let was_moved = machine.shares_provider_id(node) && !is_younger(node, *at);
+    if was_moved { Whose::ThisMachines } else { Whose::Earlier }
+}

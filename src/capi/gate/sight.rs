@@ -1,0 +1,129 @@
+//! What `open-gate` has observed. Plain data.
+
+use serde_json::Value;
+use time::OffsetDateTime;
+use time::format_description::well_known::Rfc3339;
+
+use super::machine::Machine;
+use super::placeholder;
+use crate::etcd::Member;
+use crate::handoff::model::record::{Record, RecordVersion};
+use crate::handoff::model::result::HandoffResult;
+
+/// On the KubeadmControlPlane, once `open-gate` has deleted its gate.
+pub const OPENED_ANNOTATION: &str = "etcd-handoff/gate-opened";
+
+/// An observation that is made only when the planner asks for it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Probe {
+    Endpoint,
+    Etcd,
+    GatesElsewhere,
+}
+
+pub struct Sight {
+    pub objects: Objects,
+    pub endpoint: Option<AtEndpoint>,
+    pub etcd: Option<InEtcd>,
+    /// The other namespaces that hold a gate for a Cluster of this name, as far as they can be read.
+    pub gates_elsewhere: Option<Vec<String>>,
+}
+
+/// The objects in the management cluster.
+pub struct Objects {
+    pub cluster: Value,
+    pub control_plane: Value,
+    /// The control plane's, oldest first.
+    pub machines: Vec<Machine>,
+    /// These Secrets are without their data.
+    pub kubeconfig: Option<Value>,
+    pub ca: Option<Value>,
+}
+
+pub enum AtEndpoint {
+    /// The cause.
+    Unreachable(String),
+    /// The endpoint that answers.
+    NoResult(String),
+    Published(Box<Published>),
+}
+
+pub struct Published {
+    pub result: HandoffResult,
+    /// When the result was written.
+    pub at: Option<OffsetDateTime>,
+    /// The Node of the result's machine. If there is none, it has only a name.
+    pub node: Value,
+    /// The Nodes that have the names of the result's legacy Nodes.
+    pub legacy_nodes: Vec<Value>,
+}
+
+#[derive(Clone)]
+pub struct InEtcd {
+    /// Empty if no member answers. A member lists them also without quorum.
+    pub members: Vec<Member>,
+    /// Or why they cannot be read.
+    pub keys: Result<Keys, String>,
+}
+
+#[derive(Clone)]
+pub struct Keys {
+    pub record: Option<(Record, RecordVersion)>,
+    pub admission: Admission,
+}
+
+#[derive(Clone)]
+pub enum Admission {
+    Open,
+    Closed { machine: String, machine_exists: bool },
+}
+
+impl Sight {
+    pub fn of(objects: Objects) -> Self {
+        Self { objects, endpoint: None, etcd: None, gates_elsewhere: None }
+    }
+}
+
+impl Objects {
+    /// The placeholder Secret, while the gate is closed.
+    pub fn gate(&self) -> Option<&Value> {
+        self.kubeconfig.as_ref().filter(|secret| placeholder::is_gate(secret))
+    }
+
+    pub fn is_marked_as_opened(&self) -> bool {
+        self.control_plane["metadata"]["annotations"][OPENED_ANNOTATION].is_string()
+    }
+
+    /// KubeadmControlPlane makes a CA if it finds none. It also adopts some that were there before it.
+    pub fn has_generated_ca(&self) -> bool {
+        self.ca.as_ref().is_some_and(|ca| {
+            let owners = crate::kube::items(&ca["metadata"]["ownerReferences"]);
+            owners.iter().any(|owner| owner["kind"] == "KubeadmControlPlane")
+                && created(ca) >= created(&self.control_plane)
+        })
+    }
+
+    /// Why the control plane is not at full size yet.
+    pub fn shortfall(&self) -> Option<String> {
+        let wanted = self.control_plane["spec"]["replicas"].as_u64().unwrap_or(1) as usize;
+        let healthy = self.machines.iter().filter(|machine| machine.is_healthy()).count();
+        (healthy < wanted.max(1)).then(|| format!("{healthy} of {wanted} control-plane Machines are healthy"))
+    }
+
+    pub fn machine_names(&self) -> Vec<String> {
+        self.machines.iter().map(|machine| machine.name().into()).collect()
+    }
+}
+
+pub fn moment(text: &str) -> Option<OffsetDateTime> {
+    OffsetDateTime::parse(text, &Rfc3339).ok()
+}
+
+pub fn created(object: &Value) -> Option<OffsetDateTime> {
+    moment(object["metadata"]["creationTimestamp"].as_str()?)
+}
+
+/// Whether `object` is known to have been created after `moment`.
+pub fn is_younger(object: &Value, moment: Option<OffsetDateTime>) -> bool {
+    created(object).zip(moment).is_some_and(|(created, moment)| created > moment)
+}
