@@ -5,6 +5,7 @@ pub mod gate;
 pub mod secrets;
 pub mod template;
 
+mod harmless;
 mod legacy;
 mod node_file;
 mod secret_object;

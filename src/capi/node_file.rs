@@ -14,6 +14,12 @@ pub enum Privacy {
     Private,
 }
 
+impl Privacy {
+    pub fn private_unless(is_harmless: bool) -> Self {
+        if is_harmless { Self::Public } else { Self::Private }
+    }
+}
+
 #[derive(Clone)]
 pub struct NodeFile {
     pub path: String,

@@ -8,6 +8,7 @@ use serde_json::json;
 
 use super::legacy::ControlPlane;
 use super::secret_object::secret;
+use super::template::Download;
 use super::{ClusterName, Reason, SecretPurpose, Warnings, gate};
 use crate::kubeadm::{PKI, StaticPod};
 use crate::pki::{Certificate, PrivateKey, PublicKey};
@@ -30,6 +31,14 @@ pub struct Options {
 type Pair = [Vec<u8>; 2];
 
 pub fn run(options: &Options, report: &Report) -> Result<Outcome> {
+    run_with_download(options, None, report)
+}
+
+pub(crate) fn run_with_download(
+    options: &Options,
+    download: Option<&Download>,
+    report: &Report,
+) -> Result<Outcome> {
     let node = ControlPlane::on_this_node()?;
     let name = &options.name;
     // First, so that no partial `kubectl create` leaves the CAs there without it.
@@ -50,6 +59,7 @@ pub fn run(options: &Options, report: &Report) -> Result<Outcome> {
 
     let mut warnings = Warnings::default();
     let mut files = node.files(&mut warnings)?;
+    files.extend(download.map(Download::source_file));
     files.retain(|file| file.travels_in_secret());
     if !files.is_empty() {
         let paths = text::list(files.iter().map(|file| &file.path));

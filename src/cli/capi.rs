@@ -47,6 +47,8 @@ pub struct Secrets {
     /// The etcd CA's certificate [default: the API server's --etcd-cafile]
     #[arg(long, value_name = "FILE")]
     etcd_ca_cert: Option<PathBuf>,
+    #[command(flatten)]
+    download: DownloadFlags,
 }
 
 #[derive(Debug, Args)]
@@ -74,14 +76,21 @@ pub struct Template {
     /// Stop the handoff after verifying, until `finish` or `abort`
     #[arg(long)]
     hold: bool,
-    /// For an image without etcd-handoff: where the first machine downloads the binary
+    #[command(flatten)]
+    download: DownloadFlags,
+    #[command(flatten)]
+    credentials: CredentialFlags,
+}
+
+#[derive(Debug, Args)]
+struct DownloadFlags {
+    /// For an image without etcd-handoff: where the first machine downloads the binary. A URL with user info or a
+    /// query travels in a Secret, so give it to both `generate template` and `generate secrets`
     #[arg(long, value_name = "URL", requires = "binary_sha256", value_parser = binary_url)]
     binary_url: Option<String>,
     /// That binary's SHA-256
     #[arg(long, value_name = "HEX", requires = "binary_url", value_parser = sha256)]
     binary_sha256: Option<String>,
-    #[command(flatten)]
-    credentials: CredentialFlags,
 }
 
 #[derive(Debug, Args)]
@@ -119,8 +128,15 @@ pub struct OpenGate {
 impl Command {
     pub async fn run(self, report: &Report) -> Result<Outcome> {
         match self {
-            Self::Generate(Generate::Secrets(Secrets { name, namespace, etcd_ca_key, etcd_ca_cert })) => {
-                secrets::run(&secrets::Options { name, namespace, etcd_ca_cert, etcd_ca_key }, report)
+            Self::Generate(Generate::Secrets(Secrets {
+                name,
+                namespace,
+                etcd_ca_key,
+                etcd_ca_cert,
+                download,
+            })) => {
+                let options = secrets::Options { name, namespace, etcd_ca_cert, etcd_ca_key };
+                secrets::run_with_download(&options, download.into_download().as_ref(), report)
             }
             Self::Generate(Generate::Template(flags)) => template::run(&flags.into_options(), report).await,
             Self::OpenGate(flags) => gate::run(&flags.into_options(), report).await,
@@ -139,9 +155,15 @@ impl Template {
             endpoint: self.endpoint,
             etcd_image_tag: self.etcd_image_tag,
             hold: self.hold,
-            download: self.binary_url.zip(self.binary_sha256).map(|(url, sha256)| Download { url, sha256 }),
+            download: self.download.into_download(),
             credentials: self.credentials,
         }
+    }
+}
+
+impl DownloadFlags {
+    fn into_download(self) -> Option<Download> {
+        self.binary_url.zip(self.binary_sha256).map(|(url, sha256)| Download { url, sha256 })
     }
 }
 
@@ -188,10 +210,5 @@ fn sha256(text: &str) -> Result<String, &'static str> {
 
 fn binary_url(text: &str) -> Result<String, &'static str> {
     let url = url::Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    let url = url.ok_or("write an http or https URL")?;
-    checked(
-        url.as_str(),
-        url.password().is_none(),
-        "the template is meant for Git, so the URL may hold no password",
-    )
+    url.map(String::from).ok_or("write an http or https URL")
 }

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use serde_json::{Value, json};
 
 use crate::capi::Warnings;
+use crate::capi::harmless::setting::{is_harmless_flag, is_harmless_variable};
 use crate::capi::node_file::has_jinja_syntax;
 use crate::kube::items;
 use crate::kubeadm::{Component, StaticPod};
@@ -87,7 +88,7 @@ pub fn portable(
 ) -> Vec<Flag> {
     let mut kept: Vec<Flag> = Vec::new();
     for &(name, value) in flags {
-        if let Some(obstacle) = obstacle(name, value, node) {
+        if let Some(obstacle) = obstacle(name, value, node, is_harmless_flag) {
             warnings.add(format!("{program} --{name} is not carried over: {obstacle}"));
             continue;
         }
@@ -123,7 +124,7 @@ pub fn variables(
     let mut kept = Vec::new();
     for variable in items(&pod.container()["env"]) {
         let [name, value] = ["name", "value"].map(|field| variable[field].as_str().unwrap_or_default());
-        match obstacle(name, value, node) {
+        match obstacle(name, value, node, is_harmless_variable) {
             Some(obstacle) => {
                 warnings.add(format!("{component}'s variable {name} is not carried over: {obstacle}"))
             }
@@ -134,9 +135,14 @@ pub fn variables(
     kept
 }
 
-fn obstacle(name: &str, value: &str, node: Option<IpAddr>) -> Option<&'static str> {
-    if may_be_secret(name, value) {
-        Some("it may hold a credential, and the template is meant for Git")
+fn obstacle(
+    name: &str,
+    value: &str,
+    node: Option<IpAddr>,
+    is_harmless: fn(&str, &str) -> bool,
+) -> Option<&'static str> {
+    if !is_harmless(name, value) {
+        Some("it may hold a credential, and the template is meant for Git; add it yourself if it holds none")
     } else if node.is_some_and(|node| mentions(value, node)) && !name.eq_ignore_ascii_case("no_proxy") {
         Some("it holds this node's own address")
     } else if has_jinja_syntax(value) {
@@ -146,14 +152,6 @@ fn obstacle(name: &str, value: &str, node: Option<IpAddr>) -> Option<&'static st
     } else {
         None
     }
-}
-
-pub fn may_be_secret(name: &str, value: &str) -> bool {
-    let last_word = name.rsplit(['-', '_']).next().unwrap_or(name).to_ascii_lowercase();
-    let named_so = matches!(last_word.as_str(), "password" | "pass" | "secret" | "token" | "key");
-    let harmless = value.is_empty() || value.starts_with('/') || value.parse::<bool>().is_ok();
-    let url_with_user = value.split_once("://").is_some_and(|(_, rest)| rest.contains('@'));
-    (named_so && !harmless) || url_with_user
 }
 
 fn mentions(value: &str, address: IpAddr) -> bool {

@@ -11,9 +11,10 @@ use std::net::IpAddr;
 use anyhow::{Context, Result};
 use serde_json::Value;
 
+use super::harmless::file::is_harmless_kube_vip;
 use super::node_file::{NodeFile, Privacy};
 use super::{Reason, Warnings};
-use crate::kube::{Resource, items};
+use crate::kube::Resource;
 use crate::kubeadm::{Component, MANIFESTS, StaticPod, this_node};
 use crate::refusal::Refusal;
 use crate::yaml;
@@ -108,11 +109,6 @@ impl ControlPlane {
 fn kube_vip_file(pod: &StaticPod) -> NodeFile {
     // Only the node that ran `kubeadm init` has super-admin.conf.
     let manifest = pod.manifest.text().replace("/super-admin.conf", "/admin.conf");
-    let has_password = items(&pod.container()["env"]).iter().any(|variable| {
-        let name = variable["name"].as_str().unwrap_or_default();
-        name.starts_with("bgp_peer")
-            || flags::may_be_secret(name, variable["value"].as_str().unwrap_or_default())
-    });
-    let privacy = if has_password { Privacy::Private } else { Privacy::Public };
+    let privacy = Privacy::private_unless(is_harmless_kube_vip(&pod.manifest));
     NodeFile { privacy, mode: 0o600, ..NodeFile::public(KUBE_VIP_PATH, manifest) }
 }

@@ -9,10 +9,11 @@ use serde_json::{Value, json};
 
 use super::flags::Flag;
 use crate::capi::Warnings;
+use crate::capi::harmless::file::is_harmless_configuration;
 use crate::capi::node_file::{NodeFile, Privacy, is_plain_path};
+use crate::files;
 use crate::kube::items;
 use crate::kubeadm::{Component, PKI, StaticPod};
-use crate::{files, yaml};
 
 const KUBEADM_VOLUMES: &str = "ca-certs etc-ca-certificates etc-pki etc-pki-ca-trust etc-pki-tls-certs etcd-certs \
     etcd-data flexvolume-dir k8s-certs kubeconfig usr-local-share-ca-certificates usr-share-ca-certificates";
@@ -20,7 +21,6 @@ const KUBEADM_VOLUMES: &str = "ca-certs etc-ca-certificates etc-pki etc-pki-ca-t
 const KUBEADM_FILES: &str = "admin apiserver apiserver-etcd-client apiserver-kubelet-client ca controller-manager \
     front-proxy-ca front-proxy-client healthcheck-client kubelet peer sa scheduler server super-admin";
 const OUTPUT_FLAGS: [&str; 3] = ["audit-log-path", "log-dir", "log-file"];
-const PUBLIC_KINDS: [&str; 3] = ["Policy", "KubeSchedulerConfiguration", "EgressSelectorConfiguration"];
 /// Bootstrap data has to fit into a Secret, and on most clouds into much less.
 const MAX_FILE_BYTES: u64 = 256 << 10;
 const MAX_FILES_IN_VOLUME: usize = 20;
@@ -134,7 +134,12 @@ pub fn files(
         let content = files::read(&path)?;
         wanted.extend(mounted_paths(pod, &String::from_utf8_lossy(&content)));
         let mode = metadata.permissions().mode() & 0o777;
-        found.push(NodeFile { path: name, privacy: privacy_of(&content), content, mode });
+        found.push(NodeFile {
+            path: name,
+            privacy: Privacy::private_unless(is_harmless_configuration(&content)),
+            content,
+            mode,
+        });
     }
     Ok(found)
 }
@@ -177,13 +182,6 @@ fn comes_with_the_machine(path: &Path) -> bool {
     (in_kubeadm_directory && kubeadm_name) || system.iter().any(|it| path.starts_with(it))
 }
 
-fn privacy_of(content: &[u8]) -> Privacy {
-    match yaml::parse(content).as_deref() {
-        Ok([only]) if PUBLIC_KINDS.contains(&only.kind()) => Privacy::Public,
-        _ => Privacy::Private,
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -204,7 +202,7 @@ mod tests {
         }
         let layout =
             [("k8s-certs", "pki", "/certs"), ("policy", "policy", "/policy"), ("log", "log", "/log")];
-        let manifest = yaml::Document::new(json!({"spec": {
+        let manifest = crate::yaml::Document::new(json!({"spec": {
             "containers": [{"volumeMounts": layout.map(|(name, _, at)| json!({"name": name, "mountPath": at}))}],
             "volumes": layout.map(|(name, at, _)| json!({"name": name, "hostPath": {"path": root.path().join(at)}})),
         }}));

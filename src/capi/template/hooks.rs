@@ -4,7 +4,8 @@
 use serde_json::{Value, json};
 
 use super::tree::list_at;
-use crate::capi::node_file::NodeFile;
+use crate::capi::harmless::setting::has_user_or_query;
+use crate::capi::node_file::{NodeFile, Privacy};
 
 const PROGRAM: &str = "etcd-handoff";
 const FETCH_SCRIPT: &str = include_str!("../../../capi-templates/source/fetch-and-run");
@@ -18,11 +19,25 @@ pub struct Download {
     pub sha256: String,
 }
 
+impl Download {
+    /// Tells the fetch script what to download.
+    pub(in crate::capi) fn source_file(&self) -> NodeFile {
+        let file = NodeFile::public(FETCH_SOURCE_PATH, format!("{} {}\n", self.sha256, self.url));
+        if has_user_or_query(&self.url) {
+            NodeFile { privacy: Privacy::Private, mode: 0o600, ..file }
+        } else {
+            file
+        }
+    }
+}
+
 #[derive(Debug, Clone, Default)]
 pub struct Hooks {
     pub etcd_endpoints: Vec<String>,
     pub hold: bool,
     pub download: Option<Download>,
+    /// The Secret that carries a private URL.
+    pub files_secret: String,
 }
 
 impl Hooks {
@@ -42,8 +57,7 @@ impl Hooks {
         if let Some(download) = &self.download {
             let files = list_at(config_spec, &["files"]);
             files.retain(|file| file["path"] != FETCH_SCRIPT_PATH && file["path"] != FETCH_SOURCE_PATH);
-            let source = format!("{} {}\n", download.sha256, download.url);
-            files.push(NodeFile::public(FETCH_SOURCE_PATH, source).inline_entry());
+            files.push(download.source_file().entry(&self.files_secret));
             files.push(NodeFile::public(FETCH_SCRIPT_PATH, FETCH_SCRIPT).inline_entry());
         }
         replaced

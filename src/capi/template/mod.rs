@@ -64,13 +64,25 @@ pub async fn run(options: &Options, report: &Report) -> Result<Outcome> {
     node.warn_of_other_pods(&mut warnings)?;
 
     apply(&mut documents, settings, &mut warnings);
-    let hooks =
-        Hooks { etcd_endpoints: etcd.endpoints, hold: options.hold, download: options.download.clone() };
+    let download = options.download.clone();
+    if download.as_ref().is_some_and(|download| download.source_file().travels_in_secret()) {
+        warnings.add(format!(
+            "--binary-url may hold a credential, so the template expects it in the Secret {secret}; \
+             give `generate secrets` the same --binary-url and --binary-sha256"
+        ));
+    }
+    let hooks = Hooks { etcd_endpoints: etcd.endpoints, hold: options.hold, download, files_secret: secret };
     for replaced in hooks.install(documents.config_spec()) {
         warnings.add(format!("replaced the earlier hook `{replaced}`"));
     }
     if let Some(namespace) = &options.namespace {
         documents.move_to(namespace)?;
+    }
+    for secret in documents.values().filter(|object| object["kind"] == "Secret") {
+        warnings.add(format!(
+            "the provider's Secret {} is passed through; take it out before the template goes into Git",
+            crate::kube::name_of(secret)
+        ));
     }
     warnings.raise(report);
     Ok(super::print(&documents.finish(), report))
