@@ -15,7 +15,7 @@ const USUAL_PLACES: &str = "/data/ /dev/ /etc/ /home/ /mnt/ /opt/ /run/ /srv/ /t
 const TEXT_FLAGS: &str = "address admission-control allow-metric-labels allowed-unsafe-sysctls api-audiences \
     audit-log-path authorization-always-allow-paths auto-compaction-retention cgroup-driver cgroup-root cloud-provider \
     cluster-dns cluster-domain cluster-name containerd-namespace controllers cors cors-allowed-origins \
-    disabled-metrics enforce-node-allocatable etcd-prefix etcd-servers-overrides event-storage-*-limit \
+    disabled-metrics enforce-node-allocatable etcd-prefix event-storage-*-limit \
     eviction-hard eviction-minimum-reclaim eviction-soft eviction-soft-grace-period external-cloud-volume-plugin \
     external-hostname feature-gates host-whitelist leader-elect-resource-lock leader-elect-resource-name \
     leader-elect-resource-namespace listen-*-urls log-level log-outputs log-rotation-config-json logger master metrics \
@@ -42,6 +42,8 @@ pub fn is_harmless_flag(name: &str, value: &str) -> bool {
         || is_path(&name, value)
         || (is_listed(NUMBERS, last_word) && value.parse::<f64>().is_ok())
         || (is_listed(TEXT_FLAGS, &name) && !has_user_or_query(value))
+        // Here a `#` stands between a resource and its servers.
+        || (name == "etcd-servers-overrides" && !has_user_or_query(&value.replace('#', " ")))
         || (name == "auth-token" && value.split(',').all(|option| is_listed(AUTH_TOKEN_OPTIONS, option)))
 }
 
@@ -111,6 +113,7 @@ mod tests {
         let ordinary = "profiling=false event-ttl=1h30m v=2 audit-log-maxage=30 audit-log-path=- \
             audit-policy-file=/policy/audit.yaml oidc-issuer-url=https://id.example/realm oidc-username-prefix=oidc: \
             oidc-required-claim=email=a@example.com eviction-hard=memory.available<1Gi resolv-conf=/run/resolv.conf \
+            etcd-servers-overrides=/events#https://a:2379,/pods#https://b:2379 \
             listen-metrics-urls=http://0.0.0.0:2381 auth-token=jwt,pub-key=/etc/a,sign-method=RS256";
         verdicts(is_harmless_flag, true, ordinary);
         let doubtful = "peerPass=hunter2 pin=123456 oidc-client-secret=abc hook=https://hooks.example/T0KEN \
