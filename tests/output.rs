@@ -20,7 +20,7 @@ fn closed_pipe() -> std::io::PipeWriter {
 
 #[test]
 fn a_command_whose_result_is_its_output_fails_on_a_full_disk() {
-    let manifest = ["storage", "migrate", "secrets.v1.", "--print-manifest=v1"];
+    let manifest = ["storage", "migrate", "secrets", "--print-manifest=v1"];
     let as_json = [&manifest[..], &["--output=json"]].concat();
     for arguments in
         [&["man"][..], &["completions", "bash"], &["--help"], &["--version"], &manifest, &as_json]

@@ -3,9 +3,11 @@
 mod cloud_init;
 mod docker;
 mod management;
+mod overloaded;
 mod release;
 
 pub use cloud_init::CloudInitProvider;
 pub use docker::{keep_behind, start_docker_provider};
 pub use management::{Management, resource};
+pub use overloaded::Overloaded;
 pub use release::Provider;

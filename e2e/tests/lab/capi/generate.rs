@@ -3,10 +3,13 @@
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use etcd_handoff::kube::{items, name_of};
+use etcd_handoff::yaml;
 use lab::capi::Management;
 use lab::cluster::{Layout, Legacy, Settings, flags};
+use lab::machine::Machine;
 use lab::network::Lab;
-use lab::process::Ran;
+use lab::process::{self, Ran};
+use lab::tools;
 use serde_json::{Value, json};
 
 use super::templates::{assert_valid, filled_in};
@@ -96,6 +99,7 @@ async fn a_stacked_clusters_settings_are_kept_and_its_keys_stay_out_of_the_templ
         "external"
     ));
     assert!(template.stderr.contains("kubelet --node-ip is not carried over"), "{template}");
+    assert!(!template.stderr.contains("credential"), "{template}");
     assert!(spec["files"][0]["content"].as_str().is_some_and(|manifest| manifest.contains("/admin.conf")));
     assert!(!template.stdout.contains(ENCRYPTION_KEY) && !template.stdout.contains("PRIVATE KEY"));
 
@@ -137,6 +141,107 @@ async fn a_stacked_clusters_settings_are_kept_and_its_keys_stay_out_of_the_templ
     let misnamed =
         node.handoff(&["generate", "template", "other", "--from", "/run/provider.yaml"]).await?.exited(1)?;
     assert!(misnamed.stderr.contains("no Cluster named \"other\""), "{misnamed}");
+    let empty = node.handoff(&["generate", "template", "prod", "--from", "-"]).await?.exited(1)?;
+    assert!(empty.stderr.contains("cannot use standard input"), "{empty}");
+
+    a_full_disk_fails_what_only_prints(node).await?;
+    every_real_flag_but_those_for_credentials_is_carried(node).await?;
+    credentials_stay_out_of_the_template(node).await
+}
+
+async fn a_full_disk_fails_what_only_prints(node: &Machine) -> Result<()> {
+    for command in ["generate secrets prod", "generate template prod --output=json", "status", "check"] {
+        let ran = node.run(&["sh", "-c", &format!("etcd-handoff {command} >/dev/full")]).await?.exited(1)?;
+        assert!(ran.stderr.contains("cannot write to standard output"), "{ran}");
+    }
+    Ok(())
+}
+
+/// One list serves every program, so all their flags can be tried as the kubelet's.
+async fn every_real_flag_but_those_for_credentials_is_carried(node: &Machine) -> Result<()> {
+    let mut arguments = Vec::new();
+    for program in ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet"] {
+        let mut command = process::command(tools::kubernetes(tools::KUBERNETES)?.join(program));
+        command.arg("--help");
+        let help = process::run(command).await?.ok()?.stdout;
+        arguments.extend(help.lines().filter_map(flag_with_example));
+    }
+    assert!(arguments.len() > 300, "{arguments:?}");
+    node.write("/etc/default/kubelet", format!("KUBELET_EXTRA_ARGS={}\n", arguments.join(" ")))?;
+    let printed = node.handoff(&["generate", "template", "prod"]).await?.ok()?.json();
+    let warnings = items(&printed["warnings"]).iter().filter_map(Value::as_str);
+    let left_out: Vec<_> = warnings
+        .filter(|it| it.contains("may hold a credential"))
+        .filter_map(|it| it.split(' ').nth(1))
+        .collect();
+    let expected = "--manifest-url --manifest-url-header --storage-driver-db --storage-driver-host \
+                    --storage-driver-password --storage-driver-table --storage-driver-user";
+    assert_eq!(left_out.join(" "), expected);
+    Ok(())
+}
+
+/// From a line of help such as `      --event-ttl duration      Amount of time...`.
+fn flag_with_example(line: &str) -> Option<String> {
+    let (name, rest) = line.strip_prefix("      --")?.split_once(' ')?;
+    // These follow from the node and the Cluster.
+    if ["etcd-servers", "service-cluster-ip-range"].contains(&name) {
+        return None;
+    }
+    let takes_path =
+        ["file", "dir", "path", "config", "certificate", "authority", "key", "manifest", "conf", "nfs"]
+            .iter()
+            .any(|ending| name.ends_with(ending))
+            || ["container-hints", "containerd", "write-config-to"].contains(&name);
+    let example = match rest.split(' ').next()? {
+        "" => "true",
+        _ if ["seccomp-default", "version"].contains(&name) => "true",
+        "duration" => "5s",
+        kind if ["int", "uint", "float"].iter().any(|number| kind.starts_with(number)) => "3",
+        _ if takes_path => "/etc/example",
+        _ if name.ends_with("port") => "6443",
+        _ => "example",
+    };
+    Some(format!("--{name}={example}"))
+}
+
+async fn credentials_stay_out_of_the_template(node: &Machine) -> Result<()> {
+    const SECRET: &str = "hunter2";
+    node.write("/etc/default/kubelet", format!("KUBELET_EXTRA_ARGS=--manifest-url-header=X-Key:{SECRET}\n"))?;
+    let kube_vip = json!({
+        "kind": "Pod", "metadata": {"name": "kube-vip"},
+        "spec": {"containers": [{"args": ["manager", "--peerPass", SECRET]}]},
+    });
+    node.write("/etc/kubernetes/manifests-retired/kube-vip.yaml", yaml::to_string(&kube_vip))?;
+    let scheduler = "/etc/kubernetes/manifests/kube-scheduler.yaml";
+    let mut manifest = yaml::parse_mapping(node.read(scheduler)?.as_bytes())?;
+    let known = json!({"name": "HTTP_PROXY", "value": "http://proxy.example:3128"});
+    manifest.value["spec"]["containers"][0]["env"] = json!([
+        {"name": "HTTPS_PROXY", "value": format!("user:{SECRET}@proxy.example")},
+        {"name": "DB_PASSWD", "value": SECRET},
+        known,
+    ]);
+    node.write(scheduler, manifest.text())?;
+
+    let (url, sha256) = (format!("https://{SECRET}@files.example/e"), "0".repeat(64));
+    let generate = async |what| {
+        node.handoff(&["generate", what, "prod", "--binary-url", &url, "--binary-sha256", &sha256])
+            .await?
+            .ok()
+    };
+    let template = generate("template").await?;
+    assert!(!template.stdout.contains(SECRET) && !template.stderr.contains(SECRET), "{template}");
+    for name in ["HTTPS_PROXY", "DB_PASSWD", "--manifest-url-header", "--binary-url"] {
+        assert!(template.stderr.contains(name), "no warning names {name}: {template}");
+    }
+    let spec = &object(&template, "KubeadmControlPlane", "prod-control-plane")["spec"]["kubeadmConfigSpec"];
+    assert_eq!(spec["clusterConfiguration"]["scheduler"]["extraEnvs"], json!([known]));
+
+    let carrier = object(&generate("secrets").await?, "Secret", "prod-files");
+    for path in ["/etc/kubernetes/manifests/kube-vip.yaml", "/etc/etcd-handoff/source"] {
+        let entry = items(&spec["files"]).iter().find(|file| file["path"] == path).expect("it is carried");
+        let key = entry["contentFrom"]["secret"]["key"].as_str().expect("it is in the Secret");
+        assert!(decoded(&carrier, key)?.contains(SECRET), "{path}");
+    }
     Ok(())
 }
 

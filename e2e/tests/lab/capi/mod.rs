@@ -1,8 +1,10 @@
 //! From a legacy cluster into Cluster API. The ignored tests run its real controllers: `e2e/run capi`.
 
+mod clusters;
 mod gate;
 mod generate;
 mod migrate;
 mod open_gate;
 mod operator;
+mod retry;
 mod templates;
