@@ -8,5 +8,7 @@ pub(crate) mod cluster;
 pub(crate) mod legacy_node;
 pub(crate) mod machine;
 pub(crate) mod opening;
+#[cfg(test)]
+mod tests;
 
 pub use crate::compat::plan::*;

@@ -89,7 +89,7 @@ impl Situation<'_> {
         };
         let observed = format!("no handoff may begin until the Machine {} is gone", closed.machine);
         self.wait(Delay::Admission, &observed)?;
-        let fix = "once it is gone, run `etcd-handoff open-gate NAME` against the management cluster";
+        let fix = "run `etcd-handoff open-gate NAME --retry` again, which opens admission once that Machine is gone";
         answer(Refusal::new(ClusterCheck::AdmissionClosed, observed, fix))
     }
 

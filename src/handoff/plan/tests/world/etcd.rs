@@ -1,10 +1,10 @@
 //! A model of etcd's membership rules.
 
-use etcd_handoff::etcd::{Alarm, ClusterId, Member, MemberId, MemberView, Status, View, quorum};
-use etcd_handoff::version::Version;
+use crate::etcd::{Alarm, ClusterId, Member, MemberId, MemberView, Status, View, quorum};
+use crate::version::Version;
 
 pub const CLUSTER: ClusterId = ClusterId(0xc1);
-/// etcd's five seconds, in ticks.
+/// etcd's five seconds. A tick is a second.
 const SETTLING: u64 = 6;
 
 #[derive(Debug, Clone)]
@@ -14,6 +14,8 @@ pub struct Server {
     pub up: bool,
     pub up_since: u64,
     pub applied: u64,
+    /// It applies nothing.
+    pub stalled: bool,
     /// Its data differs from the others'.
     pub diverged: bool,
 }
@@ -35,28 +37,52 @@ pub fn require(holds: bool, error: &'static str) -> Answer {
     if holds { Ok(()) } else { Err(error) }
 }
 
+pub fn url(host: u8, port: u16) -> String {
+    format!("https://10.0.0.{host}:{port}")
+}
+
 impl Etcd {
     pub fn with_voters(count: usize) -> Self {
         // A high index, at which etcd's 90% rule admits a learner that is far behind.
         let mut etcd = Self { committed: 1000, now: SETTLING, ..Self::default() };
-        for index in 1..=count {
-            let server = etcd.enrol(&format!("https://legacy-{index}:2380"));
-            (server.member.name, server.member.is_learner) = (format!("legacy-{index}"), false);
-            (server.up, server.applied) = (true, 1000);
-        }
+        (1..=count).for_each(|host| _ = etcd.add_voter(&format!("legacy-{host}"), host as u8));
         etcd.elect(0);
         etcd
+    }
+
+    /// As a whole `kubeadm join` does.
+    pub fn add_voter(&mut self, name: &str, host: u8) -> MemberId {
+        let applied = self.committed;
+        let server = self.enrol(&url(host, 2380));
+        (server.member.name, server.member.client_urls) = (name.into(), vec![url(host, 2379)]);
+        (server.member.is_learner, server.up, server.applied) = (false, true, applied);
+        server.member.id
     }
 
     fn enrol(&mut self, peer_url: &str) -> &mut Server {
         self.next_id += 1;
         let (id, peer_urls) = (MemberId(self.next_id), vec![peer_url.into()]);
         let member = Member { id, name: String::new(), peer_urls, client_urls: vec![], is_learner: true };
-        self.servers.push_mut(Server { member, up: false, up_since: 0, applied: 0, diverged: false })
+        self.servers.push_mut(Server {
+            member,
+            up: false,
+            up_since: 0,
+            applied: 0,
+            stalled: false,
+            diverged: false,
+        })
     }
 
     pub fn server(&self, id: MemberId) -> Option<&Server> {
         self.servers.iter().find(|server| server.member.id == id)
+    }
+
+    pub fn server_mut(&mut self, id: MemberId) -> Option<&mut Server> {
+        self.servers.iter_mut().find(|server| server.member.id == id)
+    }
+
+    pub fn takes_writes(&self) -> Answer {
+        self.answers().and(require(self.alarms.is_empty(), "database space exceeded"))
     }
 
     pub fn voters(&self) -> impl Iterator<Item = &Server> + Clone {
@@ -106,14 +132,14 @@ impl Etcd {
             return self.elect(random.usize(..));
         }
         self.committed += u64::from(random.bool());
-        for server in self.servers.iter_mut().filter(|server| server.up) {
+        for server in self.servers.iter_mut().filter(|server| server.up && !server.stalled) {
             let behind = self.committed - server.applied;
             server.applied += if behind > 20 { behind / 2 } else { behind };
         }
     }
 
     fn connected(&self) -> usize {
-        self.voters().filter(|voter| voter.up && self.now - voter.up_since >= SETTLING).count()
+        self.voters().filter(|voter| voter.up && self.now.saturating_sub(voter.up_since) >= SETTLING).count()
     }
 
     pub fn add_learner(&mut self, peer_url: &str) -> Answer {

@@ -1,0 +1,240 @@
+//! One run of the handoff's loop. Reading the members, reading the record and acting are separate moves,
+//! so that the world can change between them.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::conditions::Conditions;
+use super::invariants::{Before, Moment, Violation};
+use super::steps::{self, Effects};
+use super::world::{PROOF_LIFETIME, World, time};
+use crate::etcd::View;
+use crate::handoff::model::facts::{Command, Facts, Orders, Progress};
+use crate::handoff::model::next::{Action, Delay, Next};
+use crate::handoff::model::observation::{Observation, Policy, Shared};
+use crate::handoff::model::reason::Check;
+use crate::handoff::model::step::Step;
+use crate::handoff::model::wait::Wait;
+use crate::handoff::plan::cluster::forecast;
+
+const RETRY: Delay = Delay::Machine(Wait::Retry);
+
+pub struct Actor {
+    name: &'static str,
+    pub orders: Orders,
+    /// It runs on the first machine, under its lock.
+    local: bool,
+    pub progress: Progress,
+    waited: BTreeMap<Delay, u32>,
+    stage: Stage,
+    observed: Moment,
+}
+
+enum Stage {
+    Begin,
+    HasView(Result<View, String>),
+    HasAction(Action, Box<Shared>),
+}
+
+impl Actor {
+    /// `flags` are the names of skipped checks, and `no-snapshot`.
+    pub fn new(command: Command, local: bool, flags: &[&str], world: &World) -> Self {
+        let mut waived: std::collections::BTreeSet<Check> =
+            flags.iter().filter_map(|name| name.parse().ok()).collect();
+        waived.extend(world.earlier.filter(|_| !flags.contains(&"unaware")).map(|_| Check::HandoffComplete));
+        let orders = Orders {
+            command,
+            policy: Policy { endpoint_kind: world.endpoint_kind(), waived },
+            also_waived: flags.iter().filter_map(|name| name.parse().ok()).collect(),
+            wants_snapshot: !flags.contains(&"no-snapshot"),
+            proof_lifetime: Duration::from_secs(PROOF_LIFETIME),
+            follows: world.earlier.filter(|_| local),
+        };
+        let name = match (command, local) {
+            (Command::Prekubeadm, _) => "prekubeadm",
+            (Command::Guardian, _) => "guardian",
+            (Command::Postkubeadm { .. }, _) => "postkubeadm",
+            (Command::Finish, _) => "finish",
+            (Command::Abort, true) => "abort",
+            (Command::Abort, false) => "abort on a legacy node",
+            (Command::AskToAbort, _) => "waiting abort",
+        };
+        let (progress, waited, observed) = Default::default();
+        Self { name, orders, local, progress, waited, stage: Stage::Begin, observed }
+    }
+
+    pub fn is_between_turns(&self) -> bool {
+        matches!(self.stage, Stage::Begin)
+    }
+
+    /// Makes one move. Gives the answer on which it has stopped, if it has.
+    pub fn advance(
+        &mut self,
+        world: &mut World,
+        conditions: &mut Conditions,
+    ) -> Result<Option<Next>, Violation> {
+        if conditions.dawdles(5) {
+            return Ok(None);
+        }
+        let cut_off = self.local && world.machine.partitioned;
+        let end = match std::mem::replace(&mut self.stage, Stage::Begin) {
+            Stage::Begin => {
+                self.observed = Moment::of(world);
+                self.stage = Stage::HasView(if cut_off { Err("cut off".into()) } else { world.etcd.view() });
+                None
+            }
+            Stage::HasView(view) => self.plan(view, world, conditions),
+            Stage::HasAction(action, _) if cut_off || conditions.loses() => {
+                self.failed(&action, "the request was lost", conditions)
+            }
+            Stage::HasAction(action, seen) => self.act(&action, &seen, world, conditions)?,
+        };
+        end.iter().for_each(|end| self.note(end, conditions));
+        Ok(end)
+    }
+
+    fn observe(&mut self, view: Result<View, String>, world: &World) -> Facts {
+        let (etcd, annex) = match world.shared(view) {
+            Ok((shared, annex)) => (Ok(shared), annex),
+            Err(cause) => (Err(cause), Default::default()),
+        };
+        let facts = Facts {
+            now: time(world.etcd.now),
+            observation: Observation {
+                etcd,
+                local: world.local().filter(|_| self.local),
+                probes: BTreeMap::new(),
+            },
+            annex,
+            snapshot_written: world.machine.snapshot_written.filter(|_| self.local).map(time),
+            answers: BTreeMap::new(),
+        };
+        self.progress.saw(&facts);
+        facts
+    }
+
+    fn decide(&mut self, facts: &mut Facts, world: &World, conditions: &mut Conditions) -> Next {
+        // A planner that asks for ever must fail the test, and not hang it.
+        for _ in 0..100 {
+            match conditions.sabotage.plan(facts, &self.progress, &self.orders) {
+                Next::Look(question) => facts.note_answer(question, world.answer(question)),
+                Next::Consider(concern, warning) => {
+                    self.progress.considered.insert(concern);
+                    warning
+                        .iter()
+                        .for_each(|text| conditions.note(self.name, format_args!("warning: {text}")));
+                }
+                next => return next,
+            }
+        }
+        panic!("the planner never decides");
+    }
+
+    fn plan(
+        &mut self,
+        view: Result<View, String>,
+        world: &World,
+        conditions: &mut Conditions,
+    ) -> Option<Next> {
+        let mut facts = self.observe(view, world);
+        match self.decide(&mut facts, world, conditions) {
+            Next::Do(action) => {
+                self.stage = Stage::HasAction(
+                    action,
+                    facts.observation.etcd.expect("no step without a quorum").into(),
+                );
+            }
+            Next::Wait(delay, detail) => {
+                self.note(&Next::Wait(delay, detail.clone()), conditions);
+                if self.has_run_out(delay, conditions) {
+                    self.progress.expired.insert(delay, detail);
+                }
+            }
+            end => return Some(end),
+        }
+        None
+    }
+
+    fn has_run_out(&mut self, delay: Delay, conditions: &Conditions) -> bool {
+        let turns = self.waited.entry(delay).or_default();
+        *turns += 1;
+        let limit = match delay {
+            Delay::Machine(Wait::Operator) => return false,
+            // kubeadm gives up well before these two do.
+            Delay::Machine(Wait::Kubeadm | Wait::Guardian) => 500,
+            _ => conditions.patience(),
+        };
+        *turns > limit && self.waited.remove(&delay).is_some()
+    }
+
+    fn act(
+        &mut self,
+        action: &Action,
+        seen: &Shared,
+        world: &mut World,
+        conditions: &mut Conditions,
+    ) -> Result<Option<Next>, Violation> {
+        let before = Before::of(world, self.observed);
+        let (progress, also_waived) = (&mut self.progress, &self.orders.also_waived);
+        if let Err(error) = (Effects { world, seen, progress, also_waived }).of(action) {
+            return Ok(self.failed(action, error, conditions));
+        }
+        self.note(&Next::Do(action.clone()), conditions);
+        conditions.note_action(action.name());
+        world.beyond_reach |= self.orders.policy.waived.contains(&Check::LegacyApiServer);
+        before.judge(action, &self.orders, world)?;
+        if conditions.loses() {
+            return Ok(self.failed(action, "the reply was lost", conditions));
+        }
+        for state in world.machine.state.iter_mut().filter(|_| self.local) {
+            state.was_recorded |=
+                seen.record.as_ref().is_some_and(|(record, _)| record.attempt == state.attempt);
+        }
+        self.waited.retain(|_, _| *action == Action::TryApiServer);
+        Ok(None)
+    }
+
+    fn failed(&mut self, action: &Action, error: &str, conditions: &mut Conditions) -> Option<Next> {
+        let name = || action.name();
+        conditions.note(self.name, format_args!("{} fails: {error}", name()));
+        self.has_run_out(RETRY, conditions).then(|| Next::Wait(RETRY, "it gives up".into()))
+    }
+
+    /// As `--dry-run` does.
+    pub fn rehearse(mut self, world: &World, conditions: &mut Conditions) {
+        let observed = self.observe(world.etcd.view(), world);
+        let draft = observed.shared().filter(|_| self.local).map(|shared| steps::draft(shared, world));
+        let (mut facts, mut actions) = (observed.clone(), Vec::new());
+        for _ in 0..50 {
+            let next = self.decide(&mut facts, world, conditions);
+            self.note(&next, conditions);
+            let Next::Do(action) = next else { break };
+            forecast::assume_done(&action, draft.as_ref(), &mut facts, &mut self.progress);
+            actions.push(action);
+        }
+        conditions.note(self.name, format_args!("{:?}", forecast::departures(&actions, &observed)));
+    }
+
+    fn note(&self, next: &Next, conditions: &mut Conditions) {
+        if conditions.log.is_none() {
+            return;
+        }
+        let text = match next {
+            Next::Do(Action::Machine(Step::BeginAbort(reason))) => format!("begin-abort, because {reason}"),
+            Next::Do(
+                action @ Action::Machine(Step::MoveLeader { to: member, .. } | Step::RemoveMember(member)),
+            ) => {
+                format!("{} {member}", action.name())
+            }
+            Next::Do(action @ Action::WriteRoster(_)) => action.to_string(),
+            Next::Do(action) => action.name(),
+            Next::Wait(Delay::Machine(Wait::CatchUp), _) => "waits (catch-up)".into(),
+            Next::Wait(delay, detail) => format!("waits ({}) {detail}", delay.name()).trim_end().into(),
+            Next::Refuse(refusal) => {
+                format!("refused ({}): {}; fix: {}", refusal.name(), refusal.observed, refusal.fix)
+            }
+            other => format!("{other:?}"),
+        };
+        conditions.note(self.name, format_args!("{text}"));
+    }
+}

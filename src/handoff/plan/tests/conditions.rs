@@ -1,0 +1,51 @@
+//! How the network and the clock treat the actors, and what is noted of their moves.
+
+use std::fmt::Arguments;
+
+use super::sabotage::Sabotage;
+
+pub struct Conditions {
+    pub random: fastrand::Rng,
+    pub sabotage: Sabotage,
+    /// Every actor moves in every tick, and nothing is lost.
+    pub is_regular: bool,
+    pub is_stormy: bool,
+    /// `None` where nobody will read it.
+    pub log: Option<Vec<String>>,
+    /// How many actions have taken effect, and the name of the last.
+    pub actions: (u64, String),
+}
+
+impl Conditions {
+    pub fn new(seed: u64, sabotage: Sabotage) -> Self {
+        let random = fastrand::Rng::with_seed(seed);
+        Self { random, sabotage, is_regular: false, is_stormy: false, log: None, actions: Default::default() }
+    }
+
+    pub fn dawdles(&mut self, one_in: u8) -> bool {
+        !self.is_regular && self.random.u8(..one_in) == 0
+    }
+
+    /// Whether a request or a reply is lost.
+    pub fn loses(&mut self) -> bool {
+        self.is_stormy && self.random.u8(..12) == 0
+    }
+
+    /// After how many turns a wait runs out.
+    pub fn patience(&self) -> u32 {
+        if self.is_stormy { 12 } else { 25 }
+    }
+
+    /// A line that repeats the actor's last is left out.
+    pub fn note(&mut self, actor: &str, what: Arguments) {
+        let Some(log) = &mut self.log else { return };
+        let (start, line) = (format!("{actor}: "), format!("{actor}: {what}"));
+        if log.iter().rfind(|line| line.starts_with(&start)) != Some(&line) {
+            log.push(line);
+        }
+    }
+
+    pub fn note_action(&mut self, name: String) {
+        self.actions = (self.actions.0 + 1, name);
+    }
+}

@@ -1,0 +1,164 @@
+//! What the operator does and what goes wrong, in the words that the examples and the storms both use.
+
+use std::str::FromStr;
+
+use super::actor::Actor;
+use super::node_actor::NodeActor;
+use super::stage::Stage;
+use super::world::control_plane::LegacyNode;
+use super::world::machine::Flaw;
+use crate::etcd::MemberId;
+use crate::handoff::model::annex::ClosedAdmission;
+use crate::handoff::model::facts::Command;
+use crate::handoff::model::legacy_node::NodeCommand;
+use crate::handoff::model::record::FORMAT;
+
+fn parse<T: FromStr>(word: &str) -> T {
+    word.parse().unwrap_or_else(|_| panic!("{word:?} means nothing here"))
+}
+
+impl Stage {
+    /// Commands take the names of skipped checks, `no-snapshot` and `dry-run`. Nodes and members count from 1.
+    pub fn apply(&mut self, words: &[&str]) {
+        let postkubeadm = Command::Postkubeadm { hold: words.contains(&"hold") };
+        match words {
+            ["prekubeadm", flags @ ..] => self.start(Command::Prekubeadm, flags),
+            ["kubeadm"] => self.kubeadm_init(),
+            ["postkubeadm", flags @ ..] => self.start(postkubeadm, flags),
+            ["bootstrap", ..] => {
+                self.start(Command::Prekubeadm, &[]);
+                self.bootstrap = Some(postkubeadm);
+            }
+            ["finish", flags @ ..] => self.start(Command::Finish, flags),
+            ["abort", ..] if self.command.is_some() => {
+                let messenger = self.remote.insert(Actor::new(Command::AskToAbort, false, &[], &self.world));
+                messenger.progress.attempt = self.world.machine.state.map(|state| state.attempt);
+            }
+            ["abort", flags @ ..] => self.start(Command::Abort, flags),
+            ["abort-from-legacy", flags @ ..] => {
+                match Actor::new(Command::Abort, false, flags, &self.world) {
+                    actor if flags.contains(&"dry-run") => actor.rehearse(&self.world, &mut self.conditions),
+                    actor => self.remote = Some(actor),
+                }
+            }
+            ["arm", "all", flags @ ..] => {
+                (0..self.nodes.len()).for_each(|it| self.start_on(it, NodeCommand::Arm, flags))
+            }
+            ["arm", node, flags @ ..] => self.start_on(parse::<usize>(node) - 1, NodeCommand::Arm, flags),
+            ["retire", node, flags @ ..] => {
+                self.start_on(parse::<usize>(node) - 1, NodeCommand::Retire, flags)
+            }
+            ["undo", node, flags @ ..] => self.start_on(parse::<usize>(node) - 1, NodeCommand::Undo, flags),
+            ["grow", joiners] => self.grow(parse(joiners)),
+            ["defect", defect] => self.world.machine.defect = parse(defect),
+            ["flaw", flaw] if !matches!(parse(flaw), Flaw::ApiServerDown | Flaw::OverQuota) => {
+                self.world.machine.flaws.insert(parse(flaw));
+            }
+            fault => {
+                self.befall(fault);
+                self.world.faults += 1;
+                self.world.run_kubelet();
+            }
+        }
+    }
+
+    fn start_on(&mut self, index: usize, command: NodeCommand, flags: &[&str]) {
+        let actor = NodeActor::new(command, index, flags, &self.world);
+        if flags.contains(&"dry-run") {
+            return actor.rehearse(&self.world, &mut self.conditions);
+        }
+        self.nodes[index].saves_no_snapshot |= flags.contains(&"no-snapshot");
+        self.nodes[index].command = Some(actor);
+    }
+
+    fn member(&self, word: &str) -> MemberId {
+        match word {
+            "new" => self.world.own().map_or(MemberId(0), |own| own.member.id),
+            number => self.world.legacy[parse::<usize>(number) - 1],
+        }
+    }
+
+    fn befall(&mut self, words: &[&str]) {
+        match *words {
+            ["kill"] => (self.command, self.guardian, self.remote) = (None, None, None),
+            ["stop-guardian"] => {
+                (self.world.machine.guardian_installed, self.world.machine.guardian_signed_in_until) =
+                    (false, 0)
+            }
+            ["reboot" | "destroy"] => self.cut_power(words == ["destroy"]),
+            ["sleep", time] => self.world.etcd.now += parse::<humantime::Duration>(time).as_secs(),
+            ["flaw", flaw] => _ = self.world.machine.flaws.insert(parse(flaw)),
+            ["fix", flaw] => _ = self.world.machine.flaws.remove(&parse(flaw)),
+            ["cut", "new"] => self.world.machine.partitioned = true,
+            ["heal"] => {
+                self.world.legacy.clone().into_iter().for_each(|id| self.world.etcd.set_up(id, true));
+                self.world.machine.partitioned = false;
+                self.world
+                    .nodes
+                    .iter_mut()
+                    .for_each(|node| (node.lease_cut, node.disk_full) = (false, false));
+            }
+            ["elect", choice] => self.world.etcd.elect(parse::<usize>(choice) - 1),
+            ["disarm"] => self.world.etcd.alarms.clear(),
+            ["close-admission"] => {
+                self.world.annex.closed_admission =
+                    Some(ClosedAdmission { format: FORMAT, machine: "doomed".into() })
+            }
+            ["open-admission"] => self.world.annex.closed_admission = None,
+            ["delete-record"] => self.world.record = None,
+            ["join", host] => {
+                let name = format!("late-{host}");
+                let member = self.world.etcd.add_voter(&name, parse(host));
+                self.world.nodes.push(LegacyNode::new(name, parse(host), Some(member), vec![]));
+                self.nodes.push(Default::default());
+            }
+            ["node", node, fault] => self.befall_node(parse::<usize>(node) - 1, fault),
+            [fault, member] => self.befall_member(self.member(member), fault),
+            _ => panic!("{words:?} means nothing"),
+        }
+    }
+
+    fn befall_member(&mut self, id: MemberId, fault: &str) {
+        let world = &mut self.world;
+        match fault {
+            "cut" => world.etcd.set_up(id, false),
+            "alarm" => world.raise_alarm(id),
+            "diverge" => world.etcd.server_mut(id).into_iter().for_each(|server| server.diverged = true),
+            "stall" => {
+                world.etcd.committed += 1;
+                world.etcd.server_mut(id).into_iter().for_each(|server| server.stalled = true)
+            }
+            // A KubeadmControlPlane without the gate removes legacy members; an operator may remove ours.
+            "remove" if world.etcd.remove(id, true).is_ok() => {
+                world.legacy.retain(|legacy| *legacy != id);
+                // With its members, the legacy side loses its hold on a virtual IP.
+                world.has_vip &= world.has_legacy_members();
+            }
+            "remove" => {}
+            _ => panic!("{fault:?} means nothing"),
+        }
+    }
+
+    fn befall_node(&mut self, index: usize, fault: &str) {
+        let (node, actors) = (&mut self.world.nodes[index], &mut self.nodes[index]);
+        match fault {
+            "crashes" => (actors.agent, actors.command) = (None, None),
+            "agent-dies" => (actors.agent, actors.agent_is_dead) = (None, true),
+            "loses-its-lease" => (node.lease_cut, node.word) = (true, None),
+            "fills-its-disk" => node.disk_full = true,
+            "is-firewalled" => node.firewalled = true,
+            "has-an-unreadable-log" => node.log_unreadable = true,
+            "uses-the-new-member" => node.etcd_hosts.push(self.world.machine.host),
+            "was-retired-by-mistake" => (node.set_aside, node.etcd_set_aside) = (true, true),
+            _ => panic!("{fault:?} means nothing"),
+        }
+    }
+
+    fn cut_power(&mut self, for_good: bool) {
+        (self.command, self.guardian, self.bootstrap) = (None, None, None);
+        self.world.beyond_reach |= for_good && self.world.changed_after_abort && self.world.objects_changed;
+        let machine = &mut self.world.machine;
+        (machine.kubeadm, machine.rebooted, machine.blocked) = (None, true, false);
+        machine.destroyed |= for_good;
+    }
+}

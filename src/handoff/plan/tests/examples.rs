@@ -1,0 +1,97 @@
+//! Plays the scenarios in `examples/`, and compares what the planners do with what the files say.
+//!
+//! A block is some events, a line `----`, and the moves that follow, up to an empty line. `event.rs` has
+//! the events. After them the stage runs until all is quiet, or to the action that `until NAME` names.
+//! An event after `given` runs to its end at once, and its moves are not shown.
+//! `REWRITE=1 cargo test --lib examples` writes the moves into the files, for review with `git diff`.
+
+use std::path::Path;
+
+use super::conditions::Conditions;
+use super::sabotage::Sabotage;
+use super::stage::Stage;
+use super::world::World;
+use crate::{files, text};
+
+/// `cluster MEMBERS`, with any of `external`, `vip`, `lenient`, `workers` and `new-endpoint`.
+fn set(members: &str, traits: &[&str]) -> Stage {
+    let world = World {
+        has_vip: traits.contains(&"vip"),
+        lenient: traits.contains(&"lenient"),
+        has_workers: traits.contains(&"workers"),
+        endpoint_changes: traits.contains(&"new-endpoint"),
+        ..World::new(members.parse().unwrap(), traits.contains(&"external").then_some(2))
+    };
+    Stage::new(world, Conditions { is_regular: true, ..Conditions::new(1, Sabotage::None) })
+}
+
+fn show(stage: &mut Stage) {
+    let (record, _) = stage.world.record.as_ref().expect("there is a record");
+    let snapshots = text::list(record.snapshots.iter().map(|copy| &copy.node));
+    let (phase, is_verified, reason) =
+        (record.phase, record.verified_revision.is_some(), &record.abort_reason);
+    let line =
+        format_args!("{phase}, verified: {is_verified}, snapshots: {snapshots}, abort reason: {reason:?}");
+    stage.conditions.note("record", line);
+}
+
+fn play(events: &str, stage: &mut Option<Stage>) -> Vec<String> {
+    let mut has_run = false;
+    for line in events.lines().filter(|line| !line.starts_with('#')) {
+        let words: Vec<_> = line.split(' ').collect();
+        if let ["cluster", members, traits @ ..] = &words[..] {
+            *stage = Some(set(members, traits));
+            continue;
+        }
+        let stage = stage.as_mut().expect("a file begins with `cluster`");
+        let shown = stage.conditions.log.get_or_insert_default().len();
+        has_run = matches!(words[0], "until" | "ticks" | "show") || words.contains(&"dry-run");
+        match &words[..] {
+            ["given", event @ ..] => {
+                let (event, until) = event
+                    .iter()
+                    .position(|word| *word == "until")
+                    .map_or((event, None), |at| (&event[..at], Some(event[at + 1])));
+                stage.apply(event);
+                stage.settle(until).unwrap();
+                stage.conditions.log.get_or_insert_default().truncate(shown);
+            }
+            ["until", action] => stage.settle(Some(action)).unwrap(),
+            ["ticks", count] => (0..count.parse().unwrap()).for_each(|_: u32| stage.tick().unwrap()),
+            ["show"] => show(stage),
+            event => stage.apply(event),
+        }
+    }
+    let stage = stage.as_mut().unwrap();
+    if !has_run {
+        stage.settle(None).unwrap();
+    }
+    stage.conditions.log.take().unwrap_or_default()
+}
+
+#[test]
+fn the_planners_do_what_the_examples_say() {
+    let paths =
+        files::entries(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src/handoff/plan/tests/examples"))
+            .unwrap();
+    assert!(!paths.is_empty());
+    for path in paths {
+        let (file, mut stage) = (std::fs::read_to_string(&path).unwrap(), None);
+        let mut blocks = Vec::new();
+        for block in file.trim_end().split("\n\n") {
+            let events = block.split("\n----").next().unwrap();
+            println!("{}:\n{events}", path.display());
+            let played = [events.into(), "----".into()].into_iter().chain(play(events, &mut stage));
+            let played = text::joined(played, "\n");
+            assert!(
+                played == block || std::env::var_os("REWRITE").is_some(),
+                "{} says\n{block}\n\nbut it goes\n{played}",
+                path.display()
+            );
+            blocks.push(played);
+        }
+        if std::env::var_os("REWRITE").is_some() {
+            std::fs::write(&path, blocks.join("\n\n") + "\n").unwrap();
+        }
+    }
+}

@@ -1,0 +1,216 @@
+//! The invariants, judged on the world and not on what an actor believes.
+
+use super::world::etcd::Etcd;
+use super::world::{PROOF_LIFETIME, World};
+use crate::etcd::Member;
+use crate::handoff::model::facts::Orders;
+use crate::handoff::model::legacy_node::NodeAction;
+use crate::handoff::model::next::Action;
+use crate::handoff::model::reason::{Check, ClusterCheck};
+use crate::handoff::model::record::Phase;
+use crate::handoff::model::step::Step;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Invariant {
+    /// No step costs quorum, and no voter is added that is not serving and caught up.
+    Quorum,
+    /// Members go by ID, never while leader: recorded legacy ones going forward, our own going back.
+    Removal,
+    /// No legacy member goes under an alarm, or without a fresh snapshot and a fresh proof of equal data.
+    Proof,
+    /// `removing` begins only once the new API server has passed its trial, and every armed node has retired.
+    Retirement,
+    /// No step stops the last API server that serves.
+    Service,
+    /// Before `removing`, an abort restores the cluster; `aborting` and `removing` exclude each other.
+    WayBack,
+    /// Once the faults stop, the handoff ends, or waits for a cause that is real.
+    Ends,
+}
+
+#[derive(Debug)]
+pub struct Violation {
+    pub invariant: Invariant,
+    pub detail: String,
+}
+
+pub type Verdict = Result<(), Violation>;
+
+pub fn demand(holds: bool, invariant: Invariant, detail: &str) -> Verdict {
+    if holds { Ok(()) } else { Err(Violation { invariant, detail: detail.into() }) }
+}
+
+/// When an observation began.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Moment {
+    tick: u64,
+    committed: u64,
+    faults: u64,
+}
+
+impl Moment {
+    pub fn of(world: &World) -> Self {
+        Self { tick: world.etcd.now, committed: world.etcd.committed, faults: world.faults }
+    }
+}
+
+/// The truth just before a step.
+pub struct Before {
+    etcd: Etcd,
+    phase: Option<Phase>,
+    some_api_served: bool,
+    observed: Moment,
+    /// A fault came between the observation and the step, which no planner could have known.
+    surprised: bool,
+}
+
+impl Before {
+    pub fn of(world: &World, observed: Moment) -> Self {
+        let (etcd, surprised) = (world.etcd.clone(), world.faults != observed.faults);
+        Self { etcd, phase: world.phase(), some_api_served: world.some_api_serves(), observed, surprised }
+    }
+
+    fn foresee(&self, holds: bool, invariant: Invariant, detail: &str) -> Verdict {
+        demand(holds || self.surprised, invariant, detail)
+    }
+
+    /// For every step of every actor. With `may_stop_the_last`, the operator has waived that.
+    fn judge_any(&self, world: &World, may_stop_the_last: bool) -> Verdict {
+        self.foresee(
+            world.etcd.has_quorum() || !self.etcd.has_quorum(),
+            Invariant::Quorum,
+            "the step cost quorum",
+        )?;
+        let serves = world.some_api_serves() || !self.some_api_served || may_stop_the_last;
+        self.foresee(serves, Invariant::Service, "the step stopped the last API server")
+    }
+
+    /// Judges a legacy node's action that has taken effect.
+    pub fn judge_node(&self, action: NodeAction, index: usize, world: &World, is_waived: bool) -> Verdict {
+        let is_member = world.nodes[index].member.is_some_and(|id| world.etcd.server(id).is_some());
+        demand(
+            action != NodeAction::Leave || !is_member,
+            Invariant::Quorum,
+            "a current member's etcd was stopped",
+        )?;
+        if action == NodeAction::CallOff {
+            demand(self.phase == Some(Phase::Retiring), Invariant::WayBack, "a call-off outside `retiring`")?;
+        }
+        self.judge_any(world, is_waived)
+    }
+
+    /// Judges an action of the handoff's loop that has taken effect.
+    pub fn judge(&self, action: &Action, orders: &Orders, world: &World) -> Verdict {
+        use Invariant::*;
+        self.judge_any(world, orders.policy.waived.contains(&Check::LegacyApiServer))?;
+        let own_votes = world.own().is_some_and(|own| !own.member.is_learner);
+        match action {
+            Action::Machine(Step::Promote(member)) => {
+                let learner = self.etcd.server(member.id).expect("etcd promoted it");
+                self.foresee(learner.up, Quorum, "the new voter does not serve")?;
+                demand(learner.applied >= self.observed.committed, Quorum, "the new voter has not caught up")
+            }
+            Action::Machine(Step::RemoveMember(member)) => self.judge_removal(member, orders, world),
+            Action::Machine(Step::Enter(phase)) => self.judge_entry(*phase, orders, world),
+            Action::DisarmAndAbort(_) => self.judge_entry(Phase::Aborting, orders, world),
+            Action::Machine(Step::StopEtcd) => demand(!own_votes, Quorum, "a voter's etcd was stopped"),
+            Action::Machine(Step::DeleteRecord) => {
+                demand(
+                    self.phase == Some(Phase::Aborting),
+                    WayBack,
+                    "the record was deleted outside `aborting`",
+                )?;
+                demand(!own_votes, WayBack, "our voter outlived the record")
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn is_fresh(&self, tick: u64) -> bool {
+        tick + PROOF_LIFETIME >= self.observed.tick
+    }
+
+    fn has_snapshot(&self, orders: &Orders, world: &World) -> bool {
+        !orders.wants_snapshot || world.machine.snapshot_written.is_some_and(|tick| self.is_fresh(tick))
+    }
+
+    fn judge_removal(&self, member: &Member, orders: &Orders, world: &World) -> Verdict {
+        use Invariant::*;
+        self.foresee(self.etcd.leader != Some(member.id), Removal, "the leader was removed")?;
+        if !world.legacy.contains(&member.id) {
+            demand(world.machine.node().owns(member), Removal, "a foreign member was removed")?;
+            return demand(
+                matches!(self.phase, None | Some(Phase::Aborting)),
+                Removal,
+                "our member went outside `aborting`",
+            );
+        }
+        demand(self.phase == Some(Phase::Removing), Removal, "a legacy member went outside `removing`")?;
+        let proven = world
+            .own()
+            .zip(world.proven)
+            .is_some_and(|(own, (id, tick))| !own.diverged && own.member.id == id && self.is_fresh(tick));
+        self.foresee(proven, Proof, "a legacy member went without proof of equal data")?;
+        demand(self.has_snapshot(orders, world), Proof, "a legacy member went without a fresh snapshot")?;
+        let is_calm = self.etcd.alarms.is_empty() || orders.policy.waived.contains(&Check::Alarm);
+        self.foresee(is_calm, Proof, "a legacy member went under an alarm")
+    }
+
+    fn judge_entry(&self, to: Phase, orders: &Orders, world: &World) -> Verdict {
+        use Phase::*;
+        let allowed = match (self.phase, to) {
+            (Some(Joining | Retiring), Verified)
+            | (Some(Verified), Retiring)
+            | (Some(Retiring), Removing) => true,
+            (Some(Joining | Verified | Retiring), Aborting) => true,
+            (Some(Removing), Complete) | (Some(Aborting), Joining) => !world.has_legacy_members(),
+            (Some(Removing), Aborting) => world.own().is_none(),
+            _ => false,
+        };
+        demand(allowed, Invariant::WayBack, &format!("the phase went from {:?} to {to:?}", self.phase))?;
+        if to != Removing || !world.has_legacy_members() {
+            return Ok(());
+        }
+        demand(
+            self.has_snapshot(orders, world),
+            Invariant::Proof,
+            "`removing` began without a fresh snapshot",
+        )?;
+        let is_fit =
+            !world.machine.lacks_a_webhook() || orders.also_waived.contains(&ClusterCheck::NewApiServer);
+        demand(is_fit, Invariant::Retirement, "`removing` began with a webhook out of reach")?;
+        let mut bound = world
+            .nodes
+            .iter()
+            .filter(|node| node.promised && node.member.is_none_or(|id| world.legacy.contains(&id)));
+        let have_retired = bound.all(|node| node.set_aside && node.has_snapshot)
+            || orders.policy.waived.contains(&Check::Retirement);
+        demand(have_retired, Invariant::Retirement, "`removing` began before an armed node had retired")
+    }
+}
+
+pub fn as_found(world: &World) -> Verdict {
+    use Invariant::WayBack;
+    let members: Vec<_> = world.etcd.voters().map(|voter| voter.member.id).collect();
+    demand(members == world.legacy, WayBack, "the voters are not the legacy members")?;
+    // An add that lands after an abort from elsewhere, just before its machine dies, leaves a learner
+    // that only `check` can point out.
+    demand(world.own().is_none() || world.machine.destroyed, WayBack, "our learner is left")?;
+    demand(!world.objects_changed || world.beyond_reach, WayBack, "the objects are not restored")?;
+    demand(world.etcd.alarms.is_empty(), WayBack, "our alarm stands")?;
+    demand(
+        world.record.as_ref().map(|(record, _)| record.attempt) == world.earlier,
+        WayBack,
+        "the earlier record is lost",
+    )?;
+    let mut with_etcd = world.nodes.iter().filter(|node| node.reaches(&world.etcd));
+    demand(with_etcd.all(|node| node.serves(&world.etcd)), WayBack, "a legacy API server has not come back")
+}
+
+pub fn handed_over(world: &World) -> Verdict {
+    let is_published =
+        world.result.as_ref().is_some_and(|result| result.node_name == world.machine.node().name);
+    demand(!world.has_legacy_members() && is_published, Invariant::Ends, "complete, with work left")?;
+    let has_left = world.nodes.iter().all(|node| !node.agent_installed || node.log_unreadable);
+    demand(has_left, Invariant::Ends, "an armed node has not left")
+}

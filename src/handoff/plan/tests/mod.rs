@@ -1,0 +1,14 @@
+//! The planners in a model of a cluster: in written `examples`, and in the seeded storms of the `simulation`.
+
+mod actor;
+mod conditions;
+mod event;
+mod examples;
+mod invariants;
+mod node_actor;
+mod sabotage;
+mod simulation;
+mod stage;
+mod steps;
+mod storm;
+mod world;

@@ -1,0 +1,114 @@
+//! The planners with one rule taken out, to show that the simulation would notice.
+
+use crate::etcd::MemberId;
+use crate::handoff::model::facts::{Command, Facts, Orders, Progress};
+use crate::handoff::model::legacy_node::{NodeCommand, NodeFacts, NodeNext, NodeProgress};
+use crate::handoff::model::next::{Action, Next};
+use crate::handoff::model::record::Phase;
+use crate::handoff::model::step::Step;
+use crate::handoff::plan::{cluster, legacy_node};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Sabotage {
+    None,
+    PromoteWithoutCatchingUp,
+    IgnoreDeadMembers,
+    RemoveTheLeader,
+    TrustUnequalHashes,
+    TrustAnOldSnapshot,
+    IgnoreAlarmsWhileRemoving,
+    SkipTheRestore,
+    AbortWhileRemoving,
+    ForgetVanishedNodes,
+    SkipTheTrial,
+    StopWithoutLooking,
+    UndoWithoutCallingOff,
+    KnowNodesByAddress,
+}
+
+/// A rule is taken out by showing the planner a world in which it always holds.
+impl Sabotage {
+    pub fn plan(self, facts: &Facts, progress: &Progress, orders: &Orders) -> Next {
+        if self == Self::None {
+            return cluster::plan(facts, progress, orders);
+        }
+        let (mut facts, mut progress) = (facts.clone(), progress.clone());
+        if let Ok(shared) = &mut facts.observation.etcd {
+            let leader = shared.view.leader().cloned();
+            let removing = shared.record.as_mut().filter(|(record, _)| record.phase == Phase::Removing);
+            match (self, removing) {
+                (Self::PromoteWithoutCatchingUp, _) => shared.catch_up_index = Some(0),
+                (Self::IgnoreDeadMembers, _) => {
+                    let dead = shared
+                        .view
+                        .members
+                        .iter_mut()
+                        .filter(|it| it.status.is_err() && it.member.has_started());
+                    dead.for_each(|dead| dead.status = leader.clone().ok_or_else(String::new));
+                }
+                (Self::TrustUnequalHashes, _) => progress
+                    .hashes
+                    .iter_mut()
+                    .flat_map(|(_, it)| &mut it.by_member)
+                    .for_each(|(_, hash)| *hash = 0),
+                (Self::TrustAnOldSnapshot, Some(_)) => facts.snapshot_written = Some(facts.now),
+                (Self::IgnoreAlarmsWhileRemoving, Some(_)) => shared.alarms.clear(),
+                (Self::AbortWhileRemoving, Some((record, _))) if orders.command == Command::Abort => {
+                    record.phase = Phase::Retiring
+                }
+                (Self::ForgetVanishedNodes, _) => {
+                    let is_present = |address| shared.retirers.iter().any(|it| it.api_server == address);
+                    facts
+                        .annex
+                        .roster
+                        .iter_mut()
+                        .for_each(|roster| roster.nodes.retain(|it| is_present(it.api_server)));
+                }
+                (Self::SkipTheTrial, _) => progress.trial = Some((facts.now, Default::default())),
+                _ => {}
+            }
+        }
+        match (self, cluster::plan(&facts, &progress, orders), facts.shared()) {
+            (Self::SkipTheRestore, Next::Do(Action::Machine(Step::RestoreObjects)), Some(shared))
+                if shared.record.is_some() =>
+            {
+                Step::DeleteRecord.into()
+            }
+            (
+                Self::RemoveTheLeader,
+                Next::Do(Action::Machine(Step::MoveLeader { from, .. })),
+                Some(shared),
+            ) => Step::RemoveMember(shared.view.member(from).expect("the leader is a member").member.clone())
+                .into(),
+            (_, next, _) => next,
+        }
+    }
+
+    pub fn plan_node(
+        self,
+        command: NodeCommand,
+        facts: &NodeFacts,
+        progress: &NodeProgress,
+        wants_snapshot: bool,
+    ) -> NodeNext {
+        if self == Self::None {
+            return legacy_node::plan(command, facts, progress, wants_snapshot);
+        }
+        let (mut facts, mut progress) = (facts.clone(), progress.clone());
+        match (self, &mut facts.etcd) {
+            (Self::StopWithoutLooking, _) => facts.new_api_server = Some(Ok(())),
+            (Self::UndoWithoutCallingOff, _) => progress.called_off = true,
+            (Self::KnowNodesByAddress, Ok(shared)) => {
+                let legacy = shared.record.iter().flat_map(|(record, _)| &record.legacy.members);
+                let namesake = |id: &MemberId| shared.view.member(*id).is_none();
+                let predecessor =
+                    legacy.filter(|it| it.peer_urls == facts.node.peer_urls).map(|it| it.id).find(namesake);
+                if predecessor.is_some() {
+                    (facts.node.member, facts.node.peer_urls) = (predecessor, vec![String::new()]);
+                }
+            }
+            _ => {}
+        }
+        legacy_node::plan(command, &facts, &progress, wants_snapshot)
+    }
+}

@@ -1,0 +1,78 @@
+//! Drives the real planners against the model, under seeded faults.
+//!
+//! `SEEDS=1000000 cargo test --release --lib every_run` runs more seeds.
+//! `SEED=7 cargo test --lib every_run -- --nocapture` replays one as a trace.
+
+use std::collections::BTreeMap;
+
+use super::invariants::Invariant;
+use super::sabotage::Sabotage;
+use super::storm;
+
+const SEEDS: u64 = 3_000;
+const LEAST_FOR_SHARES: u64 = 1_000;
+
+fn number(variable: &str) -> Option<u64> {
+    std::env::var(variable).ok().map(|text| text.parse().expect("a number"))
+}
+
+#[test]
+fn every_run_keeps_the_invariants_and_ends() {
+    let seeds = number("SEED").map_or(0..number("SEEDS").unwrap_or(SEEDS), |seed| seed..seed + 1);
+    let (threads, count) = (std::thread::available_parallelism().unwrap().get(), seeds.end - seeds.start);
+    let tracing = number("SEED").is_some();
+    let runs = std::thread::scope(|scope| {
+        let share = |first| {
+            let seeds = seeds.clone().skip(first).step_by(threads);
+            scope.spawn(move || {
+                Vec::from_iter(seeds.map(|seed| (seed, storm::run(seed, Sabotage::None, tracing))))
+            })
+        };
+        let shares: Vec<_> = (0..threads).map(share).collect();
+        Vec::from_iter(shares.into_iter().flat_map(|share| share.join().unwrap()))
+    });
+
+    let (mut endings, mut failures) = (BTreeMap::<_, u64>::new(), BTreeMap::<_, Vec<_>>::new());
+    for (seed, run) in runs {
+        match run {
+            Ok(names) => names.into_iter().for_each(|name| *endings.entry(name).or_default() += 1),
+            Err(violation) => failures.entry(violation.detail).or_default().push(seed),
+        }
+    }
+    println!("{endings:#?}");
+    let summary = |(detail, seeds): (&String, &Vec<u64>)| {
+        format!("{detail}: {} seeds, {:?}", seeds.len(), &seeds[..seeds.len().min(8)])
+    };
+    assert!(failures.is_empty(), "{:#?}", Vec::from_iter(failures.iter().map(summary)));
+    for (ending, one_in) in
+        [("complete", 10), ("aborted", 10), ("complete twice", 100), ("complete once", 100)]
+    {
+        assert!(count < LEAST_FOR_SHARES || endings[ending] > count / one_in, "too few runs end {ending}");
+    }
+}
+
+#[test]
+fn a_planner_without_one_of_its_rules_is_caught() {
+    for (sabotage, expected) in [
+        (Sabotage::PromoteWithoutCatchingUp, Invariant::Quorum),
+        (Sabotage::IgnoreDeadMembers, Invariant::Quorum),
+        (Sabotage::KnowNodesByAddress, Invariant::Quorum),
+        (Sabotage::RemoveTheLeader, Invariant::Removal),
+        (Sabotage::TrustUnequalHashes, Invariant::Proof),
+        (Sabotage::TrustAnOldSnapshot, Invariant::Proof),
+        (Sabotage::IgnoreAlarmsWhileRemoving, Invariant::Proof),
+        (Sabotage::ForgetVanishedNodes, Invariant::Retirement),
+        (Sabotage::UndoWithoutCallingOff, Invariant::Retirement),
+        (Sabotage::SkipTheTrial, Invariant::Retirement),
+        (Sabotage::StopWithoutLooking, Invariant::Service),
+        (Sabotage::SkipTheRestore, Invariant::WayBack),
+        (Sabotage::AbortWhileRemoving, Invariant::WayBack),
+    ] {
+        let is_caught = |seed: &u64| {
+            storm::run(*seed, sabotage, false).is_err_and(|violation| violation.invariant == expected)
+        };
+        let seed = (0..100_000).find(is_caught);
+        println!("{sabotage:?} is caught at seed {seed:?}");
+        assert!(seed.is_some(), "{sabotage:?} went unnoticed");
+    }
+}

@@ -1,0 +1,183 @@
+//! One seeded run: a stormy part with faults and an erratic operator, then a calm part. If that completes
+//! the handoff, the cluster may grow and be handed over once more.
+
+use strum::VariantArray;
+
+use super::conditions::Conditions;
+use super::invariants::{self, Invariant, Verdict, Violation};
+use super::sabotage::Sabotage;
+use super::stage::Stage;
+use super::world::World;
+use super::world::machine::{Defect, Flaw};
+use crate::handoff::model::legacy_node::NodeCommand;
+use crate::handoff::model::observation::Intent;
+use crate::handoff::model::record::Phase;
+
+/// Those that are there from the start. The others come as faults.
+const FLAWS: [Flaw; 4] =
+    [Flaw::UnreachableWebhook, Flaw::UnreachableOptionalWebhook, Flaw::WebhookDownForAll, Flaw::NodeNotReady];
+const WAIVERS: [&str; 5] = ["retirement", "alarm", "endpoint", "new-api-server", "legacy-api-server"];
+
+/// Gives the name of each ending. With `tracing`, it prints every move.
+pub fn run(seed: u64, sabotage: Sabotage, tracing: bool) -> Result<Vec<&'static str>, Violation> {
+    let mut conditions = Conditions::new(seed, sabotage);
+    conditions.log = tracing.then(Vec::new);
+    let random = &mut conditions.random;
+    let (members, external) =
+        ([1, 2, 3, 3, 5][random.usize(..5)], Some(random.u8(1..=3)).filter(|_| random.u8(..3) == 0));
+    let world =
+        World { lenient: random.u8(..4) == 0, has_vip: random.u8(..4) == 0, ..World::new(members, external) };
+    let mut stage = Stage::new(world, conditions);
+    stage
+        .conditions
+        .note("--", format_args!("{members} members, external: {external:?}, vip: {}", stage.world.has_vip));
+    let endings = stage.hand_over().and_then(|first| {
+        if first != "complete" || stage.world.machine.destroyed || stage.number(3) > 1 {
+            return Ok(vec![first]);
+        }
+        let joiners = stage.number(2);
+        stage.happen(&format!("grow {joiners}"));
+        Ok(vec![first, if stage.hand_over()? == "complete" { "complete twice" } else { "complete once" }])
+    });
+    stage.conditions.log.iter().flatten().for_each(|line| println!("{line}"));
+    endings
+}
+
+impl Stage {
+    /// From 1 to `most`.
+    fn number(&mut self, most: usize) -> usize {
+        self.conditions.random.usize(1..=most)
+    }
+
+    fn happen(&mut self, event: &str) {
+        self.conditions.note("--", format_args!("{event} (at {})", self.world.etcd.now));
+        self.apply(&event.split_whitespace().collect::<Vec<_>>());
+    }
+
+    fn hand_over(&mut self) -> Result<&'static str, Violation> {
+        let share_armed = self.number(4);
+        for node in 1..=self.nodes.len() {
+            if self.number(3) < share_armed {
+                self.happen(&format!("arm {node}"));
+            }
+        }
+        let flaw = FLAWS.get(self.number(16) - 1).copied();
+        self.world.machine.flaws.extend(flaw);
+        self.conditions.is_stormy = true;
+        let one_in = [6, 15, 40][self.number(3) - 1];
+        self.bootstrap();
+        for _ in 0..10 + self.number(250) {
+            if self.number(one_in) == 1 {
+                self.misbehave();
+            }
+            self.tick()?;
+        }
+        self.calm()?;
+        self.ending()
+    }
+
+    fn bootstrap(&mut self) {
+        if self.world.machine.state.is_none_or(|state| state.intent == Intent::Aborted) {
+            self.world.machine.defect = Defect::VARIANTS.get(self.number(24)).copied().unwrap_or_default();
+            self.conditions
+                .note("--", format_args!("{:?}, {:?}", self.world.machine.defect, self.world.machine.flaws));
+        }
+        let hold = if self.number(3) == 1 { "hold" } else { "" };
+        self.happen(&format!("bootstrap {hold}"));
+    }
+
+    fn misbehave(&mut self) {
+        let (node, member) = (self.number(self.nodes.len()), self.number(self.world.legacy.len().max(1)));
+        let waiver = WAIVERS.get(self.number(20) - 1).copied().unwrap_or_default();
+        let (is_free, phase) = (self.lock_is_free(), self.world.phase());
+        let is_under_way = phase.is_some_and(|phase| phase != Phase::Complete);
+        let node_is_free = self.nodes[node - 1].command.is_none();
+        // A lock in etcd lets one node at a time retire by hand.
+        let may_retire =
+            self.nodes.iter().flat_map(|it| &it.command).all(|it| it.command != NodeCommand::Retire);
+        let own_serves = self.world.own().is_some_and(|own| own.up && !own.member.is_learner)
+            && self.world.node_registered;
+        let event = match self.number(64) {
+            1..=8 if is_free => format!("finish {waiver}"),
+            9..=10 if is_free || self.command.is_some() && self.remote.is_none() => format!("abort {waiver}"),
+            11..=12 if self.remote.is_none() => format!("abort-from-legacy {waiver}"),
+            13..=17 if is_free && self.bootstrap.is_none() => return self.bootstrap(),
+            18..=21 => "kill".into(),
+            22..=24 => format!("elect {}", self.number(6)),
+            25..=28 if !self.world.legacy.is_empty() => format!("cut {member}"),
+            29..=34 => "heal".into(),
+            35..=36 => "cut new".into(),
+            37..=38 => "reboot".into(),
+            39 => "destroy".into(),
+            40..=41 if own_serves && !self.world.legacy.is_empty() => format!("remove {member}"),
+            42 if phase.is_some_and(Phase::is_reversible) && self.command.is_none() => "remove new".into(),
+            43..=44 if node_is_free => format!("arm {node}"),
+            45..=48 if node_is_free => format!("undo {node}"),
+            49..=50 if node_is_free && may_retire => format!("retire {node}"),
+            51..=52 => format!("node {node} crashes"),
+            53 => format!("node {node} agent-dies"),
+            54..=55 => format!("node {node} loses-its-lease"),
+            56 => format!("node {node} fills-its-disk"),
+            57 if is_under_way && own_serves => "flaw over-quota".into(),
+            58 if is_under_way && !self.world.legacy.is_empty() => format!("alarm {member}"),
+            59 => "flaw api-server-down".into(),
+            60 => "fix api-server-down".into(),
+            61..=62 => {
+                self.happen("reboot");
+                "sleep 1day".into()
+            }
+            _ => return,
+        };
+        self.happen(&event);
+    }
+
+    /// The operator fixes what only an operator can, then tries each way to an end.
+    fn calm(&mut self) -> Verdict {
+        self.conditions.is_stormy = false;
+        self.happen("heal");
+        self.happen("fix api-server-down");
+        self.nodes.iter_mut().for_each(|node| node.agent_is_dead = false);
+        self.settle(None)?;
+        self.happen("fix over-quota");
+        self.happen("disarm");
+        for node in 1..=self.nodes.len() {
+            if self.world.nodes[node - 1].set_aside && !self.world.nodes[node - 1].agent_installed
+                || self.world.nodes[node - 1].by_hand
+            {
+                self.happen(&format!("undo {node}"));
+            }
+        }
+        let skipped = usize::from(self.number(3) == 1);
+        for command in ["finish", "abort", "finish"].into_iter().skip(skipped) {
+            self.settle(None)?;
+            let is_unclaimed = self.world.machine.state.is_some_and(|state| state.intent == Intent::Join);
+            match (command, self.world.machine.destroyed) {
+                ("abort", true) => self.happen("abort-from-legacy"),
+                (_, true) => {}
+                ("finish", _) if is_unclaimed => self.happen("postkubeadm"),
+                _ => self.happen(command),
+            }
+        }
+        self.settle(None)
+    }
+
+    fn ending(&self) -> Result<&'static str, Violation> {
+        let (world, machine) = (&self.world, &self.world.machine);
+        let tidied = machine.destroyed || machine.state.is_none_or(|state| state.intent.has_ended());
+        Ok(match world.phase() {
+            _ if !world.etcd.has_quorum() && machine.destroyed => {
+                "waits: the lost machine is needed for quorum"
+            }
+            None if tidied => invariants::as_found(world).map(|()| "aborted")?,
+            Some(Phase::Complete) if machine.destroyed => "waits: the machine was lost afterwards",
+            Some(Phase::Complete) if tidied => invariants::handed_over(world).map(|()| "complete")?,
+            Some(Phase::Removing) if machine.destroyed => "waits: the machine was lost while removing",
+            Some(_) if !world.has_legacy_members() && machine.defect != Defect::None => {
+                "refused: no way back, and no way on"
+            }
+            phase => {
+                return Err(Violation { invariant: Invariant::Ends, detail: format!("stuck in {phase:?}") });
+            }
+        })
+    }
+}
