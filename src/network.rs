@@ -65,11 +65,21 @@ pub fn host_and_port(endpoint: &str, default_port: u16) -> Option<(String, u16)>
     if endpoint.parse::<IpAddr>().is_ok() {
         return Some((endpoint.into(), default_port));
     }
-    let (authority, default_port) =
+    let (rest, default_port) =
         endpoint.strip_prefix("https://").map_or((endpoint, default_port), |rest| (rest, 443));
-    // A scheme without a default port, so that the parser hides none.
-    let url = url::Url::parse(&format!("tcp://{authority}")).ok()?;
-    Some((url.host_str()?.trim_matches(['[', ']']).to_lowercase(), url.port().unwrap_or(default_port)))
+    let (host, port) = split_port(rest.trim().split(['/', '?', '#']).next()?.rsplit('@').next()?)?;
+    let host = url::Host::parse_opaque(host).ok()?.to_string();
+    Some((host.trim_matches(['[', ']']).to_lowercase(), port.unwrap_or(default_port)))
+}
+
+/// Splits `HOST` or `HOST:PORT`. The host comes as written: each caller has its own rules for it.
+pub(crate) fn split_port(text: &str) -> Option<(&str, Option<u16>)> {
+    let is_only_host = text.ends_with(']') || text.parse::<IpAddr>().is_ok();
+    let (host, port) = text.rsplit_once(':').filter(|_| !is_only_host).unwrap_or((text, ""));
+    if host.is_empty() || !port.bytes().all(|byte| byte.is_ascii_digit()) {
+        return None;
+    }
+    Some((host, if port.is_empty() { None } else { Some(port.parse().ok()?) }))
 }
 
 /// `HOST:PORT`, with brackets around an IPv6 address.
@@ -88,11 +98,14 @@ mod tests {
             ("api:443", "api:443"),
             ("https://api", "api:443"),
             ("https://10.0.0.1:8443/", "10.0.0.1:8443"),
+            ("https://user:secret@api:8443/path?a=b:1", "api:8443"),
             ("fd00::1", "[fd00::1]:6443"),
             ("[fd00::1]:7443", "[fd00::1]:7443"),
         ] {
             assert_eq!(authority(&host_and_port(text, 6443).unwrap()), expected);
         }
-        assert_eq!(host_and_port("a:b", 6443), None);
+        for text in ["", "a:b", "a:65536", ":1", "a b", "[a]", "https://fd00::1"] {
+            assert_eq!(host_and_port(text, 6443), None, "{text}");
+        }
     }
 }

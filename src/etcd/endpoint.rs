@@ -3,9 +3,12 @@ use std::net::{IpAddr, Ipv6Addr};
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
-use url::{Host, Url};
+use url::Host;
 
-const CLIENT_PORT: u16 = 2379;
+use crate::network;
+
+pub(super) const CLIENT_PORT: u16 = 2379;
+pub(super) const PEER_PORT: u16 = 2380;
 
 /// Where an etcd member listens.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -72,28 +75,23 @@ impl Endpoint {
     }
 
     fn from_url(text: &str) -> Option<Self> {
-        let url = Url::parse(text).ok()?;
-        let tls = match url.scheme() {
+        let (scheme, rest) = text.trim().split_once("://")?;
+        let tls = match scheme.to_lowercase().as_str() {
             "https" => true,
             "http" => false,
             _ => return None,
         };
-        let bare = url.username().is_empty()
-            && url.password().is_none()
-            && url.path() == "/"
-            && url.query().is_none();
-        // The parser hides a port that is the scheme's default.
-        let written_port =
-            text.trim_end_matches('/').rsplit_once(':').and_then(|(_, port)| port.parse().ok());
-        let host = url.host()?.to_owned();
+        let (written, port) = network::split_port(rest.strip_suffix('/').unwrap_or(rest))?;
+        // This also rejects a user, a path and a query.
+        let host = Host::parse(written).ok()?;
         let sound = match &host {
             Host::Domain(name) => name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)),
             // The parser would read "10.1" as 10.0.0.1.
-            Host::Ipv4(address) => text.contains(&format!("//{address}")),
+            Host::Ipv4(address) => written.trim_end_matches('.') == address.to_string(),
             Host::Ipv6(_) => true,
         };
-        let port = url.port().or(written_port).unwrap_or(CLIENT_PORT);
-        (bare && sound && port != 0).then_some(Self { tls, host, port })
+        let port = port.unwrap_or(CLIENT_PORT);
+        (sound && port != 0).then_some(Self { tls, host, port })
     }
 }
 
@@ -170,9 +168,20 @@ mod tests {
 
     #[test]
     fn refuses_what_it_would_have_to_guess_at() {
-        for text in
-            ["10.1", "a:99999", "a:0", "name:cp-1", "unix://x", "https://a/path", "${IP}", "10.0.0.256", ":"]
-        {
+        for text in [
+            "10.1",
+            "a:99999",
+            "a:0",
+            "name:cp-1",
+            "unix://x",
+            "https://a/path",
+            "${IP}",
+            "10.0.0.256",
+            ":",
+            "https://a?b",
+            "u@a",
+            "https://fd00::1",
+        ] {
             assert!(parse(&[text]).is_err(), "{text}");
         }
         assert!(!parse(&["https://root:hunter2@a"]).unwrap_err().to_string().contains("hunter2"));

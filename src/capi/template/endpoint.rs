@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use super::documents::Documents;
 use super::tree::{take, value_at};
 use crate::capi::{Reason, Warnings, is_dns_label};
+use crate::network;
 use crate::refusal::Refusal;
 
 pub const DEFAULT_PORT: u16 = 6443;
@@ -33,17 +34,14 @@ impl FromStr for ApiEndpoint {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let (host, port) = match text.rsplit_once(':') {
-            Some((host, port)) if !text.ends_with(']') && text.parse::<IpAddr>().is_err() => {
-                (host, port.parse().ok())
-            }
-            _ => (text, Some(DEFAULT_PORT)),
-        };
-        let host = host.trim_matches(['[', ']']).to_lowercase();
+        let mistake = || format!("{text:?} is not HOST or HOST:PORT");
+        let (written, port) = network::split_port(text).with_context(mistake)?;
+        let has_empty_port = port.is_none() && written != text;
+        let host = written.trim_matches(['[', ']']).to_lowercase();
         let is_host = host.parse::<IpAddr>().is_ok() || host.split('.').all(is_dns_label);
-        let port = port
-            .filter(|port| is_host && *port != 0)
-            .with_context(|| format!("{text:?} is not HOST or HOST:PORT"))?;
+        let port = Some(port.unwrap_or(DEFAULT_PORT))
+            .filter(|port| is_host && !has_empty_port && *port != 0)
+            .with_context(mistake)?;
         Ok(Self { host, port })
     }
 }
