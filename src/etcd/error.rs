@@ -3,6 +3,7 @@ use std::time::Duration;
 use tonic::Code;
 
 use super::Endpoint;
+use super::endpoint::{CLIENT_PORT, PEER_PORT};
 use crate::text;
 
 /// A failed call. The change may still have been made: only a new observation tells.
@@ -75,6 +76,19 @@ const MESSAGES: &[(&str, ErrorKind)] = &[
     ("server stopped", ErrorKind::Unreachable),
 ];
 
+/// How the layers below gRPC say that the other side took the connection, and then spoke no gRPC.
+const HUNG_UP: &[&str] = &[
+    "broken pipe",
+    "connection reset",
+    "connection closed",
+    "closed connection",
+    "operation was canceled",
+    "frame with invalid size",
+    "protocol error",
+    "noapplicationprotocol",
+];
+const NOT_TLS: &[&str] = &["received corrupt message", "tls handshake eof"];
+
 impl Error {
     pub(super) fn from_client(endpoint: &Endpoint, error: &etcd_client::Error) -> Self {
         let (message, fallback) = match error {
@@ -90,6 +104,10 @@ impl Error {
         };
         let kind =
             MESSAGES.iter().find(|(text, _)| message.contains(text)).map_or(fallback, |(_, kind)| *kind);
+        let message = match likely_mistake(endpoint, kind, &message) {
+            Some(mistake) => format!("{message} ({mistake})"),
+            None => message,
+        };
         Self { endpoint: endpoint.clone(), kind, message }
     }
 
@@ -108,6 +126,26 @@ impl Error {
             self.kind,
             Unreachable | TimedOut | Leadership | Unsettled | LearnerBehind | Learner | MembershipChanged
         )
+    }
+}
+
+/// A port that speaks another protocol only hangs up, so the endpoint's form is all there is to go by.
+fn likely_mistake(endpoint: &Endpoint, kind: ErrorKind, message: &str) -> Option<&'static str> {
+    let message = message.to_lowercase();
+    let has = |texts: &[&str]| texts.iter().any(|text| message.contains(text));
+    let (hung_up, is_not_tls) = (has(HUNG_UP), has(NOT_TLS));
+    if endpoint.port == PEER_PORT && (hung_up || is_not_tls || kind == ErrorKind::Tls) {
+        Some("2380 is usually etcd's peer port; give its client port, usually 2379")
+    } else if is_not_tls {
+        Some("if this port serves no TLS, write http://")
+    } else if hung_up && !endpoint.tls {
+        Some(
+            "if this port serves TLS, write https:// and give the etcd CA; if it is etcd's peer port, give its client port",
+        )
+    } else if hung_up && endpoint.port != CLIENT_PORT {
+        Some("if this is etcd's peer port, give its client port")
+    } else {
+        None
     }
 }
 
