@@ -1,12 +1,14 @@
 //! Snapshots in etcd's own format, the database followed by its SHA-256, as `etcdutl` restores them.
 
+mod partial;
+
 use std::fs::File;
 use std::io::{Read, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
+use partial::Partial;
 use ring::digest::{Context as Hasher, SHA256, SHA256_OUTPUT_LEN};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
@@ -64,20 +66,13 @@ pub async fn save_in(voter: &Connection, directory: &Path) -> Result<Snapshot> {
 /// Streams a snapshot and verifies it. If `path` is taken, a numbered name beside it is used.
 /// The file appears only when it is whole.
 pub async fn save(voter: &Connection, path: &Path) -> Result<Snapshot> {
-    // One fixed name, so that a killed run leaves nothing that piles up.
-    let partial = files::parent(path).join(".etcd-handoff-snapshot.part");
-    let file = File::options().write(true).create(true).truncate(false).mode(0o600).open(&partial);
-    let file = file.with_context(|| format!("cannot write the snapshot {}", path.display()))?;
-    file.try_lock().map_err(|_| anyhow!("another run is saving a snapshot beside {}", path.display()))?;
-
-    let saved = receive(voter, file.try_clone()?).await.and_then(|(bytes, sha256, revision)| {
+    let partial = Partial::create(files::parent(path));
+    let partial = partial.with_context(|| format!("cannot write the snapshot {}", path.display()))?;
+    let saved = receive(voter, partial.file()?).await.and_then(|(bytes, sha256, revision)| {
         let path = files::unused_path(path);
-        files::rename(&partial, &path)?;
+        partial.rename(&path)?;
         Ok(Snapshot { path, bytes, sha256, revision })
     });
-    if saved.is_err() {
-        let _ = std::fs::remove_file(&partial);
-    }
     saved.with_context(|| format!("cannot save the snapshot {}", path.display()))
 }
 
@@ -117,7 +112,6 @@ fn write_all(
     mut queued: mpsc::Receiver<Vec<u8>>,
     written: std::sync::mpsc::Sender<Vec<u8>>,
 ) -> std::io::Result<()> {
-    file.set_len(0)?;
     let mut unsynced = 0;
     std::thread::scope(|scope| {
         let mut syncing: Option<std::thread::ScopedJoinHandle<std::io::Result<()>>> = None;

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::ErrorKind;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -23,7 +24,9 @@ pub fn set_aside(directory: &Path) -> Result<Option<PathBuf>> {
     let mut aside = directory.components().as_path().as_os_str().to_owned();
     aside.push(format!(".aside-{}", files::timestamp()));
     let aside = files::unused_path(Path::new(&aside));
-    files::create_private_dir(&aside)?;
+    // Exclusively, so that the data never goes to a directory of another owner.
+    let created = fs::DirBuilder::new().mode(0o700).create(&aside);
+    created.with_context(|| format!("cannot create the directory {}", aside.display()))?;
     for from in contents {
         let to = aside.join(from.file_name().unwrap_or_default());
         let moved = match fs::rename(&from, &to) {
