@@ -4,51 +4,52 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use reqwest::StatusCode;
 
 use super::journal::{Journal, Verdict};
 use super::plan;
-use super::plan::{Next, Observation, Situation, Step};
+use super::plan::{Next, Observation, Step};
 use super::site::Site;
+use crate::etcd::membership::CommitHistory;
 use crate::etcd::{Cluster, hash};
-use crate::kube::ApiError;
 use crate::progress::Wait;
 use crate::report::Report;
-use crate::{crash_point, etcd, text};
+use crate::{crash_point, text, transient};
 
 /// A step that succeeds more often than this is being undone by someone.
 const MAX_REPEATS: u32 = 8;
+/// Short enough that `CommitHistory` can still use the previous observation.
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
 pub struct Replacement<'a> {
     pub site: Site,
     pub cluster: Cluster,
     pub journal: Journal,
+    pub commits: CommitHistory,
     pub report: &'a Report,
 }
 
 impl Replacement<'_> {
     /// The site comes first: once it shows a new pod, no answer can be the old one's.
-    pub async fn observe(&mut self, committed_before: Option<u64>) -> Result<Observation> {
+    pub async fn observe(&mut self) -> Result<Observation> {
         let site = self.site.observe(&self.journal, &mut self.cluster).await?;
         let view = self.cluster.view().await?;
         let alarms =
             if view.has_quorum { self.cluster.member(view.source)?.alarms().await? } else { Vec::new() };
-        Ok(Observation { view, alarms, committed_before, site })
+        Ok(Observation::new(view, alarms, site, &mut self.commits, Instant::now()))
     }
 
     /// Gives the last observation.
     pub async fn drive(&mut self, timeout: Duration) -> Result<Observation> {
-        let (mut wait, mut committed, mut repeats) = (Wait::up_to(timeout), None, HashMap::new());
+        let fresh_wait = || Wait::up_to(timeout).polling_at_least_every(LONGEST_PAUSE);
+        let (mut wait, mut repeats) = (fresh_wait(), HashMap::new());
         loop {
-            let seen = match self.observe(committed).await {
+            let seen = match self.observe().await {
                 Ok(seen) => seen,
                 Err(error) => {
                     wait.pause(passing(error)?).await?;
                     continue;
                 }
             };
-            let situation = Situation { journal: &self.journal, seen: &seen };
-            committed = situation.leader().map(|leader| leader.committed_index);
             let step = match plan::next(&self.journal, &seen) {
                 Next::Done => return Ok(seen),
                 Next::Wait(what) => {
@@ -68,7 +69,7 @@ impl Replacement<'_> {
                     tracing::info!("done: {what}");
                     self.report.step_took(step.name(), started.elapsed());
                     crash_point::after(step.name());
-                    (*times, wait) = (*times + 1, Wait::up_to(timeout));
+                    (*times, wait) = (*times + 1, fresh_wait());
                 }
                 Err(error) => wait.pause(passing(error.context(format!("cannot {what}")))?).await?,
             }
@@ -108,14 +109,7 @@ impl Replacement<'_> {
 
 /// What to wait for, if the error may pass; else the error.
 fn passing(error: anyhow::Error) -> Result<String> {
-    let may_pass = match (error.downcast_ref::<etcd::Error>(), ApiError::status_of(&error)) {
-        (Some(error), _) => error.is_transient(),
-        (_, Some(status)) => {
-            status.is_server_error() || matches!(status, StatusCode::CONFLICT | StatusCode::TOO_MANY_REQUESTS)
-        }
-        _ => error.is::<etcd::Unreachable>() || error.is::<crate::kube::NoAnswer>(),
-    };
-    if !may_pass {
+    if !transient::may_pass(&error) {
         return Err(error);
     }
     let causes = text::causes(error.as_ref());

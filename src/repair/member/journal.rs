@@ -94,3 +94,27 @@ impl Journal {
         stored_format::decode(json, FORMAT, place)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_journal_of_the_first_release_opens_whole() {
+        let written = serde_json::json!({
+            "format": 1, "cluster": "9f", "old": "1a",
+            "seat": {"name": "etcd-1", "peerUrls": ["https://a:2380"]},
+            "others": [{"id": "2b", "name": "etcd-2", "peerUrls": ["https://b:2380"], "clientUrls": [], "isLearner": false}],
+            "snapshot": {"path": "/s.db", "bytes": 1, "sha256": "00", "revision": 2},
+            "verdict": {"revision": 3, "mismatch": null},
+            "statefulSet": {
+                "pod": "etcd-1", "container": "etcd", "hasLauncher": false,
+                "owner": {"apiVersion": "kubermatic.k8c.io/v1", "name": "xyz", "pause": null},
+                "updateStrategy": {"type": "RollingUpdate"}, "start": {"command": ["etcd"]},
+                "claims": ["data-etcd-1"], "oldClaims": ["uid"],
+            },
+        });
+        let journal = Journal::decode(written.to_string().as_bytes(), "the journal").unwrap();
+        assert_eq!(serde_json::to_value(journal).unwrap(), written);
+    }
+}

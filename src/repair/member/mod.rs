@@ -5,44 +5,30 @@
 mod dissent;
 mod execute;
 mod journal;
+mod options;
 mod plan;
 mod site;
 mod stateful_set;
 mod static_pod;
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use execute::Replacement;
 use journal::{Journal, Verdict};
+pub use options::{Options, SetOptions};
 pub use plan::checks::ReplaceReason;
 use plan::{Next, Observation, Situation, checks};
 use site::Site;
-pub use stateful_set::SetOptions;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::crash_point;
-use crate::etcd::{Cluster, Connection, CredentialFlags, Endpoint, MemberView, View, snapshot};
+use crate::etcd::membership::CommitHistory;
+use crate::etcd::{Cluster, Connection, MemberView, View, snapshot};
 use crate::handoff::cluster::store;
 use crate::handoff::model::record::Phase;
 use crate::refusal::{Refusal, Refused};
 use crate::report::{Outcome, Report};
-
-pub struct Options {
-    /// A name or an ID.
-    pub member: String,
-    /// `None` for the static pod on this node.
-    pub stateful_set: Option<SetOptions>,
-    pub endpoints: Vec<Endpoint>,
-    pub credentials: CredentialFlags,
-    /// `None` for no snapshot.
-    pub snapshot_dir: Option<PathBuf>,
-    /// For any one wait.
-    pub timeout: Duration,
-    pub skip_checks: Vec<ReplaceReason>,
-    pub dry_run: bool,
-}
 
 pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
     let (site, unfinished) = Site::open(&options).await?;
@@ -64,7 +50,7 @@ pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
     prefer_bystanders(&mut cluster, &view, &journal)?;
     report.set("name", &journal.seat.name);
     report.set("oldId", journal.old);
-    let mut replacement = Replacement { site, cluster, journal, report };
+    let mut replacement = Replacement { site, cluster, journal, commits: CommitHistory::default(), report };
 
     if !is_resumed {
         check(&mut replacement, &options).await?;
@@ -131,7 +117,7 @@ fn prefer_bystanders(cluster: &mut Cluster, view: &View, journal: &Journal) -> R
 }
 
 async fn check(replacement: &mut Replacement<'_>, options: &Options) -> Result<()> {
-    let seen = replacement.observe(None).await?;
+    let seen = replacement.observe().await?;
     let mut refusals = checks::before_starting(Situation { journal: &replacement.journal, seen: &seen });
     if let Some(old) = replacement.journal.old
         && refusals.iter().any(|refusal| refusal.is(ReplaceReason::MemberHealthy))
@@ -158,7 +144,7 @@ async fn handoff_in_progress(voter: &Connection) -> Result<Option<Refusal>> {
 }
 
 async fn show_plan(replacement: &mut Replacement<'_>, snapshot_dir: Option<PathBuf>) -> Result<Outcome> {
-    let seen = replacement.observe(None).await?;
+    let seen = replacement.observe().await?;
     let (journal, report) = (&replacement.journal, replacement.report);
     let snapshot =
         snapshot_dir.map(|directory| ("snapshot", format!("save a snapshot in {}", directory.display())));

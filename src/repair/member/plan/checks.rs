@@ -1,6 +1,6 @@
 //! Which member is meant, and the reasons not to start replacing it.
 
-use super::{SiteState, Situation};
+use super::situation::Situation;
 use crate::etcd::{AlarmKind, Member, MemberId, MemberView, View, quorum};
 use crate::refusal::{Reason, Refusal};
 use crate::repair::member::journal::Journal;
@@ -98,15 +98,9 @@ pub fn before_starting(situation: Situation) -> Vec<Refusal> {
     }
 }
 
-fn has_launcher(situation: Situation) -> bool {
-    matches!(&situation.seen.site, SiteState::StatefulSet(state) if state.has_launcher)
-}
-
 fn no_quorum(situation: Situation) -> Option<Refusal> {
     let (view, name) = (&situation.seen.view, &situation.journal.seat.name);
-    let (others, healthy) = (situation.bystanders().count(), situation.healthy_bystanders());
-    let needed = quorum(if has_launcher(situation) { view.voters().count() } else { others });
-    let (observed, fix) = if others == 0 {
+    let (observed, fix) = if situation.bystanders().next().is_none() {
         (
             format!("{name} is the only voter that it knows of, so there is nobody to copy the data from"),
             "if it has restarted on empty data and there are others, name one with --endpoints; else restore a snapshot",
@@ -119,11 +113,11 @@ fn no_quorum(situation: Situation) -> Option<Refusal> {
             ),
             "bring other members back; if they are lost for good, restore a snapshot",
         )
-    } else if healthy < needed {
+    } else if !situation.can_spare_old() {
         (
             format!(
-                "without {name}, {} would be healthy, and quorum takes {needed} (down: {})",
-                text::count(healthy, "voter"),
+                "without {name}, {} would be healthy, which is no quorum (down: {})",
+                text::count(situation.healthy_bystanders(), "voter"),
                 situation.ailments()
             ),
             "repair or add other members first",
@@ -136,13 +130,12 @@ fn no_quorum(situation: Situation) -> Option<Refusal> {
 
 fn healthy(situation: Situation) -> Option<Refusal> {
     let old = situation.old()?;
-    let follows = old.status.as_ref().ok()?.leader? == situation.leader()?.member;
     let is_corrupt = situation
         .seen
         .alarms
         .iter()
         .any(|alarm| alarm.member == old.member.id && alarm.kind == AlarmKind::Corrupt);
-    (follows && !is_corrupt).then(|| {
+    (old.is_healthy() && !is_corrupt).then(|| {
         Refusal::new(
             ReplaceReason::MemberHealthy,
             format!("{} is healthy", old.member),

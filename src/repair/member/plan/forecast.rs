@@ -1,7 +1,8 @@
 //! What `--dry-run` prints: the planner's steps, if each were to go well at once.
 
-use super::stateful_set::{Claims, Pod};
-use super::{Next, Observation, SiteState, Situation, Step, next, stateful_set, static_pod};
+use super::next;
+use super::observation::{Claims, Observation, Pod, SiteState};
+use super::step::{Next, NodeStep, SetStep, Step};
 use crate::etcd::{Member, MemberId, MemberView, Status};
 use crate::repair::member::journal::{Journal, Verdict};
 
@@ -11,8 +12,10 @@ const MAX_STEPS: usize = 30;
 
 /// Ends with `Done`, or with a wait whose end cannot be foreseen.
 pub fn forecast(mut journal: Journal, mut seen: Observation) -> Vec<Next> {
+    // A member that serves will catch up.
+    seen.catch_up_index = seen.catch_up_index.and(Some(0));
     let mut plan = Vec::new();
-    while plan.len() < MAX_STEPS {
+    for _ in 0..MAX_STEPS {
         plan.push(next(&journal, &seen));
         let Some(Next::Do(step)) = plan.last() else { break };
         assume(*step, &mut journal, &mut seen);
@@ -25,7 +28,6 @@ pub(super) fn assume(step: Step, journal: &mut Journal, seen: &mut Observation) 
     match step {
         Step::MoveLeader { to, .. } => {
             members.iter_mut().flat_map(|view| &mut view.status).for_each(|status| status.leader = Some(to));
-            seen.view.source = to;
         }
         Step::RemoveMember(id) => members.retain(|view| view.member.id != id),
         Step::DisarmAlarm(disarmed) => seen.alarms.retain(|alarm| *alarm != disarmed),
@@ -39,17 +41,17 @@ pub(super) fn assume(step: Step, journal: &mut Journal, seen: &mut Observation) 
     }
 }
 
-fn assume_on_node(step: static_pod::Step, journal: &Journal, seen: &mut Observation) {
+fn assume_on_node(step: NodeStep, journal: &Journal, seen: &mut Observation) {
     let SiteState::StaticPod(state) = &mut seen.site else { return };
     match step {
-        static_pod::Step::StopPod => (state.in_service, state.is_running) = (false, false),
-        static_pod::Step::SetDataAside => state.has_data = false,
-        static_pod::Step::StartPod(_) => start(journal, seen),
+        NodeStep::StopPod => (state.in_service, state.is_running) = (false, false),
+        NodeStep::SetDataAside => state.has_data = false,
+        NodeStep::StartPod(_) => start(journal, seen),
     }
 }
 
-fn assume_in_set(step: stateful_set::Step, journal: &Journal, seen: &mut Observation) {
-    use stateful_set::Step::*;
+fn assume_in_set(step: SetStep, journal: &Journal, seen: &mut Observation) {
+    use SetStep::*;
     let SiteState::StatefulSet(state) = &mut seen.site else { return };
     match step {
         PauseOwner | ResumeOwner => {
@@ -92,9 +94,9 @@ fn learner(journal: &Journal) -> MemberView {
 }
 
 fn start(journal: &Journal, seen: &mut Observation) {
-    let Some(leader) = Situation { journal, seen }.leader().cloned() else { return };
+    let Some(leader) = seen.membership().leader().cloned() else { return };
     for view in seen.view.members.iter_mut().filter(|view| journal.seat.is_taken_by(&view.member)) {
         view.member.name.clone_from(&journal.seat.name);
-        view.status = Ok(Status { member: view.member.id, applied_index: u64::MAX, ..leader.clone() });
+        view.status = Ok(Status { member: view.member.id, ..leader.clone() });
     }
 }

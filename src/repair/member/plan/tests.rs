@@ -1,67 +1,56 @@
-use super::checks::{ReplaceReason, before_starting, select};
+//! Scenarios, each with the steps that the planner must answer.
+//!
+//! A cluster is written with one letter for each member, of which the first is to be replaced:
+//! `L` leads, `h` is healthy, `d` is down.
+
+mod node;
+mod refusals;
+mod set;
+
+use std::time::Instant;
+
+use super::checks::before_starting;
 use super::forecast::assume;
-use super::stateful_set::{Claims, Pod, Switch};
+use super::observation::{Claims, NodeState, Pod, SetState, Switch};
 use super::*;
-use crate::etcd::{AlarmKind, ClusterId, Member};
-use crate::repair::member::journal::Seat;
+use crate::etcd::membership::CommitHistory;
+use crate::etcd::{Alarm, AlarmKind, ClusterId, Member, MemberId, MemberView, Status, View};
+use crate::repair::member::journal::{Owner, SavedSet, Seat};
+use crate::text;
 use crate::version::Version;
 
 const OLD: MemberId = MemberId(1);
+/// The number that the forecast gives to the new member.
+const NEW: u64 = 0;
 
-/// One letter for each member, of which the first is to be replaced: Leader, healthy or down.
-fn cluster(members: &str, site: SiteState) -> (Journal, Observation) {
-    let leader = members.find('L').map(|index| MemberId(index as u64 + 1));
-    let member = |(state, number)| {
-        let (id, name) = (MemberId(number), format!("etcd-{number}"));
-        let status = Status {
-            cluster: ClusterId(9),
-            member: id,
-            version: Version::new(3, 5, 16),
-            leader,
-            term: 2,
-            committed_index: 100,
-            applied_index: 100,
-            revision: 50,
-            db_bytes: 0,
-            db_bytes_in_use: 0,
-            is_learner: false,
-            errors: Vec::new(),
-        };
-        let peer_urls = vec![format!("https://{name}:2380")];
-        let member = Member { id, name, peer_urls, client_urls: Vec::new(), is_learner: false };
-        MemberView { member, status: if state == 'd' { Err("refused".into()) } else { Ok(status) } }
-    };
-    let members: Vec<_> = members.chars().zip(1..).map(member).collect();
-    let seat = Seat { name: "etcd-1".into(), peer_urls: members[0].member.peer_urls.clone() };
-    let view =
-        View { cluster: ClusterId(9), has_quorum: leader.is_some(), source: leader.unwrap_or(OLD), members };
-    (
-        Journal::new(&view, Some(OLD), seat),
-        Observation { view, alarms: Vec::new(), committed_before: None, site },
-    )
+#[derive(Clone)]
+struct Scenario {
+    journal: Journal,
+    seen: Observation,
 }
 
-fn on_node() -> SiteState {
-    SiteState::StaticPod(static_pod::State {
+fn on_node(members: &str) -> Scenario {
+    let state = NodeState {
         in_service: true,
         written_for: None,
         initial_cluster: String::new(),
         is_running: true,
         answers_as: None,
         has_data: true,
-    })
+    };
+    Scenario::new(members, SiteState::StaticPod(state))
 }
 
-fn in_set(adjust: impl FnOnce(&mut stateful_set::State)) -> SiteState {
+fn in_set(members: &str) -> Scenario {
     let pod = Pod {
         is_scheduled: true,
         is_terminating: false,
         is_ready: false,
         joins: false,
         is_on_template: true,
-        condition: String::new(),
+        condition: "as found".into(),
     };
-    let mut state = stateful_set::State {
+    let state = SetState {
         has_launcher: false,
         owner_pause: Some(Switch { found: false, now: false }),
         on_delete: Switch { found: false, now: false },
@@ -73,164 +62,266 @@ fn in_set(adjust: impl FnOnce(&mut stateful_set::State)) -> SiteState {
         claims: Claims::Old,
         pod: Some(pod),
     };
-    adjust(&mut state);
-    SiteState::StatefulSet(state)
+    let mut scenario = Scenario::new(members, SiteState::StatefulSet(state));
+    scenario.journal.stateful_set = Some(SavedSet {
+        pod: "pod-1".into(),
+        container: "etcd".into(),
+        has_launcher: false,
+        owner: Some(Owner { api_version: String::new(), name: "xyz".into(), pause: false.into() }),
+        update_strategy: serde_json::Value::Null,
+        start: serde_json::Value::Null,
+        claims: vec!["data-pod-1".into()],
+        old_claims: Vec::new(),
+    });
+    scenario
 }
 
-fn steps((journal, seen): (Journal, Observation)) -> String {
-    let name = |next| match next {
-        Next::Do(step) => step.name(),
-        Next::Wait(_) => "WAIT",
-        Next::Done => "DONE",
-    };
-    text::joined(forecast(journal, seen).into_iter().map(name), " ")
+fn with_launcher(members: &str) -> Scenario {
+    in_set(members).set(|set| set.has_launcher = true)
 }
 
-/// The same cluster once the step of this name has been taken.
-fn after(name: &str, (mut journal, mut seen): (Journal, Observation)) -> (Journal, Observation) {
-    while let Next::Do(step) = next(&journal, &seen) {
-        assume(step, &mut journal, &mut seen);
-        if step.name() == name {
-            return (journal, seen);
+impl Scenario {
+    fn new(members: &str, site: SiteState) -> Self {
+        let leader = members.find('L').map(|index| MemberId(index as u64 + 1));
+        let member = |(state, number)| {
+            let (id, name) = (MemberId(number), format!("etcd-{number}"));
+            let status = Status {
+                version: Version::new(3, 5, 16),
+                leader,
+                committed_index: 100,
+                applied_index: 100,
+                ..Status::of_follower(ClusterId(9), id, id)
+            };
+            let peer_urls = vec![format!("https://{name}:2380")];
+            let member = Member { id, name, peer_urls, client_urls: Vec::new(), is_learner: false };
+            MemberView { member, status: if state == 'd' { Err("refused".into()) } else { Ok(status) } }
+        };
+        let members: Vec<_> = members.chars().zip(1..).map(member).collect();
+        let seat = Seat { name: "etcd-1".into(), peer_urls: members[0].member.peer_urls.clone() };
+        let view = View {
+            cluster: ClusterId(9),
+            has_quorum: leader.is_some(),
+            source: leader.unwrap_or(OLD),
+            members,
+        };
+        let journal = Journal::new(&view, Some(OLD), seat);
+        Self { journal, seen: Observation { view, alarms: Vec::new(), catch_up_index: None, site } }
+    }
+
+    fn observed(&self) -> Observation {
+        let Observation { view, alarms, site, .. } = self.seen.clone();
+        Observation::new(view, alarms, site, &mut CommitHistory::default(), Instant::now())
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Self)) -> Self {
+        change(&mut self);
+        self
+    }
+
+    fn member(mut self, number: u64, change: impl FnOnce(&mut MemberView)) -> Self {
+        change(self.seen.view.members.iter_mut().find(|view| view.member.id.0 == number).unwrap());
+        self
+    }
+
+    fn status(self, number: u64, change: impl FnOnce(&mut Status)) -> Self {
+        self.member(number, |view| change(view.status.as_mut().unwrap()))
+    }
+
+    fn down(self, number: u64) -> Self {
+        self.member(number, |view| view.status = Err("refused".into()))
+    }
+
+    fn without(self, number: u64) -> Self {
+        self.with(|it| it.seen.view.members.retain(|view| view.member.id.0 != number))
+    }
+
+    fn alarm(self, number: u64, kind: AlarmKind) -> Self {
+        self.with(|it| it.seen.alarms.push(Alarm { member: MemberId(number), kind }))
+    }
+
+    fn node(mut self, change: impl FnOnce(&mut NodeState)) -> Self {
+        let SiteState::StaticPod(state) = &mut self.seen.site else { panic!("it is no static pod") };
+        change(state);
+        self
+    }
+
+    fn set(mut self, change: impl FnOnce(&mut SetState)) -> Self {
+        let SiteState::StatefulSet(state) = &mut self.seen.site else { panic!("it is no StatefulSet") };
+        change(state);
+        self
+    }
+
+    fn pod(self, change: impl FnOnce(&mut Pod)) -> Self {
+        self.set(|set| change(set.pod.as_mut().unwrap()))
+    }
+
+    /// The same cluster once the step of this name has been taken.
+    fn after(mut self, name: &str) -> Self {
+        for _ in 0..30 {
+            let Next::Do(step) = next(&self.journal, &self.observed()) else { break };
+            assume(step, &mut self.journal, &mut self.seen);
+            if step.name() == name {
+                return self;
+            }
+        }
+        panic!("{name} is never taken");
+    }
+
+    fn show(&self, next: Next) -> String {
+        match next {
+            Next::Do(step) => format!("{}: {}", step.name(), step.describe(&self.journal)),
+            Next::Wait(what) => format!("wait: {what}"),
+            Next::Done => "done".into(),
         }
     }
-    panic!("{name} is never taken");
+
+    /// The planner's answer: its name, or its whole line.
+    #[track_caller]
+    fn expect(&self, expected: &str) {
+        let line = self.show(next(&self.journal, &self.observed()));
+        assert_eq!(if expected.contains(':') { &line } else { name_in(&line) }, expected, "{line}");
+    }
+
+    fn forecast(&self) -> Vec<String> {
+        forecast(self.journal.clone(), self.observed()).into_iter().map(|next| self.show(next)).collect()
+    }
+
+    /// The names of all the answers, if each step goes well.
+    fn steps(&self) -> String {
+        text::joined(self.forecast().iter().map(|line| name_in(line)), " ")
+    }
+
+    #[track_caller]
+    fn expect_plan(&self, expected: &str) {
+        assert_eq!(self.forecast(), expected.trim().lines().map(str::trim).collect::<Vec<_>>());
+    }
+
+    fn members(&self) -> String {
+        let role = |view: &MemberView| if view.member.is_learner { "learner" } else { "voter" };
+        text::list(self.seen.view.members.iter().map(|view| format!("{} {}", role(view), view.member)))
+    }
+
+    fn refusals(&self) -> Vec<crate::refusal::Refusal> {
+        before_starting(Situation { journal: &self.journal, seen: &self.observed() })
+    }
 }
 
-fn refusals((journal, seen): &(Journal, Observation)) -> Vec<&'static str> {
-    before_starting(Situation { journal, seen }).iter().map(|refusal| refusal.name()).collect()
-}
-
-fn set_of(seen: &mut Observation) -> &mut stateful_set::State {
-    let SiteState::StatefulSet(state) = &mut seen.site else { panic!("it is no StatefulSet") };
-    state
-}
-
-#[test]
-fn a_static_pod_stops_after_its_removal_and_before_its_data_moves() {
-    let rest = "remove-member stop-pod set-data-aside add-learner start-pod promote verify DONE";
-    assert_eq!(steps(cluster("dLh", on_node())), rest);
-    assert_eq!(steps(cluster("Lh", on_node())), format!("move-leader {rest}"));
-}
-
-#[test]
-fn a_template_is_edited_only_while_updates_are_held_and_restored_before_the_vote() {
-    assert_eq!(
-        steps(cluster("dLh", in_set(|_| {}))),
-        "pause-owner hold-updates edit-template remove-member add-learner delete-claims delete-pod \
-         restore-template restart-learner promote verify resume-updates resume-owner DONE"
-    );
-}
-
-#[test]
-fn what_was_found_paused_or_held_stays_so() {
-    let on = Switch { found: true, now: true };
-    let site =
-        in_set(|state| (state.owner_pause, state.on_delete, state.template_joins) = (Some(on), on, true));
-    assert_eq!(
-        steps(cluster("dLh", site)),
-        "remove-member add-learner delete-claims delete-pod promote verify DONE"
-    );
-}
-
-#[test]
-fn a_launcher_gets_a_new_volume_and_nothing_else() {
-    let site = || in_set(|state| state.has_launcher = true);
-    assert_eq!(steps(cluster("dLh", site())), "delete-claims delete-pod verify DONE");
-    assert_eq!(refusals(&cluster("hL", site())), ["no-quorum"]);
+fn name_in(line: &str) -> &str {
+    line.split(':').next().unwrap()
 }
 
 #[test]
 fn nothing_is_removed_or_deleted_unless_the_others_are_a_quorum() {
+    let quorum = crate::etcd::quorum;
     for size in 2..=5 {
         for down in 0..1 << (size - 1) {
             let others: String =
                 (0..size - 1).map(|index| if down >> index & 1 == 1 { 'd' } else { 'h' }).collect();
-            let healthy = others.matches('h').count();
-            let plan = |site| steps(cluster(&format!("L{others}"), site));
-            assert_eq!(plan(on_node()).contains("remove"), healthy >= quorum(size - 1), "{others}");
-            assert_eq!(plan(in_set(|_| {})).contains("delete"), healthy >= quorum(size - 1), "{others}");
-            let with_launcher = plan(in_set(|state| state.has_launcher = true));
-            assert_eq!(with_launcher.contains("delete"), healthy >= quorum(size), "{others}");
+            let (members, healthy) = (format!("L{others}"), others.matches('h').count());
+            assert_eq!(
+                on_node(&members).steps().contains("remove"),
+                healthy >= quorum(size - 1),
+                "{members}"
+            );
+            assert_eq!(in_set(&members).steps().contains("delete"), healthy >= quorum(size - 1), "{members}");
+            assert_eq!(
+                with_launcher(&members).steps().contains("delete"),
+                healthy >= quorum(size),
+                "{members}"
+            );
         }
     }
+    on_node("hLd").expect("wait: the other members to be a quorum (etcd-3 (3) does not answer (refused))");
 }
 
 #[test]
-fn a_learner_is_promoted_only_with_all_that_the_leader_had_committed() {
-    let (journal, mut seen) = after("start-pod", cluster("dLh", on_node()));
-    seen.view.members[2].status.as_mut().unwrap().applied_index = 95;
-    assert_eq!(next(&journal, &seen), Next::Wait("etcd-1 to apply 5 more entries".into()));
-    seen.committed_before = Some(95);
-    assert!(matches!(next(&journal, &seen), Next::Do(Step::Promote(_))));
-}
-
-#[test]
-fn a_learner_that_someone_removed_is_replaced_with_its_data() {
-    let (journal, mut seen) = after("delete-pod", cluster("dLh", in_set(|_| {})));
-    seen.view.members.pop();
-    assert!(steps((journal, seen)).starts_with("condemn-claims add-learner delete-claims delete-pod"));
-}
-
-#[test]
-fn a_pod_that_came_before_its_claim_went_is_deleted_again() {
-    let (journal, mut seen) = after("delete-claims", cluster("dLh", in_set(|_| {})));
-    set_of(&mut seen).pod.as_mut().unwrap().is_scheduled = false;
-    assert!(matches!(next(&journal, &seen), Next::Wait(_)));
-    set_of(&mut seen).claims = Claims::Missing;
-    assert_eq!(next(&journal, &seen), Next::Do(stateful_set::Step::DeletePod.into()));
-}
-
-#[test]
-fn a_pending_rollout_is_not_resumed_while_a_member_is_down() {
-    assert!(steps(cluster("dLhhd", in_set(|_| {}))).ends_with("DONE"));
-    assert!(
-        steps(cluster("dLhhd", in_set(|state| state.rollout_is_pending = true))).ends_with("verify WAIT")
-    );
+fn nothing_happens_without_quorum_or_a_leader() {
+    on_node("dhd")
+        .expect("wait: etcd to have quorum (etcd-2 (2) has no leader, etcd-3 (3) does not answer (refused))");
+    on_node("dLhh").down(2).expect("wait: an answer from etcd's leader");
+    on_node("dLhh").after("start-pod").down(2).expect("wait: an answer from etcd's leader");
 }
 
 #[test]
 fn a_cluster_that_the_member_founded_alone_is_not_believed() {
-    let (journal, _) = cluster("dLh", on_node());
-    assert_eq!(steps((journal, cluster("L", on_node()).1)), "WAIT");
+    let only_it_answers = on_node("dLh").with(|it| it.seen = on_node("L").seen);
+    only_it_answers.expect("wait: an answer from one of the members that stay");
+
+    let claims_to_lead = on_node("hLh").status(1, |it| (it.leader, it.term) = (Some(OLD), 7));
+    claims_to_lead.expect("remove-member");
+    assert!(claims_to_lead.refusals().is_empty());
 }
 
 #[test]
-fn refuses_for_each_reason() {
-    for (members, expected) in [
-        ("dLh", &[][..]),
-        ("hLh", &["member-healthy"]),
-        ("L", &["no-quorum"]),
-        ("dh", &["no-quorum"]),
-        ("hLd", &["no-quorum"]),
-        ("dLhhd", &["other-member-down"]),
-    ] {
-        assert_eq!(refusals(&cluster(members, on_node())), expected, "{members}");
-    }
-    let mut newer = cluster("dLhhd", on_node());
-    newer
-        .1
-        .view
-        .members
-        .iter_mut()
-        .flat_map(|view| &mut view.status)
-        .for_each(|status| status.version.patch = 30);
-    assert!(refusals(&newer).is_empty());
-
-    let mut crowded = cluster("dLhh", on_node());
-    crowded.1.view.members[3].member.is_learner = true;
-    crowded.1.alarms.push(Alarm { member: MemberId(2), kind: AlarmKind::NoSpace });
-    assert_eq!(refusals(&crowded), ["other-learner", "alarm"]);
-
-    crowded.1.view.members[1].member.name = "etcd-1".into();
-    assert!(select(&crowded.1.view, "etcd-1").unwrap_err().is(ReplaceReason::AmbiguousMember));
-    assert_eq!(select(&crowded.1.view, "1").unwrap().unwrap().id, OLD);
+fn the_term_of_a_member_that_is_cut_off_does_not_hide_the_leader() {
+    on_node("hLh").status(1, |it| (it.leader, it.term) = (None, 7)).expect("remove-member");
 }
 
 #[test]
-fn a_corrupt_member_is_not_healthy_and_its_alarm_goes_with_it() {
-    let mut corrupt = cluster("hLh", on_node());
-    corrupt.1.alarms.push(Alarm { member: OLD, kind: AlarmKind::Corrupt });
-    assert!(refusals(&corrupt).is_empty());
-    assert!(steps(corrupt).starts_with("remove-member disarm-alarm stop-pod"));
+fn leadership_goes_to_a_voter_that_has_caught_up() {
+    let behind = |status: &mut Status| status.applied_index = 99;
+    on_node("Lhh").status(2, behind).expect("move-leader: move leadership to 3");
+    on_node("Lhh").status(3, behind).expect("move-leader: move leadership to 2");
+    let all_behind = on_node("Lhh").status(2, behind).status(3, behind);
+    all_behind.expect("wait: another voter to catch up, so that it can lead");
+    assert!(all_behind.steps().ends_with("done"), "a dry run takes it that they will");
+    on_node("hLh").status(3, behind).expect("remove-member");
+}
+
+#[test]
+fn a_member_at_a_new_address_is_no_heir_to_itself() {
+    let moved = on_node("Lhh").with(|it| it.journal.seat.peer_urls = vec!["https://new:2380".into()]);
+    moved.expect("move-leader: move leadership to 2");
+    assert!(moved.steps().ends_with("promote verify done"));
+}
+
+#[test]
+fn only_the_old_members_alarms_are_disarmed() {
+    let alarmed = on_node("dLh").alarm(2, AlarmKind::NoSpace).alarm(1, AlarmKind::Corrupt);
+    alarmed.clone().after("remove-member").expect("disarm-alarm: disarm the CORRUPT alarm of 1");
+    let disarmed = alarmed.after("disarm-alarm");
+    assert_eq!(disarmed.seen.alarms, [Alarm { member: MemberId(2), kind: AlarmKind::NoSpace }]);
+    disarmed.expect("stop-pod");
+}
+
+#[test]
+fn a_learner_is_promoted_only_with_all_that_the_leader_had_committed() {
+    let started = || on_node("dLh").after("start-pod");
+    started().status(NEW, |it| it.applied_index = 95).expect("wait: etcd-1 to apply 5 more entries");
+    started().status(NEW, |it| it.applied_index = 99).expect("wait");
+    started().expect("promote");
+}
+
+#[test]
+fn under_writes_a_learner_is_held_to_the_previous_observation() {
+    let (mut commits, now) = (CommitHistory::default(), Instant::now());
+    let before = on_node("dLh").after("start-pod");
+    let later = before.clone().status(2, |leader| leader.committed_index = 110);
+    let [_, seen] =
+        [before.seen, later.seen].map(|it| Observation::new(it.view, it.alarms, it.site, &mut commits, now));
+    assert_eq!(next(&later.journal, &seen), Step::Promote(MemberId(NEW)).into());
+}
+
+#[test]
+fn a_promotion_waits_until_the_larger_cluster_has_quorum() {
+    let started = on_node("dLhh").after("start-pod").down(4);
+    started.expect("promote");
+    started.down(3).expect(
+        "wait: enough voters for a larger quorum \
+         (etcd-3 (3) does not answer (refused), etcd-4 (4) does not answer (refused))",
+    );
+}
+
+#[test]
+fn the_forecast_changes_no_other_member() {
+    let crowded = on_node("dLhh").member(4, |view| view.member.is_learner = true).after("verify");
+    assert_eq!(crowded.members(), "voter etcd-2 (2), voter etcd-3 (3), learner etcd-4 (4), voter etcd-1 (0)");
+    assert_eq!(
+        crowded.seen.view.statuses().map(|status| status.member.0).collect::<Vec<_>>(),
+        [2, 3, 4, NEW]
+    );
+    assert_eq!(
+        with_launcher("dLh").after("verify").members(),
+        "voter etcd-2 (2), voter etcd-3 (3), voter etcd-1 (0)"
+    );
 }

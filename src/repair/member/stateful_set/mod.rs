@@ -10,25 +10,15 @@ use anyhow::{Context, Result, ensure};
 use container::Container;
 use serde_json::{Value, json};
 
-use super::ReplaceReason;
 use super::journal::{Journal, Owner, SavedSet};
-use super::plan::stateful_set::Step;
+use super::options::SetOptions;
+use super::plan::SetStep;
+use super::plan::checks::ReplaceReason;
 use crate::kube;
-use crate::kube::{Access, Client, Resource};
+use crate::kube::{Client, Resource};
 use crate::refusal::Refusal;
 
 const JOURNAL_ANNOTATION: &str = "etcd-handoff/member-replace";
-
-#[derive(Clone)]
-pub struct SetOptions {
-    pub access: Access,
-    pub namespace: String,
-    pub name: String,
-    pub container: Option<String>,
-    /// The claim templates that hold the data, where that cannot be seen.
-    pub claims: Vec<String>,
-    pub launcher: Option<bool>,
-}
 
 pub struct StatefulSet {
     client: Client,
@@ -71,22 +61,24 @@ impl StatefulSet {
         self.client.patch(&self.address(), &json!({"metadata": {"annotations": annotations}})).await.map(drop)
     }
 
-    pub async fn execute(&self, step: Step, journal: &mut Journal) -> Result<()> {
+    pub async fn execute(&self, step: SetStep, journal: &mut Journal) -> Result<()> {
         let saved = saved(journal)?.clone();
         match step {
-            Step::PauseOwner => self.set_pause(&saved, |_| true.into()).await,
-            Step::ResumeOwner => self.set_pause(&saved, |owner| owner.pause.clone()).await,
-            Step::HoldUpdates => self.set_strategy(json!({"type": "OnDelete", "rollingUpdate": null})).await,
-            Step::ResumeUpdates => self.set_strategy(saved.update_strategy).await,
-            Step::EditTemplate => self.set_start(&saved, |container| container.joining()).await,
-            Step::RestoreTemplate => self.set_start(&saved, |_| saved.start.clone()).await,
-            Step::CondemnClaims => {
+            SetStep::PauseOwner => self.set_pause(&saved, |_| true.into()).await,
+            SetStep::ResumeOwner => self.set_pause(&saved, |owner| owner.pause.clone()).await,
+            SetStep::HoldUpdates => {
+                self.set_strategy(json!({"type": "OnDelete", "rollingUpdate": null})).await
+            }
+            SetStep::ResumeUpdates => self.set_strategy(saved.update_strategy).await,
+            SetStep::EditTemplate => self.set_start(&saved, |container| container.joining()).await,
+            SetStep::RestoreTemplate => self.set_start(&saved, |_| saved.start.clone()).await,
+            SetStep::CondemnClaims => {
                 let old_claims = self.claim_uids(&saved.claims).await?;
                 let mut updated = journal.clone();
                 updated.stateful_set = Some(SavedSet { old_claims, ..saved });
                 self.save(Some(&updated)).await.map(|()| *journal = updated)
             }
-            Step::DeleteClaims => {
+            SetStep::DeleteClaims => {
                 for claim in self.claims(&saved.claims).await?.iter().flatten() {
                     if saved.old_claims.iter().any(|uid| uid == kube::uid_of(claim)) {
                         let address = self.collection("persistentvolumeclaims").named(kube::name_of(claim));
@@ -95,33 +87,10 @@ impl StatefulSet {
                 }
                 Ok(())
             }
-            Step::DeletePod | Step::RestartLearner => {
+            SetStep::DeletePod | SetStep::RestartLearner => {
                 self.client.delete(&self.collection("pods").named(&saved.pod), None).await.map(drop)
             }
         }
-    }
-
-    pub async fn left_behind(&self, journal: &Journal) -> Vec<String> {
-        let (Ok(saved), state) = (saved(journal), self.observe(journal).await.ok()) else {
-            return Vec::new();
-        };
-        let mut lines = Vec::new();
-        let is_held = state.as_ref().is_none_or(|state| state.on_delete.now && !state.on_delete.found);
-        if is_held && !saved.has_launcher {
-            lines.push(format!(
-                "The StatefulSet {self} stays on OnDelete until then: a rollout could restart a healthy member while {} is down.",
-                saved.pod
-            ));
-        }
-        let is_paused =
-            state.is_none_or(|state| state.owner_pause.is_some_and(|pause| pause.now && !pause.found));
-        if let Some(owner) = saved.owner.as_ref().filter(|_| is_paused) {
-            lines.push(format!(
-                "The Cluster {} stays paused (spec.pause), since its controller would start such a rollout.",
-                owner.name
-            ));
-        }
-        lines
     }
 
     async fn set_pause(&self, saved: &SavedSet, pause: impl Fn(&Owner) -> Value) -> Result<()> {

@@ -5,16 +5,17 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use super::{Container, StatefulSet, owner_address, saved};
+use super::container::Container;
+use super::{StatefulSet, owner_address, saved};
 use crate::kube;
 use crate::kube::items;
 use crate::repair::member::journal::{Journal, SavedSet};
-use crate::repair::member::plan::stateful_set::{Claims, Pod, State, Switch};
+use crate::repair::member::plan::observation::{Claims, Pod, SetState, Switch};
 
 const OVERDUE_AFTER: Duration = Duration::from_secs(30);
 
 impl StatefulSet {
-    pub async fn observe(&self, journal: &Journal) -> Result<State> {
+    pub async fn observe(&self, journal: &Journal) -> Result<SetState> {
         let saved = saved(journal)?;
         let set = self.current().await?;
         // The controller makes the claim before the pod, so in this order a new pod never seems to lack one.
@@ -33,7 +34,7 @@ impl StatefulSet {
         let container =
             container.with_context(|| format!("{self} no longer has the container {}", saved.container))?;
         let number = |value: &Value| value.as_u64().unwrap_or(0);
-        Ok(State {
+        Ok(SetState {
             has_launcher: saved.has_launcher,
             owner_pause,
             on_delete: Switch {
@@ -53,6 +54,28 @@ impl StatefulSet {
                 .unwrap_or(Claims::New),
             pod: pod.map(|pod| pod_state(&pod, &status["updateRevision"], saved)),
         })
+    }
+
+    pub async fn left_behind(&self, journal: &Journal) -> Vec<String> {
+        let (Ok(saved), state) = (saved(journal), self.observe(journal).await.ok()) else {
+            return Vec::new();
+        };
+        let mut lines = Vec::new();
+        let is_held = state.as_ref().is_none_or(|state| state.on_delete.is_ours());
+        if is_held && !saved.has_launcher {
+            lines.push(format!(
+                "The StatefulSet {self} stays on OnDelete until then: a rollout could restart a healthy member while {} is down.",
+                saved.pod
+            ));
+        }
+        let is_paused = state.is_none_or(|state| state.owner_pause.is_some_and(Switch::is_ours));
+        if let Some(owner) = saved.owner.as_ref().filter(|_| is_paused) {
+            lines.push(format!(
+                "The Cluster {} stays paused (spec.pause), since its controller would start such a rollout.",
+                owner.name
+            ));
+        }
+        lines
     }
 }
 

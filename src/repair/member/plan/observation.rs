@@ -1,0 +1,132 @@
+//! What the planner is told about etcd, and about the place where the member runs.
+
+use std::time::Instant;
+
+use crate::etcd::membership::{CommitHistory, Membership};
+use crate::etcd::{Alarm, MemberId, View};
+
+#[derive(Debug, Clone)]
+pub struct Observation {
+    pub view: View,
+    pub alarms: Vec<Alarm>,
+    pub catch_up_index: Option<u64>,
+    pub site: SiteState,
+}
+
+#[derive(Debug, Clone)]
+pub enum SiteState {
+    StaticPod(NodeState),
+    StatefulSet(SetState),
+}
+
+#[derive(Debug, Clone)]
+pub struct NodeState {
+    /// Whether the kubelet has etcd's manifest.
+    pub in_service: bool,
+    /// The member for which we wrote that manifest.
+    pub written_for: Option<MemberId>,
+    pub initial_cluster: String,
+    pub is_running: bool,
+    /// Who the local etcd says it is.
+    pub answers_as: Option<MemberId>,
+    pub has_data: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct SetState {
+    pub has_launcher: bool,
+    /// `None` without an owner.
+    pub owner_pause: Option<Switch>,
+    pub on_delete: Switch,
+    /// Whether the template would start an empty member as `existing`.
+    pub template_joins: bool,
+    /// Whether it does so through our edit.
+    pub template_is_edited: bool,
+    /// Whether the StatefulSet's controller has seen its latest spec.
+    pub is_observed: bool,
+    /// Whether some pod is not on the template, so that `RollingUpdate` would restart it.
+    pub rollout_is_pending: bool,
+    pub ready_pods: usize,
+    pub claims: Claims,
+    pub pod: Option<Pod>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Switch {
+    pub found: bool,
+    pub now: bool,
+}
+
+/// The pod's data claims, by the one that is furthest behind.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Claims {
+    Old,
+    Deleting,
+    Missing,
+    New,
+}
+
+#[derive(Debug, Clone)]
+pub struct Pod {
+    pub is_scheduled: bool,
+    pub is_terminating: bool,
+    pub is_ready: bool,
+    pub joins: bool,
+    pub is_on_template: bool,
+    /// For messages, such as "etcd-1 is in CrashLoopBackOff".
+    pub condition: String,
+}
+
+impl Observation {
+    pub fn new(
+        mut view: View,
+        alarms: Vec<Alarm>,
+        site: SiteState,
+        commits: &mut CommitHistory,
+        now: Instant,
+    ) -> Self {
+        believe_the_quorum(&mut view);
+        Self { catch_up_index: commits.catch_up_index(&view, now), view, alarms, site }
+    }
+
+    pub fn membership(&self) -> Membership<'_> {
+        Membership { view: &self.view, catch_up_index: self.catch_up_index }
+    }
+}
+
+/// A failed member's term proves nothing. One that is cut off raises it with each election that it
+/// loses, and one that restarted on empty data leads a cluster of its own under the same IDs.
+fn believe_the_quorum(view: &mut View) {
+    let source = view.member(view.source).filter(|_| view.has_quorum);
+    let vouched = source.and_then(|source| source.status.as_ref().ok());
+    let Some((leader, term)) = vouched.and_then(|status| Some((status.leader?, status.term))) else { return };
+    for member in &mut view.members {
+        let Ok(status) = &mut member.status else { continue };
+        match status.leader {
+            None => status.term = term,
+            Some(own) if own == leader => {}
+            Some(own) => member.status = Err(format!("its leader is {own}, and the quorum's is {leader}")),
+        }
+    }
+}
+
+impl Switch {
+    /// Whether the replacement has turned it on, and so must turn it off.
+    pub fn is_ours(self) -> bool {
+        self.now && !self.found
+    }
+}
+
+impl SetState {
+    pub fn live_pod(&self) -> Option<&Pod> {
+        self.pod.as_ref().filter(|pod| !pod.is_terminating)
+    }
+
+    pub fn pod_condition(&self) -> &str {
+        self.pod
+            .as_ref()
+            .map_or("there is no pod; under OrderedReady, those before it must be ready", |pod| {
+                &pod.condition
+            })
+    }
+}

@@ -1,0 +1,108 @@
+//! Who is who in a replacement, and the rules that hold wherever the member runs.
+
+use super::observation::{Observation, SiteState};
+use super::step::{Next, Step, require, wait_for};
+use crate::etcd::MemberView;
+use crate::repair::member::journal::Journal;
+use crate::rule::{Rule, answer};
+use crate::text;
+
+const LEADER: &str = "an answer from etcd's leader";
+
+#[derive(Clone, Copy)]
+pub struct Situation<'a> {
+    pub journal: &'a Journal,
+    pub seen: &'a Observation,
+}
+
+impl<'a> Situation<'a> {
+    pub fn old(self) -> Option<&'a MemberView> {
+        self.seen.view.member(self.journal.old?)
+    }
+
+    pub fn successor(self) -> Option<&'a MemberView> {
+        let mut members = self.seen.view.members.iter();
+        members.find(|view| {
+            Some(view.member.id) != self.journal.old && self.journal.seat.is_taken_by(&view.member)
+        })
+    }
+
+    fn is_bystander(self, view: &MemberView) -> bool {
+        Some(view.member.id) != self.journal.old && !self.journal.seat.is_taken_by(&view.member)
+    }
+
+    /// The voters that have nothing to do with the replacement.
+    pub(super) fn bystanders(self) -> impl Iterator<Item = &'a MemberView> {
+        self.seen.view.voters().filter(move |view| self.is_bystander(view))
+    }
+
+    pub(super) fn healthy_bystanders(self) -> usize {
+        self.bystanders().filter(|view| view.is_healthy()).count()
+    }
+
+    pub(super) fn ailments(self) -> String {
+        text::list(self.bystanders().filter_map(MemberView::ailment))
+    }
+
+    /// With a launcher, the old member goes on counting towards quorum while its pod is away.
+    pub(super) fn can_spare_old(self) -> bool {
+        let membership = self.seen.membership();
+        self.old().is_none_or(|old| match &self.seen.site {
+            SiteState::StatefulSet(set) if set.has_launcher => membership.survives_absence_of(old.member.id),
+            _ => membership.survives_removal_of(old.member.id),
+        })
+    }
+
+    /// Makes sure that the old member can go without an election or a loss of quorum.
+    pub(super) fn relieve_old(self) -> Rule<Next> {
+        let Some(old) = self.old().map(|old| old.member.id) else { return Ok(()) };
+        require(
+            self.can_spare_old(),
+            wait_for(format_args!("the other members to be a quorum ({})", self.ailments())),
+        )?;
+        let membership = self.seen.membership();
+        if membership.leader().ok_or_else(|| wait_for(LEADER))?.member != old {
+            return Ok(());
+        }
+        match membership.heir(|voter| self.is_bystander(voter)) {
+            Some(heir) => answer(Step::MoveLeader { from: old, to: heir.member.id }),
+            None => answer(wait_for("another voter to catch up, so that it can lead")),
+        }
+    }
+
+    /// Removing comes before adding: the peer URL is taken, and a dead voter makes etcd refuse additions.
+    pub(super) fn remove_old(self) -> Rule<Next> {
+        self.relieve_old()?;
+        self.old().map_or_else(|| self.disarm(), |old| answer(Step::RemoveMember(old.member.id)))
+    }
+
+    /// An alarm outlives the member that raised it, and would go on blocking writes.
+    pub(super) fn disarm(self) -> Rule<Next> {
+        let alarm = self.seen.alarms.iter().find(|alarm| Some(alarm.member) == self.journal.old);
+        alarm.map_or(Ok(()), |alarm| answer(Step::DisarmAlarm(*alarm)))
+    }
+
+    pub(super) fn add_learner(self) -> Rule<Next, &'a MemberView> {
+        self.successor().ok_or(Step::AddLearner.into())
+    }
+
+    pub(super) fn catch_up(self, new: &MemberView, hint: &str) -> Rule<Next> {
+        let (name, membership) = (&self.journal.seat.name, self.seen.membership());
+        let verb = if new.member.has_started() { "serve" } else { "start" };
+        require(new.is_healthy(), wait_for(format_args!("{name} to {verb} ({hint})")))?;
+        let backlog = membership.backlog(new).ok_or_else(|| wait_for(LEADER))?;
+        require(
+            membership.has_caught_up(new),
+            wait_for(format_args!("{name} to apply {backlog} more entries")),
+        )
+    }
+
+    pub(super) fn promote_and_verify(self, new: &MemberView) -> Rule<Next> {
+        if new.member.is_learner {
+            let others = wait_for(format_args!("enough voters for a larger quorum ({})", self.ailments()));
+            require(self.seen.membership().survives_promotion(), others)?;
+            return answer(Step::Promote(new.member.id));
+        }
+        require(self.journal.verdict.is_some(), Step::Verify)
+    }
+}
