@@ -2,6 +2,7 @@
 
 mod controller;
 mod interference;
+mod unproven;
 
 use std::path::PathBuf;
 use std::process::Command;

@@ -81,6 +81,11 @@ impl Census {
         *self.by_version.entry(version).or_default() += 1;
     }
 
+    /// Values in an encoding that shows us neither version nor key, such as CBOR.
+    pub fn unreadable(&self) -> u64 {
+        self.by_version.get(UNREADABLE).copied().unwrap_or(0)
+    }
+
     /// What a finished migration would not have left. No API says which key is the current one, so
     /// without `expected_key` only a mixture shows.
     pub fn leftovers(&self, expected_key: Option<&str>) -> Vec<String> {

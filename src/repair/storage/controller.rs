@@ -6,9 +6,11 @@ use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 
 use super::pace::Pace;
+use super::reason::StorageReason;
 use crate::kube::discovery::{ApiResource, Discovery};
 use crate::kube::{Client, Resource, items};
 use crate::progress::Wait;
+use crate::refusal::Refusal;
 use crate::{crash_point, kube};
 
 pub const GROUP: &str = "storagemigration.k8s.io";
@@ -58,6 +60,10 @@ impl MigrationApi {
     crate::text::duration(PICK_UP_TIMEOUT)
 )]
 pub struct NoController;
+
+pub fn no_migration_api(fix: &str) -> Refusal {
+    Refusal::new(StorageReason::NoMigrationApi, format!("the API server does not serve {GROUP}"), fix)
+}
 
 /// The controller works from the garbage collector's cache, which leaves these out.
 pub fn can_migrate(resource: &ApiResource) -> bool {

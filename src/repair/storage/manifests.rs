@@ -3,8 +3,7 @@
 use anyhow::Result;
 use serde_json::Value;
 
-use super::controller::MigrationApi;
-use super::no_migration_api;
+use super::controller::{MigrationApi, no_migration_api};
 use super::selection::select;
 use crate::kube::discovery::Discovery;
 use crate::kube::{Access, Client, KubeconfigFlags};

@@ -6,10 +6,12 @@ use anyhow::{Result, bail, ensure};
 use serde::Serialize;
 
 use super::census::{Census, Store};
+use super::controller;
 use super::controller::{MigrationApi, NoController};
 use super::definition::Definition;
+use super::options::{Method, Options};
+use super::reason::StorageReason;
 use super::rewrite::{Rewriter, Tally};
-use super::{Method, Options, StorageReason, controller};
 use crate::etcd::scan::KeyRange;
 use crate::kube::discovery::ApiResource;
 use crate::refusal::Refusal;
@@ -107,6 +109,9 @@ impl Migrator<'_> {
             return Ok(None);
         }
         account.needs.extend(census.leftovers(self.options.expect_key.as_deref()));
+        if self.options.dry_run && census.unreadable() > 0 {
+            self.report.warn(format!("{resource}: {}", unreadable(&census)));
+        }
         account.before.get_or_insert(census);
         Ok(Some(range))
     }
@@ -123,10 +128,13 @@ impl Migrator<'_> {
         }
         crash_point::after("pass");
         if let Some((store, range)) = self.store.as_ref().zip(range) {
-            let leftovers = account
-                .after
-                .insert(store.census(resource, range).await?)
-                .leftovers(self.options.expect_key.as_deref());
+            let census = account.after.insert(store.census(resource, range).await?);
+            ensure!(
+                census.unreadable() == 0,
+                "{}; to rely on the API server's answers alone, give --kubeconfig and no --etcd-endpoints",
+                unreadable(census)
+            );
+            let leftovers = census.leftovers(self.options.expect_key.as_deref());
             ensure!(
                 leftovers.is_empty(),
                 "etcd still holds {}; make sure that every API server runs the same release with the same \
@@ -143,16 +151,40 @@ impl Migrator<'_> {
         let Some(api) = self.api.get().filter(|_| !is_optional || controller::can_migrate(resource)) else {
             return Ok(false);
         };
+        // The controller takes such an object for a deleted one, and may itself trim storedVersions.
+        let orphans = self.rewriter.orphans(resource).await?;
+        if is_optional && !orphans.is_empty() {
+            return Ok(false);
+        }
         account.method = Some(Method::Controller);
+        require_none(&orphans)?;
         match controller::migrate(self.rewriter.client, api, resource, self.options.timeout).await {
             Err(error) if is_optional && error.is::<NoController>() => {
                 self.report.warn(format!("{error} Rewriting the objects from here instead."));
                 self.api.set(None);
                 Ok(false)
             }
-            result => result.map(|()| true),
+            Err(error) => Err(error),
+            // A Namespace may have gone while it worked.
+            Ok(()) => require_none(&self.rewriter.orphans(resource).await?).map(|()| true),
         }
     }
+}
+
+fn require_none(orphans: &[String]) -> Result<()> {
+    ensure!(
+        orphans.is_empty(),
+        "the controller skips objects that have no Namespace:\n  {}",
+        text::joined(orphans, "\n  ")
+    );
+    Ok(())
+}
+
+fn unreadable(census: &Census) -> String {
+    format!(
+        "etcd holds {} in an encoding other than JSON and protobuf, such as CBOR, so the result is not proven",
+        text::count(census.unreadable() as usize, "value")
+    )
 }
 
 impl std::fmt::Display for Account {

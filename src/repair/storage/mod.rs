@@ -8,70 +8,29 @@ mod controller;
 mod definition;
 pub mod manifests;
 mod migration;
+mod options;
 mod pace;
+mod reason;
 mod rewrite;
 mod selection;
-
-use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use census::Store;
 pub use controller::MigrationApi;
 use migration::{Account, Migrator};
+pub use options::{EtcdOptions, Method, Options};
 use pace::Pace;
+pub use reason::StorageReason;
 use rewrite::Rewriter;
 use selection::select;
 
 use crate::etcd::scan::KeyRange;
-use crate::etcd::{AnyMember, Credentials, Endpoint, snapshot};
+use crate::etcd::{AnyMember, snapshot};
+use crate::kube::Client;
 use crate::kube::discovery::Discovery;
-use crate::kube::{Access, Client};
-use crate::refusal::{Reason, Refusal, Refused};
+use crate::refusal::{Refusal, Refused};
 use crate::report::{Outcome, Report};
 use crate::text;
-
-#[derive(Debug, Clone, Copy, strum::IntoStaticStr)]
-#[strum(serialize_all = "kebab-case")]
-pub enum StorageReason {
-    UnknownResource,
-    AmbiguousResource,
-    NoMigrationApi,
-    NotInEtcd,
-}
-
-impl Reason for StorageReason {}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum, serde::Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Method {
-    /// The controller where it runs, else rewrite
-    Auto,
-    /// Create a StorageVersionMigration and follow it
-    Controller,
-    /// Patch each object from here
-    Rewrite,
-}
-
-pub struct Options {
-    /// None means all.
-    pub resources: Vec<String>,
-    pub access: Access,
-    pub etcd: Option<EtcdOptions>,
-    pub method: Method,
-    pub concurrency: usize,
-    pub requests_per_second: u32,
-    pub timeout: Duration,
-    pub expect_key: Option<String>,
-    pub dry_run: bool,
-}
-
-pub struct EtcdOptions {
-    pub endpoints: Vec<Endpoint>,
-    pub credentials: Credentials,
-    pub prefix: String,
-    pub snapshot_dir: Option<PathBuf>,
-}
 
 pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
     let client = Client::new(options.access.clone());
@@ -79,7 +38,7 @@ pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
     let resources = select(&discovery, &options.resources)?;
     let api = MigrationApi::served(&discovery).filter(|_| options.method != Method::Rewrite);
     if options.method == Method::Controller && api.is_none() {
-        return Err(no_migration_api("use --method rewrite").into());
+        return Err(controller::no_migration_api("use --method rewrite").into());
     }
     let store = match &options.etcd {
         Some(etcd) => Some(open_store(etcd, options.dry_run, report).await?),
@@ -121,14 +80,6 @@ pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
         report.say("Add --etcd-endpoints to see the stored versions and encryption keys.");
     }
     Ok(Outcome::Done)
-}
-
-fn no_migration_api(fix: &str) -> Refusal {
-    Refusal::new(
-        StorageReason::NoMigrationApi,
-        format!("the API server does not serve {}", controller::GROUP),
-        fix,
-    )
 }
 
 async fn open_store(options: &EtcdOptions, dry_run: bool, report: &Report) -> Result<Store> {

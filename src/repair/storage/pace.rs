@@ -8,7 +8,8 @@ use reqwest::StatusCode;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::Instant;
 
-use crate::kube::{ApiError, NoAnswer};
+use crate::kube::ApiError;
+use crate::transient;
 
 /// Long enough for an API server to restart.
 const RETRY_TIMEOUT: Duration = Duration::from_secs(120);
@@ -63,15 +64,15 @@ impl Pace {
                 }
                 Err(error) => error,
             };
+            if !transient::may_pass(&error) {
+                return Err(error);
+            }
             match error.downcast_ref::<ApiError>().map(|error| (error.status, error.retry_after)) {
                 Some((StatusCode::TOO_MANY_REQUESTS, retry_after)) => {
                     self.slow_down(seat, retry_after.unwrap_or(DEFAULT_RETRY_AFTER)).await;
                 }
                 Some((StatusCode::INTERNAL_SERVER_ERROR, _)) => internal_errors += 1,
-                Some((status, _)) if status.is_server_error() => {}
-                Some((StatusCode::CONFLICT | StatusCode::REQUEST_TIMEOUT, _)) => {}
-                None if error.is::<NoAnswer>() || error.is::<reqwest::Error>() => {}
-                _ => return Err(error),
+                _ => {}
             }
             let failing_for = failing_since.get_or_insert_with(Instant::now).elapsed();
             if internal_errors == TRIES_AFTER_INTERNAL_ERROR || failing_for > RETRY_TIMEOUT {

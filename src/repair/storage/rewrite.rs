@@ -5,16 +5,18 @@
 //! metadata is asked for, no Secret's data leaves the server.
 
 use std::cell::RefCell;
+use std::collections::HashMap;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use futures::{StreamExt, TryStreamExt, stream};
 use reqwest::header::{ACCEPT, CONTENT_TYPE};
-use reqwest::{Method, StatusCode};
+use reqwest::{Method, RequestBuilder, StatusCode};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::pace::Pace;
 use crate::kube::discovery::ApiResource;
-use crate::kube::{ApiError, Client};
+use crate::kube::{ApiError, Client, Resource};
 use crate::progress::Progress;
 use crate::{crash_point, text};
 
@@ -65,9 +67,37 @@ struct Object {
 struct Metadata {
     name: String,
     namespace: Option<String>,
+    uid: String,
     resource_version: String,
     r#continue: String,
     remaining_item_count: u64,
+}
+
+impl Metadata {
+    fn namespace(&self) -> Option<&str> {
+        self.namespace.as_deref().filter(|namespace| !namespace.is_empty())
+    }
+
+    fn collection(&self, resource: &ApiResource) -> Resource {
+        let all = resource.collection();
+        self.namespace().map_or(all.clone(), |namespace| all.within(namespace))
+    }
+
+    fn as_orphan(&self) -> String {
+        let (namespace, name) = (self.namespace().unwrap_or_default(), &self.name);
+        format!(
+            "{namespace}/{name} is still stored, but its Namespace is gone; create the Namespace again, or delete the object"
+        )
+    }
+}
+
+#[derive(PartialEq, Eq)]
+enum Patched {
+    /// The object's resource version afterwards.
+    At(String),
+    Deleted,
+    /// It is still stored, and the API server rejects writes because its Namespace is gone.
+    Orphan,
 }
 
 pub struct Rewriter<'a> {
@@ -138,13 +168,7 @@ impl Rewriter<'_> {
                 let request = request
                     .header(ACCEPT, METADATA_LIST)
                     .query(&[("limit", PAGE_SIZE), ("continue", &token)]);
-                Ok(self
-                    .client
-                    .send(request)
-                    .await?
-                    .json::<Page>()
-                    .await
-                    .map_err(reqwest::Error::without_url)?)
+                self.read::<Page>(request).await
             });
             let answer = answer.await;
             match answer.as_ref().err().and_then(|error| error.downcast_ref::<ApiError>()) {
@@ -159,36 +183,99 @@ impl Rewriter<'_> {
     }
 
     async fn rewrite(&self, resource: &ApiResource, listed: &Metadata, tally: &RefCell<Tally>) {
-        let collection = resource.collection();
-        let namespace = listed.namespace.as_deref().filter(|namespace| !namespace.is_empty());
-        let address = namespace
-            .map_or(collection.clone(), |namespace| collection.within(namespace))
-            .named(&listed.name);
-        let answer = self.pace.send(async || {
-            let request = self.client.request(Method::PATCH, &address).await?.header(ACCEPT, METADATA);
-            let request = request.header(CONTENT_TYPE, "application/merge-patch+json").body("{}");
-            Ok(self
-                .client
-                .send(request)
-                .await?
-                .json::<Object>()
-                .await
-                .map_err(reqwest::Error::without_url)?)
-        });
-        let answer = answer.await;
+        let outcome = self.patch(resource, listed, &[]).await;
         let mut tally = tally.borrow_mut();
-        match answer {
-            Ok(now) if now.metadata.resource_version == listed.resource_version => tally.already_current += 1,
-            Ok(_) => tally.rewritten += 1,
-            Err(error) if is_gone(&error, &listed.name) => tally.deleted_meanwhile += 1,
+        match outcome {
+            Ok(Patched::At(version)) if version == listed.resource_version => tally.already_current += 1,
+            Ok(Patched::At(_)) => tally.rewritten += 1,
+            Ok(Patched::Deleted) => tally.deleted_meanwhile += 1,
+            Ok(Patched::Orphan) => tally.failures.push(listed.as_orphan()),
             Err(error) => tally.failures.push(format!("{error:#}")),
         }
     }
-}
 
-/// A 404 that does not name the object is about its namespace or its API version, and the object
-/// may still be stored.
-fn is_gone(error: &anyhow::Error, name: &str) -> bool {
-    let error = error.downcast_ref::<ApiError>();
-    error.is_some_and(|error| error.status == StatusCode::NOT_FOUND && error.body["details"]["name"] == name)
+    /// A line for each object that cannot be written because its Namespace is gone. Changes nothing.
+    pub async fn orphans(&self, resource: &ApiResource) -> Result<Vec<String>> {
+        let (mut orphans, mut is_missing, mut token) = (Vec::new(), HashMap::new(), String::new());
+        loop {
+            let page = self.page(resource, &token).await?;
+            for object in page.items.iter().flatten().map(|object| &object.metadata) {
+                let Some(namespace) = object.namespace() else { return Ok(orphans) };
+                if !is_missing.contains_key(namespace)
+                    && let Some(verdict) = self.is_orphan(resource, object, namespace).await?
+                {
+                    is_missing.insert(namespace.to_owned(), verdict);
+                }
+                if is_missing.get(namespace) == Some(&true) && orphans.len() < MAX_FAILURES {
+                    orphans.push(object.as_orphan());
+                }
+            }
+            token = page.metadata.r#continue;
+            if token.is_empty() {
+                return Ok(orphans);
+            }
+        }
+    }
+
+    /// `None` if the object has been deleted. A trial patch comes first, since it needs no permission
+    /// on Namespaces.
+    async fn is_orphan(
+        &self,
+        resource: &ApiResource,
+        object: &Metadata,
+        namespace: &str,
+    ) -> Result<Option<bool>> {
+        match self.patch(resource, object, &[("dryRun", "All")]).await {
+            Ok(Patched::Deleted) => Ok(None),
+            Ok(outcome) => Ok(Some(outcome == Patched::Orphan)),
+            Err(rejection) => {
+                let address = Resource::new("v1", "namespaces").named(namespace);
+                let found = self.pace.send(async || self.client.get(&address).await).await;
+                let failed =
+                    || format!("cannot tell whether the Namespace {namespace} exists, after {rejection:#}");
+                Ok(Some(found.with_context(failed)?.is_none()))
+            }
+        }
+    }
+
+    async fn patch(
+        &self,
+        resource: &ApiResource,
+        listed: &Metadata,
+        query: &[(&str, &str)],
+    ) -> Result<Patched> {
+        let address = listed.collection(resource).named(&listed.name);
+        let answer = self.pace.send(async || {
+            let request = self.client.request(Method::PATCH, &address).await?.header(ACCEPT, METADATA);
+            let request = request.query(query).header(CONTENT_TYPE, "application/merge-patch+json");
+            self.read::<Object>(request.body("{}")).await
+        });
+        let error = match answer.await {
+            Ok(now) => return Ok(Patched::At(now.metadata.resource_version)),
+            Err(error) => error,
+        };
+        // A 404 may also be about the Namespace or the API version, or come from a webhook.
+        match error.downcast_ref::<ApiError>().filter(|error| error.status == StatusCode::NOT_FOUND) {
+            Some(_) if !self.is_still_listed(resource, listed).await? => Ok(Patched::Deleted),
+            Some(missing) if missing.body["details"]["kind"] == "namespaces" => Ok(Patched::Orphan),
+            _ => Err(error),
+        }
+    }
+
+    /// A list needs no further permission, and passes no admission. A new object of that name is current.
+    async fn is_still_listed(&self, resource: &ApiResource, listed: &Metadata) -> Result<bool> {
+        let name = listed.name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
+        let answer = self.pace.send(async || {
+            let request = self.client.request(Method::GET, &listed.collection(resource)).await?;
+            let request = request.query(&[("fieldSelector", format!("metadata.name={name}"))]);
+            self.read::<Page>(request.header(ACCEPT, METADATA_LIST)).await
+        });
+        let page =
+            answer.await.with_context(|| format!("cannot tell whether {} was deleted", listed.name))?;
+        Ok(page.items.iter().flatten().any(|now| now.metadata.uid == listed.uid))
+    }
+
+    async fn read<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
+        Ok(self.client.send(request).await?.json().await.map_err(reqwest::Error::without_url)?)
+    }
 }

@@ -17,7 +17,7 @@ fn gates(api: MigrationApi) -> Option<String> {
         .then(|| "--feature-gates=StorageVersionMigrator=true,InformerResourceVersion=true".into())
 }
 
-async fn serving(api: MigrationApi, version: &'static str) -> Result<Cluster> {
+pub(super) async fn serving(api: MigrationApi, version: &'static str) -> Result<Cluster> {
     let flags =
         gates(api).into_iter().chain([format!("--runtime-config=storagemigration.k8s.io/{api}=true")]);
     Cluster::of(ApiServerSpec { version, flags: flags.collect() }).await
