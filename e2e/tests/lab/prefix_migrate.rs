@@ -1,8 +1,11 @@
 //! `prefix migrate` on real etcd.
 
+mod delete_only;
 mod interference;
 mod kubernetes;
 
+use std::fs;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -172,27 +175,6 @@ async fn names_siblings_and_never_copies_its_own_output() -> Result<()> {
 }
 
 #[tokio::test]
-async fn delete_only_needs_a_copy_and_writes_nothing_else() -> Result<()> {
-    let store = Store::start(&[]).await?;
-    keys::fill(&store.client, "/old", 300, 10).await?;
-    let delete_only = format!("{OLD_TO_NEW} --delete-only");
-    store.refused(&delete_only, &["new-prefix-empty"]).await?;
-
-    keys::put(&store.client, "/new/kind-0/namespace-0/object-0", "changed since the copy").await?;
-    let live = keys::under(&store.client, "/new").await?;
-    let plan = store.migrate(&format!("{delete_only} --dry-run")).await?.ok()?;
-    assert_eq!(plan.json()["keys"]["toDelete"], 300);
-    assert_eq!(keys::count(&store.client, "/old").await?, 300);
-    assert!(!store.backup("backup.db").exists());
-
-    store.migrate(&delete_only).await?.ok()?;
-    assert_eq!(keys::count(&store.client, "/old").await?, 0);
-    assert_eq!(keys::under(&store.client, "/new").await?, live);
-    assert!(store.backup("backup.db").exists());
-    Ok(())
-}
-
-#[tokio::test]
 async fn refuses_a_copy_that_would_fill_the_database_or_not_decrypt() -> Result<()> {
     let store = Store::start(&["--quota-backend-bytes=16000000"]).await?;
     keys::fill(&store.client, "/old", 7000, 1000).await?;
@@ -221,6 +203,58 @@ async fn a_rerun_finishes_after_a_kill_at_each_crash_point() -> Result<()> {
         let after = keys::under(&store.client, &format!("/{point}/")).await?;
         assert!(after.values().eq(before.values()), "{point}");
         assert_eq!(keys::count(&store.client, "/old").await?, 0);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_snapshot_never_goes_into_a_file_that_was_there() -> Result<()> {
+    let store = Store::start(&[]).await?;
+    let (partial, theirs) = (store.backup(".etcd-handoff-snapshot.part"), store.backup("theirs"));
+    fs::write(&theirs, "theirs")?;
+    fs::set_permissions(&theirs, fs::Permissions::from_mode(0o666))?;
+    std::os::unix::fs::chown(&theirs, Some(65534), None)?;
+    let flags = format!("{OLD_TO_NEW} --delete --force");
+
+    for (name, is_symbolic) in [("backup.db", false), ("backup.1.db", true)] {
+        keys::put(&store.client, "/old/a", "secret").await?;
+        if is_symbolic {
+            std::os::unix::fs::symlink(&theirs, &partial)?
+        } else {
+            fs::hard_link(&theirs, &partial)?
+        }
+        store.migrate(&flags).await?.ok()?;
+        let saved = store.backup(name).symlink_metadata()?;
+        assert_eq!((saved.uid(), saved.mode()), (store.etcd.directory().metadata()?.uid(), 0o100600));
+        assert_eq!(fs::read_to_string(&theirs)?, "theirs");
+        assert!(partial.symlink_metadata().is_err());
+    }
+
+    keys::put(&store.client, "/old/a", "secret").await?;
+    let other_run = fs::File::create(&partial)?;
+    other_run.lock()?;
+    let ran = store.migrate(&flags).await?.exited(1)?;
+    assert!(ran.stderr.contains("another run is saving") && partial.exists(), "{ran}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_wrong_port_or_scheme_is_named() -> Result<()> {
+    for version in [tools::ETCD_3_4, tools::ETCD, tools::ETCD_3_6, tools::ETCD_3_7] {
+        let tls = Etcd::start(EtcdSpec { version, ..EtcdSpec::default() }).await?;
+        let plain = Etcd::start(EtcdSpec { version, tls: false, ..EtcdSpec::default() }).await?;
+        let (with_tls, without_tls) = (&tls.members[0], &plain.members[0]);
+        for (endpoint, hint) in [
+            (with_tls.peer_url.clone(), "peer port"),
+            (with_tls.peer_url.replace("https", "http"), "peer port"),
+            (with_tls.client_url.replace("https", "http"), "write https://"),
+            (without_tls.client_url.replace("http", "https"), "write http://"),
+        ] {
+            let mut command = product::command(["prefix", "migrate", "--dry-run", "--endpoints", &endpoint])?;
+            command.args(tls.credential_flags());
+            let ran = process::run(command).await?.exited(1)?;
+            assert!(ran.stderr.contains(hint), "{version}: {ran}");
+        }
     }
     Ok(())
 }

@@ -2,38 +2,32 @@
 
 use anyhow::Result;
 
+use super::options::{Mode, Options};
 use super::prefixes::show;
+use super::reason::{Check, PrefixReason};
 use super::survey::Survey;
-use super::{Mode, Options, api_server};
+use super::{api_server, receipt, verify};
 use crate::etcd::{AnyMember, quota};
-use crate::refusal::{Reason, Refusal, Refused};
+use crate::refusal::{Refusal, Refused};
 use crate::report::Report;
 use crate::text;
 
 /// Pages in etcd's database are filled to about this share, so data takes more room than its size.
 const PAGE_FILL: f64 = 0.7;
 
-/// Those that `--skip-check` does not offer would lose data whatever the operator knows.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::IntoStaticStr, clap::ValueEnum)]
-#[strum(serialize_all = "kebab-case")]
-pub enum PrefixReason {
-    ApiServerRunning,
-    NewPrefixEmpty,
-    Quota,
-    SiblingPrefix,
-    ValueBoundToKey,
-    #[value(skip)]
-    PrefixOverlap,
-    #[value(skip)]
-    TargetConflict,
-}
-
-impl Reason for PrefixReason {}
-
-pub async fn run(etcd: &AnyMember, options: &Options, survey: &Survey, report: &Report) -> Result<()> {
+pub async fn run(
+    etcd: &AnyMember,
+    options: &Options,
+    waived: &[Check],
+    survey: &Survey,
+    report: &Report,
+) -> Result<()> {
     let mut refusals = Vec::from_iter(siblings(options, survey, report));
     if options.mode == Mode::DeleteOnly {
-        refusals.extend(new_prefix_empty(etcd, options).await?);
+        refusals.extend(match new_prefix_empty(etcd, options).await? {
+            None => copy_incomplete(etcd, options, survey).await?,
+            empty => empty,
+        });
     } else {
         refusals.extend(
             [conflicts(options, survey, report), bound_values(survey), overlap(options, survey)]
@@ -42,7 +36,7 @@ pub async fn run(etcd: &AnyMember, options: &Options, survey: &Survey, report: &
         );
         refusals.extend(no_room(etcd, options, survey, report).await);
     }
-    if !options.skip_checks.contains(&PrefixReason::ApiServerRunning) {
+    if !waived.contains(&Check::Public(PrefixReason::ApiServerRunning)) {
         refusals.extend(api_server::renewed(etcd, &survey.heartbeats).await?.map(|key| {
             Refusal::new(
                 PrefixReason::ApiServerRunning,
@@ -51,7 +45,7 @@ pub async fn run(etcd: &AnyMember, options: &Options, survey: &Survey, report: &
             )
         }));
     }
-    Ok(Refused::unless_waived(refusals, &options.skip_checks, report)?)
+    Ok(Refused::unless_waived(refusals, waived, report)?)
 }
 
 /// registry-migrator copies them, so a copy only warns. They may be another server's live data.
@@ -129,6 +123,30 @@ async fn new_prefix_empty(etcd: &AnyMember, options: &Options) -> Result<Option<
                 prefixes.new, prefixes.old
             ),
             "copy them first, or give the --new-registry-prefix to which they were copied",
+        )
+    }))
+}
+
+async fn copy_incomplete(etcd: &AnyMember, options: &Options, survey: &Survey) -> Result<Option<Refusal>> {
+    let prefixes = &options.prefixes;
+    let copied_up_to = receipt::copied_up_to(etcd, prefixes).await?;
+    let uncopied = verify::uncopied(etcd, prefixes, survey, copied_up_to.unwrap_or(0)).await?;
+    let cause = match copied_up_to {
+        Some(_) => "the old prefix was written after the copy",
+        None => "no finished copy is on record",
+    };
+    Ok(uncopied.first.map(|first| {
+        Refusal::new(
+            Check::CopyIncomplete,
+            format!(
+                "{cause}, and {} has no equal value for {} of the {} under {}, such as {first}",
+                prefixes.new,
+                uncopied.keys,
+                text::count(survey.keys, "key"),
+                prefixes.old
+            ),
+            "if the new prefix is not live yet, run the copy again; if it is live and has all that you need, \
+             add --skip-check copy-incomplete",
         )
     }))
 }

@@ -1,49 +1,43 @@
 //! `prefix migrate`: moves the keys under one prefix to another. `docs/prefix-migrate.md` is the manual.
 //!
-//! It keeps no state of its own. A target that already holds its value counts as done, so a rerun
-//! does what is left.
+//! A target that already holds its value counts as done, so a rerun does what is left.
 
 mod api_server;
 mod checks;
 mod chunk;
 mod copy;
 mod delete;
+mod options;
 mod prefixes;
+mod reason;
+mod receipt;
 mod survey;
 mod verify;
 
-use std::path::PathBuf;
-
 use anyhow::Result;
-pub use checks::PrefixReason;
+pub use options::{Mode, Options};
 pub use prefixes::Prefixes;
+pub(crate) use reason::Check;
+pub use reason::PrefixReason;
 use serde_json::json;
 use survey::Survey;
 
-use crate::etcd::{AnyMember, Credentials, Endpoint, snapshot};
+use crate::etcd::{AnyMember, snapshot};
 use crate::report::{Outcome, Report};
 use crate::{crash_point, text};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Mode {
-    Copy,
-    /// Copy, then delete the old keys.
-    Move,
-    DeleteOnly,
-}
-
-pub struct Options {
-    pub endpoints: Vec<Endpoint>,
-    pub credentials: Credentials,
-    pub prefixes: Prefixes,
-    pub mode: Mode,
-    pub force: bool,
-    /// `None` for a dry run.
-    pub backup_file: Option<PathBuf>,
-    pub skip_checks: Vec<PrefixReason>,
-}
-
 pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
+    run_waiving(options, Vec::new(), report).await
+}
+
+/// Skips the checks in `waived`, as well as those that `options` can name.
+pub(crate) async fn run_waiving(
+    options: Options,
+    mut waived: Vec<Check>,
+    report: &Report,
+) -> Result<Outcome> {
+    waived.extend(options.skip_checks.iter().copied().map(Check::Public));
+    let is_dry_run = options.backup_file.is_none();
     let (prefixes, mode) = (&options.prefixes, options.mode);
     let Prefixes { old, new } = prefixes;
     let etcd = AnyMember::connect(&options.endpoints, options.credentials.clone()).await?;
@@ -60,13 +54,20 @@ pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
     report.set("conflicts", &survey.conflicts);
     report.set("siblings", &survey.siblings);
     if survey.keys == 0 {
+        if !is_dry_run {
+            receipt::remove(&etcd, prefixes).await?;
+        }
         report.say(format_args!("There is no key under {old}."));
         return Ok(Outcome::NothingToDo);
     }
 
-    report.timed("checks", checks::run(&etcd, &options, &survey, report)).await?;
+    report.timed("checks", checks::run(&etcd, &options, &waived, &survey, report)).await?;
     let found = format!("{} under {old}", text::count(survey.keys, "key"));
     if to_copy + to_delete == 0 {
+        // The run that made the copy may have been killed before it recorded it.
+        if !is_dry_run && receipt::copied_up_to(&etcd, prefixes).await? < Some(survey.last_write) {
+            receipt::write(&etcd, prefixes, survey.revision, report).await?;
+        }
         report.say(format_args!("{new} already holds a copy of the {found}."));
         return Ok(Outcome::NothingToDo);
     }
@@ -84,15 +85,19 @@ pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
         report.timed("verify", verify::source_is_unchanged(&etcd, &survey)).await?;
     } else {
         if to_copy > 0 {
+            // An earlier copy is no longer whole, and this one may be cut short.
+            receipt::remove(&etcd, prefixes).await?;
             report.timed("copy", copy::run(&etcd, prefixes, &survey, options.force)).await?;
         }
         report.timed("verify", verify::copy_is_whole(&etcd, prefixes, &survey)).await?;
+        receipt::write(&etcd, prefixes, survey.revision, report).await?;
         report.say(format_args!("Copied {to_copy} of {found} to {new}, and verified all of them."));
     }
     crash_point::after("verify");
 
     if to_delete > 0 {
         report.timed("delete", delete::run(&etcd, prefixes, &survey)).await?;
+        receipt::remove(&etcd, prefixes).await?;
         report.say(format_args!("Deleted {found}."));
     } else {
         report.say(format_args!("Once {new} is live, delete the old keys with --delete-only."));

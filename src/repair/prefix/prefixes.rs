@@ -40,6 +40,16 @@ impl Prefixes {
         around.into_iter().filter(|range| range.start < range.end).collect()
     }
 
+    pub(super) fn is_source(&self, key: &[u8]) -> bool {
+        self.sources().iter().any(|range| (&range.start[..]..&range.end[..]).contains(&key))
+    }
+
+    /// The same prefixes without their trailing slashes, if a copy by those takes all that these do.
+    pub(super) fn without_slashes(&self) -> Option<Self> {
+        let wider = Self::new(self.old.strip_suffix('/')?, self.new.strip_suffix('/')?).ok()?;
+        (!self.new_lies_under_old()).then_some(wider)
+    }
+
     pub fn targets(&self) -> KeyRange {
         KeyRange::under(self.new.as_bytes())
     }
@@ -79,7 +89,7 @@ mod tests {
     use super::*;
 
     fn moves(prefixes: &Prefixes, key: &str) -> bool {
-        prefixes.sources().iter().any(|range| (&range.start[..]..&range.end[..]).contains(&key.as_bytes()))
+        prefixes.is_source(key.as_bytes())
     }
 
     #[test]
@@ -96,6 +106,15 @@ mod tests {
         let prefixes = Prefixes::new("/a/b", "/a").unwrap();
         assert!(prefixes.lands_among_sources(b"/a/b/b/c"));
         assert!(!prefixes.lands_among_sources(b"/a/b/c"));
+    }
+
+    #[test]
+    fn a_copy_without_slashes_covers_one_with_them_unless_it_left_keys_out() {
+        let wider = |old, new| Prefixes::new(old, new).unwrap().without_slashes().map(|it| it.old);
+        assert_eq!(wider("/a/", "/a-b/").as_deref(), Some("/a"));
+        // From /a to /a/b, the key /a/bc counts as a target.
+        assert_eq!(wider("/a/", "/a/b/"), None);
+        assert_eq!(wider("/a", "/b"), None);
     }
 
     #[test]

@@ -6,8 +6,9 @@ use anyhow::{Result, bail};
 use etcd_client::KeyValue;
 
 use super::chunk::{Chunk, SourceChanged, Target};
+use super::options::Mode;
 use super::prefixes::{Prefixes, show};
-use super::{Mode, api_server, chunk};
+use super::{api_server, chunk};
 use crate::etcd::AnyMember;
 use crate::etcd::scan::{KeyRange, Scan, key_after};
 use crate::etcd::stored::Encryption;
@@ -21,6 +22,8 @@ pub struct Survey {
     pub revision: i64,
     pub chunks: Vec<Chunk>,
     pub keys: usize,
+    /// The revision of the last write to any of them.
+    pub last_write: i64,
     pub already_copied: usize,
     /// Keys and values that a copy would add.
     pub bytes_to_write: u64,
@@ -82,6 +85,7 @@ impl Survey {
             bail!(SourceChanged(format!("{} was written", show(key))));
         }
         self.keys += 1;
+        self.last_write = self.last_write.max(entry.mod_revision());
         if let Some(sibling) = prefixes.sibling_of(key).map(show) {
             let has_room = self.siblings.len() < MAX_SIBLINGS || self.siblings.contains_key(&sibling);
             *self.siblings.entry(if has_room { sibling } else { "others".into() }).or_default() += 1;

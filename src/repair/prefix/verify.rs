@@ -39,3 +39,37 @@ pub async fn source_is_unchanged(etcd: &AnyMember, survey: &Survey) -> Result<()
     let verify = async |chunk: &chunk::Chunk| chunk.read(etcd, revision).await.map(drop);
     stream::iter(&survey.chunks).map(Ok).try_for_each_concurrent(CHUNKS_AT_ONCE, verify).await
 }
+
+/// The old keys of which no copy is known.
+#[derive(Debug, Default)]
+pub struct Uncopied {
+    pub keys: usize,
+    pub first: Option<String>,
+}
+
+/// A key has a copy if it was last written by `copied_up_to`, or if its target holds its value.
+pub async fn uncopied(
+    etcd: &AnyMember,
+    prefixes: &Prefixes,
+    survey: &Survey,
+    copied_up_to: i64,
+) -> Result<Uncopied> {
+    let mut uncopied = Uncopied::default();
+    if survey.last_write <= copied_up_to {
+        return Ok(uncopied);
+    }
+    let progress = Progress::items("comparing");
+    progress.set_total(survey.keys as u64);
+    for chunk in &survey.chunks {
+        let sources = chunk.read(etcd, survey.revision).await?;
+        let targets = chunk::targets(etcd, prefixes, &sources, survey.revision).await?;
+        for (source, target) in sources.iter().zip(targets) {
+            if source.mod_revision() > copied_up_to && target != Target::Same {
+                uncopied.keys += 1;
+                uncopied.first.get_or_insert_with(|| show(source.key()));
+            }
+        }
+        progress.advance(sources.len() as u64);
+    }
+    Ok(uncopied)
+}

@@ -12,7 +12,8 @@ const SOME_KEY: &str = "/kind-3/namespace-3/object-3";
 #[tokio::test]
 async fn a_change_under_the_old_prefix_fails_the_run_and_is_never_deleted() -> Result<()> {
     let store = Store::start(&[]).await?;
-    let moments = [("--delete", "snapshot"), ("--delete", "verify"), ("--delete-only", "snapshot")];
+    let delete_only = "--delete-only --skip-check copy-incomplete";
+    let moments = [("--delete", "snapshot"), ("--delete", "verify"), (delete_only, "snapshot")];
     for (mode, point) in moments {
         for (change, key) in [("write", SOME_KEY), ("write", "/zzz-new"), ("delete", SOME_KEY)] {
             keys::fill(&store.client, "/old", 400, 10).await?;

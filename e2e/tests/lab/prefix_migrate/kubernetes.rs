@@ -26,7 +26,8 @@ async fn an_api_server_on_the_new_prefix_serves_every_object() -> Result<()> {
     server.restart().await?;
     assert_eq!(objects::everything(&server).await?, before);
 
-    store.migrate(&format!("{flags} --delete-only")).await?.ok()?;
+    let deleted = store.migrate(&format!("{flags} --delete-only")).await?.ok()?;
+    assert_eq!(deleted.json()["warnings"], serde_json::json!([]));
     assert_eq!(keys::count(&store.client, "/registry/").await?, 0);
     assert_eq!(objects::everything(&server).await?, before);
     Ok(())
