@@ -1,5 +1,6 @@
 //! The commands that repair or reshape a cluster around a move.
 
+mod access;
 mod member;
 mod prefix;
 mod storage;
@@ -7,9 +8,8 @@ mod storage;
 use anyhow::Result;
 use clap::Subcommand;
 
-use crate::etcd::Endpoint;
 use crate::repair;
-use crate::report::{Outcome, Report, UsageError};
+use crate::report::{Outcome, Report};
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
@@ -52,21 +52,8 @@ impl Command {
     pub async fn run(self, report: &Report) -> Result<Outcome> {
         match self {
             Self::Member(Member::Replace(flags)) => repair::member::run(flags.into_options()?, report).await,
-            Self::Prefix(Prefix::Migrate(flags)) => repair::prefix::run(flags.into_options()?, report).await,
+            Self::Prefix(Prefix::Migrate(flags)) => flags.run(report).await,
             Self::Storage(Storage::Migrate(flags)) => flags.run(report).await,
         }
     }
-}
-
-/// As in etcd's Go client, an endpoint without a scheme uses TLS only if there is a CA.
-fn endpoints(arguments: &[String], has_ca: bool) -> Result<Vec<Endpoint>, UsageError> {
-    let mut endpoints =
-        Endpoint::parse_arguments(arguments).map_err(|error| UsageError(error.to_string()))?;
-    if !has_ca && !arguments.iter().any(|argument| argument.contains("https://")) {
-        endpoints.iter_mut().for_each(|endpoint| endpoint.tls = false);
-    }
-    if endpoints.is_empty() && !arguments.is_empty() {
-        return Err(UsageError("the list of endpoints is empty".into()));
-    }
-    Ok(endpoints)
 }

@@ -28,6 +28,21 @@ pub struct KubeconfigFlags {
     pub context: Option<String>,
 }
 
+impl KubeconfigFlags {
+    /// Whether no flag, variable, default file or pod says which cluster is meant.
+    pub(crate) fn lead_nowhere(&self) -> bool {
+        let is_set = |variable| std::env::var_os(variable).is_some_and(|value| !value.is_empty());
+        self.kubeconfig.is_none()
+            && !is_set("KUBECONFIG")
+            && !is_set("KUBERNETES_SERVICE_HOST")
+            && default_kubeconfig().is_none_or(|path| path.symlink_metadata().is_err())
+    }
+}
+
+fn default_kubeconfig() -> Option<PathBuf> {
+    std::env::home_dir().map(|home| home.join(".kube/config"))
+}
+
 /// All that is needed to talk to one API server. It has no `Debug`, since it may hold a token.
 #[derive(Clone)]
 pub struct Access {
@@ -67,7 +82,7 @@ impl Access {
         let candidates: Vec<PathBuf> = match (&flags.kubeconfig, std::env::var_os("KUBECONFIG")) {
             (Some(path), _) => return Self::from_files(std::slice::from_ref(path), flags.context.as_deref()),
             (None, Some(list)) if !list.is_empty() => std::env::split_paths(&list).collect(),
-            (None, _) => std::env::home_dir().map(|home| home.join(".kube/config")).into_iter().collect(),
+            (None, _) => default_kubeconfig().into_iter().collect(),
         };
         let present: Vec<_> = candidates.iter().filter(|path| path.exists()).cloned().collect();
         match std::env::var("KUBERNETES_SERVICE_HOST") {

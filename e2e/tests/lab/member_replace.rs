@@ -255,3 +255,50 @@ async fn the_first_node_that_founded_a_second_cluster_on_empty_data_rejoins() ->
     assert_eq!(legacy.members(machine).await?, legacy.members(helper).await?);
     assert_whole(&legacy, machine, old).await
 }
+
+#[tokio::test]
+async fn on_a_control_plane_the_repair_commands_find_the_node_unless_told_otherwise() -> Result<()> {
+    let legacy = Legacy::bare(Layout::Stacked(1)).await?;
+    let node = &legacy.control_planes[0];
+    let run = async |line: &str| node.run(&format!("{line} -o json").split(' ').collect::<Vec<_>>()).await;
+    let fails_with = async |line: &str, status, message: &str| {
+        let ran = run(line).await?.exited(status)?;
+        ensure!(ran.stderr.contains(message), "{ran}");
+        Ok(())
+    };
+    keys::put(&legacy.etcd_at(node).await?, "/old/a", "1").await?;
+
+    let prefix =
+        "etcd-handoff prefix migrate --dry-run --old-registry-prefix /old --new-registry-prefix /new";
+    for endpoints in
+        [String::new(), " --endpoints localhost".into(), format!(" --endpoints {}", node.address())]
+    {
+        assert_eq!(run(&format!("{prefix}{endpoints}")).await?.ok()?.json()["keys"]["found"], 1);
+    }
+    fails_with(&format!("{prefix} --endpoints 127.0.0.1:9"), 1, "cannot reach etcd").await?;
+    fails_with(&format!("{prefix} --endpoints http://localhost:2379"), 1, "cannot reach etcd").await?;
+    fails_with(&format!("env ETCDCTL_ENDPOINTS=127.0.0.1:9 {prefix}"), 1, "cannot reach etcd").await?;
+
+    let storage = "etcd-handoff storage migrate configmaps";
+    let admin = "--kubeconfig /etc/kubernetes/admin.conf";
+    let is_proven = async |flags: &str| {
+        let ran = run(format!("{storage} {flags}").trim_end()).await?.ok()?;
+        anyhow::Ok(ran.json()["resources"][0]["after"].is_object())
+    };
+    assert!(is_proven("").await? && is_proven("--etcd-endpoints 127.0.0.1").await?);
+    assert!(!is_proven(admin).await? && is_proven(&format!("{admin} --expect-key identity")).await?);
+    fails_with(&format!("{storage} --etcd-endpoints 127.0.0.1:9"), 1, "found no kubeconfig").await?;
+    fails_with(&format!("env KUBECONFIG=/missing {storage}"), 1, "found no kubeconfig").await?;
+    let elsewhere = node.read("/etc/kubernetes/admin.conf")?.replace(&legacy.endpoint, "127.0.0.1:9");
+    node.write("/var/lib/elsewhere.conf", elsewhere)?;
+    fails_with(
+        &format!("{storage} --kubeconfig /var/lib/elsewhere.conf --expect-key a"),
+        2,
+        "--etcd-endpoints",
+    )
+    .await?;
+
+    let member = "etcd-handoff member replace etcd-1 --statefulset default/etcd";
+    fails_with(member, 3, "there is no StatefulSet default/etcd").await?;
+    fails_with(&format!("{member} --endpoints 127.0.0.1:9"), 1, "found no kubeconfig").await
+}

@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
 
+use super::access;
 use crate::etcd::{CredentialFlags, Endpoint};
 use crate::kube::{Access, KubeconfigFlags};
 use crate::repair::member::{Options, ReplaceReason, SetOptions};
@@ -64,6 +65,10 @@ impl Flags {
         let stateful_set = match &self.statefulset {
             None => None,
             Some(path) => {
+                // The members that --endpoints names may run in another cluster.
+                if self.endpoints.is_empty() {
+                    access::fall_back_to_admin_conf(&mut self.kubeconfig);
+                }
                 let access = Access::find(&self.kubeconfig)?;
                 let (namespace, name) = path.split_once('/').unwrap_or((&access.namespace, path));
                 let (namespace, name) = (namespace.into(), name.into());

@@ -6,9 +6,12 @@ use anyhow::{Result, ensure};
 use clap::ArgAction;
 use clap::builder::BoolishValueParser;
 
-use crate::etcd::{CredentialFlags, Credentials};
-use crate::repair::prefix::{Mode, Options, PrefixReason, Prefixes};
-use crate::report::UsageError;
+use super::access::{self, Etcd};
+use crate::etcd::CredentialFlags;
+use crate::repair::prefix::{self, Check, Mode, Options, Prefixes};
+use crate::report::{Outcome, Report, UsageError};
+
+const DEFAULT_ENDPOINT: &str = "http://localhost:2379";
 
 #[derive(Debug, clap::Args)]
 pub struct Flags {
@@ -21,8 +24,8 @@ pub struct Flags {
     /// What replaces that prefix
     #[arg(long, value_name = "PREFIX", default_value = "/registry-gardener")]
     new_registry_prefix: String,
-    /// etcd members, separated by commas
-    #[arg(long, value_name = "LIST", default_value = "http://localhost:2379")]
+    /// etcd members, separated by commas [default: http://localhost:2379 if etcd is there, else this node's etcd]
+    #[arg(long, value_name = "LIST")]
     endpoints: Vec<String>,
     /// Overwrite keys under the new prefix that hold another value
     #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, default_value = "false",
@@ -40,7 +43,7 @@ pub struct Flags {
     dry_run: bool,
     /// Go on in spite of this refusal; may be repeated
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
-    skip_check: Vec<PrefixReason>,
+    skip_check: Vec<Check>,
     #[command(flatten)]
     credentials: CredentialFlags,
     // Strings, since charts pass these empty when there is no TLS.
@@ -56,29 +59,52 @@ pub struct Flags {
 }
 
 impl Flags {
-    pub fn into_options(self) -> Result<Options> {
-        let usage = |mistake: &str| UsageError(mistake.into());
-        let [cacert, cert, key] = [self.ca, self.cert, self.key]
-            .map(|path| path.filter(|path| !path.is_empty()).map(PathBuf::from));
-        ensure!(cert.is_some() == key.is_some(), usage("give both --cert and --key, or neither"));
+    pub async fn run(self, report: &Report) -> Result<Outcome> {
+        let files = self.credential_files()?;
         ensure!(
             !(self.delete_only && self.force),
-            usage("--delete-only writes nothing, so it takes no --force")
+            UsageError("--delete-only writes nothing, so it takes no --force".into())
         );
-        let files = CredentialFlags { cacert, cert, key }.or(&self.credentials);
-        Ok(Options {
-            endpoints: super::endpoints(&self.endpoints, files.cacert.is_some())?,
-            prefixes: Prefixes::new(&self.old_registry_prefix, &self.new_registry_prefix)?,
-            credentials: Credentials::from_files(&files)?,
-            mode: match (self.delete_only, self.delete) {
-                (true, _) => Mode::DeleteOnly,
-                (false, true) => Mode::Move,
-                (false, false) => Mode::Copy,
-            },
+        let prefixes = Prefixes::new(&self.old_registry_prefix, &self.new_registry_prefix)?;
+        let Etcd { endpoints, credentials } = self.etcd(&files).await?;
+        let options = Options {
+            endpoints,
+            credentials,
+            prefixes,
+            mode: self.mode(),
             force: self.force,
             backup_file: self.backup_file.filter(|_| !self.dry_run),
-            skip_checks: self.skip_check,
-        })
+            skip_checks: Vec::new(),
+        };
+        prefix::run_waiving(options, self.skip_check, report).await
+    }
+
+    fn mode(&self) -> Mode {
+        match (self.delete_only, self.delete) {
+            (true, _) => Mode::DeleteOnly,
+            (false, true) => Mode::Move,
+            (false, false) => Mode::Copy,
+        }
+    }
+
+    fn credential_files(&self) -> Result<CredentialFlags> {
+        let [cacert, cert, key] = [&self.ca, &self.cert, &self.key]
+            .map(|path| path.as_ref().filter(|path| !path.is_empty()).map(PathBuf::from));
+        ensure!(cert.is_some() == key.is_some(), UsageError("give both --cert and --key, or neither".into()));
+        Ok(CredentialFlags { cacert, cert, key }.or(&self.credentials))
+    }
+
+    async fn etcd(&self, files: &CredentialFlags) -> Result<Etcd> {
+        let node = access::node_etcd();
+        if !self.endpoints.is_empty() {
+            return Etcd::named(&self.endpoints, files, node.as_ref());
+        }
+        let default = Etcd::named(&[DEFAULT_ENDPOINT.into()], files, None)?;
+        // An operator who has set etcdctl's variable may take it to apply here too.
+        match node.filter(|_| std::env::var_os("ETCDCTL_ENDPOINTS").is_none()) {
+            Some(node) if default.is_absent().await => Etcd::of_node(&node, files),
+            _ => Ok(default),
+        }
     }
 }
 
@@ -88,10 +114,10 @@ mod tests {
 
     use super::*;
 
-    fn parse(line: &str) -> Result<Options> {
+    fn parse(line: &str) -> Result<Flags> {
         let words = ["migrate", "--backup-file=b"].into_iter().chain(line.split_whitespace());
         let matches = Flags::augment_args(clap::Command::new("migrate")).try_get_matches_from(words)?;
-        Flags::from_arg_matches(&matches)?.into_options()
+        Ok(Flags::from_arg_matches(&matches)?)
     }
 
     #[test]
@@ -99,19 +125,28 @@ mod tests {
         for line in
             ["", "--force false --delete false", "--force=false --delete=0", "--force F --delete=False"]
         {
-            let options = parse(line).unwrap();
-            assert_eq!((options.force, options.mode), (false, Mode::Copy), "{line}");
+            let flags = parse(line).unwrap();
+            assert_eq!((flags.force, flags.mode()), (false, Mode::Copy), "{line}");
         }
         for line in ["--force --delete", "--force=true --delete true", "--delete=1 --force T"] {
-            let options = parse(line).unwrap();
-            assert_eq!((options.force, options.mode), (true, Mode::Move), "{line}");
+            let flags = parse(line).unwrap();
+            assert_eq!((flags.force, flags.mode()), (true, Mode::Move), "{line}");
         }
         assert!(parse("--force maybe").is_err());
     }
 
     #[test]
-    fn without_a_ca_a_bare_endpoint_is_plain() {
-        let options = parse("--endpoints a:2379,b --ca= --cert= --key=").unwrap();
-        assert_eq!(crate::text::list(options.endpoints), "http://a:2379, http://b:2379");
+    fn an_empty_file_name_is_none() {
+        assert_eq!(
+            parse("--ca= --cert= --key=").unwrap().credential_files().unwrap(),
+            CredentialFlags::default()
+        );
+    }
+
+    #[test]
+    fn only_waivable_checks_can_be_skipped() {
+        let skipped = parse("--skip-check quota,copy-incomplete").unwrap().skip_check;
+        assert_eq!(skipped.into_iter().map(<&str>::from).collect::<Vec<_>>(), ["quota", "copy-incomplete"]);
+        assert!(parse("--skip-check prefix-overlap").is_err());
     }
 }

@@ -3,14 +3,16 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
-use crate::etcd::{CredentialFlags, Credentials};
+use super::access::{self, Etcd};
+use crate::etcd::CredentialFlags;
 use crate::kube::{Access, KubeconfigFlags};
+use crate::kubeadm::this_node::EtcdAccess;
 use crate::kubeadm::{ETCD_PREFIX, this_node};
 use crate::repair::storage;
 use crate::repair::storage::{EtcdOptions, Method, MigrationApi, Options, manifests};
-use crate::report::{Outcome, Report};
+use crate::report::{Outcome, Report, UsageError};
 
 #[derive(Debug, clap::Args)]
 pub struct Flags {
@@ -36,25 +38,19 @@ pub struct Flags {
     #[arg(long)]
     dry_run: bool,
     /// Print the StorageVersionMigration instead [default: in the version that the cluster serves]
-    #[arg(long, value_name = "VERSION", require_equals = true, conflicts_with_all = ["dry_run", "etcd_endpoints"])]
+    #[arg(long, value_name = "VERSION", require_equals = true, conflicts_with_all = ["dry_run", "etcd_endpoints", "etcd_prefix", "expect_key", "snapshot_dir"])]
     print_manifest: Option<Option<MigrationApi>>,
-    /// etcd members, to prove the result from the stored bytes
+    /// etcd members, to prove the result from the stored bytes [default: this node's, on a control plane with no kubeconfig]
     #[arg(long, value_name = "LIST", help_heading = "Proof from etcd")]
     etcd_endpoints: Vec<String>,
-    /// The API server's --etcd-prefix
-    #[arg(long, value_name = "PREFIX", default_value = ETCD_PREFIX, requires = "etcd_endpoints", help_heading = "Proof from etcd")]
-    etcd_prefix: String,
+    /// The API server's --etcd-prefix [default: /registry; with this node's etcd, its API server's]
+    #[arg(long, value_name = "PREFIX", help_heading = "Proof from etcd")]
+    etcd_prefix: Option<String>,
     /// Fail unless every object ends up under the encryption key of this name
-    #[arg(
-        long,
-        value_name = "NAME",
-        requires = "etcd_endpoints",
-        conflicts_with = "all",
-        help_heading = "Proof from etcd"
-    )]
+    #[arg(long, value_name = "NAME", conflicts_with = "all", help_heading = "Proof from etcd")]
     expect_key: Option<String>,
     /// Save a snapshot in this directory first
-    #[arg(long, value_name = "DIR", requires = "etcd_endpoints", help_heading = "Proof from etcd")]
+    #[arg(long, value_name = "DIR", help_heading = "Proof from etcd")]
     snapshot_dir: Option<PathBuf>,
     #[command(flatten)]
     credentials: CredentialFlags,
@@ -63,19 +59,16 @@ pub struct Flags {
 }
 
 impl Flags {
-    pub async fn run(self, report: &Report) -> Result<Outcome> {
+    pub async fn run(mut self, report: &Report) -> Result<Outcome> {
+        let node = access::node_etcd();
+        // An etcd that this node does not use belongs to another cluster than its admin.conf.
+        let may_be_here =
+            self.etcd_endpoints.is_empty() || access::names_node_etcd(&self.etcd_endpoints, node.as_ref());
+        let is_here = may_be_here && access::fall_back_to_admin_conf(&mut self.kubeconfig);
         if let Some(api) = self.print_manifest {
             return manifests::print(&self.resources, api, &self.kubeconfig, report).await;
         }
-        let etcd = match &self.etcd_endpoints[..] {
-            [] => None,
-            endpoints => Some(EtcdOptions {
-                endpoints: super::endpoints(endpoints, self.credentials.cacert.is_some())?,
-                credentials: Credentials::from_files(&self.credentials)?,
-                prefix: this_node::normal_prefix(Some(&self.etcd_prefix)),
-                snapshot_dir: self.snapshot_dir,
-            }),
-        };
+        let etcd = self.etcd(node, is_here)?;
         let options = Options {
             resources: self.resources,
             access: Access::find(&self.kubeconfig)?,
@@ -88,5 +81,31 @@ impl Flags {
             dry_run: self.dry_run,
         };
         storage::run(options, report).await
+    }
+
+    /// The node's etcd proves nothing about any cluster but the node's.
+    fn etcd(&self, node: Option<EtcdAccess>, is_here: bool) -> Result<Option<EtcdOptions>> {
+        let is_needed =
+            self.etcd_prefix.is_some() || self.expect_key.is_some() || self.snapshot_dir.is_some();
+        let names_node_cluster =
+            || Access::find(&self.kubeconfig).is_ok_and(|it| access::is_node_cluster(&it));
+        let (etcd, prefix) = match node {
+            _ if !self.etcd_endpoints.is_empty() => {
+                (Etcd::named(&self.etcd_endpoints, &self.credentials, node.as_ref())?, ETCD_PREFIX.into())
+            }
+            Some(node) if is_here || (is_needed && names_node_cluster()) => {
+                (Etcd::of_node(&node, &self.credentials)?, node.prefix)
+            }
+            _ if is_needed => bail!(UsageError(
+                "--etcd-prefix, --expect-key and --snapshot-dir need --etcd-endpoints, except on a control plane of that cluster".into()
+            )),
+            _ => return Ok(None),
+        };
+        Ok(Some(EtcdOptions {
+            endpoints: etcd.endpoints,
+            credentials: etcd.credentials,
+            prefix: this_node::normal_prefix(Some(self.etcd_prefix.as_ref().unwrap_or(&prefix))),
+            snapshot_dir: self.snapshot_dir.clone(),
+        }))
     }
 }
