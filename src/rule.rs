@@ -8,11 +8,6 @@ pub type Rule<Next, T = ()> = Result<T, Next>;
 /// A list of rules that always comes to an answer.
 pub type Decision<Next> = Rule<Next, Infallible>;
 
-/// Answers `next`, such as a step or a refusal, unless the rule holds.
-pub fn require<Next>(holds: bool, next: impl Into<Next>) -> Rule<Next> {
-    if holds { Ok(()) } else { answer(next) }
-}
-
 pub fn answer<Next, T>(next: impl Into<Next>) -> Rule<Next, T> {
     Err(next.into())
 }

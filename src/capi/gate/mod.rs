@@ -100,7 +100,7 @@ impl Run<'_> {
                 .await
             {
                 Ok(End::Await(refusal)) if wait => (refusal.observed.clone(), refusal.into()),
-                Err(error) if wait && transient::may_pass(&error) => (text::causes(error.as_ref()), error),
+                Err(error) if wait && !transient::is_final(&error) => (text::causes(error.as_ref()), error),
                 end => return self.conclude(end?),
             };
             if started.elapsed() >= timeout {

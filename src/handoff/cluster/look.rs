@@ -5,7 +5,7 @@ use std::time::Instant;
 use anyhow::Result;
 
 use super::store::{self, Stored};
-use crate::etcd::membership::CommitHistory;
+use crate::etcd::membership::{self, CommitHistory};
 use crate::etcd::{self, Cluster, Unreachable, View};
 use crate::handoff::model::annex::Annex;
 use crate::handoff::model::legacy_node::NoQuorum;
@@ -17,10 +17,11 @@ pub async fn at_etcd(
     history: &mut CommitHistory,
 ) -> Result<Result<(Shared, Annex), NoQuorum>> {
     let look = async {
-        let view = cluster.view().await?;
+        let mut view = cluster.view().await?;
         if !view.has_quorum {
             return Ok(Err(NoQuorum { cause: view.why_no_quorum(), view: Some(view) }));
         }
+        membership::believe_the_quorum(&mut view);
         behind(view, cluster, history).await.map(Ok)
     };
     match look.await {

@@ -6,7 +6,9 @@ use crate::capi::gate::machine::Machine;
 use crate::capi::gate::refusals;
 use crate::capi::gate::sight::{AtEndpoint, InEtcd, Probe, Published, Sight, is_younger};
 use crate::capi::gate::step::{End, Plan, Step};
-use crate::rule::{Decision, Rule, answer, decided, require};
+use crate::rule::{answer, decided};
+
+crate::rule::rules_for!(End);
 
 pub struct Draft<'a> {
     pub sight: &'a Sight,
@@ -28,26 +30,26 @@ impl<'a> Draft<'a> {
         Self { sight, steps: Vec::new(), warnings: Vec::new() }
     }
 
-    pub fn ending_with(self, decision: Decision<End>) -> Plan {
+    pub fn ending_with(self, decision: Decision) -> Plan {
         Plan { warnings: self.warnings, steps: self.steps, end: decided(decision) }
     }
 
-    pub fn endpoint(&self) -> Rule<End, &'a AtEndpoint> {
+    pub fn endpoint(&self) -> Rule<&'a AtEndpoint> {
         self.sight.endpoint.as_ref().ok_or(Probe::Endpoint.into())
     }
 
-    pub fn etcd(&self) -> Rule<End, &'a InEtcd> {
+    pub fn etcd(&self) -> Rule<&'a InEtcd> {
         self.sight.etcd.as_ref().ok_or(Probe::Etcd.into())
     }
 
     /// The gate while it is closed, and `None` once it has been opened.
-    pub fn gate(&self) -> Rule<End, Option<&'a Value>> {
+    pub fn gate(&self) -> Rule<Option<&'a Value>> {
         let objects = &self.sight.objects;
         if let Some(gate) = objects.gate() {
             return Ok(Some(gate));
         }
         if let Some(secret) = objects.kubeconfig.as_ref().filter(|secret| secret["type"] == "Opaque") {
-            require::<End>(objects.machines.iter().any(Machine::has_node), refusals::foreign_secret(secret))?;
+            require(objects.machines.iter().any(Machine::has_node), refusals::foreign_secret(secret))?;
         }
         if !objects.is_marked_as_opened() {
             self.needs_no_gate()?;
@@ -56,7 +58,7 @@ impl<'a> Draft<'a> {
     }
 
     /// There is no gate and no mark. The gate was deleted by hand or by a run that then died, or it never existed.
-    fn needs_no_gate(&self) -> Rule<End> {
+    fn needs_no_gate(&self) -> Rule {
         let objects = &self.sight.objects;
         let is_adopted = objects.machines.iter().any(Machine::has_node);
         let endpoint = self.endpoint()?;
@@ -76,7 +78,7 @@ impl<'a> Draft<'a> {
     }
 
     /// The one Machine behind the gate.
-    pub fn first_machine(&self) -> Rule<End, &'a Machine> {
+    pub fn first_machine(&self) -> Rule<&'a Machine> {
         let machines = &self.sight.objects.machines;
         let staying: Vec<_> = machines.iter().filter(|machine| !machine.is_deleting()).collect();
         let refusal = match (staying.as_slice(), machines.first()) {

@@ -2,13 +2,13 @@
 
 use serde_json::Value;
 
-use super::draft::{Draft, Whose, whose};
+use super::draft::{Decision, Draft, Rule, Whose, require, whose};
 use crate::capi::gate::machine::{Machine, provider_id};
 use crate::capi::gate::refusals;
 use crate::capi::gate::sight::{Admission, AtEndpoint, Published};
 use crate::capi::gate::step::{End, Step};
 use crate::kube::{name_of, uid_of};
-use crate::rule::{Decision, Rule, answer, require};
+use crate::rule::answer;
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Opening {
@@ -17,7 +17,7 @@ pub struct Opening {
 }
 
 impl<'a> Draft<'a> {
-    pub fn open(&mut self, goal: Opening) -> Decision<End> {
+    pub fn open(&mut self, goal: Opening) -> Decision {
         let objects = &self.sight.objects;
         match self.gate()? {
             Some(gate) => self.open_gate(gate, goal)?,
@@ -29,7 +29,7 @@ impl<'a> Draft<'a> {
         }
 
         if let Some(shortfall) = objects.shortfall() {
-            require::<End>(goal.wait || goal.delete_legacy_nodes, End::Growing(shortfall.clone()))?;
+            require(goal.wait || goal.delete_legacy_nodes, End::Growing(shortfall.clone()))?;
             return Err(End::Await(refusals::not_full_size(shortfall)));
         }
         let protected = objects.machines.iter().filter(|machine| machine.has_our_hook());
@@ -40,7 +40,7 @@ impl<'a> Draft<'a> {
         Err(End::FullSize)
     }
 
-    fn open_gate(&mut self, gate: &Value, goal: Opening) -> Rule<End> {
+    fn open_gate(&mut self, gate: &Value, goal: Opening) -> Rule {
         let published = match self.completed_handoff(goal) {
             // The handoff that is awaited cannot begin while admission is closed.
             Err(obstacle @ End::Await(_)) => return self.reopen_admission().and(Err(obstacle)),
@@ -58,13 +58,10 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
-    fn completed_handoff(&mut self, goal: Opening) -> Rule<End, &'a Published> {
+    fn completed_handoff(&mut self, goal: Opening) -> Rule<&'a Published> {
         let machine = self.first_machine()?;
         self.protect(machine, goal);
-        require::<End>(
-            self.sight.objects.ca.is_some(),
-            End::Await(refusals::ca_missing(&self.sight.objects)),
-        )?;
+        require(self.sight.objects.ca.is_some(), End::Await(refusals::ca_missing(&self.sight.objects)))?;
         let published = self.published()?;
         match whose(published, machine) {
             Whose::ThisMachines => Ok(published),
@@ -84,7 +81,7 @@ impl<'a> Draft<'a> {
         }
     }
 
-    fn published(&self) -> Rule<End, &'a Published> {
+    fn published(&self) -> Rule<&'a Published> {
         match self.endpoint()? {
             AtEndpoint::Published(published) => Ok(published),
             AtEndpoint::NoResult(endpoint) => Err(End::Await(refusals::no_result(endpoint))),
@@ -93,7 +90,7 @@ impl<'a> Draft<'a> {
     }
 
     /// Completes an interrupted `--retry`. Only `--retry` itself must be able to reach etcd.
-    fn reopen_admission(&mut self) -> Rule<End> {
+    fn reopen_admission(&mut self) -> Rule {
         match self.etcd()?.keys.as_ref().map(|keys| &keys.admission) {
             Ok(Admission::Closed { machine, machine_exists: false }) => {
                 self.steps.push(Step::OpenAdmission { machine: machine.clone() })
@@ -107,7 +104,7 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
-    fn delete_legacy_nodes(&mut self) -> Rule<End> {
+    fn delete_legacy_nodes(&mut self) -> Rule {
         let Published { result, legacy_nodes, .. } = self.published()?;
         for node in legacy_nodes.iter().filter(|node| name_of(node) != result.node_name) {
             let name = name_of(node);

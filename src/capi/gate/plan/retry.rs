@@ -1,12 +1,12 @@
 //! `open-gate --retry`. cloud-init runs once, so a second attempt needs a new Machine.
 
-use super::draft::{Draft, Whose, whose};
+use super::draft::{Decision, Draft, Rule, Whose, require, whose};
 use crate::capi::gate::machine::Machine;
 use crate::capi::gate::refusals;
 use crate::capi::gate::sight::{Admission, AtEndpoint, Keys, is_younger, moment};
 use crate::capi::gate::step::{End, Step};
 use crate::handoff::model::record::{Phase, Record};
-use crate::rule::{Decision, Rule, answer, require};
+use crate::rule::answer;
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Retrying {
@@ -15,8 +15,8 @@ pub struct Retrying {
 }
 
 impl<'a> Draft<'a> {
-    pub fn retry(&mut self, goal: Retrying) -> Decision<End> {
-        require::<End>(self.gate()?.is_some(), refusals::gate_open())?;
+    pub fn retry(&mut self, goal: Retrying) -> Decision {
+        require(self.gate()?.is_some(), refusals::gate_open())?;
         let etcd = self.etcd()?;
         // The Machine that is there now is the new attempt, and must be left to make it.
         if let Ok(Keys { admission: Admission::Closed { machine, machine_exists: false }, .. }) = &etcd.keys {
@@ -47,7 +47,7 @@ impl<'a> Draft<'a> {
         Err(End::Retried(name()))
     }
 
-    fn machine_to_replace(&self) -> Rule<End, &'a Machine> {
+    fn machine_to_replace(&self) -> Rule<&'a Machine> {
         let machines = self.sight.objects.machines.as_slice();
         let interrupted = match &self.etcd()?.keys {
             Ok(Keys { admission: Admission::Closed { machine, .. }, .. }) => {
@@ -62,20 +62,20 @@ impl<'a> Draft<'a> {
         }
     }
 
-    fn has_no_result(&self, machine: &Machine) -> Rule<End> {
+    fn has_no_result(&self, machine: &Machine) -> Rule {
         let AtEndpoint::Published(published) = self.endpoint()? else { return Ok(()) };
         let is_earlier = whose(published, machine) == Whose::Earlier;
         require(is_earlier, refusals::handoff_complete(&published.result.node_name))
     }
 
-    fn is_outside_etcd(&self, machine: &Machine) -> Rule<End> {
+    fn is_outside_etcd(&self, machine: &Machine) -> Rule {
         let etcd = self.etcd()?;
         let member = etcd.members.iter().find(|member| machine.runs_member(member));
         // The record exists from before the learner is added, whatever addresses the Machine shows.
         if let Ok(Keys { record: Some((record, _)), .. }) = &etcd.keys {
-            require::<End>(record.phase == Phase::Complete, refusals::handoff_in_progress(record, machine))?;
+            require(record.phase == Phase::Complete, refusals::handoff_in_progress(record, machine))?;
             let is_its_own = member.is_some_and(|member| record.new_node.owns(member));
-            require::<End>(
+            require(
                 predates(record, machine) && !is_its_own,
                 refusals::handoff_complete(&record.new_node.name),
             )?;
@@ -83,7 +83,7 @@ impl<'a> Draft<'a> {
         member.map_or(Ok(()), |member| answer(refusals::still_a_member(member, machine)))
     }
 
-    fn may_do_without_etcd(&self, machine: &Machine, cause: &str, goal: Retrying) -> Rule<End> {
+    fn may_do_without_etcd(&self, machine: &Machine, cause: &str, goal: Retrying) -> Rule {
         match self.endpoint()? {
             // Only the clocks say that this result is not the Machine's, which is too little to destroy it.
             AtEndpoint::Published(published)

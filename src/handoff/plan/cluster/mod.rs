@@ -16,7 +16,7 @@ use crate::etcd::Alarm;
 use crate::handoff::model::facts::{Command, Facts, Orders, Progress};
 use crate::handoff::model::next::{Action, Delay, Next};
 use crate::handoff::model::observation::{Evidence, Local, Observation};
-use crate::handoff::model::reason::ClusterCheck;
+use crate::handoff::model::reason::{self, ClusterCheck};
 use crate::handoff::model::record::{Phase, Record};
 use crate::handoff::model::step::{Ending, Goal, Plan, Step};
 use crate::refusal::Refusal;
@@ -138,13 +138,25 @@ impl Situation<'_> {
     }
 
     fn before_going_back(&self, record: &Record, plan: &Plan) -> Rule {
-        let is_unannounced = record.phase != Phase::Aborting;
         match plan {
-            Plan::Do(Step::DisarmAlarm(alarm)) if is_unannounced => {
-                require(self.shared.alarms != [*alarm], Action::DisarmAndAbort(*alarm))
+            Plan::Do(Step::DisarmAlarm(_)) if record.phase != Phase::Aborting => {
+                self.announce_under_alarms(record)
             }
             Plan::Do(Step::Enter(Phase::Aborting)) => Ok(()),
             _ => require(self.orders.command != Command::AskToAbort, Ending::Holding),
+        }
+    }
+
+    /// The new member raises its alarm again with the next write, so that one is disarmed last.
+    fn announce_under_alarms(&self, record: &Record) -> Rule {
+        let alarms = &self.shared.alarms;
+        if let Some(foreign) = alarms.iter().find(|alarm| !self.is_ours(alarm, record)) {
+            return answer(reason::alarm(foreign));
+        }
+        match (&alarms[..], alarms.iter().min_by_key(|alarm| self.shared.view.member(alarm.member).is_some()))
+        {
+            ([last], _) => answer(Action::DisarmAndAbort(*last)),
+            (_, first) => first.map_or(Ok(()), |alarm| answer(Step::DisarmAlarm(*alarm))),
         }
     }
 }

@@ -21,7 +21,8 @@ impl<'a> Situation<'a> {
     }
 
     pub(super) fn retire_now(&self) -> Decision {
-        if !self.has_stopped() || self.facts.etcd.is_ok() || self.progress.left {
+        // Once it has stopped, a moment without etcd changes nothing.
+        if !self.has_stopped() || !matches!(self.standing()?, Standing::Unknown(_)) {
             let shared = self.still_has_etcd()?;
             if self.node.api_server_in_service {
                 self.is_not_the_last(shared)?;
@@ -53,9 +54,19 @@ impl<'a> Situation<'a> {
     }
 
     fn is_not_the_last(&self, shared: &Shared) -> Rule {
-        let other =
-            self.facts.other_api_server.as_ref().ok_or(NodeNext::Look(NodeQuestion::OtherApiServerReady))?;
-        let Err(cause) = other else { return Ok(()) };
+        // In these phases the others are leaving too, though they may still answer.
+        let cause = match shared.record.as_ref().map(|(record, _)| record.phase) {
+            Some(Phase::Retiring | Phase::Removing) => "the legacy ones are retiring",
+            _ => match self
+                .facts
+                .other_api_server
+                .as_ref()
+                .ok_or(NodeNext::Look(NodeQuestion::OtherApiServerReady))?
+            {
+                Ok(()) => return Ok(()),
+                Err(cause) => cause,
+            },
+        };
         // One that is being aborted is about to stop.
         let handoff = shared.record.as_ref().filter(|(record, _)| {
             record.phase != Phase::Aborting && record.new_node.api_server() != self.node.api_server

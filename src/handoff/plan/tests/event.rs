@@ -68,6 +68,7 @@ impl Stage {
             return actor.rehearse(&self.world, &mut self.conditions);
         }
         self.nodes[index].saves_no_snapshot |= flags.contains(&"no-snapshot");
+        self.world.nodes[index].has_snapshot |= flags.contains(&"no-snapshot");
         self.nodes[index].command = Some(actor);
     }
 
@@ -105,6 +106,7 @@ impl Stage {
                     Some(ClosedAdmission { format: FORMAT, machine: "doomed".into() })
             }
             ["open-admission"] => self.world.annex.closed_admission = None,
+            ["reset"] => self.world.machine.etcd_manifest = false,
             ["delete-record"] => self.world.record = None,
             ["join", host] => {
                 let name = format!("late-{host}");

@@ -8,6 +8,7 @@
 use std::path::Path;
 
 use super::conditions::Conditions;
+use super::invariants::Verdict;
 use super::sabotage::Sabotage;
 use super::stage::Stage;
 use super::world::World;
@@ -35,7 +36,7 @@ fn show(stage: &mut Stage) {
     stage.conditions.note("record", line);
 }
 
-fn play(events: &str, stage: &mut Option<Stage>) -> Vec<String> {
+fn play(events: &str, stage: &mut Option<Stage>) -> Verdict {
     let mut has_run = false;
     for line in events.lines().filter(|line| !line.starts_with('#')) {
         let words: Vec<_> = line.split(' ').collect();
@@ -53,20 +54,16 @@ fn play(events: &str, stage: &mut Option<Stage>) -> Vec<String> {
                     .position(|word| *word == "until")
                     .map_or((event, None), |at| (&event[..at], Some(event[at + 1])));
                 stage.apply(event);
-                stage.settle(until).unwrap();
+                stage.settle(until)?;
                 stage.conditions.log.get_or_insert_default().truncate(shown);
             }
-            ["until", action] => stage.settle(Some(action)).unwrap(),
-            ["ticks", count] => (0..count.parse().unwrap()).for_each(|_: u32| stage.tick().unwrap()),
+            ["until", action] => stage.settle(Some(action))?,
+            ["ticks", count] => (0..count.parse().unwrap()).try_for_each(|_: u32| stage.tick())?,
             ["show"] => show(stage),
             event => stage.apply(event),
         }
     }
-    let stage = stage.as_mut().unwrap();
-    if !has_run {
-        stage.settle(None).unwrap();
-    }
-    stage.conditions.log.take().unwrap_or_default()
+    if has_run { Ok(()) } else { stage.as_mut().unwrap().settle(None) }
 }
 
 #[test]
@@ -75,14 +72,16 @@ fn the_planners_do_what_the_examples_say() {
         files::entries(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src/handoff/plan/tests/examples"))
             .unwrap();
     assert!(!paths.is_empty());
+    let mut violations = Vec::new();
     for path in paths {
         let (file, mut stage) = (std::fs::read_to_string(&path).unwrap(), None);
         let mut blocks = Vec::new();
         for block in file.trim_end().split("\n\n") {
             let events = block.split("\n----").next().unwrap();
-            println!("{}:\n{events}", path.display());
-            let played = [events.into(), "----".into()].into_iter().chain(play(events, &mut stage));
-            let played = text::joined(played, "\n");
+            let verdict = play(events, &mut stage);
+            let moves = stage.as_mut().unwrap().conditions.log.take().unwrap_or_default();
+            let played = text::joined([events.into(), "----".into()].into_iter().chain(moves), "\n");
+            violations.extend(verdict.err().map(|violation| format!("{violation:?} in\n{played:.2000}")));
             assert!(
                 played == block || std::env::var_os("REWRITE").is_some(),
                 "{} says\n{block}\n\nbut it goes\n{played}",
@@ -94,4 +93,5 @@ fn the_planners_do_what_the_examples_say() {
             std::fs::write(&path, blocks.join("\n\n") + "\n").unwrap();
         }
     }
+    assert!(violations.is_empty(), "{}", violations.join("\n\n"));
 }

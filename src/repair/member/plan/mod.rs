@@ -17,17 +17,17 @@ pub use forecast::forecast;
 pub use observation::{Observation, SiteState};
 pub use situation::Situation;
 pub use static_pod::wanted_initial_cluster;
+use step::{Decision, require, wait_for};
 pub use step::{Next, NodeStep, SetStep, Step};
-use step::{require, wait_for};
 
 use super::journal::Journal;
-use crate::rule::{Decision, answer, decided};
+use crate::rule::{answer, decided};
 
 pub fn next(journal: &Journal, seen: &Observation) -> Next {
     decided(decide(Situation { journal, seen }))
 }
 
-fn decide(situation: Situation) -> Decision<Next> {
+fn decide(situation: Situation) -> Decision {
     let Situation { journal, seen } = situation;
     // A member that restarted on empty data can found a cluster of its own with the same ID.
     let is_ours = journal.others.iter().any(|other| seen.view.member(other.id).is_some());

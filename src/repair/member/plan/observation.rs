@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use crate::etcd::membership::{CommitHistory, Membership};
-use crate::etcd::{Alarm, MemberId, View};
+use crate::etcd::{Alarm, MemberId, View, membership};
 
 #[derive(Debug, Clone)]
 pub struct Observation {
@@ -85,28 +85,12 @@ impl Observation {
         commits: &mut CommitHistory,
         now: Instant,
     ) -> Self {
-        believe_the_quorum(&mut view);
+        membership::believe_the_quorum(&mut view);
         Self { catch_up_index: commits.catch_up_index(&view, now), view, alarms, site }
     }
 
     pub fn membership(&self) -> Membership<'_> {
         Membership { view: &self.view, catch_up_index: self.catch_up_index }
-    }
-}
-
-/// A failed member's term proves nothing. One that is cut off raises it with each election that it
-/// loses, and one that restarted on empty data leads a cluster of its own under the same IDs.
-fn believe_the_quorum(view: &mut View) {
-    let source = view.member(view.source).filter(|_| view.has_quorum);
-    let vouched = source.and_then(|source| source.status.as_ref().ok());
-    let Some((leader, term)) = vouched.and_then(|status| Some((status.leader?, status.term))) else { return };
-    for member in &mut view.members {
-        let Ok(status) = &mut member.status else { continue };
-        match status.leader {
-            None => status.term = term,
-            Some(own) if own == leader => {}
-            Some(own) => member.status = Err(format!("its leader is {own}, and the quorum's is {leader}")),
-        }
     }
 }
 

@@ -1,10 +1,10 @@
 //! Who is who in a replacement, and the rules that hold wherever the member runs.
 
 use super::observation::{Observation, SiteState};
-use super::step::{Next, Step, require, wait_for};
+use super::step::{Rule, Step, require, wait_for};
 use crate::etcd::MemberView;
 use crate::repair::member::journal::Journal;
-use crate::rule::{Rule, answer};
+use crate::rule::answer;
 use crate::text;
 
 const LEADER: &str = "an answer from etcd's leader";
@@ -54,7 +54,7 @@ impl<'a> Situation<'a> {
     }
 
     /// Makes sure that the old member can go without an election or a loss of quorum.
-    pub(super) fn relieve_old(self) -> Rule<Next> {
+    pub(super) fn relieve_old(self) -> Rule {
         let Some(old) = self.old().map(|old| old.member.id) else { return Ok(()) };
         require(
             self.can_spare_old(),
@@ -71,22 +71,22 @@ impl<'a> Situation<'a> {
     }
 
     /// Removing comes before adding: the peer URL is taken, and a dead voter makes etcd refuse additions.
-    pub(super) fn remove_old(self) -> Rule<Next> {
+    pub(super) fn remove_old(self) -> Rule {
         self.relieve_old()?;
         self.old().map_or_else(|| self.disarm(), |old| answer(Step::RemoveMember(old.member.id)))
     }
 
     /// An alarm outlives the member that raised it, and would go on blocking writes.
-    pub(super) fn disarm(self) -> Rule<Next> {
+    pub(super) fn disarm(self) -> Rule {
         let alarm = self.seen.alarms.iter().find(|alarm| Some(alarm.member) == self.journal.old);
         alarm.map_or(Ok(()), |alarm| answer(Step::DisarmAlarm(*alarm)))
     }
 
-    pub(super) fn add_learner(self) -> Rule<Next, &'a MemberView> {
+    pub(super) fn add_learner(self) -> Rule<&'a MemberView> {
         self.successor().ok_or(Step::AddLearner.into())
     }
 
-    pub(super) fn catch_up(self, new: &MemberView, hint: &str) -> Rule<Next> {
+    pub(super) fn catch_up(self, new: &MemberView, hint: &str) -> Rule {
         let (name, membership) = (&self.journal.seat.name, self.seen.membership());
         let verb = if new.member.has_started() { "serve" } else { "start" };
         require(new.is_healthy(), wait_for(format_args!("{name} to {verb} ({hint})")))?;
@@ -97,7 +97,7 @@ impl<'a> Situation<'a> {
         )
     }
 
-    pub(super) fn promote_and_verify(self, new: &MemberView) -> Rule<Next> {
+    pub(super) fn promote_and_verify(self, new: &MemberView) -> Rule {
         if new.member.is_learner {
             let others = wait_for(format_args!("enough voters for a larger quorum ({})", self.ailments()));
             require(self.seen.membership().survives_promotion(), others)?;

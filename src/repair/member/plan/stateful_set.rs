@@ -5,14 +5,14 @@
 
 use super::observation::{Claims, Pod, SetState};
 use super::situation::Situation;
-use super::step::{Next, SetStep, require, wait_for};
+use super::step::{Rule, SetStep, require, wait_for};
 use crate::etcd::MemberView;
-use crate::rule::{Rule, answer};
+use crate::rule::answer;
 use crate::text;
 
 const CONTROLLER: &str = "the StatefulSet's controller to see the change";
 
-pub(super) fn replace(situation: Situation, state: &SetState) -> Rule<Next> {
+pub(super) fn replace(situation: Situation, state: &SetState) -> Rule {
     if situation.journal.verdict.is_none() {
         if state.has_launcher {
             leave_to_launcher(situation, state)?
@@ -23,7 +23,7 @@ pub(super) fn replace(situation: Situation, state: &SetState) -> Rule<Next> {
     release(situation, state)
 }
 
-fn join_as_learner(situation: Situation, state: &SetState) -> Rule<Next> {
+fn join_as_learner(situation: Situation, state: &SetState) -> Rule {
     require(state.owner_pause.is_none_or(|pause| pause.now), SetStep::PauseOwner)?;
     require(state.on_delete.now, SetStep::HoldUpdates)?;
     let has_started = situation.successor().is_some_and(|new| new.member.has_started());
@@ -49,7 +49,7 @@ fn join_as_learner(situation: Situation, state: &SetState) -> Rule<Next> {
 }
 
 /// A launcher that finds no data replaces its own member, and would discard a learner added for it.
-fn leave_to_launcher(situation: Situation, state: &SetState) -> Rule<Next> {
+fn leave_to_launcher(situation: Situation, state: &SetState) -> Rule {
     if state.claims < Claims::Missing && state.live_pod().is_some_and(|pod| pod.is_scheduled) {
         situation.relieve_old()?;
     }
@@ -69,7 +69,7 @@ fn leave_to_launcher(situation: Situation, state: &SetState) -> Rule<Next> {
     situation.promote_and_verify(new)
 }
 
-fn renew_volume(state: &SetState) -> Rule<Next> {
+fn renew_volume(state: &SetState) -> Rule {
     // A scheduled pod holds its claim back. One made before the claim went may never get another.
     let is_in_the_way: fn(&Pod) -> bool = match state.claims {
         Claims::Old => return answer(SetStep::DeleteClaims),
@@ -81,7 +81,7 @@ fn renew_volume(state: &SetState) -> Rule<Next> {
     answer(wait_for(format_args!("a new volume claim ({})", state.pod_condition())))
 }
 
-fn release(situation: Situation, state: &SetState) -> Rule<Next> {
+fn release(situation: Situation, state: &SetState) -> Rule {
     let view = &situation.seen.view;
     let is_ready = state.live_pod().is_some_and(|pod| pod.is_ready);
     require(is_ready, wait_for(format_args!("the pod to be ready ({})", state.pod_condition())))?;

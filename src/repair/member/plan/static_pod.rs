@@ -2,13 +2,12 @@
 
 use super::observation::NodeState;
 use super::situation::Situation;
-use super::step::{Next, NodeStep, require, wait_for};
+use super::step::{NodeStep, Rule, require, wait_for};
 use crate::etcd::initial_cluster;
-use crate::rule::Rule;
 
 const HINT: &str = "`crictl logs` on the etcd container tells why not";
 
-pub(super) fn replace(situation: Situation, state: &NodeState) -> Rule<Next> {
+pub(super) fn replace(situation: Situation, state: &NodeState) -> Rule {
     // The member goes before its process, or a cluster of two would lose quorum.
     situation.remove_old()?;
     let is_set_up = is_set_up(situation, state);

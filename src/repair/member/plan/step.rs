@@ -2,7 +2,6 @@
 
 use crate::etcd::{Alarm, MemberId};
 use crate::repair::member::journal::Journal;
-use crate::rule::{self, Rule};
 use crate::text;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -48,10 +47,8 @@ pub enum SetStep {
     ResumeOwner,
 }
 
-/// [`rule::require`] for this planner: before a `?`, the compiler cannot infer whose answer it is.
-pub fn require(holds: bool, next: impl Into<Next>) -> Rule<Next> {
-    rule::require(holds, next.into())
-}
+crate::rule::rules_for!(Next);
+crate::rule::answers!(Next: Do(Step));
 
 pub fn wait_for(what: impl std::fmt::Display) -> Next {
     Next::Wait(what.to_string())
@@ -112,12 +109,6 @@ impl SetStep {
             Self::ResumeUpdates => "restore the update strategy".into(),
             Self::ResumeOwner => format!("unpause the Cluster {owner}"),
         }
-    }
-}
-
-impl From<Step> for Next {
-    fn from(step: Step) -> Self {
-        Self::Do(step)
     }
 }
 

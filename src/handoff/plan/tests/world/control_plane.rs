@@ -30,6 +30,7 @@ pub struct LegacyNode {
     pub agent_installed: bool,
     /// Its key in etcd, with the time at which its lease runs out.
     pub word: Option<(Word, u64)>,
+    /// Or it was told to save none.
     pub has_snapshot: bool,
     /// It was signed in when the first machine last decided on `retiring`.
     pub promised: bool,
