@@ -43,11 +43,12 @@ pub async fn run() -> Result<()> {
         ("Writes acknowledged", observed.acknowledged().to_string()),
         ("Writes lost", observed.lost.len().to_string()),
         ("Writes refused", format!("{} on new connections, {} on a kept one", failed[0], failed[1])),
+        ("Relists by the watch", observed.watched.relists.to_string()),
         ("Longest stall at rest", seconds(observed.longest_stall_at_rest())),
         ("  to the end of kubeadm init", seconds(handoff.longest_stall_joining())),
         ("  in the whole handoff", seconds(handoff.longest_stall())),
     ] {
         println!("{label:<30}{value}");
     }
-    Ok(())
+    observed.ensure_no_outage()
 }

@@ -1,15 +1,19 @@
 //! The binary under test.
 
 use std::ffi::OsStr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
 
 use crate::process::{self, Ran};
+use crate::scratch;
+use crate::tools::cache;
 
 /// Names another build to test, such as the static one.
 pub const BINARY_VARIABLE: &str = "LAB_BINARY";
+
+const RELEASE: &str = include_str!("../latest-release");
 
 pub fn binary() -> Result<PathBuf> {
     match std::env::var_os(BINARY_VARIABLE) {
@@ -17,6 +21,21 @@ pub fn binary() -> Result<PathBuf> {
             .with_context(|| format!("{BINARY_VARIABLE} names {}", path.display())),
         None => built_with_the_lab("etcd-handoff-under-test"),
     }
+}
+
+/// The latest release, built from this repository's history.
+pub fn released() -> Result<PathBuf> {
+    let build = |directory: &Path| {
+        let source = scratch::directory()?;
+        let script = r#"git archive "$1" | tar -x -C "$2"; cd "$2"; cargo build --locked; install -Dt "$3" target/debug/etcd-handoff"#;
+        let mut shell = cache::installer("bash")?;
+        shell
+            .args(["-euo", "pipefail", "-c", script, "build", RELEASE.trim()])
+            .arg(source.path())
+            .arg(directory);
+        process::output_of(shell.current_dir(scratch::repository()).env_remove("CARGO_TARGET_DIR")).map(drop)
+    };
+    Ok(cache::once(&format!("etcd-handoff-{}", RELEASE.trim()), build)?.join("etcd-handoff"))
 }
 
 /// One of this crate's binaries, which Cargo puts beside or one level above the running one.

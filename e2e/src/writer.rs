@@ -15,6 +15,8 @@ use serde_json::json;
 /// The pause between one write's answer and the next write.
 pub const PAUSE: Duration = Duration::from_millis(50);
 const TIMEOUT: Duration = Duration::from_secs(10);
+/// What etcd says of a write that it dropped, and a writer of one that it gave up on.
+const TIMED_OUT: &str = "timed out";
 const ETCD_PREFIX: &str = "/lab/writes/";
 pub const LABEL: &str = "lab-writer";
 
@@ -91,7 +93,9 @@ impl Writer {
                         .then(|| *last_chance.get_or_insert(Instant::now() + TIMEOUT));
                     let (name, sent) = (format!("write-{id:08x}-{}", writes.len()), Instant::now());
                     let answer = tokio::time::timeout(TIMEOUT, write(&name)).await;
-                    let error = answer.unwrap_or_else(|_| Err(anyhow!("no answer in {TIMEOUT:?}"))).err();
+                    let error = answer
+                        .unwrap_or_else(|_| Err(anyhow!("{TIMED_OUT}: no answer in {TIMEOUT:?}")))
+                        .err();
                     let error = error.map(|error| format!("{error:#}"));
                     let is_last = ending.is_some_and(|deadline| error.is_none() || Instant::now() > deadline);
                     writes.push(Write { name, sent, took: sent.elapsed(), error });
@@ -129,6 +133,10 @@ impl Writes {
 
     pub fn failures(&self) -> Vec<&str> {
         self.0.iter().filter_map(|write| write.error.as_deref()).collect()
+    }
+
+    pub fn timeouts(&self) -> Vec<&str> {
+        self.failures().into_iter().filter(|failure| failure.contains(TIMED_OUT)).collect()
     }
 
     /// Each wait for an acknowledgement, with its start. One that follows failures includes them.
@@ -194,5 +202,19 @@ mod tests {
         assert_eq!(writes.longest_stall(), ms(130));
         assert_eq!(writes.longest_stall_between(start, start + ms(50)), ms(10));
         assert_eq!(writes.missing_from(&BTreeSet::from(["a"])), ["d"]);
+    }
+
+    #[test]
+    fn a_write_that_the_writer_gives_up_on_counts_as_timed_out() {
+        let mut is_first = true;
+        let writer =
+            Writer::start(
+                async move |_: &str| {
+                    if std::mem::take(&mut is_first) { std::future::pending().await } else { Ok(()) }
+                },
+            );
+        // It may begin only after the call to stop, and must then still have time for a second write.
+        std::thread::sleep(Duration::from_secs(1));
+        assert_eq!(writer.unwrap().stop().unwrap().timeouts().len(), 1);
     }
 }

@@ -24,7 +24,7 @@ pub struct Run {
     pub phases: [Phase; 3],
     /// The hooks, or the etcdctl commands, without waits for others.
     pub own_seconds: f64,
-    pub waits: Option<[f64; 3]>,
+    pub waits: Option<[f64; OUTSIDE_WAITS.len()]>,
 }
 
 impl Run {

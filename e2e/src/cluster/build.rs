@@ -161,7 +161,16 @@ impl Legacy {
         sponsor: &Machine,
         settings: &Settings,
     ) -> Result<Machine> {
-        let machine = self.lab.machine(name, settings.kubernetes).await?;
+        self.join_as_control_plane(self.lab.machine(name, settings.kubernetes).await?, sponsor, settings)
+            .await
+    }
+
+    pub async fn join_as_control_plane(
+        &self,
+        machine: Machine,
+        sponsor: &Machine,
+        settings: &Settings,
+    ) -> Result<Machine> {
         self.provision(&machine, settings)?;
         self.balancer.add(&machine).await?;
         self.join(&machine, sponsor, settings, true).await?;

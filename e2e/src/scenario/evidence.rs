@@ -84,7 +84,7 @@ fn substance(object: &Value) -> Value {
     json!({"uid": metadata["uid"], "labels": metadata["labels"], "data": object["data"], "spec": spec})
 }
 
-/// The members, the Nodes and the system's ConfigMaps, to compare after an abort.
+/// The members, the Nodes, the system's ConfigMaps and Secrets, and kubeadm's roles and bindings, to compare after an abort.
 pub struct AsFound(BTreeMap<String, Value>);
 
 impl AsFound {
@@ -95,6 +95,7 @@ impl AsFound {
             Resource::new("v1", "nodes"),
             config_maps.within("kube-system"),
             config_maps.within("kube-public"),
+            Resource::new("v1", "secrets").within("kube-system"),
         ] {
             for object in api.list(&collection, &[]).await? {
                 let mut substance = substance(&object);
@@ -109,6 +110,15 @@ impl AsFound {
                 if name_of(&object) != "kube-root-ca.crt" {
                     found.insert(collection.named(name_of(&object)).to_string(), substance);
                 }
+            }
+        }
+        for plural in ["roles", "rolebindings", "clusterroles", "clusterrolebindings"] {
+            let all = api.list(&Resource::new("rbac.authorization.k8s.io/v1", plural), &[]).await?;
+            for rule in all.iter().filter(|rule| name_of(rule).starts_with("kubeadm:")) {
+                found.insert(
+                    format!("{plural}/{}", name_of(rule)),
+                    json!([rule["rules"], rule["subjects"], rule["roleRef"]]),
+                );
             }
         }
         Ok(Self(found))

@@ -14,8 +14,8 @@ pub use watcher::Watched;
 use crate::cluster::{FirstMachine, Legacy};
 use crate::process::Ran;
 
-/// The waits that depend on others: the balancer, etcd's five-second rule and the legacy API servers.
-pub const OUTSIDE_WAITS: [&str; 3] = ["endpoint", "etcd-settling", "retirement"];
+/// The waits that depend on others: the balancer, etcd's five-second rule, the kubelet and the legacy API servers.
+pub const OUTSIDE_WAITS: [&str; 4] = ["endpoint", "etcd-settling", "new-node", "retirement"];
 
 /// The three commands that Cluster API runs on the first machine.
 pub struct Bootstrap {

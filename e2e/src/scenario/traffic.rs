@@ -61,10 +61,20 @@ impl Observed {
         self.fresh.acknowledged() + self.kept.acknowledged()
     }
 
-    /// The failures, of both writers, that say "timed out", as etcd does of a write that it dropped.
     pub fn timeouts(&self) -> Vec<&str> {
-        let failures = self.fresh.failures().into_iter().chain(self.kept.failures());
-        failures.filter(|failure| failure.contains("timed out")).collect()
+        [self.fresh.timeouts(), self.kept.timeouts()].concat()
+    }
+
+    /// By count, since times vary with the machine. A kept connection may be closed, but must not hang.
+    pub fn ensure_no_outage(&self) -> Result<()> {
+        ensure!(self.fresh.failures().is_empty(), "a write failed on a new connection: {self}");
+        ensure!(self.timeouts().is_empty(), "a write timed out: {self}");
+        self.ensure_no_relist()
+    }
+
+    pub fn ensure_no_relist(&self) -> Result<()> {
+        ensure!(self.watched.relists == 0, "the watch had to list again: {self}");
+        Ok(())
     }
 
     /// For the worse of the two writers.
@@ -89,13 +99,14 @@ impl std::fmt::Display for Observed {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(
             f,
-            "{} writes acknowledged, {} lost; failed on new connections {:?}, on a kept one {:?}; longest stall {:.2?}, longest watch delay {:.2?}",
+            "{} writes acknowledged, {} lost; failed on new connections {:?}, on a kept one {:?}; longest stall {:.2?}, longest watch delay {:.2?}; {} relists",
             self.acknowledged(),
             self.lost.len(),
             self.fresh.failures(),
             self.kept.failures(),
             self.longest_stall_after_rest(),
             self.watched.longest_delay,
+            self.watched.relists,
         )
     }
 }

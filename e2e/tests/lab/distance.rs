@@ -14,7 +14,6 @@ mod bare {
         let first = legacy.first_machine().await?;
         let _delay = Delay::insert(&first, Duration::from_millis(40)).await?;
         let observed = Handoff::run(&legacy, &first, Duration::ZERO, &[]).await?.observed;
-        assert!(observed.timeouts().is_empty(), "{observed}");
-        Ok(())
+        observed.ensure_no_outage()
     }
 }

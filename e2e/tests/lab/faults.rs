@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use lab::cluster::{FirstMachine, Layout, Legacy, Settings, VirtualIp, flags};
 use lab::machine::Machine;
 use lab::network::Lab;
-use lab::scenario::{AsFound, Bootstrap, Evidence, Handoff, Traffic, arm_retirement, stays_ready};
+use lab::scenario::{AsFound, Bootstrap, Evidence, Handoff, Observed, Traffic, arm_retirement, stays_ready};
 use lab::wait;
 use nix::sys::signal::Signal;
 use serde_json::json;
@@ -44,14 +44,14 @@ impl Stage {
         self.found.verify(&self.legacy).await
     }
 
-    async fn end(self) -> Result<()> {
+    async fn end(self) -> Result<Observed> {
         let observed = self.traffic.stop(&self.legacy).await?;
         println!("{observed}");
         observed.ensure_nothing_lost()?;
-        self.evidence.verify(&self.legacy).await
+        self.evidence.verify(&self.legacy).await.map(|()| observed)
     }
 
-    async fn end_handed_over(self) -> Result<()> {
+    async fn end_handed_over(self) -> Result<Observed> {
         assert_eq!(self.legacy.member_names(&self.first).await?, ["capi-1"]);
         self.end().await
     }
@@ -78,9 +78,10 @@ async fn destroyed_as_a_learner(lab: Lab) -> Result<()> {
     };
     first.destroy().await?;
     stage.abort_from_a_legacy_node().await?;
-    stage.end().await
+    stage.end().await?.ensure_no_outage()
 }
 
+/// Here and after a reboot, the requests that the dying API server held fail.
 async fn destroyed_as_a_voter_beside_three(lab: Lab) -> Result<()> {
     let stage = Stage::set(&lab, Layout::External(3), different()).await?;
     Bootstrap::run(&stage.first, &[], &["--hold"]).await?;
@@ -88,7 +89,7 @@ async fn destroyed_as_a_voter_beside_three(lab: Lab) -> Result<()> {
     assert_eq!(members.iter().filter(|member| !member.is_learner).count(), 4);
     stage.first.destroy().await?;
     stage.abort_from_a_legacy_node().await?;
-    stage.end().await
+    stage.end().await?.ensure_no_relist()
 }
 
 async fn reboot_during_a_hold(lab: Lab) -> Result<()> {
@@ -102,7 +103,7 @@ async fn reboot_during_a_hold(lab: Lab) -> Result<()> {
     assert_eq!(first.handoff(&["status"]).await?.ok()?.json()["phase"], "verified");
     assert_eq!(legacy.member_names(first).await?, ["capi-1", "etcd-1", "etcd-2", "etcd-3"]);
     first.handoff(&["finish"]).await?.ok()?;
-    stage.end_handed_over().await
+    stage.end_handed_over().await?.ensure_no_relist()
 }
 
 async fn disk_full_during_the_snapshot(lab: Lab) -> Result<()> {
@@ -123,7 +124,7 @@ async fn disk_full_during_the_snapshot(lab: Lab) -> Result<()> {
     first.sh("mount -o remount,size=2g /run/small").await?;
     arm_retirement(legacy).await?;
     Bootstrap::run(first, &small, &[]).await?;
-    stage.end_handed_over().await
+    stage.end_handed_over().await?.ensure_no_outage()
 }
 
 async fn kubeadm_init_fails_and_postkubeadm_still_runs(lab: Lab) -> Result<()> {
@@ -145,7 +146,7 @@ async fn kubeadm_init_fails_and_postkubeadm_still_runs(lab: Lab) -> Result<()> {
     assert_ne!(init.status, 0);
     first.postkubeadm(&[]).await?.exited(1)?;
     stage.found.verify(legacy).await?;
-    stage.end().await
+    stage.end().await?.ensure_no_outage()
 }
 
 async fn hold_then_abort_then_a_second_handoff(lab: Lab) -> Result<()> {
@@ -167,6 +168,7 @@ async fn hold_then_abort_then_a_second_handoff(lab: Lab) -> Result<()> {
     let observed = traffic.stop(&legacy).await?;
     println!("{observed}");
     observed.ensure_nothing_lost()?;
+    observed.ensure_no_outage()?;
     evidence.verify(&legacy).await?;
     node_stays_ready.await
 }
@@ -190,7 +192,10 @@ async fn behind_a_virtual_ip(lab: Lab) -> Result<()> {
     let node_stays_ready = stays_ready(legacy.api()?, "legacy-1").await?;
     let first = legacy.first_machine().await?;
     assert_eq!(vip.holder().as_deref(), Some("legacy-1"));
-    println!("{}", Handoff::run(&legacy, &first, Duration::ZERO, &[]).await?.observed);
+    let observed = Handoff::run(&legacy, &first, Duration::ZERO, &[]).await?.observed;
+    println!("{observed}");
+    // While the address moves, new connections are refused.
+    observed.ensure_no_relist()?;
     assert_eq!(vip.holder().as_deref(), Some("capi-1"));
     node_stays_ready.await
 }

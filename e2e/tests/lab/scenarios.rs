@@ -52,6 +52,7 @@ async fn hand_over_and_grow(lab: &Lab, layout: Layout) -> Result<()> {
 
     let handoff = Handoff::run(&legacy, &first, Duration::ZERO, &[]).await?;
     println!("{}", handoff.observed);
+    handoff.observed.ensure_no_outage()?;
     for retired in &legacy.control_planes {
         assert_eq!(
             retired.processes(&["kube-apiserver"])?,

@@ -62,7 +62,6 @@ pub enum Concern {
     AccessRules,
     Trial,
     OptionalWebhooks,
-    SnapshotsAhead,
     Snapshots,
 }
 

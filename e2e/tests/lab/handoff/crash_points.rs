@@ -6,18 +6,25 @@ use lab::scenario::{AsFound, Evidence, arm_retirement};
 
 use super::*;
 
-const PRE: [&str; 8] = [
+const PRE: [&str; 9] = [
     "block-kubeadm",
     "save-state",
     "save-snapshot",
     "write-record",
+    "write-roster",
     "start-guardian",
     "edit-config",
     "add-learner",
     "unblock-kubeadm",
 ];
-const POST_REVERSIBLE: [&str; 5] =
-    ["save-state", "clean-kubeadm-config", "compare-data", "enter-verified", "enter-retiring"];
+const POST_REVERSIBLE: [&str; 6] = [
+    "save-state",
+    "clean-kubeadm-config",
+    "compare-data",
+    "enter-verified",
+    "try-api-server",
+    "enter-retiring",
+];
 const POST_FINAL: [&str; 8] = [
     "enter-removing",
     "move-leader",
@@ -41,8 +48,7 @@ const ABORT: [&str; 9] = [
 ];
 
 async fn crash(first: &FirstMachine, step: &str, command: &str) -> Result<()> {
-    let variable = format!("ETCD_HANDOFF_CRASH_AFTER={step}");
-    handoff_with(first, &variable, &[command, &first.endpoints[0]]).await?.exited(KILLED).map(drop)
+    crash_after(first, step, &[command, &first.endpoints[0]]).await
 }
 
 /// Up to the end of `kubeadm init`, with no guardian left to act in the test's place.

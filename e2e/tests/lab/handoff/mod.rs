@@ -1,14 +1,21 @@
 //! The handoff on bare machines: real etcd, kubeadm and API servers, without containers.
 
+mod alarms;
+mod cancel;
 mod checks;
 mod config_files;
 mod crash_points;
 mod equality;
 mod failure_cases;
+mod going_back;
 mod hooks;
+mod messages;
+mod new_api_server;
 mod odd_clusters;
 mod recovery;
+mod released;
 mod retire;
+mod second_handoff;
 
 use anyhow::{Result, ensure};
 use etcd_handoff::etcd::Member;
@@ -24,6 +31,45 @@ const NO_KUBERNETES: &[&str] = &["--skip-check", "no-cluster"];
 /// Runs the product with one variable set, such as a crash point.
 async fn handoff_with(machine: &Machine, variable: &str, arguments: &[&str]) -> Result<Ran> {
     machine.run(&[&["env", variable, "etcd-handoff"], arguments, &["--output", "json"]].concat()).await
+}
+
+/// Runs a command that must die at this crash point.
+async fn crash_after(machine: &Machine, point: &str, arguments: &[&str]) -> Result<()> {
+    handoff_with(machine, &format!("ETCD_HANDOFF_CRASH_AFTER={point}"), arguments)
+        .await?
+        .exited(KILLED)
+        .map(drop)
+}
+
+async fn api_serves(legacy: &Legacy, machine: &Machine) -> Result<()> {
+    wait::until("the API server to serve", async || lab::loopback::is_ready(&legacy.api_at(machine)?).await)
+        .await
+}
+
+async fn await_phase(machine: &Machine, wanted: &str) -> Result<()> {
+    wait::until_true(wanted, async || Ok(phase(machine).await? == wanted)).await
+}
+
+/// Leaves no free block on the file system of `directory`, which must be a small one.
+async fn fill(machine: &Machine, directory: &str) -> Result<()> {
+    let filled = machine
+        .run(&["dd", "if=/dev/zero", &format!("of={directory}/filler"), "bs=4k", "count=100000"])
+        .await?;
+    assert_says(&filled.stderr, &["No space left"]);
+    Ok(())
+}
+
+async fn join_tokens(machine: &Machine) -> Result<Vec<String>> {
+    let listed = machine.sh("kubeadm token list | tail -n +2 | cut -d . -f 1").await?;
+    Ok(listed.lines().map(Into::into).collect())
+}
+
+/// The names of the steps that a run took.
+fn steps(ran: &Ran) -> Vec<String> {
+    etcd_handoff::kube::items(&ran.json()["steps"])
+        .iter()
+        .filter_map(|step| step["step"].as_str().map(Into::into))
+        .collect()
 }
 
 /// Fails unless the run refused with exactly these names, and gives all that it said.

@@ -4,6 +4,7 @@ use anyhow::Result;
 use etcd_handoff::network::knock;
 use lab::cluster::{Layout, Legacy};
 use lab::loopback::is_ready;
+use lab::repair::paused;
 use lab::scenario::{Bootstrap, arm_retirement};
 
 use super::*;
@@ -38,14 +39,32 @@ async fn a_retiring_api_server_refuses_new_clients_serves_its_own_and_can_be_cal
     let (connected, process) = (legacy.api_at(old)?, old.processes(&["kube-apiserver"])?);
     is_ready(&connected).await?;
 
+    // Ctrl-C ends it, and Ctrl-Z leaves it to the failsafe's timer.
     let retire = ["retire", "--skip-check", "last-api-server"];
-    handoff_with(old, "ETCD_HANDOFF_CRASH_AFTER=turn-clients-away", &retire).await?.exited(KILLED)?;
-    assert_says(&format!("{:#}", knock((old.address(), 6443).into()).await.unwrap_err()), &["refused"]);
-    is_ready(&connected).await?;
-
-    old.handoff(&["retire", "--undo"]).await?.ok()?;
-    is_ready(&legacy.api_at(old)?).await?;
+    for signal in [Signal::SIGINT, Signal::SIGSTOP] {
+        let command = old.command(&[&["etcd-handoff"][..], &retire].concat())?;
+        let interrupt = async || {
+            assert_says(
+                &format!("{:#}", knock((old.address(), 6443).into()).await.unwrap_err()),
+                &["refused"],
+            );
+            is_ready(&connected).await?;
+            old.signal(&["etcd-handoff", "retire"], signal).await?;
+            api_serves(&legacy, old).await?;
+            if signal == Signal::SIGSTOP {
+                old.signal(&["etcd-handoff", "retire"], Signal::SIGKILL).await?;
+            }
+            Ok(())
+        };
+        assert_ne!(paused::at("turn-clients-away", command, interrupt).await?.status, 0);
+        assert!(!old.exists("/etc/kubernetes/manifests-retired"));
+    }
     assert_eq!(old.processes(&["kube-apiserver"])?, process);
+
+    let undrained = [&retire[..], &["--no-drain-or-pause"]].concat();
+    handoff_with(old, "ETCD_HANDOFF_CRASH_AFTER=turn-clients-away", &undrained).await?.ok()?;
+    old.handoff(&["retire", "--undo"]).await?.ok()?;
+    api_serves(&legacy, old).await?;
 
     // No kubelet stops it, so it must serve on while `retire` waits.
     old.freeze_kubelet()?;

@@ -57,8 +57,13 @@ impl<'a> Attendance<'a> {
 
     /// The legacy control planes whose API servers nothing will stop.
     pub fn unarmed(self) -> Vec<&'a str> {
+        let have_left =
+            self.listed().iter().filter(|it| !self.takes_part(it.member)).map(|it| (&it.node, it.api_server));
+        let armed: Vec<_> = self.retirers().map(|it| (&it.node, it.api_server)).chain(have_left).collect();
         let is_armed = |node: &LegacyNode| {
-            self.retirers().any(|it| node.addresses.contains(&it.api_server.ip()) || it.node == node.name)
+            armed
+                .iter()
+                .any(|(name, api_server)| node.addresses.contains(&api_server.ip()) || **name == node.name)
         };
         self.record
             .legacy

@@ -2,7 +2,7 @@
 
 use super::attendance::Attendance;
 use crate::handoff::model::facts::{Facts, Progress};
-use crate::handoff::model::next::{Action, Question};
+use crate::handoff::model::next::{Action, Concern, Question};
 use crate::handoff::model::observation::{Evidence, Probe};
 use crate::handoff::model::record::{Phase, Record};
 use crate::handoff::model::step::Step;
@@ -32,6 +32,11 @@ fn assume_step(step: &Step, draft: Option<&Record>, facts: &mut Facts, progress:
     }
     if evidence.fresh_snapshot {
         (facts.snapshot_written, progress.saved_snapshot) = (Some(facts.now), true);
+    }
+
+    if *step == Step::Enter(Phase::Retiring) {
+        // No armed node has saved its snapshot yet, which is no cause for a warning.
+        progress.considered.insert(Concern::Snapshots);
     }
 
     // The armed nodes follow the phase, and a virtual IP follows them.

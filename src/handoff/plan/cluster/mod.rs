@@ -107,7 +107,7 @@ impl Situation<'_> {
             (
                 Phase::Verified,
                 Plan::Do(Step::SaveSnapshot | Step::CompareData | Step::Enter(Phase::Retiring)),
-            ) => self.may_retire(record),
+            ) if self.goal() == Goal::Finish => self.may_retire(record),
             (Phase::Retiring, Plan::Do(Step::Enter(Phase::Verified))) => Ok(()),
             (Phase::Retiring, plan) => self.may_stay_retired(record, plan),
             (Phase::Removing, Plan::Do(Step::MoveLeader { .. } | Step::RemoveMember(_))) => self.may_remove(),

@@ -24,6 +24,7 @@ impl Situation<'_> {
         if !self.has_legacy_members(record) {
             return Ok(());
         }
+        self.no_alarm_stands()?;
         self.every_armed_node_is_present(record)?;
         self.warn_before_retiring(record)?;
         self.api_server_is_proven()?;

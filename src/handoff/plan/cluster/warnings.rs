@@ -34,21 +34,20 @@ impl Situation<'_> {
 
     pub(super) fn warn_before_retiring(&self, record: &Record) -> Rule {
         self.warn_of_the_cluster(record)?;
-        let is_alone = self.attendance(record).retirers().next().is_none();
-        self.consider(Concern::SnapshotsAhead, || Ok(is_alone.then(|| self.without_other_snapshots())))
-    }
-
-    /// For nodes that are armed, but save none.
-    pub(super) fn warn_of_few_snapshots(&self) -> Rule {
-        let is_alone = self.shared.retirers.iter().all(|retirer| retirer.snapshot.is_none());
-        self.consider(Concern::Snapshots, || Ok(is_alone.then(|| self.without_other_snapshots())))
-    }
-
-    fn without_other_snapshots(&self) -> String {
-        match self.orders.wants_snapshot {
-            true => "the only snapshot is on this machine; copy it elsewhere".into(),
-            false => "there is no snapshot of this cluster".into(),
+        match self.attendance(record).retirers().next() {
+            None => self.warn_of_few_snapshots(),
+            // Whether they save one shows only once they have retired.
+            Some(_) => Ok(()),
         }
+    }
+
+    pub(super) fn warn_of_few_snapshots(&self) -> Rule {
+        let warning = match self.orders.wants_snapshot {
+            true => "the only snapshot is on this machine; copy it elsewhere",
+            false => "there is no snapshot of this cluster",
+        };
+        let is_alone = self.shared.retirers.iter().all(|retirer| retirer.snapshot.is_none());
+        self.consider(Concern::Snapshots, || Ok(is_alone.then(|| warning.into())))
     }
 
     fn warn_of_the_cluster(&self, record: &Record) -> Rule {

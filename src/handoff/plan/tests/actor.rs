@@ -13,7 +13,7 @@ use crate::handoff::model::facts::{Command, Facts, Orders, Progress};
 use crate::handoff::model::next::{Action, Delay, Next};
 use crate::handoff::model::observation::{Observation, Policy, Shared};
 use crate::handoff::model::reason::Check;
-use crate::handoff::model::step::Step;
+use crate::handoff::model::step::{Ending, Step};
 use crate::handoff::model::wait::Wait;
 use crate::handoff::plan::cluster::forecast;
 
@@ -89,7 +89,12 @@ impl Actor {
             }
             Stage::HasAction(action, seen) => self.act(&action, &seen, world, conditions)?,
         };
-        end.iter().for_each(|end| self.note(end, conditions));
+        match &end {
+            Some(end @ Next::Done(Ending::Joined)) => {
+                conditions.note_action(self.name, "joined".into(), || describe(end))
+            }
+            end => end.iter().for_each(|end| self.note(end, conditions)),
+        }
         Ok(end)
     }
 
@@ -162,6 +167,7 @@ impl Actor {
             Delay::Machine(Wait::Operator) => return false,
             // kubeadm gives up well before these two do.
             Delay::Machine(Wait::Kubeadm | Wait::Guardian) => 500,
+            Delay::NewApiServer => 5,
             _ => conditions.patience(),
         };
         *turns > limit && self.waited.remove(&delay).is_some()
@@ -179,8 +185,7 @@ impl Actor {
         if let Err(error) = (Effects { world, seen, progress, also_waived }).of(action) {
             return Ok(self.failed(action, error, conditions));
         }
-        self.note(&Next::Do(action.clone()), conditions);
-        conditions.note_action(action.name());
+        conditions.note_action(self.name, action.name(), || describe(&Next::Do(action.clone())));
         world.beyond_reach |= self.orders.policy.waived.contains(&Check::LegacyApiServer);
         before.judge(action, &self.orders, world)?;
         if conditions.loses() {
@@ -195,8 +200,7 @@ impl Actor {
     }
 
     fn failed(&mut self, action: &Action, error: &str, conditions: &mut Conditions) -> Option<Next> {
-        let name = || action.name();
-        conditions.note(self.name, format_args!("{} fails: {error}", name()));
+        conditions.note(self.name, format_args!("{} fails: {error}", action.name()));
         self.has_run_out(RETRY, conditions).then(|| Next::Wait(RETRY, "it gives up".into()))
     }
 
@@ -216,25 +220,27 @@ impl Actor {
     }
 
     fn note(&self, next: &Next, conditions: &mut Conditions) {
-        if conditions.log.is_none() {
-            return;
+        if conditions.log.is_some() {
+            conditions.note(self.name, format_args!("{}", describe(next)));
         }
-        let text = match next {
-            Next::Do(Action::Machine(Step::BeginAbort(reason))) => format!("begin-abort, because {reason}"),
-            Next::Do(
-                action @ Action::Machine(Step::MoveLeader { to: member, .. } | Step::RemoveMember(member)),
-            ) => {
-                format!("{} {member}", action.name())
-            }
-            Next::Do(action @ Action::WriteRoster(_)) => action.to_string(),
-            Next::Do(action) => action.name(),
-            Next::Wait(Delay::Machine(Wait::CatchUp), _) => "waits (catch-up)".into(),
-            Next::Wait(delay, detail) => format!("waits ({}) {detail}", delay.name()).trim_end().into(),
-            Next::Refuse(refusal) => {
-                format!("refused ({}): {}; fix: {}", refusal.name(), refusal.observed, refusal.fix)
-            }
-            other => format!("{other:?}"),
-        };
-        conditions.note(self.name, format_args!("{text}"));
+    }
+}
+
+fn describe(next: &Next) -> String {
+    match next {
+        Next::Do(Action::Machine(Step::BeginAbort(reason))) => format!("begin-abort, because {reason}"),
+        Next::Do(
+            action @ Action::Machine(Step::MoveLeader { to: member, .. } | Step::RemoveMember(member)),
+        ) => {
+            format!("{} {member}", action.name())
+        }
+        Next::Do(action @ Action::WriteRoster(_)) => action.to_string(),
+        Next::Do(action) => action.name(),
+        Next::Wait(Delay::Machine(Wait::CatchUp), _) => "waits (catch-up)".into(),
+        Next::Wait(delay, detail) => format!("waits ({}) {detail}", delay.name()).trim_end().into(),
+        Next::Refuse(refusal) => {
+            format!("refused ({}): {}; fix: {}", refusal.name(), refusal.observed, refusal.fix)
+        }
+        other => format!("{other:?}"),
     }
 }

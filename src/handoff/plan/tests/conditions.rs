@@ -45,7 +45,12 @@ impl Conditions {
         }
     }
 
-    pub fn note_action(&mut self, name: String) {
+    /// One that has taken effect, or the ending `joined`.
+    pub fn note_action(&mut self, actor: &str, name: String, described: impl FnOnce() -> String) {
+        self.log
+            .iter_mut()
+            .zip([described])
+            .for_each(|(log, described)| log.push(format!("{actor}: {}", described())));
         self.actions = (self.actions.0 + 1, name);
     }
 }

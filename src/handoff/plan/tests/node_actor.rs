@@ -150,8 +150,7 @@ impl NodeActor {
             self.word.retirer.problem = Some(error.into());
             return Ok(self.command != NodeCommand::Agent && action != NodeAction::CallOff);
         }
-        conditions.note(&self.name, format_args!("{name}"));
-        conditions.note_action(name.into());
+        conditions.note_action(&self.name, name.into(), || name.into());
         before.judge_node(action, self.index, world, self.progress.waived.contains(&Check::LastApiServer))?;
         match action {
             NodeAction::StopServing => self.stage = Stage::Stopping(facts),

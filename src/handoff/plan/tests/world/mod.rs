@@ -179,6 +179,7 @@ impl World {
         self.etcd.set_up(id, up);
         if let Some(server) = self.etcd.server_mut(id).filter(|_| up && machine.data_of.is_none()) {
             (server.member.name, server.diverged) = (name, machine.defect == Defect::CopiesBadData);
+            server.member.client_urls = vec![etcd::url(machine.host, 2379)];
             machine.data_of = Some(id);
             if machine.defect == Defect::QuotaTooSmall {
                 self.raise_alarm(id);

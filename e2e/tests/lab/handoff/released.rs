@@ -1,0 +1,61 @@
+//! Holds that the latest release began, with its guardian and its agent still running.
+
+use anyhow::Result;
+use lab::cluster::{Layout, Legacy};
+use lab::product;
+use lab::scenario::{AsFound, Evidence};
+
+use super::*;
+
+const RELEASED: &str = "/usr/local/bin/released";
+
+async fn hold_as_released(legacy: &Legacy, first: &FirstMachine) -> Result<()> {
+    let (old, program) = (&legacy.control_planes[0], std::fs::read(product::released()?)?);
+    for machine in [old, first] {
+        machine.write_with_mode(RELEASED, &program, 0o700)?;
+    }
+    let tokens = join_tokens(old).await?.len();
+    old.sh(&format!("{RELEASED} retire --on-handoff")).await?;
+    first.sh(&format!("{RELEASED} prekubeadm {}", first.endpoints[0])).await?;
+    first.kubeadm_init().await?.ok()?;
+    first.sh(&format!("{RELEASED} postkubeadm --hold")).await?;
+    assert_eq!(join_tokens(old).await?.len(), tokens + 1, "the release leaves kubeadm's token");
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "builds the release: e2e/run released"]
+async fn a_released_hold_can_be_aborted_and_finished() -> Result<()> {
+    let legacy = Legacy::bare(Layout::Stacked(1)).await?;
+    let (old, first) = (&legacy.control_planes[0], legacy.first_machine().await?);
+    let (evidence, found) = (Evidence::plant(&legacy).await?, AsFound::note(&legacy).await?);
+    let (tokens, writer) = (join_tokens(old).await?, legacy.api_writer()?);
+
+    hold_as_released(&legacy, &first).await?;
+    assert_says(&first.sh("etcd-handoff abort").await?, &["An earlier release began this handoff"]);
+    found.verify(&legacy).await?;
+
+    hold_as_released(&legacy, &first).await?;
+    assert_eq!(first.handoff(&["finish"]).await?.ok()?.json()["phase"], "complete");
+    assert_eq!(legacy.member_names(&first).await?, ["capi-1"]);
+    wait::until("the released agent to leave", async || {
+        old.read("/etc/kubernetes/manifests-retired/etcd.yaml")
+    })
+    .await?;
+    assert_eq!(join_tokens(&first).await?, tokens);
+    assert_says(&first.sh(&format!("{RELEASED} status")).await?, &["Phase:     complete"]);
+    assert_eq!(writer.stop()?.lost_at(&legacy.api()?).await?, [""; 0]);
+    evidence.verify(&legacy).await
+}
+
+#[tokio::test]
+#[ignore = "builds the release: e2e/run released"]
+async fn the_release_can_abort_a_hold_that_this_build_began() -> Result<()> {
+    let legacy = Legacy::bare(Layout::Stacked(1)).await?;
+    let (first, found) = (legacy.first_machine().await?, AsFound::note(&legacy).await?);
+    first.write_with_mode(RELEASED, std::fs::read(product::released()?)?, 0o700)?;
+    lab::scenario::arm_retirement(&legacy).await?;
+    lab::scenario::Bootstrap::run(&first, &[], &["--hold"]).await?;
+    first.sh(&format!("{RELEASED} abort")).await?;
+    found.verify(&legacy).await
+}
