@@ -103,8 +103,12 @@ impl Stage {
                 self.kubeadm_init();
             }
         } else if world.machine.guardian_installed && !world.machine.destroyed {
-            self.guardian.get_or_insert_with(|| Actor::new(Command::Guardian, true, &[], world));
-            advance(&mut self.guardian, world, conditions)?;
+            let guardian =
+                self.guardian.get_or_insert_with(|| Actor::new(Command::Guardian, true, &[], world));
+            // After a failure it tries again.
+            if guardian.advance(world, conditions)?.is_some() {
+                guardian.progress.expired.clear();
+            }
         }
         Ok(())
     }
