@@ -87,7 +87,7 @@ const HUNG_UP: &[&str] = &[
     "protocol error",
     "noapplicationprotocol",
 ];
-const NOT_TLS: &[&str] = &["received corrupt message", "tls handshake eof"];
+const NOT_TLS: &[&str] = &["received corrupt message", "tls handshake eof", "in the tls handshake"];
 
 impl Error {
     pub(super) fn from_client(endpoint: &Endpoint, error: &etcd_client::Error) -> Self {

@@ -63,5 +63,11 @@ async fn open(endpoint: Endpoint, credentials: &Credentials, dial: &Dial) -> Res
     }
     let name = ServerName::try_from(endpoint.host()).context("TLS cannot verify this host name")?;
     let connector = tokio_rustls::TlsConnector::from(credentials.tls()?);
-    Ok(Box::new(connector.connect(name, dial(endpoint).await?).await?))
+    // Only a root cause is shown, so this one must say when it happened.
+    let handshake =
+        connector.connect(name, dial(endpoint).await?).await.map_err(|error| match error.kind() {
+            std::io::ErrorKind::ConnectionReset => anyhow::anyhow!("connection reset in the TLS handshake"),
+            _ => error.into(),
+        });
+    Ok(Box::new(handshake?))
 }

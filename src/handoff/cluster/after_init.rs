@@ -4,6 +4,7 @@ use anyhow::{Context, Result, ensure};
 use reqwest::Method;
 use serde_json::{Value, json};
 
+use super::trial::webhooks;
 use super::{api, join_token};
 use crate::handoff::model::record::Record;
 use crate::handoff::model::state::State;
@@ -44,6 +45,7 @@ pub async fn require_ready_node(local: &Client, state: &State) -> Result<()> {
 pub async fn require_tidy(local: &Client, state: &State, record: &Record) -> Result<()> {
     ensure!(pending_patches(local, state).await?.is_empty(), "it has side effects of the handoff");
     ensure!(join_token::find(local, record).await?.is_none(), "the join token of kubeadm init exists");
+    ensure!(local.get(&webhooks::address()).await?.is_none(), "a trial has left its webhook configuration");
     Ok(())
 }
 
@@ -54,7 +56,7 @@ pub async fn tidy(local: &Client, state: &State, record: &Record) -> Result<()> 
     if let Some(token) = join_token::find(local, record).await? {
         local.delete(&token, None).await?;
     }
-    Ok(())
+    webhooks::tidy(local).await
 }
 
 /// The merge patches that are still needed before another control plane can join.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use futures::future::join_all;
 
 use crate::handoff::model::record::Record;
@@ -16,21 +16,24 @@ const CONNECTIONS: usize = 48;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 const TIME_FOR_ALL: Duration = Duration::from_secs(3);
 
-/// The new endpoint must lead here, and so must the legacy one if workers use it.
-pub async fn require_leads_here(record: &Record, own: &Certificate) -> Result<()> {
-    let (new, legacy) = (record.new_node.endpoint.as_ref(), record.legacy.endpoint.as_ref());
-    let for_workers = legacy.filter(|_| record.legacy.has_workers && legacy != new);
-    for endpoint in new.into_iter().chain(for_workers) {
-        require_one_leads_here(endpoint, record, own).await?;
-    }
-    Ok(())
-}
-
-pub async fn require_one_leads_here(endpoint: &str, record: &Record, own: &Certificate) -> Result<()> {
+pub async fn require_leads_here(endpoint: &str, record: &Record, own: &Certificate) -> Result<()> {
     find(endpoint, |served| served == own).await.map_err(|seen| {
         let backend = record.new_node.api_server();
         anyhow::anyhow!("{endpoint} does not lead to this node: {seen}; the backend to add is {backend}")
     })
+}
+
+pub async fn require_one_address(record: &Record) -> Result<()> {
+    let resolve = async |endpoint: &Option<String>| {
+        let (host, port) =
+            endpoint.as_ref().and_then(|it| network::host_and_port(it, 6443)).context("it is no address")?;
+        anyhow::Ok((BTreeSet::from_iter(network::resolve(&host).await?), port))
+    };
+    ensure!(
+        resolve(&record.legacy.endpoint).await? == resolve(&record.new_node.endpoint).await?,
+        "they differ"
+    );
+    Ok(())
 }
 
 /// The names of the API servers that new connections reach. `servers` are those that it may lead to.

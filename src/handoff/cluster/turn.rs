@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use etcd_client::LockOptions;
+use tokio::task::JoinHandle;
 
 use super::store;
 use crate::etcd::{CALL_TIMEOUT, Connection};
@@ -14,24 +15,34 @@ const RENEW_EVERY: Duration = Duration::from_secs(3);
 /// Enough for another node's API server to stop.
 const PATIENCE: Duration = Duration::from_secs(120);
 
-pub async fn take<T>(etcd: &Connection, work: impl Future<Output = Result<T>>) -> Result<T> {
-    let lease = etcd.within(CALL_TIMEOUT, etcd.client().lease_grant(LEASE_SECONDS, None)).await?.id();
-    let in_turn = async {
-        let options = LockOptions::new().with_lease(lease);
-        let locked = etcd.within(PATIENCE, etcd.client().lock(store::RETIRE_LOCK, Some(options))).await;
-        locked.context("another node's `etcd-handoff retire` has not ended")?;
-        work.await
-    };
-    let outcome = tokio::select! {
-        outcome = in_turn => outcome,
-        never = keep_alive(etcd, lease) => match never {},
-    };
-    // Should this fail, the lease runs out.
-    let _ = etcd.within(CALL_TIMEOUT, etcd.client().lease_revoke(lease)).await;
-    outcome
+pub struct Turn {
+    etcd: Connection,
+    lease: i64,
+    renewal: JoinHandle<()>,
 }
 
-async fn keep_alive(etcd: &Connection, lease: i64) -> std::convert::Infallible {
+impl Turn {
+    pub async fn take(etcd: Connection) -> Result<Self> {
+        let lease = etcd.within(CALL_TIMEOUT, etcd.client().lease_grant(LEASE_SECONDS, None)).await?.id();
+        let turn = Self { renewal: tokio::spawn(keep_alive(etcd.clone(), lease)), etcd, lease };
+        let (mut client, options) = (turn.etcd.client(), LockOptions::new().with_lease(lease));
+        let locked = turn.etcd.within(PATIENCE, client.lock(store::RETIRE_LOCK, Some(options))).await;
+        locked.context("another node's `etcd-handoff retire` has not ended").map(|_| turn)
+    }
+
+    pub async fn end(self) {
+        // Should this fail, the lease runs out.
+        let _ = self.etcd.within(CALL_TIMEOUT, self.etcd.client().lease_revoke(self.lease)).await;
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        self.renewal.abort();
+    }
+}
+
+async fn keep_alive(etcd: Connection, lease: i64) {
     loop {
         tokio::time::sleep(RENEW_EVERY).await;
         // The lease outlasts a few failures.

@@ -1,15 +1,17 @@
 //! `abort`: back to the legacy cluster, from the first machine or from a legacy node.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use futures::future::join_all;
 
 use super::advice;
 use super::certificate::TemporaryCertificate;
 use super::choices::{self, Extras, Waivers};
 use super::reach::Reach;
 use crate::etcd::{Cluster, Member, View};
-use crate::handoff::engine::{self, Run, Turn};
+use crate::handoff::engine::{self, Run};
 use crate::handoff::model::facts::Command;
 use crate::handoff::model::observation::Intent;
 use crate::handoff::model::reason::Check;
@@ -20,10 +22,13 @@ use crate::handoff::plan::opening::{self, Aborting};
 use crate::kubeadm::{block, init_config};
 use crate::node::lock::{self, Lock};
 use crate::report::{Outcome, Report};
-use crate::text;
+use crate::{network, text};
 
 /// The guardian holds the lock for moments, and a `postkubeadm` that waits holds it for minutes.
 const BRIEF_LOCK: Duration = Duration::from_secs(3);
+/// For a kubelet to start one whose manifest has just come back.
+const API_SERVER_STARTS: Duration = Duration::from_secs(15);
+const POLL_EVERY: Duration = Duration::from_millis(100);
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
@@ -43,9 +48,9 @@ pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
 pub(crate) async fn run_with(options: Options, extras: Extras, report: &Report) -> Result<Outcome> {
     let abort = Abort { options, extras, report };
     let Some(memory) = Memory::load()? else { return abort.on_another_machine().await };
-    let _lock = match abort.options.dry_run || memory.state.intent.has_ended() {
-        true => None,
-        false => Some(take_over(&memory.state, report).await?),
+    let (_lock, told) = match abort.options.dry_run || memory.state.intent.has_ended() {
+        true => (None, None),
+        false => take_over(&memory.state, report).await.map(|(lock, told)| (Some(lock), told))?,
     };
     let was_under_way = memory.state.intent != Intent::Aborted;
     let mut memory = Memory::load()?.unwrap_or(memory);
@@ -58,6 +63,7 @@ pub(crate) async fn run_with(options: Options, extras: Extras, report: &Report) 
     match opening::aborting(state.attempt, state.intent, current.as_ref())? {
         Aborting::AlreadyDone if was_under_way => {
             report.say("Aborted, by the command that was running here.");
+            show_remains(stopped_api_servers(told.as_ref()).await.into_iter().collect(), report);
             Ok(Outcome::Done)
         }
         Aborting::AlreadyDone => {
@@ -69,15 +75,15 @@ pub(crate) async fn run_with(options: Options, extras: Extras, report: &Report) 
     }
 }
 
-/// Takes the lock. A run that keeps it is told through the record, and goes back by itself.
-async fn take_over(state: &State, report: &Report) -> Result<Lock> {
+/// Takes the lock. A run that keeps it is told through the record, and goes back by itself; then this gives that record.
+async fn take_over(state: &State, report: &Report) -> Result<(Lock, Option<Record>)> {
     if let Ok(lock) = Lock::take(lock::RUN, BRIEF_LOCK).await {
-        return Ok(lock);
+        return Ok((lock, None));
     }
     let mut messenger = Run::new(report, Command::AskToAbort, engine::cluster_of(state, None)?, None)?;
     messenger.progress.attempt = Some(state.attempt);
-    while matches!(messenger.turn().await?, Turn::Acted) {}
-    Lock::take(lock::RUN, lock::PATIENCE).await
+    messenger.until_ended().await?;
+    Ok((Lock::take(lock::RUN, lock::PATIENCE).await?, messenger.record().cloned()))
 }
 
 async fn current_record(state: &State, report: &Report) -> Option<Record> {
@@ -141,6 +147,7 @@ impl Abort<'_> {
         if let Some(gone) = gone.filter(|gone| !gone.is_empty()) {
             stays.push(format!("etcd is without {}: reset each, and join it again.", text::list(gone)));
         }
+        stays.extend(stopped_api_servers(record.as_ref()).await);
         if record.is_some_and(|record| facts.annex.found.is_none_or(|found| found.attempt != record.attempt))
         {
             stays.push("An earlier release began this handoff, so any role or binding that kubeadm init created stays.".into());
@@ -153,11 +160,15 @@ impl Abort<'_> {
         }
         let state = if stays.is_empty() { ": the legacy cluster is as it was found" } else { "" };
         self.report.say(format_args!("Aborted{state}. {advice}"));
-        stays.push("The snapshots that were saved stay on their machines. They hold every Secret.".into());
-        stays.iter().for_each(|line| self.report.say(format_args!("  - {line}")));
-        self.report.set("remains", stays);
+        show_remains(stays, self.report);
         Ok(Outcome::Done)
     }
+}
+
+fn show_remains(mut stays: Vec<String>, report: &Report) {
+    stays.push("The snapshots that were saved stay on their machines. They hold every Secret.".into());
+    stays.iter().for_each(|line| report.say(format_args!("  - {line}")));
+    report.set("remains", stays);
 }
 
 /// By address, since a restore gives a member a new ID.
@@ -166,4 +177,21 @@ fn missing_members(record: &Record, view: &View) -> Vec<String> {
         view.members.iter().any(|now| now.member.peer_urls.iter().any(|url| member.peer_urls.contains(url)))
     };
     record.legacy.members.iter().filter(|member| !is_back(member)).map(|member| member.name.clone()).collect()
+}
+
+/// Nothing brings back a node that was retired by hand, or whose agent has died.
+async fn stopped_api_servers(record: Option<&Record>) -> Option<String> {
+    let legacy = &record?.legacy;
+    let name_if_stopped = async |address: &SocketAddr| {
+        let listens = async {
+            while network::knock(*address).await.is_err() {
+                tokio::time::sleep(POLL_EVERY).await;
+            }
+        };
+        tokio::time::timeout(API_SERVER_STARTS, listens).await.err().map(|_| legacy.node_at(*address))
+    };
+    let stopped: Vec<_> =
+        join_all(legacy.api_servers.iter().map(name_if_stopped)).await.into_iter().flatten().collect();
+    let advice = "If it was retired, run `etcd-handoff retire --undo` there.";
+    (!stopped.is_empty()).then(|| format!("No API server listens on {}. {advice}", text::list(stopped)))
 }

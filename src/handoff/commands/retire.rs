@@ -7,7 +7,6 @@ use anyhow::{Result, bail};
 use super::choices::{Extras, Waivers};
 use super::retire_agent::AgentOptions;
 use crate::etcd::snapshot;
-use crate::handoff::cluster::turn;
 use crate::handoff::engine::legacy_node::NodeRun;
 use crate::handoff::machine::legacy_node::LegacyNode;
 use crate::handoff::model::legacy_node::{NodeCommand, NodeEnding, NodeNext};
@@ -55,17 +54,11 @@ pub async fn run_with(options: Options, extras: Extras, report: &Report) -> Resu
         node.neighbours().iter().for_each(|endpoint| run.cluster.add_endpoint(endpoint));
     }
 
-    let etcd = run.observe().await?.etcd;
-    let ending = match (command, &etcd, &run.settings.snapshot_directory) {
-        (NodeCommand::Retire, Ok(shared), _) if !options.dry_run => {
-            turn::take(&run.cluster.member(shared.view.source)?, until_ended(&mut run, false)).await?
-        }
-        (NodeCommand::Arm, Ok(shared), Some(directory)) => {
-            snapshot::require_room(directory, shared.view.largest_db_bytes())?;
-            until_ended(&mut run, options.dry_run).await?
-        }
-        _ => until_ended(&mut run, options.dry_run).await?,
-    };
+    let ending = until_ended(&mut run, options.dry_run).await;
+    if let Some(turn) = run.turn.take() {
+        turn.end().await;
+    }
+    let ending = ending?;
     if ending == NodeEnding::NothingToUndo {
         tracing::info!("nothing to do: this control plane is in service, and waits for no handoff");
         return Ok(Outcome::NothingToDo);
@@ -81,6 +74,11 @@ async fn until_ended(run: &mut NodeRun<'_>, dry_run: bool) -> Result<NodeEnding>
         api_server::admit_clients(run.node.api_server);
     }
     let (mut wait, mut facts) = (Wait::up_to(SIGN_IN_TIMEOUT), run.observe().await?);
+    if let (NodeCommand::Arm, Ok(shared), Some(directory)) =
+        (run.command, &facts.etcd, &run.settings.snapshot_directory)
+    {
+        snapshot::require_room(directory, shared.view.largest_db_bytes())?;
+    }
     loop {
         match run.decide(&mut facts).await {
             NodeNext::Do(action) if dry_run => {

@@ -58,7 +58,16 @@ impl AgentOptions {
             drains: !extras.no_drain_or_pause,
             agent_arguments: self.command_line(extras)?,
         };
-        Ok(NodeRun { report, command, node, cluster, settings, progress: Default::default(), snapshot: None })
+        Ok(NodeRun {
+            report,
+            command,
+            node,
+            cluster,
+            settings,
+            progress: Default::default(),
+            snapshot: None,
+            turn: None,
+        })
     }
 
     fn command_line(&self, extras: &Extras) -> Result<Vec<OsString>> {

@@ -112,10 +112,7 @@ fn show_alarms(shared: &Shared, report: &Report) {
 }
 
 async fn show_endpoints(record: &Record, report: &Report) {
-    let name_of = |address: &SocketAddr| {
-        let node = record.legacy.nodes.iter().find(|node| node.addresses.contains(&address.ip()));
-        (node.map_or(address.to_string(), |node| node.name.clone()), *address)
-    };
+    let name_of = |address: &SocketAddr| (record.legacy.node_at(*address), *address);
     let mut servers: Vec<_> = record.legacy.api_servers.iter().map(name_of).collect();
     servers.push((record.new_node.name.clone(), record.new_node.api_server()));
     let (legacy, new) = (record.legacy.endpoint.as_ref(), record.new_node.endpoint.as_ref());

@@ -40,7 +40,7 @@ impl<'a> Executor<'a, '_> {
             Action::WriteRoster(roster) => store::write_roster(&self.etcd()?, self.version(), roster).await?,
             Action::TryApiServer => {
                 let (new, legacy) = (self.site.local_api()?, self.site.legacy_api(self.record()?).await.ok());
-                let trial = trial::run(&new, legacy.as_ref(), &self.result()?).await?;
+                let trial = trial::run(&new, legacy.as_ref(), &self.result()?).await;
                 self.progress.trial = Some((SystemTime::now(), trial));
             }
             Action::DisarmAndAbort(alarm) => {
@@ -48,7 +48,7 @@ impl<'a> Executor<'a, '_> {
                 self.enter(Phase::Aborting).await?;
             }
         }
-        self.progress.did(action);
+        self.progress.did(action, SystemTime::now());
         if self
             .site
             .state()

@@ -12,6 +12,7 @@ use crate::etcd::membership::CommitHistory;
 use crate::etcd::snapshot::{self, Snapshot};
 use crate::handoff::cluster::api::{self, ApiAccess};
 use crate::handoff::cluster::legacy::LegacyCluster;
+use crate::handoff::cluster::turn::Turn;
 use crate::handoff::cluster::{look, published, store};
 use crate::handoff::machine::legacy_node::LegacyNode;
 use crate::handoff::model::legacy_node::{
@@ -44,6 +45,7 @@ pub struct NodeRun<'a> {
     pub progress: NodeProgress,
     /// The latest that this run has saved.
     pub snapshot: Option<Snapshot>,
+    pub turn: Option<Turn>,
 }
 
 impl NodeRun<'_> {
@@ -101,6 +103,9 @@ impl NodeRun<'_> {
     pub async fn execute(&mut self, action: NodeAction, facts: &NodeFacts) -> Result<()> {
         let shared = || facts.etcd.as_ref().ok().context("etcd has no quorum");
         match action {
+            NodeAction::TakeTurn => {
+                self.turn = Some(Turn::take(self.cluster.member(shared()?.view.source)?).await?)
+            }
             NodeAction::StartAgent => Service::Retire.start(&self.settings.agent_arguments).await?,
             NodeAction::StopAgent => {
                 Service::Retire.uninstall()?;

@@ -8,6 +8,7 @@ use crate::handoff::model::facts::Facts;
 use crate::handoff::model::next::Question;
 use crate::handoff::model::observation::Probe;
 use crate::handoff::model::result::HandoffResult;
+use crate::handoff::plan::cluster::details;
 use crate::network;
 use crate::node::api_server;
 use crate::pki::Certificate;
@@ -31,7 +32,10 @@ pub async fn answer(site: &Site<'_>, question: Question, facts: &Facts) -> Resul
             after_init::require_tidy(&site.local_api()?, site.first_machine()?, record()?).await
         }
         Machine(Probe::EndpointLeadsHere) => {
-            endpoint::require_leads_here(record()?, &own_certificate()?).await
+            for required in details::required_endpoints(record()?) {
+                endpoint::require_leads_here(required, record()?, &own_certificate()?).await?;
+            }
+            Ok(())
         }
         Machine(Probe::EndpointLeadsElsewhere) => {
             endpoint::require_leads_elsewhere(record()?, &own_certificate()?).await
@@ -60,8 +64,9 @@ pub async fn answer(site: &Site<'_>, question: Question, facts: &Facts) -> Resul
         }
         Question::LegacyEndpointLeadsHere => {
             let legacy = record()?.legacy.endpoint.as_ref().context("is unknown")?;
-            endpoint::require_one_leads_here(legacy, record()?, &own_certificate()?).await
+            endpoint::require_leads_here(legacy, record()?, &own_certificate()?).await
         }
+        Question::EndpointsAreOne => endpoint::require_one_address(record()?).await,
         Question::AccessRulesAsFound => {
             let Some((record, Some(found))) = &site.as_found(facts)? else { return Ok(()) };
             let objects = site.objects(shared, record, &[record.new_node.api_server()])?;

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 use crate::etcd::{Endpoint, wal};
 use crate::handoff::model::legacy_node::ControlPlane;
@@ -104,6 +104,7 @@ impl LegacyNode {
             touched: Mark::KubeletServer.is_set() || RETIRED.holds_any_serving()?,
             by_hand: Mark::ByHand.is_set(),
             etcd_set_aside: Mark::EtcdMoved.is_set(),
+            emptied: emptied_data_directory()?,
             agent_installed: Service::Retire.is_installed(),
             agent_running: Service::Retire.is_running(),
         })
@@ -145,7 +146,6 @@ impl LegacyNode {
     }
 
     pub async fn resume(&self) -> Result<()> {
-        require_etcd_data()?;
         RETIRED.put_back(&[Component::Etcd])?;
         RETIRED.put_back_serving(self.api_server)?;
         if let Some(server) = files::read_if_present(&Mark::KubeletServer.path())? {
@@ -188,16 +188,9 @@ fn urls_in(pod: &StaticPod, flag: &str) -> Vec<String> {
     pod.flag(flag).into_iter().flat_map(|urls| urls.split(',')).map(Into::into).collect()
 }
 
-/// Without its data, a retired etcd would found an empty cluster that the API servers accept.
-fn require_etcd_data() -> Result<()> {
-    let etcd = StaticPod::find(RETIRED.path(), Component::Etcd)?;
-    let Some(directory) = etcd.and_then(|pod| pod.file("data-dir")) else { return Ok(()) };
-    ensure!(
-        directory.join("member/snap/db").exists(),
-        "{} holds no etcd data, so this node stays retired\n  fix: restore a snapshot there, as the manual's recovery page shows",
-        directory.display()
-    );
-    Ok(())
+fn emptied_data_directory() -> Result<Option<PathBuf>> {
+    let directory = StaticPod::find(RETIRED.path(), Component::Etcd)?.and_then(|pod| pod.file("data-dir"));
+    Ok(directory.filter(|directory| !directory.join("member/snap/db").exists()))
 }
 
 fn server_in(kubeconfig: &str) -> Result<String> {

@@ -52,7 +52,8 @@ impl Facts {
 pub struct Progress {
     /// The handoff that this run deals with. It leaves any later one alone.
     pub attempt: Option<AttemptId>,
-    pub saved_snapshot: bool,
+    /// When it saved each, by its own clock: a file's time may be a file server's.
+    pub snapshots: Vec<SystemTime>,
     pub hashes: Option<(SystemTime, Hashes)>,
     pub trial: Option<(SystemTime, Trial)>,
     pub times_retiring: u32,
@@ -67,9 +68,9 @@ impl Progress {
     }
 
     /// Notes an action that has succeeded.
-    pub fn did(&mut self, action: &Action) {
+    pub fn did(&mut self, action: &Action, now: SystemTime) {
         match action {
-            Action::Machine(Step::SaveSnapshot) => self.saved_snapshot = true,
+            Action::Machine(Step::SaveSnapshot) => self.snapshots.push(now),
             Action::Machine(Step::Enter(Phase::Retiring)) => self.times_retiring += 1,
             _ => {}
         }

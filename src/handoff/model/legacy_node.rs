@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::time::SystemTime;
 
 use super::observation::{Intent, Shared};
@@ -48,6 +49,8 @@ pub struct ControlPlane {
     /// The operator retired it, so only the operator undoes that.
     pub by_hand: bool,
     pub etcd_set_aside: bool,
+    /// The data directory of its retired etcd, if that holds no data.
+    pub emptied: Option<PathBuf>,
     pub agent_installed: bool,
     pub agent_running: bool,
 }
@@ -57,6 +60,7 @@ pub struct ControlPlane {
 pub struct NodeProgress {
     /// It has seen the API server stop.
     pub stopped: bool,
+    pub has_turn: bool,
     pub left: bool,
     pub resumed: bool,
     pub started_agent: bool,
@@ -110,6 +114,8 @@ pub enum NodeQuestion {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
 pub enum NodeAction {
+    /// Wait until no other node is retiring by hand, and keep the others waiting.
+    TakeTurn,
     StartAgent,
     StopAgent,
     SaveSnapshot,
@@ -156,6 +162,7 @@ impl NodeProgress {
     /// Notes an action that has succeeded.
     pub fn did(&mut self, action: NodeAction, facts: &NodeFacts) {
         match action {
+            NodeAction::TakeTurn => self.has_turn = true,
             NodeAction::StartAgent => self.started_agent = true,
             NodeAction::StopAgent => self.stopped_agent = true,
             NodeAction::SaveSnapshot => self.snapshot_for = facts.version(),

@@ -49,6 +49,8 @@ pub enum Question {
     /// This machine's Node is Ready, and its cloud controller, if it has one, has initialized it.
     NodeIsReady,
     LegacyEndpointLeadsHere,
+    /// The legacy endpoint and the new one are two names of one address.
+    EndpointsAreOne,
     AccessRulesAsFound,
 }
 

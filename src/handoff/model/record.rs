@@ -95,6 +95,12 @@ pub struct Legacy {
 }
 
 impl Legacy {
+    /// The name of the Node with this API server, or else its address.
+    pub(crate) fn node_at(&self, api_server: SocketAddr) -> String {
+        let node = self.nodes.iter().find(|node| node.addresses.contains(&api_server.ip()));
+        node.map_or(api_server.to_string(), |node| node.name.clone())
+    }
+
     pub fn has_member(&self, id: MemberId) -> bool {
         self.members.iter().any(|member| member.id == id)
     }

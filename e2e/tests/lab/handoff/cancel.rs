@@ -37,6 +37,36 @@ async fn a_retirement_that_is_cancelled_under_finish_holds_the_handoff() -> Resu
 }
 
 #[tokio::test]
+async fn an_abort_reaches_a_running_finish_across_a_gap_in_quorum_and_names_what_stays_retired() -> Result<()>
+{
+    let legacy = Legacy::bare(Layout::Stacked(2)).await?;
+    let (one, two, first) =
+        (&legacy.control_planes[0], &legacy.control_planes[1], legacy.first_machine().await?);
+    one.sh("mkdir /run/small; mount -t tmpfs -o size=200m small /run/small").await?;
+    one.handoff(&["retire", "--on-handoff", "--snapshot-dir", "/run/small"]).await?.ok()?;
+    Bootstrap::run(&first, &[], &["--hold"]).await?;
+    two.handoff(&["retire"]).await?.ok()?;
+    fill(one, "/run/small").await?;
+
+    let signal_etcd =
+        async |signal| tokio::try_join!(one.signal(&["etcd"], signal), two.signal(&["etcd"], signal));
+    let cancel = async {
+        await_phase(one, "retiring").await?;
+        signal_etcd(Signal::SIGSTOP).await?;
+        let heal = async {
+            tokio::time::sleep(std::time::Duration::from_secs(12)).await;
+            signal_etcd(Signal::SIGCONT).await
+        };
+        tokio::try_join!(first.handoff(&["abort"]), heal)?.0.ok()
+    };
+    let (finish, abort) = tokio::try_join!(first.handoff(&["finish"]), cancel)?;
+    assert_says(&finish.exited(1)?.stderr, &["aborted"]);
+    assert_says(&abort.json()["remains"].to_string(), &["No API server listens on legacy-2."]);
+    assert_eq!(legacy.member_names(one).await?, ["legacy-1", "legacy-2"]);
+    Ok(())
+}
+
+#[tokio::test]
 async fn retire_and_its_agent_go_on_after_a_crash_at_every_step() -> Result<()> {
     const AGENT: &[&str] = &["retire-agent"];
     let legacy = Legacy::bare(Layout::Stacked(1)).await?;

@@ -306,7 +306,8 @@ fn a_retry_spares_a_machine_that_etcd_may_need() {
 
 #[test]
 fn a_retry_without_etcd_needs_the_operators_word() {
-    for blind in [booting().etcd_unreachable(), booting().etcd_unreachable().endpoint_unreachable()] {
+    let blind = || booting().etcd_unreachable();
+    for blind in [blind(), blind().endpoint_unreachable(), blind().result(OTHER_ADDRESS, LAST_YEAR)] {
         assert_eq!(blind.plan(RETRY), "refuse membership-unknown");
         assert_eq!(
             blind.plan(RETRY_WITHOUT_ETCD),

@@ -40,8 +40,12 @@ pub fn key_in_etcd() -> String {
     format!("{MUTATING}/{NAME}")
 }
 
+pub fn address() -> Resource {
+    Resource::new(API_VERSION, MUTATING).named(NAME)
+}
+
 pub async fn tidy(api: &Client) -> Result<()> {
-    api.delete(&Resource::new(API_VERSION, MUTATING).named(NAME), None).await.map(drop)
+    api.delete(&address(), None).await.map(drop)
 }
 
 pub async fn failures(new: &Client, legacy: Option<&Client>, aggregated: &[Value]) -> Result<Vec<Failure>> {
@@ -53,11 +57,8 @@ pub async fn failures(new: &Client, legacy: Option<&Client>, aggregated: &[Value
     }
     let trial =
         Dialer { targets, label: format!("etcd-handoff-trial-{}", hex::encode(random::bytes::<4>()?)) };
-    let failures = trial.compare(new, legacy).await.unwrap_or_else(|error| {
-        let (task, cause) = ("be shown to reach the webhooks".into(), format!("{error:#}"));
-        vec![Failure { task, cause, is_optional: false, legacy: LegacyOutcome::Unknown }]
-    });
-    tidy(new).await.map(|()| failures)
+    let failures = trial.compare(new, legacy).await;
+    tidy(new).await.and(failures)
 }
 
 /// Each server once. One is optional only if every webhook on it is.

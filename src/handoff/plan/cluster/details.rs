@@ -1,5 +1,7 @@
 //! The particulars of a step: which member serves it, and what it writes.
 
+use std::collections::BTreeSet;
+
 use crate::etcd::{MemberId, MemberView};
 use crate::handoff::model::annex::Found;
 use crate::handoff::model::facts::Progress;
@@ -20,6 +22,12 @@ pub fn snapshot_source(shared: &Shared, is_local: impl Fn(&MemberView) -> bool) 
 pub fn member_to_abort_through(shared: &Shared, new_node: &NewNode) -> MemberId {
     let other = shared.view.voters().find(|voter| voter.is_healthy() && !new_node.owns(&voter.member));
     other.map_or(shared.view.source, |view| view.member.id)
+}
+
+/// Those that must lead to the new machine: the new one, and the legacy one if workers use it.
+pub fn required_endpoints(record: &Record) -> BTreeSet<&String> {
+    let for_workers = record.legacy.endpoint.iter().filter(|_| record.legacy.has_workers);
+    record.new_node.endpoint.iter().chain(for_workers).collect()
 }
 
 /// What the first machine adds to the record.

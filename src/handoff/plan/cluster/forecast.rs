@@ -31,7 +31,8 @@ fn assume_step(step: &Step, draft: Option<&Record>, facts: &mut Facts, progress:
         progress.hashes = Some((facts.now, hashes));
     }
     if evidence.fresh_snapshot {
-        (facts.snapshot_written, progress.saved_snapshot) = (Some(facts.now), true);
+        facts.snapshot_written = Some(facts.now);
+        progress.snapshots.push(facts.now);
     }
 
     if *step == Step::Enter(Phase::Retiring) {

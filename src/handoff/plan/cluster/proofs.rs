@@ -19,19 +19,20 @@ use crate::text;
 
 /// A new node's network often comes up a little after its API server.
 const TRY_AGAIN_AFTER: Duration = Duration::from_secs(5);
+/// A guardian tries for ever, and would fill the disk of the member that is to stay.
+const MOST_SNAPSHOTS: usize = 3;
 /// One missing route can fail hundreds of resources.
 const MOST_NAMED: usize = 5;
 
 impl Situation<'_> {
     pub(super) fn has_fresh_snapshot(&self) -> bool {
-        let is_recent = self
-            .facts
-            .snapshot_written
-            .is_some_and(|at| self.facts.is_recent(at, self.orders.proof_lifetime));
         // An operator's `finish` ends a hold in which anything may have been written.
         let ends_a_hold = self.orders.command == Command::Finish
             && self.record().is_some_and(|record| record.phase != Phase::Removing);
-        !self.orders.wants_snapshot || (is_recent && (self.progress.saved_snapshot || !ends_a_hold))
+        let own = self.progress.snapshots.last().copied();
+        let saved = self.facts.snapshot_written.and_then(|written| own.or((!ends_a_hold).then_some(written)));
+        !self.orders.wants_snapshot
+            || saved.is_some_and(|at| self.facts.is_recent(at, self.orders.proof_lifetime))
     }
 
     /// Without those of members that have gone since.
@@ -53,7 +54,6 @@ impl Situation<'_> {
                 Check::LocalApiServer.refuse(cause, format!("fix this node's control plane, {THEN}")),
             );
         }
-        require(self.has_fresh_snapshot(), Step::SaveSnapshot)?;
         let Some(hashes) = self.fresh_hashes() else { return answer(Step::CompareData) };
         let fix = format!(
             "remove the member that differs with `etcdctl member remove ID`, {THEN}; if it is this node's, \
@@ -68,7 +68,15 @@ impl Situation<'_> {
         require(
             self.shared.view.voters().filter(|voter| voter.is_healthy()).all(is_compared),
             Step::CompareData,
-        )
+        )?;
+        if self.has_fresh_snapshot() {
+            return Ok(());
+        }
+        let observed =
+            format!("the removal does not get on, and {MOST_SNAPSHOTS} snapshots have been saved for it");
+        let fix = format!("see `journalctl -t etcd-handoff`, and fix the cause; {THEN}");
+        require(self.progress.snapshots.len() < MOST_SNAPSHOTS, Check::DiskSpace.refuse(observed, fix))?;
+        answer(Step::SaveSnapshot)
     }
 
     fn trial_within(&self, limit: Duration) -> Option<&Trial> {

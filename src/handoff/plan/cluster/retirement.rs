@@ -31,10 +31,7 @@ impl Situation<'_> {
         let observed =
             format!("the retirement of the legacy nodes was called off {MOST_TIMES_RETIRING} times");
         let fix = "see `journalctl -t etcd-handoff` here and there; then run `etcd-handoff finish`";
-        require(
-            self.progress.times_retiring < MOST_TIMES_RETIRING || self.waives(Check::Retirement),
-            Check::Retirement.refuse(observed, fix),
-        )
+        require(self.progress.times_retiring < MOST_TIMES_RETIRING, Check::Retirement.refuse(observed, fix))
     }
 
     /// The legacy API servers are leaving, so any doubt of the new one brings them back at once.

@@ -1,8 +1,10 @@
 //! What does no certain harm, but must be said while there is still a way back.
 
+use super::details::required_endpoints;
 use super::proofs::shortfall;
 use super::situation::{Rule, Situation};
 use crate::handoff::model::next::{Concern, Delay, Question};
+use crate::handoff::model::observation::EndpointKind;
 use crate::handoff::model::reason::Check;
 use crate::handoff::model::record::Record;
 use crate::text;
@@ -67,10 +69,15 @@ impl Situation<'_> {
     }
 
     fn abandoned_endpoint(&self, record: &Record) -> Rule<Option<String>> {
-        // With workers behind it, the legacy endpoint is a condition and no mere warning.
-        let is_required = record.legacy.has_workers && !self.waives(Check::Endpoint);
-        let changes = record.legacy.endpoint.is_some() && record.legacy.endpoint != record.new_node.endpoint;
-        if is_required || !changes {
+        let Some(legacy) = &record.legacy.endpoint else { return Ok(None) };
+        let is_required = required_endpoints(record).contains(&legacy) && !self.waives(Check::Endpoint);
+        if is_required || Some(legacy) == record.new_node.endpoint.as_ref() {
+            return Ok(None);
+        }
+        // A virtual IP moves here only once the legacy nodes have retired.
+        if self.orders.policy.endpoint_kind == EndpointKind::Vip
+            && self.ask(Question::EndpointsAreOne)?.is_ok()
+        {
             return Ok(None);
         }
         Ok(self.ask(Question::LegacyEndpointLeadsHere)?.err().map(|cause| {

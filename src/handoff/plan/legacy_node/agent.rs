@@ -21,6 +21,7 @@ impl Situation<'_> {
             Standing::Unknown(cause) => return answer(NodeNext::Wait(cause.into())),
             Standing::Legacy(shared, record) if matches!(record.phase, Phase::Retiring | Phase::Removing) => {
                 if record.phase == Phase::Retiring {
+                    self.serve_if_stranded(shared)?;
                     require(!self.new_machine_is_lost(shared, record)?, NodeAction::CallOff)?;
                     require(
                         !wants_snapshot || self.progress.snapshot_for == version,
@@ -32,9 +33,26 @@ impl Situation<'_> {
             }
             Standing::Legacy(shared, _) | Standing::Bystander(shared) => shared,
         };
-        require(!self.node.touched || self.node.by_hand, NodeAction::Resume)?;
+        self.resume_unless_retired_by_hand()?;
         let aborting = shared.record.as_ref().filter(|(record, _)| record.phase == Phase::Aborting);
         answer(NodeNext::Rest { retired_for: None, returned_for: aborting.and(version) })
+    }
+
+    fn resume_unless_retired_by_hand(&self) -> Rule {
+        if !self.node.touched || self.node.by_hand {
+            return Ok(());
+        }
+        self.has_its_data(NodeNext::Wait)?;
+        answer(NodeAction::Resume)
+    }
+
+    /// Under an alarm nobody can call `retiring` off, so without the new API server none would serve even reads.
+    fn serve_if_stranded(&self, shared: &Shared) -> Rule {
+        if shared.alarms.is_empty() || !self.is_unconfirmed_for(LOST_AFTER)? {
+            return Ok(());
+        }
+        self.resume_unless_retired_by_hand()?;
+        answer(NodeNext::Wait("etcd has an alarm, and the new API server is not ready".into()))
     }
 
     fn is_unconfirmed_for(&self, limit: Duration) -> Rule<bool> {

@@ -25,6 +25,7 @@ impl<'a> Situation<'a> {
         if !self.has_stopped() || !matches!(self.standing()?, Standing::Unknown(_)) {
             let shared = self.still_has_etcd()?;
             if self.node.api_server_in_service {
+                require(self.progress.has_turn, NodeAction::TakeTurn)?;
                 self.is_not_the_last(shared)?;
             }
         }
@@ -98,6 +99,7 @@ impl<'a> Situation<'a> {
                 "leave this node retired, unless the manual's recovery page tells you to skip this check";
             self.refuse_unless_waived(Check::MemberRemoved, observed.into(), fix)?;
         }
+        self.has_its_data(NodeNext::Fail)?;
         require(!node.agent_installed, NodeAction::StopAgent)?;
         // The first machine may have read this node's word already. A new version of the record voids that.
         if let Ok(shared) = &self.facts.etcd

@@ -104,6 +104,15 @@ impl<'a> Situation<'a> {
         self.facts.new_api_server.as_ref().ok_or(NodeNext::Look(NodeQuestion::NewApiServerReady))
     }
 
+    /// Without it, a retired etcd would found an empty cluster that the API servers accept.
+    pub fn has_its_data(&self, otherwise: fn(String) -> NodeNext) -> Rule {
+        let Some(directory) = &self.node.emptied else { return Ok(()) };
+        answer(otherwise(format!(
+            "{} holds no etcd data, so this node stays retired\n  fix: restore a snapshot there, as the manual's recovery page shows",
+            directory.display()
+        )))
+    }
+
     /// Only for [`Standing::Removed`].
     pub fn retire_for_good(&self) -> Decision {
         require(self.has_stopped(), NodeAction::StopServing)?;

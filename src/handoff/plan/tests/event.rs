@@ -45,6 +45,9 @@ impl Stage {
                 (0..self.nodes.len()).for_each(|it| self.start_on(it, NodeCommand::Arm, flags))
             }
             ["arm", node, flags @ ..] => self.start_on(parse::<usize>(node) - 1, NodeCommand::Arm, flags),
+            ["retire", "all"] => {
+                (0..self.nodes.len()).for_each(|it| self.start_on(it, NodeCommand::Retire, &[]))
+            }
             ["retire", node, flags @ ..] => {
                 self.start_on(parse::<usize>(node) - 1, NodeCommand::Retire, flags)
             }
@@ -148,6 +151,7 @@ impl Stage {
             "agent-dies" => (actors.agent, actors.agent_is_dead) = (None, true),
             "loses-its-lease" => (node.lease_cut, node.word) = (true, None),
             "fills-its-disk" => node.disk_full = true,
+            "is-emptied" => node.emptied = true,
             "is-firewalled" => node.firewalled = true,
             "has-an-unreadable-log" => node.log_unreadable = true,
             "uses-the-new-member" => node.etcd_hosts.push(self.world.machine.host),

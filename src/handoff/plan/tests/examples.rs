@@ -14,13 +14,14 @@ use super::stage::Stage;
 use super::world::World;
 use crate::{files, text};
 
-/// `cluster MEMBERS`, with any of `external`, `vip`, `lenient`, `workers` and `new-endpoint`.
+/// `cluster MEMBERS`, with any of `external`, `vip`, `lenient`, `workers`, `new-endpoint` and `one-address`.
 fn set(members: &str, traits: &[&str]) -> Stage {
     let world = World {
         has_vip: traits.contains(&"vip"),
         lenient: traits.contains(&"lenient"),
         has_workers: traits.contains(&"workers"),
         endpoint_changes: traits.contains(&"new-endpoint"),
+        endpoints_are_one: traits.contains(&"one-address"),
         ..World::new(members.parse().unwrap(), traits.contains(&"external").then_some(2))
     };
     Stage::new(world, Conditions { is_regular: true, ..Conditions::new(1, Sabotage::None) })

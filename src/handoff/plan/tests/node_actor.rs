@@ -69,11 +69,19 @@ impl NodeActor {
 
     /// Makes one move, and gives whether it has ended.
     pub fn advance(&mut self, world: &mut World, conditions: &mut Conditions) -> Result<bool, Violation> {
+        if self.progress.has_turn {
+            world.turn_taken_until = world.etcd.now + LEASE;
+        }
         if conditions.dawdles(3) {
             return Ok(false);
         }
         match std::mem::replace(&mut self.stage, Stage::Begin) {
             Stage::Begin => return Ok(self.plan(world, conditions)),
+            waiting @ Stage::HasAction(NodeAction::TakeTurn, _)
+                if world.turn_taken_until > world.etcd.now =>
+            {
+                self.stage = waiting
+            }
             Stage::HasAction(action, facts) => return self.act(action, facts, world, conditions),
             Stage::Stopping(facts) if world.nodes[self.index].listens => self.stage = Stage::Stopping(facts),
             Stage::Stopping(facts) => self.progress.did(NodeAction::StopServing, &facts),
@@ -162,6 +170,10 @@ impl NodeActor {
     fn execute(&mut self, action: NodeAction, facts: &NodeFacts, world: &mut World) -> Answer {
         let node = &mut world.nodes[self.index];
         match action {
+            NodeAction::TakeTurn => {
+                world.etcd.takes_writes()?;
+                world.turn_taken_until = world.etcd.now + LEASE;
+            }
             NodeAction::StartAgent => node.agent_installed = true,
             NodeAction::StopAgent => node.agent_installed = false,
             NodeAction::SaveSnapshot => {
@@ -172,9 +184,8 @@ impl NodeActor {
                 (node.set_aside, node.by_hand) = (true, node.by_hand || self.command != NodeCommand::Agent)
             }
             NodeAction::Resume => {
-                // Without etcd, an operator's undoing cannot tell the first machine.
-                node.promised &= self.command == NodeCommand::Agent
-                    || facts.etcd.as_ref().is_ok_and(|it| it.alarms.is_empty());
+                // While etcd takes no write, it cannot tell the first machine.
+                node.promised &= facts.etcd.as_ref().is_ok_and(|it| it.alarms.is_empty());
                 (node.set_aside, node.by_hand, node.etcd_set_aside) = (false, false, false);
             }
             NodeAction::CallOff => {

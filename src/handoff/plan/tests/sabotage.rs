@@ -24,6 +24,7 @@ pub enum Sabotage {
     StopWithoutLooking,
     UndoWithoutCallingOff,
     KnowNodesByAddress,
+    RetireOutOfTurn,
 }
 
 /// A rule is taken out by showing the planner a world in which it always holds.
@@ -51,7 +52,7 @@ impl Sabotage {
                     .iter_mut()
                     .flat_map(|(_, it)| &mut it.by_member)
                     .for_each(|(_, hash)| *hash = 0),
-                (Self::TrustAnOldSnapshot, Some(_)) => facts.snapshot_written = Some(facts.now),
+                (Self::TrustAnOldSnapshot, Some(_)) => progress.snapshots.push(facts.now),
                 (Self::IgnoreAlarmsWhileRemoving, Some(_)) => shared.alarms.clear(),
                 (Self::AbortWhileRemoving, Some((record, _))) if orders.command == Command::Abort => {
                     record.phase = Phase::Retiring
@@ -97,6 +98,7 @@ impl Sabotage {
         let (mut facts, mut progress) = (facts.clone(), progress.clone());
         match (self, &mut facts.etcd) {
             (Self::StopWithoutLooking, _) => facts.new_api_server = Some(Ok(())),
+            (Self::RetireOutOfTurn, _) => progress.has_turn = true,
             (Self::UndoWithoutCallingOff, _) => progress.called_off = true,
             (Self::KnowNodesByAddress, Ok(shared)) => {
                 let legacy = shared.record.iter().flat_map(|(record, _)| &record.legacy.members);

@@ -65,6 +65,7 @@ fn a_planner_without_one_of_its_rules_is_caught() {
         (Sabotage::UndoWithoutCallingOff, Invariant::Retirement),
         (Sabotage::SkipTheTrial, Invariant::Retirement),
         (Sabotage::StopWithoutLooking, Invariant::Service),
+        (Sabotage::RetireOutOfTurn, Invariant::Service),
         (Sabotage::SkipTheRestore, Invariant::WayBack),
         (Sabotage::AbortWhileRemoving, Invariant::WayBack),
     ] {

@@ -75,9 +75,7 @@ impl Stage {
             quiet = if acted || commands || is_booting { 0 } else { quiet + 1 };
             match until {
                 Some(name) if acted && self.conditions.actions.1 == name => return Ok(()),
-                None if quiet > QUIET_TICKS && self.lock_is_free()
-                    || self.world.machine.destroyed && quiet > QUIET_TICKS =>
-                {
+                None if quiet > QUIET_TICKS && (self.lock_is_free() || self.world.machine.destroyed) => {
                     return Ok(());
                 }
                 _ => {}

@@ -1,6 +1,7 @@
 //! What each action of the handoff's loop does to the world.
 
 use super::world::etcd::{Answer, CLUSTER, require};
+use super::world::machine::Flaw;
 use super::world::{World, time};
 use crate::etcd::hash::Hashes;
 use crate::etcd::snapshot::Snapshot;
@@ -44,7 +45,7 @@ impl Effects<'_> {
                 self.of_step(&Step::Enter(Phase::Aborting))?
             }
         }
-        self.progress.did(action);
+        self.progress.did(action, time(self.world.etcd.now));
         Ok(())
     }
 
@@ -113,7 +114,10 @@ impl Effects<'_> {
             Step::UnblockKubeadm => world.machine.blocked = false,
             Step::AddLearner => world.etcd.add_learner(&world.machine.node().peer_urls[0])?,
             Step::Promote(member) => world.etcd.promote(member.id)?,
-            Step::MoveLeader { from, to } => world.etcd.move_leader(*from, to.id)?,
+            Step::MoveLeader { from, to } => {
+                require(!world.machine.has(Flaw::LeadershipStays), "timed out")?;
+                world.etcd.move_leader(*from, to.id)?
+            }
             Step::RemoveMember(member) => world.etcd.remove(member.id, !world.lenient)?,
             Step::CompareData => self.progress.hashes = Some((time(world.etcd.now), compare(seen, world)?)),
             Step::CleanKubeadmConfig => world.kubeadm_config_dirty = false,

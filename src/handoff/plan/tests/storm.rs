@@ -9,7 +9,6 @@ use super::sabotage::Sabotage;
 use super::stage::Stage;
 use super::world::World;
 use super::world::machine::{Defect, Flaw};
-use crate::handoff::model::legacy_node::NodeCommand;
 use crate::handoff::model::observation::Intent;
 use crate::handoff::model::record::Phase;
 
@@ -92,9 +91,6 @@ impl Stage {
         let (is_free, phase) = (self.lock_is_free(), self.world.phase());
         let is_under_way = phase.is_some_and(|phase| phase != Phase::Complete);
         let node_is_free = self.nodes[node - 1].command.is_none();
-        // A lock in etcd lets one node at a time retire by hand.
-        let may_retire =
-            self.nodes.iter().flat_map(|it| &it.command).all(|it| it.command != NodeCommand::Retire);
         let own_serves = self.world.own().is_some_and(|own| own.up && !own.member.is_learner)
             && self.world.node_registered;
         let event = match self.number(64) {
@@ -113,7 +109,8 @@ impl Stage {
             42 if phase.is_some_and(Phase::is_reversible) && self.command.is_none() => "remove new".into(),
             43..=44 if node_is_free => format!("arm {node}"),
             45..=48 if node_is_free => format!("undo {node}"),
-            49..=50 if node_is_free && may_retire => format!("retire {node}"),
+            49 if node_is_free => format!("retire {node}"),
+            50 if self.nodes.iter().all(|it| it.command.is_none()) => "retire all".into(),
             51..=52 => format!("node {node} crashes"),
             53 => format!("node {node} agent-dies"),
             54..=55 => format!("node {node} loses-its-lease"),

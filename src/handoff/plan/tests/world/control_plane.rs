@@ -27,6 +27,7 @@ pub struct LegacyNode {
     pub listens: bool,
     pub by_hand: bool,
     pub etcd_set_aside: bool,
+    pub emptied: bool,
     pub agent_installed: bool,
     /// Its key in etcd, with the time at which its lease runs out.
     pub word: Option<(Word, u64)>,
@@ -76,6 +77,7 @@ impl LegacyNode {
             touched: self.set_aside,
             by_hand: self.by_hand,
             etcd_set_aside: self.etcd_set_aside,
+            emptied: self.emptied.then(|| "/var/lib/etcd".into()),
             agent_installed: self.agent_installed,
             agent_running,
         }

@@ -30,6 +30,7 @@ pub enum Flaw {
     OverQuota,
     PeerPortClosed,
     KubeadmHangs,
+    LeadershipStays,
     UnreachableWebhook,
     ManyUnreachableWebhooks,
     UnreachableOptionalWebhook,

@@ -32,6 +32,9 @@ pub struct World {
     pub has_vip: bool,
     pub has_workers: bool,
     pub endpoint_changes: bool,
+    pub endpoints_are_one: bool,
+    /// When the lease runs out under which a node is retiring by hand.
+    pub turn_taken_until: u64,
     pub record: Option<(Record, RecordVersion)>,
     pub annex: Annex,
     /// The complete handoff before this one.

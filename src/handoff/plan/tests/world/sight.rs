@@ -56,6 +56,7 @@ impl World {
             Question::LegacyEndpointLeadsHere => {
                 (!machine.has(Flaw::NotInTheLegacyBalancer), "old:6443 leads elsewhere")
             }
+            Question::EndpointsAreOne => (self.endpoints_are_one, "they differ"),
             Question::AccessRulesAsFound => {
                 (!machine.has(Flaw::AccessRulesReset), "kubeadm init has reset a role")
             }
