@@ -72,7 +72,7 @@ fn a_planner_without_one_of_its_rules_is_caught() {
         let is_caught = |seed: &u64| {
             storm::run(*seed, sabotage, false).is_err_and(|violation| violation.invariant == expected)
         };
-        let seed = (0..100_000).find(is_caught);
+        let seed = (0..20_000).find(is_caught);
         println!("{sabotage:?} is caught at seed {seed:?}");
         assert!(seed.is_some(), "{sabotage:?} went unnoticed");
     }

@@ -69,6 +69,7 @@ impl Stage {
             if self.number(one_in) == 1 {
                 self.misbehave();
             }
+            self.go_back_on_a_word();
             self.tick()?;
         }
         self.calm()?;
@@ -126,6 +127,19 @@ impl Stage {
             _ => return,
         };
         self.happen(&event);
+    }
+
+    /// A dead agent's word stands until its lease runs out. Chance alone would seldom hit that moment.
+    fn go_back_on_a_word(&mut self) {
+        let node = self.number(self.nodes.len());
+        let word = self.world.nodes[node - 1].word.as_ref();
+        let has_confirmed = word.is_some_and(|(word, _)| word.retirer.retired_for.is_some());
+        let may_cancel =
+            self.world.phase() == Some(Phase::Retiring) && self.nodes[node - 1].command.is_none();
+        if has_confirmed && may_cancel && self.number(20) == 1 {
+            self.happen(&format!("node {node} agent-dies"));
+            self.happen(&format!("undo {node}"));
+        }
     }
 
     /// The operator fixes what only an operator can, then tries each way to an end.
