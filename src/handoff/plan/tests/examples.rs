@@ -37,7 +37,7 @@ fn show(stage: &mut Stage) {
     stage.conditions.note("record", line);
 }
 
-fn play(events: &str, stage: &mut Option<Stage>) -> Verdict {
+pub fn play(events: &str, stage: &mut Option<Stage>) -> Verdict {
     let mut has_run = false;
     for line in events.lines().filter(|line| !line.starts_with('#')) {
         let words: Vec<_> = line.split(' ').collect();

@@ -2,6 +2,7 @@
 
 mod actor;
 mod conditions;
+mod corners;
 mod event;
 mod examples;
 mod invariants;

@@ -1,0 +1,68 @@
+use super::super::world::{World, time};
+use super::{after, record, seen};
+use crate::handoff::model::legacy_node::{
+    ControlPlane, NodeAction, NodeCommand, NodeEnding, NodeFacts, NodeNext, NodeProgress,
+};
+use crate::handoff::plan::legacy_node::plan;
+
+fn facts_of_the_first_node(world: &World) -> NodeFacts {
+    NodeFacts::new(time(world.etcd.now), Ok(seen(world)), world.nodes[0].observe(false))
+}
+
+fn first_move(command: NodeCommand, facts: &NodeFacts) -> NodeNext {
+    plan(command, facts, &NodeProgress::default(), true)
+}
+
+#[test]
+fn undo_clears_up_whatever_a_crash_has_left() {
+    let untouched = facts_of_the_first_node(&after("cluster 1"));
+    assert_eq!(first_move(NodeCommand::Undo, &untouched), NodeEnding::NothingToUndo.into());
+    let leftovers: [fn(&mut ControlPlane); 3] =
+        [|node| node.touched = true, |node| node.by_hand = true, |node| node.etcd_set_aside = true];
+    for leave in leftovers {
+        let mut facts = untouched.clone();
+        leave(&mut facts.node);
+        assert_eq!(first_move(NodeCommand::Undo, &facts), NodeAction::Resume.into(), "{:?}", facts.node);
+    }
+}
+
+#[test]
+fn undo_calls_the_retirement_off_unless_an_alarm_bars_the_write() {
+    let mut world = after("cluster 1; given bootstrap hold; given finish until enter-retiring");
+    world.nodes[0].set_aside = true;
+    assert_eq!(first_move(NodeCommand::Undo, &facts_of_the_first_node(&world)), NodeAction::CallOff.into());
+    world.raise_alarm(world.legacy[0]);
+    assert_eq!(first_move(NodeCommand::Undo, &facts_of_the_first_node(&world)), NodeAction::Resume.into());
+}
+
+#[test]
+fn undo_is_refused_where_the_member_is_gone_and_its_manifest_is_not() {
+    let mut world = after("cluster 1; given bootstrap");
+    world.nodes[0].set_aside = true;
+    let next = first_move(NodeCommand::Undo, &facts_of_the_first_node(&world));
+    assert!(matches!(&next, NodeNext::Refuse(refusal) if refusal.name() == "member-removed"), "{next:?}");
+}
+
+/// After a complete handoff from external etcd.
+#[test]
+fn a_control_plane_retires_for_good_if_the_record_names_it_and_it_has_not_moved_to_the_new_member() {
+    let world = after("cluster 3 external; given bootstrap");
+    let new_member = world.own().unwrap().member.client_urls.clone();
+    for (among_api_servers, among_nodes, uses_the_new_member, touched, retires) in [
+        (true, false, false, false, true),
+        (false, true, false, false, true),
+        (false, false, false, false, false),
+        (true, true, true, false, false),
+        // Its agent had begun, and ends what it began.
+        (true, true, true, true, true),
+    ] {
+        let mut facts = facts_of_the_first_node(&world);
+        let legacy = &mut record(facts.etcd.as_mut().unwrap()).legacy;
+        legacy.api_servers.drain(..usize::from(!among_api_servers));
+        legacy.nodes.drain(..usize::from(!among_nodes));
+        facts.node.etcd_servers.extend(new_member.iter().filter(|_| uses_the_new_member).cloned());
+        facts.node.touched = touched;
+        let expected = if retires { NodeAction::StopServing } else { NodeAction::StartAgent };
+        assert_eq!(first_move(NodeCommand::Arm, &facts), expected.into(), "{facts:?}");
+    }
+}

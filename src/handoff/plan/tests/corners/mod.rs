@@ -1,0 +1,25 @@
+//! Single decisions, on observations that the model reaches rarely or never. Each test plays some events,
+//! and then alters what the planner sees.
+
+mod cluster;
+mod legacy_node;
+mod machine;
+
+use super::world::World;
+use crate::handoff::model::observation::Shared;
+use crate::handoff::model::record::Record;
+
+/// `events` are those of the examples, with `; ` between them.
+fn after(events: &str) -> World {
+    let mut stage = None;
+    super::examples::play(&format!("{}\nticks 0", events.replace("; ", "\n")), &mut stage).unwrap();
+    stage.unwrap().world
+}
+
+fn seen(world: &World) -> Shared {
+    world.shared(world.etcd.view()).unwrap().0
+}
+
+fn record(shared: &mut Shared) -> &mut Record {
+    &mut shared.record.as_mut().unwrap().0
+}
