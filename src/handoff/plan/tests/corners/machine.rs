@@ -104,7 +104,7 @@ fn the_guardian_calls_off_a_retirement_that_nobody_finishes() {
 
 #[test]
 fn with_no_way_back_the_refusal_says_why_the_machine_wanted_one() {
-    let mut case = Case::after(&format!("{HOLD}; remove 1"));
+    let mut case = Case::after(&format!("{HOLD}; elect 2; remove 1"));
     record(&mut case.shared).phase = Phase::Joining;
     case.world.raise_alarm(MemberId(2));
     case.shared.alarms = case.world.etcd.alarms.clone();
