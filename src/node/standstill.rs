@@ -10,8 +10,9 @@ use super::failsafe::{Hindrance, Order};
 use crate::crash_point;
 use crate::etcd::{Connection, Error, MemberId};
 
-/// Enough for a leader 100 ms away. After it the API server goes on, whatever etcd does.
-const LIMIT: Duration = Duration::from_millis(400);
+/// After it the API server goes on, whatever etcd does. The election can take five round trips to begin:
+/// two for a read that is under way, two for ours, and one for the request. That allows 150 ms for each.
+const LIMIT: Duration = Duration::from_secs(1);
 /// For the heir to take in what the API server has already sent.
 const SETTLE: Duration = Duration::from_millis(10);
 const POLL_EVERY: Duration = Duration::from_millis(5);

@@ -12,7 +12,7 @@ mod bare {
     async fn no_write_is_dropped_while_leadership_moves() -> anyhow::Result<()> {
         let legacy = Legacy::bare(Layout::Stacked(1)).await?;
         let first = legacy.first_machine().await?;
-        let _delay = Delay::insert(&first, Duration::from_millis(40)).await?;
+        let _delay = Delay::insert(&first, Duration::from_millis(65)).await?;
         let observed = Handoff::run(&legacy, &first, Duration::ZERO, &[]).await?.observed;
         observed.ensure_no_outage()
     }
