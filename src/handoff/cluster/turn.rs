@@ -30,6 +30,12 @@ impl Turn {
         locked.context("another node's `etcd-handoff retire` has not ended").map(|_| turn)
     }
 
+    /// Fails once the lease has run out, as it does while this process is suspended or cut off.
+    pub async fn renew(&self) -> Result<()> {
+        self.etcd.within(CALL_TIMEOUT, self.etcd.client().lease_keep_alive(self.lease)).await?;
+        Ok(())
+    }
+
     pub async fn end(self) {
         // Should this fail, the lease runs out.
         let _ = self.etcd.within(CALL_TIMEOUT, self.etcd.client().lease_revoke(self.lease)).await;

@@ -81,6 +81,9 @@ impl NodeRun<'_> {
                 NodeNext::Look(NodeQuestion::OtherApiServerReady) => {
                     facts.other_api_server = Some(plainly(self.require_another_api_server(facts).await));
                 }
+                NodeNext::Look(NodeQuestion::TurnStands) => {
+                    facts.turn = Some(plainly(self.renew_turn().await))
+                }
                 NodeNext::Skip(refusal) => {
                     self.report.warn(format!("skipping the check {}: {}", refusal.name(), refusal.observed));
                     self.progress.warned = true;
@@ -88,6 +91,10 @@ impl NodeRun<'_> {
                 next => return next,
             }
         }
+    }
+
+    async fn renew_turn(&self) -> Result<()> {
+        self.turn.as_ref().context("it was never taken")?.renew().await
     }
 
     async fn require_another_api_server(&self, facts: &NodeFacts) -> Result<()> {

@@ -23,6 +23,7 @@ pub struct NodeFacts {
     pub published: Option<Option<HandoffResult>>,
     pub new_api_server: Option<Result<(), String>>,
     pub other_api_server: Option<Result<(), String>>,
+    pub turn: Option<Result<(), String>>,
 }
 
 #[derive(Debug, Clone)]
@@ -109,6 +110,8 @@ pub enum NodeQuestion {
     NewApiServerReady,
     /// Any but this node's and the new one.
     OtherApiServerReady,
+    /// Renews the turn that this run took. One that has lapsed cannot be renewed.
+    TurnStands,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::IntoStaticStr)]
@@ -150,7 +153,7 @@ impl NodeNext {
 
 impl NodeFacts {
     pub fn new(now: SystemTime, etcd: Result<Shared, NoQuorum>, node: ControlPlane) -> Self {
-        Self { now, etcd, node, published: None, new_api_server: None, other_api_server: None }
+        Self { now, etcd, node, published: None, new_api_server: None, other_api_server: None, turn: None }
     }
 
     pub fn version(&self) -> Option<RecordVersion> {

@@ -27,6 +27,7 @@ impl<'a> Situation<'a> {
             if self.node.api_server_in_service {
                 require(self.progress.has_turn, NodeAction::TakeTurn)?;
                 self.is_not_the_last(shared)?;
+                self.still_has_its_turn()?;
             }
         }
         require(self.has_stopped(), NodeAction::StopServing)?;
@@ -84,6 +85,15 @@ impl<'a> Situation<'a> {
         }
         let fix = "use `etcd-handoff retire --on-handoff`, which waits for the new API server";
         self.refuse_unless_waived(Check::LastApiServer, format!("no other API server is ready: {cause}"), fix)
+    }
+
+    /// Asked last: if the turn has lapsed, the API server that was seen ready may be leaving too.
+    fn still_has_its_turn(&self) -> Rule {
+        let turn = self.facts.turn.as_ref().ok_or(NodeNext::Look(NodeQuestion::TurnStands))?;
+        let Err(cause) = turn else { return Ok(()) };
+        answer(NodeNext::Fail(format!(
+            "this run has lost its lock in etcd, so another node may be retiring: {cause}\n  fix: run `etcd-handoff retire` again"
+        )))
     }
 
     pub(super) fn undo(&self) -> Decision {

@@ -7,6 +7,7 @@ pub fn assume_done(action: NodeAction, facts: &mut NodeFacts, progress: &mut Nod
     progress.did(action, facts);
     let node = &mut facts.node;
     match action {
+        NodeAction::TakeTurn => facts.turn = Some(Ok(())),
         NodeAction::StartAgent => {
             node.agent_running = true;
             let word = Retirer::new(String::new(), node.api_server);

@@ -47,6 +47,10 @@ impl<'a> Situation<'a> {
             Err(_) if self.is_named_in_the_result()? => return Ok(Standing::Removed),
             Err(no_quorum) => return Ok(Standing::Unknown(&no_quorum.cause)),
         };
+        // It has left before, in a handoff whose record may be gone.
+        if self.node.etcd_set_aside && !self.has_etcd_in(&shared.view) {
+            return Ok(Standing::Removed);
+        }
         let Some((record, _)) = &shared.record else { return Ok(Standing::Bystander(shared)) };
         let (view, legacy, is_over) = (&shared.view, &record.legacy, record.phase == Phase::Complete);
         let (takes_part, has_lost_etcd) = if self.is_stacked() {

@@ -90,7 +90,12 @@ impl Stage {
                     (false, 0)
             }
             ["reboot" | "destroy"] => self.cut_power(words == ["destroy"]),
-            ["sleep", time] => self.world.etcd.now += parse::<humantime::Duration>(time).as_secs(),
+            ["sleep", time] => {
+                let seconds = parse::<humantime::Duration>(time).as_secs();
+                self.world.etcd.now += seconds;
+                // Only the first machine sleeps. A legacy node goes on renewing its turn.
+                self.world.turn.iter_mut().for_each(|(_, until)| *until += seconds);
+            }
             ["flaw", flaw] => _ = self.world.machine.flaws.insert(parse(flaw)),
             ["fix", flaw] => _ = self.world.machine.flaws.remove(&parse(flaw)),
             ["cut", "new"] => self.world.machine.partitioned = true,

@@ -134,6 +134,16 @@ impl Before {
         !orders.wants_snapshot || world.machine.snapshot_written.is_some_and(|tick| self.is_fresh(tick))
     }
 
+    /// A member that differed, and has been removed since, does not count.
+    fn is_proven(&self, world: &World) -> bool {
+        let Some(own) = world.own().filter(|own| !own.diverged) else { return false };
+        world.comparisons.iter().filter(|(_, tick)| self.is_fresh(*tick)).any(|(hashes, _)| {
+            let ours = hashes.by_member.iter().find(|(id, _)| *id == own.member.id);
+            let mut remaining = hashes.by_member.iter().filter(|(id, _)| self.etcd.server(*id).is_some());
+            ours.is_some_and(|(_, ours)| remaining.all(|(_, hash)| hash == ours))
+        })
+    }
+
     fn judge_removal(&self, member: &Member, orders: &Orders, world: &World) -> Verdict {
         use Invariant::*;
         self.foresee(self.etcd.leader != Some(member.id), Removal, "the leader was removed")?;
@@ -146,11 +156,7 @@ impl Before {
             );
         }
         demand(self.phase == Some(Phase::Removing), Removal, "a legacy member went outside `removing`")?;
-        let proven = world
-            .own()
-            .zip(world.proven)
-            .is_some_and(|(own, (id, tick))| !own.diverged && own.member.id == id && self.is_fresh(tick));
-        self.foresee(proven, Proof, "a legacy member went without proof of equal data")?;
+        self.foresee(self.is_proven(world), Proof, "a legacy member went without proof of equal data")?;
         demand(self.has_snapshot(orders, world), Proof, "a legacy member went without a fresh snapshot")?;
         let is_calm = self.etcd.alarms.is_empty() || orders.policy.waived.contains(&Check::Alarm);
         self.foresee(is_calm, Proof, "a legacy member went under an alarm")

@@ -67,19 +67,22 @@ impl NodeActor {
         }
     }
 
+    fn holds_the_turn(&self, world: &World) -> bool {
+        let is_named = world.turn.is_some_and(|(holder, _)| holder == self.index);
+        self.progress.has_turn && is_named && !world.nodes[self.index].lease_cut
+    }
+
     /// Makes one move, and gives whether it has ended.
     pub fn advance(&mut self, world: &mut World, conditions: &mut Conditions) -> Result<bool, Violation> {
-        if self.progress.has_turn {
-            world.turn_taken_until = world.etcd.now + LEASE;
+        if self.holds_the_turn(world) {
+            world.turn = Some((self.index, world.etcd.now + LEASE));
         }
         if conditions.dawdles(3) {
             return Ok(false);
         }
         match std::mem::replace(&mut self.stage, Stage::Begin) {
             Stage::Begin => return Ok(self.plan(world, conditions)),
-            waiting @ Stage::HasAction(NodeAction::TakeTurn, _)
-                if world.turn_taken_until > world.etcd.now =>
-            {
+            waiting @ Stage::HasAction(NodeAction::TakeTurn, _) if world.turn.is_some() => {
                 self.stage = waiting
             }
             Stage::HasAction(action, facts) => return self.act(action, facts, world, conditions),
@@ -115,6 +118,9 @@ impl NodeActor {
                 NodeNext::Look(NodeQuestion::OtherApiServerReady) => {
                     let mut others = world.nodes.iter().enumerate().filter(|(index, _)| *index != self.index);
                     facts.other_api_server = Some(yes_if(others.any(|(_, node)| node.answers(&world.etcd))));
+                }
+                NodeNext::Look(NodeQuestion::TurnStands) => {
+                    facts.turn = Some(yes_if(self.holds_the_turn(world)))
                 }
                 NodeNext::Skip(refusal) => {
                     conditions.note(&self.name, format_args!("skips {}", refusal.name()));
@@ -172,7 +178,7 @@ impl NodeActor {
         match action {
             NodeAction::TakeTurn => {
                 world.etcd.takes_writes()?;
-                world.turn_taken_until = world.etcd.now + LEASE;
+                world.turn = Some((self.index, world.etcd.now + LEASE));
             }
             NodeAction::StartAgent => node.agent_installed = true,
             NodeAction::StopAgent => node.agent_installed = false,

@@ -98,7 +98,7 @@ impl Sabotage {
         let (mut facts, mut progress) = (facts.clone(), progress.clone());
         match (self, &mut facts.etcd) {
             (Self::StopWithoutLooking, _) => facts.new_api_server = Some(Ok(())),
-            (Self::RetireOutOfTurn, _) => progress.has_turn = true,
+            (Self::RetireOutOfTurn, _) => (progress.has_turn, facts.turn) = (true, Some(Ok(()))),
             (Self::UndoWithoutCallingOff, _) => progress.called_off = true,
             (Self::KnowNodesByAddress, Ok(shared)) => {
                 let legacy = shared.record.iter().flat_map(|(record, _)| &record.legacy.members);

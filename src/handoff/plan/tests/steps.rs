@@ -183,8 +183,6 @@ fn compare(seen: &Shared, world: &mut World) -> Result<Hashes, &'static str> {
     let by_member = healthy.map(|voter| hash(voter.member.id)).collect::<Option<_>>();
     let hashes =
         Hashes { revision: world.etcd.committed as i64, by_member: by_member.ok_or("connection refused")? };
-    let own =
-        world.own().map(|own| own.member.id).filter(|own| hashes.by_member.iter().any(|(id, _)| id == own));
-    world.proven = own.filter(|_| hashes.are_equal()).map(|own| (own, world.etcd.now)).or(world.proven);
+    world.comparisons.push((hashes.clone(), world.etcd.now));
     Ok(hashes)
 }

@@ -11,6 +11,7 @@ use control_plane::LegacyNode;
 use etcd::{Answer, Etcd, Server, require};
 use machine::{Defect, Flaw, Machine};
 
+use crate::etcd::hash::Hashes;
 use crate::etcd::{Alarm, AlarmKind, MemberId};
 use crate::handoff::model::annex::Annex;
 use crate::handoff::model::observation::EndpointKind;
@@ -33,8 +34,8 @@ pub struct World {
     pub has_workers: bool,
     pub endpoint_changes: bool,
     pub endpoints_are_one: bool,
-    /// When the lease runs out under which a node is retiring by hand.
-    pub turn_taken_until: u64,
+    /// The node that is retiring by hand, and when the lease of its turn runs out.
+    pub turn: Option<(usize, u64)>,
     pub record: Option<(Record, RecordVersion)>,
     pub annex: Annex,
     /// The complete handoff before this one.
@@ -51,8 +52,8 @@ pub struct World {
     pub node_registered: bool,
     pub kubeadm_config_dirty: bool,
     pub result: Option<HandoffResult>,
-    /// The new member whose data has been shown equal to the others', and when.
-    pub proven: Option<(MemberId, u64)>,
+    /// Each comparison of the members' data, with its time.
+    pub comparisons: Vec<(Hashes, u64)>,
     /// How many faults there have been. A step is not to blame for one that came after its observation.
     pub faults: u64,
 }
@@ -165,6 +166,7 @@ impl World {
         {
             *until = now + LEASE;
         }
+        self.turn.take_if(|(_, until)| *until <= now);
         for node in &mut self.nodes {
             node.word.iter_mut().filter(|_| !has_leader).for_each(|(_, until)| *until = now + LEASE);
             node.word.take_if(|(_, until)| *until < now);
