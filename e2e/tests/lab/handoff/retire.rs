@@ -1,6 +1,7 @@
 //! `retire` outside the phase `retiring`.
 
 use anyhow::Result;
+use etcd_client::GetOptions;
 use etcd_handoff::network::knock;
 use lab::cluster::{Layout, Legacy};
 use lab::loopback::is_ready;
@@ -21,6 +22,19 @@ async fn retire_spares_the_last_api_server_and_etcds_disk() -> Result<()> {
 
     let second_api = legacy.api_at(two)?;
     wait::until("the second API server", async || is_ready(&second_api).await).await?;
+
+    // As when the command is suspended for longer than its lease.
+    let lose_the_turn = async || {
+        let mut etcd = legacy.etcd_at(one).await?.client();
+        let locks = etcd.get("/etcd-handoff/retire-lock", Some(GetOptions::new().with_prefix())).await?;
+        etcd.lease_revoke(locks.kvs()[0].lease()).await?;
+        Ok(())
+    };
+    let late =
+        paused::at("retire-take-turn", one.command(&["etcd-handoff", "retire"])?, lose_the_turn).await?;
+    assert_says(&late.exited(1)?.stderr, &["lost its lock", "again"]);
+    assert!(!one.exists("/etc/kubernetes/manifests-retired"));
+
     let (on_one, on_two) = tokio::try_join!(one.handoff(&["retire"]), two.handoff(&["retire"]))?;
     let (retired, spared, refusal) = if on_one.status == 0 { (one, two, on_two) } else { (two, one, on_one) };
     refused(refusal, &["last-api-server"])?;
