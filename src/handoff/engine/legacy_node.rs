@@ -61,6 +61,7 @@ impl NodeRun<'_> {
     /// Plans until the planner has no more questions.
     pub async fn decide(&mut self, facts: &mut NodeFacts) -> NodeNext {
         let plainly = |answer: Result<()>| answer.map_err(|error| format!("{error:#}"));
+        self.progress.saw(facts);
         loop {
             match legacy_node::plan(
                 self.command,

@@ -70,6 +70,8 @@ pub struct NodeProgress {
     pub snapshot_for: Option<RecordVersion>,
     /// Since when the new API server has not been seen ready, under this version of the record.
     pub unconfirmed: Option<(RecordVersion, SystemTime)>,
+    /// Since when every look has shown a guardian that could call `retiring` off.
+    pub guarded: Option<SystemTime>,
     pub waived: BTreeSet<Check>,
     pub warned: bool,
 }
@@ -174,6 +176,12 @@ impl NodeProgress {
             NodeAction::CallOff => self.called_off = true,
             NodeAction::Leave => self.left = true,
         }
+    }
+
+    /// Notes a look, before it is planned on. Without a quorum, or under an alarm, no record can be written.
+    pub fn saw(&mut self, facts: &NodeFacts) {
+        let is_guarded = facts.etcd.as_ref().is_ok_and(|it| it.guardian_signed_in && it.alarms.is_empty());
+        self.guarded = self.guarded.or(Some(facts.now)).filter(|_| is_guarded);
     }
 
     /// Notes the answer to [`NodeQuestion::NewApiServerReady`].

@@ -1,6 +1,6 @@
 //! The background half of `retire`: it follows the handoff's phase.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use super::situation::{Decision, Rule, Situation, Standing, require};
 use crate::handoff::model::legacy_node::{NodeAction, NodeNext};
@@ -57,8 +57,11 @@ impl Situation<'_> {
 
     fn is_unconfirmed_for(&self, limit: Duration) -> Rule<bool> {
         let since = self.new_api_server()?.as_ref().err().and(self.progress.unconfirmed);
-        Ok(since
-            .is_some_and(|(_, since)| self.facts.now.duration_since(since).is_ok_and(|time| time >= limit)))
+        Ok(self.has_lasted(since.map(|(_, since)| since), limit))
+    }
+
+    fn has_lasted(&self, since: Option<SystemTime>, limit: Duration) -> bool {
+        since.is_some_and(|since| self.facts.now.duration_since(since).is_ok_and(|time| time >= limit))
     }
 
     fn new_machine_is_lost(&self, shared: &Shared, record: &Record) -> Rule<bool> {
@@ -76,7 +79,7 @@ impl Situation<'_> {
         require(self.is_signed_in(shared), NodeNext::Wait("this node has not signed in to etcd".into()))?;
         if let Err(cause) = self.new_api_server()? {
             let would_be_called_off =
-                record.phase == Phase::Retiring && shared.guardian_signed_in && shared.alarms.is_empty();
+                record.phase == Phase::Retiring && self.has_lasted(self.progress.guarded, FIREWALLED_AFTER);
             let problem = format!(
                 "the API server of {} is not ready, so this one stays: {cause}",
                 record.new_node.name

@@ -11,6 +11,8 @@ use crate::rule::answer;
 impl<'a> Situation<'a> {
     pub(super) fn arm(&self) -> Decision {
         let shared = self.still_has_etcd()?;
+        let stray = "this node's etcd is not a member of the cluster, so no handoff would retire it\n  fix: run `etcd-handoff retire`, which stops its control plane now";
+        require(!self.is_stacked() || self.has_etcd_in(&shared.view), NodeNext::Fail(stray.into()))?;
         if !self.progress.started_agent {
             // A new start, since the options may have changed.
             require(!self.node.agent_installed, NodeAction::StopAgent)?;

@@ -79,7 +79,7 @@ impl<'a> Situation<'a> {
         }))
     }
 
-    fn is_stacked(&self) -> bool {
+    pub fn is_stacked(&self) -> bool {
         !self.node.peer_urls.is_empty()
     }
 

@@ -46,11 +46,19 @@ pub struct Moment {
     tick: u64,
     committed: u64,
     faults: u64,
+    an_armed_node_was_stopping: bool,
 }
 
 impl Moment {
     pub fn of(world: &World) -> Self {
-        Self { tick: world.etcd.now, committed: world.etcd.committed, faults: world.faults }
+        let an_armed_node_was_stopping =
+            world.nodes.iter().any(|node| node.agent_installed && node.set_aside && node.listens);
+        Self {
+            tick: world.etcd.now,
+            committed: world.etcd.committed,
+            faults: world.faults,
+            an_armed_node_was_stopping,
+        }
     }
 }
 
@@ -74,7 +82,7 @@ impl Before {
         demand(holds || self.surprised, invariant, detail)
     }
 
-    /// For every step of every actor. With `may_stop_the_last`, the operator has waived that.
+    /// For every step of every actor. With `may_stop_the_last`, that is waived or cannot be known.
     fn judge_any(&self, world: &World, may_stop_the_last: bool) -> Verdict {
         self.foresee(
             world.etcd.has_quorum() || !self.etcd.has_quorum(),
@@ -102,7 +110,9 @@ impl Before {
     /// Judges an action of the handoff's loop that has taken effect.
     pub fn judge(&self, action: &Action, orders: &Orders, world: &World) -> Verdict {
         use Invariant::*;
-        self.judge_any(world, orders.policy.waived.contains(&Check::LegacyApiServer))?;
+        // Under an alarm an armed node cannot say that it is stopping, and to wait would prolong the alarm.
+        let stops_unheard = !self.etcd.alarms.is_empty() && self.observed.an_armed_node_was_stopping;
+        self.judge_any(world, stops_unheard || orders.policy.waived.contains(&Check::LegacyApiServer))?;
         let own_votes = world.own().is_some_and(|own| !own.member.is_learner);
         match action {
             Action::Machine(Step::Promote(member)) => {
@@ -217,6 +227,9 @@ pub fn handed_over(world: &World) -> Verdict {
     let is_published =
         world.result.as_ref().is_some_and(|result| result.node_name == world.machine.node().name);
     demand(!world.has_legacy_members() && is_published, Invariant::Ends, "complete, with work left")?;
-    let has_left = world.nodes.iter().all(|node| !node.agent_installed || node.log_unreadable);
+    // A member that someone else removed before this handoff began is none of its business.
+    let was_legacy = |id| world.record.as_ref().is_some_and(|(record, _)| record.legacy.has_member(id));
+    let mut taking_part = world.nodes.iter().filter(|node| node.member.is_none_or(was_legacy));
+    let has_left = taking_part.all(|node| !node.agent_installed || node.log_unreadable);
     demand(has_left, Invariant::Ends, "an armed node has not left")
 }

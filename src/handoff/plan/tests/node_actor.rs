@@ -106,6 +106,7 @@ impl NodeActor {
 
     fn decide(&mut self, facts: &mut NodeFacts, world: &World, conditions: &mut Conditions) -> NodeNext {
         let yes_if = |holds: bool| if holds { Ok(()) } else { Err("refused".to_owned()) };
+        self.progress.saw(facts);
         for _ in 0..100 {
             match conditions.sabotage.plan_node(self.command, facts, &self.progress, self.wants_snapshot) {
                 NodeNext::Look(NodeQuestion::PublishedResult) => {
