@@ -56,8 +56,9 @@ async fn a_retiring_api_server_refuses_new_clients_serves_its_own_and_can_be_cal
     // Ctrl-C ends it, and Ctrl-Z leaves it to the failsafe's timer.
     let retire = ["retire", "--skip-check", "last-api-server"];
     for signal in [Signal::SIGINT, Signal::SIGSTOP] {
-        // Behind a shell, since nsenter stops with its child.
-        let command = old.command(&["sh", "-c", &format!("etcd-handoff {}; exit", retire.join(" "))])?;
+        // Behind a shell, since nsenter stops with its child. A test run in the background inherits SIGINT ignored.
+        let script = format!("env --default-signal=INT etcd-handoff {}; exit", retire.join(" "));
+        let command = old.command(&["sh", "-c", &script])?;
         let interrupt = async || {
             assert_says(
                 &format!("{:#}", knock((old.address(), 6443).into()).await.unwrap_err()),
