@@ -5,6 +5,7 @@ use etcd_client::{Compare, CompareOp, GetOptions, Txn, TxnOp};
 
 use crate::etcd::Connection;
 use crate::handoff::model::annex::{Annex, Found, Roster, Word};
+use crate::handoff::model::group::{self, ClaimId, FullRecord};
 use crate::handoff::model::record::{FORMAT, Record, RecordVersion, Retirer};
 use crate::stored_format;
 
@@ -13,8 +14,11 @@ const RECORD: &str = "/etcd-handoff/record";
 pub const ADMISSION: &str = "/etcd-handoff/admission-closed";
 const ROSTER: &str = "/etcd-handoff/roster";
 const FOUND: &str = "/etcd-handoff/found";
+const FAILURES: &str = "/etcd-handoff/failures/";
 /// These are leased, and go when their process does.
 pub const GUARDIAN: &str = "/etcd-handoff/guardian";
+const GUARDIANS: &str = "/etcd-handoff/guardians/";
+pub const DRIVER: &str = "/etcd-handoff/driver";
 pub const RETIRE_LOCK: &str = "/etcd-handoff/retire-lock";
 pub const RETIRERS: &str = "/etcd-handoff/retirers/";
 
@@ -25,33 +29,58 @@ pub struct Stored {
     pub guardian_signed_in: bool,
 }
 
+/// Refuses the record of a handoff to several machines, which [`Record`] cannot hold whole.
 pub async fn read(etcd: &Connection) -> Result<Stored> {
-    Ok(read_with_annex(etcd).await?.0)
+    Ok(read_up_to(etcd, FORMAT).await?.0)
 }
 
 pub async fn read_with_annex(etcd: &Connection) -> Result<(Stored, Annex)> {
-    let (mut stored, mut annex) = (Stored::default(), Annex::default());
+    read_up_to(etcd, group::FORMAT).await
+}
+
+async fn read_up_to(etcd: &Connection, newest: u32) -> Result<(Stored, Annex)> {
+    let (mut stored, mut annex, mut last_failure) = (Stored::default(), Annex::default(), 0);
     for entry in etcd.range(PREFIX, GetOptions::new().with_prefix()).await?.kvs() {
         let (key, value) = (entry.key_str().unwrap_or_default(), entry.value());
         match key {
-            RECORD => stored.record = Some((decode_record(value)?, RecordVersion(entry.mod_revision()))),
+            RECORD => {
+                let FullRecord { record, group } = decode(value, newest)?;
+                (stored.record, annex.group) = (Some((record, RecordVersion(entry.mod_revision()))), group);
+            }
             ROSTER => annex.roster = Some(stored_format::decode(value, FORMAT, key)?),
             FOUND => annex.found = Some(stored_format::decode(value, FORMAT, key)?),
             ADMISSION => annex.closed_admission = Some(stored_format::decode(value, FORMAT, key)?),
             GUARDIAN => stored.guardian_signed_in = true,
+            DRIVER => {
+                annex.driver = Some((stored_format::decode(value, group::FORMAT, key)?, entry.mod_revision()))
+            }
+            _ if key.starts_with(GUARDIANS) => {
+                stored.guardian_signed_in = true;
+                annex.guardians.extend(key[GUARDIANS.len()..].parse().map(ClaimId));
+            }
+            _ if key.starts_with(FAILURES) => {
+                annex.failures.push(stored_format::decode(value, group::FORMAT, key)?);
+                last_failure = last_failure.max(entry.mod_revision());
+            }
             _ if key.starts_with(RETIRERS) => {
-                let Word { retirer, member } = stored_format::decode(value, FORMAT, key)?;
+                let Word { retirer, member, reads_format } = stored_format::decode(value, FORMAT, key)?;
                 annex.retirers_members.extend(member.map(|member| (retirer.api_server, member)));
+                annex.outdated_agents.extend((reads_format < group::FORMAT).then(|| retirer.node.clone()));
                 stored.retirers.push(retirer);
             }
             _ => {}
         }
     }
+    annex.has_just_failed = stored.record.as_ref().is_some_and(|(_, version)| last_failure >= version.0);
     Ok((stored, annex))
 }
 
 pub fn decode_record(json: &[u8]) -> Result<Record> {
-    stored_format::decode(json, FORMAT, &format!("the record at {RECORD} in etcd"))
+    Ok(decode(json, FORMAT)?.record)
+}
+
+pub fn decode(json: &[u8], newest: u32) -> Result<FullRecord> {
+    stored_format::decode(json, newest, &format!("the record at {RECORD} in etcd"))
 }
 
 /// Writes or deletes the record if it is still at `expected`. If not, the next observation shows why.
@@ -81,7 +110,11 @@ pub async fn begin(
 }
 
 /// Like [`swap`], and deletes what only an attempt under way needs.
-pub async fn end(etcd: &Connection, expected: Option<RecordVersion>, record: Option<&Record>) -> Result<()> {
+pub async fn end(
+    etcd: &Connection,
+    expected: Option<RecordVersion>,
+    record: Option<&FullRecord>,
+) -> Result<()> {
     let changes = vec![write(RECORD, record)?, TxnOp::delete(FOUND, None), TxnOp::delete(ROSTER, None)];
     commit(etcd, vec![record_is_at(expected)], changes).await.map(drop)
 }

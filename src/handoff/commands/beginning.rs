@@ -134,7 +134,10 @@ impl Beginning<'_> {
             format: record::FORMAT,
             attempt,
             access_rules: access_rules::read(&legacy.objects).await?,
-            earlier_record: record.clone().filter(|_| own_record.is_none()),
+            earlier_record: record
+                .clone()
+                .filter(|_| own_record.is_none())
+                .map(|record| crate::handoff::model::group::FullRecord { record, group: None }),
         };
         let memory = Memory {
             state,

@@ -14,6 +14,7 @@ use crate::handoff::cluster::store;
 use crate::handoff::engine::legacy_node::{NodeRun, Settings};
 use crate::handoff::machine::legacy_node::LegacyNode;
 use crate::handoff::model::annex::Word;
+use crate::handoff::model::group;
 use crate::handoff::model::legacy_node::{NodeCommand, NodeNext};
 use crate::handoff::model::record::Retirer;
 use crate::handoff::plan::legacy_node::own_member;
@@ -96,8 +97,11 @@ pub async fn run(options: AgentOptions, report: &Report) -> Result<Outcome> {
 pub async fn run_with(options: AgentOptions, extras: Extras, report: &Report) -> Result<Outcome> {
     let Some(claim) = Service::Retire.claim().await else { return Ok(Outcome::NothingToDo) };
     let node = LegacyNode::find()?;
-    let word =
-        Word { retirer: Retirer::new(node.name.clone(), node.api_server), member: node.observe()?.member };
+    let word = Word {
+        retirer: Retirer::new(node.name.clone(), node.api_server),
+        member: node.observe()?.member,
+        reads_format: group::FORMAT,
+    };
     // By address, since two nodes may share a name.
     let key = format!("{}{}", store::RETIRERS, node.api_server);
     let presence = Presence::sign_in(options.reach().find()?.0, key, serde_json::to_vec(&word)?);

@@ -11,6 +11,7 @@ use crate::handoff::cluster::{after_init, published, restore, store, trial};
 use crate::handoff::machine::kept_record;
 use crate::handoff::machine::kubeadm_files::KubeadmFiles;
 use crate::handoff::model::facts::{Command, Facts, Orders, Progress};
+use crate::handoff::model::group::FullRecord;
 use crate::handoff::model::next::Action;
 use crate::handoff::model::observation::{Intent, Shared};
 use crate::handoff::model::reason::ClusterCheck;
@@ -164,7 +165,10 @@ impl<'a> Executor<'a, '_> {
     async fn enter(&self, phase: Phase) -> Result<()> {
         let (version, record) = (self.version(), &self.record_in(phase)?);
         match phase {
-            Phase::Complete => store::end(&self.etcd()?, version, Some(record)).await,
+            Phase::Complete => {
+                store::end(&self.etcd()?, version, Some(&FullRecord { record: record.clone(), group: None }))
+                    .await
+            }
             Phase::Aborting => store::swap(&self.etcd_for_an_abort()?, version, Some(record)).await,
             // kubeadm has exited, so any abort from now on finds all that it wrote.
             Phase::Verified => {

@@ -1,13 +1,14 @@
 //! What is stored beside the record, under keys of its own: an older agent that rewrites the record
 //! drops the fields that it does not know.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::record::{AttemptId, Record, Retirer};
+use super::group::{ClaimId, Driver, FailedMachine, FullRecord, Group};
+use super::record::{AttemptId, Retirer};
 use crate::etcd::MemberId;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -17,6 +18,17 @@ pub struct Annex {
     pub closed_admission: Option<ClosedAdmission>,
     /// The stacked member of each retirer that names one, by its API server.
     pub retirers_members: BTreeMap<SocketAddr, MemberId>,
+    /// The nodes whose agents cannot read the record of a handoff to several machines.
+    pub outdated_agents: Vec<String>,
+    /// The rest of such a record.
+    pub group: Option<Group>,
+    /// With the revision at which it took the lead.
+    pub driver: Option<(Driver, i64)>,
+    /// Those of its machines whose guardians are signed in.
+    pub guardians: BTreeSet<ClaimId>,
+    pub failures: Vec<FailedMachine>,
+    /// The record has not changed since the latest of them.
+    pub has_just_failed: bool,
 }
 
 /// Who must retire: every node that has signed in during this attempt. It outlasts their leases.
@@ -44,15 +56,19 @@ pub struct Found {
     /// The roles and bindings that kubeadm names as its own, by `PLURAL/[NAMESPACE/]NAME`.
     pub access_rules: BTreeMap<String, Value>,
     /// The record of the complete handoff before this one.
-    pub earlier_record: Option<Record>,
+    pub earlier_record: Option<FullRecord>,
 }
 
 /// The value of a retirer's leased key.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Word {
     #[serde(flatten)]
     pub retirer: Retirer,
     pub member: Option<MemberId>,
+    /// The newest format of the record that it reads. An agent that knows only the first does not say.
+    #[serde(default)]
+    pub reads_format: u32,
 }
 
 /// No handoff may begin, since `open-gate --retry` is deleting this Machine.

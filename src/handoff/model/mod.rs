@@ -1,13 +1,16 @@
 //! What a handoff stores, observes and does, as plain data.
 
 pub mod annex;
+pub mod bulletin;
 pub mod facts;
+pub mod group;
 pub mod legacy_node;
 pub mod next;
 pub mod observation;
 pub mod reason;
 pub mod record;
 pub mod result;
+pub mod size;
 pub mod state;
 pub mod step;
 pub mod trial;

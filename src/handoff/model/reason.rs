@@ -121,6 +121,26 @@ pub enum ClusterCheck {
 
 impl Reason for ClusterCheck {}
 
+/// The refusals of a handoff to several machines. None can be skipped.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::IntoStaticStr, strum::EnumString)]
+#[strum(serialize_all = "kebab-case")]
+pub enum GroupCheck {
+    MemberCount,
+    NoOpenPlace,
+    OutdatedAgent,
+    PlacesUnfilled,
+    NoSuchMachine,
+    Interrupted,
+}
+
+impl Reason for GroupCheck {}
+
+impl GroupCheck {
+    pub fn refuse(self, observed: impl Into<String>, fix: impl Into<String>) -> Refusal {
+        Refusal::new(self, observed, fix)
+    }
+}
+
 pub fn other_handoff(other: &Record) -> Refusal {
     let (node, since) = (&other.new_node.name, &other.started_at);
     match other.phase {

@@ -12,6 +12,8 @@ use crate::kube::Resource;
 use crate::stored_format;
 
 pub const FORMAT: u32 = 1;
+/// That of a handoff to several machines.
+pub const NEWEST_FORMAT: u32 = 2;
 pub const NAME: &str = "etcd-handoff";
 pub const NAMESPACE: &str = "kube-system";
 const KEY: &str = "result.json";
@@ -53,15 +55,42 @@ pub struct SnapshotCopy {
     pub snapshot: Snapshot,
 }
 
+/// The ConfigMap's contents, in either format.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FullResult {
+    #[serde(flatten)]
+    pub result: HandoffResult,
+    /// Empty in format 1.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub machines: Vec<NewMember>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NewMember {
+    pub place: usize,
+    pub node_name: String,
+    pub node_address: IpAddr,
+    pub member_id: MemberId,
+}
+
 impl HandoffResult {
     pub fn address() -> Resource {
         Resource::new("v1", "configmaps").within(NAMESPACE).named(NAME)
     }
 
     pub fn from_config_map(config_map: &Value) -> Result<Self> {
-        let what = format!("the ConfigMap {NAMESPACE}/{NAME}");
-        let text = config_map["data"][KEY].as_str().with_context(|| format!("{what} has no {KEY}"))?;
-        stored_format::decode(text.as_bytes(), FORMAT, &what)
+        decode(config_map, FORMAT)
+    }
+
+    pub fn to_config_map(&self) -> Result<Value> {
+        FullResult { result: self.clone(), machines: Vec::new() }.to_config_map()
+    }
+}
+
+impl FullResult {
+    pub fn from_config_map(config_map: &Value) -> Result<Self> {
+        decode(config_map, NEWEST_FORMAT)
     }
 
     pub fn to_config_map(&self) -> Result<Value> {
@@ -72,4 +101,19 @@ impl HandoffResult {
             "data": {KEY: serde_json::to_string_pretty(self)?},
         }))
     }
+
+    /// Every machine that etcd was handed to, in either format.
+    pub fn members(&self) -> Vec<NewMember> {
+        let HandoffResult { node_name, node_address, member_id, .. } = self.result.clone();
+        match self.machines.is_empty() {
+            true => vec![NewMember { place: 1, node_name, node_address, member_id }],
+            false => self.machines.clone(),
+        }
+    }
+}
+
+fn decode<T: serde::de::DeserializeOwned>(config_map: &Value, newest: u32) -> Result<T> {
+    let what = format!("the ConfigMap {NAMESPACE}/{NAME}");
+    let text = config_map["data"][KEY].as_str().with_context(|| format!("{what} has no {KEY}"))?;
+    stored_format::decode(text.as_bytes(), newest, &what)
 }

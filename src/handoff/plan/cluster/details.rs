@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use crate::etcd::{MemberId, MemberView};
 use crate::handoff::model::annex::Found;
 use crate::handoff::model::facts::Progress;
+use crate::handoff::model::group::FullRecord;
 use crate::handoff::model::observation::Shared;
 use crate::handoff::model::record::{NewNode, Phase, Record};
 use crate::handoff::model::result::{self, HandoffResult, SnapshotCopy};
@@ -64,7 +65,7 @@ pub fn record_in(
 }
 
 /// What takes the place of an aborted record: that of the complete handoff before it, or none.
-pub fn record_after_abort<'a>(record: &Record, found: Option<&'a Found>) -> Option<&'a Record> {
+pub fn record_after_abort<'a>(record: &Record, found: Option<&'a Found>) -> Option<&'a FullRecord> {
     found.filter(|found| found.attempt == record.attempt)?.earlier_record.as_ref()
 }
 

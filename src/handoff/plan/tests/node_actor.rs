@@ -46,6 +46,7 @@ impl NodeActor {
             word: Word {
                 retirer: Retirer::new(node.name.clone(), node.api_server()),
                 member: node.observe(true).member,
+                reads_format: crate::handoff::model::group::FORMAT,
             },
             stage: Stage::Begin,
             observed: Moment::default(),

@@ -86,7 +86,10 @@ impl Effects<'_> {
                     || self.also_waived.contains(&ClusterCheck::AdmissionClosed);
                 require(is_admitted, "admission has closed")?;
                 let record = draft(seen, world);
-                let earlier_record = seen.record.clone().map(|(record, _)| record);
+                let earlier_record = seen
+                    .record
+                    .clone()
+                    .map(|(record, _)| crate::handoff::model::group::FullRecord { record, group: None });
                 let found = Found {
                     format: FORMAT,
                     attempt: record.attempt,
@@ -106,8 +109,11 @@ impl Effects<'_> {
             }
             Step::DeleteRecord => {
                 let (record, _) = seen.record.as_ref().expect("it was seen");
-                world
-                    .swap(version, details::record_after_abort(record, world.annex.found.as_ref()).cloned())?
+                world.swap(
+                    version,
+                    details::record_after_abort(record, world.annex.found.as_ref())
+                        .map(|it| it.record.clone()),
+                )?
             }
             Step::StartGuardian => world.machine.guardian_installed = true,
             Step::EditConfig => world.machine.config_edited = true,

@@ -1,0 +1,208 @@
+//! What a handoff to several machines adds to the record: their places, and the goal that they share.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::observation::EndpointKind;
+use super::reason::{Check, ClusterCheck, GroupCheck};
+use super::record::{NewNode, Record};
+use super::size::Size;
+use crate::etcd::{Member, MemberView, View};
+use crate::refusal::Refusal;
+
+/// Of the record and the result. A release that knows only one machine refuses them, and so cannot half undo them.
+pub const FORMAT: u32 = 2;
+
+/// The value of the record's key, in either format.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FullRecord {
+    #[serde(flatten)]
+    pub record: Record,
+    /// `None` in a handoff to one machine.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<Group>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Group {
+    pub wanted: Size,
+    /// How many places may be taken so far.
+    pub open: usize,
+    /// `None` until the first `postkubeadm`.
+    pub goal: Option<GroupGoal>,
+    /// Those that are taken, oldest first.
+    pub places: Vec<Place>,
+    /// Why the handoff does not go on until the next `finish`.
+    pub setback: Option<Setback>,
+}
+
+/// Tells one claim to a place from the next, also by the same machine.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct ClaimId(pub u32);
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Place {
+    /// From 1.
+    pub number: usize,
+    pub claim: ClaimId,
+    pub node: NewNode,
+    pub is_verified: bool,
+    /// Why its machine is to leave, if it is.
+    pub leaving: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum PlaceState {
+    Joining,
+    Verified,
+    Leaving,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Aim {
+    Hold,
+    Finish,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GroupGoal {
+    pub aim: Aim,
+    #[serde(flatten)]
+    pub wishes: Wishes,
+}
+
+/// The flags of `finish` or `postkubeadm`, for whichever machine comes to drive.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Wishes {
+    pub endpoint_kind: Option<EndpointKind>,
+    pub endpoint_timeout_seconds: Option<u64>,
+    pub snapshot_directory: Option<PathBuf>,
+    pub waived: BTreeSet<Check>,
+    pub also_waived: BTreeSet<ClusterCheck>,
+    pub no_drain_or_pause: bool,
+}
+
+/// A refusal, as it is stored.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Setback {
+    pub name: String,
+    pub observed: String,
+    pub fix: String,
+}
+
+/// What a machine remembers of its part in such a handoff.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Seat {
+    pub wanted: Size,
+    pub claim: ClaimId,
+    /// It begins the record, and the others add to it.
+    pub is_first: bool,
+}
+
+/// Tells one process from another.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct RunId(pub u32);
+
+/// The value of the driver's leased key.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Driver {
+    pub format: u32,
+    pub run: RunId,
+    pub node: String,
+}
+
+/// A machine that was refused, or has left.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FailedMachine {
+    pub format: u32,
+    pub name: String,
+    pub address: Option<IpAddr>,
+    pub cause: String,
+    /// RFC 3339, by the clock of whoever noted it.
+    pub at: String,
+}
+
+impl Group {
+    /// With the first machine in its place.
+    pub fn begin(seat: Seat, record: &Record) -> Self {
+        let (wanted, open) = (seat.wanted, seat.wanted.at_a_hold(record.legacy.members.len()));
+        let mut group = Self { wanted, open, goal: None, places: Vec::new(), setback: None };
+        group.places.push(group.next_place(seat.claim, &record.new_node));
+        group
+    }
+
+    pub fn next_place(&self, claim: ClaimId, node: &NewNode) -> Place {
+        let is_free = |number: &usize| self.places.iter().all(|place| place.number != *number);
+        let number = (1..).find(is_free).unwrap_or_default();
+        Place { number, claim, node: node.clone(), is_verified: false, leaving: None }
+    }
+
+    pub fn place(&self, claim: ClaimId) -> Option<&Place> {
+        self.places.iter().find(|place| place.claim == claim)
+    }
+
+    pub fn place_of(&self, member: &Member) -> Option<&Place> {
+        self.places.iter().find(|place| place.node.owns(member))
+    }
+
+    pub fn verified(&self) -> impl Iterator<Item = &Place> + Clone {
+        self.places.iter().filter(|place| place.state() == PlaceState::Verified)
+    }
+
+    /// The machine whose turn it is: machines join and leave one at a time.
+    pub fn in_transit(&self) -> Option<&Place> {
+        self.places.iter().find(|place| place.state() != PlaceState::Verified)
+    }
+
+    pub fn aim(&self) -> Option<Aim> {
+        self.goal.as_ref().map(|goal| goal.aim)
+    }
+
+    pub fn wishes(&self) -> Option<&Wishes> {
+        self.goal.as_ref().map(|goal| &goal.wishes)
+    }
+}
+
+impl Place {
+    pub fn state(&self) -> PlaceState {
+        match (&self.leaving, self.is_verified) {
+            (Some(_), _) => PlaceState::Leaving,
+            (None, true) => PlaceState::Verified,
+            (None, false) => PlaceState::Joining,
+        }
+    }
+
+    /// A legacy member is never its own, whatever its address.
+    pub fn member<'a>(&self, record: &Record, view: &'a View) -> Option<&'a MemberView> {
+        view.members.iter().find(|it| self.node.owns(&it.member) && !record.legacy.has_member(it.member.id))
+    }
+}
+
+impl From<Refusal> for Setback {
+    fn from(refusal: Refusal) -> Self {
+        Self { name: refusal.name().into(), observed: refusal.observed, fix: refusal.fix }
+    }
+}
+
+impl From<Setback> for Refusal {
+    fn from(Setback { name, observed, fix }: Setback) -> Self {
+        match (name.parse::<Check>(), name.parse::<ClusterCheck>()) {
+            (Ok(check), _) => Self::new(check, observed, fix),
+            (_, Ok(check)) => Self::new(check, observed, fix),
+            _ => Self::new(name.parse().unwrap_or(GroupCheck::Interrupted), observed, fix),
+        }
+    }
+}
