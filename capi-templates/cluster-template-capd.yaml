@@ -38,7 +38,7 @@ spec:
         docker:
           customImage: ${NODE_IMAGE}
           # One timeout spans both hooks and kubeadm.
-          bootstrapTimeout: 20m0s
+          bootstrapTimeout: ${ETCD_HANDOFF_MEMBERS/${ETCD_HANDOFF_MEMBERS:=unset}/1h}20m0s
 ---
 apiVersion: controlplane.cluster.x-k8s.io/v1beta2
 kind: KubeadmControlPlane
@@ -60,7 +60,7 @@ spec:
         - localhost
         - 127.0.0.1
     preKubeadmCommands:
-    - "etcd-handoff prekubeadm '${ETCD_ENDPOINTS}' || exit 1"
+    - "etcd-handoff prekubeadm${ETCD_HANDOFF_MEMBERS/${ETCD_HANDOFF_MEMBERS:=unset}/ --members }${ETCD_HANDOFF_MEMBERS} '${ETCD_ENDPOINTS}' || exit 1"
     postKubeadmCommands:
     - etcd-handoff postkubeadm || exit 1
 ---

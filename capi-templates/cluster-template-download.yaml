@@ -41,7 +41,7 @@ spec:
         certSANs:
         - "${LEGACY_ENDPOINT_HOST}"
     preKubeadmCommands:
-    - "sh /etc/etcd-handoff/fetch-and-run prekubeadm '${ETCD_ENDPOINTS}' || exit 1"
+    - "sh /etc/etcd-handoff/fetch-and-run prekubeadm${ETCD_HANDOFF_MEMBERS/${ETCD_HANDOFF_MEMBERS:=unset}/ --members }${ETCD_HANDOFF_MEMBERS} '${ETCD_ENDPOINTS}' || exit 1"
     postKubeadmCommands:
     - sh /etc/etcd-handoff/fetch-and-run postkubeadm || exit 1
     files:

@@ -42,6 +42,6 @@ spec:
         - "${LEGACY_ENDPOINT_HOST}"
     format: ignition
     preKubeadmCommands:
-    - "PATH=$PATH:/opt/bin etcd-handoff prekubeadm '${ETCD_ENDPOINTS}' || exit 1"
+    - "PATH=$PATH:/opt/bin etcd-handoff prekubeadm${ETCD_HANDOFF_MEMBERS/${ETCD_HANDOFF_MEMBERS:=unset}/ --members }${ETCD_HANDOFF_MEMBERS} '${ETCD_ENDPOINTS}' || exit 1"
     postKubeadmCommands:
     - "PATH=$PATH:/opt/bin etcd-handoff postkubeadm || exit 1"

@@ -41,6 +41,6 @@ spec:
         certSANs:
         - "${LEGACY_ENDPOINT_HOST}"
     preKubeadmCommands:
-    - "etcd-handoff prekubeadm '${ETCD_ENDPOINTS}' || exit 1"
+    - "etcd-handoff prekubeadm${ETCD_HANDOFF_MEMBERS/${ETCD_HANDOFF_MEMBERS:=unset}/ --members }${ETCD_HANDOFF_MEMBERS} '${ETCD_ENDPOINTS}' || exit 1"
     postKubeadmCommands:
     - etcd-handoff postkubeadm || exit 1

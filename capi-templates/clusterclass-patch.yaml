@@ -10,6 +10,20 @@
         description: "The legacy etcd's endpoints, separated by commas. Leave it unset for a new cluster."
         pattern: "^[\\]\\[A-Za-z0-9.:/,_-]+$"
 - op: add
+  path: /spec/variables/-
+  value:
+    name: etcdHandoffMembers
+    required: false
+    schema:
+      openAPIV3Schema:
+        type: integer
+        description: How many new control planes vote before any legacy member goes. Unset, it is one.
+        enum:
+        - 1
+        - 3
+        - 5
+        - 7
+- op: add
   path: /spec/patches/-
   value:
     name: etcdHandoff
@@ -24,7 +38,7 @@
       - op: add
         path: /spec/template/spec/kubeadmConfigSpec/preKubeadmCommands/-
         valueFrom:
-          template: "etcd-handoff prekubeadm '{{ .etcdHandoffEndpoints }}' || exit 1"
+          template: "etcd-handoff prekubeadm{{ with .etcdHandoffMembers }} --members {{ . }}{{ end }} '{{ .etcdHandoffEndpoints }}' || exit 1"
       - op: add
         path: /spec/template/spec/kubeadmConfigSpec/postKubeadmCommands/-
         valueFrom:

@@ -9,6 +9,7 @@ mod harmless;
 mod legacy;
 mod node_file;
 mod secret_object;
+mod twin_rules;
 
 use std::str::FromStr;
 
@@ -101,6 +102,12 @@ pub enum SecretPurpose {
     Sa,
     Kubeconfig,
     Files,
+}
+
+/// A KubeadmControlPlane's reference to its provider's machine template, in either API version.
+fn machine_template_reference(control_plane: &Value) -> &Value {
+    let template = &control_plane["spec"]["machineTemplate"];
+    template.get("infrastructureRef").unwrap_or(&template["spec"]["infrastructureRef"])
 }
 
 /// What could not be carried over as it was.

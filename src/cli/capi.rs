@@ -9,6 +9,7 @@ use clap::{Args, Subcommand};
 use crate::capi::template::{Download, EndpointChoice};
 use crate::capi::{self, ApiVersion, ClusterName, gate, secrets, template};
 use crate::etcd::CredentialFlags;
+use crate::handoff::model::size::Size;
 use crate::kube::KubeconfigFlags;
 use crate::report::{Outcome, Report};
 
@@ -30,7 +31,9 @@ pub enum Generate {
     )]
     Secrets(Secrets),
     /// Print a Cluster and a KubeadmControlPlane that keep this cluster's settings and run the hooks
-    #[command(after_help = "Example:\n  etcd-handoff generate template prod --from provider.yaml >prod.yaml")]
+    #[command(
+        after_help = "Example:\n  etcd-handoff generate template prod --members 3 --from provider.yaml >prod.yaml"
+    )]
     Template(Box<Template>),
 }
 
@@ -73,6 +76,9 @@ pub struct Template {
     /// etcd's image tag [default: that of the running version]
     #[arg(long, value_name = "TAG", value_parser = image_tag)]
     etcd_image_tag: Option<String>,
+    /// How many new control planes vote before any legacy member goes: an odd number, usually 3
+    #[arg(long, value_name = "N", default_value_t)]
+    members: Size,
     /// Stop the handoff after verifying, until `finish` or `abort`
     #[arg(long)]
     hold: bool,
@@ -84,7 +90,7 @@ pub struct Template {
 
 #[derive(Debug, Args)]
 struct DownloadFlags {
-    /// For an image without etcd-handoff: where the first machine downloads the binary. A URL with user info or a
+    /// For an image without etcd-handoff: where the machines of the handoff download the binary. A URL with user info or a
     /// query travels in a Secret, so give it to both `generate template` and `generate secrets`
     #[arg(long, value_name = "URL", requires = "binary_sha256", value_parser = binary_url)]
     binary_url: Option<String>,
@@ -100,13 +106,13 @@ pub struct OpenGate {
     /// The Cluster's namespace [default: the context's]
     #[arg(short, long, value_parser = namespace)]
     namespace: Option<String>,
-    /// Protect the first Machine, wait for the handoff, open the gate, and follow the control plane to full size
+    /// Protect the first Machine, create its twins, wait for the handoff, open the gate, and follow the control plane to full size
     #[arg(long)]
     wait: bool,
-    /// How long --wait, each Node's eviction, and the Machine's deletion by --retry may take
+    /// How long --wait, each Node's eviction, and a Machine's deletion by --retry may take
     #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = humantime::parse_duration)]
     timeout: Duration,
-    /// After a refusal or an abort: delete the first Machine, so that a new one tries again
+    /// After a refusal or an abort: delete the Machines that etcd does not need, so that new ones try again
     #[arg(long)]
     retry: bool,
     /// With --retry: the legacy etcd's endpoints as seen from here [default: those in the prekubeadm hook]
@@ -138,7 +144,10 @@ impl Command {
                 let options = secrets::Options { name, namespace, etcd_ca_cert, etcd_ca_key };
                 secrets::run_with_download(&options, download.into_download().as_ref(), report)
             }
-            Self::Generate(Generate::Template(flags)) => template::run(&flags.into_options(), report).await,
+            Self::Generate(Generate::Template(flags)) => {
+                let size = flags.members;
+                template::run_with_size(&flags.into_options(), size, report).await
+            }
             Self::OpenGate(flags) => gate::run(&flags.into_options(), report).await,
         }
     }

@@ -17,6 +17,7 @@ pub struct LegacyEtcd {
     /// Client URLs that work from another machine.
     pub endpoints: Vec<String>,
     pub local: Value,
+    pub voters: usize,
 }
 
 pub async fn survey(
@@ -70,7 +71,7 @@ pub async fn survey(
     // Sorted, so that a second run prints the same template.
     let mut endpoints: Vec<_> = endpoints.iter().map(ToString::to_string).collect();
     endpoints.sort();
-    Ok(LegacyEtcd { endpoints, local })
+    Ok(LegacyEtcd { endpoints, local, voters: view.voters().count() })
 }
 
 fn from_manifest(node: &ControlPlane, pod: &StaticPod, warnings: &mut Warnings) -> Value {

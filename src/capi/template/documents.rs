@@ -99,6 +99,19 @@ impl Documents {
     /// The provider's object that the Cluster refers to, if it is here.
     pub fn infrastructure_cluster(&mut self) -> Option<&mut Value> {
         let reference = self.all[self.cluster].value["spec"]["infrastructureRef"].clone();
+        self.referred_to_by(&reference)
+    }
+
+    pub fn machine_template_reference(&self) -> &Value {
+        crate::capi::machine_template_reference(&self.all[self.control_plane].value)
+    }
+
+    /// The provider's template for the control plane's machines, if it is here.
+    pub fn machine_template(&mut self) -> Option<&mut Value> {
+        self.referred_to_by(&self.machine_template_reference().clone())
+    }
+
+    fn referred_to_by(&mut self, reference: &Value) -> Option<&mut Value> {
         self.values()
             .find(|it| it["kind"] == reference["kind"] && it["metadata"]["name"] == reference["name"])
     }

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::tree::list_at;
 use crate::capi::harmless::setting::has_user_or_query;
 use crate::capi::node_file::{NodeFile, Privacy};
+use crate::handoff::model::size::Size;
 
 const PROGRAM: &str = "etcd-handoff";
 const FETCH_SCRIPT: &str = include_str!("../../../capi-templates/source/fetch-and-run");
@@ -34,6 +35,8 @@ impl Download {
 #[derive(Debug, Clone, Default)]
 pub struct Hooks {
     pub etcd_endpoints: Vec<String>,
+    /// What [`members_flag`] gives, or an expression that a template engine turns into that.
+    pub members_flag: String,
     pub hold: bool,
     pub download: Option<Download>,
     /// The Secret that carries a private URL.
@@ -70,7 +73,10 @@ impl Hooks {
         let hold = if self.hold { " --hold" } else { "" };
         // cloud-init goes on after a failed command, and would run kubeadm.
         [
-            ("preKubeadmCommands", format!("{program} prekubeadm {endpoints} || exit 1")),
+            (
+                "preKubeadmCommands",
+                format!("{program} prekubeadm{} {endpoints} || exit 1", self.members_flag),
+            ),
             ("postKubeadmCommands", format!("{program} postkubeadm{hold} || exit 1")),
         ]
     }
@@ -83,6 +89,18 @@ impl Hooks {
             (None, false) => PROGRAM.to_string(),
         }
     }
+}
+
+/// Nothing for one machine, since a hook that differs from the installed one replaces every control plane.
+pub fn members_flag(size: Size) -> String {
+    if size.is_several() { format!(" --members {size}") } else { String::new() }
+}
+
+/// What the installed hook asks for. A hook that is hidden in a script counts as asking for one machine.
+pub fn size_asked_for(config_spec: &Value) -> Size {
+    let arguments = prekubeadm_arguments(config_spec);
+    let mut words = arguments.iter().flat_map(|word| word.split('=')).skip_while(|word| *word != "--members");
+    words.nth(1).and_then(|number| number.parse().ok()).unwrap_or_default()
 }
 
 /// The words after `prekubeadm` in an installed hook, flags and their values included.
@@ -146,6 +164,18 @@ mod tests {
         let once = spec.clone();
         assert!(hooks.install(&mut spec).is_empty());
         assert_eq!(spec, once);
+    }
+
+    #[test]
+    fn only_a_size_above_one_is_written_and_it_can_be_read_back() {
+        for (size, flag) in [(Size::ONE, ""), (Size(3), " --members 3")] {
+            let mut spec = json!({});
+            Hooks { members_flag: members_flag(size), ..hooks(&["a"]) }.install(&mut spec);
+            assert_eq!(spec["preKubeadmCommands"][0], format!("etcd-handoff prekubeadm{flag} 'a' || exit 1"));
+            assert_eq!(size_asked_for(&spec), size);
+        }
+        let by_hand = json!({"preKubeadmCommands": ["etcd-handoff prekubeadm a --members=5"]});
+        assert_eq!(size_asked_for(&by_hand), Size(5));
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! `generate template`: a Cluster and a KubeadmControlPlane that keep the legacy cluster's settings.
 
+mod docker_timeout;
 mod documents;
 mod endpoint;
 pub(super) mod hooks;
@@ -22,9 +23,11 @@ use self::hooks::Hooks;
 use self::settings::Settings;
 use self::tree::{merge, value_at};
 use super::legacy::{self, ControlPlane, KUBE_VIP_PATH};
-use super::{ApiVersion, ClusterName, SecretPurpose, Warnings};
+use super::{ApiVersion, ClusterName, SecretPurpose, Warnings, twin_rules};
 use crate::etcd::CredentialFlags;
 use crate::files;
+use crate::handoff::model::size::Size;
+use crate::refusal::Refused;
 use crate::report::{Outcome, Report, UsageError};
 
 #[derive(Debug, Clone)]
@@ -42,12 +45,19 @@ pub struct Options {
 }
 
 pub async fn run(options: &Options, report: &Report) -> Result<Outcome> {
+    run_with_size(options, Size::ONE, report).await
+}
+
+pub(crate) async fn run_with_size(options: &Options, size: Size, report: &Report) -> Result<Outcome> {
     let mut warnings = Warnings::default();
-    let mut documents = starting_point(options, &mut warnings)?;
+    let mut documents = starting_point(options, size, &mut warnings)?;
+    Refused::unless_empty(twin_rules::refusals(documents.control_plane(), size))?;
     let node = ControlPlane::on_this_node()?;
     let configuration = node.cluster_configuration().await?;
     let tag = options.etcd_image_tag.as_deref();
     let etcd = legacy::etcd::survey(&node, &options.credentials, tag, &mut warnings).await?;
+    size.judge(etcd.voters)?;
+    warnings.0.extend(size.warning(etcd.voters));
     let mut settings = Settings::gather(&options.name, &node, &configuration, etcd.local, &mut warnings)?;
 
     let legacy_endpoint = endpoint::of_legacy_cluster(&configuration)?;
@@ -64,6 +74,9 @@ pub async fn run(options: &Options, report: &Report) -> Result<Outcome> {
     node.warn_of_other_pods(&mut warnings)?;
 
     apply(&mut documents, settings, &mut warnings);
+    if size.is_several() {
+        docker_timeout::raise(&mut documents, &mut warnings);
+    }
     let download = options.download.clone();
     if download.as_ref().is_some_and(|download| download.source_file().travels_in_secret()) {
         warnings.add(format!(
@@ -71,7 +84,13 @@ pub async fn run(options: &Options, report: &Report) -> Result<Outcome> {
              give `generate secrets` the same --binary-url and --binary-sha256"
         ));
     }
-    let hooks = Hooks { etcd_endpoints: etcd.endpoints, hold: options.hold, download, files_secret: secret };
+    let hooks = Hooks {
+        etcd_endpoints: etcd.endpoints,
+        members_flag: hooks::members_flag(size),
+        hold: options.hold,
+        download,
+        files_secret: secret,
+    };
     for replaced in hooks.install(documents.config_spec()) {
         warnings.add(format!("replaced the earlier hook `{replaced}`"));
     }
@@ -88,7 +107,7 @@ pub async fn run(options: &Options, report: &Report) -> Result<Outcome> {
     Ok(super::print(&documents.finish(), report))
 }
 
-fn starting_point(options: &Options, warnings: &mut Warnings) -> Result<Documents> {
+fn starting_point(options: &Options, size: Size, warnings: &mut Warnings) -> Result<Documents> {
     let Some(path) = &options.from else {
         let infrastructure = options.infrastructure.as_deref().unwrap_or_else(|| {
             warnings.add(
@@ -97,11 +116,11 @@ fn starting_point(options: &Options, warnings: &mut Warnings) -> Result<Document
             );
             "Dev"
         });
-        return Ok(Documents::skeleton(
-            &options.name,
-            infrastructure,
-            options.api_version.unwrap_or_default(),
-        ));
+        let mut skeleton =
+            Documents::skeleton(&options.name, infrastructure, options.api_version.unwrap_or_default());
+        let replicas = twin_rules::replicas(skeleton.control_plane()).max(size.count());
+        skeleton.control_plane()["spec"]["replicas"] = json!(replicas);
+        return Ok(skeleton);
     };
     let source = if path == "-" { "standard input".into() } else { path.display().to_string() };
     let documents = Documents::parse(&read(path)?, options.name.as_str())
@@ -148,7 +167,7 @@ fn apply(documents: &mut Documents, settings: Settings, warnings: &mut Warnings)
         "KubeadmControlPlane spec",
         warnings,
     );
-    if documents.control_plane()["spec"]["replicas"].as_u64().unwrap_or(1) == 1 {
+    if twin_rules::replicas(documents.control_plane()) == 1 {
         warnings.add(
             "the KubeadmControlPlane has one replica, so etcd would stay at one member; \
              give clusterctl --control-plane-machine-count 3",

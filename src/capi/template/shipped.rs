@@ -10,8 +10,15 @@ use super::hooks::{Download, Hooks};
 use super::v1beta1;
 use crate::yaml::{self, Document};
 
+/// `text` if the variable is set, else nothing. clusterctl takes `${NAME:+text}` for a default and refuses an
+/// empty default, so this replaces the variable's value within itself.
+fn if_members_is_set(text: &str) -> String {
+    format!("${{ETCD_HANDOFF_MEMBERS/${{ETCD_HANDOFF_MEMBERS:=unset}}/{text}}}")
+}
+
 fn hooks() -> Hooks {
-    Hooks { etcd_endpoints: vec!["${ETCD_ENDPOINTS}".into()], ..Hooks::default() }
+    let members_flag = if_members_is_set(" --members ") + "${ETCD_HANDOFF_MEMBERS}";
+    Hooks { etcd_endpoints: vec!["${ETCD_ENDPOINTS}".into()], members_flag, ..Hooks::default() }
 }
 
 fn render(source: &str, hooks: &Hooks, change: impl FnOnce(&mut Documents)) -> String {
@@ -23,19 +30,32 @@ fn render(source: &str, hooks: &Hooks, change: impl FnOnce(&mut Documents)) -> S
 }
 
 fn cluster_class_patch() -> String {
-    let [before, after] =
-        Hooks { etcd_endpoints: vec!["{{ .etcdHandoffEndpoints }}".into()], ..hooks() }.commands(false);
+    let hooks = Hooks {
+        etcd_endpoints: vec!["{{ .etcdHandoffEndpoints }}".into()],
+        members_flag: "{{ with .etcdHandoffMembers }} --members {{ . }}{{ end }}".into(),
+        ..Hooks::default()
+    };
+    let [before, after] = hooks.commands(false);
     let append = |(field, command): (&str, String)| {
         let path = format!("/spec/template/spec/kubeadmConfigSpec/{field}/-");
         json!({"op": "add", "path": path, "valueFrom": {"template": command}})
     };
-    let variable = json!({
+    let endpoints = json!({
         "name": "etcdHandoffEndpoints",
         "required": false,
         "schema": {"openAPIV3Schema": {
             "type": "string",
             "description": "The legacy etcd's endpoints, separated by commas. Leave it unset for a new cluster.",
             "pattern": r"^[\]\[A-Za-z0-9.:/,_-]+$",
+        }},
+    });
+    let members = json!({
+        "name": "etcdHandoffMembers",
+        "required": false,
+        "schema": {"openAPIV3Schema": {
+            "type": "integer",
+            "description": "How many new control planes vote before any legacy member goes. Unset, it is one.",
+            "enum": [1, 3, 5, 7],
         }},
     });
     let patch = json!({
@@ -50,7 +70,7 @@ fn cluster_class_patch() -> String {
             "jsonPatches": [append(before), append(after)],
         }],
     });
-    let operations = [("variables", variable), ("patches", patch)]
+    let operations = [("variables", endpoints), ("variables", members), ("patches", patch)]
         .map(|(list, value)| json!({"op": "add", "path": format!("/spec/{list}/-"), "value": value}));
     Document::new(json!(operations)).text()
 }
@@ -58,7 +78,8 @@ fn cluster_class_patch() -> String {
 #[test]
 fn the_shipped_templates_match_their_source() {
     let neutral = include_str!("../../../capi-templates/source/control-plane.yaml");
-    let capd = include_str!("../../../capi-templates/source/capd.yaml");
+    let capd = include_str!("../../../capi-templates/source/capd.yaml")
+        .replace("bootstrapTimeout: ", &format!("bootstrapTimeout: {}", if_members_is_set("1h")));
     let download = Download { url: "${ETCD_HANDOFF_URL}".into(), sha256: "${ETCD_HANDOFF_SHA256}".into() };
     let shipped = [
         ("cluster-template", render(neutral, &hooks(), |_| {})),
@@ -74,7 +95,7 @@ fn the_shipped_templates_match_their_source() {
             "cluster-template-download",
             render(neutral, &Hooks { download: Some(download), ..hooks() }, |_| {}),
         ),
-        ("cluster-template-capd", render(capd, &hooks(), |_| {})),
+        ("cluster-template-capd", render(&capd, &hooks(), |_| {})),
         ("clusterclass-patch", cluster_class_patch()),
     ];
     for (name, text) in shipped {
