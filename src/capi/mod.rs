@@ -106,8 +106,8 @@ pub enum SecretPurpose {
 
 /// A KubeadmControlPlane's reference to its provider's machine template, in either API version.
 fn machine_template_reference(control_plane: &Value) -> &Value {
-    let template = &control_plane["spec"]["machineTemplate"];
-    template.get("infrastructureRef").unwrap_or(&template["spec"]["infrastructureRef"])
+    let machines = &control_plane["spec"]["machineTemplate"];
+    machines.get("infrastructureRef").unwrap_or(&machines["spec"]["infrastructureRef"])
 }
 
 /// What could not be carried over as it was.

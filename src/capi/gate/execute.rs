@@ -10,6 +10,7 @@ use super::machine::Machine;
 use super::management::Management;
 use super::sight::Objects;
 use super::step::Step;
+use super::twin::workshop::Workshop;
 use crate::kube::uid_of;
 use crate::progress::Wait;
 use crate::report::Report;
@@ -69,6 +70,10 @@ impl Executor<'_> {
                 management.set_protection(machine, false).await?;
                 crash_point::after("release-machine");
             }
+            Step::Create { part, object } => Workshop(management).create(part, object).await?,
+            Step::DiscardTwin { config, infrastructure } => {
+                Workshop(management).discard(config, infrastructure).await?
+            }
             Step::DeleteGate { gate, .. } => {
                 management.delete_gate(gate).await?;
                 self.report.set("gate", "open");
@@ -90,6 +95,10 @@ impl Executor<'_> {
                 management.delete(machine).await?;
                 self.report.set("deletedMachine", machine.name());
                 crash_point::after("delete-machine");
+            }
+            Step::SkipCleanup(machine) => {
+                management.skip_cleanup(machine).await?;
+                crash_point::after("skip-cleanup");
             }
             Step::AwaitDeletion(machine) => {
                 self.await_deletion(machine).await?;
@@ -121,6 +130,10 @@ impl Executor<'_> {
         // A `--wait` that saw the Machine before its deletion can have protected it since.
         if found.has_our_hook() {
             self.management.set_protection(&found, false).await?;
+        }
+        // So can KubeadmControlPlane, from its cache.
+        if found.awaits_cleanup() && self.objects.machines.len() > 1 {
+            self.management.skip_cleanup(&found).await?;
         }
         Ok(false)
     }

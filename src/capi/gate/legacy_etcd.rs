@@ -52,7 +52,8 @@ impl<'a> LegacyEtcd<'a> {
                 Admission::Closed { machine, machine_exists }
             }
         };
-        Ok(Keys { record: store::read(voter).await?.record, admission })
+        let (stored, annex) = store::read_with_annex(voter).await?;
+        Ok(Keys { record: stored.record, group: annex.group, admission })
     }
 
     /// `false` if the record is no longer at `seen`.

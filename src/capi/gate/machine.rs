@@ -7,6 +7,12 @@ use serde_json::{Value, json};
 use crate::etcd::{Endpoint, Member};
 use crate::kube::{has_condition, items, name_of};
 
+pub const CONTROL_PLANE_LABEL: &str = "cluster.x-k8s.io/control-plane";
+/// On each of a twin's objects: the handoff, and the place in it, that the twin was made for.
+pub const ATTEMPT_LABEL: &str = "etcd-handoff/attempt";
+pub const PLACE_LABEL: &str = "etcd-handoff/place";
+/// KubeadmControlPlane's own, under which it removes a Machine's etcd member.
+pub const CLEANUP_HOOK: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/kcp-cleanup";
 const PROTECTION: [&str; 2] =
     ["cluster.x-k8s.io/skip-remediation", "pre-terminate.delete.hook.machine.cluster.x-k8s.io/etcd-handoff"];
 
@@ -47,6 +53,44 @@ impl Machine {
     /// The hook tells our `skip-remediation` from one that the operator set for another reason.
     pub fn has_our_hook(&self) -> bool {
         self.0["metadata"]["annotations"][PROTECTION[1]].is_string()
+    }
+
+    pub fn awaits_cleanup(&self) -> bool {
+        self.0["metadata"]["annotations"][CLEANUP_HOOK].is_string()
+    }
+
+    pub fn is_twin(&self) -> bool {
+        self.0["metadata"]["labels"][PLACE_LABEL].is_string()
+    }
+
+    /// Whether KubeadmControlPlane would make this Machine the same way now.
+    pub fn is_up_to_date(&self, control_plane: &Value) -> bool {
+        match self.condition("UpToDate") {
+            Some(condition) => condition["status"] == "True",
+            // Before Cluster API 1.9 there is only a count.
+            None => {
+                let status = &control_plane["status"];
+                status["updatedReplicas"].is_u64() && status["updatedReplicas"] == status["replicas"]
+            }
+        }
+    }
+
+    /// What Cluster API knows of its boot, in words.
+    pub fn provisioning(&self) -> String {
+        let status = &self.0["status"];
+        let trouble = self.condition("InfrastructureReady").filter(|it| it["status"] != "True");
+        let message = status["failureMessage"].as_str().or(trouble.and_then(|it| it["message"].as_str()));
+        let phase = format!("its phase is {}", status["phase"].as_str().unwrap_or("unknown"));
+        message.and_then(|it| it.lines().next()).map_or(phase.clone(), |line| format!("{phase}: {line}"))
+    }
+
+    /// v1beta1 keeps the newer conditions in a list of their own.
+    fn condition(&self, kind: &str) -> Option<&Value> {
+        let status = &self.0["status"];
+        items(&status["conditions"])
+            .iter()
+            .chain(items(&status["v1beta2"]["conditions"]))
+            .find(|it| it["type"] == kind)
     }
 
     pub fn is_healthy(&self) -> bool {

@@ -8,7 +8,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use reqwest::StatusCode;
 use serde_json::{Value, json};
 
-use super::machine::Machine;
+use super::machine::{CLEANUP_HOOK, CONTROL_PLANE_LABEL, Machine};
 use super::patience::PatientClient;
 use super::sight::{OPENED_ANNOTATION, Objects};
 use super::{placeholder, refusals};
@@ -20,7 +20,6 @@ use crate::kube::{Access, ApiError, Client, Resource, items, name_of, uid_of};
 use crate::pki::Authority;
 use crate::refusal::Refusal;
 
-const CONTROL_PLANE_LABEL: &str = "cluster.x-k8s.io/control-plane";
 const CERTIFICATE_LIFETIME: Duration = Duration::from_secs(3600);
 const WORKLOAD_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -46,12 +45,24 @@ impl Management {
         Ok(Self { client, name: name.clone(), namespace, version })
     }
 
-    fn collection(&self, group: &str, plural: &str) -> Resource {
+    pub fn client(&self) -> &PatientClient {
+        &self.client
+    }
+
+    pub fn namespace(&self) -> &str {
+        &self.namespace
+    }
+
+    pub fn collection(&self, group: &str, plural: &str) -> Resource {
         Resource::new(&format!("{group}/{}", self.version), plural).within(&self.namespace)
     }
 
+    pub fn secrets(&self) -> Resource {
+        Resource::new("v1", "secrets").within(&self.namespace)
+    }
+
     fn secret(&self, purpose: SecretPurpose) -> Resource {
-        Resource::new("v1", "secrets").within(&self.namespace).named(&self.name.secret(purpose))
+        self.secrets().named(&self.name.secret(purpose))
     }
 
     fn machine(&self, name: &str) -> Resource {
@@ -145,7 +156,15 @@ impl Management {
 
     /// Sets or removes the annotations that keep a Machine from being remediated or torn down.
     pub async fn set_protection(&self, machine: &Machine, on: bool) -> Result<()> {
-        let patch = json!({"metadata": {"uid": uid_of(&machine.0), "annotations": Machine::protection(on)}});
+        self.annotate(machine, Machine::protection(on)).await
+    }
+
+    pub async fn skip_cleanup(&self, machine: &Machine) -> Result<()> {
+        self.annotate(machine, json!({CLEANUP_HOOK: null})).await
+    }
+
+    async fn annotate(&self, machine: &Machine, annotations: Value) -> Result<()> {
+        let patch = json!({"metadata": {"uid": uid_of(&machine.0), "annotations": annotations}});
         match self.client.patch(&self.machine(machine.name()), &patch).await {
             Err(error) if ApiError::status_of(&error) == Some(StatusCode::NOT_FOUND) => Ok(()),
             outcome => outcome,

@@ -1,4 +1,5 @@
-//! `open-gate`: lets KubeadmControlPlane into the cluster once the handoff is complete.
+//! `open-gate`: lets KubeadmControlPlane into the cluster once the handoff is complete. In a handoff to
+//! several machines it first creates all but one of them, as twins.
 //!
 //! `plan` decides, over the plain data of `sight` and `step`. `observe` and `execute` do the I/O.
 //! Everything is observed afresh in each round, so a rerun picks up anywhere.
@@ -15,6 +16,8 @@ mod plan;
 mod refusals;
 mod sight;
 mod step;
+mod twin;
+mod twin_refusals;
 
 use std::time::{Duration, Instant};
 
@@ -128,6 +131,9 @@ impl Run<'_> {
             let objects = &sight.objects;
             report.set("gate", gate_state(objects, &plan.end));
             report.set("machines", objects.machine_names());
+            if let Some(progress) = &sight.progress {
+                report.set("progress", &progress.bulletin);
+            }
             plan.warnings.into_iter().for_each(|warning| report.warn(warning));
 
             self.changed |= !plan.steps.is_empty();
@@ -154,18 +160,30 @@ impl Run<'_> {
         }
         match end {
             End::Growing(shortfall) => report
-                .say(format!("So far {shortfall}. Run this again with --wait to follow it and release the first.")),
+                .say(format!("So far {shortfall}. Run this again with --wait to follow it and release its Machines.")),
             End::FullSize => {
                 report.say(format!("The control plane is at full size: {}.", text::list(objects.machine_names())))
             }
-            End::Retried(machine) if options.dry_run => report.set("deletedMachine", machine),
-            End::Retried(machine) => report
-                .say(format!("Deleted the Machine {machine}. The gate stays closed, and a new Machine will try again.")),
+            End::Retried(machines) => self.describe_retry(objects, machines),
             End::RetryResumed(machine) => report.say(format!(
                 "An earlier --retry deleted the Machine {machine}, so this run deletes none. If the new Machine has \
                  failed too, run --retry once more."
             )),
             End::Look(_) | End::Refuse(_) | End::Await(_) => {}
+        }
+    }
+
+    fn describe_retry(&self, objects: &Objects, deleted: &[String]) {
+        let Self { options, report, .. } = self;
+        report.set("deletedMachine", deleted.first());
+        report.set("deletedMachines", deleted);
+        let next = match deleted.len() < objects.machines.len() {
+            true => "The other Machines stay, and `open-gate --wait` goes on from there.",
+            false => "The gate stays closed, and a new Machine will try again.",
+        };
+        if !options.dry_run {
+            let plural = if deleted.len() == 1 { "" } else { "s" };
+            report.say(format!("Deleted the Machine{plural} {}. {next}", text::list(deleted)));
         }
     }
 

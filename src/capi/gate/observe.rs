@@ -3,16 +3,18 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::legacy_etcd::LegacyEtcd;
 use super::management::Management;
 use super::patience::PatientClient;
 use super::plan::{self, Goal};
-use super::sight::{AtEndpoint, InEtcd, Objects, Probe, Published, Sight, created, moment};
+use super::sight::{AtEndpoint, Heir, InEtcd, Objects, Probe, Progress, Published, Sight, created, moment};
 use super::step::{End, Plan};
+use super::twin::workshop::Workshop;
 use crate::etcd::Endpoint;
-use crate::handoff::model::result::HandoffResult;
+use crate::handoff::model::bulletin::Bulletin;
+use crate::handoff::model::result::{FullResult, HandoffResult};
 use crate::kube::Resource;
 use crate::text;
 
@@ -47,7 +49,13 @@ impl<'a> Observer<'a> {
                 return Ok(plan);
             };
             match probe {
-                Probe::Endpoint => sight.endpoint = Some(self.endpoint(&sight.objects).await?),
+                Probe::Endpoint => {
+                    let (endpoint, progress) = self.endpoint(&sight.objects).await?;
+                    (sight.endpoint, sight.progress) = (Some(endpoint), progress);
+                }
+                Probe::Materials => {
+                    sight.materials = Some(Workshop(self.management).materials(&sight.objects).await?)
+                }
                 Probe::Etcd => sight.etcd = Some(self.etcd(&sight.objects).await?),
                 Probe::GatesElsewhere => {
                     sight.gates_elsewhere = Some(self.management.namespaces_with_gate().await)
@@ -71,34 +79,48 @@ impl<'a> Observer<'a> {
     }
 
     /// Fails if there is a result that cannot be understood, since that is no proof that there is none.
-    async fn endpoint(&self, objects: &Objects) -> Result<AtEndpoint> {
+    async fn endpoint(&self, objects: &Objects) -> Result<(AtEndpoint, Option<Progress>)> {
         let read = async {
             let workload = self.management.workload(objects).await?;
-            anyhow::Ok((workload.get(&HandoffResult::address()).await?, workload))
+            // In this order, a handoff that completes meanwhile is not taken for one that was aborted.
+            let bulletin = workload.get(&Bulletin::address()).await?;
+            anyhow::Ok((bulletin, workload.get(&HandoffResult::address()).await?, workload))
         };
-        match read.await {
-            Err(error) => Ok(AtEndpoint::Unreachable(text::causes(error.as_ref()))),
-            Ok((None, workload)) => {
-                Ok(AtEndpoint::NoResult(workload.0.access().server.origin().ascii_serialization()))
-            }
-            Ok((Some(config_map), workload)) => {
-                Ok(AtEndpoint::Published(published(&workload, &config_map).await?.into()))
-            }
+        let (bulletin, result, workload) = match read.await {
+            Ok(found) => found,
+            Err(error) => return Ok((AtEndpoint::Unreachable(text::causes(error.as_ref())), None)),
+        };
+        let endpoint = match result {
+            None => AtEndpoint::NoResult(workload.0.access().server.origin().ascii_serialization()),
+            Some(config_map) => AtEndpoint::Published(published(&workload, &config_map).await?.into()),
+        };
+        let Some(config_map) = bulletin else { return Ok((endpoint, None)) };
+        let (bulletin, mut nodes) = (Bulletin::from_config_map(&config_map)?, Vec::new());
+        for machine in &bulletin.machines {
+            nodes.extend(find_node(&workload, &machine.name).await?);
         }
+        Ok((endpoint, Some(Progress { bulletin, nodes })))
     }
 }
 
-async fn published(workload: &PatientClient, config_map: &serde_json::Value) -> Result<Published> {
-    let result = HandoffResult::from_config_map(config_map)?;
-    let find_node = async |name: &str| workload.get(&Resource::new("v1", "nodes").named(name)).await;
-    let node = find_node(&result.node_name)
-        .await?
-        .unwrap_or_else(|| json!({"metadata": {"name": result.node_name}}));
-    let mut legacy_nodes = Vec::new();
-    for legacy in &result.legacy_nodes {
-        legacy_nodes.extend(find_node(&legacy.name).await?);
+async fn published(workload: &PatientClient, config_map: &Value) -> Result<Published> {
+    let result = FullResult::from_config_map(config_map)?;
+    let (mut heirs, mut legacy_nodes) = (Vec::new(), Vec::new());
+    for member in result.members() {
+        let node = find_node(workload, &member.node_name).await?;
+        heirs.push(Heir {
+            node: node.unwrap_or_else(|| json!({"metadata": {"name": member.node_name}})),
+            member,
+        });
+    }
+    for legacy in &result.result.legacy_nodes {
+        legacy_nodes.extend(find_node(workload, &legacy.name).await?);
     }
     // The later of two clocks: a result that is wrongly taken for an earlier one protects its Machine less.
-    let at = moment(&result.completed_at).max(created(config_map));
-    Ok(Published { result, at, node, legacy_nodes })
+    let at = moment(&result.result.completed_at).max(created(config_map));
+    Ok(Published { result, at, heirs, legacy_nodes })
+}
+
+async fn find_node(workload: &PatientClient, name: &str) -> Result<Option<Value>> {
+    workload.get(&Resource::new("v1", "nodes").named(name)).await
 }

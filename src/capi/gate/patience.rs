@@ -3,9 +3,10 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use reqwest::StatusCode;
 use serde_json::Value;
 
-use crate::kube::{Client, Resource};
+use crate::kube::{ApiError, Client, Resource};
 use crate::transient;
 
 const MOMENT: Duration = Duration::from_secs(5);
@@ -34,6 +35,14 @@ impl PatientClient {
 
     pub async fn list(&self, collection: &Resource, query: &[(&str, &str)]) -> Result<Vec<Value>> {
         patiently(async || self.0.list(collection, query).await).await
+    }
+
+    pub async fn create_unless_present(&self, collection: &Resource, object: &Value) -> Result<()> {
+        patiently(async || match self.0.create(collection, object).await {
+            Err(error) if ApiError::status_of(&error) == Some(StatusCode::CONFLICT) => Ok(()),
+            outcome => outcome.map(drop),
+        })
+        .await
     }
 
     pub async fn patch(&self, object: &Resource, patch: &Value) -> Result<()> {

@@ -6,11 +6,11 @@
 use serde_json::Value;
 
 use super::machine::{Machine, provider_id};
-use super::sight::{AtEndpoint, Objects};
+use super::sight::{AtEndpoint, Objects, Published};
 use crate::capi::Reason;
 use crate::etcd::Member;
 use crate::handoff::model::record::Record;
-use crate::handoff::model::result::HandoffResult;
+use crate::handoff::model::result::NewMember;
 use crate::kube::name_of;
 use crate::refusal::Refusal;
 use crate::text;
@@ -23,9 +23,16 @@ const REACH_THE_ENDPOINT: &str =
 #[strum(serialize_all = "kebab-case")]
 pub enum GateReason {
     GateMissing,
+    MachineFailed,
+    MachineSilent,
+    MachineOutdated,
 }
 
 impl crate::refusal::Reason for GateReason {}
+
+pub fn names<'a>(machines: impl IntoIterator<Item = &'a Machine>) -> String {
+    text::list(machines.into_iter().map(Machine::name))
+}
 
 pub fn cluster_missing(namespace: &str, what: &str) -> Refusal {
     let fix = "apply the template, or name the right place with --namespace and --context";
@@ -92,7 +99,7 @@ pub fn machine_deleting(machine: &Machine) -> Refusal {
 }
 
 pub fn several_machines(machines: &[&Machine]) -> Refusal {
-    let names = text::list(machines.iter().map(|machine| machine.name()));
+    let names = names(machines.iter().copied());
     let fix = "if the gate was closed on a cluster that Cluster API already runs, delete its kubeconfig Secret by hand";
     Refusal::new(
         Reason::SeveralMachines,
@@ -109,11 +116,11 @@ pub fn no_result(endpoint: &str) -> Refusal {
     handoff_incomplete(format!("{endpoint} answers, but no handoff has completed there"))
 }
 
-pub fn only_an_earlier_result(result: &HandoffResult, machine: &Machine) -> Refusal {
+pub fn only_an_earlier_result(published: &Published, machine: &Machine) -> Refusal {
     handoff_incomplete(format!(
         "the last handoff, to {}, completed at {}, before the Machine {} was created",
-        result.node_name,
-        result.completed_at,
+        published.node_names(),
+        published.result.result.completed_at,
         machine.name()
     ))
 }
@@ -123,14 +130,17 @@ fn handoff_incomplete(observed: String) -> Refusal {
     Refusal::new(Reason::HandoffIncomplete, observed, fix)
 }
 
-pub fn other_machine(result: &HandoffResult, machine: &Machine) -> Refusal {
+pub fn other_machine(heir: &NewMember, machines: &[&Machine]) -> Refusal {
+    let described = machines.iter().map(|machine| {
+        let (addresses, id) = (text::list(machine.addresses()), provider_id(&machine.0).unwrap_or("none"));
+        format!("{} (addresses: {addresses}; providerID: {id})", machine.name())
+    });
     let observed = format!(
-        "the handoff went to {} ({}), but the Machine is {} (addresses: {}; providerID: {})",
-        result.node_name,
-        result.node_address,
-        machine.name(),
-        text::list(machine.addresses()),
-        provider_id(&machine.0).unwrap_or("none"),
+        "the handoff went to {} ({}), but the {} {}",
+        heir.node_name,
+        heir.node_address,
+        if machines.len() == 1 { "Machine is" } else { "Machines are" },
+        text::list(described),
     );
     let fix = "KubeadmControlPlane would remove the member that holds the data; check the Cluster's name and \
                endpoint, and if these are one machine after all, delete the kubeconfig Secret by hand";

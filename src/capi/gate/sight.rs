@@ -6,9 +6,13 @@ use time::format_description::well_known::Rfc3339;
 
 use super::machine::Machine;
 use super::placeholder;
+use crate::capi::twin_rules;
 use crate::etcd::Member;
-use crate::handoff::model::record::{Record, RecordVersion};
-use crate::handoff::model::result::HandoffResult;
+use crate::handoff::model::bulletin::Bulletin;
+use crate::handoff::model::group::Group;
+use crate::handoff::model::record::{Phase, Record, RecordVersion};
+use crate::handoff::model::result::{FullResult, NewMember};
+use crate::kube::Resource;
 
 /// On the KubeadmControlPlane, once `open-gate` has deleted its gate.
 pub const OPENED_ANNOTATION: &str = "etcd-handoff/gate-opened";
@@ -19,11 +23,16 @@ pub enum Probe {
     Endpoint,
     Etcd,
     GatesElsewhere,
+    Materials,
 }
 
 pub struct Sight {
     pub objects: Objects,
+    pub now: OffsetDateTime,
     pub endpoint: Option<AtEndpoint>,
+    /// Read together with `endpoint`.
+    pub progress: Option<Progress>,
+    pub materials: Option<Materials>,
     pub etcd: Option<InEtcd>,
     /// The other namespaces that hold a gate for a Cluster of this name, as far as they can be read.
     pub gates_elsewhere: Option<Vec<String>>,
@@ -49,13 +58,37 @@ pub enum AtEndpoint {
 }
 
 pub struct Published {
-    pub result: HandoffResult,
+    pub result: FullResult,
     /// When the result was written.
     pub at: Option<OffsetDateTime>,
-    /// The Node of the result's machine. If there is none, it has only a name.
-    pub node: Value,
+    pub heirs: Vec<Heir>,
     /// The Nodes that have the names of the result's legacy Nodes.
     pub legacy_nodes: Vec<Value>,
+}
+
+/// A machine that etcd was handed to.
+pub struct Heir {
+    pub member: NewMember,
+    /// If there is no such Node, it has only a name.
+    pub node: Value,
+}
+
+/// How far a handoff to several machines has come.
+pub struct Progress {
+    pub bulletin: Bulletin,
+    /// The Nodes that have the names of its machines.
+    pub nodes: Vec<Value>,
+}
+
+/// What a twin is made from.
+pub struct Materials {
+    /// The control plane's KubeadmConfigs.
+    pub configs: Vec<Value>,
+    /// The provider's machine template, and the collection of the machines that are made from it.
+    pub template: Value,
+    pub infrastructure: Resource,
+    /// For its name.
+    pub random: String,
 }
 
 #[derive(Clone)]
@@ -69,6 +102,7 @@ pub struct InEtcd {
 #[derive(Clone)]
 pub struct Keys {
     pub record: Option<(Record, RecordVersion)>,
+    pub group: Option<Group>,
     pub admission: Admission,
 }
 
@@ -80,7 +114,42 @@ pub enum Admission {
 
 impl Sight {
     pub fn of(objects: Objects) -> Self {
-        Self { objects, endpoint: None, etcd: None, gates_elsewhere: None }
+        let now = OffsetDateTime::now_utc();
+        Self {
+            objects,
+            now,
+            endpoint: None,
+            progress: None,
+            materials: None,
+            etcd: None,
+            gates_elsewhere: None,
+        }
+    }
+}
+
+impl Published {
+    pub fn node_names(&self) -> String {
+        crate::text::list(self.heirs.iter().map(|heir| &heir.member.node_name))
+    }
+}
+
+impl Heir {
+    pub fn is(&self, machine: &Machine) -> bool {
+        machine.is_behind(&self.node, self.member.node_address)
+    }
+}
+
+impl Keys {
+    pub fn phase(&self) -> Option<Phase> {
+        self.record.as_ref().map(|(record, _)| record.phase)
+    }
+
+    pub fn group_under_way(&self) -> Option<&Group> {
+        self.group.as_ref().filter(|_| self.phase() != Some(Phase::Complete))
+    }
+
+    pub fn version(&self) -> Option<RecordVersion> {
+        self.record.as_ref().map(|(_, version)| *version)
     }
 }
 
@@ -105,9 +174,17 @@ impl Objects {
 
     /// Why the control plane is not at full size yet.
     pub fn shortfall(&self) -> Option<String> {
-        let wanted = self.control_plane["spec"]["replicas"].as_u64().unwrap_or(1) as usize;
-        let healthy = self.machines.iter().filter(|machine| machine.is_healthy()).count();
+        let wanted = twin_rules::replicas(&self.control_plane);
+        let healthy = self.healthy_machines();
         (healthy < wanted.max(1)).then(|| format!("{healthy} of {wanted} control-plane Machines are healthy"))
+    }
+
+    pub fn healthy_machines(&self) -> usize {
+        self.machines.iter().filter(|machine| machine.is_healthy()).count()
+    }
+
+    pub fn has_twins(&self) -> bool {
+        self.machines.iter().any(Machine::is_twin)
     }
 
     pub fn machine_names(&self) -> Vec<String> {

@@ -7,9 +7,10 @@ use serde_json::Value;
 use super::machine::Machine;
 use super::sight::Probe;
 use crate::handoff::model::record::RecordVersion;
-use crate::handoff::model::result::HandoffResult;
-use crate::kube::name_of;
+use crate::handoff::model::result::FullResult;
+use crate::kube::{Resource, name_of};
 use crate::refusal::Refusal;
+use crate::text;
 
 /// All that can be done now, in order, and where that leaves the run.
 pub struct Plan {
@@ -21,9 +22,19 @@ pub struct Plan {
 pub enum Step {
     Protect(Machine),
     Release(Machine),
+    /// One of a twin's objects, unless it exists.
+    Create {
+        part: Part,
+        object: Value,
+    },
+    /// The objects of a twin that never got its Machine.
+    DiscardTwin {
+        config: Value,
+        infrastructure: Resource,
+    },
     DeleteGate {
         gate: Value,
-        result: Box<HandoffResult>,
+        result: Box<FullResult>,
     },
     WakeControlPlane,
     DeleteNode(Value),
@@ -33,10 +44,23 @@ pub enum Step {
         seen: Option<RecordVersion>,
     },
     DeleteMachine(Machine),
+    /// Behind the gate, KubeadmControlPlane never takes its own hook off a Machine that is not the last.
+    SkipCleanup(Machine),
     AwaitDeletion(Machine),
     OpenAdmission {
         machine: String,
     },
+}
+
+pub enum Part {
+    Config,
+    /// A Secret with the data of the one that is named.
+    BootstrapData {
+        copied_from: String,
+    },
+    /// The provider's machine, in this collection.
+    Infrastructure(Resource),
+    Machine,
 }
 
 pub enum End {
@@ -48,8 +72,8 @@ pub enum End {
     /// The gate is open, and the control plane has this shortfall.
     Growing(String),
     FullSize,
-    /// This Machine was deleted.
-    Retried(String),
+    /// These Machines were deleted.
+    Retried(Vec<String>),
     /// An interrupted `--retry` had deleted this Machine, and is now complete.
     RetryResumed(String),
 }
@@ -72,17 +96,23 @@ impl fmt::Display for Step {
         match self {
             Self::Protect(machine) => write!(f, "protect the Machine {}", machine.name()),
             Self::Release(machine) => write!(f, "release the Machine {}", machine.name()),
+            Self::Create { object, .. } => {
+                write!(f, "create the {} {}", object["kind"].as_str().unwrap_or_default(), name_of(object))
+            }
+            Self::DiscardTwin { config, .. } => write!(f, "discard the half-made twin {}", name_of(config)),
             Self::DeleteGate { result, .. } => {
+                let machines = text::list(result.members().into_iter().map(|member| member.node_name));
                 write!(
                     f,
-                    "open the gate: the handoff to {} completed at {}",
-                    result.node_name, result.completed_at
+                    "open the gate: the handoff to {machines} completed at {}",
+                    result.result.completed_at
                 )
             }
             Self::WakeControlPlane => f.write_str("wake the KubeadmControlPlane"),
             Self::DeleteNode(node) => write!(f, "drain and delete the Node {}", name_of(node)),
             Self::CloseAdmission { machine, .. } => write!(f, "close admission until {machine} is gone"),
             Self::DeleteMachine(machine) => write!(f, "delete the Machine {}", machine.name()),
+            Self::SkipCleanup(machine) => write!(f, "take KubeadmControlPlane's hook off {}", machine.name()),
             Self::AwaitDeletion(machine) => write!(f, "wait until the Machine {} is gone", machine.name()),
             Self::OpenAdmission { machine } => write!(f, "reopen admission, which was closed for {machine}"),
         }

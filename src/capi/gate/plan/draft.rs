@@ -6,6 +6,10 @@ use crate::capi::gate::machine::Machine;
 use crate::capi::gate::refusals;
 use crate::capi::gate::sight::{AtEndpoint, InEtcd, Probe, Published, Sight, is_younger};
 use crate::capi::gate::step::{End, Plan, Step};
+use crate::capi::template::hooks;
+use crate::handoff::model::bulletin::Bulletin;
+use crate::handoff::model::record::Phase;
+use crate::handoff::model::size::Size;
 use crate::rule::{answer, decided};
 
 crate::rule::rules_for!(End);
@@ -40,6 +44,41 @@ impl<'a> Draft<'a> {
 
     pub fn etcd(&self) -> Rule<&'a InEtcd> {
         self.sight.etcd.as_ref().ok_or(Probe::Etcd.into())
+    }
+
+    /// That of the handoff under way, once the endpoint has been asked. A complete one may be an earlier one's.
+    pub fn bulletin(&self) -> Option<&'a Bulletin> {
+        self.sight
+            .progress
+            .as_ref()
+            .map(|it| &it.bulletin)
+            .filter(|bulletin| bulletin.phase != Phase::Complete)
+    }
+
+    pub fn size_asked_for(&self) -> Size {
+        hooks::size_asked_for(&self.sight.objects.control_plane["spec"]["kubeadmConfigSpec"])
+    }
+
+    /// Whether more than one Machine belongs behind the gate.
+    pub fn expects_several(&self) -> bool {
+        self.size_asked_for().is_several() || self.sight.objects.has_twins()
+    }
+
+    /// Whether the result can be that of the Machines that are there now.
+    pub fn is_about_these_machines(&self, published: &Published) -> bool {
+        self.sight.objects.machines.iter().any(|machine| whose(published, machine) != Whose::Earlier)
+    }
+
+    /// The Machines that the result does not name. Every machine that it names must have one of its own.
+    pub fn left_out_of(&self, published: &Published) -> Rule<Vec<&'a Machine>> {
+        let all: Vec<_> = self.sight.objects.machines.iter().collect();
+        let mut left = all.clone();
+        for heir in &published.heirs {
+            let is_its_own = |it: &&Machine| heir.is(it) && whose(published, it) == Whose::ThisMachines;
+            let found = left.iter().position(is_its_own);
+            left.remove(found.ok_or_else(|| refusals::other_machine(&heir.member, &all))?);
+        }
+        Ok(left)
     }
 
     /// The gate while it is closed, and `None` once it has been opened.
@@ -93,15 +132,12 @@ impl<'a> Draft<'a> {
 
 /// Names and addresses are reused, so they count only for a result that the Machine can have written.
 pub fn whose(published: &Published, machine: &Machine) -> Whose {
-    let Published { result, at, node, .. } = published;
+    let Published { at, heirs, .. } = published;
     if !is_younger(&machine.0, *at) {
-        return if machine.is_behind(node, result.node_address) {
-            Whose::ThisMachines
-        } else {
-            Whose::Another
-        };
+        return if heirs.iter().any(|heir| heir.is(machine)) { Whose::ThisMachines } else { Whose::Another };
     }
     // `clusterctl move` creates a Machine anew for the same Node. A Node registered since is another machine.
-    let was_moved = machine.shares_provider_id(node) && !is_younger(node, *at);
+    let was_moved =
+        heirs.iter().any(|heir| machine.shares_provider_id(&heir.node) && !is_younger(&heir.node, *at));
     if was_moved { Whose::ThisMachines } else { Whose::Earlier }
 }

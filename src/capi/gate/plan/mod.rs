@@ -1,15 +1,19 @@
-//! Every decision of `open-gate`, without I/O: when the gate opens, when the first Machine may be
-//! deleted, and which Nodes are legacy.
+//! Every decision of `open-gate`, without I/O: when a twin is made, when the gate opens, which Machines may
+//! be deleted, and which Nodes are legacy.
 
+mod deletion;
 mod draft;
+mod grow;
 mod open;
 mod retry;
+mod retry_several;
+mod seating;
 #[cfg(test)]
 mod tests;
 
+pub use self::deletion::Retrying;
 use self::draft::Draft;
 pub use self::open::Opening;
-pub use self::retry::Retrying;
 use super::sight::Sight;
 use super::step::Plan;
 

@@ -4,11 +4,11 @@ use serde_json::Value;
 
 use super::draft::{Decision, Draft, Rule, Whose, require, whose};
 use crate::capi::gate::machine::{Machine, provider_id};
-use crate::capi::gate::refusals;
 use crate::capi::gate::sight::{Admission, AtEndpoint, Published};
 use crate::capi::gate::step::{End, Step};
+use crate::capi::gate::{refusals, twin_refusals};
+use crate::etcd::quorum;
 use crate::kube::{name_of, uid_of};
-use crate::rule::answer;
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Opening {
@@ -28,16 +28,26 @@ impl<'a> Draft<'a> {
             None => {}
         }
 
+        if self.needs_no_protection() {
+            let protected = objects.machines.iter().filter(|machine| machine.has_our_hook());
+            self.steps.extend(protected.cloned().map(Step::Release));
+        }
         if let Some(shortfall) = objects.shortfall() {
             require(goal.wait || goal.delete_legacy_nodes, End::Growing(shortfall.clone()))?;
             return Err(End::Await(refusals::not_full_size(shortfall)));
         }
-        let protected = objects.machines.iter().filter(|machine| machine.has_our_hook());
-        self.steps.extend(protected.cloned().map(Step::Release));
         if goal.delete_legacy_nodes {
             self.delete_legacy_nodes()?;
         }
         Err(End::FullSize)
+    }
+
+    /// A dead Machine that stayed protected could not be replaced, and full size would never come. Once
+    /// KubeadmControlPlane sees a healthy majority, its own checks guard the quorum.
+    fn needs_no_protection(&self) -> bool {
+        let objects = &self.sight.objects;
+        objects.shortfall().is_none()
+            || (objects.has_twins() && objects.healthy_machines() >= quorum(objects.machines.len()))
     }
 
     fn open_gate(&mut self, gate: &Value, goal: Opening) -> Rule {
@@ -46,11 +56,11 @@ impl<'a> Draft<'a> {
             Err(obstacle @ End::Await(_)) => return self.reopen_admission().and(Err(obstacle)),
             outcome => outcome?,
         };
-        if provider_id(&published.node).is_none() {
+        for heir in published.heirs.iter().filter(|heir| provider_id(&heir.node).is_none()) {
             self.warnings.push(format!(
                 "the Node {} has no providerID yet, and the control plane cannot grow without one; if the provider \
                  does not set it now, run a cloud controller manager or set the kubelet's --provider-id",
-                published.result.node_name
+                heir.member.node_name
             ));
         }
         self.steps.push(Step::DeleteGate { gate: gate.clone(), result: published.result.clone().into() });
@@ -59,15 +69,41 @@ impl<'a> Draft<'a> {
     }
 
     fn completed_handoff(&mut self, goal: Opening) -> Rule<&'a Published> {
-        let machine = self.first_machine()?;
-        self.protect(machine, goal);
-        require(self.sight.objects.ca.is_some(), End::Await(refusals::ca_missing(&self.sight.objects)))?;
-        let published = self.published()?;
-        match whose(published, machine) {
-            Whose::ThisMachines => Ok(published),
-            Whose::Earlier => Err(End::Await(refusals::only_an_earlier_result(&published.result, machine))),
-            Whose::Another => answer(refusals::other_machine(&published.result, machine)),
+        let objects = &self.sight.objects;
+        let staying: Vec<_> = objects.machines.iter().filter(|machine| !machine.is_deleting()).collect();
+        let first = match staying.first() {
+            Some(oldest) if self.expects_several() => oldest,
+            _ => self.first_machine()?,
+        };
+        staying.iter().for_each(|machine| self.protect(machine, goal));
+        require(objects.ca.is_some(), End::Await(refusals::ca_missing(objects)))?;
+        self.can_have_twins(self.size_asked_for())?;
+
+        let obstacle = match self.endpoint()? {
+            AtEndpoint::Published(published) if whose(published, first) != Whose::Earlier => {
+                return self.names_every_machine(published, first).and(Ok(published));
+            }
+            AtEndpoint::Published(published) => refusals::only_an_earlier_result(published, first),
+            AtEndpoint::NoResult(endpoint) => refusals::no_result(endpoint),
+            AtEndpoint::Unreachable(cause) => return Err(End::Await(refusals::endpoint_unreachable(cause))),
+        };
+        if self.expects_several() || self.bulletin().is_some() {
+            self.grow(goal.wait)?;
         }
+        Err(End::Await(obstacle))
+    }
+
+    /// KubeadmControlPlane would remove a member that has no Machine, and wait for a Machine that has no member.
+    fn names_every_machine(&self, published: &Published, first: &Machine) -> Rule {
+        if let ([only], false) = (published.heirs.as_slice(), self.sight.objects.has_twins()) {
+            self.first_machine()?;
+            return require(
+                whose(published, first) == Whose::ThisMachines,
+                refusals::other_machine(&only.member, &[first]),
+            );
+        }
+        let strays = self.left_out_of(published)?;
+        require(strays.is_empty(), End::Await(twin_refusals::left_out_of_the_result(&strays)))
     }
 
     fn protect(&mut self, machine: &Machine, goal: Opening) {
@@ -105,10 +141,12 @@ impl<'a> Draft<'a> {
     }
 
     fn delete_legacy_nodes(&mut self) -> Rule {
-        let Published { result, legacy_nodes, .. } = self.published()?;
-        for node in legacy_nodes.iter().filter(|node| name_of(node) != result.node_name) {
+        let Published { result, heirs, legacy_nodes, .. } = self.published()?;
+        for node in
+            legacy_nodes.iter().filter(|node| heirs.iter().all(|it| it.member.node_name != name_of(node)))
+        {
             let name = name_of(node);
-            if !result.legacy_nodes.iter().any(|recorded| recorded.uid == uid_of(node)) {
+            if !result.result.legacy_nodes.iter().any(|recorded| recorded.uid == uid_of(node)) {
                 self.warnings
                     .push(format!("leaving the Node {name}: it was registered anew since the handoff"));
             } else if let Some(machine) = self.sight.objects.machines.iter().find(|it| it.runs_node(node)) {

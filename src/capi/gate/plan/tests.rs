@@ -1,5 +1,7 @@
 //! A situation, and the plan for it as text.
 
+mod several;
+
 use serde_json::{Value, json};
 
 use super::{Goal, Opening, Retrying, plan};
@@ -7,6 +9,7 @@ use crate::capi::gate::machine::Machine;
 use crate::capi::gate::sight::*;
 use crate::capi::gate::step::End;
 use crate::handoff::model::record::{Phase, Record, RecordVersion};
+use crate::handoff::model::result::FullResult;
 
 const LAST_YEAR: &str = "2025-06-01T00:00:00Z";
 /// The control plane and its Machine are created, and then a handoff to that Machine ends.
@@ -36,7 +39,7 @@ fn booting() -> Sight {
     let mut machine = object("first", MORNING);
     machine["metadata"]["annotations"] = Machine::protection(true);
     machine["status"] = json!({"addresses": [{"address": OWN_ADDRESS}]});
-    let keys = Keys { record: None, admission: Admission::Open };
+    let keys = Keys { record: None, group: None, admission: Admission::Open };
     Sight {
         objects: Objects {
             cluster: object("prod", MORNING),
@@ -45,6 +48,9 @@ fn booting() -> Sight {
             kubeconfig: Some(crate::capi::gate::placeholder::secret(&"prod".parse().unwrap())),
             ca: Some(object("prod-ca", LAST_YEAR)),
         },
+        now: moment(NOON).unwrap(),
+        progress: None,
+        materials: None,
         endpoint: Some(AtEndpoint::NoResult("https://api".into())),
         etcd: Some(InEtcd { members: stored_record().legacy.members, keys: Ok(keys) }),
         gates_elsewhere: Some(vec!["default".into()]),
@@ -71,20 +77,21 @@ impl Sight {
 
     fn result(self, address: &str, at: &str) -> Self {
         let recorded = ["old", "reused"].map(|name| json!({"name": name, "uid": name, "addresses": []}));
-        let result = serde_json::from_value(json!({
+        let result: FullResult = serde_json::from_value(json!({
             "format": 1, "clusterId": "1", "completedAt": at, "nodeName": "new", "nodeAddress": address,
             "memberId": "2", "removedMembers": [], "legacyNodes": recorded, "snapshots": [],
-        }));
+        }))
+        .unwrap();
+        let heirs = vec![Heir { member: result.members().remove(0), node: object("new", at) }];
         let legacy_nodes =
             vec![object("old", LAST_YEAR), json!({"metadata": {"name": "reused", "uid": "anew"}})];
-        let published =
-            Published { result: result.unwrap(), at: moment(at), node: object("new", at), legacy_nodes };
+        let published = Published { result, at: moment(at), heirs, legacy_nodes };
         self.with(|it| it.endpoint = Some(AtEndpoint::Published(published.into())))
     }
 
     fn node(self, change: impl FnOnce(&mut Value)) -> Self {
         self.with(|it| match &mut it.endpoint {
-            Some(AtEndpoint::Published(published)) => change(&mut published.node),
+            Some(AtEndpoint::Published(published)) => change(&mut published.heirs[0].node),
             _ => panic!("there is no result"),
         })
     }
