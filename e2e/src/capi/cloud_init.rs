@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use etcd_handoff::kube::{items, name_of};
 use serde_json::{Value, json};
 
-use super::{Management, resource};
+use super::Management;
 use crate::cluster::Balancer;
 use crate::machine::Machine;
 use crate::network::Lab;
@@ -18,6 +18,7 @@ use crate::tools::{self, cache, debian};
 
 const CLUSTERS: &str = "devclusters.infrastructure";
 const MACHINES: &str = "devmachines.infrastructure";
+const FAILURE_DOMAINS: [&str; 3] = ["a", "b", "c"];
 const SEED: &str = "/var/lib/cloud/seed/nocloud";
 const FINISHED: &str = "/run/cloud-init-finished";
 const PACKAGES: &str = "cloud-init python3-certifi python3-chardet python3-charset-normalizer python3-configobj \
@@ -76,8 +77,14 @@ impl<'a> CloudInitProvider<'a> {
         let is_new = |object: &&Value| object["status"]["initialization"]["provisioned"] != true;
         for cluster in self.management.list(CLUSTERS).await?.iter().filter(is_new) {
             let endpoint = json!({"host": self.balancer.machine.address(), "port": 6443});
-            self.report(CLUSTERS, name_of(cluster), json!({"controlPlaneEndpoint": endpoint}), json!({}))
-                .await?;
+            let domains = FAILURE_DOMAINS.map(|name| json!({"name": name, "controlPlane": true}));
+            self.report(
+                CLUSTERS,
+                name_of(cluster),
+                json!({"controlPlaneEndpoint": endpoint}),
+                json!({"failureDomains": domains}),
+            )
+            .await?;
         }
 
         let wanted = self.management.list(MACHINES).await?;
@@ -128,10 +135,9 @@ impl<'a> CloudInitProvider<'a> {
     }
 
     async fn report(&self, collection: &str, name: &str, spec: Value, mut status: Value) -> Result<()> {
-        let (client, object) = (&self.management.client, resource(collection).named(name));
-        client.patch(&object, &json!({"spec": spec})).await?;
+        self.management.patch(collection, name, &json!({"spec": spec})).await?;
         status["initialization"] = json!({"provisioned": true});
-        client.patch(&object.named("status"), &json!({"status": status})).await.map(drop)
+        self.management.patch(collection, &format!("{name}/status"), &json!({"status": status})).await
     }
 }
 

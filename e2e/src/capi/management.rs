@@ -5,7 +5,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use etcd_handoff::kube::{Resource, has_condition, name_of};
+use etcd_handoff::capi::ApiVersion;
+use etcd_handoff::kube::{Resource, has_condition, items, name_of};
 use etcd_handoff::{files, yaml};
 use serde_json::{Value, json};
 
@@ -16,32 +17,36 @@ use crate::process::{self, Daemon, Ran};
 use crate::{product, scratch, wait};
 
 pub struct Management {
+    pub version: ApiVersion,
     managers: Vec<Daemon>,
     server: ApiServer,
     _etcd: Etcd,
 }
 
-/// A collection in the `default` namespace, by a name such as `machines` or `devmachines.infrastructure`.
-pub fn resource(name: &str) -> Resource {
-    let collection = match name.split_once('.') {
-        _ if name == "secrets" => Resource::new("v1", name),
-        Some((plural, group)) => Resource::new(&format!("{group}.cluster.x-k8s.io/v1beta2"), plural),
-        None => Resource::new("cluster.x-k8s.io/v1beta2", name),
-    };
-    collection.within("default")
-}
-
 impl Management {
     /// Nothing acts on the objects, and nothing converts between API versions.
     pub async fn with_schemas() -> Result<Self> {
+        Self::with_schemas_up_to(ApiVersion::V1beta2).await
+    }
+
+    /// With v1beta1 it serves nothing newer, as Cluster API did before 1.11.
+    pub async fn with_schemas_up_to(version: ApiVersion) -> Result<Self> {
         let etcd = Etcd::start(EtcdSpec::default()).await?;
         let server = ApiServer::start(&etcd, ApiServerSpec::default()).await?;
-        let management = Self { managers: Vec::new(), server, _etcd: etcd };
+        let management = Self { version, managers: Vec::new(), server, _etcd: etcd };
         for provider in Provider::ALL {
             for mut definition in definitions(provider)? {
                 // Upstream's kustomization adds these. Without them no reference to the kind resolves.
                 definition["metadata"]["labels"] =
                     json!({"cluster.x-k8s.io/v1beta1": "v1beta1", "cluster.x-k8s.io/v1beta2": "v1beta2"});
+                if version == ApiVersion::V1beta1 {
+                    let versions = items(&definition["spec"]["versions"]);
+                    let Some(mut old) = versions.iter().find(|it| it["name"] == "v1beta1").cloned() else {
+                        continue;
+                    };
+                    old["storage"] = json!(true);
+                    definition["spec"]["versions"] = json!([old]);
+                }
                 management.client.create(&definitions_address(), &definition).await?;
             }
         }
@@ -128,18 +133,43 @@ impl Management {
         Ok(command)
     }
 
+    /// Runs `open-gate` up to a crash point. That takes the lab's own build, whatever else is under test.
+    pub async fn kill_open_gate_after(&self, point: &str, arguments: &[&str]) -> Result<Ran> {
+        let mut command = process::command(product::built_with_the_lab("etcd-handoff-under-test")?);
+        command.arg("open-gate").args(arguments);
+        command.env("KUBECONFIG", &self.kubeconfig).env("ETCD_HANDOFF_CRASH_AFTER", point);
+        process::run(command).await?.exited(process::KILLED)
+    }
+
     /// Runs `open-gate` with `--output json`.
     pub async fn open_gate(&self, arguments: &[&str]) -> Result<Ran> {
         process::run(self.open_gate_command(&[arguments, &["--output=json"]].concat())?).await
     }
 
+    /// A collection in the `default` namespace, by a name such as `machines` or `devmachines.infrastructure`.
+    pub fn resource(&self, name: &str) -> Resource {
+        let root = format!("cluster.x-k8s.io/{}", self.version);
+        let collection = match name.split_once('.') {
+            _ if name == "secrets" => Resource::new("v1", name),
+            Some((plural, group)) => Resource::new(&format!("{group}.{root}"), plural),
+            None => Resource::new(&root, name),
+        };
+        collection.within("default")
+    }
+
+    /// A merge patch. `name` may end in `/status`.
+    pub async fn patch(&self, collection: &str, name: &str, patch: &Value) -> Result<()> {
+        let address = name.split('/').fold(self.resource(collection), |address, part| address.named(part));
+        self.client.patch(&address, patch).await.map(drop)
+    }
+
     pub async fn list(&self, collection: &str) -> Result<Vec<Value>> {
-        self.client.list(&resource(collection), &[]).await
+        self.client.list(&self.resource(collection), &[]).await
     }
 
     pub async fn get(&self, collection: &str, name: &str) -> Result<Value> {
         self.client
-            .get(&resource(collection).named(name))
+            .get(&self.resource(collection).named(name))
             .await?
             .with_context(|| format!("no {name} in {collection}"))
     }
@@ -151,7 +181,7 @@ impl Management {
 
     /// Saves the objects that explain a stuck move beside the logs.
     pub async fn save_objects(&self) -> Result<()> {
-        let kinds = "clusters,kubeadmcontrolplanes,machines,kubeadmconfigs,devmachines";
+        let kinds = "clusters,kubeadmcontrolplanes,machines,machinehealthchecks,kubeadmconfigs,devmachines";
         let objects = self.kubectl(&["get", kinds, "--output=yaml"], "").await?.stdout;
         Ok(std::fs::write(scratch::logs()?.join("capi-objects.yaml"), objects)?)
     }

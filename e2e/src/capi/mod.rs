@@ -8,6 +8,6 @@ mod release;
 
 pub use cloud_init::CloudInitProvider;
 pub use docker::{keep_behind, start_docker_provider};
-pub use management::{Management, resource};
+pub use management::Management;
 pub use overloaded::Overloaded;
 pub use release::Provider;

@@ -2,11 +2,12 @@
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use etcd_handoff::capi::ApiVersion;
 use etcd_handoff::handoff::result::HandoffResult;
-use lab::capi::{Management, resource};
+use etcd_handoff::kube::Resource;
+use lab::capi::Management;
 use lab::loopback::{ApiServer, ApiServerSpec, Etcd};
 use lab::pki::Pair;
-use lab::process::{self, KILLED};
 use serde_json::{Value, json};
 
 use super::operator::{NAME, patched};
@@ -24,14 +25,39 @@ pub fn gate() -> Value {
     json!({"metadata": {"name": "prod-kubeconfig", "annotations": {"etcd-handoff/gate": "closed"}}})
 }
 
+/// Conditions that are true.
+pub fn conditions(kinds: &[&str]) -> Value {
+    let condition = |kind| json!({"type": kind, "status": "True", "reason": "Fine", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
+    kinds.iter().map(condition).collect()
+}
+
+pub fn healthy() -> Value {
+    json!({"conditions": conditions(&["NodeHealthy", "EtcdMemberHealthy", "APIServerPodHealthy"])})
+}
+
+/// The Machine for which admission is closed, or null.
+pub async fn closed_for(etcd: &Etcd) -> Result<Value> {
+    let key =
+        etcd.etcdctl(0, &["get", "--print-value-only", "/etcd-handoff/admission-closed"]).await?.ok()?;
+    Ok(key.json()["machine"].clone())
+}
+
 impl Clusters {
     /// A Cluster with neither Secrets nor Machines. Its hook names `etcd_endpoint`.
     pub async fn new(etcd: &Etcd, etcd_endpoint: &str) -> Result<Self> {
+        Self::of(ApiVersion::V1beta2, etcd, etcd_endpoint).await
+    }
+
+    pub async fn of(version: ApiVersion, etcd: &Etcd, etcd_endpoint: &str) -> Result<Self> {
         let flags = vec!["--disable-admission-plugins=ServiceAccount".into()];
         let workload = ApiServer::start(etcd, ApiServerSpec { flags, ..ApiServerSpec::default() }).await?;
-        let management = Management::with_schemas().await?;
+        let management = Management::with_schemas_up_to(version).await?;
         let host = workload.client.access().server.host_str();
-        let objects = filled_in("cluster-template.yaml")?.replace("10.0.0.3,[fd00::4]:2379", etcd_endpoint);
+        let template = match version {
+            ApiVersion::V1beta1 => "cluster-template-v1beta1.yaml",
+            ApiVersion::V1beta2 => "cluster-template.yaml",
+        };
+        let objects = filled_in(template)?.replace("10.0.0.3,[fd00::4]:2379", etcd_endpoint);
         let objects =
             patched(&objects, "Cluster", &json!({"spec": {"controlPlaneEndpoint": {"host": host}}}))?;
         let objects = patched(&objects, "KubeadmControlPlane", &json!({"spec": {"replicas": 1}}))?;
@@ -50,23 +76,24 @@ impl Clusters {
     }
 
     pub async fn create_secret(&self, secret: &Value) -> Result<()> {
-        self.management.client.create(&resource("secrets"), secret).await.map(drop)
+        self.management.client.create(&self.management.resource("secrets"), secret).await.map(drop)
     }
 
     /// Once deleted, it stays until [`Self::tear_down`].
     pub async fn create_machine(&self, name: &str) -> Result<()> {
         let labels = json!({"cluster.x-k8s.io/cluster-name": NAME, "cluster.x-k8s.io/control-plane": ""});
         let machine = json!({
-            "apiVersion": "cluster.x-k8s.io/v1beta2",
+            "apiVersion": format!("cluster.x-k8s.io/{}", self.management.version),
             "kind": "Machine",
             "metadata": {"name": name, "labels": labels, "finalizers": ["machine.cluster.x-k8s.io"]},
             "spec": {
                 "clusterName": NAME,
-                "bootstrap": {"dataSecretName": name},
-                "infrastructureRef": {"apiGroup": "infrastructure.cluster.x-k8s.io", "kind": "DevMachine", "name": name},
+                "version": "v1.34.3",
+                "bootstrap": {"configRef": self.reference("bootstrap", "KubeadmConfig", name), "dataSecretName": name},
+                "infrastructureRef": self.reference("infrastructure", "DevMachine", name),
             },
         });
-        self.management.client.create(&resource("machines"), &machine).await?;
+        self.management.client.create(&self.management.resource("machines"), &machine).await?;
         self.set_machine_status(
             name,
             json!({"addresses": [{"type": "InternalIP", "address": MACHINE_ADDRESS}]}),
@@ -74,19 +101,30 @@ impl Clusters {
         .await
     }
 
+    pub fn reference(&self, group: &str, kind: &str, name: &str) -> Value {
+        let group = format!("{group}.cluster.x-k8s.io");
+        match self.management.version {
+            ApiVersion::V1beta1 => {
+                json!({"apiVersion": format!("{group}/v1beta1"), "kind": kind, "name": name})
+            }
+            ApiVersion::V1beta2 => json!({"apiGroup": group, "kind": kind, "name": name}),
+        }
+    }
+
     pub async fn set_machine_status(&self, name: &str, status: Value) -> Result<()> {
-        let address = resource("machines").named(name).named("status");
-        self.management.client.patch(&address, &json!({"status": status})).await.map(drop)
+        self.management.patch("machines", &format!("{name}/status"), &json!({"status": status})).await
     }
 
     /// As the Machine controller does, once the Machine is deleted and no hook holds it.
     pub async fn tear_down(&self, name: &str) -> Result<()> {
         lab::wait::until_true("the Machine to be deleted and released", async || {
-            Ok(self.is_deleting(name).await? && !self.is_protected(name).await?)
+            let annotations =
+                self.management.get("machines", name).await?["metadata"]["annotations"].to_string();
+            Ok(self.is_deleting(name).await? && !annotations.contains("pre-terminate"))
         })
         .await?;
         let finalized = json!({"metadata": {"finalizers": null}});
-        self.management.client.patch(&resource("machines").named(name), &finalized).await.map(drop)
+        self.management.patch("machines", name, &finalized).await
     }
 
     pub async fn publish(&self, address: &str, completed_at: &str, legacy_nodes: Value) -> Result<()> {
@@ -101,18 +139,31 @@ impl Clusters {
             .map(drop)
     }
 
+    /// In the adopted cluster's `kube-system`.
+    pub async fn set_config_map(&self, name: &str, key: &str, value: &Value) -> Result<()> {
+        let (client, all) = (&self.workload.client, Resource::new("v1", "configmaps").within("kube-system"));
+        client.delete(&all.named(name), None).await?;
+        client
+            .create(&all, &json!({"metadata": {"name": name}, "data": {key: value.to_string()}}))
+            .await
+            .map(drop)
+    }
+
     pub async fn refusals(&self, arguments: &[&str]) -> Result<Vec<String>> {
         Ok(self.management.open_gate(arguments).await?.exited(3)?.refusals())
     }
 
     pub async fn kill_after(&self, point: &str, arguments: &[&str]) -> Result<()> {
-        let mut command = self.management.open_gate_command(arguments)?;
-        command.env("ETCD_HANDOFF_CRASH_AFTER", point);
-        process::run(command).await?.exited(KILLED).map(drop)
+        self.management.kill_open_gate_after(point, arguments).await.map(drop)
     }
 
     pub async fn is_closed(&self) -> Result<bool> {
-        Ok(self.management.client.get(&resource("secrets").named("prod-kubeconfig")).await?.is_some())
+        Ok(self
+            .management
+            .client
+            .get(&self.management.resource("secrets").named("prod-kubeconfig"))
+            .await?
+            .is_some())
     }
 
     pub async fn is_protected(&self, machine: &str) -> Result<bool> {

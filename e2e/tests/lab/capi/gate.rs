@@ -1,6 +1,8 @@
 //! The gate against Cluster API's real controllers, with real cloud-init and kubeadm on bare machines.
 //! Those have no kubelet through which KubeadmControlPlane could reach etcd, so nothing scales up here.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, ensure};
 use etcd_handoff::kube::{items, name_of};
 use lab::capi::{CloudInitProvider, Management};
@@ -12,9 +14,10 @@ use lab::wait;
 use serde_json::json;
 
 use super::generate::customised;
+use super::mishaps::Move;
 use super::operator::{CONTROL_PLANES, LONG, NAME, Operator, patched, step};
 
-pub async fn bootstrapped(
+async fn bootstrapped(
     operator: &Operator<'_>,
     provider: &CloudInitProvider<'_>,
     earlier: Option<&str>,
@@ -26,7 +29,7 @@ pub async fn bootstrapped(
 }
 
 /// Applies `template` with a mistake that `prekubeadm` refuses, mends it, and retries. Gives the failed Machine's name.
-pub async fn fail_once(
+async fn fail_once(
     operator: &Operator<'_>,
     provider: &CloudInitProvider<'_>,
     template: &str,
@@ -48,6 +51,28 @@ pub async fn fail_once(
     operator.apply(template).await?;
     management.open_gate(&[NAME, "--retry"]).await?.ok()?;
     Ok(machine.name().into())
+}
+
+async fn the_gate_opens(management: &Management) -> Result<()> {
+    step("the gate opens");
+    wait::within(LONG, "KubeadmControlPlane to adopt the cluster", async || {
+        let kubeconfig = management.get("secrets", "prod-kubeconfig").await?;
+        ensure!(
+            items(&kubeconfig["metadata"]["ownerReferences"])
+                .iter()
+                .any(|it| it["kind"] == "KubeadmControlPlane")
+        );
+        let control_plane = management.get(CONTROL_PLANES, "prod-control-plane").await?;
+        ensure!(
+            control_plane["status"]["initialization"]["controlPlaneInitialized"] == true,
+            "{} is not initialized",
+            name_of(&control_plane)
+        );
+        Ok(())
+    })
+    .await?;
+    assert_eq!(management.open_gate(&[NAME, "--retry"]).await?.exited(3)?.refusals(), ["gate-open"]);
+    Ok(())
 }
 
 #[tokio::test]
@@ -87,25 +112,34 @@ async fn the_gate_keeps_the_controllers_out_through_a_refusal_an_abort_and_a_hol
             assert_ne!(control_plane["status"]["initialization"]["controlPlaneInitialized"], true);
             third.handoff(&["finish"]).await?.ok()?;
 
-            step("the gate opens");
-            wait::within(LONG, "KubeadmControlPlane to adopt the cluster", async || {
-                let kubeconfig = management.get("secrets", "prod-kubeconfig").await?;
-                ensure!(
-                    items(&kubeconfig["metadata"]["ownerReferences"])
-                        .iter()
-                        .any(|it| it["kind"] == "KubeadmControlPlane")
-                );
-                let control_plane = management.get(CONTROL_PLANES, "prod-control-plane").await?;
-                ensure!(
-                    control_plane["status"]["initialization"]["controlPlaneInitialized"] == true,
-                    "{} is not initialized",
-                    name_of(&control_plane)
-                );
-                Ok(())
-            })
-            .await?;
-            assert_eq!(management.open_gate(&[NAME, "--retry"]).await?.exited(3)?.refusals(), ["gate-open"]);
-            Ok(())
+            the_gate_opens(&management).await
         }))
         .await
+}
+
+#[tokio::test]
+#[ignore = "slow: e2e/run capi"]
+async fn three_twins_take_over_from_three_members_after_a_refusal_a_death_and_an_abort() -> Result<()> {
+    let lab = Lab::bare()?;
+    let legacy = Legacy::start(&lab, Layout::Stacked(3), customised()).await?;
+    let management = Management::with_controllers(&lab).await?;
+    let provider = CloudInitProvider::new(&lab, &management, &legacy.balancer);
+    let operator = Operator { legacy: &legacy, management: &management };
+    let scenario = async {
+        let no_workers = json!({"spec": {"replicas": 0}});
+        let objects = patched(&operator.cloud_init_template().await?, "MachineDeployment", &no_workers)?;
+        let writer = legacy.api_writer()?;
+        let moving = Move::with_a_twin_that_refuses(&operator, &objects, &[]).await?;
+        moving.lose_the_first_machine().await?;
+        moving.abort_and_start_over().await?;
+        let uids = moving.finish().await?;
+        the_gate_opens(&management).await?;
+        assert_eq!(operator.uids().await?, uids);
+        let machines = operator.control_plane_machines().await?;
+        let domains: BTreeSet<_> =
+            machines.iter().filter_map(|it| it["spec"]["failureDomain"].as_str()).collect();
+        assert_eq!(domains.len(), 3, "{domains:?}");
+        operator.ensure_none_lost(writer).await
+    };
+    provider.serve(operator.keeping_evidence(scenario)).await
 }

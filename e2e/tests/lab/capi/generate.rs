@@ -12,6 +12,7 @@ use lab::process::{self, Ran};
 use lab::tools;
 use serde_json::{Value, json};
 
+use super::operator::patched;
 use super::templates::{assert_valid, filled_in};
 
 const ENCRYPTION_KEY: &str = "c2l4dGVlbi1ieXRlLWtleQ==";
@@ -144,9 +145,43 @@ async fn a_stacked_clusters_settings_are_kept_and_its_keys_stay_out_of_the_templ
     let empty = node.handoff(&["generate", "template", "prod", "--from", "-"]).await?.exited(1)?;
     assert!(empty.stderr.contains("cannot use standard input"), "{empty}");
 
+    several_members_are_asked_for_or_refused(node, &management).await?;
     a_full_disk_fails_what_only_prints(node).await?;
     every_real_flag_but_those_for_credentials_is_carried(node).await?;
     credentials_stay_out_of_the_template(node).await
+}
+
+async fn several_members_are_asked_for_or_refused(node: &Machine, management: &Management) -> Result<()> {
+    let generate = async |flags: &[&str]| {
+        node.run(&[&["etcd-handoff", "generate", "template", "prod"], flags].concat()).await
+    };
+    let (plain, one) = (generate(&[]).await?.ok()?, generate(&["--members=1"]).await?.ok()?);
+    assert_eq!(plain.stdout, one.stdout);
+    assert!(plain.stderr.contains("leaves etcd with one member"), "{plain}");
+
+    let three = generate(&["--members=3", "--from=/run/provider.yaml"]).await?.ok()?;
+    assert!(!three.stderr.contains("one member"), "{three}");
+    for wanted in ["etcd-handoff prekubeadm --members 3 'https://", "bootstrapTimeout: 1h0m0s"] {
+        assert!(three.stdout.replace('"', "").contains(wanted), "no {wanted} in {three}");
+    }
+    assert_valid(management, &three.stdout).await?;
+    assert!(generate(&["--members=5"]).await?.ok()?.stdout.contains("replicas: 5"));
+
+    let named =
+        json!({"spec": {"kubeadmConfigSpec": {"initConfiguration": {"nodeRegistration": {"name": "cp-1"}}}}});
+    node.write("/run/named.yaml", patched(&three.stdout, "KubeadmControlPlane", &named)?)?;
+    for (flags, name) in [
+        (["--members=2", "--hold"], "member-count"),
+        (["--members=5", "--from=/run/provider.yaml"], "too-few-replicas"),
+        (["--members=3", "--from=/run/named.yaml"], "literal-identity"),
+    ] {
+        let refused = generate(&flags).await?.exited(3)?;
+        assert!(
+            refused.stdout.is_empty() && refused.stderr.contains(&format!("refused ({name})")),
+            "{refused}"
+        );
+    }
+    Ok(())
 }
 
 async fn a_full_disk_fails_what_only_prints(node: &Machine) -> Result<()> {
@@ -247,7 +282,7 @@ async fn credentials_stay_out_of_the_template(node: &Machine) -> Result<()> {
 
 #[tokio::test]
 async fn external_etcd_needs_its_ca_key_and_gives_its_version_and_quota() -> Result<()> {
-    let legacy = Legacy::start(&Lab::bare()?, Layout::External(1), customised()).await?;
+    let legacy = Legacy::start(&Lab::bare()?, Layout::External(5), customised()).await?;
     let node = &legacy.control_planes[0];
     node.sh("mv /etc/kubernetes/pki/etcd/ca.key /run/etcd-ca.key").await?;
 
@@ -262,8 +297,11 @@ async fn external_etcd_needs_its_ca_key_and_gives_its_version_and_quota() -> Res
     let quota = json!([{"name": "quota-backend-bytes", "value": "4294967296"}]);
     let etcd = json!({"local": {"imageTag": format!("{}-0", legacy.settings.etcd), "extraArgs": quota}});
     assert_eq!(spec["clusterConfiguration"]["etcd"], etcd);
-    let hook = format!("etcd-handoff prekubeadm 'https://{}:2379' || exit 1", legacy.etcd[0].address());
+    let endpoints: Vec<_> = legacy.etcd.iter().map(|it| format!("https://{}:2379", it.address())).collect();
+    let hook = format!("etcd-handoff prekubeadm '{}' || exit 1", endpoints.join(","));
     assert_eq!(spec["preKubeadmCommands"], json!([hook]));
+    let weaker = node.handoff(&["generate", "template", "prod", "--members=3"]).await?.exited(3)?;
+    assert_eq!(weaker.refusals(), ["member-count"]);
 
     let elsewhere = legacy.etcd[0].handoff(&["generate", "secrets", "prod"]).await?.exited(3)?;
     assert_eq!(elsewhere.refusals(), ["not-a-control-plane"]);

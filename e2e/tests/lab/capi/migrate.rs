@@ -10,14 +10,14 @@ use lab::kind::NODE_IMAGE;
 use lab::machine::Machine;
 use lab::network::Lab;
 use lab::process::Daemon;
-use lab::scenario::{Evidence, arm_retirement, stays_ready};
+use lab::scenario::{Evidence, stays_ready};
 use lab::writer::Writer;
 use lab::{process, wait};
 use serde_json::json;
 
-use super::gate::{bootstrapped, fail_once};
 use super::generate::customised;
-use super::operator::{LONG, NAME, Operator, patched, step};
+use super::mishaps::{Move, health_check};
+use super::operator::{LONG, Operator, patched, step};
 
 /// The legacy cluster's users, who must notice nothing.
 struct Users<F> {
@@ -36,25 +36,16 @@ async fn users_of(legacy: &Legacy) -> Result<Users<impl Future<Output = Result<(
 
 impl<F: Future<Output = Result<()>>> Users<F> {
     /// Checks what was written so far, and goes on writing.
-    async fn verify_so_far(&mut self, legacy: &Legacy) -> Result<()> {
-        ensure_none_lost(std::mem::replace(&mut self.writer, legacy.api_writer()?), legacy).await?;
-        self.evidence.verify(legacy).await
+    async fn verify_so_far(&mut self, operator: &Operator<'_>) -> Result<()> {
+        operator.ensure_none_lost(std::mem::replace(&mut self.writer, operator.legacy.api_writer()?)).await?;
+        self.evidence.verify(operator.legacy).await
     }
 
-    async fn verify(self, legacy: &Legacy) -> Result<()> {
-        ensure_none_lost(self.writer, legacy).await?;
-        self.evidence.verify(legacy).await?;
+    async fn verify(self, operator: &Operator<'_>) -> Result<()> {
+        operator.ensure_none_lost(self.writer).await?;
+        self.evidence.verify(operator.legacy).await?;
         self.worker_stayed_ready.await
     }
-}
-
-async fn ensure_none_lost(writer: Writer, legacy: &Legacy) -> Result<()> {
-    let (writes, api) = (writer.stop()?, legacy.api()?);
-    let lost = wait::until("the list of writes", async || writes.lost_at(&api).await).await?;
-    let (acknowledged, failed) = (writes.acknowledged(), writes.failures());
-    step(&format!("{acknowledged} writes acknowledged, {} lost; failed: {failed:?}", lost.len()));
-    ensure!(lost.is_empty(), "acknowledged writes were lost: {lost:?}");
-    Ok(())
 }
 
 /// Waits for `open-gate --wait` to end, and for the whole cluster. Then shuts the legacy control plane down.
@@ -77,6 +68,16 @@ async fn grow(operator: &Operator<'_>, mut open_gate: Daemon) -> Result<Vec<Stri
     }
     nothing_stale_remains(operator, &machines).await?;
     Ok(machines)
+}
+
+/// Gives the template, and the Machines, which are the very ones that took over from the legacy members.
+async fn finish_and_grow(operator: &Operator<'_>, moving: Move<'_>) -> Result<(String, Vec<String>)> {
+    let uids = moving.finish().await?;
+    let machines = grow(operator, moving.open_gate).await?;
+    assert_eq!(operator.uids().await?, uids);
+    // On two cores, a machine of the rolling update needs longer for its Node.
+    operator.apply(&health_check(LONG.as_secs())).await?;
+    Ok((moving.template, machines))
 }
 
 /// Applies the template again, as GitOps would, then changes it so that every control plane is replaced.
@@ -135,7 +136,7 @@ async fn nothing_stale_remains(operator: &Operator<'_>, control_planes: &[String
 
 #[tokio::test]
 #[ignore = "slow: e2e/run capi"]
-async fn stacked_etcd_through_real_cloud_init_with_a_refusal_and_a_hold() -> Result<()> {
+async fn stacked_etcd_through_real_cloud_init_to_three_machines() -> Result<()> {
     let lab = Lab::kind().await?;
     let legacy = Legacy::start(&lab, Layout::Stacked(1), customised()).await?;
     let management = Management::with_controllers(&lab).await?;
@@ -143,34 +144,22 @@ async fn stacked_etcd_through_real_cloud_init_with_a_refusal_and_a_hold() -> Res
     let operator = Operator { legacy: &legacy, management: &management };
     let mut users = users_of(&legacy).await?;
     let scenario = async {
-        legacy.control_planes[0].handoff(&["check"]).await?.ok()?;
-        let template =
-            operator.generate_template(&operator.cloud_init_template().await?, &["--hold"]).await?;
-        operator.create_secrets(true).await?;
-        arm_retirement(&legacy).await?;
-        let open_gate = operator.start_open_gate(&["--delete-legacy-nodes"])?;
-        let refused = fail_once(&operator, &provider, &template).await?;
-
-        step("the second attempt holds");
-        let (first, output) = bootstrapped(&operator, &provider, Some(&refused)).await?;
-        assert_eq!(first.handoff(&["status"]).await?.json()["phase"], "verified", "{output}");
-        management.open_gate(&[NAME, "--dry-run"]).await?.ok()?;
-        first.handoff(&["finish"]).await?.ok()?;
-
-        let machines = grow(&operator, open_gate).await?;
-        users.verify_so_far(&legacy).await?;
+        let moving =
+            Move::with_a_twin_that_refuses(&operator, &operator.cloud_init_template().await?, &[]).await?;
+        let (template, machines) = finish_and_grow(&operator, moving).await?;
+        users.verify_so_far(&operator).await?;
         for name in roll(&operator, &template, &machines).await? {
             let machine = provider.machine(&name)?;
             assert!(!machine.exists("/var/lib/etcd-handoff/state.json"), "a hook acted on {name}");
         }
-        users.verify(&legacy).await
+        users.verify(&operator).await
     };
     provider.serve(operator.keeping_evidence(scenario)).await
 }
 
 #[tokio::test]
 #[ignore = "slow: e2e/run capi"]
-async fn external_etcd_through_the_stock_docker_provider_to_a_new_endpoint() -> Result<()> {
+async fn external_etcd_through_the_stock_docker_provider_to_three_machines_at_a_new_endpoint() -> Result<()> {
     let lab = Lab::kind().await?;
     let legacy = Legacy::start(&lab, Layout::External(3), customised()).await?;
     let mut management = Management::with_controllers(&lab).await?;
@@ -178,18 +167,14 @@ async fn external_etcd_through_the_stock_docker_provider_to_a_new_endpoint() -> 
     let operator = Operator { legacy: &legacy, management: &management };
     let mut users = users_of(&legacy).await?;
     let scenario = async {
-        legacy.control_planes[0].handoff(&["check"]).await?.ok()?;
         let provider = operator.provider_template(NODE_IMAGE).await?;
-        let template = operator.generate_template(&provider, &["--endpoint", "provider"]).await?;
-        operator.create_secrets(true).await?;
-        arm_retirement(&legacy).await?;
-        let open_gate = operator.start_open_gate(&["--delete-legacy-nodes"])?;
-        operator.apply(&template).await?;
-
-        let machines = grow(&operator, open_gate).await?;
-        users.verify_so_far(&legacy).await?;
+        let moving =
+            Move::with_a_twin_that_refuses(&operator, &provider, &["--endpoint", "provider"]).await?;
+        moving.abort_and_start_over().await?;
+        let (template, machines) = finish_and_grow(&operator, moving).await?;
+        users.verify_so_far(&operator).await?;
         roll(&operator, &template, &machines).await?;
-        users.verify(&legacy).await
+        users.verify(&operator).await
     };
     tokio::select! {
         outcome = operator.keeping_evidence(scenario) => outcome,
@@ -233,7 +218,7 @@ async fn stacked_etcd_through_real_cloud_init_without_the_gate() -> Result<()> {
         legacy.control_planes[0].handoff(&["retire"]).await?.ok()?;
 
         grow(&operator, operator.start_open_gate(&["--delete-legacy-nodes"])?).await?;
-        users.verify(&legacy).await
+        users.verify(&operator).await
     };
     provider.serve(operator.keeping_evidence(scenario)).await
 }

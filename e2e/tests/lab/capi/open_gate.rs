@@ -2,12 +2,12 @@
 
 use anyhow::{Result, ensure};
 use etcd_handoff::kube::{Resource, uid_of};
-use lab::capi::{Overloaded, resource};
+use lab::capi::Overloaded;
 use lab::loopback::{Etcd, EtcdSpec};
 use lab::wait;
 use serde_json::json;
 
-use super::clusters::{Clusters, MACHINE_ADDRESS, gate};
+use super::clusters::{Clusters, MACHINE_ADDRESS, gate, healthy};
 use super::operator::{CONTROL_PLANES, NAME};
 
 const COMPLETED_AT: &str = "2026-01-01T00:00:00Z";
@@ -37,7 +37,7 @@ async fn a_gate_that_never_existed_is_refused(clusters: &Clusters, etcd: &Etcd) 
     }
     assert_eq!(clusters.refusals(&[NAME, "--wait"]).await?, ["gate-missing"]);
     for name in generated {
-        management.client.delete(&resource("secrets").named(name), None).await?;
+        management.client.delete(&management.resource("secrets").named(name), None).await?;
     }
 
     clusters.create_authorities(etcd).await?;
@@ -89,10 +89,7 @@ async fn opens_only_for_this_machines_handoff_then_drains_only_the_recorded_node
     assert!(!clusters.is_closed().await? && clusters.is_protected("first").await?);
     assert_eq!(clusters.refusals(&[NAME, "--delete-legacy-nodes"]).await?, ["not-full-size"]);
 
-    let healthy = ["NodeHealthy", "EtcdMemberHealthy", "APIServerPodHealthy"].map(|kind| {
-        json!({"type": kind, "status": "True", "reason": "Healthy", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"})
-    });
-    clusters.set_machine_status("first", json!({"conditions": healthy})).await?;
+    clusters.set_machine_status("first", healthy()).await?;
     workload
         .kubectl(&["run", "app", "--image=app", r#"--overrides={"spec":{"nodeName":"old"}}"#], "")
         .await?

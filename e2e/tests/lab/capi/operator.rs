@@ -1,14 +1,16 @@
 //! The steps of docs/migrate.md, for the tests that follow that page.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use etcd_handoff::kube::{has_condition, name_of};
+use etcd_handoff::kube::{has_condition, name_of, uid_of};
 use etcd_handoff::yaml::{self, Document};
 use lab::capi::Management;
 use lab::cluster::Legacy;
 use lab::cluster::config::merge;
 use lab::process::{self, Daemon};
+use lab::writer::Writer;
 use lab::{scratch, wait};
 use serde_json::{Value, json};
 
@@ -108,6 +110,16 @@ impl Operator<'_> {
         .await
     }
 
+    /// Each control-plane Machine's UID, by its name.
+    pub async fn uids(&self) -> Result<BTreeMap<String, String>> {
+        Ok(self
+            .control_plane_machines()
+            .await?
+            .iter()
+            .map(|it| (name_of(it).into(), uid_of(it).into()))
+            .collect())
+    }
+
     /// Waits for exactly this many Machines, all Ready and up to date.
     pub async fn settled(&self, control_planes: usize, workers: usize) -> Result<Vec<String>> {
         wait::within(LONG, "every Machine to be Ready and up to date", async || {
@@ -131,6 +143,15 @@ impl Operator<'_> {
             Ok(names)
         })
         .await
+    }
+
+    pub async fn ensure_none_lost(&self, writer: Writer) -> Result<()> {
+        let (writes, api) = (writer.stop()?, self.legacy.api()?);
+        let lost = wait::until("the list of writes", async || writes.lost_at(&api).await).await?;
+        let (acknowledged, failed) = (writes.acknowledged(), writes.failures());
+        step(&format!("{acknowledged} writes acknowledged, {} lost; failed: {failed:?}", lost.len()));
+        ensure!(lost.is_empty(), "acknowledged writes were lost: {lost:?}");
+        Ok(())
     }
 
     /// Saves the management cluster's objects, whatever the outcome.

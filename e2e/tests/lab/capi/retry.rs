@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
-use super::clusters::{Clusters, MACHINE_ADDRESS, gate};
+use super::clusters::{Clusters, MACHINE_ADDRESS, closed_for, gate};
 use super::operator::NAME;
 
 const RETRY: [&str; 2] = [NAME, "--retry"];
@@ -21,13 +21,6 @@ async fn write_record(etcd: &Etcd, phase: &str, started_at: &str) -> Result<()> 
         serde_json::from_str(include_str!("../../../../tests/fixtures/format-1/record.json"))?;
     (record["phase"], record["startedAt"]) = (json!(phase), json!(started_at));
     etcd.etcdctl(0, &["put", "/etcd-handoff/record", &record.to_string()]).await?.ok().map(drop)
-}
-
-/// The Machine for which admission is closed, or null.
-async fn closed_for(etcd: &Etcd) -> Result<Value> {
-    let key =
-        etcd.etcdctl(0, &["get", "--print-value-only", "/etcd-handoff/admission-closed"]).await?.ok()?;
-    Ok(key.json()["machine"].clone())
 }
 
 #[tokio::test]

@@ -1,11 +1,13 @@
 //! The files in `capi-templates/`, on a real API server.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use etcd_handoff::yaml;
 use lab::capi::Management;
 use lab::network::Lab;
-use lab::{scratch, wait};
-use serde_json::json;
+use lab::{process, scratch, wait};
+use serde_json::{Value, json};
 
+const MEMBERS: &str = "ETCD_HANDOFF_MEMBERS";
 const VARIABLES: [(&str, &str); 11] = [
     ("CLUSTER_NAME", "prod"),
     ("KUBERNETES_VERSION", "v1.34.3"),
@@ -28,9 +30,10 @@ fn cluster_templates() -> Result<Vec<String>> {
     Ok(names)
 }
 
-/// Fills in `${NAME}` and `${NAME:=default}`, which spares the quick tests a build of clusterctl.
+/// Fills in `${NAME}` and `${NAME:=default}` for one machine, which spares the quick tests a build of clusterctl.
 pub fn filled_in(template: &str) -> Result<String> {
     let text = std::fs::read_to_string(scratch::repository().join("capi-templates").join(template))?;
+    let text = text.replace("${ETCD_HANDOFF_MEMBERS:=unset}", "");
     let mut parts = text.split("${");
     let mut filled = parts.next().unwrap_or_default().to_owned();
     for part in parts {
@@ -38,6 +41,7 @@ pub fn filled_in(template: &str) -> Result<String> {
         let (name, default) =
             variable.split_once(":=").map_or((variable, None), |(name, it)| (name, Some(it)));
         let given = VARIABLES.iter().find(|(known, _)| *known == name).map(|(_, value)| *value);
+        let given = given.or(name.starts_with(MEMBERS).then_some(""));
         filled.extend([given.or(default).unwrap_or_else(|| panic!("{template} needs {name}")), rest]);
     }
     Ok(filled)
@@ -116,28 +120,54 @@ async fn clusterctl_the_webhooks_and_the_topology_controller_take_every_template
         if template.contains("download") {
             assert!(objects.contains(r#"exec $binary "$@""#), "clusterctl changed the script:\n{objects}");
         }
+        assert_eq!(
+            objects,
+            as_released(&management, &template).await?,
+            "{template} would replace control planes"
+        );
+
+        let variables = [&VARIABLES[..], &[(MEMBERS, "3")]].concat();
+        let three =
+            management.generate_cluster("prod", &format!("capi-templates/{template}"), &variables).await?;
+        assert_valid(&management, &three).await?;
+        let hook = yaml::parse(three.as_bytes())?.iter().map(|it| it.value.to_string()).collect::<String>();
+        assert!(hook.contains("prekubeadm --members 3 '10.0.0.3,[fd00::4]:2379' || exit 1"), "{three}");
+        assert_eq!(three.contains("bootstrapTimeout: 1h20m0s"), template.contains("capd"), "{three}");
     }
 
     create_patched_class(&management).await?;
-    let variables = json!([{"name": "etcdHandoffEndpoints", "value": "10.0.0.3,[fd00::4]:2379"}]);
+    for (name, members, flag) in [("one", None, ""), ("three", Some(3), " --members 3")] {
+        let spec = config_from_the_class(&management, name, members).await?;
+        let hook = format!("etcd-handoff prekubeadm{flag} '10.0.0.3,[fd00::4]:2379' || exit 1");
+        assert_eq!(spec["preKubeadmCommands"], json!(["true", hook]));
+        assert_eq!(spec["postKubeadmCommands"], json!(["true", "etcd-handoff postkubeadm || exit 1"]));
+    }
+    Ok(())
+}
+
+/// What clusterctl makes of the latest release's template. That comes from the git history.
+async fn as_released(management: &Management, template: &str) -> Result<String> {
+    let release = include_str!("../../../latest-release").trim();
+    let mut git = process::command("git");
+    git.args(["show", &format!("{release}:capi-templates/{template}")]).current_dir(scratch::repository());
+    let path = management.directory().join(template);
+    std::fs::write(&path, process::output_of(&mut git)?)?;
+    management.generate_cluster("prod", &path.to_string_lossy(), &VARIABLES).await
+}
+
+/// The KubeadmConfigSpec that the topology controller gives a new Cluster.
+async fn config_from_the_class(management: &Management, name: &str, members: Option<u8>) -> Result<Value> {
+    let mut variables = vec![json!({"name": "etcdHandoffEndpoints", "value": "10.0.0.3,[fd00::4]:2379"})];
+    variables.extend(members.map(|members| json!({"name": "etcdHandoffMembers", "value": members})));
     let cluster = json!({
-        "apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "Cluster", "metadata": {"name": "prod"},
+        "apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "Cluster", "metadata": {"name": name},
         "spec": {"topology": {"classRef": {"name": "base"}, "version": "v1.34.3", "variables": variables}},
     });
     management.kubectl(&["create", "-f", "-"], &cluster.to_string()).await?.ok()?;
-    let control_plane = wait::until("a KubeadmControlPlane from the class", async || {
-        management
-            .list("kubeadmcontrolplanes.controlplane")
-            .await?
-            .pop()
-            .ok_or_else(|| anyhow::anyhow!("none yet"))
+    wait::until("a KubeadmControlPlane from the class", async || {
+        let all = management.list("kubeadmcontrolplanes.controlplane").await?;
+        let own = all.iter().find(|it| it["metadata"]["labels"]["cluster.x-k8s.io/cluster-name"] == name);
+        Ok(own.context("none yet")?["spec"]["kubeadmConfigSpec"].clone())
     })
-    .await?;
-    let spec = &control_plane["spec"]["kubeadmConfigSpec"];
-    assert_eq!(
-        spec["preKubeadmCommands"],
-        json!(["true", "etcd-handoff prekubeadm '10.0.0.3,[fd00::4]:2379' || exit 1"])
-    );
-    assert_eq!(spec["postKubeadmCommands"], json!(["true", "etcd-handoff postkubeadm || exit 1"]));
-    Ok(())
+    .await
 }
