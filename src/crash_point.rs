@@ -34,3 +34,9 @@ pub fn loses_reply(step: &str) -> bool {
     let lost = String::new();
     lost.split(',').any(|name| name == step)
 }
+
+/// A shorter time for a wait that no test could sit out, such as `ETCD_HANDOFF_TIE=5s`.
+pub(crate) fn duration(wait: &str) -> Option<std::time::Duration> {
+    let given = std::env::var(format!("ETCD_HANDOFF_{wait}")).ok().filter(|_| cfg!(feature = "crash-points"));
+    humantime::parse_duration(&given?).ok()
+}

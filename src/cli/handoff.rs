@@ -2,12 +2,14 @@
 
 use std::ffi::OsString;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::Subcommand;
 
 use crate::handoff::commands::choices::WithExtras;
 use crate::handoff::commands::{abort, check, finish, guardian, prekubeadm, retire, retire_agent, status};
+use crate::handoff::model::size::Size;
 use crate::kubeadm::flags;
 use crate::node::failsafe;
 use crate::report::{Outcome, Report};
@@ -16,23 +18,51 @@ use crate::report::{Outcome, Report};
 pub enum Command {
     /// On a legacy control plane: say whether this cluster can be adopted. Changes nothing
     #[command(
-        after_help = "Examples:\n  etcd-handoff check\n  etcd-handoff check --config planned-kubeadm.yaml"
+        after_help = "Examples:\n  etcd-handoff check --members 3\n  etcd-handoff check --config planned-kubeadm.yaml"
     )]
-    Check(check::Options),
+    Check {
+        #[command(flatten)]
+        options: check::Options,
+        /// Judge a handoff to this many new machines
+        #[arg(long, value_name = "N", default_value_t)]
+        members: Size,
+    },
     /// In preKubeadmCommands: check, snapshot, edit the kubeadm config and join etcd as a learner
-    #[command(after_help = "Example:\n  etcd-handoff prekubeadm 10.0.0.11 10.0.0.12 10.0.0.13 || exit 1")]
-    Prekubeadm(WithExtras<prekubeadm::Options>),
+    #[command(
+        after_help = "Example:\n  etcd-handoff prekubeadm --members 3 10.0.0.11 10.0.0.12 10.0.0.13 || exit 1"
+    )]
+    Prekubeadm {
+        #[command(flatten)]
+        it: WithExtras<prekubeadm::Options>,
+        /// How many new machines vote before any legacy member goes: an odd number, the same on each
+        #[arg(long, value_name = "N", default_value_t)]
+        members: Size,
+    },
     /// In postKubeadmCommands: prove the data equal, move leadership and remove the legacy members
     #[command(
         after_help = "Examples:\n  etcd-handoff postkubeadm || exit 1\n  etcd-handoff postkubeadm --hold || exit 1"
     )]
     Postkubeadm(WithExtras<finish::HookOptions>),
-    /// On the first machine: end a hold, or resume a postkubeadm that stopped
+    /// On a new machine: end a hold, or resume a postkubeadm that stopped
     #[command(after_help = "Examples:\n  etcd-handoff finish --dry-run\n  etcd-handoff finish")]
-    Finish(WithExtras<finish::Options>),
-    /// On the first machine or a legacy control plane: go back to the legacy cluster
-    #[command(after_help = "Examples:\n  etcd-handoff abort --dry-run\n  etcd-handoff abort")]
-    Abort(WithExtras<abort::Options>),
+    Finish {
+        #[command(flatten)]
+        it: WithExtras<finish::Options>,
+        /// With several new machines: how long to wait for the remaining ones
+        #[arg(long, value_name = "DURATION", default_value = finish::PLACES_TIMEOUT, value_parser = humantime::parse_duration)]
+        timeout: Duration,
+    },
+    /// On a new machine or a legacy control plane: go back to the legacy cluster
+    #[command(
+        after_help = "Examples:\n  etcd-handoff abort --dry-run\n  etcd-handoff abort\n  etcd-handoff abort --machine prod-x7k2p"
+    )]
+    Abort {
+        #[command(flatten)]
+        it: WithExtras<abort::Options>,
+        /// Take out only this new machine, dead or alive, and free its place
+        #[arg(long, value_name = "NAME")]
+        machine: Option<String>,
+    },
     /// Show etcd's members, the topology, the handoff's phase and its next step
     #[command(after_help = "Example:\n  etcd-handoff status --output json")]
     Status(status::Options),
@@ -53,11 +83,15 @@ pub enum Command {
 impl Command {
     pub async fn run(self, report: &Report) -> Result<Outcome> {
         match self {
-            Self::Check(options) => check::run(options, report).await,
-            Self::Prekubeadm(it) => prekubeadm::run_with(it.options, it.extras, report).await,
+            Self::Check { options, members } => check::run_with(options, members, report).await,
+            Self::Prekubeadm { it, members } => {
+                prekubeadm::run_with(it.options, it.extras, members, report).await
+            }
             Self::Postkubeadm(it) => finish::run_as_hook_with(it.options, it.extras, report).await,
-            Self::Finish(it) => finish::run_with(it.options, it.extras, report).await,
-            Self::Abort(it) => abort::run_with(it.options, it.extras, report).await,
+            Self::Finish { it, timeout } => finish::run_with(it.options, it.extras, timeout, report).await,
+            Self::Abort { it, machine } => {
+                abort::run_with(it.options, it.extras, machine.as_deref(), report).await
+            }
             Self::Status(options) => status::run(options, report).await,
             Self::Retire(it) => retire::run_with(it.options, it.extras, report).await,
             Self::Guardian => guardian::run(report).await,

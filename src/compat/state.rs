@@ -18,7 +18,7 @@ impl State {
         let (state, also_waived) = (self.clone(), Default::default());
         match Memory::load().ok().flatten().filter(|memory| memory.state.attempt == self.attempt) {
             Some(memory) => Memory { state, ..memory }.save(),
-            None => Memory { state, also_waived, no_drain_or_pause: false, follows: None }.save(),
+            None => Memory { state, also_waived, no_drain_or_pause: false, follows: None, seat: None }.save(),
         }
     }
 

@@ -71,6 +71,14 @@ impl Cluster {
         Self { id: Some(id), ..self }
     }
 
+    /// The same cluster, for a task of its own.
+    pub(crate) fn another(&self) -> Self {
+        let (dial, credentials) = (self.dial.clone(), self.credentials.clone());
+        let (endpoints, connections, routes) =
+            (self.endpoints.clone(), self.connections.clone(), self.routes.clone());
+        Self { credentials, dial, endpoints, connections, routes, id: self.id }
+    }
+
     pub async fn connect(&mut self, endpoint: &Endpoint) -> Result<Connection, Error> {
         if let Some(connection) = self.connections.get(endpoint) {
             return Ok(connection.clone());

@@ -1,4 +1,4 @@
-//! Holds this node's API server still for the moment in which etcd's leadership moves here.
+//! Holds this node's API server still for the moment in which etcd's leadership moves.
 //!
 //! A leader that is handing over drops the writes that followers forward, and tells nobody. Their
 //! clients wait 7 s for an error. A write that is held back for a moment instead goes through.
@@ -6,40 +6,68 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use super::failsafe::{Hindrance, Order};
+use super::failsafe::{Failsafe, Hindrance, Order};
 use crate::crash_point;
 use crate::etcd::{Connection, Error, MemberId};
 
 /// After it the API server goes on, whatever etcd does. The election can take five round trips to begin:
 /// two for a read that is under way, two for ours, and one for the request. That allows 150 ms for each.
 const LIMIT: Duration = Duration::from_secs(1);
-/// For the heir to take in what the API server has already sent.
-const SETTLE: Duration = Duration::from_millis(10);
-const POLL_EVERY: Duration = Duration::from_millis(5);
+/// For this node's member to take in what the API server has already sent.
+pub const SETTLE: Duration = Duration::from_millis(10);
+pub const POLL_EVERY: Duration = Duration::from_millis(5);
 
+pub struct Standstill<'a> {
+    own: &'a Connection,
+    term: u64,
+    _pause: Option<Failsafe>,
+}
+
+impl<'a> Standstill<'a> {
+    /// `own` is the member that `api_server` uses.
+    pub async fn begin(own: &'a Connection, api_server: Option<SocketAddr>) -> Result<Self, Error> {
+        let term = own.status().await?.term;
+        let _pause = api_server
+            .and_then(|api_server| Order { hindrance: Hindrance::Pause, api_server, limit: LIMIT }.begin());
+        crash_point::after("pause-api-server");
+        Ok(Self { own, term, _pause })
+    }
+
+    /// Once a member knows of the election, it keeps new writes until there is a leader.
+    pub async fn until_the_election(self) {
+        let election = async {
+            while self.own.status().await.is_ok_and(|status| status.term == self.term) {
+                tokio::time::sleep(POLL_EVERY).await;
+            }
+        };
+        let _ = tokio::time::timeout(LIMIT, election).await;
+    }
+}
+
+/// To this node's member, the heir.
 pub async fn move_leader(
     leader: &Connection,
     (heir, heir_id): (&Connection, MemberId),
     api_server: SocketAddr,
 ) -> Result<(), Error> {
-    let term = heir.status().await?.term;
-    let standstill = Order { hindrance: Hindrance::Pause, api_server, limit: LIMIT }.begin();
-    crash_point::after("pause-api-server");
-    let transfer = async {
+    let standstill = Standstill::begin(heir, Some(api_server)).await?;
+    let flush = async {
         tokio::time::sleep(SETTLE).await;
         // This read follows the forwarded writes to the leader.
-        heir.current_revision().await?;
+        heir.current_revision().await.map(drop)
+    };
+    tokio::join!(transfer(leader, (heir, heir_id), flush), standstill.until_the_election()).0
+}
+
+/// Moves leadership once `ready`, and returns as soon as the heir can act as the leader.
+pub async fn transfer(
+    leader: &Connection,
+    (heir, heir_id): (&Connection, MemberId),
+    ready: impl Future<Output = Result<(), Error>>,
+) -> Result<(), Error> {
+    let request = async {
+        ready.await?;
         leader.move_leader(heir_id).await
-    };
-    // Once the heir stands for election, it keeps new writes until there is a leader.
-    let election = async {
-        while heir.status().await.is_ok_and(|status| status.term == term) {
-            tokio::time::sleep(POLL_EVERY).await;
-        }
-    };
-    let release = async move {
-        let _ = tokio::time::timeout(LIMIT, election).await;
-        drop(standstill);
     };
     // The old leader answers only at its next heartbeat.
     let heir_leads = async {
@@ -49,11 +77,8 @@ pub async fn move_leader(
         // Until it has applied an entry of its own term, it would ignore a removal.
         heir.current_revision().await
     };
-    let outcome = async {
-        tokio::select! {
-            answer = transfer => answer,
-            Ok(_) = heir_leads => Ok(()),
-        }
-    };
-    tokio::join!(outcome, release).0
+    tokio::select! {
+        answer = request => answer,
+        Ok(_) = heir_leads => Ok(()),
+    }
 }

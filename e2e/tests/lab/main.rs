@@ -10,4 +10,5 @@ mod prefix_migrate;
 mod reboots;
 mod release;
 mod scenarios;
+mod several;
 mod storage_migrate;

@@ -6,6 +6,7 @@ use super::{Findings, Subject};
 use crate::etcd::{CALL_TIMEOUT, Cluster, Connection, ErrorKind, MemberView, hash};
 use crate::handoff::model::reason;
 use crate::handoff::model::reason::Check;
+use crate::handoff::model::record::Phase;
 use crate::text;
 
 /// The common names with which kubeadm's API server and Cluster API sign in to etcd.
@@ -65,6 +66,10 @@ pub fn membership(subject: &Subject, findings: &mut Findings) {
                 "open the peer port between it and the other members",
             );
         }
+    }
+    // Once it is under way, its own members count as voters too.
+    if subject.record.is_none_or(|record| record.phase == Phase::Complete) {
+        findings.add(subject.size.judge(view.voters().count()).err());
     }
     if view.voters().count() == 1 {
         findings.warn(crate::handoff::model::reason::SINGLE_VOTER_WARNING);

@@ -15,6 +15,10 @@ impl Findings {
         self.refusals.push(check.refuse(observed, fix));
     }
 
+    pub fn add(&mut self, refusal: Option<Refusal>) {
+        self.refusals.extend(refusal);
+    }
+
     pub fn warn(&mut self, warning: impl Into<String>) {
         self.warnings.push(warning.into());
     }

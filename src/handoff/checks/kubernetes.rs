@@ -27,6 +27,17 @@ pub async fn judge(subject: &Subject<'_>, legacy: &LegacyCluster, findings: &mut
                 text::list(&legacy.api_addresses)
             ));
         }
+        let joined = subject.record.filter(|record| Some(record.attempt) == machine.attempt);
+        if let Some(first) =
+            joined.map(|record| &record.new_node).filter(|first| first.endpoint != machine.node.endpoint)
+        {
+            let [own, theirs] = [machine.node, first].map(|node| node.endpoint.as_deref().unwrap_or("none"));
+            let observed = format!(
+                "this machine's controlPlaneEndpoint is {own}, and that of {} is {theirs}",
+                first.name
+            );
+            findings.refuse(Check::SharedEndpoint, observed, "give every machine the same kubeadm config");
+        }
         let name = &machine.node.name;
         if legacy.control_planes.iter().chain(&legacy.workers).any(|node| node.metadata.name == *name) {
             let fix = "give this machine another name, or delete that Node if its machine is gone";

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use crate::etcd::{Endpoint, View};
 use crate::handoff::model::record::{AttemptId, NewNode, Record};
+use crate::handoff::model::size::Size;
 use crate::kubeadm::init_config::InitConfig;
 use crate::version::Version;
 
@@ -12,6 +13,7 @@ pub struct Subject<'a> {
     pub endpoints: &'a [Endpoint],
     pub view: &'a View,
     pub record: Option<&'a Record>,
+    pub size: Size,
     pub etcd_prefix: &'a str,
     pub pki: &'a Path,
     pub planned: Option<Planned<'a>>,
@@ -24,10 +26,10 @@ pub struct Planned<'a> {
     pub etcd_version: Result<Version, String>,
 }
 
-/// The first machine, on which the checks run.
+/// The new machine, on which the checks run.
 pub struct Machine<'a> {
     pub node: &'a NewNode,
-    /// An attempt of this machine's that is still under way.
+    /// The attempt under way, if this machine has or takes a part in it.
     pub attempt: Option<AttemptId>,
     /// Where a snapshot is still to be saved.
     pub snapshot_directory: Option<&'a Path>,

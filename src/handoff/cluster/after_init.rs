@@ -15,20 +15,18 @@ use crate::yaml;
 const UNINITIALIZED_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 const CRI_SOCKET_ANNOTATION: &str = "kubeadm.alpha.kubernetes.io/cri-socket";
 
-/// Asks the local API server: the shared endpoint may be answering from a legacy node.
-pub async fn require_success(local: &Client, state: &State) -> Result<()> {
+/// Asks that machine's own API server: the shared endpoint may be answering from a legacy node.
+pub async fn require_success(local: &Client, name: &str, marks_control_plane: bool) -> Result<()> {
     api::require_ready(local).await?;
     let secrets = local.request(Method::GET, &Resource::new("v1", "secrets")).await?.query(&[("limit", "1")]);
-    local.send(secrets).await.context("this node's API server cannot read Secrets")?;
+    local.send(secrets).await.context("the new API server cannot read Secrets")?;
 
-    let name = &state.node.name;
-    let node =
-        local.get(&node(state)).await?.with_context(|| format!("the Node {name} has not registered"))?;
+    let node = local
+        .get(&Resource::new("v1", "nodes").named(name))
+        .await?
+        .with_context(|| format!("the Node {name} has not registered"))?;
     let marked = node["metadata"]["labels"].get(CONTROL_PLANE_LABEL).is_some();
-    ensure!(
-        marked || !state.kubeadm.marks_control_plane,
-        "kubeadm has not marked the Node {name} as a control plane"
-    );
+    ensure!(marked || !marks_control_plane, "kubeadm has not marked the Node {name} as a control plane");
     Ok(())
 }
 

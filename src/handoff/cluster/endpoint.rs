@@ -48,7 +48,7 @@ pub async fn destinations(endpoint: &str, servers: &[(String, SocketAddr)]) -> R
     let outcome = find(endpoint, |served| {
         let name = known.iter().find(|(certificate, _)| certificate == served).map(|(_, name)| name.as_str());
         reached.insert(name.unwrap_or("an API server that does not answer at its own address").to_owned());
-        reached.len() == servers.len()
+        known.iter().all(|(_, name)| reached.contains(name))
     });
     match outcome.await {
         Err(error) if reached.is_empty() => Err(error),

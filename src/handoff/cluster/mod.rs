@@ -9,6 +9,7 @@ pub mod join_token;
 pub mod legacy;
 pub mod look;
 pub mod objects;
+pub mod pause;
 pub mod presence;
 pub mod published;
 pub mod restore;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use etcd_client::PutOptions;
+use etcd_client::{Compare, CompareOp, PutOptions, Txn, TxnOp};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
@@ -20,8 +20,34 @@ pub struct Presence {
 
 impl Presence {
     pub fn sign_in(cluster: Cluster, key: String, value: Vec<u8>) -> Self {
+        Self::kept_by(
+            Keeper { cluster, key, is_exclusive: false, etcd: None, lease: None, written: None },
+            value,
+        )
+    }
+
+    /// `None` if another process has the key. Once its lease has lapsed, it is not taken again.
+    pub async fn claim(cluster: Cluster, key: String, value: Vec<u8>) -> Result<Option<Self>> {
+        let mut keeper = Keeper {
+            cluster,
+            key,
+            is_exclusive: true,
+            etcd: None,
+            lease: None,
+            written: Some(value.clone()),
+        };
+        let etcd = keeper.connection().await?;
+        let lease = etcd.within(CALL_TIMEOUT, etcd.client().lease_grant(LEASE_SECONDS, None)).await?.id();
+        let is_free = Compare::mod_revision(keeper.key.clone(), CompareOp::Equal, 0);
+        let put = TxnOp::put(keeper.key.clone(), value.clone(), Some(PutOptions::new().with_lease(lease)));
+        keeper.lease = Some(lease);
+        // Dropped, it revokes the lease, so a lost reply leaves no key behind.
+        let presence = Self::kept_by(keeper, value);
+        Ok(etcd.txn(Txn::new().when([is_free]).and_then([put])).await?.succeeded().then_some(presence))
+    }
+
+    fn kept_by(keeper: Keeper, value: Vec<u8>) -> Self {
         let (value, wanted) = watch::channel(value);
-        let keeper = Keeper { cluster, key, etcd: None, lease: None, written: None };
         Self { value, task: tokio::spawn(keeper.run(wanted)) }
     }
 
@@ -39,6 +65,7 @@ impl Presence {
 struct Keeper {
     cluster: Cluster,
     key: String,
+    is_exclusive: bool,
     etcd: Option<Connection>,
     lease: Option<i64>,
     written: Option<Vec<u8>>,
@@ -81,7 +108,7 @@ impl Keeper {
         if let Some(lease) = self.lease {
             let renewed = etcd.within(CALL_TIMEOUT, client.lease_keep_alive(lease)).await;
             if let Err(error) = renewed {
-                ensure!(!error.is_transient(), error);
+                ensure!(!error.is_transient() && !self.is_exclusive, error);
                 (self.lease, self.written) = (None, None);
             }
         }

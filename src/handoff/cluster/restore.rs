@@ -10,7 +10,9 @@ use super::objects::{ConfigMap, Node, Objects};
 use super::trial::webhooks;
 use super::{access_rules, join_token};
 use crate::handoff::model::annex::Found;
+use crate::handoff::model::bulletin::{self, Bulletin};
 use crate::handoff::model::record::{ConfigMapContents, Record, SavedConfigMap};
+use crate::handoff::model::{group, result};
 use crate::kube::{Client, Resource, name_of, uid_of};
 
 /// Fails with the first difference. It needs only etcd.
@@ -21,9 +23,10 @@ pub async fn require_as_found(objects: &Objects, record: &Record, found: Option<
             bail!("the ConfigMap {} has changed", saved.path());
         }
     }
-    let name = &record.new_node.name;
-    if objects.get::<Node>(name).await?.is_some_and(|node| !is_legacy_node(record, &node.metadata.uid)) {
-        bail!("the Node {name} exists");
+    require_cleared_away(objects, record, &record.new_node.name).await?;
+    let progress = format!("configmaps/{}/{}", result::NAMESPACE, bulletin::NAME);
+    if record.format == group::FORMAT && objects.exists(&progress).await? {
+        bail!("the ConfigMap {} exists", bulletin::NAME);
     }
     if let Some(token) =
         objects.names(BOOTSTRAP_TOKENS).await?.iter().find(|token| is_requested_token(record, token))
@@ -37,6 +40,13 @@ pub async fn require_as_found(objects: &Objects, record: &Record, found: Option<
         Some(found) => access_rules::require_as_found(objects, &found.access_rules).await,
         None => Ok(()),
     }
+}
+
+pub async fn require_cleared_away(objects: &Objects, record: &Record, name: &str) -> Result<()> {
+    if objects.get::<Node>(name).await?.is_some_and(|node| !is_legacy_node(record, &node.metadata.uid)) {
+        bail!("the Node {name} exists");
+    }
+    Ok(())
 }
 
 /// The controller manager signs cluster-info for whichever tokens exist at the time.
@@ -54,23 +64,29 @@ fn is_requested_token(record: &Record, name: &str) -> bool {
     listed(&record.saved.requested_tokens) && !listed(&record.saved.bootstrap_tokens)
 }
 
-/// What [`require_as_found`] looks at is done last, so that a rerun after a crash does the rest.
+/// [`require_as_found`] fails until each part is done, so a rerun after a crash does the rest.
 pub async fn restore(objects: &Objects, api: &Client, record: &Record, found: Option<&Found>) -> Result<()> {
-    let node = Resource::new("v1", "nodes").named(&record.new_node.name);
-    let own_node = api.get(&node).await?.filter(|node| !is_legacy_node(record, uid_of(node)));
-    delete_tokens(api, record).await?;
     webhooks::tidy(api).await?;
     if let Some(found) = found {
         access_rules::restore(objects, api, &found.access_rules).await?;
     }
-    if own_node.is_some() {
-        delete_what_the_node_left(api, &record.new_node.name).await?;
-    }
+    clear_away(api, record, &record.new_node.name).await?;
     for saved in &record.saved.config_maps {
         restore_config_map(api, saved).await?;
     }
-    if let Some(own_node) = own_node {
-        api.delete(&node, Some(uid_of(&own_node))).await?;
+    if record.format == group::FORMAT {
+        api.delete(&Bulletin::address(), None).await?;
+    }
+    Ok(())
+}
+
+/// Deletes the join tokens of a new machine's `kubeadm init`, all else that it left, and last its Node.
+pub async fn clear_away(api: &Client, record: &Record, name: &str) -> Result<()> {
+    delete_tokens(api, record).await?;
+    let address = Resource::new("v1", "nodes").named(name);
+    if let Some(node) = api.get(&address).await?.filter(|node| !is_legacy_node(record, uid_of(node))) {
+        delete_what_the_node_left(api, name).await?;
+        api.delete(&address, Some(uid_of(&node))).await?;
     }
     Ok(())
 }

@@ -1,11 +1,12 @@
 //! The handoff's keys in etcd.
 
 use anyhow::Result;
-use etcd_client::{Compare, CompareOp, GetOptions, Txn, TxnOp};
+use etcd_client::{Compare, CompareOp, DeleteOptions, GetOptions, Txn, TxnOp};
 
 use crate::etcd::Connection;
 use crate::handoff::model::annex::{Annex, Found, Roster, Word};
-use crate::handoff::model::group::{self, ClaimId, FullRecord};
+use crate::handoff::model::facts::Facts;
+use crate::handoff::model::group::{self, ClaimId, FailedMachine, FullRecord, Seat};
 use crate::handoff::model::record::{FORMAT, Record, RecordVersion, Retirer};
 use crate::stored_format;
 
@@ -83,40 +84,85 @@ pub fn decode(json: &[u8], newest: u32) -> Result<FullRecord> {
     stored_format::decode(json, newest, &format!("the record at {RECORD} in etcd"))
 }
 
+/// What a write was planned on. If any of it has changed, the next observation shows why.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Seen {
+    pub record: Option<RecordVersion>,
+    /// The revision of the driver's key, or 0. So a driver whose lease has lapsed writes nothing.
+    pub driver: Option<i64>,
+    pub needs_admission: bool,
+}
+
+/// Another process wrote first.
+#[derive(Debug, thiserror::Error)]
+#[error("another machine acted first")]
+pub struct Overtaken;
+
+impl Seen {
+    pub fn of(facts: &Facts) -> Self {
+        let record = facts.shared().and_then(|shared| shared.record.as_ref()).map(|(_, version)| *version);
+        let driver = facts.annex.group.as_ref().map(|_| facts.annex.driver.as_ref().map_or(0, |(_, at)| *at));
+        Self { record, driver, needs_admission: false }
+    }
+
+    fn conditions(self) -> Vec<Compare> {
+        let is_at = |key, revision| Compare::mod_revision(key, CompareOp::Equal, revision);
+        let others =
+            [self.driver.map(|at| is_at(DRIVER, at)), self.needs_admission.then(|| is_at(ADMISSION, 0))];
+        others.into_iter().flatten().chain([record_is_at(self.record)]).collect()
+    }
+}
+
+pub fn guardian_key(seat: Option<Seat>) -> String {
+    seat.map_or(GUARDIAN.into(), |seat| format!("{GUARDIANS}{}", seat.claim.0))
+}
+
 /// Writes or deletes the record if it is still at `expected`. If not, the next observation shows why.
 pub async fn swap(etcd: &Connection, expected: Option<RecordVersion>, record: Option<&Record>) -> Result<()> {
-    try_swap(etcd, expected, record).await.map(drop)
+    commit(etcd, vec![record_is_at(expected)], vec![write(RECORD, record)?]).await.map(drop)
 }
 
-/// Whether the record was still at `expected`.
-pub async fn try_swap(
+/// Gives whether all was still as `seen`.
+pub async fn replace(
     etcd: &Connection,
-    expected: Option<RecordVersion>,
-    record: Option<&Record>,
+    seen: Seen,
+    record: &FullRecord,
+    mut beside: Vec<TxnOp>,
 ) -> Result<bool> {
-    commit(etcd, vec![record_is_at(expected)], vec![write(RECORD, record)?]).await
+    beside.push(write(RECORD, Some(record))?);
+    commit(etcd, seen.conditions(), beside).await
 }
 
-/// Writes an attempt's first record. With `needs_admission`, only while that is open.
-pub async fn begin(
-    etcd: &Connection,
-    expected: Option<RecordVersion>,
-    (record, found): (&Record, &Found),
-    needs_admission: bool,
-) -> Result<()> {
-    let is_open = needs_admission.then(|| Compare::mod_revision(ADMISSION, CompareOp::Equal, 0));
-    let changes = vec![write(RECORD, Some(record))?, write(FOUND, Some(found))?, TxnOp::delete(ROSTER, None)];
-    commit(etcd, is_open.into_iter().chain([record_is_at(expected)]).collect(), changes).await.map(drop)
+/// Writes an attempt's first record.
+pub async fn begin(etcd: &Connection, seen: Seen, record: &FullRecord, found: &Found) -> Result<()> {
+    let beside = vec![write(FOUND, Some(found))?, TxnOp::delete(ROSTER, None), forget_failures()];
+    replace(etcd, seen, record, beside).await.map(drop)
 }
 
-/// Like [`swap`], and deletes what only an attempt under way needs.
-pub async fn end(
-    etcd: &Connection,
-    expected: Option<RecordVersion>,
-    record: Option<&FullRecord>,
-) -> Result<()> {
-    let changes = vec![write(RECORD, record)?, TxnOp::delete(FOUND, None), TxnOp::delete(ROSTER, None)];
-    commit(etcd, vec![record_is_at(expected)], changes).await.map(drop)
+/// Writes or deletes the record, and deletes what only an attempt under way needs.
+pub async fn end(etcd: &Connection, seen: Seen, record: Option<&FullRecord>) -> Result<()> {
+    let changes = vec![
+        write(RECORD, record)?,
+        TxnOp::delete(FOUND, None),
+        TxnOp::delete(ROSTER, None),
+        forget_failures(),
+    ];
+    commit(etcd, seen.conditions(), changes).await.map(drop)
+}
+
+/// Notes why the machine of this name failed, or forgets that.
+pub fn failure(name: &str, failed: Option<&FailedMachine>) -> Result<TxnOp> {
+    write(&format!("{FAILURES}{name}"), failed)
+}
+
+/// Only while an attempt is under way, since its end deletes these notes.
+pub async fn note_failure(etcd: &Connection, failed: &FailedMachine) -> Result<()> {
+    let is_under_way = Compare::mod_revision(FOUND, CompareOp::Greater, 0);
+    commit(etcd, vec![is_under_way], vec![failure(&failed.name, Some(failed))?]).await.map(drop)
+}
+
+fn forget_failures() -> TxnOp {
+    TxnOp::delete(FAILURES, Some(DeleteOptions::new().with_prefix()))
 }
 
 pub async fn write_roster(etcd: &Connection, expected: Option<RecordVersion>, roster: &Roster) -> Result<()> {

@@ -1,13 +1,18 @@
 //! Where etcd runs relative to the API servers, and how much may fail.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::net::IpAddr;
 
+use futures::future::join_all;
 use serde::Serialize;
 
+use super::api;
 use super::legacy::{LegacyCluster, addresses_of};
 use crate::etcd::{Endpoint, MemberId, MemberView, View, quorum};
+use crate::handoff::model::group::Group;
 use crate::handoff::model::record::{Phase, Record};
+use crate::handoff::model::size::{Size, tolerance};
 use crate::kubeadm::flags;
 use crate::report::Report;
 use crate::{network, text};
@@ -29,6 +34,13 @@ pub struct Topology {
     now: Tolerance,
     /// `None` once the handoff is complete.
     after_handoff: Option<Tolerance>,
+    /// The least at any point of the move that `check` was asked about.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    least_during_handoff: Option<Tolerance>,
+    #[serde(skip)]
+    legacy_voters: usize,
+    #[serde(skip)]
+    size: Size,
 }
 
 #[derive(Debug, PartialEq, Eq, Serialize)]
@@ -45,6 +57,30 @@ struct Tolerance {
     members_may_fail: usize,
     /// Whichever they are, with etcd's quorum and an API server left.
     machines_may_fail: usize,
+    api_servers_may_fail: usize,
+}
+
+impl Tolerance {
+    /// Of so many stacked control planes.
+    fn of(size: Size) -> Self {
+        let members = tolerance(size.count());
+        Self {
+            members_may_fail: members,
+            machines_may_fail: members,
+            api_servers_may_fail: size.count().saturating_sub(1),
+        }
+    }
+}
+
+impl fmt::Display for Tolerance {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let counts = [
+            (self.members_may_fail, "member"),
+            (self.machines_may_fail, "machine"),
+            (self.api_servers_may_fail, "API server"),
+        ];
+        f.write_str(&text::list(counts.map(|(number, noun)| text::count(number, noun))))
+    }
 }
 
 /// A control plane's addresses, and the addresses and ports of its API server's `--etcd-servers`.
@@ -59,12 +95,17 @@ struct Placed<'a> {
     view: &'a MemberView,
     addresses: Vec<IpAddr>,
     client_ports: Vec<u16>,
-    /// It is the first machine's, whose Node may not have registered yet.
+    /// It is a new machine's, whose Node may not have registered yet.
     is_new: bool,
 }
 
 impl Topology {
-    pub async fn of(view: &View, kubernetes: &LegacyCluster, record: Option<&Record>) -> Self {
+    pub async fn of(
+        view: &View,
+        kubernetes: &LegacyCluster,
+        record: Option<&Record>,
+        group: Option<&Group>,
+    ) -> Self {
         let mut control_planes = Vec::new();
         for node in &kubernetes.control_planes {
             let server = kubernetes.api_servers.iter().find(|server| server.node == node.metadata.name);
@@ -92,13 +133,37 @@ impl Topology {
                 view,
                 addresses,
                 client_ports: clients.iter().map(|(_, port)| *port).collect(),
-                is_new: record.is_some_and(|record| record.new_node.owns(&view.member)),
+                is_new: record.is_some_and(|record| record.new_node.owns(&view.member))
+                    || group.is_some_and(|group| group.place_of(&view.member).is_some()),
             });
         }
-        Self::derive(&members, &control_planes, record.is_some_and(|record| record.phase == Phase::Complete))
+        // A mirror pod outlasts its machine, so each is asked, if any is in reach.
+        let clients = &kubernetes.objects.api_servers;
+        let ready = join_all(clients.iter().map(api::require_ready)).await.into_iter().flatten().count();
+        let mut topology =
+            Self::derive(&members, &control_planes, Some(ready).filter(|_| !clients.is_empty()));
+        topology.size = group.map_or(Size::ONE, |group| group.wanted);
+        let is_complete = record.is_some_and(|record| record.phase == Phase::Complete);
+        Self { after_handoff: (!is_complete).then(|| Tolerance::of(topology.size)), ..topology }
     }
 
-    fn derive(members: &[Placed], control_planes: &[ControlPlane], complete: bool) -> Self {
+    /// For a handoff to so many machines that has yet to begin.
+    pub fn planning(self, size: Size) -> Self {
+        let (now, after) = (self.now, Tolerance::of(size));
+        let least = Tolerance {
+            members_may_fail: now.members_may_fail.min(size.least_tolerance(self.legacy_voters)),
+            machines_may_fail: now.machines_may_fail.min(after.machines_may_fail),
+            api_servers_may_fail: now.api_servers_may_fail.min(after.api_servers_may_fail),
+        };
+        Self {
+            after_handoff: self.after_handoff.map(|_| after),
+            least_during_handoff: Some(least),
+            size,
+            ..self
+        }
+    }
+
+    fn derive(members: &[Placed], control_planes: &[ControlPlane], ready: Option<usize>) -> Self {
         let hosts = |node: &ControlPlane, member: &Placed| {
             node.name == member.view.member.name
                 || member.addresses.iter().any(|address| node.addresses.contains(address))
@@ -147,16 +212,18 @@ impl Topology {
         let etcd_machines = (1..=fullest_first.len())
             .take_while(|lost| fullest_first[..*lost].iter().sum::<usize>() <= spare)
             .count();
+        let api_servers_may_fail = ready.unwrap_or(working).saturating_sub(1);
+        let is_unknown = api_servers.is_empty() && ready.is_none();
         let machines_may_fail =
-            if api_servers.is_empty() { etcd_machines } else { etcd_machines.min(working.saturating_sub(1)) };
-
-        // The handoff leaves one member, on one machine.
-        let after_handoff = (!complete).then_some(Tolerance { members_may_fail: 0, machines_may_fail: 0 });
+            if is_unknown { etcd_machines } else { etcd_machines.min(api_servers_may_fail) };
         Self {
             layout,
             api_servers,
-            now: Tolerance { members_may_fail: spare, machines_may_fail },
-            after_handoff,
+            now: Tolerance { members_may_fail: spare, machines_may_fail, api_servers_may_fail },
+            after_handoff: None,
+            least_during_handoff: None,
+            legacy_voters: voters.len(),
+            size: Size::ONE,
         }
     }
 
@@ -165,14 +232,17 @@ impl Topology {
         for server in &self.api_servers {
             report.say(format_args!("  the API server on {} uses {}", server.node, server.description));
         }
-        let (members, machines) = (self.now.members_may_fail, self.now.machines_may_fail);
-        report.say(format_args!(
-            "  may fail now: {}, {}",
-            text::count(members, "member"),
-            text::count(machines, "machine")
-        ));
-        if self.after_handoff.is_some() {
-            report.say("  may fail after the handoff: nothing, until three control planes have joined; then 1 machine");
+        report.say(format_args!("  may fail now: {}", self.now));
+        if let Some(least) = self.least_during_handoff {
+            report.say(format_args!(
+                "  may fail throughout a handoff to {}: {least}",
+                text::count(self.size.count(), "machine")
+            ));
+        }
+        match self.after_handoff {
+            Some(after) if self.size.is_several() => report.say(format_args!("  may fail after the handoff: {after}")),
+            Some(_) => report.say("  may fail after the handoff: nothing, until three control planes have joined; then 1 machine"),
+            None => {}
         }
         report.set("topology", self);
     }
@@ -214,7 +284,7 @@ mod tests {
             addresses: vec![address(*host)],
             etcd_servers: Some(servers.iter().map(|server| (address(*server), 2379)).collect()),
         };
-        let found = Topology::derive(&members, &control_planes.iter().map(node).collect::<Vec<_>>(), false);
+        let found = Topology::derive(&members, &control_planes.iter().map(node).collect::<Vec<_>>(), None);
         let used = found.api_servers.iter().map(|server| server.members.len()).collect();
         (found.layout, found.now.members_may_fail, found.now.machines_may_fail, used)
     }

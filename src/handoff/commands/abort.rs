@@ -1,4 +1,4 @@
-//! `abort`: back to the legacy cluster, from the first machine or from a legacy node.
+//! `abort`: back to the legacy cluster, or one machine out of several, from any node.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -6,10 +6,10 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use futures::future::join_all;
 
-use super::advice;
 use super::certificate::TemporaryCertificate;
 use super::choices::{self, Extras, Waivers};
 use super::reach::Reach;
+use super::{advice, endings, places};
 use crate::etcd::{Cluster, Member, View};
 use crate::handoff::engine::{self, Run};
 use crate::handoff::model::facts::Command;
@@ -42,12 +42,23 @@ pub struct Options {
 }
 
 pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
-    run_with(options, Extras::default(), report).await
+    run_with(options, Extras::default(), None, report).await
 }
 
-pub(crate) async fn run_with(options: Options, extras: Extras, report: &Report) -> Result<Outcome> {
-    let abort = Abort { options, extras, report };
-    let Some(memory) = Memory::load()? else { return abort.on_another_machine().await };
+/// With `machine`, only that one leaves.
+pub(crate) async fn run_with(
+    options: Options,
+    extras: Extras,
+    machine: Option<&str>,
+    report: &Report,
+) -> Result<Outcome> {
+    let (abort, memory) = (Abort { options, extras, report }, Memory::load()?);
+    if let Some(machine) = machine
+        && let Some(outcome) = abort.one_machine(machine, memory.clone()).await?
+    {
+        return Ok(outcome);
+    }
+    let Some(memory) = memory else { return abort.on_another_machine().await };
     let (_lock, told) = match abort.options.dry_run || memory.state.intent.has_ended() {
         true => (None, None),
         false => take_over(&memory.state, report).await.map(|(lock, told)| (Some(lock), told))?,
@@ -65,6 +76,12 @@ pub(crate) async fn run_with(options: Options, extras: Extras, report: &Report) 
             report.say("Aborted, by the command that was running here.");
             show_remains(stopped_api_servers(told.as_ref()).await.into_iter().collect(), report);
             Ok(Outcome::Done)
+        }
+        Aborting::AlreadyDone if memory.seat.is_some() => {
+            tracing::info!(
+                "nothing to do: this machine has left its handoff; to abort the rest, run this on another node"
+            );
+            Ok(Outcome::NothingToDo)
         }
         Aborting::AlreadyDone => {
             tracing::info!("nothing to do: this machine's handoff has been aborted already");
@@ -98,13 +115,39 @@ struct Abort<'a> {
 }
 
 impl Abort<'_> {
+    /// `None` if it is the machine of a handoff to one, which is an abort like any other.
+    async fn one_machine(&self, machine: &str, mut memory: Option<Memory>) -> Result<Option<Outcome>> {
+        let mut cluster = match &mut memory {
+            Some(Memory { state, .. }) => {
+                self.options.reach.amend(state).and_then(|()| engine::cluster_of(state, None))?
+            }
+            None => self.options.reach.find()?.0,
+        };
+        cluster.view().await?;
+        let mut run = Run::new(self.report, Command::Abort, cluster, None)?;
+        let facts = run.first_look().await?;
+        let Some(leaver) = opening::leaver(machine, facts.record(), &facts.annex)? else { return Ok(None) };
+
+        // Its guardian does the work, unless this runs on that very machine.
+        let is_this_one = |memory: &Memory| memory.seat.is_some_and(|seat| seat.claim == leaver.claim);
+        let own = memory.filter(is_this_one);
+        let lock = if own.is_some() { Lock::take(lock::RUN, BRIEF_LOCK).await.ok() } else { None };
+        if let Some(mut memory) = own.filter(|_| lock.is_some()) {
+            memory.no_drain_or_pause |= self.extras.no_drain_or_pause;
+            run = Run::new(self.report, Command::Abort, run.site.cluster, Some(memory))?;
+        }
+        run.orders.leaver = Some(leaver.claim);
+        self.go_back(&mut run, &format!("{} can be deleted.", leaver.node.name)).await.map(Some)
+    }
+
     async fn as_first_machine(&self, mut memory: Memory) -> Result<Outcome> {
         memory.no_drain_or_pause |= self.extras.no_drain_or_pause;
         let certificate = TemporaryCertificate::unless(self.options.dry_run);
         let cluster =
             engine::cluster_of(&memory.state, certificate.as_ref().map(TemporaryCertificate::directory))?;
         let mut run = Run::new(self.report, Command::Abort, cluster, Some(memory))?;
-        self.go_back(&mut run, "Delete this machine, or run prekubeadm again.").await
+        let machines = if run.orders.seat.is_some() { "the new machines" } else { "this machine" };
+        self.go_back(&mut run, &format!("Delete {machines}, or run prekubeadm again.")).await
     }
 
     async fn on_another_machine(&self) -> Result<Outcome> {
@@ -127,6 +170,7 @@ impl Abort<'_> {
             return Ok(Outcome::NothingToDo);
         }
         let machine = run.record().map_or("The new machine", |record| &record.new_node.name);
+        let machine = if run.group().is_some() { "The new machines" } else { machine };
         let advice = format!("{machine} can be deleted.");
         self.go_back(&mut run, &advice).await
     }
@@ -140,6 +184,15 @@ impl Abort<'_> {
         let record = run.record().cloned();
         if run.until_ended().await.inspect_err(|_| advice::on_membership(run))? != Ending::Aborted {
             bail!("the handoff completed before it could be aborted");
+        }
+
+        if let Some(group) = run.group() {
+            self.report.say(format_args!(
+                "This handoff goes on with {}, and a place is free. {advice}",
+                places::names(group)
+            ));
+            endings::set_places(run, self.report);
+            return Ok(Outcome::Done);
         }
 
         let mut stays = Vec::new();

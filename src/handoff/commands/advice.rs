@@ -2,19 +2,31 @@
 
 use crate::handoff::engine::Run;
 use crate::handoff::model::facts::Command;
-use crate::handoff::model::record::Phase;
+use crate::handoff::model::record::{NewNode, Phase};
+
+/// What takes this machine out, and no other.
+pub fn abort_command(node: &NewNode, is_one_of_several: bool) -> String {
+    match is_one_of_several {
+        true => format!("etcd-handoff abort --machine {}", node.name),
+        false => "etcd-handoff abort".into(),
+    }
+}
 
 pub fn on_membership(run: &Run) {
     let Some((state, view)) = run.site.state().zip(run.view()) else { return };
     let Some(own) = view.members.iter().find(|view| state.node.owns(&view.member)) else { return };
+    let abort = abort_command(&state.node, run.orders.seat.is_some());
     let advice = match (run.phase(), run.orders.command) {
+        (Some(Phase::Removing | Phase::Complete), _) if run.orders.seat.is_some() => {
+            ": do not delete this machine"
+        }
         (Some(Phase::Removing | Phase::Complete), _) => {
             ", and may hold the only copy: do not delete this machine"
         }
         (_, Command::Abort) => {
             " still: do not delete this machine until the cause is fixed and an abort has succeeded"
         }
-        _ => ": run `etcd-handoff abort` before you delete this machine",
+        _ => &format!(": run `{abort}` before you delete this machine"),
     };
     run.site.report.advise(format!("this node is the etcd member {}{advice}", own.member));
 }

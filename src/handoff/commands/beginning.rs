@@ -5,16 +5,20 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 
+use super::advice;
 use super::choices::Extras;
-use crate::etcd::{Cluster, CredentialFlags, Endpoint, MemberView, View};
+use super::queue::Opening;
+use crate::etcd::{Cluster, CredentialFlags, Endpoint, View};
 use crate::handoff::checks::{self, Machine, Planned, Subject};
-use crate::handoff::cluster::legacy::LegacyCluster;
-use crate::handoff::cluster::{access_rules, join_token, store};
+use crate::handoff::cluster::legacy::{KUBEADM_CONFIG, LegacyCluster};
+use crate::handoff::cluster::{access_rules, join_token};
 use crate::handoff::machine::kubeadm_files;
 use crate::handoff::model::annex::Found;
+use crate::handoff::model::group::{self, ClaimId, FullRecord, Seat};
 use crate::handoff::model::observation::Intent;
 use crate::handoff::model::reason::Check;
 use crate::handoff::model::record::{AttemptId, NewNode, Phase, Record};
+use crate::handoff::model::size::Size;
 use crate::handoff::model::state::{KubeadmSetup, Memory, State};
 use crate::handoff::model::unedited::Unedited;
 use crate::handoff::model::{record, state};
@@ -22,15 +26,15 @@ use crate::kube::items;
 use crate::kubeadm::init_config::{InitConfig, text};
 use crate::kubeadm::this_node::normal_prefix;
 use crate::node::STATE_DIRECTORY;
-use crate::progress::Wait;
 use crate::report::Report;
+use crate::version::Version;
 use crate::{network, random};
-
-const SETTLING_TIME: Duration = Duration::from_secs(5);
 
 pub struct Beginning<'a> {
     pub path: &'a Path,
-    pub config: InitConfig,
+    pub config: &'a InitConfig,
+    pub etcd_version: Result<Version, String>,
+    pub size: Size,
     pub endpoints: Vec<Endpoint>,
     pub credentials: CredentialFlags,
     /// `None` with `--no-snapshot`.
@@ -43,32 +47,29 @@ pub struct Beginning<'a> {
 }
 
 impl Beginning<'_> {
+    /// Gives this machine's memory, and what the first one is to write.
     pub async fn check(
         mut self,
+        opening: Opening,
         cluster: &mut Cluster,
         report: &Report,
     ) -> Result<(Memory, (Record, Found))> {
-        let (view, etcd_version) =
-            futures::join!(settled_view(cluster), checks::joiner_etcd_version(&self.config));
-        let view = view?;
-        let record = match view.has_quorum {
-            true => store::read(&cluster.member(view.source)?).await?.record.map(|(record, _)| record),
-            false => None,
-        };
-        let own_record = record
-            .as_ref()
-            .filter(|record| self.earlier.as_ref().is_some_and(|e| e.state.attempt == record.attempt));
+        let Opening { view, record, annex, is_resumed, is_later } = opening;
+        let own_record = record.as_ref().filter(|_| is_resumed || is_later);
         let node = self.new_node(&view)?;
-        if let Some(record) = own_record {
-            report.advise(
-                "this machine's handoff has begun: run `etcd-handoff abort` before you delete the machine",
-            );
+        if let Some(State { node: before, .. }) =
+            self.earlier.as_ref().map(|it| &it.state).filter(|_| is_resumed)
+        {
+            let abort = advice::abort_command(before, self.size.is_several());
+            report.advise(format!(
+                "this machine's handoff has begun: run `{abort}` before you delete the machine"
+            ));
             ensure!(
-                record.new_node == node,
+                *before == node,
                 "this machine began a handoff as {} at {}, and its name, addresses or endpoint have changed since\n  \
-                 fix: run `etcd-handoff abort`, then this again",
-                record.new_node.name,
-                record.new_node.address
+                 fix: run `{abort}`, then this again",
+                before.name,
+                before.address
             );
         }
 
@@ -77,13 +78,14 @@ impl Beginning<'_> {
             endpoints: &self.endpoints,
             view: &view,
             record: record.as_ref(),
+            size: self.size,
             etcd_prefix: &prefix,
             pki: &pki,
-            planned: Some(Planned { config: &self.config, etcd_version }),
+            planned: Some(Planned { config: self.config, etcd_version: self.etcd_version.clone() }),
             machine: Some(Machine {
                 node: &node,
                 attempt: own_record.map(|record| record.attempt),
-                snapshot_directory: self.snapshot_directory.as_deref().filter(|_| own_record.is_none()),
+                snapshot_directory: self.snapshot_directory.as_deref().filter(|_| !is_resumed),
             }),
         };
         let (findings, legacy) = checks::run(&subject, cluster).await?;
@@ -111,13 +113,13 @@ impl Beginning<'_> {
             format: state::FORMAT,
             attempt,
             intent: Intent::Join,
-            was_recorded: own_record.is_some(),
+            was_recorded: is_resumed,
             abort_reason: None,
             cluster_id: view.cluster,
             node,
             endpoints: self.endpoints.clone(),
             credentials: self.credentials.clone(),
-            kubeadm: self.kubeadm_setup(&legacy)?,
+            kubeadm: self.kubeadm_setup(&legacy, own_record)?,
             snapshot_directory: self.snapshot_directory.clone(),
             snapshot: self
                 .earlier
@@ -137,22 +139,29 @@ impl Beginning<'_> {
             earlier_record: record
                 .clone()
                 .filter(|_| own_record.is_none())
-                .map(|record| crate::handoff::model::group::FullRecord { record, group: None }),
+                .map(|record| FullRecord { record, group: annex.group.clone() }),
         };
         let memory = Memory {
             state,
             also_waived: self.extras.also_waived.0.iter().copied().collect(),
             no_drain_or_pause: self.extras.no_drain_or_pause,
             follows: match own_record {
-                Some(_) => self.earlier.and_then(|earlier| earlier.follows),
+                Some(_) => annex.found.and_then(|found| found.earlier_record).map(|it| it.record.attempt),
                 None => record.map(|record| record.attempt),
+            },
+            seat: match self.earlier.filter(|_| is_resumed) {
+                Some(earlier) => earlier.seat,
+                None => {
+                    let claim = ClaimId(u32::from_be_bytes(random::bytes()?));
+                    self.size.is_several().then_some(Seat { wanted: self.size, claim, is_first: !is_later })
+                }
             },
         };
         Ok((memory, (draft, found)))
     }
 
     fn new_node(&self, view: &View) -> Result<NewNode> {
-        let config = &self.config;
+        let config = self.config;
         let towards_a_peer = || {
             let peers = view
                 .members
@@ -186,17 +195,22 @@ impl Beginning<'_> {
         })
     }
 
-    fn kubeadm_setup(&self, legacy: &LegacyCluster) -> Result<KubeadmSetup> {
-        let config = &self.config;
+    fn kubeadm_setup(&self, legacy: &LegacyCluster, record: Option<&Record>) -> Result<KubeadmSetup> {
+        let config = self.config;
         let own_patches = Path::new(STATE_DIRECTORY).join("patches");
         let patches = std::path::absolute(config.patch_directory().map_or(own_patches, PathBuf::from))?;
+        // An earlier machine's kubeadm has overwritten the cluster's.
+        let saved = record.and_then(|record| record.saved.document(KUBEADM_CONFIG, "ClusterConfiguration"));
         Ok(KubeadmSetup {
             config: self.path.to_owned(),
             pki: config.pki(),
             etcd_data: config.etcd_data(),
             patch_directory: patches.display().to_string(),
             marks_control_plane: !config.skips_phase("mark-control-plane"),
-            unedited: Unedited::of(&kubeadm_files::original_of(self.path)?, &legacy.config),
+            unedited: Unedited::of(
+                &kubeadm_files::original_of(self.path)?,
+                saved.as_ref().map_or(&legacy.config, |it| &it.value),
+            ),
         })
     }
 
@@ -205,7 +219,7 @@ impl Beginning<'_> {
         let ids = tokens.filter_map(|entry| Some(entry["token"].as_str()?.split_once('.')?.0));
         let ids = ids.filter(|id| *id != join_token::ID).chain([join_token::ID]);
         Record {
-            format: record::FORMAT,
+            format: if self.size.is_several() { group::FORMAT } else { record::FORMAT },
             attempt: state.attempt,
             phase: Phase::Joining,
             cluster_id: view.cluster,
@@ -216,19 +230,6 @@ impl Beginning<'_> {
             verified_revision: None,
             snapshots: Vec::new(),
             abort_reason: None,
-        }
-    }
-}
-
-/// A machine gets one try at boot, so a moment's election or a late route should not cost it that.
-async fn settled_view(cluster: &mut Cluster) -> Result<View> {
-    let mut wait = Wait::up_to(SETTLING_TIME);
-    loop {
-        let view = cluster.view().await;
-        let settled =
-            view.as_ref().is_ok_and(|view| view.has_quorum && view.voters().all(MemberView::is_healthy));
-        if settled || wait.pause("every legacy member to answer").await.is_err() {
-            return view;
         }
     }
 }

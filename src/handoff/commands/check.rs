@@ -8,6 +8,8 @@ use super::{Reach, Waivers, members};
 use crate::handoff::checks::{self, Planned, Subject};
 use crate::handoff::cluster::store;
 use crate::handoff::cluster::topology::Topology;
+use crate::handoff::model::size::Size;
+use crate::handoff::plan::group::entry;
 use crate::kubeadm::init_config::InitConfig;
 use crate::kubeadm::this_node::normal_prefix;
 use crate::kubeadm::{Component, PKI};
@@ -28,12 +30,16 @@ pub struct Options {
 }
 
 pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
+    run_with(options, Size::ONE, report).await
+}
+
+pub(crate) async fn run_with(options: Options, size: Size, report: &Report) -> Result<Outcome> {
     let config = options.config.as_deref().map(InitConfig::load).transpose()?;
     let (mut cluster, access) = options.reach.find()?;
     let view = cluster.view().await?;
-    let stored = match view.has_quorum {
-        true => store::read(&cluster.member(view.source)?).await?,
-        false => store::Stored::default(),
+    let (stored, annex) = match view.has_quorum {
+        true => store::read_with_annex(&cluster.member(view.source)?).await?,
+        false => Default::default(),
     };
     let record = stored.record.as_ref().map(|(record, _)| record);
     let planned = match &config {
@@ -47,12 +53,17 @@ pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
         endpoints: &access.endpoints,
         view: &view,
         record,
+        size,
         etcd_prefix: &prefix,
         pki: Path::new(PKI),
         planned,
         machine: None,
     };
     let (mut findings, legacy) = checks::run(&subject, &mut cluster).await?;
+    size.warning(view.voters().count()).into_iter().for_each(|warning| findings.warn(warning));
+    if size.is_several() {
+        findings.add(entry::require_current_agents(&annex).err());
+    }
     if Path::new(KEEPALIVED_CONFIG).exists() || shelf::in_service(Component::Keepalived)? {
         findings.warn(
             "keepalived runs here, and `retire` cannot move its address; before the handoff, make that address lead \
@@ -62,7 +73,7 @@ pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
 
     members::show(&view, record, report);
     if let Some(legacy) = legacy.as_ref().filter(|legacy| legacy.exists) {
-        Topology::of(&view, legacy, record).await.show(report);
+        Topology::of(&view, legacy, record, annex.group.as_ref()).await.planning(size).show(report);
     }
     findings.conclude(&options.waivers.checks, report)?;
     report.say(match config {

@@ -37,6 +37,9 @@ pub struct AlsoWaived(pub Vec<ClusterCheck>);
 pub fn waive(orders: &mut Orders, waivers: &Waivers, extras: &Extras) {
     orders.policy.waived.extend(&waivers.checks);
     orders.also_waived.extend(&extras.also_waived.0);
+    orders.wishes.waived.extend(&waivers.checks);
+    orders.wishes.also_waived.extend(&extras.also_waived.0);
+    orders.wishes.no_drain_or_pause = extras.no_drain_or_pause;
 }
 
 const FLAG: &str = "checks";

@@ -5,16 +5,15 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 
-use super::advice;
 use super::certificate::TemporaryCertificate;
 use super::choices::{self, Extras, Waivers};
 use super::reach::Reach;
-use crate::handoff::cluster::join_token;
+use super::{advice, endings};
 use crate::handoff::engine::{self, Run};
 use crate::handoff::model::facts::Command;
 use crate::handoff::model::observation::EndpointKind;
-use crate::handoff::model::reason::{Check, SINGLE_VOTER_WARNING};
-use crate::handoff::model::record::{Phase, Record};
+use crate::handoff::model::reason::{Check, GroupCheck};
+use crate::handoff::model::record::Phase;
 use crate::handoff::model::state::{Memory, State};
 use crate::handoff::model::step::Ending;
 use crate::handoff::plan::opening::{self, Finishing};
@@ -24,7 +23,9 @@ use crate::node::lock::{self, Lock};
 use crate::node::service::Service;
 use crate::refusal::Refused;
 use crate::report::{Outcome, Report};
-use crate::text;
+
+/// Bare metal can take that long to boot.
+pub(crate) const PLACES_TIMEOUT: &str = "1h";
 
 #[derive(Debug, clap::Args)]
 pub struct HookOptions {
@@ -78,31 +79,45 @@ pub(crate) async fn run_as_hook_with(
         tracing::info!("nothing to do: no handoff began on this machine");
         return Ok(Outcome::NothingToDo);
     }
-    go_on(Command::Postkubeadm { hold }, &options, &extras, report).await
+    go_on(Command::Postkubeadm { hold }, &options, &extras, Duration::ZERO, report).await
 }
 
 pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
-    run_with(options, Extras::default(), report).await
+    run_with(options, Extras::default(), PLACES_TIMEOUT.parse::<humantime::Duration>()?.into(), report).await
 }
 
-pub(crate) async fn run_with(options: Options, extras: Extras, report: &Report) -> Result<Outcome> {
-    go_on(Command::Finish, &options, &extras, report).await
+pub(crate) async fn run_with(
+    options: Options,
+    extras: Extras,
+    timeout: Duration,
+    report: &Report,
+) -> Result<Outcome> {
+    go_on(Command::Finish, &options, &extras, timeout, report).await
 }
 
-async fn go_on(command: Command, options: &Options, extras: &Extras, report: &Report) -> Result<Outcome> {
+/// `timeout` is how long `finish` waits for the remaining machines.
+async fn go_on(
+    command: Command,
+    options: &Options,
+    extras: &Extras,
+    timeout: Duration,
+    report: &Report,
+) -> Result<Outcome> {
     let _lock = match options.dry_run || !State::path().exists() {
         true => None,
         false => Some(Lock::take(lock::RUN, lock::PATIENCE).await?),
     };
     let Some(mut memory) = Memory::load()? else {
-        let fix = "run it on the first Cluster API machine; `etcd-handoff status` on a legacy control plane names that";
+        let fix = "run it on a new machine; `etcd-handoff status` on a legacy control plane names them";
         return Err(Check::NoHandoff.refuse("no handoff began on this machine", fix).into());
     };
     memory.no_drain_or_pause |= extras.no_drain_or_pause;
-    let state = &mut memory.state;
+    let (state, is_one_of_several) = (&mut memory.state, memory.seat.is_some());
     state.intent = match opening::finishing(command, state.intent)? {
         Finishing::Run(intent) => intent,
-        Finishing::WasAborted => bail!(aborted(state.abort_reason.as_deref().unwrap_or_default())),
+        Finishing::WasAborted => {
+            bail!(endings::aborted(state.abort_reason.as_deref().unwrap_or_default(), is_one_of_several))
+        }
         Finishing::AlreadyDone => {
             tracing::info!("nothing to do: the handoff to this machine is complete");
             report.set("phase", Phase::Complete);
@@ -119,23 +134,40 @@ async fn go_on(command: Command, options: &Options, extras: &Extras, report: &Re
     let cluster = engine::cluster_of(state, certificate.as_ref().map(TemporaryCertificate::directory))?;
     let mut run = Run::new(report, command, cluster, Some(memory.clone()))?;
     choices::waive(&mut run.orders, &options.waivers, extras);
-    run.deadlines.chosen = options.endpoint_timeout;
+    (run.deadlines.chosen, run.deadlines.for_places) = (options.endpoint_timeout, timeout);
+    let wishes = &mut run.orders.wishes;
+    wishes.endpoint_kind = memory.state.endpoint_kind;
+    wishes.endpoint_timeout_seconds = options.endpoint_timeout.map(|timeout| timeout.as_secs());
+    wishes.snapshot_directory = options.snapshot_dir.as_ref().and(memory.state.snapshot_directory.clone());
     if options.dry_run {
         return engine::rehearse(&mut run).await.map(|()| Outcome::Done);
     }
     memory.save()?;
     crate::crash_point::after("save-state");
+    if is_one_of_several {
+        // It pauses this machine's API server for the driver, and tells the others that this machine lives.
+        keep_guardian_running(report).await;
+    }
 
-    match run.until_ended().await {
+    let ending = run.until_ended().await;
+    endings::set_places(&run, report);
+    match ending {
         Ok(Ending::Complete) => {
-            run.record().into_iter().for_each(|record| say_what_remains(record, report));
+            run.record().into_iter().for_each(|record| endings::complete(record, run.group(), report));
             Ok(Outcome::Done)
         }
-        Ok(Ending::Holding) => hold(&run, report).await.map(|()| Outcome::Holding),
-        Ok(_) => bail!(aborted(run.abort_reason())),
+        Ok(Ending::Holding) => {
+            keep_guardian_running(report).await;
+            endings::holding(&run, report);
+            Ok(Outcome::Holding)
+        }
+        Ok(_) => bail!(endings::aborted(run.abort_reason(), is_one_of_several)),
         Err(error) => {
             advice::on_membership(&run);
-            if error.is::<Refused>() && matches!(run.phase(), Some(Phase::Joining | Phase::Verified)) {
+            let is_held = |all: &Refused| !all.0.iter().any(|refusal| refusal.is(GroupCheck::PlacesUnfilled));
+            if error.downcast_ref().is_some_and(is_held)
+                && matches!(run.phase(), Some(Phase::Joining | Phase::Verified))
+            {
                 report.advise(
                     "the handoff holds; `etcd-handoff finish` goes on, and `etcd-handoff abort` goes back",
                 );
@@ -146,64 +178,10 @@ async fn go_on(command: Command, options: &Options, extras: &Extras, report: &Re
     }
 }
 
-fn aborted(reason: &str) -> String {
-    format!(
-        "the handoff was aborted, because {reason}\n  The legacy cluster is as it was found, and this machine is no \
-         member of it.\n  fix: fix the cause, then start again with prekubeadm, or with a new machine"
-    )
-}
-
-async fn hold(run: &Run<'_>, report: &Report) -> Result<()> {
-    keep_guardian_running(report).await;
-    if run.record().is_some_and(|record| record.legacy.members.len() == 1) {
-        report.warn(SINGLE_VOTER_WARNING);
-    }
-    report.say(
-        "Holding: this node is a voter with proven data, and the legacy members keep replicating.\n\
-         Run `etcd-handoff finish` here to go on. To go back, and before you delete this machine, run `etcd-handoff abort`.",
-    );
-    Ok(())
-}
-
 async fn keep_guardian_running(report: &Report) {
     if !Service::Guardian.is_running()
         && let Err(error) = Service::Guardian.start(&["guardian".into()]).await
     {
         report.warn(format!("the guardian does not run: {error:#}"));
     }
-}
-
-fn say_what_remains(record: &Record, report: &Report) {
-    let mut remains = vec![
-        "Let more control planes join now, with `etcd-handoff open-gate NAME --wait` against the management cluster: \
-         until then this machine holds the only live copy."
-            .to_owned(),
-    ];
-    if !record.legacy.nodes.is_empty() {
-        let nodes = text::list(record.legacy.nodes.iter().map(|node| &node.name));
-        remains.push(format!(
-            "Take {nodes} out of the load balancer, and run `etcd-handoff retire` there if it has not run. \
-             Never empty a legacy etcd's data directory while it can still start."
-        ));
-    }
-    if !record.snapshots.is_empty() {
-        let copies =
-            record.snapshots.iter().map(|copy| format!("{}:{}", copy.node, copy.snapshot.path.display()));
-        remains.push(format!(
-            "Keep a snapshot until the new control plane has backups: {}.",
-            text::list(copies)
-        ));
-    }
-    let requested =
-        record.saved.requested_tokens.iter().filter(|name| **name != join_token::secret_name(join_token::ID));
-    if let Some(tokens) = Some(Vec::from_iter(requested)).filter(|tokens| !tokens.is_empty()) {
-        remains.push(format!("The join tokens that your kubeadm config names stay: {}.", text::list(tokens)));
-    }
-    let removed = text::count(record.legacy.members.len(), "legacy member");
-    report.say(format_args!(
-        "The handoff is complete: etcd runs on {}, without its {removed}.\nWhat remains:",
-        record.new_node.name
-    ));
-    remains.iter().for_each(|task| report.say(format_args!("  - {task}")));
-    report.set("remains", remains);
 }

@@ -1,4 +1,4 @@
-//! The guardian: runs the loop on the first machine whenever no command does.
+//! The guardian: runs the loop on a new machine whenever no command does.
 
 use std::time::{Duration, Instant};
 
@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::handoff::cluster::presence::Presence;
 use crate::handoff::cluster::store;
-use crate::handoff::engine::{self, Run, Turn};
+use crate::handoff::engine::{self, Duties, Run, Turn};
 use crate::handoff::model::facts::Command;
 use crate::handoff::model::state::Memory;
 use crate::node::lock::{self, Lock};
@@ -21,8 +21,8 @@ pub async fn run(_: &Report) -> Result<Outcome> {
     let Some(claim) = Service::Guardian.claim().await else { return Ok(Outcome::NothingToDo) };
     // On a disk that takes no write, an attempt ends without the file saying so.
     let mut ended = None;
-    while let Some(memory) = live_memory()?.filter(|memory| Some(memory.state.attempt) != ended) {
-        ended = Some(memory.state.attempt);
+    while let Some(memory) = live_memory()?.filter(|memory| Some(memory.part()) != ended) {
+        ended = Some(memory.part());
         guard(memory).await?;
     }
     drop(claim);
@@ -47,7 +47,8 @@ fn live_memory() -> Result<Option<Memory>> {
 /// Returns when this attempt has ended, or another has taken its place.
 async fn guard(mut on_disk: Memory) -> Result<()> {
     tracing::info!("guarding the handoff to {}", on_disk.state.node.name);
-    let attempt = on_disk.state.attempt;
+    let part = on_disk.part();
+    let duties = on_disk.seat.map(|seat| Duties::begin(&on_disk.state, seat));
     let mut presence = None;
     // Nobody reads the guardian's result.
     let report = Report::new("guardian", Output::Text);
@@ -56,11 +57,11 @@ async fn guard(mut on_disk: Memory) -> Result<()> {
     let mut resume_at = Instant::now();
     while run.site.state().is_some_and(|state| !state.intent.has_ended()) {
         let (began, lock) = (Instant::now(), Lock::try_take(lock::RUN)?);
-        let Some(memory) = live_memory()?.filter(|memory| memory.state.attempt == attempt) else { break };
+        let Some(memory) = live_memory()?.filter(|memory| memory.part() == part) else { break };
         let changed = memory != on_disk && Some(&memory) != run.site.memory.as_ref();
         on_disk = memory;
         if presence.is_none() && began >= resume_at {
-            let (key, name) = (store::GUARDIAN.into(), on_disk.state.node.name.clone().into());
+            let (key, name) = (store::guardian_key(on_disk.seat), on_disk.state.node.name.clone().into());
             presence = Some(Presence::sign_in(engine::cluster_of(&on_disk.state, None)?, key, name));
         }
         if changed || lock.is_none() {
@@ -81,11 +82,16 @@ async fn guard(mut on_disk: Memory) -> Result<()> {
         };
         if let Err(error) = outcome {
             tracing::error!("{error:#}");
+            run.step_down(Some(&error)).await;
             // An abort on a legacy node must not wait for a guardian that cannot go on.
             sign_out(&mut presence).await;
             resume_at = Instant::now() + AFTER_A_FAILURE;
             run.try_again();
         }
+    }
+    run.step_down(None).await;
+    if let Some(duties) = duties {
+        duties.end().await;
     }
     sign_out(&mut presence).await;
     Ok(())

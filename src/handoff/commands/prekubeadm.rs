@@ -9,14 +9,17 @@ use super::advice;
 use super::beginning::Beginning;
 use super::certificate::TemporaryCertificate;
 use super::choices::{Extras, Waivers};
+use super::queue::{self, Queue};
 use super::reach::parse_endpoints;
-use crate::etcd::{Cluster, CredentialFlags};
+use crate::etcd::{Cluster, CredentialFlags, Unreachable};
 use crate::files;
+use crate::handoff::checks;
 use crate::handoff::engine::{self, Run};
 use crate::handoff::machine::state_file;
 use crate::handoff::model::facts::Command;
 use crate::handoff::model::observation::Intent;
 use crate::handoff::model::record::Phase;
+use crate::handoff::model::size::Size;
 use crate::handoff::model::state::Memory;
 use crate::handoff::model::step::Ending;
 use crate::handoff::plan::opening::{self, Joining};
@@ -55,10 +58,15 @@ pub struct Options {
 }
 
 pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
-    run_with(options, Extras::default(), report).await
+    run_with(options, Extras::default(), Size::ONE, report).await
 }
 
-pub(crate) async fn run_with(options: Options, extras: Extras, report: &Report) -> Result<Outcome> {
+pub(crate) async fn run_with(
+    options: Options,
+    extras: Extras,
+    size: Size,
+    report: &Report,
+) -> Result<Outcome> {
     let config = match init_config::locate(options.config.as_deref()) {
         Err(_) if Memory::load()?.is_some_and(|memory| memory.state.intent == Intent::Completed) => {
             return Ok(already_done(report));
@@ -76,13 +84,13 @@ pub(crate) async fn run_with(options: Options, extras: Extras, report: &Report) 
         return Ok(Outcome::NothingToDo);
     }
     if options.dry_run {
-        return prepare(&options, &extras, &config, report).await;
+        return prepare(&options, &extras, size, &config, report).await;
     }
 
     block::set(&config, "prekubeadm has not finished")?;
     crate::crash_point::after("block-kubeadm");
     let _lock = Lock::take(lock::RUN, lock::PATIENCE).await?;
-    let result = prepare(&options, &extras, &config, report).await;
+    let result = prepare(&options, &extras, size, &config, report).await;
     match &result {
         Ok(_) => block::lift(&config)?,
         Err(error) => {
@@ -121,9 +129,16 @@ fn already_done(report: &Report) -> Outcome {
     Outcome::NothingToDo
 }
 
-async fn prepare(options: &Options, extras: &Extras, path: &Path, report: &Report) -> Result<Outcome> {
+async fn prepare(
+    options: &Options,
+    extras: &Extras,
+    size: Size,
+    path: &Path,
+    report: &Report,
+) -> Result<Outcome> {
     let endpoints = parse_endpoints(&options.endpoints)?;
     ensure!(!endpoints.is_empty(), UsageError("give the address of at least one legacy etcd member".into()));
+    size.require_odd()?;
     let certificate = TemporaryCertificate::unless(options.dry_run);
     let keep_in = certificate.as_ref().map(TemporaryCertificate::directory);
 
@@ -134,7 +149,8 @@ async fn prepare(options: &Options, extras: &Extras, path: &Path, report: &Repor
     match (opening::joining(intent, rebooted, shelf::in_service(Component::Etcd)?)?, state) {
         (Joining::AlreadyDone, _) => return Ok(already_done(report)),
         (Joining::Resume(command), Some(state)) => {
-            let run = Run::new(report, command, engine::cluster_of(state, keep_in)?, earlier.take())?;
+            let mut run = Run::new(report, command, engine::cluster_of(state, keep_in)?, earlier.take())?;
+            run.orders.leaver = run.orders.seat.map(|seat| seat.claim);
             if let Some(outcome) = resume(run, options.dry_run).await? {
                 return Ok(outcome);
             }
@@ -145,23 +161,59 @@ async fn prepare(options: &Options, extras: &Extras, path: &Path, report: &Repor
     let config = InitConfig::load(path)?;
     let credentials = state_file::etcd_credentials(&options.credentials, &config.pki(), keep_in)?;
     let mut cluster = Cluster::new(endpoints.clone(), credentials);
-    let begun = Beginning {
-        path,
-        config,
-        endpoints,
-        credentials: options.credentials.absolute(),
-        snapshot_directory: std::path::absolute(&options.snapshot_dir).ok().filter(|_| !options.no_snapshot),
-        learner_timeout: options.learner_timeout,
-        waived: &options.waivers.checks,
-        extras,
-        earlier: earlier.filter(|memory| !memory.state.intent.has_ended()),
+    let earlier = earlier.filter(|memory| !memory.state.intent.has_ended());
+    let mut queue = Queue::new(size);
+    let outcome = loop {
+        let turn = queue.turn(&mut cluster, earlier.as_ref(), report);
+        let (opening, etcd_version) = futures::join!(turn, checks::joiner_etcd_version(&config));
+        let opening = match opening {
+            Ok(opening) => opening,
+            Err(error) => break Err(error),
+        };
+        let begun = Beginning {
+            path,
+            config: &config,
+            etcd_version,
+            size,
+            endpoints: endpoints.clone(),
+            credentials: options.credentials.absolute(),
+            snapshot_directory: std::path::absolute(&options.snapshot_dir)
+                .ok()
+                .filter(|_| !options.no_snapshot),
+            learner_timeout: options.learner_timeout,
+            waived: &options.waivers.checks,
+            extras,
+            earlier: earlier.clone(),
+        };
+        let mut has_a_place = false;
+        let outcome = async {
+            let (memory, draft) = report.timed("checks", begun.check(opening, &mut cluster, report)).await?;
+            let mut run = Run::new(report, Command::Prekubeadm, cluster.another(), Some(memory.clone()))?;
+            run.site.draft = Some(draft);
+            let outcome = join(&mut run, &memory, options.dry_run).await;
+            has_a_place = run.last_look().is_some_and(|facts| facts.is_recorded(memory.seat));
+            outcome
+        };
+        match outcome.await {
+            Err(error)
+                if error.is::<Refused>() && !has_a_place && queue.was_overtaken(&mut cluster).await =>
+            {
+                tracing::info!("another machine has acted meanwhile, so the checks run again")
+            }
+            outcome => break outcome,
+        }
     };
-    let (memory, draft) = report.timed("checks", begun.check(&mut cluster, report)).await?;
+    if let Some(error) = outcome.as_ref().err().filter(|error| !options.dry_run && !error.is::<Unreachable>())
+        && let Err(error) = queue::note_failure(&mut cluster, &config, summary(error)).await
+    {
+        tracing::debug!("cannot tell the other machines: {error:#}");
+    }
+    outcome
+}
 
-    let mut run = Run::new(report, Command::Prekubeadm, cluster, Some(memory.clone()))?;
-    run.site.draft = Some(draft);
-    if options.dry_run {
-        return engine::rehearse(&mut run).await.map(|()| Outcome::Done);
+async fn join(run: &mut Run<'_>, memory: &Memory, dry_run: bool) -> Result<Outcome> {
+    if dry_run {
+        return engine::rehearse(run).await.map(|()| Outcome::Done);
     }
     // What an aborted attempt moved aside is kubeadm's to write again, but for kube-vip.
     ABORTED.put_back(&[Component::KubeVip])?;
@@ -171,12 +223,15 @@ async fn prepare(options: &Options, extras: &Extras, path: &Path, report: &Repor
     memory.save()?;
     crate::crash_point::after("save-state");
 
-    match run.until_ended().await.inspect_err(|_| advice::on_membership(&run))? {
+    match run.until_ended().await.inspect_err(|_| advice::on_membership(run))? {
         Ending::Joined => {
             tracing::info!(
                 "this node is a learner; kubeadm init may start, and the guardian will promote it"
             );
             Ok(Outcome::Done)
+        }
+        _ if memory.seat.is_some() => {
+            bail!("this machine has left the handoff, because {}", run.abort_reason())
         }
         _ => bail!("the handoff was aborted, because {}", run.abort_reason()),
     }

@@ -6,8 +6,8 @@ use std::path::Path;
 use anyhow::Result;
 use serde_json::json;
 
-use super::members;
 use super::reach::Reach;
+use super::{members, places};
 use crate::etcd::membership::CommitHistory;
 use crate::etcd::{Cluster, Endpoint, View};
 use crate::handoff::cluster::api::ApiAccess;
@@ -20,7 +20,7 @@ use crate::handoff::model::facts::Command;
 use crate::handoff::model::next::Next;
 use crate::handoff::model::observation::{Intent, Shared};
 use crate::handoff::model::reason;
-use crate::handoff::model::record::{Phase, Record};
+use crate::handoff::model::record::{NewNode, Phase, Record};
 use crate::handoff::model::state::Memory;
 use crate::handoff::plan::cluster::attendance::Attendance;
 use crate::kubeadm::PKI;
@@ -52,6 +52,7 @@ pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
 
     let (shared, annex) = look::behind(view, &cluster, &mut CommitHistory::default()).await?;
     let (view, record) = (&shared.view, shared.record.as_ref().map(|(record, _)| record));
+    let group = annex.group.as_ref();
     show_alarms(&shared, report);
     members::show(view, record, report);
 
@@ -59,28 +60,37 @@ pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
     let pki = memory.as_ref().map_or(Path::new(PKI), |memory| &memory.state.kubeadm.pki);
     match LegacyCluster::read(cluster.member(view.source)?, &prefix, ApiAccess::find(pki).ok().as_ref()).await
     {
-        Ok(kubernetes) if kubernetes.exists => Topology::of(view, &kubernetes, record).await.show(report),
+        Ok(kubernetes) if kubernetes.exists => {
+            Topology::of(view, &kubernetes, record, group).await.show(report)
+        }
         Ok(_) => report.warn(format!("etcd holds no Kubernetes cluster under {prefix}")),
         Err(error) => report.warn(format!("the topology is unknown: {error:#}")),
     }
 
     report.say("");
     if let Some(record) = record {
-        report.say(format_args!("Handoff:   to {}, since {}", record.new_node.name, record.started_at));
+        let to =
+            group.map_or(record.new_node.name.clone(), |group| text::count(group.wanted.count(), "machine"));
+        report.say(format_args!("Handoff:   to {to}, since {}", record.started_at));
         report.set("newNode", &record.new_node);
     }
     report
         .say(format_args!("Phase:     {}", record.map_or("none".into(), |record| record.phase.to_string())));
-    // Afterwards the first machine may have been replaced.
-    if let Some(record) =
-        record.filter(|record| view.members.iter().any(|view| record.new_node.owns(&view.member)))
-    {
-        show_endpoints(record, report).await;
+    if let Some(record) = record {
+        group.iter().for_each(|group| places::show(record, group, &annex, report));
+        let mut nodes =
+            group.map_or(vec![&record.new_node], |it| it.places.iter().map(|place| &place.node).collect());
+        // Afterwards the new machines may have been replaced.
+        nodes.retain(|node| view.members.iter().any(|view| node.owns(&view.member)));
+        if !nodes.is_empty() {
+            show_endpoints(record, &nodes, report).await;
+        }
     }
     show_retirers(&shared, &annex, report);
-    let next = match memory {
-        Some(memory) if is_under_way => next_step_here(cluster, memory, report).await?,
-        memory => next_step(record, view, memory.and_then(|memory| memory.state.abort_reason)),
+    let next = match (record.zip(group), memory) {
+        (Some((record, group)), _) => places::next_step(record, group, &annex, view),
+        (_, Some(memory)) if is_under_way => next_step_here(cluster, memory, report).await?,
+        (_, memory) => next_step(record, view, memory.and_then(|memory| memory.state.abort_reason)),
     };
     report.say(format_args!("Next step: {next}"));
     report.set("phase", record.map(|record| record.phase));
@@ -95,8 +105,10 @@ async fn find_members(cluster: &mut Cluster, may_have_moved: bool) -> Result<Vie
         answer => return answer,
     };
     let Some(result) = published::find(published::ENOUGH_CONNECTIONS).await else { return Err(error) };
-    cluster.add_endpoint(&Endpoint::at(result.node_address, 2379));
-    cluster.view().await.map_err(|_| error.context(format!("etcd was handed to {}", result.node_name)))
+    let members = result.members();
+    members.iter().for_each(|member| cluster.add_endpoint(&Endpoint::at(member.node_address, 2379)));
+    let names = text::list(members.iter().map(|member| &member.node_name));
+    cluster.view().await.map_err(|_| error.context(format!("etcd was handed to {names}")))
 }
 
 fn show_alarms(shared: &Shared, report: &Report) {
@@ -111,10 +123,10 @@ fn show_alarms(shared: &Shared, report: &Report) {
     report.set("alarms", entries.collect::<Vec<_>>());
 }
 
-async fn show_endpoints(record: &Record, report: &Report) {
+async fn show_endpoints(record: &Record, nodes: &[&NewNode], report: &Report) {
     let name_of = |address: &SocketAddr| (record.legacy.node_at(*address), *address);
     let mut servers: Vec<_> = record.legacy.api_servers.iter().map(name_of).collect();
-    servers.push((record.new_node.name.clone(), record.new_node.api_server()));
+    servers.extend(nodes.iter().map(|node| (node.name.clone(), node.api_server())));
     let (legacy, new) = (record.legacy.endpoint.as_ref(), record.new_node.endpoint.as_ref());
     let sides = if legacy == new { vec![("both", new)] } else { vec![("legacy", legacy), ("new", new)] };
 

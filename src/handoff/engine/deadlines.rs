@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use crate::crash_point;
 use crate::handoff::machine::config_edit::transfer_time;
+use crate::handoff::model::group::Wishes;
 use crate::handoff::model::next::Delay;
 use crate::handoff::model::observation::EndpointKind;
 use crate::handoff::model::state::State;
@@ -18,6 +20,10 @@ const POLL_IN_A_HOLD_EVERY: Duration = Duration::from_millis(500);
 pub struct Deadlines {
     /// `--endpoint-timeout`.
     pub chosen: Option<Duration>,
+    /// `--timeout`.
+    pub for_places: Duration,
+    /// Those that were recorded with the goal of several machines.
+    pub wishes: Wishes,
     endpoint_kind: EndpointKind,
     learner: Duration,
     transfer: Duration,
@@ -30,6 +36,8 @@ impl Deadlines {
     pub fn new(state: Option<&State>, endpoint_kind: EndpointKind) -> Self {
         Self {
             chosen: None,
+            for_places: Duration::MAX,
+            wishes: Wishes::default(),
             endpoint_kind,
             learner: Duration::from_secs(state.map_or(0, |state| state.learner_timeout_seconds)),
             transfer: transfer_time(state.map_or(0, |state| state.database_bytes)),
@@ -43,14 +51,26 @@ impl Deadlines {
         15 * MINUTE + self.transfer
     }
 
+    fn chosen(&self) -> Option<Duration> {
+        self.chosen.or(self.wishes.endpoint_timeout_seconds.map(Duration::from_secs))
+    }
+
     fn limit(&self, delay: Delay) -> Duration {
         match delay {
             Delay::Machine(wait) => self.limit_for_a_machine(wait),
             Delay::Admission => 10 * MINUTE,
-            Delay::NewApiServer => self.chosen.unwrap_or(2 * MINUTE),
-            Delay::NewNode => self.chosen.map_or(MINUTE / 2, |chosen| chosen.min(MINUTE / 2)),
+            Delay::NewApiServer => self.chosen().unwrap_or(2 * MINUTE),
+            Delay::NewNode => self.chosen().map_or(MINUTE / 2, |chosen| chosen.min(MINUTE / 2)),
             // Twice an agent's lease.
-            Delay::SignIn => MINUTE / 2,
+            Delay::SignIn | Delay::NewMembers => MINUTE / 2,
+            // The planner goes on waiting, since the driver has deadlines of its own.
+            Delay::Driver => 60 * MINUTE,
+            Delay::Command => Duration::from_secs(3),
+            Delay::Places => self.for_places,
+            Delay::Tie => crash_point::duration("TIE").unwrap_or(15 * MINUTE),
+            // For a guardian that is starting again.
+            Delay::SilentMachine => MINUTE / 3,
+            Delay::ArmedNodes => MINUTE,
         }
     }
 
@@ -59,8 +79,12 @@ impl Deadlines {
             Wait::LearnerStart => self.learner,
             Wait::CatchUp => self.learner + self.transfer,
             // While a virtual IP has not moved, nobody can reach the API.
-            Wait::Endpoint if self.endpoint_kind == EndpointKind::Vip => self.chosen.unwrap_or(MINUTE / 2),
-            Wait::Endpoint => self.chosen.unwrap_or(5 * MINUTE),
+            Wait::Endpoint
+                if self.wishes.endpoint_kind.unwrap_or(self.endpoint_kind) == EndpointKind::Vip =>
+            {
+                self.chosen().unwrap_or(MINUTE / 2)
+            }
+            Wait::Endpoint => self.chosen().unwrap_or(5 * MINUTE),
             // kubeadm's own waits add up to less.
             Wait::Kubeadm | Wait::Guardian => 15 * MINUTE + self.transfer,
             Wait::Retirement | Wait::Return => 3 * MINUTE + self.transfer,

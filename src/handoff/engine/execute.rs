@@ -7,16 +7,17 @@ use anyhow::{Context, Result};
 
 use super::site::{Site, timestamp};
 use crate::etcd::{Connection, Credentials, Member, MemberId, hash, snapshot};
-use crate::handoff::cluster::{after_init, published, restore, store, trial};
+use crate::handoff::cluster::store::{self, Seen};
+use crate::handoff::cluster::{after_init, pause, published, restore, trial};
 use crate::handoff::machine::kept_record;
 use crate::handoff::machine::kubeadm_files::KubeadmFiles;
 use crate::handoff::model::facts::{Command, Facts, Orders, Progress};
-use crate::handoff::model::group::FullRecord;
+use crate::handoff::model::group::{FullRecord, Group, Wishes};
 use crate::handoff::model::next::Action;
 use crate::handoff::model::observation::{Intent, Shared};
 use crate::handoff::model::reason::ClusterCheck;
 use crate::handoff::model::record::{Phase, Record, RecordVersion};
-use crate::handoff::model::result::{HandoffResult, SnapshotCopy};
+use crate::handoff::model::result::{FullResult, SnapshotCopy};
 use crate::handoff::model::step::Step;
 use crate::handoff::plan::cluster::details::{self, OwnPart};
 use crate::kubeadm::{Component, KUBELET_KUBECONFIG, block, data_directory};
@@ -48,14 +49,14 @@ impl<'a> Executor<'a, '_> {
                 self.etcd_for_an_abort()?.disarm(*alarm).await?;
                 self.enter(Phase::Aborting).await?;
             }
+            Action::Amend(change, alarms) => self.amend(change, alarms).await?,
+            Action::TakeLead => self.take_lead().await?,
+            Action::Resign => self.site.resign().await,
+            Action::TryApiServers(places) => self.try_api_servers(places).await?,
+            Action::ClearAway(node) => self.clear_away(node).await?,
         }
         self.progress.did(action, SystemTime::now());
-        if self
-            .site
-            .state()
-            .zip(self.facts.record())
-            .is_some_and(|(state, record)| state.attempt == record.attempt)
-        {
+        if self.facts.is_recorded(self.orders.seat) {
             self.site.remember(|state| state.was_recorded = true)?;
         }
         Ok(())
@@ -68,7 +69,9 @@ impl<'a> Executor<'a, '_> {
                 let (record, found) = self.site.draft.as_ref().context("no check has run")?;
                 kept_record::save(record, found)?;
                 let needs_admission = !self.orders.also_waived.contains(&ClusterCheck::AdmissionClosed);
-                store::begin(&self.etcd()?, self.version(), (record, found), needs_admission).await?
+                let group = self.orders.seat.map(|seat| Group::begin(seat, record));
+                let (seen, record) = (Seen { needs_admission, ..Seen::of(self.facts) }, record.clone());
+                store::begin(&self.etcd()?, seen, &FullRecord { record, group }, found).await?
             }
             Step::StartGuardian => Service::Guardian.start(&["guardian".into()]).await?,
             Step::EditConfig => {
@@ -76,7 +79,10 @@ impl<'a> Executor<'a, '_> {
                 KubeadmFiles::wanted(state, self.record()?, &self.shared.view)?.put_in_place(state)?;
             }
             Step::AddLearner => {
-                _ = self.changing_membership()?.add_learner(&self.record()?.new_node.peer_urls).await?
+                _ = self
+                    .changing_membership()?
+                    .add_learner(&self.site.first_machine()?.node.peer_urls)
+                    .await?
             }
             Step::UnblockKubeadm => block::lift(&self.site.first_machine()?.kubeadm.config)?,
             Step::Promote(member) => self.changing_membership()?.promote(member.id).await?,
@@ -93,7 +99,7 @@ impl<'a> Executor<'a, '_> {
                 leader.remove(member.id).await?;
             }
             Step::PublishResult => {
-                published::publish(&self.site.local_api()?, &self.result()?, false).await?
+                published::publish(&self.site.new_api(self.facts).await?, &self.result()?, false).await?
             }
             Step::BeginAbort(reason) => self.begin_abort(reason)?,
             Step::DisarmAlarm(alarm) => self.etcd()?.disarm(*alarm).await?,
@@ -114,14 +120,14 @@ impl<'a> Executor<'a, '_> {
             }
             Step::DeleteRecord => {
                 let earlier = details::record_after_abort(self.record()?, self.facts.annex.found.as_ref());
-                store::end(&self.etcd()?, self.version(), earlier).await?
+                store::end(&self.etcd()?, Seen::of(self.facts), earlier).await?
             }
             Step::Tidy(intent) => self.tidy(*intent)?,
         }
         Ok(())
     }
 
-    fn record(&self) -> Result<&'a Record> {
+    pub(super) fn record(&self) -> Result<&'a Record> {
         self.facts.record().context("there is no record")
     }
 
@@ -129,12 +135,12 @@ impl<'a> Executor<'a, '_> {
         self.shared.record.as_ref().map(|(_, version)| *version)
     }
 
-    fn etcd(&self) -> Result<Connection> {
+    pub(super) fn etcd(&self) -> Result<Connection> {
         self.site.cluster.member(self.shared.view.source)
     }
 
-    fn etcd_for_an_abort(&self) -> Result<Connection> {
-        self.site.cluster.member(details::member_to_abort_through(self.shared, &self.record()?.new_node))
+    pub(super) fn etcd_for_an_abort(&self) -> Result<Connection> {
+        self.site.cluster.member(details::member_to_abort_through(self.shared, &self.record()?.legacy))
     }
 
     /// The leader, which judges a change by its own links, and needs no forwarding.
@@ -156,31 +162,33 @@ impl<'a> Executor<'a, '_> {
         Ok(details::record_in(phase, self.record()?, self.shared, self.progress, own.unwrap_or_default()))
     }
 
-    fn result(&self) -> Result<HandoffResult> {
-        let record = self.record_in(Phase::Complete)?;
-        let own = self.shared.view.members.iter().find(|view| record.new_node.owns(&view.member));
-        Ok(details::result_of(&record, own.context("this node is no member")?.member.id, timestamp()))
+    pub(super) fn result(&self) -> Result<FullResult> {
+        let (record, group) = (self.record_in(Phase::Complete)?, self.facts.annex.group.as_ref());
+        details::result_of(&record, group, &self.shared.view, timestamp()).context("this node is no member")
     }
 
     async fn enter(&self, phase: Phase) -> Result<()> {
-        let (version, record) = (self.version(), &self.record_in(phase)?);
+        let record = &FullRecord { record: self.record_in(phase)?, group: self.facts.annex.group.clone() };
+        let seen = Seen::of(self.facts);
         match phase {
-            Phase::Complete => {
-                store::end(&self.etcd()?, version, Some(&FullRecord { record: record.clone(), group: None }))
-                    .await
-            }
-            Phase::Aborting => store::swap(&self.etcd_for_an_abort()?, version, Some(record)).await,
-            // kubeadm has exited, so any abort from now on finds all that it wrote.
-            Phase::Verified => {
-                store::swap(&self.etcd()?, version, Some(record)).await.and_then(|()| kept_record::delete())
-            }
-            _ => store::swap(&self.etcd()?, version, Some(record)).await,
-        }
+            Phase::Complete => return store::end(&self.etcd()?, seen, Some(record)).await,
+            Phase::Aborting => store::replace(&self.etcd_for_an_abort()?, seen, record, Vec::new()).await?,
+            _ => store::replace(&self.etcd()?, seen, record, Vec::new()).await?,
+        };
+        // kubeadm has exited, so any abort from now on finds all that it wrote.
+        if phase == Phase::Verified { kept_record::delete() } else { Ok(()) }
+    }
+
+    fn wishes(&self) -> Option<&'a Wishes> {
+        self.facts.annex.group.as_ref()?.wishes()
     }
 
     async fn save_snapshot(&mut self) -> Result<()> {
         let state = self.site.first_machine()?;
-        let directory = state.snapshot_directory.as_ref().context("snapshots are turned off")?;
+        let wished = [Some(&self.orders.wishes), self.wishes()]
+            .into_iter()
+            .find_map(|it| it?.snapshot_directory.as_ref());
+        let directory = wished.or(state.snapshot_directory.as_ref()).context("snapshots are turned off")?;
         if self.orders.command != Command::Prekubeadm {
             snapshot::require_room(directory, self.shared.view.largest_db_bytes())?;
         }
@@ -214,7 +222,15 @@ impl<'a> Executor<'a, '_> {
 
     async fn move_leader(&mut self, from: MemberId, to: &Member) -> Result<()> {
         let (leader, heir) = (self.site.cluster.member(from)?, self.site.cluster.member(to.id)?);
+        let is_forbidden =
+            self.orders.wishes.no_drain_or_pause || self.wishes().is_some_and(|it| it.no_drain_or_pause);
+        // The request is a write, which an alarm rules out.
+        let pauses_several =
+            self.facts.annex.group.is_some() && !is_forbidden && self.shared.alarms.is_empty();
         match self.site.state().filter(|state| state.node.owns(to) && self.site.drains_and_pauses()) {
+            _ if pauses_several => {
+                pause::move_leader(&leader, (&heir, to.id), self.guardians_beside_voters()).await?
+            }
             Some(state) => standstill::move_leader(&leader, (&heir, to.id), state.node.api_server()).await?,
             None => leader.move_leader(to.id).await?,
         }

@@ -12,9 +12,11 @@ use crate::etcd::membership::CommitHistory;
 use crate::etcd::snapshot::{self, Snapshot};
 use crate::handoff::cluster::api::{self, ApiAccess};
 use crate::handoff::cluster::legacy::LegacyCluster;
+use crate::handoff::cluster::store::{self, Seen};
 use crate::handoff::cluster::turn::Turn;
-use crate::handoff::cluster::{look, published, store};
+use crate::handoff::cluster::{look, published};
 use crate::handoff::machine::legacy_node::LegacyNode;
+use crate::handoff::model::group::FullRecord;
 use crate::handoff::model::legacy_node::{
     NoQuorum, NodeAction, NodeCommand, NodeFacts, NodeNext, NodeProgress, NodeQuestion,
 };
@@ -51,11 +53,12 @@ pub struct NodeRun<'a> {
 impl NodeRun<'_> {
     pub async fn observe(&mut self) -> Result<NodeFacts> {
         let etcd = look::at_etcd(&mut self.cluster, &mut CommitHistory::default()).await?;
+        let group = etcd.as_ref().ok().and_then(|(_, annex)| annex.group.clone());
         let etcd = etcd.map(|(shared, _)| shared).map_err(|lack| match lack.view {
             Some(_) => NoQuorum { cause: format!("etcd has no quorum: {}", lack.cause), ..lack },
             None => lack,
         });
-        Ok(NodeFacts::new(SystemTime::now(), etcd, self.node.observe()?))
+        Ok(NodeFacts { group, ..NodeFacts::new(SystemTime::now(), etcd, self.node.observe()?) })
     }
 
     /// Plans until the planner has no more questions.
@@ -73,10 +76,10 @@ impl NodeRun<'_> {
                     // The agent asks again in a moment.
                     let connections =
                         if self.command == NodeCommand::Agent { 1 } else { published::ENOUGH_CONNECTIONS };
-                    facts.published = Some(published::find(connections).await);
+                    facts.published = Some(published::find(connections).await.map(|found| found.result));
                 }
                 NodeNext::Look(NodeQuestion::NewApiServerReady) => {
-                    let answer = plainly(require_one_ready(new_api_server(facts).as_slice()).await);
+                    let answer = plainly(require_one_ready(&new_api_servers(facts)).await);
                     self.progress.saw_new_api_server(answer, facts);
                 }
                 NodeNext::Look(NodeQuestion::OtherApiServerReady) => {
@@ -104,7 +107,8 @@ impl NodeRun<'_> {
         let access = ApiAccess::find(PKI.as_ref())?;
         let mut others =
             LegacyCluster::read(etcd, &self.settings.etcd_prefix, Some(&access)).await?.api_addresses;
-        others.retain(|address| *address != self.node.api_server && Some(*address) != new_api_server(facts));
+        others
+            .retain(|address| *address != self.node.api_server && !new_api_servers(facts).contains(address));
         require_one_ready(&others).await
     }
 
@@ -136,11 +140,15 @@ impl NodeRun<'_> {
             NodeAction::CallOff => {
                 let (record, version) = shared()?.record.clone().context("there is no record")?;
                 tracing::warn!("calling the retirement off, so that the legacy API servers stay");
-                let (etcd, held) = (
+                let held = FullRecord {
+                    record: Record { phase: Phase::Verified, ..record },
+                    group: facts.group.clone(),
+                };
+                let (etcd, seen) = (
                     self.cluster.member(shared()?.view.source)?,
-                    Record { phase: Phase::Verified, ..record },
+                    Seen { record: Some(version), ..Seen::default() },
                 );
-                if !store::try_swap(&etcd, Some(version), Some(&held)).await? {
+                if !store::replace(&etcd, seen, &held, Vec::new()).await? {
                     return Ok(());
                 }
             }
@@ -156,8 +164,8 @@ impl NodeRun<'_> {
     }
 }
 
-fn new_api_server(facts: &NodeFacts) -> Option<SocketAddr> {
-    facts.etcd.as_ref().ok()?.record.as_ref().map(|(record, _)| record.new_node.api_server())
+fn new_api_servers(facts: &NodeFacts) -> Vec<SocketAddr> {
+    facts.new_nodes().iter().map(|node| node.api_server()).collect()
 }
 
 async fn require_one_ready(api_servers: &[SocketAddr]) -> Result<()> {

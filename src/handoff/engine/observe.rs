@@ -36,6 +36,7 @@ impl Observer {
         };
         Ok(Facts {
             snapshot_written: site.state().and_then(State::snapshot_written),
+            abort_reason: site.state().and_then(|state| state.abort_reason.clone()),
             now: SystemTime::now(),
             observation: Observation { etcd, local, probes: Default::default() },
             annex,

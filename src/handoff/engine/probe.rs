@@ -2,12 +2,13 @@
 
 use anyhow::{Context, Result, ensure};
 
+use super::probe_group;
 use super::site::Site;
 use crate::handoff::cluster::{access_rules, after_init, endpoint, restore};
 use crate::handoff::model::facts::Facts;
 use crate::handoff::model::next::Question;
 use crate::handoff::model::observation::Probe;
-use crate::handoff::model::result::HandoffResult;
+use crate::handoff::model::result::{FullResult, HandoffResult};
 use crate::handoff::plan::cluster::details;
 use crate::network;
 use crate::node::api_server;
@@ -16,12 +17,19 @@ use crate::pki::Certificate;
 pub async fn answer(site: &Site<'_>, question: Question, facts: &Facts) -> Result<()> {
     use Question::Machine;
     let shared = facts.shared().context("etcd has no quorum")?;
-    let record = || facts.record().context("there is no record");
+    let own_record = site.own_record(facts).ok();
+    let record = || own_record.as_ref().context("there is no record");
     let own_certificate = || Certificate::load(&site.pki().join("apiserver.crt"));
     match question {
         Machine(Probe::MemberListens) => network::knock(site.peer_address()?).await,
         Machine(Probe::LocalApiReady) => {
-            after_init::require_success(&site.local_api()?, site.first_machine()?).await
+            let state = site.first_machine()?;
+            after_init::require_success(
+                &site.local_api()?,
+                &state.node.name,
+                state.kubeadm.marks_control_plane,
+            )
+            .await
         }
         Machine(Probe::LocalApiClosed) => {
             let address = site.first_machine()?.node.api_server();
@@ -50,13 +58,10 @@ pub async fn answer(site: &Site<'_>, question: Question, facts: &Facts) -> Resul
             restore::require_as_found(&objects, record, found.as_ref()).await
         }
         Machine(Probe::ResultPublished) => {
-            let published =
-                site.local_api()?.get(&HandoffResult::address()).await?.context("there is none")?;
-            let (member, node) = (HandoffResult::from_config_map(&published)?.member_id, &record()?.new_node);
-            ensure!(
-                shared.view.member(member).is_some_and(|view| node.owns(&view.member)),
-                "it is an older one"
-            );
+            let published = site.new_api(facts).await?.get(&HandoffResult::address()).await?;
+            let published = FullResult::from_config_map(&published.context("there is none")?)?.members();
+            let due = details::result_of(record()?, facts.annex.group.as_ref(), &shared.view, String::new());
+            ensure!(due.is_some_and(|due| due.members() == published), "it is an older one");
             Ok(())
         }
         Question::NodeIsReady => {
@@ -69,8 +74,20 @@ pub async fn answer(site: &Site<'_>, question: Question, facts: &Facts) -> Resul
         Question::EndpointsAreOne => endpoint::require_one_address(record()?).await,
         Question::AccessRulesAsFound => {
             let Some((record, Some(found))) = &site.as_found(facts)? else { return Ok(()) };
-            let objects = site.objects(shared, record, &[record.new_node.api_server()])?;
+            let objects = site.objects(shared, record, &[site.first_machine()?.node.api_server()])?;
             access_rules::require_as_found(&objects, &found.access_rules).await
+        }
+        Question::EveryApiServerIsReady => probe_group::every_api_server_is_ready(site, facts).await,
+        Question::AnApiServerIsReady => {
+            site.new_api(facts).await.context("no new API server is ready").map(drop)
+        }
+        Question::EndpointLeadsToEvery => probe_group::endpoint_leads_there(record()?, facts, true).await,
+        Question::EndpointLeadsToAny => probe_group::endpoint_leads_there(record()?, facts, false).await,
+        Question::ArmedNodesServe => probe_group::armed_nodes_serve(site, &shared.retirers).await,
+        Question::NodeIsGone(claim) => probe_group::node_is_gone(site, record()?, facts, Some(claim)).await,
+        Question::OwnNodeIsGone => probe_group::node_is_gone(site, record()?, facts, None).await,
+        Question::LegacyNodeIsGone(index) => {
+            probe_group::legacy_node_is_gone(site, record()?, facts, index).await
         }
     }
 }

@@ -6,6 +6,7 @@ use serde_json::json;
 use super::run::Run;
 use crate::handoff::model::next::{Action, Delay, Next};
 use crate::handoff::plan::cluster::forecast::{self, Departures};
+use crate::handoff::plan::group;
 use crate::report::Report;
 use crate::text;
 
@@ -21,7 +22,7 @@ pub async fn rehearse(run: &mut Run<'_>) -> Result<()> {
         match run.decide(&mut facts, report).await {
             Next::Do(action) if actions.len() < LONGEST => {
                 let draft = run.site.draft.as_ref().map(|(record, _)| record);
-                forecast::assume_done(&action, draft, &mut facts, &mut run.progress);
+                group::forecast::assume_done(&action, draft, &mut facts, &mut run.progress, &run.orders);
                 actions.push(action);
             }
             end => break end,

@@ -10,18 +10,21 @@ use super::observe::Observer;
 use super::probe;
 use super::site::Site;
 use crate::etcd::{self, Cluster, ErrorKind};
+use crate::handoff::cluster::store::Overtaken;
 use crate::handoff::model::facts::{Command, Facts, Orders, Progress};
+use crate::handoff::model::group::{Group, RunId, Wishes};
 use crate::handoff::model::next::{Action, Delay, Next};
 use crate::handoff::model::observation::Policy;
 use crate::handoff::model::record::{Phase, Record};
 use crate::handoff::model::state::Memory;
 use crate::handoff::model::step::{Ending, Step};
 use crate::handoff::model::wait::Wait;
-use crate::handoff::plan::{cluster, machine, opening};
+use crate::handoff::plan::{group, machine, opening};
 use crate::kubeadm::Component;
 use crate::node::shelf::{self, ABORTED};
+use crate::refusal::Refused;
 use crate::report::Report;
-use crate::{crash_point, transient};
+use crate::{crash_point, random, text, transient};
 
 const RETRY: Delay = Delay::Machine(Wait::Retry);
 const SETTLING: Delay = Delay::Machine(Wait::EtcdSettling);
@@ -57,6 +60,10 @@ fn orders_from(command: Command, memory: Option<&Memory>) -> Result<(Orders, Dea
         wants_snapshot: state.is_none_or(|state| state.snapshot_directory.is_some()),
         proof_lifetime: deadlines.proof_lifetime(),
         follows: memory.and_then(|memory| memory.follows),
+        seat: memory.and_then(|memory| memory.seat),
+        run: RunId(u32::from_be_bytes(random::bytes()?)),
+        wishes: Wishes::default(),
+        leaver: None,
     };
     Ok((orders, deadlines))
 }
@@ -78,6 +85,7 @@ impl<'a> Run<'a> {
     pub fn start_over(&mut self, memory: Memory) -> Result<()> {
         (self.orders, self.deadlines) = orders_from(self.orders.command, Some(&memory))?;
         (self.site.memory, self.progress, self.last_action) = (Some(memory), Progress::default(), None);
+        self.site.lead = None;
         Ok(())
     }
 
@@ -89,6 +97,26 @@ impl<'a> Run<'a> {
     }
 
     pub async fn until_ended(&mut self) -> Result<Ending> {
+        let ending = self.take_turns().await;
+        self.step_down(ending.as_ref().err()).await;
+        ending
+    }
+
+    /// Lets another machine drive. After a failure it says why, so that the others do not just meet the same.
+    pub async fn step_down(&mut self, failure: Option<&anyhow::Error>) {
+        if let Some(error) = failure.filter(|_| self.site.lead.is_some())
+            && let Ok(facts) = self.observe().await
+        {
+            let refusal = error.downcast_ref::<Refused>().and_then(|all| all.0.first().cloned());
+            let cause = refusal.ok_or_else(|| text::causes(error.as_ref()));
+            if let Some(action) = group::after_a_failure(&facts, &self.progress, &self.orders, cause) {
+                let _ = self.act(action, &facts).await;
+            }
+        }
+        self.site.resign().await;
+    }
+
+    async fn take_turns(&mut self) -> Result<Ending> {
         loop {
             let started = Instant::now();
             match self.turn().await? {
@@ -103,7 +131,12 @@ impl<'a> Run<'a> {
         let mut facts = self.observe().await?;
         match self.decide(&mut facts, self.site.report).await {
             Next::Do(action) => self.act(action, &facts).await,
-            Next::Wait(delay, detail) => Ok(Turn::Waiting(delay, detail)),
+            Next::Wait(delay, detail) => {
+                self.progress.waits_for(delay, &facts);
+                self.last_action
+                    .take_if(|_| facts.annex.group.is_some() && !matches!(delay, Delay::NewApiServer));
+                Ok(Turn::Waiting(delay, detail))
+            }
             Next::Refuse(refusal) => Err(refusal.into()),
             Next::Done(ending) => Ok(Turn::Ended(ending)),
             open => anyhow::bail!("{open:?} was left unanswered"),
@@ -115,16 +148,26 @@ impl<'a> Run<'a> {
         if facts.shared().is_some() {
             self.progress.saw(&facts);
             self.last = Some(facts.clone());
+            self.deadlines.wishes = self.group().and_then(Group::wishes).cloned().unwrap_or_default();
             self.site.report.set("phase", self.phase());
         }
         Ok(facts)
+    }
+
+    /// For a command that must read the record before it can give its orders.
+    pub async fn first_look(&mut self) -> Result<Facts> {
+        let facts = self.observe().await?;
+        match &facts.observation.etcd {
+            Ok(_) => Ok(facts),
+            Err(cause) => Err(machine::no_quorum(cause).into()),
+        }
     }
 
     /// Plans until the planner has no more questions, and gives its warnings to `report`.
     pub async fn decide(&mut self, facts: &mut Facts, report: impl Into<Option<&Report>>) -> Next {
         let report = report.into();
         loop {
-            match cluster::plan(facts, &self.progress, &self.orders) {
+            match group::plan(facts, &self.progress, &self.orders) {
                 Next::Look(question) => {
                     let answer = probe::answer(&self.site, question, facts)
                         .await
@@ -162,7 +205,7 @@ impl<'a> Run<'a> {
         self.last_action = Some((action.clone(), true));
         match previous {
             // Trying again is part of a wait.
-            Some(_) if action == Action::TryApiServer => {}
+            Some(_) if matches!(action, Action::TryApiServer | Action::TryApiServers(_)) => {}
             // A step that succeeds without effect must not spin for ever.
             Some((_, true)) => return Ok(Turn::Waiting(RETRY, format!("tried to {action}, without effect"))),
             _ => self.deadlines.restart(),
@@ -191,6 +234,15 @@ impl<'a> Run<'a> {
         self.last.as_ref()?.record().filter(|record| Some(record.attempt) == attempt)
     }
 
+    /// The rest of that record.
+    pub fn group(&self) -> Option<&Group> {
+        self.record().and(self.last.as_ref()?.annex.group.as_ref())
+    }
+
+    pub fn last_look(&self) -> Option<&Facts> {
+        self.last.as_ref()
+    }
+
     pub fn phase(&self) -> Option<Phase> {
         self.record().map(|record| record.phase)
     }
@@ -211,7 +263,12 @@ fn cause_to_wait(action: &Action, error: &anyhow::Error) -> Option<Delay> {
     match error.downcast_ref::<etcd::Error>().map(|error| error.kind) {
         Some(ErrorKind::Unsettled) => Some(SETTLING),
         // An alarm came before the record could change; the planner sees it next.
-        Some(ErrorKind::NoSpace) if is_abort || matches!(action, Action::WriteRoster(_)) => Some(RETRY),
-        _ => transient::may_pass(error).then_some(RETRY),
+        Some(ErrorKind::NoSpace)
+            if is_abort
+                || matches!(action, Action::WriteRoster(_) | Action::Amend(..) | Action::TakeLead) =>
+        {
+            Some(RETRY)
+        }
+        _ => (error.is::<Overtaken>() || transient::may_pass(error)).then_some(RETRY),
     }
 }

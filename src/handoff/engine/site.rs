@@ -1,6 +1,7 @@
-//! Where a run takes place: its ways to etcd and to the API servers, and the first machine's memory.
+//! Where a run takes place: its ways to etcd and to the API servers, and this machine's memory.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
@@ -10,9 +11,11 @@ use anyhow::{Context, Result};
 use crate::etcd::{Cluster, Endpoint};
 use crate::handoff::cluster::api::{self, ApiAccess};
 use crate::handoff::cluster::objects::Objects;
+use crate::handoff::cluster::presence::Presence;
 use crate::handoff::machine::{kept_record, state_file};
 use crate::handoff::model::annex::Found;
 use crate::handoff::model::facts::Facts;
+use crate::handoff::model::group::Seat;
 use crate::handoff::model::observation::{Intent, Shared};
 use crate::handoff::model::record::Record;
 use crate::handoff::model::state::{Memory, State};
@@ -20,18 +23,20 @@ use crate::kube::Client;
 use crate::kubeadm::PKI;
 use crate::report::Report;
 
-const API_TIMEOUT: Duration = Duration::from_secs(10);
+pub const API_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Site<'a> {
     pub report: &'a Report,
     pub cluster: Cluster,
-    /// `None` anywhere but on the first machine.
+    /// `None` anywhere but on a new machine.
     pub memory: Option<Memory>,
     /// What `prekubeadm` is to write.
     pub draft: Option<(Record, Found)>,
     /// An abort could not move the removed member's data.
     pub data_stays: bool,
-    local_api: RefCell<Option<(Instant, Client)>>,
+    /// The driver's key, while this run has it.
+    pub lead: Option<Presence>,
+    api_clients: RefCell<BTreeMap<SocketAddr, (Instant, Client)>>,
 }
 
 /// The cluster of the first machine's handoff. With `keep_in`, the temporary certificate is kept there.
@@ -48,7 +53,15 @@ pub fn timestamp() -> String {
 
 impl<'a> Site<'a> {
     pub fn new(report: &'a Report, cluster: Cluster, memory: Option<Memory>) -> Self {
-        Self { report, cluster, memory, draft: None, data_stays: false, local_api: RefCell::default() }
+        Self {
+            report,
+            cluster,
+            memory,
+            draft: None,
+            data_stays: false,
+            lead: None,
+            api_clients: RefCell::default(),
+        }
     }
 
     pub fn state(&self) -> Option<&State> {
@@ -56,7 +69,7 @@ impl<'a> Site<'a> {
     }
 
     pub fn first_machine(&self) -> Result<&State> {
-        self.state().context("only the first machine can do this")
+        self.state().context("only a new machine can do this")
     }
 
     pub fn drains_and_pauses(&self) -> bool {
@@ -64,7 +77,7 @@ impl<'a> Site<'a> {
     }
 
     pub fn remember(&mut self, change: impl FnOnce(&mut State)) -> Result<()> {
-        let mut memory = self.memory.clone().context("only the first machine can do this")?;
+        let mut memory = self.memory.clone().context("only a new machine can do this")?;
         change(&mut memory.state);
         if self.memory.as_ref() == Some(&memory) {
             return Ok(());
@@ -92,19 +105,59 @@ impl<'a> Site<'a> {
     }
 
     pub fn local_api(&self) -> Result<Client> {
-        let mut cached = self.local_api.borrow_mut();
-        if let Some((_, client)) = cached.as_ref().filter(|(made, _)| made.elapsed() < api::LIFETIME / 2) {
+        self.api_at(self.first_machine()?.node.api_server())
+    }
+
+    pub fn api_at(&self, address: SocketAddr) -> Result<Client> {
+        let mut cached = self.api_clients.borrow_mut();
+        if let Some((_, client)) = cached.get(&address).filter(|(made, _)| made.elapsed() < api::LIFETIME / 2)
+        {
             return Ok(client.clone());
         }
-        let client =
-            ApiAccess::find(&self.pki())?.client(self.first_machine()?.node.api_server(), API_TIMEOUT)?;
-        Ok(cached.insert((Instant::now(), client)).1.clone())
+        let client = ApiAccess::find(&self.pki())?.client(address, API_TIMEOUT)?;
+        cached.insert(address, (Instant::now(), client.clone()));
+        Ok(client)
     }
 
     /// Whichever is first to say that it is ready.
+    pub async fn ready_api(&self, addresses: &[SocketAddr]) -> Result<Client> {
+        api::first_ready(&ApiAccess::find(&self.pki())?.clients(addresses, API_TIMEOUT)).await
+    }
+
     pub async fn legacy_api(&self, record: &Record) -> Result<Client> {
-        api::first_ready(&ApiAccess::find(&self.pki())?.clients(&record.legacy.api_servers, API_TIMEOUT))
-            .await
+        self.ready_api(&record.legacy.api_servers).await
+    }
+
+    /// This machine's, or among several, any that is ready.
+    pub async fn new_api(&self, facts: &Facts) -> Result<Client> {
+        match facts.annex.group {
+            Some(_) => self.ready_api(&facts.new_api_servers()).await,
+            None => self.local_api(),
+        }
+    }
+
+    /// The record as this machine reads it: among several, with itself as the new node.
+    pub fn own_record(&self, facts: &Facts) -> Result<Record> {
+        let mut record = facts.record().context("there is no record")?.clone();
+        if let Some(state) = self.state().filter(|_| facts.is_recorded(self.seat())) {
+            record.new_node = state.node.clone();
+        }
+        Ok(record)
+    }
+
+    pub async fn resign(&mut self) {
+        if let Some(lead) = self.lead.take() {
+            lead.sign_out().await;
+        }
+    }
+
+    pub fn seat(&self) -> Option<Seat> {
+        self.memory.as_ref()?.seat
+    }
+
+    pub fn objects_through_any(&self, facts: &Facts, record: &Record) -> Result<Objects> {
+        let api_servers = [facts.new_api_servers(), record.legacy.api_servers.clone()].concat();
+        self.objects(facts.shared().context("etcd has no quorum")?, record, &api_servers)
     }
 
     /// The cluster's objects. `api_servers` are asked for those that are encrypted.

@@ -1,4 +1,4 @@
-//! The first machine's copy of the record, and of what was found with it.
+//! A new machine's copy of the record, and of what was found with it.
 //!
 //! An abort from a legacy node cannot stop a kubeadm that is cut off. Once that reaches the endpoint
 //! again it overwrites the cluster's objects, and only this copy still says what they were.
@@ -9,7 +9,8 @@ use std::time::Duration;
 use anyhow::Result;
 
 use crate::handoff::model::annex::Found;
-use crate::handoff::model::record::{AttemptId, FORMAT, Record};
+use crate::handoff::model::group::FORMAT;
+use crate::handoff::model::record::{AttemptId, Record};
 use crate::node::STATE_DIRECTORY;
 use crate::{files, stored_format};
 

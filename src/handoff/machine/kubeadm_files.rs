@@ -26,6 +26,7 @@ impl KubeadmFiles {
     pub fn wanted(state: &State, record: &Record, view: &View) -> Result<Self> {
         let transfer = config_edit::transfer_time(state.database_bytes);
         let mut config = InitConfig::load(&state.kubeadm.config)?;
+        let record = &Record { new_node: state.node.clone(), ..record.clone() };
         config_edit::edit(&mut config, record, &state.kubeadm.patch_directory, transfer);
         config_edit::name_the_token(&mut config, &hex::encode(random::bytes::<8>()?));
         let members = view.members.iter().map(|view| &view.member);

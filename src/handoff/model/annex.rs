@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::group::{ClaimId, Driver, FailedMachine, FullRecord, Group};
+use super::group::{ClaimId, Driver, FailedMachine, FullRecord, Group, Seat};
 use super::record::{AttemptId, Retirer};
 use crate::etcd::MemberId;
 
@@ -29,6 +29,13 @@ pub struct Annex {
     pub failures: Vec<FailedMachine>,
     /// The record has not changed since the latest of them.
     pub has_just_failed: bool,
+}
+
+impl Annex {
+    /// Whether the record has a place for this seat. One of a single machine needs none.
+    pub fn seats(&self, seat: Option<Seat>) -> bool {
+        seat.is_none_or(|seat| self.group.as_ref().is_some_and(|group| group.place(seat.claim).is_some()))
+    }
 }
 
 /// Who must retire: every node that has signed in during this attempt. It outlasts their leases.

@@ -1,15 +1,19 @@
 //! All that the cluster's planner may know: what was observed, what this run has done, and what was asked of it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
 use std::time::{Duration, SystemTime};
 
 use super::annex::Annex;
+use super::change::Change;
+use super::group::{ClaimId, Group, RunId, Seat, Wishes};
 use super::next::{Action, Concern, Delay, Question};
 use super::observation::{Observation, Policy, Shared};
-use super::reason::ClusterCheck;
+use super::reason::{Check, ClusterCheck};
 use super::record::{AttemptId, Phase, Record};
 use super::step::{Goal, Step};
 use super::trial::Trial;
+use super::wait::Wait;
 use crate::etcd::hash::Hashes;
 
 /// One look at the cluster and at this machine.
@@ -20,6 +24,8 @@ pub struct Facts {
     pub annex: Annex,
     /// When this machine's verified snapshot was written, if it is still whole on disk.
     pub snapshot_written: Option<SystemTime>,
+    /// Why this machine is going back, if it is.
+    pub abort_reason: Option<String>,
     /// They last for this look only.
     pub answers: BTreeMap<Question, Result<(), String>>,
 }
@@ -32,6 +38,23 @@ impl Facts {
     /// Whichever handoff's it is.
     pub fn record(&self) -> Option<&Record> {
         self.shared()?.record.as_ref().map(|(record, _)| record)
+    }
+
+    /// That of the handoff that this run deals with.
+    pub fn own_record(&self, progress: &Progress) -> Option<&Record> {
+        let attempt = self.observation.local.as_ref().map(|local| local.attempt).or(progress.attempt);
+        self.record().filter(|record| attempt.is_none_or(|attempt| attempt == record.attempt))
+    }
+
+    /// Whether the record is that of this machine's attempt, and names this machine.
+    pub fn is_recorded(&self, seat: Option<Seat>) -> bool {
+        let both = self.observation.local.as_ref().zip(self.record());
+        both.is_some_and(|(local, record)| local.attempt == record.attempt) && self.annex.seats(seat)
+    }
+
+    /// Those of several machines that are verified, and are not leaving.
+    pub fn new_api_servers(&self) -> Vec<SocketAddr> {
+        self.annex.group.iter().flat_map(Group::verified).map(|place| place.node.api_server()).collect()
     }
 
     pub fn note_answer(&mut self, question: Question, answer: Result<(), String>) {
@@ -56,6 +79,9 @@ pub struct Progress {
     pub snapshots: Vec<SystemTime>,
     pub hashes: Option<(SystemTime, Hashes)>,
     pub trial: Option<(SystemTime, Trial)>,
+    /// With several machines, those that the trial covered.
+    pub tried: Vec<ClaimId>,
+    pub has_stated_the_goal: bool,
     pub times_retiring: u32,
     /// The waits whose deadline has passed, each with what it last saw.
     pub expired: BTreeMap<Delay, String>,
@@ -72,6 +98,24 @@ impl Progress {
         match action {
             Action::Machine(Step::SaveSnapshot) => self.snapshots.push(now),
             Action::Machine(Step::Enter(Phase::Retiring)) => self.times_retiring += 1,
+            Action::Amend(Change::StateGoal(_), _) => self.has_stated_the_goal = true,
+            Action::TryApiServer => self.tried.clear(),
+            Action::TryApiServers(places) => self.tried = places.iter().map(|place| place.claim).collect(),
+            Action::TakeLead => {
+                self.times_retiring = 0;
+                self.expired.retain(|delay, _| *delay == Delay::Places);
+            }
+            _ => {}
+        }
+    }
+
+    /// Notes a wait. A guardian among several outlasts many stages, and must not judge one by the last.
+    pub fn waits_for(&mut self, delay: Delay, facts: &Facts) {
+        match delay {
+            Delay::Machine(Wait::Operator) if facts.annex.group.is_some() => {
+                *self = Self { attempt: self.attempt, ..Self::default() }
+            }
+            Delay::Driver => self.expired.retain(|delay, _| *delay == Delay::Places),
             _ => {}
         }
     }
@@ -114,4 +158,28 @@ pub struct Orders {
     pub proof_lifetime: Duration,
     /// The complete handoff whose record this one replaces, and puts back if it is aborted.
     pub follows: Option<AttemptId>,
+    /// The rest is for a handoff to several machines.
+    pub seat: Option<Seat>,
+    pub run: RunId,
+    /// This command's flags, as it would record them with the goal.
+    pub wishes: Wishes,
+    /// The one machine that an abort is to take out.
+    pub leaver: Option<ClaimId>,
+}
+
+impl Orders {
+    /// With the flags that were recorded with the goal. They are for the way forward.
+    pub fn under(&self, recorded: Option<&Wishes>) -> Self {
+        let mut orders = self.clone();
+        if let Some(wishes) = recorded.filter(|_| self.command.goal() != Goal::Abort) {
+            orders.policy.endpoint_kind = wishes.endpoint_kind.unwrap_or(self.policy.endpoint_kind);
+            orders
+                .policy
+                .waived
+                .extend(wishes.waived.iter().filter(|check| **check != Check::LegacyApiServer));
+            orders.also_waived.extend(&wishes.also_waived);
+            orders.wants_snapshot |= wishes.snapshot_directory.is_some();
+        }
+        orders
+    }
 }

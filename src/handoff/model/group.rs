@@ -10,8 +10,9 @@ use super::observation::EndpointKind;
 use super::reason::{Check, ClusterCheck, GroupCheck};
 use super::record::{NewNode, Record};
 use super::size::Size;
-use crate::etcd::{Member, MemberView, View};
+use crate::etcd::{Member, MemberId, MemberView, View};
 use crate::refusal::Refusal;
+use crate::text;
 
 /// Of the record and the result. A release that knows only one machine refuses them, and so cannot half undo them.
 pub const FORMAT: u32 = 2;
@@ -52,7 +53,8 @@ pub struct Place {
     pub number: usize,
     pub claim: ClaimId,
     pub node: NewNode,
-    pub is_verified: bool,
+    /// Its member, once that is proven equal.
+    pub verified_member: Option<MemberId>,
     /// Why its machine is to leave, if it is.
     pub leaving: Option<String>,
 }
@@ -147,11 +149,21 @@ impl Group {
     pub fn next_place(&self, claim: ClaimId, node: &NewNode) -> Place {
         let is_free = |number: &usize| self.places.iter().all(|place| place.number != *number);
         let number = (1..).find(is_free).unwrap_or_default();
-        Place { number, claim, node: node.clone(), is_verified: false, leaving: None }
+        Place { number, claim, node: node.clone(), verified_member: None, leaving: None }
     }
 
     pub fn place(&self, claim: ClaimId) -> Option<&Place> {
         self.places.iter().find(|place| place.claim == claim)
+    }
+
+    /// By its name or its address.
+    pub fn named(&self, machine: &str) -> Result<&Place, Refusal> {
+        let is_meant = |it: &&Place| it.node.name == machine || machine.parse() == Ok(it.node.address);
+        self.places.iter().find(is_meant).ok_or_else(|| {
+            let names = text::list(self.places.iter().map(|place| &place.node.name));
+            let observed = format!("{machine:?} has no place in this handoff");
+            GroupCheck::NoSuchMachine.refuse(observed, format!("name one of {names}"))
+        })
     }
 
     pub fn place_of(&self, member: &Member) -> Option<&Place> {
@@ -178,7 +190,7 @@ impl Group {
 
 impl Place {
     pub fn state(&self) -> PlaceState {
-        match (&self.leaving, self.is_verified) {
+        match (&self.leaving, self.verified_member.is_some()) {
             (Some(_), _) => PlaceState::Leaving,
             (None, true) => PlaceState::Verified,
             (None, false) => PlaceState::Joining,

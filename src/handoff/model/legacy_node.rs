@@ -5,9 +5,10 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
+use super::group::Group;
 use super::observation::{Intent, Shared};
 use super::reason::Check;
-use super::record::{RecordVersion, Retirer};
+use super::record::{NewNode, Phase, Record, RecordVersion, Retirer};
 use super::result::HandoffResult;
 use crate::etcd::{MemberId, View};
 use crate::refusal::Refusal;
@@ -19,6 +20,8 @@ pub struct NodeFacts {
     pub now: SystemTime,
     pub etcd: Result<Shared, NoQuorum>,
     pub node: ControlPlane,
+    /// The rest of the record, in a handoff to several machines.
+    pub group: Option<Group>,
     /// The answers to [`NodeQuestion`], once asked.
     pub published: Option<Option<HandoffResult>>,
     pub new_api_server: Option<Result<(), String>>,
@@ -109,8 +112,9 @@ rule::answers!(NodeNext: Do(NodeAction), Refuse(Refusal), Done(NodeEnding));
 pub enum NodeQuestion {
     /// The result of a complete handoff, read through the shared endpoint.
     PublishedResult,
+    /// Any of [`NodeFacts::new_nodes`].
     NewApiServerReady,
-    /// Any but this node's and the new one.
+    /// Any but this node's and the new ones.
     OtherApiServerReady,
     /// Renews the turn that this run took. One that has lapsed cannot be renewed.
     TurnStands,
@@ -155,7 +159,33 @@ impl NodeNext {
 
 impl NodeFacts {
     pub fn new(now: SystemTime, etcd: Result<Shared, NoQuorum>, node: ControlPlane) -> Self {
-        Self { now, etcd, node, published: None, new_api_server: None, other_api_server: None, turn: None }
+        Self {
+            now,
+            etcd,
+            node,
+            group: None,
+            published: None,
+            new_api_server: None,
+            other_api_server: None,
+            turn: None,
+        }
+    }
+
+    pub fn record(&self) -> Option<&Record> {
+        self.etcd.as_ref().ok()?.record.as_ref().map(|(record, _)| record)
+    }
+
+    pub fn new_nodes(&self) -> Vec<&NewNode> {
+        match &self.group {
+            Some(group) => group.places.iter().map(|place| &place.node).collect(),
+            None => self.record().map(|record| &record.new_node).into_iter().collect(),
+        }
+    }
+
+    /// A new machine is about to stop its API server, once the legacy ones are back.
+    pub fn a_machine_is_leaving(&self) -> bool {
+        self.record().is_some_and(|record| record.phase == Phase::Aborting)
+            || self.group.iter().flat_map(|group| &group.places).any(|place| place.leaving.is_some())
     }
 
     pub fn version(&self) -> Option<RecordVersion> {

@@ -2,6 +2,7 @@
 
 pub mod annex;
 pub mod bulletin;
+pub mod change;
 pub mod facts;
 pub mod group;
 pub mod legacy_node;

@@ -3,6 +3,8 @@
 use std::fmt;
 
 use super::annex::Roster;
+use super::change::Change;
+use super::group::{ClaimId, Place};
 use super::observation::Probe;
 use super::step::{Ending, Plan, Step};
 use super::wait::Wait;
@@ -52,6 +54,17 @@ pub enum Question {
     /// The legacy endpoint and the new one are two names of one address.
     EndpointsAreOne,
     AccessRulesAsFound,
+    // Of several machines
+    EveryApiServerIsReady,
+    AnApiServerIsReady,
+    EndpointLeadsToEvery,
+    EndpointLeadsToAny,
+    /// The API server of each legacy node that is signed in.
+    ArmedNodesServe,
+    NodeIsGone(ClaimId),
+    OwnNodeIsGone,
+    /// By its index in the record.
+    LegacyNodeIsGone(usize),
 }
 
 /// A matter on which a run gives at most one warning.
@@ -65,6 +78,8 @@ pub enum Concern {
     Trial,
     OptionalWebhooks,
     Snapshots,
+    Setback,
+    NewMembers,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, strum::IntoStaticStr)]
@@ -75,6 +90,13 @@ pub enum Action {
     TryApiServer,
     /// In one go, since the next write raises the alarm again.
     DisarmAndAbort(Alarm),
+    /// These alarms are disarmed first, in the same way.
+    Amend(Change, Vec<Alarm>),
+    TakeLead,
+    Resign,
+    TryApiServers(Vec<Place>),
+    /// Delete the Node of this name, and what it left.
+    ClearAway(String),
 }
 
 impl Action {
@@ -82,6 +104,7 @@ impl Action {
     pub fn name(&self) -> String {
         match self {
             Self::Machine(step) => step.name(),
+            Self::Amend(change, _) => <&str>::from(change).into(),
             other => <&str>::from(other).into(),
         }
     }
@@ -100,6 +123,17 @@ impl fmt::Display for Action {
             Self::DisarmAndAbort(alarm) => {
                 write!(f, "{}, and enter the phase aborting", Step::DisarmAlarm(*alarm))
             }
+            Self::Amend(change, alarms) => {
+                alarms.iter().try_for_each(|alarm| write!(f, "{}, and ", Step::DisarmAlarm(*alarm)))?;
+                change.fmt(f)
+            }
+            Self::TakeLead => f.write_str("become the handoff's driver"),
+            Self::Resign => f.write_str("stop driving the handoff"),
+            Self::TryApiServers(places) => {
+                let names = text::list(places.iter().map(|place| &place.node.name));
+                write!(f, "test that the API servers of {names} serve and admit what a legacy one does")
+            }
+            Self::ClearAway(name) => write!(f, "delete the Node {name}, and what it left"),
         }
     }
 }
@@ -112,6 +146,14 @@ pub enum Delay {
     SignIn,
     NewNode,
     NewApiServer,
+    // Of several machines
+    Driver,
+    Command,
+    Places,
+    Tie,
+    SilentMachine,
+    ArmedNodes,
+    NewMembers,
 }
 
 impl Delay {
@@ -128,9 +170,16 @@ impl Delay {
         let what = match self {
             Self::Machine(wait) => &wait.to_string(),
             Self::Admission => "`etcd-handoff open-gate --retry` to end",
-            Self::SignIn => "`etcd-handoff retire --on-handoff` to run again",
+            Self::SignIn => "`etcd-handoff retire --on-handoff` to run",
             Self::NewNode => "this machine's Node to be ready",
-            Self::NewApiServer => "this node's API server to do all that a legacy one does",
+            Self::NewApiServer => "a new API server to do all that a legacy one does",
+            Self::Driver => "the machine that drives the handoff",
+            Self::Command => "a command to drive the handoff",
+            Self::Places => "the remaining machines",
+            Self::Tie => "`etcd-handoff finish`, before the newest machines withdraw",
+            Self::SilentMachine => "a machine that has no guardian to leave by itself",
+            Self::ArmedNodes => "every legacy API server to serve again",
+            Self::NewMembers => "the new members to be healthy",
         };
         if detail.is_empty() { what.into() } else { format!("{what}: {detail}") }
     }

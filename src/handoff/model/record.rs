@@ -162,6 +162,17 @@ pub struct Retirer {
     pub problem: Option<String>,
 }
 
+impl LegacyNode {
+    pub(crate) fn runs(&self, retirer: &Retirer) -> bool {
+        self.addresses.contains(&retirer.api_server.ip()) || self.name == retirer.node
+    }
+
+    pub(crate) fn hosts(&self, member: &Member) -> bool {
+        let mut peers = member.peer_urls.iter().filter_map(|url| url.parse::<Endpoint>().ok()?.address());
+        self.name == member.name || peers.any(|address| self.addresses.contains(&address))
+    }
+}
+
 impl Retirer {
     /// One that has just signed in.
     pub(crate) fn new(node: String, api_server: SocketAddr) -> Self {

@@ -1,10 +1,11 @@
-//! `state.json`, which marks the first machine and keeps its goal across a reboot.
+//! `state.json`, which marks a new machine and keeps its goal across a reboot.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::group::Seat;
 use super::observation::{EndpointKind, Intent};
 use super::reason::{Check, ClusterCheck};
 use super::record::{AttemptId, NewNode};
@@ -62,6 +63,16 @@ pub struct Memory {
     pub no_drain_or_pause: bool,
     /// The complete handoff whose record this one replaces.
     pub follows: Option<AttemptId>,
+    /// `None` in a handoff to one machine.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seat: Option<Seat>,
+}
+
+impl Memory {
+    /// Tells this machine's part in a handoff from its next, also in the same handoff.
+    pub fn part(&self) -> (AttemptId, Option<Seat>) {
+        (self.state.attempt, self.seat)
+    }
 }
 
 impl KubeadmSetup {

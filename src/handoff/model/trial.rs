@@ -10,6 +10,17 @@ pub struct Trial {
     pub failures: Vec<Failure>,
 }
 
+impl Trial {
+    /// Adds that of one among several machines.
+    pub fn absorb(&mut self, machine: &str, other: Self) {
+        let rejected = other.result_rejected.map(|cause| format!("on {machine}: {cause}"));
+        self.result_rejected = self.result_rejected.take().or(rejected);
+        let named =
+            |failure: Failure| Failure { task: format!("{} from {machine}", failure.task), ..failure };
+        self.failures.extend(other.failures.into_iter().map(named));
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Failure {
     /// Completes "the new API server cannot ...".

@@ -2,9 +2,11 @@
 //! and answers with the one next thing to do.
 //!
 //! `opening` gives a command its goal. `cluster` plans the handoff, and stands above `machine`, which
-//! plans one machine's way into etcd and out again. `legacy_node` plans `retire`.
+//! plans one machine's way into etcd and out again. `group` stands above both, for a handoff to several
+//! machines. `legacy_node` plans `retire`.
 
 pub(crate) mod cluster;
+pub(crate) mod group;
 pub(crate) mod legacy_node;
 pub(crate) mod machine;
 pub(crate) mod opening;

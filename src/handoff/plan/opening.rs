@@ -1,8 +1,10 @@
 //! What a command sets out to do, given what this machine remembers of a handoff.
 
+use crate::handoff::model::annex::Annex;
 use crate::handoff::model::facts::Command;
+use crate::handoff::model::group::Place;
 use crate::handoff::model::observation::{EndpointKind, Intent};
-use crate::handoff::model::reason::Check;
+use crate::handoff::model::reason::{Check, GroupCheck};
 use crate::handoff::model::record::{AttemptId, Record};
 use crate::refusal::Refusal;
 
@@ -79,6 +81,22 @@ pub fn aborting(attempt: AttemptId, intent: Intent, current: Option<&Record>) ->
             Err(Check::TooLateToAbort.refuse("the handoff to this machine is complete", fix))
         }
         _ => Ok(Aborting::AsFirstMachine),
+    }
+}
+
+/// For `abort --machine`. `None` if that is the machine of a handoff to one.
+pub fn leaver(machine: &str, record: Option<&Record>, annex: &Annex) -> Result<Option<Place>, Refusal> {
+    match (record, &annex.group) {
+        (Some(_), Some(group)) => group.named(machine).cloned().map(Some),
+        (Some(record), None) if record.new_node.name == machine => Ok(None),
+        (Some(record), None) => {
+            let observed = format!("the handoff is to {} alone, not to {machine:?}", record.new_node.name);
+            Err(GroupCheck::NoSuchMachine.refuse(observed, "name that machine, or leave out --machine"))
+        }
+        (None, _) => Err(GroupCheck::NoSuchMachine.refuse(
+            "no handoff is in progress",
+            "there is nothing to abort; `etcd-handoff status` lists the members",
+        )),
     }
 }
 

@@ -4,12 +4,12 @@ mod reads;
 pub mod webhooks;
 
 use super::published;
-use crate::handoff::model::result::HandoffResult;
+use crate::handoff::model::result::FullResult;
 use crate::handoff::model::trial::{Failure, LegacyOutcome, Trial};
 use crate::kube::{Client, Resource};
 
 /// `result` is a draft of what the handoff will publish.
-pub async fn run(new: &Client, legacy: Option<&Client>, result: &HandoffResult) -> Trial {
+pub async fn run(new: &Client, legacy: Option<&Client>, result: &FullResult) -> Trial {
     let mut aggregated = match new.list(&Resource::new("apiregistration.k8s.io/v1", "apiservices"), &[]).await
     {
         Ok(all) => all,

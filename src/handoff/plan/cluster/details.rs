@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use crate::etcd::{MemberId, MemberView};
+use crate::etcd::{MemberId, MemberView, View};
 use crate::handoff::model::annex::Found;
 use crate::handoff::model::facts::Progress;
-use crate::handoff::model::group::FullRecord;
+use crate::handoff::model::group::{FullRecord, Group, Place};
 use crate::handoff::model::observation::Shared;
-use crate::handoff::model::record::{NewNode, Phase, Record};
-use crate::handoff::model::result::{self, HandoffResult, SnapshotCopy};
+use crate::handoff::model::record::{Legacy, NewNode, Phase, Record};
+use crate::handoff::model::result::{FullResult, HandoffResult, NewMember, SnapshotCopy};
 use crate::handoff::plan::machine::ABORT_WAS_ASKED;
 
 /// The member that `is_local`, which needs no network; else a follower, to spare the leader.
@@ -19,9 +19,9 @@ pub fn snapshot_source(shared: &Shared, is_local: impl Fn(&MemberView) -> bool) 
     source.map_or(shared.view.source, |view| view.member.id)
 }
 
-/// A member that is over its quota turns down every write that is sent to it, so an abort avoids the new one.
-pub fn member_to_abort_through(shared: &Shared, new_node: &NewNode) -> MemberId {
-    let other = shared.view.voters().find(|voter| voter.is_healthy() && !new_node.owns(&voter.member));
+/// A member that is over its quota turns down every write that is sent to it, so an abort avoids the new ones.
+pub fn member_to_abort_through(shared: &Shared, legacy: &Legacy) -> MemberId {
+    let other = shared.view.voters().find(|voter| voter.is_healthy() && legacy.has_member(voter.member.id));
     other.map_or(shared.view.source, |view| view.member.id)
 }
 
@@ -69,18 +69,37 @@ pub fn record_after_abort<'a>(record: &Record, found: Option<&'a Found>) -> Opti
     found.filter(|found| found.attempt == record.attempt)?.earlier_record.as_ref()
 }
 
-pub fn result_of(record: &Record, member_id: MemberId, completed_at: String) -> HandoffResult {
-    HandoffResult {
-        format: result::FORMAT,
+/// `None` while no new machine has a member.
+pub fn result_of(
+    record: &Record,
+    group: Option<&Group>,
+    view: &View,
+    completed_at: String,
+) -> Option<FullResult> {
+    let member_at =
+        |node: &NewNode| view.members.iter().find(|it| node.owns(&it.member)).map(|it| it.member.id);
+    let entry = |place: &Place| {
+        let member_id = place.verified_member.or(member_at(&place.node))?;
+        Some(NewMember {
+            place: place.number,
+            node_name: place.node.name.clone(),
+            node_address: place.node.address,
+            member_id,
+        })
+    };
+    let machines: Vec<_> = group.iter().flat_map(|group| &group.places).filter_map(entry).collect();
+    let result = HandoffResult {
+        format: record.format,
         cluster_id: record.cluster_id,
         completed_at,
         node_name: record.new_node.name.clone(),
         node_address: record.new_node.address,
-        member_id,
+        member_id: machines.first().map(|oldest| oldest.member_id).or(member_at(&record.new_node))?,
         removed_members: record.legacy.members.clone(),
         legacy_nodes: record.legacy.nodes.clone(),
         legacy_endpoint: record.legacy.endpoint.clone(),
         verified_revision: record.verified_revision,
         snapshots: record.snapshots.clone(),
-    }
+    };
+    Some(FullResult { result, machines })
 }

@@ -20,6 +20,8 @@ pub fn assume_done(action: &Action, draft: Option<&Record>, facts: &mut Facts, p
             }
         }
         Action::Machine(step) => assume_step(step, draft, facts, progress),
+        // The forecast of several machines takes its own actions.
+        _ => {}
     }
 }
 
@@ -79,7 +81,8 @@ pub fn departures(actions: &[Action], facts: &Facts) -> Departures {
             departures.api_servers = attendance.retirers().map(|retirer| retirer.node.clone()).collect();
             departures.api_servers_without_etcd = attendance.unarmed().into_iter().map(Into::into).collect();
         } else if !member.is_learner {
-            departures.api_servers = vec![record.new_node.name.clone()];
+            let place = facts.annex.group.as_ref().and_then(|group| group.place_of(member));
+            departures.api_servers.push(place.map_or(&record.new_node, |place| &place.node).name.clone());
         }
     }
     departures

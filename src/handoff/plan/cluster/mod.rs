@@ -9,6 +9,8 @@ mod retirement;
 mod situation;
 mod warnings;
 
+/// The questions that the planner of several machines shares.
+pub(super) use situation::Situation as Basis;
 use situation::{Decision, Rule, Situation, require};
 
 use super::machine;
@@ -80,7 +82,7 @@ impl Situation<'_> {
         }
     }
 
-    fn is_admitted(&self) -> Rule {
+    pub(super) fn is_admitted(&self) -> Rule {
         let closed = self.facts.annex.closed_admission.as_ref();
         let Some(closed) =
             closed.filter(|_| !self.orders.also_waived.contains(&ClusterCheck::AdmissionClosed))

@@ -114,9 +114,8 @@ impl Situation<'_> {
                     Action::TryApiServer,
                 )?;
                 self.wait(Delay::NewApiServer, &shortfall)?;
-                let observed =
-                    format!("this node's API server is no substitute for the legacy ones: {shortfall}");
-                let fix = "give this machine the routes, firewall rules, network plugin and files that the legacy \
+                let observed = format!("a new API server is no substitute for the legacy ones: {shortfall}");
+                let fix = "give the new machines the routes, firewall rules, network plugin and files that the legacy \
                            control planes have; then run `etcd-handoff finish`";
                 return answer(Refusal::new(ClusterCheck::NewApiServer, observed, fix));
             }
@@ -127,9 +126,8 @@ impl Situation<'_> {
 
     pub(super) fn warn_of_optional_webhooks(&self, trial: &Trial) -> Rule {
         let skipped = summary(losses(trial).filter(|failure| failure.is_optional).map(Failure::to_string));
-        let warning = skipped.map(|them| {
-            format!("this node's API server admits requests without an optional webhook: {them}")
-        });
+        let warning = skipped
+            .map(|them| format!("a new API server admits requests without an optional webhook: {them}"));
         self.consider(Concern::OptionalWebhooks, || Ok(warning))
     }
 }

@@ -29,9 +29,7 @@ impl Situation<'_> {
 
     /// The record of the handoff that this run deals with.
     pub fn record(&self) -> Option<&Record> {
-        let attempt =
-            self.facts.observation.local.as_ref().map(|local| local.attempt).or(self.progress.attempt);
-        self.facts.record().filter(|record| attempt.is_none_or(|attempt| attempt == record.attempt))
+        self.facts.own_record(self.progress)
     }
 
     pub fn has_legacy_members(&self, record: &Record) -> bool {

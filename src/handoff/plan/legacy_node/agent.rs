@@ -7,6 +7,7 @@ use crate::handoff::model::legacy_node::{NodeAction, NodeNext};
 use crate::handoff::model::observation::Shared;
 use crate::handoff::model::record::{Phase, Record};
 use crate::rule::answer;
+use crate::text;
 
 /// While the phase is `retiring`, losing the new machine leaves no API server at all.
 const LOST_AFTER: Duration = Duration::from_secs(5);
@@ -16,13 +17,13 @@ const FIREWALLED_AFTER: Duration = Duration::from_secs(20);
 impl Situation<'_> {
     pub(super) fn follow_the_phase(&self, wants_snapshot: bool) -> Decision {
         let version = self.facts.version();
-        let shared = match self.standing()? {
+        match self.standing()? {
             Standing::Removed => return self.retire_for_good(),
             Standing::Unknown(cause) => return answer(NodeNext::Wait(cause.into())),
             Standing::Legacy(shared, record) if matches!(record.phase, Phase::Retiring | Phase::Removing) => {
                 if record.phase == Phase::Retiring {
                     self.serve_if_stranded(shared)?;
-                    require(!self.new_machine_is_lost(shared, record)?, NodeAction::CallOff)?;
+                    require(!self.new_side_is_lost(shared)?, NodeAction::CallOff)?;
                     require(
                         !wants_snapshot || self.progress.snapshot_for == version,
                         NodeAction::SaveSnapshot,
@@ -31,11 +32,11 @@ impl Situation<'_> {
                 self.stop_once_relieved(shared, record)?;
                 return answer(NodeNext::Rest { retired_for: version, returned_for: None });
             }
-            Standing::Legacy(shared, _) | Standing::Bystander(shared) => shared,
-        };
+            Standing::Legacy(..) | Standing::Bystander(_) => {}
+        }
         self.resume_unless_retired_by_hand()?;
-        let aborting = shared.record.as_ref().filter(|(record, _)| record.phase == Phase::Aborting);
-        answer(NodeNext::Rest { retired_for: None, returned_for: aborting.and(version) })
+        let returned_for = version.filter(|_| self.facts.a_machine_is_leaving());
+        answer(NodeNext::Rest { retired_for: None, returned_for })
     }
 
     fn resume_unless_retired_by_hand(&self) -> Rule {
@@ -64,9 +65,9 @@ impl Situation<'_> {
         since.is_some_and(|since| self.facts.now.duration_since(since).is_ok_and(|time| time >= limit))
     }
 
-    fn new_machine_is_lost(&self, shared: &Shared, record: &Record) -> Rule<bool> {
-        let member_answers =
-            shared.view.members.iter().any(|it| record.new_node.owns(&it.member) && it.is_healthy());
+    fn new_side_is_lost(&self, shared: &Shared) -> Rule<bool> {
+        let is_new = |member| self.facts.new_nodes().iter().any(|node| node.owns(member));
+        let member_answers = shared.view.members.iter().any(|it| is_new(&it.member) && it.is_healthy());
         let is_suspect = !shared.guardian_signed_in && (self.node.touched || !member_answers);
         Ok(is_suspect && self.is_unconfirmed_for(LOST_AFTER)?)
     }
@@ -82,7 +83,7 @@ impl Situation<'_> {
                 record.phase == Phase::Retiring && self.has_lasted(self.progress.guarded, FIREWALLED_AFTER);
             let problem = format!(
                 "the API server of {} is not ready, so this one stays: {cause}",
-                record.new_node.name
+                text::joined(self.facts.new_nodes().iter().map(|node| &node.name), " or ")
             );
             require(
                 would_be_called_off && self.is_unconfirmed_for(FIREWALLED_AFTER)?,

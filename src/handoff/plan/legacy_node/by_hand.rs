@@ -40,7 +40,7 @@ impl<'a> Situation<'a> {
 
     /// A node that has lost its etcd retires for good, whichever command was given.
     fn still_has_etcd(&self) -> Rule<&'a Shared> {
-        let misplaced = "this is the first Cluster API machine\n  fix: run `etcd-handoff retire` on the legacy control planes";
+        let misplaced = "this is a new machine, with a handoff under way\n  fix: run `etcd-handoff retire` on the legacy control planes";
         require(
             self.node.own_handoff.is_none_or(|intent| intent.has_ended()),
             NodeNext::Fail(misplaced.into()),
@@ -71,11 +71,11 @@ impl<'a> Situation<'a> {
                 Err(cause) => cause,
             },
         };
-        // One that is being aborted is about to stop.
-        let handoff = shared.record.as_ref().filter(|(record, _)| {
-            record.phase != Phase::Aborting && record.new_node.api_server() != self.node.api_server
-        });
-        if let Some((record, _)) = handoff
+        // After a complete handoff, this node may be one of its machines.
+        let is_new_itself =
+            self.facts.new_nodes().iter().any(|node| node.api_server() == self.node.api_server);
+        if let Some(record) =
+            self.facts.record().filter(|_| !is_new_itself && !self.facts.a_machine_is_leaving())
             && self.new_api_server()?.is_ok()
         {
             // An abort that begins now must know to wait for this node.

@@ -15,6 +15,7 @@ use crate::handoff::model::reason::Check;
 use crate::handoff::model::record::Phase;
 use crate::handoff::model::step::{Ending, Goal, Plan, Step};
 use crate::handoff::model::wait::Wait;
+use crate::refusal::Refusal;
 use crate::rule::{answer, decided};
 
 pub fn plan(goal: Goal, observation: &Observation, evidence: &Evidence, policy: &Policy) -> Plan {
@@ -50,8 +51,12 @@ fn without_quorum(goal: Goal, cause: &str, evidence: &Evidence) -> Plan {
     if goal == Goal::Guard || !evidence.expired.contains_key(&Wait::Quorum) {
         return Plan::Wait(Wait::Quorum, cause.into());
     }
+    Plan::Refuse(no_quorum(cause))
+}
+
+pub fn no_quorum(cause: &str) -> Refusal {
     let fix = "start the missing members again; if they are lost for good, follow the manual's recovery page";
-    Plan::Refuse(Check::Quorum.refuse(format!("etcd has no quorum: {cause}"), fix))
+    Check::Quorum.refuse(format!("etcd has no quorum: {cause}"), fix)
 }
 
 impl Situation<'_> {

@@ -7,22 +7,25 @@ use std::time::Duration;
 use super::conditions::Conditions;
 use super::invariants::{Before, Moment, Violation};
 use super::steps::{self, Effects};
-use super::world::{PROOF_LIFETIME, World, time};
+use super::world::{LEASE, PROOF_LIFETIME, World, time};
 use crate::etcd::View;
+use crate::handoff::model::change::Change;
 use crate::handoff::model::facts::{Command, Facts, Orders, Progress};
+use crate::handoff::model::group::{Group, RunId, Wishes};
 use crate::handoff::model::next::{Action, Delay, Next};
-use crate::handoff::model::observation::{Observation, Policy, Shared};
+use crate::handoff::model::observation::{Observation, Policy};
 use crate::handoff::model::reason::Check;
 use crate::handoff::model::step::{Ending, Step};
 use crate::handoff::model::wait::Wait;
 use crate::handoff::plan::cluster::forecast;
+use crate::handoff::plan::group;
 
 const RETRY: Delay = Delay::Machine(Wait::Retry);
 
 pub struct Actor {
-    name: &'static str,
+    name: String,
     pub orders: Orders,
-    /// It runs on the first machine, under its lock.
+    /// It runs on a new machine, under its lock.
     local: bool,
     pub progress: Progress,
     waited: BTreeMap<Delay, u32>,
@@ -33,22 +36,30 @@ pub struct Actor {
 enum Stage {
     Begin,
     HasView(Result<View, String>),
-    HasAction(Action, Box<Shared>),
+    HasAction(Action, Box<Facts>),
 }
 
 impl Actor {
     /// `flags` are the names of skipped checks, and `no-snapshot`.
-    pub fn new(command: Command, local: bool, flags: &[&str], world: &World) -> Self {
+    pub fn new(command: Command, local: bool, flags: &[&str], world: &World, numbered: &mut u32) -> Self {
+        *numbered += 1;
         let mut waived: std::collections::BTreeSet<Check> =
             flags.iter().filter_map(|name| name.parse().ok()).collect();
         waived.extend(world.earlier.filter(|_| !flags.contains(&"unaware")).map(|_| Check::HandoffComplete));
+        let also_waived: std::collections::BTreeSet<_> =
+            flags.iter().filter_map(|name| name.parse().ok()).collect();
+        let wishes = Wishes { waived: waived.clone(), also_waived: also_waived.clone(), ..Wishes::default() };
         let orders = Orders {
             command,
             policy: Policy { endpoint_kind: world.endpoint_kind(), waived },
-            also_waived: flags.iter().filter_map(|name| name.parse().ok()).collect(),
+            also_waived,
             wants_snapshot: !flags.contains(&"no-snapshot"),
             proof_lifetime: Duration::from_secs(PROOF_LIFETIME),
             follows: world.earlier.filter(|_| local),
+            seat: world.machine.state.and_then(|state| state.seat).filter(|_| local),
+            run: RunId(*numbered),
+            wishes,
+            leaver: None,
         };
         let name = match (command, local) {
             (Command::Prekubeadm, _) => "prekubeadm",
@@ -59,6 +70,7 @@ impl Actor {
             (Command::Abort, false) => "abort on a legacy node",
             (Command::AskToAbort, _) => "waiting abort",
         };
+        let name = if local { world.label(name) } else { name.into() };
         let (progress, waited, observed) = Default::default();
         Self { name, orders, local, progress, waited, stage: Stage::Begin, observed }
     }
@@ -73,10 +85,13 @@ impl Actor {
         world: &mut World,
         conditions: &mut Conditions,
     ) -> Result<Option<Next>, Violation> {
+        let cut_off = self.local && world.machine.partitioned;
+        if self.leads(world) && !cut_off {
+            world.driver_until = world.etcd.now + LEASE;
+        }
         if conditions.dawdles(5) {
             return Ok(None);
         }
-        let cut_off = self.local && world.machine.partitioned;
         let end = match std::mem::replace(&mut self.stage, Stage::Begin) {
             Stage::Begin => {
                 self.observed = Moment::of(world);
@@ -91,11 +106,43 @@ impl Actor {
         };
         match &end {
             Some(end @ Next::Done(Ending::Joined)) => {
-                conditions.note_action(self.name, "joined".into(), || describe(end))
+                conditions.note_action(&self.name, "joined".into(), || describe(end))
             }
             end => end.iter().for_each(|end| self.note(end, conditions)),
         }
+        if let Some(end) = end.as_ref().filter(|_| !cut_off) {
+            self.step_down(end, world, conditions)?;
+        }
         Ok(end)
+    }
+
+    fn leads(&self, world: &World) -> bool {
+        world.annex.driver.as_ref().is_some_and(|(driver, _)| driver.run == self.orders.run)
+    }
+
+    pub fn resign(&mut self, world: &mut World) {
+        if self.leads(world) && world.etcd.answers().is_ok() {
+            world.annex.driver = None;
+        }
+    }
+
+    fn step_down(
+        &mut self,
+        end: &Next,
+        world: &mut World,
+        conditions: &mut Conditions,
+    ) -> Result<(), Violation> {
+        if self.leads(world) && !matches!(end, Next::Done(_)) {
+            self.observed = Moment::of(world);
+            let facts = self.observe(world.etcd.view(), world);
+            if let Some(action) =
+                group::after_a_failure(&facts, &self.progress, &self.orders, Err("it gave up".into()))
+            {
+                self.act(&action, &facts, world, conditions)?;
+            }
+        }
+        self.resign(world);
+        Ok(())
     }
 
     fn observe(&mut self, view: Result<View, String>, world: &World) -> Facts {
@@ -112,6 +159,7 @@ impl Actor {
             },
             annex,
             snapshot_written: world.machine.snapshot_written.filter(|_| self.local).map(time),
+            abort_reason: world.machine.abort_reason.clone().filter(|_| self.local),
             answers: BTreeMap::new(),
         };
         self.progress.saw(&facts);
@@ -127,7 +175,7 @@ impl Actor {
                     self.progress.considered.insert(concern);
                     warning
                         .iter()
-                        .for_each(|text| conditions.note(self.name, format_args!("warning: {text}")));
+                        .for_each(|text| conditions.note(&self.name, format_args!("warning: {text}")));
                 }
                 next => return next,
             }
@@ -144,13 +192,11 @@ impl Actor {
         let mut facts = self.observe(view, world);
         match self.decide(&mut facts, world, conditions) {
             Next::Do(action) => {
-                self.stage = Stage::HasAction(
-                    action,
-                    facts.observation.etcd.expect("no step without a quorum").into(),
-                );
+                self.stage = Stage::HasAction(action, facts.into());
             }
             Next::Wait(delay, detail) => {
                 self.note(&Next::Wait(delay, detail.clone()), conditions);
+                self.progress.waits_for(delay, &facts);
                 if self.has_run_out(delay, conditions) {
                     self.progress.expired.insert(delay, detail);
                 }
@@ -168,6 +214,9 @@ impl Actor {
             // kubeadm gives up well before these two do.
             Delay::Machine(Wait::Kubeadm | Wait::Guardian) => 500,
             Delay::NewApiServer => 5,
+            Delay::Command => 2,
+            Delay::SilentMachine => 8,
+            Delay::Tie | Delay::Places => 80,
             _ => conditions.patience(),
         };
         *turns > limit && self.waited.remove(&delay).is_some()
@@ -176,31 +225,32 @@ impl Actor {
     fn act(
         &mut self,
         action: &Action,
-        seen: &Shared,
+        seen: &Facts,
         world: &mut World,
         conditions: &mut Conditions,
     ) -> Result<Option<Next>, Violation> {
         let before = Before::of(world, self.observed);
-        let (progress, also_waived) = (&mut self.progress, &self.orders.also_waived);
-        if let Err(error) = (Effects { world, seen, progress, also_waived }).of(action) {
+        let orders = &self.orders.under(seen.annex.group.as_ref().and_then(Group::wishes));
+        let (facts, seen, progress) =
+            (seen, seen.shared().expect("no step without a quorum"), &mut self.progress);
+        if let Err(error) = (Effects { world, facts, seen, progress, orders }).of(action) {
             return Ok(self.failed(action, error, conditions));
         }
-        conditions.note_action(self.name, action.name(), || describe(&Next::Do(action.clone())));
+        conditions.note_action(&self.name, action.name(), || describe(&Next::Do(action.clone())));
         world.beyond_reach |= self.orders.policy.waived.contains(&Check::LegacyApiServer);
-        before.judge(action, &self.orders, world)?;
+        before.judge(action, orders, world)?;
         if conditions.loses() {
             return Ok(self.failed(action, "the reply was lost", conditions));
         }
         for state in world.machine.state.iter_mut().filter(|_| self.local) {
-            state.was_recorded |=
-                seen.record.as_ref().is_some_and(|(record, _)| record.attempt == state.attempt);
+            state.was_recorded |= facts.is_recorded(state.seat);
         }
-        self.waited.retain(|_, _| *action == Action::TryApiServer);
+        self.waited.retain(|_, _| matches!(action, Action::TryApiServer | Action::TryApiServers(_)));
         Ok(None)
     }
 
     fn failed(&mut self, action: &Action, error: &str, conditions: &mut Conditions) -> Option<Next> {
-        conditions.note(self.name, format_args!("{} fails: {error}", action.name()));
+        conditions.note(&self.name, format_args!("{} fails: {error}", action.name()));
         self.has_run_out(RETRY, conditions).then(|| Next::Wait(RETRY, "it gives up".into()))
     }
 
@@ -213,15 +263,21 @@ impl Actor {
             let next = self.decide(&mut facts, world, conditions);
             self.note(&next, conditions);
             let Next::Do(action) = next else { break };
-            forecast::assume_done(&action, draft.as_ref(), &mut facts, &mut self.progress);
+            group::forecast::assume_done(
+                &action,
+                draft.as_ref(),
+                &mut facts,
+                &mut self.progress,
+                &self.orders,
+            );
             actions.push(action);
         }
-        conditions.note(self.name, format_args!("{:?}", forecast::departures(&actions, &observed)));
+        conditions.note(&self.name, format_args!("{:?}", forecast::departures(&actions, &observed)));
     }
 
     fn note(&self, next: &Next, conditions: &mut Conditions) {
         if conditions.log.is_some() {
-            conditions.note(self.name, format_args!("{}", describe(next)));
+            conditions.note(&self.name, format_args!("{}", describe(next)));
         }
     }
 }
@@ -234,7 +290,17 @@ fn describe(next: &Next) -> String {
         ) => {
             format!("{} {member}", action.name())
         }
-        Next::Do(action @ Action::WriteRoster(_)) => action.to_string(),
+        Next::Do(Action::Amend(Change::NoteSetback(it), _)) => {
+            format!("note-setback ({}): {}", it.name, it.observed)
+        }
+        Next::Do(
+            action @ (Action::WriteRoster(_)
+            | Action::ClearAway(_)
+            | Action::Amend(
+                Change::StateGoal(_) | Change::LeavePlace(..) | Change::Shrink(..) | Change::FreePlace(_),
+                _,
+            )),
+        ) => action.to_string(),
         Next::Do(action) => action.name(),
         Next::Wait(Delay::Machine(Wait::CatchUp), _) => "waits (catch-up)".into(),
         Next::Wait(delay, detail) => format!("waits ({}) {detail}", delay.name()).trim_end().into(),

@@ -12,8 +12,8 @@ pub struct Conditions {
     pub is_stormy: bool,
     /// `None` where nobody will read it.
     pub log: Option<Vec<String>>,
-    /// How many actions have taken effect, and the name of the last.
-    pub actions: (u64, String),
+    /// The names of the actions that have taken effect since this was last cleared.
+    pub actions: Vec<String>,
 }
 
 impl Conditions {
@@ -51,6 +51,6 @@ impl Conditions {
             .iter_mut()
             .zip([described])
             .for_each(|(log, described)| log.push(format!("{actor}: {}", described())));
-        self.actions = (self.actions.0 + 1, name);
+        self.actions.push(name);
     }
 }

@@ -6,40 +6,74 @@ use super::actor::Actor;
 use super::node_actor::NodeActor;
 use super::stage::Stage;
 use super::world::control_plane::LegacyNode;
-use super::world::machine::Flaw;
+use super::world::machine::{Flaw, Machine};
 use crate::etcd::MemberId;
 use crate::handoff::model::annex::ClosedAdmission;
 use crate::handoff::model::facts::Command;
 use crate::handoff::model::legacy_node::NodeCommand;
+use crate::handoff::model::reason::{Check, ClusterCheck};
 use crate::handoff::model::record::FORMAT;
 
 fn parse<T: FromStr>(word: &str) -> T {
     word.parse().unwrap_or_else(|_| panic!("{word:?} means nothing here"))
 }
 
+/// The events after which still nothing has failed.
+const HARMLESS: [&str; 17] = [
+    "on",
+    "prekubeadm",
+    "kubeadm",
+    "postkubeadm",
+    "bootstrap",
+    "finish",
+    "abort",
+    "abort-machine",
+    "abort-from-legacy",
+    "arm",
+    "kill",
+    "elect",
+    "heal",
+    "fix",
+    "disarm",
+    "start-guardian",
+    "close-admission",
+];
+
 impl Stage {
-    /// Commands take the names of skipped checks, `no-snapshot` and `dry-run`. Nodes and members count from 1.
+    /// Commands take the names of skipped checks, `no-snapshot` and `dry-run`. Nodes, members and
+    /// machines count from 1. After `on MACHINE`, events are about that new machine.
     pub fn apply(&mut self, words: &[&str]) {
         let postkubeadm = Command::Postkubeadm { hold: words.contains(&"hold") };
+        let is_waiver = |word: &&str| word.parse::<Check>().is_ok() || word.parse::<ClusterCheck>().is_ok();
+        self.world.has_suffered |=
+            !words.first().is_some_and(|it| HARMLESS.contains(it)) || words[1..].iter().any(is_waiver);
         match words {
+            ["on", machine, event @ ..] => {
+                self.world.turn_to(self.world.hosts().start() + parse::<u8>(machine) - 1);
+                self.apply(event)
+            }
             ["prekubeadm", flags @ ..] => self.start(Command::Prekubeadm, flags),
             ["kubeadm"] => self.kubeadm_init(),
             ["postkubeadm", flags @ ..] => self.start(postkubeadm, flags),
             ["bootstrap", ..] => {
                 self.start(Command::Prekubeadm, &[]);
-                self.bootstrap = Some(postkubeadm);
+                self.here().bootstrap = Some(postkubeadm);
             }
             ["finish", flags @ ..] => self.start(Command::Finish, flags),
-            ["abort", ..] if self.command.is_some() => {
-                let messenger = self.remote.insert(Actor::new(Command::AskToAbort, false, &[], &self.world));
+            ["abort", ..] if self.here().command.is_some() => {
+                let messenger = self.remote.insert(Actor::new(
+                    Command::AskToAbort,
+                    false,
+                    &[],
+                    &self.world,
+                    &mut self.numbered,
+                ));
                 messenger.progress.attempt = self.world.machine.state.map(|state| state.attempt);
             }
             ["abort", flags @ ..] => self.start(Command::Abort, flags),
-            ["abort-from-legacy", flags @ ..] => {
-                match Actor::new(Command::Abort, false, flags, &self.world) {
-                    actor if flags.contains(&"dry-run") => actor.rehearse(&self.world, &mut self.conditions),
-                    actor => self.remote = Some(actor),
-                }
+            ["abort-from-legacy", flags @ ..] => self.abort_from_elsewhere(None, flags),
+            ["abort-machine", flags @ ..] => {
+                self.abort_from_elsewhere(Some(&self.world.machine.node().name), flags)
             }
             ["arm", "all", flags @ ..] => {
                 (0..self.nodes.len()).for_each(|it| self.start_on(it, NodeCommand::Arm, flags))
@@ -60,7 +94,11 @@ impl Stage {
             fault => {
                 self.befall(fault);
                 self.world.faults += 1;
-                self.world.run_kubelet();
+                let acting = self.world.machine.host;
+                for host in self.world.hosts().chain([acting]) {
+                    self.world.turn_to(host);
+                    self.world.run_kubelet();
+                }
             }
         }
     }
@@ -84,8 +122,21 @@ impl Stage {
 
     fn befall(&mut self, words: &[&str]) {
         match *words {
-            ["kill"] => (self.command, self.guardian, self.remote) = (None, None, None),
+            ["kill"] => (self.here().command, self.here().guardian, self.remote) = (None, None, None),
+            ["start-guardian", ref anyway @ ..] => {
+                let (has_place, machine) =
+                    (self.world.place_of(&self.world.machine).is_some(), &mut self.world.machine);
+                let is_under_way = machine.state.is_some_and(|state| !state.intent.has_ended());
+                machine.guardian_installed |= is_under_way && (has_place || !anyway.is_empty());
+            }
+            ["reimage"] => {
+                let Machine { host, node_registered, .. } = self.world.machine;
+                (self.world.machine, *self.here()) =
+                    (Machine { node_registered, ..Machine::at(host) }, Default::default())
+            }
+            ["outdated-agent", node] => self.world.annex.outdated_agents.push(node.into()),
             ["stop-guardian"] => {
+                self.here().guardian = None;
                 (self.world.machine.guardian_installed, self.world.machine.guardian_signed_in_until) =
                     (false, 0)
             }
@@ -101,7 +152,7 @@ impl Stage {
             ["cut", "new"] => self.world.machine.partitioned = true,
             ["heal"] => {
                 self.world.legacy.clone().into_iter().for_each(|id| self.world.etcd.set_up(id, true));
-                self.world.machine.partitioned = false;
+                self.world.machines_mut().for_each(|machine| machine.partitioned = false);
                 self.world
                     .nodes
                     .iter_mut()
@@ -156,6 +207,7 @@ impl Stage {
             "agent-dies" => (actors.agent, actors.agent_is_dead) = (None, true),
             "loses-its-lease" => (node.lease_cut, node.word) = (true, None),
             "fills-its-disk" => node.disk_full = true,
+            "is-deleted" => node.is_deleted = true,
             "is-emptied" => node.emptied = true,
             "is-firewalled" => node.firewalled = true,
             "has-an-unreadable-log" => node.log_unreadable = true,
@@ -166,7 +218,7 @@ impl Stage {
     }
 
     fn cut_power(&mut self, for_good: bool) {
-        (self.command, self.guardian, self.bootstrap) = (None, None, None);
+        *self.here() = Default::default();
         self.world.beyond_reach |= for_good && self.world.changed_after_abort && self.world.objects_changed;
         let machine = &mut self.world.machine;
         (machine.kubeadm, machine.rebooted, machine.blocked) = (None, true, false);

@@ -14,7 +14,7 @@ use super::stage::Stage;
 use super::world::World;
 use crate::{files, text};
 
-/// `cluster MEMBERS`, with any of `external`, `vip`, `lenient`, `workers`, `new-endpoint` and `one-address`.
+/// `cluster MEMBERS`, with any of `external`, `vip`, `lenient`, `workers`, `new-endpoint`, `one-address` and `members=N`.
 fn set(members: &str, traits: &[&str]) -> Stage {
     let world = World {
         has_vip: traits.contains(&"vip"),
@@ -24,7 +24,11 @@ fn set(members: &str, traits: &[&str]) -> Stage {
         endpoints_are_one: traits.contains(&"one-address"),
         ..World::new(members.parse().unwrap(), traits.contains(&"external").then_some(2))
     };
-    Stage::new(world, Conditions { is_regular: true, ..Conditions::new(1, Sabotage::None) })
+    let size = traits.iter().find_map(|it| it.strip_prefix("members=")?.parse().ok());
+    Stage::new(
+        world.with_size(size.unwrap_or_default()),
+        Conditions { is_regular: true, ..Conditions::new(1, Sabotage::None) },
+    )
 }
 
 fn show(stage: &mut Stage) {
@@ -35,6 +39,13 @@ fn show(stage: &mut Stage) {
     let line =
         format_args!("{phase}, verified: {is_verified}, snapshots: {snapshots}, abort reason: {reason:?}");
     stage.conditions.note("record", line);
+    if let Some(group) = &stage.world.annex.group {
+        let places = group.places.iter().map(|it| format!("{} {} {}", it.number, it.node.name, it.state()));
+        let (places, setback) = (text::list(places), group.setback.as_ref().map(|it| &it.name));
+        let line =
+            format_args!("{places}; {} open, goal: {:?}, setback: {setback:?}", group.open, group.aim());
+        stage.conditions.note("places", line);
+    }
 }
 
 pub fn play(events: &str, stage: &mut Option<Stage>) -> Verdict {

@@ -1,6 +1,7 @@
 //! The planners in a model of a cluster: in written `examples`, and in the seeded storms of the `simulation`.
 
 mod actor;
+mod commands;
 mod conditions;
 mod corners;
 mod event;
@@ -12,4 +13,5 @@ mod simulation;
 mod stage;
 mod steps;
 mod storm;
+mod storm_of_several;
 mod world;

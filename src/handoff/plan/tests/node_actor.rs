@@ -6,6 +6,7 @@ use super::steps::snapshot_at;
 use super::world::etcd::{Answer, require};
 use super::world::{LEASE, World, time};
 use crate::handoff::model::annex::Word;
+use crate::handoff::model::group::{self, FullRecord};
 use crate::handoff::model::legacy_node::{
     NoQuorum, NodeAction, NodeCommand, NodeFacts, NodeNext, NodeProgress, NodeQuestion,
 };
@@ -46,7 +47,7 @@ impl NodeActor {
             word: Word {
                 retirer: Retirer::new(node.name.clone(), node.api_server()),
                 member: node.observe(true).member,
-                reads_format: crate::handoff::model::group::FORMAT,
+                reads_format: group::FORMAT,
             },
             stage: Stage::Begin,
             observed: Moment::default(),
@@ -102,7 +103,8 @@ impl NodeActor {
             || world.has_legacy_members();
         let etcd = world.shared(if knows_a_member { world.etcd.view() } else { Err("refused".into()) });
         let etcd = etcd.map(|(shared, _)| shared).map_err(|cause| NoQuorum { cause, view: None });
-        NodeFacts::new(time(world.etcd.now), etcd, node.observe(node.agent_installed))
+        let group = world.annex.group.clone().filter(|_| etcd.is_ok());
+        NodeFacts { group, ..NodeFacts::new(time(world.etcd.now), etcd, node.observe(node.agent_installed)) }
     }
 
     fn decide(&mut self, facts: &mut NodeFacts, world: &World, conditions: &mut Conditions) -> NodeNext {
@@ -111,7 +113,8 @@ impl NodeActor {
         for _ in 0..100 {
             match conditions.sabotage.plan_node(self.command, facts, &self.progress, self.wants_snapshot) {
                 NodeNext::Look(NodeQuestion::PublishedResult) => {
-                    facts.published = Some(world.result.clone().filter(|_| world.some_api_serves()))
+                    facts.published =
+                        Some(world.result.clone().map(|it| it.result).filter(|_| world.some_api_serves()))
                 }
                 NodeNext::Look(NodeQuestion::NewApiServerReady) => self.progress.saw_new_api_server(
                     yes_if(world.new_api_answers() && !world.nodes[self.index].firewalled),
@@ -199,7 +202,13 @@ impl NodeActor {
             NodeAction::CallOff => {
                 let (record, version) =
                     facts.etcd.as_ref().ok().and_then(|shared| shared.record.clone()).expect("it was seen");
-                world.swap(Some(version), Some(Record { phase: Phase::Verified, ..record }))?
+                world.swap(
+                    Some(version),
+                    Some(FullRecord {
+                        record: Record { phase: Phase::Verified, ..record },
+                        group: facts.group.clone(),
+                    }),
+                )?
             }
             NodeAction::Leave => {
                 (node.etcd_set_aside, node.agent_installed) = (true, false);

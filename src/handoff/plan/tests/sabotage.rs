@@ -3,10 +3,12 @@
 use crate::etcd::MemberId;
 use crate::handoff::model::facts::{Command, Facts, Orders, Progress};
 use crate::handoff::model::legacy_node::{NodeCommand, NodeFacts, NodeNext, NodeProgress};
-use crate::handoff::model::next::{Action, Next};
+use crate::handoff::model::next::{Action, Delay, Next, Question};
+use crate::handoff::model::observation::Probe;
 use crate::handoff::model::record::Phase;
+use crate::handoff::model::size::Size;
 use crate::handoff::model::step::Step;
-use crate::handoff::plan::{cluster, legacy_node};
+use crate::handoff::plan::{group, legacy_node};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Sabotage {
@@ -25,13 +27,21 @@ pub enum Sabotage {
     UndoWithoutCallingOff,
     KnowNodesByAddress,
     RetireOutOfTurn,
+    // Of several machines
+    RemoveBeforeAllHaveJoined,
+    LeaveBeforeTheLegacyNodesServe,
+    OpenEveryPlaceAtOnce,
+    TryOnlyTheDriver,
+    AskTheBalancerForAnyMachine,
+    ExcuseUnarmedNodes,
+    LingerAtATie,
 }
 
 /// A rule is taken out by showing the planner a world in which it always holds.
 impl Sabotage {
     pub fn plan(self, facts: &Facts, progress: &Progress, orders: &Orders) -> Next {
         if self == Self::None {
-            return cluster::plan(facts, progress, orders);
+            return group::plan(facts, progress, orders);
         }
         let (mut facts, mut progress) = (facts.clone(), progress.clone());
         if let Ok(shared) = &mut facts.observation.etcd {
@@ -69,7 +79,8 @@ impl Sabotage {
                 _ => {}
             }
         }
-        match (self, cluster::plan(&facts, &progress, orders), facts.shared()) {
+        self.mislead_several(&mut facts, &mut progress);
+        match (self, group::plan(&facts, &progress, orders), facts.shared()) {
             (Self::SkipTheRestore, Next::Do(Action::Machine(Step::RestoreObjects)), Some(shared))
                 if shared.record.is_some() =>
             {
@@ -81,7 +92,39 @@ impl Sabotage {
                 Some(shared),
             ) => Step::RemoveMember(shared.view.member(from).expect("the leader is a member").member.clone())
                 .into(),
+            (Self::TryOnlyTheDriver, Next::Do(Action::TryApiServers(_)), _) => Action::TryApiServer.into(),
+            (Self::AskTheBalancerForAnyMachine, Next::Look(Question::EndpointLeadsToEvery), _) => {
+                Next::Look(Question::EndpointLeadsToAny)
+            }
             (_, next, _) => next,
+        }
+    }
+
+    fn mislead_several(self, facts: &mut Facts, progress: &mut Progress) {
+        let (Some(group), Ok(shared)) = (&mut facts.annex.group, &mut facts.observation.etcd) else { return };
+        match self {
+            Self::RemoveBeforeAllHaveJoined if group.in_transit().is_none() => {
+                (group.wanted, group.open) = (Size(group.places.len() as u8), 0)
+            }
+            Self::LeaveBeforeTheLegacyNodesServe if group.places.iter().any(|it| it.leaving.is_some()) => {
+                shared.retirers.clear();
+                facts.answers.insert(Question::ArmedNodesServe, Ok(()));
+                facts
+                    .observation
+                    .probes
+                    .extend([Probe::LegacyApiReady, Probe::EndpointLeadsElsewhere].map(|it| (it, Ok(()))));
+            }
+            Self::OpenEveryPlaceAtOnce => group.open = group.wanted.count(),
+            Self::TryOnlyTheDriver => progress.tried = group.places.iter().map(|place| place.claim).collect(),
+            Self::AskTheBalancerForAnyMachine => {
+                let any = facts.answers.get(&Question::EndpointLeadsToAny).cloned();
+                facts.answers.extend(any.map(|answer| (Question::EndpointLeadsToEvery, answer)));
+            }
+            Self::ExcuseUnarmedNodes => {
+                shared.record.iter_mut().for_each(|(record, _)| record.legacy.nodes.clear())
+            }
+            Self::LingerAtATie => _ = progress.expired.remove(&Delay::Tie),
+            _ => {}
         }
     }
 

@@ -1,32 +1,43 @@
 //! Drives the real planners against the model, under seeded faults.
 //!
 //! `SEEDS=1000000 cargo test --release --lib every_run` runs more seeds.
-//! `SEED=7 cargo test --lib every_run -- --nocapture` replays one as a trace.
+//! `SEED=7 cargo test --lib every_run_to_one -- --nocapture` replays one as a trace.
 
 use std::collections::BTreeMap;
 
-use super::invariants::Invariant;
+use super::invariants::{Invariant, Violation};
 use super::sabotage::Sabotage;
-use super::storm;
+use super::{storm, storm_of_several};
 
 const SEEDS: u64 = 3_000;
-const LEAST_FOR_SHARES: u64 = 1_000;
+const SEEDS_FOR_SEVERAL: u64 = 400;
+const LEAST_FOR_SHARES: u64 = 400;
+
+type Storm = fn(u64, Sabotage, bool) -> Result<Vec<&'static str>, Violation>;
 
 fn number(variable: &str) -> Option<u64> {
     std::env::var(variable).ok().map(|text| text.parse().expect("a number"))
 }
 
 #[test]
-fn every_run_keeps_the_invariants_and_ends() {
-    let seeds = number("SEED").map_or(0..number("SEEDS").unwrap_or(SEEDS), |seed| seed..seed + 1);
+fn every_run_to_one_machine_keeps_the_invariants_and_ends() {
+    every_run(storm::run, SEEDS);
+}
+
+#[test]
+fn every_run_to_several_machines_keeps_the_invariants_and_ends() {
+    every_run(storm_of_several::run, SEEDS_FOR_SEVERAL);
+}
+
+fn every_run(storm: Storm, usual_seeds: u64) {
+    let seeds = number("SEED").map_or(0..number("SEEDS").unwrap_or(usual_seeds), |seed| seed..seed + 1);
     let (threads, count) = (std::thread::available_parallelism().unwrap().get(), seeds.end - seeds.start);
     let tracing = number("SEED").is_some();
     let runs = std::thread::scope(|scope| {
         let share = |first| {
             let seeds = seeds.clone().skip(first).step_by(threads);
-            scope.spawn(move || {
-                Vec::from_iter(seeds.map(|seed| (seed, storm::run(seed, Sabotage::None, tracing))))
-            })
+            scope
+                .spawn(move || Vec::from_iter(seeds.map(|seed| (seed, storm(seed, Sabotage::None, tracing)))))
         };
         let shares: Vec<_> = (0..threads).map(share).collect();
         Vec::from_iter(shares.into_iter().flat_map(|share| share.join().unwrap()))
@@ -69,11 +80,30 @@ fn a_planner_without_one_of_its_rules_is_caught() {
         (Sabotage::SkipTheRestore, Invariant::WayBack),
         (Sabotage::AbortWhileRemoving, Invariant::WayBack),
     ] {
-        let is_caught = |seed: &u64| {
-            storm::run(*seed, sabotage, false).is_err_and(|violation| violation.invariant == expected)
-        };
-        let seed = (0..20_000).find(is_caught);
-        println!("{sabotage:?} is caught at seed {seed:?}");
-        assert!(seed.is_some(), "{sabotage:?} went unnoticed");
+        assert_caught(storm::run, sabotage, expected);
     }
+}
+
+#[test]
+fn a_planner_of_several_without_one_of_its_rules_is_caught() {
+    for (sabotage, expected) in [
+        (Sabotage::RemoveBeforeAllHaveJoined, Invariant::Strength),
+        (Sabotage::LeaveBeforeTheLegacyNodesServe, Invariant::Strength),
+        (Sabotage::OpenEveryPlaceAtOnce, Invariant::Tie),
+        (Sabotage::LingerAtATie, Invariant::Tie),
+        (Sabotage::ExcuseUnarmedNodes, Invariant::Tie),
+        (Sabotage::TryOnlyTheDriver, Invariant::Tie),
+        (Sabotage::AskTheBalancerForAnyMachine, Invariant::Tie),
+        (Sabotage::IgnoreDeadMembers, Invariant::Removal),
+    ] {
+        assert_caught(storm_of_several::run, sabotage, expected);
+    }
+}
+
+fn assert_caught(storm: Storm, sabotage: Sabotage, expected: Invariant) {
+    let is_caught =
+        |seed: &u64| storm(*seed, sabotage, false).is_err_and(|violation| violation.invariant == expected);
+    let seed = (0..20_000).find(is_caught);
+    println!("{sabotage:?} is caught at seed {seed:?}");
+    assert!(seed.is_some(), "{sabotage:?} went unnoticed");
 }

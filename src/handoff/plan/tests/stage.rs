@@ -1,23 +1,25 @@
 //! Who is running, on which machine, and whose turn it is.
 
+use std::collections::BTreeMap;
+
 use super::actor::Actor;
 use super::conditions::Conditions;
-use super::invariants::{Invariant, Verdict, Violation, demand};
+use super::invariants::{self, Invariant, Verdict, Violation, demand};
 use super::node_actor::NodeActor;
 use super::world::World;
-use super::world::machine::{Defect, State};
+use super::world::machine::Defect;
 use crate::handoff::model::facts::Command;
 use crate::handoff::model::legacy_node::NodeCommand;
 use crate::handoff::model::next::Next;
-use crate::handoff::model::observation::Intent;
 use crate::handoff::model::record::AttemptId;
 use crate::handoff::model::step::Ending;
-use crate::handoff::plan::opening::{self, Aborting, Finishing, Joining};
 
 const LONGEST_RUN: u32 = 5000;
 /// Longer than any wait of an agent, or than its lease.
 const QUIET_TICKS: u32 = 25;
 const KUBEADM_PATIENCE: u32 = 25;
+/// After a failure, a guardian among several signs out for longer than its lease.
+const GUARDIAN_REST: u64 = 18;
 
 #[derive(Default)]
 pub struct NodeActors {
@@ -28,53 +30,64 @@ pub struct NodeActors {
     pub saves_no_snapshot: bool,
 }
 
+#[derive(Default)]
+pub struct MachineActors {
+    /// It holds the machine's lock.
+    pub command: Option<Actor>,
+    pub guardian: Option<Actor>,
+    /// The `postkubeadm` that cloud-init runs after `prekubeadm` and kubeadm, whatever became of them.
+    pub bootstrap: Option<Command>,
+    /// `prekubeadm` waits for its turn in this handoff, until this tick.
+    pub queued: Option<(AttemptId, u64)>,
+}
+
 pub struct Stage {
     pub world: World,
     pub conditions: Conditions,
-    /// The command that holds the first machine's lock, its guardian, and an `abort` without that lock.
-    pub command: Option<Actor>,
-    pub guardian: Option<Actor>,
+    /// By the last byte of each machine's address.
+    pub machines: BTreeMap<u8, MachineActors>,
+    /// An `abort` without a new machine's lock.
     pub remote: Option<Actor>,
     pub nodes: Vec<NodeActors>,
-    /// The `postkubeadm` that cloud-init runs after `prekubeadm` and kubeadm, whatever became of them.
-    pub bootstrap: Option<Command>,
-    attempts: u32,
+    /// How many attempts, claims and runs have been given a number.
+    pub numbered: u32,
 }
 
 impl Stage {
     pub fn new(world: World, conditions: Conditions) -> Self {
         let nodes = world.nodes.iter().map(|_| NodeActors::default()).collect();
-        Self {
-            world,
-            conditions,
-            command: None,
-            guardian: None,
-            remote: None,
-            nodes,
-            bootstrap: None,
-            attempts: 0,
-        }
+        Self { world, conditions, machines: BTreeMap::new(), remote: None, nodes, numbered: 0 }
     }
 
     pub fn grow(&mut self, joiners: u8) {
         self.world.grow(joiners);
         self.nodes = self.world.nodes.iter().map(|_| NodeActors::default()).collect();
-        self.guardian = None;
+        self.machines.clear();
+    }
+
+    /// Those on the machine that the world has turned to.
+    pub fn here(&mut self) -> &mut MachineActors {
+        self.machines.entry(self.world.machine.host).or_default()
+    }
+
+    pub fn is_busy(&self) -> bool {
+        let is_at_work =
+            |it: &MachineActors| it.command.is_some() || it.bootstrap.is_some() || it.queued.is_some();
+        self.remote.is_some()
+            || self.machines.values().any(is_at_work)
+            || self.nodes.iter().any(|node| node.command.is_some())
+            || self.world.machines().any(|machine| machine.kubeadm.is_some())
     }
 
     /// Runs until no command is left and nobody acts any more, or else until an action of that name.
     pub fn settle(&mut self, until: Option<&str>) -> Verdict {
         let mut quiet = 0;
         for _ in 0..LONGEST_RUN {
-            let actions = self.conditions.actions.0;
+            self.conditions.actions.clear();
             self.tick()?;
-            let acted = self.conditions.actions.0 > actions;
-            let commands = [&self.command, &self.remote].into_iter().any(Option::is_some)
-                || self.nodes.iter().any(|node| node.command.is_some());
-            let is_booting = self.bootstrap.is_some() || self.world.machine.kubeadm.is_some();
-            quiet = if acted || commands || is_booting { 0 } else { quiet + 1 };
+            quiet = if !self.conditions.actions.is_empty() || self.is_busy() { 0 } else { quiet + 1 };
             match until {
-                Some(name) if acted && self.conditions.actions.1 == name => return Ok(()),
+                Some(name) if self.conditions.actions.iter().any(|action| action == name) => return Ok(()),
                 None if quiet > QUIET_TICKS && (self.lock_is_free() || self.world.machine.destroyed) => {
                     return Ok(());
                 }
@@ -85,27 +98,56 @@ impl Stage {
     }
 
     pub fn tick(&mut self) -> Verdict {
-        let kubelets_act = !self.conditions.dawdles(2);
+        let (kubelets_act, acting) = (!self.conditions.dawdles(2), self.world.machine.host);
         self.world.tick(&mut self.conditions.random, kubelets_act);
-        let is_ready = self.world.machine.kubeadm.is_none() && self.lock_is_free();
-        if let Some(postkubeadm) = self.bootstrap.take_if(|_| is_ready) {
-            self.start(postkubeadm, &[]);
+        for host in self.world.hosts() {
+            self.world.turn_to(host);
+            self.go_on_booting();
         }
         (0..self.nodes.len()).try_for_each(|index| self.tick_node(index))?;
+        advance(&mut self.remote, &mut self.world, &mut self.conditions)?;
+        for host in self.world.hosts() {
+            self.world.turn_to(host);
+            self.tick_machine()?;
+        }
+        self.world.turn_to(acting);
+        invariants::is_no_weaker(&self.world)
+    }
+
+    fn go_on_booting(&mut self) {
+        if self.here().queued.is_some() && self.lock_is_free() {
+            self.start(Command::Prekubeadm, &[]);
+        }
+        let is_ready =
+            self.world.machine.kubeadm.is_none() && self.lock_is_free() && self.here().queued.is_none();
+        if let Some(postkubeadm) = self.here().bootstrap.take_if(|_| is_ready) {
+            self.start(postkubeadm, &[]);
+        }
+    }
+
+    fn tick_machine(&mut self) -> Verdict {
         let (world, conditions) = (&mut self.world, &mut self.conditions);
-        advance(&mut self.remote, world, conditions)?;
-        if self.command.is_some() {
-            if advance(&mut self.command, world, conditions)? == Some(Ending::Joined.into())
-                && self.bootstrap.is_some()
+        let actors = self.machines.entry(world.machine.host).or_default();
+        if actors.command.is_some() {
+            if advance(&mut actors.command, world, conditions)? == Some(Ending::Joined.into())
+                && actors.bootstrap.is_some()
             {
                 self.kubeadm_init();
             }
-        } else if world.machine.guardian_installed && !world.machine.destroyed {
-            let guardian =
-                self.guardian.get_or_insert_with(|| Actor::new(Command::Guardian, true, &[], world));
+        } else if world.machine.guardian_installed
+            && !world.machine.destroyed
+            && world.machine.guardian_rests_until <= world.etcd.now
+        {
+            let guardian = actors
+                .guardian
+                .get_or_insert_with(|| Actor::new(Command::Guardian, true, &[], world, &mut self.numbered));
             // After a failure it tries again.
             if guardian.advance(world, conditions)?.is_some() {
                 guardian.progress.expired.clear();
+                if world.size.is_several() && world.machine.guardian_installed {
+                    (world.machine.guardian_signed_in_until, world.machine.guardian_rests_until) =
+                        (0, world.etcd.now + GUARDIAN_REST);
+                }
             }
         }
         Ok(())
@@ -139,9 +181,10 @@ impl Stage {
     }
 
     pub fn lock_is_free(&self) -> bool {
-        self.command.is_none()
-            && self.guardian.as_ref().is_none_or(Actor::is_between_turns)
-            && !self.world.machine.destroyed
+        let is_idle = |it: &MachineActors| {
+            it.command.is_none() && it.guardian.as_ref().is_none_or(Actor::is_between_turns)
+        };
+        self.machines.get(&self.world.machine.host).is_none_or(is_idle) && !self.world.machine.destroyed
     }
 
     pub fn kubeadm_init(&mut self) {
@@ -150,67 +193,6 @@ impl Stage {
             (machine.kubeadm, machine.kubeadm_has_run) = (Some(KUBEADM_PATIENCE), true);
             (machine.etcd_manifest, machine.api_manifest) = (true, true);
         }
-    }
-
-    /// Runs a command on the first machine, which opens as the real one does. The lock must be free.
-    pub fn start(&mut self, command: Command, flags: &[&str]) {
-        let (is_dry, remembered) = (flags.contains(&"dry-run"), self.world.machine.clone());
-        match self.open(command) {
-            Ok(command) if is_dry => {
-                Actor::new(command, true, flags, &self.world).rehearse(&self.world, &mut self.conditions);
-                self.world.machine = remembered;
-            }
-            Ok(command) => {
-                (self.command, self.guardian) = (Some(Actor::new(command, true, flags, &self.world)), None)
-            }
-            Err(end) => self.conditions.note(&format!("{command:?}"), format_args!("{end}")),
-        }
-    }
-
-    fn open(&mut self, command: Command) -> Result<Command, String> {
-        let machine = &mut self.world.machine;
-        let refused =
-            |refusal: crate::refusal::Refusal| format!("refused ({}): {}", refusal.name(), refusal.observed);
-        if command == Command::Prekubeadm {
-            let intent = machine.state.map(|state| state.intent);
-            return match opening::joining(intent, machine.rebooted, machine.etcd_manifest).map_err(refused)? {
-                Joining::Begin => self.begin().map(|()| command),
-                Joining::Resume(command) => Ok(command),
-                other => Err(format!("{other:?}")),
-            };
-        }
-        let state = machine.state.as_mut().ok_or("no handoff began here")?;
-        if command == Command::Abort {
-            let current = self.world.record.as_ref().map(|(record, _)| record);
-            return match opening::aborting(state.attempt, state.intent, current).map_err(refused)? {
-                Aborting::AsFirstMachine => Ok(command),
-                other => Err(format!("{other:?}")),
-            };
-        }
-        match opening::finishing(command, state.intent).map_err(refused)? {
-            Finishing::Run(intent) => state.intent = intent,
-            other => return Err(format!("{other:?}")),
-        }
-        Ok(command)
-    }
-
-    /// Stands for the checks, and for the state that they lead to.
-    fn begin(&mut self) -> Result<(), String> {
-        let (etcd, machine) = (&self.world.etcd, &mut self.world.machine);
-        if !etcd.voters().all(|voter| voter.up) || !etcd.alarms.is_empty() || machine.kubeadm.is_some() {
-            return Err("refused by the checks".into());
-        }
-        let is_recorded = |state: &State| {
-            self.world.record.as_ref().is_some_and(|(record, _)| record.attempt == state.attempt)
-        };
-        let resumed = machine.state.filter(|state| !state.intent.has_ended() && is_recorded(state));
-        self.attempts += 1;
-        let attempt = resumed.map_or(AttemptId(self.attempts), |state| state.attempt);
-        machine.state = Some(State { attempt, intent: Intent::Join, was_recorded: resumed.is_some() });
-        (machine.rebooted, machine.config_edited, machine.kubeadm_has_run) = (false, false, false);
-        (machine.api_set_aside, machine.blocked) = (false, true);
-        machine.snapshot_written = machine.snapshot_written.filter(|_| resumed.is_some());
-        Ok(())
     }
 }
 

@@ -2,50 +2,148 @@
 
 use super::world::etcd::{Answer, CLUSTER, require};
 use super::world::machine::Flaw;
-use super::world::{World, time};
+use super::world::{LEASE, World, time};
 use crate::etcd::hash::Hashes;
 use crate::etcd::snapshot::Snapshot;
 use crate::handoff::model::annex::Found;
-use crate::handoff::model::facts::Progress;
+use crate::handoff::model::change::Change;
+use crate::handoff::model::facts::{Facts, Orders, Progress};
+use crate::handoff::model::group::{self, Driver, FailedMachine, FullRecord, Group, Place};
 use crate::handoff::model::next::Action;
 use crate::handoff::model::observation::{Intent, Shared};
 use crate::handoff::model::reason::ClusterCheck;
-use crate::handoff::model::record::{FORMAT, Legacy, Phase, Record};
+use crate::handoff::model::record::{FORMAT, Legacy, Phase, Record, RecordVersion};
 use crate::handoff::model::result::{LegacyNode, SnapshotCopy};
 use crate::handoff::model::step::Step;
+use crate::handoff::model::trial::Trial;
 use crate::handoff::plan::cluster::details::{self, OwnPart};
 
 pub fn snapshot_at(tick: u64) -> Snapshot {
     Snapshot { path: format!("snapshot-{tick}.db").into(), bytes: 0, sha256: String::new(), revision: 0 }
 }
 
+fn version_of(seen: &Shared) -> Option<RecordVersion> {
+    seen.record.as_ref().map(|(_, version)| *version)
+}
+
 pub struct Effects<'a> {
     pub world: &'a mut World,
     /// What the actor observed, which may be out of date by now.
+    pub facts: &'a Facts,
     pub seen: &'a Shared,
     pub progress: &'a mut Progress,
-    pub also_waived: &'a std::collections::BTreeSet<ClusterCheck>,
+    pub orders: &'a Orders,
 }
 
 impl Effects<'_> {
     pub fn of(&mut self, action: &Action) -> Answer {
-        let version = self.seen.record.as_ref().map(|(_, version)| *version);
+        let world = &mut *self.world;
+        let now = time(world.etcd.now);
         match action {
             Action::Machine(step) => self.of_step(step)?,
             Action::WriteRoster(roster) => {
-                self.world.etcd.takes_writes().and(self.world.require_version(version))?;
-                self.world.annex.roster = Some(roster.clone());
+                world.etcd.takes_writes().and(world.require_version(version_of(self.seen)))?;
+                world.annex.roster = Some(roster.clone());
             }
             Action::TryApiServer => {
-                require(self.world.new_api_answers(), "connection refused")?;
-                self.progress.trial = Some((time(self.world.etcd.now), self.world.trial()));
+                require(world.api_answers(&world.machine), "connection refused")?;
+                self.progress.trial = Some((now, world.trial(&world.machine)));
             }
             Action::DisarmAndAbort(alarm) => {
                 self.of_step(&Step::DisarmAlarm(*alarm))?;
                 self.of_step(&Step::Enter(Phase::Aborting))?
             }
+            Action::Amend(change, alarms) => {
+                alarms.iter().try_for_each(|alarm| self.of_step(&Step::DisarmAlarm(*alarm)))?;
+                self.amend(change)?
+            }
+            Action::TakeLead => {
+                world.etcd.takes_writes().and(require(world.annex.driver.is_none(), "another drives"))?;
+                let driver = Driver { format: group::FORMAT, run: self.orders.run, node: "a driver".into() };
+                world.etcd.committed += 1;
+                (world.annex.driver, world.driver_until) =
+                    (Some((driver, world.etcd.committed as i64)), world.etcd.now + LEASE);
+            }
+            Action::Resign => _ = world.annex.driver.take_if(|(driver, _)| driver.run == self.orders.run),
+            Action::TryApiServers(places) => {
+                let mut all = Trial::default();
+                for machine in places
+                    .iter()
+                    .filter_map(|place| world.machines().find(|it| it.address() == place.node.address))
+                {
+                    require(world.api_answers(machine), "connection refused")?;
+                    all.absorb(&machine.node().name, world.trial(machine));
+                }
+                self.progress.trial = Some((now, all));
+            }
+            Action::ClearAway(name) => {
+                require(world.legacy_api_answers() || world.new_api_answers(), "connection refused")?;
+                world
+                    .machines_mut()
+                    .filter(|it| it.node().name == *name)
+                    .for_each(|it| it.node_registered = false);
+            }
         }
-        self.progress.did(action, time(self.world.etcd.now));
+        self.progress.did(action, now);
+        Ok(())
+    }
+
+    /// Only if neither the record nor the driver has changed.
+    fn swap(&mut self, record: Option<FullRecord>) -> Answer {
+        let is_guarded = self.facts.annex.group.is_some();
+        require(!is_guarded || self.world.annex.driver == self.facts.annex.driver, "the driver has changed")?;
+        self.world.swap(version_of(self.seen), record)
+    }
+
+    fn require_admission(&self) -> Answer {
+        let is_waived = self.orders.also_waived.contains(&ClusterCheck::AdmissionClosed);
+        require(is_waived || self.world.annex.closed_admission.is_none(), "admission has closed")
+    }
+
+    fn amend(&mut self, change: &Change) -> Answer {
+        let (mut record, mut group) =
+            self.facts.record().cloned().zip(self.facts.annex.group.clone()).expect("they were seen");
+        change.apply(&mut record, &mut group);
+        if let Change::ClaimPlace(_) = change {
+            self.require_admission()?;
+        }
+        self.swap(Some(FullRecord { record, group: Some(group) }))?;
+        match change {
+            Change::OpenPlaces => self.world.has_opened = true,
+            Change::ClaimPlace(place) => self.world.annex.failures.retain(|it| it.name != place.node.name),
+            Change::FreePlace(Place { node, leaving: Some(cause), .. }) => {
+                let (name, cause) = (node.name.clone(), cause.clone());
+                self.world.note_failure(FailedMachine {
+                    format: group::FORMAT,
+                    name,
+                    address: None,
+                    cause,
+                    at: String::new(),
+                })
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn write_the_first_record(&mut self) -> Answer {
+        self.require_admission()?;
+        let record = draft(self.seen, self.world);
+        let earlier_record = self
+            .facts
+            .record()
+            .map(|it| FullRecord { record: it.clone(), group: self.facts.annex.group.clone() });
+        let found = Found {
+            format: FORMAT,
+            attempt: record.attempt,
+            access_rules: Default::default(),
+            earlier_record,
+        };
+        let group = self.orders.seat.map(|seat| Group::begin(seat, &record));
+        self.swap(Some(FullRecord { record, group }))?;
+        self.world.has_opened = false;
+        (self.world.annex.found, self.world.annex.failures) = (Some(found), Vec::new());
+        self.world.nodes.iter_mut().for_each(|node| node.promised = false);
         Ok(())
     }
 
@@ -59,19 +157,23 @@ impl Effects<'_> {
     }
 
     fn of_step(&mut self, step: &Step) -> Answer {
-        let (seen, version) = (self.seen, self.seen.record.as_ref().map(|(_, version)| *version));
-        let next_record = match step {
-            Step::Enter(phase) => Some(self.record_in(*phase)),
-            Step::PublishResult => Some(self.record_in(Phase::Complete)),
+        let (seen, group) = (self.seen, self.facts.annex.group.clone());
+        let result = match step {
+            Step::PublishResult => details::result_of(
+                &self.record_in(Phase::Complete),
+                group.as_ref(),
+                &seen.view,
+                String::new(),
+            ),
             _ => None,
         };
         let world = &mut *self.world;
         let mut intend = |intent| world.machine.state.iter_mut().for_each(|state| state.intent = intent);
         match step {
             Step::Hold => intend(Intent::Hold),
-            Step::BeginAbort(_) => {
+            Step::BeginAbort(reason) => {
                 intend(Intent::Abort);
-                world.machine.blocked = true;
+                (world.machine.blocked, world.machine.abort_reason) = (true, Some(reason.clone()));
             }
             Step::Tidy(intent) => {
                 intend(*intent);
@@ -81,44 +183,22 @@ impl Effects<'_> {
                 world.etcd.answers()?;
                 world.machine.snapshot_written = Some(world.etcd.now);
             }
-            Step::WriteRecord => {
-                let is_admitted = world.annex.closed_admission.is_none()
-                    || self.also_waived.contains(&ClusterCheck::AdmissionClosed);
-                require(is_admitted, "admission has closed")?;
-                let record = draft(seen, world);
-                let earlier_record = seen
-                    .record
-                    .clone()
-                    .map(|(record, _)| crate::handoff::model::group::FullRecord { record, group: None });
-                let found = Found {
-                    format: FORMAT,
-                    attempt: record.attempt,
-                    access_rules: Default::default(),
-                    earlier_record,
-                };
-                world.swap(version, Some(record))?;
-                world.annex.found = Some(found);
-                world.nodes.iter_mut().for_each(|node| node.promised = false);
-            }
+            Step::WriteRecord => self.write_the_first_record()?,
             Step::Enter(phase) => {
-                world.swap(version, next_record)?;
-                for node in world.nodes.iter_mut().filter(|_| *phase == Phase::Retiring) {
+                self.swap(Some(FullRecord { record: self.record_in(*phase), group }))?;
+                for node in self.world.nodes.iter_mut().filter(|_| *phase == Phase::Retiring) {
                     node.promised |=
                         seen.retirers.iter().any(|retirer| retirer.api_server == node.api_server());
                 }
             }
             Step::DeleteRecord => {
                 let (record, _) = seen.record.as_ref().expect("it was seen");
-                world.swap(
-                    version,
-                    details::record_after_abort(record, world.annex.found.as_ref())
-                        .map(|it| it.record.clone()),
-                )?
+                self.swap(details::record_after_abort(record, self.world.annex.found.as_ref()).cloned())?
             }
             Step::StartGuardian => world.machine.guardian_installed = true,
             Step::EditConfig => world.machine.config_edited = true,
             Step::UnblockKubeadm => world.machine.blocked = false,
-            Step::AddLearner => world.etcd.add_learner(&world.machine.node().peer_urls[0])?,
+            Step::AddLearner => world.etcd.add_learner(world.machine.host)?,
             Step::Promote(member) => world.etcd.promote(member.id)?,
             Step::MoveLeader { from, to } => {
                 require(!world.machine.has(Flaw::LeadershipStays), "timed out")?;
@@ -129,9 +209,7 @@ impl Effects<'_> {
             Step::CleanKubeadmConfig => world.kubeadm_config_dirty = false,
             Step::PublishResult => {
                 world.etcd.takes_writes().and(require(world.new_api_answers(), "connection refused"))?;
-                world.result = next_record
-                    .zip(world.own())
-                    .map(|(record, own)| details::result_of(&record, own.member.id, String::new()));
+                world.result = result;
             }
             Step::DisarmAlarm(alarm) => world.etcd.alarms.retain(|raised| raised != alarm),
             Step::StopApiServer => (world.machine.api_manifest, world.machine.api_set_aside) = (false, true),
@@ -141,8 +219,16 @@ impl Effects<'_> {
             Step::StopEtcd => (world.machine.etcd_manifest, world.machine.data_of) = (false, None),
             Step::RestoreObjects => {
                 require(world.legacy_api_answers(), "connection refused").and(world.etcd.takes_writes())?;
-                (world.objects_changed, world.node_registered, world.kubeadm_config_dirty) =
-                    (false, false, false);
+                (world.objects_changed, world.kubeadm_config_dirty) = (false, false);
+                // The record names one machine, and without it a machine has its own copy.
+                let named = self
+                    .facts
+                    .own_record(self.progress)
+                    .map_or(world.machine.address(), |it| it.new_node.address);
+                world
+                    .machines_mut()
+                    .filter(|it| it.address() == named)
+                    .for_each(|it| it.node_registered = false);
             }
         }
         Ok(())
@@ -156,7 +242,7 @@ pub fn draft(seen: &Shared, world: &World) -> Record {
         addresses: vec![node.api_server().ip()],
     });
     Record {
-        format: FORMAT,
+        format: if world.size.is_several() { group::FORMAT } else { FORMAT },
         attempt: world.machine.state.expect("prekubeadm has saved its state").attempt,
         phase: Phase::Joining,
         cluster_id: CLUSTER,

@@ -13,9 +13,9 @@ use crate::handoff::model::observation::Intent;
 use crate::handoff::model::record::Phase;
 
 /// Those that are there from the start. The others come as faults.
-const FLAWS: [Flaw; 4] =
+pub const FLAWS: [Flaw; 4] =
     [Flaw::UnreachableWebhook, Flaw::UnreachableOptionalWebhook, Flaw::WebhookDownForAll, Flaw::NodeNotReady];
-const WAIVERS: [&str; 5] = ["retirement", "alarm", "endpoint", "new-api-server", "legacy-api-server"];
+pub const WAIVERS: [&str; 5] = ["retirement", "alarm", "endpoint", "new-api-server", "legacy-api-server"];
 
 /// Gives the name of each ending. With `tracing`, it prints every move.
 pub fn run(seed: u64, sabotage: Sabotage, tracing: bool) -> Result<Vec<&'static str>, Violation> {
@@ -44,16 +44,16 @@ pub fn run(seed: u64, sabotage: Sabotage, tracing: bool) -> Result<Vec<&'static 
 
 impl Stage {
     /// From 1 to `most`.
-    fn number(&mut self, most: usize) -> usize {
+    pub fn number(&mut self, most: usize) -> usize {
         self.conditions.random.usize(1..=most)
     }
 
-    fn happen(&mut self, event: &str) {
+    pub fn happen(&mut self, event: &str) {
         self.conditions.note("--", format_args!("{event} (at {})", self.world.etcd.now));
         self.apply(&event.split_whitespace().collect::<Vec<_>>());
     }
 
-    fn hand_over(&mut self) -> Result<&'static str, Violation> {
+    pub fn hand_over(&mut self) -> Result<&'static str, Violation> {
         let share_armed = self.number(4);
         for node in 1..=self.nodes.len() {
             if self.number(3) < share_armed {
@@ -93,12 +93,14 @@ impl Stage {
         let is_under_way = phase.is_some_and(|phase| phase != Phase::Complete);
         let node_is_free = self.nodes[node - 1].command.is_none();
         let own_serves = self.world.own().is_some_and(|own| own.up && !own.member.is_learner)
-            && self.world.node_registered;
+            && self.world.machine.node_registered;
         let event = match self.number(64) {
             1..=8 if is_free => format!("finish {waiver}"),
-            9..=10 if is_free || self.command.is_some() && self.remote.is_none() => format!("abort {waiver}"),
+            9..=10 if is_free || self.here().command.is_some() && self.remote.is_none() => {
+                format!("abort {waiver}")
+            }
             11..=12 if self.remote.is_none() => format!("abort-from-legacy {waiver}"),
-            13..=17 if is_free && self.bootstrap.is_none() => return self.bootstrap(),
+            13..=17 if is_free && self.here().bootstrap.is_none() => return self.bootstrap(),
             18..=21 => "kill".into(),
             22..=24 => format!("elect {}", self.number(6)),
             25..=28 if !self.world.legacy.is_empty() => format!("cut {member}"),
@@ -107,7 +109,9 @@ impl Stage {
             37..=38 => "reboot".into(),
             39 => "destroy".into(),
             40..=41 if own_serves && !self.world.legacy.is_empty() => format!("remove {member}"),
-            42 if phase.is_some_and(Phase::is_reversible) && self.command.is_none() => "remove new".into(),
+            42 if phase.is_some_and(Phase::is_reversible) && self.here().command.is_none() => {
+                "remove new".into()
+            }
             43..=44 if node_is_free => format!("arm {node}"),
             45..=48 if node_is_free => format!("undo {node}"),
             49 if node_is_free => format!("retire {node}"),
@@ -151,13 +155,7 @@ impl Stage {
         self.settle(None)?;
         self.happen("fix over-quota");
         self.happen("disarm");
-        for node in 1..=self.nodes.len() {
-            if self.world.nodes[node - 1].set_aside && !self.world.nodes[node - 1].agent_installed
-                || self.world.nodes[node - 1].by_hand
-            {
-                self.happen(&format!("undo {node}"));
-            }
-        }
+        self.undo_what_was_done_by_hand();
         let skipped = usize::from(self.number(3) == 1);
         for command in ["finish", "abort", "finish"].into_iter().skip(skipped) {
             self.settle(None)?;
@@ -170,6 +168,16 @@ impl Stage {
             }
         }
         self.settle(None)
+    }
+
+    pub fn undo_what_was_done_by_hand(&mut self) {
+        for node in 1..=self.nodes.len() {
+            if self.world.nodes[node - 1].set_aside && !self.world.nodes[node - 1].agent_installed
+                || self.world.nodes[node - 1].by_hand
+            {
+                self.happen(&format!("undo {node}"));
+            }
+        }
     }
 
     fn ending(&self) -> Result<&'static str, Violation> {

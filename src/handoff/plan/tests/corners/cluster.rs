@@ -30,7 +30,10 @@ fn a_snapshot_comes_from_the_local_member_or_else_from_a_follower() {
 #[test]
 fn an_abort_writes_through_a_healthy_legacy_member() {
     let world = after("cluster 3; given bootstrap hold; elect 4; cut 1");
-    assert_eq!(details::member_to_abort_through(&seen(&world), &world.machine.node()), MemberId(2));
+    assert_eq!(
+        details::member_to_abort_through(&seen(&world), &record(&mut seen(&world)).legacy),
+        MemberId(2)
+    );
 }
 
 #[test]

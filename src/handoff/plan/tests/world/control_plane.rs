@@ -16,6 +16,8 @@ pub struct LegacyNode {
     pub member: Option<MemberId>,
     /// The hosts of the external members that it uses.
     pub etcd_hosts: Vec<u8>,
+    /// Its Node has been deleted.
+    pub is_deleted: bool,
     pub log_unreadable: bool,
     pub disk_full: bool,
     /// It cannot reach the new API server.

@@ -10,6 +10,8 @@ const SETTLING: u64 = 6;
 #[derive(Debug, Clone)]
 pub struct Server {
     pub member: Member,
+    /// The last byte of its address.
+    pub host: u8,
     /// It runs, serves clients and reaches the others.
     pub up: bool,
     pub up_since: u64,
@@ -53,18 +55,19 @@ impl Etcd {
     /// As a whole `kubeadm join` does.
     pub fn add_voter(&mut self, name: &str, host: u8) -> MemberId {
         let applied = self.committed;
-        let server = self.enrol(&url(host, 2380));
+        let server = self.enrol(host);
         (server.member.name, server.member.client_urls) = (name.into(), vec![url(host, 2379)]);
         (server.member.is_learner, server.up, server.applied) = (false, true, applied);
         server.member.id
     }
 
-    fn enrol(&mut self, peer_url: &str) -> &mut Server {
+    fn enrol(&mut self, host: u8) -> &mut Server {
         self.next_id += 1;
-        let (id, peer_urls) = (MemberId(self.next_id), vec![peer_url.into()]);
+        let (id, peer_urls) = (MemberId(self.next_id), vec![url(host, 2380)]);
         let member = Member { id, name: String::new(), peer_urls, client_urls: vec![], is_learner: true };
         self.servers.push_mut(Server {
             member,
+            host,
             up: false,
             up_since: 0,
             applied: 0,
@@ -91,6 +94,11 @@ impl Etcd {
 
     pub fn has_quorum(&self) -> bool {
         self.voters().filter(|voter| voter.up).count() >= quorum(self.voters().count())
+    }
+
+    /// How many more voters may fail.
+    pub fn tolerance(&self) -> usize {
+        self.voters().filter(|voter| voter.up).count().saturating_sub(quorum(self.voters().count()))
     }
 
     pub fn answers(&self) -> Answer {
@@ -142,15 +150,12 @@ impl Etcd {
         self.voters().filter(|voter| voter.up && self.now.saturating_sub(voter.up_since) >= SETTLING).count()
     }
 
-    pub fn add_learner(&mut self, peer_url: &str) -> Answer {
+    pub fn add_learner(&mut self, host: u8) -> Answer {
         self.answers()?;
-        require(
-            self.servers.iter().all(|server| server.member.peer_urls[0] != peer_url),
-            "Peer URLs already exists",
-        )?;
+        require(self.servers.iter().all(|server| server.host != host), "Peer URLs already exists")?;
         require(self.voters().count() == self.servers.len(), "too many learner members in cluster")?;
         require(self.connected() == self.voters().count(), "unhealthy cluster")?;
-        self.enrol(peer_url);
+        self.enrol(host);
         Ok(())
     }
 

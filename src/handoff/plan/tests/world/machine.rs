@@ -1,9 +1,10 @@
-//! A model of the first machine.
+//! A model of a new machine.
 
 use std::collections::BTreeSet;
 
 use super::etcd::url;
 use crate::etcd::{Endpoint, MemberId};
+use crate::handoff::model::group::Seat;
 use crate::handoff::model::observation::Intent;
 use crate::handoff::model::record::{AttemptId, NewNode};
 
@@ -48,6 +49,7 @@ pub struct State {
     pub attempt: AttemptId,
     pub intent: Intent,
     pub was_recorded: bool,
+    pub seat: Option<Seat>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -59,12 +61,15 @@ pub struct Machine {
     pub defect: Defect,
     pub flaws: BTreeSet<Flaw>,
     pub state: Option<State>,
+    pub abort_reason: Option<String>,
+    pub node_registered: bool,
     pub rebooted: bool,
     pub blocked: bool,
     pub config_edited: bool,
     pub guardian_installed: bool,
     /// When the guardian's lease runs out.
     pub guardian_signed_in_until: u64,
+    pub guardian_rests_until: u64,
     /// How many ticks a running kubeadm has left before it gives up.
     pub kubeadm: Option<u32>,
     pub kubeadm_has_run: bool,
@@ -78,6 +83,14 @@ pub struct Machine {
 }
 
 impl Machine {
+    pub fn at(host: u8) -> Self {
+        Self { host, ..Self::default() }
+    }
+
+    pub fn address(&self) -> std::net::IpAddr {
+        [10, 0, 0, self.host].into()
+    }
+
     pub fn has(&self, flaw: Flaw) -> bool {
         self.flaws.contains(&flaw)
     }
@@ -93,9 +106,9 @@ impl Machine {
     }
 
     pub fn node(&self) -> NewNode {
-        let address = [10, 0, 0, self.host].into();
+        let (address, twin) = (self.address(), self.host % 10);
         NewNode {
-            name: format!("new-{}", self.host / 10),
+            name: if twin == 0 { format!("new-{}", self.host / 10) } else { format!("twin-{}", twin + 1) },
             address,
             peer_urls: vec![url(self.host, 2380)],
             client_url: Endpoint::at(address, 2379),

@@ -1,0 +1,66 @@
+//! Has every new API server stand still while etcd's leadership moves, as [`standstill`] has one.
+//!
+//! The driver writes a key. Each machine's guardian watches it, pauses its own API server, and answers with a key
+//! of its own. That answer follows the writes that the API server has forwarded, so none is left to be dropped.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use etcd_client::{EventType, GetOptions, PutOptions};
+
+use crate::crash_point;
+use crate::etcd::{CALL_TIMEOUT, Connection, MemberId};
+use crate::node::standstill::{self, Standstill};
+
+const REQUEST: &str = "/etcd-handoff/pause";
+const ANSWERS: &str = "/etcd-handoff/paused/";
+/// All these keys go with the lease, also if the driver dies.
+const LEASE_SECONDS: i64 = 5;
+/// The others are standing still meanwhile, and for only a second in all.
+const ANSWER_TIMEOUT: Duration = Duration::from_millis(500);
+
+/// `guardians` is how many can answer.
+pub async fn move_leader(
+    leader: &Connection,
+    (heir, heir_id): (&Connection, MemberId),
+    guardians: usize,
+) -> Result<()> {
+    let lease = leader.within(CALL_TIMEOUT, leader.client().lease_grant(LEASE_SECONDS, None)).await?.id();
+    put(leader, REQUEST, lease).await?;
+    crash_point::after("request-pause");
+    let all_stand_still = async {
+        let count = || GetOptions::new().with_prefix().with_count_only();
+        while leader.range(ANSWERS, count()).await.is_ok_and(|found| found.count() < guardians as i64) {
+            tokio::time::sleep(standstill::POLL_EVERY).await;
+        }
+    };
+    if tokio::time::timeout(ANSWER_TIMEOUT, all_stand_still).await.is_err() {
+        tracing::info!("not every new API server stands still, so a write on its way may time out");
+    }
+    let moved = standstill::transfer(leader, (heir, heir_id), async { Ok(()) }).await;
+    let _ = heir.within(CALL_TIMEOUT, heir.client().lease_revoke(lease)).await;
+    Ok(moved?)
+}
+
+/// Answers each request, through this machine's `own` member, until the watch breaks. `api_server` is the one to pause.
+pub async fn obey(own: &Connection, name: &str, api_server: impl Fn() -> Option<SocketAddr>) -> Result<()> {
+    let mut requests = own.within(CALL_TIMEOUT, own.client().watch(REQUEST, None)).await?;
+    loop {
+        let response = requests.message().await?.context("the watch has ended")?;
+        for event in response.events().iter().filter(|event| event.event_type() == EventType::Put) {
+            let standstill = Standstill::begin(own, api_server()).await?;
+            let answer = async {
+                tokio::time::sleep(standstill::SETTLE).await;
+                put(own, &format!("{ANSWERS}{name}"), event.kv().map_or(0, |request| request.lease())).await
+            };
+            tokio::join!(answer, standstill.until_the_election()).0?;
+            tracing::info!("this node's API server stood still while leadership moved");
+        }
+    }
+}
+
+async fn put(etcd: &Connection, key: &str, lease: i64) -> Result<()> {
+    etcd.within(CALL_TIMEOUT, etcd.client().put(key, "", Some(PutOptions::new().with_lease(lease)))).await?;
+    Ok(())
+}

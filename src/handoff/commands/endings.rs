@@ -1,0 +1,88 @@
+//! What `postkubeadm` and `finish` say at their end.
+
+use super::places;
+use crate::handoff::cluster::join_token;
+use crate::handoff::engine::Run;
+use crate::handoff::model::bulletin::Bulletin;
+use crate::handoff::model::group::Group;
+use crate::handoff::model::reason::SINGLE_VOTER_WARNING;
+use crate::handoff::model::record::Record;
+use crate::report::Report;
+use crate::text;
+
+pub fn set_places(run: &Run, report: &Report) {
+    if let Some(((record, group), facts)) = run.record().zip(run.group()).zip(run.last_look()) {
+        places::set(&Bulletin::of(record, group, &facts.annex), report);
+    }
+}
+
+pub fn aborted(reason: &str, is_one_of_several: bool) -> String {
+    let (what, state) = match is_one_of_several {
+        true => (
+            "this machine has left the handoff",
+            "It is no etcd member. `etcd-handoff status` on another node shows the rest",
+        ),
+        false => (
+            "the handoff was aborted",
+            "The legacy cluster is as it was found, and this machine is no member of it",
+        ),
+    };
+    format!(
+        "{what}, because {reason}\n  {state}.\n  fix: fix the cause, then start again with prekubeadm, or with a new machine"
+    )
+}
+
+pub fn holding(run: &Run, report: &Report) {
+    let Some((record, view)) = run.record().zip(run.view()) else { return };
+    if record.legacy.members.len() == 1 && view.voters().count() == 2 {
+        report.warn(SINGLE_VOTER_WARNING);
+    }
+    report.say("Holding: this node is a voter with proven data, and the legacy members keep replicating.");
+    match run.group().zip(run.last_look()).zip(run.site.state()) {
+        Some(((group, facts), state)) => report.say(format_args!(
+            "{} of {} new machines are verified. Next step: {}.\nBefore you delete this machine, run `etcd-handoff abort --machine {}`.",
+            group.verified().count(),
+            group.wanted,
+            places::next_step(record, group, &facts.annex, view),
+            state.node.name
+        )),
+        None => report.say(
+            "Run `etcd-handoff finish` here to go on. To go back, and before you delete this machine, run `etcd-handoff abort`.",
+        ),
+    }
+}
+
+pub fn complete(record: &Record, group: Option<&Group>, report: &Report) {
+    let mut remains = vec![match group {
+        Some(_) => "Let Cluster API in, with `etcd-handoff open-gate NAME --wait` against the management cluster, if that is not running.",
+        None => "Let more control planes join now, with `etcd-handoff open-gate NAME --wait` against the management cluster: \
+         until then this machine holds the only live copy.",
+    }.to_owned()];
+    if !record.legacy.nodes.is_empty() {
+        let nodes = text::list(record.legacy.nodes.iter().map(|node| &node.name));
+        remains.push(format!(
+            "Take {nodes} out of the load balancer, and run `etcd-handoff retire` there if it has not run. \
+             Never empty a legacy etcd's data directory while it can still start."
+        ));
+    }
+    if !record.snapshots.is_empty() {
+        let copies =
+            record.snapshots.iter().map(|copy| format!("{}:{}", copy.node, copy.snapshot.path.display()));
+        remains.push(format!(
+            "Keep a snapshot until the new control plane has backups: {}.",
+            text::list(copies)
+        ));
+    }
+    let requested =
+        record.saved.requested_tokens.iter().filter(|name| **name != join_token::secret_name(join_token::ID));
+    if let Some(tokens) = Some(Vec::from_iter(requested)).filter(|tokens| !tokens.is_empty()) {
+        remains.push(format!("The join tokens that your kubeadm config names stay: {}.", text::list(tokens)));
+    }
+    let removed = text::count(record.legacy.members.len(), "legacy member");
+    report.say(format_args!(
+        "The handoff is complete: etcd runs on {}, without its {removed}.\nWhat remains:",
+        group.map_or(record.new_node.name.clone(), places::names)
+    ));
+    remains.iter().for_each(|task| report.say(format_args!("  - {task}")));
+    report.set("remains", remains);
+}

@@ -1,0 +1,132 @@
+//! Machines join one at a time: waiting for this one's turn, and telling the others why it did not come.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use crate::etcd::{Cluster, MemberView, View};
+use crate::handoff::cluster::store;
+use crate::handoff::engine::timestamp;
+use crate::handoff::model::annex::Annex;
+use crate::handoff::model::group::{FORMAT, FailedMachine};
+use crate::handoff::model::record::{AttemptId, Phase, Record, RecordVersion};
+use crate::handoff::model::size::Size;
+use crate::handoff::model::state::Memory;
+use crate::handoff::plan::group::entry::{self, Entry};
+use crate::kubeadm::init_config::InitConfig;
+use crate::network;
+use crate::progress::Wait;
+use crate::report::Report;
+
+const SETTLING_TIME: Duration = Duration::from_secs(5);
+const PATIENCE: Duration = Duration::from_secs(10 * 60);
+
+pub struct Queue {
+    pub size: Size,
+    wait: Wait,
+    awaited: Option<AttemptId>,
+    /// That of the record when this machine's turn came.
+    version: Option<RecordVersion>,
+}
+
+/// The cluster when this machine's turn came.
+pub struct Opening {
+    pub view: View,
+    pub record: Option<Record>,
+    pub annex: Annex,
+    /// The record names this machine already.
+    pub is_resumed: bool,
+    /// It takes a place in the handoff under way.
+    pub is_later: bool,
+}
+
+impl Queue {
+    pub fn new(size: Size) -> Self {
+        Self { size, wait: Wait::up_to(PATIENCE), awaited: None, version: None }
+    }
+
+    /// `earlier` is an attempt of this machine's that has not come as far as starting etcd.
+    pub async fn turn(
+        &mut self,
+        cluster: &mut Cluster,
+        earlier: Option<&Memory>,
+        report: &Report,
+    ) -> Result<Opening> {
+        loop {
+            let view = settled_view(cluster).await?;
+            let (stored, annex) = match view.has_quorum {
+                true => store::read_with_annex(&cluster.member(view.source)?).await?,
+                false => Default::default(),
+            };
+            let (record, version) = stored.record.unzip();
+            self.version = version;
+            let names_it = |memory: &&Memory| {
+                record.as_ref().is_some_and(|record| record.attempt == memory.state.attempt)
+                    && annex.seats(memory.seat)
+            };
+            if let Some(memory) = earlier.filter(names_it) {
+                let size = memory.seat.map_or(Size::ONE, |seat| seat.wanted);
+                record.iter().try_for_each(|record| entry::require_same_size(self.size, size, record))?;
+                let is_later = memory.seat.is_some_and(|seat| !seat.is_first);
+                return Ok(Opening { view, record, annex, is_resumed: true, is_later });
+            }
+            // Without a quorum the checks refuse.
+            let entry =
+                entry::entry(self.size, record.as_ref(), &annex, self.awaited.filter(|_| view.has_quorum))?;
+            self.awaited = record.as_ref().filter(|_| entry != Entry::First).map(|record| record.attempt);
+            let Entry::Wait(obstacle) = entry else {
+                return Ok(Opening {
+                    view,
+                    record,
+                    annex,
+                    is_resumed: false,
+                    is_later: entry == Entry::Later,
+                });
+            };
+            let before = self.wait.elapsed();
+            let paused = self.wait.pause(format_args!("this machine's turn: {obstacle}")).await;
+            report.waited("turn", self.wait.elapsed() - before);
+            paused.map_err(|_| entry::turn_never_came(&obstacle))?;
+        }
+    }
+
+    /// Whether another machine has acted since this one's turn came, so that a refusal may be about that one.
+    pub async fn was_overtaken(&self, cluster: &mut Cluster) -> bool {
+        let may_try_again = self.size.is_several() && self.wait.elapsed() < PATIENCE;
+        may_try_again
+            && read(cluster).await.is_ok_and(|(stored, _)| stored.record.map(|it| it.1) != self.version)
+    }
+}
+
+async fn read(cluster: &mut Cluster) -> Result<(store::Stored, Annex)> {
+    let source = cluster.view().await?.source;
+    store::read_with_annex(&cluster.member(source)?).await
+}
+
+/// Leaves the cause for the progress ConfigMap, if a handoff to several machines is under way without this one.
+pub async fn note_failure(cluster: &mut Cluster, config: &InitConfig, cause: String) -> Result<()> {
+    let (stored, annex) = read(cluster).await?;
+    let name = config.node_name().map_or_else(network::host_name, Ok)?;
+    let is_under_way =
+        stored.record.is_some_and(|(it, _)| it.phase.is_reversible() && it.phase != Phase::Aborting);
+    if is_under_way && annex.group.is_some_and(|group| group.named(&name).is_err()) {
+        let address = config.advertise_address().or_else(network::default_route_address);
+        let source = cluster.view().await?.source;
+        let failed = FailedMachine { format: FORMAT, name, address, cause, at: timestamp() };
+        store::note_failure(&cluster.member(source)?, &failed).await?;
+    }
+    Ok(())
+}
+
+/// A machine gets one try at boot, so a moment's election or a late route should not cost it that.
+async fn settled_view(cluster: &mut Cluster) -> Result<View> {
+    let mut wait = Wait::up_to(SETTLING_TIME);
+    loop {
+        let view = cluster.view().await;
+        let settled =
+            view.as_ref().is_ok_and(|view| view.has_quorum && view.voters().all(MemberView::is_healthy));
+        if settled || wait.pause("every legacy member to answer").await.is_err() {
+            return view;
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! What the guardian of one among several machines does in the background, also while a command has the lock.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::task::JoinHandle;
+
+use super::site::{self, API_TIMEOUT};
+use crate::etcd::Connection;
+use crate::handoff::cluster::api::ApiAccess;
+use crate::handoff::cluster::{pause, published, store};
+use crate::handoff::model::bulletin::Bulletin;
+use crate::handoff::model::group::{ClaimId, Seat};
+use crate::handoff::model::state::{Memory, State};
+
+const POLL_EVERY: Duration = Duration::from_millis(500);
+
+pub struct Duties {
+    herald: Herald,
+    tasks: [JoinHandle<()>; 2],
+}
+
+impl Duties {
+    pub fn begin(state: &State, seat: Seat) -> Self {
+        let herald = Herald { state: state.clone(), claim: seat.claim, etcd: None, published: None };
+        Self {
+            tasks: [tokio::spawn(herald.clone().run()), tokio::spawn(pause_on_request(state.clone()))],
+            herald,
+        }
+    }
+
+    /// Publishes how the handoff has ended.
+    pub async fn end(mut self) {
+        let _ = tokio::time::timeout(API_TIMEOUT, self.herald.publish()).await;
+    }
+}
+
+impl Drop for Duties {
+    fn drop(&mut self) {
+        self.tasks.iter().for_each(JoinHandle::abort);
+    }
+}
+
+async fn own_member(state: &State) -> Result<Connection> {
+    Ok(site::cluster_of(state, None)?.connect(&state.node.client_url).await?)
+}
+
+async fn pause_on_request(state: State) {
+    let api_server = || {
+        let is_forbidden = Memory::load().is_ok_and(|memory| memory.is_some_and(|it| it.no_drain_or_pause));
+        (!is_forbidden).then(|| state.node.api_server())
+    };
+    loop {
+        let obeying = async { pause::obey(&own_member(&state).await?, &state.node.name, api_server).await };
+        if let Err(error) = obeying.await {
+            tracing::debug!("cannot watch for a pause: {error:#}");
+        }
+        tokio::time::sleep(POLL_EVERY).await;
+    }
+}
+
+/// Keeps the progress ConfigMap up to date. It writes through this machine's own API server, which an abort
+/// stops before it deletes that ConfigMap.
+#[derive(Clone)]
+struct Herald {
+    state: State,
+    claim: ClaimId,
+    etcd: Option<Connection>,
+    published: Option<Bulletin>,
+}
+
+impl Herald {
+    async fn run(mut self) {
+        loop {
+            if let Err(error) = self.publish().await {
+                tracing::debug!("cannot publish the progress: {error:#}");
+                self.etcd = None;
+            }
+            tokio::time::sleep(POLL_EVERY).await;
+        }
+    }
+
+    async fn publish(&mut self) -> Result<()> {
+        if self.read().await?.is_none_or(|due| Some(due) == self.published) {
+            return Ok(());
+        }
+        let api =
+            ApiAccess::find(&self.state.kubeadm.pki)?.client(self.state.node.api_server(), API_TIMEOUT)?;
+        // Read in this order, and written only if unchanged, an older state never replaces a newer one.
+        let current = api.get(&Bulletin::address()).await?;
+        let Some(due) = self.read().await? else { return Ok(()) };
+        published::announce(&api, &due, current.as_ref()).await?;
+        self.published = Some(due);
+        Ok(())
+    }
+
+    /// `None` unless this machine has been verified, and still has its place.
+    async fn read(&mut self) -> Result<Option<Bulletin>> {
+        let etcd = match &self.etcd {
+            Some(etcd) => etcd,
+            None => self.etcd.insert(own_member(&self.state).await?),
+        };
+        let (stored, annex) = store::read_with_annex(etcd).await?;
+        let group = annex
+            .group
+            .as_ref()
+            .filter(|it| it.place(self.claim).is_some_and(|own| own.verified_member.is_some()));
+        Ok(stored.record.zip(group).map(|((record, _), group)| Bulletin::of(&record, group, &annex)))
+    }
+}

@@ -1,0 +1,92 @@
+//! Carries out the actions that only a handoff to several machines has.
+
+use std::time::SystemTime;
+
+use anyhow::{Context, Result, ensure};
+
+use super::execute::Executor;
+use super::site::timestamp;
+use crate::etcd::Alarm;
+use crate::handoff::cluster::presence::Presence;
+use crate::handoff::cluster::store::{self, Overtaken, Seen};
+use crate::handoff::cluster::{restore, trial};
+use crate::handoff::machine::kept_record;
+use crate::handoff::model::change::Change;
+use crate::handoff::model::group::{Driver, FORMAT, FailedMachine, FullRecord, Place};
+use crate::handoff::model::reason::ClusterCheck;
+use crate::handoff::model::record::Record;
+use crate::handoff::model::trial::Trial;
+
+impl Executor<'_, '_> {
+    pub(super) async fn amend(&mut self, change: &Change, alarms: &[Alarm]) -> Result<()> {
+        let (mut record, mut group) =
+            (self.record()?.clone(), self.facts.annex.group.clone().context("there are no places")?);
+        change.apply(&mut record, &mut group);
+        let mut beside = Vec::new();
+        let mut seen = Seen::of(self.facts);
+        match change {
+            Change::ClaimPlace(Place { node, .. }) => {
+                let found =
+                    self.facts.annex.found.as_ref().context("what the first machine found is missing")?;
+                kept_record::save(&Record { new_node: node.clone(), ..record.clone() }, found)?;
+                seen.needs_admission = !self.orders.also_waived.contains(&ClusterCheck::AdmissionClosed);
+                beside.push(store::failure(&node.name, None)?);
+            }
+            Change::FreePlace(Place { node, leaving: Some(cause), .. }) => {
+                let (name, address, cause) = (node.name.clone(), Some(node.address), cause.clone());
+                let failed = FailedMachine { format: FORMAT, name, address, cause, at: timestamp() };
+                beside.push(store::failure(&node.name, Some(&failed))?);
+            }
+            _ => {}
+        }
+        let etcd = if alarms.is_empty() { self.etcd()? } else { self.etcd_for_an_abort()? };
+        for alarm in alarms {
+            etcd.disarm(*alarm).await?;
+        }
+        let record = FullRecord { record, group: Some(group) };
+        ensure!(store::replace(&etcd, seen, &record, beside).await?, Overtaken);
+        match change {
+            // kubeadm has exited, so any abort from now on finds all that it wrote.
+            Change::VerifyPlace(..) => kept_record::delete(),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) async fn take_lead(&mut self) -> Result<()> {
+        let node =
+            self.site.state().map_or_else(crate::network::host_name, |state| Ok(state.node.name.clone()))?;
+        let driver = serde_json::to_vec(&Driver { format: FORMAT, run: self.orders.run, node })?;
+        let lead = Presence::claim(self.site.cluster.another(), store::DRIVER.into(), driver).await?;
+        self.site.lead = Some(lead.context(Overtaken)?);
+        Ok(())
+    }
+
+    /// One after another, since they share a webhook configuration.
+    pub(super) async fn try_api_servers(&mut self, places: &[Place]) -> Result<()> {
+        let (legacy, result) = (self.site.legacy_api(self.record()?).await.ok(), self.result()?);
+        let mut all = Trial::default();
+        for Place { node, .. } in places {
+            let api = self.site.api_at(node.api_server())?;
+            all.absorb(&node.name, trial::run(&api, legacy.as_ref(), &result).await);
+        }
+        self.progress.trial = Some((SystemTime::now(), all));
+        Ok(())
+    }
+
+    /// How many can answer a request to pause.
+    pub(super) fn guardians_beside_voters(&self) -> usize {
+        let (annex, voters) =
+            (&self.facts.annex, self.shared.view.voters().filter(|voter| voter.is_healthy()));
+        let places = voters.filter_map(|voter| annex.group.as_ref()?.place_of(&voter.member));
+        places.filter(|place| annex.guardians.contains(&place.claim)).count()
+    }
+
+    pub(super) async fn clear_away(&self, node: &str) -> Result<()> {
+        let record = self.record()?;
+        let api = self
+            .site
+            .ready_api(&[record.legacy.api_servers.clone(), self.facts.new_api_servers()].concat())
+            .await?;
+        restore::clear_away(&api, record, node).await
+    }
+}

@@ -1,0 +1,106 @@
+//! The changes to the record of a handoff to several machines, other than a driver's change of phase.
+
+use std::fmt;
+
+use super::group::{Aim, ClaimId, Group, GroupGoal, Place, Setback};
+use super::record::{Phase, Record};
+use crate::etcd::MemberId;
+use crate::text;
+
+#[derive(Debug, Clone, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Change {
+    ClaimPlace(Place),
+    StateGoal(GroupGoal),
+    VerifyPlace(ClaimId, MemberId),
+    OpenPlaces,
+    NoteSetback(Setback),
+    /// With the reason.
+    LeavePlace(Place, String),
+    /// These leave, so that the legacy members are a quorum again.
+    Shrink(Vec<Place>, Setback),
+    FreePlace(Place),
+    #[strum(serialize = "enter-aborting")]
+    Abort(String),
+    /// No legacy member is left to go back to, so these stay after all.
+    Stay(Vec<ClaimId>),
+}
+
+impl Change {
+    pub fn apply(&self, record: &mut Record, group: &mut Group) {
+        let at_a_hold = group.wanted.at_a_hold(record.legacy.members.len());
+        match self {
+            Self::ClaimPlace(place) => group.places.push(place.clone()),
+            Self::StateGoal(goal) => (group.goal, group.setback) = (Some(goal.clone()), None),
+            Self::VerifyPlace(claim, member) => {
+                let own = group.places.iter_mut().filter(|place| place.claim == *claim);
+                own.for_each(|place| place.verified_member = Some(*member));
+                (record.phase, group.setback) = (Phase::Verified, None);
+            }
+            Self::OpenPlaces => group.open = group.wanted.count(),
+            Self::NoteSetback(setback) => {
+                (record.phase, group.setback) = (Phase::Verified, Some(setback.clone()))
+            }
+            Self::LeavePlace(place, reason) => dismiss(place, reason, record, group),
+            Self::Shrink(places, setback) => {
+                let reason = format!("the handoff did not go on: {}", setback.observed);
+                places.iter().for_each(|place| dismiss(place, &reason, record, group));
+                group.goal.iter_mut().for_each(|goal| goal.aim = Aim::Hold);
+                group.setback = Some(setback.clone());
+            }
+            Self::FreePlace(freed) => {
+                group.places.retain(|place| place.claim != freed.claim);
+                // The later places open only after new proofs.
+                group.open = at_a_hold;
+                if let Some(oldest) = group.places.first() {
+                    record.new_node = oldest.node.clone();
+                }
+            }
+            Self::Abort(reason) => {
+                (record.phase, record.abort_reason) = (Phase::Aborting, Some(reason.clone()))
+            }
+            Self::Stay(staying) => {
+                let reason = record.abort_reason.take();
+                for place in &mut group.places {
+                    let reason = place.leaving.take().or(reason.clone());
+                    place.leaving = reason.filter(|_| !staying.contains(&place.claim));
+                }
+                record.phase = Phase::Verified;
+            }
+        }
+    }
+}
+
+/// With the last machine, that is an abort.
+fn dismiss(leaver: &Place, reason: &str, record: &mut Record, group: &mut Group) {
+    let own = group.places.iter_mut().filter(|place| place.claim == leaver.claim);
+    own.for_each(|place| place.leaving = Some(reason.into()));
+    if group.places.iter().all(|place| place.leaving.is_some()) {
+        (record.phase, record.abort_reason) = (Phase::Aborting, Some(reason.into()));
+    } else if record.phase == Phase::Retiring {
+        record.phase = Phase::Verified;
+    }
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::ClaimPlace(place) => write!(f, "claim place {} in the handoff", place.number),
+            Self::StateGoal(goal) => write!(f, "record the goal, which is to {}", goal.aim),
+            Self::VerifyPlace(..) => f.write_str("record that this machine is verified"),
+            Self::OpenPlaces => f.write_str("open the remaining places"),
+            Self::NoteSetback(setback) => write!(f, "hold, because {}", setback.observed),
+            Self::LeavePlace(place, reason) => {
+                write!(f, "record that {} leaves, because {reason}", place.node.name)
+            }
+            Self::Shrink(places, _) => write!(
+                f,
+                "withdraw {}, so that the legacy members are a quorum again",
+                text::list(places.iter().map(|place| &place.node.name))
+            ),
+            Self::FreePlace(place) => write!(f, "free the place of {}", place.node.name),
+            Self::Abort(_) => f.write_str("enter the phase aborting"),
+            Self::Stay(_) => f.write_str("keep the new members, since no legacy member is left"),
+        }
+    }
+}

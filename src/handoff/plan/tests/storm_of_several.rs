@@ -1,0 +1,317 @@
+//! One seeded run of a handoff to several machines. In fair weather nothing fails, but processes are killed,
+//! messages are lost, and the operator is as erratic as ever.
+
+use strum::VariantArray;
+
+use super::conditions::Conditions;
+use super::invariants::{self, Invariant, Verdict, Violation, demand};
+use super::sabotage::Sabotage;
+use super::stage::Stage;
+use super::storm::{FLAWS, WAIVERS};
+use super::world::World;
+use super::world::machine::{Defect, Flaw, Machine};
+use crate::handoff::model::group::Aim;
+use crate::handoff::model::observation::Intent;
+use crate::handoff::model::record::Phase;
+use crate::handoff::model::size::Size;
+
+/// Legacy members, and each permitted number of new ones above one.
+const MOVES: [(usize, u8); 9] = [(1, 3), (1, 5), (2, 3), (3, 3), (3, 3), (3, 3), (3, 5), (4, 3), (5, 5)];
+/// Longer than the wait at a tie, and the withdrawal after it.
+const LINGERING: u32 = 450;
+
+struct Storm {
+    stage: Stage,
+    is_fair: bool,
+    /// The hooks' flag.
+    hold: &'static str,
+}
+
+/// Gives the name of each ending. With `tracing`, it prints every move.
+pub fn run(seed: u64, sabotage: Sabotage, tracing: bool) -> Result<Vec<&'static str>, Violation> {
+    let mut conditions = Conditions::new(seed, sabotage);
+    conditions.log = tracing.then(Vec::new);
+    let random = &mut conditions.random;
+    let ((members, size), external) =
+        (MOVES[random.usize(..MOVES.len())], Some(random.u8(1..=3)).filter(|_| random.u8(..3) == 0));
+    let world =
+        World { lenient: random.u8(..4) == 0, has_vip: random.u8(..4) == 0, ..World::new(members, external) };
+    let (is_fair, hold) = (random.u8(..3) == 0, if random.u8(..3) == 0 { "hold" } else { "" });
+    let what = format_args!(
+        "{members} members to {size}, external: {external:?}, vip: {}, fair: {is_fair}",
+        world.has_vip
+    );
+    conditions.note("--", what);
+    let mut storm = Storm { stage: Stage::new(world.with_size(Size(size)), conditions), is_fair, hold };
+    let endings = storm.hand_over().and_then(|first| {
+        let stage = &mut storm.stage;
+        let is_whole = stage.world.new_members().all(|server| server.up);
+        if first != "complete" || !is_whole || stage.number(6) > 1 {
+            return Ok(vec![first]);
+        }
+        stage.happen("grow 0");
+        Ok(vec![first, if stage.hand_over()? == "complete" { "complete twice" } else { "complete once" }])
+    });
+    storm.stage.conditions.log.iter().flatten().for_each(|line| println!("{line}"));
+    endings
+}
+
+impl Storm {
+    fn hand_over(&mut self) -> Result<&'static str, Violation> {
+        let stage = &mut self.stage;
+        let forgotten = stage.number(stage.nodes.len() * 6);
+        (1..=stage.nodes.len())
+            .filter(|node| *node != forgotten)
+            .for_each(|node| stage.happen(&format!("arm {node}")));
+        stage.conditions.is_stormy = true;
+        let one_in = [15, 40, 120][stage.number(3) - 1];
+        for _ in 0..10 + stage.number(250 * stage.world.size.count()) {
+            if self.stage.number(one_in) == 1 {
+                self.misbehave();
+            }
+            if self.stage.number(5) == 1 {
+                self.provide();
+            }
+            self.stage.tick()?;
+        }
+        self.calm()
+    }
+
+    fn turn_to(&mut self, is_wanted: impl Fn(&World, &Machine) -> bool) -> Option<u8> {
+        let world = &self.stage.world;
+        let mut hosts: Vec<_> =
+            world.machines().filter(|it| is_wanted(world, it)).map(|it| it.host).collect();
+        hosts.sort_unstable();
+        let host = *hosts.get(self.stage.number(hosts.len().max(1)) - 1)?;
+        self.stage.world.turn_to(host);
+        Some(host % 10 + 1)
+    }
+
+    /// As `open-gate` and the provider do.
+    fn provide(&mut self) {
+        let (world, machines) = (&self.stage.world, &self.stage.machines);
+        let has_room = match world.annex.group.as_ref() {
+            Some(group) => {
+                world.phase() == Some(Phase::Verified)
+                    && group.in_transit().is_none()
+                    && group.places.len() < group.open
+            }
+            None => {
+                world.machines().all(|machine| machine.state.is_none_or(|state| state.intent.has_ended()))
+            }
+        };
+        if has_room && machines.values().all(|it| it.bootstrap.is_none()) {
+            self.boot();
+        }
+    }
+
+    fn boot(&mut self) {
+        let is_spare = |world: &World, it: &Machine| {
+            let is_out = it.destroyed
+                || it.state.is_none_or(|state| state.intent == Intent::Aborted || !state.was_recorded);
+            is_out && world.place_of(it).is_none() && world.member_of(it).is_none()
+        };
+        let Some(number) = self.turn_to(is_spare).filter(|_| self.stage.here().command.is_none()) else {
+            return;
+        };
+        let stage = &mut self.stage;
+        if stage.world.machine.destroyed {
+            stage.happen(&format!("on {number} reimage"));
+        }
+        let may_fail = stage.conditions.is_stormy && !self.is_fair;
+        let defect = Defect::VARIANTS.get(stage.number(40)).filter(|_| may_fail).copied().unwrap_or_default();
+        let flaws = [&FLAWS[..], &[Flaw::NotInTheBalancer]].concat();
+        let flaw = flaws.get(stage.number(40) - 1).filter(|_| stage.conditions.is_stormy);
+        stage.world.has_suffered |= defect != Defect::None;
+        (stage.world.machine.defect, stage.world.machine.flaws) =
+            (defect, flaw.into_iter().copied().collect());
+        stage.conditions.note("--", format_args!("{defect:?}, {flaw:?}"));
+        if stage.lock_is_free() {
+            stage.happen(&format!("on {number} bootstrap {}", self.hold));
+        }
+    }
+
+    fn misbehave(&mut self) {
+        let is_placed = self.stage.number(5) > 1;
+        let number = self.turn_to(|world, it| !is_placed || world.place_of(it).is_some()).unwrap_or(1);
+        let stage = &mut self.stage;
+        stage.world.turn_to(stage.world.hosts().start() + number - 1);
+        let (node, member) = (stage.number(stage.nodes.len()), stage.number(stage.world.legacy.len().max(1)));
+        let waiver = WAIVERS.get(stage.number(30) - 1).filter(|_| !self.is_fair).copied().unwrap_or_default();
+        let (is_free, phase, has_remote) =
+            (stage.lock_is_free(), stage.world.phase(), stage.remote.is_some());
+        let is_under_way = phase.is_some_and(|phase| phase != Phase::Complete);
+        let (node_is_free, has_command) =
+            (stage.nodes[node - 1].command.is_none(), stage.here().command.is_some());
+        let own_serves = stage.world.own().is_some_and(|own| own.up && !own.member.is_learner)
+            && stage.world.machine.node_registered;
+        let is_idle = is_free && stage.here().bootstrap.is_none();
+        let event = match stage.number(if self.is_fair { 33 } else { 80 }) {
+            1..=10 if is_free => format!("finish {waiver}"),
+            11 if is_free || has_command && !has_remote => format!("abort {waiver}"),
+            12 if !has_remote => format!("abort-from-legacy {waiver}"),
+            13..=14 if !has_remote => format!("abort-machine {waiver}"),
+            15 if !has_remote => format!("abort-machine here {waiver}"),
+            16..=19 => return self.boot(),
+            20..=21 if is_idle => format!("bootstrap {}", self.hold),
+            22..=27 => "kill".into(),
+            28..=31 => format!("elect {}", stage.number(10)),
+            32..=33 if node_is_free && !stage.world.nodes[node - 1].agent_installed => format!("arm {node}"),
+            34..=37 if !stage.world.legacy.is_empty() => format!("cut {member}"),
+            38..=47 => "heal".into(),
+            48..=51 => "cut new".into(),
+            52..=54 => "reboot".into(),
+            55..=57 => "destroy".into(),
+            58..=59 if own_serves && !stage.world.legacy.is_empty() => format!("remove {member}"),
+            60 if phase.is_some_and(Phase::is_reversible) && !has_command => "remove new".into(),
+            61..=62 if node_is_free => format!("undo {node}"),
+            63 if node_is_free => format!("retire {node}"),
+            64..=65 => format!("node {node} crashes"),
+            66 => format!("node {node} agent-dies"),
+            67..=68 => format!("node {node} loses-its-lease"),
+            69 => format!("node {node} fills-its-disk"),
+            70..=71 if is_under_way && own_serves => "flaw over-quota".into(),
+            72 if is_under_way && !stage.world.legacy.is_empty() => format!("alarm {member}"),
+            73..=74 => "flaw api-server-down".into(),
+            75..=77 => "fix api-server-down".into(),
+            78 => "stop-guardian".into(),
+            _ => return,
+        };
+        stage.happen(&format!("on {number} {event}"));
+    }
+
+    /// The operator fixes what only an operator can, looks away for a time, then tries each way to an end.
+    fn calm(&mut self) -> Result<&'static str, Violation> {
+        self.stage.conditions.is_stormy = false;
+        self.stage.nodes.iter_mut().for_each(|node| node.agent_is_dead = false);
+        self.stage.happen("heal");
+        self.on_every_machine("fix api-server-down");
+        self.stage.settle(None)?;
+        self.on_every_machine("fix over-quota");
+        self.stage.happen("disarm");
+        self.on_every_machine("start-guardian");
+        self.stage.undo_what_was_done_by_hand();
+        self.does_not_linger_at_a_tie()?;
+
+        let means_to_finish = self.stage.number(3) > 1;
+        if means_to_finish {
+            self.finish()?;
+            let has_finished = self.stage.world.phase() == Some(Phase::Complete);
+            demand(
+                has_finished || !self.is_fair,
+                Invariant::Ends,
+                "nothing has failed, and yet it does not finish",
+            )?;
+        }
+        self.stage.happen("abort-from-legacy");
+        self.stage.settle(None)?;
+        if self.stage.world.phase().is_some_and(|phase| phase != Phase::Complete) {
+            self.finish()?;
+        }
+        self.tidy_the_unplaced()?;
+        self.ending()
+    }
+
+    fn on_every_machine(&mut self, event: &str) {
+        let stage = &mut self.stage;
+        stage.world.hosts().for_each(|host| stage.happen(&format!("on {} {event}", host % 10 + 1)));
+    }
+
+    fn does_not_linger_at_a_tie(&mut self) -> Verdict {
+        let is_stuck = |world: &World| {
+            let (Some(group), Some((record, _))) = (&world.annex.group, &world.record) else { return false };
+            let has_guardian = |it: &Machine| {
+                it.guardian_installed
+                    && !it.destroyed
+                    && world.place_of(it).is_some_and(|it| it.verified_member.is_some())
+            };
+            let is_awaiting = group.aim() == Some(Aim::Finish)
+                && group.setback.is_none()
+                && group.places.len() < group.open;
+            group.places.len() > group.wanted.at_a_hold(record.legacy.members.len())
+                && record.phase == Phase::Verified
+                && !is_awaiting
+                && group.in_transit().is_none_or(|place| place.leaving.is_none())
+                && world.etcd.takes_writes().is_ok()
+                && world.has_legacy_members()
+                && world.machines().any(has_guardian)
+        };
+        self.stage.settle(None)?;
+        for _ in 0..LINGERING {
+            if !is_stuck(&self.stage.world) {
+                return self.stage.settle(None);
+            }
+            self.stage.tick()?;
+        }
+        demand(false, Invariant::Tie, "it lingers at a tie")
+    }
+
+    /// Takes the dead out, and lets the provider fill the places.
+    fn finish(&mut self) -> Verdict {
+        self.stage.world.machines_mut().for_each(|machine| machine.flaws.clear());
+        self.stage.happen("arm all");
+        self.tidy_the_unplaced()?;
+        for _ in 0..3 * self.stage.world.size.count() {
+            let is_stuck = |world: &World, it: &Machine| {
+                world.place_of(it).is_some_and(|place| it.destroyed || place.verified_member.is_none())
+            };
+            let is_fit = |world: &World, it: &Machine| !it.destroyed && world.place_of(it).is_some();
+            match (self.stage.world.phase(), self.turn_to(is_stuck)) {
+                (Some(Phase::Complete), _) => break,
+                (Some(Phase::Aborting), _) => self.stage.happen("abort-from-legacy"),
+                (Some(Phase::Joining | Phase::Verified), Some(number)) => {
+                    self.stage.happen(&format!("on {number} abort-machine"))
+                }
+                (None, _) => self.provide(),
+                _ => {
+                    let Some(number) = self.turn_to(is_fit) else { break };
+                    self.stage.settle(None)?;
+                    self.stage.happen(&format!("on {number} finish"));
+                    self.provide();
+                }
+            }
+            self.stage.settle(None)?;
+        }
+        Ok(())
+    }
+
+    /// A `prekubeadm` that was killed before it started its guardian leaves that to the operator.
+    fn tidy_the_unplaced(&mut self) -> Verdict {
+        let is_untidy = |world: &World, it: &Machine| {
+            let is_over = world.place_of(it).is_none() || world.phase() == Some(Phase::Complete);
+            is_over
+                && !it.destroyed
+                && !it.guardian_installed
+                && it.state.is_some_and(|state| !state.intent.has_ended())
+        };
+        while let Some(number) = self.turn_to(is_untidy) {
+            self.stage.happen(&format!("on {number} start-guardian anyway"));
+        }
+        self.stage.settle(None)
+    }
+
+    fn ending(&self) -> Result<&'static str, Violation> {
+        let world = &self.stage.world;
+        let is_tidy =
+            world.machines().all(|it| it.destroyed || it.state.is_none_or(|state| state.intent.has_ended()));
+        let is_lost = |machine: &Machine| machine.destroyed && world.member_of(machine).is_some();
+        let lost = world.machines().filter(|machine| is_lost(machine)).count();
+        Ok(match world.phase() {
+            _ if !world.etcd.has_quorum() && lost > 0 => "waits: the lost machines are needed for quorum",
+            None if is_tidy => invariants::as_found(world).map(|()| "aborted")?,
+            Some(Phase::Complete) if is_tidy => invariants::handed_over(world).map(|()| "complete")?,
+            Some(Phase::Removing) if 2 * lost >= world.new_members().count() => {
+                "waits: most machines were lost while removing"
+            }
+            Some(_)
+                if !world.has_legacy_members()
+                    && world.machines().any(|it| it.defect != Defect::None || is_lost(it)) =>
+            {
+                "refused: no way back, and no way on"
+            }
+            phase => {
+                return Err(Violation { invariant: Invariant::Ends, detail: format!("stuck in {phase:?}") });
+            }
+        })
+    }
+}
