@@ -4,27 +4,26 @@ use super::situation::{Decision, Rule, Situation};
 use crate::etcd::{MemberView, quorum};
 use crate::handoff::model::facts::Command;
 use crate::handoff::model::group::Place;
-use crate::handoff::model::next::{Action, Concern, Delay, Next, Question};
+use crate::handoff::model::next::{Concern, Delay, Question};
 use crate::handoff::model::observation::Probe;
 use crate::handoff::model::reason::Check;
 use crate::handoff::model::record::Phase;
-use crate::handoff::model::step::Step;
 use crate::rule::answer;
 
 impl Situation<'_> {
     pub(super) fn remove_legacy(&self, own: &Place) -> Decision {
         self.lead()?;
+        // Dead legacy members go first, which costs nothing.
+        let mut legacy =
+            self.shared.view.members.iter().filter(|view| self.record.legacy.has_member(view.member.id));
+        if self.has_legacy_members() && legacy.all(MemberView::is_healthy) {
+            self.new_side_can_carry_on()?;
+        }
         // Leadership moves once, to whichever new member can take it soonest.
         let heir = self.shared.membership().heir(|view| self.is_new(view));
         let leader = self.place_of_the_leader().or(heir.and_then(|view| self.group.place_of(&view.member)));
         let projection = self.project(Command::Finish, Phase::Removing, leader.unwrap_or(own));
-        let next = projection.meaning(Probe::LocalApiReady, Question::AnApiServerIsReady).plan();
-        if let Next::Do(Action::Machine(Step::RemoveMember(member))) = &next
-            && self.shared.view.member(member.id).is_some_and(MemberView::is_healthy)
-        {
-            self.new_side_can_carry_on()?;
-        }
-        answer(next)
+        answer(projection.meaning(Probe::LocalApiReady, Question::AnApiServerIsReady).plan())
     }
 
     fn is_new(&self, view: &MemberView) -> bool {

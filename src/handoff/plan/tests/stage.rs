@@ -85,7 +85,9 @@ impl Stage {
         for _ in 0..LONGEST_RUN {
             self.conditions.actions.clear();
             self.tick()?;
-            quiet = if !self.conditions.actions.is_empty() || self.is_busy() { 0 } else { quiet + 1 };
+            // Guardians take turns at a refusal that only the operator can lift.
+            let has_acted = self.conditions.actions.iter().any(|action| action != "take-lead");
+            quiet = if has_acted || self.is_busy() { 0 } else { quiet + 1 };
             match until {
                 Some(name) if self.conditions.actions.iter().any(|action| action == name) => return Ok(()),
                 None if quiet > QUIET_TICKS && (self.lock_is_free() || self.world.machine.destroyed) => {
