@@ -319,7 +319,7 @@ impl Stage {
         for (place, name) in (1..).zip(machines) {
             let mut node = record["newNode"].clone();
             (node["name"], node["address"]) = (json!(name), json!(address_in(place)));
-            places.push(json!({"number": place, "claim": place, "node": node, "isVerified": true}));
+            places.push(json!({"number": place, "claim": place, "node": node, "verifiedMember": "2"}));
             occupants.push(json!({"place": place, "name": name, "address": address_in(place), "state": "verified", "isSilent": false}));
         }
         (record["format"], record["phase"]) = (json!(2), json!("verified"));

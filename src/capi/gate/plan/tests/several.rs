@@ -51,7 +51,7 @@ fn holding(machines: usize, placed: usize) -> Sight {
         number: index + 1,
         claim: ClaimId(index as u32),
         node: NewNode { name: host(index), address: address(index), ..stored_record().new_node },
-        is_verified: true,
+        verified_member: Some(crate::etcd::MemberId(index as u64)),
         leaving: None,
     };
     let group = Group {
