@@ -27,7 +27,7 @@ pub fn gate() -> Value {
 
 /// Conditions that are true.
 pub fn conditions(kinds: &[&str]) -> Value {
-    let condition = |kind| json!({"type": kind, "status": "True", "reason": "Fine", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
+    let condition = |kind| json!({"type": kind, "status": "True", "reason": "Fine", "message": "fine", "lastTransitionTime": "2026-01-01T00:00:00Z"});
     kinds.iter().map(condition).collect()
 }
 

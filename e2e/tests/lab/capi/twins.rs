@@ -162,6 +162,8 @@ async fn a_failed_twin_is_named_and_replaced_alone(stage: &Stage, twin: &str) ->
         clusters.kill_after(point, &RETRY).await?;
         assert_eq!(closed_for(etcd).await?, twin, "after {point}");
     }
+    // With the hook back, the Machine stays until the next run has seen it.
+    stage.adopt(twin).await?;
     tokio::try_join!(clusters.kill_after("machine-gone", &RETRY), stage.tear_down(twin))?;
     clusters.management.open_gate(&RETRY).await?.ok()?;
     assert!(closed_for(etcd).await?.is_null());
@@ -186,6 +188,7 @@ async fn after_an_abort_every_machine_is_replaced(stage: &Stage) -> Result<()> {
         assert!(!clusters.is_deleting("first").await?, "after {point}");
     }
     stage.tear_down(&twins[0]).await?;
+    stage.adopt(&twins[1]).await?;
     let tear_down = async { stage.tear_down(&twins[1]).await.and(stage.tear_down("first").await) };
     let (retried, ()) = tokio::try_join!(clusters.management.open_gate(&RETRY), tear_down)?;
     assert_eq!(retried.ok()?.json()["deletedMachines"], json!(["first", twins[1]]));
