@@ -51,7 +51,7 @@ pub fn no_handoff(machines: &[Machine]) -> Refusal {
 
 pub fn failed(machine: &Machine, cause: &str) -> Refusal {
     let observed = format!("the Machine {} has failed: {cause}", machine.name());
-    Refusal::new(GateReason::MachineFailed, observed, format!("fix the cause, then {REPLACE_IT}"))
+    Refusal::new(GateReason::MachineFailed, observed, format!("remove the cause, then {REPLACE_IT}"))
 }
 
 pub fn never_reported(machine: &Machine, within: Duration) -> Refusal {
