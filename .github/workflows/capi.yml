@@ -22,6 +22,9 @@ jobs:
       LAB_CACHE: /lab
     steps:
       - uses: actions/checkout@v4
+        with:
+          # The templates are compared with the latest release's.
+          fetch-depth: 0
       - uses: actions/setup-go@v5
         with:
           go-version-file: e2e/capi/go.mod

@@ -13,6 +13,7 @@ use lab::process::Daemon;
 use lab::scenario::{Evidence, stays_ready};
 use lab::writer::Writer;
 use lab::{process, wait};
+use nix::sys::signal::Signal;
 use serde_json::json;
 
 use super::generate::customised;
@@ -180,6 +181,39 @@ async fn external_etcd_through_the_stock_docker_provider_to_three_machines_at_a_
         outcome = operator.keeping_evidence(scenario) => outcome,
         failure = capi::keep_behind(&legacy.balancer, &lab, &management) => failure,
     }
+}
+
+/// The result names the dead machine, whose Machine is protected and whose member is still there.
+#[tokio::test]
+#[ignore = "slow: e2e/run capi"]
+async fn a_machine_that_dies_before_the_gate_opens_is_remediated() -> Result<()> {
+    let lab = Lab::kind().await?;
+    let legacy = Legacy::start(&lab, Layout::Stacked(1), customised()).await?;
+    let management = Management::with_controllers(&lab).await?;
+    let provider = CloudInitProvider::new(&lab, &management, &legacy.balancer);
+    let operator = Operator { legacy: &legacy, management: &management };
+    let scenario = async {
+        let (objects, writer) = (operator.cloud_init_template().await?, legacy.api_writer()?);
+        let moving = Move::smooth(&operator, &objects).await?;
+        let doomed = moving.machine_in_place(2).await?;
+        moving.open_gate.signal(Signal::SIGSTOP)?;
+        let mut survivors = moving.finish().await?;
+        doomed.destroy().await?;
+        survivors.remove(doomed.name());
+        // Its replacement needs longer for its Node.
+        operator.apply(&health_check(LONG.as_secs())).await?;
+        moving.open_gate.signal(Signal::SIGCONT)?;
+
+        grow(&operator, moving.open_gate).await?;
+        let uids = operator.uids().await?;
+        assert!(!uids.contains_key(doomed.name()), "{uids:?}");
+        assert!(
+            survivors.iter().all(|(name, uid)| uids.get(name) == Some(uid)),
+            "{survivors:?}, then {uids:?}"
+        );
+        operator.ensure_none_lost(writer).await
+    };
+    provider.serve(operator.keeping_evidence(scenario)).await
 }
 
 /// As with the shell scripts: a new endpoint, nothing is armed to retire, and KubeadmControlPlane races

@@ -25,7 +25,7 @@ pub fn health_check(node_startup_seconds: u64) -> String {
             "selector": {"matchLabels": {"cluster.x-k8s.io/control-plane": ""}},
             "checks": {
                 "nodeStartupTimeoutSeconds": node_startup_seconds,
-                "unhealthyNodeConditions": [{"type": "Ready", "status": "Unknown", "timeoutSeconds": 120}],
+                "unhealthyNodeConditions": [{"type": "Ready", "status": "Unknown", "timeoutSeconds": 60}],
             },
         },
     })
@@ -47,16 +47,12 @@ impl<'a> Move<'a> {
         provider: &str,
         flags: &[&str],
     ) -> Result<Self> {
-        let Operator { legacy, management } = operator;
-        legacy.control_planes[0].handoff(&["check", "--members", "3"]).await?.ok()?;
-        let template =
-            operator.generate_template(provider, &[&["--members", "3", "--hold"], flags].concat()).await?;
-        operator.create_secrets(true).await?;
-        arm_retirement(legacy).await?;
-
+        let template = prepare_and_apply(operator, provider, flags).await?;
         step("the first machine, and half a twin");
-        operator.apply(&format!("{template}\n---\n{}", health_check(NODE_STARTUP_SECONDS))).await?;
-        management.kill_open_gate_after("create-twin-secret", &[NAME, "--wait", "--timeout=15m"]).await?;
+        operator
+            .management
+            .kill_open_gate_after("create-twin-secret", &[NAME, "--wait", "--timeout=15m"])
+            .await?;
         let first = operator.uids().await?;
         assert_eq!(first.len(), 1, "{first:?}");
         let twin = spoil_the_half_made_twin(operator).await?;
@@ -69,6 +65,15 @@ impl<'a> Move<'a> {
         assert_eq!(moving.retry().await?, json!([twin]));
         let held = moving.hold().await?;
         assert!(first.iter().all(|(name, uid)| held.get(name) == Some(uid)), "{first:?} is not in {held:?}");
+        Ok(moving)
+    }
+
+    /// The same steps, with nothing in the way.
+    pub async fn smooth(operator: &'a Operator<'a>, provider: &str) -> Result<Self> {
+        let template = prepare_and_apply(operator, provider, &[]).await?;
+        let moving =
+            Self { operator, template, open_gate: operator.start_open_gate(&["--delete-legacy-nodes"])? };
+        moving.hold().await?;
         Ok(moving)
     }
 
@@ -147,7 +152,7 @@ impl<'a> Move<'a> {
         Ok(serde_json::from_str(config_map["data"]["progress.json"].as_str().unwrap_or_default())?)
     }
 
-    async fn machine_in_place(&self, index: usize) -> Result<Machine> {
+    pub async fn machine_in_place(&self, index: usize) -> Result<Machine> {
         let name = self.progress().await?["machines"][index]["name"].clone();
         let machines = self.operator.legacy.lab.machines();
         machines
@@ -165,6 +170,17 @@ impl<'a> Move<'a> {
         })
         .await
     }
+}
+
+/// Gives the template.
+async fn prepare_and_apply(operator: &Operator<'_>, provider: &str, flags: &[&str]) -> Result<String> {
+    operator.legacy.control_planes[0].handoff(&["check", "--members", "3"]).await?.ok()?;
+    let template =
+        operator.generate_template(provider, &[&["--members", "3", "--hold"], flags].concat()).await?;
+    operator.create_secrets(true).await?;
+    arm_retirement(operator.legacy).await?;
+    operator.apply(&format!("{template}\n---\n{}", health_check(NODE_STARTUP_SECONDS))).await?;
+    Ok(template)
 }
 
 /// Gives it the wrong token issuer, and returns its name.

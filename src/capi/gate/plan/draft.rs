@@ -69,13 +69,12 @@ impl<'a> Draft<'a> {
         self.sight.objects.machines.iter().any(|machine| whose(published, machine) != Whose::Earlier)
     }
 
-    /// The Machines that the result does not name. Every machine that it names must have one of its own.
+    /// The Machines that a result about them does not name. Every machine that it names must have one of its own.
     pub fn left_out_of(&self, published: &Published) -> Rule<Vec<&'a Machine>> {
         let all: Vec<_> = self.sight.objects.machines.iter().collect();
         let mut left = all.clone();
         for heir in &published.heirs {
-            let is_its_own = |it: &&Machine| heir.is(it) && whose(published, it) == Whose::ThisMachines;
-            let found = left.iter().position(is_its_own);
+            let found = left.iter().position(|machine| heir.is(machine));
             left.remove(found.ok_or_else(|| refusals::other_machine(&heir.member, &all))?);
         }
         Ok(left)

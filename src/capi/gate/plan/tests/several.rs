@@ -304,6 +304,8 @@ fn a_machine_without_addresses_is_known_by_its_provider_id() {
 fn the_gate_opens_only_when_the_result_and_the_machines_are_the_same() {
     assert_eq!(complete(3).plan(PLAIN), OPENS);
     assert_eq!(complete(3).deleting(2).plan(PLAIN), OPENS);
+    let fast_clock = complete(3).nth(2, |it| it["metadata"]["creationTimestamp"] = json!(EVENING));
+    assert_eq!(fast_clock.plan(PLAIN), OPENS);
     assert_eq!(complete(2).plan(WAIT), "refuse other-machine");
     assert_eq!(complete(1).plan(WAIT), "refuse other-machine");
     assert_eq!(complete(4).plan(WAIT), "await several-machines");
