@@ -72,16 +72,16 @@ pub(crate) async fn run_with(
         _ => None,
     };
     match opening::aborting(state.attempt, state.intent, current.as_ref())? {
-        Aborting::AlreadyDone if was_under_way => {
-            report.say("Aborted, by the command that was running here.");
-            show_remains(stopped_api_servers(told.as_ref()).await.into_iter().collect(), report);
-            Ok(Outcome::Done)
-        }
-        Aborting::AlreadyDone if memory.seat.is_some() => {
+        Aborting::AlreadyDone if memory.seat.is_some() && told.is_none() => {
             tracing::info!(
                 "nothing to do: this machine has left its handoff; to abort the rest, run this on another node"
             );
             Ok(Outcome::NothingToDo)
+        }
+        Aborting::AlreadyDone if was_under_way => {
+            report.say("Aborted, by the command that was running here.");
+            show_remains(stopped_api_servers(told.as_ref()).await.into_iter().collect(), report);
+            Ok(Outcome::Done)
         }
         Aborting::AlreadyDone => {
             tracing::info!("nothing to do: this machine's handoff has been aborted already");
@@ -182,13 +182,15 @@ impl Abort<'_> {
         }
         let facts = run.observe().await?;
         let record = run.record().cloned();
+        let leaver = run.orders.leaver.and_then(|claim| Some(run.group()?.place(claim)?.node.name.clone()));
         if run.until_ended().await.inspect_err(|_| advice::on_membership(run))? != Ending::Aborted {
             bail!("the handoff completed before it could be aborted");
         }
 
         if let Some(group) = run.group() {
+            let gone = leaver.or(run.site.state().map(|state| state.node.name.clone())).unwrap_or_default();
             self.report.say(format_args!(
-                "This handoff goes on with {}, and a place is free. {advice}",
+                "{gone} is no member, and can be deleted. The handoff goes on with {}.",
                 places::names(group)
             ));
             endings::set_places(run, self.report);

@@ -33,7 +33,6 @@ use crate::{network, random};
 pub struct Beginning<'a> {
     pub path: &'a Path,
     pub config: &'a InitConfig,
-    pub etcd_version: Result<Version, String>,
     pub size: Size,
     pub endpoints: Vec<Endpoint>,
     pub credentials: CredentialFlags,
@@ -49,8 +48,9 @@ pub struct Beginning<'a> {
 impl Beginning<'_> {
     /// Gives this machine's memory, and what the first one is to write.
     pub async fn check(
-        mut self,
+        &self,
         opening: Opening,
+        etcd_version: Result<Version, String>,
         cluster: &mut Cluster,
         report: &Report,
     ) -> Result<(Memory, (Record, Found))> {
@@ -81,7 +81,7 @@ impl Beginning<'_> {
             size: self.size,
             etcd_prefix: &prefix,
             pki: &pki,
-            planned: Some(Planned { config: self.config, etcd_version: self.etcd_version.clone() }),
+            planned: Some(Planned { config: self.config, etcd_version }),
             machine: Some(Machine {
                 node: &node,
                 attempt: own_record.map(|record| record.attempt),
@@ -104,10 +104,11 @@ impl Beginning<'_> {
             Some(record) => record.attempt,
             None => AttemptId(u32::from_be_bytes(random::bytes()?)),
         };
+        let mut endpoints = self.endpoints.clone();
         for url in view.voters().flat_map(|voter| &voter.member.client_urls) {
             let known =
-                url.parse().ok().filter(|url: &Endpoint| !url.is_loopback() && !self.endpoints.contains(url));
-            self.endpoints.extend(known);
+                url.parse().ok().filter(|url: &Endpoint| !url.is_loopback() && !endpoints.contains(url));
+            endpoints.extend(known);
         }
         let state = State {
             format: state::FORMAT,
@@ -117,7 +118,7 @@ impl Beginning<'_> {
             abort_reason: None,
             cluster_id: view.cluster,
             node,
-            endpoints: self.endpoints.clone(),
+            endpoints,
             credentials: self.credentials.clone(),
             kubeadm: self.kubeadm_setup(&legacy, own_record)?,
             snapshot_directory: self.snapshot_directory.clone(),
@@ -149,7 +150,7 @@ impl Beginning<'_> {
                 Some(_) => annex.found.and_then(|found| found.earlier_record).map(|it| it.record.attempt),
                 None => record.map(|record| record.attempt),
             },
-            seat: match self.earlier.filter(|_| is_resumed) {
+            seat: match self.earlier.as_ref().filter(|_| is_resumed) {
                 Some(earlier) => earlier.seat,
                 None => {
                     let claim = ClaimId(u32::from_be_bytes(random::bytes()?));

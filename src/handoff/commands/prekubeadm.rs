@@ -161,43 +161,22 @@ async fn prepare(
     let config = InitConfig::load(path)?;
     let credentials = state_file::etcd_credentials(&options.credentials, &config.pki(), keep_in)?;
     let mut cluster = Cluster::new(endpoints.clone(), credentials);
-    let earlier = earlier.filter(|memory| !memory.state.intent.has_ended());
+    let beginning = Beginning {
+        path,
+        config: &config,
+        size,
+        endpoints,
+        credentials: options.credentials.absolute(),
+        snapshot_directory: std::path::absolute(&options.snapshot_dir).ok().filter(|_| !options.no_snapshot),
+        learner_timeout: options.learner_timeout,
+        waived: &options.waivers.checks,
+        extras,
+        earlier: earlier.filter(|memory| !memory.state.intent.has_ended()),
+    };
     let mut queue = Queue::new(size);
     let outcome = loop {
-        let turn = queue.turn(&mut cluster, earlier.as_ref(), report);
-        let (opening, etcd_version) = futures::join!(turn, checks::joiner_etcd_version(&config));
-        let opening = match opening {
-            Ok(opening) => opening,
-            Err(error) => break Err(error),
-        };
-        let begun = Beginning {
-            path,
-            config: &config,
-            etcd_version,
-            size,
-            endpoints: endpoints.clone(),
-            credentials: options.credentials.absolute(),
-            snapshot_directory: std::path::absolute(&options.snapshot_dir)
-                .ok()
-                .filter(|_| !options.no_snapshot),
-            learner_timeout: options.learner_timeout,
-            waived: &options.waivers.checks,
-            extras,
-            earlier: earlier.clone(),
-        };
-        let mut has_a_place = false;
-        let outcome = async {
-            let (memory, draft) = report.timed("checks", begun.check(opening, &mut cluster, report)).await?;
-            let mut run = Run::new(report, Command::Prekubeadm, cluster.another(), Some(memory.clone()))?;
-            run.site.draft = Some(draft);
-            let outcome = join(&mut run, &memory, options.dry_run).await;
-            has_a_place = run.last_look().is_some_and(|facts| facts.is_recorded(memory.seat));
-            outcome
-        };
-        match outcome.await {
-            Err(error)
-                if error.is::<Refused>() && !has_a_place && queue.was_overtaken(&mut cluster).await =>
-            {
+        match join(&beginning, &mut queue, &mut cluster, options.dry_run, report).await {
+            Err(error) if error.is::<Refused>() && queue.was_overtaken(&mut cluster).await => {
                 tracing::info!("another machine has acted meanwhile, so the checks run again")
             }
             outcome => break outcome,
@@ -211,7 +190,19 @@ async fn prepare(
     outcome
 }
 
-async fn join(run: &mut Run<'_>, memory: &Memory, dry_run: bool) -> Result<Outcome> {
+async fn join(
+    beginning: &Beginning<'_>,
+    queue: &mut Queue,
+    cluster: &mut Cluster,
+    dry_run: bool,
+    report: &Report,
+) -> Result<Outcome> {
+    let turn = queue.turn(cluster, beginning.earlier.as_ref(), report);
+    let (opening, etcd_version) = futures::join!(turn, checks::joiner_etcd_version(beginning.config));
+    let (memory, draft) =
+        report.timed("checks", beginning.check(opening?, etcd_version, cluster, report)).await?;
+    let run = &mut Run::new(report, Command::Prekubeadm, cluster.another(), Some(memory.clone()))?;
+    run.site.draft = Some(draft);
     if dry_run {
         return engine::rehearse(run).await.map(|()| Outcome::Done);
     }

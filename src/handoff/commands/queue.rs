@@ -25,8 +25,8 @@ pub struct Queue {
     pub size: Size,
     wait: Wait,
     awaited: Option<AttemptId>,
-    /// That of the record when this machine's turn came.
-    version: Option<RecordVersion>,
+    /// The record's version when this machine's turn came, if it has.
+    came_at: Option<Option<RecordVersion>>,
 }
 
 /// The cluster when this machine's turn came.
@@ -42,7 +42,7 @@ pub struct Opening {
 
 impl Queue {
     pub fn new(size: Size) -> Self {
-        Self { size, wait: Wait::up_to(PATIENCE), awaited: None, version: None }
+        Self { size, wait: Wait::up_to(PATIENCE), awaited: None, came_at: None }
     }
 
     /// `earlier` is an attempt of this machine's that has not come as far as starting etcd.
@@ -59,12 +59,7 @@ impl Queue {
                 false => Default::default(),
             };
             let (record, version) = stored.record.unzip();
-            self.version = version;
-            let names_it = |memory: &&Memory| {
-                record.as_ref().is_some_and(|record| record.attempt == memory.state.attempt)
-                    && annex.seats(memory.seat)
-            };
-            if let Some(memory) = earlier.filter(names_it) {
+            if let Some(memory) = earlier.filter(|memory| names(record.as_ref(), &annex, memory)) {
                 let size = memory.seat.map_or(Size::ONE, |seat| seat.wanted);
                 record.iter().try_for_each(|record| entry::require_same_size(self.size, size, record))?;
                 let is_later = memory.seat.is_some_and(|seat| !seat.is_first);
@@ -75,6 +70,7 @@ impl Queue {
                 entry::entry(self.size, record.as_ref(), &annex, self.awaited.filter(|_| view.has_quorum))?;
             self.awaited = record.as_ref().filter(|_| entry != Entry::First).map(|record| record.attempt);
             let Entry::Wait(obstacle) = entry else {
+                self.came_at = Some(version);
                 return Ok(Opening {
                     view,
                     record,
@@ -91,11 +87,18 @@ impl Queue {
     }
 
     /// Whether another machine has acted since this one's turn came, so that a refusal may be about that one.
-    pub async fn was_overtaken(&self, cluster: &mut Cluster) -> bool {
+    pub async fn was_overtaken(&mut self, cluster: &mut Cluster) -> bool {
         let may_try_again = self.size.is_several() && self.wait.elapsed() < PATIENCE;
-        may_try_again
-            && read(cluster).await.is_ok_and(|(stored, _)| stored.record.map(|it| it.1) != self.version)
+        let Some(before) = self.came_at.take().filter(|_| may_try_again) else { return false };
+        let (Ok((stored, annex)), Ok(memory)) = (read(cluster).await, Memory::load()) else { return false };
+        let (record, version) = stored.record.unzip();
+        version != before && !memory.is_some_and(|memory| names(record.as_ref(), &annex, &memory))
     }
+}
+
+/// Whether the record names the machine with this memory.
+fn names(record: Option<&Record>, annex: &Annex, memory: &Memory) -> bool {
+    record.is_some_and(|record| record.attempt == memory.state.attempt) && annex.seats(memory.seat)
 }
 
 async fn read(cluster: &mut Cluster) -> Result<(store::Stored, Annex)> {

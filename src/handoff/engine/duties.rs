@@ -12,6 +12,7 @@ use crate::handoff::cluster::{pause, published, store};
 use crate::handoff::model::bulletin::Bulletin;
 use crate::handoff::model::group::{ClaimId, Seat};
 use crate::handoff::model::state::{Memory, State};
+use crate::transient;
 
 const POLL_EVERY: Duration = Duration::from_millis(500);
 
@@ -22,7 +23,13 @@ pub struct Duties {
 
 impl Duties {
     pub fn begin(state: &State, seat: Seat) -> Self {
-        let herald = Herald { state: state.clone(), claim: seat.claim, etcd: None, published: None };
+        let herald = Herald {
+            state: state.clone(),
+            claim: seat.claim,
+            etcd: None,
+            published: None,
+            has_complained: false,
+        };
         Self {
             tasks: [tokio::spawn(herald.clone().run()), tokio::spawn(pause_on_request(state.clone()))],
             herald,
@@ -67,6 +74,7 @@ struct Herald {
     claim: ClaimId,
     etcd: Option<Connection>,
     published: Option<Bulletin>,
+    has_complained: bool,
 }
 
 impl Herald {
@@ -89,8 +97,15 @@ impl Herald {
         // Read in this order, and written only if unchanged, an older state never replaces a newer one.
         let current = api.get(&Bulletin::address()).await?;
         let Some(due) = self.read().await? else { return Ok(()) };
-        published::announce(&api, &due, current.as_ref()).await?;
-        self.published = Some(due);
+        match published::announce(&api, &due, current.as_ref()).await {
+            Err(error) if transient::may_pass(&error) => return Err(error),
+            Err(error) if !self.has_complained => {
+                tracing::warn!("`open-gate` creates no further machine until this is fixed: {error:#}");
+                self.has_complained = true;
+            }
+            Err(_) => {}
+            Ok(()) => (self.published, self.has_complained) = (Some(due), false),
+        }
         Ok(())
     }
 

@@ -83,10 +83,6 @@ impl Executor<'_, '_> {
 
     pub(super) async fn clear_away(&self, node: &str) -> Result<()> {
         let record = self.record()?;
-        let api = self
-            .site
-            .ready_api(&[record.legacy.api_servers.clone(), self.facts.new_api_servers()].concat())
-            .await?;
-        restore::clear_away(&api, record, node).await
+        restore::clear_away(&self.site.any_api(self.facts, record).await?, record, node).await
     }
 }

@@ -81,6 +81,7 @@ pub async fn answer(site: &Site<'_>, question: Question, facts: &Facts) -> Resul
         Question::AnApiServerIsReady => {
             site.new_api(facts).await.context("no new API server is ready").map(drop)
         }
+        Question::AnotherApiServerIsReady => site.any_api(facts, record()?).await.map(drop),
         Question::EndpointLeadsToEvery => probe_group::endpoint_leads_there(record()?, facts, true).await,
         Question::EndpointLeadsToAny => probe_group::endpoint_leads_there(record()?, facts, false).await,
         Question::ArmedNodesServe => probe_group::armed_nodes_serve(site, &shared.retirers).await,

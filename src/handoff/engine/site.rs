@@ -51,6 +51,10 @@ pub fn timestamp() -> String {
     humantime::format_rfc3339_seconds(SystemTime::now()).to_string()
 }
 
+fn staying_api_servers(facts: &Facts, record: &Record) -> Vec<SocketAddr> {
+    [record.legacy.api_servers.clone(), facts.new_api_servers()].concat()
+}
+
 impl<'a> Site<'a> {
     pub fn new(report: &'a Report, cluster: Cluster, memory: Option<Memory>) -> Self {
         Self {
@@ -136,6 +140,10 @@ impl<'a> Site<'a> {
         }
     }
 
+    pub async fn any_api(&self, facts: &Facts, record: &Record) -> Result<Client> {
+        self.ready_api(&staying_api_servers(facts, record)).await
+    }
+
     /// The record as this machine reads it: among several, with itself as the new node.
     pub fn own_record(&self, facts: &Facts) -> Result<Record> {
         let mut record = facts.record().context("there is no record")?.clone();
@@ -156,8 +164,11 @@ impl<'a> Site<'a> {
     }
 
     pub fn objects_through_any(&self, facts: &Facts, record: &Record) -> Result<Objects> {
-        let api_servers = [facts.new_api_servers(), record.legacy.api_servers.clone()].concat();
-        self.objects(facts.shared().context("etcd has no quorum")?, record, &api_servers)
+        self.objects(
+            facts.shared().context("etcd has no quorum")?,
+            record,
+            &staying_api_servers(facts, record),
+        )
     }
 
     /// The cluster's objects. `api_servers` are asked for those that are encrypted.

@@ -30,7 +30,11 @@ impl Change {
     pub fn apply(&self, record: &mut Record, group: &mut Group) {
         let at_a_hold = group.wanted.at_a_hold(record.legacy.members.len());
         match self {
-            Self::ClaimPlace(place) => group.places.push(place.clone()),
+            Self::ClaimPlace(place) => {
+                // The API server of an aborted attempt stays listed for a while.
+                record.legacy.api_servers.retain(|listed| *listed != place.node.api_server());
+                group.places.push(place.clone())
+            }
             Self::StateGoal(goal) => (group.goal, group.setback) = (Some(goal.clone()), None),
             Self::VerifyPlace(claim, member) => {
                 let own = group.places.iter_mut().filter(|place| place.claim == *claim);

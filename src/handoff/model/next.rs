@@ -57,6 +57,8 @@ pub enum Question {
     // Of several machines
     EveryApiServerIsReady,
     AnApiServerIsReady,
+    /// A legacy one, or that of a verified machine that is not leaving.
+    AnotherApiServerIsReady,
     EndpointLeadsToEvery,
     EndpointLeadsToAny,
     /// The API server of each legacy node that is signed in.

@@ -54,6 +54,8 @@ fn turn_in(record: &Record, group: &Group) -> Result<Entry, Refusal> {
     if record.phase == Phase::Aborting {
         return Err(has_ended());
     }
+    // Without legacy members, a handoff goes on with the machines that it has.
+    let is_past_joining = matches!(record.phase, Phase::Retiring | Phase::Removing);
     let is_held = group.aim() == Some(Aim::Hold) || group.setback.is_some();
     let room = if is_held { group.open } else { group.wanted.count() };
     let staying: Vec<_> =
@@ -62,6 +64,9 @@ fn turn_in(record: &Record, group: &Group) -> Result<Entry, Refusal> {
         let observed = format!("all {} places are taken, by {}", group.wanted, text::list(staying));
         let fix = "delete this machine; or free a place with `etcd-handoff abort --machine NAME`";
         return Err(GroupCheck::NoOpenPlace.refuse(observed, fix));
+    }
+    if is_past_joining {
+        return Err(has_ended());
     }
     if staying.len() >= room {
         let observed = format!(
@@ -94,8 +99,7 @@ pub fn require_current_agents(annex: &Annex) -> Result<(), Refusal> {
 
 pub fn has_ended() -> Refusal {
     let fix = "see `etcd-handoff status`; after an abort, begin again with new machines";
-    GroupCheck::NoOpenPlace
-        .refuse("the handoff that this machine was to join is over, or is being aborted", fix)
+    GroupCheck::NoOpenPlace.refuse("the handoff that this machine was to join has ended, or is about to", fix)
 }
 
 pub fn turn_never_came(obstacle: &str) -> Refusal {

@@ -131,7 +131,8 @@ impl Situation<'_> {
         let silent = group.places.iter().filter(|it| it.verified_member.is_some() && self.is_silent(it));
         let silent = silent.map(|place| format!("{} is silent", place.node.name));
         let failed = annex.failures.iter().filter(|_| in_transit.is_none());
-        let failed: Vec<_> = failed.map(|it| format!("{} failed, because {}", it.name, it.cause)).collect();
+        let failed: Vec<_> =
+            failed.map(|it| format!("earlier, {} dropped out: {}", it.name, it.cause)).collect();
         text::joined([verified].into_iter().chain(in_transit).chain(silent).chain(failed), "; ")
     }
 

@@ -98,7 +98,10 @@ impl<'a> Situation<'a> {
         self.take_out(place, projection.seen_from_elsewhere(!self.is_silent(place)))
     }
 
-    fn take_out(&self, place: &Place, projection: Projection) -> Decision {
+    fn take_out(&self, place: &Place, mut projection: Projection) -> Decision {
+        if self.record.phase != Phase::Aborting {
+            projection = projection.meaning(Probe::LegacyApiReady, Question::AnotherApiServerIsReady);
+        }
         match projection.meaning(Probe::ObjectsAsFound, Question::NodeIsGone(place.claim)).plan() {
             Next::Wait(delay @ Delay::Machine(Wait::Guardian), _) => {
                 Err(Next::Wait(delay, place.node.name.clone()))

@@ -1,6 +1,7 @@
 //! The planners with one rule taken out, to show that the simulation would notice.
 
 use crate::etcd::MemberId;
+use crate::handoff::model::change::Change;
 use crate::handoff::model::facts::{Command, Facts, Orders, Progress};
 use crate::handoff::model::legacy_node::{NodeCommand, NodeFacts, NodeNext, NodeProgress};
 use crate::handoff::model::next::{Action, Delay, Next, Question};
@@ -30,7 +31,7 @@ pub enum Sabotage {
     // Of several machines
     RemoveBeforeAllHaveJoined,
     LeaveBeforeTheLegacyNodesServe,
-    OpenEveryPlaceAtOnce,
+    OpenWithoutProofs,
     TryOnlyTheDriver,
     AskTheBalancerForAnyMachine,
     ExcuseUnarmedNodes,
@@ -92,6 +93,11 @@ impl Sabotage {
                 Some(shared),
             ) => Step::RemoveMember(shared.view.member(from).expect("the leader is a member").member.clone())
                 .into(),
+            (Self::OpenWithoutProofs, Next::Do(Action::TakeLead), _)
+                if facts.annex.group.as_ref().is_some_and(|it| it.open < it.wanted.count()) =>
+            {
+                Action::Amend(Change::OpenPlaces, Vec::new()).into()
+            }
             (Self::TryOnlyTheDriver, Next::Do(Action::TryApiServers(_)), _) => Action::TryApiServer.into(),
             (Self::AskTheBalancerForAnyMachine, Next::Look(Question::EndpointLeadsToEvery), _) => {
                 Next::Look(Question::EndpointLeadsToAny)
@@ -108,13 +114,14 @@ impl Sabotage {
             }
             Self::LeaveBeforeTheLegacyNodesServe if group.places.iter().any(|it| it.leaving.is_some()) => {
                 shared.retirers.clear();
-                facts.answers.insert(Question::ArmedNodesServe, Ok(()));
+                facts.answers.extend(
+                    [Question::ArmedNodesServe, Question::AnotherApiServerIsReady].map(|it| (it, Ok(()))),
+                );
                 facts
                     .observation
                     .probes
                     .extend([Probe::LegacyApiReady, Probe::EndpointLeadsElsewhere].map(|it| (it, Ok(()))));
             }
-            Self::OpenEveryPlaceAtOnce => group.open = group.wanted.count(),
             Self::TryOnlyTheDriver => progress.tried = group.places.iter().map(|place| place.claim).collect(),
             Self::AskTheBalancerForAnyMachine => {
                 let any = facts.answers.get(&Question::EndpointLeadsToAny).cloned();

@@ -89,7 +89,7 @@ fn a_planner_of_several_without_one_of_its_rules_is_caught() {
     for (sabotage, expected) in [
         (Sabotage::RemoveBeforeAllHaveJoined, Invariant::Strength),
         (Sabotage::LeaveBeforeTheLegacyNodesServe, Invariant::Strength),
-        (Sabotage::OpenEveryPlaceAtOnce, Invariant::Tie),
+        (Sabotage::OpenWithoutProofs, Invariant::Tie),
         (Sabotage::LingerAtATie, Invariant::Tie),
         (Sabotage::ExcuseUnarmedNodes, Invariant::Tie),
         (Sabotage::TryOnlyTheDriver, Invariant::Tie),

@@ -66,15 +66,28 @@ impl Storm {
         stage.conditions.is_stormy = true;
         let one_in = [15, 40, 120][stage.number(3) - 1];
         for _ in 0..10 + stage.number(250 * stage.world.size.count()) {
-            if self.stage.number(one_in) == 1 {
+            // These phases are short, and much depends on them.
+            let is_critical = matches!(self.stage.world.phase(), Some(Phase::Retiring | Phase::Removing));
+            if self.stage.number(if is_critical { one_in / 5 } else { one_in }) == 1 {
                 self.misbehave();
             }
             if self.stage.number(5) == 1 {
                 self.provide();
             }
+            self.abort_at_the_last_moment();
             self.stage.tick()?;
         }
         self.calm()
+    }
+
+    /// Chance alone would seldom find every legacy API server stopped.
+    fn abort_at_the_last_moment(&mut self) {
+        let stage = &mut self.stage;
+        let have_stopped = stage.world.phase() == Some(Phase::Retiring) && !stage.world.legacy_api_answers();
+        if have_stopped && stage.remote.is_none() && stage.number(10) == 1 {
+            let (machine, which) = (stage.number(stage.world.size.count()), stage.number(2) - 1);
+            stage.happen(&format!("on {machine} {}", ["abort-from-legacy", "abort-machine"][which]));
+        }
     }
 
     fn turn_to(&mut self, is_wanted: impl Fn(&World, &Machine) -> bool) -> Option<u8> {
@@ -295,6 +308,8 @@ impl Storm {
         let is_tidy =
             world.machines().all(|it| it.destroyed || it.state.is_none_or(|state| state.intent.has_ended()));
         let is_lost = |machine: &Machine| machine.destroyed && world.member_of(machine).is_some();
+        let is_unverified =
+            |it: &Machine| world.place_of(it).is_some_and(|place| place.verified_member.is_none());
         let lost = world.machines().filter(|machine| is_lost(machine)).count();
         Ok(match world.phase() {
             _ if !world.etcd.has_quorum() && lost > 0 => "waits: the lost machines are needed for quorum",
@@ -305,7 +320,7 @@ impl Storm {
             }
             Some(_)
                 if !world.has_legacy_members()
-                    && world.machines().any(|it| it.defect != Defect::None || is_lost(it)) =>
+                    && world.machines().any(|it| is_unverified(it) || is_lost(it)) =>
             {
                 "refused: no way back, and no way on"
             }

@@ -4,7 +4,7 @@ use super::World;
 use super::machine::{Defect, Flaw, Machine};
 use crate::etcd::{ClusterId, Status, View};
 use crate::handoff::model::annex::Annex;
-use crate::handoff::model::group::FailedMachine;
+use crate::handoff::model::group::{FailedMachine, PlaceState};
 use crate::handoff::model::next::Question;
 use crate::handoff::model::observation::{Kubeadm, Local, Probe, Shared};
 use crate::handoff::model::trial::{Failure, LegacyOutcome, Trial};
@@ -73,6 +73,12 @@ impl World {
             }
             Question::EveryApiServerIsReady => (placed.all(is_ready), "one is not ready"),
             Question::AnApiServerIsReady => (placed.any(is_ready), "none is ready"),
+            Question::AnotherApiServerIsReady => {
+                let stays = |it: &&Machine| {
+                    self.place_of(it).is_some_and(|place| place.state() == PlaceState::Verified)
+                };
+                (self.legacy_api_answers() || placed.filter(stays).any(is_ready), "refused")
+            }
             Question::EndpointLeadsToEvery => {
                 (placed.all(|it| self.endpoint_leads_to(it)), "api:6443 misses one")
             }
