@@ -72,12 +72,23 @@ impl Balancer {
     }
 
     pub async fn wait_until_it_uses(&self, backend: &Machine) -> Result<()> {
+        self.wait_until_it_is("UP", backend).await
+    }
+
+    /// Once the health check has failed, closes the connections that lead there. A Kubernetes client gives up on
+    /// a silent one after 45 s, and the lab's clients never would.
+    pub async fn give_up_on(&self, backend: &Machine) -> Result<()> {
+        self.wait_until_it_is("DOWN", backend).await?;
+        self.tell(&format!("shutdown sessions server api/{}", slot(backend.address()))).await.map(drop)
+    }
+
+    async fn wait_until_it_is(&self, wanted: &str, backend: &Machine) -> Result<()> {
         let prefix = format!("api,{},", slot(backend.address()));
-        wait::until(&format!("haproxy to admit {}", backend.name()), async || {
+        wait::until(&format!("haproxy to find {} {wanted}", backend.name()), async || {
             let table = self.tell("show stat").await?;
             let status =
                 table.lines().find(|line| line.starts_with(&prefix)).and_then(|line| line.split(',').nth(17));
-            ensure!(status == Some("UP"), "its status is {status:?}");
+            ensure!(status == Some(wanted), "its status is {status:?}");
             Ok(())
         })
         .await

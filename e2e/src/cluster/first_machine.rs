@@ -28,6 +28,17 @@ impl Legacy {
         self.first_machine_with("capi-1", Settings { etcd_flags: Vec::new(), ..self.settings.clone() }).await
     }
 
+    /// `capi-1` and its twins, which have the same config.
+    pub async fn new_machines(&self, count: usize) -> Result<Vec<FirstMachine>> {
+        let mut machines = vec![self.first_machine().await?];
+        for number in 2..=count {
+            machines.push(
+                self.first_machine_with(&format!("capi-{number}"), machines[0].settings.clone()).await?,
+            );
+        }
+        Ok(machines)
+    }
+
     pub async fn first_machine_with(&self, name: &str, settings: Settings) -> Result<FirstMachine> {
         self.make_first(self.lab.machine(name, settings.kubernetes).await?, settings).await
     }

@@ -192,6 +192,12 @@ impl Machine {
         self.sh("iptables -D INPUT -i eth0 -j DROP; iptables -D OUTPUT -o eth0 -j DROP").await.map(drop)
     }
 
+    /// As [`Self::destroy`], but no peer hears of it: their connections stay open, and get no answer.
+    pub async fn destroy_silently(&self) -> Result<()> {
+        self.sh("ip link set eth0 down").await?;
+        self.destroy().await
+    }
+
     /// A power cut and a new boot: `/run` is empty again.
     pub async fn reboot(&self) -> Result<()> {
         self.destroy().await?;

@@ -1,6 +1,8 @@
 //! A whole handoff under writes, shared by the scenarios, the demo, the benchmark and the version matrix.
 
 mod evidence;
+mod margins;
+mod several;
 mod traffic;
 mod watcher;
 
@@ -8,6 +10,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 pub use evidence::{AsFound, Evidence, stays_ready};
+pub use margins::{Gauge, Margins};
+pub use several::HandoffToSeveral;
 pub use traffic::{Observed, Traffic};
 pub use watcher::Watched;
 
@@ -57,6 +61,28 @@ pub async fn arm_retirement(legacy: &Legacy) -> Result<()> {
     Ok(())
 }
 
+/// Fails unless `hand_over` leaves only the members on `machines`, with every acknowledged write and all [`Evidence`].
+async fn under_writes<T>(
+    legacy: &Legacy,
+    machines: &[FirstMachine],
+    rest: Duration,
+    hand_over: impl AsyncFnOnce() -> Result<T>,
+) -> Result<(T, Observed)> {
+    let evidence = Evidence::plant(legacy).await?;
+    arm_retirement(legacy).await?;
+    let traffic = Traffic::start(legacy, rest).await?;
+    let outcome = hand_over().await?;
+    // The balancer needs a moment to notice an API server that has gone.
+    tokio::time::sleep(Duration::from_secs(3)).await;
+    let observed = traffic.stop(legacy).await?;
+
+    let members = legacy.member_names(&machines[0]).await?;
+    ensure!(members.iter().eq(machines.iter().map(|it| it.name())), "the members are {members:?}");
+    observed.ensure_nothing_lost()?;
+    evidence.verify(legacy).await?;
+    Ok((outcome, observed))
+}
+
 /// A handoff that went well, and what the clients saw of it.
 pub struct Handoff {
     pub bootstrap: Bootstrap,
@@ -72,19 +98,9 @@ impl Handoff {
         rest: Duration,
         pre_flags: &[&str],
     ) -> Result<Self> {
-        let evidence = Evidence::plant(legacy).await?;
-        arm_retirement(legacy).await?;
-        let traffic = Traffic::start(legacy, rest).await?;
-        let bootstrap = Bootstrap::run(first, pre_flags, &[]).await?;
-        // The balancer needs a moment to notice an API server that has gone.
-        tokio::time::sleep(Duration::from_secs(3)).await;
-        let observed = traffic.stop(legacy).await?;
-
+        let boot = async || Bootstrap::run(first, pre_flags, &[]).await;
+        let (bootstrap, observed) = under_writes(legacy, std::slice::from_ref(first), rest, boot).await?;
         ensure!(bootstrap.post.json()["phase"] == "complete", "{}", bootstrap.post);
-        let members = legacy.member_names(first).await?;
-        ensure!(members == [first.name()], "the members are {members:?}");
-        observed.ensure_nothing_lost()?;
-        evidence.verify(legacy).await?;
         Ok(Self { bootstrap, observed })
     }
 
