@@ -12,7 +12,7 @@ mod hooks;
 mod messages;
 mod new_api_server;
 mod odd_clusters;
-mod recovery;
+pub(crate) mod recovery;
 mod released;
 mod retire;
 mod second_handoff;
@@ -29,24 +29,24 @@ use nix::sys::signal::Signal;
 const NO_KUBERNETES: &[&str] = &["--skip-check", "no-cluster"];
 
 /// Runs the product with one variable set, such as a crash point.
-async fn handoff_with(machine: &Machine, variable: &str, arguments: &[&str]) -> Result<Ran> {
+pub(crate) async fn handoff_with(machine: &Machine, variable: &str, arguments: &[&str]) -> Result<Ran> {
     machine.run(&[&["env", variable, "etcd-handoff"], arguments, &["--output", "json"]].concat()).await
 }
 
 /// Runs a command that must die at this crash point.
-async fn crash_after(machine: &Machine, point: &str, arguments: &[&str]) -> Result<()> {
+pub(crate) async fn crash_after(machine: &Machine, point: &str, arguments: &[&str]) -> Result<()> {
     handoff_with(machine, &format!("ETCD_HANDOFF_CRASH_AFTER={point}"), arguments)
         .await?
         .exited(KILLED)
         .map(drop)
 }
 
-async fn api_serves(legacy: &Legacy, machine: &Machine) -> Result<()> {
+pub(crate) async fn api_serves(legacy: &Legacy, machine: &Machine) -> Result<()> {
     wait::until("the API server to serve", async || lab::loopback::is_ready(&legacy.api_at(machine)?).await)
         .await
 }
 
-async fn await_phase(machine: &Machine, wanted: &str) -> Result<()> {
+pub(crate) async fn await_phase(machine: &Machine, wanted: &str) -> Result<()> {
     wait::until_true(wanted, async || Ok(phase(machine).await? == wanted)).await
 }
 
@@ -65,7 +65,7 @@ async fn join_tokens(machine: &Machine) -> Result<Vec<String>> {
 }
 
 /// The names of the steps that a run took.
-fn steps(ran: &Ran) -> Vec<String> {
+pub(crate) fn steps(ran: &Ran) -> Vec<String> {
     etcd_handoff::kube::items(&ran.json()["steps"])
         .iter()
         .filter_map(|step| step["step"].as_str().map(Into::into))
@@ -73,7 +73,7 @@ fn steps(ran: &Ran) -> Vec<String> {
 }
 
 /// Fails unless the run refused with exactly these names, and gives all that it said.
-fn refused(ran: Ran, names: &[&str]) -> Result<String> {
+pub(crate) fn refused(ran: Ran, names: &[&str]) -> Result<String> {
     let ran = ran.exited(3)?;
     let (mut found, mut expected) = (ran.refusals(), names.to_vec());
     found.sort();
@@ -84,14 +84,14 @@ fn refused(ran: Ran, names: &[&str]) -> Result<String> {
 }
 
 #[track_caller]
-fn assert_says(text: &str, phrases: &[&str]) {
+pub(crate) fn assert_says(text: &str, phrases: &[&str]) {
     for phrase in phrases {
         assert!(text.contains(phrase), "{phrase:?} is missing from:\n{text}");
     }
 }
 
 /// Real kubeadm must stop before it does anything, and say why.
-async fn assert_blocked(first: &FirstMachine, because: &str) -> Result<()> {
+pub(crate) async fn assert_blocked(first: &FirstMachine, because: &str) -> Result<()> {
     let init = first.run(&["kubeadm", "init", "--config", CONFIG, "--ignore-preflight-errors=all"]).await?;
     assert_says(&init.exited(1)?.stderr, &["etcd-handoff blocks kubeadm init", because]);
     Ok(())
@@ -110,7 +110,7 @@ async fn promoted(legacy: &Legacy, first: &FirstMachine) -> Result<Member> {
 }
 
 /// Waits until the guardian has ended the attempt, and gives its reason.
-async fn aborted(first: &FirstMachine) -> Result<String> {
+pub(crate) async fn aborted(first: &FirstMachine) -> Result<String> {
     wait::until("the guardian to abort", async || {
         let state: serde_json::Value =
             serde_json::from_str(&first.read("/var/lib/etcd-handoff/state.json")?)?;
@@ -121,11 +121,11 @@ async fn aborted(first: &FirstMachine) -> Result<String> {
 }
 
 /// Without systemd nothing starts it again, so a test alone decides what happens next.
-async fn kill_guardian(first: &FirstMachine) -> Result<()> {
+pub(crate) async fn kill_guardian(first: &FirstMachine) -> Result<()> {
     first.signal(&["etcd-handoff", "guardian"], Signal::SIGKILL).await
 }
 
 /// The phase, as a node that takes no part sees it.
-async fn phase(machine: &Machine) -> Result<serde_json::Value> {
+pub(crate) async fn phase(machine: &Machine) -> Result<serde_json::Value> {
     Ok(machine.handoff(&["status"]).await?.ok()?.json()["phase"].clone())
 }

@@ -10,7 +10,7 @@ use serde_json::json;
 use super::*;
 
 /// In a shell that goes on after a failure, as an operator's does.
-async fn follow(heading: &str, machine: &Machine) -> Result<()> {
+pub(crate) async fn follow(heading: &str, machine: &Machine) -> Result<()> {
     let (_, section) = include_str!("../../../../docs/recovery.md")
         .split_once(&format!("\n## {heading}\n"))
         .context("no such section")?;

@@ -1,0 +1,202 @@
+//! A legacy cluster in use, and the ways to bring a handoff to three machines to each of its sizes.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use etcd_handoff::kube::Resource;
+use lab::cluster::{FirstMachine, Layout, Legacy, Settings, flags};
+use lab::machine::Machine;
+use lab::process::Ran;
+use lab::scenario::{AsFound, Bootstrap, Evidence, Observed, Traffic, arm_retirement};
+use lab::wait;
+use serde_json::{Value, json};
+
+use crate::handoff::{api_serves, refused};
+
+pub const THREE: &[&str] = &["--members", "3"];
+
+pub struct Stage {
+    pub legacy: Legacy,
+    pub found: AsFound,
+    evidence: Evidence,
+    traffic: Traffic,
+    booted: Cell<usize>,
+}
+
+impl Stage {
+    /// With every legacy control plane armed.
+    pub async fn set(layout: Layout) -> Result<Self> {
+        let legacy = Legacy::bare(layout).await?;
+        arm_retirement(&legacy).await?;
+        let (evidence, found) = (Evidence::plant(&legacy).await?, AsFound::note(&legacy).await?);
+        let traffic = Traffic::start(&legacy, Duration::ZERO).await?;
+        Ok(Self { legacy, found, evidence, traffic, booted: Cell::new(0) })
+    }
+
+    /// The first legacy control plane.
+    pub fn old(&self) -> &Machine {
+        &self.legacy.control_planes[0]
+    }
+
+    /// The next `capi-N`. Its settings show in `kubeadm-config`, so that an abort has something to put back.
+    pub async fn boot(&self) -> Result<FirstMachine> {
+        self.boot_with(Settings { api_server_flags: flags([("event-ttl", "2h")]), ..Settings::default() })
+            .await
+    }
+
+    pub async fn boot_with(&self, settings: Settings) -> Result<FirstMachine> {
+        self.booted.update(|booted| booted + 1);
+        self.legacy.first_machine_with(&format!("capi-{}", self.booted.get()), settings).await
+    }
+
+    /// One more machine, verified and holding.
+    pub async fn join(&self) -> Result<FirstMachine> {
+        let machine = self.boot().await?;
+        let post = Bootstrap::run(&machine, THREE, &["--hold"]).await?.post;
+        ensure!(post.json()["outcome"] == "holding", "{post}");
+        self.legacy.balancer.wait_until_it_uses(&machine).await?;
+        Ok(machine)
+    }
+
+    /// One more machine, up to the end of its `kubeadm init`.
+    pub async fn init(&self) -> Result<FirstMachine> {
+        let machine = self.boot().await?;
+        machine.prekubeadm(THREE).await?.ok()?;
+        machine.kubeadm_init().await?.ok()?;
+        Ok(machine)
+    }
+
+    /// From the hold to 3+3, where the handoff stays until the next `finish`, since the balancer lacked the last machine.
+    pub async fn reach_the_tie(&self, verified: &Machine) -> Result<FirstMachine> {
+        open_the_last_place(verified, &["--endpoint-timeout", "5s"]).await?;
+        let last = self.boot().await?;
+        self.legacy.balancer.remove(&last).await?;
+        last.prekubeadm(THREE).await?.ok()?;
+        last.kubeadm_init().await?.ok()?;
+        refused(last.postkubeadm(&[]).await?, &["endpoint"])?;
+        self.legacy.balancer.add(&last).await?;
+        self.legacy.balancer.wait_until_it_uses(&last).await?;
+        Ok(last)
+    }
+
+    /// Destroys it, and sees that the API serves before anything is mended.
+    pub async fn lose(&self, machine: &Machine) -> Result<()> {
+        machine.destroy_silently().await?;
+        self.serves_without(machine).await
+    }
+
+    pub async fn serves_without(&self, machine: &Machine) -> Result<()> {
+        if self.legacy.control_planes.iter().any(|it| it.name() == machine.name()) || !self.is_legacy(machine)
+        {
+            self.legacy.balancer.give_up_on(machine).await?;
+        }
+        self.serves().await
+    }
+
+    /// Enough writes in a row, each on a new connection, to pass through every API server in the balancer.
+    pub async fn serves(&self) -> Result<()> {
+        let (config_maps, probe) =
+            (lab::writer::config_maps(), json!({"metadata": {"generateName": "probe-"}}));
+        wait::until("the API to take writes", async || {
+            for _ in 0..6 {
+                self.legacy.api()?.with_timeout(Duration::from_secs(5)).create(&config_maps, &probe).await?;
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// Powers a legacy machine on. Without systemd, its agent must be started again.
+    pub async fn revive(&self, machine: &Machine) -> Result<()> {
+        machine.power_on().await?;
+        self.legacy.members(machine).await?;
+        if machine.exists("/etc/kubernetes/manifests/kube-apiserver.yaml") {
+            api_serves(&self.legacy, machine).await?;
+            machine.handoff(&["retire", "--on-handoff"]).await?.ok()?;
+        }
+        Ok(())
+    }
+
+    fn is_legacy(&self, machine: &Machine) -> bool {
+        self.legacy.etcd.iter().any(|it| it.name() == machine.name())
+    }
+
+    /// The machine of etcd's leader, as `witness` sees it.
+    pub async fn leader(&self, witness: &Machine) -> Result<Machine> {
+        let leader = self.legacy.etcd_at(witness).await?.status().await?.leader;
+        let members = self.legacy.members(witness).await?;
+        let name =
+            &members.iter().find(|member| Some(member.id) == leader).context("there is no leader")?.name;
+        self.legacy.lab.machines().into_iter().find(|it| it.name() == name).context("the leader is gone")
+    }
+
+    /// The progress ConfigMap, or null.
+    pub async fn progress(&self) -> Result<Value> {
+        let address = Resource::new("v1", "configmaps").within("kube-system").named("etcd-handoff-progress");
+        let config_map = self.legacy.api()?.get(&address).await?.unwrap_or_default();
+        Ok(serde_json::from_str(config_map["data"]["progress.json"].as_str().unwrap_or("null"))?)
+    }
+
+    pub async fn abort_from(&self, machine: &Machine) -> Result<()> {
+        machine.handoff(&["abort"]).await?.ok()?;
+        self.found.verify(&self.legacy).await
+    }
+
+    /// Fails if an acknowledged write, a watch event or anything in [`Evidence`] is lost.
+    pub async fn end(self) -> Result<Observed> {
+        let observed = self.traffic.stop(&self.legacy).await?;
+        println!("{observed}");
+        observed.ensure_nothing_lost()?;
+        self.evidence.verify(&self.legacy).await.map(|()| observed)
+    }
+
+    /// The same, once the handoff is complete with just these members. The first of them must be alive.
+    pub async fn end_handed_to(self, machines: [&Machine; 3]) -> Result<Observed> {
+        crate::handoff::await_phase(machines[0], "complete").await?;
+        let mut names = machines.map(Machine::name);
+        names.sort_unstable();
+        assert_eq!(self.legacy.member_names(machines[0]).await?, names);
+        self.end().await
+    }
+}
+
+/// A `finish` that makes its proofs, and does not wait for the last machine.
+pub async fn open_the_last_place(verified: &Machine, flags: &[&str]) -> Result<()> {
+    let finish = verified.handoff(&[&["finish", "--timeout", "1s"], flags].concat()).await?;
+    ensure!(places(&finish).contains(&"open".into()), "no place is open: {finish}");
+    refused(finish, &["places-unfilled"]).map(drop)
+}
+
+/// Each place in a command's output: `NAME STATE`, or only its state if it is empty.
+pub fn places(ran: &Ran) -> Vec<String> {
+    let describe = |place: &Value| {
+        etcd_handoff::text::joined(["name", "state"].iter().filter_map(|field| place[field].as_str()), " ")
+    };
+    etcd_handoff::kube::items(&ran.json()["places"]).iter().map(describe).collect()
+}
+
+pub async fn status(machine: &Machine) -> Result<Ran> {
+    machine.handoff(&["status"]).await?.ok()
+}
+
+/// Runs a command that stands still after the step `point` for as long as `meanwhile` takes.
+pub async fn interrupt<T>(
+    machine: &Machine,
+    command: &str,
+    point: &str,
+    meanwhile: impl AsyncFnOnce() -> Result<T>,
+) -> Result<(Ran, T)> {
+    const FILE: &str = "/run/standing-still";
+    let variables = [format!("ETCD_HANDOFF_CRASH_AFTER={point}"), format!("ETCD_HANDOFF_PAUSE_FILE={FILE}")];
+    let words = ["env", &variables[0], &variables[1], "etcd-handoff", command, "--output", "json"];
+    let mut run = std::pin::pin!(machine.run(&words));
+    tokio::select! {
+        ran = &mut run => bail!("it never came to {point}: {}", ran?),
+        reached = wait::until_true(point, async || Ok(machine.exists(FILE))) => reached?,
+    }
+    let outcome = meanwhile().await?;
+    // Unless the machine was destroyed meanwhile.
+    machine.path(FILE).map_or(Ok(()), std::fs::remove_file)?;
+    Ok((run.await?, outcome))
+}
