@@ -8,8 +8,12 @@ use lab::tools::cache;
 #[derive(Parser)]
 #[command(name = "e2e/run", bin_name = "e2e/run")]
 enum Command {
-    /// Hand a kind cluster over under writes
-    Demo,
+    /// Hand a kind cluster to three new machines, under writes
+    Demo {
+        /// Use bare machines, which is quicker, instead of kind nodes
+        #[arg(long)]
+        bare: bool,
+    },
     /// Measure, and save the tables and plots in target/bench
     Bench(lab::bench::Options),
     /// Run a handoff for each pair of versions
@@ -30,7 +34,7 @@ enum Command {
 
 fn main() -> Result<()> {
     match Command::parse() {
-        Command::Demo => isolated("demo", lab::demo::run),
+        Command::Demo { bare } => isolated("demo", async || lab::demo::run(bare).await),
         Command::Bench(options) => lab::bench::run(&options),
         Command::Versions { filter } => lab::versions::run(&filter.unwrap_or_default()),
         Command::Clean { all } => clean(all),

@@ -8,7 +8,7 @@ use super::stalls::{Phase, Run};
 use crate::cluster::{Legacy, Settings, etcd_endpoint, flags};
 use crate::machine::Machine;
 use crate::process::Ran;
-use crate::scenario::Traffic;
+use crate::scenario::{Gauge, Traffic};
 use crate::wait;
 
 const CREDENTIALS: [&str; 3] = [
@@ -27,7 +27,7 @@ pub async fn hand_over(legacy: &Legacy, rest: Duration) -> Result<Run> {
     let peers = format!("{peers}capi-1={peer_url}");
     let etcd_flags = flags([("initial-cluster", &peers), ("initial-cluster-state", "existing")]);
     let first = legacy.make_first(machine, Settings { etcd_flags, ..legacy.settings.clone() }).await?;
-    let traffic = Traffic::start(legacy, rest).await?;
+    let (gauge, traffic) = (Gauge::start(legacy)?, Traffic::start(legacy, rest).await?);
 
     let add = etcdctl(old, &[old], &["member", "add", "capi-1", "--peer-urls", &peer_url]).await?;
     let init = first.kubeadm_init().await?.ok()?;
@@ -53,6 +53,8 @@ pub async fn hand_over(legacy: &Legacy, rest: Duration) -> Result<Run> {
     }
     Ok(Run {
         observed: traffic.stop(legacy).await?,
+        margins: gauge.stop()?,
+        init: init.took,
         phases: [
             Phase { name: "member add", from: add.started, to: init.started },
             Phase { name: "kubeadm init", from: init.started, to: init_ended },

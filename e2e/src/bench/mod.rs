@@ -21,7 +21,7 @@ use crate::network::isolated;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Section {
-    /// Stalls, failed writes, watches and the hooks' time, beside the manual procedure: one stacked control plane
+    /// Stalls, failed writes, watches and the hooks' time, to three machines, to one, and by hand: one stacked control plane
     Stacked1,
     /// The same with three stacked control planes
     Stacked3,

@@ -64,8 +64,9 @@ fn panel(title: &str, run: &Run, end: f64) -> Vec<String> {
         ));
         parts.push(text(LEFT - 6.0, y(seconds) + 4.0, "end", label));
     }
+    let tick = 5 * (end as usize).div_ceil(100);
     parts.extend(
-        (0..=end as u32).step_by(5).map(|at| text(x(at.into()), HEIGHT + 15.0, "middle", &at.to_string())),
+        (0..=end as u32).step_by(tick).map(|at| text(x(at.into()), HEIGHT + 15.0, "middle", &at.to_string())),
     );
 
     parts.push(r##"<g fill="#1f5fa8">"##.into());

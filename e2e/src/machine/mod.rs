@@ -192,6 +192,22 @@ impl Machine {
         self.sh("iptables -D INPUT -i eth0 -j DROP; iptables -D OUTPUT -o eth0 -j DROP").await.map(drop)
     }
 
+    /// Silently drops the traffic with just these machines, until [`Self::rejoin`].
+    pub async fn part_from(&self, others: &[Machine]) -> Result<()> {
+        self.drop_traffic("-I", others).await
+    }
+
+    pub async fn rejoin(&self, others: &[Machine]) -> Result<()> {
+        self.drop_traffic("-D", others).await
+    }
+
+    async fn drop_traffic(&self, change: &str, others: &[Machine]) -> Result<()> {
+        let them = etcd_handoff::text::joined(others.iter().map(Machine::address), ",");
+        let rules =
+            format!("iptables {change} INPUT -s {them} -j DROP; iptables {change} OUTPUT -d {them} -j DROP");
+        self.sh(&rules).await.map(drop)
+    }
+
     /// As [`Self::destroy`], but no peer hears of it: their connections stay open, and get no answer.
     pub async fn destroy_silently(&self) -> Result<()> {
         self.sh("ip link set eth0 down").await?;

@@ -1,8 +1,8 @@
 //! A whole handoff to several machines, under writes.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use super::{Bootstrap, Gauge, Margins, Observed, under_writes};
 use crate::cluster::{FirstMachine, Legacy};
@@ -44,10 +44,5 @@ impl HandoffToSeveral {
         let due = legacy.control_planes.len().min(self.bootstraps.len());
         ensure!(margins.fewest_api_servers >= due, "fewer than {due} API servers were ready: {margins}");
         Ok(())
-    }
-
-    pub fn longest_stall(&self) -> Result<Duration> {
-        let first = self.bootstraps.first().context("no machine was booted")?;
-        Ok(self.observed.longest_stall_between(first.pre.started, Instant::now()))
     }
 }
