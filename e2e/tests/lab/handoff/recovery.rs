@@ -9,18 +9,21 @@ use serde_json::json;
 
 use super::*;
 
-/// In a shell that goes on after a failure, as an operator's does.
 pub(crate) async fn follow(heading: &str, machine: &Machine) -> Result<()> {
+    follow_block(heading, 0, machine).await.map(drop)
+}
+
+/// One of a section's blocks of commands, in a shell that goes on after a failure, as an operator's does.
+pub(crate) async fn follow_block(heading: &str, index: usize, machine: &Machine) -> Result<String> {
     let (_, section) = include_str!("../../../../docs/recovery.md")
         .split_once(&format!("\n## {heading}\n"))
         .context("no such section")?;
-    let (_, rest) = section.split_once("```sh\n").context("no commands")?;
+    let rest = section.split("```sh\n").nth(index + 1).context("no commands")?;
     let (commands, _) = rest.split_once("```").context("no end of the commands")?;
     let etcdutl = tools::etcdutl()?;
     machine
         .sh(&format!("set +e; PATH=$PATH:{}\n{commands}", etcd_handoff::files::parent(&etcdutl).display()))
         .await
-        .map(drop)
 }
 
 #[tokio::test]

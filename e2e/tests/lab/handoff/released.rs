@@ -59,3 +59,32 @@ async fn the_release_can_abort_a_hold_that_this_build_began() -> Result<()> {
     first.sh(&format!("{RELEASED} abort")).await?;
     found.verify(&legacy).await
 }
+
+#[tokio::test]
+#[ignore = "builds the release: e2e/run released"]
+async fn the_release_and_a_handoff_to_several_machines_refuse_each_other() -> Result<()> {
+    const THREE: &[&str] = &["--members", "3"];
+    let legacy = Legacy::bare(Layout::Stacked(1)).await?;
+    let (old, first) = (&legacy.control_planes[0], legacy.first_machine().await?);
+    let (found, program) = (AsFound::note(&legacy).await?, std::fs::read(product::released()?)?);
+    for machine in [old, &first] {
+        machine.write_with_mode(RELEASED, &program, 0o700)?;
+    }
+    old.sh(&format!("{RELEASED} retire --on-handoff")).await?;
+    refused(old.handoff(&[&["check"], THREE].concat()).await?, &["outdated-agent"])?;
+    assert_says(&refused(first.prekubeadm(THREE).await?, &["outdated-agent"])?, &[old.name()]);
+    assert!(phase(old).await?.is_null());
+    found.verify(&legacy).await?;
+
+    lab::scenario::arm_retirement(&legacy).await?;
+    lab::scenario::Bootstrap::run(&first, THREE, &["--hold"]).await?;
+    for (machine, command) in [(old, "status"), (old, "abort"), (&first, "abort"), (&first, "finish")] {
+        let ran = machine.run(&[RELEASED, command]).await?;
+        assert_ne!(ran.status, 0, "{ran}");
+        assert_says(&ran.stderr, &["format 2"]);
+    }
+    assert_eq!(legacy.member_names(old).await?, ["capi-1", "legacy-1"]);
+    assert_eq!(phase(old).await?, "verified");
+    old.handoff(&["abort"]).await?.ok()?;
+    found.verify(&legacy).await
+}

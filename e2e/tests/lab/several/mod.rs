@@ -1,5 +1,14 @@
 //! The handoff to several machines, on bare machines. A size such as 3+2 counts the legacy and the new voters.
 
+mod bad_input;
+mod crash_points;
 mod dead_legacy_machine;
 mod dead_new_machine;
+mod last_place;
+mod second_handoff;
+mod split;
 mod stage;
+mod takeover;
+mod tie;
+mod turns;
+mod whole_move;

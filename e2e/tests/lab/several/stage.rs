@@ -7,13 +7,15 @@ use anyhow::{Context, Result, bail, ensure};
 use etcd_handoff::kube::Resource;
 use lab::cluster::{FirstMachine, Layout, Legacy, Settings, flags};
 use lab::machine::Machine;
-use lab::process::Ran;
-use lab::scenario::{AsFound, Bootstrap, Evidence, Observed, Traffic, arm_retirement};
+use lab::process::{KILLED, Ran};
+use lab::scenario::{AsFound, Evidence, Observed, Traffic, arm_retirement};
 use lab::wait;
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::handoff::{api_serves, refused};
 
+pub const RECORD: &str = "/etcd-handoff/record";
 pub const THREE: &[&str] = &["--members", "3"];
 
 pub struct Stage {
@@ -52,8 +54,19 @@ impl Stage {
 
     /// One more machine, verified and holding.
     pub async fn join(&self) -> Result<FirstMachine> {
+        self.join_with(&[]).await
+    }
+
+    /// Its guardian inherits `variables` from `prekubeadm`.
+    pub async fn join_with(&self, variables: &[&str]) -> Result<FirstMachine> {
         let machine = self.boot().await?;
-        let post = Bootstrap::run(&machine, THREE, &["--hold"]).await?.post;
+        let endpoints: Vec<_> = machine.endpoints.iter().map(String::as_str).collect();
+        machine
+            .run(&[&["env"], variables, &["etcd-handoff", "prekubeadm"], THREE, &endpoints].concat())
+            .await?
+            .ok()?;
+        machine.kubeadm_init().await?.ok()?;
+        let post = machine.postkubeadm(&["--hold"]).await?.ok()?;
         ensure!(post.json()["outcome"] == "holding", "{post}");
         self.legacy.balancer.wait_until_it_uses(&machine).await?;
         Ok(machine)
@@ -101,6 +114,20 @@ impl Stage {
         wait::until("the API to take writes", async || {
             for _ in 0..6 {
                 self.legacy.api()?.with_timeout(Duration::from_secs(5)).create(&config_maps, &probe).await?;
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    pub async fn legacy_api_servers_have_stopped(&self) -> Result<()> {
+        wait::until("the legacy API servers to stop", async || {
+            for machine in &self.legacy.control_planes {
+                ensure!(
+                    machine.processes(&["kube-apiserver"])?.is_empty(),
+                    "{} still has one",
+                    machine.name()
+                );
             }
             Ok(())
         })
@@ -180,6 +207,12 @@ pub async fn status(machine: &Machine) -> Result<Ran> {
     machine.handoff(&["status"]).await?.ok()
 }
 
+/// Kills a command after the step `point`, and the machine's guardian too, which would go on in its place.
+pub async fn kill_after(machine: &Machine, command: &str, point: &str) -> Result<()> {
+    let kill = async || machine.signal(&["etcd-handoff"], Signal::SIGKILL).await;
+    interrupt(machine, command, point, kill).await?.0.exited(KILLED).map(drop)
+}
+
 /// Runs a command that stands still after the step `point` for as long as `meanwhile` takes.
 pub async fn interrupt<T>(
     machine: &Machine,
@@ -189,14 +222,14 @@ pub async fn interrupt<T>(
 ) -> Result<(Ran, T)> {
     const FILE: &str = "/run/standing-still";
     let variables = [format!("ETCD_HANDOFF_CRASH_AFTER={point}"), format!("ETCD_HANDOFF_PAUSE_FILE={FILE}")];
-    let words = ["env", &variables[0], &variables[1], "etcd-handoff", command, "--output", "json"];
+    let mut words = vec!["env", &variables[0], &variables[1], "etcd-handoff"];
+    words.extend(command.split(' ').chain(["--output", "json"]));
     let mut run = std::pin::pin!(machine.run(&words));
     tokio::select! {
         ran = &mut run => bail!("it never came to {point}: {}", ran?),
         reached = wait::until_true(point, async || Ok(machine.exists(FILE))) => reached?,
     }
     let outcome = meanwhile().await?;
-    // Unless the machine was destroyed meanwhile.
-    machine.path(FILE).map_or(Ok(()), std::fs::remove_file)?;
+    std::fs::remove_file(machine.path(FILE)?)?;
     Ok((run.await?, outcome))
 }
