@@ -12,7 +12,7 @@ use crate::progress::Wait;
 
 /// The name of the lock that serialises the runs on a node.
 pub const RUN: &str = "run";
-/// Longer than the longest wait of a run with default timeouts.
+/// Longer than any wait of a run with default timeouts, but that of `finish` for further machines.
 pub const PATIENCE: Duration = Duration::from_secs(15 * 60);
 
 #[derive(Debug)]

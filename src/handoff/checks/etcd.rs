@@ -35,7 +35,19 @@ pub fn membership(subject: &Subject, findings: &mut Findings) {
         if member.is_learner && (recorded || (left_by_us && !member.has_started())) {
             continue;
         }
-        if !member.has_started() {
+        let is_under_way = subject.record.is_some_and(|record| record.phase.is_reversible());
+        let place = subject.group.and_then(|group| group.place_of(member)).filter(|_| is_under_way);
+        if let (Some(place), Err(cause)) = (place, status) {
+            let fix = format!(
+                "bring it back, or take it out with `etcd-handoff abort --machine {}`",
+                place.node.name
+            );
+            findings.refuse(
+                Check::MemberUnhealthy,
+                format!("the new member {member} does not answer: {cause}"),
+                fix,
+            );
+        } else if !member.has_started() {
             let role = if member.is_learner { "learner" } else { "voter" };
             let observed = format!("the {role} {member} was added, but has never started");
             findings.refuse(

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use crate::etcd::{Endpoint, View};
+use crate::handoff::model::group::Group;
 use crate::handoff::model::record::{AttemptId, NewNode, Record};
 use crate::handoff::model::size::Size;
 use crate::kubeadm::init_config::InitConfig;
@@ -13,6 +14,7 @@ pub struct Subject<'a> {
     pub endpoints: &'a [Endpoint],
     pub view: &'a View,
     pub record: Option<&'a Record>,
+    pub group: Option<&'a Group>,
     pub size: Size,
     pub etcd_prefix: &'a str,
     pub pki: &'a Path,

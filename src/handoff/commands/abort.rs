@@ -28,6 +28,8 @@ use crate::{network, text};
 const BRIEF_LOCK: Duration = Duration::from_secs(3);
 /// For a kubelet to start one whose manifest has just come back.
 const API_SERVER_STARTS: Duration = Duration::from_secs(15);
+const STILL_BOOTING: &str = "A machine that is still booting would begin a new handoff. `etcd-handoff open-gate NAME --retry` \
+                             prevents that, and deletes the Machines safely.";
 const POLL_EVERY: Duration = Duration::from_millis(100);
 
 #[derive(Debug, clap::Args)]
@@ -74,7 +76,7 @@ pub(crate) async fn run_with(
     match opening::aborting(state.attempt, state.intent, current.as_ref())? {
         Aborting::AlreadyDone if memory.seat.is_some() && told.is_none() => {
             tracing::info!(
-                "nothing to do: this machine has left its handoff; to abort the rest, run this on another node"
+                "nothing to do: this machine has left its handoff; if that goes on without it, abort it from another node"
             );
             Ok(Outcome::NothingToDo)
         }
@@ -131,8 +133,9 @@ impl Abort<'_> {
         // Its guardian does the work, unless this runs on that very machine.
         let is_this_one = |memory: &Memory| memory.seat.is_some_and(|seat| seat.claim == leaver.claim);
         let own = memory.filter(is_this_one);
-        let lock = if own.is_some() { Lock::take(lock::RUN, BRIEF_LOCK).await.ok() } else { None };
-        if let Some(mut memory) = own.filter(|_| lock.is_some()) {
+        let needs_the_lock = own.is_some() && !self.options.dry_run;
+        let lock = if needs_the_lock { Lock::take(lock::RUN, BRIEF_LOCK).await.ok() } else { None };
+        if let Some(mut memory) = own.filter(|_| lock.is_some() || self.options.dry_run) {
             memory.no_drain_or_pause |= self.extras.no_drain_or_pause;
             run = Run::new(self.report, Command::Abort, run.site.cluster, Some(memory))?;
         }
@@ -215,6 +218,9 @@ impl Abort<'_> {
         }
         let state = if stays.is_empty() { ": the legacy cluster is as it was found" } else { "" };
         self.report.say(format_args!("Aborted{state}. {advice}"));
+        if facts.annex.group.is_some() {
+            stays.push(STILL_BOOTING.into());
+        }
         show_remains(stays, self.report);
         Ok(Outcome::Done)
     }

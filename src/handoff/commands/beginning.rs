@@ -78,6 +78,7 @@ impl Beginning<'_> {
             endpoints: &self.endpoints,
             view: &view,
             record: record.as_ref(),
+            group: annex.group.as_ref(),
             size: self.size,
             etcd_prefix: &prefix,
             pki: &pki,

@@ -53,6 +53,7 @@ pub(crate) async fn run_with(options: Options, size: Size, report: &Report) -> R
         endpoints: &access.endpoints,
         view: &view,
         record,
+        group: annex.group.as_ref(),
         size,
         etcd_prefix: &prefix,
         pki: Path::new(PKI),

@@ -4,9 +4,10 @@ use super::places;
 use crate::handoff::cluster::join_token;
 use crate::handoff::engine::Run;
 use crate::handoff::model::bulletin::Bulletin;
-use crate::handoff::model::group::Group;
+use crate::handoff::model::group::{Aim, Group};
 use crate::handoff::model::reason::SINGLE_VOTER_WARNING;
-use crate::handoff::model::record::Record;
+use crate::handoff::model::record::{Phase, Record};
+use crate::refusal::Refused;
 use crate::report::Report;
 use crate::text;
 
@@ -30,6 +31,25 @@ pub fn aborted(reason: &str, is_one_of_several: bool) -> String {
     format!(
         "{what}, because {reason}\n  {state}.\n  fix: fix the cause, then start again with prekubeadm, or with a new machine"
     )
+}
+
+/// Says where an error has left the handoff.
+pub fn advise_after(error: &anyhow::Error, run: &Run, report: &Report) {
+    let (Some((record, view)), group) = (run.record().zip(run.view()), run.group()) else { return };
+    // Without a quorum, or under an alarm, no setback can be recorded.
+    if group.is_some_and(|group| group.aim() == Some(Aim::Finish) && group.setback.is_none()) {
+        return report.advise(match record.phase {
+            Phase::Joining | Phase::Verified | Phase::Retiring => {
+                "the goal is still to finish, so the handoff may go on by itself; `etcd-handoff abort` goes back"
+            }
+            Phase::Removing => "the guardians go on with the removals by themselves, once this is mended",
+            Phase::Aborting | Phase::Complete => return,
+        });
+    }
+    if error.is::<Refused>() && matches!(record.phase, Phase::Joining | Phase::Verified) {
+        report.advise("the handoff holds; `etcd-handoff finish` goes on, and `etcd-handoff abort` goes back");
+    }
+    group.and_then(|group| places::outlook(record, group, view)).into_iter().for_each(|it| report.advise(it));
 }
 
 pub fn holding(run: &Run, report: &Report) {

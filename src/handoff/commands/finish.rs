@@ -12,7 +12,7 @@ use super::{advice, endings};
 use crate::handoff::engine::{self, Run};
 use crate::handoff::model::facts::Command;
 use crate::handoff::model::observation::EndpointKind;
-use crate::handoff::model::reason::{Check, GroupCheck};
+use crate::handoff::model::reason::Check;
 use crate::handoff::model::record::Phase;
 use crate::handoff::model::state::{Memory, State};
 use crate::handoff::model::step::Ending;
@@ -21,7 +21,6 @@ use crate::kubeadm::block;
 use crate::kubeadm::init_config::USUAL_PATHS;
 use crate::node::lock::{self, Lock};
 use crate::node::service::Service;
-use crate::refusal::Refused;
 use crate::report::{Outcome, Report};
 
 /// Bare metal can take that long to boot.
@@ -164,14 +163,7 @@ async fn go_on(
         Ok(_) => bail!(endings::aborted(run.abort_reason(), is_one_of_several)),
         Err(error) => {
             advice::on_membership(&run);
-            let is_held = |all: &Refused| !all.0.iter().any(|refusal| refusal.is(GroupCheck::PlacesUnfilled));
-            if error.downcast_ref().is_some_and(is_held)
-                && matches!(run.phase(), Some(Phase::Joining | Phase::Verified))
-            {
-                report.advise(
-                    "the handoff holds; `etcd-handoff finish` goes on, and `etcd-handoff abort` goes back",
-                );
-            }
+            endings::advise_after(&error, &run, report);
             keep_guardian_running(report).await;
             Err(error)
         }

@@ -59,6 +59,20 @@ pub fn names(group: &Group) -> String {
     text::list(group.places.iter().map(|place| &place.node.name))
 }
 
+/// What happens if the operator does nothing, where that is not just to hold.
+pub fn outlook(record: &Record, group: &Group, view: &View) -> Option<&'static str> {
+    match (record.phase, group.beyond_the_hold(record, view), &group.setback) {
+        (Phase::Verified, 1.., Some(_)) => Some(
+            "the legacy members are no quorum by themselves now, so unless the handoff goes on within 15 minutes of its \
+             setback, the newest machines withdraw",
+        ),
+        (Phase::Verified, 1.., None) if group.aim() != Some(Aim::Finish) => {
+            Some("the legacy members are no quorum by themselves now, so keep this hold short")
+        }
+        _ => None,
+    }
+}
+
 /// What the operator should do or wait for. It is the same on every machine.
 pub fn next_step(record: &Record, group: &Group, annex: &Annex, view: &View) -> String {
     const OR_BACK: &str = "or `etcd-handoff abort`";

@@ -8,7 +8,7 @@ use crate::etcd::{Cluster, MemberView, View};
 use crate::handoff::cluster::store;
 use crate::handoff::engine::timestamp;
 use crate::handoff::model::annex::Annex;
-use crate::handoff::model::group::{FORMAT, FailedMachine};
+use crate::handoff::model::group::{FORMAT, FailedMachine, Place};
 use crate::handoff::model::record::{AttemptId, Phase, Record, RecordVersion};
 use crate::handoff::model::size::Size;
 use crate::handoff::model::state::Memory;
@@ -71,6 +71,8 @@ impl Queue {
             self.awaited = record.as_ref().filter(|_| entry != Entry::First).map(|record| record.attempt);
             let Entry::Wait(obstacle) = entry else {
                 self.came_at = Some(version);
+                // The machine before this one may have left between the two reads.
+                let view = if entry == Entry::Later { settled_view(cluster).await? } else { view };
                 return Ok(Opening {
                     view,
                     record,
@@ -112,8 +114,10 @@ pub async fn note_failure(cluster: &mut Cluster, config: &InitConfig, cause: Str
     let name = config.node_name().map_or_else(network::host_name, Ok)?;
     let is_under_way =
         stored.record.is_some_and(|(it, _)| it.phase.is_reversible() && it.phase != Phase::Aborting);
-    if is_under_way && annex.group.is_some_and(|group| group.named(&name).is_err()) {
-        let address = config.advertise_address().or_else(network::default_route_address);
+    let address = config.advertise_address().or_else(network::default_route_address);
+    let is_this_one =
+        |place: &Place| place.node.name == name && address.is_none_or(|it| it == place.node.address);
+    if is_under_way && annex.group.is_some_and(|group| !group.places.iter().any(is_this_one)) {
         let source = cluster.view().await?.source;
         let failed = FailedMachine { format: FORMAT, name, address, cause, at: timestamp() };
         store::note_failure(&cluster.member(source)?, &failed).await?;

@@ -87,6 +87,11 @@ pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
         }
     }
     show_retirers(&shared, &annex, report);
+    record
+        .zip(group)
+        .and_then(|(record, group)| places::outlook(record, group, view))
+        .into_iter()
+        .for_each(|it| report.warn(it));
     let next = match (record.zip(group), memory) {
         (Some((record, group)), _) => places::next_step(record, group, &annex, view),
         (_, Some(memory)) if is_under_way => next_step_here(cluster, memory, report).await?,

@@ -111,6 +111,10 @@ impl Deadlines {
         if let Some((other, pace)) = self.current.take_if(|(current, _)| *current != wait) {
             *self.spent.entry(other).or_default() += pace.elapsed();
         }
+        // The handoff goes on, so the next setback gets its whole time.
+        if matches!(wait, Delay::Driver | Delay::Command) {
+            self.spent.remove(&Delay::Tie);
+        }
         let limit = self.limit(wait);
         let left = limit.saturating_sub(self.spent.get(&wait).copied().unwrap_or_default());
         let (_, pace) = self

@@ -227,7 +227,11 @@ impl<'a> Executor<'a, '_> {
         // The request is a write, which an alarm rules out.
         let pauses_several =
             self.facts.annex.group.is_some() && !is_forbidden && self.shared.alarms.is_empty();
-        match self.site.state().filter(|state| state.node.owns(to) && self.site.drains_and_pauses()) {
+        match self
+            .site
+            .state()
+            .filter(|state| state.node.owns(to) && self.site.drains_and_pauses() && !is_forbidden)
+        {
             _ if pauses_several => {
                 pause::move_leader(&leader, (&heir, to.id), self.guardians_beside_voters()).await?
             }

@@ -111,6 +111,7 @@ impl<'a> Run<'a> {
             let cause = refusal.ok_or_else(|| text::causes(error.as_ref()));
             if let Some(action) = group::after_a_failure(&facts, &self.progress, &self.orders, cause) {
                 let _ = self.act(action, &facts).await;
+                let _ = self.observe().await;
             }
         }
         self.site.resign().await;

@@ -14,6 +14,8 @@ pub enum Change {
     StateGoal(GroupGoal),
     VerifyPlace(ClaimId, MemberId),
     OpenPlaces,
+    /// So many stay open.
+    ClosePlaces(usize),
     NoteSetback(Setback),
     /// With the reason.
     LeavePlace(Place, String),
@@ -42,6 +44,7 @@ impl Change {
                 (record.phase, group.setback) = (Phase::Verified, None);
             }
             Self::OpenPlaces => group.open = group.wanted.count(),
+            Self::ClosePlaces(open) => group.open = *open,
             Self::NoteSetback(setback) => {
                 (record.phase, group.setback) = (Phase::Verified, Some(setback.clone()))
             }
@@ -55,7 +58,7 @@ impl Change {
             Self::FreePlace(freed) => {
                 group.places.retain(|place| place.claim != freed.claim);
                 // The later places open only after new proofs.
-                group.open = at_a_hold;
+                group.open = group.open.min(at_a_hold);
                 if let Some(oldest) = group.places.first() {
                     record.new_node = oldest.node.clone();
                 }
@@ -93,6 +96,9 @@ impl fmt::Display for Change {
             Self::StateGoal(goal) => write!(f, "record the goal, which is to {}", goal.aim),
             Self::VerifyPlace(..) => f.write_str("record that this machine is verified"),
             Self::OpenPlaces => f.write_str("open the remaining places"),
+            Self::ClosePlaces(open) => {
+                write!(f, "keep only {} open, since a legacy member is gone", text::count(*open, "place"))
+            }
             Self::NoteSetback(setback) => write!(f, "hold, because {}", setback.observed),
             Self::LeavePlace(place, reason) => {
                 write!(f, "record that {} leaves, because {reason}", place.node.name)

@@ -115,7 +115,7 @@ impl Progress {
             Delay::Machine(Wait::Operator) if facts.annex.group.is_some() => {
                 *self = Self { attempt: self.attempt, ..Self::default() }
             }
-            Delay::Driver => self.expired.retain(|delay, _| *delay == Delay::Places),
+            Delay::Driver | Delay::Places => self.expired.retain(|delay, _| *delay == Delay::Places),
             _ => {}
         }
     }

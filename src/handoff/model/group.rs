@@ -179,6 +179,16 @@ impl Group {
         self.places.iter().find(|place| place.state() != PlaceState::Verified)
     }
 
+    /// How many places a hold has, beside the legacy members that are left.
+    pub fn at_a_hold(&self, record: &Record, view: &View) -> usize {
+        self.wanted.at_a_hold(view.voters().filter(|voter| record.legacy.has_member(voter.member.id)).count())
+    }
+
+    /// How many more new machines there are than the legacy members can do without.
+    pub fn beyond_the_hold(&self, record: &Record, view: &View) -> usize {
+        self.places.len().saturating_sub(self.at_a_hold(record, view))
+    }
+
     pub fn aim(&self) -> Option<Aim> {
         self.goal.as_ref().map(|goal| goal.aim)
     }

@@ -29,6 +29,7 @@ impl Situation<'_> {
             }
             Phase::Retiring => {}
             _ => {
+                self.keep_the_tie_closed()?;
                 self.state_the_goal()?;
                 if !self.is_due() {
                     return self.stand_by();
@@ -136,15 +137,23 @@ impl Situation<'_> {
         text::joined([verified].into_iter().chain(in_transit).chain(silent).chain(failed), "; ")
     }
 
-    /// How many more new machines there are than the legacy members can do without.
     fn beyond_the_hold(&self) -> usize {
-        self.group.places.len().saturating_sub(self.group.wanted.at_a_hold(self.record.legacy.members.len()))
+        self.group.beyond_the_hold(self.record, &self.shared.view)
+    }
+
+    /// With fewer legacy members, an earlier place ends their quorum.
+    fn keep_the_tie_closed(&self) -> Rule {
+        let (group, due) = (self.group, self.group.at_a_hold(self.record, &self.shared.view));
+        let were_opened = group.open == group.wanted.count() && group.aim() == Some(Aim::Finish);
+        if were_opened || group.open <= due || !self.shared.alarms.is_empty() {
+            return Ok(());
+        }
+        self.write(Change::ClosePlaces(due))
     }
 
     /// At a tie, a split between the two sides would stop etcd on both.
     fn shrink_if_stuck(&self) -> Rule {
-        let cause =
-            self.why_it_is_stuck().filter(|_| self.beyond_the_hold() > 0 && self.has_legacy_members());
+        let cause = self.why_it_is_stuck().filter(|_| self.beyond_the_hold() > 0);
         let Some(setback) = cause else { return Ok(()) };
         self.basis().wait(Delay::Tie, &setback.observed)?;
         let mut places: Vec<_> = self.group.places.iter().enumerate().collect();
@@ -169,7 +178,8 @@ fn for_several(refusal: Refusal) -> Refusal {
             "fix that control plane, or take it out with `etcd-handoff abort --machine NAME`"
         }
         Ok(Check::Endpoint) if refusal.fix.contains("load balancer") => {
-            "add every new machine to the load balancer"
+            "add every new machine to the load balancer, or if that keeps each client on one backend, see for yourself that \
+             it has them all and add --skip-check endpoint"
         }
         _ => return refusal,
     };

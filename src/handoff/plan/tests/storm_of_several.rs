@@ -241,7 +241,7 @@ impl Storm {
             let is_awaiting = group.aim() == Some(Aim::Finish)
                 && group.setback.is_none()
                 && group.places.len() < group.open;
-            group.places.len() > group.wanted.at_a_hold(record.legacy.members.len())
+            group.places.len() > group.wanted.at_a_hold(world.legacy.len())
                 && record.phase == Phase::Verified
                 && !is_awaiting
                 && group.in_transit().is_none_or(|place| place.leaving.is_none())
