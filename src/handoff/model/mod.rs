@@ -14,6 +14,8 @@ pub mod result;
 pub mod size;
 pub mod state;
 pub mod step;
+#[cfg(test)]
+mod tests;
 pub mod trial;
 pub mod unedited;
 pub mod wait;
