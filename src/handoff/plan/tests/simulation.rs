@@ -80,7 +80,7 @@ fn a_planner_without_one_of_its_rules_is_caught() {
         (Sabotage::SkipTheRestore, Invariant::WayBack),
         (Sabotage::AbortWhileRemoving, Invariant::WayBack),
     ] {
-        assert_caught(storm::run, sabotage, expected);
+        assert_caught(storm::run, sabotage, expected, 0);
     }
 }
 
@@ -88,7 +88,6 @@ fn a_planner_without_one_of_its_rules_is_caught() {
 fn a_planner_of_several_without_one_of_its_rules_is_caught() {
     for (sabotage, expected) in [
         (Sabotage::RemoveBeforeAllHaveJoined, Invariant::Strength),
-        (Sabotage::LeaveBeforeTheLegacyNodesServe, Invariant::Strength),
         (Sabotage::OpenWithoutProofs, Invariant::Tie),
         (Sabotage::LingerAtATie, Invariant::Tie),
         (Sabotage::ExcuseUnarmedNodes, Invariant::Tie),
@@ -96,14 +95,16 @@ fn a_planner_of_several_without_one_of_its_rules_is_caught() {
         (Sabotage::AskTheBalancerForAnyMachine, Invariant::Tie),
         (Sabotage::IgnoreDeadMembers, Invariant::Removal),
     ] {
-        assert_caught(storm_of_several::run, sabotage, expected);
+        assert_caught(storm_of_several::run, sabotage, expected, 0);
     }
+    // Few runs abort just while the legacy API servers are down, so this search begins at one that does.
+    assert_caught(storm_of_several::run, Sabotage::LeaveBeforeTheLegacyNodesServe, Invariant::Strength, 2239);
 }
 
-fn assert_caught(storm: Storm, sabotage: Sabotage, expected: Invariant) {
+fn assert_caught(storm: Storm, sabotage: Sabotage, expected: Invariant, first_seed: u64) {
     let is_caught =
         |seed: &u64| storm(*seed, sabotage, false).is_err_and(|violation| violation.invariant == expected);
-    let seed = (0..20_000).find(is_caught);
+    let seed = (first_seed..20_000).find(is_caught);
     println!("{sabotage:?} is caught at seed {seed:?}");
     assert!(seed.is_some(), "{sabotage:?} went unnoticed");
 }
