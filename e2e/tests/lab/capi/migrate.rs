@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use etcd_handoff::kube::{Resource, items, name_of};
+use etcd_handoff::kube::{Resource, has_condition, items, name_of};
 use lab::capi::{self, CloudInitProvider, Management};
 use lab::cluster::{Balancer, Layout, Legacy};
 use lab::kind::NODE_IMAGE;
@@ -200,6 +200,12 @@ async fn a_machine_that_dies_before_the_gate_opens_is_remediated() -> Result<()>
         let mut survivors = moving.finish().await?;
         doomed.destroy().await?;
         survivors.remove(doomed.name());
+        // Until its Node says otherwise, Cluster API takes it for healthy.
+        let (api, node) = (legacy.api()?, Resource::new("v1", "nodes").named(doomed.name()));
+        wait::until_true("its Node to be lost", async || {
+            Ok(api.get(&node).await?.is_some_and(|node| !has_condition(&node, "Ready")))
+        })
+        .await?;
         // Its replacement needs longer for its Node.
         operator.apply(&health_check(LONG.as_secs())).await?;
         moving.open_gate.signal(Signal::SIGCONT)?;
