@@ -22,7 +22,7 @@ impl Situation<'_> {
     pub(super) fn may_retire(&self, record: &Record) -> Rule {
         // With no legacy member left, there is nothing to protect by holding on.
         if !self.has_legacy_members(record) {
-            return Ok(());
+            return self.warn_of_nodes_without_etcd(record);
         }
         self.no_alarm_stands()?;
         self.every_armed_node_is_present(record)?;

@@ -11,10 +11,19 @@ use crate::text;
 
 impl Situation<'_> {
     pub(super) fn warn_of_unarmed_nodes(&self, record: &Record) -> Rule {
+        self.warn_of_unarmed(record, "Run it there before the legacy members are removed")
+    }
+
+    /// Someone else has removed the legacy members, so it is too late to arm.
+    pub(super) fn warn_of_nodes_without_etcd(&self, record: &Record) -> Rule {
+        self.warn_of_unarmed(record, "Run `etcd-handoff retire` there now")
+    }
+
+    fn warn_of_unarmed(&self, record: &Record, advice: &str) -> Rule {
         let unarmed = self.attendance(record).unarmed();
         let warning = format!(
-            "`etcd-handoff retire --on-handoff` does not run on {}. Run it there before the legacy members are \
-             removed: an API server without etcd keeps its connections, and the Nodes whose kubelets use them turn NotReady",
+            "`etcd-handoff retire --on-handoff` does not run on {}. {advice}: an API server without etcd keeps its \
+             connections, and the Nodes whose kubelets use them turn NotReady",
             text::list(&unarmed)
         );
         self.consider(Concern::Unarmed, || Ok((!unarmed.is_empty()).then_some(warning)))
