@@ -121,8 +121,8 @@ pub(crate) async fn aborted(first: &FirstMachine) -> Result<String> {
 }
 
 /// Without systemd nothing starts it again, so a test alone decides what happens next.
-pub(crate) async fn kill_guardian(first: &FirstMachine) -> Result<()> {
-    first.signal(&["etcd-handoff", "guardian"], Signal::SIGKILL).await
+pub(crate) async fn kill_guardian(machine: &Machine) -> Result<()> {
+    machine.signal(&["etcd-handoff", "guardian"], Signal::SIGKILL).await
 }
 
 /// The phase, as a node that takes no part sees it.

@@ -8,8 +8,8 @@ use lab::scenario::Gauge;
 use lab::wait;
 
 use super::stage::{Stage, interrupt, open_the_last_place};
-use crate::handoff::assert_says;
 use crate::handoff::recovery::{follow, follow_block};
+use crate::handoff::{assert_says, await_phase};
 
 const SECTION: &str = "A split between the two sides";
 
@@ -44,7 +44,7 @@ async fn that_heals_costs_no_write() -> Result<()> {
     try_join_all(new.iter().map(|machine| machine.rejoin(&old))).await?;
     stage.serves().await?;
     assert!(gauge.stop()?.fewest_failures_tolerated < 0, "the gauge missed the split");
-    crate::handoff::await_phase(&new[1], "verified").await?;
+    await_phase(&new[1], "verified").await?;
     new[1].handoff(&["finish"]).await?.ok()?;
     stage.end_handed_to([&new[0], &new[1], &new[2]]).await.map(drop)
 }

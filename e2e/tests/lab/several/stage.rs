@@ -13,7 +13,7 @@ use lab::wait;
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::handoff::{api_serves, refused};
+use crate::handoff::{api_serves, await_phase, kill_guardian, refused};
 
 pub const RECORD: &str = "/etcd-handoff/record";
 pub const THREE: &[&str] = &["--members", "3"];
@@ -180,7 +180,7 @@ impl Stage {
 
     /// The same, once the handoff is complete with just these members. The first of them must be alive.
     pub async fn end_handed_to(self, machines: [&Machine; 3]) -> Result<Observed> {
-        crate::handoff::await_phase(machines[0], "complete").await?;
+        await_phase(machines[0], "complete").await?;
         let mut names = machines.map(Machine::name);
         names.sort_unstable();
         assert_eq!(self.legacy.member_names(machines[0]).await?, names);
@@ -209,7 +209,12 @@ pub async fn status(machine: &Machine) -> Result<Ran> {
 
 /// Kills a command after the step `point`, and the machine's guardian too, which would go on in its place.
 pub async fn kill_after(machine: &Machine, command: &str, point: &str) -> Result<()> {
-    let kill = async || machine.signal(&["etcd-handoff"], Signal::SIGKILL).await;
+    let kill = async || {
+        if !machine.processes(&["etcd-handoff", "guardian"])?.is_empty() {
+            kill_guardian(machine).await?;
+        }
+        machine.signal(&["etcd-handoff", command.split(' ').next().unwrap_or(command)], Signal::SIGKILL).await
+    };
     interrupt(machine, command, point, kill).await?.0.exited(KILLED).map(drop)
 }
 
