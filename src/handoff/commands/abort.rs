@@ -82,7 +82,7 @@ pub(crate) async fn run_with(
         }
         Aborting::AlreadyDone if was_under_way => {
             report.say("Aborted, by the command that was running here.");
-            show_remains(stopped_api_servers(told.as_ref()).await.into_iter().collect(), report);
+            show_remains(stopped_api_servers(told.as_ref(), &[]).await.into_iter().collect(), report);
             Ok(Outcome::Done)
         }
         Aborting::AlreadyDone => {
@@ -202,10 +202,12 @@ impl Abort<'_> {
 
         let mut stays = Vec::new();
         let gone = record.as_ref().zip(run.view()).map(|(record, view)| missing_members(record, view));
-        if let Some(gone) = gone.filter(|gone| !gone.is_empty()) {
-            stays.push(format!("etcd is without {}: reset each, and join it again.", text::list(gone)));
+        let gone = gone.unwrap_or_default();
+        if !gone.is_empty() {
+            let names = text::list(gone.iter().map(|member| &member.name));
+            stays.push(format!("etcd is without {names}: reset each, and join it again."));
         }
-        stays.extend(stopped_api_servers(record.as_ref()).await);
+        stays.extend(stopped_api_servers(record.as_ref(), &gone).await);
         if record.is_some_and(|record| facts.annex.found.is_none_or(|found| found.attempt != record.attempt))
         {
             stays.push("An earlier release began this handoff, so any role or binding that kubeadm init created stays.".into());
@@ -233,16 +235,20 @@ fn show_remains(mut stays: Vec<String>, report: &Report) {
 }
 
 /// By address, since a restore gives a member a new ID.
-fn missing_members(record: &Record, view: &View) -> Vec<String> {
+fn missing_members(record: &Record, view: &View) -> Vec<Member> {
     let is_back = |member: &Member| {
         view.members.iter().any(|now| now.member.peer_urls.iter().any(|url| member.peer_urls.contains(url)))
     };
-    record.legacy.members.iter().filter(|member| !is_back(member)).map(|member| member.name.clone()).collect()
+    record.legacy.members.iter().filter(|member| !is_back(member)).cloned().collect()
 }
 
-/// Nothing brings back a node that was retired by hand, or whose agent has died.
-async fn stopped_api_servers(record: Option<&Record>) -> Option<String> {
+/// Nothing brings back a node that was retired by hand, or whose agent has died. One whose member is `gone` must not come back.
+async fn stopped_api_servers(record: Option<&Record>, gone: &[Member]) -> Option<String> {
     let legacy = &record?.legacy;
+    let may_return = |address: &&SocketAddr| {
+        let mut nodes = legacy.nodes.iter().filter(|node| node.addresses.contains(&address.ip()));
+        !nodes.any(|node| gone.iter().any(|member| node.hosts(member)))
+    };
     let name_if_stopped = async |address: &SocketAddr| {
         let listens = async {
             while network::knock(*address).await.is_err() {
@@ -251,8 +257,11 @@ async fn stopped_api_servers(record: Option<&Record>) -> Option<String> {
         };
         tokio::time::timeout(API_SERVER_STARTS, listens).await.err().map(|_| legacy.node_at(*address))
     };
-    let stopped: Vec<_> =
-        join_all(legacy.api_servers.iter().map(name_if_stopped)).await.into_iter().flatten().collect();
+    let stopped: Vec<_> = join_all(legacy.api_servers.iter().filter(may_return).map(name_if_stopped))
+        .await
+        .into_iter()
+        .flatten()
+        .collect();
     let advice = "If it was retired, run `etcd-handoff retire --undo` there.";
     (!stopped.is_empty()).then(|| format!("No API server listens on {}. {advice}", text::list(stopped)))
 }

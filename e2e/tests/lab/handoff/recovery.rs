@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::*;
 
-pub(crate) async fn follow(heading: &str, machine: &Machine) -> Result<()> {
+async fn follow(heading: &str, machine: &Machine) -> Result<()> {
     follow_block(heading, 0, machine).await.map(drop)
 }
 

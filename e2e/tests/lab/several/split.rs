@@ -8,7 +8,7 @@ use lab::scenario::Gauge;
 use lab::wait;
 
 use super::stage::{Stage, interrupt, open_the_last_place};
-use crate::handoff::recovery::{follow, follow_block};
+use crate::handoff::recovery::follow_block;
 use crate::handoff::{assert_says, await_phase};
 
 const SECTION: &str = "A split between the two sides";
@@ -69,10 +69,12 @@ async fn that_lasts_is_recovered_by_the_manuals_commands() -> Result<()> {
     for (_, other) in &by_index {
         follow_block(SECTION, 1, other).await?;
     }
-    follow("Keep the legacy member", &kept).await?;
+    let said = follow_block("Keep the legacy member", 0, &kept).await?;
+    assert_says(&said, &["reset each, and join it again"]);
+    assert!(!said.contains("retire --undo"), "their members are gone: {said}");
 
     // The last command restarts etcd without the flag.
-    let restarted = async || Ok(!kept.sh("ps -C etcd -o args=").await?.contains("--force-new-cluster"));
+    let restarted = async || Ok(kept.processes(&["etcd", "--force-new-cluster"])?.is_empty());
     wait::until_true("etcd to run as before", restarted).await?;
     assert_eq!(stage.legacy.member_names(&kept).await?, [kept.name()]);
     stage.serves().await?;
