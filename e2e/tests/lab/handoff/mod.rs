@@ -102,7 +102,7 @@ async fn new_member(legacy: &Legacy, first: &FirstMachine) -> Result<Option<Memb
     Ok(members.into_iter().find(|member| member.peer_urls[0].contains(&format!("//{}:", first.address()))))
 }
 
-async fn promoted(legacy: &Legacy, first: &FirstMachine) -> Result<Member> {
+pub(crate) async fn promoted(legacy: &Legacy, first: &FirstMachine) -> Result<Member> {
     wait::until("the guardian to promote the learner", async || {
         new_member(legacy, first).await?.filter(|member| !member.is_learner).ok_or(anyhow::anyhow!("not yet"))
     })

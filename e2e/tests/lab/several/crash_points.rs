@@ -1,11 +1,13 @@
 //! Kills the process after every step that several machines add, under writes. No guardian is left to help the rerun.
 
 use anyhow::Result;
+use etcd_client::DeleteOptions;
 use lab::cluster::{FirstMachine, Layout};
 use lab::machine::Machine;
+use lab::wait;
 
 use super::stage::{Stage, THREE, kill_after, places, status};
-use crate::handoff::{assert_blocked, crash_after, kill_guardian};
+use crate::handoff::{assert_blocked, crash_after, kill_guardian, refused};
 
 const DRIVER: &str = "/etcd-handoff/driver";
 const GUARDIANS: &str = "/etcd-handoff/guardians/";
@@ -20,17 +22,13 @@ async fn crash_at_each(stage: &Stage, machine: &Machine, command: &str, points: 
 
 /// Saves the 15 s in which those of the dead processes would lapse.
 async fn end_the_leases(stage: &Stage) -> Result<()> {
-    let witness = stage.legacy.lab.machines();
-    let mut etcd = stage
-        .legacy
-        .etcd_cluster(&witness.iter().filter(|it| it.name().starts_with("capi")).collect::<Vec<_>>())?;
-    lab::wait::until("etcd to delete the keys", async || {
+    let machines = stage.legacy.lab.machines();
+    let new: Vec<_> = machines.iter().filter(|machine| machine.name().starts_with("capi-")).collect();
+    let mut etcd = stage.legacy.etcd_cluster(&new)?;
+    wait::until("etcd to delete the keys", async || {
         let source = etcd.view().await?.source;
         for prefix in [DRIVER, GUARDIANS] {
-            etcd.member(source)?
-                .client()
-                .delete(prefix, Some(etcd_client::DeleteOptions::new().with_prefix()))
-                .await?;
+            etcd.member(source)?.client().delete(prefix, Some(DeleteOptions::new().with_prefix())).await?;
         }
         Ok(())
     })
@@ -77,10 +75,8 @@ async fn a_rerun_goes_on_to_the_end() -> Result<()> {
         assert_eq!(machine.handoff(&["finish"]).await?.ok()?.json()["phase"], "complete");
         assert!(!machine.exists("/run/etcd-handoff/client.key"));
     }
-    lab::wait::until_true("the progress ConfigMap", async || {
-        Ok(stage.progress().await?["phase"] == "complete")
-    })
-    .await?;
+    wait::until_true("the progress ConfigMap", async || Ok(stage.progress().await?["phase"] == "complete"))
+        .await?;
     stage.end_handed_to([&first, &second, &third]).await.map(drop)
 }
 
@@ -107,5 +103,23 @@ async fn a_rerun_of_abort_takes_out_one_machine_and_then_all() -> Result<()> {
     crash_at_each(&stage, &third, "abort", &dead_one[2..]).await?;
     crash_at_each(&stage, &third, "abort", &["take-lead", "restore-objects", "delete-record"]).await?;
     stage.abort_from(&third).await?;
+    stage.end().await.map(drop)
+}
+
+#[tokio::test]
+#[ignore = "slow: e2e/run scenarios"]
+async fn a_place_that_was_closed_for_a_lost_legacy_member_stays_closed() -> Result<()> {
+    let mut stage = Stage::set(Layout::External(3)).await?;
+    let first = stage.join().await?;
+    kill_guardian(&first).await?;
+    stage.write_off(&stage.legacy.etcd[2], &first).await?;
+    crash_at_each(&stage, &first, "finish", &["close-places"]).await?;
+    assert_eq!(places(&status(&first).await?), ["capi-1 verified", "closed", "closed"]);
+    refused(stage.boot().await?.prekubeadm(THREE).await?, &["no-open-place"])?;
+
+    first.handoff(&["abort"]).await?.ok()?;
+    assert_eq!(stage.legacy.member_names(&stage.legacy.etcd[0]).await?, ["etcd-1", "etcd-2"]);
+    stage.found = stage.found.with_members_of(&stage.legacy).await?;
+    stage.found.verify(&stage.legacy).await?;
     stage.end().await.map(drop)
 }

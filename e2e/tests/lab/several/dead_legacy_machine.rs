@@ -1,7 +1,6 @@
 //! A machine with a legacy member is destroyed at each size, under writes.
 
 use anyhow::{Context, Result};
-use etcd_handoff::kube::Resource;
 use lab::cluster::Layout;
 use lab::machine::Machine;
 
@@ -37,7 +36,7 @@ async fn at_each_size(stage: Stage) -> Result<()> {
     stage.lose(&dead).await?;
     let refusal = second.handoff(&["finish"]).await?.exited(3)?;
     assert_says(&refusal.stderr, &[dead.name(), "remove"]);
-    write_off(&stage, &dead, &second).await?;
+    stage.write_off(&dead, &second).await?;
     open_the_last_place(&second, &[]).await?;
 
     // During the removals: the legacy member that is left.
@@ -60,12 +59,4 @@ async fn lose_and_abort(stage: &Stage, legacy: &Machine, new: &Machine) -> Resul
     stage.serves().await?;
     stage.revive(legacy).await?;
     stage.found.verify(&stage.legacy).await
-}
-
-/// `etcdctl member remove`, and `kubectl delete node` if it has one.
-async fn write_off(stage: &Stage, dead: &Machine, witness: &Machine) -> Result<()> {
-    let members = stage.legacy.members(witness).await?;
-    let member = members.iter().find(|member| member.name == dead.name()).context("it is no member")?;
-    stage.legacy.etcd_at(witness).await?.remove(member.id).await?;
-    stage.legacy.api()?.delete(&Resource::new("v1", "nodes").named(dead.name()), None).await.map(drop)
 }

@@ -145,6 +145,15 @@ impl Stage {
         Ok(())
     }
 
+    /// `etcdctl member remove`, and `kubectl delete node` if it has one.
+    pub async fn write_off(&self, machine: &Machine, witness: &Machine) -> Result<()> {
+        let (members, etcd) = (self.legacy.members(witness).await?, self.legacy.etcd_at(witness).await?);
+        let member =
+            members.iter().find(|member| member.name == machine.name()).context("it is no member")?;
+        wait::until("etcd to accept the removal", async || Ok(etcd.remove(member.id).await?)).await?;
+        self.legacy.api()?.delete(&Resource::new("v1", "nodes").named(machine.name()), None).await.map(drop)
+    }
+
     fn is_legacy(&self, machine: &Machine) -> bool {
         self.legacy.etcd.iter().any(|it| it.name() == machine.name())
     }

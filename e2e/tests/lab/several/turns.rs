@@ -4,11 +4,10 @@ use anyhow::{Result, ensure};
 use lab::cluster::Layout;
 use lab::scenario::Bootstrap;
 use lab::wait;
-use nix::sys::signal::Signal;
 use serde_json::Value;
 
 use super::stage::{Stage, THREE, places, status};
-use crate::handoff::{aborted, assert_says};
+use crate::handoff::{aborted, assert_says, promoted};
 
 async fn progress_shows(stage: &Stage, expected: &[(&str, Value)]) -> Result<Value> {
     wait::until("the progress ConfigMap", async || {
@@ -22,47 +21,42 @@ async fn progress_shows(stage: &Stage, expected: &[(&str, Value)]) -> Result<Val
 }
 
 #[tokio::test]
-#[ignore = "slow: e2e/run scenarios"]
 async fn a_machine_waits_for_its_turn_and_withdraws_only_itself() -> Result<()> {
     let stage = Stage::set(Layout::External(3)).await?;
-    let first = stage.join().await?;
-    let hold = [("/phase", "verified".into()), ("/goal", "hold".into()), ("/placesWanted", 3.into())];
-    progress_shows(&stage, &hold).await?;
-
-    let (broken, early) = (stage.boot().await?, stage.boot().await?);
-    broken.withhold("kube-apiserver")?;
-    broken.prekubeadm(THREE).await?.ok()?;
-    progress_shows(&stage, &[("/machines/1/state", "joining".into())]).await?;
-    let fail = async {
-        // kubeadm would take four minutes to give up.
-        let give_up = async {
-            let votes = async || {
-                let members = stage.legacy.members(&first).await?;
-                Ok(members.iter().any(|member| member.name == broken.name() && !member.is_learner))
-            };
-            wait::until_true("the promotion", votes).await?;
-            assert_eq!(stage.legacy.members(&first).await?.len(), 5, "the early machine did not wait");
-            broken.signal(&["kubeadm", "init"], Signal::SIGKILL).await
-        };
-        tokio::try_join!(broken.kubeadm_init(), give_up)?;
-        broken.postkubeadm(&[]).await?.exited(1)
+    let (first, early) = (stage.boot().await?, stage.boot().await?);
+    first.prekubeadm(THREE).await?.ok()?;
+    let go_on = async {
+        first.kubeadm_init().await?.ok()?;
+        assert_eq!(stage.legacy.members(&first).await?.len(), 4, "the early machine did not wait");
+        first.postkubeadm(&["--hold"]).await?.ok()
     };
-    let (waited, failed) = tokio::try_join!(early.prekubeadm(THREE), fail)?;
-    assert_says(&failed.stderr, &["this machine has left the handoff"]);
-    assert_says(&waited.ok()?.stderr, &["this machine's turn", broken.name()]);
+    let (waited, _) = tokio::try_join!(early.prekubeadm(THREE), go_on)?;
+    assert_says(&waited.ok()?.stderr, &["this machine's turn: capi-1 is joining"]);
+    let hold =
+        [("/goal", "hold".into()), ("/placesWanted", 3.into()), ("/machines/1/state", "joining".into())];
+    progress_shows(&stage, &hold).await?;
     early.kubeadm_init().await?.ok()?;
     // The goal in the record overrides a later machine's hooks.
     assert_eq!(
         places(&early.postkubeadm(&[]).await?.ok()?),
-        ["capi-1 verified", "capi-3 verified", "closed"]
+        ["capi-1 verified", "capi-2 verified", "closed"]
     );
-    let progress = progress_shows(&stage, &[("/failures/0/name", broken.name().into())]).await?;
-    assert_says(&progress["failures"][0]["cause"].to_string(), &["kubeadm"]);
 
-    // The first machine withdraws, and `finish` on another waits for two more.
     early.handoff(&["abort", "--machine", first.name()]).await?.ok()?;
     aborted(&first).await?;
-    assert_eq!(places(&status(&early).await?), ["open", "capi-3 verified", "closed"]);
+
+    // Its kubeadm fails after it has started etcd.
+    let broken = stage.boot().await?;
+    broken.prekubeadm(THREE).await?.ok()?;
+    broken.start_etcd_only().await?;
+    promoted(&stage.legacy, &broken).await?;
+    assert_says(&broken.postkubeadm(&[]).await?.exited(1)?.stderr, &["this machine has left the handoff"]);
+    assert_eq!(places(&status(&early).await?), ["open", "capi-2 verified", "closed"]);
+    assert_eq!(stage.legacy.member_names(&early).await?, ["capi-2", "etcd-1", "etcd-2", "etcd-3"]);
+    let progress = progress_shows(&stage, &[("/failures/1/name", broken.name().into())]).await?;
+    assert_says(&progress["failures"][1]["cause"].to_string(), &["kubeadm init did not succeed"]);
+
+    // Without the first machine, `finish` waits for two more, which boot at the same time.
     let more = [stage.boot().await?, stage.boot().await?];
     let boot_both = async {
         progress_shows(&stage, &[("/goal", "finish".into())]).await?;
