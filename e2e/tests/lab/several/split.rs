@@ -8,8 +8,8 @@ use lab::scenario::Gauge;
 use lab::wait;
 
 use super::stage::{Stage, interrupt, open_the_last_place};
-use crate::handoff::assert_says;
-use crate::handoff::recovery::{follow, follow_block};
+use crate::handoff::recovery::follow_block;
+use crate::handoff::{assert_says, await_phase};
 
 const SECTION: &str = "A split between the two sides";
 
@@ -44,7 +44,7 @@ async fn that_heals_costs_no_write() -> Result<()> {
     try_join_all(new.iter().map(|machine| machine.rejoin(&old))).await?;
     stage.serves().await?;
     assert!(gauge.stop()?.fewest_failures_tolerated < 0, "the gauge missed the split");
-    crate::handoff::await_phase(&new[1], "verified").await?;
+    await_phase(&new[1], "verified").await?;
     new[1].handoff(&["finish"]).await?.ok()?;
     stage.end_handed_to([&new[0], &new[1], &new[2]]).await.map(drop)
 }
@@ -69,10 +69,12 @@ async fn that_lasts_is_recovered_by_the_manuals_commands() -> Result<()> {
     for (_, other) in &by_index {
         follow_block(SECTION, 1, other).await?;
     }
-    follow("Keep the legacy member", &kept).await?;
+    let said = follow_block("Keep the legacy member", 0, &kept).await?;
+    assert_says(&said, &["reset each, and join it again"]);
+    assert!(!said.contains("retire --undo"), "their members are gone: {said}");
 
     // The last command restarts etcd without the flag.
-    let restarted = async || Ok(!kept.sh("ps -C etcd -o args=").await?.contains("--force-new-cluster"));
+    let restarted = async || Ok(kept.processes(&["etcd", "--force-new-cluster"])?.is_empty());
     wait::until_true("etcd to run as before", restarted).await?;
     assert_eq!(stage.legacy.member_names(&kept).await?, [kept.name()]);
     stage.serves().await?;
