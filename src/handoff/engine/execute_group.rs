@@ -12,7 +12,7 @@ use crate::handoff::cluster::store::{self, Overtaken, Seen};
 use crate::handoff::cluster::{restore, trial};
 use crate::handoff::machine::kept_record;
 use crate::handoff::model::change::Change;
-use crate::handoff::model::group::{Driver, FORMAT, FailedMachine, FullRecord, Place};
+use crate::handoff::model::group::{Driver, FORMAT, FullRecord, Place};
 use crate::handoff::model::reason::ClusterCheck;
 use crate::handoff::model::record::Record;
 use crate::handoff::model::trial::Trial;
@@ -25,17 +25,18 @@ impl Executor<'_, '_> {
         let mut beside = Vec::new();
         let mut seen = Seen::of(self.facts);
         match change {
-            Change::ClaimPlace(Place { node, .. }) => {
+            Change::ClaimPlace(place) => {
+                let node = &place.node;
                 let found =
                     self.facts.annex.found.as_ref().context("what the first machine found is missing")?;
                 kept_record::save(&Record { new_node: node.clone(), ..record.clone() }, found)?;
                 seen.needs_admission = !self.orders.also_waived.contains(&ClusterCheck::AdmissionClosed);
                 beside.push(store::failure(&node.name, None)?);
             }
-            Change::FreePlace(Place { node, leaving: Some(cause), .. }) => {
-                let (name, address, cause) = (node.name.clone(), Some(node.address), cause.clone());
-                let failed = FailedMachine { format: FORMAT, name, address, cause, at: timestamp() };
-                beside.push(store::failure(&node.name, Some(&failed))?);
+            Change::FreePlace(place) => {
+                if let Some(failed) = place.as_failed(timestamp()) {
+                    beside.push(store::failure(&failed.name, Some(&failed))?);
+                }
             }
             _ => {}
         }

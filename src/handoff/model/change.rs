@@ -10,18 +10,18 @@ use crate::text;
 #[derive(Debug, Clone, PartialEq, Eq, strum::IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Change {
-    ClaimPlace(Place),
-    StateGoal(GroupGoal),
+    ClaimPlace(Box<Place>),
+    StateGoal(Box<GroupGoal>),
     VerifyPlace(ClaimId, MemberId),
     OpenPlaces,
     /// So many stay open.
     ClosePlaces(usize),
     NoteSetback(Setback),
     /// With the reason.
-    LeavePlace(Place, String),
+    LeavePlace(Box<Place>, String),
     /// These leave, so that the legacy members are a quorum again.
     Shrink(Vec<Place>, Setback),
-    FreePlace(Place),
+    FreePlace(Box<Place>),
     #[strum(serialize = "enter-aborting")]
     Abort(String),
     /// No legacy member is left to go back to, so these stay after all.
@@ -35,9 +35,9 @@ impl Change {
             Self::ClaimPlace(place) => {
                 // The API server of an aborted attempt stays listed for a while.
                 record.legacy.api_servers.retain(|listed| *listed != place.node.api_server());
-                group.places.push(place.clone())
+                group.places.push(Place::clone(place))
             }
-            Self::StateGoal(goal) => (group.goal, group.setback) = (Some(goal.clone()), None),
+            Self::StateGoal(goal) => (group.goal, group.setback) = (Some(GroupGoal::clone(goal)), None),
             Self::VerifyPlace(claim, member) => {
                 let own = group.places.iter_mut().filter(|place| place.claim == *claim);
                 own.for_each(|place| place.verified_member = Some(*member));

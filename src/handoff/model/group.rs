@@ -199,6 +199,12 @@ impl Group {
 }
 
 impl Place {
+    /// What is remembered of its machine, if that leaves for a reason of its own.
+    pub fn as_failed(&self, at: String) -> Option<FailedMachine> {
+        let (name, address, cause) = (self.node.name.clone(), Some(self.node.address), self.leaving.clone()?);
+        Some(FailedMachine { format: FORMAT, name, address, cause, at })
+    }
+
     pub fn state(&self) -> PlaceState {
         match (&self.leaving, self.verified_member.is_some()) {
             (Some(_), _) => PlaceState::Leaving,

@@ -178,7 +178,7 @@ impl Delay {
             Self::Driver => "the machine that drives the handoff",
             Self::Command => "a command to drive the handoff",
             Self::Places => "the remaining machines",
-            Self::Tie => "`etcd-handoff finish`, before the newest machines withdraw",
+            Self::Tie => "the handoff to go on, or else the newest machines withdraw",
             Self::SilentMachine => "a machine that has no guardian to leave by itself",
             Self::ArmedNodes => "every legacy API server to serve again",
             Self::NewMembers => "the new members to be healthy",

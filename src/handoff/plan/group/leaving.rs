@@ -30,7 +30,7 @@ impl<'a> Situation<'a> {
             Some(Some(place)) if place.leaving.is_none() => {
                 let own_reason =
                     self.facts.abort_reason.as_deref().filter(|_| self.own_place() == Some(place));
-                Change::LeavePlace(place.clone(), own_reason.unwrap_or(ONE_WAS_ASKED_TO_LEAVE).into())
+                Change::LeavePlace(place.clone().into(), own_reason.unwrap_or(ONE_WAS_ASKED_TO_LEAVE).into())
             }
             Some(_) => return Ok(()),
         };
@@ -118,7 +118,7 @@ impl<'a> Situation<'a> {
             }
             Next::Do(Action::Machine(Step::DeleteRecord)) => {
                 self.alarms_have_ended()?;
-                self.write(Change::FreePlace(place.clone()))
+                self.write(Change::FreePlace(place.clone().into()))
             }
             next => answer(next),
         }

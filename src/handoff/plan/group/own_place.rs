@@ -49,7 +49,7 @@ impl Situation<'_> {
     fn withdraw_if_failed(&self, own: &Place, local: &Local) -> Rule {
         if local.intent == Intent::Abort {
             let reason = self.facts.abort_reason.as_deref().unwrap_or(ABORT_WAS_ASKED);
-            return self.write_despite_alarms(Change::LeavePlace(own.clone(), reason.into()));
+            return self.write_despite_alarms(Change::LeavePlace(own.clone().into(), reason.into()));
         }
         let Some(member) = self.member_of(own) else {
             return require(own.verified_member.is_none(), Step::BeginAbort("its member was removed".into()));
@@ -73,7 +73,7 @@ impl Situation<'_> {
             Command::Postkubeadm { hold: false } if self.group.goal.is_none() => Aim::Finish,
             _ => return Ok(()),
         };
-        self.write(Change::StateGoal(GroupGoal { aim, wishes: self.orders.wishes.clone() }))
+        self.write(Change::StateGoal(GroupGoal { aim, wishes: self.orders.wishes.clone() }.into()))
     }
 
     fn verify(&self, own: &Place, local: &Local) -> Decision {
@@ -165,6 +165,6 @@ impl Situation<'_> {
             return answer(Check::MemberName.refuse(observed, fix));
         }
         self.basis().is_admitted()?;
-        self.write(Change::ClaimPlace(self.group.next_place(seat.claim, &local.node)))
+        self.write(Change::ClaimPlace(self.group.next_place(seat.claim, &local.node).into()))
     }
 }

@@ -8,7 +8,7 @@ use crate::etcd::snapshot::Snapshot;
 use crate::handoff::model::annex::Found;
 use crate::handoff::model::change::Change;
 use crate::handoff::model::facts::{Facts, Orders, Progress};
-use crate::handoff::model::group::{self, Driver, FailedMachine, FullRecord, Group, Place};
+use crate::handoff::model::group::{self, Driver, FullRecord, Group};
 use crate::handoff::model::next::Action;
 use crate::handoff::model::observation::{Intent, Shared};
 use crate::handoff::model::reason::ClusterCheck;
@@ -111,15 +111,8 @@ impl Effects<'_> {
         match change {
             Change::OpenPlaces => self.world.has_opened = true,
             Change::ClaimPlace(place) => self.world.annex.failures.retain(|it| it.name != place.node.name),
-            Change::FreePlace(Place { node, leaving: Some(cause), .. }) => {
-                let (name, cause) = (node.name.clone(), cause.clone());
-                self.world.note_failure(FailedMachine {
-                    format: group::FORMAT,
-                    name,
-                    address: None,
-                    cause,
-                    at: String::new(),
-                })
+            Change::FreePlace(place) => {
+                place.as_failed(String::new()).into_iter().for_each(|it| self.world.note_failure(it))
             }
             _ => {}
         }
