@@ -13,7 +13,7 @@ use lab::wait;
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::handoff::{api_serves, refused};
+use crate::handoff::{api_serves, await_phase, kill_guardian, refused};
 
 pub const RECORD: &str = "/etcd-handoff/record";
 pub const THREE: &[&str] = &["--members", "3"];
@@ -145,6 +145,15 @@ impl Stage {
         Ok(())
     }
 
+    /// `etcdctl member remove`, and `kubectl delete node` if it has one.
+    pub async fn write_off(&self, machine: &Machine, witness: &Machine) -> Result<()> {
+        let (members, etcd) = (self.legacy.members(witness).await?, self.legacy.etcd_at(witness).await?);
+        let member =
+            members.iter().find(|member| member.name == machine.name()).context("it is no member")?;
+        wait::until("etcd to accept the removal", async || Ok(etcd.remove(member.id).await?)).await?;
+        self.legacy.api()?.delete(&Resource::new("v1", "nodes").named(machine.name()), None).await.map(drop)
+    }
+
     fn is_legacy(&self, machine: &Machine) -> bool {
         self.legacy.etcd.iter().any(|it| it.name() == machine.name())
     }
@@ -180,7 +189,7 @@ impl Stage {
 
     /// The same, once the handoff is complete with just these members. The first of them must be alive.
     pub async fn end_handed_to(self, machines: [&Machine; 3]) -> Result<Observed> {
-        crate::handoff::await_phase(machines[0], "complete").await?;
+        await_phase(machines[0], "complete").await?;
         let mut names = machines.map(Machine::name);
         names.sort_unstable();
         assert_eq!(self.legacy.member_names(machines[0]).await?, names);
@@ -209,7 +218,12 @@ pub async fn status(machine: &Machine) -> Result<Ran> {
 
 /// Kills a command after the step `point`, and the machine's guardian too, which would go on in its place.
 pub async fn kill_after(machine: &Machine, command: &str, point: &str) -> Result<()> {
-    let kill = async || machine.signal(&["etcd-handoff"], Signal::SIGKILL).await;
+    let kill = async || {
+        if !machine.processes(&["etcd-handoff", "guardian"])?.is_empty() {
+            kill_guardian(machine).await?;
+        }
+        machine.signal(&["etcd-handoff", command.split(' ').next().unwrap_or(command)], Signal::SIGKILL).await
+    };
     interrupt(machine, command, point, kill).await?.0.exited(KILLED).map(drop)
 }
 
