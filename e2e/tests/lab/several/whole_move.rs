@@ -51,7 +51,7 @@ async fn behind_a_virtual_ip() -> Result<()> {
     let vip = VirtualIp::start(&lab);
     let cluster_patch = json!({"controlPlaneEndpoint": format!("{}:6443", vip.address)});
     let settings = Settings { cluster_patch, files: vec![vip.manifest()], ..Settings::default() };
-    let legacy = Legacy::start(&lab, Layout::External(3), settings).await?;
+    let legacy = Legacy::start(&lab, Layout::Stacked(1), settings).await?;
     let machines = legacy.new_machines(3).await?;
     let handoff = HandoffToSeveral::run(&legacy, &machines, Duration::ZERO).await?;
     println!("{}; {}", handoff.observed, handoff.margins);
