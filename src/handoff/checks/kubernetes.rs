@@ -41,6 +41,7 @@ pub async fn judge(subject: &Subject<'_>, legacy: &LegacyCluster, findings: &mut
         let name = &machine.node.name;
         if legacy.control_planes.iter().chain(&legacy.workers).any(|node| node.metadata.name == *name) {
             let fix = "give this machine another name, or delete that Node if its machine is gone";
+            let fix = subject.fix_for_a_clash(name, fix);
             findings.refuse(Check::MemberName, format!("the cluster already has a Node named {name}"), fix);
         }
     }

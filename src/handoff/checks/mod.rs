@@ -34,7 +34,7 @@ pub async fn run(subject: &Subject<'_>, cluster: &mut Cluster) -> Result<(Findin
         config::judge(planned, subject.view, &mut findings);
     }
     if let Some((planned, machine)) = subject.planned.as_ref().zip(subject.machine.as_ref()) {
-        node::judge(planned.config, machine, subject.view, &mut findings)?;
+        node::judge(planned.config, machine, subject, &mut findings)?;
     }
 
     let source = cluster.member(subject.view.source)?;

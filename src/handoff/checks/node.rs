@@ -5,8 +5,7 @@ use std::time::SystemTime;
 
 use anyhow::Result;
 
-use super::{Findings, Machine};
-use crate::etcd::View;
+use super::{Findings, Machine, Subject};
 use crate::handoff::model::reason::Check;
 use crate::kubeadm::init_config::InitConfig;
 use crate::kubeadm::{Component, MANIFESTS, StaticPod, data_directory};
@@ -16,7 +15,13 @@ use crate::{files, network, text};
 /// etcd allocates two log files of 64 MB in advance.
 const LOG_BYTES: u64 = 128 << 20;
 
-pub fn judge(config: &InitConfig, machine: &Machine, view: &View, findings: &mut Findings) -> Result<()> {
+pub fn judge(
+    config: &InitConfig,
+    machine: &Machine,
+    subject: &Subject,
+    findings: &mut Findings,
+) -> Result<()> {
+    let view = subject.view;
     let (node, data) = (machine.node, config.etcd_data());
     let contents = data_directory::contents(&data)?;
     if !contents.is_empty() {
@@ -47,7 +52,7 @@ pub fn judge(config: &InitConfig, machine: &Machine, view: &View, findings: &mut
         findings.refuse(
             Check::MemberName,
             format!("the member {} has this node's name", namesake.member),
-            rename,
+            subject.fix_for_a_clash(&node.name, rename),
         );
     }
     if let Some(name) = config.etcd_arg("name").filter(|name| *name != node.name) {
@@ -77,7 +82,10 @@ pub fn judge(config: &InitConfig, machine: &Machine, view: &View, findings: &mut
         findings.refuse(
             Check::AdvertiseAddress,
             observed,
-            "remove that member, or use a machine with another address",
+            subject.fix_for_a_clash(
+                &rival.member.name,
+                "remove that member, or use a machine with another address",
+            ),
         );
     }
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::etcd::{Endpoint, View};
-use crate::handoff::model::group::Group;
+use crate::handoff::model::group::{Group, UNSHARE};
 use crate::handoff::model::record::{AttemptId, NewNode, Record};
 use crate::handoff::model::size::Size;
 use crate::kubeadm::init_config::InitConfig;
@@ -35,4 +35,13 @@ pub struct Machine<'a> {
     pub attempt: Option<AttemptId>,
     /// Where a snapshot is still to be saved.
     pub snapshot_directory: Option<&'a Path>,
+}
+
+impl Subject<'_> {
+    /// The fix for a clash with the member or Node of this name. One of the same handoff must stay.
+    pub fn fix_for_a_clash(&self, name: &str, usual: &'static str) -> &'static str {
+        let is_joining = self.machine.as_ref().is_some_and(|machine| machine.attempt.is_some());
+        let mut places = self.group.iter().flat_map(|group| &group.places);
+        if is_joining && places.any(|place| place.node.name == name) { UNSHARE } else { usual }
+    }
 }

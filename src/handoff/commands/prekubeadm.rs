@@ -1,5 +1,6 @@
 //! `prekubeadm`: everything before `kubeadm init`.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -113,7 +114,7 @@ pub fn block_after_usage_error(config: Option<&Path>) {
 fn summary(error: &anyhow::Error) -> String {
     match error.downcast_ref::<Refused>() {
         Some(Refused(refusals)) => {
-            let names = crate::text::list(refusals.iter().map(|refusal| refusal.name()));
+            let names = crate::text::list(BTreeSet::from_iter(refusals.iter().map(|it| it.name())));
             format!(
                 "prekubeadm refused ({names}): {}",
                 crate::text::joined(refusals.iter().map(|r| &r.observed), "; ")

@@ -17,6 +17,10 @@ use crate::text;
 /// Of the record and the result. A release that knows only one machine refuses them, and so cannot half undo them.
 pub const FORMAT: u32 = 2;
 
+/// The fix for a machine that has the name or the address of one in a place.
+pub const UNSHARE: &str =
+    "take any literal node name or address out of the kubeadm config that the machines share";
+
 /// The value of the record's key, in either format.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FullRecord {

@@ -34,7 +34,10 @@ async fn changes_neither_the_record_nor_the_members() -> Result<()> {
     }
     let init_patch = json!({"nodeRegistration": {"name": first.name()}});
     let namesake = stage.boot_with(Settings { init_patch, ..first.settings.clone() }).await?;
-    assert_says(&turned_away(&stage, &namesake, THREE, "member-name").await?, &[first.name()]);
+    assert_says(
+        &turned_away(&stage, &namesake, THREE, "member-name").await?,
+        &[first.name(), "any literal node name"],
+    );
     let unknown = stage.old().handoff(&["abort", "--machine", stranger.name()]).await?;
     assert_says(&refused(unknown, &["no-such-machine"])?, &[first.name()]);
 

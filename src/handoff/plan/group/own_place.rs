@@ -4,7 +4,7 @@ use super::entry::{self, Entry};
 use super::situation::{Decision, Rule, Situation, require};
 use crate::handoff::model::change::Change;
 use crate::handoff::model::facts::Command;
-use crate::handoff::model::group::{Aim, GroupGoal, Place};
+use crate::handoff::model::group::{Aim, GroupGoal, Place, UNSHARE};
 use crate::handoff::model::next::{Action, Next, Question};
 use crate::handoff::model::observation::{Intent, Local};
 use crate::handoff::model::reason::Check;
@@ -160,9 +160,7 @@ impl Situation<'_> {
         if let Some(Place { number, node, .. }) = self.group.places.iter().find(is_alike) {
             let observed =
                 format!("the machine in place {number} is {} at {}, like this one", node.name, node.address);
-            let fix =
-                "take any literal node name or address out of the kubeadm config that the machines share";
-            return answer(Check::MemberName.refuse(observed, fix));
+            return answer(Check::MemberName.refuse(observed, UNSHARE));
         }
         self.basis().is_admitted()?;
         self.write(Change::ClaimPlace(self.group.next_place(seat.claim, &local.node).into()))
