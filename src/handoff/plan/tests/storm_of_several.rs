@@ -241,7 +241,10 @@ impl Storm {
             let is_awaiting = group.aim() == Some(Aim::Finish)
                 && group.setback.is_none()
                 && group.places.len() < group.open;
-            group.places.len() > group.wanted.at_a_hold(world.legacy.len())
+            // A hold keeps its machines when the operator removes a legacy member, and `status` warns of that.
+            let is_a_plain_hold = group.aim() == Some(Aim::Hold) && group.setback.is_none();
+            let legacy = if is_a_plain_hold { record.legacy.members.len() } else { world.legacy.len() };
+            group.places.len() > group.wanted.at_a_hold(legacy)
                 && record.phase == Phase::Verified
                 && !is_awaiting
                 && group.in_transit().is_none_or(|place| place.leaving.is_none())
