@@ -15,7 +15,7 @@ use etcd_handoff::etcd::Connection;
 use lab::loopback::{Etcd, EtcdSpec};
 use lab::process::{self, Ran};
 use lab::repair::keys;
-use lab::{product, tools};
+use lab::{product, tools, wait};
 
 const OLD_TO_NEW: &str = "--old-registry-prefix /old --new-registry-prefix /new";
 
@@ -182,6 +182,9 @@ async fn refuses_a_copy_that_would_fill_the_database_or_not_decrypt() -> Result<
         keys::put(&store.client, format!("/old/{provider}"), format!("k8s:enc:{provider}:name:ciphertext"))
             .await?;
     }
+    // etcd reports the size as of its last commit to disk.
+    let is_counted = async || Ok(store.client.status().await?.db_bytes_in_use > 7_000_000);
+    wait::until_true("etcd to count the keys", is_counted).await?;
     let ran = store.refused(OLD_TO_NEW, &["value-bound-to-key", "quota"]).await?;
     let bound = "with aesgcm:v1:name (1 value), kms:v1:name (1 value), kms:v2:name (1 value) only";
     assert!(ran.stderr.contains(bound), "{ran}");
