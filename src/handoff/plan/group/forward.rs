@@ -1,7 +1,5 @@
 //! From the hold to the phase `removing`, and back to the hold if that does not work.
 
-use std::cmp::Reverse;
-
 use super::situation::{Decision, Rule, Situation};
 use crate::handoff::model::change::Change;
 use crate::handoff::model::facts::Command;
@@ -156,9 +154,7 @@ impl Situation<'_> {
         let cause = self.why_it_is_stuck().filter(|_| self.beyond_the_hold() > 0);
         let Some(setback) = cause else { return Ok(()) };
         self.basis().wait(Delay::Tie, &setback.observed)?;
-        let mut places: Vec<_> = self.group.places.iter().enumerate().collect();
-        places.sort_by_key(|(age, place)| (self.votes(place), Reverse(*age)));
-        let leavers = places.into_iter().take(self.beyond_the_hold()).map(|(_, place)| place.clone());
+        let leavers = self.in_leaving_order().into_iter().take(self.beyond_the_hold()).cloned();
         self.write(Change::Shrink(leavers.collect(), setback))
     }
 

@@ -1,7 +1,5 @@
 //! The way back, for one machine or for all. They leave singly: dead ones first, then the newest.
 
-use std::cmp::Reverse;
-
 use super::situation::{Decision, Projection, Rule, Situation};
 use crate::etcd::MemberView;
 use crate::handoff::model::change::Change;
@@ -58,12 +56,15 @@ impl<'a> Situation<'a> {
     }
 
     /// In the order in which their members go. Two machines that see each other alive agree on it.
+    pub(super) fn in_leaving_order(&self) -> Vec<&'a Place> {
+        let mut places: Vec<_> = self.group.places.iter().rev().collect();
+        places.sort_by_key(|place| self.votes(place));
+        places
+    }
+
     fn leavers(&self) -> Vec<&'a Place> {
-        let is_leaving =
-            |(_, place): &(_, &Place)| place.leaving.is_some() || self.record.phase == Phase::Aborting;
-        let mut leavers: Vec<_> = self.group.places.iter().enumerate().filter(is_leaving).collect();
-        leavers.sort_by_key(|(age, place)| (self.votes(place), Reverse(*age)));
-        leavers.into_iter().map(|(_, place)| place).collect()
+        let is_leaving = |place: &&Place| place.leaving.is_some() || self.record.phase == Phase::Aborting;
+        self.in_leaving_order().into_iter().filter(is_leaving).collect()
     }
 
     /// The machine that must be out of etcd before this one may go.
