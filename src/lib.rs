@@ -5,6 +5,7 @@
 //! whatever is new stays private to the crate.
 
 pub mod capi;
+mod check;
 pub mod cli;
 mod compat;
 pub mod crash_point;
@@ -28,6 +29,7 @@ pub mod stored_format;
 pub mod text;
 mod transient;
 pub mod version;
+mod virtual_ip;
 pub mod yaml;
 
 pub use compat::root::*;

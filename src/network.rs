@@ -54,6 +54,21 @@ pub async fn resolve(host: &str) -> Result<Vec<IpAddr>> {
         .collect())
 }
 
+/// The host, and the addresses that it has here.
+pub(crate) async fn spellings_of(host: &str) -> Vec<String> {
+    let addresses = resolve(host).await.unwrap_or_default();
+    [host.to_owned()].into_iter().chain(addresses.iter().map(ToString::to_string)).collect()
+}
+
+pub(crate) fn is_loopback(host: &str) -> bool {
+    host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+}
+
+/// Also true of a name that the hosts file maps to loopback.
+pub(crate) async fn leads_to_loopback(host: &str) -> bool {
+    is_loopback(host) || resolve(host).await.is_ok_and(|addresses| addresses.iter().all(IpAddr::is_loopback))
+}
+
 /// Opens a TCP connection and closes it again.
 pub async fn knock(address: SocketAddr) -> Result<()> {
     timeout(TIMEOUT, tokio::net::TcpStream::connect(address)).await.ok().context("no answer")??;

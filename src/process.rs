@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
+use std::process::Output;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -27,6 +28,8 @@ pub enum Namespace {
 impl Process {
     /// Those that the kernel calls `name`, also in containers.
     pub fn all_named(name: &str) -> impl Iterator<Item = Self> {
+        const KEPT_BY_THE_KERNEL: usize = 15;
+        let name = name.get(..KEPT_BY_THE_KERNEL).unwrap_or(name);
         fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(move |entry| {
             let (id, directory) = (Pid::from_raw(entry.file_name().to_str()?.parse().ok()?), entry.path());
             (fs::read_to_string(directory.join("comm")).ok()?.trim_end() == name).then_some(())?;
@@ -38,6 +41,20 @@ impl Process {
 
     pub fn has_word(&self, word: &str) -> bool {
         self.words.iter().any(|own| own == word)
+    }
+
+    pub fn variables(&self) -> Vec<(String, String)> {
+        let all = fs::read(self.directory.join("environ")).unwrap_or_default();
+        let all = String::from_utf8_lossy(&all);
+        all.split('\0')
+            .filter_map(|entry| entry.split_once('='))
+            .map(|(name, value)| (name.into(), value.into()))
+            .collect()
+    }
+
+    /// The file that it sees at `path`, also from within a container.
+    pub fn file(&self, path: &str) -> PathBuf {
+        self.directory.join("root").join(path.trim_start_matches('/'))
     }
 
     pub fn shares_our(&self, namespace: Namespace) -> bool {
@@ -57,13 +74,19 @@ impl Process {
     }
 }
 
-/// Gives the standard output of a program that must succeed within `timeout`.
-pub async fn output_of(program: &str, arguments: &[&str], timeout: Duration) -> Result<String> {
+/// Runs a program that must end within `timeout`, with whatever status.
+pub async fn run(program: &str, arguments: &[&str], timeout: Duration) -> Result<Output> {
     let command = format!("`{program} {}`", arguments.join(" "));
     let output = tokio::process::Command::new(program).args(arguments).kill_on_drop(true).output();
     let output =
         tokio::time::timeout(timeout, output).await.with_context(|| format!("{command} does not end"))?;
-    let output = output.with_context(|| format!("cannot run {command}"))?;
+    output.with_context(|| format!("cannot run {command}"))
+}
+
+/// Gives the standard output of a program that must succeed within `timeout`.
+pub async fn output_of(program: &str, arguments: &[&str], timeout: Duration) -> Result<String> {
+    let (command, output) =
+        (format!("`{program} {}`", arguments.join(" ")), run(program, arguments, timeout).await?);
     let errors = String::from_utf8_lossy(&output.stderr);
     // The later lines are a hint or a stack trace.
     ensure!(output.status.success(), "{command} failed: {}", errors.lines().next().unwrap_or_default());

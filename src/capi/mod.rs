@@ -5,11 +5,14 @@ pub mod gate;
 pub mod secrets;
 pub mod template;
 
+pub(crate) mod api_endpoint;
 mod harmless;
-mod legacy;
+pub(crate) mod legacy;
 mod node_file;
+mod provider;
+pub(crate) mod review;
 mod secret_object;
-mod twin_rules;
+pub(crate) mod twin_rules;
 
 use std::str::FromStr;
 
@@ -46,6 +49,18 @@ pub enum Reason {
 }
 
 impl crate::refusal::Reason for Reason {}
+
+/// Beside [`Reason`], which is public and so cannot grow.
+#[derive(Debug, Clone, Copy, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
+pub(crate) enum TemplateReason {
+    TooFewReplicas,
+    LiteralIdentity,
+    EndpointChoice,
+    ClassNotUnderstood,
+}
+
+impl crate::refusal::Reason for TemplateReason {}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, clap::ValueEnum, strum::Display, strum::EnumString)]
 #[strum(serialize_all = "lowercase")]
@@ -112,7 +127,7 @@ fn machine_template_reference(control_plane: &Value) -> &Value {
 
 /// What could not be carried over as it was.
 #[derive(Debug, Default)]
-struct Warnings(Vec<String>);
+pub(crate) struct Warnings(pub Vec<String>);
 
 impl Warnings {
     fn add(&mut self, warning: impl Into<String>) {

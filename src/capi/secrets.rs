@@ -10,6 +10,7 @@ use super::legacy::ControlPlane;
 use super::secret_object::secret;
 use super::template::Download;
 use super::{ClusterName, Reason, SecretPurpose, Warnings, gate};
+use crate::kubeadm::this_node::key_beside;
 use crate::kubeadm::{PKI, StaticPod};
 use crate::pki::{Certificate, PrivateKey, PublicKey};
 use crate::refusal::{Refusal, Refused};
@@ -58,7 +59,9 @@ pub(crate) fn run_with_download(
     Refused::unless_empty(refusals)?;
 
     let mut warnings = Warnings::default();
+    warnings.0.extend(node.surprises.iter().cloned());
     let mut files = node.files(&mut warnings)?;
+    files.extend(node.takeovers(&mut Warnings::default())?.into_iter().flat_map(|takeover| takeover.files));
     files.extend(download.map(Download::source_file));
     files.retain(|file| file.travels_in_secret());
     if !files.is_empty() {
@@ -91,7 +94,7 @@ fn cluster_ca(node: &ControlPlane) -> Result<Pair> {
 
 fn front_proxy_ca(node: &ControlPlane) -> Result<Pair> {
     let certificate = file_or(&node.api_server, "requestheader-client-ca-file", "front-proxy-ca.crt");
-    let key = certificate.with_extension("key");
+    let key = key_beside(&certificate);
     authority(&certificate, &key, "kubeadm signs with this CA, so copy its key there for this command")
 }
 
@@ -104,10 +107,13 @@ fn etcd_ca(node: &ControlPlane, options: &Options) -> Result<Pair> {
              --etcd-ca-cert and --etcd-ca-key",
         )
     })?;
-    let key = options.etcd_ca_key.clone().unwrap_or_else(|| certificate.with_extension("key"));
-    let fix = "with external etcd the CA's key is usually on the first etcd host, as /etc/kubernetes/pki/etcd/ca.key; \
-               copy it here and pass --etcd-ca-key FILE";
-    authority(&certificate, &key, fix)
+    let key = options.etcd_ca_key.clone().unwrap_or_else(|| key_beside(&certificate));
+    let fix = format!(
+        "with external etcd the CA's key is usually on the first etcd host, as {}; \
+         copy it here and pass --etcd-ca-key FILE",
+        key_beside(&certificate).display()
+    );
+    authority(&certificate, &key, &fix)
 }
 
 fn authority(certificate_path: &Path, key_path: &Path, if_missing: &str) -> Result<Pair> {

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use serde_json::Value;
 
+use super::TemplateReason;
 use crate::handoff::model::size::Size;
 use crate::kube::items;
 use crate::refusal::Refusal;
@@ -22,16 +23,6 @@ const IDENTITIES: [&str; 9] = [
     "clusterConfiguration.etcd.local.extraArgs.advertise-client-urls",
     "clusterConfiguration.etcd.local.extraArgs.initial-advertise-peer-urls",
 ];
-
-/// Beside [`super::Reason`], which is public and so cannot grow.
-#[derive(Debug, Clone, Copy, strum::IntoStaticStr)]
-#[strum(serialize_all = "kebab-case")]
-enum TwinReason {
-    TooFewReplicas,
-    LiteralIdentity,
-}
-
-impl crate::refusal::Reason for TwinReason {}
 
 pub fn replicas(control_plane: &Value) -> usize {
     control_plane["spec"]["replicas"].as_u64().unwrap_or(1) as usize
@@ -55,7 +46,7 @@ fn too_few_replicas(replicas: usize, size: Size) -> Option<Refusal> {
             text::count(replicas, "replica")
         );
         let fix = format!("set its replicas to {size}, as clusterctl's --control-plane-machine-count does");
-        Refusal::new(TwinReason::TooFewReplicas, observed, fix)
+        Refusal::new(TemplateReason::TooFewReplicas, observed, fix)
     })
 }
 
@@ -71,7 +62,7 @@ fn literal_identity(config_spec: &Value) -> Option<Refusal> {
         );
         let fix = "remove the setting from kubeadmConfigSpec, or use a placeholder that each machine fills in, \
                    such as {{ local_hostname }}";
-        Refusal::new(TwinReason::LiteralIdentity, observed, fix)
+        Refusal::new(TemplateReason::LiteralIdentity, observed, fix)
     })
 }
 

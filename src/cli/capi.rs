@@ -9,6 +9,7 @@ use clap::{Args, Subcommand};
 use crate::capi::template::{Download, EndpointChoice};
 use crate::capi::{self, ApiVersion, ClusterName, gate, secrets, template};
 use crate::etcd::CredentialFlags;
+use crate::handoff::commands::choices::{AlsoWaived, Waivers};
 use crate::handoff::model::size::Size;
 use crate::kube::KubeconfigFlags;
 use crate::report::{Outcome, Report};
@@ -64,13 +65,19 @@ pub struct Template {
     /// Output of `clusterctl generate cluster` to merge into; - reads standard input
     #[arg(long, value_name = "FILE")]
     from: Option<PathBuf>,
+    /// If the Cluster in --from has a topology: its ClusterClass and that class's templates. A copy is printed, for this cluster alone
+    #[arg(long, value_name = "FILE", requires = "from")]
+    class: Option<PathBuf>,
+    /// Write the Secrets in --from to this new file, and leave them out of the template
+    #[arg(long, value_name = "FILE", requires = "from")]
+    provider_secrets: Option<PathBuf>,
     /// Without --from: how the provider's kinds begin, such as VSphere or Metal3
     #[arg(long, value_name = "PREFIX", conflicts_with = "from", value_parser = kind_prefix)]
     infrastructure: Option<String>,
     /// Cluster API's version [default: as in --from, else v1beta2]
     #[arg(long, value_enum, value_name = "VERSION")]
     api_version: Option<ApiVersion>,
-    /// The control-plane endpoint [default: the one in --from, else legacy]
+    /// The control-plane endpoint [default: the one in --from, else legacy; needed if the provider would create one]
     #[arg(long, value_name = "legacy|provider|HOST:PORT")]
     endpoint: Option<EndpointChoice>,
     /// etcd's image tag [default: that of the running version]
@@ -82,6 +89,10 @@ pub struct Template {
     /// Stop the handoff after verifying, until `finish` or `abort`
     #[arg(long)]
     hold: bool,
+    #[command(flatten)]
+    waivers: Waivers,
+    #[command(flatten)]
+    also_waived: AlsoWaived,
     #[command(flatten)]
     download: DownloadFlags,
     #[command(flatten)]
@@ -145,8 +156,13 @@ impl Command {
                 secrets::run_with_download(&options, download.into_download().as_ref(), report)
             }
             Self::Generate(Generate::Template(flags)) => {
-                let size = flags.members;
-                template::run_with_size(&flags.into_options(), size, report).await
+                let extras = template::Extras {
+                    size: flags.members,
+                    class: flags.class.clone(),
+                    provider_secrets: flags.provider_secrets.clone(),
+                    waived: flags.also_waived.names_with(&flags.waivers),
+                };
+                template::run_with(&flags.into_options(), &extras, report).await
             }
             Self::OpenGate(flags) => gate::run(&flags.into_options(), report).await,
         }

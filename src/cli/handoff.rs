@@ -1,13 +1,14 @@
 //! The handoff's commands.
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
 use clap::Subcommand;
 
-use crate::handoff::commands::choices::WithExtras;
+use crate::check::Request;
+use crate::handoff::commands::choices::{AlsoWaived, WithExtras};
 use crate::handoff::commands::{abort, check, finish, guardian, prekubeadm, retire, retire_agent, status};
 use crate::handoff::model::size::Size;
 use crate::kubeadm::flags;
@@ -16,16 +17,24 @@ use crate::report::{Outcome, Report};
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
-    /// On a legacy control plane: say whether this cluster can be adopted. Changes nothing
+    /// On a legacy control plane: say whether this cluster can be adopted, and what a template would change. Changes nothing
     #[command(
-        after_help = "Examples:\n  etcd-handoff check --members 3\n  etcd-handoff check --config planned-kubeadm.yaml"
+        after_help = "Examples:\n  etcd-handoff check --members 3\n  etcd-handoff check --template prod.yaml --output markdown"
     )]
     Check {
         #[command(flatten)]
         options: check::Options,
-        /// Judge a handoff to this many new machines
+        /// Judge the Cluster API template that you are about to apply, and print the plan; - reads standard input
+        #[arg(long, value_name = "FILE", conflicts_with = "config")]
+        template: Option<PathBuf>,
+        /// The Cluster's ClusterClass and its templates, if --template lacks them
+        #[arg(long, value_name = "FILE", requires = "template")]
+        class: Option<PathBuf>,
+        /// Judge a handoff to this many new machines. A template's hook says that itself
         #[arg(long, value_name = "N", default_value_t)]
         members: Size,
+        #[command(flatten)]
+        also_waived: AlsoWaived,
     },
     /// In preKubeadmCommands: check, snapshot, edit the kubeadm config and join etcd as a learner
     #[command(
@@ -81,9 +90,18 @@ pub enum Command {
 }
 
 impl Command {
-    pub async fn run(self, report: &Report) -> Result<Outcome> {
+    pub async fn run(self, as_markdown: bool, report: &Report) -> Result<Outcome> {
         match self {
-            Self::Check { options, members } => check::run_with(options, members, report).await,
+            Self::Check { options, template, class, members, also_waived } => {
+                let request = Request {
+                    template,
+                    class,
+                    size: members,
+                    as_markdown,
+                    ..options.into_request(&also_waived)
+                };
+                crate::check::run(request, report).await
+            }
             Self::Prekubeadm { it, members } => {
                 prekubeadm::run_with(it.options, it.extras, members, report).await
             }

@@ -27,7 +27,7 @@ const PRINTING_FLAGS: [&str; 2] = ["dry_run", "print_manifest"];
 pub struct Cli {
     #[command(subcommand)]
     command: Command,
-    /// What to print on standard output; logs go to standard error
+    /// What to print on standard output; logs go to standard error. Only `check` has markdown
     #[arg(
         short,
         long,
@@ -37,10 +37,20 @@ pub struct Cli {
         value_name = "FORMAT",
         help_heading = "Output"
     )]
-    output: Output,
+    output: Format,
     /// Also log each retry and observation
     #[arg(short, long, global = true, help_heading = "Output")]
     verbose: bool,
+}
+
+/// [`Output`] is frozen.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, clap::ValueEnum)]
+enum Format {
+    #[default]
+    Text,
+    Json,
+    // Only `check` has it.
+    Markdown,
 }
 
 #[derive(Debug, Subcommand)]
@@ -56,9 +66,9 @@ enum Command {
 }
 
 impl Command {
-    async fn run(self, report: &Report) -> Result<Outcome> {
+    async fn run(self, format: Format, report: &Report) -> Result<Outcome> {
         match self {
-            Self::Handoff(command) => command.run(report).await,
+            Self::Handoff(command) => command.run(format == Format::Markdown, report).await,
             Self::Capi(command) => command.run(report).await,
             Self::Repair(command) => command.run(report).await,
             Self::Manual(command) => command.run(Cli::command(), report),
@@ -67,7 +77,7 @@ impl Command {
 }
 
 pub fn main(arguments: Vec<OsString>) -> ExitCode {
-    let matches = match Cli::command().try_get_matches_from(&arguments) {
+    let matches = match Cli::command().try_get_matches_from(&arguments).and_then(with_a_format_of_its_own) {
         Ok(matches) => matches,
         Err(error) if error.use_stderr() => {
             handoff::block_after_usage_error(&arguments);
@@ -82,14 +92,24 @@ pub fn main(arguments: Vec<OsString>) -> ExitCode {
     };
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     logging::start(cli.verbose);
-    let report = Report::new(command_name(&matches), cli.output).with_purpose(purpose(&matches));
+    let output = if cli.output == Format::Json { Output::Json } else { Output::Text };
+    let report = Report::new(command_name(&matches), output).with_purpose(purpose(&matches));
     let result = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Into::into);
     report.finish(result.and_then(|runtime| {
-        let result = runtime.block_on(cli.command.run(&report));
+        let result = runtime.block_on(cli.command.run(cli.output, &report));
         // A name lookup that hangs must not hold up the exit.
         runtime.shutdown_background();
         result
     }))
+}
+
+fn with_a_format_of_its_own(matches: ArgMatches) -> Result<ArgMatches, clap::Error> {
+    if matches.get_one("output") == Some(&Format::Markdown) && command_name(&matches) != "check" {
+        return Err(
+            Cli::command().error(clap::error::ErrorKind::InvalidValue, "only `check` has --output markdown")
+        );
+    }
+    Ok(matches)
 }
 
 /// The subcommand, its own subcommand and so on, each with its arguments.

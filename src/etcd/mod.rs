@@ -4,6 +4,7 @@ mod any_member;
 mod cluster;
 mod connection;
 mod credentials;
+pub(crate) mod decrypt;
 mod endpoint;
 mod error;
 pub mod hash;

@@ -3,7 +3,7 @@
 //! `plan` decides, over the plain data of `model`. `engine` observes and executes, through `cluster`
 //! and `machine`. `commands` set its goal, and word the result.
 
-mod checks;
+pub(crate) mod checks;
 pub(crate) mod cluster;
 pub mod commands;
 mod engine;

@@ -7,7 +7,7 @@ use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
-use super::{Access, Resource};
+use super::{Access, Resource, proxy};
 use crate::pki::tls;
 use crate::{files, text};
 
@@ -140,7 +140,9 @@ impl Client {
         let response = http.execute(request).await.map_err(|error| {
             let cause =
                 std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source()).last();
-            NoAnswer(format!("{description}: {}", text::joined(cause, "")))
+            let proxy = proxy::of(&self.access).ok().flatten();
+            let route = proxy.map(|proxy| format!(" through the proxy {}", proxy::shown(&proxy)));
+            NoAnswer(format!("{description}{}: {}", route.unwrap_or_default(), text::joined(cause, "")))
         })?;
         let status = response.status();
         if status.as_u16() < 300 {
@@ -195,10 +197,9 @@ impl Client {
             .user_agent(concat!("etcd-handoff/", env!("CARGO_PKG_VERSION")))
             .redirect(reqwest::redirect::Policy::none())
             .connect_timeout(CONNECT_TIMEOUT);
-        let builder = match &self.access.proxy {
-            Some(proxy) => builder.proxy(reqwest::Proxy::all(proxy.clone())?),
-            None if self.access.direct => builder.no_proxy(),
-            None => builder,
+        let builder = match proxy::of(&self.access)? {
+            Some(proxy) => builder.proxy(reqwest::Proxy::all(proxy).map_err(reqwest::Error::without_url)?),
+            None => builder.no_proxy(),
         };
         Ok(Session { http: builder.build()?, token, expires })
     }

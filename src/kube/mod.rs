@@ -5,6 +5,7 @@ mod config;
 pub(crate) mod discovery;
 mod exec_plugin;
 pub mod port_forward;
+mod proxy;
 mod resource;
 
 pub use client::{ApiError, Client, NoAnswer};

@@ -1,15 +1,19 @@
 //! Reads the command-line flags of etcd, the control plane and the kubelet.
 
+use std::path::Path;
+
 use anyhow::{Context, Result};
 
 use crate::files;
+use crate::process::{Namespace, Process};
 
-/// A file with the kubelet's flags, and the variable that holds them.
-type Source = (&'static str, &'static str);
+const FROM_KUBEADM: &str = "/var/lib/kubelet/kubeadm-flags.env";
+const FROM_OPERATOR: [&str; 2] = ["/etc/default/kubelet", "/etc/sysconfig/kubelet"];
+/// Kubespray's unit reads this, and none of the others.
+const FROM_KUBESPRAY: &str = "/etc/kubernetes/kubelet.env";
 
-const FROM_KUBEADM: Source = ("/var/lib/kubelet/kubeadm-flags.env", "KUBELET_KUBEADM_ARGS");
-const FROM_OPERATOR: [Source; 2] =
-    [("/etc/default/kubelet", "KUBELET_EXTRA_ARGS"), ("/etc/sysconfig/kubelet", "KUBELET_EXTRA_ARGS")];
+/// Names and values, in order.
+pub type Flags = Vec<(String, String)>;
 
 /// The flags on a command line, in order and without their dashes. One with no value is "true".
 pub fn parse_flags<'a>(words: impl Iterator<Item = &'a str>) -> Vec<(&'a str, &'a str)> {
@@ -46,35 +50,66 @@ pub fn last<'list, 'text>(flags: &'list [impl Flag<'list, 'text>], name: &str) -
     flags.iter().map(Flag::parts).rfind(|(flag, _)| *flag == name).map(|(_, value)| value)
 }
 
+pub fn owned<'a>(flags: impl IntoIterator<Item = (&'a str, &'a str)>) -> Flags {
+    flags.into_iter().map(|(name, value)| (name.into(), value.into())).collect()
+}
+
+pub fn of_process(process: &Process) -> Flags {
+    owned(parse_flags(process.words.iter().map(String::as_str).filter(|word| !word.is_empty())))
+}
+
+/// The flag that a variable such as `ETCD_DATA_DIR` stands for.
+pub fn of_etcd_variable(name: &str) -> Option<String> {
+    Some(name.strip_prefix("ETCD_")?.to_lowercase().replace('_', "-"))
+}
+
 /// The flags that kubeadm wrote for this node's kubelet. None, if it has not yet.
-pub fn of_kubelet_from_kubeadm() -> Result<Vec<(String, String)>> {
-    read(FROM_KUBEADM)
+pub fn of_kubelet_from_kubeadm() -> Result<Flags> {
+    in_file(FROM_KUBEADM, |name| name == "KUBELET_KUBEADM_ARGS")
 }
 
-/// kubeadm's flags and then the operator's, in the order in which the kubelet's unit passes them.
-pub fn of_kubelet() -> Result<Vec<(String, String)>> {
-    let mut flags = of_kubelet_from_kubeadm()?;
-    for source in FROM_OPERATOR {
-        flags.extend(read(source)?);
+/// What the machine's image adds to those.
+pub fn of_kubelet_from_operator() -> Result<Flags> {
+    let [debian, red_hat] = FROM_OPERATOR.map(|path| in_file(path, |name| name == "KUBELET_EXTRA_ARGS"));
+    Ok([debian?, red_hat?].concat())
+}
+
+/// Those of the running kubelet, or else those that its unit would pass.
+pub fn of_kubelet() -> Result<Flags> {
+    if let Some(kubelet) = Process::all_named("kubelet").find(|it| it.shares_our(Namespace::Network)) {
+        return Ok(of_process(&kubelet));
     }
-    Ok(flags)
+    if Path::new(FROM_KUBESPRAY).exists() {
+        return in_file(FROM_KUBESPRAY, |name| name.starts_with("KUBE"));
+    }
+    Ok([of_kubelet_from_kubeadm()?, of_kubelet_from_operator()?].concat())
 }
 
-fn read((path, variable): Source) -> Result<Vec<(String, String)>> {
+fn in_file(path: &str, holds_flags: impl Fn(&str) -> bool) -> Result<Flags> {
     let text = files::read_if_present(path.as_ref())?.unwrap_or_default();
-    in_variable(&String::from_utf8_lossy(&text), variable)
+    in_variables(&String::from_utf8_lossy(&text), holds_flags)
         .with_context(|| format!("{path} has an unclosed quote"))
 }
 
-/// The flags in a variable of a systemd environment file.
-fn in_variable(text: &str, variable: &str) -> Option<Vec<(String, String)>> {
-    let text = text.replace("\\\n", "");
-    let value = text.lines().rev().find_map(|line| line.trim().strip_prefix(variable)?.strip_prefix('='));
-    let value = value.unwrap_or_default();
-    let unquoted = ['"', '\''].iter().find_map(|quote| value.strip_prefix(*quote)?.strip_suffix(*quote));
-    let words = shlex::split(unquoted.unwrap_or(value))?;
-    let flags = parse_flags(words.iter().map(String::as_str));
-    Some(flags.into_iter().map(|(name, value)| (name.into(), value.into())).collect())
+/// The variables of a systemd environment file, each with its last value.
+pub fn variables_in(text: &str) -> Vec<(String, String)> {
+    let text = text.trim_start_matches('\u{feff}').replace("\\\r\n", "").replace("\\\n", "");
+    let mut variables: Vec<(String, String)> = Vec::new();
+    for (name, value) in text.lines().filter_map(|line| line.split_once('=')) {
+        let (name, value) = (name.trim(), value.trim());
+        let unquoted = ['"', '\''].iter().find_map(|quote| value.strip_prefix(*quote)?.strip_suffix(*quote));
+        variables.retain(|(earlier, _)| earlier != name);
+        variables.push((name.into(), unquoted.unwrap_or(value).into()));
+    }
+    variables
+}
+
+fn in_variables(text: &str, holds_flags: impl Fn(&str) -> bool) -> Option<Flags> {
+    let mut words = Vec::new();
+    for (_, value) in variables_in(text).iter().filter(|(name, _)| holds_flags(name)) {
+        words.extend(shlex::split(value)?);
+    }
+    Some(owned(parse_flags(words.iter().map(String::as_str))))
 }
 
 #[cfg(test)]
@@ -91,11 +126,11 @@ mod tests {
     fn reads_quoted_and_continued_lines() {
         let text =
             "# X=--old\nX=\"--cloud-provider external \\\n --eviction-hard=memory.available<1Gi --debug\"\n";
-        let flags = in_variable(text, "X").unwrap();
+        let flags = in_variables(text, |name| name == "X").unwrap();
         assert_eq!(
             ["old", "cloud-provider", "eviction-hard", "debug"].map(|name| last(&flags, name)),
             [None, Some("external"), Some("memory.available<1Gi"), Some("true")]
         );
-        assert_eq!(in_variable("X=--a='b", "X"), None);
+        assert_eq!(in_variables("X=--a='b", |name| name == "X"), None);
     }
 }

@@ -8,6 +8,7 @@ pub mod process;
 pub mod this_node;
 
 pub(crate) mod flags;
+pub(crate) mod standard;
 mod static_pod;
 
 pub use flags::parse_flags;

@@ -68,9 +68,14 @@ impl StaticPod {
         flags::parse_flags(words.filter_map(Value::as_str))
     }
 
-    /// The flag's last value, which is the one that counts.
+    /// The flag's last value, which is the one that counts. etcd also takes each flag as a variable.
     pub fn flag(&self, name: &str) -> Option<&str> {
-        flags::last(&self.flags(), name)
+        flags::last(&self.flags(), name).or_else(|| {
+            let is_its = |variable: &&Value| {
+                variable["name"].as_str().and_then(flags::of_etcd_variable).is_some_and(|it| it == name)
+            };
+            items(&self.container()["env"]).iter().rfind(is_its)?["value"].as_str()
+        })
     }
 
     /// Where on the node the file lies that the container sees at `path`.

@@ -58,12 +58,24 @@ impl EtcdAccess {
         let files = given.or(&self.files);
         if let (None, Some(ca), Some(_)) = (&given.cert, &files.cacert, &files.cert)
             && let Ok(authority) = Authority::load(ca, &Path::new(PKI).join("etcd/ca.key"))
+                .or_else(|_| Authority::load(ca, &key_beside(ca)))
             && let Ok(credentials) = Credentials::temporary(authority, Certificate::load_bundle(ca)?, None)
         {
             return Ok(credentials);
         }
         Credentials::from_files(&files)
     }
+}
+
+/// Where a CA's key is: `ca.key` as kubeadm names it, or `ca-key.pem` as Kubespray, KubeKey and cfssl do.
+pub(crate) fn key_beside(certificate: &Path) -> PathBuf {
+    let stem = certificate.file_stem().unwrap_or_default().display();
+    let mut places =
+        [certificate.with_extension("key"), certificate.with_file_name(format!("{stem}-key.pem"))];
+    if certificate.extension().is_some_and(|extension| extension == "pem") {
+        places.reverse();
+    }
+    places.iter().find(|place| place.exists()).unwrap_or(&places[0]).clone()
 }
 
 /// An `--etcd-prefix` as the API server applies it: with a leading slash, and no trailing one.

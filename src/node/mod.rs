@@ -1,8 +1,10 @@
 //! This node: its static pods, its API server's process, its services and its locks.
 
 pub mod api_server;
+pub mod boot_errors;
 mod drain;
 pub mod failsafe;
+pub mod keepalived;
 pub mod lock;
 pub mod service;
 pub mod shelf;

@@ -49,10 +49,19 @@ pub fn client_config(trust: &Trust, identity: Option<&Identity>) -> Result<Clien
 /// Shakes hands over a fresh connection, sends nothing, and gives the server's certificate.
 pub async fn served_certificate(host: &str, port: u16, timeout: Duration) -> Result<Certificate> {
     let host = host.trim_matches(['[', ']']);
+    served_for(host, (host, port), timeout).await
+}
+
+/// The same, asking for the certificate of `name`.
+pub(crate) async fn served_for(
+    name: &str,
+    (host, port): (&str, u16),
+    timeout: Duration,
+) -> Result<Certificate> {
     let connector = tokio_rustls::TlsConnector::from(Arc::new(client_config(&Trust::Anyone, None)?));
     let handshake = async {
         let socket = tokio::net::TcpStream::connect((host, port)).await?;
-        let mut stream = connector.connect(ServerName::try_from(host.to_owned())?, socket).await?;
+        let mut stream = connector.connect(ServerName::try_from(name.to_owned())?, socket).await?;
         let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
         let certificate = Certificate::from_der(certificate.context("the server showed no certificate")?);
         let _ = tokio::io::AsyncWriteExt::shutdown(&mut stream).await;

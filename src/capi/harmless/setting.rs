@@ -90,7 +90,7 @@ pub(super) fn normalized(name: &str) -> String {
 }
 
 /// `list` holds words, each with at most one `*`.
-pub(super) fn is_listed(list: &str, word: &str) -> bool {
+pub fn is_listed(list: &str, word: &str) -> bool {
     list.split_whitespace().any(|entry| match entry.split_once('*') {
         Some((start, end)) => word.strip_prefix(start).is_some_and(|rest| rest.ends_with(end)),
         None => entry == word,

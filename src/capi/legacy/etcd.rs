@@ -3,87 +3,115 @@
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use super::ControlPlane;
-use super::flags::{self, Flag};
+use super::control_plane::ControlPlane;
+use super::etcd_flags::{self, ENVIRONMENT_FILE};
+use super::flags;
 use crate::capi::Warnings;
-use crate::etcd::{Cluster, CredentialFlags, Credentials, Endpoint, quota};
-use crate::kubeadm::this_node::EtcdAccess;
-use crate::kubeadm::{Component, ETCD_DATA, StaticPod};
+use crate::etcd::{Credentials, Endpoint, View, quota};
+use crate::kubeadm::flags::Flags;
+use crate::kubeadm::{Component, ETCD_DATA};
 use crate::text;
+use crate::version::Version;
 
+pub const QUOTA: &str = "quota-backend-bytes";
 const DEFAULT_QUOTA_BYTES: u64 = 2 << 30;
 
 pub struct LegacyEtcd {
-    /// Client URLs that work from another machine.
-    pub endpoints: Vec<String>,
-    pub local: Value,
+    /// The members' client URLs, then this node's ways to them.
+    urls: [Vec<String>; 2],
     pub voters: usize,
+    pub version: Version,
+    /// Without `is_known`, only the quota.
+    pub flags: Flags,
+    pub is_known: bool,
 }
 
-pub async fn survey(
-    node: &ControlPlane,
-    credentials: &CredentialFlags,
-    image_tag: Option<&str>,
-    warnings: &mut Warnings,
-) -> Result<LegacyEtcd> {
-    let access = EtcdAccess::find()?;
-    let credentials = access.credentials(credentials)?;
-    let view = Cluster::new(access.endpoints.clone(), credentials.clone()).view().await?;
-    let advertised: Vec<_> = view.voters().flat_map(|voter| voter.member.client_urls.clone()).collect();
-    let mut endpoints = Endpoint::parse_arguments(&advertised)?;
-    let usable = |endpoint: &Endpoint| {
-        !endpoint.is_loopback() && !endpoint.address().is_some_and(|it| it.is_unspecified())
-    };
-    endpoints.retain(usable);
-    if endpoints.is_empty() {
-        endpoints = access.endpoints.iter().filter(|endpoint| usable(endpoint)).cloned().collect();
+impl LegacyEtcd {
+    pub async fn survey(
+        node: &ControlPlane,
+        view: &View,
+        endpoints: &[Endpoint],
+        credentials: &Credentials,
+    ) -> Result<Self> {
+        let found = match &node.etcd {
+            Some(pod) => Some(etcd_flags::of_pod(pod)),
+            None => etcd_flags::of_external_member(view, endpoints, credentials).await,
+        };
+        let (is_known, mut flags) = (found.is_some(), found.unwrap_or_default());
+        if node.etcd.is_none()
+            && let Some(quota) = largest_quota(endpoints, credentials).await
+        {
+            flags.retain(|(name, _)| name != QUOTA);
+            flags.extend((quota != DEFAULT_QUOTA_BYTES).then(|| (QUOTA.into(), quota.to_string())));
+        }
+        let advertised = view.voters().flat_map(|voter| voter.member.client_urls.clone()).collect();
+        Ok(Self {
+            urls: [advertised, endpoints.iter().map(ToString::to_string).collect()],
+            voters: view.voters().count(),
+            version: view.statuses().map(|status| status.version).max().context("no etcd member answered")?,
+            flags,
+            is_known,
+        })
     }
-    anyhow::ensure!(
-        !endpoints.is_empty(),
-        "etcd advertises only {}, which no other machine can reach; set its --advertise-client-urls",
-        text::list(&advertised)
-    );
 
-    let mut local = match &node.etcd {
-        Some(pod) => from_manifest(node, pod, warnings),
-        None => {
-            let version =
-                view.statuses().map(|status| status.version).max().context("no etcd member answered")?;
+    /// Client URLs that work from another machine. Sorted, so that a second run prints the same template.
+    pub fn endpoints(&self) -> Result<Vec<String>> {
+        for urls in &self.urls {
+            let mut endpoints = Endpoint::parse_arguments(urls)?;
+            endpoints.retain(|it| !it.is_loopback() && !it.address().is_some_and(|it| it.is_unspecified()));
+            let mut endpoints: Vec<_> = endpoints.iter().map(ToString::to_string).collect();
+            endpoints.sort();
+            if !endpoints.is_empty() {
+                return Ok(endpoints);
+            }
+        }
+        anyhow::bail!(
+            "etcd advertises only {}, which no other machine can reach; set its --advertise-client-urls",
+            text::list(&self.urls[0])
+        )
+    }
+
+    pub fn warning(&self) -> Option<String> {
+        (!self.is_known).then(|| {
+            format!(
+                "of the external etcd's settings only the version and the quota are known here; if it has others, such as \
+                 its raft timings, copy a member's variables to {ENVIRONMENT_FILE} on this node"
+            )
+        })
+    }
+
+    pub fn local(&self, node: &ControlPlane, image_tag: Option<&str>, warnings: &mut Warnings) -> Value {
+        let given = self.flags.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        // Of a member that kubeadm did not make, the other flags name its own files and addresses.
+        let given: Vec<_> =
+            given.filter(|(name, _)| node.etcd.is_some() || etcd_flags::is_tuning(name)).collect();
+        let arguments = flags::carried(Component::Etcd, &given, &self.identity_of_a_member(node), warnings);
+        let Some(pod) = &node.etcd else {
+            let version = self.version;
             if image_tag.is_none() {
                 warnings.add(format!(
                     "etcd's imageTag is {version}-0, after the running version; if your registry lacks that tag, \
                      name another of the same minor with --etcd-image-tag"
                 ));
             }
-            warnings.add("etcd is external, so of its settings only the version and quota are carried over");
-            let quota = largest_quota(&access.endpoints, &credentials).await.unwrap_or_else(|| {
-                warnings.add("no etcd member tells its quota; set quota-backend-bytes if it is over 2 GiB");
-                DEFAULT_QUOTA_BYTES
-            });
-            let quota = (quota != DEFAULT_QUOTA_BYTES)
-                .then(|| [Flag { name: "quota-backend-bytes".into(), value: quota.to_string() }]);
-            json!({"imageTag": format!("{version}-0"), "extraArgs": quota})
-        }
-    };
-    if let Some(tag) = image_tag {
-        local["imageTag"] = json!(tag);
+            return json!({"imageTag": image_tag.map_or(format!("{version}-0"), Into::into), "extraArgs": arguments});
+        };
+        let (repository, tag) = split_image(pod.image());
+        json!({
+            "imageRepository": repository.filter(|_| repository != split_image(node.api_server.image()).0),
+            "imageTag": image_tag.or(tag),
+            "dataDir": pod.file("data-dir").filter(|directory| directory != ETCD_DATA),
+            "extraArgs": arguments,
+            "extraEnvs": flags::variables(Component::Etcd, pod, &node.identity()),
+        })
     }
-    // Sorted, so that a second run prints the same template.
-    let mut endpoints: Vec<_> = endpoints.iter().map(ToString::to_string).collect();
-    endpoints.sort();
-    Ok(LegacyEtcd { endpoints, local, voters: view.voters().count() })
-}
 
-fn from_manifest(node: &ControlPlane, pod: &StaticPod, warnings: &mut Warnings) -> Value {
-    let (repository, tag) = split_image(pod.image());
-    let data_directory = pod.file("data-dir").filter(|directory| directory != ETCD_DATA);
-    json!({
-        "imageRepository": repository.filter(|_| repository != split_image(node.api_server.image()).0),
-        "imageTag": tag,
-        "dataDir": data_directory,
-        "extraArgs": flags::carried(Component::Etcd, pod, node.address(), warnings),
-        "extraEnvs": flags::variables(Component::Etcd, pod, node.address(), warnings),
-    })
+    /// That of the member whose flags these are.
+    pub fn identity_of_a_member(&self, node: &ControlPlane) -> flags::ThisNode {
+        let url = crate::kubeadm::flags::last(&self.flags, "advertise-client-urls");
+        let address = url.and_then(|urls| urls.split(',').next()?.parse::<Endpoint>().ok()?.address());
+        flags::ThisNode { address: address.or(node.address()), ..node.identity() }
+    }
 }
 
 /// The repository and tag of `REPOSITORY/NAME:TAG@DIGEST`.

@@ -4,10 +4,12 @@ use std::net::IpAddr;
 
 use serde_json::{Value, json};
 
+use super::etcd_flags::is_tuning;
 use crate::capi::Warnings;
-use crate::capi::harmless::setting::{is_harmless_flag, is_harmless_variable};
+use crate::capi::harmless::setting::{has_user_or_query, is_harmless_flag, is_harmless_variable, is_listed};
 use crate::capi::node_file::has_jinja_syntax;
 use crate::kube::items;
+use crate::kubeadm::flags::of_etcd_variable;
 use crate::kubeadm::{Component, StaticPod};
 
 /// Cluster API's limit on an argument's value.
@@ -15,6 +17,18 @@ const MAX_VALUE_BYTES: usize = 1024;
 /// Flags whose repetitions add up.
 const LISTS: &str = "api-audiences controllers disable-admission-plugins enable-admission-plugins \
                      feature-gates runtime-config tls-cipher-suites";
+
+/// Flags of which every repetition counts, and which cannot be joined into one.
+const REPEATED: &str = "service-account-issuer tls-sni-cert-key";
+pub const KUBELET_PER_NODE: [&str; 4] = ["node-ip", "node-labels", "provider-id", "register-with-taints"];
+pub const HIDDEN: &str = "a value that is not shown";
+
+/// What tells a node from the others.
+#[derive(Debug, Clone, Default)]
+pub struct ThisNode {
+    pub address: Option<IpAddr>,
+    pub name: Option<String>,
+}
 
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
 pub struct Flag {
@@ -24,7 +38,7 @@ pub struct Flag {
 
 /// What kubeadm writes by itself. `NAME` follows from the node, the Secrets or the Cluster, whatever
 /// its value here. `NAME=VALUE` is a default, and another value is carried over.
-fn set_by_kubeadm(component: Component) -> &'static str {
+pub fn set_by_kubeadm(component: Component) -> &'static str {
     match component {
         Component::KubeApiserver => {
             "advertise-address client-ca-file etcd-cafile etcd-certfile etcd-keyfile etcd-servers \
@@ -58,46 +72,63 @@ fn set_by_kubeadm(component: Component) -> &'static str {
     }
 }
 
+/// Whether a flag is different on each control plane by nature.
+pub fn is_per_node(name: &str) -> bool {
+    is_listed(
+        "advertise-* etcd-certfile etcd-keyfile etcd-servers initial-* listen-client-urls listen-peer-urls name",
+        name,
+    )
+}
+
 pub fn carried(
     component: Component,
-    pod: &StaticPod,
-    node: Option<IpAddr>,
+    flags: &[(&str, &str)],
+    node: &ThisNode,
     warnings: &mut Warnings,
 ) -> Vec<Flag> {
     let kubeadm = || set_by_kubeadm(component).split_whitespace();
-    let mut flags = pod.flags();
-    flags.retain(|(name, _)| !kubeadm().any(|entry| entry == *name));
+    let flags: Vec<_> =
+        flags.iter().copied().filter(|(name, _)| !kubeadm().any(|entry| entry == *name)).collect();
     let mut flags = portable(&component.to_string(), &flags, node, warnings);
     flags.retain(|flag| !kubeadm().any(|entry| entry.split_once('=') == Some((&flag.name, &flag.value))));
-
-    for (name, value) in kubeadm().filter_map(|entry| entry.split_once('=')) {
-        let replaced = name == "authorization-mode" && pod.flag("authorization-config").is_some();
-        if component != Component::Etcd && pod.flag(name).is_none() && !replaced {
-            warnings.add(format!("{component} has no --{name} here, but kubeadm will set it to {value}"));
-        }
-    }
     flags
 }
 
-/// The flags that can stand in a template, each name once.
+/// What a program makes of a flag that it is given once or several times.
+pub fn value_of(flags: &[(String, String)], name: &str) -> Option<String> {
+    let mut values: Vec<_> = flags.iter().filter(|flag| flag.0 == name).map(|flag| flag.1.as_str()).collect();
+    values.dedup();
+    match is_listed(LISTS, name) || is_listed(REPEATED, name) {
+        true => Some(values.join(",")).filter(|_| !values.is_empty()),
+        false => values.last().map(|value| (*value).into()),
+    }
+}
+
+/// A flag's value as a message may have it.
+pub fn shown(name: &str, value: &str) -> String {
+    let describes_a_node = KUBELET_PER_NODE.contains(&name) || name == "name";
+    match value {
+        "" => "empty".into(),
+        _ if is_harmless_flag(name, value) || (describes_a_node && !has_user_or_query(value)) => value.into(),
+        _ => HIDDEN.into(),
+    }
+}
+
+/// The flags that can stand in a template, each name once. The review of the template names the others.
 pub fn portable(
     program: &str,
     flags: &[(&str, &str)],
-    node: Option<IpAddr>,
+    node: &ThisNode,
     warnings: &mut Warnings,
 ) -> Vec<Flag> {
     let mut kept: Vec<Flag> = Vec::new();
-    for &(name, value) in flags {
-        if let Some(obstacle) = obstacle(name, value, node, is_harmless_flag) {
-            warnings.add(format!("{program} --{name} is not carried over: {obstacle}"));
-            continue;
-        }
+    for &(name, value) in
+        flags.iter().filter(|(name, value)| obstacle(name, value, node, is_harmless_flag).is_none())
+    {
         match kept.iter_mut().find(|flag| flag.name == name) {
             None => kept.push(Flag { name: name.into(), value: value.into() }),
             Some(earlier) if earlier.value == value => {}
-            Some(earlier) if LISTS.split_whitespace().any(|list| list == name) => {
-                earlier.value.extend([",", value])
-            }
+            Some(earlier) if is_listed(LISTS, name) => earlier.value.extend([",", value]),
             Some(earlier) => {
                 // The first issuer signs new tokens. Of other flags, the last counts.
                 if name != "service-account-issuer" {
@@ -114,37 +145,45 @@ pub fn portable(
     kept
 }
 
-/// The container's variables, as `extraEnvs`.
-pub fn variables(
-    component: Component,
-    pod: &StaticPod,
-    node: Option<IpAddr>,
-    warnings: &mut Warnings,
-) -> Vec<Value> {
-    let mut kept = Vec::new();
-    for variable in items(&pod.container()["env"]) {
-        let [name, value] = ["name", "value"].map(|field| variable[field].as_str().unwrap_or_default());
-        match obstacle(name, value, node, is_harmless_variable) {
-            Some(obstacle) => {
-                warnings.add(format!("{component}'s variable {name} is not carried over: {obstacle}"))
-            }
-            None if variable["valueFrom"].is_null() => kept.push(json!({"name": name, "value": value})),
-            None => kept.push(variable.clone()),
-        }
-    }
-    kept
+/// The container's variables, but for those that stand for etcd's flags: etcd stops if it is given both.
+pub fn variables_of(component: Component, pod: &StaticPod) -> impl Iterator<Item = &Value> {
+    let is_a_flag = move |flag: String| {
+        let is_kubeadms =
+            set_by_kubeadm(component).split_whitespace().any(|it| it.split('=').next() == Some(&flag));
+        component == Component::Etcd && (is_kubeadms || is_tuning(&flag))
+    };
+    let is_a_variable =
+        move |it: &&Value| !it["name"].as_str().and_then(of_etcd_variable).is_some_and(is_a_flag);
+    items(&pod.container()["env"]).iter().filter(is_a_variable)
 }
 
-fn obstacle(
+/// Those that can stand in a template, as `extraEnvs`.
+pub fn variables(component: Component, pod: &StaticPod, node: &ThisNode) -> Vec<Value> {
+    let portable = variables_of(component, pod).filter_map(|variable| {
+        let [name, value] = ["name", "value"].map(|field| variable[field].as_str().unwrap_or_default());
+        let entry = if variable["valueFrom"].is_null() {
+            json!({"name": name, "value": value})
+        } else {
+            variable.clone()
+        };
+        obstacle(name, value, node, is_harmless_variable).is_none().then_some(entry)
+    });
+    portable.collect()
+}
+
+/// Why a flag or variable cannot stand in a template, if it cannot.
+pub fn obstacle(
     name: &str,
     value: &str,
-    node: Option<IpAddr>,
+    node: &ThisNode,
     is_harmless: fn(&str, &str) -> bool,
 ) -> Option<&'static str> {
+    let is_own = node.address.is_some_and(|own| mentions(value, own))
+        || node.name.as_ref().is_some_and(|own| names(value, own));
     if !is_harmless(name, value) {
         Some("it may hold a credential, and the template is meant for Git; add it yourself if it holds none")
-    } else if node.is_some_and(|node| mentions(value, node)) && !name.eq_ignore_ascii_case("no_proxy") {
-        Some("it holds this node's own address")
+    } else if is_own && !name.eq_ignore_ascii_case("no_proxy") {
+        Some("it holds this node's own address or name")
     } else if has_jinja_syntax(value) {
         Some("cloud-init would read its value as a Jinja template")
     } else if value.len() > MAX_VALUE_BYTES {
@@ -154,7 +193,13 @@ fn obstacle(
     }
 }
 
-fn mentions(value: &str, address: IpAddr) -> bool {
+/// Whether `value` has the node's name as a host, and not as part of a path or of a longer name.
+pub fn names(value: &str, node: &str) -> bool {
+    let mut hosts = value.split([',', '=', ';']).map(|part| part.rsplit("://").next().unwrap_or(part));
+    hosts.any(|host| host.split([':', '/']).next() == Some(node))
+}
+
+pub fn mentions(value: &str, address: IpAddr) -> bool {
     let separator = if address.is_ipv4() { '.' } else { ':' };
     value.split(|c: char| !c.is_ascii_hexdigit() && c != separator).any(|word| word.parse() == Ok(address))
 }
@@ -164,9 +209,9 @@ mod tests {
     use super::*;
 
     fn carry(flags: &[&str]) -> (Vec<String>, String) {
-        let manifest = crate::yaml::Document::new(json!({"spec": {"containers": [{"command": flags}]}}));
-        let (pod, mut warnings) = (StaticPod { path: "".into(), manifest }, Warnings::default());
-        let flags = carried(Component::KubeApiserver, &pod, "10.0.0.2".parse().ok(), &mut warnings);
+        let (given, mut warnings) = (crate::kubeadm::parse_flags(flags.iter().copied()), Warnings::default());
+        let node = ThisNode { address: "10.0.0.2".parse().ok(), name: Some("cp-1".into()) };
+        let flags = carried(Component::KubeApiserver, &given, &node, &mut warnings);
         (flags.iter().map(|flag| format!("{}={}", flag.name, flag.value)).collect(), warnings.0.join("\n"))
     }
 
@@ -186,18 +231,16 @@ mod tests {
     }
 
     #[test]
-    fn warns_of_what_cannot_move_without_quoting_it() {
+    fn leaves_what_names_this_node_or_may_hold_a_credential() {
         let (flags, warnings) = carry(&[
             "--bind-address=10.0.0.2",
+            "--external-hostname=cp-1",
             "--oidc-issuer-url=https://10.0.0.25",
             "--hook=https://user:hunter2@host",
             "--service-account-issuer=new",
             "--service-account-issuer=old",
         ]);
         assert_eq!(flags, ["oidc-issuer-url=https://10.0.0.25", "service-account-issuer=new"]);
-        for flag in ["--bind-address is not", "--hook is not", "--service-account-issuer more than once"] {
-            assert!(warnings.contains(flag), "{warnings}");
-        }
-        assert!(!warnings.contains("hunter2"));
+        assert!(warnings.contains("--service-account-issuer more than once"), "{warnings}");
     }
 }

@@ -1,36 +1,30 @@
 //! The kubelet's flags. Its configuration file needs no carrying: it is in the cluster, as `kubelet-config`.
 
-use std::net::IpAddr;
-
-use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::flags;
+use super::flags::{self, KUBELET_PER_NODE, ThisNode};
 use crate::capi::Warnings;
-use crate::kubeadm;
+use crate::kubeadm::flags::{Flags, last};
 
-const SET_BY_KUBEADM: [&str; 3] =
-    ["container-runtime-endpoint", "hostname-override", "pod-infra-container-image"];
-const PER_NODE: [&str; 4] = ["node-ip", "node-labels", "provider-id", "register-with-taints"];
+pub const SET_BY_KUBEADM: [&str; 6] = [
+    "bootstrap-kubeconfig",
+    "config",
+    "container-runtime-endpoint",
+    "hostname-override",
+    "kubeconfig",
+    "pod-infra-container-image",
+];
 
 /// A `nodeRegistration` for the first machine and for the later ones.
-pub fn node_registration(node: Option<IpAddr>, warnings: &mut Warnings) -> Result<Value> {
-    let given = kubeadm::flags::of_kubelet()?;
-    let socket = kubeadm::flags::last(&given, "container-runtime-endpoint");
+pub fn node_registration(given: &Flags, node: &ThisNode, warnings: &mut Warnings) -> Value {
+    let socket = last(given, "container-runtime-endpoint");
     let mut all: Vec<_> = given.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
-    all.retain(|(name, value)| {
-        if PER_NODE.contains(name) && !value.is_empty() {
-            warnings.add(format!("kubelet --{name} is not carried over: it describes this node"));
-        }
-        if name.contains("config") && value.starts_with('/') {
-            warnings.add(format!(
-                "kubelet --{name} needs {value}; provide it in the machine image or in `files`"
-            ));
-        }
-        !PER_NODE.contains(name) && !SET_BY_KUBEADM.contains(name)
-    });
-    Ok(json!({
+    all.retain(|(name, _)| !KUBELET_PER_NODE.contains(name) && !SET_BY_KUBEADM.contains(name));
+    for (name, path) in all.iter().filter(|(name, value)| name.contains("config") && value.starts_with('/')) {
+        warnings.add(format!("kubelet --{name} needs {path}; provide it in the machine image or in `files`"));
+    }
+    json!({
         "criSocket": socket.filter(|socket| !socket.ends_with("/run/containerd/containerd.sock")),
         "kubeletExtraArgs": flags::portable("kubelet", &all, node, warnings),
-    }))
+    })
 }

@@ -10,20 +10,21 @@ use serde_json::{Value, json};
 use super::flags::Flag;
 use crate::capi::Warnings;
 use crate::capi::harmless::file::is_harmless_configuration;
+use crate::capi::harmless::setting::is_listed;
 use crate::capi::node_file::{NodeFile, Privacy, is_plain_path};
 use crate::files;
 use crate::kube::items;
-use crate::kubeadm::{Component, PKI, StaticPod};
+use crate::kubeadm::{Component, PKI, StaticPod, standard};
+use crate::pki::Certificate;
 
 const KUBEADM_VOLUMES: &str = "ca-certs etc-ca-certificates etc-pki etc-pki-ca-trust etc-pki-tls-certs etcd-certs \
-    etcd-data flexvolume-dir k8s-certs kubeconfig usr-local-share-ca-certificates usr-share-ca-certificates";
-/// Stems of the files in /etc/kubernetes and its pki that each machine gets from kubeadm or the CA Secrets.
-const KUBEADM_FILES: &str = "admin apiserver apiserver-etcd-client apiserver-kubelet-client ca controller-manager \
-    front-proxy-ca front-proxy-client healthcheck-client kubelet peer sa scheduler server super-admin";
+    etcd-certs-* etcd-data flexvolume-dir k8s-certs kubeconfig usr-local-share-ca-certificates usr-share-ca-certificates";
 const OUTPUT_FLAGS: [&str; 3] = ["audit-log-path", "log-dir", "log-file"];
 /// Bootstrap data has to fit into a Secret, and on most clouds into much less.
 const MAX_FILE_BYTES: u64 = 256 << 10;
 const MAX_FILES_IN_VOLUME: usize = 20;
+/// A file with more is a copy of a trust store.
+const MAX_CERTIFICATES: usize = 20;
 
 struct Mount<'a> {
     name: &'a str,
@@ -35,8 +36,21 @@ struct Mount<'a> {
 
 impl Mount<'_> {
     fn is_kubeadms(&self) -> bool {
-        KUBEADM_VOLUMES.split_whitespace().any(|name| name == self.name)
-            || self.name.starts_with("etcd-certs-")
+        is_listed(KUBEADM_VOLUMES, self.name)
+    }
+
+    /// kubeadm made it for a place such as another `certificatesDir`, and will not on a new machine.
+    fn is_still_needed(&self, component: Component, pod: &StaticPod, flags: &[Flag]) -> bool {
+        let is_unseen = |path: &str| standard::host_path(&Value::Null, component, path).is_none();
+        let is_through_this = |path: &&str| {
+            let holders = mounts(pod).filter(|mount| Path::new(path).starts_with(mount.mount_path));
+            holders
+                .max_by_key(|mount| mount.mount_path.len())
+                .is_some_and(|it| it.mount_path == self.mount_path)
+        };
+        let mut paths =
+            flags.iter().filter(|it| it.name != "flex-volume-plugin-dir").flat_map(|it| paths_in(&it.value));
+        paths.any(|path| is_through_this(&path) && is_unseen(path))
     }
 }
 
@@ -56,7 +70,7 @@ fn mounts(pod: &StaticPod) -> impl Iterator<Item = Mount<'_>> {
 }
 
 /// The volumes that kubeadm does not add by itself, as `extraVolumes`.
-pub fn extra(component: Component, pod: &StaticPod, warnings: &mut Warnings) -> Vec<Value> {
+pub fn extra(component: Component, pod: &StaticPod, flags: &[Flag], warnings: &mut Warnings) -> Vec<Value> {
     let spec = &pod.manifest.value["spec"];
     for volume in items(&spec["volumes"]).iter().filter(|volume| volume["hostPath"].is_null()) {
         warnings.add(format!(
@@ -71,10 +85,15 @@ pub fn extra(component: Component, pod: &StaticPod, warnings: &mut Warnings) -> 
         ));
     }
     let mut names = BTreeSet::new();
-    let volumes = mounts(pod).filter(|mount| !mount.is_kubeadms()).enumerate().map(|(index, mount)| {
-        // kubeadm mounts each volume once.
-        let name =
-            if names.insert(mount.name) { mount.name.into() } else { format!("{}-{index}", mount.name) };
+    let wanted =
+        mounts(pod).filter(|mount| !mount.is_kubeadms() || mount.is_still_needed(component, pod, flags));
+    let volumes = wanted.enumerate().map(|(index, mount)| {
+        // kubeadm mounts each volume once, and drops its own for one of the same name.
+        let name = match names.insert(mount.name) {
+            _ if mount.is_kubeadms() => format!("legacy-{}", mount.name),
+            true => mount.name.into(),
+            false => format!("{}-{index}", mount.name),
+        };
         // A log directory or file does not exist yet on a new machine.
         let path_type = match mount.path_type.as_str() {
             Some("Directory") => json!("DirectoryOrCreate"),
@@ -103,7 +122,10 @@ pub fn files(
     let mut wanted: Vec<_> = inputs.iter().flat_map(|flag| mounted_paths(pod, &flag.value)).collect();
     for mount in mounts(pod).filter(|mount| !mount.is_kubeadms()) {
         let path = &mount.host_path;
-        if path.starts_with("/var/log") || outputs.iter().any(|output| output.starts_with(path)) {
+        if path.starts_with("/var/log")
+            || standard::is_trust_store(path)
+            || outputs.iter().any(|output| output.starts_with(path))
+        {
             continue;
         }
         let mut inside = Vec::new();
@@ -132,6 +154,10 @@ pub fn files(
             continue;
         }
         let content = files::read(&path)?;
+        if Certificate::bundle_from_pem(&content).is_ok_and(|bundle| bundle.len() > MAX_CERTIFICATES) {
+            warnings.add(format!("{component} uses the trust store {name}, which is not carried over; the machine image needs one there"));
+            continue;
+        }
         wanted.extend(mounted_paths(pod, &String::from_utf8_lossy(&content)));
         let mode = metadata.permissions().mode() & 0o777;
         found.push(NodeFile {
@@ -144,12 +170,13 @@ pub fn files(
     Ok(found)
 }
 
+fn paths_in(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| c.is_whitespace() || ",:=\"'[]{}".contains(c)).filter(|word| word.starts_with('/'))
+}
+
 /// Where on the node the paths in `text` lie, for those that the container sees through a volume.
 fn mounted_paths(pod: &StaticPod, text: &str) -> Vec<PathBuf> {
-    let words = text.split(|c: char| c.is_whitespace() || ",:=\"'[]{}".contains(c));
-    let paths = words
-        .filter(|word| word.starts_with('/'))
-        .map(|word| Path::new(word).components().collect::<PathBuf>());
+    let paths = paths_in(text).map(|word| Path::new(word).components().collect::<PathBuf>());
     let mounted = paths.filter(|path| mounts(pod).any(|mount| path.starts_with(mount.mount_path)));
     mounted.map(|path| pod.host_path(&path.to_string_lossy())).collect()
 }
@@ -169,17 +196,9 @@ fn walk(path: &Path, depth: usize, found: &mut Vec<PathBuf>) -> Result<bool> {
 }
 
 fn comes_with_the_machine(path: &Path) -> bool {
-    let in_kubeadm_directory = ["/etc/kubernetes", PKI, "/etc/kubernetes/pki/etcd"]
-        .iter()
-        .any(|it| path.parent() == Some(Path::new(it)));
-    let kubeadm_name =
-        KUBEADM_FILES.split_whitespace().any(|stem| path.file_stem().is_some_and(|it| it == stem))
-            && ["conf", "crt", "key", "pub"]
-                .iter()
-                .any(|extension| path.extension().is_some_and(|it| it == *extension));
     let system =
         ["/etc/kubernetes/manifests", "/etc/localtime", "/etc/ssl/certs/ca-certificates.crt", "/etc/hosts"];
-    (in_kubeadm_directory && kubeadm_name) || system.iter().any(|it| path.starts_with(it))
+    standard::is_made_by_kubeadm(path, PKI.as_ref()) || system.iter().any(|it| path.starts_with(it))
 }
 
 #[cfg(test)]
@@ -216,6 +235,11 @@ mod tests {
             .map(|file| (file.path.rsplit('/').next().unwrap(), file.travels_in_secret()))
             .collect();
         assert_eq!(found, [("audit.yaml", false), ("hook.conf", true), ("hook.key", true)].into());
-        assert_eq!(extra(Component::KubeApiserver, &pod, &mut Warnings::default()).len(), 2);
+        let names = |flags| {
+            let volumes = extra(Component::KubeApiserver, &pod, flags, &mut Warnings::default());
+            Vec::from_iter(volumes.iter().map(|volume| volume["name"].clone()))
+        };
+        assert_eq!(names(&flags[..1]), ["policy", "log"]);
+        assert_eq!(names(&flags), ["legacy-k8s-certs", "policy", "log"]);
     }
 }

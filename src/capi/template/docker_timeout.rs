@@ -47,7 +47,9 @@ mod tests {
 
     /// The machine's spec afterwards.
     fn raised(prefix: &str, version: ApiVersion, spec: &Value) -> Value {
-        let mut all = Documents::skeleton(&"prod".parse().unwrap(), prefix, version).finish();
+        let mut all = Documents::skeleton(&"prod".parse().unwrap(), prefix, version)
+            .finish(&mut Warnings::default())
+            .unwrap();
         all.push(Document::new(json!({
             "kind": format!("{prefix}MachineTemplate"),
             "metadata": {"name": "prod-control-plane"},
@@ -55,7 +57,7 @@ mod tests {
         })));
         let mut documents = Documents::parse(yaml::join(&all).as_bytes(), "prod").unwrap();
         raise(&mut documents, &mut Warnings::default());
-        documents.finish()[2].value["spec"]["template"]["spec"].clone()
+        documents.machines().unwrap()["spec"]["template"]["spec"].clone()
     }
 
     #[test]

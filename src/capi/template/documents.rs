@@ -3,8 +3,11 @@
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
+use super::class::Rendered;
 use super::{tree, v1beta1};
-use crate::capi::{ApiVersion, CLUSTER_GROUP, CONTROL_PLANE_GROUP, ClusterName};
+use crate::capi::api_endpoint::ApiEndpoint;
+use crate::capi::{ApiVersion, CLUSTER_GROUP, CONTROL_PLANE_GROUP, ClusterName, Warnings};
+use crate::kube::{items, name_of};
 use crate::report::UsageError;
 use crate::yaml::{self, Document};
 
@@ -15,6 +18,8 @@ pub struct Documents {
     cluster: usize,
     control_plane: usize,
     pub api_version: ApiVersion,
+    /// If the Cluster has a class. `all` then ends with what that makes of it, from the control plane on.
+    class: Option<Rendered>,
 }
 
 impl Documents {
@@ -47,32 +52,38 @@ impl Documents {
         if api_version == ApiVersion::V1beta1 {
             all.iter_mut().for_each(v1beta1::convert);
         }
-        Self { all: all.into_iter().map(Document::new).collect(), cluster: 0, control_plane: 1, api_version }
+        Self {
+            all: all.into_iter().map(Document::new).collect(),
+            cluster: 0,
+            control_plane: 1,
+            api_version,
+            class: None,
+        }
     }
 
     /// Reads a provider's template, in which the Cluster must be called `name`.
+    #[cfg(test)]
     pub fn parse(text: &[u8], name: &str) -> Result<Self> {
-        let mut all = Vec::new();
-        for (index, document) in yaml::parse(text)?.into_iter().enumerate() {
-            match document.kind() {
-                "List" => all
-                    .extend(crate::kube::items(&document.value["items"]).iter().cloned().map(Document::new)),
-                "" => bail!("document {} has no `kind`, so it is not a Kubernetes object", index + 1),
-                _ => all.push(document),
-            }
-        }
-        let cluster = find(&all, CLUSTER_GROUP, "Cluster", name)?;
-        ensure!(
-            all[cluster].value["spec"]["topology"].is_null(),
-            "its Cluster comes from a ClusterClass, so there is no KubeadmControlPlane to merge into; use the \
-             provider's plain flavor, or add capi-templates/clusterclass-patch.yaml to the class"
-        );
-        let reference = &all[cluster].value["spec"]["controlPlaneRef"];
-        let control_plane_name =
-            reference["name"].as_str().filter(|_| reference["kind"] == "KubeadmControlPlane").context(
+        Self::of(objects_in(text)?, Some(name))
+    }
+
+    /// Without a `name`, there must be one Cluster.
+    pub fn of(mut all: Vec<Document>, name: Option<&str>) -> Result<Self> {
+        let cluster = find_cluster(&all, name)?;
+        let mut class = None;
+        let control_plane = if all[cluster].value["spec"]["topology"].is_null() {
+            let reference = &all[cluster].value["spec"]["controlPlaneRef"];
+            let control_plane_name = reference["name"].as_str().filter(|_| reference["kind"] == "KubeadmControlPlane").context(
                 "its Cluster's controlPlaneRef is not a KubeadmControlPlane; use a flavor based on kubeadm",
             )?;
-        let control_plane = find(&all, CONTROL_PLANE_GROUP, "KubeadmControlPlane", control_plane_name)?;
+            find(&all, CONTROL_PLANE_GROUP, "KubeadmControlPlane", control_plane_name)?
+        } else {
+            let rendered = Rendered::of(&all[cluster].value, &all)?;
+            let first = all.len();
+            all.extend(rendered.objects().map(Document::new));
+            class = Some(rendered);
+            first
+        };
         let version =
             all[control_plane].value["apiVersion"].as_str().and_then(|text| text.rsplit('/').next());
         let version = version.unwrap_or_default();
@@ -81,7 +92,38 @@ impl Documents {
                 "its KubeadmControlPlane is {version}; use a provider release that writes v1beta2 or v1beta1"
             )
         })?;
-        Ok(Self { all, cluster, control_plane, api_version })
+        Ok(Self { all, cluster, control_plane, api_version, class })
+    }
+
+    /// After a change to the Cluster, which a class's patches may read.
+    pub fn render_again(self) -> Result<Self> {
+        let Self { mut all, cluster, control_plane, class: Some(_), .. } = self else { return Ok(self) };
+        all.truncate(control_plane);
+        let name = name_of(&all[cluster].value).to_owned();
+        Self::of(all, Some(&name))
+    }
+
+    pub fn class(&self) -> Option<&Rendered> {
+        self.class.as_ref()
+    }
+
+    /// The Cluster, and its KubeadmControlPlane.
+    pub fn pair(&self) -> (&Value, &Value) {
+        (&self.all[self.cluster].value, &self.all[self.control_plane].value)
+    }
+
+    pub fn objects(&self) -> impl Iterator<Item = &Value> {
+        self.all.iter().map(|document| &document.value)
+    }
+
+    /// The one that the Cluster will have, unless the provider creates it.
+    pub fn endpoint(&self) -> Option<ApiEndpoint> {
+        let (cluster, control_plane) = self.pair();
+        let configured =
+            &control_plane["spec"]["kubeadmConfigSpec"]["clusterConfiguration"]["controlPlaneEndpoint"];
+        (configured.as_str().and_then(|text| text.parse().ok()))
+            .or_else(|| ApiEndpoint::of(cluster))
+            .or_else(|| ApiEndpoint::of(self.infrastructure()?))
     }
 
     pub fn cluster(&mut self) -> &mut Value {
@@ -96,10 +138,19 @@ impl Documents {
         tree::value_at(self.control_plane(), &["spec", "kubeadmConfigSpec"])
     }
 
+    pub fn infrastructure_reference(&self) -> &Value {
+        self.class
+            .as_ref()
+            .map_or(&self.pair().0["spec"]["infrastructureRef"], Rendered::infrastructure_reference)
+    }
+
     /// The provider's object that the Cluster refers to, if it is here.
+    pub fn infrastructure(&self) -> Option<&Value> {
+        Some(&self.all[self.position_of(self.infrastructure_reference())?].value)
+    }
+
     pub fn infrastructure_cluster(&mut self) -> Option<&mut Value> {
-        let reference = self.all[self.cluster].value["spec"]["infrastructureRef"].clone();
-        self.referred_to_by(&reference)
+        self.position_of(self.infrastructure_reference()).map(|at| &mut self.all[at].value)
     }
 
     pub fn machine_template_reference(&self) -> &Value {
@@ -107,13 +158,17 @@ impl Documents {
     }
 
     /// The provider's template for the control plane's machines, if it is here.
-    pub fn machine_template(&mut self) -> Option<&mut Value> {
-        self.referred_to_by(&self.machine_template_reference().clone())
+    pub fn machines(&self) -> Option<&Value> {
+        Some(&self.all[self.position_of(self.machine_template_reference())?].value)
     }
 
-    fn referred_to_by(&mut self, reference: &Value) -> Option<&mut Value> {
-        self.values()
-            .find(|it| it["kind"] == reference["kind"] && it["metadata"]["name"] == reference["name"])
+    pub fn machine_template(&mut self) -> Option<&mut Value> {
+        self.position_of(self.machine_template_reference()).map(|at| &mut self.all[at].value)
+    }
+
+    fn position_of(&self, reference: &Value) -> Option<usize> {
+        self.objects()
+            .position(|it| it["kind"] == reference["kind"] && it["metadata"]["name"] == reference["name"])
     }
 
     /// This Cluster's MachineDeployments and MachinePools.
@@ -146,17 +201,51 @@ impl Documents {
         Ok(())
     }
 
-    pub fn finish(self) -> Vec<Document> {
-        self.all
+    /// With a class, what was done to its rendered objects becomes its last patch.
+    pub fn finish(mut self, warnings: &mut Warnings) -> Result<Vec<Document>> {
+        if let Some(class) = self.class {
+            let edited = self.all.split_off(self.control_plane);
+            class.record_edits(&edited, &mut self.all, warnings)?;
+        }
+        Ok(self.all)
     }
+}
+
+/// The objects in a file, with any `List` opened.
+pub fn objects_in(text: &[u8]) -> Result<Vec<Document>> {
+    let mut all = Vec::new();
+    for (index, document) in yaml::parse(text)?.into_iter().enumerate() {
+        match document.kind() {
+            "List" => all.extend(items(&document.value["items"]).iter().cloned().map(Document::new)),
+            "" => bail!("document {} has no `kind`, so it is not a Kubernetes object", index + 1),
+            _ => all.push(document),
+        }
+    }
+    Ok(all)
+}
+
+pub fn find_cluster(all: &[Document], name: Option<&str>) -> Result<usize> {
+    let names: Vec<_> = all
+        .iter()
+        .filter(|it| is_of(&it.value, CLUSTER_GROUP, "Cluster"))
+        .map(|it| name_of(&it.value))
+        .collect();
+    ensure!(
+        name.is_some() || names.len() < 2,
+        "it holds the Clusters {}; give a file with one",
+        names.join(", ")
+    );
+    find(all, CLUSTER_GROUP, "Cluster", name.or(names.first().copied()).unwrap_or_default())
+}
+
+fn is_of(object: &Value, group: &str, kind: &str) -> bool {
+    let api_version = object["apiVersion"].as_str().and_then(|text| text.split_once('/'));
+    object["kind"] == kind && api_version.is_some_and(|(its_group, _)| its_group == group)
 }
 
 fn find(all: &[Document], group: &str, kind: &str, name: &str) -> Result<usize> {
     let all: Vec<_> = all.iter().map(|document| &document.value).collect();
-    let is_kind = |document: &Value| {
-        let api_version = document["apiVersion"].as_str().and_then(|text| text.split_once('/'));
-        document["kind"] == kind && api_version.is_some_and(|(its_group, _)| its_group == group)
-    };
+    let is_kind = |document: &Value| is_of(document, group, kind);
     let named: Vec<_> =
         (0..all.len()).filter(|&at| is_kind(all[at]) && all[at]["metadata"]["name"] == name).collect();
     let others: Vec<_> =

@@ -11,7 +11,7 @@ use crate::handoff::model::size::Size;
 const PROGRAM: &str = "etcd-handoff";
 const FETCH_SCRIPT: &str = include_str!("../../../capi-templates/source/fetch-and-run");
 const FETCH_SCRIPT_PATH: &str = "/etc/etcd-handoff/fetch-and-run";
-const FETCH_SOURCE_PATH: &str = "/etc/etcd-handoff/source";
+pub const FETCH_SOURCE_PATH: &str = "/etc/etcd-handoff/source";
 
 /// Where a machine whose image lacks the binary gets it.
 #[derive(Debug, Clone)]
@@ -105,16 +105,20 @@ pub fn size_asked_for(config_spec: &Value) -> Size {
 
 /// The words after `prekubeadm` in an installed hook, flags and their values included.
 pub fn prekubeadm_arguments(config_spec: &Value) -> Vec<String> {
-    let commands =
-        config_spec["preKubeadmCommands"].as_array().into_iter().flatten().filter_map(Value::as_str);
-    commands
+    installed(config_spec, "preKubeadmCommands").flat_map(|hook| arguments_of(hook, "prekubeadm")).collect()
+}
+
+pub fn installed<'a>(config_spec: &'a Value, field: &str) -> impl Iterator<Item = &'a str> + use<'a> {
+    crate::kube::items(&config_spec[field])
+        .iter()
+        .filter_map(Value::as_str)
         .filter(|command| is_hook(command))
-        .filter_map(shlex::split)
-        .flat_map(|words| {
-            let arguments = words.into_iter().skip_while(|word| word != "prekubeadm").skip(1);
-            arguments.take_while(|word| !["||", "&&", ";", "|"].contains(&word.as_str()))
-        })
-        .collect()
+}
+
+pub fn arguments_of(hook: &str, command: &str) -> Vec<String> {
+    let words = shlex::split(hook).unwrap_or_default().into_iter().skip_while(|word| word != command).skip(1);
+    let ends_it = |word: &String| word.starts_with(['|', '&', ';', '>', '<']) || word.starts_with("2>");
+    words.take_while(|word| !ends_it(word)).collect()
 }
 
 fn is_hook(command: &str) -> bool {

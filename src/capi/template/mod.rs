@@ -1,34 +1,47 @@
 //! `generate template`: a Cluster and a KubeadmControlPlane that keep the legacy cluster's settings.
 
+mod class;
 mod docker_timeout;
-mod documents;
+pub(crate) mod documents;
 mod endpoint;
-pub(super) mod hooks;
+pub(crate) mod hooks;
+mod precedence;
 mod settings;
 #[cfg(test)]
 mod shipped;
+pub(crate) mod source;
 mod tree;
 mod v1beta1;
 
-use std::io::Read;
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
 use self::documents::Documents;
-pub use self::endpoint::{ApiEndpoint, EndpointChoice};
+pub use self::endpoint::EndpointChoice;
 pub use self::hooks::Download;
 use self::hooks::Hooks;
 use self::settings::Settings;
-use self::tree::{merge, value_at};
-use super::legacy::{self, ControlPlane, KUBE_VIP_PATH};
+pub use super::api_endpoint::ApiEndpoint;
+use super::legacy::{Baseline, ControlPlane};
+use super::review::{self, Files, Machines};
 use super::{ApiVersion, ClusterName, SecretPurpose, Warnings, twin_rules};
-use crate::etcd::CredentialFlags;
-use crate::files;
+use crate::etcd::{Cluster, CredentialFlags};
+use crate::handoff::checks::{Findings, other_stores};
+use crate::handoff::cluster::api::ApiAccess;
+use crate::handoff::cluster::legacy::LegacyCluster;
+use crate::handoff::cluster::workloads::Workloads;
+use crate::handoff::model::reason::Topic;
 use crate::handoff::model::size::Size;
+use crate::kubeadm::PKI;
+use crate::kubeadm::this_node::EtcdAccess;
 use crate::refusal::Refused;
 use crate::report::{Outcome, Report, UsageError};
+use crate::virtual_ip::Program;
+use crate::yaml::{self, Document};
 
 #[derive(Debug, Clone)]
 pub struct Options {
@@ -44,70 +57,60 @@ pub struct Options {
     pub credentials: CredentialFlags,
 }
 
-pub async fn run(options: &Options, report: &Report) -> Result<Outcome> {
-    run_with_size(options, Size::ONE, report).await
+/// The flags that came after [`Options`], which is frozen.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Extras {
+    pub size: Size,
+    pub class: Option<PathBuf>,
+    pub provider_secrets: Option<PathBuf>,
+    pub waived: Vec<&'static str>,
 }
 
-pub(crate) async fn run_with_size(options: &Options, size: Size, report: &Report) -> Result<Outcome> {
-    let mut warnings = Warnings::default();
-    let mut documents = starting_point(options, size, &mut warnings)?;
-    Refused::unless_empty(twin_rules::refusals(documents.control_plane(), size))?;
-    let node = ControlPlane::on_this_node()?;
-    let configuration = node.cluster_configuration().await?;
-    let tag = options.etcd_image_tag.as_deref();
-    let etcd = legacy::etcd::survey(&node, &options.credentials, tag, &mut warnings).await?;
-    size.judge(etcd.voters)?;
-    warnings.0.extend(size.warning(etcd.voters));
-    let mut settings = Settings::gather(&options.name, &node, &configuration, etcd.local, &mut warnings)?;
+pub async fn run(options: &Options, report: &Report) -> Result<Outcome> {
+    run_with(options, &Extras::default(), report).await
+}
 
-    let legacy_endpoint = endpoint::of_legacy_cluster(&configuration)?;
-    let is_same_endpoint =
-        endpoint::apply(&mut documents, legacy_endpoint, options.endpoint.clone(), &mut warnings)?;
-    let mut files = node.files(&mut warnings)?;
-    if !is_same_endpoint && files.extract_if(.., |file| file.path == KUBE_VIP_PATH).count() > 0 {
-        warnings.add(
-            "kube-vip is not carried over, since the endpoint changes; the old address must be moved by hand",
-        );
-    }
-    let secret = options.name.secret(SecretPurpose::Files);
-    settings.config_spec["files"] = files.iter().map(|file| file.entry(&secret)).collect();
-    node.warn_of_other_pods(&mut warnings)?;
+pub(crate) async fn run_with(options: &Options, extras: &Extras, report: &Report) -> Result<Outcome> {
+    let (size, mut warnings) = (extras.size, Warnings::default());
+    let documents = starting_point(options, extras, &mut warnings)?;
+    Refused::unless_empty(twin_rules::refusals(documents.pair().1, size))?;
 
-    apply(&mut documents, settings, &mut warnings);
-    if size.is_several() {
-        docker_timeout::raise(&mut documents, &mut warnings);
-    }
-    let download = options.download.clone();
-    if download.as_ref().is_some_and(|download| download.source_file().travels_in_secret()) {
-        warnings.add(format!(
-            "--binary-url may hold a credential, so the template expects it in the Secret {secret}; \
-             give `generate secrets` the same --binary-url and --binary-sha256"
-        ));
-    }
-    let hooks = Hooks {
-        etcd_endpoints: etcd.endpoints,
-        members_flag: hooks::members_flag(size),
-        hold: options.hold,
-        download,
-        files_secret: secret,
-    };
-    for replaced in hooks.install(documents.config_spec()) {
-        warnings.add(format!("replaced the earlier hook `{replaced}`"));
-    }
-    if let Some(namespace) = &options.namespace {
-        documents.move_to(namespace)?;
-    }
-    for secret in documents.values().filter(|object| object["kind"] == "Secret") {
-        warnings.add(format!(
-            "the provider's Secret {} is passed through; take it out before the template goes into Git",
-            crate::kube::name_of(secret)
-        ));
+    let (node, access) = (ControlPlane::on_this_node()?, EtcdAccess::find()?);
+    let credentials = access.credentials(&options.credentials)?;
+    let mut etcd = Cluster::new(access.endpoints.clone(), credentials.clone());
+    let view = etcd.view().await?;
+    let api = ApiAccess::find(PKI.as_ref()).ok();
+    let legacy = LegacyCluster::read(etcd.member(view.source)?, &access.prefix, api.as_ref()).await?;
+    ensure!(
+        !legacy.config.is_null(),
+        "kube-system/kubeadm-config is missing; run `kubeadm init phase upload-config kubeadm`"
+    );
+    let workloads = Workloads::read(&legacy).await?;
+    let read = (legacy, workloads);
+    let baseline =
+        Baseline::read(&node, &read, (&view, &access.endpoints, &credentials), &mut warnings).await?;
+    size.judge(baseline.etcd.voters)?;
+    warnings.0.extend(size.warning(baseline.etcd.voters));
+
+    let documents = merged(documents, options, size, &baseline, &mut warnings)?;
+    let mut findings = Findings::default();
+    other_stores::second_etcd(None, baseline.cluster, &mut findings);
+    review::of(&documents, &Machines::of(&documents, &node)?, &baseline, &mut findings).await?;
+    let mut all = documents.finish(&mut warnings)?;
+
+    findings.waive(&extras.waived);
+    if extras.provider_secrets.is_some() {
+        findings.warnings.retain(|(check, _)| *check != <&str>::from(Topic::ProviderSecrets));
     }
     warnings.raise(report);
-    Ok(super::print(&documents.finish(), report))
+    findings.conclude(report)?;
+    if let Some(path) = &extras.provider_secrets {
+        write_apart(&Vec::from_iter(all.extract_if(.., |document| document.kind() == "Secret")), path)?;
+    }
+    Ok(super::print(&all, report))
 }
 
-fn starting_point(options: &Options, size: Size, warnings: &mut Warnings) -> Result<Documents> {
+fn starting_point(options: &Options, extras: &Extras, warnings: &mut Warnings) -> Result<Documents> {
     let Some(path) = &options.from else {
         let infrastructure = options.infrastructure.as_deref().unwrap_or_else(|| {
             warnings.add(
@@ -118,67 +121,89 @@ fn starting_point(options: &Options, size: Size, warnings: &mut Warnings) -> Res
         });
         let mut skeleton =
             Documents::skeleton(&options.name, infrastructure, options.api_version.unwrap_or_default());
-        let replicas = twin_rules::replicas(skeleton.control_plane()).max(size.count());
+        let replicas = twin_rules::replicas(skeleton.control_plane()).max(extras.size.count());
         skeleton.control_plane()["spec"]["replicas"] = json!(replicas);
         return Ok(skeleton);
     };
-    let source = if path == "-" { "standard input".into() } else { path.display().to_string() };
-    let documents = Documents::parse(&read(path)?, options.name.as_str())
-        .with_context(|| format!("cannot use {source}"))?;
+    let documents = source::to_merge_into(path, extras.class.as_deref(), options.name.as_str(), warnings)?;
     let found = documents.api_version;
     ensure!(
         options.api_version.is_none_or(|wanted| wanted == found),
         UsageError(format!(
-            "{source} is {found}, and a provider's template is not converted; drop --api-version"
+            "{} is {found}, and a provider's template is not converted; drop --api-version",
+            source::shown(path)
         ))
     );
     Ok(documents)
 }
 
-fn read(path: &Path) -> Result<Vec<u8>> {
-    if path != "-" {
-        return files::read(path);
+fn merged(
+    mut documents: Documents,
+    options: &Options,
+    size: Size,
+    baseline: &Baseline,
+    warnings: &mut Warnings,
+) -> Result<Documents> {
+    if let Some(namespace) = &options.namespace {
+        documents.move_to(namespace)?;
     }
-    let mut bytes = Vec::new();
-    std::io::stdin()
-        .take(files::MAX_INPUT_BYTES + 1)
-        .read_to_end(&mut bytes)
-        .context("cannot read standard input")?;
-    ensure!(bytes.len() as u64 <= files::MAX_INPUT_BYTES, "standard input is too large to be a template");
-    Ok(bytes)
+    let etcd = baseline.etcd.local(baseline.node, options.etcd_image_tag.as_deref(), warnings);
+    let mut settings = Settings::gather(&options.name, baseline, etcd, warnings)?;
+    let mut documents = precedence::merge_cluster(documents, &settings, warnings)?;
+
+    let mut files = baseline.node.files(warnings)?;
+    if endpoint::apply(&mut documents, baseline.endpoint.as_ref(), options.endpoint.clone())? {
+        let holders = Files::of(&documents, baseline.node)?.holders();
+        let has_its_own_keepalived =
+            holders.iter().flatten().any(|holder| holder.program == Program::Keepalived);
+        let [kube_vip, keepalived] = baseline.node.takeovers(warnings)?;
+        for takeover in [kube_vip].into_iter().chain(Some(keepalived).filter(|_| !has_its_own_keepalived)) {
+            files.extend(takeover.files);
+            if let Some(command) = takeover.command {
+                settings.config_spec["preKubeadmCommands"] = json!([command]);
+            }
+        }
+    }
+    files.sort_by(|one, other| one.path.cmp(&other.path));
+    let secret = options.name.secret(SecretPurpose::Files);
+    settings.config_spec["files"] = files.iter().map(|file| file.entry(&secret)).collect();
+    precedence::merge_control_plane(&mut documents, settings, baseline, warnings);
+    if size.is_several() {
+        docker_timeout::raise(&mut documents, warnings);
+    }
+
+    let download = options.download.clone();
+    if download.as_ref().is_some_and(|download| download.source_file().travels_in_secret()) {
+        warnings.add(format!(
+            "--binary-url may hold a credential, so the template expects it in the Secret {secret}; \
+             give `generate secrets` the same --binary-url and --binary-sha256"
+        ));
+    }
+    let hooks = Hooks {
+        etcd_endpoints: baseline.etcd.endpoints()?,
+        members_flag: hooks::members_flag(size),
+        hold: options.hold,
+        download,
+        files_secret: secret,
+    };
+    for replaced in hooks.install(documents.config_spec()) {
+        warnings.add(format!("replaced the earlier hook `{replaced}`"));
+    }
+    Ok(documents)
 }
 
-fn apply(documents: &mut Documents, settings: Settings, warnings: &mut Warnings) {
-    let Settings { version, network, config_spec } = settings;
-    let mut control_plane = json!({"version": version, "kubeadmConfigSpec": config_spec});
-    let mut cluster = json!({"clusterNetwork": network});
-    tree::prune(&mut control_plane);
-    tree::prune(&mut cluster);
-    if documents.api_version == ApiVersion::V1beta1 {
-        v1beta1::convert(&mut control_plane);
+/// Never over a file that holds anything else, which may be the only copy.
+fn write_apart(secrets: &[Document], path: &Path) -> Result<()> {
+    let text = yaml::join(secrets);
+    if crate::files::read_if_present(path)?.is_none_or(|present| present != text.as_bytes()) {
+        let file = std::fs::File::options().write(true).create_new(true).mode(0o600).open(path);
+        file.and_then(|mut file| file.write_all(text.as_bytes()))
+            .with_context(|| format!("cannot write the provider's Secrets to {}", path.display()))?;
     }
-    if tree::take(documents.config_spec(), "/clusterConfiguration/etcd/external").is_some() {
-        warnings.add("dropped the provider's etcd.external: the new control plane has stacked etcd");
-    }
-    merge(value_at(documents.cluster(), &["spec"]), cluster, "Cluster spec", warnings);
-    merge(
-        value_at(documents.control_plane(), &["spec"]),
-        control_plane,
-        "KubeadmControlPlane spec",
-        warnings,
+    tracing::info!(
+        "{} holds {}; apply it outside Git",
+        path.display(),
+        crate::text::count(secrets.len(), "Secret")
     );
-    if twin_rules::replicas(documents.control_plane()) == 1 {
-        warnings.add(
-            "the KubeadmControlPlane has one replica, so etcd would stay at one member; \
-             give clusterctl --control-plane-machine-count 3",
-        );
-    }
-    for workers in documents.workers() {
-        let place = format!(
-            "{} {} version",
-            workers["kind"].as_str().unwrap_or_default(),
-            crate::kube::name_of(workers)
-        );
-        merge(value_at(workers, &["spec", "template", "spec", "version"]), json!(version), &place, warnings);
-    }
+    Ok(())
 }

@@ -1,12 +1,14 @@
 //! The legacy cluster's settings, in the shape of Cluster API's v1beta2.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::endpoint;
+use crate::capi::api_endpoint::DEFAULT_PORT;
 use crate::capi::legacy::etcd::split_image;
-use crate::capi::legacy::{ControlPlane, flags, kubelet, volumes};
+use crate::capi::legacy::flags::Flag;
+use crate::capi::legacy::{Baseline, ControlPlane, flags, kubelet, volumes};
 use crate::capi::{ClusterName, Warnings};
+use crate::handoff::checks::other_stores::{OVERRIDES, is_events, kept_elsewhere};
 use crate::kube::items;
 use crate::kubeadm::Component;
 use crate::pki::Certificate;
@@ -25,20 +27,13 @@ pub struct Settings {
 impl Settings {
     pub fn gather(
         name: &ClusterName,
-        node: &ControlPlane,
-        configuration: &Value,
+        baseline: &Baseline,
         local_etcd: Value,
         warnings: &mut Warnings,
     ) -> Result<Self> {
-        let (repository, tag) = split_image(node.api_server.image());
-        // An image tag has "_" where the version has "+".
-        let version =
-            tag.filter(|tag| tag.parse::<Version>().is_ok()).or(configuration["kubernetesVersion"].as_str());
-        let version = version
-            .context("neither the API server's image nor kubeadm-config has a version")?
-            .replace('_', "+");
-        let domain = configuration["networking"]["dnsDomain"].as_str().unwrap_or("cluster.local");
-
+        let (node, configuration) = (baseline.node, baseline.configuration());
+        let (version, domain) = (baseline.version()?, baseline.dns_domain());
+        let (repository, _) = split_image(node.api_server.image());
         let mut cluster = json!({
             "imageRepository": repository,
             "featureGates": configuration["featureGates"],
@@ -48,36 +43,45 @@ impl Settings {
         });
         let default_issuer = format!("https://kubernetes.default.svc.{domain}");
         for (component, field, pod) in node.components() {
-            let mut carried = flags::carried(component, pod, node.address(), warnings);
+            let mut carried = node.carried_flags(component, pod, warnings);
             carried.retain(|flag| match (component, flag.name.as_str()) {
                 (Component::KubeApiserver, "service-account-issuer") => flag.value != default_issuer,
+                (Component::KubeApiserver, OVERRIDES) => is_more_than_events(&flag.value, node),
                 (Component::KubeControllerManager, "cluster-name") => flag.value != name.as_str(),
                 _ => true,
             });
+            // Without the flag, kubeadm would write the Cluster's name, and turn allocation on with a pod CIDR.
+            if component == Component::KubeControllerManager {
+                let has_pod_cidr = pod.flag("cluster-cidr").is_some();
+                let defaults =
+                    [("cluster-name", "kubernetes", true), ("allocate-node-cidrs", "false", has_pod_cidr)];
+                let unset =
+                    defaults.into_iter().filter(|(flag, _, matters)| *matters && pod.flag(flag).is_none());
+                carried.extend(unset.map(|(name, value, _)| Flag { name: name.into(), value: value.into() }));
+            }
             cluster[field] = json!({
                 "extraArgs": carried,
-                "extraEnvs": flags::variables(component, pod, node.address(), warnings),
-                "extraVolumes": volumes::extra(component, pod, warnings),
+                "extraEnvs": flags::variables(component, pod, &node.identity()),
+                "extraVolumes": volumes::extra(component, pod, &carried, warnings),
             });
         }
-        cluster["apiServer"]["certSANs"] = json!(alternative_names(node, configuration, domain)?);
+        cluster["apiServer"]["certSANs"] = json!(alternative_names(baseline)?);
         if version.parse::<Version>()? < KUBEADM_V1BETA4 {
             drop_variables(&mut cluster, warnings);
         }
 
-        let registration = kubelet::node_registration(node.address(), warnings)?;
-        let port = node.api_server.flag("secure-port").and_then(|port| port.parse::<u16>().ok());
-        let local_endpoint = json!({"bindPort": port.filter(|port| *port != endpoint::DEFAULT_PORT)});
-        let ranges = |flag: Option<&str>, field: &str| {
-            let ranges =
-                flag.or(configuration["networking"][field].as_str()).filter(|ranges| !ranges.is_empty());
+        let registration = kubelet::node_registration(&baseline.kubelet, &node.identity(), warnings);
+        let local_endpoint = json!({"bindPort": Some(node.api_port()).filter(|port| *port != DEFAULT_PORT)});
+        let ranges = |ranges: Option<&str>| {
+            let ranges = ranges.filter(|ranges| !ranges.is_empty());
             json!({"cidrBlocks": ranges.map(|ranges| ranges.split(',').map(str::trim).collect::<Vec<_>>())})
         };
+        let services = node.api_server.flag("service-cluster-ip-range");
         Ok(Self {
             version,
             network: json!({
-                "pods": ranges(node.controller_manager.flag("cluster-cidr"), "podSubnet"),
-                "services": ranges(node.api_server.flag("service-cluster-ip-range"), "serviceSubnet"),
+                "pods": ranges(node.controller_manager.flag("cluster-cidr")),
+                "services": ranges(services.or(configuration["networking"]["serviceSubnet"].as_str())),
                 "serviceDomain": domain,
             }),
             config_spec: json!({
@@ -87,6 +91,12 @@ impl Settings {
             }),
         })
     }
+}
+
+/// Only then does the flag stay, for an operator who has chosen to keep the second etcd.
+fn is_more_than_events(overrides: &str, node: &ControlPlane) -> bool {
+    let elsewhere = kept_elsewhere(&[overrides], node.api_server.flag("etcd-servers").as_slice());
+    elsewhere.iter().any(|(resource, _)| !is_events(resource))
 }
 
 fn drop_variables(cluster: &mut Value, warnings: &mut Warnings) {
@@ -102,7 +112,8 @@ fn drop_variables(cluster: &mut Value, warnings: &mut Warnings) {
 }
 
 /// The configured names, the legacy endpoint, and whatever else the serving certificate was given by hand.
-fn alternative_names(node: &ControlPlane, configuration: &Value, domain: &str) -> Result<Vec<String>> {
+fn alternative_names(baseline: &Baseline) -> Result<Vec<String>> {
+    let (node, configuration, domain) = (baseline.node, baseline.configuration(), baseline.dns_domain());
     let mut names = Vec::new();
     if let Some(path) = node.api_server.file("tls-cert-file") {
         let certificate = Certificate::load(&path)?;
@@ -118,7 +129,7 @@ fn alternative_names(node: &ControlPlane, configuration: &Value, domain: &str) -
     names.extend(
         items(&configuration["apiServer"]["certSANs"]).iter().filter_map(Value::as_str).map(String::from),
     );
-    names.extend(endpoint::of_legacy_cluster(configuration)?.map(|endpoint| endpoint.host));
+    names.extend(baseline.endpoint.iter().map(|endpoint| endpoint.host.clone()));
     names.sort();
     names.dedup();
     Ok(names)

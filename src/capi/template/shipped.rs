@@ -26,7 +26,7 @@ fn render(source: &str, hooks: &Hooks, change: impl FnOnce(&mut Documents)) -> S
     let mut documents = Documents::parse(source.as_bytes(), "${CLUSTER_NAME}").unwrap();
     change(&mut documents);
     hooks.install(documents.config_spec());
-    yaml::join(&documents.finish())
+    yaml::join(&documents.finish(&mut crate::capi::Warnings::default()).unwrap())
 }
 
 fn cluster_class_patch() -> String {

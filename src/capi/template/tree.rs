@@ -3,6 +3,8 @@
 use serde_json::{Map, Value};
 
 use crate::capi::Warnings;
+use crate::capi::harmless::setting::is_harmless_variable;
+use crate::capi::legacy::flags;
 
 /// The value at `path`, with mappings made on the way wherever there are none.
 pub fn value_at<'a>(root: &'a mut Value, path: &[&str]) -> &'a mut Value {
@@ -21,6 +23,15 @@ pub fn list_at<'a>(root: &'a mut Value, path: &[&str]) -> &'a mut Vec<Value> {
         *value = Value::Array(Vec::new());
     }
     value.as_array_mut().expect("just made a list")
+}
+
+/// Whether there is nothing in it but empty lists and mappings.
+pub fn is_hollow(value: &Value) -> bool {
+    match value {
+        Value::Object(fields) => fields.values().all(is_hollow),
+        Value::Array(items) => items.is_empty(),
+        other => other.is_null(),
+    }
 }
 
 /// Removes and returns the value at a JSON pointer.
@@ -44,7 +55,7 @@ pub fn prune(value: &mut Value) {
 }
 
 /// Merges the cluster's settings into the provider's. Where both have a value the cluster's
-/// wins, and a warning names the place but not the values, which may be private.
+/// wins, and a warning gives both, as far as they are known to be harmless.
 pub fn merge(provider: &mut Value, cluster: Value, place: &str, warnings: &mut Warnings) {
     match (provider, cluster) {
         (Value::Object(provider), Value::Object(cluster)) => {
@@ -82,7 +93,25 @@ fn shared_identity(one: &Value, other: &Value) -> Option<String> {
 
 fn replace(provider: &mut Value, cluster: Value, place: &str, warnings: &mut Warnings) {
     if !provider.is_null() && *provider != cluster {
-        warnings.add(format!("{place}: the provider's value gave way to this cluster's"));
+        warnings.add(gave_way(place, provider, &cluster));
     }
     *provider = cluster;
+}
+
+pub fn gave_way(place: &str, provider: &Value, cluster: &Value) -> String {
+    let name = place.trim_end_matches(']').rsplit(['.', '[']).next().unwrap_or_default();
+    let shown = |value: &Value| {
+        let text = value["value"].as_str().or(value.as_str());
+        match text {
+            _ if value.is_null() => "none".to_owned(),
+            _ if place.contains(".files[") => "file".into(),
+            Some(text) if place.contains("xtraArgs") => flags::shown(name, text),
+            Some(text) if place.contains("extraEnvs") && !is_harmless_variable(name, text) => {
+                flags::HIDDEN.into()
+            }
+            Some(text) => text.into(),
+            None => value.to_string(),
+        }
+    };
+    format!("{place}: the provider's {} gave way to this cluster's {}", shown(provider), shown(cluster))
 }

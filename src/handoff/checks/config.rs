@@ -27,6 +27,7 @@ pub async fn joiner_etcd_version(config: &InitConfig) -> Result<Version, String>
 
 pub fn judge(planned: &Planned, view: &View, findings: &mut Findings) {
     let config = planned.config;
+    findings.judges([Check::EtcdConfig, Check::Quota, Check::EtcdVersionSkew, Check::EtcdPatchRelease]);
     if !config.cluster()["etcd"]["external"].is_null() {
         let observed = "the kubeadm config has etcd.external, so kubeadm would start no member here";
         findings.refuse(Check::EtcdConfig, observed, "remove etcd.external; the handoff makes etcd stacked");

@@ -4,8 +4,8 @@ use base64::Engine;
 use futures::future::select_ok;
 use serde_json::Value;
 
-use super::kubernetes::dns_domain;
-use super::secrets::SecretSample;
+use super::networks::dns_domain;
+use super::sample::Sample;
 use super::{Findings, Subject};
 use crate::handoff::cluster::legacy::{AUTHENTICATION, CLUSTER_INFO, LegacyCluster, ROOT_CA};
 use crate::handoff::model::reason::Check;
@@ -18,15 +18,11 @@ use crate::text;
 const APPLY_SECRETS: &str = "apply the output of `etcd-handoff generate secrets` before the Cluster; \
                              without those Secrets, Cluster API makes new keys";
 
-pub async fn judge(
-    subject: &Subject<'_>,
-    legacy: &LegacyCluster,
-    secrets: &SecretSample,
-    findings: &mut Findings,
-) {
+pub async fn judge(subject: &Subject<'_>, legacy: &LegacyCluster, secrets: &Sample, findings: &mut Findings) {
     let Some(config) = subject.planned.as_ref().map(|planned| planned.config) else { return };
     let (keys, discovery) =
         futures::join!(ask(legacy, "/openid/v1/jwks"), ask(legacy, "/.well-known/openid-configuration"));
+    findings.judges([Check::ServiceAccountIssuer]);
     issuer(config, legacy, &discovery, findings);
     if subject.machine.is_some() {
         authorities(config, legacy, findings);
@@ -66,17 +62,20 @@ fn authorities(config: &InitConfig, legacy: &LegacyCluster, findings: &mut Findi
         }
     };
     if cluster_ca.is_none() {
-        findings.warn("etcd holds no copy of the cluster's CA, so this machine's was not compared");
+        findings.warn(
+            Check::ClusterCa,
+            "etcd holds no copy of the cluster's CA, so this machine's was not compared",
+        );
     }
     if let Some(observed) = mismatch("ca.crt", cluster_ca) {
         findings.refuse(Check::ClusterCa, observed, APPLY_SECRETS);
     }
     if let Some(observed) = mismatch("front-proxy-ca.crt", proxy_ca) {
-        findings.warn(format!("aggregated APIs may reject the new API server: {observed}"));
+        findings.warn(Check::ClusterCa, format!("aggregated APIs may reject the new API server: {observed}"));
     }
 }
 
-fn service_account_key(config: &InitConfig, served: &Value, secrets: &SecretSample, findings: &mut Findings) {
+fn service_account_key(config: &InitConfig, served: &Value, secrets: &Sample, findings: &mut Findings) {
     let path = config.pki().join("sa.key");
     let signer = match PrivateKey::load(&path) {
         Ok(key) => key.public_key(),
@@ -94,6 +93,7 @@ fn service_account_key(config: &InitConfig, served: &Value, secrets: &SecretSamp
     }
     if known.is_empty() {
         findings.warn(
+            Check::ServiceAccountKey,
             "the service-account key was not compared: no legacy API server answers, and etcd holds no token",
         );
     } else if !known.contains(&signer.key_id().as_str()) {

@@ -1,103 +1,212 @@
-//! Could the new API server read the cluster's Secrets?
+//! Could each side read what the other encrypts? Names prove nothing, so stored values are opened.
 
+use anyhow::Result;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
-use super::secrets::SecretSample;
-use super::{Findings, Subject};
-use crate::etcd::stored::Encryption;
+use super::disk::{NewDisk, Presence};
+use super::findings::Findings;
+use super::sample::{self, Sample};
+use super::subject::Planned;
+use crate::etcd::decrypt;
 use crate::handoff::cluster::legacy::LegacyCluster;
 use crate::handoff::model::reason::Check;
 use crate::kube::items;
+use crate::kubeadm::{Component, standard};
 use crate::{text, yaml};
 
 const FLAG: &str = "encryption-provider-config";
+const SECRETS: &str = "secrets";
+const CARRY_OVER: &str = "copy the legacy API servers' encryption config to the new machines, mount it with \
+    apiServer.extraVolumes, and name it as encryption-provider-config in apiServer.extraArgs; \
+    `etcd-handoff generate template` does all three";
 
-pub fn judge(subject: &Subject, legacy: &LegacyCluster, sample: &SecretSample, findings: &mut Findings) {
-    let in_use = text::list(&sample.encryptions);
-    let configured = !legacy.api_server_flag(FLAG).is_empty();
-    if sample.unread > 0 && (configured || !sample.encryptions.is_empty()) {
-        findings.warn(format!(
-            "{} were not searched for further encryption keys",
-            text::count(sample.unread, "Secret")
-        ));
-    }
-    let Some(config) = subject.planned.as_ref().map(|planned| planned.config) else {
-        if !sample.encryptions.is_empty() {
-            findings.warn(format!(
-                "Secrets are encrypted with {in_use}; the new machines need the same encryption config"
-            ));
-        }
-        return;
+/// The new API server's EncryptionConfiguration.
+struct Keys {
+    path: String,
+    rules: Vec<Value>,
+}
+
+/// Gives the sample of Secrets, which tells of more than their keys.
+pub async fn judge(
+    planned: Option<&Planned<'_>>,
+    legacy: &LegacyCluster,
+    findings: &mut Findings,
+) -> Result<Sample> {
+    let keys = planned.and_then(|planned| Keys::of(planned, findings));
+    let sample_of = async |resource: &str| {
+        let writer = keys.as_ref().and_then(|keys| writing_key(&keys.providers_for(resource)));
+        sample::of(legacy, &directory_of(resource), writer).await
     };
-    let carry_over = format!(
-        "copy the legacy API servers' encryption config to the new machines, mount it with apiServer.extraVolumes, \
-         and name it as {FLAG} in apiServer.extraArgs; `etcd-handoff generate template` does all three"
-    );
-    let Some(path) = config.api_server_arg(FLAG) else {
-        if !sample.encryptions.is_empty() || configured {
+    let secrets = sample_of(SECRETS).await?;
+    let is_configured = !legacy.api_server_flag(FLAG).is_empty();
+    let (is_in_use, in_use) =
+        (is_configured || !secrets.sealed.is_empty(), text::list(secrets.sealed.keys()));
+    if secrets.unread > 0 && is_in_use {
+        let warning = format!(
+            "{} were not searched for further encryption keys",
+            text::count(secrets.unread, "Secret")
+        );
+        findings.warn(Check::Encryption, warning);
+    }
+
+    match (&keys, planned.map(|planned| planned.config.api_server_arg(FLAG))) {
+        (Some(keys), _) => {
+            keys.judge(SECRETS, &secrets, is_configured, findings);
+            for resource in keys.named_resources().filter(|resource| *resource != SECRETS) {
+                keys.judge(resource, &sample_of(resource).await?, is_configured, findings);
+            }
+        }
+        (None, Some(Some(_))) => return Ok(secrets),
+        (None, Some(None)) if is_in_use => {
             let observed = format!(
                 "the cluster encrypts at rest (keys seen: {in_use}), and the kubeadm config has no {FLAG}"
             );
-            findings.refuse(Check::Encryption, observed, carry_over);
+            findings.refuse(Check::Encryption, observed, CARRY_OVER);
         }
-        return;
-    };
-
-    let path = config.api_server_file(path);
-    let providers = match yaml::load_mapping(&path) {
-        Ok(document) => providers_for_secrets(&document.value),
-        Err(_) if subject.machine.is_none() && !path.exists() => {
-            return findings
-                .warn(format!("{} is not on this node, so its keys were not checked", path.display()));
-        }
-        Err(error) => return findings.refuse(Check::Encryption, format!("{error:#}"), carry_over),
-    };
-    let missing: Vec<_> = sample
-        .encryptions
-        .iter()
-        .filter(|used| !providers.iter().any(|provider| reads(provider, used)))
-        .collect();
-    if !missing.is_empty() {
-        let observed =
-            format!("Secrets are encrypted with {}, which {} lacks", text::list(missing), path.display());
-        findings.refuse(Check::Encryption, observed, carry_over);
-    }
-    let is_identity = |provider: &Value| provider.get("identity").is_some();
-    if sample.plain > 0 && !providers.is_empty() && !providers.iter().any(is_identity) {
-        let observed = format!(
-            "{} not encrypted, and {} cannot read such",
-            text::count(sample.plain, "Secret") + " are",
-            path.display()
-        );
-        findings.refuse(
+        (None, None) if !secrets.sealed.is_empty() => findings.warn(
             Check::Encryption,
-            observed,
-            "add the provider `identity: {}` at the end of its list",
-        );
+            format!("Secrets are encrypted with {in_use}; the new machines need the same encryption config"),
+        ),
+        _ => {}
     }
-    if sample.encryptions.is_empty()
-        && !configured
-        && providers.first().is_some_and(|first| !is_identity(first))
-    {
-        let observed =
-            format!("{} would write Secrets that the legacy API servers cannot read", path.display());
-        findings.refuse(Check::Encryption, observed, "turn encryption on before the handoff, or after it");
+    findings.judges([Check::Encryption]);
+    Ok(secrets)
+}
+
+/// Where the API server keeps a resource such as `configmaps`, `deployments.apps` or `widgets.example.com`.
+fn directory_of(resource: &str) -> String {
+    match resource.split_once('.') {
+        Some((plural, group)) if group.contains('.') && !group.ends_with(".k8s.io") => {
+            format!("{group}/{plural}")
+        }
+        Some((plural, _)) => plural.into(),
+        None => resource.into(),
     }
 }
 
-fn providers_for_secrets(config: &Value) -> Vec<Value> {
-    let covers = |rule: &&Value| {
-        items(&rule["resources"]).iter().any(|name| name == "secrets" || name == "*." || name == "*.*")
-    };
-    items(&config["resources"])
-        .iter()
-        .filter(covers)
-        .flat_map(|rule| items(&rule["providers"]))
-        .cloned()
-        .collect()
+impl Keys {
+    /// As the pod will see the file. If it cannot, the check of the files says so.
+    fn of(Planned { config, disk, .. }: &Planned, findings: &mut Findings) -> Option<Self> {
+        let file =
+            standard::host_path(config.cluster(), Component::KubeApiserver, config.api_server_arg(FLAG)?);
+        let is_patched = || disk.may_patch("kube-apiserver", "volumeMounts", config);
+        let file = file.or_else(|| config.api_server_arg(FLAG).filter(|_| is_patched()).map(Into::into));
+        let Some(file) = file else {
+            let observed =
+                format!("the new API server would not see its {FLAG}, since no volume holds that file");
+            findings.refuse(Check::Encryption, observed, CARRY_OVER);
+            return None;
+        };
+        let path = file.display().to_string();
+        match disk.read(&file).map(|content| yaml::parse_mapping(&content)) {
+            Some(Ok(document)) => {
+                return Some(Self { path, rules: items(&document.value["resources"]).to_vec() });
+            }
+            Some(Err(error)) => {
+                findings.refuse(Check::Encryption, format!("cannot parse {path}: {error:#}"), CARRY_OVER)
+            }
+            None if matches!(disk, NewDisk::Here) || disk.presence(&file, config) == Presence::Absent => {
+                findings.refuse(
+                    Check::Encryption,
+                    format!("the new machine has no readable {path}"),
+                    CARRY_OVER,
+                )
+            }
+            None => findings
+                .warn(Check::Encryption, format!("{path} is not on this node, so its keys were not checked")),
+        }
+        None
+    }
+
+    fn named_resources(&self) -> impl Iterator<Item = &str> {
+        let all = self.rules.iter().flat_map(|rule| items(&rule["resources"]));
+        all.filter_map(Value::as_str).filter(|resource| !resource.contains('*'))
+    }
+
+    fn providers_for(&self, resource: &str) -> Vec<&Value> {
+        let group = format!("*.{}", resource.split_once('.').map_or("", |(_, group)| group));
+        let covers = |rule: &&Value| {
+            items(&rule["resources"]).iter().any(|it| it == resource || *it == group || it == "*.*")
+        };
+        self.rules.iter().filter(covers).flat_map(|rule| items(&rule["providers"])).collect()
+    }
+
+    fn judge(&self, resource: &str, sample: &Sample, is_configured: bool, findings: &mut Findings) {
+        let (providers, path) = (self.providers_for(resource), &self.path);
+        let (noun, objects) = if resource == SECRETS { ("Secret", "Secrets") } else { ("object", resource) };
+        let refusals_before = findings.refusals.len();
+        for (used, (key, value)) in &sample.sealed {
+            let settings = providers.iter().map(|provider| &provider[&used.provider]);
+            let named: Vec<_> = settings
+                .clone()
+                .flat_map(|it| items(&it["keys"]))
+                .filter(|it| it["name"] == used.name)
+                .collect();
+            let opens = |entry: &&Value| {
+                let secret =
+                    entry["secret"].as_str().and_then(|text| BASE64_STANDARD.decode(text.trim()).ok());
+                secret.is_some_and(|secret| decrypt::opens(&secret, key, value))
+            };
+            if settings.into_iter().any(|plugin| plugin["name"] == used.name) {
+                let warning = format!("only the name of {used} was compared; postkubeadm tries its plugin");
+                findings.warn(Check::Encryption, warning);
+            } else if named.is_empty() {
+                findings.refuse(
+                    Check::Encryption,
+                    format!("{objects} are encrypted with {used}, which {path} lacks"),
+                    CARRY_OVER,
+                );
+            } else if !named.iter().any(opens) {
+                let observed = format!(
+                    "{path} has a key named {used}, but it does not decrypt {}",
+                    String::from_utf8_lossy(key)
+                );
+                findings.refuse(
+                    Check::Encryption,
+                    observed,
+                    format!("it is another key of the same name: {CARRY_OVER}"),
+                );
+            }
+        }
+        let is_identity = |provider: &&Value| provider.get("identity").is_some();
+        if sample.plain > 0 && !providers.is_empty() && !providers.iter().any(is_identity) {
+            let observed = format!(
+                "{path} cannot read {objects} that are not encrypted, and etcd holds {}",
+                text::count(sample.plain, noun)
+            );
+            findings.refuse(
+                Check::Encryption,
+                observed,
+                "add the provider `identity: {}` at the end of its list",
+            );
+        }
+
+        let is_unproven = |(provider, name): &(String, String)| !sample.has(provider, name);
+        let unproven = writing_key(&providers)
+            .filter(is_unproven)
+            .filter(|_| findings.refusals.len() == refusals_before);
+        let Some((provider, name)) = unproven else { return };
+        if sample.sealed.is_empty() && !is_configured {
+            let observed = format!("{path} would write {objects} that the legacy API servers cannot read");
+            findings.refuse(
+                Check::Encryption,
+                observed,
+                "turn encryption on before the handoff, or after it",
+            );
+        } else if resource == SECRETS || sample.plain + sample.sealed.len() > 0 {
+            findings.refuse(
+                Check::Encryption,
+                format!("{path} would write {objects} with the {provider} key {name}, and no stored one proves that the legacy API servers have it"),
+                format!("if they write with that key, create any one of the {objects} now, and try again; otherwise {CARRY_OVER}"),
+            );
+        }
+    }
 }
 
-fn reads(provider: &Value, used: &Encryption) -> bool {
-    let settings = &provider[&used.provider];
-    settings["name"] == used.name || items(&settings["keys"]).iter().any(|key| key["name"] == used.name)
+/// The provider and the name of the key with which these encrypt, if they do.
+fn writing_key(providers: &[&Value]) -> Option<(String, String)> {
+    let (provider, settings) = providers.first()?.as_object()?.iter().next()?;
+    let name = settings["keys"][0]["name"].as_str().or(settings["name"].as_str())?;
+    Some((provider.clone(), name.into()))
 }

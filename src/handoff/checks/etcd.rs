@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::{Findings, Subject};
 use crate::etcd::{CALL_TIMEOUT, Cluster, Connection, ErrorKind, MemberView, hash};
 use crate::handoff::model::reason;
-use crate::handoff::model::reason::Check;
+use crate::handoff::model::reason::{Check, GroupCheck};
 use crate::handoff::model::record::Phase;
 use crate::text;
 
@@ -16,6 +16,7 @@ const HASHED_UNNOTICED: u64 = 32_000_000;
 
 pub fn membership(subject: &Subject, findings: &mut Findings) {
     let view = subject.view;
+    findings.judges([Check::Quorum, Check::MemberUnhealthy, Check::UnstartedMember, Check::ForeignLearner]);
     if !view.has_quorum {
         let healthy = view.voters().filter(|voter| voter.status.is_ok()).count();
         findings.refuse(
@@ -81,10 +82,11 @@ pub fn membership(subject: &Subject, findings: &mut Findings) {
     }
     // Once it is under way, its own members count as voters too.
     if subject.record.is_none_or(|record| record.phase == Phase::Complete) {
+        findings.judges([GroupCheck::MemberCount]);
         findings.add(subject.size.judge(view.voters().count()).err());
     }
     if view.voters().count() == 1 {
-        findings.warn(crate::handoff::model::reason::SINGLE_VOTER_WARNING);
+        findings.warn(Check::Quorum, reason::SINGLE_VOTER_WARNING);
     }
 }
 
@@ -111,12 +113,14 @@ pub async fn stores(subject: &Subject<'_>, cluster: &mut Cluster) -> Result<Find
                  `etcd-handoff member replace` on its node",
             ),
             Ok(_) => {}
-            Err(error) => findings.warn(format!("an endpoint does not answer: {error}")),
+            Err(error) => findings.warn(Check::ClusterId, format!("an endpoint does not answer: {error}")),
         }
     }
+    findings.judges([Check::ClusterId]);
     if !view.has_quorum {
         return Ok(findings);
     }
+    findings.judges([Check::Alarm, Check::EtcdAuth, Check::DataEquality]);
 
     let source = cluster.member(view.source)?;
     findings.refusals.extend(source.alarms().await?.iter().map(reason::alarm));

@@ -1,36 +1,55 @@
 //! What the checks have found.
 
-use crate::handoff::model::reason::Check;
-use crate::refusal::{Refusal, Refused};
+use std::collections::BTreeSet;
+
+use crate::refusal::{Reason, Refusal, Refused};
 use crate::report::Report;
 
 #[derive(Debug, Default)]
 pub struct Findings {
-    pub(super) refusals: Vec<Refusal>,
-    pub(super) warnings: Vec<String>,
+    pub refusals: Vec<Refusal>,
+    /// Each with the name of its check.
+    pub warnings: Vec<(&'static str, String)>,
+    /// The checks that have run. Only those can have passed.
+    pub judged: BTreeSet<&'static str>,
+    /// Those that `--skip-check` has turned into a warning.
+    pub skipped: BTreeSet<&'static str>,
 }
 
 impl Findings {
-    pub(super) fn refuse(&mut self, check: Check, observed: impl Into<String>, fix: impl Into<String>) {
-        self.refusals.push(check.refuse(observed, fix));
+    pub fn judges<R: Reason>(&mut self, checks: impl IntoIterator<Item = R>) {
+        self.judged.extend(checks.into_iter().map(Into::into));
+    }
+
+    pub fn refuse(&mut self, check: impl Reason, observed: impl Into<String>, fix: impl Into<String>) {
+        self.refusals.push(Refusal::new(check, observed, fix));
     }
 
     pub fn add(&mut self, refusal: Option<Refusal>) {
         self.refusals.extend(refusal);
     }
 
-    pub fn warn(&mut self, warning: impl Into<String>) {
-        self.warnings.push(warning.into());
+    pub fn warn(&mut self, check: impl Reason, warning: impl Into<String>) {
+        self.warnings.push((check.into(), warning.into()));
     }
 
-    pub(super) fn absorb(&mut self, other: Self) {
+    pub fn absorb(&mut self, other: Self) {
         self.refusals.extend(other.refusals);
         self.warnings.extend(other.warnings);
+        self.judged.extend(other.judged);
     }
 
-    /// Logs the warnings, and fails with every refusal that is not waived.
-    pub fn conclude(self, waived: &[Check], report: &Report) -> Result<(), Refused> {
-        self.warnings.into_iter().for_each(|warning| report.warn(warning));
-        Refused::unless_waived(self.refusals, waived, report)
+    pub fn waive(&mut self, waived: &[&'static str]) {
+        for refusal in self.refusals.extract_if(.., |refusal| waived.contains(&refusal.name())) {
+            self.skipped.insert(refusal.name());
+            let warning = format!("skipping the check {}: {}", refusal.name(), refusal.observed);
+            self.warnings.push((refusal.name(), warning));
+        }
+    }
+
+    /// Logs the warnings, and fails with every refusal.
+    pub fn conclude(self, report: &Report) -> Result<(), Refused> {
+        self.warnings.into_iter().for_each(|(_, warning)| report.warn(warning));
+        Refused::unless_empty(self.refusals)
     }
 }

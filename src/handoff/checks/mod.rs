@@ -1,75 +1,106 @@
 //! The checks before a handoff. They change nothing, and report together.
 
+pub mod address_holder;
+mod authentication;
 mod config;
 mod credentials;
+mod disk;
 mod encryption;
 mod etcd;
 mod findings;
 mod kubernetes;
+mod networks;
 mod node;
+mod opened_files;
+pub mod other_stores;
 mod peers;
-mod secrets;
+pub mod preflight;
+mod sample;
+pub mod shared_endpoint;
 mod subject;
+mod validity;
 
 use anyhow::Result;
 pub use config::joiner_etcd_version;
+pub use disk::NewDisk;
 pub use findings::Findings;
 pub use subject::{Machine, Planned, Subject};
 
 use super::cluster::api::ApiAccess;
 use super::cluster::legacy::LegacyCluster;
-use super::model::reason;
+use super::cluster::workloads::Workloads;
+use super::model::reason::{self, Check};
 use crate::etcd::Cluster;
 use crate::refusal::Refused;
 
 /// Gives the legacy cluster too, unless a refusal says why it could not be read.
-pub async fn run(subject: &Subject<'_>, cluster: &mut Cluster) -> Result<(Findings, Option<LegacyCluster>)> {
+pub async fn run(
+    subject: &Subject<'_>,
+    cluster: &mut Cluster,
+) -> Result<(Findings, Option<(LegacyCluster, Workloads)>)> {
     let mut findings = Findings::default();
     let attempt = subject.machine.as_ref().and_then(|machine| machine.attempt);
-    findings
-        .refusals
-        .extend(subject.record.filter(|record| Some(record.attempt) != attempt).map(reason::other_handoff));
+    if subject.view.has_quorum {
+        findings.judges([Check::HandoffInProgress, Check::HandoffComplete]);
+    }
+    findings.add(subject.record.filter(|record| Some(record.attempt) != attempt).map(reason::other_handoff));
     etcd::membership(subject, &mut findings);
     if let Some(planned) = &subject.planned {
         config::judge(planned, subject.view, &mut findings);
     }
     if let Some((planned, machine)) = subject.planned.as_ref().zip(subject.machine.as_ref()) {
         node::judge(planned.config, machine, subject, &mut findings)?;
+        address_holder::judge(machine.node, &mut findings)?;
     }
 
     let source = cluster.member(subject.view.source)?;
-    let (stores, reach, contents) =
-        futures::join!(etcd::stores(subject, cluster), peers::judge(subject), contents(subject, source));
+    let (stores, reach, validity, contents) = futures::join!(
+        etcd::stores(subject, cluster),
+        peers::judge(subject),
+        validity::of_etcd(subject),
+        contents(subject, source)
+    );
     let (contents, legacy) = contents?;
-    [stores?, reach, contents].into_iter().for_each(|more| findings.absorb(more));
+    [stores?, reach, validity, contents].into_iter().for_each(|more| findings.absorb(more));
     Ok((findings, legacy))
 }
 
 async fn contents(
     subject: &Subject<'_>,
     etcd: crate::etcd::Connection,
-) -> Result<(Findings, Option<LegacyCluster>)> {
+) -> Result<(Findings, Option<(LegacyCluster, Workloads)>)> {
     let mut findings = Findings::default();
     if !subject.view.has_quorum {
         return Ok((findings, None));
     }
-    let legacy = match LegacyCluster::read(
-        etcd,
-        subject.etcd_prefix,
-        ApiAccess::find(subject.pki).ok().as_ref(),
-    )
-    .await
-    {
-        Ok(legacy) => legacy,
+    let read = async {
+        let legacy =
+            LegacyCluster::read(etcd, subject.etcd_prefix, ApiAccess::find(subject.pki).ok().as_ref())
+                .await?;
+        let workloads = Workloads::read(&legacy).await?;
+        anyhow::Ok((legacy, workloads))
+    };
+    let (legacy, workloads) = match read.await {
+        Ok(both) => both,
         Err(error) => return Ok((Findings { refusals: error.downcast::<Refused>()?.0, ..findings }, None)),
     };
+    findings.judges([Check::NoCluster]);
     if !legacy.exists {
         kubernetes::explain_absence(&legacy, &mut findings).await?;
-        return Ok((findings, Some(legacy)));
+        return Ok((findings, Some((legacy, workloads))));
     }
-    kubernetes::judge(subject, &legacy, &mut findings).await;
-    let secrets = secrets::sample(&legacy).await?;
-    encryption::judge(subject, &legacy, &secrets, &mut findings);
+    let planned = subject.planned.as_ref();
+    shared_endpoint::judge(subject, &legacy, &workloads, &mut findings).await;
+    kubernetes::judge(subject, &legacy, &mut findings);
+    planned
+        .into_iter()
+        .for_each(|planned| networks::judge(planned.config, &legacy, &workloads, &mut findings));
+    opened_files::judge(planned, &legacy, &mut findings);
+    authentication::judge(planned, &legacy, &mut findings);
+    other_stores::second_etcd(planned, &legacy, &mut findings);
+    other_stores::other_clients(&legacy, &mut findings).await?;
+    findings.absorb(validity::of_kubernetes(&legacy).await);
+    let secrets = encryption::judge(planned, &legacy, &mut findings).await?;
     credentials::judge(subject, &legacy, &secrets, &mut findings).await;
-    Ok((findings, Some(legacy)))
+    Ok((findings, Some((legacy, workloads))))
 }

@@ -1,7 +1,7 @@
 //! Could the new member talk to each legacy member's peer port, and be accepted there?
 
 use std::net::{IpAddr, SocketAddr};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use futures::future::join_all;
@@ -35,7 +35,10 @@ pub async fn judge(subject: &Subject<'_>) -> Findings {
     let live = subject.view.voters().filter(|voter| voter.status.is_ok());
     let urls = live.flat_map(|voter| voter.member.peer_urls.iter().map(|url| (&voter.member, url)));
     let verdicts = join_all(urls.map(|(member, url)| try_peer(member, url, joiner.as_ref()))).await;
-    Findings { refusals: verdicts.into_iter().filter_map(Result::err).collect(), warnings: Vec::new() }
+    let mut findings = Findings::default();
+    findings.judges([Check::PeerUrl]);
+    verdicts.into_iter().for_each(|verdict| findings.add(verdict.err()));
+    findings
 }
 
 impl Joiner {
@@ -125,6 +128,13 @@ async fn try_peer(member: &Member, url: &str, joiner: Option<&Joiner>) -> Result
     }
     let cause = text::causes(&error.without_url());
     let cause = cause.rsplit("): ").next().unwrap_or_default();
+    // The check of the certificates' validity names that.
+    if tls::served_certificate(&peer.host(), peer.port, TIMEOUT)
+        .await
+        .is_ok_and(|it| !it.is_valid_at(SystemTime::now()))
+    {
+        return Ok(());
+    }
     if cause.contains("not valid for name") {
         return Err(unusable(
             &format!("is not in its peer certificate: {cause}"),

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use super::disk::NewDisk;
 use crate::etcd::{Endpoint, View};
 use crate::handoff::model::group::{Group, UNSHARE};
 use crate::handoff::model::record::{AttemptId, NewNode, Record};
@@ -26,6 +27,7 @@ pub struct Subject<'a> {
 pub struct Planned<'a> {
     pub config: &'a InitConfig,
     pub etcd_version: Result<Version, String>,
+    pub disk: NewDisk,
 }
 
 /// The new machine, on which the checks run.

@@ -1,7 +1,7 @@
 //! Where the control-plane endpoint leads, as the serving certificates behind it show.
 
 use std::collections::BTreeSet;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -15,12 +15,26 @@ use crate::pki::{Certificate, tls};
 const CONNECTIONS: usize = 48;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 const TIME_FOR_ALL: Duration = Duration::from_secs(3);
+/// No `--tls-sni-cert-key` covers it, so each API server answers with its own certificate.
+const NO_ONES_NAME: &str = "etcd-handoff.invalid";
 
 pub async fn require_leads_here(endpoint: &str, record: &Record, own: &Certificate) -> Result<()> {
-    find(endpoint, |served| served == own).await.map_err(|seen| {
+    require_beyond_loopback(endpoint).await?;
+    find(endpoint, &[record.new_node.api_server()], |served| served == own).await.map_err(|seen| {
         let backend = record.new_node.api_server();
         anyhow::anyhow!("{endpoint} does not lead to this node: {seen}; the backend to add is {backend}")
     })
+}
+
+/// Some providers map the endpoint to loopback on a control plane, since their balancer cannot lead back to it.
+pub async fn require_beyond_loopback(endpoint: &str) -> Result<()> {
+    let (host, _) = network::host_and_port(endpoint, 6443).context("it is no address")?;
+    ensure!(
+        !network::leads_to_loopback(&host).await,
+        "{endpoint} is loopback on this machine, so a connection from here proves nothing; \
+         try it from a worker, then add --skip-check endpoint"
+    );
+    Ok(())
 }
 
 pub async fn require_one_address(record: &Record) -> Result<()> {
@@ -39,13 +53,12 @@ pub async fn require_one_address(record: &Record) -> Result<()> {
 /// The names of the API servers that new connections reach. `servers` are those that it may lead to.
 pub async fn destinations(endpoint: &str, servers: &[(String, SocketAddr)]) -> Result<BTreeSet<String>> {
     let ask = async |(name, address): &(String, SocketAddr)| {
-        let served =
-            tls::served_certificate(&address.ip().to_string(), address.port(), CONNECT_TIMEOUT).await;
-        Some((served.ok()?, name.clone()))
+        Some((served_at(*address, NO_ONES_NAME).await?, name.clone()))
     };
     let known: Vec<_> = join_all(servers.iter().map(ask)).await.into_iter().flatten().collect();
     let mut reached = BTreeSet::new();
-    let outcome = find(endpoint, |served| {
+    let addresses: Vec<_> = servers.iter().map(|(_, address)| *address).collect();
+    let outcome = find(endpoint, &addresses, |served| {
         let name = known.iter().find(|(certificate, _)| certificate == served).map(|(_, name)| name.as_str());
         reached.insert(name.unwrap_or("an API server that does not answer at its own address").to_owned());
         known.iter().all(|(_, name)| reached.contains(name))
@@ -60,16 +73,39 @@ pub async fn require_leads_elsewhere(record: &Record, own: &Certificate) -> Resu
     let Some(endpoint) = record.legacy.endpoint.as_ref().or(record.new_node.endpoint.as_ref()) else {
         return Ok(());
     };
-    find(endpoint, |served| served != own)
+    find(endpoint, &[record.new_node.api_server()], |served| served != own)
         .await
         .with_context(|| format!("{endpoint} leads to no other API server"))
 }
 
-async fn find(endpoint: &str, mut wanted: impl FnMut(&Certificate) -> bool) -> Result<()> {
+async fn served_at(server: SocketAddr, name: &str) -> Option<Certificate> {
+    tls::served_for(name, (&server.ip().to_string(), server.port()), CONNECT_TIMEOUT).await.ok()
+}
+
+/// The endpoint's own name, by which a balancer may route; unless the servers share a certificate for that.
+async fn name_to_ask_for<'a>(host: &'a str, servers: &[SocketAddr]) -> &'a str {
+    let has_another = async |server: &SocketAddr| {
+        let (named, own) = futures::join!(served_at(*server, host), served_at(*server, NO_ONES_NAME));
+        named.zip(own).is_some_and(|(named, own)| named != own)
+    };
+    let is_address = host.parse::<IpAddr>().is_ok();
+    if is_address || join_all(servers.iter().map(has_another)).await.contains(&true) {
+        NO_ONES_NAME
+    } else {
+        host
+    }
+}
+
+async fn find(
+    endpoint: &str,
+    servers: &[SocketAddr],
+    mut wanted: impl FnMut(&Certificate) -> bool,
+) -> Result<()> {
     let (host, port) = network::host_and_port(endpoint, 6443).context("it is no address")?;
+    let name = name_to_ask_for(&host, servers).await;
     let (started, mut answers, mut failure) = (Instant::now(), 0, None);
     for _ in (0..CONNECTIONS).take_while(|_| started.elapsed() < TIME_FOR_ALL) {
-        match tls::served_certificate(&host, port, CONNECT_TIMEOUT).await {
+        match tls::served_for(name, (&host, port), CONNECT_TIMEOUT).await {
             Ok(served) if wanted(&served) => return Ok(()),
             Ok(_) => answers += 1,
             Err(error) => failure = Some(error),

@@ -131,18 +131,16 @@ impl LegacyCluster {
         values
     }
 
+    pub fn kube_proxy_server(&self) -> Option<(String, u16)> {
+        server_in(&self.document(KUBE_PROXY, "kubeconfig.conf"))
+    }
+
     /// Where kube-proxy, and so presumably every worker, reaches the API.
     pub fn endpoint(&self) -> Option<(String, u16)> {
-        let server = |kubeconfig: Value| {
-            network::host_and_port(kubeconfig["clusters"][0]["cluster"]["server"].as_str()?, 443)
-        };
         let configured = || network::host_and_port(text(&self.config["controlPlaneEndpoint"])?, 6443);
         // A proxy on each worker's loopback tells nothing about where it leads.
-        let remote = |(host, _): &(String, u16)| {
-            host != "localhost" && !host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
-        };
-        let proxy = server(self.document(KUBE_PROXY, "kubeconfig.conf")).filter(remote);
-        proxy.or_else(configured).or_else(|| server(self.document(CLUSTER_INFO, "kubeconfig")))
+        let proxy = self.kube_proxy_server().filter(|(host, _)| !network::is_loopback(host));
+        proxy.or_else(configured).or_else(|| server_in(&self.document(CLUSTER_INFO, "kubeconfig")))
     }
 
     pub fn to_record(&self, view: &View, new_node: &NewNode) -> Legacy {
@@ -198,6 +196,10 @@ impl ApiServer {
             flags: flags.into_iter().map(|(flag, value)| (flag.into(), value.into())).collect(),
         })
     }
+}
+
+fn server_in(kubeconfig: &Value) -> Option<(String, u16)> {
+    network::host_and_port(kubeconfig["clusters"][0]["cluster"]["server"].as_str()?, 443)
 }
 
 pub fn addresses_of(node: &Node) -> Vec<IpAddr> {

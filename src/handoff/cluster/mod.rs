@@ -17,3 +17,4 @@ pub mod store;
 pub mod topology;
 pub mod trial;
 pub mod turn;
+pub mod workloads;

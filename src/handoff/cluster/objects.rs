@@ -69,6 +69,13 @@ partial_object!(Container {
     #[prost(string, tag = "2")] image: String,
     #[prost(string, repeated, tag = "3")] command: Vec<String>,
     #[prost(string, repeated, tag = "4")] args: Vec<String>,
+    #[prost(message, repeated, tag = "7")] env: Vec<Variable>,
+});
+partial_object!(Variable {
+    #[prost(string, tag = "1")]
+    name: String,
+    #[prost(string, tag = "2")]
+    value: String,
 });
 partial_object!(Endpoints {
     #[prost(message, repeated, tag = "2")] subsets: Vec<EndpointSubset>,
@@ -160,26 +167,33 @@ impl Objects {
     }
 
     pub async fn nodes(&self) -> Result<Vec<Node>> {
-        let etcd = AnyMember::only(&self.etcd).await?;
-        let (mut nodes, mut scan) = (Vec::new(), Scan::new(&etcd, self.range_of(Node::DIRECTORY), 0));
+        let slim = |mut node: Node| {
+            node.metadata.annotations.clear();
+            node.metadata.labels.retain(|label, _| label.starts_with("node-role."));
+            node
+        };
+        Ok(self.all(&Collection::of::<Node>(), "", slim).await?.into_iter().map(|(_, node)| node).collect())
+    }
+
+    /// What `keep` keeps of each object whose path begins with `start`, and that path.
+    pub async fn all<T: Message + Default + DeserializeOwned, Kept>(
+        &self,
+        collection: &Collection,
+        start: &str,
+        keep: impl Fn(T) -> Kept,
+    ) -> Result<Vec<(String, Kept)>> {
+        let (etcd, root) =
+            (AnyMember::only(&self.etcd).await?, format!("{}/{}/", self.prefix, collection.directory));
+        let (mut kept, mut scan) =
+            (Vec::new(), Scan::new(&etcd, KeyRange::under(format!("{root}{start}").as_bytes()), 0));
         while let Some(page) = scan.next_page().await? {
             for entry in page {
-                let key = String::from_utf8_lossy(entry.key());
-                let node: Option<Node> = self
-                    .decode(
-                        &Collection::of::<Node>(),
-                        key.rsplit('/').next().unwrap_or_default(),
-                        entry.value(),
-                    )
-                    .await?;
-                nodes.extend(node.map(|mut node| {
-                    node.metadata.annotations.clear();
-                    node.metadata.labels.retain(|label, _| label.starts_with("node-role."));
-                    node
-                }));
+                let path = String::from_utf8_lossy(&entry.key()[root.len()..]).into_owned();
+                let object = self.decode(collection, &path, entry.value()).await?;
+                kept.extend(object.map(|object| (path, keep(object))));
             }
         }
-        Ok(nodes)
+        Ok(kept)
     }
 
     pub fn range_of(&self, directory: &str) -> KeyRange {

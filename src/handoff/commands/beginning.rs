@@ -1,22 +1,23 @@
 //! The beginning of an attempt: the checks, and from them its state and its record.
 
+use std::cell::Cell;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 
 use super::advice;
-use super::choices::Extras;
+use super::choices::{Extras, Waivers};
 use super::queue::Opening;
 use crate::etcd::{Cluster, CredentialFlags, Endpoint, View};
-use crate::handoff::checks::{self, Machine, Planned, Subject};
+use crate::handoff::checks::{self, Machine, NewDisk, Planned, Subject, address_holder, preflight};
 use crate::handoff::cluster::legacy::{KUBEADM_CONFIG, LegacyCluster};
 use crate::handoff::cluster::{access_rules, join_token};
 use crate::handoff::machine::kubeadm_files;
 use crate::handoff::model::annex::Found;
 use crate::handoff::model::group::{self, ClaimId, FullRecord, Seat};
-use crate::handoff::model::observation::Intent;
-use crate::handoff::model::reason::Check;
+use crate::handoff::model::observation::{EndpointKind, Intent};
+use crate::handoff::model::reason::FitCheck;
 use crate::handoff::model::record::{AttemptId, NewNode, Phase, Record};
 use crate::handoff::model::size::Size;
 use crate::handoff::model::state::{KubeadmSetup, Memory, State};
@@ -30,6 +31,13 @@ use crate::report::Report;
 use crate::version::Version;
 use crate::{network, random};
 
+/// How long what the checks have seen may be taken for the cluster's state.
+const STILL_CURRENT: Duration = Duration::from_secs(20);
+
+#[derive(Debug, thiserror::Error)]
+#[error("kubeadm has taken long, so the checks run again")]
+pub struct Outdated;
+
 pub struct Beginning<'a> {
     pub path: &'a Path,
     pub config: &'a InitConfig,
@@ -39,7 +47,10 @@ pub struct Beginning<'a> {
     /// `None` with `--no-snapshot`.
     pub snapshot_directory: Option<PathBuf>,
     pub learner_timeout: Duration,
-    pub waived: &'a [Check],
+    pub waivers: &'a Waivers,
+    pub dry_run: bool,
+    /// kubeadm's preflight checks have passed, and were slow.
+    pub has_pulled: Cell<bool>,
     pub extras: &'a Extras,
     /// An attempt that has not come as far as starting etcd.
     pub earlier: Option<Memory>,
@@ -82,16 +93,28 @@ impl Beginning<'_> {
             size: self.size,
             etcd_prefix: &prefix,
             pki: &pki,
-            planned: Some(Planned { config: self.config, etcd_version }),
+            planned: Some(Planned { config: self.config, etcd_version, disk: NewDisk::Here }),
             machine: Some(Machine {
                 node: &node,
                 attempt: own_record.map(|record| record.attempt),
                 snapshot_directory: self.snapshot_directory.as_deref().filter(|_| !is_resumed),
             }),
         };
-        let (findings, legacy) = checks::run(&subject, cluster).await?;
-        findings.conclude(self.waived, report)?;
-        let legacy =
+        let (mut findings, legacy) = checks::run(&subject, cluster).await?;
+        let waived = self.extras.also_waived.names_with(self.waivers);
+        findings.waive(&waived);
+        // Last, since it may pull images for minutes.
+        if findings.refusals.is_empty()
+            && !waived.contains(&FitCheck::KubeadmPreflight.into())
+            && !self.has_pulled.get()
+        {
+            let started = Instant::now();
+            preflight::of_this_machine(self.config, &node, self.dry_run, &mut findings).await;
+            self.has_pulled.set(findings.refusals.is_empty() && started.elapsed() > STILL_CURRENT);
+            ensure!(!self.has_pulled.get(), Outdated);
+        }
+        findings.conclude(report)?;
+        let (legacy, _) =
             legacy.context("the legacy cluster's objects cannot be read, and a handoff needs them")?;
         tracing::info!(
             cluster = %view.cluster,
@@ -111,6 +134,7 @@ impl Beginning<'_> {
                 url.parse().ok().filter(|url: &Endpoint| !url.is_loopback() && !endpoints.contains(url));
             endpoints.extend(known);
         }
+        let takes_over_keepalived = address_holder::takes_over_keepalived(legacy.endpoint()).await?;
         let state = State {
             format: state::FORMAT,
             attempt,
@@ -130,13 +154,14 @@ impl Beginning<'_> {
                 .and_then(|e| e.state.snapshot.clone()),
             learner_timeout_seconds: self.learner_timeout.as_secs().max(1),
             database_bytes: view.largest_db_bytes(),
-            waived: self.waived.iter().copied().collect(),
-            endpoint_kind: None,
+            waived: self.waivers.checks.iter().copied().collect(),
+            endpoint_kind: takes_over_keepalived.then_some(EndpointKind::Vip),
         };
         let draft = self.draft(&state, &view, &legacy);
         let found = Found {
             format: record::FORMAT,
             attempt,
+            takes_over_keepalived,
             access_rules: access_rules::read(&legacy.objects).await?,
             earlier_record: record
                 .clone()

@@ -4,7 +4,7 @@ use clap::{ArgMatches, Args, FromArgMatches};
 use strum::VariantArray;
 
 use crate::handoff::model::facts::Orders;
-use crate::handoff::model::reason::{Check, ClusterCheck};
+use crate::handoff::model::reason::{Check, ClusterCheck, FitCheck};
 use crate::text;
 
 #[derive(Debug, Args)]
@@ -32,7 +32,14 @@ pub struct Waivers {
 
 /// The others. It adds no flag of its own.
 #[derive(Debug, Clone, Default)]
-pub struct AlsoWaived(pub Vec<ClusterCheck>);
+pub struct AlsoWaived(pub Vec<ClusterCheck>, pub Vec<FitCheck>);
+
+impl AlsoWaived {
+    /// Every name that matters to the checks before a handoff.
+    pub fn names_with(&self, waivers: &Waivers) -> Vec<&'static str> {
+        waivers.checks.iter().map(Into::into).chain(self.1.iter().map(Into::into)).collect()
+    }
+}
 
 pub fn waive(orders: &mut Orders, waivers: &Waivers, extras: &Extras) {
     orders.policy.waived.extend(&waivers.checks);
@@ -53,7 +60,9 @@ fn flag() -> clap::Arg {
 
 fn waivable(name: &str) -> Result<String, String> {
     let released = Check::VARIANTS.iter().filter(|check| check.is_waivable()).map(<&str>::from);
-    let names: Vec<_> = released.chain(ClusterCheck::VARIANTS.iter().map(<&str>::from)).collect();
+    let later =
+        ClusterCheck::VARIANTS.iter().map(<&str>::from).chain(FitCheck::VARIANTS.iter().map(<&str>::from));
+    let names: Vec<_> = released.chain(later).collect();
     match name.parse::<Check>() {
         _ if names.contains(&name) => Ok(name.into()),
         Ok(_) => Err("this check cannot be skipped".into()),
@@ -68,7 +77,7 @@ fn names_in<T: std::str::FromStr>(matches: &ArgMatches) -> Vec<T> {
 
 /// Two types read the one flag, which clap cannot derive.
 macro_rules! reads_the_flag {
-    ($type:ty, $declare:expr, $from_names:expr) => {
+    ($type:ty, $declare:expr, $read:expr) => {
         impl Args for $type {
             fn augment_args(command: clap::Command) -> clap::Command {
                 command.args($declare.then(flag))
@@ -81,7 +90,7 @@ macro_rules! reads_the_flag {
 
         impl FromArgMatches for $type {
             fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-                Ok($from_names(names_in(matches)))
+                Ok($read(matches))
             }
 
             fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
@@ -91,5 +100,5 @@ macro_rules! reads_the_flag {
     };
 }
 
-reads_the_flag!(Waivers, true, |checks| Waivers { checks });
-reads_the_flag!(AlsoWaived, false, AlsoWaived);
+reads_the_flag!(Waivers, true, |matches| Waivers { checks: names_in(matches) });
+reads_the_flag!(AlsoWaived, false, |matches| AlsoWaived(names_in(matches), names_in(matches)));

@@ -9,7 +9,7 @@ pub(crate) mod choices;
 mod endings;
 pub mod finish;
 pub mod guardian;
-mod members;
+pub(crate) mod members;
 mod places;
 pub mod prekubeadm;
 mod queue;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 
 use super::advice;
-use super::beginning::Beginning;
+use super::beginning::{Beginning, Outdated};
 use super::certificate::TemporaryCertificate;
 use super::choices::{Extras, Waivers};
 use super::queue::{self, Queue};
@@ -170,7 +170,9 @@ async fn prepare(
         credentials: options.credentials.absolute(),
         snapshot_directory: std::path::absolute(&options.snapshot_dir).ok().filter(|_| !options.no_snapshot),
         learner_timeout: options.learner_timeout,
-        waived: &options.waivers.checks,
+        waivers: &options.waivers,
+        dry_run: options.dry_run,
+        has_pulled: false.into(),
         extras,
         earlier: earlier.filter(|memory| !memory.state.intent.has_ended()),
     };
@@ -180,6 +182,7 @@ async fn prepare(
             Err(error) if error.is::<Refused>() && queue.was_overtaken(&mut cluster).await => {
                 tracing::info!("another machine has acted meanwhile, so the checks run again")
             }
+            Err(error) if error.is::<Outdated>() => tracing::info!("{error}"),
             outcome => break outcome,
         }
     };

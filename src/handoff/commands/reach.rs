@@ -28,7 +28,7 @@ impl Reach {
         parse_endpoints(if self.endpoints.is_empty() { &from_environment } else { &self.endpoints })
     }
 
-    pub(super) fn find(&self) -> Result<(Cluster, EtcdAccess)> {
+    pub(crate) fn find(&self) -> Result<(Cluster, EtcdAccess)> {
         let (mut access, given) = (EtcdAccess::find()?, self.given()?);
         if !given.is_empty() {
             access.endpoints = given;

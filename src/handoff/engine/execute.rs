@@ -23,7 +23,7 @@ use crate::handoff::plan::cluster::details::{self, OwnPart};
 use crate::kubeadm::{Component, KUBELET_KUBECONFIG, block, data_directory};
 use crate::node::service::Service;
 use crate::node::shelf::{self, ABORTED};
-use crate::node::{RUN_DIRECTORY, api_server, standstill, systemd};
+use crate::node::{RUN_DIRECTORY, api_server, boot_errors, standstill, systemd};
 use crate::{files, network};
 
 pub struct Executor<'a, 'report> {
@@ -101,7 +101,7 @@ impl<'a> Executor<'a, '_> {
             Step::PublishResult => {
                 published::publish(&self.site.new_api(self.facts).await?, &self.result()?, false).await?
             }
-            Step::BeginAbort(reason) => self.begin_abort(reason)?,
+            Step::BeginAbort(reason) => self.begin_abort(reason).await?,
             Step::DisarmAlarm(alarm) => self.etcd()?.disarm(*alarm).await?,
             Step::StopApiServer => {
                 let address = self.site.first_machine()?.node.api_server();
@@ -243,13 +243,15 @@ impl<'a> Executor<'a, '_> {
         Ok(())
     }
 
-    fn begin_abort(&mut self, reason: &str) -> Result<()> {
+    async fn begin_abort(&mut self, reason: &str) -> Result<()> {
+        let reason =
+            [reason.to_owned()].into_iter().chain(boot_errors::last().await).collect::<Vec<_>>().join("; ");
         let config = &self.site.first_machine()?.kubeadm.config;
         // An earlier block names the first cause.
         if !block::is_set(config) {
             block::set(config, &format!("the handoff was aborted, because {reason}"))?;
         }
-        self.site.remember(|state| (state.intent, state.abort_reason) = (Intent::Abort, Some(reason.into())))
+        self.site.remember(|state| (state.intent, state.abort_reason) = (Intent::Abort, Some(reason)))
     }
 
     async fn stop_etcd(&mut self) -> Result<()> {

@@ -15,7 +15,7 @@ use crate::handoff::cluster::legacy::LegacyCluster;
 use crate::handoff::cluster::store::{self, Seen};
 use crate::handoff::cluster::turn::Turn;
 use crate::handoff::cluster::{look, published};
-use crate::handoff::machine::legacy_node::LegacyNode;
+use crate::handoff::machine::legacy_node::{LegacyNode, Retirement};
 use crate::handoff::model::group::FullRecord;
 use crate::handoff::model::legacy_node::{
     NoQuorum, NodeAction, NodeCommand, NodeFacts, NodeNext, NodeProgress, NodeQuestion,
@@ -24,6 +24,8 @@ use crate::handoff::model::record::{Phase, Record};
 use crate::handoff::plan::cluster::details;
 use crate::handoff::plan::legacy_node;
 use crate::kubeadm::PKI;
+use crate::network;
+use crate::node::keepalived;
 use crate::node::lock::{self, Lock};
 use crate::node::service::Service;
 use crate::report::Report;
@@ -112,6 +114,28 @@ impl NodeRun<'_> {
         require_one_ready(&others).await
     }
 
+    async fn is_keepalived_taken_over(&self, facts: &NodeFacts) -> Result<bool> {
+        let Some(shared) = facts.etcd.as_ref().ok().filter(|_| keepalived::is_running().unwrap_or(false))
+        else {
+            return Ok(false);
+        };
+        let (stored, annex) = store::read_with_annex(&self.cluster.member(shared.view.source)?).await?;
+        let both = stored.record.zip(annex.found);
+        Ok(both.is_some_and(|((record, _), found)| {
+            found.attempt == record.attempt && found.takes_over_keepalived
+        }))
+    }
+
+    async fn shared_endpoint(&self, facts: &NodeFacts) -> Option<String> {
+        let shared = facts.etcd.as_ref().ok()?;
+        if let Some((record, _)) = &shared.record {
+            return record.legacy.endpoint.clone().or(record.new_node.endpoint.clone());
+        }
+        let etcd = self.cluster.member(shared.view.source).ok()?;
+        let legacy = LegacyCluster::read(etcd, &self.settings.etcd_prefix, None).await.ok()?;
+        legacy.endpoint().as_ref().map(network::authority)
+    }
+
     pub async fn execute(&mut self, action: NodeAction, facts: &NodeFacts) -> Result<()> {
         let shared = || facts.etcd.as_ref().ok().context("etcd has no quorum");
         match action {
@@ -134,7 +158,13 @@ impl NodeRun<'_> {
                 self.snapshot = Some(saved);
             }
             NodeAction::StopServing => {
-                self.node.stop_serving(self.command != NodeCommand::Agent, self.settings.drains).await?
+                let retirement = Retirement {
+                    by_hand: self.command != NodeCommand::Agent,
+                    drains: self.settings.drains,
+                    stops_keepalived: self.is_keepalived_taken_over(facts).await?,
+                    endpoint: self.shared_endpoint(facts).await,
+                };
+                self.node.stop_serving(&retirement).await?
             }
             NodeAction::Resume => self.node.resume().await?,
             NodeAction::CallOff => {

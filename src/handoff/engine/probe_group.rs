@@ -32,6 +32,7 @@ pub async fn endpoint_leads_there(record: &Record, facts: &Facts, every: bool) -
     let servers: Vec<(String, SocketAddr)> =
         places(facts).iter().map(|place| (place.node.name.clone(), place.node.api_server())).collect();
     for required in details::required_endpoints(record) {
+        endpoint::require_beyond_loopback(required).await?;
         let reached = endpoint::destinations(required, &servers)
             .await
             .with_context(|| format!("{required} does not answer"))?;

@@ -12,12 +12,16 @@ use crate::handoff::model::state::Memory;
 use crate::kubeadm::{ADMIN_KUBECONFIG, Component, KUBELET_KUBECONFIG, MANIFESTS, StaticPod, this_node};
 use crate::node::service::Service;
 use crate::node::shelf::{self, RETIRED};
-use crate::node::{api_server, systemd};
+use crate::node::{api_server, keepalived, systemd};
+use crate::progress::Wait;
 use crate::{files, network, yaml};
 
 const SERVER: &str = "/clusters/0/cluster/server";
 /// For the requests that the API server took before it stopped listening.
 const LAST_REQUESTS: Duration = Duration::from_secs(2);
+const API_SERVER_START: Duration = Duration::from_secs(60);
+/// By default haproxy uses a server after two checks, two seconds apart.
+const HEALTH_CHECKS: Duration = Duration::from_secs(6);
 
 /// A fact that must outlast a reboot, kept as a file beside the retired manifests.
 #[derive(Debug, Clone, Copy, strum::Display)]
@@ -28,6 +32,7 @@ enum Mark {
     EtcdMoved,
     /// Holds the address that the kubelet used before.
     KubeletServer,
+    KeepalivedStopped,
 }
 
 impl Mark {
@@ -47,6 +52,15 @@ impl Mark {
         RETIRED.prepare()?;
         files::write_atomically(&self.path(), contents, 0o600)
     }
+}
+
+/// How a control plane stops serving.
+pub struct Retirement {
+    pub by_hand: bool,
+    pub drains: bool,
+    pub stops_keepalived: bool,
+    /// The cluster's, as `HOST:PORT`.
+    pub endpoint: Option<String>,
 }
 
 pub struct LegacyNode {
@@ -101,7 +115,9 @@ impl LegacyNode {
             member: self.etcd.as_ref().and_then(log_of).and_then(|log| wal::member_in(&log)),
             own_handoff: Memory::load()?.map(|memory| memory.state.intent),
             api_server_in_service: shelf::in_service(Component::KubeApiserver)?,
-            touched: Mark::KubeletServer.is_set() || RETIRED.holds_any_serving()?,
+            touched: Mark::KubeletServer.is_set()
+                || Mark::KeepalivedStopped.is_set()
+                || RETIRED.holds_any_serving()?,
             by_hand: Mark::ByHand.is_set(),
             etcd_set_aside: Mark::EtcdMoved.is_set(),
             emptied: emptied_data_directory()?,
@@ -117,11 +133,15 @@ impl LegacyNode {
         peers.filter_map(|peer| Some(Endpoint::at(peer.address()?, 2379))).collect()
     }
 
-    pub async fn stop_serving(&self, by_hand: bool, drains: bool) -> Result<()> {
-        RETIRED
-            .take_serving(self.api_server, drains, || if by_hand { Mark::ByHand.set() } else { Ok(()) })
-            .await?;
-        if let Some(shared) = self.endpoint_for_the_kubelet()? {
+    pub async fn stop_serving(&self, retirement: &Retirement) -> Result<()> {
+        let mark = || if retirement.by_hand { Mark::ByHand.set() } else { Ok(()) };
+        // First, so that the address is never on a node whose haproxy has no API server left.
+        if retirement.stops_keepalived {
+            mark().and_then(|()| Mark::KeepalivedStopped.set())?;
+            keepalived::stop().await?;
+        }
+        RETIRED.take_serving(self.api_server, retirement.drains, mark).await?;
+        if let Some(shared) = self.endpoint_for_the_kubelet(retirement.endpoint.as_deref())? {
             Mark::KubeletServer.set_to(&server_in(KUBELET_KUBECONFIG)?)?;
             point_kubelet_at(&shared)?;
         }
@@ -152,7 +172,16 @@ impl LegacyNode {
             point_kubelet_at(&String::from_utf8_lossy(&server))?;
             restart_kubelet().await?;
         }
-        for mark in [Mark::KubeletServer, Mark::EtcdMoved, Mark::ByHand] {
+        if Mark::KeepalivedStopped.is_set() {
+            // Its priority takes the address back at once, and haproxy needs a moment to notice the API server.
+            let mut wait = Wait::up_to(API_SERVER_START);
+            while !api_server::is_listening(self.api_server).await
+                && wait.pause("the API server to start").await.is_ok()
+            {}
+            tokio::time::sleep(HEALTH_CHECKS).await;
+            keepalived::start().await?;
+        }
+        for mark in [Mark::KeepalivedStopped, Mark::KubeletServer, Mark::EtcdMoved, Mark::ByHand] {
             files::remove_if_present(&mark.path())?;
         }
         RETIRED.remove_if_empty();
@@ -161,7 +190,7 @@ impl LegacyNode {
     }
 
     /// The shared endpoint, if the kubelet uses this node's own API server instead.
-    fn endpoint_for_the_kubelet(&self) -> Result<Option<String>> {
+    fn endpoint_for_the_kubelet(&self, endpoint: Option<&str>) -> Result<Option<String>> {
         if !Path::new(KUBELET_KUBECONFIG).exists() {
             return Ok(None);
         }
@@ -174,10 +203,12 @@ impl LegacyNode {
         if !is_own(&server_in(KUBELET_KUBECONFIG)?) {
             return Ok(None);
         }
-        let shared = server_in(ADMIN_KUBECONFIG).ok().filter(|server| !is_own(server));
+        let known =
+            [server_in(ADMIN_KUBECONFIG).ok(), endpoint.map(|endpoint| format!("https://{endpoint}"))];
+        let shared = known.into_iter().flatten().find(|server| !is_own(server));
         if shared.is_none() {
             tracing::warn!(
-                "{ADMIN_KUBECONFIG} names no shared endpoint for the kubelet, so this Node will turn NotReady"
+                "the cluster names no shared endpoint for the kubelet, so this Node will turn NotReady"
             );
         }
         Ok(shared)

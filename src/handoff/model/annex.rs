@@ -54,7 +54,7 @@ pub struct ArmedNode {
     pub member: Option<MemberId>,
 }
 
-/// What an abort puts back, besides the record's saved objects.
+/// What the first machine found: mostly what an abort puts back, besides the record's saved objects.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Found {
@@ -64,6 +64,9 @@ pub struct Found {
     pub access_rules: BTreeMap<String, Value>,
     /// The record of the complete handoff before this one.
     pub earlier_record: Option<FullRecord>,
+    /// The new machines' keepalived can hold the legacy endpoint, so a retiring node stops its own.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub takes_over_keepalived: bool,
 }
 
 /// The value of a retirer's leased key.

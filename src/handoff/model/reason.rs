@@ -121,6 +121,50 @@ pub enum ClusterCheck {
 
 impl Reason for ClusterCheck {}
 
+/// Whether the new machines fit the cluster. These run only before a machine joins, so no waiver of one
+/// is stored. `--skip-check` takes them all.
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    strum::Display,
+    strum::IntoStaticStr,
+    strum::EnumString,
+    strum::VariantArray,
+)]
+#[strum(serialize_all = "kebab-case")]
+pub enum FitCheck {
+    AnonymousAuth,
+    CertificateValidity,
+    EndpointHolder,
+    Hooks,
+    KubeadmPreflight,
+    MissingFile,
+    PodCidr,
+    SecondEtcd,
+}
+
+impl Reason for FitCheck {}
+
+/// The checks that only warn.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::IntoStaticStr, strum::VariantArray)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Topic {
+    AddOns,
+    BootstrapSize,
+    Changes,
+    ClientCa,
+    KubeletCertificates,
+    OtherClients,
+    ProviderNetwork,
+    ProviderSecrets,
+    RunningSettings,
+}
+
+impl Reason for Topic {}
+
 /// The refusals of a handoff to several machines. None can be skipped.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::IntoStaticStr, strum::EnumString)]
 #[strum(serialize_all = "kebab-case")]

@@ -122,8 +122,6 @@ impl Situation<'_> {
             self.wait(Wait::LocalApiServer, "kubeadm has exited, and etcd does not run")?;
         }
         let what = if learner.member.has_started() { "stopped" } else { "never started" };
-        Ok(format!(
-            "the learner {what}; see the output of kubeadm, and `journalctl -u kubelet` for etcd's image"
-        ))
+        Ok(format!("the learner {what}; see the output of kubeadm, and `journalctl -u kubelet`"))
     }
 }

@@ -127,6 +127,7 @@ impl Effects<'_> {
             .record()
             .map(|it| FullRecord { record: it.clone(), group: self.facts.annex.group.clone() });
         let found = Found {
+            takes_over_keepalived: false,
             format: FORMAT,
             attempt: record.attempt,
             access_rules: Default::default(),

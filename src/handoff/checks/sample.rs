@@ -1,4 +1,4 @@
-//! What a sample of the stored Secrets shows of the cluster's keys.
+//! What a sample of the stored objects of one resource shows of the cluster's keys.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -16,6 +16,8 @@ use crate::kubeadm::init_config::text;
 
 /// Reading every Secret of a large cluster would take long and burden etcd.
 const SAMPLING_TIME: Duration = Duration::from_millis(700);
+/// While the key with which the new API server writes has not turned up.
+const SEARCHING_TIME: Duration = Duration::from_secs(20);
 /// Small, since each Secret may weigh a megabyte.
 const FIRST_PAGE: usize = 16;
 
@@ -47,31 +49,42 @@ impl TokenClaims {
 }
 
 #[derive(Default)]
-pub struct SecretSample {
-    pub encryptions: BTreeSet<Encryption>,
+pub struct Sample {
+    /// For each encryption in use, one key in etcd and its value.
+    pub sealed: BTreeMap<Encryption, (Vec<u8>, Vec<u8>)>,
     pub plain: usize,
     pub unread: usize,
     /// Of the stored service-account tokens.
     pub tokens: BTreeSet<TokenClaims>,
 }
 
-pub async fn sample(legacy: &LegacyCluster) -> Result<SecretSample> {
-    let (etcd, secrets) = (AnyMember::only(&legacy.objects.etcd).await?, legacy.objects.range_of("secrets"));
-    let mut scan = Scan::new(&etcd, secrets.clone(), 0).expecting(FIRST_PAGE);
-    let (mut sample, mut read, started) = (SecretSample::default(), 0, Instant::now());
+impl Sample {
+    pub fn has(&self, provider: &str, name: &str) -> bool {
+        self.sealed.keys().any(|used| used.provider == provider && used.name == name)
+    }
+}
+
+/// `sought` is a provider and a key's name.
+pub async fn of(legacy: &LegacyCluster, directory: &str, sought: Option<(String, String)>) -> Result<Sample> {
+    let (etcd, range) = (AnyMember::only(&legacy.objects.etcd).await?, legacy.objects.range_of(directory));
+    let mut scan = Scan::new(&etcd, range.clone(), 0).expecting(FIRST_PAGE);
+    let (mut sample, mut read, started) = (Sample::default(), 0, Instant::now());
     while let Some(page) = scan.next_page().await? {
         read += page.len();
         for entry in page {
             match Encryption::of(entry.value()) {
-                Some(encryption) => drop(sample.encryptions.insert(encryption)),
+                Some(encryption) => {
+                    _ = sample.sealed.entry(encryption).or_insert_with(|| entry.into_key_value())
+                }
                 None => {
                     sample.plain += 1;
                     sample.tokens.extend(TokenClaims::in_secret(entry.value()));
                 }
             }
         }
-        if started.elapsed() > SAMPLING_TIME {
-            sample.unread = usize::try_from(secrets.count(&etcd).await?)?.saturating_sub(read);
+        let is_found = sought.as_ref().is_none_or(|(provider, name)| sample.has(provider, name));
+        if started.elapsed() > if is_found { SAMPLING_TIME } else { SEARCHING_TIME } {
+            sample.unread = usize::try_from(range.count(&etcd).await?)?.saturating_sub(read);
             break;
         }
     }

@@ -1,0 +1,123 @@
+//! Who on this control plane holds the endpoint's address, and what a new machine needs to take it over.
+
+use anyhow::Result;
+
+use crate::capi::Warnings;
+use crate::capi::harmless::file::is_harmless_kube_vip;
+use crate::capi::node_file::{NodeFile, Privacy};
+use crate::kubeadm::{Component, MANIFESTS, StaticPod, this_node};
+use crate::text;
+use crate::virtual_ip::keepalived::{self, Instance};
+use crate::virtual_ip::{Holder, kube_vip};
+
+pub const KUBE_VIP_PATH: &str = "/etc/kubernetes/manifests/kube-vip.yaml";
+const USUAL_HAPROXY_CONFIG: &str = "/etc/haproxy/haproxy.cfg";
+
+/// Files, and a command that starts what is no static pod.
+#[derive(Default)]
+pub struct Takeover {
+    pub files: Vec<NodeFile>,
+    pub command: Option<String>,
+    /// The manifests on this node that the files replace.
+    pub pods: Vec<std::path::PathBuf>,
+}
+
+/// The holder on this node of a host's address. `host` is its name and its addresses.
+pub fn holder_of(host: &[String]) -> Result<Option<Holder>> {
+    let of_kube_vip =
+        this_node::manifest(Component::KubeVip)?.and_then(|pod| kube_vip::holder(&pod.manifest.value));
+    let of_keepalived = running_keepalived()?.iter().map(Instance::holder).collect::<Vec<_>>();
+    Ok(of_kube_vip.into_iter().chain(of_keepalived).find(|holder| holder.holds(host)))
+}
+
+fn running_keepalived() -> Result<Vec<Instance>> {
+    let is_in_use =
+        this_node::manifest(Component::Keepalived)?.is_some() || crate::node::keepalived::is_running()?;
+    if is_in_use { keepalived::on_this_node() } else { Ok(Vec::new()) }
+}
+
+pub fn of_kube_vip(warnings: &mut Warnings) -> Result<Takeover> {
+    let Some(mut pod) = this_node::manifest(Component::KubeVip)? else { return Ok(Takeover::default()) };
+    for variable in kube_vip::give_each_node_its_own(&mut pod.manifest.value) {
+        warnings.add(format!("kube-vip's {variable} names this node, so each new machine fills in its own"));
+    }
+    // Only the node that ran `kubeadm init` has super-admin.conf.
+    let manifest = pod.manifest.text().replace("/super-admin.conf", "/admin.conf");
+    let privacy = Privacy::private_unless(is_harmless_kube_vip(&pod.manifest));
+    let file = NodeFile { privacy, mode: 0o600, ..NodeFile::public(KUBE_VIP_PATH, manifest) };
+    Ok(Takeover { files: vec![file], command: None, pods: vec![pod.path] })
+}
+
+/// The legacy haproxy lists the legacy API servers, so each new machine gets one that leads to its own.
+pub fn of_keepalived(
+    (host, port): (&[String], u16),
+    api_port: u16,
+    warnings: &mut Warnings,
+) -> Result<Takeover> {
+    let instances = running_keepalived()?;
+    let Some(instance) = instances.iter().find(|it| it.holder().holds(host)) else {
+        return Ok(Takeover::default());
+    };
+    let obstacle = match () {
+        () if instances.len() > 1 => Some("it holds other addresses too, which `retire` would stop with it"),
+        () if !instance.holder().identities.is_empty() => {
+            Some("it uses unicast, and the new machines' addresses are not known")
+        }
+        () => None,
+    };
+    if let Some(obstacle) = obstacle {
+        warnings.add(format!("keepalived is not carried over: {obstacle}"));
+        return Ok(Takeover::default());
+    }
+
+    let config_path = keepalived::config_path()?.display().to_string();
+    // It holds VRRP's password.
+    let config = NodeFile::public(&config_path, instance.config_for_new_machines(port));
+    let mut takeover = Takeover {
+        files: vec![NodeFile { privacy: Privacy::Private, mode: 0o600, ..config }],
+        ..Takeover::default()
+    };
+    let mut programs = vec![("keepalived", this_node::manifest(Component::Keepalived)?)];
+    if port != api_port {
+        let pod = static_pod_named("haproxy")?;
+        let path = pod.as_ref().and_then(|pod| keepalived::mounted_file(pod, "haproxy.cfg"));
+        let path = path.map_or(USUAL_HAPROXY_CONFIG.into(), |path| path.display().to_string());
+        let is_ipv6 = host.iter().any(|it| it.contains(':'));
+        takeover.files.push(NodeFile::public(&path, haproxy_config(port, api_port, is_ipv6)));
+        programs.insert(0, ("haproxy", pod));
+    }
+    let mut services = Vec::new();
+    for (name, pod) in programs {
+        let Some(pod) = pod else {
+            services.push(name);
+            continue;
+        };
+        let manifest = NodeFile::public(&format!("{MANIFESTS}/{name}.yaml"), pod.manifest.text());
+        takeover.files.push(NodeFile { privacy: Privacy::Private, mode: 0o600, ..manifest });
+        // The legacy check script is not used, but a pod may mount it.
+        let volumes = crate::kube::items(&pod.manifest.value["spec"]["volumes"]).iter();
+        let scripts =
+            volumes.filter_map(|it| it["hostPath"]["path"].as_str()).filter(|path| path.ends_with(".sh"));
+        takeover.files.extend(scripts.map(|path| NodeFile::public(path, "#!/bin/sh\n")));
+        takeover.pods.push(pod.path);
+    }
+    if !services.is_empty() {
+        warnings.add(format!("the machine image needs curl, and the services {}", text::list(&services)));
+        takeover.command = Some(format!("systemctl enable {0} && systemctl restart {0}", services.join(" ")));
+    }
+    Ok(takeover)
+}
+
+fn static_pod_named(name: &str) -> Result<Option<StaticPod>> {
+    let paths = crate::files::entries(MANIFESTS.as_ref())?;
+    Ok(paths.iter().filter_map(|path| StaticPod::load(path).ok()).find(|pod| pod.name() == name))
+}
+
+/// The timeouts are the longest that haproxy takes, since shorter ones would cut watches and `kubectl exec`.
+fn haproxy_config(port: u16, api_port: u16, is_ipv6: bool) -> String {
+    let (any, options) = if is_ipv6 { ("::", " v4v6") } else { ("0.0.0.0", "") };
+    format!(
+        "defaults\n  mode tcp\n  option tcpka\n  timeout connect 5s\n  timeout client 24d\n  timeout server 24d\n\
+         listen api\n  bind {any}:{port}{options}\n  server own 127.0.0.1:{api_port}\n"
+    )
+}

@@ -1,0 +1,71 @@
+//! The legacy cluster as one control plane sees it: what a template is made from, and compared with.
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use super::control_plane::ControlPlane;
+use super::etcd::LegacyEtcd;
+use super::{address, running};
+use crate::capi::Warnings;
+use crate::capi::api_endpoint::ApiEndpoint;
+use crate::etcd::{Credentials, Endpoint, View};
+use crate::handoff::cluster::legacy::LegacyCluster;
+use crate::handoff::cluster::workloads::Workloads;
+use crate::kubeadm::flags::{self, Flags};
+use crate::network;
+use crate::virtual_ip::Holder;
+
+pub struct Baseline<'a> {
+    pub node: &'a ControlPlane,
+    pub cluster: &'a LegacyCluster,
+    pub workloads: &'a Workloads,
+    pub etcd: LegacyEtcd,
+    pub kubelet: Flags,
+    /// As `kubeadm-config` has it.
+    pub endpoint: Option<ApiEndpoint>,
+    /// Who holds its address, if that is a program on this node.
+    pub holder: Option<Holder>,
+}
+
+impl<'a> Baseline<'a> {
+    /// The warnings tell where what runs is not what is written, or is not the same on every control plane.
+    pub async fn read(
+        node: &'a ControlPlane,
+        (cluster, workloads): &'a (LegacyCluster, Workloads),
+        (view, endpoints, credentials): (&View, &[Endpoint], &Credentials),
+        warnings: &mut Warnings,
+    ) -> Result<Self> {
+        warnings.0.extend(node.surprises.iter().cloned());
+        running::compare_control_planes(cluster, workloads, warnings);
+        let endpoint = cluster.config["controlPlaneEndpoint"].as_str().filter(|text| !text.is_empty());
+        let endpoint: Option<ApiEndpoint> = endpoint
+            .map(str::parse)
+            .transpose()
+            .context("cannot use the controlPlaneEndpoint in kubeadm-config")?;
+        let holder = match &endpoint {
+            Some(endpoint) => address::holder_of(&network::spellings_of(&endpoint.host).await)?,
+            None => None,
+        };
+        let etcd = LegacyEtcd::survey(node, view, endpoints, credentials).await?;
+        Ok(Self { node, cluster, workloads, etcd, kubelet: flags::of_kubelet()?, endpoint, holder })
+    }
+
+    pub fn configuration(&self) -> &Value {
+        &self.cluster.config
+    }
+
+    pub fn dns_domain(&self) -> &str {
+        self.configuration()["networking"]["dnsDomain"].as_str().unwrap_or("cluster.local")
+    }
+
+    /// With its `v`.
+    pub fn version(&self) -> Result<String> {
+        let (_, tag) = super::etcd::split_image(self.node.api_server.image());
+        let tag = tag.filter(|tag| tag.parse::<crate::version::Version>().is_ok());
+        let version = tag.or(self.configuration()["kubernetesVersion"].as_str());
+        // An image tag has "_" where the version has "+".
+        Ok(version
+            .context("neither the API server's image nor kubeadm-config has a version")?
+            .replace('_', "+"))
+    }
+}

@@ -1,0 +1,84 @@
+//! How the legacy etcd is set: by flags, by variables or by a file, on this node or on hosts of its own.
+
+use std::path::Path;
+
+use serde_json::Value;
+
+use crate::capi::harmless::setting::is_listed;
+use crate::etcd::{Credentials, Endpoint, View, quota};
+use crate::kube::items;
+use crate::kubeadm::flags::{self, Flags};
+use crate::kubeadm::{StaticPod, parse_flags};
+use crate::process::{Namespace, Process};
+use crate::{files, yaml};
+
+/// Kubespray's and KubeKey's.
+pub const ENVIRONMENT_FILE: &str = "/etc/etcd.env";
+/// What means the same to every etcd from 3.4, and needs no file. etcd ignores a variable that it does not
+/// know, and stops at such a flag.
+const TUNING: &str = "auto-compaction-* backend-batch-* cipher-suites election-timeout grpc-keepalive-* \
+    heartbeat-interval listen-metrics-urls log-level max-concurrent-streams max-request-bytes max-snapshots \
+    max-txn-ops max-wals metrics quota-backend-bytes snapshot-count tls-max-version tls-min-version";
+
+pub fn is_tuning(flag: &str) -> bool {
+    is_listed(TUNING, flag)
+}
+
+/// The pod's flags, and the variables that stand for [tuning](is_tuning).
+pub fn of_pod(pod: &StaticPod) -> Flags {
+    let variables = items(&pod.container()["env"]).iter();
+    let variables =
+        variables.filter_map(|it| Some((it["name"].as_str()?.into(), it["value"].as_str()?.into())));
+    let mut all = as_flags(variables);
+    all.retain(|(name, _)| is_tuning(name));
+    [all, flags::owned(pod.flags())].concat()
+}
+
+/// All the settings of a member that is no static pod here, if any source tells them.
+pub async fn of_external_member(
+    view: &View,
+    endpoints: &[Endpoint],
+    credentials: &Credentials,
+) -> Option<Flags> {
+    let is_a_members = |flags: &Flags| {
+        let urls = flags::last(flags, "advertise-client-urls").unwrap_or_default();
+        view.members
+            .iter()
+            .flat_map(|view| &view.member.client_urls)
+            .any(|url| urls.split(',').any(|it| it == url))
+    };
+    let processes = Process::all_named("etcd").filter(|process| process.shares_our(Namespace::Network));
+    let mut here: Vec<_> = processes.map(|process| of_process(&process)).collect();
+    let file = files::read(Path::new(ENVIRONMENT_FILE)).unwrap_or_default();
+    here.push(as_flags(flags::variables_in(&String::from_utf8_lossy(&file))));
+    if let Some(found) = here.into_iter().find(is_a_members) {
+        return Some(found);
+    }
+    let pages = endpoints.iter().map(|endpoint| quota::page(endpoint, credentials, "/debug/vars"));
+    let command_lines = futures::future::join_all(pages).await.into_iter().flatten().filter_map(|page| {
+        let variables: Value = serde_json::from_str(&page).ok()?;
+        Some(flags::owned(parse_flags(items(&variables["cmdline"]).iter().filter_map(Value::as_str))))
+    });
+    command_lines.into_iter().find(is_a_members)
+}
+
+fn of_process(process: &Process) -> Flags {
+    let given = [as_flags(process.variables()), flags::of_process(process)].concat();
+    // With a file, etcd ignores all else.
+    let Some(path) = flags::last(&given, "config-file") else { return given };
+    let file = yaml::load_mapping(&process.file(path)).map(|document| document.value).unwrap_or_default();
+    let settings = file.as_object().into_iter().flatten().filter_map(|(name, value)| match value {
+        Value::String(text) => Some((name.clone(), text.clone())),
+        Value::Number(_) | Value::Bool(_) => Some((name.clone(), value.to_string())),
+        Value::Array(list) => {
+            Some((name.clone(), crate::text::joined(list.iter().filter_map(Value::as_str), ",")))
+        }
+        _ => None,
+    });
+    settings.collect()
+}
+
+fn as_flags(variables: impl IntoIterator<Item = (String, String)>) -> Flags {
+    let set = variables.into_iter().filter(|(_, value)| !value.is_empty());
+    set.filter_map(|(name, value)| Some((flags::of_etcd_variable(&name)?, value))).collect()
+}

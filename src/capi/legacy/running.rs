@@ -1,0 +1,115 @@
+//! A control plane as it runs, which is not always as its manifests say.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::flags::{is_per_node, shown};
+use crate::capi::Warnings;
+use crate::handoff::cluster::legacy::{LegacyCluster, addresses_of};
+use crate::handoff::cluster::workloads::{MirrorPod, Workloads};
+use crate::kubeadm::flags::{self, Flags};
+use crate::kubeadm::{Component, MANIFESTS, StaticPod, this_node};
+use crate::process::{Namespace, Process};
+use crate::text;
+
+/// The kubelet looks at its manifests at least every 20 s.
+const TIME_TO_NOTICE: Duration = Duration::from_secs(25);
+
+/// The component's manifest, with the flags of its process if that has others.
+pub fn manifest(component: Component, warnings: &mut Warnings) -> Result<Option<StaticPod>> {
+    let Some(mut pod) = this_node::manifest(component)? else { return Ok(None) };
+    let written = flags::owned(pod.flags());
+    // A value such as `$(POD_IP)` is filled in when the container starts.
+    let is_its = |running: &Flags| {
+        let agrees = |(running, written): (&(String, String), &(String, String))| {
+            running == written || written.1.contains("$(")
+        };
+        running.len() == written.len() && running.iter().zip(&written).all(agrees)
+    };
+    let age = pod.path.metadata().and_then(|it| it.modified()).ok().and_then(|time| time.elapsed().ok());
+    let deadline = Instant::now() + TIME_TO_NOTICE.saturating_sub(age.unwrap_or(TIME_TO_NOTICE));
+    let running = loop {
+        let all = processes_of(component, &pod);
+        if all.is_empty() || all.iter().any(is_its) {
+            return Ok(Some(pod));
+        }
+        if Instant::now() >= deadline {
+            break all[0].clone();
+        }
+        std::thread::sleep(Duration::from_millis(200));
+    };
+
+    let differences = differences(&[&running, &written]).into_iter().map(|(name, values)| {
+        format!("--{name} is {} in the process, and {} in the file", values[0], values[1])
+    });
+    warnings.add(format!(
+        "{component} does not run as {} says, and the process is believed: {}",
+        pod.path.display(),
+        text::joined(differences, "; ")
+    ));
+    let runs_it = |other: &StaticPod| flags::owned(other.flags()) == running;
+    if let Some(other) = StaticPod::all(Path::new(MANIFESTS), component)?.into_iter().find(runs_it) {
+        warnings.add(format!(
+            "the kubelet runs {}; move it out of {MANIFESTS} if that is a backup",
+            other.path.display()
+        ));
+        return Ok(Some(other));
+    }
+    if let Some(container) = pod.manifest.value.pointer_mut("/spec/containers/0").filter(|it| it.is_object())
+    {
+        container["command"] = json!([component.to_string()]);
+        container["args"] = running.iter().map(|(name, value)| format!("--{name}={value}")).collect();
+    }
+    Ok(Some(pod))
+}
+
+fn processes_of(component: Component, pod: &StaticPod) -> Vec<Flags> {
+    let all = Process::all_named(component.into()).filter(|process| process.shares_our(Namespace::Network));
+    // One that is ending has no command line. Another etcd may run beside the pod's.
+    let is_this_pods = |flags: &Flags| {
+        !flags.is_empty()
+            && (component != Component::Etcd || flags::last(flags, "data-dir") == pod.flag("data-dir"))
+    };
+    all.map(|process| flags::of_process(&process)).filter(is_this_pods).collect()
+}
+
+/// Each flag that is not the same on all sides, with every side's value as it may be shown.
+fn differences(sides: &[&Flags]) -> BTreeMap<String, Vec<String>> {
+    let names: BTreeSet<_> = sides.iter().copied().flatten().map(|(name, _)| name).collect();
+    let differing = names.into_iter().filter_map(|name| {
+        let values: Vec<_> = sides.iter().map(|side| super::flags::value_of(side, name)).collect();
+        let shown =
+            values.iter().map(|value| value.as_ref().map_or("unset".into(), |value| shown(name, value)));
+        values.iter().any(|value| *value != values[0]).then(|| (name.clone(), shown.collect()))
+    });
+    differing.collect()
+}
+
+/// Names each flag in which the control planes' mirror pods differ.
+pub fn compare_control_planes(legacy: &LegacyCluster, workloads: &Workloads, warnings: &mut Warnings) {
+    use Component::*;
+    for component in [KubeApiserver, KubeControllerManager, KubeScheduler, Etcd] {
+        let shared_flags = |pod: &MirrorPod| -> Flags {
+            let node = legacy.control_planes.iter().find(|node| node.metadata.name == pod.node);
+            let own = node.map(addresses_of).unwrap_or_default();
+            let is_own = |value: &str| {
+                own.iter().any(|address| super::flags::mentions(value, *address))
+                    || super::flags::names(value, &pod.node)
+            };
+            pod.flags.iter().filter(|(name, value)| !is_per_node(name) && !is_own(value)).cloned().collect()
+        };
+        let (nodes, sides): (Vec<_>, Vec<_>) =
+            workloads.of(component).map(|pod| (&pod.node, shared_flags(pod))).unzip();
+        for (name, values) in differences(&Vec::from_iter(&sides)) {
+            let values = nodes.iter().zip(values).map(|(node, value)| format!("{value} on {node}"));
+            warnings.add(format!(
+                "the control planes differ: {component} --{name} is {}; a template takes this node's",
+                text::list(values)
+            ));
+        }
+    }
+}

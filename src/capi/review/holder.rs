@@ -1,0 +1,165 @@
+//! The endpoint, and who holds its address. There must be one of each.
+
+use super::change::{Area, Change};
+use super::machines::Machines;
+use crate::capi::api_endpoint::ApiEndpoint;
+use crate::capi::legacy::Baseline;
+use crate::capi::provider::Provider;
+use crate::capi::template::documents::Documents;
+use crate::handoff::checks::Findings;
+use crate::handoff::checks::shared_endpoint::loopback_warning;
+use crate::handoff::model::reason::Check;
+use crate::handoff::model::reason::FitCheck::EndpointHolder;
+use crate::virtual_ip::{Holder, Program};
+use crate::{network, text};
+
+const OUTSIDE: &str = "a load balancer outside the cluster";
+
+/// Who holds an endpoint's address, if that is a program on these control planes.
+pub fn describe(holder: Option<&Holder>, side: &str) -> String {
+    holder.map_or(OUTSIDE.into(), |holder| format!("{} on the {side} control planes", holder.program))
+}
+
+pub async fn judge(
+    documents: &Documents,
+    machines: &Machines,
+    baseline: &Baseline<'_>,
+    findings: &mut Findings,
+) -> Vec<Change> {
+    findings.judges([EndpointHolder]);
+    let endpoint = documents.endpoint();
+    let host = match &endpoint {
+        Some(endpoint) => network::spellings_of(&endpoint.host).await,
+        None => Vec::new(),
+    };
+    let new = of_the_template(machines, endpoint.as_ref(), &host, findings);
+    let is_kept = endpoint.is_some() && endpoint == baseline.endpoint;
+    if is_kept {
+        side_by_side(baseline.holder.as_ref(), new.as_ref(), findings);
+    }
+    let balancer = documents.infrastructure().and_then(Provider::own_balancer);
+    if let Some((balancer, endpoint)) = balancer.as_ref().zip(endpoint.as_ref()) {
+        let off = balancer.off.map(|off| format!("; {off}")).unwrap_or_default();
+        let warning = format!(
+            "the Cluster's endpoint is {endpoint}, and the provider also creates a balancer ({}){off}",
+            balancer.field
+        );
+        findings.warn(EndpointHolder, warning);
+    }
+    if let Some(name) = mapped_to_loopback(machines, endpoint.as_ref()) {
+        findings.warn(Check::SharedEndpoint, loopback_warning(&name));
+    }
+
+    let shown = |endpoint: &Option<ApiEndpoint>| endpoint.as_ref().map(ToString::to_string);
+    let to = shown(&endpoint).unwrap_or("the one that the provider creates".into());
+    let moved = Change::between(Area::Endpoint, "the endpoint", shown(&baseline.endpoint), Some(to)).map(|change| {
+        let mut note = "existing workers, kube-proxy and kubeconfigs keep using the present one, so it must lead to the new machines too".to_owned();
+        if let Some(holder) = &baseline.holder {
+            note += &format!("; {} is not carried over, so its address must be moved by hand", holder.program);
+        }
+        change.noting(note)
+    });
+    let to = match &new {
+        None if endpoint.is_none() => "the provider's load balancer".into(),
+        new => describe(new.as_ref(), "new"),
+    };
+    let held = Change::between(
+        Area::Endpoint,
+        "the endpoint's holder",
+        Some(describe(baseline.holder.as_ref(), "legacy")),
+        Some(to),
+    );
+    moved.into_iter().chain(held.map(Change::of_every_move)).collect()
+}
+
+/// The template's holder of its own endpoint.
+fn of_the_template(
+    machines: &Machines,
+    endpoint: Option<&ApiEndpoint>,
+    host: &[String],
+    findings: &mut Findings,
+) -> Option<Holder> {
+    let is_resolved = host.iter().any(|it| it.parse::<std::net::IpAddr>().is_ok());
+    let may_hold = |holder: &&Holder| {
+        !is_resolved || holder.holds(host) || holder.addresses.iter().any(|it| it.contains(['{', '$']))
+    };
+    let mut holders = Vec::new();
+    for of_one_file in machines.files.holders() {
+        match (of_one_file.iter().find(may_hold), endpoint) {
+            (None, Some(endpoint)) => findings.refuse(
+                EndpointHolder,
+                format!("the Cluster's endpoint is {endpoint}, and the template runs {}", of_one_file[0]),
+                "use --endpoint provider to take that address; or take that holder out of the provider's template, \
+                 as its flavor for an external load balancer does",
+            ),
+            (holder, _) => holders.extend(holder.cloned()),
+        }
+    }
+    if holders.len() > 1 {
+        let observed = format!(
+            "the template has two holders of the endpoint's address: {}",
+            text::joined(&holders, ", and ")
+        );
+        findings.refuse(EndpointHolder, observed, "take one out of the provider's template");
+    }
+    for holder in &holders {
+        if let Some((name, value)) = holder.identities.first().filter(|_| holder.program == Program::KubeVip)
+        {
+            let observed = format!(
+                "the template's kube-vip has {name} {value}, so every new machine would hold the address as one node"
+            );
+            findings.refuse(
+                EndpointHolder,
+                observed,
+                "set it with valueFrom.fieldRef: spec.nodeName or status.hostIP",
+            );
+        }
+    }
+    holders.into_iter().next()
+}
+
+/// The legacy and the new control planes run together until the end, on one address.
+fn side_by_side(old: Option<&Holder>, new: Option<&Holder>, findings: &mut Findings) {
+    match (old, new) {
+        (None, None) => {}
+        (None, Some(new)) => findings.refuse(
+            EndpointHolder,
+            format!("the template runs {new}, and something beyond this node holds that address now"),
+            "take it out of the provider's template; if the present holder is a kube-vip with the same lease, \
+             add --skip-check endpoint-holder",
+        ),
+        (Some(old), None) if old.program == Program::Keepalived => findings.warn(
+            EndpointHolder,
+            format!(
+                "{old} runs on the legacy control planes only; add each new machine to their haproxy, \
+                 and move the address to other hosts before you switch them off"
+            ),
+        ),
+        (Some(old), None) => findings.refuse(
+            EndpointHolder,
+            format!("{old} stops with the legacy control planes, and the template has no holder for that address"),
+            "add its manifest to `files`, as `etcd-handoff generate template` does",
+        ),
+        (Some(old), Some(new)) if (old.program, &old.election) == (new.program, &new.election) => {}
+        (Some(old), Some(new)) => findings.refuse(
+            EndpointHolder,
+            format!(
+                "{} holds the address now, with {}, and the template runs {} with {}; both would hold it at once",
+                old.program, old.election, new.program, new.election
+            ),
+            "take the provider's holder out of its template, so that `etcd-handoff generate template` carries the present one over",
+        ),
+    }
+}
+
+/// The endpoint's name, if a command maps it to loopback. That of a provider's own endpoint can only be guessed.
+fn mapped_to_loopback(machines: &Machines, endpoint: Option<&ApiEndpoint>) -> Option<String> {
+    let commands = machines.commands.iter().filter(|command| command.contains("/etc/hosts"));
+    let mut names = commands.filter_map(|command| command.split_once("127.0.0.1")).flat_map(|(_, rest)| {
+        rest.split(['>', ';'])
+            .next()
+            .unwrap_or_default()
+            .split(|c: char| c.is_whitespace() || "'\"".contains(c))
+    });
+    names.find(|name| endpoint.map_or(name.starts_with("api"), |it| it.host == *name)).map(Into::into)
+}

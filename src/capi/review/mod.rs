@@ -1,0 +1,54 @@
+//! What applying a template would do to the legacy cluster. `generate template` and `check --template` both ask.
+
+mod add_ons;
+mod change;
+mod files;
+mod flags;
+mod holder;
+mod infrastructure;
+mod machines;
+mod settings;
+
+use anyhow::Result;
+pub use change::{Area, Change};
+pub use files::Files;
+pub use holder::describe as describe_holder;
+pub use machines::Machines;
+
+use super::legacy::Baseline;
+use super::template::documents::Documents;
+use super::twin_rules;
+use crate::handoff::checks::Findings;
+use crate::handoff::model::reason::{GroupCheck, Topic};
+
+/// Each change but those that every move brings is also a warning.
+pub async fn of(
+    documents: &Documents,
+    machines: &Machines,
+    baseline: &Baseline<'_>,
+    findings: &mut Findings,
+) -> Result<Vec<Change>> {
+    let mut changes = settings::changes(documents, machines, baseline)?;
+    changes.extend(holder::judge(documents, machines, baseline, findings).await);
+    changes.extend(flags::changes(machines, baseline));
+    changes.extend(add_ons::changes(documents, baseline));
+    changes.sort_by_key(|change| change.area);
+    findings.judges([Topic::Changes, Topic::AddOns]);
+    for change in changes.iter().filter(|change| !change.comes_with_every_move) {
+        findings.warn(
+            if change.area == Area::AddOn { Topic::AddOns } else { Topic::Changes },
+            change.to_string(),
+        );
+    }
+
+    infrastructure::judge(documents, machines, findings);
+    let doubts = documents.class().into_iter().flat_map(|class| class.doubts());
+    doubts.for_each(|doubt| findings.warn(super::TemplateReason::ClassNotUnderstood, doubt));
+    baseline.etcd.warning().into_iter().for_each(|warning| findings.warn(Topic::RunningSettings, warning));
+    if twin_rules::replicas(documents.pair().1) == 1 {
+        let warning = "the KubeadmControlPlane has one replica, so etcd would stay at one member; \
+                       give clusterctl --control-plane-machine-count 3";
+        findings.warn(GroupCheck::MemberCount, warning);
+    }
+    Ok(changes)
+}

@@ -1,0 +1,98 @@
+//! The copy of a class and its templates, under names of one cluster's own.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::rendered::{PATCH_NAME, class_name, class_of, is_class};
+use crate::capi::Warnings;
+use crate::capi::template::tree::{take, value_at};
+use crate::kube::name_of;
+use crate::yaml::Document;
+
+const COPY_OF: &str = "etcd-handoff/copy-of";
+
+/// Puts the copies in the place of the shared objects, which must not be applied again. `shared` is the file
+/// of `--class`, and `all` the Cluster's, which may hold the class too.
+pub fn give_the_cluster_its_own(
+    all: &mut Vec<Document>,
+    cluster: usize,
+    shared: &[Document],
+    warnings: &mut Warnings,
+) -> Result<()> {
+    let (cluster_name, old_name) =
+        (name_of(&all[cluster].value).to_owned(), class_name(&all[cluster].value).to_owned());
+    let pool: Vec<_> = shared.iter().chain(all.iter()).cloned().collect();
+    let mut class = class_of(&all[cluster].value, &pool)?.clone();
+    if class["metadata"]["annotations"][COPY_OF].is_string()
+        && old_name.starts_with(&format!("{cluster_name}-"))
+    {
+        // An earlier run's output, whose patch is about to be written again.
+        for document in all.iter_mut().filter(|it| is_class(&it.value, &old_name)) {
+            if let Some(patches) = document.value.pointer_mut("/spec/patches").and_then(Value::as_array_mut) {
+                patches.retain(|patch| patch["name"] != PATCH_NAME);
+            }
+        }
+        return Ok(());
+    }
+
+    let own_name = |name: &str| format!("{cluster_name}-{name}");
+    let field: &[&str] = if all[cluster].value["spec"]["topology"]["class"].is_string() {
+        &["class"]
+    } else {
+        &["classRef", "name"]
+    };
+    *value_at(value_at(&mut all[cluster].value, &["spec", "topology"]), field) = json!(own_name(&old_name));
+    let mut originals: Vec<&Document> = Vec::new();
+    for reference in references(value_at(&mut class, &["spec"])) {
+        let is_it =
+            |it: &&Document| it.value["kind"] == reference["kind"] && reference["name"] == name_of(&it.value);
+        let Some(template) = pool.iter().find(is_it) else {
+            warnings.add(format!(
+                "the {} {} is in neither file, so the class's copy shares it",
+                reference["kind"], reference["name"]
+            ));
+            continue;
+        };
+        if !originals.iter().any(is_it) {
+            originals.push(template);
+        }
+        reference["name"] = json!(own_name(name_of(&template.value)));
+    }
+
+    let is_original = |it: &Document| {
+        originals
+            .iter()
+            .any(|original| original.kind() == it.kind() && name_of(&original.value) == name_of(&it.value))
+    };
+    all.retain(|it| !is_original(it) && !is_class(&it.value, &old_name));
+    let copies = originals.iter().map(|original| original.value.clone()).chain([class]).map(|mut copy| {
+        // What the API server and its owners added, if the file came from `kubectl get`.
+        let (name, namespace) = (name_of(&copy).to_owned(), copy["metadata"]["namespace"].clone());
+        copy["metadata"] =
+            json!({"name": own_name(&name), "namespace": namespace, "annotations": {COPY_OF: name}});
+        take(&mut copy, "/status");
+        if namespace.is_null() {
+            take(&mut copy, "/metadata/namespace");
+        }
+        Document::new(copy)
+    });
+    all.splice(..0, copies);
+    Ok(())
+}
+
+/// Every reference of a class's spec to a template.
+fn references(value: &mut Value) -> Vec<&mut Value> {
+    match value {
+        Value::Array(items) => items.iter_mut().flat_map(references).collect(),
+        Value::Object(fields) => {
+            let fields = fields.iter_mut().filter(|(name, _)| *name != "patches" && *name != "variables");
+            let is_one = |name: &str, field: &Value| {
+                ["ref", "templateRef"].contains(&name) && field["name"].is_string()
+            };
+            fields
+                .flat_map(|(name, field)| if is_one(name, field) { vec![field] } else { references(field) })
+                .collect()
+        }
+        _ => Vec::new(),
+    }
+}

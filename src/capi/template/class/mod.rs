@@ -1,0 +1,10 @@
+//! A Cluster that comes from a ClusterClass. It gets a copy of the class, whose last patch holds all that the
+//! handoff adds, so that no other cluster rolls.
+
+mod copy;
+mod go_template;
+mod patch;
+mod rendered;
+
+pub use copy::give_the_cluster_its_own;
+pub use rendered::Rendered;

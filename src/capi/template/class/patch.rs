@@ -1,0 +1,104 @@
+//! Applies a class's patches to one of its templates, and writes the patch that turns the result into another.
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+
+use super::go_template;
+use crate::capi::template::tree::is_hollow;
+use crate::kube::items;
+use crate::yaml;
+
+/// A template with the class's patches applied.
+pub struct Patched {
+    pub template: Value,
+    /// The places that the patches write to.
+    pub touched: Vec<String>,
+    /// The places whose value could not be worked out, each with the cause.
+    pub unknown: Vec<(String, String)>,
+}
+
+/// `role` is the field of a selector's `matchResources` that the template answers to.
+pub fn apply(class: &Value, template: &Value, role: &str, variables: &Value) -> Patched {
+    let mut patched = Patched { template: template.clone(), touched: Vec::new(), unknown: Vec::new() };
+    let selects = |definition: &&Value| {
+        let selector = &definition["selector"];
+        ["apiVersion", "kind"].iter().all(|it| selector[it] == template[it])
+            && selector["matchResources"][role] == true
+    };
+    for patch in items(&class["spec"]["patches"]) {
+        let name = patch["name"].as_str().unwrap_or_default();
+        let is_enabled = match patch["enabledIf"].as_str() {
+            Some(condition) => as_value(condition, variables).map(|value| value == true),
+            None => Ok(true),
+        };
+        if matches!(is_enabled, Ok(false)) {
+            continue;
+        }
+        if patch["external"].as_object().is_some_and(|it| it.keys().any(|key| key.starts_with("generate"))) {
+            patched.unknown.push(("/spec".into(), format!("the patch {name} runs in an extension")));
+        }
+        for operation in
+            items(&patch["definitions"]).iter().filter(selects).flat_map(|it| items(&it["jsonPatches"]))
+        {
+            let path = operation["path"].as_str().unwrap_or_default().to_owned();
+            let outcome = match &is_enabled {
+                Ok(_) => {
+                    perform(operation, &mut patched.template, variables).map_err(|error| format!("{error:#}"))
+                }
+                Err(error) => Err(format!("{error:#}")),
+            };
+            match outcome {
+                Ok(()) => patched.touched.push(path),
+                Err(cause) => patched
+                    .unknown
+                    .push((path, format!("the patch {name} cannot be worked out here: {cause}"))),
+            }
+        }
+    }
+    patched
+}
+
+fn perform(operation: &Value, template: &mut Value, variables: &Value) -> Result<()> {
+    let value =
+        match (operation["valueFrom"]["template"].as_str(), operation["valueFrom"]["variable"].as_str()) {
+            (Some(source), _) => as_value(source, variables)?,
+            (_, Some(name)) => {
+                let pointer = format!("/{}", name.replace(['.', '['], "/").replace(']', ""));
+                variables
+                    .pointer(&pointer)
+                    .with_context(|| format!("the variable {name} has no value"))?
+                    .clone()
+            }
+            _ => operation["value"].clone(),
+        };
+    let operation =
+        serde_json::from_value(json!({"op": operation["op"], "path": operation["path"], "value": value}))?;
+    Ok(json_patch::patch(template, &[operation])?)
+}
+
+fn as_value(source: &str, variables: &Value) -> Result<Value> {
+    let documents = yaml::parse(go_template::render(source, variables)?.as_bytes())?;
+    Ok(documents.into_iter().next().map(|document| document.value).unwrap_or_default())
+}
+
+/// The operations that turn `before` into `after`. Cluster API lets a patch append to a list or set all of it.
+pub fn between(before: &Value, after: &Value, path: &str) -> Vec<Value> {
+    let add = |path: &str, value: &Value| json!({"op": "add", "path": path, "value": value});
+    let below = |key: &str| format!("{path}/{}", key.replace('~', "~0").replace('/', "~1"));
+    match (before, after) {
+        _ if before == after => Vec::new(),
+        // The API server may have dropped what is empty.
+        _ if is_hollow(before) => vec![add(path, after)],
+        (Value::Object(old), Value::Object(new)) => {
+            let gone = old.iter().filter(|(key, value)| !new.contains_key(*key) && !is_hollow(value));
+            let removals = gone.map(|(key, _)| json!({"op": "remove", "path": below(key)}));
+            removals
+                .chain(new.iter().flat_map(|(key, value)| between(&before[key], value, &below(key))))
+                .collect()
+        }
+        (Value::Array(old), Value::Array(new)) if new.starts_with(old) => {
+            new[old.len()..].iter().map(|item| add(&below("-"), item)).collect()
+        }
+        _ => vec![add(path, after)],
+    }
+}

@@ -1,0 +1,144 @@
+//! Merges the running cluster's settings into a provider's template. The cluster's behaviour wins, also
+//! where it has no value or a default; the provider keeps what describes its machines.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::documents::Documents;
+use super::settings::Settings;
+use super::tree::{self, gave_way, is_hollow, merge, take, value_at};
+use super::v1beta1;
+use crate::capi::harmless::setting::is_listed;
+use crate::capi::legacy::{Baseline, flags};
+use crate::capi::{ApiVersion, Warnings};
+use crate::kube::name_of;
+use crate::kubeadm::cluster_config::{extra_args, remove_extra_args};
+use crate::kubeadm::flags::{Flags, owned};
+use crate::kubeadm::standard::COMPONENTS;
+
+const CONFIGURATION: &str = "KubeadmControlPlane spec.kubeadmConfigSpec.clusterConfiguration";
+/// Without these, the provider's Machines get no provider ID, or their controllers no access to the cloud.
+const PROVIDERS_OWN: &str = "cloud-config cloud-provider external-cloud-volume-plugin";
+
+/// The Cluster first, since a class's patches may read it.
+pub fn merge_cluster(
+    mut documents: Documents,
+    settings: &Settings,
+    warnings: &mut Warnings,
+) -> Result<Documents> {
+    let mut cluster = json!({"clusterNetwork": settings.network});
+    tree::prune(&mut cluster);
+    if documents.class().is_some() {
+        cluster["topology"] = json!({"version": settings.version});
+    }
+    if cluster["clusterNetwork"]["pods"].is_null()
+        && let Some(pods) = take(documents.cluster(), "/spec/clusterNetwork/pods")
+    {
+        warnings.add(gave_way(
+            "Cluster spec.clusterNetwork.pods.cidrBlocks",
+            &pods["cidrBlocks"],
+            &Value::Null,
+        ));
+    }
+    merge(value_at(documents.cluster(), &["spec"]), cluster, "Cluster spec", warnings);
+    for workers in documents.workers() {
+        let place = format!("{} {} version", workers["kind"].as_str().unwrap_or_default(), name_of(workers));
+        merge(
+            value_at(workers, &["spec", "template", "spec", "version"]),
+            json!(settings.version),
+            &place,
+            warnings,
+        );
+    }
+    documents.render_again()
+}
+
+pub fn merge_control_plane(
+    documents: &mut Documents,
+    settings: Settings,
+    baseline: &Baseline,
+    warnings: &mut Warnings,
+) {
+    let mut own = json!({"version": settings.version, "kubeadmConfigSpec": settings.config_spec});
+    let provider = value_at(documents.config_spec(), &["clusterConfiguration"]);
+    if take(provider, "/etcd/external").is_some() {
+        warnings.add("dropped the provider's etcd.external: the new control plane has stacked etcd");
+    }
+    // It is where the provider's machines have their disk.
+    if provider["etcd"]["local"]["dataDir"].is_string() {
+        take(&mut own, "/kubeadmConfigSpec/clusterConfiguration/etcd/local/dataDir");
+    }
+    tree::prune(&mut own);
+    drop_what_the_cluster_lacks(
+        provider,
+        &own["kubeadmConfigSpec"]["clusterConfiguration"],
+        baseline,
+        warnings,
+    );
+    if documents.api_version == ApiVersion::V1beta1 {
+        v1beta1::convert(&mut own);
+    }
+    merge(value_at(documents.control_plane(), &["spec"]), own, "KubeadmControlPlane spec", warnings);
+}
+
+fn drop_what_the_cluster_lacks(
+    provider: &mut Value,
+    own: &Value,
+    baseline: &Baseline,
+    warnings: &mut Warnings,
+) {
+    // In v1beta1 the first three override the Cluster's.
+    let gates = provider["featureGates"]
+        .as_object()
+        .into_iter()
+        .flatten()
+        .map(|(gate, _)| format!("/featureGates/{gate}"));
+    let fields = [
+        "/networking",
+        "/kubernetesVersion",
+        "/clusterName",
+        "/encryptionAlgorithm",
+        "/dns/imageTag",
+        "/dns/imageRepository",
+    ];
+    for pointer in fields.into_iter().map(String::from).chain(gates).collect::<Vec<_>>() {
+        if own.pointer(&pointer).is_none()
+            && let Some(dropped) = take(provider, &pointer).filter(|it| !is_hollow(it))
+        {
+            let running = baseline.configuration().pointer(&pointer).unwrap_or(&Value::Null);
+            warnings.add(gave_way(
+                &format!("{CONFIGURATION}{}", pointer.replace('/', ".")),
+                &dropped,
+                running,
+            ));
+        }
+    }
+
+    let components =
+        baseline.node.components().map(|(_, field, pod)| (format!("/{field}"), owned(pod.flags())));
+    for (pointer, running) in components.chain([("/etcd/local".into(), baseline.etcd.flags.clone())]) {
+        let carried: Flags = owned(own.pointer(&pointer).map(extra_args).unwrap_or_default());
+        let Some(component) = provider.pointer_mut(&pointer) else { continue };
+        let mut unwanted = Vec::new();
+        for (name, value) in owned(extra_args(component)) {
+            let running = flags::value_of(&running, &name);
+            let is_each_machines_own = value.contains(['{', '$']) || flags::is_per_node(&name);
+            let is_settled = running.as_ref() == Some(&value) || carried.iter().any(|flag| flag.0 == name);
+            if !(is_settled || is_each_machines_own || is_listed(PROVIDERS_OWN, &name)) {
+                let place = format!("{CONFIGURATION}{}.extraArgs[{name}]", pointer.replace('/', "."));
+                warnings.add(gave_way(&place, &json!(value), &json!(running)));
+                unwanted.push(name);
+            }
+        }
+        remove_extra_args(component, |name| unwanted.iter().any(|it| it == name));
+    }
+    // v1beta2 rejects what is left empty.
+    for field in COMPONENTS.map(|(_, field)| field).into_iter().chain(["etcd", "dns", "featureGates"]) {
+        if provider.get_mut(field).is_some_and(|it| {
+            tree::prune(it);
+            is_hollow(it)
+        }) {
+            take(provider, &format!("/{field}"));
+        }
+    }
+}

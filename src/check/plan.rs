@@ -1,0 +1,176 @@
+//! All that `check` has to say, before it is put into words.
+
+use std::time::SystemTime;
+
+use serde::Serialize;
+
+use super::checklist::Line;
+use crate::capi::legacy::Baseline;
+use crate::capi::review::{Change, Machines, describe_holder};
+use crate::capi::template::documents::Documents;
+use crate::etcd::View;
+use crate::handoff::checks::Findings;
+use crate::handoff::cluster::legacy::LegacyCluster;
+use crate::handoff::model::size::{Size, tolerance};
+use crate::kube::name_of;
+use crate::kubeadm::init_config::text;
+use crate::report::Report;
+use crate::{network, text};
+
+#[derive(Serialize)]
+pub struct Plan {
+    date: String,
+    /// The template's.
+    pub cluster: Option<String>,
+    versions: Versions,
+    endpoint: Endpoint,
+    nodes: Nodes,
+    pub checks: Vec<Line>,
+    /// `None` without a template.
+    pub changes: Option<Vec<Change>>,
+    pub tasks: Option<Vec<String>>,
+    pub conclusion: String,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Versions {
+    etcd_handoff: &'static str,
+    kubernetes: Vec<String>,
+    etcd: Vec<String>,
+    planned_kubernetes: Option<String>,
+    planned_etcd: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Endpoint {
+    address: Option<String>,
+    holder: Option<String>,
+    planned: Option<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Nodes {
+    control_planes: Option<usize>,
+    workers: Option<usize>,
+    etcd_members: usize,
+    new_members: usize,
+}
+
+impl Plan {
+    pub fn new(
+        view: &View,
+        legacy: Option<&LegacyCluster>,
+        baseline: Option<&Baseline>,
+        size: Size,
+        checks: Vec<Line>,
+    ) -> Self {
+        let distinct = |all: Vec<crate::version::Version>| {
+            Vec::from_iter(std::collections::BTreeSet::from_iter(all).iter().map(ToString::to_string))
+        };
+        let running =
+            legacy.iter().flat_map(|legacy| &legacy.api_servers).filter_map(|server| server.version);
+        let own = baseline.and_then(|baseline| baseline.version().ok()?.parse().ok());
+        Self {
+            date: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
+            cluster: None,
+            versions: Versions {
+                etcd_handoff: env!("CARGO_PKG_VERSION"),
+                kubernetes: distinct(running.chain(own).collect()),
+                etcd: distinct(view.statuses().map(|status| status.version).collect()),
+                planned_kubernetes: None,
+                planned_etcd: None,
+            },
+            endpoint: Endpoint {
+                address: legacy.and_then(LegacyCluster::endpoint).as_ref().map(network::authority),
+                holder: baseline
+                    .and_then(|it| it.holder.as_ref())
+                    .map(|holder| describe_holder(Some(holder), "legacy")),
+                planned: None,
+            },
+            nodes: Nodes {
+                control_planes: legacy.map(|legacy| legacy.control_planes.len()),
+                workers: legacy.map(|legacy| legacy.workers.len()),
+                etcd_members: view.voters().count(),
+                new_members: size.count(),
+            },
+            checks,
+            changes: None,
+            tasks: None,
+            conclusion: String::new(),
+        }
+    }
+
+    pub fn add_the_move(
+        &mut self,
+        documents: &Documents,
+        machines: &Machines,
+        changes: Vec<Change>,
+        tasks: Vec<String>,
+    ) {
+        self.cluster = Some(name_of(documents.pair().0).into());
+        let version = |value| text(value).map(|version| version.trim_start_matches('v').to_owned());
+        self.versions.planned_kubernetes = version(&machines.config.cluster()["kubernetesVersion"]);
+        self.versions.planned_etcd = version(&machines.config.etcd()["imageTag"]);
+        self.endpoint.planned = documents.endpoint().map(|endpoint| endpoint.to_string());
+        (self.changes, self.tasks) = (Some(changes), Some(tasks));
+    }
+
+    pub fn conclude(&mut self, findings: &Findings, has_config: bool, has_template: bool) {
+        let refused =
+            std::collections::BTreeSet::from_iter(findings.refusals.iter().map(|refusal| refusal.name()));
+        self.conclusion = match (has_config, has_template) {
+            _ if !refused.is_empty() => format!("This cluster cannot be adopted as it is. Refused: {}.", text::list(refused)),
+            (_, true) => "This cluster can be adopted with this template, as far as this node can tell. \
+                          prekubeadm will also check the new machine."
+                .into(),
+            (true, _) => "This cluster can be adopted with this config. prekubeadm will also check the new machine.".into(),
+            _ => "This cluster can be adopted, as far as it can be judged alone. `check --template` judges the move, \
+                  and prekubeadm the new machine."
+                .into(),
+        };
+    }
+
+    /// Labels and values, for the top of the page.
+    pub fn facts(&self) -> Vec<(&'static str, String)> {
+        let Self { versions, endpoint, nodes, .. } = self;
+        let then = |now: String, planned: &Option<String>| {
+            planned.as_ref().map_or(now.clone(), |it| format!("{now}; planned: {it}"))
+        };
+        let mut address = endpoint.address.clone().unwrap_or("unknown".into());
+        address.extend(endpoint.holder.iter().map(|holder| format!(", held by {holder}")));
+        let counts = [
+            (nodes.control_planes, "control plane"),
+            (nodes.workers, "worker"),
+            (Some(nodes.etcd_members), "etcd member"),
+        ];
+        let counts =
+            text::list(counts.into_iter().filter_map(|(number, noun)| Some(text::count(number?, noun))));
+        let [now, after] = [nodes.etcd_members, nodes.new_members].map(tolerance);
+        vec![
+            ("Date", format!("{}, by etcd-handoff {}", self.date, versions.etcd_handoff)),
+            ("Kubernetes", then(text::list(&versions.kubernetes), &versions.planned_kubernetes)),
+            ("etcd", then(text::list(&versions.etcd), &versions.planned_etcd)),
+            ("Endpoint", then(address, &endpoint.planned)),
+            (
+                "Nodes",
+                format!("{counts}; the handoff goes to {}", text::count(nodes.new_members, "new machine")),
+            ),
+            (
+                "Margin",
+                format!(
+                    "etcd tolerates {} now, and at least {} during the handoff",
+                    text::count(now, "failure"),
+                    now.min(after)
+                ),
+            ),
+        ]
+    }
+
+    pub fn set_fields(&self, report: &Report) {
+        if let Ok(serde_json::Value::Object(fields)) = serde_json::to_value(self) {
+            fields.into_iter().for_each(|(name, value)| report.set(&name, value));
+        }
+    }
+}

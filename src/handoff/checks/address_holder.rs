@@ -1,0 +1,61 @@
+//! If this machine is to hold a virtual IP: can it, and as itself?
+
+use anyhow::Result;
+
+use super::findings::Findings;
+use crate::handoff::model::reason::FitCheck::EndpointHolder;
+use crate::handoff::model::record::NewNode;
+use crate::kubeadm::{Component, this_node};
+use crate::virtual_ip::{Holder, Program, keepalived, kube_vip};
+use crate::{network, node, text};
+
+pub fn judge(machine: &NewNode, findings: &mut Findings) -> Result<()> {
+    findings.judges([EndpointHolder]);
+    let of_kube_vip =
+        this_node::manifest(Component::KubeVip)?.and_then(|pod| kube_vip::holder(&pod.manifest.value));
+    let of_keepalived = keepalived::on_this_node()?;
+    let interfaces: Vec<_> = nix::ifaddrs::getifaddrs()?.map(|it| it.interface_name).collect();
+    let own: Vec<_> =
+        network::local_addresses().iter().map(ToString::to_string).chain([machine.name.clone()]).collect();
+    for holder in of_kube_vip.into_iter().chain(of_keepalived.iter().map(keepalived::Instance::holder)) {
+        // A command of the template may rename an interface for keepalived later.
+        let is_in_use = holder.program == Program::KubeVip || node::keepalived::is_running()?;
+        if let Some(interface) = holder.interface.as_ref().filter(|it| is_in_use && !interfaces.contains(it))
+        {
+            let others: std::collections::BTreeSet<_> = interfaces.iter().filter(|it| *it != "lo").collect();
+            let observed = format!(
+                "{holder} uses the interface {interface}, and this machine has {}",
+                text::list(others)
+            );
+            findings.refuse(
+                EndpointHolder,
+                observed,
+                "name the new machines' interface in the template's file",
+            );
+        }
+        let host_name = network::host_name()?;
+        let is_anothers = |(_, value): &&(String, String)| !own.contains(value) && *value != host_name;
+        if let Some((name, value)) =
+            holder.identities.iter().find(is_anothers).filter(|_| holder.program == Program::KubeVip)
+        {
+            let observed = format!(
+                "{holder} has {name} {value}, which is another node's, so two would hold the address"
+            );
+            findings.refuse(
+                EndpointHolder,
+                observed,
+                "take it from the pod's fields, as `etcd-handoff generate template` does",
+            );
+        }
+    }
+    Ok(())
+}
+
+/// Whether this machine's keepalived runs, and is set up for the legacy endpoint's address.
+pub async fn takes_over_keepalived(legacy_endpoint: Option<(String, u16)>) -> Result<bool> {
+    let Some((host, _)) = legacy_endpoint.filter(|_| node::keepalived::is_running().unwrap_or(false)) else {
+        return Ok(false);
+    };
+    let host = network::spellings_of(&host).await;
+    Ok(keepalived::on_this_node()?.iter().map(keepalived::Instance::holder).any(|it: Holder| it.holds(&host)))
+}

@@ -1,0 +1,90 @@
+//! Will those who can sign in now, and the machines that join, be let in by the new API server?
+
+use super::findings::Findings;
+use super::subject::Planned;
+use crate::handoff::cluster::legacy::{AUTHENTICATION, KUBELET_CONFIG, LegacyCluster, ROOT_CA};
+use crate::handoff::model::reason::{FitCheck, Topic};
+use crate::kube::items;
+use crate::pki::Certificate;
+use crate::{text, yaml};
+
+const PROBES: [&str; 2] = ["/livez", "/readyz"];
+const CLUSTER_INFO: &str = "/api/v1/namespaces/kube-public/configmaps/cluster-info";
+
+pub fn judge(planned: Option<&Planned>, legacy: &LegacyCluster, findings: &mut Findings) {
+    anonymous(planned, legacy, findings);
+    planned.into_iter().for_each(|planned| client_authorities(planned, legacy, findings));
+    findings.judges([Topic::KubeletCertificates]);
+    if legacy.document(KUBELET_CONFIG, "kubelet")["serverTLSBootstrap"] == true {
+        findings.warn(
+            Topic::KubeletCertificates,
+            "the kubelets have serverTLSBootstrap, and Cluster API approves no certificate request; until something \
+             approves each new machine's, `kubectl logs` and `exec` fail there, and so does KubeadmControlPlane's \
+             way to etcd. Install an approver, or run `kubectl certificate approve`",
+        );
+    }
+}
+
+fn anonymous(planned: Option<&Planned>, legacy: &LegacyCluster, findings: &mut Findings) {
+    findings.judges([FitCheck::AnonymousAuth]);
+    let fix = format!(
+        "in place of --anonymous-auth=false, give the API server an --authentication-config whose anonymous.conditions \
+         admit only {} and {CLUSTER_INFO}; or patch the probes, and join with discovery.file",
+        text::list(PROBES)
+    );
+    let Some(Planned { config, disk, .. }) = planned else {
+        if legacy.api_server_flag("anonymous-auth").contains(&"false") {
+            let warning =
+                format!("the API servers turn anonymous requests away, and kubeadm needs some; {fix}");
+            findings.warn(FitCheck::AnonymousAuth, warning);
+        }
+        return;
+    };
+    let file = disk.api_server_file(config, "authentication-config");
+    let settings = file
+        .and_then(|(_, content)| yaml::parse_mapping(&content).ok())
+        .map(|it| it.value["anonymous"].clone());
+    let settings = settings.unwrap_or_default();
+    let conditions = items(&settings["conditions"]);
+    let is_closed = |path: &str| {
+        config.api_server_arg("anonymous-auth") == Some("false")
+            || (settings.is_object() && settings["enabled"] != true)
+            || !(conditions.is_empty() || conditions.iter().any(|condition| condition["path"] == path))
+    };
+    if PROBES.into_iter().any(is_closed) && !disk.may_patch("kube-apiserver", "Probe", config) {
+        let observed = "the new API server would turn away kubeadm's anonymous health probes, so the kubelet would \
+                        restart it for ever";
+        findings.refuse(FitCheck::AnonymousAuth, observed, fix);
+    } else if is_closed(CLUSTER_INFO) {
+        let warning = "the new API server turns away the anonymous request with which `kubeadm join` begins, \
+                       so every later machine needs joinConfiguration.discovery.file";
+        findings.warn(FitCheck::AnonymousAuth, warning);
+    }
+}
+
+fn client_authorities(
+    Planned { config, disk, .. }: &Planned,
+    legacy: &LegacyCluster,
+    findings: &mut Findings,
+) {
+    let bundle = |pem: Option<&[u8]>| Certificate::bundle_from_pem(pem?).ok();
+    let new = match config.api_server_arg("client-ca-file") {
+        Some(_) => bundle(disk.api_server_file(config, "client-ca-file").as_ref().map(|(_, pem)| &pem[..])),
+        None => bundle(legacy.entry(ROOT_CA, "ca.crt").map(str::as_bytes)),
+    };
+    let old = bundle(legacy.entry(AUTHENTICATION, "client-ca-file").map(str::as_bytes));
+    let Some((old, new)) = old.zip(new) else { return };
+    findings.judges([Topic::ClientCa]);
+    let is_lost = |ca: &&Certificate| {
+        ca.is_valid_at(std::time::SystemTime::now()) && new.iter().all(|it| it.public_key != ca.public_key)
+    };
+    let lost: Vec<_> = old.iter().filter(is_lost).map(|ca| format!("{:?}", ca.subject)).collect();
+    if !lost.is_empty() {
+        let warning = format!(
+            "the cluster has accepted client certificates from {}, and the new API server will not; \
+             if they are in use, carry its --client-ca-file over",
+            text::list(lost)
+        );
+        findings.warn(Topic::ClientCa, warning);
+    }
+}

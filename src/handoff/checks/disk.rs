@@ -1,0 +1,79 @@
+//! The new machine's files, as far as they are known where the checks run.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use crate::files;
+use crate::kubeadm::init_config::InitConfig;
+use crate::kubeadm::{Component, standard};
+
+pub enum NewDisk {
+    /// The checks run on it.
+    Here,
+    /// Only its kubeadm config is known. This node's files stand in for their contents.
+    Unknown,
+    /// What a template puts there: its files, with their contents where those are known, and its commands.
+    Foreseen { files: BTreeMap<PathBuf, Option<Vec<u8>>>, commands: Vec<String> },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Presence {
+    Present,
+    Absent,
+    /// The machine's image or a command may provide it.
+    Unknown,
+}
+
+impl NewDisk {
+    pub fn presence(&self, path: &Path, config: &InitConfig) -> Presence {
+        match self {
+            _ if standard::is_made_by_kubeadm(path, &config.pki()) => Presence::Present,
+            Self::Here if path.exists() => Presence::Present,
+            Self::Here => Presence::Absent,
+            Self::Unknown => Presence::Unknown,
+            Self::Foreseen { files, .. } if files.keys().any(|file| file.starts_with(path)) => {
+                Presence::Present
+            }
+            Self::Foreseen { commands, .. } => {
+                let is_named = |path: &Path| commands.iter().any(|it| it.contains(&*path.to_string_lossy()));
+                // An image has nothing of a cluster's own.
+                let mut own = path.ancestors().take_while(|it| *it != Path::new("/etc/kubernetes"));
+                let is_absent = path.starts_with("/etc/kubernetes") && !own.any(is_named);
+                if is_absent { Presence::Absent } else { Presence::Unknown }
+            }
+        }
+    }
+
+    pub fn read(&self, path: &Path) -> Option<Vec<u8>> {
+        match self {
+            Self::Foreseen { files, .. } => files.get(path)?.clone(),
+            _ => files::read(path).ok(),
+        }
+    }
+
+    /// The file that a flag of the API server names, and where on the node it lies.
+    pub fn api_server_file(&self, config: &InitConfig, flag: &str) -> Option<(PathBuf, Vec<u8>)> {
+        let path =
+            standard::host_path(config.cluster(), Component::KubeApiserver, config.api_server_arg(flag)?)?;
+        self.read(&path).map(|content| (path, content))
+    }
+
+    /// The text of the kubeadm patches for a target such as `etcd`. `None` if there may be some that are not known.
+    pub fn patches_for(&self, target: &str, config: &InitConfig) -> Option<String> {
+        let Some(directory) = config.patch_directory().map(Path::new) else { return Some(String::new()) };
+        let mut paths = match self {
+            Self::Here => files::entries(directory).ok()?,
+            Self::Unknown => return None,
+            Self::Foreseen { files, .. } => {
+                files.keys().filter(|it| it.parent() == Some(directory)).cloned().collect()
+            }
+        };
+        paths.retain(|path| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(target)));
+        paths.iter().map(|path| Some(String::from_utf8_lossy(&self.read(path)?).into_owned())).collect()
+    }
+
+    /// Whether a patch for `target` may change what has this word in it.
+    pub fn may_patch(&self, target: &str, word: &str, config: &InitConfig) -> bool {
+        self.patches_for(target, config).is_none_or(|patches| patches.contains(word))
+    }
+}

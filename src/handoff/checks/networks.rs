@@ -1,0 +1,145 @@
+//! Would the new control plane give Services, names and Nodes the same addresses?
+
+use ipnet::IpNet;
+use serde_json::Value;
+
+use super::findings::Findings;
+use crate::handoff::cluster::legacy::{KUBELET_CONFIG, LegacyCluster};
+use crate::handoff::cluster::workloads::Workloads;
+use crate::handoff::model::reason::{Check, FitCheck};
+use crate::kubeadm::cluster_config::extra_arg;
+use crate::kubeadm::init_config::{InitConfig, text};
+use crate::kubeadm::{Component, flags};
+
+const DEFAULT_SERVICE_CIDR: &str = "10.96.0.0/12";
+const DEFAULT_DNS_DOMAIN: &str = "cluster.local";
+const ALLOCATES: &str = "allocate-node-cidrs";
+
+pub fn dns_domain(config: &InitConfig) -> &str {
+    text(&config.cluster()["networking"]["dnsDomain"]).unwrap_or(DEFAULT_DNS_DOMAIN)
+}
+
+pub fn judge(config: &InitConfig, legacy: &LegacyCluster, workloads: &Workloads, findings: &mut Findings) {
+    findings.judges([Check::ServiceCidr, Check::DnsDomain]);
+    let range = "service-cluster-ip-range";
+    let new = config.api_server_arg(range).or(text(&config.cluster()["networking"]["serviceSubnet"]));
+    let new = new.unwrap_or(DEFAULT_SERVICE_CIDR);
+    let old = legacy
+        .api_server_flag(range)
+        .first()
+        .copied()
+        .or(text(&legacy.config["networking"]["serviceSubnet"]));
+    if let Some(old) = old.filter(|old| !old.replace(' ', "").eq_ignore_ascii_case(&new.replace(' ', ""))) {
+        findings.refuse(
+            Check::ServiceCidr,
+            format!("the cluster's service CIDR is {old}, and the kubeadm config has {new}"),
+            format!("set the Cluster's spec.clusterNetwork.services.cidrBlocks (networking.serviceSubnet) to {old}"),
+        );
+    }
+
+    let kubelet = legacy.document(KUBELET_CONFIG, "kubelet");
+    let old = text(&kubelet["clusterDomain"]).or(text(&legacy.config["networking"]["dnsDomain"]));
+    if let Some(old) = old.filter(|old| old.trim_end_matches('.') != dns_domain(config).trim_end_matches('.'))
+    {
+        findings.refuse(
+            Check::DnsDomain,
+            format!("the cluster's DNS domain is {old}, and the kubeadm config has {}", dns_domain(config)),
+            format!("set the Cluster's spec.clusterNetwork.serviceDomain (networking.dnsDomain) to {old}"),
+        );
+    }
+
+    let old = match workloads.of(Component::KubeControllerManager).next() {
+        Some(pod) => PodRange {
+            cidr: flags::last(&pod.flags, "cluster-cidr"),
+            is_allocated: flags::last(&pod.flags, ALLOCATES) == Some("true"),
+        },
+        None if legacy.config.is_null() => return,
+        None => PodRange::of(&legacy.config),
+    };
+    findings.judges([FitCheck::PodCidr]);
+    pods(old, PodRange::of(config.cluster()), findings);
+}
+
+#[derive(Debug, Clone, Copy)]
+struct PodRange<'a> {
+    cidr: Option<&'a str>,
+    /// Whether the controller manager gives each Node a part of it.
+    is_allocated: bool,
+}
+
+impl<'a> PodRange<'a> {
+    fn of(cluster: &'a Value) -> Self {
+        let (subnet, manager) = (text(&cluster["networking"]["podSubnet"]), &cluster["controllerManager"]);
+        Self {
+            cidr: extra_arg(manager, "cluster-cidr").or(subnet),
+            is_allocated: extra_arg(manager, ALLOCATES).map_or(subnet.is_some(), |it| it == "true"),
+        }
+    }
+
+    fn networks(self) -> Vec<IpNet> {
+        self.cidr
+            .into_iter()
+            .flat_map(|list| list.split(','))
+            .filter_map(|it| it.trim().parse().ok())
+            .collect()
+    }
+}
+
+fn pods(old: PodRange, new: PodRange, findings: &mut Findings) {
+    let [was, will_be] = [old, new].map(|range| range.cidr.unwrap_or("none"));
+    let observed = format!("the cluster's pod CIDR is {was}, and the kubeadm config has {will_be}");
+    let (before, after) = (old.networks(), new.networks());
+    let is_covered =
+        before.len() == after.len() && before.iter().zip(&after).all(|(old, new)| new.contains(old));
+    let field = "the Cluster's spec.clusterNetwork.pods.cidrBlocks (networking.podSubnet)";
+    let (harm, fix) = match (old.is_allocated, new.is_allocated) {
+        (false, true) => (
+            "every Node would get a podCIDR, which it has not now and which cannot be undone",
+            format!("remove {field}, or set {ALLOCATES} to \"false\" in controllerManager.extraArgs"),
+        ),
+        (true, false) => (
+            "new Nodes would get no podCIDR, as the present ones do",
+            format!("set {field} to {was}, and leave {ALLOCATES} on"),
+        ),
+        (true, true) if !is_covered => (
+            "the controller manager would not start with the Nodes' present ranges",
+            format!("set {field} to {was}"),
+        ),
+        _ if before == after => return,
+        _ => return findings.warn(FitCheck::PodCidr, observed),
+    };
+    findings.refuse(FitCheck::PodCidr, format!("{observed}; {harm}"), fix);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_pod_cidr_that_changes_the_nodes_ranges_is_refused() {
+        // A `+` marks one that is allocated.
+        let range = |text: &'static str| PodRange {
+            cidr: Some(text.trim_start_matches('+')).filter(|it| !it.is_empty()),
+            is_allocated: text.starts_with('+'),
+        };
+        for (old, new, refusals, warnings) in [
+            ("", "", 0, 0),
+            ("+10.0.0.0/16", "+10.0.0.0/16", 0, 0),
+            ("", "+192.168.0.0/16", 1, 0),
+            ("10.0.0.0/16", "+10.0.0.0/16", 1, 0),
+            ("+10.0.0.0/16", "10.0.0.0/16", 1, 0),
+            ("+10.0.0.0/16", "+192.168.0.0/16", 1, 0),
+            ("+10.0.0.0/16,fd00::/56", "+10.0.0.0/16", 1, 0),
+            ("+10.0.0.0/16", "+10.0.0.0/14", 0, 1),
+            ("", "192.168.0.0/16", 0, 1),
+        ] {
+            let mut findings = Findings::default();
+            pods(range(old), range(new), &mut findings);
+            assert_eq!(
+                (findings.refusals.len(), findings.warnings.len()),
+                (refusals, warnings),
+                "{old} to {new}"
+            );
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! Would kubeadm stop, after etcd has been changed for it?
+
+use std::path::Path;
+
+use super::findings::Findings;
+use crate::handoff::model::reason::FitCheck::KubeadmPreflight;
+use crate::handoff::model::record::NewNode;
+use crate::kubeadm::init_config::{InitConfig, text};
+use crate::kubeadm::process::{self, Depth, Objection};
+use crate::kubeadm::{flags, parse_flags};
+use crate::version::Version;
+use crate::{files, yaml};
+
+/// Cluster API's Docker provider adds these to kubeadm's command line, where no hook can see them.
+const IGNORED_IN_A_CONTAINER: [&str; 3] =
+    ["SystemVerification", "Swap", "FileContent--proc-sys-net-bridge-bridge-nf-call-iptables"];
+const IGNITION_SCRIPT: &str = "/etc/kubeadm.sh";
+
+pub async fn of_this_machine(config: &InitConfig, node: &NewNode, dry_run: bool, findings: &mut Findings) {
+    let mut config = config.clone();
+    config.init_mut()["nodeRegistration"]["name"] = node.name.as_str().into();
+    config.init_mut()["localAPIEndpoint"]["advertiseAddress"] = node.address.to_string().into();
+    let depth = match (config.skips_phase("preflight"), dry_run) {
+        (true, _) => Depth::Config,
+        (false, true) => Depth::Machine,
+        (false, false) => {
+            tracing::info!("running kubeadm's preflight checks, which also pull its images");
+            Depth::Images
+        }
+    };
+    ask(&config, depth, &ignored_on_the_command_line(), findings).await;
+}
+
+/// This node's kubeadm can judge a config only for its own minor release.
+pub async fn of_the_config(config: &InitConfig, findings: &mut Findings) {
+    let planned = text(&config.cluster()["kubernetesVersion"]).and_then(|it| it.parse::<Version>().ok());
+    if process::version()
+        .await
+        .ok()
+        .zip(planned)
+        .is_some_and(|(own, planned)| planned.minors_ahead_of(own) == 0)
+    {
+        ask(config, Depth::Config, &[], findings).await;
+    }
+}
+
+async fn ask(config: &InitConfig, depth: Depth, ignored: &[String], findings: &mut Findings) {
+    let objections = match process::objections_to(&yaml::join(&config.documents), depth).await {
+        Ok(objections) => objections,
+        Err(error) => return findings.warn(KubeadmPreflight, format!("kubeadm was not asked: {error:#}")),
+    };
+    findings.judges([KubeadmPreflight]);
+    let is_ignored = |objection: &Objection| {
+        let names = |check: &String| ignored.iter().any(|it| it == "all" || it.eq_ignore_ascii_case(check));
+        objection.check.as_ref().is_some_and(names)
+    };
+    for objection in objections.iter().filter(|objection| !is_ignored(objection)) {
+        let fix = match &objection.check {
+            Some(check) => {
+                format!("fix that on the machine, or add {check} to nodeRegistration.ignorePreflightErrors")
+            }
+            None => "correct the kubeadm config, or the template that wrote it".into(),
+        };
+        findings.refuse(KubeadmPreflight, format!("kubeadm init would stop: {objection}"), fix);
+    }
+}
+
+fn ignored_on_the_command_line() -> Vec<String> {
+    let script = files::read(IGNITION_SCRIPT.as_ref()).unwrap_or_default();
+    let script = String::from_utf8_lossy(&script);
+    let given = parse_flags(script.split_whitespace());
+    let given = flags::last(&given, "ignore-preflight-errors").into_iter().flat_map(|list| list.split(','));
+    let in_a_container = IGNORED_IN_A_CONTAINER.into_iter().filter(|_| Path::new("/kind").is_dir());
+    given.chain(in_a_container).map(Into::into).collect()
+}

@@ -1,0 +1,109 @@
+//! Are the certificates valid on which the move, the way back and the new cluster depend?
+
+use std::time::{Duration, SystemTime};
+
+use futures::future::join_all;
+
+use super::findings::Findings;
+use super::subject::Subject;
+use crate::etcd::Endpoint;
+use crate::handoff::cluster::legacy::{AUTHENTICATION, LegacyCluster, ROOT_CA};
+use crate::handoff::model::reason::FitCheck::CertificateValidity;
+use crate::kubeadm::{Component, this_node};
+use crate::pki::{Certificate, tls};
+
+const TIMEOUT: Duration = Duration::from_secs(2);
+const DAY: Duration = Duration::from_secs(24 * 3600);
+
+#[derive(Debug, Clone, Copy)]
+enum Role {
+    /// Cluster API keeps it for good.
+    Authority,
+    /// Needed until the move ends.
+    Leaf,
+}
+
+pub async fn of_etcd(subject: &Subject<'_>) -> Findings {
+    let members = subject.view.members.iter().filter(|view| view.status.is_ok()).map(|view| &view.member);
+    let ports = members.flat_map(|member| {
+        let urls = [("peer", &member.peer_urls), ("server", &member.client_urls)];
+        urls.into_iter().filter_map(move |(kind, urls)| {
+            let endpoint = urls
+                .iter()
+                .filter_map(|url| url.parse::<Endpoint>().ok())
+                .find(|it| it.tls && !it.is_loopback())?;
+            Some((format!("the {kind} certificate of {member}"), endpoint.host(), endpoint.port))
+        })
+    });
+    let mut findings = served(ports.collect()).await;
+
+    let api_server =
+        this_node::manifest(Component::KubeApiserver).ok().flatten().filter(|_| subject.machine.is_none());
+    let file = |flag| api_server.as_ref().and_then(|pod| pod.file(flag));
+    let ca = file("etcd-cafile").unwrap_or(subject.pki.join("etcd/ca.crt"));
+    for (role, path) in [(Role::Authority, Some(ca)), (Role::Leaf, file("etcd-certfile"))] {
+        if let Some((bundle, path)) =
+            path.and_then(|path| Some((Certificate::load_bundle(&path).ok()?, path)))
+        {
+            judge(&path.display().to_string(), role, &bundle, SystemTime::now(), &mut findings);
+        }
+    }
+    findings
+}
+
+pub async fn of_kubernetes(legacy: &LegacyCluster) -> Findings {
+    let servers = legacy.objects.api_servers.iter().map(|client| &client.access().server);
+    let ports = servers.filter_map(|url| {
+        let what = format!("the serving certificate of the API server at {}", url.authority());
+        Some((what, url.host_str()?.to_owned(), url.port_or_known_default()?))
+    });
+    let mut findings = served(ports.collect()).await;
+    for (what, pem) in [
+        ("the cluster's CA", legacy.entry(ROOT_CA, "ca.crt")),
+        ("the front proxy's CA", legacy.entry(AUTHENTICATION, "requestheader-client-ca-file")),
+    ] {
+        let bundle =
+            pem.and_then(|pem| Certificate::bundle_from_pem(pem.as_bytes()).ok()).unwrap_or_default();
+        judge(what, Role::Authority, &bundle, SystemTime::now(), &mut findings);
+    }
+    findings
+}
+
+/// A port that does not answer is another check's matter.
+async fn served(ports: Vec<(String, String, u16)>) -> Findings {
+    let asking = ports.iter().map(|(_, host, port)| tls::served_certificate(host, *port, TIMEOUT));
+    let mut findings = Findings::default();
+    for ((what, ..), certificate) in ports.iter().zip(join_all(asking).await) {
+        judge(what, Role::Leaf, certificate.ok().as_slice(), SystemTime::now(), &mut findings);
+    }
+    findings
+}
+
+fn judge(what: &str, role: Role, bundle: &[Certificate], now: SystemTime, findings: &mut Findings) {
+    // A bundle of CAs may keep an old one beside its successor.
+    let (certificate, notice, fix) = match role {
+        Role::Authority => (
+            bundle.iter().max_by_key(|it| (it.is_valid_at(now), it.not_after)),
+            90 * DAY,
+            "renew that CA before the move: Cluster API keeps it, and never renews it",
+        ),
+        Role::Leaf => (
+            bundle.first(),
+            7 * DAY,
+            "renew it, with `kubeadm certs renew` or your installer, and restart its program",
+        ),
+    };
+    let Some(certificate) = certificate else { return };
+    findings.judges([CertificateValidity]);
+    let [from, until] =
+        [certificate.not_before, certificate.not_after].map(humantime::format_rfc3339_seconds);
+    if now > certificate.not_after {
+        findings.refuse(CertificateValidity, format!("{what} expired at {until}"), fix);
+    } else if now < certificate.not_before {
+        let observed =
+            format!("{what} is valid from {from}, and it is {} here", humantime::format_rfc3339_seconds(now));
+        findings.refuse(CertificateValidity, observed, "correct this machine's clock");
+    } else if now + notice > certificate.not_after {
+        findings.warn(CertificateValidity, format!("{what} expires at {until}; {fix}"));
+    }
+}

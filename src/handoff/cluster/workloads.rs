@@ -1,0 +1,112 @@
+//! What runs in the legacy cluster, as far as the move depends on it.
+
+use anyhow::Result;
+
+use super::legacy::LegacyCluster;
+use super::objects::{Collection, ConfigMap, Container, Pod, PodSpec, partial_object};
+use crate::kubeadm::flags::{self, Flags};
+use crate::kubeadm::{Component, parse_flags};
+
+/// Static pods with which installers give each worker a way to the API on its loopback.
+const WORKER_PROXIES: [&str; 2] = ["nginx-proxy", "haproxy"];
+const HOST_VARIABLE: &str = "KUBERNETES_SERVICE_HOST";
+/// Where network plugins are told the API's host, since they start before the `kubernetes` Service works.
+const HOST_SETTINGS: [(&str, &str); 3] = [
+    ("kube-system/kubernetes-services-endpoint", HOST_VARIABLE),
+    ("tigera-operator/kubernetes-services-endpoint", HOST_VARIABLE),
+    ("kube-system/cilium-config", "k8s-service-host"),
+];
+
+partial_object!(DaemonSet {
+    #[prost(message, required, tag = "2")]
+    spec: DaemonSetSpec,
+});
+partial_object!(DaemonSetSpec {
+    #[prost(message, required, tag = "2")]
+    template: Pod,
+});
+partial_object!(Deployment {
+    #[prost(message, required, tag = "2")]
+    spec: DeploymentSpec,
+});
+partial_object!(DeploymentSpec {
+    #[prost(message, required, tag = "3")]
+    template: Pod,
+});
+
+#[derive(Default)]
+pub struct Workloads {
+    /// The control planes' static pods.
+    pub mirror_pods: Vec<MirrorPod>,
+    /// The names of the pods.
+    pub worker_proxies: Vec<String>,
+    /// Each setting that names the API's host, and that host.
+    pub api_hosts: Vec<(String, String)>,
+    pub kube_proxy_image: Option<String>,
+}
+
+pub struct MirrorPod {
+    pub component: Component,
+    pub node: String,
+    pub flags: Flags,
+}
+
+impl Workloads {
+    pub async fn read(legacy: &LegacyCluster) -> Result<Self> {
+        let (objects, mut found) = (&legacy.objects, Self::default());
+        for node in legacy.control_planes.iter().map(|node| &node.metadata.name) {
+            use Component::*;
+            for component in [KubeApiserver, KubeControllerManager, KubeScheduler, Etcd] {
+                let pod: Option<Pod> = objects.get(&format!("kube-system/{component}-{node}")).await?;
+                let flags = pod.as_ref().and_then(|pod| pod.spec.containers.first()).map(flags_of);
+                found.mirror_pods.extend(flags.map(|flags| MirrorPod {
+                    component,
+                    node: node.clone(),
+                    flags,
+                }));
+            }
+        }
+        for proxy in WORKER_PROXIES {
+            let is_on_a_worker = |pod: &String| {
+                legacy.workers.iter().any(|it| *pod == format!("{proxy}-{}", it.metadata.name))
+            };
+            let pods = objects.names(&format!("pods/kube-system/{proxy}-")).await?;
+            found.worker_proxies.extend(pods.into_iter().filter(is_on_a_worker));
+        }
+
+        for (path, key) in HOST_SETTINGS {
+            let host = objects.get::<ConfigMap>(path).await?.and_then(|mut it| it.data.remove(key));
+            found.api_hosts.extend(host.map(|host| (format!("{key} in the ConfigMap {path}"), host)));
+        }
+        let apps = |plural| Collection { api_version: "apps/v1", plural, directory: plural };
+        for (path, set) in
+            objects.all(&apps("daemonsets"), "", |set: DaemonSet| set.spec.template.spec).await?
+        {
+            if path == "kube-system/kube-proxy" {
+                found.kube_proxy_image = set.containers.first().map(|container| container.image.clone());
+            }
+            found.note_host(&format!("the DaemonSet {path}"), &set);
+        }
+        let pods_of = |deployment: Deployment| deployment.spec.template.spec;
+        for (path, pods) in objects.all(&apps("deployments"), "kube-system/", pods_of).await? {
+            found.note_host(&format!("the Deployment {path}"), &pods);
+        }
+        found.api_hosts.retain(|(_, host)| !host.is_empty());
+        Ok(found)
+    }
+
+    fn note_host(&mut self, workload: &str, pods: &PodSpec) {
+        let mut variables = pods.containers.iter().flat_map(|container| &container.env);
+        let host = variables.find(|variable| variable.name == HOST_VARIABLE);
+        self.api_hosts
+            .extend(host.map(|host| (format!("{HOST_VARIABLE} in {workload}"), host.value.clone())));
+    }
+
+    pub fn of(&self, component: Component) -> impl Iterator<Item = &MirrorPod> {
+        self.mirror_pods.iter().filter(move |pod| pod.component == component)
+    }
+}
+
+fn flags_of(container: &Container) -> Flags {
+    flags::owned(parse_flags(container.command.iter().chain(&container.args).map(String::as_str)))
+}

@@ -1,0 +1,93 @@
+//! What kubeadm gives every control plane: its files, and what of them each static pod sees.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use super::init_config::text;
+use super::static_pod::{Component, through_mounts};
+use super::{ETCD_DATA, PKI};
+use crate::kube::items;
+
+/// The three Kubernetes components, each with its field in a ClusterConfiguration.
+pub const COMPONENTS: [(Component, &str); 3] = [
+    (Component::KubeApiserver, "apiServer"),
+    (Component::KubeControllerManager, "controllerManager"),
+    (Component::KubeScheduler, "scheduler"),
+];
+/// Stems of the files in /etc/kubernetes and its pki that each machine gets from kubeadm or the CA Secrets.
+const FILES: &str = "admin apiserver apiserver-etcd-client apiserver-kubelet-client ca controller-manager \
+    front-proxy-ca front-proxy-client healthcheck-client kubelet peer sa scheduler server super-admin";
+/// The operating system's CAs, as far as kubeadm mounts them.
+const TRUST_STORES: [&str; 6] = [
+    "/etc/ssl/certs",
+    "/etc/ca-certificates",
+    "/etc/pki/ca-trust",
+    "/etc/pki/tls/certs",
+    "/usr/share/ca-certificates",
+    "/usr/local/share/ca-certificates",
+];
+
+pub fn is_made_by_kubeadm(path: &Path, pki: &Path) -> bool {
+    let is_in_place =
+        [Path::new("/etc/kubernetes"), pki, &pki.join("etcd")].iter().any(|it| path.parent() == Some(it));
+    is_in_place
+        && FILES.split_whitespace().any(|stem| path.file_stem().is_some_and(|it| it == stem))
+        && ["conf", "crt", "key", "pub"].iter().any(|ending| path.extension().is_some_and(|it| it == *ending))
+}
+
+/// Whether `path` is in one, or holds one as `/etc/pki/tls` does.
+pub fn is_trust_store(path: &Path) -> bool {
+    let holds = |store: &Path| store.starts_with(path) && path.components().count() > 2;
+    TRUST_STORES.iter().map(Path::new).any(|store| path.starts_with(store) || holds(store))
+}
+
+/// The settings of one of kubeadm's static pods in a ClusterConfiguration.
+pub fn settings_of(cluster: &Value, component: Component) -> &Value {
+    let field = COMPONENTS.iter().find(|(it, _)| *it == component);
+    field.map_or(&cluster["etcd"]["local"], |(_, field)| &cluster[field])
+}
+
+/// Where on the node the file lies that the pod will see at `path`. `None` if no volume holds it.
+pub fn host_path(cluster: &Value, component: Component, path: &str) -> Option<PathBuf> {
+    let pki = text(&cluster["certificatesDir"]).unwrap_or(PKI);
+    let etcd_pki = format!("{pki}/etcd");
+    let own = match component {
+        Component::KubeApiserver => [&[pki], &TRUST_STORES[..]].concat(),
+        Component::KubeControllerManager => {
+            [&[pki, "/etc/kubernetes/controller-manager.conf"], &TRUST_STORES[..]].concat()
+        }
+        Component::KubeScheduler => vec!["/etc/kubernetes/scheduler.conf"],
+        _ => vec![&etcd_pki, text(&cluster["etcd"]["local"]["dataDir"]).unwrap_or(ETCD_DATA)],
+    };
+    let extra = items(&settings_of(cluster, component)["extraVolumes"])
+        .iter()
+        .filter_map(|volume| Some((volume["mountPath"].as_str()?, volume["hostPath"].as_str()?.into())));
+    let mounts: Vec<_> = extra.chain(own.into_iter().map(|path| (path, path.into()))).collect();
+    let is_mounted = mounts.iter().any(|(mount_point, _)| Path::new(path).starts_with(mount_point));
+    is_mounted.then(|| through_mounts(path, mounts.into_iter()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pod_sees_only_what_is_mounted() {
+        let volume = serde_json::json!({"hostPath": "/srv/admission", "mountPath": "/etc/kubernetes"});
+        let cluster = serde_json::json!({"apiServer": {"extraVolumes": [volume]}});
+        let seen = |component, path| host_path(&cluster, component, path).map(|it| it.display().to_string());
+        assert_eq!(
+            seen(Component::KubeApiserver, "/etc/kubernetes/a.yaml").unwrap(),
+            "/srv/admission/a.yaml"
+        );
+        assert_eq!(seen(Component::KubeApiserver, "/etc/kubernetes/pki/a").unwrap(), "/etc/kubernetes/pki/a");
+        assert_eq!(seen(Component::KubeScheduler, "/etc/kubernetes/pki/a"), None);
+    }
+
+    #[test]
+    fn a_trust_store_is_known_with_its_parents() {
+        let paths = ["/etc/pki/tls", "/etc/ssl", "/etc/ssl/certs/a.pem", "/etc", "/etc/ssl/etcd/ssl"];
+        assert_eq!(paths.map(|path| is_trust_store(path.as_ref())), [true, true, true, false, false]);
+    }
+}

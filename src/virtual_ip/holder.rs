@@ -1,0 +1,35 @@
+//! What kube-vip and keepalived have in common.
+
+use crate::text;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Program {
+    KubeVip,
+    Keepalived,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Holder {
+    pub program: Program,
+    /// Addresses or names.
+    pub addresses: Vec<String>,
+    pub interface: Option<String>,
+    /// Holders take turns only if they share this: kube-vip's lease, or keepalived's router ID.
+    pub election: String,
+    /// The settings, with their values, that can be right for one node only.
+    pub identities: Vec<(String, String)>,
+}
+
+impl Holder {
+    /// `host` is an endpoint's name and its addresses.
+    pub fn holds(&self, host: &[String]) -> bool {
+        self.addresses.iter().any(|address| host.contains(address))
+    }
+}
+
+impl std::fmt::Display for Holder {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} with the address {}", self.program, text::list(&self.addresses))
+    }
+}

@@ -1,0 +1,17 @@
+//! The programs that hold a control plane's virtual IP, and what their settings say.
+
+mod holder;
+pub mod keepalived;
+pub mod kube_vip;
+
+pub use holder::{Holder, Program};
+
+/// Every holder that one of a machine's files sets up.
+pub fn holders_in(path: &str, content: &[u8]) -> Vec<Holder> {
+    if path.ends_with("keepalived.conf") {
+        return keepalived::instances(content).iter().map(keepalived::Instance::holder).collect();
+    }
+    let manifest =
+        crate::yaml::parse_mapping(content).ok().filter(|_| path.starts_with(crate::kubeadm::MANIFESTS));
+    manifest.and_then(|manifest| kube_vip::holder(&manifest.value)).into_iter().collect()
+}
