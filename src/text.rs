@@ -50,3 +50,8 @@ pub fn table(rows: &[Vec<String>]) -> String {
     };
     joined(rows.iter().map(line), "\n")
 }
+
+/// Whether a machine has yet to fill it in: Jinja's `{{ name }}`, Ignition's `${NAME}`, or `@@NAME@@` for sed.
+pub(crate) fn has_placeholder(text: &str) -> bool {
+    text.contains(['{', '$']) || text.contains("@@")
+}

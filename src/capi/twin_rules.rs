@@ -71,11 +71,10 @@ fn field<'a>(parent: &'a Value, name: &str) -> &'a Value {
     items(parent).iter().find(|entry| entry["name"] == name).map_or(&parent[name], |entry| &entry["value"])
 }
 
-/// Placeholders are Jinja's `{{ name }}`, Ignition's `${NAME}`, and words such as `PROVIDER_ID` that a
-/// provider or a command replaces. No host name or address has those characters.
+/// A word such as `PROVIDER_ID` is for a provider or a command to replace: no host name or address has a `_`.
 fn is_literal(value: &str) -> bool {
     let means_any = value.parse::<IpAddr>().is_ok_and(|address| address.is_unspecified());
-    !(value.is_empty() || means_any || value.contains(['{', '$', '_']))
+    !(value.is_empty() || means_any || text::has_placeholder(value) || value.contains('_'))
 }
 
 #[cfg(test)]
@@ -111,7 +110,8 @@ mod tests {
             assert_eq!(refused(3, 3, &init), ["literal-identity"], "{init}");
             assert!(refused(3, 1, &init).is_empty(), "{init}");
         }
-        let harmless = ["{{ ds.meta_data.hostname }}", "${HOST}", "PROVIDER_ID", "0.0.0.0", "::", ""];
+        let harmless =
+            ["{{ ds.meta_data.hostname }}", "${HOST}", "@@HOST@@", "PROVIDER_ID", "0.0.0.0", "::", ""];
         for init in harmless.into_iter().flat_map(spellings) {
             assert!(refused(3, 3, &init).is_empty(), "{init}");
         }

@@ -106,7 +106,7 @@ fn parsed<Flags: Parser>(
         findings.warn(FitCheck::Hooks, warning);
     }
     let arguments = arguments_of(hook, command);
-    if arguments.iter().any(|word| word.contains(['{', '$', '`'])) {
+    if arguments.iter().any(|word| crate::text::has_placeholder(word) || word.contains('`')) {
         findings.warn(
             FitCheck::Hooks,
             format!("the machine fills in some of {command}'s arguments, so they were not judged"),

@@ -8,7 +8,7 @@ use super::checklist::Line;
 use crate::capi::legacy::Baseline;
 use crate::capi::review::{Change, Machines, describe_holder};
 use crate::capi::template::documents::Documents;
-use crate::etcd::View;
+use crate::etcd::{View, quorum};
 use crate::handoff::checks::Findings;
 use crate::handoff::cluster::legacy::LegacyCluster;
 use crate::handoff::model::size::{Size, tolerance};
@@ -55,6 +55,7 @@ struct Nodes {
     control_planes: Option<usize>,
     workers: Option<usize>,
     etcd_members: usize,
+    healthy_etcd_members: usize,
     new_members: usize,
 }
 
@@ -93,6 +94,7 @@ impl Plan {
                 control_planes: legacy.map(|legacy| legacy.control_planes.len()),
                 workers: legacy.map(|legacy| legacy.workers.len()),
                 etcd_members: view.voters().count(),
+                healthy_etcd_members: view.voters().filter(|voter| voter.is_healthy()).count(),
                 new_members: size.count(),
             },
             checks,
@@ -147,7 +149,8 @@ impl Plan {
         ];
         let counts =
             text::list(counts.into_iter().filter_map(|(number, noun)| Some(text::count(number?, noun))));
-        let [now, after] = [nodes.etcd_members, nodes.new_members].map(tolerance);
+        let now = nodes.healthy_etcd_members.saturating_sub(quorum(nodes.etcd_members));
+        let after = tolerance(nodes.new_members);
         vec![
             ("Date", format!("{}, by etcd-handoff {}", self.date, versions.etcd_handoff)),
             ("Kubernetes", then(text::list(&versions.kubernetes), &versions.planned_kubernetes)),

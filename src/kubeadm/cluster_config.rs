@@ -28,9 +28,15 @@ pub fn extra_arg<'a>(component: &'a Value, name: &str) -> Option<&'a str> {
 }
 
 pub fn remove_extra_args(component: &mut Value, unwanted: impl Fn(&str) -> bool) {
-    match component.get_mut("extraArgs") {
-        Some(Value::Object(map)) => map.retain(|name, _| !unwanted(name)),
-        Some(Value::Array(list)) => list.retain(|arg| !arg["name"].as_str().is_some_and(&unwanted)),
+    if let Some(field) = component.get_mut("extraArgs") {
+        remove_arguments(field, unwanted);
+    }
+}
+
+pub(crate) fn remove_arguments(field: &mut Value, unwanted: impl Fn(&str) -> bool) {
+    match field {
+        Value::Object(map) => map.retain(|name, _| !unwanted(name)),
+        Value::Array(list) => list.retain(|arg| !arg["name"].as_str().is_some_and(&unwanted)),
         _ => {}
     }
 }

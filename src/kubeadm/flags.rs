@@ -50,6 +50,11 @@ pub fn last<'list, 'text>(flags: &'list [impl Flag<'list, 'text>], name: &str) -
     flags.iter().map(Flag::parts).rfind(|(flag, _)| *flag == name).map(|(_, value)| value)
 }
 
+/// A switch's value, in any of Go's spellings.
+pub fn is_on(value: &str) -> bool {
+    ["1", "t", "true"].iter().any(|on| value.eq_ignore_ascii_case(on))
+}
+
 pub fn owned<'a>(flags: impl IntoIterator<Item = (&'a str, &'a str)>) -> Flags {
     flags.into_iter().map(|(name, value)| (name.into(), value.into())).collect()
 }

@@ -119,7 +119,7 @@ impl Instance {
             addresses: addresses.map(str::to_lowercase).collect(),
             interface: self.value("interface").map(Into::into),
             election: format!("the router ID {}", self.value("virtual_router_id").unwrap_or("0")),
-            identities: unicast.filter(|(_, value)| !value.contains(['{', '$'])).collect(),
+            identities: unicast.filter(|(_, value)| !text::has_placeholder(value)).collect(),
         }
     }
 

@@ -40,7 +40,7 @@ pub fn holder(pod: &Value) -> Option<Holder> {
             setting("vip_leasename", "leaseName").unwrap_or("plndr-cp-lock".into())
         ),
         // A machine fills in a placeholder.
-        identities: identities.filter(|(_, value)| !value.contains(['{', '$'])).collect(),
+        identities: identities.filter(|(_, value)| !crate::text::has_placeholder(value)).collect(),
     })
 }
 

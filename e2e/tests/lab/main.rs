@@ -7,6 +7,7 @@ mod handoff;
 mod harness;
 mod member_replace;
 mod prefix_migrate;
+mod real;
 mod reboots;
 mod release;
 mod scenarios;

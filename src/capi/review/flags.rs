@@ -20,7 +20,7 @@ const CONSEQUENCES: [(&str, &str); 11] = [
     (
         "cloud-provider",
         "with `external`, a new Node stays tainted until a cloud controller manager initializes it, \
-         and that controller may delete a legacy Node that is not Ready",
+         and that controller may delete a legacy Node that is not Ready; no other value works from Kubernetes 1.31",
     ),
     (
         "service-account-issuer",

@@ -81,7 +81,7 @@ fn of_the_template(
 ) -> Option<Holder> {
     let is_resolved = host.iter().any(|it| it.parse::<std::net::IpAddr>().is_ok());
     let may_hold = |holder: &&Holder| {
-        !is_resolved || holder.holds(host) || holder.addresses.iter().any(|it| it.contains(['{', '$']))
+        !is_resolved || holder.holds(host) || holder.addresses.iter().any(|it| text::has_placeholder(it))
     };
     let mut holders = Vec::new();
     for of_one_file in machines.files.holders() {

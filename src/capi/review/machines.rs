@@ -130,7 +130,9 @@ fn adapt(value: &mut Value, is_v1beta4: bool) -> Result<()> {
                 }
             };
         } else if let Some(names) = field.as_array_mut().filter(|_| name.ends_with("SANs")) {
-            names.retain(|name| !name.as_str().is_some_and(|name| name.contains(['{', '$', '_'])));
+            names.retain(|name| {
+                !name.as_str().is_some_and(|name| crate::text::has_placeholder(name) || name.contains('_'))
+            });
         } else {
             adapt(field, is_v1beta4)?;
         }

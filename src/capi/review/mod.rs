@@ -15,7 +15,8 @@ pub use files::Files;
 pub use holder::describe as describe_holder;
 pub use machines::Machines;
 
-use super::legacy::Baseline;
+use super::Warnings;
+use super::legacy::{Baseline, volumes};
 use super::template::documents::Documents;
 use super::twin_rules;
 use crate::handoff::checks::Findings;
@@ -40,6 +41,13 @@ pub async fn of(
             change.to_string(),
         );
     }
+
+    let mut left_behind = Warnings::default();
+    baseline.node.files(&mut left_behind)?;
+    for (component, _, pod) in baseline.node.components() {
+        volumes::extra(component, pod, &[], &mut left_behind);
+    }
+    left_behind.0.into_iter().for_each(|warning| findings.warn(Topic::RunningSettings, warning));
 
     infrastructure::judge(documents, machines, findings);
     let doubts = documents.class().into_iter().flat_map(|class| class.doubts());

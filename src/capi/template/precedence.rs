@@ -12,7 +12,7 @@ use crate::capi::harmless::setting::is_listed;
 use crate::capi::legacy::{Baseline, flags};
 use crate::capi::{ApiVersion, Warnings};
 use crate::kube::name_of;
-use crate::kubeadm::cluster_config::{extra_args, remove_extra_args};
+use crate::kubeadm::cluster_config::{arguments, extra_args, remove_arguments, remove_extra_args};
 use crate::kubeadm::flags::{Flags, owned};
 use crate::kubeadm::standard::COMPONENTS;
 
@@ -75,10 +75,37 @@ pub fn merge_control_plane(
         baseline,
         warnings,
     );
+    drop_the_providers_dns(documents, baseline, warnings);
     if documents.api_version == ApiVersion::V1beta1 {
         v1beta1::convert(&mut own);
     }
     merge(value_at(documents.control_plane(), &["spec"]), own, "KubeadmControlPlane spec", warnings);
+}
+
+/// Of a kubelet's flags, only these describe the cluster. The others are the provider's to set.
+fn drop_the_providers_dns(documents: &mut Documents, baseline: &Baseline, warnings: &mut Warnings) {
+    let mut drop_from = |config_spec: &mut Value, place: &str| {
+        for role in ["initConfiguration", "joinConfiguration"] {
+            let pointer = format!("/{role}/nodeRegistration/kubeletExtraArgs");
+            let Some(given) = config_spec.pointer_mut(&pointer) else { continue };
+            let is_foreign = |(name, value): &(String, String)| {
+                is_listed("cluster-dns cluster-domain", name)
+                    && flags::value_of(&baseline.kubelet, name).as_ref() != Some(value)
+            };
+            for (name, value) in owned(arguments(given)).into_iter().filter(is_foreign) {
+                warnings.add(format!("{place} {role}: the provider's kubelet --{name} {value} gave way to this cluster's kubelet-config"));
+                remove_arguments(given, |it| it == name);
+            }
+            if is_hollow(given) {
+                take(config_spec, &pointer);
+            }
+        }
+    };
+    drop_from(documents.config_spec(), "KubeadmControlPlane");
+    for template in documents.values().filter(|it| it["kind"] == "KubeadmConfigTemplate") {
+        let place = format!("KubeadmConfigTemplate {}", name_of(template));
+        template.pointer_mut("/spec/template/spec").into_iter().for_each(|spec| drop_from(spec, &place));
+    }
 }
 
 fn drop_what_the_cluster_lacks(
@@ -122,7 +149,7 @@ fn drop_what_the_cluster_lacks(
         let mut unwanted = Vec::new();
         for (name, value) in owned(extra_args(component)) {
             let running = flags::value_of(&running, &name);
-            let is_each_machines_own = value.contains(['{', '$']) || flags::is_per_node(&name);
+            let is_each_machines_own = crate::text::has_placeholder(&value) || flags::is_per_node(&name);
             let is_settled = running.as_ref() == Some(&value) || carried.iter().any(|flag| flag.0 == name);
             if !(is_settled || is_each_machines_own || is_listed(PROVIDERS_OWN, &name)) {
                 let place = format!("{CONFIGURATION}{}.extraArgs[{name}]", pointer.replace('/', "."));

@@ -5,6 +5,7 @@ use super::subject::Planned;
 use crate::handoff::cluster::legacy::{AUTHENTICATION, KUBELET_CONFIG, LegacyCluster, ROOT_CA};
 use crate::handoff::model::reason::{FitCheck, Topic};
 use crate::kube::items;
+use crate::kubeadm::flags::is_on;
 use crate::pki::Certificate;
 use crate::{text, yaml};
 
@@ -33,7 +34,7 @@ fn anonymous(planned: Option<&Planned>, legacy: &LegacyCluster, findings: &mut F
         text::list(PROBES)
     );
     let Some(Planned { config, disk, .. }) = planned else {
-        if legacy.api_server_flag("anonymous-auth").contains(&"false") {
+        if !legacy.api_server_flag("anonymous-auth").into_iter().all(is_on) {
             let warning =
                 format!("the API servers turn anonymous requests away, and kubeadm needs some; {fix}");
             findings.warn(FitCheck::AnonymousAuth, warning);
@@ -47,7 +48,7 @@ fn anonymous(planned: Option<&Planned>, legacy: &LegacyCluster, findings: &mut F
     let settings = settings.unwrap_or_default();
     let conditions = items(&settings["conditions"]);
     let is_closed = |path: &str| {
-        config.api_server_arg("anonymous-auth") == Some("false")
+        !config.api_server_arg("anonymous-auth").is_none_or(is_on)
             || (settings.is_object() && settings["enabled"] != true)
             || !(conditions.is_empty() || conditions.iter().any(|condition| condition["path"] == path))
     };

@@ -51,7 +51,7 @@ pub fn judge(config: &InitConfig, legacy: &LegacyCluster, workloads: &Workloads,
     let old = match workloads.of(Component::KubeControllerManager).next() {
         Some(pod) => PodRange {
             cidr: flags::last(&pod.flags, "cluster-cidr"),
-            is_allocated: flags::last(&pod.flags, ALLOCATES) == Some("true"),
+            is_allocated: flags::last(&pod.flags, ALLOCATES).is_some_and(flags::is_on),
         },
         None if legacy.config.is_null() => return,
         None => PodRange::of(&legacy.config),
@@ -72,7 +72,7 @@ impl<'a> PodRange<'a> {
         let (subnet, manager) = (text(&cluster["networking"]["podSubnet"]), &cluster["controllerManager"]);
         Self {
             cidr: extra_arg(manager, "cluster-cidr").or(subnet),
-            is_allocated: extra_arg(manager, ALLOCATES).map_or(subnet.is_some(), |it| it == "true"),
+            is_allocated: extra_arg(manager, ALLOCATES).map_or(subnet.is_some(), flags::is_on),
         }
     }
 

@@ -186,7 +186,7 @@ fn is_input(flag: &str) -> bool {
 
 /// Not one that the machine has yet to fill in.
 fn is_literal_path(text: &str) -> bool {
-    text.starts_with('/') && !text.contains(['{', '$'])
+    text.starts_with('/') && !crate::text::has_placeholder(text)
 }
 
 fn references(value: &Value) -> Vec<String> {

@@ -6,7 +6,7 @@ mod generate;
 mod migrate;
 mod mishaps;
 mod open_gate;
-mod operator;
+pub mod operator;
 mod retry;
 mod templates;
 mod twins;

@@ -198,7 +198,7 @@ fn judge(operation: &Value, patched: &Patched, warnings: &mut Warnings) -> Resul
             fix,
         ));
     }
-    let is_set_already = patched.template.pointer(path).is_some_and(|it| !tree::is_hollow(it));
+    let is_set_already = patched.template.pointer(path).is_some_and(|it| !items(it).is_empty());
     if is_set_already && patched.touched.iter().any(|touched| holds(path, touched)) {
         warnings.add(format!("the class's copy sets all of {path}, so its variables no longer change that"));
     }
