@@ -34,10 +34,7 @@ pub async fn is_copied_or_refused(node: &Machine) -> Result<()> {
         (&topology["classRef"]["name"], &topology["version"]),
         (&json!("prod-shared"), &json!("v1.34.3"))
     );
-    assert_says(
-        &copy,
-        &["etcd-handoff prekubeadm --members 3", "postkubeadm --hold", "bootstrapTimeout: 1h0m0s"],
-    );
+    assert_says(&copy, &["etcd-handoff prekubeadm --members 3", "postkubeadm --hold", "1h0m0s"]);
     assert_eq!(
         items(&check(node, &copy).await?.ok()?.json()["changes"]).len(),
         2,

@@ -153,8 +153,8 @@ async fn every_client_must_use_the_endpoint(legacy: &Legacy) -> Result<()> {
 async fn a_second_etcd_is_dropped_for_events_and_refused_for_anything_else() -> Result<()> {
     let legacy = Legacy::bare(Layout::Stacked(1)).await?;
     let node = &legacy.control_planes[0];
-    // The same etcd under another address, which no check can tell from a second one.
-    let second = format!("https://{}:2379", node.address());
+    // The same etcd under another name, which no check can tell from a second one.
+    let second = "https://localhost:2379";
     let set = async |resource: &str| {
         let flag = format!("--etcd-servers-overrides={resource}#{second}");
         let edit = format!("/servers-overrides/d; s|^    - kube-apiserver$|&\\n    - {flag}|");
@@ -185,7 +185,8 @@ async fn a_second_etcd_is_dropped_for_events_and_refused_for_anything_else() -> 
 async fn an_expired_peer_certificate_is_named_on_both_sides() -> Result<()> {
     let legacy = Legacy::bare(Layout::EtcdOnly(1)).await?;
     let (old, first) = (&legacy.etcd[0], legacy.first_machine().await?);
-    let sign = "openssl x509 -in peer.crt -CA ca.crt -CAkey ca.key -out new.crt -days";
+    let sign = "openssl x509 -in peer.crt -x509toreq -key peer.key -copy_extensions copy | \
+                openssl x509 -req -copy_extensions copy -CA ca.crt -CAkey ca.key -out new.crt -days";
     let judge = async |days: i8| {
         old.sh(&format!("cd /etc/kubernetes/pki/etcd; {sign} {days}; mv new.crt peer.crt")).await?;
         old.handoff(&["check", "--skip-check=no-cluster"]).await
