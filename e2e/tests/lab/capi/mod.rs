@@ -2,7 +2,7 @@
 
 mod clusters;
 mod gate;
-mod generate;
+pub mod generate;
 mod migrate;
 mod mishaps;
 mod open_gate;

@@ -1,12 +1,20 @@
 //! A Cluster that comes from a ClusterClass.
 
-use anyhow::Result;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
 use etcd_handoff::kube::name_of;
 use etcd_handoff::yaml;
+use lab::capi::{CloudInitProvider, Management};
+use lab::cluster::{Layout, Legacy};
+use lab::network::Lab;
+use lab::scenario::{Evidence, arm_retirement};
+use lab::wait;
 use serde_json::json;
 
 use super::*;
-use crate::capi::operator::patched;
+use crate::capi::generate::customised;
+use crate::capi::operator::{CONTROL_PLANES, LONG, NAME, Operator, patched};
 use crate::handoff::assert_says;
 
 const CLASS: &str = include_str!("providers/class.yaml");
@@ -64,4 +72,108 @@ pub async fn is_copied_or_refused(node: &Machine) -> Result<()> {
         );
     }
     Ok(())
+}
+
+/// The KubeadmControlPlane that the topology controller has made for a Cluster.
+async fn control_plane_of(management: &Management, cluster: &str) -> Result<Value> {
+    wait::until("a KubeadmControlPlane from the class", async || {
+        let all = management.list(CONTROL_PLANES).await?;
+        all.into_iter()
+            .find(|it| it["metadata"]["labels"]["cluster.x-k8s.io/cluster-name"] == cluster)
+            .context("none yet")
+    })
+    .await
+}
+
+#[tokio::test]
+#[ignore = "slow: e2e/run capi"]
+async fn its_copy_moves_one_cluster_and_leaves_the_others_alone() -> Result<()> {
+    let lab = Lab::bare()?;
+    let legacy = Legacy::start(&lab, Layout::Stacked(1), customised()).await?;
+    let management = Management::with_controllers(&lab).await?;
+    let (node, operator) = (&legacy.control_planes[0], Operator { legacy: &legacy, management: &management });
+    operator.apply(&format!("{CLASS}---\n{}", TOPOLOGY.replace("name: prod", "name: other"))).await?;
+    let other = control_plane_of(&management, "other").await?;
+    let exported = [
+        "get",
+        "clusterclasses,kubeadmcontrolplanetemplates,devclustertemplates,devmachinetemplates",
+        "-o=yaml",
+    ];
+    let exported = management.kubectl(&exported, "").await?.ok()?.stdout;
+
+    node.write("/run/class.yaml", &exported)?;
+    node.write(
+        "/run/flatcar.yaml",
+        TOPOLOGY.replace("name: prod", "name: flatcar").replace("value: false", "value: true"),
+    )?;
+    operator
+        .apply(
+            &node
+                .sh("etcd-handoff generate template flatcar --from /run/flatcar.yaml --class /run/class.yaml")
+                .await?,
+        )
+        .await?;
+    let flatcar = control_plane_of(&management, "flatcar").await?["spec"]["kubeadmConfigSpec"].take();
+    let hook =
+        format!("PATH=$PATH:/opt/bin etcd-handoff prekubeadm 'https://{}:2379' || exit 1", node.address());
+    assert_eq!(
+        (&flatcar["format"], &flatcar["preKubeadmCommands"]),
+        (&json!("ignition"), &json!(["echo 1.34", hook]))
+    );
+    assert_eq!(control_plane_of(&management, "other").await?["spec"], other["spec"]);
+    management.kubectl(&["delete", "cluster", "other", "flatcar"], "").await?.ok()?;
+
+    let template = operator.generate_template(TOPOLOGY, &["--class=/run/class.yaml", "--members=3"]).await?;
+    check(node, &template).await?.ok()?;
+    let provider = CloudInitProvider::new(&lab, &management, &legacy.balancer);
+    let scenario = async {
+        let (evidence, writer) = (Evidence::plant(&legacy).await?, legacy.api_writer()?);
+        operator.create_secrets(true).await?;
+        arm_retirement(&legacy).await?;
+        let _open_gate = operator.start_open_gate(&[])?;
+        operator.apply(&template).await?;
+        wait::within(LONG, "KubeadmControlPlane to adopt the cluster", async || {
+            tokio::time::sleep(Duration::from_secs(2)).await;
+            let status = control_plane_of(&management, NAME).await?["status"].take();
+            ensure!(status["initialization"]["controlPlaneInitialized"] == true, "it has not");
+            Ok(())
+        })
+        .await?;
+        operator.ensure_none_lost(writer).await?;
+        evidence.verify(&legacy).await?;
+        let names = Vec::from_iter(operator.uids().await?.into_keys());
+        let new = provider.machine(&names[0])?;
+        assert_eq!(
+            (legacy.member_names(&new).await?, new.read("/etc/lab/banner")?.trim()),
+            (names, "site: prod")
+        );
+        the_shared_class_is_judged_before_the_cluster_goes_to_it(&management, &new, &exported).await
+    };
+    provider.serve(operator.keeping_evidence(scenario)).await
+}
+
+/// The commands of docs/templates.md.
+async fn the_shared_class_is_judged_before_the_cluster_goes_to_it(
+    management: &Management,
+    new: &Machine,
+    class: &str,
+) -> Result<()> {
+    let cluster = management.kubectl(&["get", "cluster", NAME, "-o=yaml"], "").await?.ok()?.stdout;
+    new.write("/run/class.yaml", class)?;
+    new.write(TEMPLATE, cluster.replace("name: prod-shared", "name: shared"))?;
+    let flags = ["--class=/run/class.yaml", "--skip-check=hooks,handoff-complete"];
+    let judged = new.handoff(&[&["check", "--template", TEMPLATE], &flags[..]].concat()).await?;
+    assert_says(
+        &judged.json()["changes"].to_string(),
+        &["--audit-policy-file", "kube-scheduler --profiling"],
+    );
+    assert!(judged.exited(3)?.refusals().contains(&"encryption".into()));
+
+    management
+        .patch("clusters", NAME, &json!({"spec": {"topology": {"classRef": {"name": "shared"}}}}))
+        .await?;
+    wait::until_true("the hooks to go", async || {
+        Ok(!control_plane_of(management, NAME).await?["spec"].to_string().contains("prekubeadm"))
+    })
+    .await
 }
