@@ -28,19 +28,7 @@ const SECRETS: [&str; 8] = [
 impl Legacy {
     /// Returns when the endpoint serves. It is the balancer, unless `cluster_patch` names another.
     pub async fn start(lab: &Lab, layout: Layout, settings: Settings) -> Result<Self> {
-        tools::etcd(settings.etcd)?;
-        let balancer = Balancer::start(lab, "balancer", settings.kubernetes).await?;
-        let endpoint = settings.cluster_patch["controlPlaneEndpoint"].as_str();
-        let mut legacy = Self {
-            lab: lab.clone(),
-            etcd: Vec::new(),
-            control_planes: Vec::new(),
-            endpoint: endpoint.map_or_else(|| balancer.endpoint(), Into::into),
-            balancer,
-            settings,
-            secrets: Vec::new(),
-            admin: None,
-        };
+        let mut legacy = Self::without_machines(lab, settings).await?;
         match layout {
             Layout::EtcdOnly(members) => legacy.start_etcd_hosts(members).await?,
             Layout::External(members) => {
@@ -63,6 +51,22 @@ impl Legacy {
             }
         }
         Ok(legacy)
+    }
+
+    pub(super) async fn without_machines(lab: &Lab, settings: Settings) -> Result<Self> {
+        tools::etcd(settings.etcd)?;
+        let balancer = Balancer::start(lab, "balancer", settings.kubernetes).await?;
+        let endpoint = settings.cluster_patch["controlPlaneEndpoint"].as_str();
+        Ok(Self {
+            lab: lab.clone(),
+            etcd: Vec::new(),
+            control_planes: Vec::new(),
+            endpoint: endpoint.map_or_else(|| balancer.endpoint(), Into::into),
+            balancer,
+            settings,
+            secrets: Vec::new(),
+            admin: None,
+        })
     }
 
     async fn start_etcd_hosts(&mut self, members: usize) -> Result<()> {
@@ -112,7 +116,12 @@ impl Legacy {
                 json!({"endpoints": endpoints, "caFile": ca, "certFile": certificate, "keyFile": key});
             merge(&mut cluster, &json!({"etcd": {"local": null, "external": external}}));
         }
+        self.init_with(machine, cluster).await
+    }
 
+    /// `kubeadm init`, with this ClusterConfiguration.
+    pub(super) async fn init_with(&mut self, machine: Machine, cluster: Value) -> Result<()> {
+        let author = Author { settings: &self.settings, machine: &machine, endpoint: &self.endpoint };
         machine.write(CONFIG, fill_in(&render(&[cluster, author.init(), kubelet_config()]), &machine))?;
         self.balancer.add(&machine).await?;
         machine.run(&["kubeadm", "init", "--config", CONFIG]).await?.ok()?;
@@ -185,7 +194,7 @@ impl Legacy {
         Ok(machine)
     }
 
-    async fn join(
+    pub(super) async fn join(
         &self,
         machine: &Machine,
         sponsor: &Machine,
@@ -217,8 +226,12 @@ impl Legacy {
         settings.files.iter().try_for_each(|(path, contents)| machine.write(path, contents))
     }
 
+    /// One that is known already need not be in kubeadm's directory.
     fn collect_secrets(&mut self, machine: &Machine) -> Result<()> {
-        let read = |name| Ok((name, machine.read(&format!("{PKI}/{name}"))?));
+        let known = |name| self.secret(name).map(str::to_owned);
+        let read = |name| {
+            Ok((name, machine.read(&format!("{PKI}/{name}")).or_else(|error| known(name).or(Err(error)))?))
+        };
         self.secrets = SECRETS.into_iter().map(read).collect::<Result<_>>()?;
         Ok(())
     }

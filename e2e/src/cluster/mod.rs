@@ -4,6 +4,8 @@ mod balancer;
 mod build;
 pub mod config;
 mod first_machine;
+pub mod keepalived;
+pub mod kubespray;
 mod virtual_ip;
 
 use anyhow::{Context, Result};

@@ -1,8 +1,10 @@
 //! A bare machine's first process: as much of a kubelet as kubeadm and the product can tell apart.
 //!
-//! It runs static pods as plain processes, without probes or volumes, and keeps a Node and mirror pods.
+//! It runs static pods as plain processes, without probes, and keeps a Node and mirror pods.
+//! Only the pods of [`images`] get their volumes.
 
 mod bootstrap;
+pub mod images;
 mod node;
 mod pods;
 

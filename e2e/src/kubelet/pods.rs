@@ -13,7 +13,7 @@ use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
 use serde_json::Value;
 
-use super::{WITHHELD, log};
+use super::{WITHHELD, images, log};
 use crate::tools::cache;
 
 const GRACE: Duration = Duration::from_secs(30);
@@ -86,8 +86,10 @@ fn start(manifest: &str) -> Result<Pid> {
     ensure!(!Path::new(WITHHELD).join(name).exists(), "the test withholds it");
     let mut words =
         items(&container["command"]).iter().chain(items(&container["args"])).filter_map(Value::as_str);
-    let program = words.next().context("it has no command")?;
-    let mut command = Command::new(locate(program, container["image"].as_str().unwrap_or_default())?);
+    let mut command = match words.next() {
+        Some(program) => Command::new(locate(program, container["image"].as_str().unwrap_or_default())?),
+        None => images::default_command(&pod).context("it has no command")?,
+    };
     for variable in items(&container["env"]) {
         if let (Some(name), Some(value)) = (variable["name"].as_str(), variable["value"].as_str()) {
             command.env(name, value);

@@ -5,6 +5,7 @@ mod distance;
 mod faults;
 mod handoff;
 mod harness;
+mod layouts;
 mod member_replace;
 mod prefix_migrate;
 mod real;

@@ -4,7 +4,7 @@ mod clusters;
 mod gate;
 pub mod generate;
 mod migrate;
-mod mishaps;
+pub mod mishaps;
 mod open_gate;
 pub mod operator;
 mod retry;

@@ -1,0 +1,66 @@
+//! From control planes that hold their own endpoint to three machines. Nobody adds a backend anywhere.
+
+use std::net::Ipv4Addr;
+
+use anyhow::{Result, ensure};
+use lab::capi::{CloudInitProvider, Management};
+use lab::cluster::keepalived;
+use lab::network::Lab;
+use lab::scenario::Evidence;
+use lab::wait;
+
+use super::{adopted, provider_template, users_of};
+use crate::capi::mishaps::Move;
+use crate::capi::operator::{Operator, step};
+
+/// Waits until exactly one machine has the address, and it is one of `names`.
+async fn held_by(lab: &Lab, address: Ipv4Addr, names: &[&str]) -> Result<()> {
+    wait::until(&format!("one of {names:?} to hold {address}"), async || {
+        let holder = keepalived::holder(lab, address).await?;
+        ensure!(names.contains(&holder.as_str()), "{holder} does");
+        Ok(())
+    })
+    .await
+}
+
+async fn moves(lab: Lab, control_planes: usize) -> Result<()> {
+    let (legacy, address) = keepalived::start(&lab, control_planes).await?;
+    let _worker = legacy.join_worker("legacy-worker").await?;
+    held_by(&lab, address, &["legacy-1"]).await?;
+    let management = Management::with_controllers(&lab).await?;
+    let provider = CloudInitProvider::new(&lab, &management, &legacy.balancer);
+    // The provider needs a balancer to report to, but the Cluster keeps the legacy endpoint.
+    let operator = Operator { legacy: &legacy, management: &management };
+    let scenario = async {
+        let evidence = Evidence::plant(&legacy).await?;
+        let users_noticed_nothing = users_of(&legacy).await?;
+        let mut moving = Move::smooth(&operator, &provider_template(&operator).await?).await?;
+        assert_eq!(keepalived::holder(&lab, address).await?, "legacy-1", "it moved during the hold");
+
+        let uids = moving.finish().await?;
+        let new = Vec::from_iter(uids.keys().map(String::as_str));
+        held_by(&lab, address, &new).await?;
+        adopted(&operator, &mut moving.open_gate).await?;
+
+        step("destroying the legacy control planes");
+        for machine in &legacy.control_planes {
+            machine.destroy().await?;
+        }
+        held_by(&lab, address, &new).await?;
+        evidence.verify(&legacy).await?;
+        users_noticed_nothing.await
+    };
+    provider.serve(operator.keeping_evidence(scenario)).await
+}
+
+#[tokio::test]
+#[ignore = "slow: e2e/run capi"]
+async fn as_static_pods_on_bare_machines() -> Result<()> {
+    moves(Lab::bare()?, 3).await
+}
+
+#[tokio::test]
+#[ignore = "slow: e2e/run capi"]
+async fn as_host_services_on_kind_nodes() -> Result<()> {
+    moves(Lab::kind().await?, 2).await
+}
