@@ -228,9 +228,10 @@ impl Legacy {
 
     /// One that is known already need not be in kubeadm's directory.
     fn collect_secrets(&mut self, machine: &Machine) -> Result<()> {
-        let known = |name| self.secret(name).map(str::to_owned);
-        let read = |name| {
-            Ok((name, machine.read(&format!("{PKI}/{name}")).or_else(|error| known(name).or(Err(error)))?))
+        let directory = self.settings.cluster_patch["certificatesDir"].as_str().unwrap_or(PKI);
+        let read = |name| match self.secret(name) {
+            Ok(known) => Ok((name, known.to_owned())),
+            Err(_) => Ok((name, machine.read(&format!("{directory}/{name}"))?)),
         };
         self.secrets = SECRETS.into_iter().map(read).collect::<Result<_>>()?;
         Ok(())

@@ -19,6 +19,7 @@ const KUBELET_UNIT: &str = "/etc/systemd/system/kubelet.service";
 
 /// Before kubeadm runs. The kubelet reads neither the config nor the flags that kubeadm writes for it.
 pub async fn prepare(machine: &Machine) -> Result<()> {
+    // `Machine::read` and `write` would follow this link on the host, so give them the real directory.
     machine.sh(&format!("mkdir -p {CERTIFICATES}; ln -sT {CERTIFICATES} /etc/kubernetes/pki")).await?;
     let config = json!({
         "apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration",
