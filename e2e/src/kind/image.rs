@@ -21,7 +21,7 @@ pub const NODE_IMAGE: &str = "lab/node:v1.34.3";
 pub const STOCK_IMAGE_VARIABLE: &str = "LAB_NODE_IMAGE";
 
 const PACKAGES: &str = "systemd,systemd-sysv,dbus,containerd,runc,containernetworking-plugins,iptables,iproute2,\
-                        conntrack,procps,hostname,curl,cloud-init";
+                        conntrack,procps,hostname,curl,cloud-init,haproxy,keepalived,openssl";
 /// These would reach the host through a privileged container, or hide the boot message that kind waits for.
 const MASKED_UNITS: &str = "console-getty.service getty-static.service getty@.service networking.service \
                             systemd-binfmt.service proc-sys-fs-binfmt_misc.automount systemd-sysctl.service \
@@ -79,8 +79,7 @@ impl Engine {
             process::command("sh").args(["-c", "find . -type f | sort | xargs cat"]).current_dir(&overlay),
         )?;
         let recipe = [&files, include_str!("image.rs"), tools::KUBERNETES, tools::ETCD].concat();
-        let digest = ring::digest::digest(&ring::digest::SHA256, recipe.as_bytes());
-        let image = format!("{UNGUARDED_IMAGE}:{}", hex::encode(&digest.as_ref()[..6]));
+        let image = format!("{UNGUARDED_IMAGE}:{}", digest(&recipe));
         if self.must(&["image", "inspect", &image]).is_ok() {
             return Ok(image);
         }
@@ -104,7 +103,11 @@ impl Engine {
         fs::write(root.join("etc/machine-id"), "")?;
         fs::write(root.join("etc/cloud/cloud-init.disabled"), "")?;
         fs::create_dir_all(root.join("etc/kubernetes/manifests"))?;
-        for (verb, units) in [("enable", "containerd load-images kubelet"), ("mask", MASKED_UNITS)] {
+        for (verb, units) in [
+            ("enable", "containerd load-images kubelet"),
+            ("disable", "haproxy keepalived"),
+            ("mask", MASKED_UNITS),
+        ] {
             output_of(process::command("chroot").arg(root).args(["systemctl", verb]).args(units.split(' ')))?;
         }
         self.import(
@@ -164,8 +167,12 @@ impl Engine {
     }
 }
 
+fn digest(recipe: &str) -> String {
+    hex::encode(&ring::digest::digest(&ring::digest::SHA256, recipe.as_bytes()).as_ref()[..6])
+}
+
 fn debian_root() -> Result<std::path::PathBuf> {
-    let directory = cache::once("node-root", |directory| {
+    let directory = cache::once(&format!("node-root-{}", digest(PACKAGES)), |directory| {
         fs::create_dir(directory)?;
         let mut bootstrap = cache::installer("mmdebstrap")?;
         bootstrap.args([
