@@ -4,10 +4,10 @@ use std::net::Ipv4Addr;
 
 use anyhow::{Result, ensure};
 use lab::capi::{CloudInitProvider, Management};
-use lab::cluster::keepalived;
+use lab::cluster::{Legacy, keepalived};
 use lab::network::Lab;
 use lab::scenario::Evidence;
-use lab::wait;
+use lab::{loopback, wait};
 
 use super::{adopted, provider_template, users_of};
 use crate::capi::mishaps::Move;
@@ -23,10 +23,39 @@ async fn held_by(lab: &Lab, address: Ipv4Addr, names: &[&str]) -> Result<()> {
     .await
 }
 
-async fn moves(lab: Lab, control_planes: usize) -> Result<()> {
-    let (legacy, address) = keepalived::start(&lab, control_planes).await?;
+async fn retiring_gives_the_address_up_and_undoing_takes_it_back(
+    legacy: &Legacy,
+    address: Ipv4Addr,
+) -> Result<()> {
+    step("retire, and retire --undo, where the address is");
+    let users_noticed_nothing = users_of(legacy).await?;
+    legacy.control_planes[0].handoff(&["retire"]).await?.ok()?;
+    held_by(&legacy.lab, address, &["legacy-2", "legacy-3"]).await?;
+    legacy.control_planes[0].handoff(&["retire", "--undo"]).await?.ok()?;
+    held_by(&legacy.lab, address, &["legacy-1"]).await?;
+    users_noticed_nothing.await
+}
+
+/// All new machines have one config, and so one priority.
+async fn another_takes_over_from_a_dead_holder(
+    legacy: &Legacy,
+    address: Ipv4Addr,
+    new: &[&str],
+) -> Result<()> {
+    step("destroying the new machine that has the address");
+    let holder = keepalived::holder(&legacy.lab, address).await?;
+    for machine in legacy.lab.machines().iter().filter(|machine| machine.name() == holder) {
+        machine.destroy().await?;
+    }
+    held_by(&legacy.lab, address, new).await?;
+    wait::until("the endpoint", async || loopback::is_ready(&legacy.api()?).await).await
+}
+
+async fn moves(lab: Lab) -> Result<()> {
+    let (legacy, address) = keepalived::start(&lab, 3).await?;
     let _worker = legacy.join_worker("legacy-worker").await?;
     held_by(&lab, address, &["legacy-1"]).await?;
+    retiring_gives_the_address_up_and_undoing_takes_it_back(&legacy, address).await?;
     let management = Management::with_controllers(&lab).await?;
     let provider = CloudInitProvider::new(&lab, &management, &legacy.balancer);
     // The provider needs a balancer to report to, but the Cluster keeps the legacy endpoint.
@@ -48,7 +77,8 @@ async fn moves(lab: Lab, control_planes: usize) -> Result<()> {
         }
         held_by(&lab, address, &new).await?;
         evidence.verify(&legacy).await?;
-        users_noticed_nothing.await
+        users_noticed_nothing.await?;
+        another_takes_over_from_a_dead_holder(&legacy, address, &new).await
     };
     provider.serve(operator.keeping_evidence(scenario)).await
 }
@@ -56,11 +86,11 @@ async fn moves(lab: Lab, control_planes: usize) -> Result<()> {
 #[tokio::test]
 #[ignore = "slow: e2e/run capi"]
 async fn as_static_pods_on_bare_machines() -> Result<()> {
-    moves(Lab::bare()?, 3).await
+    moves(Lab::bare()?).await
 }
 
 #[tokio::test]
 #[ignore = "slow: e2e/run capi"]
 async fn as_host_services_on_kind_nodes() -> Result<()> {
-    moves(Lab::kind().await?, 2).await
+    moves(Lab::kind().await?).await
 }
