@@ -23,17 +23,17 @@ async fn held_by(lab: &Lab, address: Ipv4Addr, names: &[&str]) -> Result<()> {
     .await
 }
 
+/// During the hold. Outside a handoff, `retire` leaves keepalived alone.
 async fn retiring_gives_the_address_up_and_undoing_takes_it_back(
     legacy: &Legacy,
     address: Ipv4Addr,
 ) -> Result<()> {
     step("retire, and retire --undo, where the address is");
-    let users_noticed_nothing = users_of(legacy).await?;
     legacy.control_planes[0].handoff(&["retire"]).await?.ok()?;
     held_by(&legacy.lab, address, &["legacy-2", "legacy-3"]).await?;
     legacy.control_planes[0].handoff(&["retire", "--undo"]).await?.ok()?;
     held_by(&legacy.lab, address, &["legacy-1"]).await?;
-    users_noticed_nothing.await
+    legacy.control_planes[0].handoff(&["retire", "--on-handoff"]).await?.ok().map(drop)
 }
 
 /// All new machines have one config, and so one priority.
@@ -55,16 +55,19 @@ async fn moves(lab: Lab) -> Result<()> {
     let (legacy, address) = keepalived::start(&lab, 3).await?;
     let _worker = legacy.join_worker("legacy-worker").await?;
     held_by(&lab, address, &["legacy-1"]).await?;
-    retiring_gives_the_address_up_and_undoing_takes_it_back(&legacy, address).await?;
     let management = Management::with_controllers(&lab).await?;
     let provider = CloudInitProvider::new(&lab, &management, &legacy.balancer);
     // The provider needs a balancer to report to, but the Cluster keeps the legacy endpoint.
     let operator = Operator { legacy: &legacy, management: &management };
     let scenario = async {
         let evidence = Evidence::plant(&legacy).await?;
-        let users_noticed_nothing = users_of(&legacy).await?;
+        let until_the_hold_ends = users_of(&legacy).await?;
         let mut moving = Move::smooth(&operator, &provider_template(&operator).await?).await?;
         assert_eq!(keepalived::holder(&lab, address).await?, "legacy-1", "it moved during the hold");
+        retiring_gives_the_address_up_and_undoing_takes_it_back(&legacy, address).await?;
+        // New writers, so that the handoff's own figures stand apart.
+        let from_finish_on = users_of(&legacy).await?;
+        until_the_hold_ends.await?;
 
         let uids = moving.finish().await?;
         let new = Vec::from_iter(uids.keys().map(String::as_str));
@@ -77,7 +80,7 @@ async fn moves(lab: Lab) -> Result<()> {
         }
         held_by(&lab, address, &new).await?;
         evidence.verify(&legacy).await?;
-        users_noticed_nothing.await?;
+        from_finish_on.await?;
         another_takes_over_from_a_dead_holder(&legacy, address, &new).await
     };
     provider.serve(operator.keeping_evidence(scenario)).await
