@@ -57,6 +57,11 @@ impl Process {
         self.directory.join("root").join(path.trim_start_matches('/'))
     }
 
+    pub fn is_of_unit(&self, service: &str) -> bool {
+        let groups = fs::read_to_string(self.directory.join("cgroup")).unwrap_or_default();
+        groups.lines().any(|group| group.ends_with(&format!("/{service}.service")))
+    }
+
     pub fn shares_our(&self, namespace: Namespace) -> bool {
         let of = |directory: &Path| fs::read_link(directory.join(namespace.to_string())).ok();
         of(&self.directory) == of(Path::new("/proc/self"))

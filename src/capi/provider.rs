@@ -45,10 +45,24 @@ impl Provider {
             Self::OpenStack if is_on(&spec["apiServer"]["managedLoadBalancer"]) => {
                 ("spec.apiServer.managedLoadBalancer", Some("remove it"))
             }
+            Self::OpenStack if has_floating_ip(spec) => (
+                "a floating IP",
+                Some(
+                    "set spec.apiServer.enableFloatingIP to false, or in v1beta1 spec.disableAPIServerFloatingIP to true",
+                ),
+            ),
             Self::Azure => ("spec.networkSpec.apiServerLB", None),
             _ => return None,
         };
         Some(Balancer { field, off })
+    }
+
+    /// Whether it takes an endpoint from its own object only, and not from the Cluster.
+    pub fn must_be_told(cluster: &Value) -> bool {
+        match Self::of(cluster) {
+            Some(Self::Aws) => Self::own_balancer(cluster).is_none(),
+            provider => provider == Some(Self::OpenStack),
+        }
     }
 
     /// What keeps the new machines from the legacy hosts, each with the fields to set. `machines` is a template.
@@ -106,4 +120,10 @@ impl Provider {
         };
         barriers.into_iter().filter_map(|(stands, barrier)| stands.then_some(barrier)).collect()
     }
+}
+
+fn has_floating_ip(spec: &Value) -> bool {
+    let are_off =
+        [&spec["disableAPIServerFloatingIP"], &spec["disableExternalNetwork"]].contains(&&Value::Bool(true));
+    !are_off && spec["apiServer"]["enableFloatingIP"] != false && spec["enableExternalNetwork"] != false
 }

@@ -5,6 +5,7 @@ mod cluster;
 mod connection;
 mod credentials;
 pub(crate) mod decrypt;
+pub(crate) mod directory;
 mod endpoint;
 mod error;
 pub mod hash;

@@ -77,7 +77,7 @@ pub(crate) async fn objections_to(config: &str, depth: Depth) -> Result<Vec<Obje
     if output.status.success() {
         return Ok(Vec::new());
     }
-    let said = String::from_utf8_lossy(&output.stderr);
+    let said = without_tokens(&String::from_utf8_lossy(&output.stderr));
     let errors = errors_in(&said);
     let last = said.lines().rfind(|line| !line.starts_with("To see the stack")).unwrap_or("it failed");
     Ok(if errors.is_empty() { vec![Objection { check: None, text: last.into() }] } else { errors })
@@ -91,6 +91,12 @@ pub(crate) fn errors_in(output: &str) -> Vec<Objection> {
     let last = output.lines().rfind(|line| line.starts_with("error")).filter(|_| failed.is_empty());
     let last = last.map(|line| Objection { check: None, text: line.trim_start_matches("error: ").into() });
     failed.into_iter().chain(last).collect()
+}
+
+/// kubeadm quotes a bootstrap token in some of its errors.
+pub(crate) fn without_tokens(text: &str) -> String {
+    let token = regex_lite::Regex::new(r"\b[a-z0-9]{6}\.[a-z0-9]{16}\b").expect("it is valid");
+    token.replace_all(text, "TOKEN").into()
 }
 
 async fn run(arguments: &[&str]) -> Result<String> {

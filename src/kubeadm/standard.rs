@@ -15,9 +15,10 @@ pub const COMPONENTS: [(Component, &str); 3] = [
     (Component::KubeControllerManager, "controllerManager"),
     (Component::KubeScheduler, "scheduler"),
 ];
-/// Stems of the files in /etc/kubernetes and its pki that each machine gets from kubeadm or the CA Secrets.
-const FILES: &str = "admin apiserver apiserver-etcd-client apiserver-kubelet-client ca controller-manager \
-    front-proxy-ca front-proxy-client healthcheck-client kubelet peer sa scheduler server super-admin";
+/// What each machine gets from kubeadm or the CA Secrets: in /etc/kubernetes, and as pairs in its pki.
+const KUBECONFIGS: &str = "admin controller-manager kubelet scheduler super-admin";
+const PAIRS: &str = "apiserver apiserver-etcd-client apiserver-kubelet-client ca front-proxy-ca front-proxy-client \
+    etcd/ca etcd/healthcheck-client etcd/peer etcd/server";
 /// The operating system's CAs, as far as kubeadm mounts them.
 const TRUST_STORES: [&str; 6] = [
     "/etc/ssl/certs",
@@ -29,11 +30,10 @@ const TRUST_STORES: [&str; 6] = [
 ];
 
 pub fn is_made_by_kubeadm(path: &Path, pki: &Path) -> bool {
-    let is_in_place =
-        [Path::new("/etc/kubernetes"), pki, &pki.join("etcd")].iter().any(|it| path.parent() == Some(it));
-    is_in_place
-        && FILES.split_whitespace().any(|stem| path.file_stem().is_some_and(|it| it == stem))
-        && ["conf", "crt", "key", "pub"].iter().any(|ending| path.extension().is_some_and(|it| it == *ending))
+    let kubeconfigs = KUBECONFIGS.split_whitespace().map(|it| format!("/etc/kubernetes/{it}.conf").into());
+    let pairs = PAIRS.split_whitespace().flat_map(|stem| ["crt", "key"].map(|it| format!("{stem}.{it}")));
+    let keys = pairs.chain(["sa.key".into(), "sa.pub".into()]).map(|name| pki.join(name));
+    keys.chain(kubeconfigs).any(|made| made == path)
 }
 
 /// Whether `path` is in one, or holds one as `/etc/pki/tls` does.
@@ -83,6 +83,21 @@ mod tests {
         );
         assert_eq!(seen(Component::KubeApiserver, "/etc/kubernetes/pki/a").unwrap(), "/etc/kubernetes/pki/a");
         assert_eq!(seen(Component::KubeScheduler, "/etc/kubernetes/pki/a"), None);
+    }
+
+    #[test]
+    fn a_file_is_not_kubeadms_for_its_name_alone() {
+        let names = [
+            "pki/etcd/server.crt",
+            "pki/sa.pub",
+            "admin.conf",
+            "pki/server.crt",
+            "ca.crt",
+            "pki/kubelet.key",
+        ];
+        let made =
+            names.map(|name| is_made_by_kubeadm(&Path::new("/etc/kubernetes").join(name), PKI.as_ref()));
+        assert_eq!(made, [true, true, true, false, false, false]);
     }
 
     #[test]

@@ -21,6 +21,12 @@ pub fn manifest(component: Component) -> Result<Option<StaticPod>> {
     }
 }
 
+/// The host and port in `admin.conf`, which are the cluster's endpoint unless an installer has changed them.
+pub(crate) fn admin_endpoint() -> Option<(String, u16)> {
+    let admin = crate::yaml::load_mapping(super::ADMIN_KUBECONFIG.as_ref()).ok()?.value;
+    crate::network::host_and_port(admin["clusters"][0]["cluster"]["server"].as_str()?, 443)
+}
+
 /// What this node's manifests say about etcd. On a node without any, nothing.
 #[derive(Debug, Clone, Default)]
 pub struct EtcdAccess {

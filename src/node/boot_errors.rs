@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use regex_lite::Regex;
-
 use super::systemd;
+use crate::kubeadm::process::{errors_in, without_tokens};
 use crate::{files, process};
 
 const CLOUD_INIT_OUTPUT: &str = "/var/log/cloud-init-output.log";
@@ -37,7 +36,7 @@ async fn journal_of(unit: &str) -> String {
 
 fn of_kubeadm(output: &str) -> Option<String> {
     let (_, output) = output.rsplit_once(HAND_OVER)?;
-    crate::kubeadm::process::errors_in(output).into_iter().next().map(|error| error.to_string())
+    errors_in(output).into_iter().next().map(|error| error.to_string())
 }
 
 /// Until kubeadm has written its configuration, every kubelet fails for the lack of it.
@@ -48,8 +47,7 @@ fn of_kubelet(journal: &str) -> Option<String> {
 }
 
 fn fit_to_show(error: &str) -> String {
-    let token = Regex::new(r"\b[a-z0-9]{6}\.[a-z0-9]{16}\b").expect("it is valid");
-    token.replace_all(error, "TOKEN").chars().take(MAX_CHARS).collect()
+    without_tokens(error).chars().take(MAX_CHARS).collect()
 }
 
 #[cfg(test)]

@@ -1,17 +1,64 @@
-//! Stops and starts this node's keepalived, be it a static pod or a service.
+//! This node's keepalived, be it a static pod or a service.
 
-use anyhow::Result;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
 
 use super::shelf::{self, RETIRED};
 use super::systemd;
-use crate::kubeadm::Component;
-use crate::process::{Namespace, Process};
+use crate::kubeadm::{Component, this_node};
+use crate::network;
+use crate::pki::tls;
+use crate::process::{self, Namespace, Process};
+use crate::virtual_ip::keepalived::{self, Instance};
 
 const UNIT: &str = "keepalived";
+const TIMEOUT: Duration = Duration::from_secs(2);
 
-pub fn is_running() -> Result<bool> {
-    let has_process = || Process::all_named(UNIT).any(|process| process.shares_our(Namespace::Network));
-    Ok(shelf::in_service(Component::Keepalived)? || has_process())
+fn processes() -> impl Iterator<Item = Process> {
+    Process::all_named(UNIT).filter(|process| process.shares_our(Namespace::Network))
+}
+
+/// Only one that [`stop`] can stop counts, so not a DaemonSet's.
+pub fn is_in_service() -> Result<bool> {
+    Ok(shelf::in_service(Component::Keepalived)? || processes().any(|process| process.is_of_unit(UNIT)))
+}
+
+/// None unless it is in service, or retired.
+pub fn instances() -> Result<Vec<Instance>> {
+    let is_in_use = this_node::manifest(Component::Keepalived)?.is_some() || is_in_service()?;
+    if is_in_use { keepalived::on_this_node() } else { Ok(Vec::new()) }
+}
+
+/// Whether it is in service for this host's address, and for nothing else.
+pub async fn holds_only(host: &str) -> Result<bool> {
+    if !is_in_service()? {
+        return Ok(false);
+    }
+    let host = network::spellings_of(host).await;
+    Ok(matches!(&instances()?[..], [only] if only.holder().holds(&host)))
+}
+
+/// Without `curl`, the check in a new machine's config never passes.
+pub async fn require_running() -> Result<()> {
+    ensure!(processes().next().is_some(), "keepalived does not run");
+    if !shelf::in_service(Component::Keepalived)? {
+        process::output_of("curl", &["--version"], TIMEOUT).await.context("keepalived's check needs curl")?;
+    }
+    Ok(())
+}
+
+/// Whether clients would find no API server, were this node to hold the address.
+pub async fn leads_nowhere((host, port): &(String, u16)) -> bool {
+    let mut own = network::resolve(host).await.unwrap_or_default();
+    own.retain(|address| network::local_addresses().contains(address));
+    for address in own.into_iter().chain([IpAddr::from([127, 0, 0, 1])]) {
+        if tls::served_certificate(&address.to_string(), *port, TIMEOUT).await.is_ok() {
+            return false;
+        }
+    }
+    true
 }
 
 /// It gives up its addresses as it stops, and tells the other nodes. It stays off after a reboot.

@@ -1,6 +1,6 @@
 //! TLS client settings that accept the certificates which Go programs accept.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
@@ -27,12 +27,16 @@ pub enum Trust {
 }
 
 pub fn client_config(trust: &Trust, identity: Option<&Identity>) -> Result<ClientConfig> {
+    config_with(trust, identity, Arc::default())
+}
+
+fn config_with(trust: &Trust, identity: Option<&Identity>, shown: Arc<Shown>) -> Result<ClientConfig> {
     #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds without cmake")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let builder = ClientConfig::builder_with_provider(provider.clone())
         .with_safe_default_protocol_versions()?
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(Verifier::new(trust, provider)?));
+        .with_custom_certificate_verifier(Arc::new(Verifier::new(trust, provider, shown)?));
     Ok(match identity {
         None => builder.with_no_client_auth(),
         Some(Identity { chain, key }) => {
@@ -58,20 +62,28 @@ pub(crate) async fn served_for(
     (host, port): (&str, u16),
     timeout: Duration,
 ) -> Result<Certificate> {
-    let connector = tokio_rustls::TlsConnector::from(Arc::new(client_config(&Trust::Anyone, None)?));
+    let shown = Arc::<Shown>::default();
+    let connector =
+        tokio_rustls::TlsConnector::from(Arc::new(config_with(&Trust::Anyone, None, shown.clone())?));
     let handshake = async {
         let socket = tokio::net::TcpStream::connect((host, port)).await?;
-        let mut stream = connector.connect(ServerName::try_from(name.to_owned())?, socket).await?;
-        let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
-        let certificate = Certificate::from_der(certificate.context("the server showed no certificate")?);
-        let _ = tokio::io::AsyncWriteExt::shutdown(&mut stream).await;
-        certificate
+        match connector.connect(ServerName::try_from(name.to_owned())?, socket).await {
+            Ok(mut stream) => _ = tokio::io::AsyncWriteExt::shutdown(&mut stream).await,
+            // With TLS 1.2, a server that wants a client certificate fails the handshake itself.
+            Err(_) if shown.get().is_some() => {}
+            Err(error) => return Err(error.into()),
+        }
+        Certificate::from_der(shown.get().context("the server showed no certificate")?)
     };
     tokio::time::timeout(timeout, handshake).await.ok().context("no answer")?
 }
 
+/// The first certificate that a server has shown.
+type Shown = OnceLock<CertificateDer<'static>>;
+
 #[derive(Debug)]
 struct Verifier {
+    shown: Arc<Shown>,
     standard: Option<Arc<WebPkiServerVerifier>>,
     roots: Vec<Certificate>,
     name: Option<ServerName<'static>>,
@@ -80,11 +92,12 @@ struct Verifier {
 }
 
 impl Verifier {
-    fn new(trust: &Trust, provider: Arc<CryptoProvider>) -> Result<Self> {
+    fn new(trust: &Trust, provider: Arc<CryptoProvider>, shown: Arc<Shown>) -> Result<Self> {
         let algorithms = provider.signature_verification_algorithms;
         let (roots, name) = match trust {
             Trust::Anyone => {
                 return Ok(Self {
+                    shown,
                     standard: None,
                     roots: Vec::new(),
                     name: None,
@@ -100,6 +113,7 @@ impl Verifier {
         let standard = WebPkiServerVerifier::builder_with_provider(store.into(), provider).build();
         let standard = standard.context("there is no usable CA certificate")?;
         Ok(Self {
+            shown,
             standard: Some(standard),
             roots: roots.clone(),
             name,
@@ -130,6 +144,7 @@ impl ServerCertVerifier for Verifier {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
+        self.shown.get_or_init(|| server.clone().into_owned());
         let Some(standard) = &self.standard else { return Ok(ServerCertVerified::assertion()) };
         let name = self.name.as_ref().unwrap_or(dialled);
         match standard.verify_server_cert(server, intermediates, name, ocsp, now) {

@@ -9,7 +9,6 @@ use crate::kubeadm::{Component, StaticPod, this_node};
 use crate::{files, text};
 
 const USUAL_CONFIG: &str = "/etc/keepalived/keepalived.conf";
-const DEFAULT_PRIORITY: u8 = 100;
 /// All of an instance's nodes must agree on these.
 const SHARED: [&str; 8] = [
     "interface",
@@ -123,10 +122,21 @@ impl Instance {
         }
     }
 
+    /// Why it could not share an address with `legacy` on a machine that has just booted.
+    pub fn clash_with(&self, legacy: &Self) -> Option<&'static str> {
+        let of = |instance: &Self| instance.setting("authentication").map(Statement::lines);
+        match () {
+            () if of(self) != of(legacy) => Some("its authentication differs, so both would hold it at once"),
+            () if self.setting("track_script").is_none() => {
+                Some("it has no track_script, so it would hold it on a machine whose API server is down")
+            }
+            () => None,
+        }
+    }
+
     /// A machine with this takes the address only when no legacy node claims it, and only while the
     /// endpoint's `port` on itself leads to a ready API server.
     pub fn config_for_new_machines(&self, port: u16) -> String {
-        let priority = self.value("priority").and_then(|it| it.parse().ok()).unwrap_or(DEFAULT_PRIORITY);
         let shared = SHARED.iter().filter_map(|keyword| self.setting(keyword)).flat_map(Statement::lines);
         let shared = text::joined(shared.map(|line| format!("  {line}\n")), "");
         format!(
@@ -134,9 +144,8 @@ impl Instance {
              vrrp_script api_server {{\n  \
                script \"/usr/bin/env curl -sfk --noproxy localhost -m 3 -o /dev/null https://localhost:{port}/readyz\"\n  \
                interval 1\n  timeout 4\n  fall 3\n  rise 1\n  init_fail\n}}\n\
-             vrrp_instance control_plane {{\n  state BACKUP\n  priority {}\n{shared}  \
-               track_script {{\n    api_server\n  }}\n}}\n",
-            (priority / 2).max(1)
+             vrrp_instance control_plane {{\n  state BACKUP\n  priority 1\n{shared}  \
+               track_script {{\n    api_server\n  }}\n}}\n"
         )
     }
 }
@@ -162,10 +171,16 @@ mod tests {
 
         let written = found[0].config_for_new_machines(8443);
         assert_eq!(Vec::from_iter(instances(written.as_bytes()).iter().map(Instance::holder)), [holder]);
-        for wanted in ["priority 50\n", "state BACKUP", "auth_pass 42", "localhost:8443/readyz"] {
+        for wanted in ["priority 1\n", "state BACKUP", "auth_pass 42", "localhost:8443/readyz"] {
             assert!(written.contains(wanted), "{written}");
         }
         assert!(!written.contains("notify"));
+
+        let clash = |config: &str| instances(config.as_bytes())[0].clash_with(&found[0]).unwrap_or_default();
+        assert_eq!(clash(&written), "");
+        assert!(
+            clash(CONFIG).contains("track_script") && clash(&written.replace("42", "7")).contains("authen")
+        );
     }
 
     #[test]

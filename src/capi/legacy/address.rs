@@ -6,9 +6,9 @@ use crate::capi::Warnings;
 use crate::capi::harmless::file::is_harmless_kube_vip;
 use crate::capi::node_file::{NodeFile, Privacy};
 use crate::kubeadm::{Component, MANIFESTS, StaticPod, this_node};
-use crate::text;
 use crate::virtual_ip::keepalived::{self, Instance};
 use crate::virtual_ip::{Holder, kube_vip};
+use crate::{node, text};
 
 pub const KUBE_VIP_PATH: &str = "/etc/kubernetes/manifests/kube-vip.yaml";
 const USUAL_HAPROXY_CONFIG: &str = "/etc/haproxy/haproxy.cfg";
@@ -26,14 +26,10 @@ pub struct Takeover {
 pub fn holder_of(host: &[String]) -> Result<Option<Holder>> {
     let of_kube_vip =
         this_node::manifest(Component::KubeVip)?.and_then(|pod| kube_vip::holder(&pod.manifest.value));
-    let of_keepalived = running_keepalived()?.iter().map(Instance::holder).collect::<Vec<_>>();
-    Ok(of_kube_vip.into_iter().chain(of_keepalived).find(|holder| holder.holds(host)))
-}
-
-fn running_keepalived() -> Result<Vec<Instance>> {
-    let is_in_use =
-        this_node::manifest(Component::Keepalived)?.is_some() || crate::node::keepalived::is_running()?;
-    if is_in_use { keepalived::on_this_node() } else { Ok(Vec::new()) }
+    let of_keepalived = node::keepalived::instances()?.iter().map(Instance::holder).collect::<Vec<_>>();
+    let direct = of_kube_vip.iter().cloned().chain(of_keepalived).find(|holder| holder.holds(host));
+    // The endpoint may be a floating IP that is translated to kube-vip's address.
+    Ok(direct.or(of_kube_vip.filter(|holder| !holder.addresses.is_empty())))
 }
 
 pub fn of_kube_vip(warnings: &mut Warnings) -> Result<Takeover> {
@@ -54,7 +50,7 @@ pub fn of_keepalived(
     api_port: u16,
     warnings: &mut Warnings,
 ) -> Result<Takeover> {
-    let instances = running_keepalived()?;
+    let instances = node::keepalived::instances()?;
     let Some(instance) = instances.iter().find(|it| it.holder().holds(host)) else {
         return Ok(Takeover::default());
     };

@@ -12,7 +12,7 @@ use crate::capi::api_endpoint::DEFAULT_PORT;
 use crate::capi::node_file::NodeFile;
 use crate::capi::{Reason, Warnings};
 use crate::kubeadm::standard::{self, COMPONENTS};
-use crate::kubeadm::{Component, MANIFESTS, PKI, StaticPod};
+use crate::kubeadm::{Component, MANIFESTS, PKI, StaticPod, this_node};
 use crate::pki::Certificate;
 use crate::refusal::Refusal;
 use crate::virtual_ip::keepalived;
@@ -109,9 +109,7 @@ impl ControlPlane {
 
 /// The spellings of the host in `admin.conf`, and its port. `generate secrets` works without the cluster.
 fn endpoint_of_this_node() -> Option<(Vec<String>, u16)> {
-    let admin = crate::yaml::load_mapping(crate::kubeadm::ADMIN_KUBECONFIG.as_ref()).ok()?.value;
-    let (host, port) =
-        crate::network::host_and_port(admin["clusters"][0]["cluster"]["server"].as_str()?, 443)?;
+    let (host, port) = this_node::admin_endpoint()?;
     let resolved = std::net::ToSocketAddrs::to_socket_addrs(&(host.as_str(), port)).into_iter().flatten();
     Some((resolved.map(|it| it.ip().to_string()).chain([host.clone()]).collect(), port))
 }

@@ -10,9 +10,12 @@ use crate::handoff::checks::Findings;
 use crate::handoff::checks::shared_endpoint::loopback_warning;
 use crate::handoff::model::reason::Check;
 use crate::handoff::model::reason::FitCheck::EndpointHolder;
+use crate::virtual_ip::keepalived::{self, Instance};
 use crate::virtual_ip::{Holder, Program};
 use crate::{network, text};
 
+const TAKE_IT_OUT: &str = "take the provider's holder out of its template, so that \
+    `etcd-handoff generate template` carries the present one over";
 const OUTSIDE: &str = "a load balancer outside the cluster";
 
 /// Who holds an endpoint's address, if that is a program on these control planes.
@@ -32,16 +35,31 @@ pub async fn judge(
         Some(endpoint) => network::spellings_of(&endpoint.host).await,
         None => Vec::new(),
     };
+    let legacy_host = match &baseline.endpoint {
+        Some(endpoint) => network::spellings_of(&endpoint.host).await,
+        None => Vec::new(),
+    };
+    // Another name or port for the same address is still that address.
+    let is_kept = host.iter().any(|spelling| legacy_host.contains(spelling));
+    let behind = baseline.holder.iter().filter(|_| is_kept).flat_map(|holder| holder.addresses.clone());
+    let host: Vec<_> = host.into_iter().chain(behind).collect();
     let new = of_the_template(machines, endpoint.as_ref(), &host, findings);
-    let is_kept = endpoint.is_some() && endpoint == baseline.endpoint;
     if is_kept {
         side_by_side(baseline.holder.as_ref(), new.as_ref(), findings);
+        keepalived_side_by_side(machines, &host, findings);
+    }
+    for (place, other) in documents.stated_endpoints().filter(|(_, it)| Some(it) != endpoint.as_ref()) {
+        let used = endpoint.as_ref().map(ToString::to_string).unwrap_or_default();
+        findings.warn(
+            EndpointHolder,
+            format!("the new machines use the endpoint {used}, but {place} has {other}"),
+        );
     }
     let balancer = documents.infrastructure().and_then(Provider::own_balancer);
     if let Some((balancer, endpoint)) = balancer.as_ref().zip(endpoint.as_ref()) {
         let off = balancer.off.map(|off| format!("; {off}")).unwrap_or_default();
         let warning = format!(
-            "the Cluster's endpoint is {endpoint}, and the provider also creates a balancer ({}){off}",
+            "the Cluster's endpoint is {endpoint}, and the provider also creates one ({}){off}",
             balancer.field
         );
         findings.warn(EndpointHolder, warning);
@@ -147,8 +165,22 @@ fn side_by_side(old: Option<&Holder>, new: Option<&Holder>, findings: &mut Findi
                 "{} holds the address now, with {}, and the template runs {} with {}; both would hold it at once",
                 old.program, old.election, new.program, new.election
             ),
-            "take the provider's holder out of its template, so that `etcd-handoff generate template` carries the present one over",
+            TAKE_IT_OUT,
         ),
+    }
+}
+
+fn keepalived_side_by_side(machines: &Machines, host: &[String], findings: &mut Findings) {
+    let holds = |instance: &Instance| instance.holder().holds(host);
+    let Some(old) = crate::node::keepalived::instances().unwrap_or_default().into_iter().find(holds) else {
+        return;
+    };
+    let configs = machines.files.contents.iter().filter(|(path, _)| path.ends_with("keepalived.conf"));
+    let new = configs.filter_map(|(_, content)| content.as_deref()).flat_map(keepalived::instances);
+    if let Some(clash) = new.filter(holds).find_map(|new| new.clash_with(&old)) {
+        let observed =
+            format!("the template's keepalived cannot share the address with the present one: {clash}");
+        findings.refuse(EndpointHolder, observed, TAKE_IT_OUT);
     }
 }
 

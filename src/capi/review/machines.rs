@@ -17,7 +17,21 @@ const ENDPOINT_TO_COME: &str = "made-by-the-provider.invalid:6443";
 const FIRST_WITH_V1BETA4: Version = Version::new(1, 31, 0);
 /// Those that mean the same to kubeadm as to Cluster API.
 const CLUSTER_FIELDS: &str =
-    "apiServer certificatesDir controllerManager dns etcd featureGates imageRepository networking scheduler";
+    "apiServer certificatesDir controllerManager dns etcd featureGates imageRepository scheduler";
+
+const V1BETA1_OVERRIDES: [&str; 5] = [
+    "/clusterName",
+    "/kubernetesVersion",
+    "/networking/dnsDomain",
+    "/networking/podSubnet",
+    "/networking/serviceSubnet",
+];
+/// Places in the initConfiguration, and in the joinConfiguration.
+const OF_BOTH_ROLES: [(&str, &str); 3] = [
+    ("/localAPIEndpoint/bindPort", "/controlPlane/localAPIEndpoint/bindPort"),
+    ("/nodeRegistration/kubeletExtraArgs", "/nodeRegistration/kubeletExtraArgs"),
+    ("/patches/directory", "/patches/directory"),
+];
 
 pub struct Machines {
     pub config: InitConfig,
@@ -36,6 +50,31 @@ impl Machines {
             files: Files::of(documents, node)?,
             commands: commands.filter_map(Value::as_str).map(Into::into).collect(),
         })
+    }
+
+    /// Where a machine may boot with something other than [`Self::config`], which alone is judged.
+    pub fn doubts(&self, documents: &Documents) -> Vec<String> {
+        let spec = &documents.pair().1["spec"]["kubeadmConfigSpec"];
+        let overrides = V1BETA1_OVERRIDES.into_iter().filter_map(|pointer| {
+            let given = spec["clusterConfiguration"].pointer(pointer).and_then(text)?;
+            let judged = self.config.cluster().pointer(pointer).and_then(text).unwrap_or("none");
+            (given != judged).then(|| {
+                format!(
+                    "clusterConfiguration{} is {given}, which Cluster API before 1.11 uses in place of {judged}; remove it",
+                    pointer.replace('/', ".")
+                )
+            })
+        });
+        let of = |role: &str, pointer| spec.pointer(&format!("/{role}{pointer}")).unwrap_or(&Value::Null);
+        let differences = OF_BOTH_ROLES.into_iter().filter_map(|(of_init, of_join)| {
+            (of("initConfiguration", of_init) != of("joinConfiguration", of_join)).then(|| {
+                format!(
+                    "joinConfiguration{} differs from the initConfiguration's, so machines that join later differ from this plan",
+                    of_join.replace('/', ".")
+                )
+            })
+        });
+        overrides.chain(differences).collect()
     }
 
     pub fn disk(&self) -> NewDisk {
@@ -71,9 +110,7 @@ fn render(documents: &Documents, address: Option<String>) -> Result<InitConfig> 
             .map(|(field, value)| (field.clone(), value.clone()))
             .collect(),
     );
-    if !settings["networking"].is_object() {
-        settings["networking"] = json!({});
-    }
+    settings["networking"] = json!({});
     let network = &cluster["spec"]["clusterNetwork"];
     let blocks = |kind: &str| {
         crate::text::joined(items(&network[kind]["cidrBlocks"]).iter().filter_map(Value::as_str), ",")
@@ -82,15 +119,14 @@ fn render(documents: &Documents, address: Option<String>) -> Result<InitConfig> 
     for (field, value) in
         [("podSubnet", blocks("pods")), ("serviceSubnet", blocks("services")), ("dnsDomain", domain)]
     {
-        if text(&settings["networking"][field]).is_none() && !value.is_empty() {
+        if !value.is_empty() {
             settings["networking"][field] = value.into();
         }
     }
     settings["apiVersion"] = api_version.into();
     settings["kind"] = "ClusterConfiguration".into();
     settings["kubernetesVersion"] = version.clone();
-    settings["clusterName"] =
-        text(&spec["clusterConfiguration"]["clusterName"]).unwrap_or(name_of(cluster)).into();
+    settings["clusterName"] = name_of(cluster).into();
     settings["controlPlaneEndpoint"] =
         documents.endpoint().map_or(ENDPOINT_TO_COME.into(), |it| it.to_string()).into();
 
@@ -101,7 +137,7 @@ fn render(documents: &Documents, address: Option<String>) -> Result<InitConfig> 
         "nodeRegistration": {"kubeletExtraArgs": given["nodeRegistration"]["kubeletExtraArgs"]},
         "localAPIEndpoint": {
             "advertiseAddress": address,
-            "bindPort": given["localAPIEndpoint"].get("bindPort").unwrap_or(&network["apiServerPort"]),
+            "bindPort": given["localAPIEndpoint"]["bindPort"],
         },
         "patches": given["patches"],
         "skipPhases": given["skipPhases"],

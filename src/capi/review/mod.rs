@@ -42,6 +42,8 @@ pub async fn of(
         );
     }
 
+    machines.doubts(documents).into_iter().for_each(|doubt| findings.warn(Topic::Changes, doubt));
+
     let mut left_behind = Warnings::default();
     baseline.node.files(&mut left_behind)?;
     for (component, _, pod) in baseline.node.components() {

@@ -1,6 +1,6 @@
 //! The other settings, now and on a new control plane: versions, networks, the kubelet's file and static pods.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use serde_json::Value;
@@ -91,9 +91,43 @@ pub fn changes(documents: &Documents, machines: &Machines, baseline: &Baseline) 
     changes
         .extend(from.and_then(|from| Change::between(Area::Etcd, "etcd's data directory", Some(from), to)));
 
+    changes.extend(of_kubeadm(planned, baseline));
     changes.extend(kubelet_file(baseline));
     changes.extend(static_pods(machines, baseline)?);
     Ok(changes)
+}
+
+/// What kubeadm acts on without a component's flag.
+fn of_kubeadm(planned: &Value, baseline: &Baseline) -> Vec<Change> {
+    let settings = |cluster: &Value| {
+        let mut all = leaves("featureGates", &cluster["featureGates"]);
+        all.extend(
+            ["imageRepository", "imageTag"]
+                .into_iter()
+                .flat_map(|it| leaves(&format!("dns.{it}"), &cluster["dns"][it])),
+        );
+        all.insert(
+            "encryptionAlgorithm".into(),
+            text(&cluster["encryptionAlgorithm"]).unwrap_or("RSA-2048").into(),
+        );
+        all
+    };
+    let (old, new) = (settings(baseline.configuration()), settings(planned));
+    let names = BTreeSet::from_iter(old.keys().chain(new.keys()));
+    let change = |name: &String| {
+        Change::between(
+            Area::ControlPlane,
+            format!("kubeadm's {name}"),
+            old.get(name).cloned(),
+            new.get(name).cloned(),
+        )
+    };
+    let running = baseline.node.etcd.as_ref().and_then(|pod| split_image(pod.image()).0);
+    let repository = text(&planned["etcd"]["local"]["imageRepository"]).or(text(&planned["imageRepository"]));
+    let of_etcd = running.zip(repository).and_then(|(from, to)| {
+        Change::between(Area::Etcd, "etcd's image repository", Some(from.into()), Some(to.into()))
+    });
+    names.into_iter().filter_map(change).chain(of_etcd).collect()
 }
 
 /// A new kubelet takes the cluster's `kubelet-config`, which some installers and operators bypass.
@@ -104,7 +138,7 @@ fn kubelet_file(baseline: &Baseline) -> Vec<Change> {
         return Vec::new();
     };
     let (old, new) = (leaves("", &own.value), leaves("", &stored));
-    let names: std::collections::BTreeSet<_> = old.keys().chain(new.keys()).collect();
+    let names: BTreeSet<_> = old.keys().chain(new.keys()).collect();
     let changes = names.into_iter().filter(|name| !is_listed(KUBELET_PER_NODE, name)).filter_map(|name| {
         let change = Change::between(
             Area::Kubelet,

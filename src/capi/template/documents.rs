@@ -118,12 +118,21 @@ impl Documents {
 
     /// The one that the Cluster will have, unless the provider creates it.
     pub fn endpoint(&self) -> Option<ApiEndpoint> {
+        self.stated_endpoints().next().map(|(_, endpoint)| endpoint)
+    }
+
+    /// Each with its place. kubeadm gets the first.
+    pub fn stated_endpoints(&self) -> impl Iterator<Item = (&'static str, ApiEndpoint)> {
         let (cluster, control_plane) = self.pair();
         let configured =
             &control_plane["spec"]["kubeadmConfigSpec"]["clusterConfiguration"]["controlPlaneEndpoint"];
-        (configured.as_str().and_then(|text| text.parse().ok()))
-            .or_else(|| ApiEndpoint::of(cluster))
-            .or_else(|| ApiEndpoint::of(self.infrastructure()?))
+        [
+            ("the clusterConfiguration", configured.as_str().and_then(|text| text.parse().ok())),
+            ("the Cluster", ApiEndpoint::of(cluster)),
+            ("the provider's cluster object", self.infrastructure().and_then(ApiEndpoint::of)),
+        ]
+        .into_iter()
+        .filter_map(|(place, endpoint)| Some((place, endpoint?)))
     }
 
     pub fn cluster(&mut self) -> &mut Value {
@@ -180,7 +189,19 @@ impl Documents {
         })
     }
 
-    pub fn values(&mut self) -> impl Iterator<Item = &mut Value> {
+    /// The workers' KubeadmConfigTemplates, but for those that another Cluster in the file uses.
+    pub fn worker_configs(&mut self) -> impl Iterator<Item = &mut Value> {
+        let own = &self.pair().0["metadata"]["name"];
+        let others = self.objects().filter(|it| it["spec"]["clusterName"] != *own);
+        let taken: Vec<_> = others
+            .filter_map(|it| it.pointer("/spec/template/spec/bootstrap/configRef/name").cloned())
+            .collect();
+        self.values().filter(move |it| {
+            it["kind"] == "KubeadmConfigTemplate" && !taken.contains(&it["metadata"]["name"])
+        })
+    }
+
+    fn values(&mut self) -> impl Iterator<Item = &mut Value> {
         self.all.iter_mut().map(|document| &mut document.value)
     }
 
@@ -215,11 +236,16 @@ impl Documents {
 pub fn objects_in(text: &[u8]) -> Result<Vec<Document>> {
     let mut all = Vec::new();
     for (index, document) in yaml::parse(text)?.into_iter().enumerate() {
-        match document.kind() {
-            "List" => all.extend(items(&document.value["items"]).iter().cloned().map(Document::new)),
-            "" => bail!("document {} has no `kind`, so it is not a Kubernetes object", index + 1),
-            _ => all.push(document),
-        }
+        let objects = match document.kind() {
+            "List" => items(&document.value["items"]).iter().cloned().map(Document::new).collect(),
+            _ => vec![document],
+        };
+        ensure!(
+            objects.iter().all(|object| !object.kind().is_empty()),
+            "document {} has no `kind`, so it is not a Kubernetes object",
+            index + 1
+        );
+        all.extend(objects);
     }
     Ok(all)
 }

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use anyhow::Result;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::documents::Documents;
 use super::tree::{take, value_at};
@@ -38,10 +38,15 @@ pub fn apply(
     legacy: Option<&ApiEndpoint>,
     choice: Option<EndpointChoice>,
 ) -> Result<bool> {
-    let in_template = documents.endpoint();
+    let of_the_cluster = ApiEndpoint::of(documents.pair().0);
+    let in_template = of_the_cluster.clone().or_else(|| ApiEndpoint::of(documents.infrastructure()?));
     let balancer = documents.infrastructure().and_then(Provider::own_balancer);
     let choice = match (choice, &in_template, balancer) {
         (Some(choice), ..) => choice,
+        // An earlier run's patch, which has set it on the provider's object too, is being written again.
+        (None, Some(endpoint), _) if documents.class().is_some() && of_the_cluster.is_some() => {
+            EndpointChoice::Given(endpoint.clone())
+        }
         (None, Some(_), _) => EndpointChoice::Provider,
         (None, None, None) => EndpointChoice::Legacy,
         (None, None, Some(balancer)) => {
@@ -56,7 +61,7 @@ pub fn apply(
         }
     };
     let chosen = match choice {
-        EndpointChoice::Provider => in_template,
+        EndpointChoice::Provider => documents.endpoint(),
         EndpointChoice::Given(endpoint) => Some(set(documents, endpoint)),
         EndpointChoice::Legacy => {
             let observed = "kubeadm-config has no controlPlaneEndpoint, so there is none to keep";
@@ -73,9 +78,10 @@ pub fn apply(
 
 fn set(documents: &mut Documents, endpoint: ApiEndpoint) -> ApiEndpoint {
     *value_at(documents.cluster(), &["spec", "controlPlaneEndpoint"]) = json!(endpoint);
-    // Only where the provider's template has the field, since not every provider's schema does.
-    if let Some(field) = documents.infrastructure_cluster().and_then(|object| object.pointer_mut(FIELD)) {
-        *field = json!(endpoint);
+    // Not every provider's schema has the field.
+    let takes_it = |object: &&mut Value| object.pointer(FIELD).is_some() || Provider::must_be_told(object);
+    if let Some(object) = documents.infrastructure_cluster().filter(takes_it) {
+        *value_at(object, &["spec", "controlPlaneEndpoint"]) = json!(endpoint);
     }
     take(documents.config_spec(), "/clusterConfiguration/controlPlaneEndpoint");
     endpoint

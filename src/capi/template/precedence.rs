@@ -102,7 +102,7 @@ fn drop_the_providers_dns(documents: &mut Documents, baseline: &Baseline, warnin
         }
     };
     drop_from(documents.config_spec(), "KubeadmControlPlane");
-    for template in documents.values().filter(|it| it["kind"] == "KubeadmConfigTemplate") {
+    for template in documents.worker_configs() {
         let place = format!("KubeadmConfigTemplate {}", name_of(template));
         template.pointer_mut("/spec/template/spec").into_iter().for_each(|spec| drop_from(spec, &place));
     }

@@ -6,7 +6,7 @@ use super::findings::Findings;
 use crate::handoff::model::reason::FitCheck::EndpointHolder;
 use crate::handoff::model::record::NewNode;
 use crate::kubeadm::{Component, this_node};
-use crate::virtual_ip::{Holder, Program, keepalived, kube_vip};
+use crate::virtual_ip::{Program, keepalived, kube_vip};
 use crate::{network, node, text};
 
 pub fn judge(machine: &NewNode, findings: &mut Findings) -> Result<()> {
@@ -19,7 +19,7 @@ pub fn judge(machine: &NewNode, findings: &mut Findings) -> Result<()> {
         network::local_addresses().iter().map(ToString::to_string).chain([machine.name.clone()]).collect();
     for holder in of_kube_vip.into_iter().chain(of_keepalived.iter().map(keepalived::Instance::holder)) {
         // A command of the template may rename an interface for keepalived later.
-        let is_in_use = holder.program == Program::KubeVip || node::keepalived::is_running()?;
+        let is_in_use = holder.program == Program::KubeVip || node::keepalived::is_in_service()?;
         if let Some(interface) = holder.interface.as_ref().filter(|it| is_in_use && !interfaces.contains(it))
         {
             let others: std::collections::BTreeSet<_> = interfaces.iter().filter(|it| *it != "lo").collect();
@@ -49,13 +49,4 @@ pub fn judge(machine: &NewNode, findings: &mut Findings) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// Whether this machine's keepalived runs, and is set up for the legacy endpoint's address.
-pub async fn takes_over_keepalived(legacy_endpoint: Option<(String, u16)>) -> Result<bool> {
-    let Some((host, _)) = legacy_endpoint.filter(|_| node::keepalived::is_running().unwrap_or(false)) else {
-        return Ok(false);
-    };
-    let host = network::spellings_of(&host).await;
-    Ok(keepalived::on_this_node()?.iter().map(keepalived::Instance::holder).any(|it: Holder| it.holds(&host)))
 }

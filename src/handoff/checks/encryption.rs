@@ -1,5 +1,7 @@
 //! Could each side read what the other encrypts? Names prove nothing, so stored values are opened.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
@@ -8,11 +10,11 @@ use super::disk::{NewDisk, Presence};
 use super::findings::Findings;
 use super::sample::{self, Sample};
 use super::subject::Planned;
-use crate::etcd::decrypt;
+use crate::etcd::{AnyMember, decrypt, directory};
 use crate::handoff::cluster::legacy::LegacyCluster;
 use crate::handoff::model::reason::Check;
 use crate::kube::items;
-use crate::kubeadm::{Component, standard};
+use crate::kubeadm::{Component, standard, this_node};
 use crate::{text, yaml};
 
 const FLAG: &str = "encryption-provider-config";
@@ -36,7 +38,9 @@ pub async fn judge(
     let keys = planned.and_then(|planned| Keys::of(planned, findings));
     let sample_of = async |resource: &str| {
         let writer = keys.as_ref().and_then(|keys| writing_key(&keys.providers_for(resource)));
-        sample::of(legacy, &directory_of(resource), writer).await
+        let (plural, group) = resource.split_once('.').unwrap_or((resource, ""));
+        let (etcd, prefix) = (AnyMember::only(&legacy.objects.etcd).await?, &legacy.objects.prefix);
+        sample::of(&etcd, directory::range_of(&etcd, prefix, (group, plural), false).await?, writer).await
     };
     let secrets = sample_of(SECRETS).await?;
     let is_configured = !legacy.api_server_flag(FLAG).is_empty();
@@ -52,9 +56,12 @@ pub async fn judge(
 
     match (&keys, planned.map(|planned| planned.config.api_server_arg(FLAG))) {
         (Some(keys), _) => {
-            keys.judge(SECRETS, &secrets, is_configured, findings);
-            for resource in keys.named_resources().filter(|resource| *resource != SECRETS) {
-                keys.judge(resource, &sample_of(resource).await?, is_configured, findings);
+            keys.judge(SECRETS, [&secrets; 2], is_configured, findings);
+            // What the new config leaves out may be encrypted all the same.
+            let present = Keys::of_this_node();
+            let named = [keys].into_iter().chain(&present).flat_map(Keys::named_resources);
+            for resource in BTreeSet::from_iter(named.chain(["configmaps"]).filter(|it| *it != SECRETS)) {
+                keys.judge(resource, [&sample_of(resource).await?, &secrets], is_configured, findings);
             }
         }
         (None, Some(Some(_))) => return Ok(secrets),
@@ -72,17 +79,6 @@ pub async fn judge(
     }
     findings.judges([Check::Encryption]);
     Ok(secrets)
-}
-
-/// Where the API server keeps a resource such as `configmaps`, `deployments.apps` or `widgets.example.com`.
-fn directory_of(resource: &str) -> String {
-    match resource.split_once('.') {
-        Some((plural, group)) if group.contains('.') && !group.ends_with(".k8s.io") => {
-            format!("{group}/{plural}")
-        }
-        Some((plural, _)) => plural.into(),
-        None => resource.into(),
-    }
 }
 
 impl Keys {
@@ -119,6 +115,12 @@ impl Keys {
         None
     }
 
+    fn of_this_node() -> Option<Self> {
+        let file = this_node::manifest(Component::KubeApiserver).ok()??.file(FLAG)?;
+        let rules = items(&yaml::load_mapping(&file).ok()?.value["resources"]).to_vec();
+        Some(Self { path: file.display().to_string(), rules })
+    }
+
     fn named_resources(&self) -> impl Iterator<Item = &str> {
         let all = self.rules.iter().flat_map(|rule| items(&rule["resources"]));
         all.filter_map(Value::as_str).filter(|resource| !resource.contains('*'))
@@ -126,13 +128,22 @@ impl Keys {
 
     fn providers_for(&self, resource: &str) -> Vec<&Value> {
         let group = format!("*.{}", resource.split_once('.').map_or("", |(_, group)| group));
-        let covers = |rule: &&Value| {
-            items(&rule["resources"]).iter().any(|it| it == resource || *it == group || it == "*.*")
+        let listed_under = |name: &str| {
+            let rules =
+                self.rules.iter().filter(|rule| items(&rule["resources"]).iter().any(|it| it == name));
+            Vec::from_iter(rules.flat_map(|rule| items(&rule["providers"])))
         };
-        self.rules.iter().filter(covers).flat_map(|rule| items(&rule["providers"])).collect()
+        // Only the closest match counts.
+        [resource, &group, "*.*"].into_iter().map(listed_under).find(|it| !it.is_empty()).unwrap_or_default()
     }
 
-    fn judge(&self, resource: &str, sample: &Sample, is_configured: bool, findings: &mut Findings) {
+    fn judge(
+        &self,
+        resource: &str,
+        [sample, secrets]: [&Sample; 2],
+        is_configured: bool,
+        findings: &mut Findings,
+    ) {
         let (providers, path) = (self.providers_for(resource), &self.path);
         let (noun, objects) = if resource == SECRETS { ("Secret", "Secrets") } else { ("object", resource) };
         let refusals_before = findings.refusals.len();
@@ -200,6 +211,11 @@ impl Keys {
                 format!("{path} would write {objects} with the {provider} key {name}, and no stored one proves that the legacy API servers have it"),
                 format!("if they write with that key, create any one of the {objects} now, and try again; otherwise {CARRY_OVER}"),
             );
+        } else if !secrets.has(&provider, &name) {
+            let warning = format!(
+                "etcd holds no {objects} yet, so nothing proves that the legacy API servers have the {provider} key {name}"
+            );
+            findings.warn(Check::Encryption, warning);
         }
     }
 }

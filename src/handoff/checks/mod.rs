@@ -1,6 +1,6 @@
 //! The checks before a handoff. They change nothing, and report together.
 
-pub mod address_holder;
+mod address_holder;
 mod authentication;
 mod config;
 mod credentials;

@@ -93,8 +93,7 @@ fn kubelet(Planned { config, disk, .. }: &Planned, stored: &Value, findings: &mu
 
     for (pointer, flag) in KUBELET_FILES.into_iter().chain([("/staticPodPath", "pod-manifest-path")]) {
         let field = pointer.rsplit('/').next().unwrap_or_default();
-        let is_overridden =
-            flags::last(&given, flag).is_some() || disk.may_patch("kubeletconfiguration", field, config);
+        let is_overridden = flags::last(&given, flag).is_some();
         let Some(path) = settings.pointer(pointer).and_then(text).filter(|_| !is_overridden) else {
             continue;
         };
@@ -102,6 +101,10 @@ fn kubelet(Planned { config, disk, .. }: &Planned, stored: &Value, findings: &mu
             if field == "staticPodPath" { Path::new(path) != Path::new(MANIFESTS) } else { is_absent(path) };
         match own {
             _ if !is_wrong => {}
+            _ if disk.may_patch("kubeletconfiguration", field, config) => findings.warn(
+                MissingFile,
+                format!("the kubelet's {field} {path} does not fit a new machine, unless a kubeadm patch replaces it"),
+            ),
             None => refuse_stored(pointer, path, findings),
             Some(_) => findings.refuse(
                 MissingFile,
@@ -170,7 +173,8 @@ fn pod(Planned { config, disk, .. }: &Planned, component: Component, findings: &
                 let further = document.iter().flat_map(|document| references(&document.value));
                 wanted.extend(further.map(|further| (format!("{component}'s file {path}"), further)));
             }
-            None if disk.may_patch(&component.to_string(), "volumeMounts", config) => {}
+            None if disk.may_patch(&component.to_string(), "volumeMounts", config) => findings
+                .warn(MissingFile, format!("{user} names {path}, which only a kubeadm patch may mount")),
             None => findings.refuse(
                 MissingFile,
                 format!("{user} names {path}, and no volume of that pod holds it"),

@@ -128,12 +128,12 @@ async fn try_peer(member: &Member, url: &str, joiner: Option<&Joiner>) -> Result
     }
     let cause = text::causes(&error.without_url());
     let cause = cause.rsplit("): ").next().unwrap_or_default();
-    // The check of the certificates' validity names that.
-    if tls::served_certificate(&peer.host(), peer.port, TIMEOUT)
-        .await
-        .is_ok_and(|it| !it.is_valid_at(SystemTime::now()))
-    {
-        return Ok(());
+    let served = tls::served_certificate(&peer.host(), peer.port, TIMEOUT).await;
+    if served.is_ok_and(|it| !it.is_valid_at(SystemTime::now())) {
+        return Err(unusable(
+            "has a certificate that is not valid now",
+            "renew it, or correct this machine's clock",
+        ));
     }
     if cause.contains("not valid for name") {
         return Err(unusable(

@@ -9,9 +9,8 @@ use prost::Message;
 use serde_json::Value;
 
 use crate::etcd::AnyMember;
-use crate::etcd::scan::Scan;
+use crate::etcd::scan::{KeyRange, Scan};
 use crate::etcd::stored::{self, Encryption};
-use crate::handoff::cluster::legacy::LegacyCluster;
 use crate::kubeadm::init_config::text;
 
 /// Reading every Secret of a large cluster would take long and burden etcd.
@@ -65,9 +64,8 @@ impl Sample {
 }
 
 /// `sought` is a provider and a key's name.
-pub async fn of(legacy: &LegacyCluster, directory: &str, sought: Option<(String, String)>) -> Result<Sample> {
-    let (etcd, range) = (AnyMember::only(&legacy.objects.etcd).await?, legacy.objects.range_of(directory));
-    let mut scan = Scan::new(&etcd, range.clone(), 0).expecting(FIRST_PAGE);
+pub async fn of(etcd: &AnyMember, range: KeyRange, sought: Option<(String, String)>) -> Result<Sample> {
+    let mut scan = Scan::new(etcd, range.clone(), 0).expecting(FIRST_PAGE);
     let (mut sample, mut read, started) = (Sample::default(), 0, Instant::now());
     while let Some(page) = scan.next_page().await? {
         read += page.len();
@@ -84,7 +82,7 @@ pub async fn of(legacy: &LegacyCluster, directory: &str, sought: Option<(String,
         }
         let is_found = sought.as_ref().is_none_or(|(provider, name)| sample.has(provider, name));
         if started.elapsed() > if is_found { SAMPLING_TIME } else { SEARCHING_TIME } {
-            sample.unread = usize::try_from(range.count(&etcd).await?)?.saturating_sub(read);
+            sample.unread = usize::try_from(range.count(etcd).await?)?.saturating_sub(read);
             break;
         }
     }

@@ -64,6 +64,28 @@ partial_object!(Pod {
 });
 partial_object!(PodSpec {
     #[prost(message, repeated, tag = "2")] containers: Vec<Container>,
+    #[prost(btree_map = "string, string", tag = "7")] node_selector: BTreeMap<String, String>,
+    #[prost(message, required, tag = "18")] affinity: Affinity,
+});
+partial_object!(Affinity {
+    #[prost(message, required, tag = "1")]
+    node_affinity: NodeAffinity,
+});
+partial_object!(NodeAffinity {
+    #[prost(message, required, tag = "1")]
+    required_during_scheduling_ignored_during_execution: NodeSelector,
+});
+partial_object!(NodeSelector {
+    #[prost(message, repeated, tag = "1")] node_selector_terms: Vec<SelectorTerm>,
+});
+partial_object!(SelectorTerm {
+    #[prost(message, repeated, tag = "1")] match_expressions: Vec<Requirement>,
+});
+partial_object!(Requirement {
+    #[prost(string, tag = "1")]
+    key: String,
+    #[prost(string, tag = "2")]
+    operator: String,
 });
 partial_object!(Container {
     #[prost(string, tag = "2")] image: String,

@@ -3,9 +3,10 @@
 use anyhow::Result;
 
 use super::legacy::LegacyCluster;
-use super::objects::{Collection, ConfigMap, Container, Pod, PodSpec, partial_object};
+use super::objects::{Collection, ConfigMap, Container, Pod, PodSpec, Requirement, partial_object};
 use crate::kubeadm::flags::{self, Flags};
 use crate::kubeadm::{Component, parse_flags};
+use crate::network;
 
 /// Static pods with which installers give each worker a way to the API on its loopback.
 const WORKER_PROXIES: [&str; 2] = ["nginx-proxy", "haproxy"];
@@ -98,6 +99,8 @@ impl Workloads {
     fn note_host(&mut self, workload: &str, pods: &PodSpec) {
         let mut variables = pods.containers.iter().flat_map(|container| &container.env);
         let host = variables.find(|variable| variable.name == HOST_VARIABLE);
+        // A new control plane has an API server on its loopback too.
+        let host = host.filter(|host| !(network::is_loopback(&host.value) && is_for_control_planes(pods)));
         self.api_hosts
             .extend(host.map(|host| (format!("{HOST_VARIABLE} in {workload}"), host.value.clone())));
     }
@@ -105,6 +108,16 @@ impl Workloads {
     pub fn of(&self, component: Component) -> impl Iterator<Item = &MirrorPod> {
         self.mirror_pods.iter().filter(move |pod| pod.component == component)
     }
+}
+
+fn is_for_control_planes(pods: &PodSpec) -> bool {
+    let is_role =
+        |key: &str| matches!(key.strip_prefix("node-role.kubernetes.io/"), Some("control-plane" | "master"));
+    let terms =
+        &pods.affinity.node_affinity.required_during_scheduling_ignored_during_execution.node_selector_terms;
+    let requires_it = |it: &Requirement| is_role(&it.key) && ["Exists", "In"].contains(&it.operator.as_str());
+    pods.node_selector.keys().any(|key| is_role(key))
+        || (!terms.is_empty() && terms.iter().all(|term| term.match_expressions.iter().any(requires_it)))
 }
 
 fn flags_of(container: &Container) -> Flags {

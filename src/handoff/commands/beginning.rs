@@ -10,7 +10,7 @@ use super::advice;
 use super::choices::{Extras, Waivers};
 use super::queue::Opening;
 use crate::etcd::{Cluster, CredentialFlags, Endpoint, View};
-use crate::handoff::checks::{self, Machine, NewDisk, Planned, Subject, address_holder, preflight};
+use crate::handoff::checks::{self, Machine, NewDisk, Planned, Subject, preflight};
 use crate::handoff::cluster::legacy::{KUBEADM_CONFIG, LegacyCluster};
 use crate::handoff::cluster::{access_rules, join_token};
 use crate::handoff::machine::kubeadm_files;
@@ -134,7 +134,10 @@ impl Beginning<'_> {
                 url.parse().ok().filter(|url: &Endpoint| !url.is_loopback() && !endpoints.contains(url));
             endpoints.extend(known);
         }
-        let takes_over_keepalived = address_holder::takes_over_keepalived(legacy.endpoint()).await?;
+        let takes_over_keepalived = match legacy.endpoint() {
+            Some((host, _)) => crate::node::keepalived::holds_only(&host).await?,
+            None => false,
+        };
         let state = State {
             format: state::FORMAT,
             attempt,

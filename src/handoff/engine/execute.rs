@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use super::site::{Site, timestamp};
 use crate::etcd::{Connection, Credentials, Member, MemberId, hash, snapshot};
 use crate::handoff::cluster::store::{self, Seen};
-use crate::handoff::cluster::{after_init, pause, published, restore, trial};
+use crate::handoff::cluster::{after_init, api, pause, published, restore, trial};
 use crate::handoff::machine::kept_record;
 use crate::handoff::machine::kubeadm_files::KubeadmFiles;
 use crate::handoff::model::facts::{Command, Facts, Orders, Progress};
@@ -19,11 +19,12 @@ use crate::handoff::model::reason::ClusterCheck;
 use crate::handoff::model::record::{Phase, Record, RecordVersion};
 use crate::handoff::model::result::{FullResult, SnapshotCopy};
 use crate::handoff::model::step::Step;
+use crate::handoff::model::trial::{Failure, LegacyOutcome};
 use crate::handoff::plan::cluster::details::{self, OwnPart};
 use crate::kubeadm::{Component, KUBELET_KUBECONFIG, block, data_directory};
 use crate::node::service::Service;
 use crate::node::shelf::{self, ABORTED};
-use crate::node::{RUN_DIRECTORY, api_server, boot_errors, standstill, systemd};
+use crate::node::{RUN_DIRECTORY, api_server, boot_errors, keepalived, standstill, systemd};
 use crate::{files, network};
 
 pub struct Executor<'a, 'report> {
@@ -42,7 +43,8 @@ impl<'a> Executor<'a, '_> {
             Action::WriteRoster(roster) => store::write_roster(&self.etcd()?, self.version(), roster).await?,
             Action::TryApiServer => {
                 let (new, legacy) = (self.site.local_api()?, self.site.legacy_api(self.record()?).await.ok());
-                let trial = trial::run(&new, legacy.as_ref(), &self.result()?).await;
+                let mut trial = trial::run(&new, legacy.as_ref(), &self.result()?).await;
+                trial.failures.extend(self.try_keepalived().await?);
                 self.progress.trial = Some((SystemTime::now(), trial));
             }
             Action::DisarmAndAbort(alarm) => {
@@ -60,6 +62,23 @@ impl<'a> Executor<'a, '_> {
             self.site.remember(|state| state.was_recorded = true)?;
         }
         Ok(())
+    }
+
+    /// The legacy nodes stop theirs as they retire, so this machine must be able to take the address by then.
+    pub(super) async fn try_keepalived(&self) -> Result<Option<Failure>> {
+        let is_taken_over = self.facts.annex.found.as_ref().is_some_and(|found| found.takes_over_keepalived);
+        let endpoint = self.record()?.legacy.endpoint.as_deref().filter(|_| is_taken_over);
+        let Some((_, port)) = endpoint.and_then(|it| network::host_and_port(it, 6443)) else {
+            return Ok(None);
+        };
+        let own = self.site.api_at((self.site.first_machine()?.node.address, port).into())?;
+        let outcome = keepalived::require_running().await.and(api::require_ready(&own).await);
+        Ok(outcome.err().map(|error| Failure {
+            task: format!("take over the endpoint's address and its port {port}"),
+            cause: format!("{error:#}"),
+            is_optional: false,
+            legacy: LegacyOutcome::Succeeds,
+        }))
     }
 
     async fn take(&mut self, step: &Step) -> Result<()> {

@@ -70,6 +70,7 @@ impl Executor<'_, '_> {
             let api = self.site.api_at(node.api_server())?;
             all.absorb(&node.name, trial::run(&api, legacy.as_ref(), &result).await);
         }
+        all.failures.extend(self.try_keepalived().await?);
         self.progress.trial = Some((SystemTime::now(), all));
         Ok(())
     }

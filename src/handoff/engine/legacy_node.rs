@@ -115,15 +115,23 @@ impl NodeRun<'_> {
     }
 
     async fn is_keepalived_taken_over(&self, facts: &NodeFacts) -> Result<bool> {
-        let Some(shared) = facts.etcd.as_ref().ok().filter(|_| keepalived::is_running().unwrap_or(false))
+        let Some(shared) = facts.etcd.as_ref().ok().filter(|_| keepalived::is_in_service().unwrap_or(false))
         else {
             return Ok(false);
         };
         let (stored, annex) = store::read_with_annex(&self.cluster.member(shared.view.source)?).await?;
-        let both = stored.record.zip(annex.found);
-        Ok(both.is_some_and(|((record, _), found)| {
-            found.attempt == record.attempt && found.takes_over_keepalived
-        }))
+        let endpoint = stored.record.zip(annex.found).and_then(|((record, _), found)| {
+            let is_taken_over = found.attempt == record.attempt && found.takes_over_keepalived;
+            network::host_and_port(record.legacy.endpoint.as_deref().filter(|_| is_taken_over)?, 0)
+        });
+        let Some((host, _)) = endpoint else { return Ok(false) };
+        let holds_only_that = keepalived::holds_only(&host).await?;
+        if !holds_only_that {
+            self.report.warn(format!(
+                "keepalived stays on, since it is not for {host} alone; take that address out of its config"
+            ));
+        }
+        Ok(holds_only_that)
     }
 
     async fn shared_endpoint(&self, facts: &NodeFacts) -> Option<String> {
@@ -184,6 +192,7 @@ impl NodeRun<'_> {
             }
             NodeAction::Leave => {
                 self.node.stop_etcd()?;
+                self.node.give_up_a_dead_address().await?;
                 Service::Retire.uninstall()?;
                 tracing::info!("this control plane is retired for good; any etcd data on it stays");
             }

@@ -7,9 +7,10 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use crate::etcd::{Endpoint, wal};
+use crate::handoff::cluster::api::{self, ApiAccess};
 use crate::handoff::model::legacy_node::ControlPlane;
 use crate::handoff::model::state::Memory;
-use crate::kubeadm::{ADMIN_KUBECONFIG, Component, KUBELET_KUBECONFIG, MANIFESTS, StaticPod, this_node};
+use crate::kubeadm::{ADMIN_KUBECONFIG, Component, KUBELET_KUBECONFIG, MANIFESTS, PKI, StaticPod, this_node};
 use crate::node::service::Service;
 use crate::node::shelf::{self, RETIRED};
 use crate::node::{api_server, keepalived, systemd};
@@ -165,6 +166,17 @@ impl LegacyNode {
         RETIRED.take(&[Component::Etcd])
     }
 
+    /// A node that was away during the handoff would take the address back, and lead its clients nowhere.
+    pub async fn give_up_a_dead_address(&self) -> Result<()> {
+        let Some(endpoint) = this_node::admin_endpoint() else { return Ok(()) };
+        if keepalived::holds_only(&endpoint.0).await? && keepalived::leads_nowhere(&endpoint).await {
+            Mark::KeepalivedStopped.set()?;
+            keepalived::stop().await?;
+            tracing::info!("stopped keepalived, since this node leads to no API server");
+        }
+        Ok(())
+    }
+
     pub async fn resume(&self) -> Result<()> {
         RETIRED.put_back(&[Component::Etcd])?;
         RETIRED.put_back_serving(self.api_server)?;
@@ -174,10 +186,12 @@ impl LegacyNode {
         }
         if Mark::KeepalivedStopped.is_set() {
             // Its priority takes the address back at once, and haproxy needs a moment to notice the API server.
+            let is_ready = async || {
+                api::require_ready(&ApiAccess::find(PKI.as_ref())?.client(self.api_server, HEALTH_CHECKS)?)
+                    .await
+            };
             let mut wait = Wait::up_to(API_SERVER_START);
-            while !api_server::is_listening(self.api_server).await
-                && wait.pause("the API server to start").await.is_ok()
-            {}
+            while is_ready().await.is_err() && wait.pause("the API server to be ready").await.is_ok() {}
             tokio::time::sleep(HEALTH_CHECKS).await;
             keepalived::start().await?;
         }

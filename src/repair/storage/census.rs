@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::etcd::scan::{KeyRange, Scan};
 use crate::etcd::stored::Encryption;
-use crate::etcd::{AnyMember, stored};
+use crate::etcd::{AnyMember, directory, stored};
 use crate::kube::discovery::ApiResource;
 use crate::text;
 
@@ -15,15 +15,6 @@ use crate::text;
 const UNENCRYPTED: &str = "identity";
 const HIDDEN_BY_ENCRYPTION: &str = "encrypted";
 const UNREADABLE: &str = "unreadable";
-
-/// Built-in resources whose directory in etcd is not their plural.
-const DIRECTORIES: &[(&str, &str)] = &[
-    ("nodes", "minions"),
-    ("services", "services/specs"),
-    ("endpoints", "services/endpoints"),
-    ("replicationcontrollers", "controllers"),
-    ("ingresses", "ingress"),
-];
 
 pub struct Store {
     pub etcd: AnyMember,
@@ -42,17 +33,8 @@ pub struct Census {
 }
 
 impl Store {
-    /// Custom and aggregated resources lie under their group; built-in ones mostly do not.
     pub async fn range_of(&self, resource: &ApiResource, is_custom: bool) -> Result<KeyRange> {
-        let range = |directory: &str| KeyRange::under(format!("{}/{directory}/", self.prefix).as_bytes());
-        let under_group = range(&format!("{}/{}", resource.group, resource.plural));
-        let may_be_built_in =
-            !is_custom && (!resource.group.contains('.') || resource.group.ends_with(".k8s.io"));
-        if !may_be_built_in || under_group.count(&self.etcd).await? > 0 {
-            return Ok(under_group);
-        }
-        let special = DIRECTORIES.iter().find(|(plural, _)| *plural == resource.plural);
-        Ok(range(special.map_or(&resource.plural, |(_, directory)| directory)))
+        directory::range_of(&self.etcd, &self.prefix, (&resource.group, &resource.plural), is_custom).await
     }
 
     pub async fn census(&self, resource: &ApiResource, range: &KeyRange) -> Result<Census> {

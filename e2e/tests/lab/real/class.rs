@@ -52,6 +52,18 @@ pub async fn is_copied_or_refused(node: &Machine) -> Result<()> {
         assert_eq!(generate(node, &same, &["--hold"]).await?.ok()?.stdout, copy);
     }
 
+    let elsewhere = CLASS
+        .replace("metadata: {name: shared}", "metadata: {name: shared, namespace: classes}")
+        .replace("\n  variables:\n", "\n  kubernetesVersions: [v1.35.0]\n  variables:\n");
+    let from_afar = TOPOLOGY.replace("{name: shared}", "{name: shared, namespace: classes}");
+    assert_eq!(generate_with(node, &from_afar, &elsewhere).await?.ok()?.stdout, copy);
+    let two = format!("{TOPOLOGY}---\n{}", TOPOLOGY.replace("name: prod", "name: other"));
+    assert_says(
+        &generate_with(node, &two, CLASS).await?.exited(1)?.stderr,
+        &["another Cluster of the class"],
+    );
+    assert_says(&generate(node, "{kind: List, items: [7]}", &[]).await?.exited(1)?.stderr, &["no `kind`"]);
+
     let flatcar = generate_with(node, &TOPOLOGY.replace("value: false", "value: true"), CLASS).await?.ok()?;
     assert_says(&flatcar.stdout, &["preKubeadmCommands/-", "PATH=$PATH:/opt/bin etcd-handoff prekubeadm"]);
     // Its files are not in the way, as long as the cluster has none to add.

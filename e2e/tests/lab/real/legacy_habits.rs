@@ -118,6 +118,12 @@ async fn stored_settings_must_fit(legacy: &Legacy, template: &str) -> Result<()>
 
 async fn every_client_must_use_the_endpoint(legacy: &Legacy) -> Result<()> {
     let (node, worker) = (&legacy.control_planes[0], legacy.join_worker("worker").await?);
+    let role = json!({"key": "node-role.kubernetes.io/control-plane", "operator": "Exists"});
+    let required = json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [{"matchExpressions": [role]}]}});
+    let pinned = json!({"spec": {"template": {"spec": {"affinity": {"nodeAffinity": required}}}}});
+    kubectl(node, "set env deployment/coredns KUBERNETES_SERVICE_HOST=127.0.0.1").await?;
+    plain_check(node).await?.exited(3)?;
+    kubectl(node, &format!("patch deployment coredns -p '{pinned}'")).await?;
     plain_check(node).await?.ok()?;
     edit_config_map(node, "kube-proxy", &format!("s,{},127.0.0.1:6443,", legacy.endpoint)).await?;
     kubectl(
@@ -183,7 +189,9 @@ async fn a_second_etcd_is_dropped_for_events_and_refused_for_anything_else() -> 
 
 #[tokio::test]
 async fn an_expired_peer_certificate_is_named_on_both_sides() -> Result<()> {
-    let legacy = Legacy::bare(Layout::EtcdOnly(1)).await?;
+    // The harder case: with TLS 1.2 a peer port ends the handshake of a client that has no certificate.
+    let settings = Settings { etcd_flags: flags([("tls-max-version", "TLS1.2")]), ..Settings::default() };
+    let legacy = Legacy::start(&Lab::bare()?, Layout::EtcdOnly(1), settings).await?;
     let (old, first) = (&legacy.etcd[0], legacy.first_machine().await?);
     let sign = "openssl x509 -in peer.crt -x509toreq -key peer.key -copy_extensions copy | \
                 openssl x509 -req -copy_extensions copy -CA ca.crt -CAkey ca.key -out new.crt -days";
@@ -193,11 +201,11 @@ async fn an_expired_peer_certificate_is_named_on_both_sides() -> Result<()> {
     };
     assert_says(&judge(2).await?.ok()?.stderr, &["the peer certificate of etcd-1", "expires at"]);
     let expired = judge(-1).await?;
-    for ran in [expired, first.prekubeadm(&["--skip-check=no-cluster"]).await?] {
-        assert_says(
-            &refused(ran, &["certificate-validity"])?,
-            &["the peer certificate of etcd-1", "expired at"],
-        );
+    let at_boot = first.prekubeadm(&["--skip-check=no-cluster"]).await?;
+    for (ran, names) in
+        [(expired, &["certificate-validity"][..]), (at_boot, &["peer-url", "certificate-validity"])]
+    {
+        assert_says(&refused(ran, names)?, &["the peer certificate of etcd-1", "expired at"]);
     }
     Ok(())
 }

@@ -70,6 +70,12 @@ async fn keys_are_proven_kubeadm_is_asked_and_a_shared_certificate_hides_no_serv
     }
     first.write(ENCRYPTION, encryption(|_| vec![("k2", ANOTHER_KEY), ("k1", KEY)]))?;
     assert_says(&refused(first.prekubeadm(&[]).await?, &["encryption"])?, &["with the secretbox key k2"]);
+    let fewer = encryption(|_| vec![("k1", KEY)]).replace("deployments.apps", "daemonsets.apps");
+    first.write(ENCRYPTION, fewer.replace("serviceaccounts", "ingresses.networking.k8s.io"))?;
+    assert_says(
+        &first.prekubeadm(&["--dry-run"]).await?.stderr,
+        &["etcd holds no ingresses.networking.k8s.io yet"],
+    );
     first.write(ENCRYPTION, encryption(|_| vec![("k1", KEY), ("k0", ANOTHER_KEY)]))?;
 
     // A bare machine has no container runtime, which kubeadm's preflight rejects.

@@ -92,6 +92,30 @@ async fn in_a_cloud(node: &Machine) -> Result<()> {
         assert_says(&generate(node, &provider, &[]).await?.exited(3)?.stderr, &["endpoint-choice"]);
         assert_says(&generate(node, &provider, &["--endpoint=provider"]).await?.ok()?.stderr, &[field]);
     }
+    for (kind, spec) in [
+        ("AWSCluster", json!({"controlPlaneLoadBalancer": {"loadBalancerType": "disabled"}})),
+        ("OpenStackCluster", json!({"apiServer": {"enableFloatingIP": false}})),
+    ] {
+        let told = generate(node, &of_kind(kind, spec)?, &[]).await?.ok()?.stdout;
+        let endpoint = |kind| object(&told, kind)["spec"]["controlPlaneEndpoint"].clone();
+        assert!(endpoint(kind).is_object() && endpoint(kind) == endpoint("Cluster"), "{told}");
+    }
+    assert_says(
+        &generate(node, &of_kind("OpenStackCluster", json!({}))?, &[]).await?.exited(3)?.stderr,
+        &["floating IP"],
+    );
+    let overriding = json!({"spec": {"kubeadmConfigSpec": {"clusterConfiguration": {
+        "networking": {"podSubnet": "172.16.0.0/16"}, "dns": {"imageTag": "v9"}, "featureGates": {"RootlessControlPlane": true},
+    }}}});
+    assert_says(
+        &check(node, &patched(&merged.stdout, "KubeadmControlPlane", &overriding)?).await?.stderr,
+        &[
+            "podSubnet is 172.16.0.0/16",
+            "dns.imageTag changes from none to v9",
+            "RootlessControlPlane",
+            "join later",
+        ],
+    );
     for (bytes, limit) in [(8_000, "16 kB"), (60_000, "64 kB")] {
         let files = json!({"spec": {"kubeadmConfigSpec": {"files": [{"path": "/etc/big", "content": "x".repeat(bytes)}]}}});
         let large = generate(node, &patched(CLOUD, "KubeadmControlPlane", &files)?, &["--endpoint=provider"])
@@ -135,6 +159,9 @@ async fn one_address_has_one_holder(legacy: &Legacy) -> Result<()> {
     };
     is_refused(VIRTUAL_IP, &["--endpoint=legacy"], "kube-vip with the address 10.77.0.200").await?;
     is_refused(&VIRTUAL_IP.replace("10.77.0.200", &address), &[], "holds that address now").await?;
+    let on_another_port = format!("--endpoint={address}:8443");
+    is_refused(&VIRTUAL_IP.replace("10.77.0.200", &address), &[&on_another_port], "holds that address now")
+        .await?;
     generate(node, VIRTUAL_IP, &["--endpoint=legacy", "--skip-check=endpoint-holder"]).await?.ok()?;
 
     // Retired, so that the lab does not try to run it.
@@ -167,5 +194,8 @@ async fn one_address_has_one_holder(legacy: &Legacy) -> Result<()> {
         &refused(check(node, &with_files(Value::Null)?).await?, &["endpoint-holder"])?,
         &["has no holder"],
     );
+    let behind_a_floating_ip = kube_vip.replace(&address, "10.77.0.201");
+    node.write("/etc/kubernetes/manifests-retired/kube-vip.yaml", behind_a_floating_ip)?;
+    assert_says(&generate(node, "", &[]).await?.ok()?.stdout, &["10.77.0.201"]);
     node.sh("rm -r /etc/kubernetes/manifests-retired").await.map(drop)
 }

@@ -1,6 +1,6 @@
 //! The copy of a class and its templates, under names of one cluster's own.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use super::rendered::{PATCH_NAME, class_name, class_of, is_class};
@@ -35,6 +35,20 @@ pub fn give_the_cluster_its_own(
         return Ok(());
     }
 
+    let shares_it =
+        |it: &Value| it["kind"] == "Cluster" && name_of(it) != cluster_name && class_name(it) == old_name;
+    ensure!(
+        !all.iter().any(|it| shares_it(&it.value)),
+        "it holds another Cluster of the class {old_name}; give a file with this Cluster alone"
+    );
+    // The copies live beside the Cluster, wherever the shared class does.
+    let namespace = all[cluster].value["metadata"]["namespace"].clone();
+    for pointer in ["/spec/topology/classRef/namespace", "/spec/topology/classNamespace"] {
+        take(&mut all[cluster].value, pointer);
+    }
+    // It would have to list the running version.
+    take(&mut class, "/spec/kubernetesVersions");
+
     let own_name = |name: &str| format!("{cluster_name}-{name}");
     let field: &[&str] = if all[cluster].value["spec"]["topology"]["class"].is_string() {
         &["class"]
@@ -57,6 +71,7 @@ pub fn give_the_cluster_its_own(
             originals.push(template);
         }
         reference["name"] = json!(own_name(name_of(&template.value)));
+        take(reference, "/namespace");
     }
 
     let is_original = |it: &Document| {
@@ -67,7 +82,7 @@ pub fn give_the_cluster_its_own(
     all.retain(|it| !is_original(it) && !is_class(&it.value, &old_name));
     let copies = originals.iter().map(|original| original.value.clone()).chain([class]).map(|mut copy| {
         // What the API server and its owners added, if the file came from `kubectl get`.
-        let (name, namespace) = (name_of(&copy).to_owned(), copy["metadata"]["namespace"].clone());
+        let name = name_of(&copy).to_owned();
         copy["metadata"] =
             json!({"name": own_name(&name), "namespace": namespace, "annotations": {COPY_OF: name}});
         take(&mut copy, "/status");

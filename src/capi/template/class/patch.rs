@@ -85,13 +85,19 @@ fn as_value(source: &str, variables: &Value) -> Result<Value> {
 pub fn between(before: &Value, after: &Value, path: &str) -> Vec<Value> {
     let add = |path: &str, value: &Value| json!({"op": "add", "path": path, "value": value});
     let below = |key: &str| format!("{path}/{}", key.replace('~', "~0").replace('/', "~1"));
+    let is_configuration = path.ends_with("/clusterConfiguration");
     match (before, after) {
         _ if before == after => Vec::new(),
         // The API server may have dropped what is empty.
         _ if is_hollow(before) => vec![add(path, after)],
         (Value::Object(old), Value::Object(new)) => {
             let gone = old.iter().filter(|(key, value)| !new.contains_key(*key) && !is_hollow(value));
-            let removals = gone.map(|(key, _)| json!({"op": "remove", "path": below(key)}));
+            let removals = gone.map(|(key, _)| match key.as_str() {
+                // v1beta2 lacks these, so a template may have lost them, and removing what is absent fails.
+                "clusterName" | "kubernetesVersion" if is_configuration => add(&below(key), &json!("")),
+                "networking" if is_configuration => add(&below(key), &json!({})),
+                _ => json!({"op": "remove", "path": below(key)}),
+            });
             removals
                 .chain(new.iter().flat_map(|(key, value)| between(&before[key], value, &below(key))))
                 .collect()

@@ -133,9 +133,15 @@ impl Rendered {
         })
     }
 
-    /// Why parts of the control plane's config are not known.
+    /// Why parts of what the class makes are not known.
     pub fn doubts(&self) -> impl Iterator<Item = String> {
-        self.parts[0].1.unknown.iter().map(|(path, cause)| format!("{path} is not judged: {cause}"))
+        let unknown = self.parts.iter().flat_map(|(_, Patched { template, unknown, .. })| {
+            let kind = template["kind"].as_str().unwrap_or_default();
+            unknown.iter().map(move |(path, cause)| format!("{path} of the {kind} is not judged: {cause}"))
+        });
+        let is_missing = self.parts.iter().all(|(role, _)| *role != Role::Infrastructure);
+        let missing = "the class's infrastructure template is in neither file, so its endpoint and network are not judged";
+        unknown.chain(is_missing.then(|| missing.into()))
     }
 
     /// `edited` are [`Self::objects`] as they should be.

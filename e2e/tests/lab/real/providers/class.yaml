@@ -57,6 +57,8 @@ spec:
         initConfiguration:
           skipPhases: [preflight]
           nodeRegistration: {kubeletExtraArgs: [{name: provider-id, value: "lab://{{ local_hostname }}"}]}
+        joinConfiguration:
+          nodeRegistration: {kubeletExtraArgs: [{name: provider-id, value: "lab://{{ local_hostname }}"}]}
 ---
 apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
 kind: DevClusterTemplate
@@ -66,4 +68,4 @@ spec: {template: {spec: {backend: {docker: {}}}}}
 apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
 kind: DevMachineTemplate
 metadata: {name: shared}
-spec: {template: {spec: {backend: {docker: {}}}}}
+spec: {template: {spec: {backend: {docker: {customImage: node}}}}}
