@@ -36,9 +36,10 @@ impl Provider {
         let spec = &cluster["spec"];
         let is_on = |block: &Value| block.is_object() && block["enabled"] != false;
         let (field, off) = match Self::of(cluster)? {
-            Self::Aws if spec["controlPlaneLoadBalancer"]["loadBalancerType"] != "disabled" => {
-                ("spec.controlPlaneLoadBalancer", Some("set its loadBalancerType to disabled"))
-            }
+            Self::Aws if spec["controlPlaneLoadBalancer"]["loadBalancerType"] != "disabled" => (
+                "spec.controlPlaneLoadBalancer",
+                Some("set its loadBalancerType to disabled, and remove its other fields"),
+            ),
             Self::OpenStack if is_on(&spec["apiServerLoadBalancer"]) => {
                 ("spec.apiServerLoadBalancer", Some("remove it"))
             }

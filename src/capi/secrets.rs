@@ -109,7 +109,7 @@ fn etcd_ca(node: &ControlPlane, options: &Options) -> Result<Pair> {
     })?;
     let key = options.etcd_ca_key.clone().unwrap_or_else(|| key_beside(&certificate));
     let fix = format!(
-        "with external etcd the CA's key is usually on the first etcd host, as {}; \
+        "with external etcd the CA's key is usually on the first etcd host, as {}, or where the installer ran; \
          copy it here and pass --etcd-ca-key FILE",
         key_beside(&certificate).display()
     );

@@ -5,6 +5,7 @@ use super::subject::Planned;
 use crate::handoff::cluster::legacy::{AUTHENTICATION, KUBELET_CONFIG, LegacyCluster, ROOT_CA};
 use crate::handoff::model::reason::{FitCheck, Topic};
 use crate::kube::items;
+use crate::kubeadm::cluster_config::arguments;
 use crate::kubeadm::flags::is_on;
 use crate::pki::Certificate;
 use crate::{text, yaml};
@@ -15,14 +16,33 @@ const CLUSTER_INFO: &str = "/api/v1/namespaces/kube-public/configmaps/cluster-in
 pub fn judge(planned: Option<&Planned>, legacy: &LegacyCluster, findings: &mut Findings) {
     anonymous(planned, legacy, findings);
     planned.into_iter().for_each(|planned| client_authorities(planned, legacy, findings));
+    kubelet_certificates(planned, legacy, findings);
+}
+
+fn kubelet_certificates(planned: Option<&Planned>, legacy: &LegacyCluster, findings: &mut Findings) {
+    const VERIFIES: &str = "kubelet-certificate-authority";
     findings.judges([Topic::KubeletCertificates]);
-    if legacy.document(KUBELET_CONFIG, "kubelet")["serverTLSBootstrap"] == true {
+    let stored = legacy.document(KUBELET_CONFIG, "kubelet");
+    let is_verified = planned.map_or(!legacy.api_server_flag(VERIFIES).is_empty(), |it| {
+        it.config.api_server_arg(VERIFIES).is_some()
+    });
+    let by_flag = planned.is_some_and(|planned| {
+        let given = arguments(&planned.config.init()["nodeRegistration"]["kubeletExtraArgs"]);
+        given.iter().any(|(name, value)| *name == "rotate-server-certificates" && is_on(value))
+    });
+    if by_flag || stored["serverTLSBootstrap"] == true {
         findings.warn(
             Topic::KubeletCertificates,
             "the kubelets have serverTLSBootstrap, and Cluster API approves no certificate request; until something \
              approves each new machine's, `kubectl logs` and `exec` fail there, and so does KubeadmControlPlane's \
              way to etcd. Install an approver, or run `kubectl certificate approve`",
         );
+    } else if is_verified && stored["tlsCertFile"].is_null() {
+        let warning = format!(
+            "the API server has --{VERIFIES}, and a new kubelet signs its own serving certificate, so `kubectl logs` \
+             and `exec` would fail there; set serverTLSBootstrap in the ConfigMap {KUBELET_CONFIG}, and install an approver"
+        );
+        findings.warn(Topic::KubeletCertificates, warning);
     }
 }
 

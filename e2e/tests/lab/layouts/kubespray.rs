@@ -39,6 +39,13 @@ systemctl restart kubelet
 rm /etc/kubernetes/manifests/haproxy.yml
 "#;
 
+#[test]
+fn the_manual_has_these_commands() {
+    for commands in [CORRECT_THE_KUBELETS_CA, REPOINT_THE_ADD_ONS, REPOINT_A_WORKER] {
+        assert!(include_str!("../../../../docs/installers.md").contains(commands), "it lacks {commands}");
+    }
+}
+
 async fn type_in(legacy: &Legacy, machine: &Machine, commands: &str) -> Result<()> {
     let (host, port) = legacy.endpoint.split_once(':').context("the endpoint has no port")?;
     // The kubelet's stand-in reads its kubeconfig again by itself.

@@ -78,6 +78,9 @@ async fn the_plan_is_quiet_for_our_template_and_names_each_fault_of_another() ->
         .replace(" prekubeadm ", " prekubeadm --skip-check anonymous-auth ");
     assert_eq!(result_of(&check(node, &waived).await?.ok()?, "anonymous-auth"), "skipped");
 
+    let verifying = flag("apiServer", "kubelet-certificate-authority", "/etc/kubernetes/pki/ca.crt")?;
+    assert_eq!(result_of(&check(node, &verifying).await?.ok()?, "kubelet-certificates"), "warning");
+
     let odd = [("oidc-username-prefix", "a|b<i>"), ("signing-key", "hunter2")]
         .map(|(name, value)| json!({"name": name, "value": value}));
     let changed = check(node, &with(json!({"clusterConfiguration": {"apiServer": {"extraArgs": odd}}}))?)
