@@ -66,13 +66,13 @@ impl Machines {
             })
         });
         let of = |role: &str, pointer| spec.pointer(&format!("/{role}{pointer}")).unwrap_or(&Value::Null);
-        let differences = OF_BOTH_ROLES.into_iter().filter_map(|(of_init, of_join)| {
-            (of("initConfiguration", of_init) != of("joinConfiguration", of_join)).then(|| {
-                format!(
-                    "joinConfiguration{} differs from the initConfiguration's, so machines that join later differ from this plan",
-                    of_join.replace('/', ".")
-                )
-            })
+        let differs =
+            |(of_init, of_join): &_| of("initConfiguration", *of_init) != of("joinConfiguration", *of_join);
+        let differences = OF_BOTH_ROLES.into_iter().filter(differs).map(|(_, of_join)| {
+            format!(
+                "joinConfiguration{} differs from the initConfiguration's, so machines that join later differ from this plan",
+                of_join.replace('/', ".")
+            )
         });
         overrides.chain(differences).collect()
     }

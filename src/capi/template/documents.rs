@@ -201,7 +201,7 @@ impl Documents {
         })
     }
 
-    fn values(&mut self) -> impl Iterator<Item = &mut Value> {
+    pub fn values(&mut self) -> impl Iterator<Item = &mut Value> {
         self.all.iter_mut().map(|document| &mut document.value)
     }
 

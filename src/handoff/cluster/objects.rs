@@ -218,10 +218,6 @@ impl Objects {
         Ok(kept)
     }
 
-    pub fn range_of(&self, directory: &str) -> KeyRange {
-        KeyRange::under(format!("{}/{directory}/", self.prefix).as_bytes())
-    }
-
     async fn decode<T: Message + Default + DeserializeOwned>(
         &self,
         collection: &Collection,

@@ -88,7 +88,7 @@ async fn kubeadm_reads_an_edited_config_as_before() -> Result<()> {
         ("JSON", format!("{}---\n{}", as_json(CLUSTER)?, as_json(INIT)?)),
     ] {
         first.write(CONFIG, &config)?;
-        first.prekubeadm(NO_KUBERNETES).await?.ok()?;
+        first.prekubeadm(&["--skip-check=no-cluster,kubeadm-preflight"]).await?.ok()?;
         assert_eq!(understood(&first, CONFIG).await?, expected, "{name}");
         assert_eq!(first.read(CONFIG)?.contains("unknownField"), config.contains("unknownField"), "{name}");
         assert_eq!(first.read("/var/lib/etcd-handoff/kubeadm.original.yaml")?, config, "{name}");

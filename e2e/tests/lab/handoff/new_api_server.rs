@@ -174,7 +174,8 @@ async fn a_resource_that_the_new_api_server_cannot_decrypt_holds_the_handoff() -
     legacy.api()?.create(&Resource::new("v1", "podtemplates").within("default"), &template).await?;
     let (first, found) =
         (legacy.first_machine_with("capi-1", encrypting_with(2)).await?, AsFound::note(&legacy).await?);
-    first.prekubeadm(&[]).await?.ok()?;
+    // As with a KMS plugin, whose key cannot be tried beforehand.
+    first.prekubeadm(&["--skip-check=encryption"]).await?.ok()?;
     first.kubeadm_init().await?.ok()?;
     legacy.balancer.wait_until_it_uses(&first).await?;
 
