@@ -150,6 +150,11 @@ pub fn of(findings: &Findings, has_config: bool, has_template: bool) -> Vec<Line
 }
 
 impl Line {
+    /// The changes have a section of their own.
+    pub fn warnings_to_print(&self) -> &[String] {
+        if [Topic::Changes.into(), Topic::AddOns.into()].contains(&self.name) { &[] } else { &self.warnings }
+    }
+
     pub fn summary(&self) -> String {
         format!(
             "{}{}",

@@ -1,7 +1,6 @@
 //! The plan as Markdown, for a change request.
 
 use super::plan::Plan;
-use crate::handoff::model::reason::Topic;
 use crate::text;
 
 pub fn of(plan: &Plan) -> String {
@@ -18,11 +17,9 @@ pub fn of(plan: &Plan) -> String {
     let refusals =
         refusals.map(|it| format!("- **{}:** {}. Fix: {}", it.name(), prose(&it.observed), prose(&it.fix)));
     section(&mut blocks, "Refusals", text::joined(refusals, "\n"));
-    // The changes have a section of their own.
-    let warned =
-        plan.checks.iter().filter(|line| ![Topic::Changes.into(), Topic::AddOns.into()].contains(&line.name));
-    let warnings =
-        warned.flat_map(|line| line.warnings.iter().map(|it| format!("- **{}:** {}", line.name, prose(it))));
+    let warnings = plan.checks.iter().flat_map(|line| {
+        line.warnings_to_print().iter().map(|it| format!("- **{}:** {}", line.name, prose(it)))
+    });
     section(&mut blocks, "Warnings", text::joined(warnings, "\n"));
 
     if let Some(changes) = &plan.changes {

@@ -1,7 +1,6 @@
 //! The plan as text.
 
 use super::plan::Plan;
-use crate::handoff::model::reason::Topic;
 use crate::text;
 
 pub fn heading(plan: &Plan) -> String {
@@ -19,12 +18,7 @@ pub fn body(plan: &Plan) -> String {
     let mut lines = vec!["\nChecks:".to_owned()];
     for (row, line) in text::table(&rows).lines().zip(&plan.checks) {
         lines.push(format!("  {row}"));
-        // The changes have a section of their own.
-        let warnings = line
-            .warnings
-            .iter()
-            .filter(|_| ![Topic::Changes.into(), Topic::AddOns.into()].contains(&line.name));
-        lines.extend(warnings.map(|warning| format!("      {warning}")));
+        lines.extend(line.warnings_to_print().iter().map(|warning| format!("      {warning}")));
         lines.extend(
             line.refusals
                 .iter()

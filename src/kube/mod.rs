@@ -26,6 +26,11 @@ pub fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
+/// The host and port of a kubeconfig with one cluster, as kubeadm writes them.
+pub(crate) fn server_in(kubeconfig: &Value) -> Option<(String, u16)> {
+    crate::network::host_and_port(kubeconfig["clusters"][0]["cluster"]["server"].as_str()?, 443)
+}
+
 pub fn has_condition(object: &Value, condition: &str) -> bool {
     items(&object["status"]["conditions"])
         .iter()

@@ -21,3 +21,5 @@ pub const KUBELET_KUBECONFIG: &str = "/etc/kubernetes/kubelet.conf";
 pub const ETCD_DATA: &str = "/var/lib/etcd";
 pub const ETCD_PREFIX: &str = "/registry";
 pub const CONTROL_PLANE_LABEL: &str = "node-role.kubernetes.io/control-plane";
+/// With the one of older releases.
+pub(crate) const CONTROL_PLANE_LABELS: [&str; 2] = [CONTROL_PLANE_LABEL, "node-role.kubernetes.io/master"];

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
+use super::cluster_config::extra_arg;
 use super::init_config::text;
 use super::static_pod::{Component, through_mounts};
 use super::{ETCD_DATA, PKI};
@@ -46,6 +47,26 @@ pub fn is_trust_store(path: &Path) -> bool {
 pub fn settings_of(cluster: &Value, component: Component) -> &Value {
     let field = COMPONENTS.iter().find(|(it, _)| *it == component);
     field.map_or(&cluster["etcd"]["local"], |(_, field)| &cluster[field])
+}
+
+/// The networks that a ClusterConfiguration results in. A component's own flag wins.
+pub struct Networks<'a> {
+    pub pods: Option<&'a str>,
+    pub services: &'a str,
+    pub dns_domain: &'a str,
+}
+
+impl<'a> Networks<'a> {
+    pub fn of(cluster: &'a Value) -> Self {
+        let setting = |field: &str| text(&cluster["networking"][field]);
+        let services =
+            extra_arg(&cluster["apiServer"], "service-cluster-ip-range").or(setting("serviceSubnet"));
+        Self {
+            pods: extra_arg(&cluster["controllerManager"], "cluster-cidr").or(setting("podSubnet")),
+            services: services.unwrap_or("10.96.0.0/12"),
+            dns_domain: setting("dnsDomain").unwrap_or("cluster.local"),
+        }
+    }
 }
 
 /// Where on the node the file lies that the pod will see at `path`. `None` if no volume holds it.

@@ -7,7 +7,7 @@ use url::Url;
 
 use super::{ADMIN_KUBECONFIG, Component, ETCD_PREFIX, MANIFESTS, PKI, StaticPod};
 use crate::etcd::{CredentialFlags, Credentials, Endpoint};
-use crate::kube::{Access, Client};
+use crate::kube::{Access, Client, server_in};
 use crate::pki::{Authority, Certificate};
 
 /// Where `retire` and `abort` keep the manifests that they take out of service.
@@ -23,8 +23,7 @@ pub fn manifest(component: Component) -> Result<Option<StaticPod>> {
 
 /// The host and port in `admin.conf`, which are the cluster's endpoint unless an installer has changed them.
 pub(crate) fn admin_endpoint() -> Option<(String, u16)> {
-    let admin = crate::yaml::load_mapping(super::ADMIN_KUBECONFIG.as_ref()).ok()?.value;
-    crate::network::host_and_port(admin["clusters"][0]["cluster"]["server"].as_str()?, 443)
+    server_in(&crate::yaml::load_mapping(super::ADMIN_KUBECONFIG.as_ref()).ok()?.value)
 }
 
 /// What this node's manifests say about etcd. On a node without any, nothing.

@@ -1,10 +1,11 @@
 //! kube-vip's static pod, which takes each setting as a variable or as a flag.
 
+use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::holder::{Holder, Program};
 use crate::kube::{items, name_of};
-use crate::kubeadm::{flags, parse_flags};
+use crate::kubeadm::{Component, flags, parse_flags, this_node};
 
 /// The variables that name one node, each with its flag and the pod's field that gives every node its own.
 const IDENTITIES: [(&str, &str, &str); 3] = [
@@ -12,6 +13,10 @@ const IDENTITIES: [(&str, &str, &str); 3] = [
     ("bgp_routerid", "bgpRouterID", "status.hostIP"),
     ("bgp_sourceip", "sourceIP", "status.hostIP"),
 ];
+
+pub fn on_this_node() -> Result<Option<Holder>> {
+    Ok(this_node::manifest(Component::KubeVip)?.and_then(|pod| holder(&pod.manifest.value)))
+}
 
 pub fn holder(pod: &Value) -> Option<Holder> {
     let container = &pod["spec"]["containers"][0];

@@ -24,8 +24,7 @@ pub struct Takeover {
 
 /// The holder on this node of a host's address. `host` is its name and its addresses.
 pub fn holder_of(host: &[String]) -> Result<Option<Holder>> {
-    let of_kube_vip =
-        this_node::manifest(Component::KubeVip)?.and_then(|pod| kube_vip::holder(&pod.manifest.value));
+    let of_kube_vip = kube_vip::on_this_node()?;
     let of_keepalived = node::keepalived::instances()?.iter().map(Instance::holder).collect::<Vec<_>>();
     let direct = of_kube_vip.iter().cloned().chain(of_keepalived).find(|holder| holder.holds(host));
     // The endpoint may be a floating IP that is translated to kube-vip's address.

@@ -12,6 +12,7 @@ use crate::etcd::{Credentials, Endpoint, View};
 use crate::handoff::cluster::legacy::LegacyCluster;
 use crate::handoff::cluster::workloads::Workloads;
 use crate::kubeadm::flags::{self, Flags};
+use crate::kubeadm::standard::Networks;
 use crate::network;
 use crate::virtual_ip::Holder;
 
@@ -55,7 +56,7 @@ impl<'a> Baseline<'a> {
     }
 
     pub fn dns_domain(&self) -> &str {
-        self.configuration()["networking"]["dnsDomain"].as_str().unwrap_or("cluster.local")
+        Networks::of(self.configuration()).dns_domain
     }
 
     /// With its `v`.

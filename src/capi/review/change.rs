@@ -44,6 +44,11 @@ impl Change {
         })
     }
 
+    /// With both values as a message may have them.
+    pub fn showing(self, shown: impl Fn(&str) -> String) -> Self {
+        Self { from: self.from.as_deref().map(&shown), to: self.to.as_deref().map(&shown), ..self }
+    }
+
     pub fn noting(self, note: impl Into<String>) -> Self {
         Self { note: Some(note.into()), ..self }
     }

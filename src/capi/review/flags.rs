@@ -93,10 +93,7 @@ fn planned(component: Component, config: &InitConfig, old: &Flags) -> Flags {
     flags.extend(old.iter().filter(|(name, _)| entries.clone().any(|entry| entry == name)).cloned());
 
     let (cluster, networking) = (config.cluster(), &config.cluster()["networking"]);
-    let issuer = format!(
-        "https://kubernetes.default.svc.{}",
-        text(&networking["dnsDomain"]).unwrap_or("cluster.local")
-    );
+    let issuer = format!("https://kubernetes.default.svc.{}", standard::Networks::of(cluster).dns_domain);
     let (port, allocates) =
         (config.api_port().to_string(), text(&networking["podSubnet"]).is_some().to_string());
     let mut given = match component {
@@ -132,9 +129,10 @@ fn between(area: Area, program: &str, old: &Flags, new: &Flags, node: &ThisNode)
             });
         let consequence = CONSEQUENCES.iter().find(|(names, _)| is_listed(names, name)).map(|(_, it)| *it);
         let change = Change::between(area, format!("{program} --{name}"), from, to)?;
-        let [from, to] = [change.from.as_ref(), change.to.as_ref()]
-            .map(|value| value.map(|value| flags::shown(name, value)));
-        Some(Change { from, to, note: obstacle.or(consequence).map(Into::into), ..change })
+        Some(Change {
+            note: obstacle.or(consequence).map(Into::into),
+            ..change.showing(|it| flags::shown(name, it))
+        })
     });
     changes.collect()
 }
@@ -164,14 +162,8 @@ fn variables(
             .as_ref()
             .filter(|_| change.to.is_none())
             .and_then(|value| flags::obstacle(name, value, node, is_harmless_variable));
-        let shown =
-            |value: &String| if is_harmless_variable(name, value) { value.clone() } else { HIDDEN.into() };
-        Some(Change {
-            from: change.from.as_ref().map(shown),
-            to: change.to.as_ref().map(shown),
-            note: note.map(Into::into),
-            ..change
-        })
+        let shown = |value: &str| if is_harmless_variable(name, value) { value } else { HIDDEN }.to_owned();
+        Some(Change { note: note.map(Into::into), ..change.showing(shown) })
     });
     changes.collect()
 }

@@ -14,8 +14,8 @@ use crate::capi::legacy::etcd::split_image;
 use crate::capi::legacy::flags::HIDDEN;
 use crate::capi::template::documents::Documents;
 use crate::handoff::cluster::legacy::KUBELET_CONFIG;
-use crate::kubeadm::cluster_config::extra_arg;
 use crate::kubeadm::init_config::text;
+use crate::kubeadm::standard::Networks;
 use crate::kubeadm::{Component, MANIFESTS, StaticPod, flags};
 use crate::{files, yaml};
 
@@ -25,13 +25,10 @@ const KUBELET_PER_NODE: &str = "address apiVersion containerRuntimeEndpoint kind
 
 pub fn changes(documents: &Documents, machines: &Machines, baseline: &Baseline) -> Result<Vec<Change>> {
     let (node, planned) = (baseline.node, machines.config.cluster());
-    let networking = &planned["networking"];
     let change = |area, setting: &str, from: Option<&str>, to: Option<&str>| {
         Change::between(area, setting, from.map(|it| it.replace(' ', "")), to.map(|it| it.replace(' ', "")))
     };
-    let pods = extra_arg(&planned["controllerManager"], "cluster-cidr").or(text(&networking["podSubnet"]));
-    let services =
-        machines.config.api_server_arg("service-cluster-ip-range").or(text(&networking["serviceSubnet"]));
+    let Networks { pods, services, dns_domain } = Networks::of(planned);
     let registry = text(&planned["imageRepository"]).unwrap_or("registry.k8s.io");
     let mut changes: Vec<_> = [
         change(Area::Network, "the pod CIDR", node.controller_manager.flag("cluster-cidr"), pods),
@@ -39,14 +36,9 @@ pub fn changes(documents: &Documents, machines: &Machines, baseline: &Baseline) 
             Area::Network,
             "the service CIDR",
             node.api_server.flag("service-cluster-ip-range"),
-            services.or(Some("10.96.0.0/12")),
+            Some(services),
         ),
-        change(
-            Area::Network,
-            "the DNS domain",
-            Some(baseline.dns_domain()),
-            text(&networking["dnsDomain"]).or(Some("cluster.local")),
-        ),
+        change(Area::Network, "the DNS domain", Some(baseline.dns_domain()), Some(dns_domain)),
         change(
             Area::ControlPlane,
             "Kubernetes",
@@ -146,12 +138,12 @@ fn kubelet_file(baseline: &Baseline) -> Vec<Change> {
             old.get(name).cloned(),
             new.get(name).cloned(),
         )?;
-        let shown = |value: &String| {
-            if name.contains("Header") || has_user_or_query(value) { HIDDEN.into() } else { value.clone() }
+        let shown = |value: &str| {
+            if name.contains("Header") || has_user_or_query(value) { HIDDEN } else { value }.to_owned()
         };
-        let (from, to) = (change.from.as_ref().map(shown), change.to.as_ref().map(shown));
         Some(
-            Change { from, to, ..change }
+            change
+                .showing(shown)
                 .noting(format!("this node reads {path}, and a new one the ConfigMap {KUBELET_CONFIG}")),
         )
     });

@@ -5,14 +5,12 @@ use anyhow::Result;
 use super::findings::Findings;
 use crate::handoff::model::reason::FitCheck::EndpointHolder;
 use crate::handoff::model::record::NewNode;
-use crate::kubeadm::{Component, this_node};
 use crate::virtual_ip::{Program, keepalived, kube_vip};
 use crate::{network, node, text};
 
 pub fn judge(machine: &NewNode, findings: &mut Findings) -> Result<()> {
     findings.judges([EndpointHolder]);
-    let of_kube_vip =
-        this_node::manifest(Component::KubeVip)?.and_then(|pod| kube_vip::holder(&pod.manifest.value));
+    let of_kube_vip = kube_vip::on_this_node()?;
     let of_keepalived = keepalived::on_this_node()?;
     let interfaces: Vec<_> = nix::ifaddrs::getifaddrs()?.map(|it| it.interface_name).collect();
     let own: Vec<_> =

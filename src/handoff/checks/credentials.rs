@@ -4,7 +4,6 @@ use base64::Engine;
 use futures::future::select_ok;
 use serde_json::Value;
 
-use super::networks::dns_domain;
 use super::sample::Sample;
 use super::{Findings, Subject};
 use crate::handoff::cluster::legacy::{AUTHENTICATION, CLUSTER_INFO, LegacyCluster, ROOT_CA};
@@ -12,6 +11,7 @@ use crate::handoff::model::reason::Check;
 use crate::kube::{Resource, items};
 use crate::kubeadm::cluster_config::extra_args;
 use crate::kubeadm::init_config::{InitConfig, text};
+use crate::kubeadm::standard::Networks;
 use crate::pki::{Certificate, PrivateKey, PublicKey};
 use crate::text;
 
@@ -123,7 +123,7 @@ fn issuer(config: &InitConfig, legacy: &LegacyCluster, discovery: &Value, findin
     let arguments = extra_args(&config.cluster()["apiServer"]).into_iter().filter(|(name, _)| *name == flag);
     let mut new: Vec<_> = arguments.map(|(_, issuer)| issuer.to_owned()).collect();
     if new.is_empty() {
-        new.push(default_for(dns_domain(config)));
+        new.push(default_for(Networks::of(config.cluster()).dns_domain));
     }
     if let Some(signing) = old.first().filter(|signing| !new.contains(signing) || !old.contains(&new[0])) {
         findings.refuse(

@@ -36,10 +36,10 @@ pub async fn judge(
     findings: &mut Findings,
 ) -> Result<Sample> {
     let keys = planned.and_then(|planned| Keys::of(planned, findings));
+    let (etcd, prefix) = (AnyMember::only(&legacy.objects.etcd).await?, &legacy.objects.prefix);
     let sample_of = async |resource: &str| {
         let writer = keys.as_ref().and_then(|keys| writing_key(&keys.providers_for(resource)));
         let (plural, group) = resource.split_once('.').unwrap_or((resource, ""));
-        let (etcd, prefix) = (AnyMember::only(&legacy.objects.etcd).await?, &legacy.objects.prefix);
         sample::of(&etcd, directory::range_of(&etcd, prefix, (group, plural), false).await?, writer).await
     };
     let secrets = sample_of(SECRETS).await?;

@@ -9,23 +9,16 @@ use crate::handoff::cluster::workloads::Workloads;
 use crate::handoff::model::reason::{Check, FitCheck};
 use crate::kubeadm::cluster_config::extra_arg;
 use crate::kubeadm::init_config::{InitConfig, text};
+use crate::kubeadm::standard::Networks;
 use crate::kubeadm::{Component, flags};
 
-const DEFAULT_SERVICE_CIDR: &str = "10.96.0.0/12";
-const DEFAULT_DNS_DOMAIN: &str = "cluster.local";
 const ALLOCATES: &str = "allocate-node-cidrs";
-
-pub fn dns_domain(config: &InitConfig) -> &str {
-    text(&config.cluster()["networking"]["dnsDomain"]).unwrap_or(DEFAULT_DNS_DOMAIN)
-}
 
 pub fn judge(config: &InitConfig, legacy: &LegacyCluster, workloads: &Workloads, findings: &mut Findings) {
     findings.judges([Check::ServiceCidr, Check::DnsDomain]);
-    let range = "service-cluster-ip-range";
-    let new = config.api_server_arg(range).or(text(&config.cluster()["networking"]["serviceSubnet"]));
-    let new = new.unwrap_or(DEFAULT_SERVICE_CIDR);
+    let Networks { services: new, dns_domain, .. } = Networks::of(config.cluster());
     let old = legacy
-        .api_server_flag(range)
+        .api_server_flag("service-cluster-ip-range")
         .first()
         .copied()
         .or(text(&legacy.config["networking"]["serviceSubnet"]));
@@ -39,11 +32,10 @@ pub fn judge(config: &InitConfig, legacy: &LegacyCluster, workloads: &Workloads,
 
     let kubelet = legacy.document(KUBELET_CONFIG, "kubelet");
     let old = text(&kubelet["clusterDomain"]).or(text(&legacy.config["networking"]["dnsDomain"]));
-    if let Some(old) = old.filter(|old| old.trim_end_matches('.') != dns_domain(config).trim_end_matches('.'))
-    {
+    if let Some(old) = old.filter(|old| old.trim_end_matches('.') != dns_domain.trim_end_matches('.')) {
         findings.refuse(
             Check::DnsDomain,
-            format!("the cluster's DNS domain is {old}, and the kubeadm config has {}", dns_domain(config)),
+            format!("the cluster's DNS domain is {old}, and the kubeadm config has {dns_domain}"),
             format!("set the Cluster's spec.clusterNetwork.serviceDomain (networking.dnsDomain) to {old}"),
         );
     }
@@ -71,7 +63,7 @@ impl<'a> PodRange<'a> {
     fn of(cluster: &'a Value) -> Self {
         let (subnet, manager) = (text(&cluster["networking"]["podSubnet"]), &cluster["controllerManager"]);
         Self {
-            cidr: extra_arg(manager, "cluster-cidr").or(subnet),
+            cidr: Networks::of(cluster).pods,
             is_allocated: extra_arg(manager, ALLOCATES).map_or(subnet.is_some(), flags::is_on),
         }
     }

@@ -12,9 +12,10 @@ use super::objects::{ConfigMap, Endpoints, Node, Objects, Pod};
 use crate::etcd::{Connection, View};
 use crate::handoff::model::record::{ConfigMapContents, Legacy, NewNode, SavedConfigMap, SavedObjects};
 use crate::handoff::model::result::LegacyNode;
+use crate::kube::server_in;
 use crate::kubeadm::cluster_config::extra_args;
 use crate::kubeadm::init_config::text;
-use crate::kubeadm::{CONTROL_PLANE_LABEL, parse_flags};
+use crate::kubeadm::{CONTROL_PLANE_LABELS, parse_flags};
 use crate::version::Version;
 use crate::{network, yaml};
 
@@ -62,11 +63,8 @@ impl LegacyCluster {
         for path in OVERWRITTEN.into_iter().chain([KUBE_PROXY, ROOT_CA, AUTHENTICATION]) {
             config_maps.extend(objects.get(path).await?.map(|config_map| (path, config_map)));
         }
-        let is_control_plane = |node: &Node| {
-            [CONTROL_PLANE_LABEL, "node-role.kubernetes.io/master"]
-                .iter()
-                .any(|label| node.metadata.labels.contains_key(*label))
-        };
+        let is_control_plane =
+            |node: &Node| CONTROL_PLANE_LABELS.iter().any(|label| node.metadata.labels.contains_key(*label));
         let (control_planes, workers): (Vec<_>, Vec<_>) =
             objects.nodes().await?.into_iter().partition(is_control_plane);
 
@@ -196,10 +194,6 @@ impl ApiServer {
             flags: flags.into_iter().map(|(flag, value)| (flag.into(), value.into())).collect(),
         })
     }
-}
-
-fn server_in(kubeconfig: &Value) -> Option<(String, u16)> {
-    network::host_and_port(kubeconfig["clusters"][0]["cluster"]["server"].as_str()?, 443)
 }
 
 pub fn addresses_of(node: &Node) -> Vec<IpAddr> {

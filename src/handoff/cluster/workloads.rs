@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::legacy::LegacyCluster;
 use super::objects::{Collection, ConfigMap, Container, Pod, PodSpec, Requirement, partial_object};
 use crate::kubeadm::flags::{self, Flags};
-use crate::kubeadm::{Component, parse_flags};
+use crate::kubeadm::{CONTROL_PLANE_LABELS, Component, parse_flags};
 use crate::network;
 
 /// Static pods with which installers give each worker a way to the API on its loopback.
@@ -111,8 +111,7 @@ impl Workloads {
 }
 
 fn is_for_control_planes(pods: &PodSpec) -> bool {
-    let is_role =
-        |key: &str| matches!(key.strip_prefix("node-role.kubernetes.io/"), Some("control-plane" | "master"));
+    let is_role = |key: &str| CONTROL_PLANE_LABELS.contains(&key);
     let terms =
         &pods.affinity.node_affinity.required_during_scheduling_ignored_during_execution.node_selector_terms;
     let requires_it = |it: &Requirement| is_role(&it.key) && ["Exists", "In"].contains(&it.operator.as_str());
