@@ -54,7 +54,7 @@ pub fn of_keepalived(
         return Ok(Takeover::default());
     };
     let obstacle = match () {
-        () if instances.len() > 1 => Some("it holds other addresses too, which `retire` would stop with it"),
+        () if instances.len() > 1 => Some("it has several instances, and holds other addresses too"),
         () if !instance.holder().identities.is_empty() => {
             Some("it uses unicast, and the new machines' addresses are not known")
         }
