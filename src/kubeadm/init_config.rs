@@ -224,14 +224,6 @@ impl InitConfig {
     pub fn api_server_arg(&self, name: &str) -> Option<&str> {
         extra_arg(&self.cluster()["apiServer"], name)
     }
-
-    /// Where on the node the file lies that the API server will see at `path`.
-    pub fn api_server_file(&self, path: &str) -> PathBuf {
-        let mounts = items(&self.cluster()["apiServer"]["extraVolumes"])
-            .iter()
-            .filter_map(|volume| Some((volume["mountPath"].as_str()?, volume["hostPath"].as_str()?.into())));
-        super::static_pod::through_mounts(path, mounts)
-    }
 }
 
 /// A text field that is set.

@@ -9,7 +9,7 @@ pub mod this_node;
 
 pub(crate) mod flags;
 pub(crate) mod standard;
-mod static_pod;
+pub(crate) mod static_pod;
 
 pub use flags::parse_flags;
 pub use static_pod::{Component, StaticPod};

@@ -37,7 +37,7 @@ pub async fn holds_only(host: &str) -> Result<bool> {
         return Ok(false);
     }
     let host = network::spellings_of(host).await;
-    Ok(matches!(&instances()?[..], [only] if only.holder().holds(&host)))
+    Ok(matches!(&keepalived::on_this_node()?[..], [only] if only.holder().holds(&host)))
 }
 
 /// Without `curl`, the check in a new machine's config never passes.
@@ -51,8 +51,8 @@ pub async fn require_running() -> Result<()> {
 
 /// Whether clients would find no API server, were this node to hold the address.
 pub async fn leads_nowhere((host, port): &(String, u16)) -> bool {
-    let mut own = network::resolve(host).await.unwrap_or_default();
-    own.retain(|address| network::local_addresses().contains(address));
+    let (mut own, local) = (network::resolve(host).await.unwrap_or_default(), network::local_addresses());
+    own.retain(|address| local.contains(address));
     for address in own.into_iter().chain([IpAddr::from([127, 0, 0, 1])]) {
         if tls::served_certificate(&address.to_string(), *port, TIMEOUT).await.is_ok() {
             return false;

@@ -24,6 +24,8 @@ pub struct Baseline<'a> {
     pub kubelet: Flags,
     /// As `kubeadm-config` has it.
     pub endpoint: Option<ApiEndpoint>,
+    /// Its host's name and addresses.
+    pub host: Vec<String>,
     /// Who holds its address, if that is a program on this node.
     pub holder: Option<Holder>,
 }
@@ -43,12 +45,15 @@ impl<'a> Baseline<'a> {
             .map(str::parse)
             .transpose()
             .context("cannot use the controlPlaneEndpoint in kubeadm-config")?;
-        let holder = match &endpoint {
-            Some(endpoint) => address::holder_of(&network::spellings_of(&endpoint.host).await)?,
-            None => None,
+        let (holder, host) = match &endpoint {
+            Some(endpoint) => {
+                let host = network::spellings_of(&endpoint.host).await;
+                (address::holder_of(&host)?, host)
+            }
+            None => (None, Vec::new()),
         };
         let etcd = LegacyEtcd::survey(node, view, endpoints, credentials).await?;
-        Ok(Self { node, cluster, workloads, etcd, kubelet: flags::of_kubelet()?, endpoint, holder })
+        Ok(Self { node, cluster, workloads, etcd, kubelet: flags::of_kubelet()?, endpoint, host, holder })
     }
 
     pub fn configuration(&self) -> &Value {

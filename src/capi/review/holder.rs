@@ -35,12 +35,8 @@ pub async fn judge(
         Some(endpoint) => network::spellings_of(&endpoint.host).await,
         None => Vec::new(),
     };
-    let legacy_host = match &baseline.endpoint {
-        Some(endpoint) => network::spellings_of(&endpoint.host).await,
-        None => Vec::new(),
-    };
     // Another name or port for the same address is still that address.
-    let is_kept = host.iter().any(|spelling| legacy_host.contains(spelling));
+    let is_kept = host.iter().any(|spelling| baseline.host.contains(spelling));
     let behind = baseline.holder.iter().filter(|_| is_kept).flat_map(|holder| holder.addresses.clone());
     let host: Vec<_> = host.into_iter().chain(behind).collect();
     let new = of_the_template(machines, endpoint.as_ref(), &host, findings);

@@ -105,21 +105,12 @@ fn of_kubeadm(planned: &Value, baseline: &Baseline) -> Vec<Change> {
         all
     };
     let (old, new) = (settings(baseline.configuration()), settings(planned));
-    let names = BTreeSet::from_iter(old.keys().chain(new.keys()));
-    let change = |name: &String| {
-        Change::between(
-            Area::ControlPlane,
-            format!("kubeadm's {name}"),
-            old.get(name).cloned(),
-            new.get(name).cloned(),
-        )
-    };
     let running = baseline.node.etcd.as_ref().and_then(|pod| split_image(pod.image()).0);
     let repository = text(&planned["etcd"]["local"]["imageRepository"]).or(text(&planned["imageRepository"]));
     let of_etcd = running.zip(repository).and_then(|(from, to)| {
         Change::between(Area::Etcd, "etcd's image repository", Some(from.into()), Some(to.into()))
     });
-    names.into_iter().filter_map(change).chain(of_etcd).collect()
+    differences(Area::ControlPlane, "kubeadm", &old, &new).map(|(_, change)| change).chain(of_etcd).collect()
 }
 
 /// A new kubelet takes the cluster's `kubelet-config`, which some installers and operators bypass.
@@ -130,24 +121,29 @@ fn kubelet_file(baseline: &Baseline) -> Vec<Change> {
         return Vec::new();
     };
     let (old, new) = (leaves("", &own.value), leaves("", &stored));
-    let names: BTreeSet<_> = old.keys().chain(new.keys()).collect();
-    let changes = names.into_iter().filter(|name| !is_listed(KUBELET_PER_NODE, name)).filter_map(|name| {
-        let change = Change::between(
-            Area::Kubelet,
-            format!("the kubelet's {name}"),
-            old.get(name).cloned(),
-            new.get(name).cloned(),
-        )?;
+    let changes = differences(Area::Kubelet, "the kubelet", &old, &new);
+    let changes = changes.filter(|(name, _)| !is_listed(KUBELET_PER_NODE, name)).map(|(name, change)| {
         let shown = |value: &str| {
             if name.contains("Header") || has_user_or_query(value) { HIDDEN } else { value }.to_owned()
         };
-        Some(
-            change
-                .showing(shown)
-                .noting(format!("this node reads {path}, and a new one the ConfigMap {KUBELET_CONFIG}")),
-        )
+        change
+            .showing(shown)
+            .noting(format!("this node reads {path}, and a new one the ConfigMap {KUBELET_CONFIG}"))
     });
     changes.collect()
+}
+
+/// Each with its setting's name.
+fn differences<'a>(
+    area: Area,
+    owner: &str,
+    old: &'a BTreeMap<String, String>,
+    new: &'a BTreeMap<String, String>,
+) -> impl Iterator<Item = (&'a str, Change)> {
+    BTreeSet::from_iter(old.keys().chain(new.keys())).into_iter().filter_map(move |name| {
+        let [from, to] = [old, new].map(|side| side.get(name).cloned());
+        Some((name.as_str(), Change::between(area, format!("{owner}'s {name}"), from, to)?))
+    })
 }
 
 /// By their dotted names. kubeadm writes a zero for what is unset.
