@@ -15,6 +15,7 @@ pub mod handoff;
 pub mod kube;
 pub mod kubeadm;
 pub mod logging;
+mod markdown;
 pub mod network;
 mod node;
 pub mod pki;

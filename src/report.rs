@@ -36,6 +36,8 @@ pub enum Outcome {
 pub(crate) enum Purpose {
     Change,
     Print,
+    /// It gathers fields and warnings for another report, and shows nothing.
+    Gather,
 }
 
 /// A mistake on the command line that the argument parser cannot see. Exit status 2.
@@ -61,6 +63,8 @@ struct Gathered {
     advice: Vec<String>,
     membership_changed: bool,
     output_error: Option<io::Error>,
+    /// The exit status and the output of the same command on another machine.
+    relayed: Option<(u8, String)>,
 }
 
 impl Report {
@@ -76,6 +80,25 @@ impl Report {
 
     pub(crate) fn with_purpose(self, purpose: Purpose) -> Self {
         Self { purpose, ..self }
+    }
+
+    pub(crate) fn gathering() -> Self {
+        Self::new("", Output::Json).with_purpose(Purpose::Gather)
+    }
+
+    /// The fields that were set, and `warnings`.
+    pub(crate) fn into_fields(self) -> Map<String, Value> {
+        self.set("warnings", self.warnings());
+        std::mem::take(&mut self.gathered().fields)
+    }
+
+    pub(crate) fn warnings(&self) -> Vec<String> {
+        self.gathered().warnings.clone()
+    }
+
+    /// Makes this run end as the command on another machine did.
+    pub(crate) fn relay(&self, status: u8, output: String) {
+        self.gathered().relayed = Some((status, output));
     }
 
     pub fn output(&self) -> Output {
@@ -114,7 +137,9 @@ impl Report {
         let warning = warning.into();
         let mut gathered = self.gathered();
         if !gathered.warnings.contains(&warning) {
-            tracing::warn!("{warning}");
+            if self.purpose != Purpose::Gather {
+                tracing::warn!("{warning}");
+            }
             gathered.warnings.push(warning);
         }
     }
@@ -149,7 +174,7 @@ impl Report {
         let mut gathered = std::mem::take(&mut *self.gathered());
         let error = result.as_ref().err();
         let refusals: &[Refusal] = error.and_then(|e| e.downcast_ref::<Refused>()).map_or(&[], |all| &all.0);
-        let (outcome, status) = match &result {
+        let (outcome, mut status) = match &result {
             Ok(outcome) => (outcome.into(), 0),
             Err(error) if error.is::<UsageError>() => ("failed", 2),
             Err(_) if !refusals.is_empty() && !gathered.membership_changed => ("refused", 3),
@@ -168,7 +193,10 @@ impl Report {
             tracing::info!("{advice}");
         }
 
-        if self.output == Output::Json {
+        if let Some((theirs, output)) = &gathered.relayed {
+            status = *theirs;
+            self.printed(io::stdout().write_all(output.as_bytes()));
+        } else if self.output == Output::Json {
             let waits: BTreeMap<_, _> =
                 gathered.waits.iter().map(|(kind, time)| (kind, seconds(*time))).collect();
             let mut object = json!({
@@ -191,7 +219,9 @@ impl Report {
 
         match (gathered.output_error.or_else(|| self.gathered().output_error.take()), self.purpose) {
             (None, _) => {}
-            (Some(error), Purpose::Change) => tracing::warn!("cannot write to standard output: {error}"),
+            (Some(error), Purpose::Change | Purpose::Gather) => {
+                tracing::warn!("cannot write to standard output: {error}")
+            }
             (Some(error), Purpose::Print) => {
                 tracing::error!(
                     "error: cannot write to standard output, so the output is incomplete: {error}"

@@ -7,10 +7,12 @@ pub mod template;
 
 pub(crate) mod api_endpoint;
 mod harmless;
+pub(crate) mod job;
 pub(crate) mod legacy;
 mod node_file;
 mod provider;
 pub(crate) mod review;
+pub(crate) mod seat;
 mod secret_object;
 pub(crate) mod twin_rules;
 
@@ -24,6 +26,8 @@ use crate::{text, yaml};
 pub const CLUSTER_GROUP: &str = "cluster.x-k8s.io";
 pub const CONTROL_PLANE_GROUP: &str = "controlplane.cluster.x-k8s.io";
 pub const CLUSTER_NAME_LABEL: &str = "cluster.x-k8s.io/cluster-name";
+/// On a Cluster that gets another endpoint than the legacy cluster has.
+pub(crate) const LEGACY_ENDPOINT_ANNOTATION: &str = "etcd-handoff/legacy-endpoint";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
@@ -105,6 +109,10 @@ pub fn is_dns_label(text: &str) -> bool {
     (1..=63).contains(&text.len())
         && text.trim_matches('-') == text
         && text.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'))
+}
+
+pub(crate) fn parse_namespace(text: &str) -> Result<String, &'static str> {
+    is_dns_label(text).then(|| text.into()).ok_or("write up to 63 lower-case letters, digits and '-'")
 }
 
 /// The end of a Secret's name. All but `Files` are Cluster API's own.

@@ -1,4 +1,4 @@
-//! `generate secrets`, `generate template` and `open-gate`.
+//! `generate secrets`, `generate template`, `generate job` and `open-gate`.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use anyhow::Result;
 use clap::{Args, Subcommand};
 
 use crate::capi::template::{Download, EndpointChoice};
-use crate::capi::{self, ApiVersion, ClusterName, gate, secrets, template};
+use crate::capi::{ApiVersion, ClusterName, gate, job, parse_namespace, secrets, template};
 use crate::etcd::CredentialFlags;
 use crate::handoff::commands::choices::{AlsoWaived, Waivers};
 use crate::handoff::model::size::Size;
@@ -16,26 +16,63 @@ use crate::report::{Outcome, Report};
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
-    /// On a legacy control plane: print the Cluster API objects for this cluster
+    /// Print the Cluster API objects for this cluster, or a Job that runs open-gate
     #[command(subcommand)]
     Generate(Generate),
     /// Against the management cluster: let KubeadmControlPlane in once the handoff is complete
-    #[command(after_help = "Example:\n  etcd-handoff open-gate prod --wait --delete-legacy-nodes")]
+    #[command(
+        after_help = "Examples:\n  etcd-handoff open-gate prod --wait --delete-legacy-nodes\n  etcd-handoff open-gate prod --retry"
+    )]
     OpenGate(OpenGate),
 }
 
 #[derive(Debug, Subcommand)]
 pub enum Generate {
-    /// Print the CAs and keys as Secrets, with the gate closed. Create them once, and keep them out of Git
+    /// On a legacy control plane: print the CAs and keys as Secrets, with the gate closed. Create them once, and keep them out of Git
     #[command(
         after_help = "Example:\n  ssh root@legacy-1 etcd-handoff generate secrets prod | kubectl create -f -"
     )]
     Secrets(Secrets),
-    /// Print a Cluster and a KubeadmControlPlane that keep this cluster's settings and run the hooks
+    /// On a legacy control plane: print a Cluster and a KubeadmControlPlane that keep this cluster's settings and run the hooks
     #[command(
         after_help = "Example:\n  etcd-handoff generate template prod --members 3 --from provider.yaml >prod.yaml"
     )]
     Template(Box<Template>),
+    /// Anywhere: print a Job, and the least rights for it, that runs `open-gate --wait` in the management cluster
+    #[command(
+        after_help = "Example:\n  etcd-handoff generate job prod --from prod.yaml --image IMAGE --delete-legacy-nodes"
+    )]
+    Job(Job),
+}
+
+#[derive(Debug, Args)]
+pub struct Job {
+    /// The Cluster's name
+    name: ClusterName,
+    /// The Cluster's namespace, where the Job runs [default: as in --from, else none is written]
+    #[arg(short, long, value_parser = parse_namespace)]
+    namespace: Option<String>,
+    /// An image built from image/job.Dockerfile [default: etcd-handoff/job, which is never pulled]
+    #[arg(long, value_parser = image)]
+    image: Option<String>,
+    /// The output of `generate template`, to narrow the rights to; - reads standard input
+    #[arg(long, value_name = "FILE")]
+    from: Option<PathBuf>,
+    /// Without --from: how the provider's kinds begin, such as VSphere or Metal3 [default: the common providers]
+    #[arg(long, value_name = "PREFIX", conflicts_with = "from", value_parser = kind_prefix)]
+    infrastructure: Option<String>,
+    #[command(flatten)]
+    legacy_nodes: LegacyNodeFlags,
+}
+
+#[derive(Debug, Args)]
+struct LegacyNodeFlags {
+    /// At full size: cordon, drain and delete the legacy control planes' Nodes
+    #[arg(long)]
+    delete_legacy_nodes: bool,
+    /// At full size: drain and delete the legacy workers' Nodes, one at a time, while a new worker is Ready
+    #[arg(long)]
+    drain_legacy_workers: bool,
 }
 
 #[derive(Debug, Args)]
@@ -43,7 +80,7 @@ pub struct Secrets {
     /// The Cluster's name
     name: ClusterName,
     /// The Cluster's namespace [default: none is written]
-    #[arg(short, long, value_parser = namespace)]
+    #[arg(short, long, value_parser = parse_namespace)]
     namespace: Option<String>,
     /// The etcd CA's key, which with external etcd is usually on an etcd host [default: beside its certificate]
     #[arg(long, value_name = "FILE")]
@@ -60,7 +97,7 @@ pub struct Template {
     /// The Cluster's name
     name: ClusterName,
     /// The Cluster's namespace [default: as in --from, else none is written]
-    #[arg(short, long, value_parser = namespace)]
+    #[arg(short, long, value_parser = parse_namespace)]
     namespace: Option<String>,
     /// Output of `clusterctl generate cluster` to merge into; - reads standard input
     #[arg(long, value_name = "FILE")]
@@ -111,30 +148,33 @@ struct DownloadFlags {
 }
 
 #[derive(Debug, Args)]
+#[command(group = clap::ArgGroup::new("deletes_machines").args(["retry", "give_up"]))]
 pub struct OpenGate {
     /// The Cluster's name
     name: ClusterName,
     /// The Cluster's namespace [default: the context's]
-    #[arg(short, long, value_parser = namespace)]
+    #[arg(short, long, value_parser = parse_namespace)]
     namespace: Option<String>,
     /// Protect the first Machine, create its twins, wait for the handoff, open the gate, and follow the control plane to full size
     #[arg(long)]
     wait: bool,
-    /// How long --wait, each Node's eviction, and a Machine's deletion by --retry may take
+    /// How long --wait, each Node's eviction, and a deletion by --retry or --give-up may take
     #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = humantime::parse_duration)]
     timeout: Duration,
     /// After a refusal or an abort: delete the Machines that etcd does not need, so that new ones try again
     #[arg(long)]
     retry: bool,
-    /// With --retry: the legacy etcd's endpoints as seen from here [default: those in the prekubeadm hook]
-    #[arg(long, value_name = "ENDPOINTS", requires = "retry")]
+    /// After a refusal or an abort: delete the Cluster, its Machines and its Secrets, unless etcd needs any
+    #[arg(long, conflicts_with_all = ["wait", "delete_legacy_nodes", "drain_legacy_workers"])]
+    give_up: bool,
+    /// With --retry or --give-up: the legacy etcd's endpoints as seen from here [default: those in the prekubeadm hook]
+    #[arg(long, value_name = "ENDPOINTS", requires = "deletes_machines")]
     etcd_endpoints: Vec<String>,
-    /// With --retry: go on if etcd is out of reach, once `status` on a legacy node lists the members and no handoff
-    #[arg(long, value_name = "NAME", requires = "retry", value_parser = ["membership-unknown"])]
+    /// With --retry or --give-up: go on if etcd is out of reach, once `status` on a legacy node lists the members and no handoff
+    #[arg(long, value_name = "NAME", requires = "deletes_machines", value_parser = ["membership-unknown"])]
     skip_check: Option<String>,
-    /// At full size: cordon, drain and delete the legacy control planes' Nodes
-    #[arg(long)]
-    delete_legacy_nodes: bool,
+    #[command(flatten)]
+    legacy_nodes: LegacyNodeFlags,
     /// Change nothing; say what would be done, and prove that the cluster can be reached
     #[arg(long, conflicts_with = "wait")]
     dry_run: bool,
@@ -164,7 +204,25 @@ impl Command {
                 };
                 template::run_with(&flags.into_options(), &extras, report).await
             }
-            Self::OpenGate(flags) => gate::run(&flags.into_options(), report).await,
+            Self::Generate(Generate::Job(Job {
+                name,
+                namespace,
+                image,
+                from,
+                infrastructure,
+                legacy_nodes,
+            })) => {
+                let flags = [
+                    legacy_nodes.delete_legacy_nodes.then_some("--delete-legacy-nodes"),
+                    legacy_nodes.drain_legacy_workers.then_some("--drain-legacy-workers"),
+                ];
+                let flags = flags.into_iter().flatten().collect();
+                job::run(&job::Options { name, namespace, image, from, infrastructure, flags }, report)
+            }
+            Self::OpenGate(flags) => {
+                let (options, extras) = flags.into_options();
+                gate::run_with(&options, &extras, report).await
+            }
         }
     }
 }
@@ -193,19 +251,24 @@ impl DownloadFlags {
 }
 
 impl OpenGate {
-    fn into_options(self) -> gate::Options {
+    fn into_options(self) -> (gate::Options, gate::Extras) {
         let retry =
             gate::Retry { etcd_endpoints: self.etcd_endpoints, without_etcd: self.skip_check.is_some() };
-        gate::Options {
+        let extras = gate::Extras {
+            give_up: self.give_up.then(|| retry.clone()),
+            drain_legacy_workers: self.legacy_nodes.drain_legacy_workers,
+        };
+        let options = gate::Options {
             name: self.name,
             namespace: self.namespace,
             kubeconfig: self.kubeconfig,
             wait: self.wait,
             timeout: self.timeout,
             retry: self.retry.then_some(retry),
-            delete_legacy_nodes: self.delete_legacy_nodes,
+            delete_legacy_nodes: self.legacy_nodes.delete_legacy_nodes,
             dry_run: self.dry_run,
-        }
+        };
+        (options, extras)
     }
 }
 
@@ -213,14 +276,20 @@ fn checked(text: &str, is_valid: bool, form: &'static str) -> Result<String, &'s
     if is_valid { Ok(text.into()) } else { Err(form) }
 }
 
-fn namespace(text: &str) -> Result<String, &'static str> {
-    checked(text, capi::is_dns_label(text), "write up to 63 lower-case letters, digits and '-'")
-}
-
 fn kind_prefix(text: &str) -> Result<String, &'static str> {
     let is_valid =
         text.starts_with(|c: char| c.is_ascii_uppercase()) && text.chars().all(|c| c.is_ascii_alphanumeric());
     checked(text, is_valid, "write the kind of the provider's cluster without \"Cluster\", such as VSphere")
+}
+
+fn image(text: &str) -> Result<String, &'static str> {
+    let is_valid =
+        !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-/:@[]".contains(c));
+    checked(
+        text,
+        is_valid && !text.contains("://"),
+        "write a reference such as registry.example/etcd-handoff:0.1.0",
+    )
 }
 
 fn image_tag(text: &str) -> Result<String, &'static str> {

@@ -4,16 +4,19 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Subcommand;
 
+use crate::capi::seat::{self, target::Target};
 use crate::check::Request;
-use crate::handoff::commands::choices::{AlsoWaived, WithExtras};
+use crate::handoff::commands::choices::{self, AlsoWaived, WithExtras};
 use crate::handoff::commands::{abort, check, finish, guardian, prekubeadm, retire, retire_agent, status};
+use crate::handoff::model::record::AttemptId;
+use crate::handoff::model::request::Order;
 use crate::handoff::model::size::Size;
 use crate::kubeadm::flags;
 use crate::node::failsafe;
-use crate::report::{Outcome, Report};
+use crate::report::{Outcome, Report, UsageError};
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
@@ -52,29 +55,55 @@ pub enum Command {
         after_help = "Examples:\n  etcd-handoff postkubeadm || exit 1\n  etcd-handoff postkubeadm --hold || exit 1"
     )]
     Postkubeadm(WithExtras<finish::HookOptions>),
-    /// On a new machine: end a hold, or resume a postkubeadm that stopped
-    #[command(after_help = "Examples:\n  etcd-handoff finish --dry-run\n  etcd-handoff finish")]
+    /// With --cluster, or on a new machine: end a hold, or resume a postkubeadm that stopped
+    #[command(
+        after_help = "Examples:\n  etcd-handoff finish --cluster prod --dry-run\n  etcd-handoff finish --cluster prod\n  etcd-handoff finish"
+    )]
     Finish {
+        /// With several new machines: how long to wait for the remaining ones [default: 1h]
+        #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+        timeout: Option<Duration>,
+        #[command(flatten)]
+        bound: Bound,
         #[command(flatten)]
         it: WithExtras<finish::Options>,
-        /// With several new machines: how long to wait for the remaining ones
-        #[arg(long, value_name = "DURATION", default_value = finish::PLACES_TIMEOUT, value_parser = humantime::parse_duration)]
-        timeout: Duration,
+        #[command(flatten)]
+        target: Target,
     },
-    /// On a new machine or a legacy control plane: go back to the legacy cluster
+    /// With --cluster, on a new machine or on a legacy control plane: go back to the legacy cluster
     #[command(
-        after_help = "Examples:\n  etcd-handoff abort --dry-run\n  etcd-handoff abort\n  etcd-handoff abort --machine prod-x7k2p"
+        after_help = "Examples:\n  etcd-handoff abort --cluster prod --dry-run\n  etcd-handoff abort\n  etcd-handoff abort --machine prod-x7k2p"
     )]
     Abort {
-        #[command(flatten)]
-        it: WithExtras<abort::Options>,
         /// Take out only this new machine, dead or alive, and free its place
         #[arg(long, value_name = "NAME")]
         machine: Option<String>,
+        #[command(flatten)]
+        bound: Bound,
+        #[command(flatten)]
+        it: WithExtras<abort::Options>,
+        #[command(flatten)]
+        target: Target,
     },
     /// Show etcd's members, the topology, the handoff's phase and its next step
-    #[command(after_help = "Example:\n  etcd-handoff status --output json")]
-    Status(status::Options),
+    #[command(
+        after_help = "Examples:\n  etcd-handoff status --cluster prod --watch\n  etcd-handoff status --all-clusters\n  etcd-handoff status --output json"
+    )]
+    Status {
+        /// With --cluster: print the view whenever it changes, until the control plane is at full size
+        #[arg(long, requires = "cluster")]
+        watch: bool,
+        /// One line for each move in the management cluster, or in --namespace
+        #[arg(long, conflicts_with_all = ["cluster", "endpoints", "watch"])]
+        all_clusters: bool,
+        /// Leave out what takes time, for a request from the management cluster
+        #[arg(long, hide = true)]
+        brief: bool,
+        #[command(flatten)]
+        options: status::Options,
+        #[command(flatten)]
+        target: Target,
+    },
     /// On a legacy control plane: take it out of service, now or at the right moment
     #[command(after_help = "Examples:\n  etcd-handoff retire --on-handoff\n  etcd-handoff retire --undo")]
     Retire(WithExtras<retire::Options>),
@@ -87,6 +116,13 @@ pub enum Command {
     /// What drains or pauses an API server, and undoes that whatever becomes of its parent
     #[command(hide = true)]
     Failsafe(failsafe::Order),
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Bound {
+    /// Refuse unless the handoff is this attempt, as `status` shows it
+    #[arg(long, value_name = "NUMBER", value_parser = |text: &str| text.parse().map(AttemptId))]
+    attempt: Option<AttemptId>,
 }
 
 impl Command {
@@ -106,11 +142,41 @@ impl Command {
                 prekubeadm::run_with(it.options, it.extras, members, report).await
             }
             Self::Postkubeadm(it) => finish::run_as_hook_with(it.options, it.extras, report).await,
-            Self::Finish { it, timeout } => finish::run_with(it.options, it.extras, timeout, report).await,
-            Self::Abort { it, machine } => {
-                abort::run_with(it.options, it.extras, machine.as_deref(), report).await
+            Self::Finish { it, timeout, bound: Bound { attempt }, target } => {
+                let Some(name) = &target.cluster else {
+                    let terms = finish::Terms { timeout: timeout.unwrap_or(finish::PLACES_TIMEOUT), attempt };
+                    return finish::run_with(it.options, it.extras, terms, report).await;
+                };
+                ensure!(
+                    it.options.snapshot_dir.as_ref().is_none_or(|directory| directory.is_absolute()),
+                    UsageError("with --cluster, --snapshot-dir is a directory on the machine, so write its whole path".into())
+                );
+                let order = |attempt| Order::Finish {
+                    attempt,
+                    timeout_seconds: timeout.map(|timeout| timeout.as_secs()),
+                    wishes: it.options.wishes(&it.extras),
+                    dry_run: it.options.dry_run,
+                };
+                seat::order::run((&target, name), attempt, order, report).await
             }
-            Self::Status(options) => status::run(options, report).await,
+            Self::Abort { it, machine, bound: Bound { attempt }, target } => {
+                let Some(name) = &target.cluster else {
+                    return abort::run_with(it.options, it.extras, machine.as_deref(), attempt, report).await;
+                };
+                let order = |attempt| Order::Abort {
+                    attempt,
+                    machine: machine.clone(),
+                    wishes: choices::wishes(&it.options.waivers, &it.extras),
+                    dry_run: it.options.dry_run,
+                };
+                seat::order::run((&target, name), attempt, order, report).await
+            }
+            Self::Status { options, target, watch, all_clusters, brief } => match &target.cluster {
+                Some(name) if watch => seat::status::watch((&target, name), report).await,
+                Some(name) => seat::status::show((&target, name), as_markdown, report).await,
+                None if all_clusters => seat::status::show_all(&target, report).await,
+                None => status::run_with(options, brief, report).await,
+            },
             Self::Retire(it) => retire::run_with(it.options, it.extras, report).await,
             Self::Guardian => guardian::run(report).await,
             Self::RetireAgent(it) => retire_agent::run_with(it.options, it.extras, report).await,

@@ -27,7 +27,7 @@ const PRINTING_FLAGS: [&str; 2] = ["dry_run", "print_manifest"];
 pub struct Cli {
     #[command(subcommand)]
     command: Command,
-    /// What to print on standard output; logs go to standard error. Only `check` has markdown
+    /// What to print on standard output; logs go to standard error. Only `check` and `status --cluster` have markdown
     #[arg(
         short,
         long,
@@ -49,7 +49,6 @@ enum Format {
     #[default]
     Text,
     Json,
-    // Only `check` has it.
     Markdown,
 }
 
@@ -77,7 +76,7 @@ impl Command {
 }
 
 pub fn main(arguments: Vec<OsString>) -> ExitCode {
-    let matches = match Cli::command().try_get_matches_from(&arguments).and_then(with_a_format_of_its_own) {
+    let matches = match Cli::command().try_get_matches_from(&arguments).and_then(without_misfits) {
         Ok(matches) => matches,
         Err(error) if error.use_stderr() => {
             handoff::block_after_usage_error(&arguments);
@@ -103,13 +102,34 @@ pub fn main(arguments: Vec<OsString>) -> ExitCode {
     }))
 }
 
-fn with_a_format_of_its_own(matches: ArgMatches) -> Result<ArgMatches, clap::Error> {
-    if matches.get_one("output") == Some(&Format::Markdown) && command_name(&matches) != "check" {
-        return Err(
-            Cli::command().error(clap::error::ErrorKind::InvalidValue, "only `check` has --output markdown")
-        );
-    }
-    Ok(matches)
+/// The rules that clap cannot express, since they cross levels or concern flags that a variable may set.
+fn without_misfits(matches: ArgMatches) -> Result<ArgMatches, clap::Error> {
+    let (command, format) =
+        (command_name(&matches), matches.get_one::<Format>("output").copied().unwrap_or_default());
+    let has = |ids: &[&str]| given(&matches).any(|id| ids.contains(&id));
+    let (has_a_seat, is_remote) =
+        (["status", "finish", "abort"].contains(&command.as_str()), has(&["cluster", "all_clusters"]));
+    let misfit =
+        if format == Format::Markdown && command != "check" && !(command == "status" && has(&["cluster"])) {
+            "only `check` and `status --cluster` have --output markdown"
+        } else if has_a_seat && has(&["watch"]) && format != Format::Text {
+            "--watch prints only text"
+        } else if has_a_seat && !is_remote && has(&["namespace", "kubeconfig", "context"]) {
+            "--namespace, --kubeconfig and --context find a Cluster, so add --cluster NAME"
+        } else if has_a_seat && is_remote && has(&["etcd-cacert", "etcd-cert", "etcd-key"]) {
+            "with --cluster, etcd's credentials come from the Cluster's Secrets, so drop the --etcd flags"
+        } else {
+            return Ok(matches);
+        };
+    Err(Cli::command().error(clap::error::ErrorKind::ArgumentConflict, misfit))
+}
+
+/// The IDs of the arguments that are on the command line.
+fn given(matches: &ArgMatches) -> impl Iterator<Item = &str> {
+    levels(matches).flat_map(|(_, arguments)| {
+        let ids = arguments.ids().map(|id| id.as_str());
+        ids.filter(|id| arguments.value_source(id) == Some(ValueSource::CommandLine))
+    })
 }
 
 /// The subcommand, its own subcommand and so on, each with its arguments.
@@ -123,12 +143,8 @@ fn command_name(matches: &ArgMatches) -> String {
 }
 
 fn purpose(matches: &ArgMatches) -> Purpose {
-    let only_prints = levels(matches).any(|(name, arguments)| {
-        let mut given = arguments
-            .ids()
-            .filter(|id| arguments.value_source(id.as_str()) == Some(ValueSource::CommandLine));
-        PRINTING_COMMANDS.contains(&name) || given.any(|id| PRINTING_FLAGS.contains(&id.as_str()))
-    });
+    let only_prints = levels(matches).any(|(name, _)| PRINTING_COMMANDS.contains(&name))
+        || given(matches).any(|id| PRINTING_FLAGS.contains(&id));
     if only_prints { Purpose::Print } else { Purpose::Change }
 }
 
@@ -151,6 +167,33 @@ mod tests {
         ] {
             let words = std::iter::once("etcd-handoff").chain(line.split(' '));
             assert_eq!(purpose(&Cli::command().try_get_matches_from(words).unwrap()), expected, "{line}");
+        }
+    }
+
+    #[test]
+    fn a_flag_for_the_management_cluster_never_acts_on_this_node() {
+        for (line, fits) in [
+            ("abort --cluster prod -n fleet --context a --machine m --attempt 7", true),
+            ("status --cluster prod -o markdown", true),
+            ("status --all-clusters -n fleet", true),
+            ("open-gate prod --give-up --etcd-endpoints a --dry-run", true),
+            ("abort --kubeconfig management", false),
+            ("finish -n fleet", false),
+            ("abort --cluster prod 10.0.0.1", false),
+            ("abort --cluster prod --etcd-cacert ca.crt", false),
+            ("status --watch", false),
+            ("status --cluster prod --watch -o json", false),
+            ("status --all-clusters -o markdown", false),
+            ("open-gate prod --give-up --retry", false),
+            ("open-gate prod --give-up --wait", false),
+            ("open-gate prod --etcd-endpoints a", false),
+        ] {
+            let words = std::iter::once("etcd-handoff").chain(line.split(' '));
+            assert_eq!(
+                Cli::command().try_get_matches_from(words).and_then(without_misfits).is_ok(),
+                fits,
+                "{line}"
+            );
         }
     }
 

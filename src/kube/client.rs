@@ -75,13 +75,22 @@ impl Client {
 
     /// All objects that match `query`, such as `[("labelSelector", "a=b")]`.
     pub async fn list(&self, collection: &Resource, query: &[(&str, &str)]) -> Result<Vec<Value>> {
+        self.list_only(collection, query, |object| object).await
+    }
+
+    /// What `keep` keeps of each, so that no more than a page is in memory whole.
+    pub(crate) async fn list_only<T>(
+        &self,
+        collection: &Resource,
+        query: &[(&str, &str)],
+        keep: impl Fn(Value) -> T,
+    ) -> Result<Vec<T>> {
         let (mut objects, mut next) = (Vec::new(), String::new());
         loop {
             let request = self.request(Method::GET, collection).await?.query(query);
             let mut page = self.json(request.query(&[("limit", PAGE_SIZE), ("continue", &next)])).await?;
-            objects.extend(
-                page.get_mut("items").and_then(Value::as_array_mut).map(std::mem::take).unwrap_or_default(),
-            );
+            let found = page.get_mut("items").and_then(Value::as_array_mut).map(std::mem::take);
+            objects.extend(found.into_iter().flatten().map(&keep));
             next = page["metadata"]["continue"].as_str().unwrap_or_default().into();
             if next.is_empty() {
                 return Ok(objects);

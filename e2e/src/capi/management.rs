@@ -1,5 +1,6 @@
 //! A management cluster: an API server with Cluster API's schemas and, if asked, its managers and webhooks.
 
+use std::io::Write;
 use std::ops::Deref;
 use std::process::Command;
 
@@ -32,7 +33,9 @@ impl Management {
     /// With v1beta1 it serves nothing newer, as Cluster API did before 1.11.
     pub async fn with_schemas_up_to(version: ApiVersion) -> Result<Self> {
         let etcd = Etcd::start(EtcdSpec::default()).await?;
-        let server = ApiServer::start(&etcd, ApiServerSpec::default()).await?;
+        // As on OpenShift, which asks most of a Role.
+        let flags = vec!["--enable-admission-plugins=OwnerReferencesPermissionEnforcement".into()];
+        let server = ApiServer::start(&etcd, ApiServerSpec { flags, ..ApiServerSpec::default() }).await?;
         let management = Self { version, managers: Vec::new(), server, _etcd: etcd };
         for provider in Provider::ALL {
             for mut definition in definitions(provider)? {
@@ -128,9 +131,38 @@ impl Management {
     }
 
     pub fn open_gate_command(&self, arguments: &[&str]) -> Result<Command> {
-        let mut command = product::command([&["open-gate"], arguments].concat())?;
+        self.command(&[&["open-gate"], arguments].concat())
+    }
+
+    /// The product, as an administrator of this cluster.
+    pub fn command(&self, arguments: &[&str]) -> Result<Command> {
+        let mut command = product::command(arguments)?;
         command.env("KUBECONFIG", &self.kubeconfig);
         Ok(command)
+    }
+
+    /// Runs that with `--output json`, and notes it in `seat.log`.
+    pub async fn handoff(&self, arguments: &[&str]) -> Result<Ran> {
+        self.handoff_in_words(&[arguments, &["--output=json"]].concat()).await
+    }
+
+    pub async fn handoff_in_words(&self, arguments: &[&str]) -> Result<Ran> {
+        let ran = process::run(self.command(arguments)?).await?;
+        let mut log =
+            std::fs::File::options().create(true).append(true).open(scratch::logs()?.join("seat.log"))?;
+        writeln!(log, "{} {ran}", time::OffsetDateTime::now_utc().time())?;
+        Ok(ran)
+    }
+
+    /// The Events on a Cluster, each as `REASON: MESSAGE`, oldest first.
+    pub async fn events(&self) -> Result<Vec<String>> {
+        let query = [("fieldSelector", "involvedObject.kind=Cluster,source=etcd-handoff")];
+        let mut events = self.client.list(&Resource::new("v1", "events").within("default"), &query).await?;
+        events.sort_by_key(|it| {
+            it["metadata"]["resourceVersion"].as_str().and_then(|it| it.parse::<u64>().ok())
+        });
+        let line = |it: &Value| Some(format!("{}: {}", it["reason"].as_str()?, it["message"].as_str()?));
+        Ok(events.iter().filter_map(line).collect())
     }
 
     /// Runs `open-gate` up to a crash point. That takes the lab's own build, whatever else is under test.

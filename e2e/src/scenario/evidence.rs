@@ -107,7 +107,8 @@ impl AsFound {
                 if let Some(data) = substance["data"].as_object_mut() {
                     data.retain(|key, _| !key.starts_with("jws-kubeconfig-"));
                 }
-                if name_of(&object) != "kube-root-ca.crt" {
+                // A machine that fails says why, for the operator's view from the management cluster.
+                if !["kube-root-ca.crt", "etcd-handoff-failure"].contains(&name_of(&object)) {
                     found.insert(collection.named(name_of(&object)).to_string(), substance);
                 }
             }

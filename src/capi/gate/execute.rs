@@ -3,22 +3,30 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use serde_json::json;
 
+use super::adopted::Adopted;
+use super::chronicle::Chronicle;
+use super::drain::Drain;
 use super::legacy_etcd::LegacyEtcd;
-use super::legacy_nodes;
 use super::machine::Machine;
 use super::management::Management;
 use super::sight::Objects;
 use super::step::Step;
 use super::twin::workshop::Workshop;
+use super::{observe, placeholder};
+use crate::capi::SecretPurpose;
+use crate::capi::seat::errand;
+use crate::handoff::model::failure_notice;
 use crate::kube::uid_of;
 use crate::progress::Wait;
 use crate::report::Report;
-use crate::{crash_point, transient};
+use crate::{crash_point, text, transient};
 
 pub struct Executor<'a> {
     pub management: &'a Management,
     pub etcd: LegacyEtcd<'a>,
+    pub chronicle: &'a Chronicle<'a>,
     pub objects: &'a Objects,
     pub timeout: Duration,
     pub dry_run: bool,
@@ -58,6 +66,7 @@ impl Executor<'_> {
             if taken? == Followed::Overtaken {
                 return Ok(Followed::Overtaken);
             }
+            self.chronicle.tell_of_step(&self.objects.cluster, step).await;
         }
         Ok(Followed::ToTheEnd)
     }
@@ -80,9 +89,33 @@ impl Executor<'_> {
                 crash_point::after("delete-gate");
             }
             Step::WakeControlPlane => management.wake(&self.objects.control_plane).await?,
-            Step::DeleteNode(node) => {
-                legacy_nodes::drain_and_delete(&management.workload(self.objects).await?, node, self.timeout)
-                    .await?
+            Step::DeleteNode(node) | Step::ReplaceWorker(node) => {
+                let adopted = &Adopted::of(management, &self.objects.cluster).await?;
+                let drain = Drain { adopted, node, timeout: self.timeout, report: self.report };
+                let has_room = async || Ok(observe::workers(management, self.objects).await?.has_room());
+                match step {
+                    Step::DeleteNode(_) => drain.control_plane().await?,
+                    _ if drain.worker(has_room).await? => {}
+                    _ => return Ok(Followed::Overtaken),
+                }
+            }
+            Step::MarkAsGivenUp(gate) => {
+                let mark = json!({placeholder::GIVEN_UP: text::joined(self.etcd.endpoints(), ",")});
+                let patch = json!({"metadata": {"uid": uid_of(gate), "annotations": mark}});
+                management.client().patch(&management.secret(SecretPurpose::Kubeconfig), &patch).await?;
+                crash_point::after("mark-gate");
+            }
+            Step::DeleteCluster => {
+                management.client().delete(&management.cluster(), uid_of(&self.objects.cluster)).await?;
+                crash_point::after("delete-cluster");
+            }
+            Step::ForgetFailure => {
+                if let Err(error) = self.forget_failure().await {
+                    let name = failure_notice::SLOT.name;
+                    self.report.warn(format!(
+                        "the legacy cluster may keep the ConfigMap kube-system/{name}: {error:#}"
+                    ));
+                }
             }
             Step::CloseAdmission { machine, seen } => {
                 crash_point::after("judge-machine");
@@ -107,6 +140,12 @@ impl Executor<'_> {
             Step::OpenAdmission { machine } => self.etcd.open_admission(machine).await?,
         }
         Ok(Followed::ToTheEnd)
+    }
+
+    async fn forget_failure(&self) -> Result<()> {
+        let adopted = Adopted::of(self.management, &self.objects.cluster).await?;
+        adopted.ask(async |api| api.delete(&failure_notice::SLOT.address(), None).await).await?;
+        errand::sweep(&adopted).await
     }
 
     async fn await_deletion(&self, machine: &Machine) -> Result<()> {

@@ -23,8 +23,18 @@ pub struct LegacyEtcd<'a> {
 impl<'a> LegacyEtcd<'a> {
     /// At the `given` endpoints, else at those in the prekubeadm hook.
     pub fn new(management: &'a Management, given: &[Endpoint], objects: &Objects) -> Self {
-        let in_hook = || endpoints_in_hook(&objects.control_plane["spec"]["kubeadmConfigSpec"]);
-        Self { management, endpoints: if given.is_empty() { in_hook() } else { given.to_vec() } }
+        Self::at(
+            management,
+            if given.is_empty() { endpoints_in_hook(objects.config_spec()) } else { given.to_vec() },
+        )
+    }
+
+    pub fn at(management: &'a Management, endpoints: Vec<Endpoint>) -> Self {
+        Self { management, endpoints }
+    }
+
+    pub fn endpoints(&self) -> &[Endpoint] {
+        &self.endpoints
     }
 
     /// Fails only if etcd holds what this release must not interpret.
@@ -66,18 +76,28 @@ impl<'a> LegacyEtcd<'a> {
         patiently(async || admission::open(&self.connect().await?.0, machine).await).await
     }
 
+    pub async fn open_admission_whoever_closed_it(&self) -> Result<()> {
+        match patiently(async || admission::read(&self.connect().await?.0).await).await? {
+            Some(closed) => self.open_admission(&closed.machine).await,
+            None => Ok(()),
+        }
+    }
+
     /// A voter, and the members that it lists.
     async fn connect(&self) -> Result<(Connection, Vec<Member>)> {
+        let mut cluster = self.cluster().await?;
+        let view = cluster.view().await?;
+        Ok((cluster.member(view.source)?, view.members.into_iter().map(|it| it.member).collect()))
+    }
+
+    pub async fn cluster(&self) -> Result<Cluster> {
         ensure!(
             !self.endpoints.is_empty(),
             "the KubeadmControlPlane has no prekubeadm hook that names etcd's endpoints"
         );
         let authority = self.management.authority(SecretPurpose::Etcd).await?;
         let roots = authority.bundle().to_vec();
-        let mut cluster =
-            Cluster::new(self.endpoints.clone(), Credentials::temporary(authority, roots, None)?);
-        let view = cluster.view().await?;
-        Ok((cluster.member(view.source)?, view.members.into_iter().map(|it| it.member).collect()))
+        Ok(Cluster::new(self.endpoints.clone(), Credentials::temporary(authority, roots, None)?))
     }
 }
 

@@ -1,7 +1,6 @@
 //! One Cluster's objects in the management cluster.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -12,16 +11,17 @@ use super::machine::{CLEANUP_HOOK, CONTROL_PLANE_LABEL, Machine};
 use super::patience::PatientClient;
 use super::sight::{OPENED_ANNOTATION, Objects};
 use super::{placeholder, refusals};
-use crate::capi::template::ApiEndpoint;
 use crate::capi::{
     ApiVersion, CLUSTER_GROUP, CLUSTER_NAME_LABEL, CONTROL_PLANE_GROUP, ClusterName, SecretPurpose,
 };
-use crate::kube::{Access, ApiError, Client, Resource, items, name_of, uid_of};
+use crate::kube::{Access, ApiError, Client, KubeconfigFlags, Resource, items, name_of, uid_of};
 use crate::pki::Authority;
 use crate::refusal::Refusal;
 
-const CERTIFICATE_LIFETIME: Duration = Duration::from_secs(3600);
-const WORKLOAD_TIMEOUT: Duration = Duration::from_secs(15);
+pub struct ManagementCluster {
+    client: PatientClient,
+    version: ApiVersion,
+}
 
 pub struct Management {
     client: PatientClient,
@@ -30,9 +30,9 @@ pub struct Management {
     version: ApiVersion,
 }
 
-impl Management {
-    pub async fn connect(access: Access, name: &ClusterName, namespace: Option<&str>) -> Result<Self> {
-        let namespace = namespace.unwrap_or(&access.namespace).to_owned();
+impl ManagementCluster {
+    pub async fn connect(flags: &KubeconfigFlags) -> Result<Self> {
+        let access = Access::find(flags)?;
         let server = access.server.origin().ascii_serialization();
         let client = PatientClient(Client::new(access));
         let group = client.get(&Resource::path("/apis").named(CLUSTER_GROUP)).await?.unwrap_or_default();
@@ -42,7 +42,28 @@ impl Management {
         let version = [ApiVersion::V1beta2, ApiVersion::V1beta1].into_iter().find(served).with_context(|| {
             format!("{server} does not serve Cluster API; name the management cluster with --kubeconfig or --context")
         })?;
-        Ok(Self { client, name: name.clone(), namespace, version })
+        Ok(Self { client, version })
+    }
+
+    /// Without a namespace, in the context's.
+    pub fn of(&self, name: &ClusterName, namespace: Option<&str>) -> Management {
+        let namespace = namespace.unwrap_or(&self.client.0.access().namespace).to_owned();
+        Management { client: self.client.clone(), name: name.clone(), namespace, version: self.version }
+    }
+
+    /// Without a namespace, in all of them.
+    pub async fn all(&self, namespace: Option<&str>) -> Result<Vec<Management>> {
+        let everywhere = Resource::new(&format!("{CLUSTER_GROUP}/{}", self.version), "clusters");
+        let collection = namespace.map_or(everywhere.clone(), |namespace| everywhere.within(namespace));
+        let clusters = self.client.list(&collection, &[]).await?;
+        let of = |it: &Value| Some(self.of(&name_of(it).parse().ok()?, it["metadata"]["namespace"].as_str()));
+        Ok(clusters.iter().filter_map(of).collect())
+    }
+}
+
+impl Management {
+    pub fn name(&self) -> &ClusterName {
+        &self.name
     }
 
     pub fn client(&self) -> &PatientClient {
@@ -61,7 +82,11 @@ impl Management {
         Resource::new("v1", "secrets").within(&self.namespace)
     }
 
-    fn secret(&self, purpose: SecretPurpose) -> Resource {
+    pub fn cluster(&self) -> Resource {
+        self.collection(CLUSTER_GROUP, "clusters").named(self.name.as_str())
+    }
+
+    pub fn secret(&self, purpose: SecretPurpose) -> Resource {
         self.secrets().named(&self.name.secret(purpose))
     }
 
@@ -77,9 +102,7 @@ impl Management {
     pub async fn observe(&self) -> Result<Result<Objects, Refusal>> {
         let Self { name, namespace, .. } = self;
         let missing = |what: &str| Ok(Err(refusals::cluster_missing(namespace, &format!("{what} {name}"))));
-        let cluster =
-            self.client.get(&self.collection(CLUSTER_GROUP, "clusters").named(name.as_str())).await?;
-        let Some(cluster) = cluster else { return missing("Cluster") };
+        let Some(cluster) = self.client.get(&self.cluster()).await? else { return missing("Cluster") };
         let reference = &cluster["spec"]["controlPlaneRef"];
         let control_plane =
             match reference["name"].as_str().filter(|_| reference["kind"] == "KubeadmControlPlane") {
@@ -88,23 +111,29 @@ impl Management {
             };
         let Some(control_plane) = control_plane else { return missing("KubeadmControlPlane for") };
 
-        let selector = format!("{CLUSTER_NAME_LABEL}={name},{CONTROL_PLANE_LABEL}");
-        let mut machines = self
-            .client
-            .list(&self.collection(CLUSTER_GROUP, "machines"), &[("labelSelector", &selector)])
-            .await?;
-        machines.sort_by_key(|machine| machine["metadata"]["creationTimestamp"].to_string());
-
         Ok(Ok(Objects {
             cluster,
             control_plane,
-            machines: machines.into_iter().map(Machine).collect(),
+            machines: self.machines_with(CONTROL_PLANE_LABEL).await?,
             kubeconfig: self.secret_without_data(SecretPurpose::Kubeconfig).await?,
             ca: self.secret_without_data(SecretPurpose::Ca).await?,
         }))
     }
 
-    async fn secret_without_data(&self, purpose: SecretPurpose) -> Result<Option<Value>> {
+    pub async fn worker_machines(&self) -> Result<Vec<Machine>> {
+        self.machines_with(&format!("!{CONTROL_PLANE_LABEL}")).await
+    }
+
+    /// Oldest first.
+    async fn machines_with(&self, label: &str) -> Result<Vec<Machine>> {
+        let selector = format!("{CLUSTER_NAME_LABEL}={},{label}", self.name);
+        let all = self.collection(CLUSTER_GROUP, "machines");
+        let mut machines = self.client.list(&all, &[("labelSelector", &selector)]).await?;
+        machines.sort_by_key(|machine| machine["metadata"]["creationTimestamp"].to_string());
+        Ok(machines.into_iter().map(Machine).collect())
+    }
+
+    pub async fn secret_without_data(&self, purpose: SecretPurpose) -> Result<Option<Value>> {
         let secret = self.client.get(&self.secret(purpose)).await?;
         Ok(secret.map(|secret| json!({"metadata": secret["metadata"], "type": secret["type"]})))
     }
@@ -141,19 +170,6 @@ impl Management {
             .with_context(|| format!("cannot use the Secret {name}"))
     }
 
-    /// An administrator of the adopted cluster, whose key is only ever in memory.
-    pub async fn workload(&self, objects: &Objects) -> Result<PatientClient> {
-        let endpoint = ApiEndpoint::of(&objects.cluster)
-            .with_context(|| format!("the Cluster {} has no controlPlaneEndpoint yet", self.name))?;
-        let authority = self.authority(SecretPurpose::Ca).await?;
-        let identity =
-            authority.issue_client("etcd-handoff", "system:masters", CERTIFICATE_LIFETIME)?.identity()?;
-        let server =
-            format!("https://{endpoint}").parse().context("the Cluster's controlPlaneEndpoint is invalid")?;
-        let access = Access::with_certificate(server, authority.bundle().to_vec(), identity);
-        Ok(PatientClient(Client::new(access).with_timeout(WORKLOAD_TIMEOUT)))
-    }
-
     /// Sets or removes the annotations that keep a Machine from being remediated or torn down.
     pub async fn set_protection(&self, machine: &Machine, on: bool) -> Result<()> {
         self.annotate(machine, Machine::protection(on)).await
@@ -181,7 +197,12 @@ impl Management {
 
     /// KubeadmControlPlane does not watch a Secret that it does not own.
     pub async fn wake(&self, control_plane: &Value) -> Result<()> {
-        let patch = json!({"metadata": {"annotations": {OPENED_ANNOTATION: crate::files::timestamp()}}});
+        self.mark(control_plane, OPENED_ANNOTATION, &crate::files::timestamp()).await
+    }
+
+    /// `open-gate` keeps what it must remember here, since it may not change the Cluster.
+    pub async fn mark(&self, control_plane: &Value, key: &str, value: &str) -> Result<()> {
+        let patch = json!({"metadata": {"annotations": {key: value}}});
         self.client.patch(&self.control_plane(name_of(control_plane)), &patch).await
     }
 }

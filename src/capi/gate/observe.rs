@@ -5,21 +5,29 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use serde_json::{Value, json};
 
+use super::adopted::Adopted;
 use super::legacy_etcd::LegacyEtcd;
 use super::management::Management;
 use super::patience::PatientClient;
 use super::plan::{self, Goal};
-use super::sight::{AtEndpoint, Heir, InEtcd, Objects, Probe, Progress, Published, Sight, created, moment};
+use super::sight::{
+    AtEndpoint, Heir, InEtcd, Objects, Probe, Progress, Published, Sight, Workers, created, moment,
+};
 use super::step::{End, Plan};
+use super::twin::blueprint::picked;
 use super::twin::workshop::Workshop;
 use crate::etcd::Endpoint;
 use crate::handoff::model::bulletin::Bulletin;
+use crate::handoff::model::failure_notice;
+use crate::handoff::model::group::FailedMachine;
 use crate::handoff::model::result::{FullResult, HandoffResult};
-use crate::kube::Resource;
+use crate::kube::{Client, Resource, items, name_of, uid_of};
+use crate::kubeadm::CONTROL_PLANE_LABELS;
 use crate::text;
 
 /// A hold can last for hours, and a firewall may drop every attempt to reach etcd.
 const ASK_ETCD_EVERY: Duration = Duration::from_secs(60);
+const LIST_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Observer<'a> {
     management: &'a Management,
@@ -48,20 +56,27 @@ impl<'a> Observer<'a> {
                 }
                 return Ok(plan);
             };
-            match probe {
-                Probe::Endpoint => {
-                    let (endpoint, progress) = self.endpoint(&sight.objects).await?;
-                    (sight.endpoint, sight.progress) = (Some(endpoint), progress);
-                }
-                Probe::Materials => {
-                    sight.materials = Some(Workshop(self.management).materials(&sight.objects).await?)
-                }
-                Probe::Etcd => sight.etcd = Some(self.etcd(&sight.objects).await?),
-                Probe::GatesElsewhere => {
-                    sight.gates_elsewhere = Some(self.management.namespaces_with_gate().await)
-                }
+            self.look(sight, probe).await?;
+        }
+    }
+
+    pub async fn look(&mut self, sight: &mut Sight, probe: Probe) -> Result<()> {
+        match probe {
+            Probe::Endpoint => self.look_at_the_endpoint(sight).await?,
+            Probe::Materials => {
+                sight.materials = Some(Workshop(self.management).materials(&sight.objects).await?)
+            }
+            Probe::Workers => sight.workers = Some(workers(self.management, &sight.objects).await?),
+            Probe::Etcd => sight.etcd = Some(self.etcd(&sight.objects).await?),
+            Probe::GatesElsewhere => {
+                sight.gates_elsewhere = Some(self.management.namespaces_with_gate().await)
             }
         }
+        Ok(())
+    }
+
+    pub fn forget_etcd(&mut self) {
+        self.last_look = None;
     }
 
     /// While a run only waits, it asks again when a Machine comes or goes, and otherwise seldom.
@@ -79,28 +94,66 @@ impl<'a> Observer<'a> {
     }
 
     /// Fails if there is a result that cannot be understood, since that is no proof that there is none.
-    async fn endpoint(&self, objects: &Objects) -> Result<(AtEndpoint, Option<Progress>)> {
+    async fn look_at_the_endpoint(&self, sight: &mut Sight) -> Result<()> {
+        let unreachable = |error: anyhow::Error| Some(AtEndpoint::Unreachable(text::causes(error.as_ref())));
+        let adopted = match Adopted::of(self.management, &sight.objects.cluster).await {
+            Ok(adopted) => adopted,
+            Err(error) => {
+                sight.endpoint = unreachable(error);
+                return Ok(());
+            }
+        };
         let read = async {
-            let workload = self.management.workload(objects).await?;
+            let workload = adopted.as_cluster_api_will()?;
             // In this order, a handoff that completes meanwhile is not taken for one that was aborted.
             let bulletin = workload.get(&Bulletin::address()).await?;
             anyhow::Ok((bulletin, workload.get(&HandoffResult::address()).await?, workload))
         };
         let (bulletin, result, workload) = match read.await {
             Ok(found) => found,
-            Err(error) => return Ok((AtEndpoint::Unreachable(text::causes(error.as_ref())), None)),
+            Err(error) => {
+                sight.endpoint = unreachable(error);
+                // A new endpoint leads nowhere if the first machine has failed.
+                if let Some(legacy) = adopted.legacy_endpoint() {
+                    sight.failure = last_failure(&adopted.client_of(&legacy)?).await;
+                }
+                return Ok(());
+            }
         };
-        let endpoint = match result {
+        sight.failure = last_failure(&workload.0).await;
+        sight.endpoint = Some(match result {
             None => AtEndpoint::NoResult(workload.0.access().server.origin().ascii_serialization()),
             Some(config_map) => AtEndpoint::Published(published(&workload, &config_map).await?.into()),
-        };
-        let Some(config_map) = bulletin else { return Ok((endpoint, None)) };
+        });
+        let Some(config_map) = bulletin else { return Ok(()) };
         let (bulletin, mut nodes) = (Bulletin::from_config_map(&config_map)?, Vec::new());
         for machine in &bulletin.machines {
             nodes.extend(find_node(&workload, &machine.name).await?);
         }
-        Ok((endpoint, Some(Progress { bulletin, nodes })))
+        sight.progress = Some(Progress { bulletin, nodes });
+        Ok(())
     }
+}
+
+/// It only explains, so no decision waits for it.
+async fn last_failure(api: &Client) -> Option<FailedMachine> {
+    failure_notice::SLOT.read(&api.get(&failure_notice::SLOT.address()).await.ok()??).ok()
+}
+
+pub async fn workers(management: &Management, objects: &Objects) -> Result<Workers> {
+    let slim = |node: Value| {
+        let ready = items(&node["status"]["conditions"]).iter().filter(|it| it["type"] == "Ready");
+        json!({
+            "metadata": {"name": name_of(&node), "uid": uid_of(&node), "labels": picked(&node["metadata"]["labels"], &CONTROL_PLANE_LABELS)},
+            "spec": picked(&node["spec"], &["providerID", "unschedulable"]),
+            "status": {"conditions": ready.collect::<Vec<_>>()},
+        })
+    };
+    let list = async |api: Client| {
+        api.with_timeout(LIST_TIMEOUT).list_only(&Resource::new("v1", "nodes"), &[], slim).await
+    };
+    let nodes = Adopted::of(management, &objects.cluster).await?.ask(list).await?;
+    Ok(Workers { nodes, machines: management.worker_machines().await? })
 }
 
 async fn published(workload: &PatientClient, config_map: &Value) -> Result<Published> {

@@ -26,6 +26,7 @@ pub async fn patiently<T>(mut attempt: impl AsyncFnMut() -> Result<T>) -> Result
     }
 }
 
+#[derive(Clone)]
 pub struct PatientClient(pub Client);
 
 impl PatientClient {

@@ -7,6 +7,8 @@ use crate::capi::{ClusterName, SecretPurpose, secret_object};
 use crate::yaml;
 
 const MARKER: &str = "etcd-handoff/gate";
+/// Set by `--give-up` before it deletes the Cluster. It holds etcd's endpoints, which a rerun can find nowhere else.
+pub const GIVEN_UP: &str = "etcd-handoff/given-up";
 const SERVER: &str = "https://etcd-handoff-gate.invalid";
 
 pub fn secret(cluster: &ClusterName) -> Value {
@@ -27,4 +29,8 @@ pub fn secret(cluster: &ClusterName) -> Value {
 
 pub fn is_gate(secret: &Value) -> bool {
     secret["metadata"]["annotations"][MARKER] == "closed"
+}
+
+pub fn is_given_up(gate: &Value) -> bool {
+    gate["metadata"]["annotations"][GIVEN_UP].is_string()
 }

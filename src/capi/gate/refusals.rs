@@ -9,6 +9,7 @@ use super::machine::{Machine, provider_id};
 use super::sight::{AtEndpoint, Objects, Published};
 use crate::capi::Reason;
 use crate::etcd::Member;
+use crate::handoff::model::group::FailedMachine;
 use crate::handoff::model::record::Record;
 use crate::handoff::model::result::NewMember;
 use crate::kube::name_of;
@@ -26,6 +27,10 @@ pub enum GateReason {
     MachineFailed,
     MachineSilent,
     MachineOutdated,
+    GateReturned,
+    ClusterDeleting,
+    NoNewWorker,
+    WorkersUnknown,
 }
 
 impl crate::refusal::Reason for GateReason {}
@@ -87,6 +92,62 @@ pub fn gate_open() -> Refusal {
     Refusal::new(Reason::GateOpen, "the gate is open, so a new Machine would join instead", fix)
 }
 
+pub fn too_late_to_give_up() -> Refusal {
+    let fix = "keep the Cluster, whose Machines may hold the only copy of the data";
+    Refusal::new(Reason::GateOpen, "the gate is open, so Cluster API runs this cluster", fix)
+}
+
+pub fn gate_returned(objects: &Objects) -> Refusal {
+    let (name, namespace) = (name_of(&objects.cluster), objects.cluster["metadata"]["namespace"].as_str());
+    let observed = format!(
+        "the Secret {name}-kubeconfig is the gate again, although it had been opened, so Cluster API cannot reach the cluster"
+    );
+    let fix = format!(
+        "keep the Machines; take that Secret out of Git or whatever applied it, then run \
+         `kubectl delete secret {name}-kubeconfig --namespace {}`, and KubeadmControlPlane writes a real one",
+        namespace.unwrap_or_default()
+    );
+    Refusal::new(GateReason::GateReturned, observed, fix)
+}
+
+pub fn cluster_deleting(objects: &Objects) -> Refusal {
+    let observed = format!("the Cluster {} is being deleted", name_of(&objects.cluster));
+    let fix = "do not release its Machines by hand; run `open-gate --give-up`, which does so only if etcd does not need them";
+    Refusal::new(GateReason::ClusterDeleting, observed, fix)
+}
+
+pub fn machine_failed(
+    reason: impl crate::refusal::Reason,
+    machine: &Machine,
+    failure: &FailedMachine,
+) -> Refusal {
+    let observed = format!("the Machine {} has failed: {}", machine.name(), failure.cause);
+    let fixes = text::joined(failure.refusals.iter().map(|refusal| &refusal.fix), "; ");
+    let fix = if fixes.is_empty() { "remove the cause" } else { &fixes };
+    Refusal::new(
+        reason,
+        observed,
+        format!("{fix}; then run `open-gate --retry`, which replaces that Machine"),
+    )
+}
+
+pub fn no_new_worker(next: &Value) -> Refusal {
+    let observed = format!(
+        "no worker of a Machine is Ready and schedulable, so the pods of {} have nowhere to go",
+        name_of(next)
+    );
+    Refusal::new(GateReason::NoNewWorker, observed, "scale a MachineDeployment up, and add --wait")
+}
+
+pub fn workers_unknown() -> Refusal {
+    let observed = "the result does not name the legacy workers, as when an earlier release wrote it";
+    Refusal::new(
+        GateReason::WorkersUnknown,
+        observed,
+        "replace them with `kubectl drain` and `kubectl delete node`",
+    )
+}
+
 pub fn machine_missing() -> Refusal {
     let fix = "add --wait, and see `clusterctl describe cluster` if none appears";
     Refusal::new(Reason::MachineMissing, "the control plane has no Machine yet", fix)
@@ -126,7 +187,7 @@ pub fn only_an_earlier_result(published: &Published, machine: &Machine) -> Refus
 }
 
 fn handoff_incomplete(observed: String) -> Refusal {
-    let fix = "add --wait; `etcd-handoff status` on the first machine shows where it stands, and `finish` ends a hold";
+    let fix = "add --wait; `etcd-handoff status --cluster NAME` shows where it stands, and `finish --cluster NAME` ends a hold";
     Refusal::new(Reason::HandoffIncomplete, observed, fix)
 }
 
@@ -154,20 +215,19 @@ pub fn not_full_size(shortfall: String) -> Refusal {
 
 pub fn handoff_complete(node: &str) -> Refusal {
     let observed = format!("the handoff to {node} is complete, and the data is nowhere else");
-    Refusal::new(Reason::HandoffComplete, observed, "keep the Machine, and run open-gate without --retry")
+    Refusal::new(Reason::HandoffComplete, observed, "keep the Machine, and run `open-gate --wait`")
 }
 
-pub fn handoff_in_progress(record: &Record, machine: &Machine) -> Refusal {
+/// `machine` is a Machine's name, or words for any of them.
+pub fn handoff_in_progress(record: &Record, machine: &str) -> Refusal {
     let observed = format!(
-        "the handoff to {} is in the phase {}, so {} may be or become an etcd member",
-        record.new_node.name,
-        record.phase,
-        machine.name()
+        "the handoff to {} is in the phase {}, so {machine} may be or become an etcd member",
+        record.new_node.name, record.phase,
     );
     let fix = if record.phase.is_reversible() {
-        "run `etcd-handoff abort` on that machine, or on a legacy control plane if it is dead"
+        "run `etcd-handoff abort --cluster NAME` first"
     } else {
-        "keep the Machine, since the legacy members are being removed; run `etcd-handoff finish` on it, \
+        "keep the Machine, since the legacy members are being removed; run `etcd-handoff finish --cluster NAME`, \
          or follow docs/recovery.md if it is lost"
     };
     Refusal::new(Reason::StillAMember, observed, fix)
@@ -177,7 +237,8 @@ pub fn handoff_in_progress(record: &Record, machine: &Machine) -> Refusal {
 pub fn still_a_member(member: &Member, machine: &Machine) -> Refusal {
     let observed =
         format!("{} is etcd member {} ({})", machine.name(), member.id, text::list(&member.peer_urls));
-    let fix = "keep the Machine while it is a member; run `etcd-handoff status` on it for the next step";
+    let fix =
+        "keep the Machine while it is a member; `etcd-handoff status --cluster NAME` shows the next step";
     Refusal::new(Reason::StillAMember, observed, fix)
 }
 

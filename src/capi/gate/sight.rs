@@ -1,5 +1,7 @@
 //! What `open-gate` has observed. Plain data.
 
+use std::net::IpAddr;
+
 use serde_json::Value;
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
@@ -9,10 +11,10 @@ use super::placeholder;
 use crate::capi::twin_rules;
 use crate::etcd::Member;
 use crate::handoff::model::bulletin::Bulletin;
-use crate::handoff::model::group::Group;
+use crate::handoff::model::group::{FailedMachine, Group};
 use crate::handoff::model::record::{Phase, Record, RecordVersion};
 use crate::handoff::model::result::{FullResult, NewMember};
-use crate::kube::Resource;
+use crate::kube::{Resource, has_condition, name_of, uid_of};
 
 /// On the KubeadmControlPlane, once `open-gate` has deleted its gate.
 pub const OPENED_ANNOTATION: &str = "etcd-handoff/gate-opened";
@@ -24,21 +26,27 @@ pub enum Probe {
     Etcd,
     GatesElsewhere,
     Materials,
+    Workers,
 }
 
+#[derive(Clone)]
 pub struct Sight {
     pub objects: Objects,
     pub now: OffsetDateTime,
     pub endpoint: Option<AtEndpoint>,
     /// Read together with `endpoint`.
     pub progress: Option<Progress>,
+    /// So is this: why the last machine failed, where no record says so.
+    pub failure: Option<FailedMachine>,
     pub materials: Option<Materials>,
+    pub workers: Option<Workers>,
     pub etcd: Option<InEtcd>,
     /// The other namespaces that hold a gate for a Cluster of this name, as far as they can be read.
     pub gates_elsewhere: Option<Vec<String>>,
 }
 
 /// The objects in the management cluster.
+#[derive(Clone)]
 pub struct Objects {
     pub cluster: Value,
     pub control_plane: Value,
@@ -49,6 +57,7 @@ pub struct Objects {
     pub ca: Option<Value>,
 }
 
+#[derive(Clone)]
 pub enum AtEndpoint {
     /// The cause.
     Unreachable(String),
@@ -57,6 +66,7 @@ pub enum AtEndpoint {
     Published(Box<Published>),
 }
 
+#[derive(Clone)]
 pub struct Published {
     pub result: FullResult,
     /// When the result was written.
@@ -67,6 +77,7 @@ pub struct Published {
 }
 
 /// A machine that etcd was handed to.
+#[derive(Clone)]
 pub struct Heir {
     pub member: NewMember,
     /// If there is no such Node, it has only a name.
@@ -74,13 +85,23 @@ pub struct Heir {
 }
 
 /// How far a handoff to several machines has come.
+#[derive(Clone)]
 pub struct Progress {
     pub bulletin: Bulletin,
     /// The Nodes that have the names of its machines.
     pub nodes: Vec<Value>,
 }
 
+#[derive(Clone)]
+pub struct Workers {
+    /// Every Node, also the control planes', with only the fields that matter here.
+    pub nodes: Vec<Value>,
+    /// The Cluster's Machines that are no control planes.
+    pub machines: Vec<Machine>,
+}
+
 /// What a twin is made from.
+#[derive(Clone)]
 pub struct Materials {
     /// The control plane's KubeadmConfigs.
     pub configs: Vec<Value>,
@@ -120,10 +141,59 @@ impl Sight {
             now,
             endpoint: None,
             progress: None,
+            failure: None,
             materials: None,
+            workers: None,
             etcd: None,
             gates_elsewhere: None,
         }
+    }
+
+    /// That of the handoff under way, once the endpoint has been asked. A complete one may be an earlier one's.
+    pub fn bulletin(&self) -> Option<&Bulletin> {
+        self.progress.as_ref().map(|it| &it.bulletin).filter(|bulletin| bulletin.phase != Phase::Complete)
+    }
+
+    /// The result, unless it is that of an earlier handoff.
+    pub fn own_result(&self) -> Option<&Published> {
+        let Some(AtEndpoint::Published(published)) = &self.endpoint else { return None };
+        (!self.objects.came_after(published.at)).then_some(published)
+    }
+
+    /// The next Machine may get the host name or address of one that failed.
+    pub fn failure_of(&self, machine: &Machine) -> Option<&FailedMachine> {
+        let is_its = |failure: &&FailedMachine| {
+            machine.name() == failure.name
+                || (machine.is_at(&failure.name, failure.address)
+                    && !is_younger(&machine.0, moment(&failure.at)))
+        };
+        self.failure.iter().chain(self.bulletin().into_iter().flat_map(|it| &it.failures)).rfind(is_its)
+    }
+
+    /// Whether `machine` is the one that takes part in the handoff under this name and address.
+    pub fn is_known_as(&self, machine: &Machine, name: &str, address: Option<IpAddr>) -> bool {
+        let mut nodes = self.progress.iter().flat_map(|progress| &progress.nodes);
+        machine.is_at(name, address)
+            || nodes.any(|node| name_of(node) == name && machine.shares_provider_id(node))
+    }
+}
+
+impl Workers {
+    /// The Nodes that a Machine runs.
+    pub fn new_ones(&self) -> impl Iterator<Item = &Value> {
+        self.nodes
+            .iter()
+            .filter(|node| self.machines.iter().any(|it| it.runs_node(node) && !it.is_deleting()))
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.new_ones().any(|node| has_condition(node, "Ready") && node["spec"]["unschedulable"] != true)
+    }
+
+    /// The Nodes with these UIDs, unless a Machine runs them.
+    pub fn legacy_ones<'a>(&'a self, uids: &'a [String]) -> impl Iterator<Item = &'a Value> {
+        let recorded = self.nodes.iter().filter(|node| uids.iter().any(|uid| uid == uid_of(node)));
+        recorded.filter(|node| !self.machines.iter().any(|machine| machine.runs_node(node)))
     }
 }
 
@@ -157,6 +227,25 @@ impl Objects {
     /// The placeholder Secret, while the gate is closed.
     pub fn gate(&self) -> Option<&Value> {
         self.kubeconfig.as_ref().filter(|secret| placeholder::is_gate(secret))
+    }
+
+    /// Someone has applied the gate again, after Cluster API was let in.
+    pub fn has_returned_gate(&self) -> bool {
+        self.gate().is_some() && (self.is_marked_as_opened() || self.machines.iter().any(Machine::has_node))
+    }
+
+    pub fn is_being_deleted(&self) -> bool {
+        !self.cluster["metadata"]["deletionTimestamp"].is_null()
+            || self.gate().is_some_and(placeholder::is_given_up)
+    }
+
+    /// Whether a handoff at this time was not this Cluster's. `clusterctl move` creates a Cluster anew, later.
+    pub fn came_after(&self, at: Option<OffsetDateTime>) -> bool {
+        is_younger(&self.cluster, at) && !self.is_marked_as_opened() && self.shortfall().is_some()
+    }
+
+    pub fn config_spec(&self) -> &Value {
+        &self.control_plane["spec"]["kubeadmConfigSpec"]
     }
 
     pub fn is_marked_as_opened(&self) -> bool {

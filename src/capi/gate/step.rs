@@ -2,10 +2,13 @@
 
 use std::fmt;
 
+use serde::Serialize;
 use serde_json::Value;
 
 use super::machine::Machine;
-use super::sight::Probe;
+use super::refusals::GateReason;
+use super::sight::{Objects, Probe};
+use crate::capi::Reason;
 use crate::handoff::model::record::RecordVersion;
 use crate::handoff::model::result::FullResult;
 use crate::kube::{Resource, name_of};
@@ -38,6 +41,8 @@ pub enum Step {
     },
     WakeControlPlane,
     DeleteNode(Value),
+    /// If no new worker is Ready meanwhile, the rest of the plan is void.
+    ReplaceWorker(Value),
     /// If the record is no longer at `seen`, the rest of the plan is void.
     CloseAdmission {
         machine: String,
@@ -50,6 +55,10 @@ pub enum Step {
     OpenAdmission {
         machine: String,
     },
+    MarkAsGivenUp(Value),
+    DeleteCluster,
+    /// What the machines have left in the legacy cluster's API.
+    ForgetFailure,
 }
 
 pub enum Part {
@@ -76,6 +85,46 @@ pub enum End {
     Retried(Vec<String>),
     /// An interrupted `--retry` had deleted this Machine, and is now complete.
     RetryResumed(String),
+    /// The Machines are gone, and the Cluster is going.
+    GivenUp,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum GateState {
+    Closed,
+    Open,
+    Missing,
+}
+
+impl Plan {
+    pub fn refusal(&self) -> Option<&Refusal> {
+        match &self.end {
+            End::Refuse(refusal) | End::Await(refusal) => Some(refusal),
+            _ => None,
+        }
+    }
+
+    /// The refusal, unless every move meets it on its way.
+    pub fn trouble(&self) -> Option<&Refusal> {
+        let ordinary = [
+            Reason::MachineMissing,
+            Reason::EndpointUnreachable,
+            Reason::HandoffIncomplete,
+            Reason::NotFullSize,
+        ];
+        self.refusal()
+            .filter(|it| !ordinary.iter().any(|reason| it.is(*reason)) && !it.is(GateReason::NoNewWorker))
+    }
+
+    pub fn gate_state(&self, objects: &Objects) -> GateState {
+        match objects.gate() {
+            _ if self.refusal().is_some_and(|it| it.is(GateReason::GateMissing)) => GateState::Missing,
+            Some(_) => GateState::Closed,
+            None => GateState::Open,
+        }
+    }
 }
 
 impl From<Refusal> for End {
@@ -110,6 +159,10 @@ impl fmt::Display for Step {
             }
             Self::WakeControlPlane => f.write_str("wake the KubeadmControlPlane"),
             Self::DeleteNode(node) => write!(f, "drain and delete the Node {}", name_of(node)),
+            Self::ReplaceWorker(node) => write!(f, "drain and delete the legacy worker {}", name_of(node)),
+            Self::MarkAsGivenUp(_) => f.write_str("mark the gate as given up"),
+            Self::DeleteCluster => f.write_str("delete the Cluster"),
+            Self::ForgetFailure => f.write_str("delete what the machines have noted in the legacy cluster"),
             Self::CloseAdmission { machine, .. } => write!(f, "close admission until {machine} is gone"),
             Self::DeleteMachine(machine) => write!(f, "delete the Machine {}", machine.name()),
             Self::SkipCleanup(machine) => write!(f, "take KubeadmControlPlane's hook off {}", machine.name()),

@@ -34,8 +34,7 @@ pub fn under_way(bulletin: &Bulletin) -> Refusal {
     } else if is_settled && bulletin.phase == Phase::Verified && bulletin.goal == Some(Aim::Hold) {
         observed += "; it holds until `etcd-handoff finish`";
     }
-    let fix = "add --wait, which creates a Machine for each open place; `etcd-handoff finish` on a new machine ends \
-               a hold";
+    let fix = "add --wait, which creates a Machine for each open place; `etcd-handoff finish --cluster NAME` ends a hold";
     Refusal::new(Reason::HandoffIncomplete, observed, fix)
 }
 
@@ -46,12 +45,11 @@ pub fn booting(machine: &Machine) -> Refusal {
 
 pub fn no_handoff(machines: &[Machine]) -> Refusal {
     let observed = format!("no handoff is in progress for the Machines {}", names(machines));
-    Refusal::new(Reason::HandoffIncomplete, observed, "after an abort, run `open-gate --retry` at once")
-}
-
-pub fn failed(machine: &Machine, cause: &str) -> Refusal {
-    let observed = format!("the Machine {} has failed: {cause}", machine.name());
-    Refusal::new(GateReason::MachineFailed, observed, format!("remove the cause, then {REPLACE_IT}"))
+    Refusal::new(
+        Reason::HandoffIncomplete,
+        observed,
+        "after an abort, run `open-gate --retry` or `open-gate --give-up` at once",
+    )
 }
 
 pub fn never_reported(machine: &Machine, within: Duration) -> Refusal {
@@ -61,7 +59,9 @@ pub fn never_reported(machine: &Machine, within: Duration) -> Refusal {
         text::duration(within),
         machine.provisioning()
     );
-    let fix = format!("see /var/log/cloud-init-output.log on it; unless it is still booting, {REPLACE_IT}");
+    let fix = format!(
+        "it has reached neither etcd nor the API, so see its console; unless it is still booting, {REPLACE_IT}"
+    );
     Refusal::new(GateReason::MachineSilent, observed, fix)
 }
 
@@ -83,9 +83,7 @@ pub fn place_without_machine(name: &str, address: IpAddr, machines: &[Machine]) 
         "{name} ({address}) holds a place, and no Machine of its own among {} has that name, address or provider ID",
         names(machines)
     );
-    let fix = format!(
-        "if it is not one of them, run `etcd-handoff abort --machine {name}` on a legacy control plane"
-    );
+    let fix = format!("if it is not one of them, run `etcd-handoff abort --machine {name} --cluster NAME`");
     Refusal::new(Reason::OtherMachine, observed, fix)
 }
 
@@ -94,8 +92,7 @@ pub fn outdated(machine: &Machine) -> Refusal {
         "KubeadmControlPlane does not call the Machine {} up to date, so it gets no twin",
         machine.name()
     );
-    let fix =
-        "if the template has changed, change it back; or run `etcd-handoff abort`, then `open-gate --retry`";
+    let fix = "if the template has changed, change it back; or run `etcd-handoff abort --cluster NAME`, then `open-gate --retry`";
     Refusal::new(GateReason::MachineOutdated, observed, fix)
 }
 
@@ -110,8 +107,19 @@ pub fn left_out_of_the_result(machines: &[&Machine]) -> Refusal {
 
 pub fn all_hold_places(holders: &str) -> Refusal {
     let observed = format!("every Machine holds a place in the handoff: {holders}");
-    let fix = format!("to replace one, {}; to start over, run `etcd-handoff abort` first", take_out("NAME"));
+    let fix = format!(
+        "to replace one, {}; to start over, run `etcd-handoff abort --cluster NAME` first",
+        take_out("NAME")
+    );
     Refusal::new(Reason::StillAMember, observed, fix)
+}
+
+pub fn not_aborted(bulletin: &Bulletin) -> Refusal {
+    let fix = match bulletin.phase.is_reversible() {
+        true => "run `etcd-handoff abort --cluster NAME` first",
+        false => "keep the Machines, since the legacy members are being removed",
+    };
+    Refusal::new(Reason::StillAMember, format!("the handoff is in the phase {}", bulletin.phase), fix)
 }
 
 pub fn abort_under_way() -> Refusal {
@@ -133,5 +141,5 @@ pub fn admission_out_of_reach(cause: &str) -> Refusal {
 }
 
 fn take_out(name: &str) -> String {
-    format!("run `etcd-handoff abort --machine {name}` on a legacy control plane, then `open-gate --retry`")
+    format!("run `etcd-handoff abort --machine {name} --cluster NAME`, then `open-gate --retry`")
 }

@@ -9,7 +9,7 @@ use super::documents::Documents;
 use super::tree::{take, value_at};
 use crate::capi::api_endpoint::{ApiEndpoint, FIELD};
 use crate::capi::provider::Provider;
-use crate::capi::{Reason, TemplateReason};
+use crate::capi::{LEGACY_ENDPOINT_ANNOTATION, Reason, TemplateReason};
 use crate::refusal::Refusal;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -73,6 +73,10 @@ pub fn apply(
             ))
         }
     };
+    if let Some(legacy) = legacy.filter(|legacy| chosen.as_ref() != Some(legacy)) {
+        let note = ["metadata", "annotations", LEGACY_ENDPOINT_ANNOTATION];
+        *value_at(documents.cluster(), &note) = json!(legacy.to_string());
+    }
     Ok(chosen.is_some() && chosen.as_ref() == legacy)
 }
 

@@ -103,6 +103,13 @@ pub fn size_asked_for(config_spec: &Value) -> Size {
     words.nth(1).and_then(|number| number.parse().ok()).unwrap_or_default()
 }
 
+/// Whether the installed hook stops after verifying.
+pub fn holds(config_spec: &Value) -> bool {
+    installed(config_spec, "postKubeadmCommands")
+        .flat_map(|hook| arguments_of(hook, "postkubeadm"))
+        .any(|word| word == "--hold")
+}
+
 /// The words after `prekubeadm` in an installed hook, flags and their values included.
 pub fn prekubeadm_arguments(config_spec: &Value) -> Vec<String> {
     installed(config_spec, "preKubeadmCommands").flat_map(|hook| arguments_of(hook, "prekubeadm")).collect()

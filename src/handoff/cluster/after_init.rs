@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::trial::webhooks;
 use super::{api, join_token};
+use crate::handoff::model::failure_notice;
 use crate::handoff::model::record::Record;
 use crate::handoff::model::state::State;
 use crate::kube::{Client, Resource, has_condition, items};
@@ -48,6 +49,7 @@ pub async fn require_tidy(local: &Client, state: &State, record: &Record) -> Res
 }
 
 pub async fn tidy(local: &Client, state: &State, record: &Record) -> Result<()> {
+    local.delete(&failure_notice::SLOT.address(), None).await?;
     for (object, patch) in pending_patches(local, state).await? {
         local.patch(&object, &patch).await?;
     }

@@ -37,7 +37,12 @@ impl ApiAccess {
     }
 
     pub fn client(&self, address: SocketAddr, timeout: Duration) -> Result<Client> {
-        let server = format!("https://{address}").parse()?;
+        self.client_of(&address.to_string(), timeout)
+    }
+
+    /// `authority` is `HOST:PORT`.
+    pub fn client_of(&self, authority: &str, timeout: Duration) -> Result<Client> {
+        let server = format!("https://{authority}").parse()?;
         let access = match self {
             Self::ClusterCa(ca) => {
                 let identity = ca.issue_client("etcd-handoff", "system:masters", LIFETIME)?.identity()?;

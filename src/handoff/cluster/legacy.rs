@@ -11,7 +11,7 @@ use super::api::ApiAccess;
 use super::objects::{ConfigMap, Endpoints, Node, Objects, Pod};
 use crate::etcd::{Connection, View};
 use crate::handoff::model::record::{ConfigMapContents, Legacy, NewNode, SavedConfigMap, SavedObjects};
-use crate::handoff::model::result::LegacyNode;
+use crate::handoff::model::result::{FullResult, LegacyNode};
 use crate::kube::server_in;
 use crate::kubeadm::cluster_config::extra_args;
 use crate::kubeadm::init_config::text;
@@ -63,8 +63,6 @@ impl LegacyCluster {
         for path in OVERWRITTEN.into_iter().chain([KUBE_PROXY, ROOT_CA, AUTHENTICATION]) {
             config_maps.extend(objects.get(path).await?.map(|config_map| (path, config_map)));
         }
-        let is_control_plane =
-            |node: &Node| CONTROL_PLANE_LABELS.iter().any(|label| node.metadata.labels.contains_key(*label));
         let (control_planes, workers): (Vec<_>, Vec<_>) =
             objects.nodes().await?.into_iter().partition(is_control_plane);
 
@@ -196,12 +194,25 @@ impl ApiServer {
     }
 }
 
+fn is_control_plane(node: &Node) -> bool {
+    CONTROL_PLANE_LABELS.iter().any(|label| node.metadata.labels.contains_key(*label))
+}
+
+/// Their UIDs. A control plane may lack its label, so the result's own machines are left out by name.
+pub fn workers_among(nodes: Vec<Node>, result: &FullResult) -> Vec<String> {
+    let new = result.members().into_iter().map(|member| member.node_name);
+    let known: Vec<_> = new.chain(result.result.legacy_nodes.iter().map(|it| it.name.clone())).collect();
+    let workers =
+        nodes.into_iter().filter(|node| !is_control_plane(node) && !known.contains(&node.metadata.name));
+    workers.map(|node| node.metadata.uid).collect()
+}
+
 pub fn addresses_of(node: &Node) -> Vec<IpAddr> {
     node.status.addresses.iter().filter_map(|entry| entry.address.parse().ok()).collect()
 }
 
 /// The API servers behind the Service `kubernetes`. If that is encrypted, their leases name them.
-async fn serving_addresses(objects: &Objects) -> Result<Vec<SocketAddr>> {
+pub async fn serving_addresses(objects: &Objects) -> Result<Vec<SocketAddr>> {
     let subsets =
         objects.get::<Endpoints>("default/kubernetes").await.ok().flatten().unwrap_or_default().subsets;
     let port = subsets

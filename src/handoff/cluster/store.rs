@@ -7,8 +7,9 @@ use crate::etcd::Connection;
 use crate::handoff::model::annex::{Annex, Found, Roster, Word};
 use crate::handoff::model::facts::Facts;
 use crate::handoff::model::group::{self, ClaimId, FailedMachine, FullRecord, Seat};
+use crate::handoff::model::history::{self, Entry};
 use crate::handoff::model::record::{FORMAT, Record, RecordVersion, Retirer};
-use crate::stored_format;
+use crate::{random, stored_format};
 
 const PREFIX: &str = "/etcd-handoff/";
 const RECORD: &str = "/etcd-handoff/record";
@@ -16,6 +17,7 @@ pub const ADMISSION: &str = "/etcd-handoff/admission-closed";
 const ROSTER: &str = "/etcd-handoff/roster";
 const FOUND: &str = "/etcd-handoff/found";
 const FAILURES: &str = "/etcd-handoff/failures/";
+const LOG: &str = "/etcd-handoff/log/";
 /// These are leased, and go when their process does.
 pub const GUARDIAN: &str = "/etcd-handoff/guardian";
 const GUARDIANS: &str = "/etcd-handoff/guardians/";
@@ -41,6 +43,7 @@ pub async fn read_with_annex(etcd: &Connection) -> Result<(Stored, Annex)> {
 
 async fn read_up_to(etcd: &Connection, newest: u32) -> Result<(Stored, Annex)> {
     let (mut stored, mut annex, mut last_failure) = (Stored::default(), Annex::default(), 0);
+    let mut log = Vec::new();
     for entry in etcd.range(PREFIX, GetOptions::new().with_prefix()).await?.kvs() {
         let (key, value) = (entry.key_str().unwrap_or_default(), entry.value());
         match key {
@@ -63,6 +66,11 @@ async fn read_up_to(etcd: &Connection, newest: u32) -> Result<(Stored, Annex)> {
                 annex.failures.push(stored_format::decode(value, group::FORMAT, key)?);
                 last_failure = last_failure.max(entry.mod_revision());
             }
+            // No step depends on the log, so an entry that cannot be read stops none.
+            _ if key.starts_with(LOG) => {
+                let read = stored_format::decode::<Entry>(value, history::FORMAT, key);
+                log.extend(read.map(|it| (entry.mod_revision(), it)));
+            }
             _ if key.starts_with(RETIRERS) => {
                 let Word { retirer, member, reads_format } = stored_format::decode(value, FORMAT, key)?;
                 annex.retirers_members.extend(member.map(|member| (retirer.api_server, member)));
@@ -72,6 +80,8 @@ async fn read_up_to(etcd: &Connection, newest: u32) -> Result<(Stored, Annex)> {
             _ => {}
         }
     }
+    log.sort_by_key(|(revision, _)| *revision);
+    annex.log = log.into_iter().map(|(_, entry)| entry).collect();
     annex.has_just_failed = stored.record.as_ref().is_some_and(|(_, version)| last_failure >= version.0);
     Ok((stored, annex))
 }
@@ -134,9 +144,16 @@ pub async fn replace(
 }
 
 /// Writes an attempt's first record.
-pub async fn begin(etcd: &Connection, seen: Seen, record: &FullRecord, found: &Found) -> Result<()> {
-    let beside = vec![write(FOUND, Some(found))?, TxnOp::delete(ROSTER, None), forget_failures()];
-    replace(etcd, seen, record, beside).await.map(drop)
+pub async fn begin(
+    etcd: &Connection,
+    seen: Seen,
+    record: &FullRecord,
+    found: &Found,
+    entry: &Entry,
+) -> Result<bool> {
+    let beside =
+        vec![write(FOUND, Some(found))?, TxnOp::delete(ROSTER, None), delete_all(FAILURES), logged(entry)?];
+    replace(etcd, seen, record, beside).await
 }
 
 /// Writes or deletes the record, and deletes what only an attempt under way needs.
@@ -145,7 +162,8 @@ pub async fn end(etcd: &Connection, seen: Seen, record: Option<&FullRecord>) -> 
         write(RECORD, record)?,
         TxnOp::delete(FOUND, None),
         TxnOp::delete(ROSTER, None),
-        forget_failures(),
+        delete_all(FAILURES),
+        delete_all(LOG),
     ];
     commit(etcd, seen.conditions(), changes).await.map(drop)
 }
@@ -155,14 +173,18 @@ pub fn failure(name: &str, failed: Option<&FailedMachine>) -> Result<TxnOp> {
     write(&format!("{FAILURES}{name}"), failed)
 }
 
-/// Only while an attempt is under way, since its end deletes these notes.
-pub async fn note_failure(etcd: &Connection, failed: &FailedMachine) -> Result<()> {
-    let is_under_way = Compare::mod_revision(FOUND, CompareOp::Greater, 0);
-    commit(etcd, vec![is_under_way], vec![failure(&failed.name, Some(failed))?]).await.map(drop)
+/// Under a key of its own, so that no writer overwrites another.
+pub fn logged(entry: &Entry) -> Result<TxnOp> {
+    write(&format!("{LOG}{}", hex::encode(random::bytes::<8>()?)), Some(entry))
 }
 
-fn forget_failures() -> TxnOp {
-    TxnOp::delete(FAILURES, Some(DeleteOptions::new().with_prefix()))
+/// Writes a failure or an entry only while an attempt is under way, since its end deletes them.
+pub async fn note(etcd: &Connection, note: TxnOp) -> Result<()> {
+    commit(etcd, vec![Compare::mod_revision(FOUND, CompareOp::Greater, 0)], vec![note]).await.map(drop)
+}
+
+fn delete_all(prefix: &str) -> TxnOp {
+    TxnOp::delete(prefix, Some(DeleteOptions::new().with_prefix()))
 }
 
 pub async fn write_roster(etcd: &Connection, expected: Option<RecordVersion>, roster: &Roster) -> Result<()> {

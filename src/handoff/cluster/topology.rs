@@ -5,7 +5,7 @@ use std::fmt;
 use std::net::IpAddr;
 
 use futures::future::join_all;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::api;
 use super::legacy::{LegacyCluster, addresses_of};
@@ -51,12 +51,12 @@ struct ApiServerUse {
     description: String,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Tolerance {
+pub struct Tolerance {
     members_may_fail: usize,
     /// Whichever they are, with etcd's quorum and an API server left.
-    machines_may_fail: usize,
+    pub machines_may_fail: usize,
     api_servers_may_fail: usize,
 }
 

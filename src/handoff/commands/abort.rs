@@ -15,7 +15,7 @@ use crate::handoff::engine::{self, Run};
 use crate::handoff::model::facts::Command;
 use crate::handoff::model::observation::Intent;
 use crate::handoff::model::reason::Check;
-use crate::handoff::model::record::Record;
+use crate::handoff::model::record::{AttemptId, Record};
 use crate::handoff::model::state::{Memory, State};
 use crate::handoff::model::step::Ending;
 use crate::handoff::plan::opening::{self, Aborting};
@@ -44,7 +44,7 @@ pub struct Options {
 }
 
 pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
-    run_with(options, Extras::default(), None, report).await
+    run_with(options, Extras::default(), None, None, report).await
 }
 
 /// With `machine`, only that one leaves.
@@ -52,15 +52,19 @@ pub(crate) async fn run_with(
     options: Options,
     extras: Extras,
     machine: Option<&str>,
+    attempt: Option<AttemptId>,
     report: &Report,
 ) -> Result<Outcome> {
-    let (abort, memory) = (Abort { options, extras, report }, Memory::load()?);
+    let (abort, memory) = (Abort { options, extras, attempt, report }, Memory::load()?);
     if let Some(machine) = machine
         && let Some(outcome) = abort.one_machine(machine, memory.clone()).await?
     {
         return Ok(outcome);
     }
     let Some(memory) = memory else { return abort.on_another_machine().await };
+    if !memory.state.intent.has_ended() {
+        opening::require_attempt(attempt, memory.state.attempt)?;
+    }
     let (_lock, told) = match abort.options.dry_run || memory.state.intent.has_ended() {
         true => (None, None),
         false => take_over(&memory.state, report).await.map(|(lock, told)| (Some(lock), told))?,
@@ -113,6 +117,7 @@ async fn current_record(state: &State, report: &Report) -> Option<Record> {
 struct Abort<'a> {
     options: Options,
     extras: Extras,
+    attempt: Option<AttemptId>,
     report: &'a Report,
 }
 
@@ -179,6 +184,9 @@ impl Abort<'_> {
     }
 
     async fn go_back(&self, run: &mut Run<'_>, advice: &str) -> Result<Outcome> {
+        if let Some(found) = run.site.state().map(|state| state.attempt).or(run.progress.attempt) {
+            opening::require_attempt(self.attempt, found)?;
+        }
         choices::waive(&mut run.orders, &self.options.waivers, &self.extras);
         if self.options.dry_run {
             return engine::rehearse(run).await.map(|()| Outcome::Done);

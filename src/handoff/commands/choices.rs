@@ -4,6 +4,7 @@ use clap::{ArgMatches, Args, FromArgMatches};
 use strum::VariantArray;
 
 use crate::handoff::model::facts::Orders;
+use crate::handoff::model::group::Wishes;
 use crate::handoff::model::reason::{Check, ClusterCheck, FitCheck};
 use crate::text;
 
@@ -44,9 +45,16 @@ impl AlsoWaived {
 pub fn waive(orders: &mut Orders, waivers: &Waivers, extras: &Extras) {
     orders.policy.waived.extend(&waivers.checks);
     orders.also_waived.extend(&extras.also_waived.0);
-    orders.wishes.waived.extend(&waivers.checks);
-    orders.wishes.also_waived.extend(&extras.also_waived.0);
-    orders.wishes.no_drain_or_pause = extras.no_drain_or_pause;
+    orders.wishes = wishes(waivers, extras);
+}
+
+pub fn wishes(waivers: &Waivers, extras: &Extras) -> Wishes {
+    Wishes {
+        waived: waivers.checks.iter().copied().collect(),
+        also_waived: extras.also_waived.0.iter().copied().collect(),
+        no_drain_or_pause: extras.no_drain_or_pause,
+        ..Wishes::default()
+    }
 }
 
 const FLAG: &str = "checks";

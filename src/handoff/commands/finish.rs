@@ -11,9 +11,10 @@ use super::reach::Reach;
 use super::{advice, endings};
 use crate::handoff::engine::{self, Run};
 use crate::handoff::model::facts::Command;
+use crate::handoff::model::group::Wishes;
 use crate::handoff::model::observation::EndpointKind;
 use crate::handoff::model::reason::Check;
-use crate::handoff::model::record::Phase;
+use crate::handoff::model::record::{AttemptId, Phase};
 use crate::handoff::model::state::{Memory, State};
 use crate::handoff::model::step::Ending;
 use crate::handoff::plan::opening::{self, Finishing};
@@ -24,7 +25,7 @@ use crate::node::service::Service;
 use crate::report::{Outcome, Report};
 
 /// Bare metal can take that long to boot.
-pub(crate) const PLACES_TIMEOUT: &str = "1h";
+pub(crate) const PLACES_TIMEOUT: Duration = Duration::from_secs(3600);
 
 #[derive(Debug, clap::Args)]
 pub struct HookOptions {
@@ -56,6 +57,18 @@ pub struct Options {
     pub reach: Reach,
 }
 
+impl Options {
+    /// These flags, for the machine that is to act on them.
+    pub(crate) fn wishes(&self, extras: &Extras) -> Wishes {
+        Wishes {
+            endpoint_kind: self.endpoint_kind,
+            endpoint_timeout_seconds: self.endpoint_timeout.map(|timeout| timeout.as_secs()),
+            snapshot_directory: self.snapshot_dir.clone(),
+            ..choices::wishes(&self.waivers, extras)
+        }
+    }
+}
+
 pub async fn run_as_hook(options: HookOptions, report: &Report) -> Result<Outcome> {
     run_as_hook_with(options, Extras::default(), report).await
 }
@@ -78,28 +91,35 @@ pub(crate) async fn run_as_hook_with(
         tracing::info!("nothing to do: no handoff began on this machine");
         return Ok(Outcome::NothingToDo);
     }
-    go_on(Command::Postkubeadm { hold }, &options, &extras, Duration::ZERO, report).await
+    go_on(Command::Postkubeadm { hold }, &options, &extras, Terms::default(), report).await
+}
+
+/// The flags that only `finish` has.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Terms {
+    /// How long it waits for the remaining machines.
+    pub timeout: Duration,
+    pub attempt: Option<AttemptId>,
 }
 
 pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
-    run_with(options, Extras::default(), PLACES_TIMEOUT.parse::<humantime::Duration>()?.into(), report).await
+    run_with(options, Extras::default(), Terms { timeout: PLACES_TIMEOUT, attempt: None }, report).await
 }
 
 pub(crate) async fn run_with(
     options: Options,
     extras: Extras,
-    timeout: Duration,
+    terms: Terms,
     report: &Report,
 ) -> Result<Outcome> {
-    go_on(Command::Finish, &options, &extras, timeout, report).await
+    go_on(Command::Finish, &options, &extras, terms, report).await
 }
 
-/// `timeout` is how long `finish` waits for the remaining machines.
 async fn go_on(
     command: Command,
     options: &Options,
     extras: &Extras,
-    timeout: Duration,
+    Terms { timeout, attempt }: Terms,
     report: &Report,
 ) -> Result<Outcome> {
     let _lock = match options.dry_run || !State::path().exists() {
@@ -107,9 +127,10 @@ async fn go_on(
         false => Some(Lock::take(lock::RUN, lock::PATIENCE).await?),
     };
     let Some(mut memory) = Memory::load()? else {
-        let fix = "run it on a new machine; `etcd-handoff status` on a legacy control plane names them";
+        let fix = "run it on a new machine, or add --cluster NAME to ask one through the management cluster";
         return Err(Check::NoHandoff.refuse("no handoff began on this machine", fix).into());
     };
+    opening::require_attempt(attempt, memory.state.attempt)?;
     memory.no_drain_or_pause |= extras.no_drain_or_pause;
     let (state, is_one_of_several) = (&mut memory.state, memory.seat.is_some());
     state.intent = match opening::finishing(command, state.intent)? {
@@ -134,10 +155,11 @@ async fn go_on(
     let mut run = Run::new(report, command, cluster, Some(memory.clone()))?;
     choices::waive(&mut run.orders, &options.waivers, extras);
     (run.deadlines.chosen, run.deadlines.for_places) = (options.endpoint_timeout, timeout);
-    let wishes = &mut run.orders.wishes;
-    wishes.endpoint_kind = memory.state.endpoint_kind;
-    wishes.endpoint_timeout_seconds = options.endpoint_timeout.map(|timeout| timeout.as_secs());
-    wishes.snapshot_directory = options.snapshot_dir.as_ref().and(memory.state.snapshot_directory.clone());
+    run.orders.wishes = Wishes {
+        endpoint_kind: memory.state.endpoint_kind,
+        snapshot_directory: options.snapshot_dir.as_ref().and(memory.state.snapshot_directory.clone()),
+        ..options.wishes(extras)
+    };
     if options.dry_run {
         return engine::rehearse(&mut run).await.map(|()| Outcome::Done);
     }

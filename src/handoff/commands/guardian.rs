@@ -6,9 +6,10 @@ use anyhow::Result;
 
 use crate::handoff::cluster::presence::Presence;
 use crate::handoff::cluster::store;
-use crate::handoff::engine::{self, Duties, Run, Turn};
+use crate::handoff::engine::{self, Courier, Duties, Posting, Run, Turn};
 use crate::handoff::model::facts::Command;
 use crate::handoff::model::state::Memory;
+use crate::handoff::plan::pickup::Post;
 use crate::node::lock::{self, Lock};
 use crate::node::service::Service;
 use crate::report::{Outcome, Output, Report};
@@ -49,6 +50,14 @@ async fn guard(mut on_disk: Memory) -> Result<()> {
     tracing::info!("guarding the handoff to {}", on_disk.state.node.name);
     let part = on_disk.part();
     let duties = on_disk.seat.map(|seat| Duties::begin(&on_disk.state, seat));
+    let courier = Courier::begin(Posting {
+        post: Post::NewMachine(on_disk.state.attempt, on_disk.seat),
+        node: on_disk.state.node.name.clone(),
+        cluster: engine::cluster_of(&on_disk.state, None)?,
+        pki: on_disk.state.kubeadm.pki.clone(),
+        etcd_prefix: None,
+        arguments: Vec::new(),
+    });
     let mut presence = None;
     // Nobody reads the guardian's result.
     let report = Report::new("guardian", Output::Text);
@@ -94,6 +103,7 @@ async fn guard(mut on_disk: Memory) -> Result<()> {
         duties.end().await;
     }
     sign_out(&mut presence).await;
+    courier.end().await;
     Ok(())
 }
 

@@ -1,6 +1,5 @@
 //! `prekubeadm`: everything before `kubeadm init`.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -10,9 +9,10 @@ use super::advice;
 use super::beginning::{Beginning, Outdated};
 use super::certificate::TemporaryCertificate;
 use super::choices::{Extras, Waivers};
-use super::queue::{self, Queue};
+use super::failure::{self, Bearings};
+use super::queue::Queue;
 use super::reach::parse_endpoints;
-use crate::etcd::{Cluster, CredentialFlags, Unreachable};
+use crate::etcd::{Cluster, CredentialFlags};
 use crate::files;
 use crate::handoff::checks;
 use crate::handoff::engine::{self, Run};
@@ -84,18 +84,23 @@ pub(crate) async fn run_with(
         tracing::info!("nothing to do: this machine joins the cluster");
         return Ok(Outcome::NothingToDo);
     }
+    let mut bearings = Bearings::default();
     if options.dry_run {
-        return prepare(&options, &extras, size, &config, report).await;
+        return prepare(&options, &extras, size, &config, &mut bearings, report).await;
     }
 
     block::set(&config, "prekubeadm has not finished")?;
     crate::crash_point::after("block-kubeadm");
     let _lock = Lock::take(lock::RUN, lock::PATIENCE).await?;
-    let result = prepare(&options, &extras, size, &config, report).await;
+    let result = prepare(&options, &extras, size, &config, &mut bearings, report).await;
     match &result {
         Ok(_) => block::lift(&config)?,
         Err(error) => {
-            block::set(&config, &summary(error)).unwrap_or_else(|error| tracing::warn!("{error:#}"));
+            block::set(&config, &failure::summary(error)).unwrap_or_else(|error| tracing::warn!("{error:#}"));
+            bearings.config = bearings.config.or_else(|| InitConfig::load(&config).ok());
+            if let Err(error) = failure::tell(bearings, error).await {
+                tracing::debug!("cannot tell the cluster: {error:#}");
+            }
             report.advise("kubeadm init is blocked until a run of prekubeadm succeeds");
         }
     }
@@ -111,19 +116,6 @@ pub fn block_after_usage_error(config: Option<&Path>) {
     }
 }
 
-fn summary(error: &anyhow::Error) -> String {
-    match error.downcast_ref::<Refused>() {
-        Some(Refused(refusals)) => {
-            let names = crate::text::list(BTreeSet::from_iter(refusals.iter().map(|it| it.name())));
-            format!(
-                "prekubeadm refused ({names}): {}",
-                crate::text::joined(refusals.iter().map(|r| &r.observed), "; ")
-            )
-        }
-        None => format!("prekubeadm failed: {error:#}"),
-    }
-}
-
 fn already_done(report: &Report) -> Outcome {
     tracing::info!("nothing to do: the handoff to this machine is complete");
     report.set("phase", Phase::Complete);
@@ -135,10 +127,12 @@ async fn prepare(
     extras: &Extras,
     size: Size,
     path: &Path,
+    bearings: &mut Bearings,
     report: &Report,
 ) -> Result<Outcome> {
     let endpoints = parse_endpoints(&options.endpoints)?;
     ensure!(!endpoints.is_empty(), UsageError("give the address of at least one legacy etcd member".into()));
+    bearings.endpoints.clone_from(&endpoints);
     size.require_odd()?;
     let certificate = TemporaryCertificate::unless(options.dry_run);
     let keep_in = certificate.as_ref().map(TemporaryCertificate::directory);
@@ -186,11 +180,7 @@ async fn prepare(
             outcome => break outcome,
         }
     };
-    if let Some(error) = outcome.as_ref().err().filter(|error| !options.dry_run && !error.is::<Unreachable>())
-        && let Err(error) = queue::note_failure(&mut cluster, &config, summary(error)).await
-    {
-        tracing::debug!("cannot tell the other machines: {error:#}");
-    }
+    (bearings.config, bearings.cluster) = (Some(config), Some(cluster));
     outcome
 }
 
@@ -207,6 +197,7 @@ async fn join(
         report.timed("checks", beginning.check(opening?, etcd_version, cluster, report)).await?;
     let run = &mut Run::new(report, Command::Prekubeadm, cluster.another(), Some(memory.clone()))?;
     run.site.draft = Some(draft);
+    run.site.logbook.waived.extend(beginning.extras.also_waived.names_with(beginning.waivers));
     if dry_run {
         return engine::rehearse(run).await.map(|()| Outcome::Done);
     }

@@ -1,4 +1,4 @@
-//! Machines join one at a time: waiting for this one's turn, and telling the others why it did not come.
+//! Machines join one at a time: waiting for this one's turn, and seeing whether another came between.
 
 use std::time::Duration;
 
@@ -6,15 +6,11 @@ use anyhow::Result;
 
 use crate::etcd::{Cluster, MemberView, View};
 use crate::handoff::cluster::store;
-use crate::handoff::engine::timestamp;
 use crate::handoff::model::annex::Annex;
-use crate::handoff::model::group::{FORMAT, FailedMachine, Place};
-use crate::handoff::model::record::{AttemptId, Phase, Record, RecordVersion};
+use crate::handoff::model::record::{AttemptId, Record, RecordVersion};
 use crate::handoff::model::size::Size;
 use crate::handoff::model::state::Memory;
 use crate::handoff::plan::group::entry::{self, Entry};
-use crate::kubeadm::init_config::InitConfig;
-use crate::network;
 use crate::progress::Wait;
 use crate::report::Report;
 
@@ -106,23 +102,6 @@ fn names(record: Option<&Record>, annex: &Annex, memory: &Memory) -> bool {
 async fn read(cluster: &mut Cluster) -> Result<(store::Stored, Annex)> {
     let source = cluster.view().await?.source;
     store::read_with_annex(&cluster.member(source)?).await
-}
-
-/// Leaves the cause for the progress ConfigMap, if a handoff to several machines is under way without this one.
-pub async fn note_failure(cluster: &mut Cluster, config: &InitConfig, cause: String) -> Result<()> {
-    let (stored, annex) = read(cluster).await?;
-    let name = config.node_name().map_or_else(network::host_name, Ok)?;
-    let is_under_way =
-        stored.record.is_some_and(|(it, _)| it.phase.is_reversible() && it.phase != Phase::Aborting);
-    let address = config.advertise_address().or_else(network::default_route_address);
-    let is_this_one =
-        |place: &Place| place.node.name == name && address.is_none_or(|it| it == place.node.address);
-    if is_under_way && annex.group.is_some_and(|group| !group.places.iter().any(is_this_one)) {
-        let source = cluster.view().await?.source;
-        let failed = FailedMachine { format: FORMAT, name, address, cause, at: timestamp() };
-        store::note_failure(&cluster.member(source)?, &failed).await?;
-    }
-    Ok(())
 }
 
 /// A machine gets one try at boot, so a moment's election or a late route should not cost it that.

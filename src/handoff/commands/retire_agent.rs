@@ -12,12 +12,15 @@ use crate::etcd::CredentialFlags;
 use crate::handoff::cluster::presence::Presence;
 use crate::handoff::cluster::store;
 use crate::handoff::engine::legacy_node::{NodeRun, Settings};
+use crate::handoff::engine::{Courier, Posting};
 use crate::handoff::machine::legacy_node::LegacyNode;
 use crate::handoff::model::annex::Word;
 use crate::handoff::model::group;
 use crate::handoff::model::legacy_node::{NodeCommand, NodeNext};
 use crate::handoff::model::record::Retirer;
 use crate::handoff::plan::legacy_node::own_member;
+use crate::handoff::plan::pickup::Post;
+use crate::kubeadm::PKI;
 use crate::node::STATE_DIRECTORY;
 use crate::node::lock::{self, Lock};
 use crate::node::service::Service;
@@ -71,19 +74,16 @@ impl AgentOptions {
         })
     }
 
-    fn command_line(&self, extras: &Extras) -> Result<Vec<OsString>> {
+    fn credential_arguments(&self) -> Vec<OsString> {
         let CredentialFlags { cacert, cert, key } = self.credentials.absolute();
-        let directory = Some(std::path::absolute(&self.snapshot_dir)?);
-        let paths = [
-            ("--snapshot-dir", directory),
-            ("--etcd-cacert", cacert),
-            ("--etcd-cert", cert),
-            ("--etcd-key", key),
-        ];
-        let paths = paths.into_iter().filter_map(|(flag, path)| Some([flag.into(), path?.into()])).flatten();
-        Ok(["retire-agent".into()]
+        let paths = [("--etcd-cacert", cacert), ("--etcd-cert", cert), ("--etcd-key", key)];
+        paths.into_iter().filter_map(|(flag, path)| Some([flag.into(), path?.into()])).flatten().collect()
+    }
+
+    fn command_line(&self, extras: &Extras) -> Result<Vec<OsString>> {
+        Ok(["retire-agent".into(), "--snapshot-dir".into(), std::path::absolute(&self.snapshot_dir)?.into()]
             .into_iter()
-            .chain(paths)
+            .chain(self.credential_arguments())
             .chain(self.no_snapshot.then(|| "--no-snapshot".into()))
             .chain(extras.no_drain_or_pause.then(|| "--no-drain-or-pause".into()))
             .collect())
@@ -106,6 +106,14 @@ pub async fn run_with(options: AgentOptions, extras: Extras, report: &Report) ->
     let key = format!("{}{}", store::RETIRERS, node.api_server);
     let presence = Presence::sign_in(options.reach().find()?.0, key, serde_json::to_vec(&word)?);
     let run = options.prepare(NodeCommand::Agent, &node, &extras, report)?;
+    let courier = Courier::begin(Posting {
+        post: Post::LegacyNode,
+        node: node.name.clone(),
+        cluster: run.cluster.another(),
+        pki: PKI.into(),
+        etcd_prefix: Some(run.settings.etcd_prefix.clone()),
+        arguments: options.credential_arguments(),
+    });
     let mut agent = Agent { run, word, waiting_since: None, logged: None };
     tracing::info!("waiting for a handoff");
 
@@ -118,6 +126,7 @@ pub async fn run_with(options: AgentOptions, extras: Extras, report: &Report) ->
         tokio::time::sleep(pause).await;
     }
     presence.sign_out().await;
+    courier.end().await;
     Service::Retire.sign_off().await;
     drop(claim);
     Ok(Outcome::Done)

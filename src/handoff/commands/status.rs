@@ -17,6 +17,7 @@ use crate::handoff::cluster::{endpoint, look, published};
 use crate::handoff::engine::{self, Run};
 use crate::handoff::model::annex::Annex;
 use crate::handoff::model::facts::Command;
+use crate::handoff::model::history::History;
 use crate::handoff::model::next::Next;
 use crate::handoff::model::observation::{Intent, Shared};
 use crate::handoff::model::reason;
@@ -34,7 +35,18 @@ pub struct Options {
     pub reach: Reach,
 }
 
+/// What a survey needs beyond etcd. Without it, a survey leaves out what takes time: the topology and the endpoints.
+pub(crate) struct Surroundings {
+    pub api: Option<ApiAccess>,
+    /// For when no record names it.
+    pub etcd_prefix: String,
+}
+
 pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
+    run_with(options, false, report).await
+}
+
+pub(crate) async fn run_with(options: Options, is_brief: bool, report: &Report) -> Result<Outcome> {
     let mut memory = Memory::load()?;
     let mut cluster = match &mut memory {
         Some(Memory { state, .. }) => {
@@ -44,55 +56,19 @@ pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
     };
     let is_under_way = memory.as_ref().is_some_and(|memory| !memory.state.intent.has_ended());
     let view = find_members(&mut cluster, !is_under_way && options.reach.endpoints.is_empty()).await?;
-    if !view.has_quorum {
-        members::show(&view, None, report);
-        let fix = "start the missing members, or follow the manual's recovery page";
-        anyhow::bail!("etcd has no quorum: {}\n  fix: {fix}", view.why_no_quorum());
-    }
-
-    let (shared, annex) = look::behind(view, &cluster, &mut CommitHistory::default()).await?;
-    let (view, record) = (&shared.view, shared.record.as_ref().map(|(record, _)| record));
-    let group = annex.group.as_ref();
-    show_alarms(&shared, report);
-    members::show(view, record, report);
-
-    let prefix = record.map_or(EtcdAccess::find()?.prefix, |record| record.legacy.etcd_prefix.clone());
     let pki = memory.as_ref().map_or(Path::new(PKI), |memory| &memory.state.kubeadm.pki);
-    match LegacyCluster::read(cluster.member(view.source)?, &prefix, ApiAccess::find(pki).ok().as_ref()).await
-    {
-        Ok(kubernetes) if kubernetes.exists => {
-            Topology::of(view, &kubernetes, record, group).await.show(report)
+    let surroundings = match is_brief {
+        true => None,
+        false => {
+            Some(Surroundings { api: ApiAccess::find(pki).ok(), etcd_prefix: EtcdAccess::find()?.prefix })
         }
-        Ok(_) => report.warn(format!("etcd holds no Kubernetes cluster under {prefix}")),
-        Err(error) => report.warn(format!("the topology is unknown: {error:#}")),
+    };
+    let (shared, annex) = survey(view, &cluster, surroundings, report).await?;
+    if is_brief {
+        return Ok(Outcome::Done);
     }
-
-    report.say("");
-    if let Some(record) = record {
-        let to =
-            group.map_or(record.new_node.name.clone(), |group| text::count(group.wanted.count(), "machine"));
-        report.say(format_args!("Handoff:   to {to}, since {}", record.started_at));
-        report.set("newNode", &record.new_node);
-    }
-    report
-        .say(format_args!("Phase:     {}", record.map_or("none".into(), |record| record.phase.to_string())));
-    if let Some(record) = record {
-        group.iter().for_each(|group| places::show(record, group, &annex, report));
-        let mut nodes =
-            group.map_or(vec![&record.new_node], |it| it.places.iter().map(|place| &place.node).collect());
-        // Afterwards the new machines may have been replaced.
-        nodes.retain(|node| view.members.iter().any(|view| node.owns(&view.member)));
-        if !nodes.is_empty() {
-            show_endpoints(record, &nodes, report).await;
-        }
-    }
-    show_retirers(&shared, &annex, report);
-    record
-        .zip(group)
-        .and_then(|(record, group)| places::outlook(record, group, view))
-        .into_iter()
-        .for_each(|it| report.warn(it));
-    let next = match (record.zip(group), memory) {
+    let (view, record) = (&shared.view, shared.record.as_ref().map(|(record, _)| record));
+    let next = match (record.zip(annex.group.as_ref()), memory) {
         (Some((record, group)), _) => places::next_step(record, group, &annex, view),
         (_, Some(memory)) if is_under_way => next_step_here(cluster, memory, report).await?,
         (_, memory) => next_step(record, view, memory.and_then(|memory| memory.state.abort_reason)),
@@ -101,6 +77,72 @@ pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
     report.set("phase", record.map(|record| record.phase));
     report.set("nextStep", next);
     Ok(Outcome::Done)
+}
+
+/// Shows all that is the same from wherever etcd can be reached.
+pub(crate) async fn survey(
+    view: View,
+    cluster: &Cluster,
+    surroundings: Option<Surroundings>,
+    report: &Report,
+) -> Result<(Shared, Annex)> {
+    if !view.has_quorum {
+        members::show(&view, None, report);
+        let fix = "start the missing members, or follow the manual's recovery page";
+        anyhow::bail!("etcd has no quorum: {}\n  fix: {fix}", view.why_no_quorum());
+    }
+    let (shared, annex) = look::behind(view, cluster, &mut CommitHistory::default()).await?;
+    let (view, record) = (&shared.view, shared.record.as_ref().map(|(record, _)| record));
+    let group = annex.group.as_ref();
+    show_alarms(&shared, report);
+    members::show(view, record, report);
+
+    if let Some(Surroundings { api, etcd_prefix }) = &surroundings {
+        let prefix = record.map_or(etcd_prefix, |record| &record.legacy.etcd_prefix);
+        match LegacyCluster::read(cluster.member(view.source)?, prefix, api.as_ref()).await {
+            Ok(kubernetes) if kubernetes.exists => {
+                Topology::of(view, &kubernetes, record, group).await.show(report)
+            }
+            Ok(_) => report.warn(format!("etcd holds no Kubernetes cluster under {prefix}")),
+            Err(error) => report.warn(format!("the topology is unknown: {error:#}")),
+        }
+    }
+
+    report.say("");
+    if let Some(record) = record {
+        let to =
+            group.map_or(record.new_node.name.clone(), |group| text::count(group.wanted.count(), "machine"));
+        report.say(format_args!(
+            "Handoff:   to {to}, since {}, attempt {}",
+            record.started_at, record.attempt.0
+        ));
+        report.set("newNode", &record.new_node);
+        report.set("legacyEndpoint", &record.legacy.endpoint);
+        report.set(
+            "history",
+            (record.phase != Phase::Complete)
+                .then(|| History::of(record.attempt, &record.started_at, &annex.log)),
+        );
+    }
+    report
+        .say(format_args!("Phase:     {}", record.map_or("none".into(), |record| record.phase.to_string())));
+    report.set("phase", record.map(|record| record.phase));
+    report.set("attempt", record.map(|record| record.attempt));
+    report.set("startedAt", record.map(|record| &record.started_at));
+    if let Some(record) = record {
+        group.iter().for_each(|group| places::show(record, group, &annex, report));
+        let mut nodes =
+            group.map_or(vec![&record.new_node], |it| it.places.iter().map(|place| &place.node).collect());
+        // Afterwards the new machines may have been replaced.
+        nodes.retain(|node| view.members.iter().any(|view| node.owns(&view.member)));
+        if !nodes.is_empty() && surroundings.is_some() {
+            show_endpoints(record, &nodes, report).await;
+        }
+    }
+    show_retirers(&shared, &annex, report);
+    let outlook = record.zip(group).and_then(|(record, group)| places::outlook(record, group, view));
+    outlook.into_iter().for_each(|it| report.warn(it));
+    Ok((shared, annex))
 }
 
 /// The members that a legacy node knows are gone once the handoff is complete.

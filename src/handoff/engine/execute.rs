@@ -4,15 +4,17 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
+use etcd_client::TxnOp;
 
 use super::site::{Site, timestamp};
 use crate::etcd::{Connection, Credentials, Member, MemberId, hash, snapshot};
 use crate::handoff::cluster::store::{self, Seen};
-use crate::handoff::cluster::{after_init, api, pause, published, restore, trial};
+use crate::handoff::cluster::{after_init, api, legacy, pause, published, restore, trial};
 use crate::handoff::machine::kept_record;
 use crate::handoff::machine::kubeadm_files::KubeadmFiles;
 use crate::handoff::model::facts::{Command, Facts, Orders, Progress};
 use crate::handoff::model::group::{FullRecord, Group, Wishes};
+use crate::handoff::model::history::{Entry, History};
 use crate::handoff::model::next::Action;
 use crate::handoff::model::observation::{Intent, Shared};
 use crate::handoff::model::reason::ClusterCheck;
@@ -90,7 +92,10 @@ impl<'a> Executor<'a, '_> {
                 let needs_admission = !self.orders.also_waived.contains(&ClusterCheck::AdmissionClosed);
                 let group = self.orders.seat.map(|seat| Group::begin(seat, record));
                 let (seen, record) = (Seen { needs_admission, ..Seen::of(self.facts) }, record.clone());
-                store::begin(&self.etcd()?, seen, &FullRecord { record, group }, found).await?
+                let entry = self.log_entry(&record)?;
+                if store::begin(&self.etcd()?, seen, &FullRecord { record, group }, found, &entry).await? {
+                    self.site.logbook.has_written(entry.news);
+                }
             }
             Step::StartGuardian => Service::Guardian.start(&["guardian".into()]).await?,
             Step::EditConfig => {
@@ -117,9 +122,7 @@ impl<'a> Executor<'a, '_> {
                 self.site.cluster.prefer(leader.endpoint());
                 leader.remove(member.id).await?;
             }
-            Step::PublishResult => {
-                published::publish(&self.site.new_api(self.facts).await?, &self.result()?, false).await?
-            }
+            Step::PublishResult => self.publish_result().await?,
             Step::BeginAbort(reason) => self.begin_abort(reason).await?,
             Step::DisarmAlarm(alarm) => self.etcd()?.disarm(*alarm).await?,
             Step::StopApiServer => {
@@ -138,6 +141,7 @@ impl<'a> Executor<'a, '_> {
                 }
             }
             Step::DeleteRecord => {
+                self.leave_word_of_the_abort().await?;
                 let earlier = details::record_after_abort(self.record()?, self.facts.annex.found.as_ref());
                 store::end(&self.etcd()?, Seen::of(self.facts), earlier).await?
             }
@@ -186,14 +190,64 @@ impl<'a> Executor<'a, '_> {
         details::result_of(&record, group, &self.shared.view, timestamp()).context("this node is no member")
     }
 
-    async fn enter(&self, phase: Phase) -> Result<()> {
+    fn log_entry(&self, record: &Record) -> Result<Entry> {
+        self.site.log_entry(
+            (record.attempt, Some(record.phase)),
+            self.orders,
+            self.progress,
+            &self.shared.view,
+        )
+    }
+
+    async fn publish_result(&self) -> Result<()> {
+        let (record, mut result) = (self.record_in(Phase::Complete)?, self.result()?);
+        match self.site.objects_through_any(self.facts, &record)?.nodes().await {
+            Ok(nodes) => result.legacy_workers = Some(legacy::workers_among(nodes, &result)),
+            Err(error) => {
+                self.site.report.warn(format!("the result will not name the legacy workers: {error:#}"))
+            }
+        }
+        let last = self.log_entry(&record)?;
+        result.history =
+            Some(History::of(record.attempt, &record.started_at, self.facts.annex.log.iter().chain([&last])));
+        published::publish(&self.site.new_api(self.facts).await?, &result, false).await
+    }
+
+    /// The record is about to go, and with it the cause of an abort that nobody asked for.
+    async fn leave_word_of_the_abort(&self) -> Result<()> {
+        let record = self.record()?;
+        if let Some(failed) = details::failure_behind_abort(record, timestamp()) {
+            published::tell_of_failure(self.site.legacy_api(record), &failed).await;
+        }
+        Ok(())
+    }
+
+    /// With an entry in the log. Gives whether all was still as `seen`.
+    pub(super) async fn replace_record(
+        &mut self,
+        etcd: &Connection,
+        seen: Seen,
+        record: &FullRecord,
+        mut beside: Vec<TxnOp>,
+    ) -> Result<bool> {
+        let entry = self.log_entry(&record.record)?;
+        beside.push(store::logged(&entry)?);
+        let is_written = store::replace(etcd, seen, record, beside).await?;
+        if is_written {
+            self.site.logbook.has_written(entry.news);
+        }
+        Ok(is_written)
+    }
+
+    async fn enter(&mut self, phase: Phase) -> Result<()> {
         let record = &FullRecord { record: self.record_in(phase)?, group: self.facts.annex.group.clone() };
         let seen = Seen::of(self.facts);
-        match phase {
+        let etcd = match phase {
             Phase::Complete => return store::end(&self.etcd()?, seen, Some(record)).await,
-            Phase::Aborting => store::replace(&self.etcd_for_an_abort()?, seen, record, Vec::new()).await?,
-            _ => store::replace(&self.etcd()?, seen, record, Vec::new()).await?,
+            Phase::Aborting => self.etcd_for_an_abort()?,
+            _ => self.etcd()?,
         };
+        self.replace_record(&etcd, seen, record, Vec::new()).await?;
         // kubeadm has exited, so any abort from now on finds all that it wrote.
         if phase == Phase::Verified { kept_record::delete() } else { Ok(()) }
     }

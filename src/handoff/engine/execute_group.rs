@@ -45,7 +45,7 @@ impl Executor<'_, '_> {
             etcd.disarm(*alarm).await?;
         }
         let record = FullRecord { record, group: Some(group) };
-        ensure!(store::replace(&etcd, seen, &record, beside).await?, Overtaken);
+        ensure!(self.replace_record(&etcd, seen, &record, beside).await?, Overtaken);
         match change {
             // kubeadm has exited, so any abort from now on finds all that it wrote.
             Change::VerifyPlace(..) => kept_record::delete(),
@@ -54,8 +54,7 @@ impl Executor<'_, '_> {
     }
 
     pub(super) async fn take_lead(&mut self) -> Result<()> {
-        let node =
-            self.site.state().map_or_else(crate::network::host_name, |state| Ok(state.node.name.clone()))?;
+        let node = self.site.node_name()?;
         let driver = serde_json::to_vec(&Driver { format: FORMAT, run: self.orders.run, node })?;
         let lead = Presence::claim(self.site.cluster.another(), store::DRIVER.into(), driver).await?;
         self.site.lead = Some(lead.context(Overtaken)?);

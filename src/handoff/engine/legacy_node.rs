@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 
+use super::logbook;
 use crate::etcd::Cluster;
 use crate::etcd::membership::CommitHistory;
 use crate::etcd::snapshot::{self, Snapshot};
@@ -186,7 +187,9 @@ impl NodeRun<'_> {
                     self.cluster.member(shared()?.view.source)?,
                     Seen { record: Some(version), ..Seen::default() },
                 );
-                if !store::replace(&etcd, seen, &held, Vec::new()).await? {
+                let (attempt, node) = (held.record.attempt, self.node.name.clone());
+                let entry = logbook::entry(attempt, node, Some(Phase::Verified), Default::default());
+                if !store::replace(&etcd, seen, &held, vec![store::logged(&entry)?]).await? {
                     return Ok(());
                 }
             }

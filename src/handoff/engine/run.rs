@@ -1,6 +1,6 @@
 //! The loop of a handoff: observe, plan, execute.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
@@ -10,14 +10,15 @@ use super::observe::Observer;
 use super::probe;
 use super::site::Site;
 use crate::etcd::{self, Cluster, ErrorKind};
-use crate::handoff::cluster::store::Overtaken;
+use crate::handoff::cluster::store::{self, Overtaken};
 use crate::handoff::model::facts::{Command, Facts, Orders, Progress};
 use crate::handoff::model::group::{Group, RunId, Wishes};
+use crate::handoff::model::history::News;
 use crate::handoff::model::next::{Action, Delay, Next};
 use crate::handoff::model::observation::Policy;
 use crate::handoff::model::record::{Phase, Record};
 use crate::handoff::model::state::Memory;
-use crate::handoff::model::step::{Ending, Step};
+use crate::handoff::model::step::{Ending, Goal, Step};
 use crate::handoff::model::wait::Wait;
 use crate::handoff::plan::{group, machine, opening};
 use crate::kubeadm::Component;
@@ -26,6 +27,7 @@ use crate::refusal::Refused;
 use crate::report::Report;
 use crate::{crash_point, random, text, transient};
 
+const LAST_ENTRY_TIMEOUT: Duration = Duration::from_secs(2);
 const RETRY: Delay = Delay::Machine(Wait::Retry);
 const SETTLING: Delay = Delay::Machine(Wait::EtcdSettling);
 
@@ -99,7 +101,22 @@ impl<'a> Run<'a> {
     pub async fn until_ended(&mut self) -> Result<Ending> {
         let ending = self.take_turns().await;
         self.step_down(ending.as_ref().err()).await;
+        if let Ok(Err(error)) = tokio::time::timeout(LAST_ENTRY_TIMEOUT, self.log_the_rest()).await {
+            tracing::debug!("cannot add to the handoff's log: {error:#}");
+        }
         ending
+    }
+
+    /// What this run has found since it last wrote the record.
+    async fn log_the_rest(&self) -> Result<()> {
+        let goes_on = |record: &&Record| !matches!(record.phase, Phase::Complete | Phase::Aborting);
+        let Some((record, view)) = self.record().filter(goes_on).zip(self.view()) else { return Ok(()) };
+        let entry = self.site.log_entry((record.attempt, None), &self.orders, &self.progress, view)?;
+        // The waivers of an abort say nothing of the handoff that completes.
+        if entry.news == News::default() || self.orders.command.goal() == Goal::Abort {
+            return Ok(());
+        }
+        store::note(&self.site.cluster.member(view.source)?, store::logged(&entry)?).await
     }
 
     /// Lets another machine drive. After a failure it says why, so that the others do not just meet the same.

@@ -8,16 +8,18 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result};
 
-use crate::etcd::{Cluster, Endpoint};
+use super::logbook::{self, Logbook};
+use crate::etcd::{Cluster, Endpoint, View};
 use crate::handoff::cluster::api::{self, ApiAccess};
 use crate::handoff::cluster::objects::Objects;
 use crate::handoff::cluster::presence::Presence;
 use crate::handoff::machine::{kept_record, state_file};
 use crate::handoff::model::annex::Found;
-use crate::handoff::model::facts::Facts;
+use crate::handoff::model::facts::{Facts, Orders, Progress};
 use crate::handoff::model::group::Seat;
+use crate::handoff::model::history::Entry;
 use crate::handoff::model::observation::{Intent, Shared};
-use crate::handoff::model::record::Record;
+use crate::handoff::model::record::{AttemptId, Phase, Record};
 use crate::handoff::model::state::{Memory, State};
 use crate::kube::Client;
 use crate::kubeadm::PKI;
@@ -36,6 +38,7 @@ pub struct Site<'a> {
     pub data_stays: bool,
     /// The driver's key, while this run has it.
     pub lead: Option<Presence>,
+    pub logbook: Logbook,
     api_clients: RefCell<BTreeMap<SocketAddr, (Instant, Client)>>,
 }
 
@@ -64,6 +67,7 @@ impl<'a> Site<'a> {
             draft: None,
             data_stays: false,
             lead: None,
+            logbook: Logbook::default(),
             api_clients: RefCell::default(),
         }
     }
@@ -95,6 +99,22 @@ impl<'a> Site<'a> {
             }
             saved => saved,
         }
+    }
+
+    pub fn node_name(&self) -> Result<String> {
+        self.state().map_or_else(crate::network::host_name, |state| Ok(state.node.name.clone()))
+    }
+
+    /// What this run would add to the log now.
+    pub fn log_entry(
+        &self,
+        (attempt, phase): (AttemptId, Option<Phase>),
+        orders: &Orders,
+        progress: &Progress,
+        view: &View,
+    ) -> Result<Entry> {
+        let news = self.logbook.news(self.report.warnings(), orders, progress, view);
+        Ok(logbook::entry(attempt, self.node_name()?, phase, news))
     }
 
     pub fn pki(&self) -> PathBuf {

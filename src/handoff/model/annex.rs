@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::group::{ClaimId, Driver, FailedMachine, FullRecord, Group, Seat};
+use super::history::Entry;
 use super::record::{AttemptId, Retirer};
 use crate::etcd::MemberId;
 
@@ -29,6 +30,8 @@ pub struct Annex {
     pub failures: Vec<FailedMachine>,
     /// The record has not changed since the latest of them.
     pub has_just_failed: bool,
+    /// In the order of writing.
+    pub log: Vec<Entry>,
 }
 
 impl Annex {

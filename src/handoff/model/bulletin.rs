@@ -5,20 +5,19 @@
 
 use std::net::IpAddr;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::annex::Annex;
+use super::config_map::Slot;
 use super::group::{Aim, FORMAT, FailedMachine, Group, Place, PlaceState, Setback};
 use super::record::{AttemptId, Phase, Record};
-use super::result::NAMESPACE;
 use super::size::Size;
 use crate::kube::Resource;
-use crate::stored_format;
 
 pub const NAME: &str = "etcd-handoff-progress";
-const KEY: &str = "progress.json";
+const SLOT: Slot = Slot { name: NAME, key: "progress.json", newest_format: FORMAT };
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -78,21 +77,14 @@ impl Bulletin {
     }
 
     pub fn address() -> Resource {
-        Resource::new("v1", "configmaps").within(NAMESPACE).named(NAME)
+        SLOT.address()
     }
 
     pub fn from_config_map(config_map: &Value) -> Result<Self> {
-        let what = format!("the ConfigMap {NAMESPACE}/{NAME}");
-        let text = config_map["data"][KEY].as_str().with_context(|| format!("{what} has no {KEY}"))?;
-        stored_format::decode(text.as_bytes(), FORMAT, &what)
+        SLOT.read(config_map)
     }
 
     pub fn to_config_map(&self) -> Result<Value> {
-        Ok(json!({
-            "apiVersion": "v1",
-            "kind": "ConfigMap",
-            "metadata": {"name": NAME, "namespace": NAMESPACE},
-            "data": {KEY: serde_json::to_string_pretty(self)?},
-        }))
+        SLOT.holding(self)
     }
 }

@@ -139,6 +139,15 @@ pub struct FailedMachine {
     pub cause: String,
     /// RFC 3339, by the clock of whoever noted it.
     pub at: String,
+    /// Those of `prekubeadm`, each with its fix.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub refusals: Vec<Setback>,
+}
+
+impl Wishes {
+    pub fn waived_names(&self) -> impl Iterator<Item = &'static str> {
+        self.waived.iter().map(Into::into).chain(self.also_waived.iter().map(Into::into))
+    }
 }
 
 impl Group {
@@ -206,7 +215,7 @@ impl Place {
     /// What is remembered of its machine, if that leaves for a reason of its own.
     pub fn as_failed(&self, at: String) -> Option<FailedMachine> {
         let (name, address, cause) = (self.node.name.clone(), Some(self.node.address), self.leaving.clone()?);
-        Some(FailedMachine { format: FORMAT, name, address, cause, at })
+        Some(FailedMachine { format: FORMAT, name, address, cause, at, refusals: Vec::new() })
     }
 
     pub fn state(&self) -> PlaceState {

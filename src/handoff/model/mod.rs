@@ -1,15 +1,20 @@
 //! What a handoff stores, observes and does, as plain data.
 
 pub mod annex;
+pub mod attempt;
 pub mod bulletin;
 pub mod change;
+pub mod config_map;
 pub mod facts;
+pub mod failure_notice;
 pub mod group;
+pub mod history;
 pub mod legacy_node;
 pub mod next;
 pub mod observation;
 pub mod reason;
 pub mod record;
+pub mod request;
 pub mod result;
 pub mod size;
 pub mod state;

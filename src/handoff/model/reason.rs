@@ -165,6 +165,16 @@ pub enum Topic {
 
 impl Reason for Topic {}
 
+/// The refusals of a command that was asked for from elsewhere.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
+pub enum RequestCheck {
+    OtherAttempt,
+    NotPickedUp,
+}
+
+impl Reason for RequestCheck {}
+
 /// The refusals of a handoff to several machines. None can be skipped.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::IntoStaticStr, strum::EnumString)]
 #[strum(serialize_all = "kebab-case")]

@@ -5,36 +5,13 @@ use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
+pub use super::attempt::{AttemptId, Phase};
 use super::result::{LegacyNode, SnapshotCopy};
 use crate::etcd::snapshot::Snapshot;
 use crate::etcd::{ClusterId, Endpoint, Member, MemberId};
 use crate::yaml;
 
 pub const FORMAT: u32 = 1;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::IntoStaticStr)]
-#[serde(rename_all = "kebab-case")]
-#[strum(serialize_all = "kebab-case")]
-pub enum Phase {
-    Joining,
-    Verified,
-    Retiring,
-    Removing,
-    Complete,
-    Aborting,
-}
-
-impl Phase {
-    /// Whether `abort` can still bring the legacy cluster back.
-    pub fn is_reversible(self) -> bool {
-        !matches!(self, Self::Removing | Self::Complete)
-    }
-}
-
-/// Tells one handoff from the next, also from the same machine.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct AttemptId(pub u32);
 
 /// The revision at which the record last changed. A change names the version that it replaces.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -2,21 +2,22 @@
 
 use std::net::IpAddr;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
+use super::config_map::{self, Slot};
+use super::history::History;
 use crate::etcd::snapshot::Snapshot;
 use crate::etcd::{ClusterId, Member, MemberId};
 use crate::kube::Resource;
-use crate::stored_format;
 
 pub const FORMAT: u32 = 1;
 /// That of a handoff to several machines.
 pub const NEWEST_FORMAT: u32 = 2;
 pub const NAME: &str = "etcd-handoff";
-pub const NAMESPACE: &str = "kube-system";
-const KEY: &str = "result.json";
+pub const NAMESPACE: &str = config_map::NAMESPACE;
+const SLOT: Slot = Slot { name: NAME, key: "result.json", newest_format: NEWEST_FORMAT };
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -57,12 +58,19 @@ pub struct SnapshotCopy {
 
 /// The ConfigMap's contents, in either format.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct FullResult {
     #[serde(flatten)]
     pub result: HandoffResult,
     /// Empty in format 1.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub machines: Vec<NewMember>,
+    /// An earlier release's result has neither this nor the workers.
+    #[serde(flatten)]
+    pub history: Option<History>,
+    /// The UIDs of the Nodes that were no control planes when the handoff completed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub legacy_workers: Option<Vec<String>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -76,30 +84,25 @@ pub struct NewMember {
 
 impl HandoffResult {
     pub fn address() -> Resource {
-        Resource::new("v1", "configmaps").within(NAMESPACE).named(NAME)
+        SLOT.address()
     }
 
     pub fn from_config_map(config_map: &Value) -> Result<Self> {
-        decode(config_map, FORMAT)
+        Slot { newest_format: FORMAT, ..SLOT }.read(config_map)
     }
 
     pub fn to_config_map(&self) -> Result<Value> {
-        FullResult { result: self.clone(), machines: Vec::new() }.to_config_map()
+        SLOT.holding(self)
     }
 }
 
 impl FullResult {
     pub fn from_config_map(config_map: &Value) -> Result<Self> {
-        decode(config_map, NEWEST_FORMAT)
+        SLOT.read(config_map)
     }
 
     pub fn to_config_map(&self) -> Result<Value> {
-        Ok(json!({
-            "apiVersion": "v1",
-            "kind": "ConfigMap",
-            "metadata": {"name": NAME, "namespace": NAMESPACE},
-            "data": {KEY: serde_json::to_string_pretty(self)?},
-        }))
+        SLOT.holding(self)
     }
 
     /// Every machine that etcd was handed to, in either format.
@@ -110,10 +113,4 @@ impl FullResult {
             false => self.machines.clone(),
         }
     }
-}
-
-fn decode<T: serde::de::DeserializeOwned>(config_map: &Value, newest: u32) -> Result<T> {
-    let what = format!("the ConfigMap {NAMESPACE}/{NAME}");
-    let text = config_map["data"][KEY].as_str().with_context(|| format!("{what} has no {KEY}"))?;
-    stored_format::decode(text.as_bytes(), newest, &what)
 }

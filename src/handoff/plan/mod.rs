@@ -10,6 +10,7 @@ pub(crate) mod group;
 pub(crate) mod legacy_node;
 pub(crate) mod machine;
 pub(crate) mod opening;
+pub(crate) mod pickup;
 #[cfg(test)]
 mod tests;
 

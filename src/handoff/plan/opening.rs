@@ -4,7 +4,7 @@ use crate::handoff::model::annex::Annex;
 use crate::handoff::model::facts::Command;
 use crate::handoff::model::group::Place;
 use crate::handoff::model::observation::{EndpointKind, Intent};
-use crate::handoff::model::reason::{Check, GroupCheck};
+use crate::handoff::model::reason::{Check, GroupCheck, RequestCheck};
 use crate::handoff::model::record::{AttemptId, Record};
 use crate::refusal::Refusal;
 
@@ -82,6 +82,18 @@ pub fn aborting(attempt: AttemptId, intent: Intent, current: Option<&Record>) ->
         }
         _ => Ok(Aborting::AsFirstMachine),
     }
+}
+
+/// For `--attempt`.
+pub fn require_attempt(asked: Option<AttemptId>, found: AttemptId) -> Result<(), Refusal> {
+    let Some(asked) = asked.filter(|asked| *asked != found) else { return Ok(()) };
+    let observed =
+        format!("this was asked of attempt {}, and the handoff here is attempt {}", asked.0, found.0);
+    Err(Refusal::new(
+        RequestCheck::OtherAttempt,
+        observed,
+        "see `etcd-handoff status`, and ask again if you mean this one",
+    ))
 }
 
 /// For `abort --machine`. `None` if that is the machine of a handoff to one.

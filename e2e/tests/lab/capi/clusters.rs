@@ -42,6 +42,33 @@ pub async fn closed_for(etcd: &Etcd) -> Result<Value> {
     Ok(key.json()["machine"].clone())
 }
 
+/// A control-plane Machine, as its provider reports it. Its finalizer keeps it once it is deleted.
+pub async fn create_machine(management: &Management, name: &str, address: &str) -> Result<()> {
+    let labels = json!({"cluster.x-k8s.io/cluster-name": NAME, "cluster.x-k8s.io/control-plane": ""});
+    let machine = json!({
+        "apiVersion": format!("cluster.x-k8s.io/{}", management.version),
+        "kind": "Machine",
+        "metadata": {"name": name, "labels": labels, "finalizers": ["machine.cluster.x-k8s.io"]},
+        "spec": {
+            "clusterName": NAME,
+            "version": "v1.34.3",
+            "bootstrap": {"configRef": reference(management, "bootstrap", "KubeadmConfig", name), "dataSecretName": name},
+            "infrastructureRef": reference(management, "infrastructure", "DevMachine", name),
+        },
+    });
+    management.client.create(&management.resource("machines"), &machine).await?;
+    let status = json!({"status": {"addresses": [{"type": "InternalIP", "address": address}]}});
+    management.patch("machines", &format!("{name}/status"), &status).await
+}
+
+fn reference(management: &Management, group: &str, kind: &str, name: &str) -> Value {
+    let group = format!("{group}.cluster.x-k8s.io");
+    match management.version {
+        ApiVersion::V1beta1 => json!({"apiVersion": format!("{group}/v1beta1"), "kind": kind, "name": name}),
+        ApiVersion::V1beta2 => json!({"apiGroup": group, "kind": kind, "name": name}),
+    }
+}
+
 impl Clusters {
     /// A Cluster with neither Secrets nor Machines. Its hook names `etcd_endpoint`.
     pub async fn new(etcd: &Etcd, etcd_endpoint: &str) -> Result<Self> {
@@ -81,34 +108,11 @@ impl Clusters {
 
     /// Once deleted, it stays until [`Self::tear_down`].
     pub async fn create_machine(&self, name: &str) -> Result<()> {
-        let labels = json!({"cluster.x-k8s.io/cluster-name": NAME, "cluster.x-k8s.io/control-plane": ""});
-        let machine = json!({
-            "apiVersion": format!("cluster.x-k8s.io/{}", self.management.version),
-            "kind": "Machine",
-            "metadata": {"name": name, "labels": labels, "finalizers": ["machine.cluster.x-k8s.io"]},
-            "spec": {
-                "clusterName": NAME,
-                "version": "v1.34.3",
-                "bootstrap": {"configRef": self.reference("bootstrap", "KubeadmConfig", name), "dataSecretName": name},
-                "infrastructureRef": self.reference("infrastructure", "DevMachine", name),
-            },
-        });
-        self.management.client.create(&self.management.resource("machines"), &machine).await?;
-        self.set_machine_status(
-            name,
-            json!({"addresses": [{"type": "InternalIP", "address": MACHINE_ADDRESS}]}),
-        )
-        .await
+        create_machine(&self.management, name, MACHINE_ADDRESS).await
     }
 
     pub fn reference(&self, group: &str, kind: &str, name: &str) -> Value {
-        let group = format!("{group}.cluster.x-k8s.io");
-        match self.management.version {
-            ApiVersion::V1beta1 => {
-                json!({"apiVersion": format!("{group}/v1beta1"), "kind": kind, "name": name})
-            }
-            ApiVersion::V1beta2 => json!({"apiGroup": group, "kind": kind, "name": name}),
-        }
+        reference(&self.management, group, kind, name)
     }
 
     pub async fn set_machine_status(&self, name: &str, status: Value) -> Result<()> {

@@ -50,7 +50,7 @@ impl<F: Future<Output = Result<()>>> Users<F> {
 }
 
 /// Waits for `open-gate --wait` to end, and for the whole cluster. Then shuts the legacy control plane down.
-async fn grow(operator: &Operator<'_>, mut open_gate: Daemon) -> Result<Vec<String>> {
+pub async fn grow(operator: &Operator<'_>, mut open_gate: Daemon) -> Result<Vec<String>> {
     step("growing to full size");
     wait::within(LONG, "open-gate to end", async || {
         ensure!(!open_gate.is_running(), "{}", process::tail(open_gate.log(), 3));

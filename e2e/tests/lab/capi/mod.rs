@@ -3,10 +3,14 @@
 mod clusters;
 mod gate;
 pub mod generate;
+mod gitops;
+mod give_up;
 mod migrate;
 pub mod mishaps;
 mod open_gate;
 pub mod operator;
 mod retry;
+mod seat;
 mod templates;
 mod twins;
+mod workers;

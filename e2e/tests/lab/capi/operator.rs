@@ -6,15 +6,16 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use etcd_handoff::kube::{has_condition, name_of, uid_of};
 use etcd_handoff::yaml::{self, Document};
-use lab::capi::Management;
+use lab::capi::{Management, start_pod};
 use lab::cluster::Legacy;
 use lab::cluster::config::merge;
-use lab::process::{self, Daemon};
+use lab::process::{self, Daemon, Ran};
 use lab::writer::Writer;
 use lab::{scratch, wait};
 use serde_json::{Value, json};
 
 pub const NAME: &str = "prod";
+pub const JOB: &str = "prod-open-gate";
 pub const CONTROL_PLANES: &str = "kubeadmcontrolplanes.controlplane";
 /// For anything that boots machines, on a host that may be busy.
 pub const LONG: Duration = Duration::from_secs(900);
@@ -89,6 +90,42 @@ impl Operator<'_> {
 
     pub async fn apply(&self, objects: &str) -> Result<String> {
         Ok(self.management.kubectl(&["apply", "-f", "-"], objects).await?.ok()?.stdout)
+    }
+
+    /// Applies the output of `generate job`, and starts its pod.
+    pub async fn start_job(&self, template: &str, flags: &[&str]) -> Result<Daemon> {
+        let generate =
+            [&["generate", "job", NAME, "--from=-", "--image=registry.example/job:1"], flags].concat();
+        let job =
+            process::run_with_input(self.management.command(&generate)?, template.as_bytes()).await?.ok()?;
+        ensure!(job.stderr.is_empty(), "{job}");
+        self.apply(&job.stdout).await?;
+        start_pod(self.management, JOB).await
+    }
+
+    /// Runs `status`, `finish` or `abort` with `--cluster`.
+    pub async fn ask(&self, arguments: &[&str]) -> Result<Ran> {
+        self.management.handoff(&[arguments, &["--cluster", NAME]].concat()).await
+    }
+
+    pub async fn status(&self) -> Result<Value> {
+        Ok(self.ask(&["status"]).await?.ok()?.json())
+    }
+
+    /// As a pull request would.
+    pub async fn request(&self, value: &str) -> Result<()> {
+        let patch = json!({"metadata": {"annotations": {"etcd-handoff/request": value}}});
+        self.management.patch("clusters", NAME, &patch).await
+    }
+
+    /// Waits for an Event that has these words, and gives it.
+    pub async fn event(&self, words: &str) -> Result<String> {
+        wait::within(LONG, &format!("an Event with \"{words}\""), async || {
+            tokio::time::sleep(Duration::from_millis(500)).await;
+            let events = self.management.events().await?;
+            events.iter().find(|event| event.contains(words)).cloned().with_context(|| format!("{events:#?}"))
+        })
+        .await
     }
 
     pub async fn control_plane_machines(&self) -> Result<Vec<Value>> {

@@ -16,7 +16,7 @@ use super::operator::NAME;
 const RETRY: [&str; 2] = [NAME, "--retry"];
 const LONG_AGO: &str = "2020-01-01T00:00:00Z";
 
-async fn write_record(etcd: &Etcd, phase: &str, started_at: &str) -> Result<()> {
+pub async fn write_record(etcd: &Etcd, phase: &str, started_at: &str) -> Result<()> {
     let mut record: Value =
         serde_json::from_str(include_str!("../../../../tests/fixtures/format-1/record.json"))?;
     (record["phase"], record["startedAt"]) = (json!(phase), json!(started_at));

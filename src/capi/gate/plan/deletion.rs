@@ -1,4 +1,4 @@
-//! Whether `--retry` may delete a Machine, and the steps that do it.
+//! Whether `--retry` or `--give-up` may delete a Machine, and the steps that do it.
 
 use super::draft::{Draft, Rule, require};
 use crate::capi::gate::machine::Machine;
@@ -20,7 +20,7 @@ impl Draft<'_> {
         let member = etcd.members.iter().find(|member| machine.runs_member(member));
         // The record exists from before the learner is added, whatever addresses the Machine shows.
         if let Ok(Keys { record: Some((record, _)), .. }) = &etcd.keys {
-            require(record.phase == Phase::Complete, refusals::handoff_in_progress(record, machine))?;
+            require(record.phase == Phase::Complete, refusals::handoff_in_progress(record, machine.name()))?;
             let is_its_own = member.is_some_and(|member| record.new_node.owns(member));
             require(
                 predates(record, machine) && !is_its_own,

@@ -8,8 +8,8 @@ use crate::capi::gate::sight::{AtEndpoint, InEtcd, Probe, Published, Sight, is_y
 use crate::capi::gate::step::{End, Plan, Step};
 use crate::capi::template::hooks;
 use crate::handoff::model::bulletin::Bulletin;
-use crate::handoff::model::record::Phase;
 use crate::handoff::model::size::Size;
+use crate::refusal::Refusal;
 use crate::rule::{answer, decided};
 
 crate::rule::rules_for!(End);
@@ -46,17 +46,17 @@ impl<'a> Draft<'a> {
         self.sight.etcd.as_ref().ok_or(Probe::Etcd.into())
     }
 
-    /// That of the handoff under way, once the endpoint has been asked. A complete one may be an earlier one's.
     pub fn bulletin(&self) -> Option<&'a Bulletin> {
-        self.sight
-            .progress
-            .as_ref()
-            .map(|it| &it.bulletin)
-            .filter(|bulletin| bulletin.phase != Phase::Complete)
+        self.sight.bulletin()
+    }
+
+    /// A run that waits shows only what it waits for, so the fix goes into a warning.
+    pub fn call_attention_to(&mut self, trouble: &Refusal) {
+        self.warnings.push(format!("{}; fix: {}", trouble.observed, trouble.fix));
     }
 
     pub fn size_asked_for(&self) -> Size {
-        hooks::size_asked_for(&self.sight.objects.control_plane["spec"]["kubeadmConfigSpec"])
+        hooks::size_asked_for(self.sight.objects.config_spec())
     }
 
     /// Whether more than one Machine belongs behind the gate.
@@ -84,6 +84,7 @@ impl<'a> Draft<'a> {
     pub fn gate(&self) -> Rule<Option<&'a Value>> {
         let objects = &self.sight.objects;
         if let Some(gate) = objects.gate() {
+            require(!objects.has_returned_gate(), End::Await(refusals::gate_returned(objects)))?;
             return Ok(Some(gate));
         }
         if let Some(secret) = objects.kubeconfig.as_ref().filter(|secret| secret["type"] == "Opaque") {

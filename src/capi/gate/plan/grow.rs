@@ -7,14 +7,15 @@ use serde_json::Value;
 use super::draft::{Draft, Rule, require};
 use super::seating::{Seating, holders_in};
 use crate::capi::gate::machine::{Machine, PLACE_LABEL};
-use crate::capi::gate::sight::{Materials, Probe, created, is_younger, moment};
+use crate::capi::gate::refusals::{self, GateReason};
+use crate::capi::gate::sight::{Materials, Probe, created};
 use crate::capi::gate::step::{End, Part, Step};
 use crate::capi::gate::twin::blueprint::{Blueprint, Vacancy};
 use crate::capi::gate::twin::placement;
 use crate::capi::gate::twin_refusals;
 use crate::capi::twin_rules;
 use crate::handoff::model::bulletin::Bulletin;
-use crate::handoff::model::group::{FailedMachine, PlaceState};
+use crate::handoff::model::group::PlaceState;
 use crate::handoff::model::record::Phase;
 use crate::handoff::model::size::Size;
 use crate::kube::{items, name_of};
@@ -63,7 +64,7 @@ impl<'a> Draft<'a> {
         Err(under_way())
     }
 
-    /// These need the operator. A run that waits shows only what it waits for, so the fix goes into a warning.
+    /// These need the operator.
     fn nothing_is_amiss(&mut self, bulletin: &Bulletin, seating: &Seating<'_>) -> Rule {
         if let Some(setback) = &bulletin.setback {
             self.warnings.push(format!("the handoff was {}", Refusal::from(setback.clone())));
@@ -74,21 +75,21 @@ impl<'a> Draft<'a> {
             let deleting = machine.is_deleting().then(|| twin_refusals::deleting(machine, Some(occupant)));
             deleting.or(is_down.then(|| twin_refusals::silent(occupant)))
         });
-        let of_placeless = seating.placeless.iter().filter_map(|machine| self.trouble_of(machine, bulletin));
+        let of_placeless = seating.placeless.iter().filter_map(|machine| self.trouble_of(machine));
         let troubles: Vec<_> = of_placed.chain(of_placeless).collect();
-        self.warnings.extend(troubles.iter().map(|it| format!("{}; fix: {}", it.observed, it.fix)));
+        troubles.iter().for_each(|trouble| self.call_attention_to(trouble));
         if let Some(leaving) = seating.placeless.iter().find(|machine| machine.is_deleting()) {
             return Err(End::Await(twin_refusals::deleting(leaving, None)));
         }
         troubles.into_iter().next().map_or(Ok(()), |trouble| Err(End::Await(trouble)))
     }
 
-    fn trouble_of(&self, placeless: &Machine, bulletin: &Bulletin) -> Option<Refusal> {
+    fn trouble_of(&self, placeless: &Machine) -> Option<Refusal> {
         if placeless.is_deleting() {
             return None;
         }
-        if let Some(failure) = bulletin.failures.iter().rfind(|failure| is_of(failure, placeless)) {
-            return Some(twin_refusals::failed(placeless, &failure.cause));
+        if let Some(failure) = self.sight.failure_of(placeless) {
+            return Some(refusals::machine_failed(GateReason::MachineFailed, placeless, failure));
         }
         let is_overdue =
             created(&placeless.0).is_some_and(|created| self.sight.now > created + REPORTS_WITHIN);
@@ -141,10 +142,4 @@ impl<'a> Draft<'a> {
             && items(&metadata["ownerReferences"]).iter().all(|owner| owner["kind"] != "Machine")
             && self.sight.objects.machines.iter().all(|machine| machine.name() != name_of(config))
     }
-}
-
-/// The next Machine may get the host name or address of one that failed.
-fn is_of(failure: &FailedMachine, machine: &Machine) -> bool {
-    machine.name() == failure.name
-        || (machine.is_at(&failure.name, failure.address) && !is_younger(&machine.0, moment(&failure.at)))
 }

@@ -3,6 +3,7 @@
 
 mod deletion;
 mod draft;
+mod give_up;
 mod grow;
 mod open;
 mod retry;
@@ -21,6 +22,7 @@ use super::step::Plan;
 pub enum Goal {
     Open(Opening),
     Retry(Retrying),
+    GiveUp(Retrying),
 }
 
 pub fn plan(sight: &Sight, goal: Goal) -> Plan {
@@ -28,6 +30,7 @@ pub fn plan(sight: &Sight, goal: Goal) -> Plan {
     let decision = match goal {
         Goal::Open(opening) => draft.open(opening),
         Goal::Retry(retrying) => draft.retry(retrying),
+        Goal::GiveUp(retrying) => draft.give_up(retrying),
     };
     draft.ending_with(decision)
 }

@@ -3,8 +3,9 @@
 use serde_json::Value;
 
 use super::draft::{Decision, Draft, Rule, Whose, require, whose};
+use crate::capi::Reason;
 use crate::capi::gate::machine::{Machine, provider_id};
-use crate::capi::gate::sight::{Admission, AtEndpoint, Published};
+use crate::capi::gate::sight::{Admission, AtEndpoint, Probe, Published};
 use crate::capi::gate::step::{End, Step};
 use crate::capi::gate::{refusals, twin_refusals};
 use crate::etcd::quorum;
@@ -14,12 +15,18 @@ use crate::kube::{name_of, uid_of};
 pub struct Opening {
     pub wait: bool,
     pub delete_legacy_nodes: bool,
+    pub drain_legacy_workers: bool,
 }
 
 impl<'a> Draft<'a> {
     pub fn open(&mut self, goal: Opening) -> Decision {
         let objects = &self.sight.objects;
-        match self.gate()? {
+        if objects.has_returned_gate() {
+            self.call_attention_to(&refusals::gate_returned(objects));
+        }
+        let gate = self.gate()?;
+        require(gate.is_none() || !objects.is_being_deleted(), refusals::cluster_deleting(objects))?;
+        match gate {
             Some(gate) => self.open_gate(gate, goal)?,
             // A run died after it deleted the gate, and Cluster API has not noticed.
             None if objects.kubeconfig.is_none() && !objects.is_marked_as_opened() => {
@@ -33,11 +40,15 @@ impl<'a> Draft<'a> {
             self.steps.extend(protected.cloned().map(Step::Release));
         }
         if let Some(shortfall) = objects.shortfall() {
-            require(goal.wait || goal.delete_legacy_nodes, End::Growing(shortfall.clone()))?;
+            let needs_full_size = goal.wait || goal.delete_legacy_nodes || goal.drain_legacy_workers;
+            require(needs_full_size, End::Growing(shortfall.clone()))?;
             return Err(End::Await(refusals::not_full_size(shortfall)));
         }
         if goal.delete_legacy_nodes {
             self.delete_legacy_nodes()?;
+        }
+        if goal.drain_legacy_workers {
+            self.replace_legacy_workers()?;
         }
         Err(End::FullSize)
     }
@@ -79,10 +90,16 @@ impl<'a> Draft<'a> {
         require(objects.ca.is_some(), End::Await(refusals::ca_missing(objects)))?;
         self.can_have_twins(self.size_asked_for())?;
 
-        let obstacle = match self.endpoint()? {
-            AtEndpoint::Published(published) if whose(published, first) != Whose::Earlier => {
-                return self.names_every_machine(published, first).and(Ok(published));
-            }
+        let endpoint = self.endpoint()?;
+        if let AtEndpoint::Published(published) = endpoint
+            && whose(published, first) != Whose::Earlier
+        {
+            return self.names_every_machine(published, first).and(Ok(published));
+        }
+        let failure = self.sight.failure_of(first).filter(|_| self.bulletin().is_none());
+        let failure = failure.map(|it| refusals::machine_failed(Reason::HandoffIncomplete, first, it));
+        failure.iter().for_each(|failure| self.call_attention_to(failure));
+        let obstacle = match endpoint {
             AtEndpoint::Published(published) => refusals::only_an_earlier_result(published, first),
             AtEndpoint::NoResult(endpoint) => refusals::no_result(endpoint),
             AtEndpoint::Unreachable(cause) => return Err(End::Await(refusals::endpoint_unreachable(cause))),
@@ -90,7 +107,7 @@ impl<'a> Draft<'a> {
         if self.expects_several() || self.bulletin().is_some() {
             self.grow(goal.wait)?;
         }
-        Err(End::Await(obstacle))
+        Err(End::Await(failure.unwrap_or(obstacle)))
     }
 
     /// KubeadmControlPlane would remove a member that has no Machine, and wait for a Machine that has no member.
@@ -137,6 +154,21 @@ impl<'a> Draft<'a> {
             )),
             Ok(Admission::Open) | Err(_) => {}
         }
+        Ok(())
+    }
+
+    fn replace_legacy_workers(&mut self) -> Rule {
+        let uids = self.published()?.result.legacy_workers.as_ref().ok_or_else(refusals::workers_unknown)?;
+        let workers = self.sight.workers.as_ref().ok_or(Probe::Workers)?;
+        let is_a_control_plane =
+            |node: &Value| self.sight.objects.machines.iter().any(|it| it.runs_node(node));
+        let mut legacy: Vec<_> = workers.legacy_ones(uids).filter(|node| !is_a_control_plane(node)).collect();
+        // An interrupted run goes on with the Node that it has cordoned.
+        legacy.sort_by_key(|node| (node["spec"]["unschedulable"] != true, name_of(node)));
+        if let Some(next) = legacy.first() {
+            require(workers.has_room(), End::Await(refusals::no_new_worker(next)))?;
+        }
+        self.steps.extend(legacy.into_iter().cloned().map(Step::ReplaceWorker));
         Ok(())
     }
 

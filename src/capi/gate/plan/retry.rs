@@ -10,6 +10,7 @@ use crate::capi::gate::step::{End, Step};
 impl<'a> Draft<'a> {
     pub fn retry(&mut self, goal: Retrying) -> Decision {
         require(self.gate()?.is_some(), refusals::gate_open())?;
+        require(!self.sight.objects.is_being_deleted(), refusals::cluster_deleting(&self.sight.objects))?;
         let etcd = self.etcd()?;
         // The Machine that is there now is the new attempt, and must be left to make it.
         if let Ok(Keys { admission: Admission::Closed { machine, machine_exists: false }, .. }) = &etcd.keys {
@@ -60,7 +61,7 @@ impl<'a> Draft<'a> {
         }
     }
 
-    fn has_no_result(&self, machine: &Machine) -> Rule {
+    pub fn has_no_result(&self, machine: &Machine) -> Rule {
         let AtEndpoint::Published(published) = self.endpoint()? else { return Ok(()) };
         let is_earlier = whose(published, machine) == Whose::Earlier;
         require(is_earlier, refusals::handoff_complete(&published.node_names()))

@@ -8,7 +8,6 @@ use crate::capi::gate::step::End;
 use crate::capi::gate::twin_refusals;
 use crate::handoff::model::bulletin::Bulletin;
 use crate::handoff::model::record::Phase;
-use crate::kube::name_of;
 
 /// A place's machine, as it names itself.
 pub type Holder<'a> = (&'a str, IpAddr);
@@ -46,9 +45,7 @@ impl<'a> Draft<'a> {
     }
 
     fn is(&self, machine: &Machine, (name, address): Holder<'_>) -> bool {
-        let mut nodes = self.sight.progress.iter().flat_map(|progress| &progress.nodes);
-        machine.is_at(name, Some(address))
-            || nodes.any(|node| name_of(node) == name && machine.shares_provider_id(node))
+        self.sight.is_known_as(machine, name, Some(address))
     }
 }
 

@@ -1,5 +1,6 @@
 //! A situation, and the plan for it as text.
 
+mod endings;
 mod several;
 
 use serde_json::{Value, json};
@@ -20,9 +21,10 @@ const EVENING: &str = "2026-06-01T18:00:00Z";
 const OWN_ADDRESS: &str = "10.77.0.4";
 const OTHER_ADDRESS: &str = "10.77.0.40";
 
-const PLAIN: Goal = Goal::Open(Opening { wait: false, delete_legacy_nodes: false });
-const WAIT: Goal = Goal::Open(Opening { wait: true, delete_legacy_nodes: false });
-const DELETE_NODES: Goal = Goal::Open(Opening { wait: false, delete_legacy_nodes: true });
+const NO_FLAGS: Opening = Opening { wait: false, delete_legacy_nodes: false, drain_legacy_workers: false };
+const PLAIN: Goal = Goal::Open(NO_FLAGS);
+const WAIT: Goal = Goal::Open(Opening { wait: true, ..NO_FLAGS });
+const DELETE_NODES: Goal = Goal::Open(Opening { delete_legacy_nodes: true, ..NO_FLAGS });
 const RETRY: Goal = Goal::Retry(Retrying { without_etcd: false });
 const RETRY_WITHOUT_ETCD: Goal = Goal::Retry(Retrying { without_etcd: true });
 
@@ -50,7 +52,9 @@ fn booting() -> Sight {
         },
         now: moment(NOON).unwrap(),
         progress: None,
+        failure: None,
         materials: None,
+        workers: None,
         endpoint: Some(AtEndpoint::NoResult("https://api".into())),
         etcd: Some(InEtcd { members: stored_record().legacy.members, keys: Ok(keys) }),
         gates_elsewhere: Some(vec!["default".into()]),
@@ -157,6 +161,7 @@ impl Sight {
             End::Await(refusal) => format!("await {}", refusal.name()),
             End::Growing(_) => "growing".into(),
             End::FullSize => "full size".into(),
+            End::GivenUp => "given up".into(),
             End::Retried(_) => "retried".into(),
             End::RetryResumed(_) => "resumed".into(),
         };

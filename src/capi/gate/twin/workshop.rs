@@ -1,6 +1,7 @@
 //! Reads what a twin is made from, and creates and discards its objects.
 
 use anyhow::{Context, Result, bail};
+use reqwest::StatusCode;
 use serde_json::Value;
 
 use super::blueprint::{machine_kind, picked};
@@ -10,10 +11,10 @@ use crate::capi::gate::patience::patiently;
 use crate::capi::gate::sight::{Materials, Objects};
 use crate::capi::gate::step::Part;
 use crate::capi::{CLUSTER_GROUP, CLUSTER_NAME_LABEL, machine_template_reference};
-use crate::kube::{Resource, discovery, items, name_of, uid_of};
+use crate::kube::{ApiError, Resource, discovery, items, name_of, uid_of};
 use crate::{crash_point, random};
 
-const BOOTSTRAP_GROUP: &str = "bootstrap.cluster.x-k8s.io";
+pub const BOOTSTRAP_GROUP: &str = "bootstrap.cluster.x-k8s.io";
 /// Kubernetes' own choice for generated names: without vowels, they spell no words.
 const NAME_CHARACTERS: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
 
@@ -88,7 +89,13 @@ impl Workshop<'_> {
         for collection in [infrastructure, &self.0.secrets()] {
             let address = collection.named(name_of(config));
             if let Some(object) = client.get(&address).await? {
-                client.delete(&address, uid_of(&object)).await?;
+                match client.delete(&address, uid_of(&object)).await {
+                    // The Job may delete no Secret but the gate. This one goes with its owner, the KubeadmConfig.
+                    Err(error)
+                        if collection != infrastructure
+                            && ApiError::status_of(&error) == Some(StatusCode::FORBIDDEN) => {}
+                    outcome => outcome?,
+                }
                 crash_point::after("discard-twin-part");
             }
         }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::etcd::{MemberId, MemberView, View};
 use crate::handoff::model::annex::Found;
 use crate::handoff::model::facts::Progress;
-use crate::handoff::model::group::{FullRecord, Group, Place};
+use crate::handoff::model::group::{FORMAT, FailedMachine, FullRecord, Group, Place};
 use crate::handoff::model::observation::Shared;
 use crate::handoff::model::record::{Legacy, NewNode, Phase, Record};
 use crate::handoff::model::result::{FullResult, HandoffResult, NewMember, SnapshotCopy};
@@ -69,6 +69,14 @@ pub fn record_after_abort<'a>(record: &Record, found: Option<&'a Found>) -> Opti
     found.filter(|found| found.attempt == record.attempt)?.earlier_record.as_ref()
 }
 
+/// `None` if the operator asked for the abort.
+pub fn failure_behind_abort(record: &Record, at: String) -> Option<FailedMachine> {
+    let reason = record.abort_reason.as_ref().filter(|reason| !reason.starts_with("`etcd-handoff abort"))?;
+    let NewNode { name, address, .. } = record.new_node.clone();
+    let cause = format!("the handoff was aborted, because {reason}");
+    Some(FailedMachine { format: FORMAT, name, address: Some(address), cause, at, refusals: Vec::new() })
+}
+
 /// `None` while no new machine has a member.
 pub fn result_of(
     record: &Record,
@@ -101,5 +109,5 @@ pub fn result_of(
         verified_revision: record.verified_revision,
         snapshots: record.snapshots.clone(),
     };
-    Some(FullResult { result, machines })
+    Some(FullResult { result, machines, history: None, legacy_workers: None })
 }

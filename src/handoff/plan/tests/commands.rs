@@ -161,6 +161,7 @@ impl Stage {
                 address: None,
                 cause,
                 at: String::new(),
+                refusals: Vec::new(),
             });
         }
         Err(cause)

@@ -36,7 +36,7 @@ fn config(name: &str, created: &str, vacancy: Option<(&str, &str)>) -> Value {
 }
 
 /// So many Machines, of which the oldest `placed` are verified. Two places are open.
-fn holding(machines: usize, placed: usize) -> Sight {
+pub fn holding(machines: usize, placed: usize) -> Sight {
     let machine = |index: usize| {
         let name = NAMES[index];
         let mut machine = object(name, if index == 0 { MORNING } else { JUST_NOW });
@@ -81,13 +81,13 @@ fn holding(machines: usize, placed: usize) -> Sight {
     sight
 }
 
-fn aborted(machines: usize) -> Sight {
+pub fn aborted(machines: usize) -> Sight {
     holding(machines, 0).with(|it| it.progress = None).keys(|keys| (keys.record, keys.group) = (None, None))
 }
 
 /// The result names three machines, and the legacy etcd is gone.
-fn complete(machines: usize) -> Sight {
-    let sight = holding(machines, 3).bulletin(|it| it.phase = Phase::Complete);
+pub fn complete(machines: usize) -> Sight {
+    let sight = holding(machines, 3).announcing(|it| it.phase = Phase::Complete);
     let mut sight = sight.result(OWN_ADDRESS, NOON).etcd_unreachable();
     let Some(AtEndpoint::Published(published)) = &mut sight.endpoint else { unreachable!() };
     let heir = |index: usize| Heir {
@@ -103,12 +103,12 @@ fn complete(machines: usize) -> Sight {
 }
 
 impl Sight {
-    fn bulletin(self, change: impl FnOnce(&mut Bulletin)) -> Self {
+    pub fn announcing(self, change: impl FnOnce(&mut Bulletin)) -> Self {
         self.with(|it| change(&mut it.progress.as_mut().unwrap().bulletin))
     }
 
     fn occupant(self, index: usize, change: impl FnOnce(&mut Occupant)) -> Self {
-        self.bulletin(|it| change(&mut it.machines[index]))
+        self.announcing(|it| change(&mut it.machines[index]))
     }
 
     fn nth(self, index: usize, change: impl FnOnce(&mut Value)) -> Self {
@@ -126,8 +126,15 @@ impl Sight {
 
     fn failure(self, name: &str, index: usize, at: &str) -> Self {
         let (name, cause, at) = (name.into(), "its disk is full".into(), at.into());
-        self.bulletin(|it| {
-            it.failures.push(FailedMachine { format: 2, name, address: Some(address(index)), cause, at })
+        self.announcing(|it| {
+            it.failures.push(FailedMachine {
+                format: 2,
+                name,
+                address: Some(address(index)),
+                cause,
+                at,
+                refusals: Vec::new(),
+            })
         })
     }
 
@@ -160,7 +167,7 @@ fn with_admission_closed(last: &str, steps: &[String]) -> String {
 #[test]
 fn a_twin_is_made_only_for_an_open_place_when_every_machine_is_verified() {
     assert_eq!(holding(1, 1).plan(WAIT), BEGINS_A_TWIN);
-    assert_eq!(holding(2, 2).bulletin(|it| it.places_open = 3).plan(WAIT), BEGINS_A_TWIN);
+    assert_eq!(holding(2, 2).announcing(|it| it.places_open = 3).plan(WAIT), BEGINS_A_TWIN);
     assert_eq!(holding(1, 1).with(|it| it.materials = None).plan(WAIT), "look at Materials");
     assert_eq!(holding(1, 1).plan(PLAIN), WAITS);
     assert!(holding(2, 2).refusal(WAIT).contains("it holds until `etcd-handoff finish`"));
@@ -168,10 +175,10 @@ fn a_twin_is_made_only_for_an_open_place_when_every_machine_is_verified() {
         aborted(1),
         holding(2, 2),
         holding(2, 1),
-        holding(2, 2).bulletin(|it| it.places_open = 3).occupant(1, |it| it.state = PlaceState::Joining),
-        holding(2, 2).bulletin(|it| it.places_open = 3).occupant(1, |it| it.state = PlaceState::Leaving),
-        holding(1, 1).bulletin(|it| it.phase = Phase::Aborting),
-        holding(1, 1).bulletin(|it| it.phase = Phase::Complete).result(OWN_ADDRESS, LAST_YEAR),
+        holding(2, 2).announcing(|it| it.places_open = 3).occupant(1, |it| it.state = PlaceState::Joining),
+        holding(2, 2).announcing(|it| it.places_open = 3).occupant(1, |it| it.state = PlaceState::Leaving),
+        holding(1, 1).announcing(|it| it.phase = Phase::Aborting),
+        holding(1, 1).announcing(|it| it.phase = Phase::Complete).result(OWN_ADDRESS, LAST_YEAR),
     ] {
         assert_eq!(too_early.plan(WAIT), WAITS);
     }
@@ -252,7 +259,7 @@ fn a_rerun_completes_the_oldest_half_made_twin_and_discards_those_of_another_att
 fn a_twin_takes_the_lowest_free_place_also_that_of_the_first() {
     let sight = holding(2, 2)
         .with(|it| drop(it.objects.machines.remove(0)))
-        .bulletin(|it| drop(it.machines.remove(0)));
+        .announcing(|it| drop(it.machines.remove(0)));
     let Some(Step::Create { object, .. }) = plan(&sight, WAIT).steps.pop() else {
         panic!("nothing is created")
     };
@@ -310,7 +317,7 @@ fn the_gate_opens_only_when_the_result_and_the_machines_are_the_same() {
     assert_eq!(complete(1).plan(WAIT), "refuse other-machine");
     assert_eq!(complete(4).plan(WAIT), "await several-machines");
     assert_eq!(complete(3).spec(|it| it["replicas"] = json!(1)).plan(WAIT), "refuse too-few-replicas");
-    assert_eq!(holding(3, 3).bulletin(|it| it.phase = Phase::Removing).plan(WAIT), WAITS);
+    assert_eq!(holding(3, 3).announcing(|it| it.phase = Phase::Removing).plan(WAIT), WAITS);
 }
 
 #[test]
@@ -369,7 +376,7 @@ fn a_retry_without_etcd_goes_by_the_progress_and_never_guesses() {
     assert!(aborted(2).etcd_unreachable().plan(RETRY_WITHOUT_ETCD).contains("delete the Machine first"));
     for doubtful in [
         blind().with(|it| it.progress = None).endpoint_unreachable(),
-        blind().bulletin(|it| it.phase = Phase::Complete),
+        blind().announcing(|it| it.phase = Phase::Complete),
     ] {
         assert_eq!(doubtful.plan(RETRY_WITHOUT_ETCD), "refuse membership-unknown");
     }

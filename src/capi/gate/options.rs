@@ -1,0 +1,34 @@
+//! What `open-gate` is asked to do.
+
+use std::time::Duration;
+
+use crate::capi::ClusterName;
+use crate::kube::KubeconfigFlags;
+
+#[derive(Debug, Clone)]
+pub struct Options {
+    pub name: ClusterName,
+    pub namespace: Option<String>,
+    pub kubeconfig: KubeconfigFlags,
+    pub wait: bool,
+    pub timeout: Duration,
+    pub retry: Option<Retry>,
+    pub delete_legacy_nodes: bool,
+    pub dry_run: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct Retry {
+    /// If empty, those in the prekubeadm hook.
+    pub etcd_endpoints: Vec<String>,
+    /// The operator vouches for an etcd that cannot be reached from here.
+    pub without_etcd: bool,
+}
+
+/// The flags that came after [`Options`], which is frozen.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Extras {
+    /// It reaches etcd as a retry does.
+    pub give_up: Option<Retry>,
+    pub drain_legacy_workers: bool,
+}

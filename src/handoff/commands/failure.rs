@@ -1,0 +1,105 @@
+//! Tells the cluster why `prekubeadm` failed, so that nobody needs this machine's log.
+
+use std::net::SocketAddr;
+
+use anyhow::Result;
+
+use crate::etcd::{Cluster, Connection, Endpoint, Unreachable};
+use crate::handoff::cluster::api::{self, ApiAccess};
+use crate::handoff::cluster::objects::Objects;
+use crate::handoff::cluster::{legacy, published, store};
+use crate::handoff::engine::timestamp;
+use crate::handoff::model::group::{FORMAT, FailedMachine, Place};
+use crate::handoff::model::record::Phase;
+use crate::kube::Client;
+use crate::kubeadm::init_config::{InitConfig, text};
+use crate::kubeadm::this_node::normal_prefix;
+use crate::network;
+use crate::refusal::Refused;
+
+/// What `prekubeadm` had found out when it failed.
+#[derive(Default)]
+pub struct Bearings {
+    pub config: Option<InitConfig>,
+    pub endpoints: Vec<Endpoint>,
+    pub cluster: Option<Cluster>,
+}
+
+pub fn summary(error: &anyhow::Error) -> String {
+    match error.downcast_ref::<Refused>() {
+        Some(Refused(refusals)) => {
+            let names =
+                crate::text::list(std::collections::BTreeSet::from_iter(refusals.iter().map(|it| it.name())));
+            format!(
+                "prekubeadm refused ({names}): {}",
+                crate::text::joined(refusals.iter().map(|r| &r.observed), "; ")
+            )
+        }
+        None => format!("prekubeadm failed: {error:#}"),
+    }
+}
+
+/// Beside the record of a handoff to several machines; else in the API.
+pub async fn tell(bearings: Bearings, error: &anyhow::Error) -> Result<()> {
+    let Bearings { config: Some(config), endpoints, cluster } = bearings else { return Ok(()) };
+    let refusals = error.downcast_ref::<Refused>().into_iter().flat_map(|all| &all.0);
+    let failed = FailedMachine {
+        format: FORMAT,
+        name: config.node_name().map_or_else(network::host_name, Ok)?,
+        address: config.advertise_address().or_else(network::default_route_address),
+        cause: summary(error),
+        at: timestamp(),
+        refusals: refusals.cloned().map(Into::into).collect(),
+    };
+    let mut etcd = None;
+    if let Some(mut cluster) = cluster.filter(|_| !error.is::<Unreachable>()) {
+        let view = cluster.view().await.ok().filter(|view| view.has_quorum);
+        etcd = view.and_then(|view| cluster.member(view.source).ok());
+    }
+    if let Some(etcd) = &etcd
+        && note_beside_the_record(etcd, &failed).await.unwrap_or(false)
+    {
+        return Ok(());
+    }
+    published::tell_of_failure(any_api_server(&config, &endpoints, etcd), &failed).await;
+    Ok(())
+}
+
+/// Gives whether a handoff to several machines is under way. A machine that has a place is shown there.
+async fn note_beside_the_record(etcd: &Connection, failed: &FailedMachine) -> Result<bool> {
+    let (stored, annex) = store::read_with_annex(etcd).await?;
+    let is_under_way =
+        stored.record.is_some_and(|(it, _)| it.phase.is_reversible() && it.phase != Phase::Aborting);
+    let Some(group) = annex.group.filter(|_| is_under_way) else { return Ok(false) };
+    let is_this_one = |place: &Place| {
+        place.node.name == failed.name && failed.address.is_none_or(|it| it == place.node.address)
+    };
+    if !group.places.iter().any(is_this_one) {
+        store::note(etcd, store::failure(&failed.name, Some(failed))?).await?;
+    }
+    Ok(true)
+}
+
+/// A new endpoint leads nowhere yet. Then etcd names the API servers, or with stacked etcd its hosts have them.
+async fn any_api_server(
+    config: &InitConfig,
+    endpoints: &[Endpoint],
+    etcd: Option<Connection>,
+) -> Result<Client> {
+    let (access, port) = (ApiAccess::find(&config.pki())?, config.api_port());
+    let addresses = match etcd {
+        Some(etcd) => {
+            let prefix = normal_prefix(config.api_server_arg("etcd-prefix"));
+            let objects = Objects { etcd, prefix, api_servers: Vec::new() };
+            legacy::serving_addresses(&objects).await.unwrap_or_default()
+        }
+        None => endpoints.iter().filter_map(|it| Some(SocketAddr::new(it.address()?, port))).collect(),
+    };
+    let shared =
+        text(&config.cluster()["controlPlaneEndpoint"]).and_then(|it| network::host_and_port(it, port));
+    let mut clients = access.clients(&addresses, published::API_TIMEOUT);
+    clients.extend(
+        shared.and_then(|it| access.client_of(&network::authority(&it), published::API_TIMEOUT).ok()),
+    );
+    api::first_ready(&clients).await
+}

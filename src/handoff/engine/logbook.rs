@@ -1,0 +1,43 @@
+//! What a run has yet to add to the attempt's log.
+
+use std::collections::BTreeSet;
+use std::time::SystemTime;
+
+use crate::etcd::View;
+use crate::handoff::model::facts::{Orders, Progress};
+use crate::handoff::model::history::{Entry, FORMAT, News, Proof};
+use crate::handoff::model::record::{AttemptId, Phase};
+
+#[derive(Default)]
+pub struct Logbook {
+    /// The waivers that [`Orders`] has no place for.
+    pub waived: BTreeSet<&'static str>,
+    written: News,
+}
+
+impl Logbook {
+    pub fn news(&self, warnings: Vec<String>, orders: &Orders, progress: &Progress, view: &View) -> News {
+        let waived = orders.policy.waived.iter().map(<&str>::from);
+        let waived =
+            waived.chain(orders.also_waived.iter().map(Into::into)).chain(self.waived.iter().copied());
+        let proof = progress.hashes.as_ref().map(|(_, hashes)| Proof::of(hashes, view));
+        let written = &self.written;
+        News {
+            waived: waived.filter(|name| !written.waived.contains(*name)).map(Into::into).collect(),
+            warnings: warnings.into_iter().filter(|warning| !written.warnings.contains(warning)).collect(),
+            proof: proof
+                .filter(|proof| written.proof.as_ref().is_none_or(|it| it.revision != proof.revision)),
+        }
+    }
+
+    pub fn has_written(&mut self, News { waived, warnings, proof }: News) {
+        self.written.waived.extend(waived);
+        self.written.warnings.extend(warnings);
+        self.written.proof = proof.or(self.written.proof.take());
+    }
+}
+
+pub fn entry(attempt: AttemptId, node: String, phase: Option<Phase>, news: News) -> Entry {
+    let at = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
+    Entry { format: FORMAT, attempt, at, node, phase, news }
+}
