@@ -85,7 +85,8 @@ pub fn of(
     add(
         true,
         format!(
-            "Start `etcd-handoff open-gate {name} --wait --delete-legacy-nodes`, and apply the template."
+            "Start `etcd-handoff open-gate {name} --wait --delete-legacy-nodes`, or the Job of `generate job`, and apply \
+             the template. `etcd-handoff status --cluster {name} --watch` follows the move."
         ),
     );
     add(
@@ -97,7 +98,12 @@ pub fn of(
     for warning in warnings_of(Topic::OtherClients) {
         add(true, format!("Repoint a client: {warning}."));
     }
-    add(hooks.holds, "At the hold, try the new API servers. Then run `etcd-handoff finish` on a new machine, or `etcd-handoff abort`.".into());
+    add(
+        hooks.holds,
+        format!(
+            "At the hold, try the new API servers. Then run `etcd-handoff finish --cluster {name}`, or `etcd-handoff abort --cluster {name}`."
+        ),
+    );
     add(!moves_by_itself, format!("Take the legacy control planes out of the backends of {endpoint}."));
     add(true, "Point etcd's backups and monitoring at the new members.".into());
     add(

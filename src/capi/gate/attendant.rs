@@ -8,14 +8,13 @@ use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::adopted::Adopted;
 use super::chronicle::{Chronicle, Happening, fingerprint};
-use super::machine::Machine;
 use super::management::Management;
 use super::sight::{Objects, Sight};
-use super::wish::{self, ANNOTATION, ANSWERED_ANNOTATION, Wish};
+use super::wish::{self, ANNOTATION, ANSWERED_ANNOTATION, RETRYING_ANNOTATION, Wish};
 use crate::capi::seat::errand::{self, Errand, Fate};
 use crate::capi::seat::standing::{self, Standing};
 use crate::capi::seat::survey::Surveyor;
@@ -25,7 +24,7 @@ use crate::handoff::model::request::{End, FORMAT, Order, Request};
 use crate::kube::items;
 use crate::{crash_point, text};
 
-const POLL_EVERY: Duration = Duration::from_secs(1);
+const POLL_EVERY: Duration = Duration::from_millis(1500);
 /// Without a progress ConfigMap, a look may cost a request to a machine.
 const SURVEY_EVERY: Duration = Duration::from_secs(15);
 const SURVEY_A_HOLD_EVERY: Duration = Duration::from_secs(60);
@@ -38,7 +37,7 @@ pub struct Attendant<'a> {
     surveyor: Surveyor<'a>,
     /// The rounds' latest.
     sight: RefCell<Option<Sight>>,
-    /// The mark may not be in that sight yet.
+    /// As on the KubeadmControlPlane.
     answered: RefCell<Option<String>>,
 }
 
@@ -62,8 +61,8 @@ impl<'a> Attendant<'a> {
     /// The control plane may be at full size before the answer to `finish` has been read.
     pub async fn wind_up(&self) {
         let rest = async {
-            if let Some(value) = self.unanswered() {
-                self.serve(&value).await?;
+            if let Some((value, objects)) = self.unanswered().await? {
+                self.serve(&value, &objects).await?;
             }
             let Some(sight) = self.latest() else { return Ok(()) };
             errand::sweep(&Adopted::of(self.management, &sight.objects.cluster).await?).await
@@ -77,9 +76,22 @@ impl<'a> Attendant<'a> {
         self.sight.borrow().clone()
     }
 
-    fn unanswered(&self) -> Option<String> {
-        let value = wish::unanswered(&self.sight.borrow().as_ref()?.objects)?.to_owned();
-        (self.answered.borrow().as_ref() != Some(&value)).then_some(value)
+    /// Read here, since the rounds may be held up for long.
+    async fn asked(&self) -> Result<Option<String>> {
+        let cluster = self.management.client().get(&self.management.cluster()).await?.unwrap_or_default();
+        Ok(wish::on(&cluster).map(Into::into))
+    }
+
+    /// The annotation's value with the objects, unless this run or another has answered it.
+    async fn unanswered(&self) -> Result<Option<(String, Objects)>> {
+        if self.asked().await?.is_none_or(|value| Some(value) == *self.answered.borrow()) {
+            return Ok(None);
+        }
+        let Ok(objects) = self.management.observe().await? else { return Ok(None) };
+        let answered = wish::mark(&objects, ANSWERED_ANNOTATION);
+        self.answered.replace(answered.map(Into::into));
+        let value = wish::on(&objects.cluster).filter(|value| Some(*value) != answered).map(String::from);
+        Ok(value.map(|value| (value, objects)))
     }
 
     async fn follow_phases(&self) -> Infallible {
@@ -119,7 +131,9 @@ impl<'a> Attendant<'a> {
                 self.tell_of_abort(objects, attempt).await;
             }
             if let Some((attempt, phase)) = now {
-                self.chronicle.tell_of_phase(cluster, attempt, Phase::Joining).await;
+                if before != under_way {
+                    self.chronicle.tell_of_phase(cluster, attempt, Phase::Joining).await;
+                }
                 self.chronicle.tell_of_phase(cluster, attempt, phase).await;
             }
         }
@@ -141,52 +155,55 @@ impl<'a> Attendant<'a> {
     async fn serve_requests(&self) -> Infallible {
         loop {
             tokio::time::sleep(POLL_EVERY).await;
-            let Some(value) = self.unanswered() else { continue };
+            let Ok(Some((value, objects))) = self.unanswered().await else { continue };
             let serve = async {
-                if let Err(error) = self.serve(&value).await {
+                if let Err(error) = self.serve(&value, &objects).await {
                     let message =
                         format!("{ANNOTATION}={value} will be tried again: {}", text::causes(error.as_ref()));
                     tracing::warn!("{message}");
-                    if let Some(sight) = self.latest() {
-                        self.chronicle.tell(&sight.objects.cluster, Happening::RequestFailed, &message).await;
-                    }
+                    self.chronicle.tell(&objects.cluster, Happening::RequestFailed, &message).await;
                     tokio::time::sleep(AFTER_A_FAILURE).await;
                 }
             };
             // An abort must not wait for a `finish` that waits for a machine.
             let replaced = async {
-                while self.asked().is_none_or(|now| now == value) {
+                loop {
                     tokio::time::sleep(POLL_EVERY).await;
+                    if self.asked().await.is_ok_and(|now| now.as_ref() != Some(&value)) {
+                        break;
+                    }
                 }
             };
-            tokio::select! {
-                () = serve => {}
-                () = replaced => {}
+            let is_replaced = tokio::select! {
+                () = serve => false,
+                () = replaced => true,
+            };
+            if is_replaced && let Err(error) = self.take_back(&value, &objects).await {
+                tracing::warn!(
+                    "cannot take {ANNOTATION}={value} back, so a machine may still pick it up: {error:#}"
+                );
             }
         }
     }
 
-    fn asked(&self) -> Option<String> {
-        Some(
-            self.sight.borrow().as_ref()?.objects.cluster["metadata"]["annotations"][ANNOTATION]
-                .as_str()?
-                .into(),
-        )
+    /// A machine that has picked the request up goes on all the same.
+    async fn take_back(&self, value: &str, objects: &Objects) -> Result<()> {
+        let adopted = Adopted::of(self.management, &objects.cluster).await?;
+        Errand::named(&adopted, &fingerprint(&objects.cluster, value)).delete().await
     }
 
-    async fn serve(&self, value: &str) -> Result<()> {
+    async fn serve(&self, value: &str, objects: &Objects) -> Result<()> {
         let (wishes, dry_run) = (Wishes::default(), false);
         let order = match Wish::parse(value) {
             Some(Wish::Retry { .. }) => return Ok(()),
             Some(Wish::Finish(attempt)) => Order::Finish { attempt, timeout_seconds: None, wishes, dry_run },
             Some(Wish::Abort(attempt)) => Order::Abort { attempt, machine: None, wishes, dry_run },
-            None => return self.answer(value, Err(self.what_would_work().await?)).await,
+            None => return self.answer(value, Err(self.what_would_work(objects).await?)).await,
         };
-        let Some(objects) = self.objects_that_still_ask(value).await? else { return Ok(()) };
         let adopted = Adopted::of(self.management, &objects.cluster).await?;
         let errand = Errand::named(&adopted, &fingerprint(&objects.cluster, value));
         if !errand.exists().await? {
-            let standing = standing::find(&self.surveyor, &adopted, &objects).await?;
+            let standing = standing::find(&self.surveyor, &adopted, objects).await?;
             match standing.judge(&order) {
                 Ok(None) => {
                     errand
@@ -211,22 +228,21 @@ impl<'a> Attendant<'a> {
             Fate::Gone => return Ok(()),
         };
         let outcome = outcome_of(&node, &end);
-        if let (Order::Abort { attempt, .. }, Ok(_)) = (&order, &outcome) {
-            self.chronicle.tell_of_phase(&objects.cluster, *attempt, Phase::Aborting).await;
-            self.tell_of_abort(&objects, *attempt).await;
+        if let Order::Abort { attempt, .. } = order
+            && outcome.is_ok()
+            && standing::find(&self.surveyor, &adopted, objects)
+                .await
+                .is_ok_and(|it| it == Standing::NoHandoff)
+        {
+            self.chronicle.tell_of_phase(&objects.cluster, attempt, Phase::Aborting).await;
+            self.tell_of_abort(objects, attempt).await;
         }
         self.answer(value, outcome).await?;
         errand.delete().await
     }
 
-    /// Read anew, since another run may have answered.
-    async fn objects_that_still_ask(&self, value: &str) -> Result<Option<Objects>> {
-        Ok(self.management.observe().await?.ok().filter(|objects| wish::unanswered(objects) == Some(value)))
-    }
-
-    async fn what_would_work(&self) -> Result<String> {
-        let objects = self.management.observe().await??;
-        Ok(match self.standing(&objects).await? {
+    async fn what_would_work(&self, objects: &Objects) -> Result<String> {
+        Ok(match self.standing(objects).await? {
             Standing::UnderWay(attempt, _) => {
                 format!(
                     "it must name the attempt: write {} or {}",
@@ -240,13 +256,12 @@ impl<'a> Attendant<'a> {
 
     /// The annotation's value, if it asks for a retry that the rounds should make now.
     pub async fn retry_that_is_due(&self) -> Result<Option<String>> {
-        let Some(value) = self.unanswered() else { return Ok(None) };
+        let Some((value, objects)) = self.unanswered().await? else { return Ok(None) };
         let Some(Wish::Retry { machine }) = Wish::parse(&value) else { return Ok(None) };
-        let Some(Objects { machines, .. }) = self.objects_that_still_ask(&value).await? else {
-            return Ok(None);
-        };
         // An interrupted retry may have deleted the one that is named, and not yet the others.
-        if machines.iter().any(|it| it.name() == machine) || machines.iter().any(Machine::is_deleting) {
+        let was_begun = wish::mark(&objects, RETRYING_ANNOTATION) == Some(&value);
+        if objects.machines.iter().any(|it| it.name() == machine || (was_begun && it.is_deleting())) {
+            self.management.mark(&objects.control_plane, json!({RETRYING_ANNOTATION: value})).await?;
             return Ok(Some(value));
         }
         self.answer(&value, Ok(format!("nothing to do: there is no Machine {machine}"))).await.map(|()| None)
@@ -264,7 +279,9 @@ impl<'a> Attendant<'a> {
         };
         tracing::info!("{message}");
         self.chronicle.tell(&objects.cluster, happening, &message).await;
-        self.management.mark(&objects.control_plane, ANSWERED_ANNOTATION, value).await?;
+        self.management
+            .mark(&objects.control_plane, json!({ANSWERED_ANNOTATION: value, RETRYING_ANNOTATION: null}))
+            .await?;
         self.answered.replace(Some(value.into()));
         Ok(())
     }

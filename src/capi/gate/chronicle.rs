@@ -1,8 +1,8 @@
 //! Kubernetes Events on the Cluster. Each has a name made from what it tells, so a restarted run repeats none.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
-use std::time::SystemTime;
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant, SystemTime};
 
 use reqwest::StatusCode;
 use ring::digest::{SHA256, digest};
@@ -17,6 +17,8 @@ use crate::kube::{ApiError, Resource, name_of, uid_of};
 use crate::report::Report;
 use crate::text;
 
+/// Events expire, and a hold or a refusal can outlast its own.
+const CHECK_AGAIN_AFTER: Duration = Duration::from_secs(300);
 const MOST_CHARACTERS: usize = 2000;
 
 /// An Event's `reason`.
@@ -44,7 +46,7 @@ pub enum Happening {
 pub struct Chronicle<'a> {
     management: &'a Management,
     report: &'a Report,
-    told: RefCell<BTreeSet<String>>,
+    told: RefCell<BTreeMap<String, Instant>>,
     is_forbidden: Cell<bool>,
 }
 
@@ -135,7 +137,9 @@ impl<'a> Chronicle<'a> {
     pub async fn tell(&self, cluster: &Value, happening: Happening, message: &str) {
         let name =
             format!("{}.{}", name_of(cluster), fingerprint(cluster, &format!("{happening} {message}")));
-        if self.is_forbidden.get() || self.told.borrow().contains(&name) {
+        if self.is_forbidden.get()
+            || self.told.borrow().get(&name).is_some_and(|at| at.elapsed() < CHECK_AGAIN_AFTER)
+        {
             return;
         }
         let events = Resource::new("v1", "events").within(self.management.namespace());
@@ -145,7 +149,7 @@ impl<'a> Chronicle<'a> {
             .create_unless_present(&events, &event(&name, cluster, happening, message))
             .await
         {
-            Ok(()) => _ = self.told.borrow_mut().insert(name),
+            Ok(()) => _ = self.told.borrow_mut().insert(name, Instant::now()),
             Err(error) if ApiError::status_of(&error) == Some(StatusCode::FORBIDDEN) => {
                 self.is_forbidden.set(true);
                 self.report.warn(format!("the Cluster gets no Events: {error:#}"));

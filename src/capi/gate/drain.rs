@@ -11,7 +11,6 @@ use super::adopted::Adopted;
 use super::patience::{PatientClient, patiently};
 use crate::kube::{ApiError, Client, Resource, has_condition, items, name_of, uid_of};
 use crate::progress::Wait;
-use crate::report::Report;
 use crate::{crash_point, text};
 
 const EVICT_EVERY: Duration = Duration::from_secs(2);
@@ -22,14 +21,13 @@ pub struct Drain<'a> {
     pub adopted: &'a Adopted,
     pub node: &'a Value,
     pub timeout: Duration,
-    pub report: &'a Report,
 }
 
 impl Drain<'_> {
     pub async fn control_plane(&self) -> Result<()> {
         self.cordon(json!({})).await?;
         let mut wait = self.wait();
-        while let Some(staying) = self.evict_all().await? {
+        while let Some(staying) = self.evict_all(|_| true).await? {
             wait.pause(staying).await?;
         }
         self.delete().await
@@ -44,7 +42,7 @@ impl Drain<'_> {
         self.cordon(json!({OWNERS_ANNOTATION: text::joined(&owners, ",")})).await?;
         let mut wait = self.wait();
         loop {
-            let obstacle = match self.evict_all().await? {
+            let obstacle = match self.evict_all(|pod| controller_of(pod).is_some()).await? {
                 None => self.without_a_node(&owners).await?,
                 staying => staying,
             };
@@ -91,25 +89,20 @@ impl Drain<'_> {
         let node = self.api()?.get(&self.address()).await?.unwrap_or_default();
         let noted = node["metadata"]["annotations"][OWNERS_ANNOTATION].as_str().unwrap_or_default();
         let mut owners: BTreeSet<_> = noted.split_terminator(',').map(String::from).collect();
-        for pod in self.pods(name_of(self.node)).await? {
-            match controller_of(&pod) {
-                Some(uid) => _ = owners.insert(uid.into()),
-                None => self
-                    .report
-                    .warn(format!("the pod {} has no controller, so nothing will replace it", path_of(&pod))),
-            }
-        }
+        owners
+            .extend(self.pods(name_of(self.node)).await?.iter().filter_map(controller_of).map(String::from));
         Ok(owners)
     }
 
     /// Asks once for each pod. Gives what is still awaited.
-    async fn evict_all(&self) -> Result<Option<String>> {
+    async fn evict_all(&self, may_evict: impl Fn(&Value) -> bool) -> Result<Option<String>> {
         let (api, name) = (self.api()?, name_of(self.node));
         // Without a kubelet, an evicted pod never finishes terminating.
         let has_kubelet = api.get(&self.address()).await?.is_some_and(|node| has_condition(&node, "Ready"));
         let mut staying = Vec::new();
         for pod in self.pods(name).await? {
             let state = match pod["metadata"]["deletionTimestamp"].is_null() {
+                true if !may_evict(&pod) => "no controller would replace it, so delete it yourself".into(),
                 true => patiently(async || evict(&api.0, &pod).await).await?,
                 false if has_kubelet => "terminating".into(),
                 false => continue,

@@ -91,7 +91,7 @@ impl Executor<'_> {
             Step::WakeControlPlane => management.wake(&self.objects.control_plane).await?,
             Step::DeleteNode(node) | Step::ReplaceWorker(node) => {
                 let adopted = &Adopted::of(management, &self.objects.cluster).await?;
-                let drain = Drain { adopted, node, timeout: self.timeout, report: self.report };
+                let drain = Drain { adopted, node, timeout: self.timeout };
                 let has_room = async || Ok(observe::workers(management, self.objects).await?.has_room());
                 match step {
                     Step::DeleteNode(_) => drain.control_plane().await?,

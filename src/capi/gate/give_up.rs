@@ -8,12 +8,13 @@ use super::management::Management;
 use super::options::Options;
 use super::placeholder::{self, GIVEN_UP};
 use super::plan::Retrying;
+use super::refusals;
 use crate::capi::SecretPurpose;
 use crate::crash_point;
 use crate::etcd::Endpoint;
 use crate::kube::{name_of, uid_of};
 use crate::progress::Wait;
-use crate::refusal::Refusal;
+use crate::refusal::{Refusal, Refused};
 use crate::report::Report;
 
 const SECRETS: [SecretPurpose; 6] = {
@@ -22,13 +23,16 @@ const SECRETS: [SecretPurpose; 6] = {
 };
 const LAST_STEP: &str = "Run `etcd-handoff retire --undo` on each legacy control plane.";
 
-/// Without a KubeadmControlPlane there is no Machine. `missing` is the answer unless this is what is left of a move.
+/// For when the Cluster or its KubeadmControlPlane is gone. `missing` is the answer unless this is what is left of a move.
 pub async fn require_only_leftovers(management: &Management, missing: Refusal) -> Result<()> {
     let cluster = management.client().get(&management.cluster()).await?;
     let is_left_over = gate_of(management).await?.is_some_and(|gate| {
         cluster.is_none_or(|cluster| is_deleting(&cluster) && placeholder::is_given_up(&gate))
     });
-    if is_left_over { Ok(()) } else { Err(missing.into()) }
+    ensure!(is_left_over, Refused(vec![missing]));
+    let machines = management.control_plane_machines().await?;
+    ensure!(machines.is_empty(), Refused(vec![refusals::machines_without_cluster(&machines)]));
+    Ok(())
 }
 
 pub async fn clear_away(
@@ -49,6 +53,8 @@ pub async fn clear_away(
         if options.dry_run {
             report.say(format!("Would delete the Secret {}.", name_of(&secret)));
         } else {
+            // GitOps may create the Cluster again at any moment.
+            await_deletion(management, options).await?;
             tracing::info!("going to delete the Secret {}", name_of(&secret));
             management.client().delete(&management.secret(purpose), uid_of(&secret)).await?;
             crash_point::after("delete-secret");

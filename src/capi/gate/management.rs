@@ -114,10 +114,14 @@ impl Management {
         Ok(Ok(Objects {
             cluster,
             control_plane,
-            machines: self.machines_with(CONTROL_PLANE_LABEL).await?,
+            machines: self.control_plane_machines().await?,
             kubeconfig: self.secret_without_data(SecretPurpose::Kubeconfig).await?,
             ca: self.secret_without_data(SecretPurpose::Ca).await?,
         }))
+    }
+
+    pub async fn control_plane_machines(&self) -> Result<Vec<Machine>> {
+        self.machines_with(CONTROL_PLANE_LABEL).await
     }
 
     pub async fn worker_machines(&self) -> Result<Vec<Machine>> {
@@ -197,12 +201,12 @@ impl Management {
 
     /// KubeadmControlPlane does not watch a Secret that it does not own.
     pub async fn wake(&self, control_plane: &Value) -> Result<()> {
-        self.mark(control_plane, OPENED_ANNOTATION, &crate::files::timestamp()).await
+        self.mark(control_plane, json!({OPENED_ANNOTATION: crate::files::timestamp()})).await
     }
 
     /// `open-gate` keeps what it must remember here, since it may not change the Cluster.
-    pub async fn mark(&self, control_plane: &Value, key: &str, value: &str) -> Result<()> {
-        let patch = json!({"metadata": {"annotations": {key: value}}});
+    pub async fn mark(&self, control_plane: &Value, annotations: Value) -> Result<()> {
+        let patch = json!({"metadata": {"annotations": annotations}});
         self.client.patch(&self.control_plane(name_of(control_plane)), &patch).await
     }
 }

@@ -143,10 +143,11 @@ async fn last_failure(api: &Client) -> Option<FailedMachine> {
 pub async fn workers(management: &Management, objects: &Objects) -> Result<Workers> {
     let slim = |node: Value| {
         let ready = items(&node["status"]["conditions"]).iter().filter(|it| it["type"] == "Ready");
+        let labels = picked(&node["metadata"]["labels"], &CONTROL_PLANE_LABELS);
         json!({
-            "metadata": {"name": name_of(&node), "uid": uid_of(&node), "labels": picked(&node["metadata"]["labels"], &CONTROL_PLANE_LABELS)},
+            "metadata": {"name": name_of(&node), "uid": uid_of(&node), "creationTimestamp": node["metadata"]["creationTimestamp"], "labels": labels},
             "spec": picked(&node["spec"], &["providerID", "unschedulable"]),
-            "status": {"conditions": ready.collect::<Vec<_>>()},
+            "status": {"conditions": ready.collect::<Vec<_>>(), "addresses": node["status"]["addresses"]},
         })
     };
     let list = async |api: Client| {

@@ -242,6 +242,23 @@ pub fn still_a_member(member: &Member, machine: &Machine) -> Refusal {
     Refusal::new(Reason::StillAMember, observed, fix)
 }
 
+pub fn has_a_node(machine: &Machine, node: &Value, cause: &str) -> Refusal {
+    let observed = format!(
+        "{} has registered the Node {}, so it may be an etcd member; {cause}",
+        machine.name(),
+        name_of(node)
+    );
+    let fix = "keep the Machine; `etcd-handoff status --cluster NAME` shows the next step, and an abort deletes that Node";
+    Refusal::new(Reason::MembershipUnknown, observed, fix)
+}
+
+pub fn machines_without_cluster(machines: &[Machine]) -> Refusal {
+    let observed =
+        format!("the Cluster is gone, but the Machines {} remain, and may be etcd members", names(machines));
+    let fix = "keep them and the Secrets until `etcd-handoff status` on a legacy control plane lists only the legacy members";
+    Refusal::new(Reason::MembershipUnknown, observed, fix)
+}
+
 pub fn etcd_unreachable(cause: &str) -> Refusal {
     let fix = "run this where etcd can be reached, or pass --etcd-endpoints; or see that `etcd-handoff status` \
                on a legacy control plane lists the members and no handoff, and add --skip-check membership-unknown";

@@ -112,6 +112,9 @@ impl Run<'_> {
 
     /// Here, and not beside the rounds, so that no twin is made meanwhile.
     async fn retry_if_asked(&mut self) -> Result<()> {
+        if !self.options.wait {
+            return Ok(());
+        }
         let Some(asked) = self.attendant.retry_that_is_due().await? else { return Ok(()) };
         self.observer.forget_etcd();
         let outcome = match self.advance(Goal::Retry(Retrying::default())).await? {

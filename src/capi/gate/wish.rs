@@ -4,12 +4,16 @@
 
 use std::fmt;
 
+use serde_json::Value;
+
 use super::sight::Objects;
 use crate::handoff::model::record::AttemptId;
 
 pub const ANNOTATION: &str = "etcd-handoff/request";
 /// On the KubeadmControlPlane: the last value that was answered.
 pub const ANSWERED_ANNOTATION: &str = "etcd-handoff/answered";
+/// And that of a retry which has begun.
+pub const RETRYING_ANNOTATION: &str = "etcd-handoff/retrying";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Wish {
@@ -42,11 +46,12 @@ impl fmt::Display for Wish {
     }
 }
 
-/// The annotation's value, unless it has been answered.
-pub fn unanswered(objects: &Objects) -> Option<&str> {
-    let value =
-        objects.cluster["metadata"]["annotations"][ANNOTATION].as_str().filter(|it| !it.is_empty())?;
-    (objects.control_plane["metadata"]["annotations"][ANSWERED_ANNOTATION] != value).then_some(value)
+pub fn on(cluster: &Value) -> Option<&str> {
+    cluster["metadata"]["annotations"][ANNOTATION].as_str().filter(|it| !it.is_empty())
+}
+
+pub fn mark<'a>(objects: &'a Objects, key: &str) -> Option<&'a str> {
+    objects.control_plane["metadata"]["annotations"][key].as_str()
 }
 
 #[cfg(test)]

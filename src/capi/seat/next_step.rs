@@ -116,16 +116,20 @@ impl Advisor<'_> {
     }
 
     fn afterwards(&self) -> String {
-        let legacy_workers = self.picture.workers().map_or(0, |count| count.legacy);
+        let legacy_workers = self.picture.workers().map(|count| count.legacy);
         let knows_them = self.picture.result().is_some_and(|result| result.legacy_workers.is_some());
         match legacy_workers {
             _ if !self.picture.legacy_control_planes().is_empty() => {
                 "`open-gate --delete-legacy-nodes` deletes the legacy control planes' Nodes".into()
             }
-            1.. if knows_them => {
+            Some(1..) if knows_them => {
                 "`open-gate --drain-legacy-workers` replaces the legacy workers, when you are ready".into()
             }
-            _ => "none; the move is complete".into(),
+            Some(1..) => "replace the legacy workers with `kubectl drain`, when you are ready".into(),
+            Some(0) => "none; the move is complete".into(),
+            None => {
+                "unknown: Cluster API runs the control plane, but its Nodes cannot be listed from here".into()
+            }
         }
     }
 }

@@ -41,7 +41,10 @@ pub async fn run(
         Request { format: FORMAT, order, as_json, verbose: tracing::enabled!(tracing::Level::DEBUG) };
     let errand = match Errand::under_way(&adopted, &request).await? {
         Some(errand) => errand,
-        None => Errand::new(&adopted, &request).await?,
+        // As when etcd takes no writes, or a policy forbids the ConfigMap.
+        None => Errand::new(&adopted, &request)
+            .await
+            .inspect_err(|_| report.advise(standing::on_a_node(&request.order)))?,
     };
     let advise = || {
         report.advise(format!("`etcd-handoff status --cluster {name}` shows where the handoff stands; it is safe to run this again"))

@@ -82,6 +82,13 @@ impl Standing {
 }
 
 pub fn not_picked_up(order: &Order, cause: Option<&str>) -> Refusal {
+    let observed = cause.unwrap_or("no machine has picked the request up, so it is withdrawn");
+    let fix =
+        format!("the machines may be down, or have a release that takes no requests; {}", on_a_node(order));
+    Refusal::new(RequestCheck::NotPickedUp, observed, fix)
+}
+
+pub fn on_a_node(order: &Order) -> String {
     let place = match order {
         Order::Finish { .. } => "a new machine",
         _ => "a new machine or a legacy control plane",
@@ -89,9 +96,5 @@ pub fn not_picked_up(order: &Order, cause: Option<&str>) -> Refusal {
     let words = order.arguments();
     let command =
         shlex::try_join(words.iter().map(String::as_str)).unwrap_or_else(|_| order.command().into());
-    let observed = cause.unwrap_or("no machine has picked the request up, so it is withdrawn");
-    let fix = format!(
-        "the machines may be down, or have a release that takes no requests; as root on {place}, run `etcd-handoff {command}`"
-    );
-    Refusal::new(RequestCheck::NotPickedUp, observed, fix)
+    format!("as root on {place}, run `etcd-handoff {command}`")
 }

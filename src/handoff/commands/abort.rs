@@ -172,7 +172,11 @@ impl Abort<'_> {
         // Dead endpoints are an error of their own, and no reason to wait for a quorum.
         cluster.view().await?;
         let mut run = Run::new(self.report, Command::Abort, cluster, None)?;
-        run.observe().await?;
+        // Without a quorum there is no record to compare, and the run would take whichever it sees later.
+        match self.attempt {
+            Some(_) => run.first_look().await?,
+            None => run.observe().await?,
+        };
         if run.record().is_none() && run.view().is_some() {
             tracing::info!("nothing to do: no handoff is in progress");
             return Ok(Outcome::NothingToDo);

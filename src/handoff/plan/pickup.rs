@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::handoff::model::annex::Annex;
 use crate::handoff::model::group::{PlaceState, Seat};
-use crate::handoff::model::record::{AttemptId, Record};
+use crate::handoff::model::record::{AttemptId, Phase, Record};
 use crate::handoff::model::request::Order;
 
 /// Several times as long as a machine takes to notice a request.
@@ -26,8 +26,12 @@ pub fn delay(
 ) -> Option<Duration> {
     let turn = match (post, order) {
         (Post::NewMachine(attempt, seat), _) => {
-            record.filter(|record| record.attempt == attempt && annex.seats(seat))?;
+            let record = record.filter(|record| record.attempt == attempt && annex.seats(seat))?;
             let own = annex.group.as_ref().zip(seat).and_then(|(group, seat)| group.place(seat.claim));
+            // It would see only itself out.
+            if own.is_some_and(|own| own.leaving.is_some()) && record.phase != Phase::Aborting {
+                return None;
+            }
             let is_another_verified = annex.group.iter().any(|group| group.verified().next().is_some());
             u32::from(own.is_some_and(|own| own.state() != PlaceState::Verified) && is_another_verified)
         }

@@ -64,15 +64,23 @@ async fn one_goes_at_a_time_and_only_once_its_pods_have_found_room() -> Result<(
     );
     workload.kubectl(&["delete", "pdb", "app"], "").await?.ok()?;
 
+    workload
+        .kubectl(&["run", "bare", "--image=app", r#"--overrides={"spec":{"nodeName":"a"}}"#], "")
+        .await?
+        .ok()?;
+    assert_says(
+        &management.open_gate(&DRAIN).await?.exited(1)?.stderr,
+        &["default/bare (no controller would replace it"],
+    );
+    api.delete(&pods.named("bare"), None).await?;
+
     api.create(&pods, &pod("replacement", None)).await?;
-    // The second run no longer finds the evicted pod.
-    for _ in 0..2 {
-        assert_says(
-            &management.open_gate(&DRAIN).await?.exited(1)?.stderr,
-            &["a Node with room for default/replacement"],
-        );
-        assert_eq!(state().await?, "a cordoned, b, new-worker, registered-anew");
-    }
+    // The evicted pod is no longer there to name its controller.
+    assert_says(
+        &management.open_gate(&DRAIN).await?.exited(1)?.stderr,
+        &["a Node with room for default/replacement"],
+    );
+    assert_eq!(state().await?, "a cordoned, b, new-worker, registered-anew");
     api.create(
         &pods.named("replacement").named("binding"),
         &json!({"metadata": {"name": "replacement"}, "target": {"name": "new-worker"}}),

@@ -1,11 +1,14 @@
 //! Whether `--retry` or `--give-up` may delete a Machine, and the steps that do it.
 
+use serde_json::Value;
+
 use super::draft::{Draft, Rule, require};
 use crate::capi::gate::machine::Machine;
 use crate::capi::gate::refusals;
-use crate::capi::gate::sight::{AtEndpoint, Keys, is_younger, moment};
+use crate::capi::gate::sight::{AtEndpoint, Keys, Probe, created, is_younger, moment};
 use crate::capi::gate::step::Step;
 use crate::handoff::model::record::{Phase, Record};
+use crate::kube::{items, name_of};
 use crate::rule::answer;
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -53,8 +56,24 @@ impl Draft<'_> {
                 let doubt = "the control-plane endpoint does not answer either";
                 require(goal.without_etcd, refusals::handoff_may_be_complete(cause, doubt))
             }
-            _ => require(goal.without_etcd, refusals::etcd_unreachable(cause)),
+            _ => {
+                self.has_no_node(machine, cause)?;
+                require(goal.without_etcd, refusals::etcd_unreachable(cause))
+            }
         }
+    }
+
+    /// A handoff to one machine shows in the API only by its Node, which an abort deletes.
+    fn has_no_node(&self, machine: &Machine, cause: &str) -> Rule {
+        let is_its = |node: &&Value| {
+            let mut addresses =
+                items(&node["status"]["addresses"]).iter().map(|it| it["address"].as_str()?.parse().ok());
+            let has_its_name =
+                machine.is_at(name_of(node), None) || addresses.any(|it| machine.is_at(name_of(node), it));
+            machine.shares_provider_id(node) || (has_its_name && !is_younger(&machine.0, created(node)))
+        };
+        let found = self.sight.workers.as_ref().ok_or(Probe::Workers)?.nodes.iter().find(is_its);
+        found.map_or(Ok(()), |node| answer(refusals::has_a_node(machine, node, cause)))
     }
 
     /// In this order, a `--wait` that still runs elsewhere does not protect the Machine again.

@@ -10,7 +10,8 @@ use crate::kube::name_of;
 use crate::rule::answer;
 
 /// Those by which Argo CD and Flux know their objects.
-const GITOPS_MARKS: [&str; 4] = [
+const GITOPS_MARKS: [&str; 5] = [
+    "app.kubernetes.io/instance",
     "argocd.argoproj.io/tracking-id",
     "argocd.argoproj.io/instance",
     "kustomize.toolkit.fluxcd.io/name",
@@ -43,7 +44,7 @@ impl Draft<'_> {
             .any(|key| metadata["labels"][key].is_string() || metadata["annotations"][key].is_string())
         {
             self.warnings.push(
-                "Argo CD or Flux manages this Cluster, and creates it again unless you suspend that first"
+                "Argo CD or Flux seems to manage this Cluster, and creates it again unless it is suspended"
                     .into(),
             );
         }
@@ -62,7 +63,7 @@ impl Draft<'_> {
         require(is_earlier, refusals::handoff_complete(&record.new_node.name))
     }
 
-    /// The operator's word counts only where the cluster answers, and shows no handoff.
+    /// The operator's word counts only where the cluster answers, and shows no sign of a handoff.
     fn may_give_up_without_etcd(&mut self, cause: &str, goal: Retrying) -> Rule {
         require(
             !matches!(self.endpoint()?, AtEndpoint::Unreachable(_)),

@@ -54,7 +54,7 @@ fn booting() -> Sight {
         progress: None,
         failure: None,
         materials: None,
-        workers: None,
+        workers: Some(Workers { nodes: Vec::new(), machines: Vec::new() }),
         endpoint: Some(AtEndpoint::NoResult("https://api".into())),
         etcd: Some(InEtcd { members: stored_record().legacy.members, keys: Ok(keys) }),
         gates_elsewhere: Some(vec!["default".into()]),

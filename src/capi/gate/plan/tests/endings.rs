@@ -45,6 +45,19 @@ fn nothing_is_given_up_that_etcd_may_need() {
 }
 
 #[test]
+fn without_etcd_no_word_outweighs_a_node_of_the_machine() {
+    let with_node = |created| {
+        let mut node = object("host", created);
+        node["status"]["addresses"] = json!([{"address": OWN_ADDRESS}]);
+        booting().etcd_unreachable().with(|it| it.workers.as_mut().unwrap().nodes.push(node))
+    };
+    for goal in [GIVE_UP_WITHOUT_ETCD, RETRY_WITHOUT_ETCD] {
+        assert_eq!(with_node(NOON).plan(goal), "refuse membership-unknown");
+        assert_eq!(with_node(LAST_YEAR).plan(goal), booting().etcd_unreachable().plan(goal));
+    }
+}
+
+#[test]
 fn a_cluster_that_is_being_deleted_gets_no_twin_and_keeps_admission_closed() {
     let marked = |it: &mut Sight| {
         let gate = it.objects.kubeconfig.as_mut().unwrap();
