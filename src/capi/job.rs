@@ -118,7 +118,10 @@ fn scope_of(options: &Options, report: &Report) -> Result<Scope> {
         .as_str()
         .or(reference["apiVersion"].as_str().and_then(|it| it.split('/').next()));
     let kind = machine_kind(reference["kind"].as_str().unwrap_or_default());
-    let has_twins = hooks::size_asked_for(&control_plane["spec"]["kubeadmConfigSpec"]).is_several();
+    let config_spec = &control_plane["spec"]["kubeadmConfigSpec"];
+    // A hook that is hidden in a script may ask for any number.
+    let has_twins =
+        hooks::size_asked_for(config_spec).is_several() || hooks::prekubeadm_arguments(config_spec).is_empty();
     Ok(Scope {
         namespace: namespace.or(cluster["metadata"]["namespace"].as_str().map(Into::into)),
         // The topology controller makes up a name.
