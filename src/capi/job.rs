@@ -120,8 +120,8 @@ fn scope_of(options: &Options, report: &Report) -> Result<Scope> {
     let kind = machine_kind(reference["kind"].as_str().unwrap_or_default());
     let config_spec = &control_plane["spec"]["kubeadmConfigSpec"];
     // A hook that is hidden in a script may ask for any number.
-    let has_twins =
-        hooks::size_asked_for(config_spec).is_several() || hooks::prekubeadm_arguments(config_spec).is_empty();
+    let has_twins = hooks::size_asked_for(config_spec).is_several()
+        || hooks::prekubeadm_arguments(config_spec).is_empty();
     Ok(Scope {
         namespace: namespace.or(cluster["metadata"]["namespace"].as_str().map(Into::into)),
         // The topology controller makes up a name.
