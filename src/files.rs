@@ -121,7 +121,7 @@ pub fn unused_path(path: &Path) -> PathBuf {
 
 /// The time in UTC, for a file name: `20260102T150405Z`.
 pub fn timestamp() -> String {
-    humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string().replace(['-', ':'], "")
+    crate::clock::timestamp().replace(['-', ':'], "")
 }
 
 #[derive(Debug, Clone, Copy)]

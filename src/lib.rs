@@ -7,6 +7,7 @@
 pub mod capi;
 mod check;
 pub mod cli;
+mod clock;
 mod compat;
 pub mod crash_point;
 pub mod etcd;

@@ -1,13 +1,12 @@
 //! All that `check` has to say, before it is put into words.
 
-use std::time::SystemTime;
-
 use serde::Serialize;
 
 use super::checklist::Line;
 use crate::capi::legacy::Baseline;
 use crate::capi::review::{Change, Machines, describe_holder};
 use crate::capi::template::documents::Documents;
+use crate::clock::timestamp;
 use crate::etcd::{View, quorum};
 use crate::handoff::checks::Findings;
 use crate::handoff::cluster::legacy::LegacyCluster;
@@ -74,7 +73,7 @@ impl Plan {
             legacy.iter().flat_map(|legacy| &legacy.api_servers).filter_map(|server| server.version);
         let own = baseline.and_then(|baseline| baseline.version().ok()?.parse().ok());
         Self {
-            date: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
+            date: timestamp(),
             cluster: None,
             versions: Versions {
                 etcd_handoff: env!("CARGO_PKG_VERSION"),

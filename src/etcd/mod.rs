@@ -24,7 +24,6 @@ pub use connection::{CALL_TIMEOUT, Connection};
 pub use credentials::{CredentialFlags, Credentials};
 pub use endpoint::Endpoint;
 pub use error::{Error, ErrorKind};
-pub(crate) use model::Hashes;
 pub use model::{
     Alarm, AlarmKind, ClusterId, Member, MemberId, MemberView, Status, View, initial_cluster, quorum,
 };

@@ -11,7 +11,7 @@ use super::patience::{PatientClient, patiently};
 use crate::capi::api_endpoint::ApiEndpoint;
 use crate::capi::{LEGACY_ENDPOINT_ANNOTATION, SecretPurpose};
 use crate::handoff::cluster::api;
-use crate::kube::{Access, Client, Resource};
+use crate::kube::{Client, Resource};
 use crate::pki::Authority;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
@@ -63,12 +63,9 @@ impl Adopted {
     }
 
     pub fn client_of(&self, endpoint: &ApiEndpoint) -> Result<Client> {
-        let identity =
-            self.authority.issue_client("etcd-handoff", "system:masters", api::LIFETIME)?.identity()?;
         let server =
             format!("https://{endpoint}").parse().with_context(|| format!("{endpoint} is no address"))?;
-        let access = Access::with_certificate(server, self.authority.bundle().to_vec(), identity);
-        Ok(Client::new(access).with_timeout(BRIEF_TIMEOUT))
+        Ok(Client::new(api::as_admin(&self.authority, server)?).with_timeout(BRIEF_TIMEOUT))
     }
 
     pub async fn get(&self, object: &Resource) -> Result<Option<Value>> {

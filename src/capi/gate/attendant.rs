@@ -22,7 +22,7 @@ use crate::handoff::model::group::Wishes;
 use crate::handoff::model::record::{AttemptId, Phase};
 use crate::handoff::model::request::{End, FORMAT, Order, Request};
 use crate::kube::items;
-use crate::{crash_point, text};
+use crate::text;
 
 const POLL_EVERY: Duration = Duration::from_millis(1500);
 /// Without a progress ConfigMap, a look may cost a request to a machine.
@@ -219,7 +219,6 @@ impl<'a> Attendant<'a> {
                 Err(refusal) if matches!(standing, Standing::Unknown(_)) => bail!(refusal),
                 Err(refusal) => return self.answer(value, Err(refusal.to_string())).await,
             }
-            crash_point::after("send-request");
         }
         let (node, end) = match errand.follow(errand::PICKUP_TIMEOUT, true).await? {
             Fate::Answered { node, end } => (node, end),

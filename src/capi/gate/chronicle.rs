@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use reqwest::StatusCode;
 use ring::digest::{SHA256, digest};
@@ -12,6 +12,7 @@ use super::management::Management;
 use super::step::{End, Part, Plan, Step};
 use super::wish::Wish;
 use crate::capi::Reason;
+use crate::clock::timestamp;
 use crate::handoff::model::record::{AttemptId, Phase};
 use crate::kube::{ApiError, Resource, name_of, uid_of};
 use crate::report::Report;
@@ -161,7 +162,7 @@ impl<'a> Chronicle<'a> {
 
 fn event(name: &str, cluster: &Value, happening: Happening, message: &str) -> Value {
     use Happening::*;
-    let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
+    let now = timestamp();
     let one_line = text::joined(message.lines().map(str::trim), "; ");
     json!({
         "metadata": {"name": name},

@@ -9,7 +9,9 @@ use serde_json::{Value, json};
 
 use super::adopted::Adopted;
 use super::patience::{PatientClient, patiently};
-use crate::kube::{ApiError, Client, Resource, has_condition, items, name_of, uid_of};
+use crate::kube::{
+    ApiError, Client, Resource, has_condition, is_deleting, items, name_of, namespace_of, uid_of,
+};
 use crate::progress::Wait;
 use crate::{crash_point, text};
 
@@ -101,11 +103,11 @@ impl Drain<'_> {
         let has_kubelet = api.get(&self.address()).await?.is_some_and(|node| has_condition(&node, "Ready"));
         let mut staying = Vec::new();
         for pod in self.pods(name).await? {
-            let state = match pod["metadata"]["deletionTimestamp"].is_null() {
-                true if !may_evict(&pod) => "no controller would replace it, so delete it yourself".into(),
-                true => patiently(async || evict(&api.0, &pod).await).await?,
-                false if has_kubelet => "terminating".into(),
-                false => continue,
+            let state = match is_deleting(&pod) {
+                false if !may_evict(&pod) => "no controller would replace it, so delete it yourself".into(),
+                false => patiently(async || evict(&api.0, &pod).await).await?,
+                true if has_kubelet => "terminating".into(),
+                true => continue,
             };
             staying.push(format!("{} ({state})", path_of(&pod)));
         }
@@ -129,10 +131,6 @@ impl Drain<'_> {
         );
         Ok(())
     }
-}
-
-fn namespace_of(pod: &Value) -> &str {
-    pod["metadata"]["namespace"].as_str().unwrap_or_default()
 }
 
 fn path_of(pod: &Value) -> String {

@@ -12,7 +12,7 @@ use super::refusals;
 use crate::capi::SecretPurpose;
 use crate::crash_point;
 use crate::etcd::Endpoint;
-use crate::kube::{name_of, uid_of};
+use crate::kube::{is_deleting, name_of, uid_of};
 use crate::progress::Wait;
 use crate::refusal::{Refusal, Refused};
 use crate::report::Report;
@@ -75,10 +75,6 @@ pub async fn clear_away(
 
 async fn gate_of(management: &Management) -> Result<Option<Value>> {
     Ok(management.secret_without_data(SecretPurpose::Kubeconfig).await?.filter(placeholder::is_gate))
-}
-
-fn is_deleting(cluster: &Value) -> bool {
-    !cluster["metadata"]["deletionTimestamp"].is_null()
 }
 
 async fn await_deletion(management: &Management, options: &Options) -> Result<()> {

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use serde_json::{Value, json};
 
 use crate::etcd::{Endpoint, Member};
-use crate::kube::{has_condition, items, name_of};
+use crate::kube::{has_condition, is_deleting, items, name_of};
 
 pub const CONTROL_PLANE_LABEL: &str = "cluster.x-k8s.io/control-plane";
 /// On each of a twin's objects: the handoff, and the place in it, that the twin was made for.
@@ -30,7 +30,7 @@ impl Machine {
     }
 
     pub fn is_deleting(&self) -> bool {
-        !self.0["metadata"]["deletionTimestamp"].is_null()
+        is_deleting(&self.0)
     }
 
     /// Whether Cluster API has reached the cluster, and found this Machine's Node there.

@@ -19,13 +19,13 @@ mod options;
 pub(super) mod patience;
 pub(super) mod placeholder;
 pub(super) mod plan;
-pub(super) mod refusals;
+mod refusals;
 mod rounds;
 pub(super) mod sight;
 pub(super) mod step;
 pub(super) mod twin;
 mod twin_refusals;
-pub(super) mod wish;
+mod wish;
 
 pub(crate) use options::Extras;
 pub use options::{Options, Retry};

@@ -12,7 +12,7 @@ use crate::etcd::Member;
 use crate::handoff::model::group::FailedMachine;
 use crate::handoff::model::record::Record;
 use crate::handoff::model::result::NewMember;
-use crate::kube::name_of;
+use crate::kube::{name_of, namespace_of};
 use crate::refusal::Refusal;
 use crate::text;
 
@@ -58,7 +58,7 @@ pub fn ca_missing(objects: &Objects) -> Refusal {
 /// The Cluster has none of the legacy cluster's Secrets.
 pub fn secrets_missing(objects: &Objects, gates_elsewhere: &[String]) -> Refusal {
     let name = name_of(&objects.cluster);
-    let namespace = objects.cluster["metadata"]["namespace"].as_str().unwrap_or_default();
+    let namespace = namespace_of(&objects.cluster);
     let ca = if objects.ca.is_some() { "Cluster API has made a new CA there" } else { "no CA either" };
     let mut observed = format!("the namespace {namespace} has no gate for {name}, and {ca}");
     if !gates_elsewhere.is_empty() {
@@ -98,14 +98,13 @@ pub fn too_late_to_give_up() -> Refusal {
 }
 
 pub fn gate_returned(objects: &Objects) -> Refusal {
-    let (name, namespace) = (name_of(&objects.cluster), objects.cluster["metadata"]["namespace"].as_str());
+    let (name, namespace) = (name_of(&objects.cluster), namespace_of(&objects.cluster));
     let observed = format!(
         "the Secret {name}-kubeconfig is the gate again, although it had been opened, so Cluster API cannot reach the cluster"
     );
     let fix = format!(
         "keep the Machines; take that Secret out of Git or whatever applied it, then run \
-         `kubectl delete secret {name}-kubeconfig --namespace {}`, and KubeadmControlPlane writes a real one",
-        namespace.unwrap_or_default()
+         `kubectl delete secret {name}-kubeconfig --namespace {namespace}`, and KubeadmControlPlane writes a real one"
     );
     Refusal::new(GateReason::GateReturned, observed, fix)
 }

@@ -14,7 +14,7 @@ use crate::handoff::model::bulletin::Bulletin;
 use crate::handoff::model::group::{FailedMachine, Group};
 use crate::handoff::model::record::{Phase, Record, RecordVersion};
 use crate::handoff::model::result::{FullResult, NewMember};
-use crate::kube::{Resource, has_condition, name_of, uid_of};
+use crate::kube::{Resource, has_condition, is_deleting, name_of, uid_of};
 
 /// On the KubeadmControlPlane, once `open-gate` has deleted its gate.
 pub const OPENED_ANNOTATION: &str = "etcd-handoff/gate-opened";
@@ -235,8 +235,7 @@ impl Objects {
     }
 
     pub fn is_being_deleted(&self) -> bool {
-        !self.cluster["metadata"]["deletionTimestamp"].is_null()
-            || self.gate().is_some_and(placeholder::is_given_up)
+        is_deleting(&self.cluster) || self.gate().is_some_and(placeholder::is_given_up)
     }
 
     /// Whether a handoff at this time was not this Cluster's. `clusterctl move` creates a Cluster anew, later.

@@ -21,7 +21,7 @@ use crate::handoff::cluster::api;
 use crate::handoff::commands::places;
 use crate::handoff::model::record::Phase;
 use crate::handoff::model::result::FullResult;
-use crate::kube::{has_condition, name_of, uid_of};
+use crate::kube::{has_condition, name_of, namespace_of, uid_of};
 use crate::kubeadm::CONTROL_PLANE_LABELS;
 use crate::report::Report;
 
@@ -149,7 +149,7 @@ impl Picture {
     }
 
     pub fn namespace(&self) -> &str {
-        self.sight.objects.cluster["metadata"]["namespace"].as_str().unwrap_or_default()
+        namespace_of(&self.sight.objects.cluster)
     }
 
     pub fn result(&self) -> Option<&FullResult> {

@@ -6,7 +6,7 @@ use super::survey::{Depth, Survey, Surveyor};
 use crate::capi::gate::adopted::Adopted;
 use crate::capi::gate::sight::{Objects, moment};
 use crate::handoff::model::bulletin::Bulletin;
-use crate::handoff::model::reason::{Check, RequestCheck};
+use crate::handoff::model::reason::{self, Check, RequestCheck};
 use crate::handoff::model::record::{AttemptId, Phase};
 use crate::handoff::model::request::Order;
 use crate::handoff::model::result::{FullResult, HandoffResult};
@@ -67,10 +67,9 @@ impl Standing {
         match (self, order) {
             (Self::UnderWay(found, _), _) => opening::require_attempt(order.attempt(), *found).map(|()| None),
             (Self::Unknown(cause), _) => Err(not_picked_up(order, Some(cause))),
-            (Self::Complete, Order::Abort { .. }) => Err(Check::TooLateToAbort.refuse(
-                "the handoff is complete",
-                "there is nothing to abort; the manual's recovery page shows how to restore a snapshot",
-            )),
+            (Self::Complete, Order::Abort { .. }) => {
+                Err(reason::nothing_left_to_abort("the handoff is complete"))
+            }
             (Self::Complete, _) => Ok(Some("nothing to do: the handoff is complete")),
             (Self::NoHandoff, Order::Abort { .. }) => Ok(Some("nothing to do: no handoff is in progress")),
             (Self::NoHandoff, _) => Err(Check::NoHandoff.refuse(

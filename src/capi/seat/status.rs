@@ -1,6 +1,6 @@
 //! `status --cluster` and `status --all-clusters`.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use futures::{StreamExt, stream};
@@ -16,6 +16,7 @@ use crate::capi::gate::management::{Management, ManagementCluster};
 use crate::capi::gate::sight::Objects;
 use crate::capi::gate::step::{End, GateState};
 use crate::capi::template::hooks;
+use crate::clock::timestamp;
 use crate::handoff::model::record::Phase;
 use crate::kube::ApiError;
 use crate::report::{Outcome, Report};
@@ -77,7 +78,7 @@ pub async fn watch((target, name): (&Target, &ClusterName), report: &Report) -> 
             },
         };
         if view != shown {
-            report.say(format_args!("{}\n{view}\n", humantime::format_rfc3339_seconds(SystemTime::now())));
+            report.say(format_args!("{}\n{view}\n", timestamp()));
             shown = view;
         }
         if has_ended {

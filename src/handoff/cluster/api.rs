@@ -44,10 +44,7 @@ impl ApiAccess {
     pub fn client_of(&self, authority: &str, timeout: Duration) -> Result<Client> {
         let server = format!("https://{authority}").parse()?;
         let access = match self {
-            Self::ClusterCa(ca) => {
-                let identity = ca.issue_client("etcd-handoff", "system:masters", LIFETIME)?.identity()?;
-                Access::with_certificate(server, ca.bundle().to_vec(), identity)
-            }
+            Self::ClusterCa(ca) => as_admin(ca, server)?,
             Self::Kubeconfig(access) => Access { server, ..*access.clone() },
         };
         Ok(Client::new(Access { direct: true, ..access }).with_timeout(timeout))
@@ -66,6 +63,12 @@ impl ApiAccess {
     pub fn clients(&self, addresses: &[SocketAddr], timeout: Duration) -> Vec<Client> {
         addresses.iter().filter_map(|address| self.client(*address, timeout).ok()).collect()
     }
+}
+
+/// With a new certificate, which is valid for `LIFETIME`.
+pub(crate) fn as_admin(ca: &Authority, server: reqwest::Url) -> Result<Access> {
+    let identity = ca.issue_client("etcd-handoff", "system:masters", LIFETIME)?.identity()?;
+    Ok(Access::with_certificate(server, ca.bundle().to_vec(), identity))
 }
 
 pub async fn require_ready(client: &Client) -> Result<()> {

@@ -13,7 +13,7 @@ use crate::handoff::model::annex::Found;
 use crate::handoff::model::bulletin::{self, Bulletin};
 use crate::handoff::model::record::{ConfigMapContents, Record, SavedConfigMap};
 use crate::handoff::model::{group, result};
-use crate::kube::{Client, Resource, name_of, uid_of};
+use crate::kube::{Client, Resource, name_of, namespace_of, uid_of};
 
 /// Fails with the first difference. It needs only etcd.
 pub async fn require_as_found(objects: &Objects, record: &Record, found: Option<&Found>) -> Result<()> {
@@ -121,7 +121,7 @@ async fn delete_tokens(api: &Client, record: &Record) -> Result<()> {
 async fn delete_what_the_node_left(api: &Client, node: &str) -> Result<()> {
     let pods = Resource::new("v1", "pods");
     for pod in api.list(&pods, &[("fieldSelector", &format!("spec.nodeName={node}"))]).await? {
-        let namespace = pod["metadata"]["namespace"].as_str().unwrap_or_default();
+        let namespace = namespace_of(&pod);
         // No kubelet is left to confirm a graceful deletion.
         api.delete_with(&pods.within(namespace).named(name_of(&pod)), &json!({"gracePeriodSeconds": 0}))
             .await?;

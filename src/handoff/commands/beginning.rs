@@ -2,13 +2,14 @@
 
 use std::cell::Cell;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
 use super::advice;
 use super::choices::{Extras, Waivers};
 use super::queue::Opening;
+use crate::clock::timestamp;
 use crate::etcd::{Cluster, CredentialFlags, Endpoint, View};
 use crate::handoff::checks::{self, Machine, NewDisk, Planned, Subject, preflight};
 use crate::handoff::cluster::legacy::{KUBEADM_CONFIG, LegacyCluster};
@@ -253,7 +254,7 @@ impl Beginning<'_> {
             attempt: state.attempt,
             phase: Phase::Joining,
             cluster_id: view.cluster,
-            started_at: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
+            started_at: timestamp(),
             new_node: state.node.clone(),
             legacy: legacy.to_record(view, &state.node),
             saved: legacy.to_saved(ids.map(join_token::secret_name).collect()),

@@ -4,11 +4,11 @@ use std::net::SocketAddr;
 
 use anyhow::Result;
 
+use crate::clock::timestamp;
 use crate::etcd::{Cluster, Connection, Endpoint, Unreachable};
 use crate::handoff::cluster::api::{self, ApiAccess};
 use crate::handoff::cluster::objects::Objects;
 use crate::handoff::cluster::{legacy, published, store};
-use crate::handoff::engine::timestamp;
 use crate::handoff::model::group::{FORMAT, FailedMachine, Place};
 use crate::handoff::model::record::Phase;
 use crate::kube::Client;

@@ -74,6 +74,7 @@ pub(crate) async fn run_with(options: Options, is_brief: bool, report: &Report) 
         (_, memory) => next_step(record, view, memory.and_then(|memory| memory.state.abort_reason)),
     };
     report.say(format_args!("Next step: {next}"));
+    // `next_step_here` has set it from a later look than the other fields'.
     report.set("phase", record.map(|record| record.phase));
     report.set("nextStep", next);
     Ok(Outcome::Done)

@@ -6,7 +6,8 @@ use std::time::SystemTime;
 use anyhow::{Context, Result};
 use etcd_client::TxnOp;
 
-use super::site::{Site, timestamp};
+use super::site::Site;
+use crate::clock::timestamp;
 use crate::etcd::{Connection, Credentials, Member, MemberId, hash, snapshot};
 use crate::handoff::cluster::store::{self, Seen};
 use crate::handoff::cluster::{after_init, api, legacy, pause, published, restore, trial};

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use anyhow::{Context, Result, ensure};
 
 use super::execute::Executor;
-use super::site::timestamp;
+use crate::clock::timestamp;
 use crate::etcd::Alarm;
 use crate::handoff::cluster::presence::Presence;
 use crate::handoff::cluster::store::{self, Overtaken, Seen};

@@ -19,4 +19,4 @@ pub use courier::{Courier, Posting};
 pub use duties::Duties;
 pub use rehearsal::rehearse;
 pub use run::{Run, Turn};
-pub use site::{cluster_of, timestamp};
+pub use site::cluster_of;

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
@@ -48,10 +48,6 @@ pub fn cluster_of(state: &State, keep_in: Option<&Path>) -> Result<Cluster> {
     // Our own member first: a legacy one whose data was emptied answers under the same cluster ID.
     let endpoints = [&state.node.client_url].into_iter().chain(&state.endpoints).cloned().collect();
     Ok(Cluster::new(endpoints, credentials).expecting(state.cluster_id))
-}
-
-pub fn timestamp() -> String {
-    humantime::format_rfc3339_seconds(SystemTime::now()).to_string()
 }
 
 fn staying_api_servers(facts: &Facts, record: &Record) -> Vec<SocketAddr> {

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::attempt::{AttemptId, Phase};
-use crate::etcd::{Hashes, MemberId, View};
+use crate::etcd::hash::Hashes;
+use crate::etcd::{MemberId, View};
 
 pub const FORMAT: u32 = 1;
 /// The result must fit into a ConfigMap, however often `finish` was tried. The latest are kept.

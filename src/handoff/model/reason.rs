@@ -212,6 +212,11 @@ pub fn other_handoff(other: &Record) -> Refusal {
     }
 }
 
+pub(crate) fn nothing_left_to_abort(observed: impl Into<String>) -> Refusal {
+    let fix = "there is nothing to abort; the manual's recovery page shows how to restore a snapshot";
+    Check::TooLateToAbort.refuse(observed, fix)
+}
+
 pub fn alarm(alarm: &Alarm) -> Refusal {
     let fix = match alarm.kind {
         AlarmKind::NoSpace => {

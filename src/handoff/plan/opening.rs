@@ -4,7 +4,7 @@ use crate::handoff::model::annex::Annex;
 use crate::handoff::model::facts::Command;
 use crate::handoff::model::group::Place;
 use crate::handoff::model::observation::{EndpointKind, Intent};
-use crate::handoff::model::reason::{Check, GroupCheck, RequestCheck};
+use crate::handoff::model::reason::{self, Check, GroupCheck, RequestCheck};
 use crate::handoff::model::record::{AttemptId, Record};
 use crate::refusal::Refusal;
 
@@ -76,10 +76,7 @@ pub fn aborting(attempt: AttemptId, intent: Intent, current: Option<&Record>) ->
         Intent::Completed if current.is_some_and(|record| record.attempt != attempt) => {
             Ok(Aborting::AsLegacyNode)
         }
-        Intent::Completed => {
-            let fix = "there is nothing to abort; the manual's recovery page shows how to restore a snapshot";
-            Err(Check::TooLateToAbort.refuse("the handoff to this machine is complete", fix))
-        }
+        Intent::Completed => Err(reason::nothing_left_to_abort("the handoff to this machine is complete")),
         _ => Ok(Aborting::AsFirstMachine),
     }
 }

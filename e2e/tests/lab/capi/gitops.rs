@@ -8,7 +8,7 @@ use etcd_handoff::kube::{Resource, has_condition, items, name_of};
 use lab::capi::{CloudInitProvider, Management, start_pod};
 use lab::cluster::{Layout, Legacy};
 use lab::network::Lab;
-use lab::scenario::{AsFound, Evidence, arm_retirement};
+use lab::scenario::{AsFound, Evidence};
 use lab::wait;
 use serde_json::{Value, json};
 
@@ -17,15 +17,6 @@ use super::migrate::grow;
 use super::mishaps::health_check;
 use super::operator::{JOB, LONG, NAME, Operator, patched, step};
 use crate::handoff::{assert_says, refused};
-
-/// All that happens on the legacy nodes. Gives the template.
-async fn prepare(operator: &Operator<'_>, provider: &str) -> Result<String> {
-    operator.legacy.control_planes[0].handoff(&["check", "--members", "3"]).await?.ok()?;
-    let template = operator.generate_template(provider, &["--members", "3", "--hold"]).await?;
-    operator.create_secrets(true).await?;
-    arm_retirement(operator.legacy).await?;
-    Ok(template)
-}
 
 /// Gives the status.
 async fn full_hold(operator: &Operator<'_>) -> Result<Value> {
@@ -76,7 +67,7 @@ async fn a_job_takes_the_move_through_a_hold_an_abort_a_retry_and_a_finish() -> 
     let _worker = legacy.join_worker("legacy-worker").await?;
     let (application, evidence) = (deploy_an_application(&legacy).await?, Evidence::plant(&legacy).await?);
     let scenario = async {
-        let template = prepare(&operator, &operator.cloud_init_template().await?).await?;
+        let template = operator.prepare_a_hold(&operator.cloud_init_template().await?, &[]).await?;
         let writer = legacy.api_writer()?;
         let pod = operator.start_job(&template, &["--delete-legacy-nodes", "--drain-legacy-workers"]).await?;
         operator.apply(&format!("{template}\n---\n{}", health_check(LONG.as_secs()))).await?;
@@ -148,7 +139,8 @@ async fn giving_up_after_an_abort_leaves_nothing_on_either_side() -> Result<()> 
             "MachineDeployment",
             &json!({"spec": {"replicas": 0}}),
         )?;
-        let (template, found) = (prepare(&operator, &objects).await?, AsFound::note(&legacy).await?);
+        let (template, found) =
+            (operator.prepare_a_hold(&objects, &[]).await?, AsFound::note(&legacy).await?);
         let mut pod = operator.start_job(&template, &[]).await?;
         operator.apply(&template).await?;
         full_hold(&operator).await?;

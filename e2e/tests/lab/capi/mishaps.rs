@@ -8,7 +8,6 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use etcd_handoff::kube::{Resource, items, name_of};
 use lab::machine::Machine;
 use lab::process::Daemon;
-use lab::scenario::arm_retirement;
 use lab::wait;
 use serde_json::{Value, json};
 
@@ -174,11 +173,7 @@ impl<'a> Move<'a> {
 
 /// Gives the template.
 async fn prepare_and_apply(operator: &Operator<'_>, provider: &str, flags: &[&str]) -> Result<String> {
-    operator.legacy.control_planes[0].handoff(&["check", "--members", "3"]).await?.ok()?;
-    let template =
-        operator.generate_template(provider, &[&["--members", "3", "--hold"], flags].concat()).await?;
-    operator.create_secrets(true).await?;
-    arm_retirement(operator.legacy).await?;
+    let template = operator.prepare_a_hold(provider, flags).await?;
     operator.apply(&format!("{template}\n---\n{}", health_check(NODE_STARTUP_SECONDS))).await?;
     Ok(template)
 }

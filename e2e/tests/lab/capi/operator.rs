@@ -10,6 +10,7 @@ use lab::capi::{Management, start_pod};
 use lab::cluster::Legacy;
 use lab::cluster::config::merge;
 use lab::process::{self, Daemon, Ran};
+use lab::scenario::arm_retirement;
 use lab::writer::Writer;
 use lab::{scratch, wait};
 use serde_json::{Value, json};
@@ -64,6 +65,16 @@ impl Operator<'_> {
             "KubeadmConfigTemplate",
             &json!({"spec": {"template": {"spec": {"joinConfiguration": node}}}}),
         )
+    }
+
+    /// All that happens on the legacy nodes before a handoff to three machines. Gives the template.
+    pub async fn prepare_a_hold(&self, provider: &str, flags: &[&str]) -> Result<String> {
+        self.legacy.control_planes[0].handoff(&["check", "--members", "3"]).await?.ok()?;
+        let template =
+            self.generate_template(provider, &[&["--members", "3", "--hold"], flags].concat()).await?;
+        self.create_secrets(true).await?;
+        arm_retirement(self.legacy).await?;
+        Ok(template)
     }
 
     pub async fn generate_template(&self, provider: &str, flags: &[&str]) -> Result<String> {

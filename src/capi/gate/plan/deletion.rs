@@ -4,9 +4,9 @@ use serde_json::Value;
 
 use super::draft::{Draft, Rule, require};
 use crate::capi::gate::machine::Machine;
-use crate::capi::gate::refusals;
 use crate::capi::gate::sight::{AtEndpoint, Keys, Probe, created, is_younger, moment};
 use crate::capi::gate::step::Step;
+use crate::capi::gate::{refusals, twin_refusals};
 use crate::handoff::model::record::{Phase, Record};
 use crate::kube::{items, name_of};
 use crate::rule::answer;
@@ -36,6 +36,19 @@ impl Draft<'_> {
     pub fn is_no_member(&self, machine: &Machine) -> Rule {
         let member = self.etcd()?.members.iter().find(|member| machine.runs_member(member));
         member.map_or(Ok(()), |member| answer(refusals::still_a_member(member, machine)))
+    }
+
+    /// `cause` says why etcd does not answer.
+    pub fn endpoint_answers(&self, cause: &str) -> Rule {
+        require(
+            !matches!(self.endpoint()?, AtEndpoint::Unreachable(_)),
+            twin_refusals::nothing_answers(cause),
+        )
+    }
+
+    pub fn cannot_have_completed(&self, cause: &str) -> Rule {
+        let doubt = "the last handoff went to machines with these names or addresses";
+        require(!self.may_have_completed(), refusals::handoff_may_be_complete(cause, doubt))
     }
 
     pub fn warn_of_open_admission(&mut self, cause: &str) {

@@ -2,7 +2,7 @@
 
 use super::deletion::Retrying;
 use super::draft::{Decision, Draft, Rule, require};
-use crate::capi::gate::sight::{AtEndpoint, Keys, moment};
+use crate::capi::gate::sight::{Keys, moment};
 use crate::capi::gate::step::{End, Step};
 use crate::capi::gate::{refusals, twin_refusals};
 use crate::handoff::model::record::Phase;
@@ -65,15 +65,11 @@ impl Draft<'_> {
 
     /// The operator's word counts only where the cluster answers, and shows no sign of a handoff.
     fn may_give_up_without_etcd(&mut self, cause: &str, goal: Retrying) -> Rule {
-        require(
-            !matches!(self.endpoint()?, AtEndpoint::Unreachable(_)),
-            twin_refusals::nothing_answers(cause),
-        )?;
+        self.endpoint_answers(cause)?;
         if let Some(bulletin) = self.bulletin() {
             return answer(twin_refusals::not_aborted(bulletin));
         }
-        let doubt = "the last handoff went to machines with these names or addresses";
-        require(!self.may_have_completed(), refusals::handoff_may_be_complete(cause, doubt))?;
+        self.cannot_have_completed(cause)?;
         for machine in &self.sight.objects.machines {
             self.is_no_member(machine)?;
             self.may_do_without_etcd(machine, cause, goal)?;

@@ -18,7 +18,7 @@ use crate::handoff::model::bulletin::Bulletin;
 use crate::handoff::model::group::PlaceState;
 use crate::handoff::model::record::Phase;
 use crate::handoff::model::size::Size;
-use crate::kube::{items, name_of};
+use crate::kube::{is_deleting, items, name_of};
 use crate::refusal::Refusal;
 use crate::rule::answer;
 
@@ -138,7 +138,7 @@ impl<'a> Draft<'a> {
     fn is_half_made(&self, config: &Value) -> bool {
         let metadata = &config["metadata"];
         metadata["labels"][PLACE_LABEL].is_string()
-            && metadata["deletionTimestamp"].is_null()
+            && !is_deleting(config)
             && items(&metadata["ownerReferences"]).iter().all(|owner| owner["kind"] != "Machine")
             && self.sight.objects.machines.iter().all(|machine| machine.name() != name_of(config))
     }

@@ -51,10 +51,7 @@ impl<'a> Draft<'a> {
 
     fn unneeded_without_etcd(&mut self, cause: &str, goal: Retrying) -> Rule<Vec<&'a Machine>> {
         let machines = &self.sight.objects.machines;
-        require(
-            !matches!(self.endpoint()?, AtEndpoint::Unreachable(_)),
-            twin_refusals::nothing_answers(cause),
-        )?;
+        self.endpoint_answers(cause)?;
         let unneeded = match self.bulletin() {
             Some(bulletin) => {
                 require(bulletin.phase != Phase::Aborting, twin_refusals::abort_under_way())?;
@@ -63,8 +60,7 @@ impl<'a> Draft<'a> {
                 placeless
             }
             None => {
-                let doubt = "the last handoff went to machines with these names or addresses";
-                require(!self.may_have_completed(), refusals::handoff_may_be_complete(cause, doubt))?;
+                self.cannot_have_completed(cause)?;
                 machines.iter().try_for_each(|machine| self.may_do_without_etcd(machine, cause, goal))?;
                 machines.iter().collect()
             }

@@ -7,7 +7,7 @@ use crate::handoff::model::facts::Command;
 use crate::handoff::model::group::Place;
 use crate::handoff::model::next::{Action, Delay, Next, Question};
 use crate::handoff::model::observation::{Intent, Local, Probe};
-use crate::handoff::model::reason::Check;
+use crate::handoff::model::reason::{self, Check};
 use crate::handoff::model::record::Phase;
 use crate::handoff::model::step::Step;
 use crate::handoff::model::wait::Wait;
@@ -42,10 +42,7 @@ impl<'a> Situation<'a> {
         let is_dropped =
             self.orders.leaver.is_none() && self.group.places.iter().all(|it| self.member_of(it).is_none());
         answer(match self.record.phase {
-            Phase::Complete => Check::TooLateToAbort.refuse(
-                "the handoff is complete",
-                "there is nothing to abort; the manual's recovery page shows how to restore a snapshot",
-            ),
+            Phase::Complete => reason::nothing_left_to_abort("the handoff is complete"),
             _ if is_dropped => return Ok(()),
             Phase::Removing => {
                 Check::TooLateToAbort.refuse("the removal of the legacy members has begun", FINISH)

@@ -3,8 +3,7 @@
 use super::situation::{Decision, Handoff, Rule, Situation, require};
 use crate::etcd::{Alarm, MemberView, Status};
 use crate::handoff::model::observation::{EndpointKind, Intent, Kubeadm, Local, Probe};
-use crate::handoff::model::reason;
-use crate::handoff::model::reason::Check;
+use crate::handoff::model::reason::{self, Check};
 use crate::handoff::model::record::Phase;
 use crate::handoff::model::step::{Ending, Goal, Plan, Step};
 use crate::handoff::model::wait::Wait;
@@ -26,8 +25,7 @@ impl Situation<'_> {
         let finish =
             format!("run `etcd-handoff finish` on {node}; if it is lost, follow the manual's recovery page");
         if phase == Phase::Complete {
-            let fix = "there is nothing to abort; the manual's recovery page shows how to restore a snapshot";
-            Some(Check::TooLateToAbort.refuse(format!("the handoff to {node} is complete"), fix))
+            Some(reason::nothing_left_to_abort(format!("the handoff to {node} is complete")))
         } else if self.own_member(handoff.record).is_none() {
             // Recovery has dropped the new member, so there is no way forward to exclude.
             None

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::container::Container;
 use super::{StatefulSet, owner_address, saved};
 use crate::kube;
-use crate::kube::items;
+use crate::kube::{is_deleting, items};
 use crate::repair::member::journal::{Journal, SavedSet};
 use crate::repair::member::plan::observation::{Claims, Pod, SetState, Switch};
 
@@ -79,14 +79,10 @@ impl StatefulSet {
     }
 }
 
-fn is_terminating(object: &Value) -> bool {
-    !object["metadata"]["deletionTimestamp"].is_null()
-}
-
 fn claim_state(claim: Option<&Value>, saved: &SavedSet) -> Claims {
     match claim {
         None => Claims::Missing,
-        Some(claim) if is_terminating(claim) => Claims::Deleting,
+        Some(claim) if is_deleting(claim) => Claims::Deleting,
         Some(claim) if saved.old_claims.iter().any(|uid| uid == kube::uid_of(claim)) => Claims::Old,
         Some(_) => Claims::New,
     }
@@ -95,7 +91,7 @@ fn claim_state(claim: Option<&Value>, saved: &SavedSet) -> Claims {
 fn pod_state(pod: &Value, update_revision: &Value, saved: &SavedSet) -> Pod {
     Pod {
         is_scheduled: pod["spec"]["nodeName"].is_string(),
-        is_terminating: is_terminating(pod),
+        is_terminating: is_deleting(pod),
         is_ready: kube::has_condition(pod, "Ready"),
         joins: Container::find(&pod["spec"], Some(&saved.container)).is_some_and(Container::joins),
         is_on_template: pod["metadata"]["labels"]["controller-revision-hash"] == *update_revision,
@@ -114,7 +110,7 @@ fn condition(pod: &Value, container: &str) -> String {
         pod["metadata"]["deletionTimestamp"].as_str().and_then(|time| humantime::parse_rfc3339(time).ok());
     if due.is_some_and(|due| due.elapsed().is_ok_and(|late| late > OVERDUE_AFTER)) {
         "does not end; if its node is lost for good, use `kubectl delete pod --force`".into()
-    } else if is_terminating(pod) {
+    } else if is_deleting(pod) {
         "is terminating".into()
     } else if let Some(message) = unscheduled.and_then(|entry| entry["message"].as_str()) {
         format!("is not scheduled: {message}")
