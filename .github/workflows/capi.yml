@@ -15,7 +15,7 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 120
     container:
-      image: rust:1-bookworm
+      image: rust:1.95.0-bookworm
       # The lab's own Docker engine cannot keep its data on an overlay filesystem.
       options: --privileged --volume /lab
     env:
@@ -25,14 +25,8 @@ jobs:
         with:
           # The templates are compared with the latest release's.
           fetch-depth: 0
-      - uses: actions/setup-go@v5
-        with:
-          go-version-file: e2e/capi/go.mod
-          cache-dependency-path: e2e/capi/go.sum
-      - uses: mamba-org/setup-micromamba@v2
-        with:
-          micromamba-binary-path: /usr/local/bin/micromamba
-          init-shell: none
+      - name: Let root use a checkout that the runner's user owns
+        run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - run: e2e/run capi
       - uses: actions/upload-artifact@v4
         if: failure()
