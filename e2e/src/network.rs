@@ -41,9 +41,14 @@ impl Lab {
 
     /// A lab whose machines are kind nodes. It waits until no other such lab runs.
     pub async fn kind() -> Result<Self> {
+        Self::kind_with(crate::tools::ETCD).await
+    }
+
+    /// The same with this version of etcd in the node image.
+    pub async fn kind_with(etcd: &str) -> Result<Self> {
         enter_new_network()?;
         let engine = Engine::start(&crate::scratch::logs()?).await?;
-        engine.prepare_images()?;
+        engine.prepare_images(etcd)?;
         Self::with(Some(Arc::new(engine)))
     }
 

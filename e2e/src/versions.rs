@@ -12,7 +12,9 @@ use crate::cluster::{Layout, Legacy, Settings};
 use crate::machine::Machine;
 use crate::network::{Lab, isolated};
 use crate::scenario::Handoff;
-use crate::tools::{ETCD, ETCD_3_4, ETCD_3_5_EARLY, ETCD_3_6, ETCD_3_7, KUBERNETES_1_37};
+use crate::tools::{
+    ETCD, ETCD_3_4, ETCD_3_5_EARLY, ETCD_3_6, ETCD_3_7, KUBERNETES_1_35, KUBERNETES_1_36, KUBERNETES_1_37,
+};
 use crate::wait;
 
 /// Kubernetes and etcd.
@@ -35,6 +37,10 @@ const SUPPORTED: &[(Side, Side)] = &[
     (("1.34.3", ETCD_3_6), ("1.34.3", ETCD_3_6)),
     (("1.34.3", ETCD_3_6), ("1.34.3", ETCD_3_7)),
     (("1.34.3", ETCD_3_7), ("1.34.3", ETCD_3_7)),
+    (("1.34.3", ETCD_3_6), (KUBERNETES_1_35, ETCD_3_6)),
+    ((KUBERNETES_1_35, ETCD_3_6), (KUBERNETES_1_35, ETCD_3_6)),
+    ((KUBERNETES_1_35, ETCD_3_6), (KUBERNETES_1_36, ETCD_3_6)),
+    ((KUBERNETES_1_36, ETCD_3_6), (KUBERNETES_1_36, ETCD_3_6)),
     ((KUBERNETES_1_37, ETCD_3_6), (KUBERNETES_1_37, ETCD_3_7)),
     ((KUBERNETES_1_37, ETCD_3_7), (KUBERNETES_1_37, ETCD_3_7)),
 ];

@@ -1,4 +1,4 @@
-//! Proof that members hold the same data. Equal revisions are none: a revision is only a counter.
+//! Comparison of members by etcd's own HashKV. Equal revisions prove nothing: a revision is only a counter.
 
 use std::time::Duration;
 
@@ -44,18 +44,27 @@ pub async fn compare(voters: &[Connection]) -> Result<Hashes> {
     }
 }
 
-/// Compares the hashes that etcd 3.5.5 and later keep from each compaction, which stalls no write.
+/// Compares the hashes that etcd 3.5.5 and later keep from each compaction. A member that has none computes one.
 /// Gives that compaction's revision if they are equal. Otherwise only [`compare`] can tell.
 pub async fn agree_at_last_compaction(voters: &[Connection]) -> Result<Option<i64>, Error> {
+    match last_compaction(voters).await? {
+        Some(revision) => kept_hashes_agree(voters, revision).await,
+        None => Ok(None),
+    }
+}
+
+/// `None` also if the members' revisions show that they have parted since.
+pub(super) async fn last_compaction(voters: &[Connection]) -> Result<Option<i64>, Error> {
     let Some(first) = voters.first() else { return Ok(None) };
     // Linearizable reads never go back, unless a member has lost writes or made up its own.
     let mut revisions = Vec::new();
     for voter in voters.iter().chain([first]) {
         revisions.push(voter.current_revision().await?);
     }
-    let Some(revision) = first.compacted_at().await?.filter(|_| revisions.is_sorted()) else {
-        return Ok(None);
-    };
+    Ok(first.compacted_at().await?.filter(|_| revisions.is_sorted()))
+}
+
+pub(super) async fn kept_hashes_agree(voters: &[Connection], revision: i64) -> Result<Option<i64>, Error> {
     let mut kept = Vec::new();
     for voter in voters {
         match voter.within(HASH_TIMEOUT, voter.client().hash_kv(revision)).await {
@@ -72,11 +81,15 @@ pub async fn agree_at_last_compaction(voters: &[Connection]) -> Result<Option<i6
     Ok(kept.windows(2).all(|pair| pair[0] == pair[1]).then_some(revision))
 }
 
-async fn attempt(voters: &[Connection]) -> Result<Option<Hashes>, Error> {
+/// Not the highest or the lowest, so that a member with a history of its own is the one that stands out.
+pub(super) async fn middle_revision(voters: &[Connection]) -> Result<i64, Error> {
     let mut revisions = try_join_all(voters.iter().map(Connection::current_revision)).await?;
     revisions.sort_unstable();
-    // The middle one, so that a member with a history of its own is the one that stands out.
-    let revision = revisions[revisions.len() / 2];
+    Ok(revisions[revisions.len() / 2])
+}
+
+async fn attempt(voters: &[Connection]) -> Result<Option<Hashes>, Error> {
+    let revision = middle_revision(voters).await?;
     let mut answers = Vec::new();
     // A member applies no write while it hashes, so the others should be free to serve.
     for voter in voters {

@@ -11,6 +11,7 @@ mod error;
 pub mod hash;
 pub(crate) mod membership;
 mod model;
+pub(crate) mod proof;
 pub mod quota;
 pub mod scan;
 pub mod snapshot;

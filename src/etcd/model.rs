@@ -214,7 +214,7 @@ impl View {
     }
 }
 
-/// Each member's HashKV at one revision, with the same history compacted away.
+/// Each member's hash of its data at one revision. Only those of one comparison can be set side by side.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Hashes {
     pub revision: i64,
@@ -230,7 +230,7 @@ impl Hashes {
 impl std::fmt::Display for Hashes {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let hashes = self.by_member.iter().map(|(member, hash)| format!("{member} has {hash:08x}"));
-        write!(f, "HashKV at revision {}: {}", self.revision, text::list(hashes))
+        write!(f, "Hashes at revision {}: {}", self.revision, text::list(hashes))
     }
 }
 

@@ -1,8 +1,10 @@
 //! Reads a range of keys in pages, in bounded memory.
 
-use etcd_client::{GetOptions, KeyValue};
+use std::time::Duration;
 
-use super::{AnyMember, CALL_TIMEOUT, Error, ErrorKind};
+use etcd_client::{GetOptions, GetResponse, KeyValue};
+
+use super::{AnyMember, CALL_TIMEOUT, Connection, Error, ErrorKind};
 
 /// What a page should weigh. etcd limits pages only by their number of keys.
 const PAGE_BYTES: usize = 2 << 20;
@@ -10,6 +12,8 @@ const PAGE_BYTES: usize = 2 << 20;
 const MAX_PAGE_BYTES: usize = 16 << 20;
 const FIRST_PAGE_KEYS: usize = 128;
 const MAX_PAGE_KEYS: usize = 2048;
+/// For a page from one particular member, which may be behind a slow link.
+const SLOW_PAGE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The keys from `start` up to, but not including, `end`.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -44,8 +48,34 @@ pub fn key_after(key: &[u8]) -> Vec<u8> {
     [key, &[0]].concat()
 }
 
+#[derive(Clone, Copy)]
+enum Source<'a> {
+    Any(&'a AnyMember),
+    One(&'a Connection),
+}
+
+impl Source<'_> {
+    async fn page(self, start: &[u8], options: GetOptions) -> Result<GetResponse, Error> {
+        let get = async |member: &Connection, limit, options| {
+            let mut kv = member.kv().max_decoding_message_size(MAX_PAGE_BYTES);
+            member.within(limit, kv.get(start, Some(options))).await
+        };
+        match self {
+            Self::Any(etcd) => etcd.retrying(async |it| get(it, CALL_TIMEOUT, options.clone()).await).await,
+            Self::One(member) => get(member, SLOW_PAGE_TIMEOUT, options.with_serializable()).await,
+        }
+    }
+
+    async fn current_revision(self) -> Result<i64, Error> {
+        match self {
+            Self::Any(etcd) => etcd.current_revision().await,
+            Self::One(member) => member.current_revision().await,
+        }
+    }
+}
+
 pub struct Scan<'a> {
-    etcd: &'a AnyMember,
+    etcd: Source<'a>,
     /// What is left to read, the next range last.
     rest: Vec<KeyRange>,
     revision: i64,
@@ -56,7 +86,21 @@ impl<'a> Scan<'a> {
     /// Reads at `revision`. Should that be compacted meanwhile, the scan goes on at the current one,
     /// where a key's `mod_revision` shows whether it has changed.
     pub fn new(etcd: &'a AnyMember, range: KeyRange, revision: i64) -> Self {
+        Self::from(Source::Any(etcd), range, revision)
+    }
+
+    /// Reads this member's own copy, without asking the leader. It must have applied `revision`.
+    pub(super) fn on(member: &'a Connection, range: KeyRange, revision: i64) -> Self {
+        Self::from(Source::One(member), range, revision)
+    }
+
+    fn from(etcd: Source<'a>, range: KeyRange, revision: i64) -> Self {
         Self { etcd, rest: vec![range], revision, page_keys: FIRST_PAGE_KEYS }
+    }
+
+    /// That of the last page.
+    pub(super) fn revision(&self) -> i64 {
+        self.revision
     }
 
     /// Saves round trips where the range is known to hold about this many keys.
@@ -96,11 +140,7 @@ impl<'a> Scan<'a> {
                 .with_range(range.end.clone())
                 .with_revision(self.revision)
                 .with_limit(self.page_keys as i64);
-            let response = self.etcd.retrying(async |member| {
-                let mut kv = member.kv().max_decoding_message_size(MAX_PAGE_BYTES);
-                member.within(CALL_TIMEOUT, kv.get(range.start.clone(), Some(options.clone()))).await
-            });
-            match response.await {
+            match self.etcd.page(&range.start, options).await {
                 Ok(mut response) => {
                     let page = response.take_kvs();
                     // Old releases stop counting at the limit.

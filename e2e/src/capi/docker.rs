@@ -6,12 +6,13 @@ use std::time::Duration;
 use anyhow::Result;
 use etcd_handoff::kube::name_of;
 
-use super::{Management, Provider};
+use super::{Management, Provider, Release};
 use crate::cluster::Balancer;
+use crate::kind::NODE_IMAGE;
 use crate::machine::Machine;
 use crate::network::Lab;
 use crate::process::output_of;
-use crate::scratch;
+use crate::{scratch, tools};
 
 /// The provider would pull this, so the lab makes an image of that name from the host's haproxy.
 const BALANCER_IMAGE: &str = "kindest/haproxy:v20230606-42a2262b";
@@ -34,7 +35,9 @@ pub async fn start_docker_provider(lab: &Lab, management: &mut Management) -> Re
             .args(["-ec", BALANCER_IMAGE_RECIPE, "recipe", BALANCER_IMAGE])
             .current_dir(&root),
     )?;
-    let mut command = engine.command(Provider::Docker.manager()?);
+    // The provider runs it to see that a node's containerd is up.
+    engine.add_program(NODE_IMAGE, &tools::crictl()?, "crictl", NODE_IMAGE)?;
+    let mut command = engine.command(Release::NEWEST.manager(Provider::Docker)?);
     command.env("POD_IP", "127.0.0.1");
     management.start_manager(Provider::Docker, command).await
 }

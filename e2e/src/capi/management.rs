@@ -11,7 +11,7 @@ use etcd_handoff::kube::{Resource, has_condition, items, name_of};
 use etcd_handoff::{files, yaml};
 use serde_json::{Value, json};
 
-use super::release::{self, Provider};
+use super::release::{self, Provider, Release};
 use crate::loopback::{ApiServer, ApiServerSpec, Etcd, EtcdSpec};
 use crate::network::Lab;
 use crate::process::{self, Daemon, Ran};
@@ -19,6 +19,7 @@ use crate::{product, scratch, wait};
 
 pub struct Management {
     pub version: ApiVersion,
+    release: Release,
     managers: Vec<Daemon>,
     server: ApiServer,
     _etcd: Etcd,
@@ -32,24 +33,17 @@ impl Management {
 
     /// With v1beta1 it serves nothing newer, as Cluster API did before 1.11.
     pub async fn with_schemas_up_to(version: ApiVersion) -> Result<Self> {
+        Self::with_schemas_of(Release::NEWEST, version).await
+    }
+
+    async fn with_schemas_of(release: Release, version: ApiVersion) -> Result<Self> {
         let etcd = Etcd::start(EtcdSpec::default()).await?;
         // As on OpenShift, which asks most of a Role.
         let flags = vec!["--enable-admission-plugins=OwnerReferencesPermissionEnforcement".into()];
         let server = ApiServer::start(&etcd, ApiServerSpec { flags, ..ApiServerSpec::default() }).await?;
-        let management = Self { version, managers: Vec::new(), server, _etcd: etcd };
+        let management = Self { version, release, managers: Vec::new(), server, _etcd: etcd };
         for provider in Provider::ALL {
-            for mut definition in definitions(provider)? {
-                // Upstream's kustomization adds these. Without them no reference to the kind resolves.
-                definition["metadata"]["labels"] =
-                    json!({"cluster.x-k8s.io/v1beta1": "v1beta1", "cluster.x-k8s.io/v1beta2": "v1beta2"});
-                if version == ApiVersion::V1beta1 {
-                    let versions = items(&definition["spec"]["versions"]);
-                    let Some(mut old) = versions.iter().find(|it| it["name"] == "v1beta1").cloned() else {
-                        continue;
-                    };
-                    old["storage"] = json!(true);
-                    definition["spec"]["versions"] = json!([old]);
-                }
+            for definition in management.definitions(provider)? {
                 management.client.create(&definitions_address(), &definition).await?;
             }
         }
@@ -64,10 +58,14 @@ impl Management {
 
     /// With the core, kubeadm bootstrap and KubeadmControlPlane managers. They listen on every
     /// address, hence the lab.
-    pub async fn with_controllers(_lab: &Lab) -> Result<Self> {
-        let mut management = Self::with_schemas().await?;
+    pub async fn with_controllers(lab: &Lab) -> Result<Self> {
+        Self::with_controllers_of(Release::NEWEST, lab).await
+    }
+
+    pub async fn with_controllers_of(release: Release, _lab: &Lab) -> Result<Self> {
+        let mut management = Self::with_schemas_of(release, release.api_version()).await?;
         for provider in [Provider::Core, Provider::Bootstrap, Provider::ControlPlane] {
-            management.start_manager(provider, process::command(provider.manager()?)).await?;
+            management.start_manager(provider, process::command(release.manager(provider)?)).await?;
         }
         Ok(management)
     }
@@ -89,13 +87,15 @@ impl Management {
         manager.until("its webhooks listen", listens).await?;
         self.managers.push(manager);
 
-        for definition in definitions(provider)?.iter().filter(|it| it["spec"]["versions"][1].is_object()) {
+        for definition in
+            self.definitions(provider)?.iter().filter(|it| it["spec"]["versions"][1].is_object())
+        {
             let webhook =
                 json!({"conversionReviewVersions": ["v1"], "clientConfig": client_config("/convert")});
             let patch = json!({"spec": {"conversion": {"strategy": "Webhook", "webhook": webhook}}});
             self.client.patch(&definitions_address().named(name_of(definition)), &patch).await?;
         }
-        for document in yaml::load(&provider.config()?.join("webhook/manifests.yaml"))? {
+        for document in yaml::load(&self.release.config(provider)?.join("webhook/manifests.yaml"))? {
             let plural = format!("{}s", document.kind().to_lowercase());
             let mut configuration = document.value;
             configuration["metadata"]["name"] = json!(provider.name());
@@ -110,6 +110,26 @@ impl Management {
                 .await?;
         }
         Ok(())
+    }
+
+    fn definitions(&self, provider: Provider) -> Result<Vec<Value>> {
+        let mut definitions = Vec::new();
+        for path in files::entries(&self.release.config(provider)?.join("crd/bases"))? {
+            let mut definition: Value = serde_yaml::from_slice(&std::fs::read(path)?)?;
+            // Upstream's kustomization adds these. Without them no reference to the kind resolves.
+            definition["metadata"]["labels"] =
+                json!({"cluster.x-k8s.io/v1beta1": "v1beta1", "cluster.x-k8s.io/v1beta2": "v1beta2"});
+            if self.version == ApiVersion::V1beta1 {
+                let versions = items(&definition["spec"]["versions"]);
+                let Some(mut old) = versions.iter().find(|it| it["name"] == "v1beta1").cloned() else {
+                    continue;
+                };
+                old["storage"] = json!(true);
+                definition["spec"]["versions"] = json!([old]);
+            }
+            definitions.push(definition);
+        }
+        Ok(definitions)
     }
 
     /// `clusterctl generate cluster NAME --from TEMPLATE`, for a template in this repository.
@@ -229,9 +249,4 @@ impl Deref for Management {
 
 fn definitions_address() -> Resource {
     Resource::new("apiextensions.k8s.io/v1", "customresourcedefinitions")
-}
-
-fn definitions(provider: Provider) -> Result<Vec<Value>> {
-    let paths = files::entries(&provider.config()?.join("crd/bases"))?;
-    paths.iter().map(|path| Ok(serde_yaml::from_slice(&std::fs::read(path)?)?)).collect()
 }

@@ -1,15 +1,17 @@
 //! Cluster API's own controllers, built from its Go module and run as processes.
 
-mod cloud_init;
+pub mod cloud_init;
 mod docker;
+mod ignition;
 mod job;
 mod management;
 mod overloaded;
+mod provider;
 mod release;
 
-pub use cloud_init::CloudInitProvider;
 pub use docker::{keep_behind, start_docker_provider};
 pub use job::start_pod;
 pub use management::Management;
 pub use overloaded::Overloaded;
-pub use release::Provider;
+pub use provider::LabProvider;
+pub use release::{Provider, Release};

@@ -1,16 +1,21 @@
-//! The Cluster API release that `e2e/capi/go.mod` pins: its programs and their manifests.
+//! The Cluster API releases that `e2e/go` pins: their programs and their manifests.
 
 use std::path::PathBuf;
-use std::process::Command;
 
-use anyhow::{Context, Result};
-use serde_json::Value;
+use anyhow::Result;
+use etcd_handoff::capi::ApiVersion;
 
-use crate::process::output_of;
-use crate::scratch;
 use crate::tools::cache;
+use crate::tools::go::{Effort, Module};
 
 const MODULE: &str = "sigs.k8s.io/cluster-api";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Release {
+    V1_8,
+    V1_12,
+    V1_14,
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Provider {
@@ -26,49 +31,65 @@ impl Provider {
     pub fn name(self) -> &'static str {
         ["core", "bootstrap", "control-plane", "docker"][self as usize]
     }
+}
 
-    /// Its Go module, and its directory in that.
-    fn source(self) -> (String, &'static str) {
-        match self {
-            Self::Core => (MODULE.into(), "core"),
-            Self::Bootstrap => (MODULE.into(), "bootstrap/kubeadm"),
-            Self::ControlPlane => (MODULE.into(), "controlplane/kubeadm"),
-            Self::Docker => (format!("{MODULE}/test"), "infrastructure/docker"),
+impl Release {
+    pub const NEWEST: Self = Self::V1_14;
+
+    pub fn version(self) -> &'static str {
+        ["v1.8.4", "v1.12.1", "v1.14.2"][self as usize]
+    }
+
+    pub fn api_version(self) -> ApiVersion {
+        if self == Self::V1_8 { ApiVersion::V1beta1 } else { ApiVersion::V1beta2 }
+    }
+
+    /// The directory with `crd/bases` and `webhook`.
+    pub fn config(self, provider: Provider) -> Result<PathBuf> {
+        let (release, module, directory) = self.source(provider);
+        Ok(release.pins().source_of(&module)?.join(directory).join("config"))
+    }
+
+    pub fn manager(self, provider: Provider) -> Result<PathBuf> {
+        let (release, module, directory) = self.source(provider);
+        release.build(provider.name(), format!("{module}/{directory}").trim_end_matches('/'))
+    }
+
+    /// A provider's Go module, and its directory in that. The Docker provider is always the newest.
+    fn source(self, provider: Provider) -> (Self, String, &'static str) {
+        match provider {
+            Provider::Core => (self, MODULE.into(), if self == Self::V1_14 { "core" } else { "" }),
+            Provider::Bootstrap => (self, MODULE.into(), "bootstrap/kubeadm"),
+            Provider::ControlPlane => (self, MODULE.into(), "controlplane/kubeadm"),
+            Provider::Docker => (Self::NEWEST, format!("{MODULE}/test"), "infrastructure/docker"),
         }
     }
 
-    /// The directory with `crd/bases` and `webhook`. This needs no build.
-    pub fn config(self) -> Result<PathBuf> {
-        let (module, directory) = self.source();
-        let found: Value =
-            serde_json::from_str(&output_of(go()?.args(["mod", "download", "-json", &module]))?)?;
-        Ok(PathBuf::from(found["Dir"].as_str().context("go named no directory")?)
-            .join(directory)
-            .join("config"))
+    fn pins(self) -> Module<'static> {
+        Module(["capi-1.8", "capi-1.12", "capi-1.14"][self as usize])
     }
 
-    pub fn manager(self) -> Result<PathBuf> {
-        let (module, directory) = self.source();
-        build(self.name(), &format!("{module}/{directory}"))
+    fn build(self, name: &str, package: &str) -> Result<PathBuf> {
+        let directory = cache::once(&format!("capi-{}-{name}", self.version()), |directory| {
+            self.pins().build(package, Effort::Unoptimised, "", &directory.join(name))
+        })?;
+        Ok(directory.join(name))
     }
 }
 
 pub fn clusterctl() -> Result<PathBuf> {
-    build("clusterctl", &format!("{MODULE}/cmd/clusterctl"))
+    Release::NEWEST.build("clusterctl", &format!("{MODULE}/cmd/clusterctl"))
 }
 
-fn go() -> Result<Command> {
-    let mut go = cache::installer("go")?;
-    go.current_dir(scratch::repository().join("e2e/capi"));
-    Ok(go)
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-/// Without optimisation it builds in a few minutes on two cores.
-fn build(name: &str, package: &str) -> Result<PathBuf> {
-    let version = output_of(go()?.args(["list", "-m", "-f", "{{.Version}}", MODULE]))?;
-    let directory = cache::once(&format!("capi-{}-{name}", version.trim()), |directory| {
-        let flags = ["build", "-buildvcs=false", "-gcflags=all=-N -l -dwarf=false", "-ldflags=-s -w", "-o"];
-        output_of(go()?.args(flags).arg(directory.join(name)).arg(package)).map(drop)
-    })?;
-    Ok(directory.join(name))
+    #[test]
+    fn each_version_is_the_pinned_one() {
+        for release in [Release::V1_8, Release::V1_12, Release::V1_14] {
+            let pins = std::fs::read_to_string(release.pins().directory().join("go.mod")).unwrap();
+            assert!(pins.contains(&format!("{MODULE} {}", release.version())), "{release:?}");
+        }
+    }
 }

@@ -108,6 +108,7 @@ impl Legacy {
     pub async fn compact(&self) -> Result<()> {
         let first = self.etcd_at(&self.etcd[0]).await?;
         let revision = first.current_revision().await?;
+        first.client().put("compact_rev_key", revision.to_string(), None).await?;
         first.client().compact(revision, Some(CompactionOptions::new().with_physical())).await?;
         for machine in &self.etcd {
             let member = self.etcd_at(machine).await?;

@@ -30,23 +30,15 @@ const MASKED_UNITS: &str = "console-getty.service getty-static.service getty@.se
                             apt-daily.timer apt-daily-upgrade.timer";
 
 impl Engine {
-    pub(crate) fn prepare_images(&self) -> Result<()> {
+    pub(crate) fn prepare_images(&self, etcd: &str) -> Result<()> {
         let start = match std::env::var(STOCK_IMAGE_VARIABLE) {
             Ok(stock) => self.fetch_stock(&stock).map(|()| stock)?,
-            Err(_) => self.build_unguarded()?,
+            Err(_) => self.build_unguarded(etcd)?,
         };
         let files = scratch::directory()?;
         etcd_handoff::files::write_atomically(&files.path().join("guard-sysctls"), GUARD, 0o755)?;
-        let entrypoint =
-            r#"ENTRYPOINT ["/usr/local/bin/guard-sysctls","/usr/local/bin/entrypoint","/sbin/init"]"#;
-        self.add_program(
-            &start,
-            &files.path().join("guard-sysctls"),
-            "guard-sysctls",
-            entrypoint,
-            BASE_IMAGE,
-        )?;
-        self.add_program(BASE_IMAGE, &product::binary()?, "etcd-handoff", entrypoint, NODE_IMAGE)?;
+        self.add_program(&start, &files.path().join("guard-sysctls"), "guard-sysctls", BASE_IMAGE)?;
+        self.add_program(BASE_IMAGE, &product::binary()?, "etcd-handoff", NODE_IMAGE)?;
         self.must(&["image", "prune", "--force"]).map(drop)
     }
 
@@ -54,7 +46,9 @@ impl Engine {
         output_of(&mut self.docker_command(arguments))
     }
 
-    fn add_program(&self, image: &str, program: &Path, name: &str, change: &str, result: &str) -> Result<()> {
+    pub(crate) fn add_program(&self, image: &str, program: &Path, name: &str, result: &str) -> Result<()> {
+        let change =
+            r#"ENTRYPOINT ["/usr/local/bin/guard-sysctls","/usr/local/bin/entrypoint","/sbin/init"]"#;
         self.must(&["create", "--name=layer", "--network=none", image])?;
         self.must(&["cp", &program.to_string_lossy(), &format!("layer:/usr/local/bin/{name}")])?;
         self.must(&["commit", "--change", change, "layer", result])?;
@@ -73,19 +67,18 @@ impl Engine {
     }
 
     /// The tag is a digest of the recipe, so a change to it rebuilds the image.
-    fn build_unguarded(&self) -> Result<String> {
+    fn build_unguarded(&self, etcd: &str) -> Result<String> {
         let overlay = scratch::repository().join("e2e/node-image");
         let files = output_of(
             process::command("sh").args(["-c", "find . -type f | sort | xargs cat"]).current_dir(&overlay),
         )?;
-        let recipe = [&files, include_str!("image.rs"), tools::KUBERNETES, tools::ETCD].concat();
-        let image = format!("{UNGUARDED_IMAGE}:{}", digest(&recipe));
+        let recipe = [&files, include_str!("image.rs"), tools::KUBERNETES, etcd].concat();
+        let image = format!("{UNGUARDED_IMAGE}:{}", cache::digest(&recipe));
         if self.must(&["image", "inspect", &image]).is_ok() {
             return Ok(image);
         }
 
-        let (debian, crictl, kubernetes) =
-            (debian_root()?, tools::crictl()?, tools::kubernetes(tools::KUBERNETES)?);
+        let (debian, kubernetes) = (debian_root()?, tools::kubernetes(tools::KUBERNETES)?);
         eprintln!("lab: building the node image");
         let directory = scratch::directory()?;
         let root = &directory.path().join("root");
@@ -93,10 +86,10 @@ impl Engine {
         output_of(process::command("tar").arg("-xpf").arg(debian).arg("-C").arg(root))?;
         output_of(process::command("cp").arg("-R").arg(overlay.join(".")).arg(root))?;
         let programs = ["kubeadm", "kubelet", "kubectl"].map(|name| kubernetes.join(name));
-        let programs = programs.into_iter().chain([crictl, tools::etcdctl()?, tools::etcdutl()?]);
+        let programs = programs.into_iter().chain([tools::etcdctl()?, tools::etcdutl()?]);
         output_of(process::command("cp").args(programs).arg(root.join("usr/bin")))?;
 
-        let pause = self.save_pod_images(&root.join("kind/images.tar"))?;
+        let pause = self.save_pod_images(etcd, &root.join("kind/images.tar"))?;
         let containerd = root.join("etc/containerd/config.toml");
         fs::write(&containerd, fs::read_to_string(&containerd)?.replace("PAUSE_IMAGE", &pause))?;
         fs::write(root.join("kind/version"), format!("v{}", tools::KUBERNETES))?;
@@ -120,7 +113,7 @@ impl Engine {
 
     /// Saves every image that kubeadm wants, under kubeadm's names, and gives the pause image's.
     /// kube-proxy would change the host's settings and CoreDNS has no package, so theirs only sleep.
-    fn save_pod_images(&self, archive: &Path) -> Result<String> {
+    fn save_pod_images(&self, etcd: &str, archive: &Path) -> Result<String> {
         let kubernetes = tools::kubernetes(tools::KUBERNETES)?;
         let list = ["config", "images", "list", "--kubernetes-version", tools::KUBERNETES];
         let wanted = output_of(process::command(kubernetes.join("kubeadm")).args(list))?;
@@ -129,7 +122,7 @@ impl Engine {
             let (repository, _) = wanted.rsplit_once(':').context("an image has no tag")?;
             let name = repository.rsplit('/').next().unwrap_or(repository);
             let (image, program) = match name {
-                "etcd" => (format!("{repository}:{}-0", tools::ETCD), tools::etcd(tools::ETCD)?),
+                "etcd" => (format!("{repository}:{etcd}-0"), tools::etcd(etcd)?),
                 "pause" | "coredns" | "kube-proxy" => (wanted.into(), sleeper()?),
                 _ => (wanted.into(), kubernetes.join(name)),
             };
@@ -167,12 +160,8 @@ impl Engine {
     }
 }
 
-fn digest(recipe: &str) -> String {
-    hex::encode(&ring::digest::digest(&ring::digest::SHA256, recipe.as_bytes()).as_ref()[..6])
-}
-
 fn debian_root() -> Result<std::path::PathBuf> {
-    let directory = cache::once(&format!("node-root-{}", digest(PACKAGES)), |directory| {
+    let directory = cache::once(&format!("node-root-{}", cache::digest(PACKAGES)), |directory| {
         fs::create_dir(directory)?;
         let mut bootstrap = cache::installer("mmdebstrap")?;
         bootstrap.args([

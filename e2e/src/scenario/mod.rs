@@ -1,5 +1,6 @@
 //! A whole handoff under writes, shared by the scenarios, the demo, the benchmark and the version matrix.
 
+mod controller;
 mod evidence;
 mod margins;
 mod several;
@@ -9,6 +10,7 @@ mod watcher;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+pub use controller::{Controller, Felt};
 pub use evidence::{AsFound, Evidence, stays_ready};
 pub use margins::{Gauge, Margins};
 pub use several::HandoffToSeveral;

@@ -68,3 +68,8 @@ pub fn installer(program: impl AsRef<OsStr>) -> Result<Command> {
     }
     Ok(command)
 }
+
+/// For the name of something that must be made anew when its recipe changes.
+pub fn digest(recipe: &str) -> String {
+    hex::encode(&ring::digest::digest(&ring::digest::SHA256, recipe.as_bytes()).as_ref()[..6])
+}

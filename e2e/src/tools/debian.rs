@@ -17,6 +17,13 @@ pub fn mirror() -> Result<String> {
     Ok(mirrors.lines().next().context("apt knows no Debian mirror; run apt-get update")?.into())
 }
 
+/// The code name of this host's release, for packages that need its libraries or its Python.
+pub fn host_suite() -> Result<String> {
+    let release = fs::read_to_string("/etc/os-release")?;
+    let suite = release.lines().find_map(|line| line.strip_prefix("VERSION_CODENAME="));
+    Ok(suite.context("/etc/os-release names no release")?.into())
+}
+
 /// Unpacks `packages`, without their dependencies, into `directory`.
 pub fn unpack(suite: &str, packages: &[&str], directory: &Path) -> Result<()> {
     let _lock = cache::lock(&format!("apt-{suite}"))?;

@@ -131,7 +131,6 @@ async fn both_images_build_and_run() -> Result<()> {
 #[tokio::test]
 #[ignore = "slow: e2e/run release"]
 async fn the_ansible_role_installs_only_the_pinned_binary() -> Result<()> {
-    let ansible = tools::conda_forge("ansible", &["ansible-core".into()])?.join("ansible-playbook");
     let (_lab, directory, source) = (Lab::bare()?, scratch::directory()?, product::binary()?);
     let binary = std::fs::read(&source)?;
     let (right, wrong, url) = (sha256(&binary), sha256(b"another"), serve(binary).await?);
@@ -140,7 +139,7 @@ async fn the_ansible_role_installs_only_the_pinned_binary() -> Result<()> {
         let playbook =
             json!([{"hosts": "all", "gather_facts": false, "vars": variables, "roles": ["etcd_handoff"]}]);
         std::fs::write(directory.path().join("play.yaml"), yaml::to_string(&playbook))?;
-        let mut command = process::command(&ansible);
+        let mut command = process::command("ansible-playbook");
         command.args(["--inventory=localhost,", "--connection=local", "play.yaml"]).current_dir(&directory);
         command.env("ANSIBLE_ROLES_PATH", scratch::repository().join("image/ansible/roles"));
         command.env("HOME", directory.path()).env("LC_ALL", "C.UTF-8");

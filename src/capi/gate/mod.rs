@@ -20,6 +20,7 @@ pub(super) mod patience;
 pub(super) mod placeholder;
 pub(super) mod plan;
 mod refusals;
+mod release;
 mod rounds;
 pub(super) mod sight;
 pub(super) mod step;

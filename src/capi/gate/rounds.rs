@@ -7,7 +7,6 @@ use anyhow::Result;
 use super::attendant::Attendant;
 use super::chronicle::Chronicle;
 use super::execute::{Executor, Followed};
-use super::give_up;
 use super::legacy_etcd::LegacyEtcd;
 use super::management::{Management, ManagementCluster};
 use super::observe::Observer;
@@ -15,6 +14,7 @@ use super::options::{Extras, Options};
 use super::plan::{Goal, Opening, Retrying};
 use super::sight::{Objects, Sight};
 use super::step::End;
+use super::{give_up, release};
 use crate::capi::Reason;
 use crate::etcd::Endpoint;
 use crate::report::{Outcome, Report, UsageError};
@@ -59,6 +59,7 @@ pub(crate) async fn run_with(options: &Options, extras: &Extras, report: &Report
     if extras.give_up.is_some() {
         return run.give_up(retrying).await;
     }
+    release::warn_if_untested(&management.client().0, report).await;
     if options.retry.is_some() {
         let end = run.advance(Goal::Retry(retrying)).await?;
         let outcome = run.conclude(end)?;

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::{Findings, Subject};
-use crate::etcd::{CALL_TIMEOUT, Cluster, Connection, ErrorKind, MemberView, hash};
+use crate::etcd::{CALL_TIMEOUT, Cluster, Connection, ErrorKind, MemberView, proof};
 use crate::handoff::model::reason;
 use crate::handoff::model::reason::{Check, GroupCheck};
 use crate::handoff::model::record::Phase;
@@ -11,8 +11,6 @@ use crate::text;
 
 /// The common names with which kubeadm's API server and Cluster API sign in to etcd.
 const CLIENT_NAMES: [&str; 2] = ["kube-apiserver-etcd-client", "cluster-api.x-k8s.io"];
-/// In bytes. A member applies no write while it hashes, which with more takes long enough to be felt.
-const HASHED_UNNOTICED: u64 = 32_000_000;
 
 pub fn membership(subject: &Subject, findings: &mut Findings) {
     let view = subject.view;
@@ -136,16 +134,19 @@ pub async fn stores(subject: &Subject<'_>, cluster: &mut Cluster) -> Result<Find
 }
 
 async fn equality(voters: &[Connection], db_bytes: u64, findings: &mut Findings) -> Result<()> {
-    if db_bytes > HASHED_UNNOTICED
-        && let Some(revision) = hash::agree_at_last_compaction(voters).await?
+    if proof::is_large(db_bytes)
+        && let Some(revision) = proof::agree_at_an_earlier_compaction(voters).await?
     {
         tracing::info!(
-            "the members' data is equal at their last compaction, revision {revision}; postkubeadm also compares the writes since"
+            "the members' data is equal at a recent compaction, revision {revision}; postkubeadm also compares the writes since"
         );
+        findings.verified_revision = Some(revision);
         return Ok(());
     }
-    let hashes = hash::compare(voters).await?;
-    if !hashes.are_equal() {
+    let hashes = proof::compare(voters).await?;
+    if hashes.are_equal() {
+        findings.verified_revision = Some(hashes.revision);
+    } else {
         let fix = "replace the member that differs from the others, with `etcd-handoff member replace`";
         findings.refuse(Check::DataEquality, format!("the members' data differs. {hashes}"), fix);
     }

@@ -14,6 +14,8 @@ pub struct Findings {
     pub judged: BTreeSet<&'static str>,
     /// Those that `--skip-check` has turned into a warning.
     pub skipped: BTreeSet<&'static str>,
+    /// The revision at which the members' data was found equal.
+    pub verified_revision: Option<i64>,
 }
 
 impl Findings {
@@ -37,6 +39,7 @@ impl Findings {
         self.refusals.extend(other.refusals);
         self.warnings.extend(other.warnings);
         self.judged.extend(other.judged);
+        self.verified_revision = self.verified_revision.or(other.verified_revision);
     }
 
     pub fn waive(&mut self, waived: &[&'static str]) {
@@ -49,6 +52,7 @@ impl Findings {
 
     /// Logs the warnings, and fails with every refusal.
     pub fn conclude(self, report: &Report) -> Result<(), Refused> {
+        self.verified_revision.into_iter().for_each(|revision| report.set("verifiedRevision", revision));
         self.warnings.into_iter().for_each(|(_, warning)| report.warn(warning));
         Refused::unless_empty(self.refusals)
     }

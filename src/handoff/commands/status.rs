@@ -128,6 +128,7 @@ pub(crate) async fn survey(
     report
         .say(format_args!("Phase:     {}", record.map_or("none".into(), |record| record.phase.to_string())));
     report.set("phase", record.map(|record| record.phase));
+    report.set("verifiedRevision", record.and_then(|record| record.verified_revision));
     report.set("attempt", record.map(|record| record.attempt));
     report.set("startedAt", record.map(|record| &record.started_at));
     if let Some(record) = record {

@@ -8,7 +8,7 @@ use etcd_client::TxnOp;
 
 use super::site::Site;
 use crate::clock::timestamp;
-use crate::etcd::{Connection, Credentials, Member, MemberId, hash, snapshot};
+use crate::etcd::{Connection, Credentials, Member, MemberId, proof, snapshot};
 use crate::handoff::cluster::store::{self, Seen};
 use crate::handoff::cluster::{after_init, api, legacy, pause, published, restore, trial};
 use crate::handoff::machine::kept_record;
@@ -288,8 +288,9 @@ impl<'a> Executor<'a, '_> {
         let voters = self.shared.view.voters().filter(|voter| voter.is_healthy());
         let voters =
             voters.map(|voter| self.site.cluster.member(voter.member.id)).collect::<Result<Vec<_>>>()?;
-        let hashes = hash::compare(&voters).await?;
+        let hashes = proof::compare(&voters).await?;
         tracing::info!(revision = hashes.revision, equal = hashes.are_equal(), "{hashes}");
+        self.site.report.set("verifiedRevision", hashes.are_equal().then_some(hashes.revision));
         self.progress.hashes = Some((SystemTime::now(), hashes));
         Ok(())
     }

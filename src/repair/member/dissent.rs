@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 
-use crate::etcd::{Cluster, MemberId, View, hash};
+use crate::etcd::{Cluster, MemberId, View, proof};
 use crate::text;
 
 /// Completes "the member ...". `None` if it agrees, or if it cannot be told who is right.
@@ -33,7 +33,7 @@ pub async fn of(id: MemberId, cluster: &Cluster, view: &View) -> Result<Option<S
     }
     let healthy = view.voters().filter(|view| view.is_healthy());
     let hashes =
-        hash::compare(&healthy.map(|view| cluster.member(view.member.id)).collect::<Result<Vec<_>>>()?)
+        proof::compare(&healthy.map(|view| cluster.member(view.member.id)).collect::<Result<Vec<_>>>()?)
             .await?;
     let others: Vec<_> =
         hashes.by_member.iter().filter(|(member, _)| *member != id).map(|(_, hash)| hash).collect();

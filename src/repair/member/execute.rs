@@ -10,7 +10,7 @@ use super::plan;
 use super::plan::{Next, Observation, Step};
 use super::site::Site;
 use crate::etcd::membership::CommitHistory;
-use crate::etcd::{Cluster, hash};
+use crate::etcd::{Cluster, proof};
 use crate::progress::Wait;
 use crate::report::Report;
 use crate::{crash_point, text, transient};
@@ -100,7 +100,7 @@ impl Replacement<'_> {
         let healthy = seen.view.voters().filter(|view| view.is_healthy());
         let voters: Vec<_> =
             healthy.map(|view| self.cluster.member(view.member.id)).collect::<Result<_>>()?;
-        let hashes = hash::compare(&voters).await?;
+        let hashes = proof::compare(&voters).await?;
         let mismatch = (!hashes.are_equal()).then(|| hashes.to_string());
         self.journal.verdict = Some(Verdict { revision: hashes.revision, mismatch });
         self.site.save(&self.journal).await

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 use etcd_handoff::kube::{items, name_of};
-use lab::capi::{CloudInitProvider, Management};
+use lab::capi::{LabProvider, Management, cloud_init};
 use lab::cluster::{Layout, Legacy};
 use lab::machine::Machine;
 use lab::network::Lab;
@@ -19,21 +19,16 @@ use super::operator::{CONTROL_PLANES, LONG, NAME, Operator, patched, step};
 
 async fn bootstrapped(
     operator: &Operator<'_>,
-    provider: &CloudInitProvider<'_>,
+    provider: &LabProvider<'_>,
     earlier: Option<&str>,
 ) -> Result<(Machine, String)> {
     let machine = provider.machine(&operator.first_machine(earlier).await?)?;
-    let output =
-        wait::within(LONG, "cloud-init to end", async || CloudInitProvider::output_of(&machine)).await?;
+    let output = wait::within(LONG, "cloud-init to end", async || cloud_init::output_of(&machine)).await?;
     Ok((machine, output))
 }
 
 /// Applies `template` with a mistake that `prekubeadm` refuses, mends it, and retries. Gives the failed Machine's name.
-async fn fail_once(
-    operator: &Operator<'_>,
-    provider: &CloudInitProvider<'_>,
-    template: &str,
-) -> Result<String> {
+async fn fail_once(operator: &Operator<'_>, provider: &LabProvider<'_>, template: &str) -> Result<String> {
     step("a first attempt, with the wrong token issuer");
     let (legacy, management) = (operator.legacy, operator.management);
     let members = legacy.members(&legacy.etcd[0]).await?;
@@ -81,7 +76,7 @@ async fn the_gate_keeps_the_controllers_out_through_a_refusal_an_abort_and_a_hol
     let lab = Lab::bare()?;
     let legacy = Legacy::start(&lab, Layout::Stacked(1), customised()).await?;
     let management = Management::with_controllers(&lab).await?;
-    let provider = CloudInitProvider::new(&lab, &management, &legacy.balancer);
+    let provider = LabProvider::new(&lab, &management, &legacy.balancer);
     let operator = Operator { legacy: &legacy, management: &management };
     provider
         .serve(operator.keeping_evidence(async {
@@ -123,7 +118,7 @@ async fn three_twins_take_over_from_three_members_after_a_refusal_a_death_and_an
     let lab = Lab::bare()?;
     let legacy = Legacy::start(&lab, Layout::Stacked(3), customised()).await?;
     let management = Management::with_controllers(&lab).await?;
-    let provider = CloudInitProvider::new(&lab, &management, &legacy.balancer);
+    let provider = LabProvider::new(&lab, &management, &legacy.balancer);
     let operator = Operator { legacy: &legacy, management: &management };
     let scenario = async {
         let no_workers = json!({"spec": {"replicas": 0}});

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use etcd_handoff::kube::{Resource, has_condition, items, name_of};
-use lab::capi::{CloudInitProvider, Management, start_pod};
+use lab::capi::{LabProvider, Management, start_pod};
 use lab::cluster::{Layout, Legacy};
 use lab::network::Lab;
 use lab::scenario::{AsFound, Evidence};
@@ -62,7 +62,7 @@ async fn a_job_takes_the_move_through_a_hold_an_abort_a_retry_and_a_finish() -> 
     let lab = Lab::kind().await?;
     let legacy = Legacy::start(&lab, Layout::External(3), customised()).await?;
     let management = Management::with_controllers(&lab).await?;
-    let provider = CloudInitProvider::new(&lab, &management, &legacy.balancer);
+    let provider = LabProvider::new(&lab, &management, &legacy.balancer);
     let operator = Operator { legacy: &legacy, management: &management };
     let _worker = legacy.join_worker("legacy-worker").await?;
     let (application, evidence) = (deploy_an_application(&legacy).await?, Evidence::plant(&legacy).await?);
@@ -70,7 +70,9 @@ async fn a_job_takes_the_move_through_a_hold_an_abort_a_retry_and_a_finish() -> 
         let template = operator.prepare_a_hold(&operator.cloud_init_template().await?, &[]).await?;
         let writer = legacy.api_writer()?;
         let pod = operator.start_job(&template, &["--delete-legacy-nodes", "--drain-legacy-workers"]).await?;
-        operator.apply(&format!("{template}\n---\n{}", health_check(LONG.as_secs()))).await?;
+        operator
+            .apply(&format!("{template}\n---\n{}", health_check(operator.management.version, LONG.as_secs())))
+            .await?;
         let first = full_hold(&operator).await?;
 
         step("an abort and a retry, each by annotation");
@@ -131,7 +133,7 @@ async fn giving_up_after_an_abort_leaves_nothing_on_either_side() -> Result<()> 
     let lab = Lab::bare()?;
     let legacy = Legacy::start(&lab, Layout::Stacked(3), customised()).await?;
     let management = Management::with_controllers(&lab).await?;
-    let provider = CloudInitProvider::new(&lab, &management, &legacy.balancer);
+    let provider = LabProvider::new(&lab, &management, &legacy.balancer);
     let operator = Operator { legacy: &legacy, management: &management };
     let scenario = async {
         let objects = patched(

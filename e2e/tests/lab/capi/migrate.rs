@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use etcd_handoff::kube::{Resource, has_condition, items, name_of};
-use lab::capi::{self, CloudInitProvider, Management};
+use lab::capi::{self, LabProvider, Management, cloud_init};
 use lab::cluster::{Balancer, Layout, Legacy};
 use lab::kind::NODE_IMAGE;
 use lab::machine::Machine;
@@ -77,7 +77,7 @@ async fn finish_and_grow(operator: &Operator<'_>, moving: Move<'_>) -> Result<(S
     let machines = grow(operator, moving.open_gate).await?;
     assert_eq!(operator.uids().await?, uids);
     // On two cores, a machine of the rolling update needs longer for its Node.
-    operator.apply(&health_check(LONG.as_secs())).await?;
+    operator.apply(&health_check(operator.management.version, LONG.as_secs())).await?;
     Ok((moving.template, machines))
 }
 
@@ -141,7 +141,7 @@ async fn stacked_etcd_through_real_cloud_init_to_three_machines() -> Result<()> 
     let lab = Lab::kind().await?;
     let legacy = Legacy::start(&lab, Layout::Stacked(1), customised()).await?;
     let management = Management::with_controllers(&lab).await?;
-    let provider = CloudInitProvider::new(&lab, &management, &legacy.balancer);
+    let provider = LabProvider::new(&lab, &management, &legacy.balancer);
     let operator = Operator { legacy: &legacy, management: &management };
     let mut users = users_of(&legacy).await?;
     let scenario = async {
@@ -190,7 +190,7 @@ async fn a_machine_that_dies_before_the_gate_opens_is_remediated() -> Result<()>
     let lab = Lab::kind().await?;
     let legacy = Legacy::start(&lab, Layout::Stacked(1), customised()).await?;
     let management = Management::with_controllers(&lab).await?;
-    let provider = CloudInitProvider::new(&lab, &management, &legacy.balancer);
+    let provider = LabProvider::new(&lab, &management, &legacy.balancer);
     let operator = Operator { legacy: &legacy, management: &management };
     let scenario = async {
         let (objects, writer) = (operator.cloud_init_template().await?, legacy.api_writer()?);
@@ -207,7 +207,7 @@ async fn a_machine_that_dies_before_the_gate_opens_is_remediated() -> Result<()>
         })
         .await?;
         // Its replacement needs longer for its Node.
-        operator.apply(&health_check(LONG.as_secs())).await?;
+        operator.apply(&health_check(operator.management.version, LONG.as_secs())).await?;
         moving.open_gate.signal(Signal::SIGCONT)?;
 
         grow(&operator, moving.open_gate).await?;
@@ -231,7 +231,7 @@ async fn stacked_etcd_through_real_cloud_init_without_the_gate() -> Result<()> {
     let legacy = Legacy::start(&lab, Layout::Stacked(1), customised()).await?;
     let management = Management::with_controllers(&lab).await?;
     let balancer = Balancer::start(&lab, "new-balancer", legacy.settings.kubernetes).await?;
-    let provider = CloudInitProvider::new(&lab, &management, &balancer);
+    let provider = LabProvider::new(&lab, &management, &balancer);
     let operator = Operator { legacy: &legacy, management: &management };
     let users = users_of(&legacy).await?;
     let scenario = async {
@@ -242,8 +242,7 @@ async fn stacked_etcd_through_real_cloud_init_without_the_gate() -> Result<()> {
         operator.apply(&template).await?;
         let first = provider.machine(&operator.first_machine(None).await?)?;
         legacy.balancer.add(&first).await?;
-        let output =
-            wait::within(LONG, "cloud-init to end", async || CloudInitProvider::output_of(&first)).await?;
+        let output = wait::within(LONG, "cloud-init to end", async || cloud_init::output_of(&first)).await?;
         assert_eq!(first.handoff(&["status"]).await?.json()["phase"], "verified", "{output}");
 
         step("KubeadmControlPlane removes the legacy member");

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use etcd_handoff::capi::ApiVersion;
 use etcd_handoff::kube::{Resource, items, name_of};
 use lab::machine::Machine;
 use lab::process::Daemon;
@@ -16,19 +17,22 @@ use super::operator::{LONG, NAME, Operator, step};
 /// The least that Cluster API allows. Behind the gate no Machine has a Node, so each soon outlives it.
 const NODE_STARTUP_SECONDS: u64 = 30;
 
-pub fn health_check(node_startup_seconds: u64) -> String {
-    json!({
-        "apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "MachineHealthCheck", "metadata": {"name": NAME},
-        "spec": {
-            "clusterName": NAME,
-            "selector": {"matchLabels": {"cluster.x-k8s.io/control-plane": ""}},
-            "checks": {
-                "nodeStartupTimeoutSeconds": node_startup_seconds,
-                "unhealthyNodeConditions": [{"type": "Ready", "status": "Unknown", "timeoutSeconds": 60}],
-            },
-        },
-    })
-    .to_string()
+pub fn health_check(version: ApiVersion, node_startup_seconds: u64) -> String {
+    let mut spec = match version {
+        ApiVersion::V1beta1 => json!({
+            "nodeStartupTimeout": format!("{node_startup_seconds}s"),
+            "unhealthyConditions": [{"type": "Ready", "status": "Unknown", "timeout": "60s"}],
+        }),
+        ApiVersion::V1beta2 => json!({"checks": {
+            "nodeStartupTimeoutSeconds": node_startup_seconds,
+            "unhealthyNodeConditions": [{"type": "Ready", "status": "Unknown", "timeoutSeconds": 60}],
+        }}),
+    };
+    spec["clusterName"] = json!(NAME);
+    spec["selector"] = json!({"matchLabels": {"cluster.x-k8s.io/control-plane": ""}});
+    let api = format!("cluster.x-k8s.io/{version}");
+    json!({"apiVersion": api, "kind": "MachineHealthCheck", "metadata": {"name": NAME}, "spec": spec})
+        .to_string()
 }
 
 /// A move that holds.
@@ -113,7 +117,7 @@ impl<'a> Move<'a> {
     }
 
     /// Waits for the hold to be full, and gives its Machines' UIDs.
-    async fn hold(&self) -> Result<BTreeMap<String, String>> {
+    pub async fn hold(&self) -> Result<BTreeMap<String, String>> {
         step("growing to a full hold");
         let Operator { legacy, management } = self.operator;
         let wanted = if legacy.etcd.len() == 1 { 3 } else { legacy.etcd.len() - 1 };
@@ -174,7 +178,12 @@ impl<'a> Move<'a> {
 /// Gives the template.
 async fn prepare_and_apply(operator: &Operator<'_>, provider: &str, flags: &[&str]) -> Result<String> {
     let template = operator.prepare_a_hold(provider, flags).await?;
-    operator.apply(&format!("{template}\n---\n{}", health_check(NODE_STARTUP_SECONDS))).await?;
+    operator
+        .apply(&format!(
+            "{template}\n---\n{}",
+            health_check(operator.management.version, NODE_STARTUP_SECONDS)
+        ))
+        .await?;
     Ok(template)
 }
 

@@ -9,6 +9,7 @@ mod migrate;
 pub mod mishaps;
 mod open_gate;
 pub mod operator;
+mod releases;
 mod retry;
 mod seat;
 mod templates;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use etcd_handoff::capi::ApiVersion;
 use etcd_handoff::kube::{has_condition, name_of, uid_of};
 use etcd_handoff::yaml::{self, Document};
 use lab::capi::{Management, start_pod};
@@ -40,6 +41,9 @@ pub fn patched(objects: &str, kind: &str, patch: &Value) -> Result<String> {
 impl Operator<'_> {
     /// The provider's side of the cluster, as clusterctl prints it.
     pub async fn provider_template(&self, image: &str) -> Result<String> {
+        if self.management.version == ApiVersion::V1beta1 {
+            return Ok(include_str!("provider-v1beta1.yaml").into());
+        }
         let version = format!("v{}", self.legacy.settings.kubernetes);
         let variables = [("KUBERNETES_VERSION", version.as_str()), ("NODE_IMAGE", image)];
         self.management.generate_cluster(NAME, "capi-templates/source/capd.yaml", &variables).await
@@ -49,10 +53,15 @@ impl Operator<'_> {
     pub async fn cloud_init_template(&self) -> Result<String> {
         let in_a_container =
             ["SystemVerification", "Swap", "FileContent--proc-sys-net-bridge-bridge-nf-call-iptables"];
+        let provider_id = "lab://{{ local_hostname }}";
+        let flags = match self.management.version {
+            ApiVersion::V1beta1 => json!({"provider-id": provider_id}),
+            ApiVersion::V1beta2 => json!([{"name": "provider-id", "value": provider_id}]),
+        };
         let node = json!({
             "nodeRegistration": {
                 "ignorePreflightErrors": in_a_container,
-                "kubeletExtraArgs": [{"name": "provider-id", "value": "lab://{{ local_hostname }}"}],
+                "kubeletExtraArgs": flags,
             },
             "skipPhases": self.legacy.control_planes[0].is_bare().then_some(["preflight"]),
         });
@@ -174,9 +183,21 @@ impl Operator<'_> {
             // This runs for minutes, beside machines that need the processors.
             tokio::time::sleep(Duration::from_secs(2)).await;
             let all = self.management.list("machines").await?;
+            // In v1beta1, Ready does not wait for the Node, and only the KubeadmControlPlane knows what is up to date.
+            let also = match self.management.version {
+                ApiVersion::V1beta1 => {
+                    let control_plane = &self.management.list(CONTROL_PLANES).await?[0];
+                    ensure!(
+                        control_plane["status"]["updatedReplicas"] == control_planes,
+                        "some are outdated"
+                    );
+                    "NodeHealthy"
+                }
+                ApiVersion::V1beta2 => "UpToDate",
+            };
             let behind: Vec<_> = all
                 .iter()
-                .filter(|it| !has_condition(it, "Ready") || !has_condition(it, "UpToDate"))
+                .filter(|it| !has_condition(it, "Ready") || !has_condition(it, also))
                 .map(name_of)
                 .collect();
             ensure!(behind.is_empty(), "{behind:?} are not");

@@ -37,7 +37,7 @@ async fn members_that_differ_at_equal_revisions_are_refused() -> Result<()> {
     restart_with_value(&legacy, victim, ROTTEN).await?;
 
     let said = refused(legacy.first_machine().await?.prekubeadm(NO_KUBERNETES).await?, &["data-equality"])?;
-    assert_says(&said, &["HashKV at revision", "member replace"]);
+    assert_says(&said, &["Hashes at revision", "member replace"]);
     Ok(())
 }
 

@@ -3,7 +3,7 @@
 use std::net::Ipv4Addr;
 
 use anyhow::{Result, ensure};
-use lab::capi::{CloudInitProvider, Management};
+use lab::capi::{LabProvider, Management};
 use lab::cluster::{Legacy, keepalived};
 use lab::network::Lab;
 use lab::scenario::Evidence;
@@ -56,7 +56,7 @@ async fn moves(lab: Lab) -> Result<()> {
     let _worker = legacy.join_worker("legacy-worker").await?;
     held_by(&lab, address, &["legacy-1"]).await?;
     let management = Management::with_controllers(&lab).await?;
-    let provider = CloudInitProvider::new(&lab, &management, &legacy.balancer);
+    let provider = LabProvider::new(&lab, &management, &legacy.balancer);
     // The provider needs a balancer to report to, but the Cluster keeps the legacy endpoint.
     let operator = Operator { legacy: &legacy, management: &management };
     let scenario = async {

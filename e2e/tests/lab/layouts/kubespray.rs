@@ -5,7 +5,7 @@ use etcd_client::GetOptions;
 use etcd_handoff::etcd::{Connection, Endpoint};
 use etcd_handoff::kube::{Resource, items, name_of};
 use etcd_handoff::yaml;
-use lab::capi::{CloudInitProvider, Management};
+use lab::capi::{LabProvider, Management};
 use lab::cluster::Legacy;
 use lab::cluster::kubespray::{self, ENCRYPTION_CONFIG, EVENTS_PORT};
 use lab::machine::Machine;
@@ -175,7 +175,7 @@ async fn works_without_the_legacy_machine(operator: &Operator<'_>, evidence: &Ev
 async fn moves(lab: Lab) -> Result<()> {
     let (legacy, worker) = kubespray::start(&lab).await?;
     let management = Management::with_controllers(&lab).await?;
-    let provider = CloudInitProvider::new(&lab, &management, &legacy.balancer);
+    let provider = LabProvider::new(&lab, &management, &legacy.balancer);
     let operator = Operator { legacy: &legacy, management: &management };
     let scenario = async {
         let users_noticed_nothing = users_of(&legacy).await?;

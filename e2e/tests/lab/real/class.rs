@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use etcd_handoff::kube::name_of;
 use etcd_handoff::yaml;
-use lab::capi::{CloudInitProvider, Management};
+use lab::capi::{LabProvider, Management};
 use lab::cluster::{Layout, Legacy};
 use lab::network::Lab;
 use lab::scenario::{Evidence, arm_retirement};
@@ -137,7 +137,7 @@ async fn its_copy_moves_one_cluster_and_leaves_the_others_alone() -> Result<()> 
 
     let template = operator.generate_template(TOPOLOGY, &["--class=/run/class.yaml", "--members=3"]).await?;
     check(node, &template).await?.ok()?;
-    let provider = CloudInitProvider::new(&lab, &management, &legacy.balancer);
+    let provider = LabProvider::new(&lab, &management, &legacy.balancer);
     let scenario = async {
         let (evidence, writer) = (Evidence::plant(&legacy).await?, legacy.api_writer()?);
         operator.create_secrets(true).await?;

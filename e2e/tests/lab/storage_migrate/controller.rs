@@ -3,18 +3,20 @@
 use anyhow::Result;
 use etcd_handoff::kube::{self, Resource};
 use etcd_handoff::storage_migrate::MigrationApi::{self, V1, V1alpha1, V1beta1};
-use lab::loopback::{ApiServer, ApiServerSpec};
+use lab::loopback::ApiServerSpec;
 use lab::process::{self, Daemon};
 use lab::repair::objects;
-use lab::{product, scratch, tools, wait};
+use lab::{scratch, tools, wait};
 use serde_json::json;
 
 use super::Cluster;
 
-/// The later API versions are run on a release that has the feature on.
 fn gates(api: MigrationApi) -> Option<String> {
-    (api == V1alpha1)
-        .then(|| "--feature-gates=StorageVersionMigrator=true,InformerResourceVersion=true".into())
+    match api {
+        V1alpha1 => Some("--feature-gates=StorageVersionMigrator=true,InformerResourceVersion=true".into()),
+        V1beta1 => Some("--feature-gates=StorageVersionMigrator=true".into()),
+        V1 => None,
+    }
 }
 
 pub(super) async fn serving(api: MigrationApi, version: &'static str) -> Result<Cluster> {
@@ -106,27 +108,12 @@ async fn the_built_in_controller_does_the_work_in_the_newer_api_v1() -> Result<(
     migrates_through_the_controller(V1, tools::KUBERNETES_1_37).await
 }
 
-/// The controller of 1.37 speaks only v1, so the product gets an API server of its own.
 #[tokio::test]
 #[ignore = "slow: e2e/run scenarios newer_api"]
 async fn the_built_in_controller_does_the_work_in_the_newer_api_v1beta1() -> Result<()> {
-    let version = tools::KUBERNETES_1_37;
-    let cluster = serving(V1, version).await?;
-    let widgets = cluster.old_widgets("widgets", 20).await?;
-    let _controller = start_controller(&cluster, V1, version)?;
-    objects::create_secrets(&cluster.server.client, 1).await?;
-    tokio::spawn(keep_caches_moving(cluster.server.client.clone(), widgets.collection("v1")));
-    let only_beta = "--runtime-config=storagemigration.k8s.io/v1=false,storagemigration.k8s.io/v1beta1=true";
-    let beta =
-        ApiServer::start(&cluster.etcd, ApiServerSpec { version, flags: vec![only_beta.into()] }).await?;
-    assert!(beta.client.list(&migrations(V1), &[]).await.is_err());
-    assert!(beta.client.list(&migrations(V1beta1), &[]).await?.is_empty());
-
-    let kubeconfig = format!("--kubeconfig={}", beta.kubeconfig.display());
-    let ran = product::run(["storage", "migrate", "widgets", &kubeconfig]).await?.ok()?;
-    assert_eq!(ran.json()["resources"][0]["method"], "controller", "{ran}");
-    assert_eq!(cluster.stored_as("widgets", "v1").await?, (20, 20));
-    assert_eq!(widgets.stored_versions().await?, json!(["v1"]));
+    for version in [tools::KUBERNETES_1_35, tools::KUBERNETES_1_36] {
+        migrates_through_the_controller(V1beta1, version).await.map_err(|error| error.context(version))?;
+    }
     Ok(())
 }
 

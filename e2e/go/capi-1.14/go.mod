@@ -1,4 +1,4 @@
-module etcd-handoff/e2e/capi
+module lab/capi
 
 go 1.26.0
 

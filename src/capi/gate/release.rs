@@ -1,0 +1,70 @@
+//! The gate and the twins rest on how Cluster API behaves, which no contract promises.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use crate::kube::{Client, Resource, items};
+use crate::report::Report;
+use crate::text;
+
+/// The minor releases of 1.x under which a move has been run.
+const TESTED: [u64; 3] = [8, 12, 14];
+/// clusterctl, the operator and the Helm charts all keep this label of the providers' manifests.
+const MANAGERS: &str = "cluster.x-k8s.io/provider in (cluster-api,bootstrap-kubeadm,control-plane-kubeadm)";
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Says nothing to a user who may not list Deployments, such as the Job.
+pub async fn warn_if_untested(client: &Client, report: &Report) {
+    let (all, query) = (Resource::new("apps/v1", "deployments"), [("labelSelector", MANAGERS)]);
+    match tokio::time::timeout(TIMEOUT, client.list(&all, &query)).await {
+        Ok(Ok(managers)) => warning(&managers).into_iter().for_each(|warning| report.warn(warning)),
+        failure => tracing::debug!("cannot read the release of Cluster API: {failure:?}"),
+    }
+}
+
+fn warning(managers: &[Value]) -> Option<String> {
+    let containers = managers.iter().flat_map(|it| items(&it["spec"]["template"]["spec"]["containers"]));
+    let releases =
+        containers.filter(|it| it["name"] == "manager").filter_map(|it| release_of(it["image"].as_str()?));
+    let untested: BTreeSet<_> = releases.filter(|it| it.major != 1 || !TESTED.contains(&it.minor)).collect();
+    (!untested.is_empty()).then(|| {
+        format!(
+            "etcd-handoff has not been run with Cluster API {}, only with {}; rehearse the move on a test cluster, \
+             and use --hold",
+            text::list(untested),
+            text::list(TESTED.map(|minor| format!("1.{minor}"))),
+        )
+    })
+}
+
+fn release_of(image: &str) -> Option<semver::Version> {
+    let (_, tag) = image.split('@').next()?.rsplit_once(':')?;
+    tag.trim_start_matches('v').parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn warning_for(image: &str) -> Option<String> {
+        let containers =
+            json!([{"name": "proxy", "image": "proxy:v0.8.0"}, {"name": "manager", "image": image}]);
+        warning(&[json!({"spec": {"template": {"spec": {"containers": containers}}}})])
+    }
+
+    #[test]
+    fn only_a_known_and_untested_release_is_warned_of() {
+        for quiet in
+            ["mirror:5000/capi:v1.14.9", "capi:v1.8.0@sha256:00", "mirror:5000/capi", "capi@sha256:00"]
+        {
+            assert_eq!(warning_for(quiet), None, "{quiet}");
+        }
+        for (image, release) in [("capi:v1.15.0-rc.1@sha256:00", "1.15.0-rc.1"), ("capi:v2.8.0", "2.8.0")] {
+            assert!(warning_for(image).unwrap().contains(&format!("Cluster API {release}, only with 1.8")));
+        }
+    }
+}
