@@ -5,21 +5,35 @@ use std::time::Duration;
 use anyhow::Result;
 use etcd_handoff::text;
 
+use crate::bench::seconds;
 use crate::cluster::{Layout, Legacy, Settings};
 use crate::network::Lab;
 use crate::scenario::{Bootstrap, HandoffToSeveral, OUTSIDE_WAITS};
+use crate::tools;
 
-const REST: Duration = Duration::from_secs(10);
+const REST: Duration = Duration::from_secs(5);
+/// Debian has it, so nothing has to be built with Go.
+const ETCD: &str = tools::ETCD_3_5_EARLY;
+
+async fn legacy_on_kind_nodes() -> Result<Legacy> {
+    println!("Starting a private Docker engine...");
+    create_legacy(&Lab::kind_with(ETCD).await?).await
+}
+
+async fn create_legacy(lab: &Lab) -> Result<Legacy> {
+    println!("Creating the legacy cluster: three stacked control planes behind haproxy...");
+    Legacy::start(lab, Layout::Stacked(3), Settings { etcd: ETCD, ..Settings::default() }).await
+}
 
 pub async fn run(bare: bool) -> Result<()> {
-    let lab = if bare {
-        Lab::bare()?
-    } else {
-        println!("Starting a private Docker engine...");
-        Lab::kind().await?
+    let explain = |cause: &anyhow::Error| {
+        println!("kind nodes cannot start here, so the demo uses bare machines. The cause: {cause:#}");
     };
-    println!("Creating the legacy cluster: three stacked control planes behind haproxy...");
-    let legacy = Legacy::start(&lab, Layout::Stacked(3), Settings::default()).await?;
+    let on_kind_nodes = if bare { None } else { legacy_on_kind_nodes().await.inspect_err(explain).ok() };
+    let legacy = match on_kind_nodes {
+        Some(legacy) => legacy,
+        None => create_legacy(&Lab::bare()?).await?,
+    };
     let before = legacy.member_names(&legacy.etcd[0]).await?;
     println!("Booting three new machines, with the files that Cluster API would write...");
     let machines = legacy.new_machines(3).await?;
@@ -32,7 +46,6 @@ pub async fn run(bare: bool) -> Result<()> {
         print!("\n{}\n{}", hook.command, hook.stderr);
     }
 
-    let seconds = |time: Duration| format!("{:.2} s", time.as_secs_f64());
     let each = |measure: fn(&Bootstrap) -> f64| {
         text::joined(bootstraps.iter().map(|bootstrap| format!("{:.2} s", measure(bootstrap))), ", ")
     };

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
-use super::{Samples, Table, filler};
+use super::{Samples, Table, filler, seconds};
 use crate::cluster::config::{Author, render};
 use crate::cluster::{FirstMachine, Layout, Legacy, Settings};
 use crate::delay::Delay;
@@ -20,9 +20,12 @@ pub async fn many_keys(runs: usize) -> Result<String> {
     tokio::time::sleep(Duration::from_secs(5)).await;
     let mut table = Table::new(&["Command", "Time", "Longest stall meanwhile"]);
     checks_under_writes(&legacy, &first, runs, ", never compacted", &mut table).await?;
+    // The checks use the hashes of the compaction before the last.
+    legacy.compact().await?;
     legacy.compact().await?;
     checks_under_writes(&legacy, &first, runs, "", &mut table).await?;
     let megabytes = etcd.status().await?.db_bytes / 1_000_000;
+    proof_under_writes(&legacy, &first, &mut table).await?;
     Ok(format!(
         "{runs} runs; three external members with 50,000 Secrets and 450,000 Events ({megabytes} MB).\n\n{table}"
     ))
@@ -47,8 +50,21 @@ async fn checks_under_writes(
         let times = Samples::seconds(&runs, |ran| ran.took);
         table.row(&format!("{label}{remark}"), [times.show(2, "s"), stalls.show(2, "s")]);
     }
-    let at_rest = observed.longest_stall_at_rest().as_secs_f64();
-    table.row(&format!("At rest{remark}"), ["5 s".into(), format!("{at_rest:.2} s")]);
+    table.row(&format!("At rest{remark}"), ["5 s".into(), seconds(observed.longest_stall_at_rest())]);
+    Ok(())
+}
+
+/// A hold ends with the proof, and the proof reads every key, compacted or not.
+async fn proof_under_writes(legacy: &Legacy, first: &FirstMachine, table: &mut Table) -> Result<()> {
+    first.prekubeadm(&[]).await?.ok()?;
+    first.kubeadm_init().await?.ok()?;
+    legacy.balancer.wait_until_it_uses(first).await?;
+    let traffic = Traffic::start(legacy, Duration::from_secs(10)).await?;
+    let post = first.postkubeadm(&["--hold"]).await?.ok()?;
+    let observed = traffic.stop(legacy).await?;
+    let cells = [post.took, observed.longest_stall_during(&post)];
+    table.row("`postkubeadm --hold`, with four members, once", cells.map(seconds));
+    table.row("At rest, with four members", ["10 s".into(), seconds(observed.longest_stall_at_rest())]);
     Ok(())
 }
 
@@ -74,7 +90,7 @@ pub async fn on_a_joiner() -> Result<String> {
 }
 
 pub fn at_a_distance(runs: usize) -> Result<String> {
-    const EACH_WAY: Duration = Duration::from_millis(50);
+    const EACH_WAY: Duration = Duration::from_millis(90);
     let one_run = async || {
         let legacy = Legacy::bare(Layout::External(3)).await?;
         let first = legacy.first_machine().await?;

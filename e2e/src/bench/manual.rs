@@ -8,7 +8,7 @@ use super::stalls::{Phase, Run};
 use crate::cluster::{Legacy, Settings, etcd_endpoint, flags};
 use crate::machine::Machine;
 use crate::process::Ran;
-use crate::scenario::{Gauge, Traffic};
+use crate::scenario::{Controller, Gauge, Traffic};
 use crate::wait;
 
 const CREDENTIALS: [&str; 3] = [
@@ -18,7 +18,7 @@ const CREDENTIALS: [&str; 3] = [
 ];
 
 /// The operator is careful: retries what etcd refuses, and waits for the balancer before removing anything.
-pub async fn hand_over(legacy: &Legacy, rest: Duration) -> Result<Run> {
+pub async fn hand_over(legacy: &Legacy, rest: Duration, controller: Controller) -> Result<Run> {
     let machine = legacy.lab.machine("capi-1", legacy.settings.kubernetes).await?;
     let (old, peer_url) = (&legacy.etcd[0], format!("https://{}:2380", machine.address()));
     let members = legacy.members(old).await?;
@@ -54,6 +54,7 @@ pub async fn hand_over(legacy: &Legacy, rest: Duration) -> Result<Run> {
     Ok(Run {
         observed: traffic.stop(legacy).await?,
         margins: gauge.stop()?,
+        felt: controller.stop().await?,
         init: init.took,
         phases: [
             Phase { name: "member add", from: add.started, to: init.started },

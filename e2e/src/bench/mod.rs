@@ -15,7 +15,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
-pub use table::{Samples, Table};
+pub use table::{Samples, Table, seconds};
 
 use crate::network::isolated;
 
@@ -29,13 +29,13 @@ pub enum Section {
     External3,
     /// Stalls while a hold is aborted
     Abort,
-    /// The checks, with 500,000 keys
+    /// The checks and the proof, with 500,000 keys
     Keys,
     /// The hooks on a joining machine
     Joiner,
     /// prekubeadm beside `etcdctl snapshot save`, peak memory and a whole handoff, at each of --megabytes
     Size,
-    /// A handoff with 50 ms each way between the old and the new member
+    /// A handoff with 90 ms each way between the old and the new member
     Distance,
     /// prefix migrate beside `etcdctl make-mirror`, and with ten times the keys
     Prefix,
@@ -53,7 +53,7 @@ pub struct Options {
     #[arg(long)]
     bare: bool,
     /// The sizes of the database in the section `size`
-    #[arg(long, value_delimiter = ',', default_value = "100,1000,4000")]
+    #[arg(long, value_delimiter = ',', default_value = "100,1000,4000,8000")]
     megabytes: Vec<u64>,
 }
 

@@ -1,10 +1,10 @@
 //! Large databases: the snapshot's speed, memory, and a whole handoff under the default timeouts.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Samples, Table, filler};
+use super::{Samples, Table, filler, seconds};
 use crate::cluster::{FirstMachine, Layout, Legacy, Settings, etcd_endpoint, flags};
 use crate::machine::Machine;
 use crate::network::{Lab, isolated};
@@ -12,11 +12,14 @@ use crate::process::Ran;
 use crate::scenario::{Evidence, Traffic, arm_retirement};
 
 const MB: u64 = 1_000_000;
+const REST: Duration = Duration::from_secs(10);
 
 pub fn measure(sizes: &[u64], runs: usize) -> Result<String> {
     let mut columns = Vec::new();
     for size in sizes {
-        let column = isolated(&format!("size-{size}"), async || at_size(size * MB, runs).await)?;
+        let column = isolated(&format!("size-{size}"), async || {
+            at_size(size * MB, if *size > 1000 { 1 } else { runs }).await
+        })?;
         eprintln!("lab: {column:?}");
         columns.push(column);
     }
@@ -26,12 +29,12 @@ pub fn measure(sizes: &[u64], runs: usize) -> Result<String> {
         table.row(label, row(index).map(Into::into));
     }
     Ok(format!(
-        "On bare machines, under writes: {runs} runs of `prekubeadm`, the last going on to the end.\n\n{table}"
+        "On bare machines, under writes: {runs} runs of `prekubeadm` (one above 1000 MB), the last going on to the end.\n\n{table}"
     ))
 }
 
 async fn at_size(bytes: u64, runs: usize) -> Result<Vec<(&'static str, String)>> {
-    let etcd_flags = flags([("quota-backend-bytes", "8000000000"), ("snapshot-count", "1000")]);
+    let etcd_flags = flags([("quota-backend-bytes", "10000000000"), ("snapshot-count", "1000")]);
     let settings = Settings { etcd_flags, ..Settings::default() };
     let legacy = Legacy::start(&Lab::bare()?, Layout::Stacked(1), settings.clone()).await?;
     let (old, first) = (&legacy.etcd[0], legacy.first_machine_with("capi-1", settings).await?);
@@ -53,13 +56,18 @@ async fn at_size(bytes: u64, runs: usize) -> Result<Vec<(&'static str, String)>>
         starts.push((pre, peak, by_hand));
     }
     let (init, guardian_peak) = watching(&first, async { first.kubeadm_init().await?.ok() }).await?;
+    legacy.balancer.wait_until_it_uses(&first).await?;
+    let rest = Instant::now();
+    tokio::time::sleep(REST).await;
+    // Only now are there two members to compare. That a handoff is under way is no concern here.
+    let check = old.handoff(&["check"]).await?;
+    ensure!(check.json()["verifiedRevision"].is_i64(), "{check}");
     let ((post, post_peak), retire_peak) = watching(old, with_peak(&first, "postkubeadm")).await?;
     let observed = traffic.stop(&legacy).await?;
     observed.ensure_nothing_lost()?;
     evidence.verify(&legacy).await?;
     ensure!(legacy.member_names(&first).await? == ["capi-1"], "{post}");
 
-    let seconds = |time: Duration| format!("{:.2} s", time.as_secs_f64());
     let stall = |ran: &Ran| observed.longest_stall_during(ran);
     Ok(vec![
         ("Database", format!("{} MB", size / MB)),
@@ -70,6 +78,7 @@ async fn at_size(bytes: u64, runs: usize) -> Result<Vec<(&'static str, String)>>
             Samples::of(&starts, |run| run.0.took.div_duration_f64(run.2.took)).show(2, ""),
         ),
         ("`kubeadm init`", seconds(init.took)),
+        ("`check`, with two members", seconds(check.took)),
         ("`postkubeadm`, with its waits", seconds(post.took)),
         ("Peak memory: `prekubeadm`", Samples::of(&starts, |run| run.1).show(1, "MB")),
         ("Peak memory: guardian", format!("{guardian_peak:.1} MB")),
@@ -78,6 +87,11 @@ async fn at_size(bytes: u64, runs: usize) -> Result<Vec<(&'static str, String)>>
         ("Longest stall: `etcdctl`", Samples::seconds(&starts, |run| stall(&run.2)).show(2, "s")),
         ("Longest stall: `prekubeadm`", Samples::seconds(&starts, |run| stall(&run.0)).show(2, "s")),
         ("Longest stall: `kubeadm init`", seconds(stall(&init))),
+        (
+            "Longest stall: at rest, with two members",
+            seconds(observed.longest_stall_between(rest, rest + REST)),
+        ),
+        ("Longest stall: `check`", seconds(stall(&check))),
         ("Longest stall: `postkubeadm`", seconds(stall(&post))),
         ("Writes failed, new connections", observed.fresh.failures().len().to_string()),
         ("Writes lost", format!("{} of {}", observed.lost.len(), observed.acknowledged())),

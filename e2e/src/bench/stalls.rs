@@ -7,7 +7,9 @@ use anyhow::{Context, Result};
 use super::{Samples, Table, manual, plot};
 use crate::cluster::{Layout, Legacy, Settings};
 use crate::network::{Lab, isolated};
-use crate::scenario::{Bootstrap, Gauge, Handoff, HandoffToSeveral, Margins, OUTSIDE_WAITS, Observed};
+use crate::scenario::{
+    Bootstrap, Controller, Felt, Gauge, Handoff, HandoffToSeveral, Margins, OUTSIDE_WAITS, Observed,
+};
 
 /// Also lets etcd's five-second rule pass for the newest legacy member.
 const REST: Duration = Duration::from_secs(6);
@@ -21,6 +23,7 @@ pub struct Phase {
 pub struct Run {
     pub observed: Observed,
     pub margins: Margins,
+    pub felt: Felt,
     /// Before the first `kubeadm init`, up to the end of the last, and after it.
     pub phases: [Phase; 3],
     /// Like the times below, summed over the new machines.
@@ -46,25 +49,25 @@ impl Method {
         }
     }
 
-    async fn run(self, legacy: &Legacy) -> Result<Run> {
+    async fn run(self, legacy: &Legacy, controller: Controller) -> Result<Run> {
         match self {
             Self::ThreeMachines => {
                 let machines = legacy.new_machines(3).await?;
                 let handoff = HandoffToSeveral::run(legacy, &machines, REST).await?;
-                Run::of(&handoff.bootstraps, handoff.observed, handoff.margins)
+                Run::of(&handoff.bootstraps, handoff.observed, handoff.margins, controller.stop().await?)
             }
             Self::OneMachine => {
                 let (first, gauge) = (legacy.first_machine().await?, Gauge::start(legacy)?);
                 let Handoff { bootstrap, observed } = Handoff::run(legacy, &first, REST, &[]).await?;
-                Run::of(&[bootstrap], observed, gauge.stop()?)
+                Run::of(&[bootstrap], observed, gauge.stop()?, controller.stop().await?)
             }
-            Self::ByHand => manual::hand_over(legacy, REST).await,
+            Self::ByHand => manual::hand_over(legacy, REST, controller).await,
         }
     }
 }
 
 impl Run {
-    fn of(bootstraps: &[Bootstrap], observed: Observed, margins: Margins) -> Result<Self> {
+    fn of(bootstraps: &[Bootstrap], observed: Observed, margins: Margins, felt: Felt) -> Result<Self> {
         let (first, last) = bootstraps.first().zip(bootstraps.last()).context("no machine was booted")?;
         let joining = if bootstraps.len() == 1 { "kubeadm init" } else { "each machine joins in its turn" };
         let phases = [
@@ -75,6 +78,7 @@ impl Run {
         Ok(Self {
             observed,
             margins,
+            felt,
             phases: phases.map(|(name, from, to)| Phase {
                 name,
                 from: from.started,
@@ -94,9 +98,13 @@ pub fn measure(name: &str, layout: Layout, runs: usize, bare: bool) -> Result<St
             let label = method.title().to_lowercase().replace(',', "").replace(' ', "-");
             let run = isolated(&format!("{name}-{label}-{number}"), async || {
                 let lab = if bare { Lab::bare()? } else { Lab::kind().await? };
-                method.run(&Legacy::start(&lab, layout, Settings::default()).await?).await
+                let legacy = Legacy::start(&lab, layout, Settings::default()).await?;
+                method.run(&legacy, Controller::start(&legacy).await?).await
             })?;
-            eprintln!("lab: {name}, {label}, run {number}: {}; {}", run.observed, run.margins);
+            eprintln!(
+                "lab: {name}, {label}, run {number}: {}; {}; {:?}",
+                run.observed, run.margins, run.felt
+            );
             results.push(run);
         }
     }
@@ -154,5 +162,14 @@ fn table(columns: [(&str, &[Run]); 3]) -> Table {
     counts("Watch resumed", |seen| seen.watched.resumes);
     counts("Watch listed again after 410", |seen| seen.watched.relists);
     counts("Watch events missed", |seen| seen.watched.missed.len());
+    let mut felt = |label, count: fn(&Felt) -> usize| {
+        table.row(
+            label,
+            methods.map(|runs| runs.iter().map(|run| count(&run.felt)).sum::<usize>().to_string()),
+        );
+    };
+    felt("client-go: writes, in all runs", |felt| felt.writes);
+    felt("client-go: errors, in all runs", Felt::errors);
+    felt("client-go: leases lost, in all runs", |felt| felt.lease_lost.into());
     table
 }

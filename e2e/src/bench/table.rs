@@ -3,6 +3,10 @@
 use std::fmt;
 use std::time::Duration;
 
+pub fn seconds(time: Duration) -> String {
+    format!("{:.2} s", time.as_secs_f64())
+}
+
 /// One measure over several runs.
 #[derive(Debug, Clone, Default)]
 pub struct Samples(Vec<f64>);

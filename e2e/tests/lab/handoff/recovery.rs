@@ -4,7 +4,6 @@ use anyhow::{Context, Result};
 use etcd_handoff::kube::Resource;
 use lab::cluster::{Layout, Legacy};
 use lab::scenario::{AsFound, arm_retirement};
-use lab::tools;
 use serde_json::json;
 
 use super::*;
@@ -13,17 +12,18 @@ async fn follow(heading: &str, machine: &Machine) -> Result<()> {
     follow_block(heading, 0, machine).await.map(drop)
 }
 
-/// One of a section's blocks of commands, in a shell that goes on after a failure, as an operator's does.
-pub(crate) async fn follow_block(heading: &str, index: usize, machine: &Machine) -> Result<String> {
+/// One of a section's blocks of commands.
+pub(crate) fn block(heading: &str, index: usize) -> Result<&'static str> {
     let (_, section) = include_str!("../../../../docs/recovery.md")
         .split_once(&format!("\n## {heading}\n"))
         .context("no such section")?;
     let rest = section.split("```sh\n").nth(index + 1).context("no commands")?;
-    let (commands, _) = rest.split_once("```").context("no end of the commands")?;
-    let etcdutl = tools::etcdutl()?;
-    machine
-        .sh(&format!("set +e; PATH=$PATH:{}\n{commands}", etcd_handoff::files::parent(&etcdutl).display()))
-        .await
+    Ok(rest.split_once("```").context("no end of the commands")?.0)
+}
+
+/// In a shell that goes on after a failure, as an operator's does.
+pub(crate) async fn follow_block(heading: &str, index: usize, machine: &Machine) -> Result<String> {
+    machine.sh(&format!("set +e\n{}", block(heading, index)?)).await
 }
 
 #[tokio::test]

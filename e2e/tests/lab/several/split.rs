@@ -8,6 +8,7 @@ use lab::scenario::Gauge;
 use lab::wait;
 
 use super::stage::{Stage, interrupt, open_the_last_place};
+use crate::handoff::external_recovery::{keep_the_member, rejoin, stop_etcd};
 use crate::handoff::recovery::follow_block;
 use crate::handoff::{assert_says, await_phase};
 
@@ -49,24 +50,47 @@ async fn that_heals_costs_no_write() -> Result<()> {
     stage.end_handed_to([&new[0], &new[1], &new[2]]).await.map(drop)
 }
 
-#[tokio::test]
-#[ignore = "slow: e2e/run scenarios"]
-async fn that_lasts_is_recovered_by_the_manuals_commands() -> Result<()> {
-    let mut stage = Stage::set(Layout::Stacked(3)).await?;
-    for machine in split(&stage).await? {
+/// Steps 1 to 3. Gives the legacy member with the newest data, and the others.
+async fn give_the_new_side_up(stage: &Stage) -> Result<(Machine, Vec<Machine>)> {
+    for machine in split(stage).await? {
         machine.destroy_silently().await?;
         stage.legacy.balancer.give_up_on(&machine).await?;
     }
 
     let mut by_index = Vec::new();
-    for machine in &stage.legacy.control_planes {
+    for machine in &stage.legacy.etcd {
         let answer = follow_block(SECTION, 0, machine).await?;
         let index: u64 = answer.rsplit(':').next().unwrap_or_default().trim().parse()?;
         by_index.push((index, machine.clone()));
     }
     by_index.sort_by_key(|(index, _)| *index);
     let (_, kept) = by_index.pop().context("there is no legacy member")?;
-    for (_, other) in &by_index {
+    Ok((kept, by_index.into_iter().map(|(_, other)| other).collect()))
+}
+
+#[tokio::test]
+#[ignore = "slow: e2e/run scenarios"]
+async fn that_lasts_with_external_etcd_is_recovered_by_the_manuals_commands() -> Result<()> {
+    let mut stage = Stage::set(Layout::External(3)).await?;
+    let (kept, others) = give_the_new_side_up(&stage).await?;
+    try_join_all(others.iter().map(stop_etcd)).await?;
+    keep_the_member(&kept, stage.old()).await?;
+    for other in &others {
+        rejoin(&stage.legacy, other, &kept).await?;
+    }
+    assert_eq!(stage.legacy.member_names(&kept).await?, ["etcd-1", "etcd-2", "etcd-3"]);
+    stage.serves().await?;
+    stage.found = stage.found.with_members_of(&stage.legacy).await?;
+    stage.found.verify(&stage.legacy).await?;
+    stage.end().await.map(drop)
+}
+
+#[tokio::test]
+#[ignore = "slow: e2e/run scenarios"]
+async fn that_lasts_is_recovered_by_the_manuals_commands() -> Result<()> {
+    let mut stage = Stage::set(Layout::Stacked(3)).await?;
+    let (kept, others) = give_the_new_side_up(&stage).await?;
+    for other in &others {
         follow_block(SECTION, 1, other).await?;
     }
     let said = follow_block("Keep the legacy member", 0, &kept).await?;

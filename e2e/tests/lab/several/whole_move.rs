@@ -3,34 +3,36 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use lab::cluster::{Layout, Legacy, Settings, VirtualIp};
+use lab::cluster::{FirstMachine, Layout, Legacy, Settings, VirtualIp};
 use lab::network::Lab;
-use lab::scenario::HandoffToSeveral;
+use lab::scenario::{Controller, HandoffToSeveral};
 use serde_json::json;
 
 use crate::handoff::assert_says;
 
 #[tokio::test]
 async fn from_three_stacked_control_planes() -> Result<()> {
-    hand_over(Layout::Stacked(3)).await
+    hand_over(&Legacy::bare(Layout::Stacked(3)).await?).await.map(drop)
 }
 
 #[tokio::test]
 #[ignore = "slow: e2e/run scenarios"]
-async fn from_three_external_members() -> Result<()> {
-    hand_over(Layout::External(3)).await
+async fn from_three_external_members_unnoticed_by_client_go() -> Result<()> {
+    let legacy = Legacy::bare(Layout::External(3)).await?;
+    let controller = Controller::start(&legacy).await?;
+    let _machines = hand_over(&legacy).await?;
+    controller.stop().await?.ensure_nothing()
 }
 
 #[tokio::test]
 #[ignore = "slow: e2e/run scenarios"]
 async fn from_one_stacked_control_plane() -> Result<()> {
-    hand_over(Layout::Stacked(1)).await
+    hand_over(&Legacy::bare(Layout::Stacked(1)).await?).await.map(drop)
 }
 
-async fn hand_over(layout: Layout) -> Result<()> {
-    let legacy = Legacy::bare(layout).await?;
+async fn hand_over(legacy: &Legacy) -> Result<Vec<FirstMachine>> {
     let machines = legacy.new_machines(3).await?;
-    let handoff = HandoffToSeveral::run(&legacy, &machines, Duration::ZERO).await?;
+    let handoff = HandoffToSeveral::run(legacy, &machines, Duration::ZERO).await?;
     println!("{}; {}", handoff.observed, handoff.margins);
     assert_eq!(handoff.margins.voters.iter().max(), Some(&(legacy.etcd.len() + 3)));
     for machine in &machines {
@@ -40,8 +42,8 @@ async fn hand_over(layout: Layout) -> Result<()> {
     for retired in &legacy.control_planes {
         assert_eq!(retired.processes(&["kube-apiserver"])?, [0; 0], "on {}", retired.name());
     }
-    handoff.ensure_never_weaker(&legacy)?;
-    handoff.observed.ensure_no_outage()
+    handoff.ensure_never_weaker(legacy)?;
+    handoff.observed.ensure_no_outage().map(|()| machines)
 }
 
 #[tokio::test]
