@@ -5,6 +5,7 @@ pub mod capi;
 pub mod cluster;
 pub mod delay;
 pub mod demo;
+pub mod guest;
 pub mod kind;
 pub mod kubelet;
 pub mod loopback;

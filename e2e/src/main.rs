@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use clap::Parser;
 use lab::network::isolated;
-use lab::tools::cache;
+use lab::tools::{self, cache};
 
 #[derive(Parser)]
 #[command(name = "e2e/run", bin_name = "e2e/run")]
@@ -27,6 +27,9 @@ enum Command {
         #[arg(long)]
         all: bool,
     },
+    /// Install the tools of a bare lab, for a run that cannot download
+    #[command(hide = true)]
+    Install,
     /// The first process of a bare machine
     #[command(hide = true)]
     MachineInit,
@@ -38,6 +41,9 @@ fn main() -> Result<()> {
         Command::Bench(options) => lab::bench::run(&options),
         Command::Versions { filter } => lab::versions::run(&filter.unwrap_or_default()),
         Command::Clean { all } => clean(all),
+        Command::Install => {
+            tools::kubernetes(tools::KUBERNETES).and(tools::etcd(tools::ETCD)).and(tools::etcdctl()).map(drop)
+        }
         Command::MachineInit => {
             ensure!(std::process::id() == 1, "this runs only as a machine's first process");
             lab::kubelet::run()

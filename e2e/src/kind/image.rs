@@ -162,16 +162,7 @@ impl Engine {
 
 fn debian_root() -> Result<std::path::PathBuf> {
     let directory = cache::once(&format!("node-root-{}", cache::digest(PACKAGES)), |directory| {
-        fs::create_dir(directory)?;
-        let mut bootstrap = cache::installer("mmdebstrap")?;
-        bootstrap.args([
-            "--quiet",
-            "--variant=minbase",
-            "--include",
-            PACKAGES,
-            "--aptopt=Acquire::Retries \"3\"",
-        ]);
-        output_of(bootstrap.arg("bookworm").arg(directory.join("root.tar")).arg(debian::mirror()?)).map(drop)
+        debian::bootstrap("bookworm", PACKAGES, &directory.join("root.tar"))
     })?;
     Ok(directory.join("root.tar"))
 }

@@ -11,7 +11,7 @@ use crate::process::output_of;
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
 /// The mirror that this host's apt uses.
-pub fn mirror() -> Result<String> {
+fn mirror() -> Result<String> {
     let targets = ["indextargets", "--format", "$(REPO_URI)", "Label: Debian"];
     let mirrors = output_of(cache::installer("apt-get")?.args(targets))?;
     Ok(mirrors.lines().next().context("apt knows no Debian mirror; run apt-get update")?.into())
@@ -22,6 +22,20 @@ pub fn host_suite() -> Result<String> {
     let release = fs::read_to_string("/etc/os-release")?;
     let suite = release.lines().find_map(|line| line.strip_prefix("VERSION_CODENAME="));
     Ok(suite.context("/etc/os-release names no release")?.into())
+}
+
+/// A root file system with these comma-separated packages, as a directory or a `.tar`.
+pub fn bootstrap(suite: &str, packages: &str, target: &Path) -> Result<()> {
+    fs::create_dir_all(etcd_handoff::files::parent(target))?;
+    let mut bootstrap = cache::installer("mmdebstrap")?;
+    bootstrap.args([
+        "--quiet",
+        "--variant=minbase",
+        "--include",
+        packages,
+        "--aptopt=Acquire::Retries \"3\"",
+    ]);
+    output_of(bootstrap.arg(suite).arg(target).arg(mirror()?)).map(drop)
 }
 
 /// Unpacks `packages`, without their dependencies, into `directory`.

@@ -3,6 +3,7 @@
 mod capi;
 mod distance;
 mod faults;
+mod guest;
 mod handoff;
 mod harness;
 mod layouts;

@@ -1,4 +1,4 @@
-//! Writes the copies, in guarded transactions as large as the server takes.
+//! Writes the copies, in guarded transactions as large as the server takes, and reads each back.
 
 use std::cell::Cell;
 
@@ -15,11 +15,11 @@ use crate::etcd::scan::key_after;
 use crate::etcd::{AnyMember, Error, ErrorKind, OUTAGE_TIMEOUT};
 use crate::progress::{Progress, Wait};
 
-const CHUNKS_AT_ONCE: usize = 2;
+const CHUNKS_AT_ONCE: usize = 3;
 const BATCHES_AT_ONCE: usize = 4;
-/// etcd's defaults are 128 operations and 1.5 MiB. One comparison guards the batch's targets.
-const FIRST_LIMITS: Limits = Limits { keys: 127, bytes: 1 << 20 };
-/// What the encoding of a put and its comparison add to a key and value, at most.
+/// etcd's defaults are 128 operations and 1.5 MiB.
+const FIRST_LIMITS: Limits = Limits { keys: 128, bytes: 1 << 20 };
+/// What the encoding of a put and of the comparisons adds to a key and value, at most.
 const BYTES_PER_KEY: usize = 64;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -34,37 +34,64 @@ struct Copier<'a> {
     overwrite: bool,
     /// The server does not publish its limits, so these shrink whenever it refuses a batch.
     limits: Cell<Limits>,
+    accounted_for: Cell<Option<i64>>,
     progress: Progress,
 }
 
-pub async fn run(etcd: &AnyMember, prefixes: &Prefixes, survey: &Survey, overwrite: bool) -> Result<()> {
+/// Gives the survey's revision plus one for each write, unless a copy did not read back as written.
+pub async fn run(
+    etcd: &AnyMember,
+    prefixes: &Prefixes,
+    survey: &Survey,
+    overwrite: bool,
+) -> Result<Option<i64>> {
     let progress = Progress::items("copying");
     progress.set_total(survey.keys_to_write() as u64);
-    let copier = Copier { etcd, prefixes, overwrite, limits: Cell::new(FIRST_LIMITS), progress };
+    let copier = Copier {
+        etcd,
+        prefixes,
+        overwrite,
+        limits: Cell::new(FIRST_LIMITS),
+        accounted_for: Cell::new(Some(survey.revision)),
+        progress,
+    };
     stream::iter(&survey.chunks)
         .map(Ok)
         .try_for_each_concurrent(CHUNKS_AT_ONCE, |chunk| copier.copy(chunk))
-        .await
+        .await?;
+    Ok(copier.accounted_for.get())
 }
 
 impl Copier<'_> {
     /// Whatever goes wrong with a batch, be it a lost reply, an expired lease or a limit, the answer
     /// is to read the chunk again and write what is still missing.
     async fn copy(&self, chunk: &Chunk) -> Result<()> {
-        let (mut revision, mut wait) = (chunk.surveyed_at, None);
+        let mut wait = None;
         loop {
+            let revision = self.etcd.current_revision().await?;
             let sources = chunk.read(self.etcd, revision).await?;
             let missing = self.missing(&sources, revision).await?;
             let batches = batches(&missing, self.limits.get(), |entry| self.size(entry));
             let writes = stream::iter(batches).map(|batch| self.write(batch, revision));
             let setbacks: Vec<_> = writes.buffer_unordered(BATCHES_AT_ONCE).try_collect().await?;
-            let Some(setback) = setbacks.into_iter().flatten().next() else { return Ok(()) };
+            let Some(setback) = setbacks.into_iter().flatten().next() else {
+                return self.read_back(&sources).await;
+            };
 
             tracing::debug!("reading again from {}: {setback}", show(&chunk.range.start));
             let wait = wait.get_or_insert_with(|| Wait::up_to(OUTAGE_TIMEOUT));
             wait.pause(format_args!("etcd to take a batch ({setback})")).await?;
-            revision = self.etcd.current_revision().await?;
         }
+    }
+
+    /// A difference may be a lease that has just expired, so it is left to the verification.
+    async fn read_back(&self, sources: &[KeyValue]) -> Result<()> {
+        let revision = self.etcd.current_revision().await?;
+        let targets = chunk::targets(self.etcd, self.prefixes, sources, revision).await?;
+        if targets.iter().any(|target| *target != Target::Same) {
+            self.accounted_for.set(None);
+        }
+        Ok(())
     }
 
     async fn missing<'a>(&self, sources: &'a [KeyValue], revision: i64) -> Result<Vec<&'a KeyValue>> {
@@ -88,6 +115,7 @@ impl Copier<'_> {
     async fn write(&self, batch: &[&KeyValue], read_at: i64) -> Result<Option<String>> {
         match self.etcd.once(async |member| member.txn(self.transaction(batch, read_at)).await).await {
             Ok(response) if response.succeeded() => {
+                self.accounted_for.update(|revision| Some(revision? + 1));
                 self.progress.advance(batch.len() as u64);
                 crash_point::after("copy-batch");
                 Ok(None)
@@ -114,19 +142,18 @@ impl Copier<'_> {
         }
     }
 
-    /// Writes only if every source is as it was read, and no target has been written since.
+    /// Writes only if no source and no target has been written since the chunk was read.
     fn transaction(&self, batch: &[&KeyValue], read_at: i64) -> Txn {
         let target = |entry: &KeyValue| self.prefixes.target_of(entry.key());
-        let targets_untouched = Compare::mod_revision(target(batch[0]), CompareOp::Less, read_at + 1)
-            .with_range(key_after(&target(batch[batch.len() - 1])));
-        let sources_untouched = batch
-            .iter()
-            .map(|entry| Compare::mod_revision(entry.key(), CompareOp::Equal, entry.mod_revision()));
+        let untouched = |first: &[u8], last: &[u8]| {
+            Compare::mod_revision(first, CompareOp::Less, read_at + 1).with_range(key_after(last))
+        };
+        let (first, last) = (batch[0], batch[batch.len() - 1]);
         let puts = batch.iter().map(|entry| {
             TxnOp::put(target(entry), entry.value(), Some(PutOptions::new().with_lease(entry.lease())))
         });
         Txn::new()
-            .when(sources_untouched.chain([targets_untouched]).collect::<Vec<_>>())
+            .when([untouched(first.key(), last.key()), untouched(&target(first), &target(last))])
             .and_then(puts.collect::<Vec<_>>())
     }
 

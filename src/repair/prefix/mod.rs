@@ -84,12 +84,13 @@ pub(crate) async fn run_waiving(
     if mode == Mode::DeleteOnly {
         report.timed("verify", verify::source_is_unchanged(&etcd, &survey)).await?;
     } else {
+        let mut accounted_for = Some(survey.revision);
         if to_copy > 0 {
             // An earlier copy is no longer whole, and this one may be cut short.
             receipt::remove(&etcd, prefixes).await?;
-            report.timed("copy", copy::run(&etcd, prefixes, &survey, options.force)).await?;
+            accounted_for = report.timed("copy", copy::run(&etcd, prefixes, &survey, options.force)).await?;
         }
-        report.timed("verify", verify::copy_is_whole(&etcd, prefixes, &survey)).await?;
+        report.timed("verify", verify::copy_is_whole(&etcd, prefixes, &survey, accounted_for)).await?;
         receipt::write(&etcd, prefixes, survey.revision, report).await?;
         report.say(format_args!("Copied {to_copy} of {found} to {new}, and verified all of them."));
     }

@@ -12,8 +12,18 @@ use crate::progress::Progress;
 
 const CHUNKS_AT_ONCE: usize = 3;
 
-pub async fn copy_is_whole(etcd: &AnyMember, prefixes: &Prefixes, survey: &Survey) -> Result<()> {
+/// `accounted_for` is the store's revision if only this run has written since the survey. At that
+/// revision, every key is still as it was when the survey or the copy found it equal.
+pub async fn copy_is_whole(
+    etcd: &AnyMember,
+    prefixes: &Prefixes,
+    survey: &Survey,
+    accounted_for: Option<i64>,
+) -> Result<()> {
     let revision = etcd.current_revision().await?;
+    if accounted_for == Some(revision) {
+        return Ok(());
+    }
     let progress = Progress::items("verifying");
     progress.set_total(survey.keys as u64);
     let verify = async |chunk: &chunk::Chunk| {

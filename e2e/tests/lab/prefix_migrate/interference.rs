@@ -49,6 +49,25 @@ async fn a_target_written_meanwhile_is_not_overwritten() -> Result<()> {
     Ok(())
 }
 
+/// The first chunks have been read back by then.
+#[tokio::test]
+async fn a_change_behind_the_copy_is_noticed_under_either_prefix() -> Result<()> {
+    let store = Store::start(&[]).await?;
+    for (prefix, complaint) in [("/new", "the copy is not whole"), ("/old", "still uses the old prefix")] {
+        keys::fill(&store.client, "/old", 12_000, 10).await?;
+        let (command, key) = (
+            store.command(&format!("{OLD_TO_NEW} --force"))?,
+            format!("{prefix}/kind-0/namespace-0/object-0"),
+        );
+        let ran = paused::at("copy-batch:90", command, async || {
+            Ok(store.client.kv().delete(&*key, None).await.map(drop)?)
+        });
+        let ran = ran.await?.exited(1)?;
+        assert!(ran.stderr.contains(complaint), "{ran}");
+    }
+    Ok(())
+}
+
 #[tokio::test]
 async fn an_expiring_lease_and_a_compaction_do_no_harm() -> Result<()> {
     let store = Store::start(&[]).await?;
