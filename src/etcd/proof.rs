@@ -3,13 +3,14 @@
 //! A member applies no write while it computes HashKV, but it does while it serves a read. So a
 //! large store is read in pages, at one revision, and hashed here.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use crc32fast::Hasher;
 use etcd_client::{GetOptions, KeyValue};
 use futures::future::try_join_all;
 use futures::stream::{self, FuturesUnordered, TryStreamExt};
+use tokio::sync::RwLock;
 
 use super::hash::{self, Hashes};
 use super::scan::{KeyRange, Scan, key_after};
@@ -18,8 +19,11 @@ use crate::progress::{Progress, Wait};
 
 /// In bytes. HashKV of a larger database takes long enough to be felt.
 const HASHED_UNNOTICED: u64 = 32_000_000;
-/// Hides the round trips to distant members, and bounds the pages in memory.
-const STRETCHES_AT_ONCE: usize = 4;
+/// More would only compete with the members' clients, unless there are round trips to hide.
+const STRETCHES_AT_ONCE: usize = 2;
+const ONE_MORE_STRETCH_PER: Duration = Duration::from_millis(25);
+/// Bounds the pages in memory.
+const MOST_STRETCHES_AT_ONCE: usize = 6;
 /// For a stretch to be read on all members between two compactions.
 const COMPACTIONS_TIMEOUT: Duration = Duration::from_secs(60);
 /// As a range's start it is the first key, and as its end there is no end.
@@ -38,14 +42,16 @@ pub fn is_large(db_bytes: u64) -> bool {
 pub async fn compare(voters: &[Connection]) -> Result<Hashes> {
     ensure!(!voters.is_empty(), "there is no member to compare");
     let ask = async |(index, voter): (usize, &Connection)| voter.status().await.map(|status| (index, status));
+    let asked = Instant::now();
     let mut answers: Vec<_> =
         voters.iter().enumerate().map(ask).collect::<FuturesUnordered<_>>().try_collect().await?;
     if !answers.iter().any(|(_, status)| is_large(status.db_bytes)) {
         return hash::compare(voters).await;
     }
-    let nearest = answers[0].0;
+    let (nearest, for_distance) = (answers[0].0, asked.elapsed().div_duration_f64(ONE_MORE_STRETCH_PER));
+    let at_once = (STRETCHES_AT_ONCE + for_distance as usize).min(MOST_STRETCHES_AT_ONCE);
     answers.sort_by_key(|(index, _)| *index);
-    compare_pages(voters, nearest, answers.iter().map(|(_, status)| status.member)).await
+    compare_pages(voters, nearest, at_once, answers.iter().map(|(_, status)| status.member)).await
 }
 
 /// Compares the hashes that etcd 3.5.5 and later keep from the compaction before the last, and gives
@@ -70,15 +76,17 @@ pub async fn agree_at_an_earlier_compaction(voters: &[Connection]) -> Result<Opt
 async fn compare_pages(
     voters: &[Connection],
     guide: usize,
+    at_once: usize,
     members: impl Iterator<Item = MemberId>,
 ) -> Result<Hashes> {
     let start = Moment::now(voters).await?;
     let everything = KeyRange { start: EDGE.into(), end: AFTER_TEXT.into() };
     let scan = Scan::on(&voters[guide], everything, start.on(guide));
+    let turns = &RwLock::new(());
     let first = (scan, start.clone(), Some(EDGE.to_vec()));
     let stretches = stream::try_unfold(first, async |(mut scan, mut at, from)| {
         let Some(from) = from else { return Ok(None) };
-        let page = scan.next_page().await?.unwrap_or_default();
+        let page = next_page_in_quiet(&mut scan, turns).await?;
         let was_compacted = scan.revision() != at.on(guide);
         if was_compacted {
             at = Moment::at(scan.revision(), voters).await?;
@@ -88,11 +96,14 @@ async fn compare_pages(
         let known = (next.is_some() && !was_compacted).then(|| (guide, Reading::of(&page, scan.revision())));
         anyhow::Ok(Some(((range, at.clone(), known), (scan, at, next))))
     });
-    let readings = stretches.map_ok(|(range, at, known)| read_on_all(voters, range, at, known));
+    let readings = stretches.map_ok(async |(range, at, known)| {
+        let _turn = turns.read().await;
+        read_on_all(voters, range, at, known).await
+    });
 
     let progress = Progress::items("keys compared");
     let mut hashers = vec![Hasher::new(); voters.len()];
-    let mut readings = std::pin::pin!(readings.try_buffered(STRETCHES_AT_ONCE));
+    let mut readings = std::pin::pin!(readings.try_buffered(at_once));
     while let Some(stretch) = readings.try_next().await? {
         hashers.iter_mut().zip(&stretch).for_each(|(all, reading)| all.combine(&reading.hasher));
         progress.advance(stretch[guide].keys);
@@ -103,6 +114,18 @@ async fn compare_pages(
     }
     let by_member = members.zip(hashers.into_iter().map(Hasher::finalize)).collect();
     Ok(Hashes { revision: start.revision, by_member })
+}
+
+/// A long search of the index holds the guide's writes up, so no other reading may slow it down.
+/// The page after the last is empty.
+async fn next_page_in_quiet(scan: &mut Scan<'_>, turns: &RwLock<()>) -> Result<Vec<KeyValue>, Error> {
+    loop {
+        let _alone = if scan.next_step_may_be_felt() { Some(turns.write().await) } else { None };
+        match scan.step().await? {
+            Some(page) if page.is_empty() => {}
+            page => return Ok(page.unwrap_or_default()),
+        }
+    }
 }
 
 /// A difference is believed only after a second reading, of all members at a new revision: a

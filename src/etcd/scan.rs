@@ -12,6 +12,9 @@ const PAGE_BYTES: usize = 2 << 20;
 const MAX_PAGE_BYTES: usize = 16 << 20;
 const FIRST_PAGE_KEYS: usize = 128;
 const MAX_PAGE_KEYS: usize = 2048;
+/// etcd takes about 20 ms to count so many keys, and applies no write meanwhile.
+const KEYS_COUNTED_UNNOTICED: usize = 100_000;
+const SPLIT_LEVELS: usize = 3;
 /// For a page from one particular member, which may be behind a slow link.
 const SLOW_PAGE_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -76,8 +79,8 @@ impl Source<'_> {
 
 pub struct Scan<'a> {
     etcd: Source<'a>,
-    /// What is left to read, the next range last.
-    rest: Vec<KeyRange>,
+    /// What is left to read, the next range last, each with the most keys that it can hold.
+    rest: Vec<(KeyRange, usize)>,
     revision: i64,
     page_keys: usize,
 }
@@ -95,7 +98,7 @@ impl<'a> Scan<'a> {
     }
 
     fn from(etcd: Source<'a>, range: KeyRange, revision: i64) -> Self {
-        Self { etcd, rest: vec![range], revision, page_keys: FIRST_PAGE_KEYS }
+        Self { etcd, rest: vec![(range, usize::MAX)], revision, page_keys: FIRST_PAGE_KEYS }
     }
 
     /// That of the last page.
@@ -111,26 +114,33 @@ impl<'a> Scan<'a> {
 
     /// The next keys in order; never an empty page.
     pub async fn next_page(&mut self) -> Result<Option<Vec<KeyValue>>, Error> {
-        while let Some(range) = self.rest.pop() {
-            let (page, in_range) = self.read(&range).await?;
-            let (Some(first), Some(last)) = (page.first(), page.last()) else { continue };
-            let bytes: usize = page.iter().map(|entry| entry.key().len() + entry.value().len()).sum();
-            self.page_keys = (PAGE_BYTES * page.len() / bytes).clamp(1, MAX_PAGE_KEYS);
-            let left = in_range.saturating_sub(page.len());
-            if left > 0 {
-                let rest = KeyRange { start: key_after(last.key()), end: range.end };
-                let split = (left > 8 * self.page_keys).then(|| split_point(first.key(), last.key(), &rest));
-                match split.flatten() {
-                    Some(middle) => self.rest.extend([
-                        KeyRange { start: middle.clone(), end: rest.end },
-                        KeyRange { start: rest.start, end: middle },
-                    ]),
-                    None => self.rest.push(rest),
-                }
+        loop {
+            match self.step().await? {
+                Some(page) if page.is_empty() => {}
+                page => return Ok(page),
             }
-            return Ok(Some(page));
         }
-        Ok(None)
+    }
+
+    pub(super) fn next_step_may_be_felt(&self) -> bool {
+        self.rest.last().is_some_and(|(_, keys)| *keys > KEYS_COUNTED_UNNOTICED)
+    }
+
+    /// Reads from the next range, which may hold nothing.
+    pub(super) async fn step(&mut self) -> Result<Option<Vec<KeyValue>>, Error> {
+        let Some((range, _)) = self.rest.pop() else { return Ok(None) };
+        let (page, in_range) = self.read(&range).await?;
+        let (Some(first), Some(last)) = (page.first(), page.last()) else { return Ok(Some(page)) };
+        let bytes: usize = page.iter().map(|entry| entry.key().len() + entry.value().len()).sum();
+        self.page_keys = (PAGE_BYTES * page.len() / bytes).clamp(1, MAX_PAGE_KEYS);
+        let left = in_range.saturating_sub(page.len());
+        if left > 0 {
+            let rest = KeyRange { start: key_after(last.key()), end: range.end };
+            let parts =
+                if left > 8 * self.page_keys { split(first.key(), last.key(), rest) } else { vec![rest] };
+            self.rest.extend(parts.into_iter().rev().map(|part| (part, left)));
+        }
+        Ok(Some(page))
     }
 
     /// A page, and the number of keys in the whole range.
@@ -160,10 +170,19 @@ impl<'a> Scan<'a> {
 }
 
 /// To count, etcd walks its index to the end of the range for every page, which makes a plain scan
-/// quadratic. The keys that begin as this page's did are a cheap guess at the next few pages.
-fn split_point(first: &[u8], last: &[u8], rest: &KeyRange) -> Option<Vec<u8>> {
+/// quadratic. The keys that begin as this page's did are a cheap guess at the next few pages, and each
+/// shorter beginning is one at many times as much.
+fn split(first: &[u8], last: &[u8], mut rest: KeyRange) -> Vec<KeyRange> {
     let shared = first.iter().zip(last).take_while(|(a, b)| a == b).count();
-    Some(KeyRange::under(&last[..shared]).end).filter(|middle| rest.start < *middle && *middle < rest.end)
+    let mut parts = Vec::new();
+    for length in (0..=shared).rev().take(SPLIT_LEVELS) {
+        let end = KeyRange::under(&last[..length]).end;
+        if rest.start < end && end < rest.end {
+            parts.push(KeyRange { start: std::mem::replace(&mut rest.start, end.clone()), end });
+        }
+    }
+    parts.push(rest);
+    parts
 }
 
 #[cfg(test)]
@@ -177,10 +196,16 @@ mod tests {
     }
 
     #[test]
-    fn a_split_lies_inside_what_is_left() {
-        let rest = KeyRange { start: key_after(b"/a/0199"), end: b"/a0".to_vec() };
-        assert_eq!(split_point(b"/a/0000", b"/a/0199", &rest).unwrap(), b"/a/1");
-        assert_eq!(split_point(b"/a/!", b"/a/0199", &rest), None);
-        assert_eq!(split_point(b"", b"/a/0199", &rest), None);
+    fn a_split_tiles_what_is_left() {
+        let rest = KeyRange { start: key_after(b"/a/00199"), end: b"/a0".to_vec() };
+        let ends = |first: &[u8]| {
+            let parts = split(first, b"/a/00199", rest.clone());
+            assert!(parts[0].start == rest.start && parts.windows(2).all(|it| it[0].end == it[1].start));
+            Vec::from_iter(parts.into_iter().map(|part| String::from_utf8(part.end).unwrap()))
+        };
+        assert_eq!(ends(b"/a/00100"), ["/a/002", "/a/01", "/a/1", "/a0"]);
+        assert_eq!(ends(b"/a/00000"), ["/a/01", "/a/1", "/a0"]);
+        assert_eq!(ends(b"/a/!"), ["/a0"]);
+        assert_eq!(ends(b""), ["/a0"]);
     }
 }

@@ -24,7 +24,7 @@ const BLOCK_BYTES: usize = 1 << 20;
 /// Blocks between the network and the disk.
 const QUEUE_LENGTH: usize = 4;
 /// Syncing as we go keeps a large backlog of dirty pages from stalling an etcd on the same disk.
-const SYNC_EVERY_BYTES: u64 = 32 << 20;
+const SYNC_EVERY_BYTES: u64 = 8 << 20;
 /// Two of etcd's log files.
 const SPARE_BYTES: u64 = 128 << 20;
 

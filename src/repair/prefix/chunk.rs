@@ -1,5 +1,6 @@
 //! The unit of work: a stretch of the old prefix that fits in memory, as the survey saw it.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
@@ -18,6 +19,8 @@ pub struct Chunk {
     /// Nothing in the range may be written after this revision.
     pub surveyed_at: i64,
     keys_by_lease: BTreeMap<i64, usize>,
+    /// The survey's own reading, as far as there was memory for it.
+    kept: Option<Vec<KeyValue>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -34,7 +37,20 @@ pub enum Target {
 
 impl Chunk {
     pub fn new(range: KeyRange, surveyed_at: i64, entries: &[KeyValue]) -> Self {
-        Self { range, surveyed_at, keys_by_lease: count_by_lease(entries) }
+        Self { range, surveyed_at, keys_by_lease: count_by_lease(entries), kept: None }
+    }
+
+    pub fn keep(&mut self, entries: Vec<KeyValue>) {
+        self.kept = Some(entries);
+    }
+
+    /// As [`Self::read`] at the current `revision`, but without the transfer if the entries were kept and
+    /// their number still holds. Those may since have been overwritten, which the caller must rule out.
+    pub async fn recall(&self, etcd: &AnyMember, revision: i64) -> Result<Cow<'_, [KeyValue]>> {
+        match &self.kept {
+            Some(kept) if self.range.count(etcd).await? == kept.len() as u64 => Ok(kept.into()),
+            _ => Ok(self.read(etcd, revision).await?.into()),
+        }
     }
 
     pub fn keys(&self) -> usize {

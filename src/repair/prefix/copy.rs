@@ -69,10 +69,13 @@ impl Copier<'_> {
         let mut wait = None;
         loop {
             let revision = self.etcd.current_revision().await?;
-            let sources = chunk.read(self.etcd, revision).await?;
+            let sources = match wait {
+                None => chunk.recall(self.etcd, revision).await?,
+                Some(_) => chunk.read(self.etcd, revision).await?.into(),
+            };
             let missing = self.missing(&sources, revision).await?;
             let batches = batches(&missing, self.limits.get(), |entry| self.size(entry));
-            let writes = stream::iter(batches).map(|batch| self.write(batch, revision));
+            let writes = stream::iter(batches).map(|batch| self.write(batch, chunk, revision));
             let setbacks: Vec<_> = writes.buffer_unordered(BATCHES_AT_ONCE).try_collect().await?;
             let Some(setback) = setbacks.into_iter().flatten().next() else {
                 return self.read_back(&sources).await;
@@ -112,8 +115,8 @@ impl Copier<'_> {
     }
 
     /// Gives the reason if the batch has to be tried again.
-    async fn write(&self, batch: &[&KeyValue], read_at: i64) -> Result<Option<String>> {
-        match self.etcd.once(async |member| member.txn(self.transaction(batch, read_at)).await).await {
+    async fn write(&self, batch: &[&KeyValue], chunk: &Chunk, read_at: i64) -> Result<Option<String>> {
+        match self.etcd.once(async |member| member.txn(self.transaction(batch, chunk, read_at)).await).await {
             Ok(response) if response.succeeded() => {
                 self.accounted_for.update(|revision| Some(revision? + 1));
                 self.progress.advance(batch.len() as u64);
@@ -142,18 +145,21 @@ impl Copier<'_> {
         }
     }
 
-    /// Writes only if no source and no target has been written since the chunk was read.
-    fn transaction(&self, batch: &[&KeyValue], read_at: i64) -> Txn {
+    /// Writes only if no source has been written since the survey, and no target since it was read.
+    fn transaction(&self, batch: &[&KeyValue], chunk: &Chunk, read_at: i64) -> Txn {
         let target = |entry: &KeyValue| self.prefixes.target_of(entry.key());
-        let untouched = |first: &[u8], last: &[u8]| {
-            Compare::mod_revision(first, CompareOp::Less, read_at + 1).with_range(key_after(last))
+        let untouched = |first: &[u8], last: &[u8], since: i64| {
+            Compare::mod_revision(first, CompareOp::Less, since + 1).with_range(key_after(last))
         };
         let (first, last) = (batch[0], batch[batch.len() - 1]);
         let puts = batch.iter().map(|entry| {
             TxnOp::put(target(entry), entry.value(), Some(PutOptions::new().with_lease(entry.lease())))
         });
         Txn::new()
-            .when([untouched(first.key(), last.key()), untouched(&target(first), &target(last))])
+            .when([
+                untouched(first.key(), last.key(), chunk.surveyed_at),
+                untouched(&target(first), &target(last), read_at),
+            ])
             .and_then(puts.collect::<Vec<_>>())
     }
 

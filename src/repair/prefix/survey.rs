@@ -16,6 +16,10 @@ use crate::progress::Progress;
 
 /// With a prefix such as /a/pod-, every key is a sibling of its own.
 const MAX_SIBLINGS: usize = 20;
+/// What stays in memory, so that the copy need not read it again.
+const KEPT_BYTES: usize = 24 << 20;
+/// What an entry takes in memory, beside its key and value.
+const ENTRY_BYTES: usize = 128;
 
 #[derive(Debug, Default)]
 pub struct Survey {
@@ -42,6 +46,7 @@ impl Survey {
         let revision = etcd.current_revision().await?;
         let mut survey = Self { revision, ..Self::default() };
         let progress = Progress::items("reading the old prefix");
+        let mut bytes = 0;
         for source in prefixes.sources() {
             let mut scan = Scan::new(etcd, source.clone(), revision);
             let mut start = source.start;
@@ -65,8 +70,13 @@ impl Survey {
                     .filter(|_| next.is_some())
                     .map_or(source.end.clone(), |last| key_after(last.key()));
                 let range = KeyRange { start: std::mem::replace(&mut start, end.clone()), end };
-                survey.chunks.push(Chunk::new(range, revision, &page));
+                let mut chunk = Chunk::new(range, revision, &page);
                 progress.advance(page.len() as u64);
+                bytes += page.iter().map(|it| ENTRY_BYTES + it.key().len() + it.value().len()).sum::<usize>();
+                if bytes <= KEPT_BYTES {
+                    chunk.keep(page);
+                }
+                survey.chunks.push(chunk);
             }
             if start < source.end {
                 survey.chunks.push(Chunk::new(KeyRange { start, end: source.end }, revision, &[]));
