@@ -7,6 +7,9 @@ use crate::machine::Machine;
 use crate::tools::{cache, debian};
 
 const PROGRAM: &str = "usr/lib/dracut/modules.d/30ignition/ignition";
+/// Debian's build always ends by relabelling its files, and the node has no SELinux.
+const SKIP_RELABELLING: &str = "policy=/etc/selinux/none/contexts/files; mkdir -p $policy; touch $policy/file_contexts; \
+    echo SELINUXTYPE=none >/etc/selinux/config; ln -s /bin/true /usr/local/bin/setfiles";
 /// Ignition enables a unit by a preset, which systemd would apply only in a machine's very first boot.
 const APPLY: &str = "for stage in fetch-offline files; do \
     IGNITION_CONFIG_FILE=/run/config.ign /usr/local/bin/ignition -platform=file -root=/ -log-to-stdout -stage=$stage; \
@@ -16,6 +19,7 @@ pub(super) async fn boot(machine: &Machine, bootstrap_data: &str) -> Result<()> 
     let root = cache::once("ignition", |directory| debian::unpack("trixie", &["ignition"], directory))?;
     machine.write_with_mode("/usr/local/bin/ignition", std::fs::read(root.join(PROGRAM))?, 0o755)?;
     machine.write("/run/config.ign", in_spec_3(serde_json::from_str(bootstrap_data)?)?.to_string())?;
+    machine.sh(SKIP_RELABELLING).await?;
     machine.sh(APPLY).await?;
     machine.reboot().await
 }
