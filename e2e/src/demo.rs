@@ -15,6 +15,17 @@ const REST: Duration = Duration::from_secs(5);
 /// Debian has it, so nothing has to be built with Go.
 const ETCD: &str = tools::ETCD_3_5_EARLY;
 
+/// By default, kind nodes where they can start and the host has more than two cores.
+#[derive(Debug, clap::Args)]
+pub struct Options {
+    /// Use bare machines: real kubeadm, etcd and API servers, with a stand-in for the kubelet
+    #[arg(long, conflicts_with = "kind")]
+    bare: bool,
+    /// Try kind nodes, also on two cores
+    #[arg(long)]
+    kind: bool,
+}
+
 async fn legacy_on_kind_nodes() -> Result<Legacy> {
     println!("Starting a private Docker engine...");
     create_legacy(&Lab::kind_with(ETCD).await?).await
@@ -25,15 +36,28 @@ async fn create_legacy(lab: &Lab) -> Result<Legacy> {
     Legacy::start(lab, Layout::Stacked(3), Settings { etcd: ETCD, ..Settings::default() }).await
 }
 
-pub async fn run(bare: bool) -> Result<()> {
-    let explain = |cause: &anyhow::Error| {
-        println!("kind nodes cannot start here, so the demo uses bare machines. The cause: {cause:#}");
-    };
-    let on_kind_nodes = if bare { None } else { legacy_on_kind_nodes().await.inspect_err(explain).ok() };
-    let legacy = match on_kind_nodes {
-        Some(legacy) => legacy,
-        None => create_legacy(&Lab::bare()?).await?,
-    };
+/// Six control planes on kind nodes overload so few cores, and a first run then takes nine minutes.
+fn has_too_few_cores_for_kind() -> bool {
+    std::thread::available_parallelism().is_ok_and(|cores| cores.get() <= 2)
+}
+
+async fn legacy_on_what_suits(options: &Options) -> Result<Legacy> {
+    let explain = |why: &str| println!("The demo uses bare machines, because kind nodes {why}");
+    match options {
+        Options { bare: true, .. } => {}
+        Options { kind: false, .. } if has_too_few_cores_for_kind() => {
+            explain("are slow on two cores. To use them all the same, add --kind.");
+        }
+        _ => match legacy_on_kind_nodes().await {
+            Ok(legacy) => return Ok(legacy),
+            Err(cause) => explain(&format!("cannot start here: {cause:#}")),
+        },
+    }
+    create_legacy(&Lab::bare()?).await
+}
+
+pub async fn run(options: &Options) -> Result<()> {
+    let legacy = legacy_on_what_suits(options).await?;
     let before = legacy.member_names(&legacy.etcd[0]).await?;
     println!("Booting three new machines, with the files that Cluster API would write...");
     let machines = legacy.new_machines(3).await?;

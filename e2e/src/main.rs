@@ -8,12 +8,8 @@ use lab::tools::{self, cache};
 #[derive(Parser)]
 #[command(name = "e2e/run", bin_name = "e2e/run")]
 enum Command {
-    /// Hand a kind cluster to three new machines, under writes
-    Demo {
-        /// Use bare machines, which is quicker, instead of kind nodes
-        #[arg(long)]
-        bare: bool,
-    },
+    /// Hand a cluster to three new machines, under writes
+    Demo(lab::demo::Options),
     /// Measure, and save the tables and plots in target/bench
     Bench(lab::bench::Options),
     /// Run a handoff for each pair of versions
@@ -37,7 +33,7 @@ enum Command {
 
 fn main() -> Result<()> {
     match Command::parse() {
-        Command::Demo { bare } => isolated("demo", async || lab::demo::run(bare).await),
+        Command::Demo(options) => isolated("demo", async || lab::demo::run(&options).await),
         Command::Bench(options) => lab::bench::run(&options),
         Command::Versions { filter } => lab::versions::run(&filter.unwrap_or_default()),
         Command::Clean { all } => clean(all),
