@@ -1,5 +1,6 @@
 //! Large databases: the snapshot's speed, memory, and a whole handoff under the default timeouts.
 
+use std::fs::File;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -57,17 +58,22 @@ async fn at_size(bytes: u64, runs: usize) -> Result<Vec<(&'static str, String)>>
     }
     let (init, guardian_peak) = watching(&first, async { first.kubeadm_init().await?.ok() }).await?;
     legacy.balancer.wait_until_it_uses(&first).await?;
+    // Left alone for a minute, the guardian would begin a comparison of its own.
+    let pause = File::open(first.path("/run/etcd-handoff/run.lock")?)?;
+    pause.lock()?;
     let rest = Instant::now();
     tokio::time::sleep(REST).await;
     // Only now are there two members to compare. That a handoff is under way is no concern here.
     let check = old.handoff(&["check"]).await?;
     ensure!(check.json()["verifiedRevision"].is_i64(), "{check}");
+    drop(pause);
     let ((post, post_peak), retire_peak) = watching(old, with_peak(&first, "postkubeadm")).await?;
     let observed = traffic.stop(&legacy).await?;
     observed.ensure_nothing_lost()?;
     evidence.verify(&legacy).await?;
     ensure!(legacy.member_names(&first).await? == ["capi-1"], "{post}");
 
+    let retirement = post.json()["waits"]["retirement"].as_f64().context("there was no retirement")?;
     let stall = |ran: &Ran| observed.longest_stall_during(ran);
     Ok(vec![
         ("Database", format!("{} MB", size / MB)),
@@ -80,6 +86,7 @@ async fn at_size(bytes: u64, runs: usize) -> Result<Vec<(&'static str, String)>>
         ("`kubeadm init`", seconds(init.took)),
         ("`check`, with two members", seconds(check.took)),
         ("`postkubeadm`, with its waits", seconds(post.took)),
+        ("Of that, the wait for the legacy node's snapshot", format!("{retirement:.2} s")),
         ("Peak memory: `prekubeadm`", Samples::of(&starts, |run| run.1).show(1, "MB")),
         ("Peak memory: guardian", format!("{guardian_peak:.1} MB")),
         ("Peak memory: `postkubeadm`", format!("{post_peak:.1} MB")),

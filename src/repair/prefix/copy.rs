@@ -32,6 +32,9 @@ struct Copier<'a> {
     etcd: &'a AnyMember,
     prefixes: &'a Prefixes,
     overwrite: bool,
+    /// To compare a source, etcd must read it. That pays only where something else is writing;
+    /// otherwise a change is left to the verification.
+    guards_sources: bool,
     /// The server does not publish its limits, so these shrink whenever it refuses a batch.
     limits: Cell<Limits>,
     accounted_for: Cell<Option<i64>>,
@@ -51,6 +54,7 @@ pub async fn run(
         etcd,
         prefixes,
         overwrite,
+        guards_sources: etcd.current_revision().await? != survey.revision,
         limits: Cell::new(FIRST_LIMITS),
         accounted_for: Cell::new(Some(survey.revision)),
         progress,
@@ -145,7 +149,7 @@ impl Copier<'_> {
         }
     }
 
-    /// Writes only if no source has been written since the survey, and no target since it was read.
+    /// Writes only if no target has been written since it was read, and no guarded source since the survey.
     fn transaction(&self, batch: &[&KeyValue], chunk: &Chunk, read_at: i64) -> Txn {
         let target = |entry: &KeyValue| self.prefixes.target_of(entry.key());
         let untouched = |first: &[u8], last: &[u8], since: i64| {
@@ -155,12 +159,9 @@ impl Copier<'_> {
         let puts = batch.iter().map(|entry| {
             TxnOp::put(target(entry), entry.value(), Some(PutOptions::new().with_lease(entry.lease())))
         });
-        Txn::new()
-            .when([
-                untouched(first.key(), last.key(), chunk.surveyed_at),
-                untouched(&target(first), &target(last), read_at),
-            ])
-            .and_then(puts.collect::<Vec<_>>())
+        let mut guards = vec![untouched(&target(first), &target(last), read_at)];
+        guards.extend(self.guards_sources.then(|| untouched(first.key(), last.key(), chunk.surveyed_at)));
+        Txn::new().when(guards).and_then(puts.collect::<Vec<_>>())
     }
 
     /// Whether a smaller batch may avoid `error`.

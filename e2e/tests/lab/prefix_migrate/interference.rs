@@ -68,6 +68,20 @@ async fn a_change_behind_the_copy_is_noticed_under_either_prefix() -> Result<()>
     Ok(())
 }
 
+/// The copy began in a quiet store, so only the verification can notice.
+#[tokio::test]
+async fn a_write_ahead_of_the_copy_is_noticed_and_nothing_is_deleted() -> Result<()> {
+    let store = Store::start(&[]).await?;
+    keys::fill(&store.client, "/old", 12_000, 10).await?;
+    keys::put(&store.client, "/old/zzz", "before").await?;
+    let command = store.command(&format!("{OLD_TO_NEW} --delete"))?;
+    let ran = paused::at("copy-batch", command, async || keys::put(&store.client, "/old/zzz", "after").await);
+    let ran = ran.await?.exited(1)?;
+    assert!(ran.stderr.contains("/old/zzz was written"), "{ran}");
+    assert_eq!(keys::count(&store.client, "/old").await?, 12_001);
+    Ok(())
+}
+
 #[tokio::test]
 async fn an_expiring_lease_and_a_compaction_do_no_harm() -> Result<()> {
     let store = Store::start(&[]).await?;
