@@ -161,6 +161,10 @@ async fn hold_then_abort_then_a_second_handoff(lab: Lab) -> Result<()> {
         deafen_the_kubelet(&first).await?;
     }
     first.handoff(&["abort"]).await?.ok()?;
+    if !first.is_bare() {
+        let left = first.run(&["pgrep", "--list-name", "^kube-"]).await?.stdout;
+        assert_eq!(left, "", "no kubelet runs that would stop these");
+    }
     found.verify(&legacy).await?;
 
     Bootstrap::run(&first, &[], &[]).await?;

@@ -335,11 +335,14 @@ impl<'a> Executor<'a, '_> {
         ABORTED.take(&[Component::Etcd])?;
         let is_open = async |address| network::knock(address).await.is_ok();
         shelf::wait_until_closed(self.site.peer_address()?, "etcd", is_open).await?;
-        // A kubelet with credentials would register this Node again after a reboot.
-        if systemd::is_init()
-            && let Err(error) = systemd::systemctl(&["stop", "kubelet"]).await
-        {
-            self.site.report.warn(format!("{error:#}"));
+        if systemd::is_init() {
+            if let Err(error) = ABORTED.wait_until_stopped().await {
+                self.site.report.warn(format!("{error:#}; reboot this machine before another handoff"));
+            }
+            // A kubelet with credentials would register this Node again after a reboot.
+            if let Err(error) = systemd::systemctl(&["stop", "kubelet"]).await {
+                self.site.report.warn(format!("{error:#}"));
+            }
         }
         if Path::new(KUBELET_KUBECONFIG).exists() {
             files::rename(Path::new(KUBELET_KUBECONFIG), &ABORTED.path().join("kubelet.conf"))?;
