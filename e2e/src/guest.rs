@@ -26,7 +26,7 @@ TTYPath=/dev/ttyS0
 const MAKE_DISK: &str = r#"
 root=$1; shift
 cp -al "$root" tree
-cp -a --parents "$@" tree
+(cd / && cp -a --parents "$@" "$OLDPWD/tree")
 cp run-test tree/
 cp run-test.service tree/etc/systemd/system/
 mke2fs -q -t ext4 -d tree disk 16G
