@@ -64,8 +64,9 @@ pub async fn run_test(name: &str) -> Result<()> {
         "file=disk,format=raw,if=virtio,cache=unsafe",
     ]);
     qemu.arg("-kernel").arg(root.join("vmlinuz")).arg("-initrd").arg(root.join("initrd.img"));
-    let options =
-        "root=/dev/vda rw console=ttyS0 quiet panic=-1 mitigations=off systemd.unit=run-test.service";
+    // A tmpfs on /tmp would hide the files that were copied there.
+    let options = "root=/dev/vda rw console=ttyS0 quiet panic=-1 mitigations=off \
+                   systemd.mask=tmp.mount systemd.unit=run-test.service";
     qemu.args(["-append", options]).current_dir(&directory);
     let mut guest = Daemon::start(qemu, &scratch::logs()?.join("console.log"))?;
     wait::within(SLOWDOWN * wait::PATIENCE, "the guest to power off", async || {
