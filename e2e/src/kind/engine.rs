@@ -48,14 +48,16 @@ impl Engine {
             .arg("--data-root")
             .arg(cache::root().join("engine"));
         command.arg("--config-file").arg(directory.path().join("daemon.json"));
-        let daemon = Daemon::start(command, &logs.join("dockerd.log"))?;
-        let mut engine = Self { daemon, programs, directory, _lock };
+        let mut daemon = Daemon::start(command, &logs.join("dockerd.log"))?;
+        // It listens before it knows whether it can work, and only its log says why not.
+        let answers = async || {
+            let mut docker = process::command(programs.join("usr/bin/docker"));
+            docker.arg("--host").arg(host_in(directory.path())).arg("version");
+            process::run(docker).await?.ok()
+        };
+        daemon.until("dockerd answers", answers).await?;
 
-        let socket = engine.socket();
-        engine
-            .daemon
-            .until("dockerd listens", async || Ok(tokio::net::UnixStream::connect(&socket).await?))
-            .await?;
+        let engine = Self { daemon, programs, directory, _lock };
         engine.remove_containers()?;
         engine.docker(&["network", "prune", "--force"]).await?.ok()?;
         let (gateway, bridge) = (GATEWAY.to_string(), format!("com.docker.network.bridge.name={BRIDGE}"));
