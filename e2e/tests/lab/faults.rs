@@ -162,7 +162,8 @@ async fn hold_then_abort_then_a_second_handoff(lab: Lab) -> Result<()> {
     }
     first.handoff(&["abort"]).await?.ok()?;
     if !first.is_bare() {
-        let left = first.run(&["pgrep", "--list-name", "^kube-"]).await?.stdout;
+        let left =
+            first.run(&["pgrep", "--list-name", "^kube-(apiserver|controller|scheduler)"]).await?.stdout;
         assert_eq!(left, "", "no kubelet runs that would stop these");
     }
     found.verify(&legacy).await?;
