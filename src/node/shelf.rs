@@ -79,6 +79,9 @@ impl Shelf {
             tracing::warn!("the kubelet has not stopped the API server; restarting the kubelet");
             if let Err(error) = systemd::systemctl(&["try-restart", "kubelet"]).await {
                 tracing::warn!("{error:#}");
+            } else if drains {
+                // Clients were admitted again meanwhile, and the new kubelet takes a moment to act.
+                drain::before(api_server, || Ok(())).await?;
             }
         }
         Ok(())
