@@ -39,6 +39,11 @@ impl Process {
         })
     }
 
+    /// Those in this node's network namespace, where static pods and host services run.
+    pub(crate) fn on_host_network(name: &str) -> impl Iterator<Item = Self> {
+        Self::all_named(name).filter(|process| process.shares_our(Namespace::Network))
+    }
+
     pub fn has_word(&self, word: &str) -> bool {
         self.words.iter().any(|own| own == word)
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use crate::files;
-use crate::process::{Namespace, Process};
+use crate::process::Process;
 
 const FROM_KUBEADM: &str = "/var/lib/kubelet/kubeadm-flags.env";
 const FROM_OPERATOR: [&str; 2] = ["/etc/default/kubelet", "/etc/sysconfig/kubelet"];
@@ -81,7 +81,7 @@ pub fn of_kubelet_from_operator() -> Result<Flags> {
 
 /// Those of the running kubelet, or else those that its unit would pass.
 pub fn of_kubelet() -> Result<Flags> {
-    if let Some(kubelet) = Process::all_named("kubelet").find(|it| it.shares_our(Namespace::Network)) {
+    if let Some(kubelet) = Process::on_host_network("kubelet").next() {
         return Ok(of_process(&kubelet));
     }
     if Path::new(FROM_KUBESPRAY).exists() {

@@ -8,15 +8,14 @@ use nix::sys::signal::{Signal, kill};
 use nix::sys::socket::{SockaddrStorage, getsockname, getsockopt, setsockopt, sockopt};
 
 use crate::network;
-use crate::process::{Namespace, Process};
+use crate::process::Process;
 
 const LOOPBACK: &str = "lo";
 const ANY_DEVICE: &str = "";
 
 pub fn processes(address: SocketAddr) -> impl Iterator<Item = Process> {
     let flag = format!("--advertise-address={}", address.ip());
-    Process::all_named("kube-apiserver")
-        .filter(move |process| process.has_word(&flag) && process.shares_our(Namespace::Network))
+    Process::on_host_network("kube-apiserver").filter(move |process| process.has_word(&flag))
 }
 
 /// Whether any got it. One that has ended needs no signal.

@@ -10,14 +10,14 @@ use super::systemd;
 use crate::kubeadm::{Component, this_node};
 use crate::network;
 use crate::pki::tls;
-use crate::process::{self, Namespace, Process};
+use crate::process::{self, Process};
 use crate::virtual_ip::keepalived::{self, Instance};
 
 const UNIT: &str = "keepalived";
 const TIMEOUT: Duration = Duration::from_secs(2);
 
 fn processes() -> impl Iterator<Item = Process> {
-    Process::all_named(UNIT).filter(|process| process.shares_our(Namespace::Network))
+    Process::on_host_network(UNIT)
 }
 
 /// Only one that [`stop`] can stop counts, so not a DaemonSet's.

@@ -10,7 +10,7 @@ use super::{api_server, drain, systemd};
 use crate::files;
 use crate::kubeadm::this_node::RETIRED_MANIFESTS;
 use crate::kubeadm::{Component, MANIFESTS, StaticPod};
-use crate::process::{Namespace, Process};
+use crate::process::Process;
 use crate::progress::Wait;
 
 /// The API server is last: its manifest marks whether the work is done, also after a crash.
@@ -89,9 +89,7 @@ impl Shelf {
 
     /// A kubelet that is stopped before it has got to a pod leaves that pod running for good.
     pub(crate) async fn wait_until_stopped(self) -> Result<()> {
-        let runs = |component: Component| {
-            Process::all_named(component.into()).any(|process| process.shares_our(Namespace::Network))
-        };
+        let runs = |component: Component| Process::on_host_network(component.into()).next().is_some();
         let mut wait = Wait::up_to(STOP_TIMEOUT).polling_at_least_every(Duration::from_millis(100));
         for component in SERVING {
             while self.holds(component)? && runs(component) {

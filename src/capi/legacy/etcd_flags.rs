@@ -9,7 +9,7 @@ use crate::etcd::{Credentials, Endpoint, View, quota};
 use crate::kube::items;
 use crate::kubeadm::flags::{self, Flags};
 use crate::kubeadm::{StaticPod, parse_flags};
-use crate::process::{Namespace, Process};
+use crate::process::Process;
 use crate::{files, yaml};
 
 /// Kubespray's and KubeKey's.
@@ -47,7 +47,7 @@ pub async fn of_external_member(
             .flat_map(|view| &view.member.client_urls)
             .any(|url| urls.split(',').any(|it| it == url))
     };
-    let processes = Process::all_named("etcd").filter(|process| process.shares_our(Namespace::Network));
+    let processes = Process::on_host_network("etcd");
     let mut here: Vec<_> = processes.map(|process| of_process(&process)).collect();
     let file = files::read(Path::new(ENVIRONMENT_FILE)).unwrap_or_default();
     here.push(as_flags(flags::variables_in(&String::from_utf8_lossy(&file))));

@@ -13,7 +13,7 @@ use crate::handoff::cluster::legacy::{LegacyCluster, addresses_of};
 use crate::handoff::cluster::workloads::{MirrorPod, Workloads};
 use crate::kubeadm::flags::{self, Flags};
 use crate::kubeadm::{Component, MANIFESTS, StaticPod, this_node};
-use crate::process::{Namespace, Process};
+use crate::process::Process;
 use crate::text;
 
 /// The kubelet looks at its manifests at least every 20 s.
@@ -68,7 +68,7 @@ pub fn manifest(component: Component, warnings: &mut Warnings) -> Result<Option<
 }
 
 fn processes_of(component: Component, pod: &StaticPod) -> Vec<Flags> {
-    let all = Process::all_named(component.into()).filter(|process| process.shares_our(Namespace::Network));
+    let all = Process::on_host_network(component.into());
     // One that is ending has no command line. Another etcd may run beside the pod's.
     let is_this_pods = |flags: &Flags| {
         !flags.is_empty()
