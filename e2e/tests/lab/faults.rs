@@ -162,9 +162,9 @@ async fn hold_then_abort_then_a_second_handoff(lab: Lab) -> Result<()> {
     }
     first.handoff(&["abort"]).await?.ok()?;
     if !first.is_bare() {
-        let left =
-            first.run(&["pgrep", "--list-name", "^kube-(apiserver|controller|scheduler)"]).await?.stdout;
-        assert_eq!(left, "", "no kubelet runs that would stop these");
+        for program in ["kube-apiserver", "kube-controller-manager", "kube-scheduler"] {
+            assert!(first.processes(&[program])?.is_empty(), "no kubelet runs that would stop {program}");
+        }
     }
     found.verify(&legacy).await?;
 
