@@ -2,7 +2,7 @@
 
 use super::findings::Findings;
 use super::subject::Planned;
-use crate::handoff::cluster::legacy::{AUTHENTICATION, KUBELET_CONFIG, LegacyCluster, ROOT_CA};
+use crate::handoff::cluster::legacy::{AUTHENTICATION, KUBELET_CONFIG, LegacyCluster};
 use crate::handoff::model::reason::{FitCheck, Topic};
 use crate::kube::items;
 use crate::kubeadm::cluster_config::arguments;
@@ -91,7 +91,7 @@ fn client_authorities(
     let bundle = |pem: Option<&[u8]>| Certificate::bundle_from_pem(pem?).ok();
     let new = match config.api_server_arg("client-ca-file") {
         Some(_) => bundle(disk.api_server_file(config, "client-ca-file").as_ref().map(|(_, pem)| &pem[..])),
-        None => bundle(legacy.entry(ROOT_CA, "ca.crt").map(str::as_bytes)),
+        None => bundle(legacy.published_ca().as_deref()),
     };
     let old = bundle(legacy.entry(AUTHENTICATION, "client-ca-file").map(str::as_bytes));
     let Some((old, new)) = old.zip(new) else { return };

@@ -1,12 +1,11 @@
 //! Would the cluster's certificates and service-account tokens work on the new API server?
 
-use base64::Engine;
 use futures::future::select_ok;
 use serde_json::Value;
 
 use super::sample::Sample;
 use super::{Findings, Subject};
-use crate::handoff::cluster::legacy::{AUTHENTICATION, CLUSTER_INFO, LegacyCluster, ROOT_CA};
+use crate::handoff::cluster::legacy::{AUTHENTICATION, LegacyCluster};
 use crate::handoff::model::reason::Check;
 use crate::kube::{Resource, items};
 use crate::kubeadm::cluster_config::extra_args;
@@ -41,11 +40,8 @@ async fn ask(legacy: &LegacyCluster, path: &str) -> Value {
 }
 
 fn authorities(config: &InitConfig, legacy: &LegacyCluster, findings: &mut Findings) {
-    let published = legacy.document(CLUSTER_INFO, "kubeconfig");
-    let published = published["clusters"][0]["cluster"]["certificate-authority-data"].as_str();
-    let cluster_ca = (legacy.entry(ROOT_CA, "ca.crt").map(Into::into))
-        .or_else(|| base64::prelude::BASE64_STANDARD.decode(published?).ok())
-        .or_else(|| legacy.entry(AUTHENTICATION, "client-ca-file").map(Into::into));
+    let cluster_ca =
+        legacy.published_ca().or_else(|| legacy.entry(AUTHENTICATION, "client-ca-file").map(Into::into));
     let proxy_ca = legacy.entry(AUTHENTICATION, "requestheader-client-ca-file").map(Into::into);
 
     let mismatch = |file: &str, trusted: Option<Vec<u8>>| {

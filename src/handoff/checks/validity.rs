@@ -7,7 +7,7 @@ use futures::future::join_all;
 use super::findings::Findings;
 use super::subject::Subject;
 use crate::etcd::Endpoint;
-use crate::handoff::cluster::legacy::{AUTHENTICATION, LegacyCluster, ROOT_CA};
+use crate::handoff::cluster::legacy::{AUTHENTICATION, LegacyCluster};
 use crate::handoff::model::reason::FitCheck::CertificateValidity;
 use crate::kubeadm::{Component, this_node};
 use crate::pki::{Certificate, tls};
@@ -59,11 +59,13 @@ pub async fn of_kubernetes(legacy: &LegacyCluster) -> Findings {
     });
     let mut findings = served(ports.collect()).await;
     for (what, pem) in [
-        ("the cluster's CA", legacy.entry(ROOT_CA, "ca.crt")),
-        ("the front proxy's CA", legacy.entry(AUTHENTICATION, "requestheader-client-ca-file")),
+        ("the cluster's CA", legacy.published_ca()),
+        (
+            "the front proxy's CA",
+            legacy.entry(AUTHENTICATION, "requestheader-client-ca-file").map(Into::into),
+        ),
     ] {
-        let bundle =
-            pem.and_then(|pem| Certificate::bundle_from_pem(pem.as_bytes()).ok()).unwrap_or_default();
+        let bundle = pem.and_then(|pem| Certificate::bundle_from_pem(&pem).ok()).unwrap_or_default();
         judge(what, Role::Authority, &bundle, SystemTime::now(), &mut findings);
     }
     findings

@@ -5,6 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::Result;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
 use super::api::ApiAccess;
@@ -22,7 +23,7 @@ use crate::{network, yaml};
 pub const KUBEADM_CONFIG: &str = "kube-system/kubeadm-config";
 pub const KUBELET_CONFIG: &str = "kube-system/kubelet-config";
 pub const CLUSTER_INFO: &str = "kube-public/cluster-info";
-pub const ROOT_CA: &str = "kube-system/kube-root-ca.crt";
+const ROOT_CA: &str = "kube-system/kube-root-ca.crt";
 pub const AUTHENTICATION: &str = "kube-system/extension-apiserver-authentication";
 const KUBE_PROXY: &str = "kube-system/kube-proxy";
 pub const BOOTSTRAP_TOKENS: &str = "secrets/kube-system/bootstrap-token-";
@@ -104,6 +105,15 @@ impl LegacyCluster {
     pub fn document(&self, config_map: &str, key: &str) -> Value {
         let document = self.entry(config_map, key).and_then(|text| yaml::parse_mapping(text.as_bytes()).ok());
         document.map(|document| document.value).unwrap_or_default()
+    }
+
+    /// As PEM. The controller manager publishes the first source, so a young cluster has only kubeadm's.
+    pub fn published_ca(&self) -> Option<Vec<u8>> {
+        self.entry(ROOT_CA, "ca.crt").map(Into::into).or_else(|| {
+            let kubeconfig = self.document(CLUSTER_INFO, "kubeconfig");
+            let encoded = kubeconfig["clusters"][0]["cluster"]["certificate-authority-data"].as_str()?;
+            BASE64_STANDARD.decode(encoded).ok()
+        })
     }
 
     /// Every value of an API server flag, from the running servers or else from kubeadm's settings.

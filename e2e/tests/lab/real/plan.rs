@@ -28,9 +28,12 @@ async fn the_plan_is_quiet_for_our_template_and_names_each_fault_of_another() ->
         &plan["tasks"].to_string(),
         &[&format!("https://{}:2380", node.address()), "backend", "finish"],
     );
-    for (name, result) in
-        [("pod-cidr", "passed"), ("kubeadm-preflight", "passed"), ("disk-space", "on-new-machine")]
-    {
+    for (name, result) in [
+        ("pod-cidr", "passed"),
+        ("client-ca", "passed"),
+        ("kubeadm-preflight", "passed"),
+        ("disk-space", "on-new-machine"),
+    ] {
         assert_eq!(result_of(&ran, name), result, "{name}");
     }
     assert_eq!(result_of(&node.handoff(&["check"]).await?.ok()?, "pod-cidr"), "needs-template");
