@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
 use etcd_client::KeyValue;
+use memchr::arch::all::is_equal;
 
 use super::prefixes::{Prefixes, show};
 use crate::etcd::scan::{KeyRange, Scan};
@@ -108,7 +109,8 @@ pub async fn targets(
             if let Ok(index) =
                 sources.binary_search_by_key(&suffix, |source| prefixes.source_suffix(source.key()))
             {
-                let same = sources[index].value() == target.value();
+                // musl's memcmp goes byte by byte.
+                let same = is_equal(sources[index].value(), target.value());
                 targets[index] = if same { Target::Same } else { Target::Different };
             }
         }
