@@ -5,7 +5,7 @@ use std::io::IsTerminal;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use crate::text;
 
@@ -17,26 +17,43 @@ pub struct Progress {
     bar: ProgressBar,
     label: String,
     show: fn(u64) -> String,
-    last_line: Mutex<Instant>,
+    /// `None` until it is revealed.
+    last_line: Mutex<Option<Instant>>,
 }
 
 impl Progress {
     pub fn bytes(label: impl Into<String>) -> Self {
-        Self::new(label.into(), "{msg} {wide_bar} {binary_bytes}/{binary_total_bytes} {eta}", text::bytes)
+        let progress = Self::hidden_bytes(label.into());
+        progress.reveal();
+        progress
     }
 
     pub fn items(label: impl Into<String>) -> Self {
-        Self::new(label.into(), "{msg} {wide_bar} {pos}/{len} {eta}", |number| number.to_string())
+        let progress =
+            Self::hidden(label.into(), "{msg} {wide_bar} {pos}/{len} {eta}", |number| number.to_string());
+        progress.reveal();
+        progress
     }
 
-    fn new(label: String, template: &str, show: fn(u64) -> String) -> Self {
-        let bar =
-            if std::io::stderr().is_terminal() { ProgressBar::no_length() } else { ProgressBar::hidden() };
+    /// For work in the background: it counts, but shows nothing before [`Self::reveal`].
+    pub(crate) fn hidden_bytes(label: String) -> Self {
+        Self::hidden(label, "{msg} {wide_bar} {binary_bytes}/{binary_total_bytes} {eta}", text::bytes)
+    }
+
+    fn hidden(label: String, template: &str, show: fn(u64) -> String) -> Self {
+        let bar = ProgressBar::hidden().with_message(label.clone());
         if let Ok(style) = ProgressStyle::with_template(template) {
             bar.set_style(style);
         }
-        bar.set_message(label.clone());
-        Self { bar, label, show, last_line: Mutex::new(Instant::now()) }
+        Self { bar, label, show, last_line: Mutex::new(None) }
+    }
+
+    pub(crate) fn reveal(&self) {
+        if std::io::stderr().is_terminal() {
+            self.bar.set_draw_target(ProgressDrawTarget::stderr());
+            self.bar.tick();
+        }
+        *self.last_line.lock().unwrap_or_else(PoisonError::into_inner) = Some(Instant::now());
     }
 
     pub fn set_total(&self, total: u64) {
@@ -46,8 +63,8 @@ impl Progress {
     pub fn advance(&self, amount: u64) {
         self.bar.inc(amount);
         let mut last_line = self.last_line.lock().unwrap_or_else(PoisonError::into_inner);
-        if self.bar.is_hidden() && last_line.elapsed() >= LINE_EVERY {
-            *last_line = Instant::now();
+        if self.bar.is_hidden() && last_line.is_some_and(|time| time.elapsed() >= LINE_EVERY) {
+            *last_line = Some(Instant::now());
             let total =
                 self.bar.length().map(|total| format!(" of {}", (self.show)(total))).unwrap_or_default();
             tracing::info!("{}: {}{total}", self.label, (self.show)(self.bar.position()));

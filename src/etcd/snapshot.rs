@@ -17,6 +17,7 @@ use super::Connection;
 use crate::progress::Progress;
 use crate::{files, text};
 
+pub(crate) const SAVING: &str = "saving the snapshot";
 /// The longest silence within the stream.
 const STALL_TIMEOUT: Duration = Duration::from_secs(30);
 /// etcd sends 32 KiB at a time, which is too little to wake another thread for.
@@ -66,17 +67,36 @@ pub async fn save_in(voter: &Connection, directory: &Path) -> Result<Snapshot> {
 /// Streams a snapshot and verifies it. If `path` is taken, a numbered name beside it is used.
 /// The file appears only when it is whole.
 pub async fn save(voter: &Connection, path: &Path) -> Result<Snapshot> {
-    let partial = Partial::create(files::parent(path));
-    let partial = partial.with_context(|| format!("cannot write the snapshot {}", path.display()))?;
-    let saved = receive(voter, partial.file()?).await.and_then(|(bytes, sha256, revision)| {
-        let path = files::unused_path(path);
-        partial.rename(&path)?;
-        Ok(Snapshot { path, bytes, sha256, revision })
-    });
-    saved.with_context(|| format!("cannot save the snapshot {}", path.display()))
+    Unnamed::receive(voter, path, &Progress::bytes(SAVING)).await?.keep()
 }
 
-async fn receive(voter: &Connection, file: File) -> Result<(u64, String, i64)> {
+/// A whole and verified snapshot that is not yet at its path. Its file goes when it is dropped.
+pub(crate) struct Unnamed {
+    partial: Partial,
+    snapshot: Snapshot,
+}
+
+impl Unnamed {
+    pub async fn receive(voter: &Connection, path: &Path, progress: &Progress) -> Result<Self> {
+        let partial = Partial::create(files::parent(path));
+        let partial = partial.with_context(|| format!("cannot write the snapshot {}", path.display()))?;
+        let received = receive(voter, partial.file()?, progress).await;
+        let (bytes, sha256, revision) = received.with_context(|| cannot_save(path))?;
+        Ok(Self { partial, snapshot: Snapshot { path: path.into(), bytes, sha256, revision } })
+    }
+
+    pub fn keep(self) -> Result<Snapshot> {
+        let path = files::unused_path(&self.snapshot.path);
+        self.partial.rename(&path).with_context(|| cannot_save(&self.snapshot.path))?;
+        Ok(Snapshot { path, ..self.snapshot })
+    }
+}
+
+fn cannot_save(path: &Path) -> String {
+    format!("cannot save the snapshot {}", path.display())
+}
+
+async fn receive(voter: &Connection, file: File, progress: &Progress) -> Result<(u64, String, i64)> {
     // Snapshot itself is not linearizable: without this read, a lagging member would give old data.
     let revision = voter.current_revision().await?;
     let mut stream = voter.within(STALL_TIMEOUT, voter.client().snapshot()).await?;
@@ -84,7 +104,6 @@ async fn receive(voter: &Connection, file: File) -> Result<(u64, String, i64)> {
     let (written, emptied) = std::sync::mpsc::channel();
     let writer = tokio::task::spawn_blocking(move || write_all(file, queued, written));
 
-    let progress = Progress::bytes("saving the snapshot");
     let (mut checksum, mut block) = (Checksum::new(), Vec::new());
     // The trailer follows the message that says no bytes remain, so read to the end.
     while let Some(message) = voter.within(STALL_TIMEOUT, stream.message()).await? {

@@ -4,6 +4,7 @@ mod delete_only;
 mod interference;
 mod kubernetes;
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::PathBuf;
@@ -18,6 +19,7 @@ use lab::repair::keys;
 use lab::{product, tools, wait};
 
 const OLD_TO_NEW: &str = "--old-registry-prefix /old --new-registry-prefix /new";
+const PARTIAL_SNAPSHOT: &str = ".etcd-handoff-snapshot.part";
 
 struct Store {
     etcd: Etcd,
@@ -39,6 +41,11 @@ impl Store {
         self.etcd.directory().join(name)
     }
 
+    /// Those in the directory of the backups.
+    fn files(&self) -> Result<BTreeSet<PathBuf>> {
+        fs::read_dir(self.etcd.directory())?.map(|entry| Ok(entry?.path())).collect()
+    }
+
     /// With registry-migrator's names for the credentials.
     fn command(&self, flags: &str) -> Result<Command> {
         let mut command = product::command(["prefix", "migrate", "--output=json", "--backup-file"])?;
@@ -56,7 +63,9 @@ impl Store {
     /// Fails unless the run is refused for these reasons, with nothing written anywhere.
     async fn refused(&self, flags: &str, reasons: &[&str]) -> Result<Ran> {
         let revision = self.client.current_revision().await?;
+        let files = self.files()?;
         let ran = self.migrate(flags).await?.exited(3)?;
+        assert_eq!(self.files()?, files);
         assert_eq!(ran.refusals(), reasons, "{ran}");
         assert_eq!(self.client.current_revision().await?, revision);
         Ok(ran)
@@ -213,7 +222,7 @@ async fn a_rerun_finishes_after_a_kill_at_each_crash_point() -> Result<()> {
 #[tokio::test]
 async fn a_snapshot_never_goes_into_a_file_that_was_there() -> Result<()> {
     let store = Store::start(&[]).await?;
-    let (partial, theirs) = (store.backup(".etcd-handoff-snapshot.part"), store.backup("theirs"));
+    let (partial, theirs) = (store.backup(PARTIAL_SNAPSHOT), store.backup("theirs"));
     fs::write(&theirs, "theirs")?;
     fs::set_permissions(&theirs, fs::Permissions::from_mode(0o666))?;
     std::os::unix::fs::chown(&theirs, Some(65534), None)?;
@@ -236,8 +245,33 @@ async fn a_snapshot_never_goes_into_a_file_that_was_there() -> Result<()> {
     keys::put(&store.client, "/old/a", "secret").await?;
     let other_run = fs::File::create(&partial)?;
     other_run.lock()?;
-    let ran = store.migrate(&flags).await?.exited(1)?;
-    assert!(ran.stderr.contains("another run is saving") && partial.exists(), "{ran}");
+    for flags in [&flags, &format!("{OLD_TO_NEW} --delete")] {
+        let ran = store.migrate(flags).await?.exited(1)?;
+        assert!(ran.stderr.contains("another run is saving") && partial.exists(), "{ran}");
+    }
+    Ok(())
+}
+
+/// Beside a short survey, the snapshot of a larger store is still streaming when the checks end.
+#[tokio::test]
+async fn a_snapshot_that_began_early_is_kept_whole_or_not_at_all() -> Result<()> {
+    let store = Store::start(&[]).await?;
+    keys::fill(&store.client, "/other", 4000, 10_000).await?;
+    let files = store.files()?;
+    assert_eq!(store.migrate(OLD_TO_NEW).await?.ok()?.json()["outcome"], "nothing-to-do");
+    assert_eq!(store.files()?, files);
+
+    keys::put(&store.client, "/old/a", "1").await?;
+    keys::put(&store.client, "/new/a", "other").await?;
+    store.refused(OLD_TO_NEW, &["target-conflict"]).await?;
+
+    store.client.kv().delete("/new/a", None).await?;
+    let revision = store.client.current_revision().await?;
+    store.migrate(&format!("{OLD_TO_NEW} --delete")).await?.ok()?;
+    assert_eq!(Vec::from_iter(store.files()?.difference(&files)), [&store.backup("backup.db")]);
+    let mut status = process::command(tools::etcdutl()?);
+    status.args(["snapshot", "status", "--write-out=json"]).arg(store.backup("backup.db"));
+    assert_eq!(process::run(status).await?.ok()?.json()["revision"], revision);
     Ok(())
 }
 

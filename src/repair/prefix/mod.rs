@@ -3,6 +3,7 @@
 //! A target that already holds its value counts as done, so a rerun does what is left.
 
 mod api_server;
+mod backup;
 mod checks;
 mod chunk;
 mod copy;
@@ -14,6 +15,9 @@ mod receipt;
 mod survey;
 mod verify;
 
+use std::ops::ControlFlow;
+use std::path::Path;
+
 use anyhow::Result;
 pub use options::{Mode, Options};
 pub use prefixes::Prefixes;
@@ -23,6 +27,7 @@ use serde_json::json;
 use survey::Survey;
 
 use crate::etcd::{AnyMember, snapshot};
+use crate::progress::Progress;
 use crate::report::{Outcome, Report};
 use crate::{crash_point, text};
 
@@ -37,46 +42,24 @@ pub(crate) async fn run_waiving(
     report: &Report,
 ) -> Result<Outcome> {
     waived.extend(options.skip_checks.iter().copied().map(Check::Public));
-    let is_dry_run = options.backup_file.is_none();
     let (prefixes, mode) = (&options.prefixes, options.mode);
-    let Prefixes { old, new } = prefixes;
+    let new = &prefixes.new;
     let etcd = AnyMember::connect(&options.endpoints, options.credentials.clone()).await?;
-    if prefixes.new_lies_under_old() && prefixes.targets().count(&etcd).await? > 0 {
-        report.warn(format!(
-            "the prefix {old} also matches {new}; the keys there are neither copied nor deleted"
-        ));
-    }
-    let survey = report.timed("survey", Survey::take(&etcd, prefixes, mode)).await?;
-    let to_copy = if mode == Mode::DeleteOnly { 0 } else { survey.keys_to_write() };
-    let to_delete = if mode == Mode::Copy { 0 } else { survey.keys };
-    report.set("revision", survey.revision);
-    report.set("keys", json!({"found": survey.keys, "alreadyCopied": survey.already_copied, "toCopy": to_copy, "toDelete": to_delete}));
-    report.set("conflicts", &survey.conflicts);
-    report.set("siblings", &survey.siblings);
-    if survey.keys == 0 {
-        if !is_dry_run {
-            receipt::remove(&etcd, prefixes).await?;
-        }
-        report.say(format_args!("There is no key under {old}."));
-        return Ok(Outcome::NothingToDo);
-    }
-
-    report.timed("checks", checks::run(&etcd, &options, &waived, &survey, report)).await?;
-    let found = format!("{} under {old}", text::count(survey.keys, "key"));
-    if to_copy + to_delete == 0 {
-        // The run that made the copy may have been killed before it recorded it.
-        if !is_dry_run && receipt::copied_up_to(&etcd, prefixes).await? < Some(survey.last_write) {
-            receipt::write(&etcd, prefixes, survey.revision, report).await?;
-        }
-        report.say(format_args!("{new} already holds a copy of the {found}."));
-        return Ok(Outcome::NothingToDo);
-    }
-    let Some(backup_file) = &options.backup_file else {
-        report.say(format_args!("Of {found}, it would copy {to_copy} to {new} and delete {to_delete}."));
-        return Ok(Outcome::Done);
+    // Before the snapshot begins, so that it holds all that the survey sees.
+    let revision = etcd.current_revision().await?;
+    let progress = Progress::hidden_bytes(snapshot::SAVING.into());
+    let early = backup::begin(&etcd, &options, &progress);
+    let (prepared, early) = backup::beside(prepare(&etcd, revision, &options, &waived, report), early).await;
+    let Work { survey, to_copy, to_delete, backup_file } = match prepared? {
+        ControlFlow::Continue(work) => work,
+        ControlFlow::Break(outcome) => return Ok(outcome),
     };
+    let found = found(&survey, prefixes);
 
-    let snapshot = report.timed("snapshot", snapshot::save(etcd.current(), backup_file)).await?;
+    progress.reveal();
+    let saving = async { backup::keep(&etcd, early.await, backup_file).await };
+    let snapshot = report.timed("snapshot", saving).await?;
+    drop(progress);
     tracing::info!("saved the snapshot {snapshot}");
     report.set("snapshot", &snapshot);
     crash_point::after("snapshot");
@@ -104,4 +87,64 @@ pub(crate) async fn run_waiving(
         report.say(format_args!("Once {new} is live, delete the old keys with --delete-only."));
     }
     Ok(Outcome::Done)
+}
+
+/// What is left to do once the checks have passed.
+struct Work<'a> {
+    survey: Survey,
+    to_copy: usize,
+    to_delete: usize,
+    backup_file: &'a Path,
+}
+
+/// Ends the run if it is a dry run, or if there is nothing to copy or delete.
+async fn prepare<'a>(
+    etcd: &AnyMember,
+    revision: i64,
+    options: &'a Options,
+    waived: &[Check],
+    report: &Report,
+) -> Result<ControlFlow<Outcome, Work<'a>>> {
+    let is_dry_run = options.backup_file.is_none();
+    let (prefixes, mode) = (&options.prefixes, options.mode);
+    let Prefixes { old, new } = prefixes;
+    if prefixes.new_lies_under_old() && prefixes.targets().count(etcd).await? > 0 {
+        report.warn(format!(
+            "the prefix {old} also matches {new}; the keys there are neither copied nor deleted"
+        ));
+    }
+    let survey = report.timed("survey", Survey::take(etcd, revision, prefixes, mode)).await?;
+    let to_copy = if mode == Mode::DeleteOnly { 0 } else { survey.keys_to_write() };
+    let to_delete = if mode == Mode::Copy { 0 } else { survey.keys };
+    report.set("revision", survey.revision);
+    report.set("keys", json!({"found": survey.keys, "alreadyCopied": survey.already_copied, "toCopy": to_copy, "toDelete": to_delete}));
+    report.set("conflicts", &survey.conflicts);
+    report.set("siblings", &survey.siblings);
+    if survey.keys == 0 {
+        if !is_dry_run {
+            receipt::remove(etcd, prefixes).await?;
+        }
+        report.say(format_args!("There is no key under {old}."));
+        return Ok(ControlFlow::Break(Outcome::NothingToDo));
+    }
+
+    report.timed("checks", checks::run(etcd, options, waived, &survey, report)).await?;
+    let found = found(&survey, prefixes);
+    if to_copy + to_delete == 0 {
+        // The run that made the copy may have been killed before it recorded it.
+        if !is_dry_run && receipt::copied_up_to(etcd, prefixes).await? < Some(survey.last_write) {
+            receipt::write(etcd, prefixes, survey.revision, report).await?;
+        }
+        report.say(format_args!("{new} already holds a copy of the {found}."));
+        return Ok(ControlFlow::Break(Outcome::NothingToDo));
+    }
+    let Some(backup_file) = &options.backup_file else {
+        report.say(format_args!("Of {found}, it would copy {to_copy} to {new} and delete {to_delete}."));
+        return Ok(ControlFlow::Break(Outcome::Done));
+    };
+    Ok(ControlFlow::Continue(Work { survey, to_copy, to_delete, backup_file }))
+}
+
+fn found(survey: &Survey, prefixes: &Prefixes) -> String {
+    format!("{} under {}", text::count(survey.keys, "key"), prefixes.old)
 }

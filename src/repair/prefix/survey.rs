@@ -42,8 +42,7 @@ pub struct Survey {
 }
 
 impl Survey {
-    pub async fn take(etcd: &AnyMember, prefixes: &Prefixes, mode: Mode) -> Result<Self> {
-        let revision = etcd.current_revision().await?;
+    pub async fn take(etcd: &AnyMember, revision: i64, prefixes: &Prefixes, mode: Mode) -> Result<Self> {
         let mut survey = Self { revision, ..Self::default() };
         let progress = Progress::items("reading the old prefix");
         let mut bytes = 0;

@@ -1,0 +1,43 @@
+//! The snapshot before the first write. The API servers are down for the whole run, so it streams beside the
+//! survey and the checks. It gets its name only if the run goes on, and is removed otherwise.
+
+use std::path::Path;
+use std::pin::pin;
+
+use anyhow::Result;
+use futures::future::{Either, select};
+
+use super::options::Options;
+use crate::etcd::AnyMember;
+use crate::etcd::snapshot::{self, Snapshot, Unnamed};
+use crate::files;
+use crate::progress::Progress;
+
+/// Gives `None` where it has to wait for the checks, and after a failure, which [`keep`] will meet again.
+pub async fn begin(etcd: &AnyMember, options: &Options, progress: &Progress) -> Option<Unnamed> {
+    // What --force overwrites may be written as late as during the checks.
+    let path = options.backup_file.as_deref().filter(|_| !options.force)?;
+    // A run that is refused must not have filled a disk.
+    let db_bytes = etcd.voters().iter().map(|(_, status)| status.db_bytes).max()?;
+    snapshot::require_room(files::parent(path), db_bytes).ok()?;
+    Unnamed::receive(etcd.current(), path, progress).await.ok()
+}
+
+/// Runs `work`, and meanwhile `early`. A stream that nobody reads blocks its connection, so the caller
+/// must await or drop what is left of `early` before its next call to etcd.
+pub async fn beside<T, F: Future>(
+    work: impl Future<Output = T>,
+    early: F,
+) -> (T, impl Future<Output = F::Output>) {
+    match select(pin!(work), Box::pin(early)).await {
+        Either::Left((done, early)) => (done, Either::Left(early)),
+        Either::Right((early, work)) => (work.await, Either::Right(std::future::ready(early))),
+    }
+}
+
+pub async fn keep(etcd: &AnyMember, early: Option<Unnamed>, path: &Path) -> Result<Snapshot> {
+    match early {
+        Some(early) => early.keep(),
+        None => snapshot::save(etcd.current(), path).await,
+    }
+}
