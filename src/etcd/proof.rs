@@ -24,6 +24,8 @@ const STRETCHES_AT_ONCE: usize = 2;
 const ONE_MORE_STRETCH_PER: Duration = Duration::from_millis(25);
 /// Bounds the pages in memory.
 const MOST_STRETCHES_AT_ONCE: usize = 6;
+/// After a long search of the index, so that no write waits for two in a row.
+const CATCHING_UP: Duration = Duration::from_millis(100);
 /// For a stretch to be read on all members between two compactions.
 const COMPACTIONS_TIMEOUT: Duration = Duration::from_secs(60);
 /// As a range's start it is the first key, and as its end there is no end.
@@ -121,7 +123,11 @@ async fn compare_pages(
 async fn next_page_in_quiet(scan: &mut Scan<'_>, turns: &RwLock<()>) -> Result<Vec<KeyValue>, Error> {
     loop {
         let _alone = if scan.next_step_may_be_felt() { Some(turns.write().await) } else { None };
-        match scan.step().await? {
+        let page = scan.step().await?;
+        if scan.last_step_was_felt() {
+            tokio::time::sleep(CATCHING_UP).await;
+        }
+        match page {
             Some(page) if page.is_empty() => {}
             page => return Ok(page.unwrap_or_default()),
         }

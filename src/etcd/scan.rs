@@ -83,6 +83,8 @@ pub struct Scan<'a> {
     rest: Vec<(KeyRange, usize)>,
     revision: i64,
     page_keys: usize,
+    /// The keys that etcd counted for the last page.
+    counted: usize,
 }
 
 impl<'a> Scan<'a> {
@@ -98,7 +100,7 @@ impl<'a> Scan<'a> {
     }
 
     fn from(etcd: Source<'a>, range: KeyRange, revision: i64) -> Self {
-        Self { etcd, rest: vec![(range, usize::MAX)], revision, page_keys: FIRST_PAGE_KEYS }
+        Self { etcd, rest: vec![(range, usize::MAX)], revision, page_keys: FIRST_PAGE_KEYS, counted: 0 }
     }
 
     /// That of the last page.
@@ -126,18 +128,29 @@ impl<'a> Scan<'a> {
         self.rest.last().is_some_and(|(_, keys)| *keys > KEYS_COUNTED_UNNOTICED)
     }
 
+    pub(super) fn last_step_was_felt(&self) -> bool {
+        self.counted > KEYS_COUNTED_UNNOTICED
+    }
+
     /// Reads from the next range, which may hold nothing.
     pub(super) async fn step(&mut self) -> Result<Option<Vec<KeyValue>>, Error> {
+        self.counted = 0;
         let Some((range, _)) = self.rest.pop() else { return Ok(None) };
         let (page, in_range) = self.read(&range).await?;
+        self.counted = in_range;
         let (Some(first), Some(last)) = (page.first(), page.last()) else { return Ok(Some(page)) };
         let bytes: usize = page.iter().map(|entry| entry.key().len() + entry.value().len()).sum();
         self.page_keys = (PAGE_BYTES * page.len() / bytes).clamp(1, MAX_PAGE_KEYS);
         let left = in_range.saturating_sub(page.len());
         if left > 0 {
             let rest = KeyRange { start: key_after(last.key()), end: range.end };
-            let parts =
+            let mut parts =
                 if left > 8 * self.page_keys { split(first.key(), last.key(), rest) } else { vec![rest] };
+            if left > KEYS_COUNTED_UNNOTICED {
+                // Where a page runs from small directories into a large one, only its end shows what follows.
+                let nearest = parts.remove(0);
+                parts.splice(..0, split(page[page.len() * 3 / 4].key(), last.key(), nearest));
+            }
             self.rest.extend(parts.into_iter().rev().map(|part| (part, left)));
         }
         Ok(Some(page))

@@ -11,6 +11,9 @@ use crate::delay::Delay;
 use crate::network::{Lab, isolated};
 use crate::scenario::{Handoff, Traffic};
 
+/// An API server counts each resource's keys every minute, with a jitter of up to 120 %.
+const BETWEEN_COUNTS: Duration = Duration::from_secs(135);
+
 pub async fn many_keys(runs: usize) -> Result<String> {
     let legacy = Legacy::bare(Layout::External(3)).await?;
     let (etcd, first) = (legacy.etcd_at(&legacy.etcd[0]).await?, legacy.first_machine().await?);
@@ -19,6 +22,11 @@ pub async fn many_keys(runs: usize) -> Result<String> {
     // The API server and the garbage collector take in the Secrets.
     tokio::time::sleep(Duration::from_secs(5)).await;
     let mut table = Table::new(&["Command", "Time", "Longest stall meanwhile"]);
+    let at_rest = Traffic::start(&legacy, BETWEEN_COUNTS).await?.stop(&legacy).await?.longest_stall_at_rest();
+    table.row(
+        "At rest, until the API server has counted its Events",
+        [format!("{} s", BETWEEN_COUNTS.as_secs()), seconds(at_rest)],
+    );
     checks_under_writes(&legacy, &first, runs, ", never compacted", &mut table).await?;
     // The checks use the hashes of the compaction before the last.
     legacy.compact().await?;

@@ -86,7 +86,10 @@ async fn at_size(bytes: u64, runs: usize) -> Result<Vec<(&'static str, String)>>
         ("`kubeadm init`", seconds(init.took)),
         ("`check`, with two members", seconds(check.took)),
         ("`postkubeadm`, with its waits", seconds(post.took)),
-        ("Of that, the wait for the legacy node's snapshot", format!("{retirement:.2} s")),
+        (
+            "Of that, the wait for the legacy node to retire and save its snapshot",
+            format!("{retirement:.2} s"),
+        ),
         ("Peak memory: `prekubeadm`", Samples::of(&starts, |run| run.1).show(1, "MB")),
         ("Peak memory: guardian", format!("{guardian_peak:.1} MB")),
         ("Peak memory: `postkubeadm`", format!("{post_peak:.1} MB")),

@@ -30,7 +30,7 @@ use super::cluster::api::ApiAccess;
 use super::cluster::legacy::LegacyCluster;
 use super::cluster::workloads::Workloads;
 use super::model::reason::{self, Check};
-use crate::etcd::Cluster;
+use crate::etcd::{Cluster, proof};
 use crate::refusal::Refused;
 
 /// Gives the legacy cluster too, unless a refusal says why it could not be read.
@@ -54,12 +54,14 @@ pub async fn run(
     }
 
     let source = cluster.member(subject.view.source)?;
-    let (stores, reach, validity, contents) = futures::join!(
-        etcd::stores(subject, cluster),
-        peers::judge(subject),
-        validity::of_etcd(subject),
-        contents(subject, source)
-    );
+    let others = async {
+        futures::join!(peers::judge(subject), validity::of_etcd(subject), contents(subject, source))
+    };
+    // Other reads would lengthen the counts with which the comparison of a large store holds up writes.
+    let ((reach, validity, contents), stores) = match proof::is_large(subject.view.largest_db_bytes()) {
+        true => (others.await, etcd::stores(subject, cluster).await),
+        false => futures::join!(others, etcd::stores(subject, cluster)),
+    };
     let (contents, legacy) = contents?;
     [stores?, reach, validity, contents].into_iter().for_each(|more| findings.absorb(more));
     Ok((findings, legacy))

@@ -8,8 +8,8 @@ use anyhow::Result;
 use futures::future::{Either, select};
 
 use super::options::Options;
-use crate::etcd::AnyMember;
 use crate::etcd::snapshot::{self, Snapshot, Unnamed};
+use crate::etcd::{AnyMember, Connection};
 use crate::files;
 use crate::progress::Progress;
 
@@ -20,11 +20,12 @@ pub async fn begin(etcd: &AnyMember, options: &Options, progress: &Progress) -> 
     // A run that is refused must not have filled a disk.
     let db_bytes = etcd.voters().iter().map(|(_, status)| status.db_bytes).max()?;
     snapshot::require_room(files::parent(path), db_bytes).ok()?;
-    Unnamed::receive(etcd.current(), path, progress).await.ok()
+    // A stream that waits for the disk blocks its whole connection.
+    let own = Connection::new(etcd.current().endpoint(), &options.credentials).await.ok()?;
+    Unnamed::receive(&own, path, progress).await.ok()
 }
 
-/// Runs `work`, and meanwhile `early`. A stream that nobody reads blocks its connection, so the caller
-/// must await or drop what is left of `early` before its next call to etcd.
+/// Runs `work`, and meanwhile `early`. Also gives what is left of that.
 pub async fn beside<T, F: Future>(
     work: impl Future<Output = T>,
     early: F,
