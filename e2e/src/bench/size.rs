@@ -74,6 +74,8 @@ async fn at_size(bytes: u64, runs: usize) -> Result<Vec<(&'static str, String)>>
     ensure!(legacy.member_names(&first).await? == ["capi-1"], "{post}");
 
     let retirement = post.json()["waits"]["retirement"].as_f64().context("there was no retirement")?;
+    // The retirement and its snapshot follow the proof, and only the quick removal follows them.
+    let proven = post.started + post.took.saturating_sub(Duration::from_secs_f64(retirement));
     let stall = |ran: &Ran| observed.longest_stall_during(ran);
     Ok(vec![
         ("Database", format!("{} MB", size / MB)),
@@ -102,7 +104,11 @@ async fn at_size(bytes: u64, runs: usize) -> Result<Vec<(&'static str, String)>>
             seconds(observed.longest_stall_between(rest, rest + REST)),
         ),
         ("Longest stall: `check`", seconds(stall(&check))),
-        ("Longest stall: `postkubeadm`", seconds(stall(&post))),
+        (
+            "Longest stall: the proof in `postkubeadm`",
+            seconds(observed.longest_stall_between(post.started, proven)),
+        ),
+        ("Longest stall: all of `postkubeadm`", seconds(stall(&post))),
         ("Writes failed, new connections", observed.fresh.failures().len().to_string()),
         ("Writes lost", format!("{} of {}", observed.lost.len(), observed.acknowledged())),
     ])
