@@ -26,7 +26,8 @@ const SECRETS: [&str; 8] = [
 ];
 
 impl Legacy {
-    /// Returns when the endpoint serves. It is the balancer, unless `cluster_patch` names another.
+    /// Returns when the endpoint serves and every Node is registered. The endpoint is the balancer,
+    /// unless `cluster_patch` names another.
     pub async fn start(lab: &Lab, layout: Layout, settings: Settings) -> Result<Self> {
         let mut legacy = Self::without_machines(lab, settings).await?;
         match layout {
@@ -158,9 +159,11 @@ impl Legacy {
         self.collect_secrets(&machine)?;
         let admin = Access::from_yaml(machine.read("/etc/kubernetes/admin.conf")?.as_bytes())?;
         self.admin = Some(Access { direct: true, ..admin });
-        self.control_planes.push(machine);
         let api = self.api()?;
-        wait::until("the endpoint", async || loopback::is_ready(&api).await).await
+        wait::until("the endpoint", async || loopback::is_ready(&api).await).await?;
+        self.wait_until_registered(&machine).await?;
+        self.control_planes.push(machine);
+        Ok(())
     }
 
     /// Plain `kubeadm join --control-plane`, with a token made on `sponsor`.
@@ -214,7 +217,8 @@ impl Legacy {
         .await?;
         let author = Author { settings, machine, endpoint: &self.endpoint };
         machine.write(CONFIG, render(&[author.join(token.trim(), control_plane)]))?;
-        machine.run(&["kubeadm", "join", "--config", CONFIG]).await?.ok().map(drop)
+        machine.run(&["kubeadm", "join", "--config", CONFIG]).await?.ok()?;
+        self.wait_until_registered(machine).await
     }
 
     /// Writes the cluster's secrets, with Cluster API's modes, then the settings' files.

@@ -6,6 +6,7 @@ pub mod config;
 mod first_machine;
 pub mod keepalived;
 pub mod kubespray;
+mod registration;
 mod virtual_ip;
 
 use anyhow::{Context, Result};

@@ -17,6 +17,8 @@ use anyhow::Result;
 pub const WITHHELD: &str = "/etc/lab/withheld";
 /// While this file exists, no pod is started or stopped.
 pub const FROZEN: &str = "/etc/lab/kubelet-frozen";
+/// The annotation that marks a mirror pod.
+pub(crate) const MIRROR: &str = "kubernetes.io/config.mirror";
 
 pub fn run() -> Result<()> {
     let health = TcpListener::bind("127.0.0.1:10248")?;

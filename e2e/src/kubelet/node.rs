@@ -11,10 +11,9 @@ use serde_json::{Value, json};
 use time::OffsetDateTime;
 
 use super::bootstrap::{self, BOOTSTRAP_KUBECONFIG, KUBECONFIG};
-use super::{log, pods};
+use super::{MIRROR, log, pods};
 
 const HEARTBEAT: Duration = Duration::from_secs(5);
-const MIRROR: &str = "kubernetes.io/config.mirror";
 
 #[derive(Default)]
 struct Agent {

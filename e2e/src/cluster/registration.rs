@@ -1,0 +1,31 @@
+//! kubeadm can return before the kubelet has told the cluster about the machine.
+
+use anyhow::{Context, Result, ensure};
+use etcd_handoff::kube::{Resource, items, name_of};
+use serde_json::Value;
+
+use super::Legacy;
+use crate::machine::Machine;
+use crate::wait;
+
+impl Legacy {
+    /// Waits for the machine's Node and its mirror pods, which are all that the product knows of it.
+    pub(super) async fn wait_until_registered(&self, machine: &Machine) -> Result<()> {
+        let (api, address) = (self.api()?, machine.address().to_string());
+        let has_the_address =
+            |node: &&Value| items(&node["status"]["addresses"]).iter().any(|it| it["address"] == *address);
+        let is_mirror = |pod: &&Value| pod["metadata"]["annotations"].get(crate::kubelet::MIRROR).is_some();
+        let manifests = std::fs::read_dir(machine.path("/etc/kubernetes/manifests")?)?.flatten();
+        let static_pods = manifests.filter(|it| !it.file_name().to_string_lossy().starts_with('.')).count();
+        wait::until(&format!("the kubelet to register {}", machine.name()), async || {
+            let nodes = api.list(&Resource::new("v1", "nodes"), &[]).await?;
+            let node = nodes.iter().find(has_the_address).context("no Node has its address")?;
+            let here = format!("spec.nodeName={}", name_of(node));
+            let pods = api.list(&Resource::new("v1", "pods"), &[("fieldSelector", &here)]).await?;
+            let mirrored = pods.iter().filter(is_mirror).count();
+            ensure!(mirrored >= static_pods, "{mirrored} of its {static_pods} static pods have a mirror pod");
+            Ok(())
+        })
+        .await
+    }
+}
