@@ -1,7 +1,7 @@
 //! A private network with no route out, and the machines on it.
 
 use std::net::Ipv4Addr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -11,6 +11,7 @@ use nix::sched::{CloneFlags, unshare};
 use crate::kind::{Engine, Node};
 use crate::machine::{Machine, WeakMachine};
 use crate::process::{self, output_of};
+use crate::product;
 
 pub const BRIDGE: &str = "lab0";
 /// The test's own address, and every machine's default route.
@@ -23,6 +24,8 @@ pub struct Lab(Arc<Shared>);
 
 struct Shared {
     engine: Option<Arc<Engine>>,
+    /// The product that bare machines get.
+    product: PathBuf,
     logs: PathBuf,
     next_host: AtomicU8,
     machines: Mutex<Vec<WeakMachine>>,
@@ -31,12 +34,17 @@ struct Shared {
 impl Lab {
     /// A lab whose machines are sets of namespaces with a stand-in for the kubelet.
     pub fn bare() -> Result<Self> {
+        Self::bare_running(product::binary()?)
+    }
+
+    /// The same with another build of the product on its machines.
+    pub fn bare_running(product: PathBuf) -> Result<Self> {
         enter_new_network()?;
         ip(&format!("link add {BRIDGE} address 02:00:0a:4d:00:01 type bridge"))?;
         ip(&format!("address add {GATEWAY}/24 dev {BRIDGE}"))?;
         ip(&format!("address add fd77::1/64 dev {BRIDGE} nodad"))?;
         ip(&format!("link set {BRIDGE} up"))?;
-        Self::with(None)
+        Self::with(None, product)
     }
 
     /// A lab whose machines are kind nodes. It waits until no other such lab runs.
@@ -49,12 +57,13 @@ impl Lab {
         enter_new_network()?;
         let engine = Engine::start(&crate::scratch::logs()?).await?;
         engine.prepare_images(etcd)?;
-        Self::with(Some(Arc::new(engine)))
+        Self::with(Some(Arc::new(engine)), product::binary()?)
     }
 
-    fn with(engine: Option<Arc<Engine>>) -> Result<Self> {
+    fn with(engine: Option<Arc<Engine>>, product: PathBuf) -> Result<Self> {
         Ok(Self(Arc::new(Shared {
             engine,
+            product,
             logs: crate::scratch::logs()?,
             next_host: AtomicU8::new(2),
             machines: Mutex::default(),
@@ -104,6 +113,10 @@ impl Lab {
 
     pub(crate) fn remember(&self, machine: WeakMachine) {
         self.0.machines.lock().unwrap_or_else(PoisonError::into_inner).push(machine);
+    }
+
+    pub(crate) fn product(&self) -> &Path {
+        &self.0.product
     }
 
     pub fn logs(&self) -> PathBuf {

@@ -19,8 +19,13 @@ pub fn binary() -> Result<PathBuf> {
     match std::env::var_os(BINARY_VARIABLE) {
         Some(path) => std::fs::canonicalize(&path)
             .with_context(|| format!("{BINARY_VARIABLE} names {}", path.display())),
-        None => built_with_the_lab("etcd-handoff-under-test"),
+        None => with_crash_points(),
     }
+}
+
+/// The lab's own debug build, whatever else is under test. No other build has crash points.
+pub fn with_crash_points() -> Result<PathBuf> {
+    built_with_the_lab("etcd-handoff-under-test")
 }
 
 /// The latest release, built from this repository's history.

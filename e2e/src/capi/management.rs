@@ -185,9 +185,9 @@ impl Management {
         Ok(events.iter().filter_map(line).collect())
     }
 
-    /// Runs `open-gate` up to a crash point. That takes the lab's own build, whatever else is under test.
+    /// Runs `open-gate` up to a crash point.
     pub async fn kill_open_gate_after(&self, point: &str, arguments: &[&str]) -> Result<Ran> {
-        let mut command = process::command(product::built_with_the_lab("etcd-handoff-under-test")?);
+        let mut command = process::command(product::with_crash_points()?);
         command.arg("open-gate").args(arguments);
         command.env("KUBECONFIG", &self.kubeconfig).env("ETCD_HANDOFF_CRASH_AFTER", point);
         process::run(command).await?.exited(process::KILLED)

@@ -15,7 +15,7 @@ use crate::{product, scratch};
 pub struct Disk(TempDir);
 
 impl Disk {
-    pub fn new(name: &str, kubernetes: &str) -> Result<Self> {
+    pub fn new(name: &str, kubernetes: &str, product: &Path) -> Result<Self> {
         let directory = scratch::directory()?;
         let disk = directory.path();
         for path in ["etc/kubernetes/manifests", "overlay", "var-lib/kubelet", "bin"] {
@@ -31,7 +31,7 @@ impl Disk {
         }
         symlink(tools::etcdctl()?, disk.join("bin/etcdctl"))?;
         symlink(tools::etcdutl()?, disk.join("bin/etcdutl"))?;
-        pin(&product::binary()?, &disk.join("bin/etcd-handoff"))?;
+        pin(product, &disk.join("bin/etcd-handoff"))?;
         pin(&product::built_with_the_lab("lab")?, &disk.join("init"))?;
         Ok(Self(directory))
     }

@@ -52,7 +52,7 @@ struct Running {
 
 impl Machine {
     pub(crate) async fn bare(lab: &Lab, name: &str, kubernetes: &str, host: u8) -> Result<Self> {
-        Self::new(lab, name, host, Body::Bare(bare::Disk::new(name, kubernetes)?)).await
+        Self::new(lab, name, host, Body::Bare(bare::Disk::new(name, kubernetes, lab.product())?)).await
     }
 
     pub(crate) async fn node(lab: &Lab, name: &str, host: u8, node: Node) -> Result<Self> {

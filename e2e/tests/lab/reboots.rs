@@ -52,7 +52,7 @@ mod kind {
     async fn the_guardian_takes_over_after_a_reboot_in_each_phase() -> Result<()> {
         let legacy = Legacy::start(&Lab::kind().await?, Layout::External(3), Settings::default()).await?;
         let (first, old) = (legacy.first_machine().await?, &legacy.control_planes[0]);
-        let program = std::fs::read(product::built_with_the_lab("etcd-handoff-under-test")?)?;
+        let program = std::fs::read(product::with_crash_points()?)?;
         first.write_with_mode(WITH_CRASH_POINTS, program, 0o700)?;
         let (evidence, found) = (Evidence::plant(&legacy).await?, AsFound::note(&legacy).await?);
         arm_retirement(&legacy).await?;

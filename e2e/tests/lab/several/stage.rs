@@ -7,9 +7,10 @@ use anyhow::{Context, Result, bail, ensure};
 use etcd_handoff::kube::Resource;
 use lab::cluster::{FirstMachine, Layout, Legacy, Settings, flags};
 use lab::machine::Machine;
+use lab::network::Lab;
 use lab::process::{KILLED, Ran};
 use lab::scenario::{AsFound, Evidence, Observed, Traffic, arm_retirement};
-use lab::wait;
+use lab::{product, wait};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
@@ -27,9 +28,10 @@ pub struct Stage {
 }
 
 impl Stage {
-    /// With every legacy control plane armed.
+    /// With every legacy control plane armed, and crash points on every machine.
     pub async fn set(layout: Layout) -> Result<Self> {
-        let legacy = Legacy::bare(layout).await?;
+        let lab = Lab::bare_running(product::with_crash_points()?)?;
+        let legacy = Legacy::start(&lab, layout, Settings::default()).await?;
         arm_retirement(&legacy).await?;
         let (evidence, found) = (Evidence::plant(&legacy).await?, AsFound::note(&legacy).await?);
         let traffic = Traffic::start(&legacy, Duration::ZERO).await?;

@@ -151,7 +151,7 @@ impl Seed {
         let kubeconfig = self.node().path("/etc/kubernetes/admin.conf")?;
         let mut command = match crash_after {
             "" => process::command(product::binary()?),
-            _ => process::command(product::built_with_the_lab("etcd-handoff-under-test")?),
+            _ => process::command(product::with_crash_points()?),
         };
         command.args(["member", "replace", "--statefulset", "cluster-xyz/etcd"]).args(arguments.split(' '));
         command
