@@ -74,6 +74,11 @@ impl Management {
         &self.namespace
     }
 
+    /// Advice says `--cluster NAME`. This makes it a command that can be pasted.
+    pub(crate) fn fill_in_name(&self, advice: &mut String) {
+        *advice = advice.replace("--cluster NAME", &format!("--cluster {} -n {}", self.name, self.namespace));
+    }
+
     pub fn collection(&self, group: &str, plural: &str) -> Resource {
         Resource::new(&format!("{group}/{}", self.version), plural).within(&self.namespace)
     }

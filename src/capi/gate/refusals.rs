@@ -186,7 +186,7 @@ pub fn only_an_earlier_result(published: &Published, machine: &Machine) -> Refus
 }
 
 fn handoff_incomplete(observed: String) -> Refusal {
-    let fix = "add --wait; `etcd-handoff status --cluster NAME` shows where it stands, and `finish --cluster NAME` ends a hold";
+    let fix = "add --wait; `etcd-handoff status --cluster NAME` shows where it stands, and `etcd-handoff finish --cluster NAME` ends a hold";
     Refusal::new(Reason::HandoffIncomplete, observed, fix)
 }
 

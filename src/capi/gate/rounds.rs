@@ -146,7 +146,8 @@ impl Run<'_> {
                 Ok(objects) => Sight::of(objects),
                 Err(missing) => return Ok(End::Await(missing)),
             };
-            let plan = self.observer.plan(&mut sight, goal).await?;
+            let mut plan = self.observer.plan(&mut sight, goal).await?;
+            plan.advice_mut().for_each(|advice| management.fill_in_name(advice));
             let objects = &sight.objects;
             report.set("gate", plan.gate_state(objects));
             report.set("machines", objects.machine_names());

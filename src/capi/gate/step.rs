@@ -106,6 +106,15 @@ impl Plan {
         }
     }
 
+    /// Every text that may tell the operator what to run.
+    pub fn advice_mut(&mut self) -> impl Iterator<Item = &mut String> {
+        let fix = match &mut self.end {
+            End::Refuse(refusal) | End::Await(refusal) => Some(&mut refusal.fix),
+            _ => None,
+        };
+        self.warnings.iter_mut().chain(fix)
+    }
+
     /// The refusal, unless every move meets it on its way.
     pub fn trouble(&self) -> Option<&Refusal> {
         let ordinary = [

@@ -30,7 +30,11 @@ pub async fn run(
     };
     let under_way = if let Standing::UnderWay(attempt, _) = standing { Some(attempt) } else { None };
     let order = order_for(attempt.or(under_way).unwrap_or(AttemptId(0)));
-    if let Some(needless) = standing.judge(&order)? {
+    let mut verdict = standing.judge(&order);
+    if let Err(refusal) = &mut verdict {
+        management.fill_in_name(&mut refusal.fix);
+    }
+    if let Some(needless) = verdict? {
         tracing::info!("{needless}");
         report.set("phase", (standing == Standing::Complete).then_some(Phase::Complete));
         return Ok(Outcome::NothingToDo);

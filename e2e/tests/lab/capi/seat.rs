@@ -65,7 +65,8 @@ async fn one_machine_is_followed_aborted_and_finished_without_a_login() -> Resul
     let before = operator.status().await?;
     assert_eq!(before["legacyControlPlanes"], json!([{"name": "legacy-1", "armed": false}]), "{before}");
     assert_says(&before["nextStep"].to_string(), &["retire --on-handoff` on legacy-1"]);
-    refused(operator.ask(&["finish"]).await?, &["no-handoff"])?;
+    let too_early = refused(operator.ask(&["finish"]).await?, &["no-handoff"])?;
+    assert_says(&too_early, &[&format!("`etcd-handoff status --cluster {NAME} -n default`")]);
     assert_eq!(operator.ask(&["abort"]).await?.ok()?.json()["outcome"], "nothing-to-do");
     arm_retirement(&legacy).await?;
 
@@ -148,7 +149,8 @@ async fn the_view_is_the_same_through_a_machine(
         assert_eq!(here.stdout, there.stdout);
     }
     refused(operator.ask(&["abort", "--machine=--dry-run"]).await?, &["no-such-machine"])?;
-    refused(operator.management.open_gate(&[NAME, "--give-up"]).await?, &["still-a-member"])?;
+    let kept = refused(operator.management.open_gate(&[NAME, "--give-up"]).await?, &["still-a-member"])?;
+    assert_says(&kept, &[&format!("`etcd-handoff abort --cluster {NAME} -n default`")]);
     no_request_is_left(operator.legacy).await?;
     Ok(asked["attempt"].to_string())
 }
