@@ -185,11 +185,17 @@ impl Management {
         Ok(events.iter().filter_map(line).collect())
     }
 
+    /// For a test that stops `open-gate` midway, which the static build cannot do.
+    pub fn open_gate_with_crash_points(&self, arguments: &[&str]) -> Result<Command> {
+        let mut command = process::command(product::with_crash_points()?);
+        command.arg("open-gate").args(arguments).env("KUBECONFIG", &self.kubeconfig);
+        Ok(command)
+    }
+
     /// Runs `open-gate` up to a crash point.
     pub async fn kill_open_gate_after(&self, point: &str, arguments: &[&str]) -> Result<Ran> {
-        let mut command = process::command(product::with_crash_points()?);
-        command.arg("open-gate").args(arguments);
-        command.env("KUBECONFIG", &self.kubeconfig).env("ETCD_HANDOFF_CRASH_AFTER", point);
+        let mut command = self.open_gate_with_crash_points(arguments)?;
+        command.env("ETCD_HANDOFF_CRASH_AFTER", point);
         process::run(command).await?.exited(process::KILLED)
     }
 

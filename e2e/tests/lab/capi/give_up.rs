@@ -30,7 +30,7 @@ async fn nothing_goes_while_etcd_needs_it_and_any_rerun_completes_the_rest() -> 
     let dry_run = management.handoff_in_words(&["open-gate", NAME, "--give-up", "--dry-run"]).await?.ok()?;
     assert_says(&dry_run.stdout, &["Would delete the Cluster.", "Would delete the Secret prod-kubeconfig."]);
     let begins = async || write_record(&etcd, "removing", "2026-01-01T00:00:00Z").await;
-    let command = management.open_gate_command(&[NAME, "--give-up", "--output=json"])?;
+    let command = management.open_gate_with_crash_points(&[NAME, "--give-up", "--output=json"])?;
     assert_eq!(paused::at("judge-machine", command, begins).await?.exited(3)?.refusals(), ["still-a-member"]);
     assert!(closed_for(&etcd).await?.is_null() && clusters.is_protected("first").await?);
     assert!(management.get("clusters", NAME).await?["metadata"]["deletionTimestamp"].is_null());
@@ -41,7 +41,7 @@ async fn nothing_goes_while_etcd_needs_it_and_any_rerun_completes_the_rest() -> 
         assert_eq!(closed_for(&etcd).await?, "first", "after {point}");
     }
     management.client.delete(&management.resource("machines").named("first"), None).await?;
-    let command = management.open_gate_command(&[NAME, "--give-up", "--timeout=2s"])?;
+    let command = management.open_gate_with_crash_points(&[NAME, "--give-up", "--timeout=2s"])?;
     paused::at("delete-cluster", command, async || clusters.tear_down("first").await).await?.exited(1)?;
     assert_eq!(clusters.refusals(&[NAME, "--wait"]).await?, ["cluster-deleting"]);
     assert_eq!(closed_for(&etcd).await?, "first");

@@ -52,7 +52,7 @@ async fn a_handoff_that_begins_at_the_last_moment_keeps_its_machine(
     etcd: &Etcd,
 ) -> Result<()> {
     let now = OffsetDateTime::now_utc().format(&Rfc3339)?;
-    let retry = clusters.management.open_gate_command(&[NAME, "--retry", "--output=json"])?;
+    let retry = clusters.management.open_gate_with_crash_points(&[NAME, "--retry", "--output=json"])?;
     let overtaken =
         paused::at("judge-machine", retry, async || write_record(etcd, "joining", &now).await).await?;
     assert_eq!(overtaken.exited(3)?.refusals(), ["still-a-member"]);
@@ -75,7 +75,7 @@ async fn a_retry_is_killed_after_each_step(clusters: &Clusters, etcd: &Etcd) -> 
     assert!(stuck.stderr.contains("run this again to reopen it"), "{stuck}");
     assert_eq!(closed_for(etcd).await?, "first");
 
-    let retry = clusters.management.open_gate_command(&RETRY)?;
+    let retry = clusters.management.open_gate_with_crash_points(&RETRY)?;
     paused::at("delete-machine", retry, async || clusters.tear_down("first").await).await?.ok()?;
     assert!(closed_for(etcd).await?.is_null());
     Ok(())
