@@ -29,6 +29,11 @@ pub const CLUSTER_NAME_LABEL: &str = "cluster.x-k8s.io/cluster-name";
 /// On a Cluster that gets another endpoint than the legacy cluster has.
 pub(crate) const LEGACY_ENDPOINT_ANNOTATION: &str = "etcd-handoff/legacy-endpoint";
 
+/// Advice says `--cluster NAME`. With the Cluster's name and the flags that find it, it can be pasted.
+fn advice_for(place: &str, advice: &str) -> String {
+    advice.replace("--cluster NAME", &format!("--cluster {place}"))
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Reason {

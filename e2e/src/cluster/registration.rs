@@ -5,6 +5,7 @@ use etcd_handoff::kube::{Resource, items, name_of};
 use serde_json::Value;
 
 use super::Legacy;
+use crate::kubelet::{MANIFESTS, MIRROR, manifests_in};
 use crate::machine::Machine;
 use crate::wait;
 
@@ -14,9 +15,8 @@ impl Legacy {
         let (api, address) = (self.api()?, machine.address().to_string());
         let has_the_address =
             |node: &&Value| items(&node["status"]["addresses"]).iter().any(|it| it["address"] == *address);
-        let is_mirror = |pod: &&Value| pod["metadata"]["annotations"].get(crate::kubelet::MIRROR).is_some();
-        let manifests = std::fs::read_dir(machine.path("/etc/kubernetes/manifests")?)?.flatten();
-        let static_pods = manifests.filter(|it| !it.file_name().to_string_lossy().starts_with('.')).count();
+        let is_mirror = |pod: &&Value| pod["metadata"]["annotations"].get(MIRROR).is_some();
+        let static_pods = manifests_in(&machine.path(MANIFESTS)?)?.len();
         wait::until(&format!("the kubelet to register {}", machine.name()), async || {
             let nodes = api.list(&Resource::new("v1", "nodes"), &[]).await?;
             let node = nodes.iter().find(has_the_address).context("no Node has its address")?;

@@ -12,6 +12,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 
 use anyhow::Result;
+pub(crate) use pods::{MANIFESTS, manifests_in};
 
 /// A file here, named after a static pod, keeps that pod from starting.
 pub const WITHHELD: &str = "/etc/lab/withheld";

@@ -19,11 +19,17 @@ use crate::tools::cache;
 const GRACE: Duration = Duration::from_secs(30);
 const RESTART_DELAY: Duration = Duration::from_millis(500);
 
-/// The text of each manifest, by its path. Like the kubelet, this skips only hidden files.
+pub const MANIFESTS: &str = "/etc/kubernetes/manifests";
+
 pub fn manifests() -> BTreeMap<PathBuf, String> {
-    let entries = fs::read_dir("/etc/kubernetes/manifests").into_iter().flatten().flatten();
+    manifests_in(Path::new(MANIFESTS)).unwrap_or_default()
+}
+
+/// The text of each manifest, by its path. Like the kubelet, this skips only hidden files.
+pub fn manifests_in(directory: &Path) -> Result<BTreeMap<PathBuf, String>> {
+    let entries = fs::read_dir(directory)?.flatten();
     let visible = entries.filter(|entry| !entry.file_name().to_string_lossy().starts_with('.'));
-    visible.filter_map(|entry| Some((entry.path(), fs::read_to_string(entry.path()).ok()?))).collect()
+    Ok(visible.filter_map(|entry| Some((entry.path(), fs::read_to_string(entry.path()).ok()?))).collect())
 }
 
 struct Running {

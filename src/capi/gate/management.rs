@@ -74,9 +74,8 @@ impl Management {
         &self.namespace
     }
 
-    /// Advice says `--cluster NAME`. This makes it a command that can be pasted.
     pub(crate) fn fill_in_name(&self, advice: &mut String) {
-        *advice = advice.replace("--cluster NAME", &format!("--cluster {} -n {}", self.name, self.namespace));
+        *advice = crate::capi::advice_for(&format!("{} -n {}", self.name, self.namespace), advice);
     }
 
     pub fn collection(&self, group: &str, plural: &str) -> Resource {

@@ -13,7 +13,7 @@ use crate::text;
 pub fn of(picture: &Picture, place: &str) -> String {
     let next = Advisor { picture }.advise();
     let next = next.replace("`open-gate ", &format!("`etcd-handoff open-gate {place} "));
-    next.replace("--cluster NAME", &format!("--cluster {place}"))
+    crate::capi::advice_for(place, &next)
 }
 
 const OR_BACK: &str = "or `etcd-handoff abort --cluster NAME`";
