@@ -3,12 +3,17 @@ apiVersion: cluster.x-k8s.io/v1beta2
 kind: Cluster
 metadata:
   name: ${CLUSTER_NAME}
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
   clusterNetwork:
     pods:
-      cidrBlocks: ["${POD_CIDR:=10.244.0.0/16}"]
+      cidrBlocks:
+      - "${POD_CIDR:=10.244.0.0/16}"
     services:
-      cidrBlocks: ["${SERVICE_CIDR:=10.96.0.0/16}"]
+      cidrBlocks:
+      - "${SERVICE_CIDR:=10.96.0.0/16}"
     serviceDomain: ${SERVICE_DOMAIN:=cluster.local}
   controlPlaneRef:
     apiGroup: controlplane.cluster.x-k8s.io
@@ -23,6 +28,9 @@ apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
 kind: DevCluster
 metadata:
   name: ${CLUSTER_NAME}
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
   backend:
     docker: {}
@@ -31,21 +39,26 @@ apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
 kind: DevMachineTemplate
 metadata:
   name: ${CLUSTER_NAME}-machine
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
   template:
     spec:
       backend:
         docker:
           customImage: ${NODE_IMAGE}
-          # One timeout spans both hooks and kubeadm.
-          bootstrapTimeout: ${ETCD_HANDOFF_MEMBERS/${ETCD_HANDOFF_MEMBERS:=unset}/1h}20m0s
+          bootstrapTimeout: 1h20m0s
 ---
 apiVersion: controlplane.cluster.x-k8s.io/v1beta2
 kind: KubeadmControlPlane
 metadata:
   name: ${CLUSTER_NAME}-control-plane
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
-  replicas: ${CONTROL_PLANE_MACHINE_COUNT:=3}
+  replicas: ${CONTROL_PLANE_MACHINE_COUNT/1/${ETCD_HANDOFF_MEMBERS:=3}}
   version: ${KUBERNETES_VERSION}
   machineTemplate:
     spec:
@@ -60,14 +73,17 @@ spec:
         - localhost
         - 127.0.0.1
     preKubeadmCommands:
-    - "etcd-handoff prekubeadm${ETCD_HANDOFF_MEMBERS/${ETCD_HANDOFF_MEMBERS:=unset}/ --members }${ETCD_HANDOFF_MEMBERS} '${ETCD_ENDPOINTS}' || exit 1"
+    - "etcd-handoff prekubeadm --members ${ETCD_HANDOFF_MEMBERS:=${CONTROL_PLANE_MACHINE_COUNT/1/3}} '${ETCD_ENDPOINTS}' || exit 1"
     postKubeadmCommands:
-    - etcd-handoff postkubeadm || exit 1
+    - etcd-handoff postkubeadm --hold || exit 1
 ---
 apiVersion: bootstrap.cluster.x-k8s.io/v1beta2
 kind: KubeadmConfigTemplate
 metadata:
   name: ${CLUSTER_NAME}-worker
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
   template:
     spec:
@@ -79,6 +95,9 @@ apiVersion: cluster.x-k8s.io/v1beta2
 kind: MachineDeployment
 metadata:
   name: ${CLUSTER_NAME}-worker
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
   clusterName: ${CLUSTER_NAME}
   replicas: ${WORKER_MACHINE_COUNT:=1}

@@ -3,12 +3,17 @@ apiVersion: cluster.x-k8s.io/v1beta2
 kind: Cluster
 metadata:
   name: ${CLUSTER_NAME}
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
   clusterNetwork:
     pods:
-      cidrBlocks: ["${POD_CIDR}"]
+      cidrBlocks:
+      - "${POD_CIDR}"
     services:
-      cidrBlocks: ["${SERVICE_CIDR}"]
+      cidrBlocks:
+      - "${SERVICE_CIDR}"
     serviceDomain: ${SERVICE_DOMAIN:=cluster.local}
   controlPlaneEndpoint:
     host: ${CONTROL_PLANE_HOST}
@@ -26,8 +31,11 @@ apiVersion: controlplane.cluster.x-k8s.io/v1beta2
 kind: KubeadmControlPlane
 metadata:
   name: ${CLUSTER_NAME}-control-plane
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
-  replicas: ${CONTROL_PLANE_MACHINE_COUNT:=3}
+  replicas: ${CONTROL_PLANE_MACHINE_COUNT/1/${ETCD_HANDOFF_MEMBERS:=3}}
   version: ${KUBERNETES_VERSION}
   machineTemplate:
     spec:
@@ -42,6 +50,6 @@ spec:
         - "${LEGACY_ENDPOINT_HOST}"
     format: ignition
     preKubeadmCommands:
-    - "PATH=$PATH:/opt/bin etcd-handoff prekubeadm${ETCD_HANDOFF_MEMBERS/${ETCD_HANDOFF_MEMBERS:=unset}/ --members }${ETCD_HANDOFF_MEMBERS} '${ETCD_ENDPOINTS}' || exit 1"
+    - "PATH=$PATH:/opt/bin etcd-handoff prekubeadm --members ${ETCD_HANDOFF_MEMBERS:=${CONTROL_PLANE_MACHINE_COUNT/1/3}} '${ETCD_ENDPOINTS}' || exit 1"
     postKubeadmCommands:
-    - "PATH=$PATH:/opt/bin etcd-handoff postkubeadm || exit 1"
+    - "PATH=$PATH:/opt/bin etcd-handoff postkubeadm --hold || exit 1"

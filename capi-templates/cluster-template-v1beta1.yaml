@@ -3,6 +3,9 @@ apiVersion: cluster.x-k8s.io/v1beta1
 kind: Cluster
 metadata:
   name: ${CLUSTER_NAME}
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
   clusterNetwork:
     pods:
@@ -28,8 +31,11 @@ apiVersion: controlplane.cluster.x-k8s.io/v1beta1
 kind: KubeadmControlPlane
 metadata:
   name: ${CLUSTER_NAME}-control-plane
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
-  replicas: ${CONTROL_PLANE_MACHINE_COUNT:=3}
+  replicas: ${CONTROL_PLANE_MACHINE_COUNT/1/${ETCD_HANDOFF_MEMBERS:=3}}
   version: ${KUBERNETES_VERSION}
   machineTemplate:
     infrastructureRef:
@@ -42,6 +48,6 @@ spec:
         certSANs:
         - "${LEGACY_ENDPOINT_HOST}"
     preKubeadmCommands:
-    - "etcd-handoff prekubeadm${ETCD_HANDOFF_MEMBERS/${ETCD_HANDOFF_MEMBERS:=unset}/ --members }${ETCD_HANDOFF_MEMBERS} '${ETCD_ENDPOINTS}' || exit 1"
+    - "etcd-handoff prekubeadm --members ${ETCD_HANDOFF_MEMBERS:=${CONTROL_PLANE_MACHINE_COUNT/1/3}} '${ETCD_ENDPOINTS}' || exit 1"
     postKubeadmCommands:
-    - etcd-handoff postkubeadm || exit 1
+    - etcd-handoff postkubeadm --hold || exit 1

@@ -17,12 +17,21 @@
     schema:
       openAPIV3Schema:
         type: integer
-        description: How many new control planes vote before any legacy member goes. Unset, it is one.
+        description: "How many new control planes vote before any legacy member goes. Unset, it is the control plane's replicas."
         enum:
         - 1
         - 3
         - 5
         - 7
+- op: add
+  path: /spec/variables/-
+  value:
+    name: etcdHandoffNoHold
+    required: false
+    schema:
+      openAPIV3Schema:
+        type: boolean
+        description: "Remove the legacy members without waiting for `finish`."
 - op: add
   path: /spec/patches/-
   value:
@@ -38,8 +47,8 @@
       - op: add
         path: /spec/template/spec/kubeadmConfigSpec/preKubeadmCommands/-
         valueFrom:
-          template: "etcd-handoff prekubeadm{{ with .etcdHandoffMembers }} --members {{ . }}{{ end }} '{{ .etcdHandoffEndpoints }}' || exit 1"
+          template: "etcd-handoff prekubeadm{{ with .etcdHandoffMembers }} --members {{ . }}{{ else }}{{ with .builtin.controlPlane.replicas }}{{ if ne (print .) `1` }} --members {{ . }}{{ end }}{{ end }}{{ end }} '{{ .etcdHandoffEndpoints }}' || exit 1"
       - op: add
         path: /spec/template/spec/kubeadmConfigSpec/postKubeadmCommands/-
         valueFrom:
-          template: etcd-handoff postkubeadm || exit 1
+          template: "etcd-handoff postkubeadm{{ if not .etcdHandoffNoHold }} --hold{{ end }} || exit 1"

@@ -19,6 +19,7 @@ pub mod logging;
 mod markdown;
 pub mod network;
 mod node;
+mod output_flags;
 pub mod pki;
 mod process;
 pub mod progress;

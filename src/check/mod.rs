@@ -41,7 +41,7 @@ pub struct Request {
     pub config: Option<PathBuf>,
     pub template: Option<PathBuf>,
     pub class: Option<PathBuf>,
-    pub size: Size,
+    pub members: Option<Size>,
     pub waived: Vec<&'static str>,
     pub reach: Reach,
     pub as_markdown: bool,
@@ -67,10 +67,9 @@ pub async fn run(request: Request, report: &Report) -> Result<Outcome> {
     };
     let mut findings = Findings::default();
     let template = match documents.zip(node.as_ref()) {
-        Some((documents, node)) => Some(Template::of(documents, node, request.size, &mut findings)?),
+        Some((documents, node)) => Some(Template::of(documents, node, request.members, &mut findings)?),
         None => None,
     };
-    let size = template.as_ref().map_or(request.size, |template| template.hooks.size);
     let planned = match (&template, &config) {
         (Some(Template { machines, .. }), _) => Some(planned(&machines.config, machines.disk()).await),
         (_, Some(config)) => Some(planned(config, NewDisk::Unknown).await),
@@ -79,6 +78,11 @@ pub async fn run(request: Request, report: &Report) -> Result<Outcome> {
 
     let (mut cluster, access) = request.reach.find()?;
     let view = cluster.view().await?;
+    let members = match &template {
+        Some(template) => template.hooks.members,
+        None => request.members.or(Some(Size::fit_for(view.voters().count()))),
+    };
+    let size = members.unwrap_or(Size::ONE);
     let (stored, annex) = match view.has_quorum {
         true => store::read_with_annex(&cluster.member(view.source)?).await?,
         false => Default::default(),
@@ -99,7 +103,7 @@ pub async fn run(request: Request, report: &Report) -> Result<Outcome> {
         view: &view,
         record,
         group: annex.group.as_ref(),
-        size,
+        members,
         etcd_prefix: &prefix,
         pki: Path::new(PKI),
         planned,
@@ -107,7 +111,7 @@ pub async fn run(request: Request, report: &Report) -> Result<Outcome> {
     };
     let (found, read) = checks::run(&subject, &mut cluster).await?;
     findings.absorb(found);
-    judge_the_size(size, &view, &annex, &mut findings);
+    judge_the_size(members, &view, &annex, &mut findings);
     if let Some(planned) =
         subject.planned.as_ref().filter(|_| template.is_some() || findings.refusals.is_empty())
     {
@@ -176,22 +180,23 @@ impl Template {
     fn of(
         documents: Documents,
         node: &ControlPlane,
-        asked_for: Size,
+        asked_for: Option<Size>,
         findings: &mut Findings,
     ) -> Result<Self> {
         let machines = Machines::of(&documents, node)?;
-        let hooks = Hooks::read(&documents.pair().1["spec"]["kubeadmConfigSpec"], &machines, findings);
+        let hooks =
+            Hooks::read(&documents.pair().1["spec"]["kubeadmConfigSpec"], &machines, asked_for, findings);
         ensure!(
-            !asked_for.is_several() || asked_for == hooks.size,
+            asked_for.is_none_or(|size| size == hooks.size()),
             UsageError(format!(
                 "the template's hook is for --members {}, and that counts; drop the flag here",
-                hooks.size
+                hooks.size()
             ))
         );
         let is_new = |refusal: &crate::refusal::Refusal| !refusal.is(GroupCheck::MemberCount);
         findings
             .refusals
-            .extend(twin_rules::refusals(documents.pair().1, hooks.size).into_iter().filter(is_new));
+            .extend(twin_rules::refusals(documents.pair().1, hooks.size()).into_iter().filter(is_new));
         findings.judges([
             crate::capi::TemplateReason::TooFewReplicas,
             crate::capi::TemplateReason::LiteralIdentity,
@@ -228,14 +233,15 @@ async fn planned(config: &InitConfig, disk: NewDisk) -> Planned<'_> {
     Planned { config, etcd_version: checks::joiner_etcd_version(config).await, disk }
 }
 
-fn judge_the_size(size: Size, view: &View, annex: &Annex, findings: &mut Findings) {
-    size.warning(view.voters().count())
+fn judge_the_size(members: Option<Size>, view: &View, annex: &Annex, findings: &mut Findings) {
+    members
+        .and_then(|size| size.warning(view.voters().count()))
         .into_iter()
         .for_each(|warning| findings.warn(GroupCheck::MemberCount, warning));
     if view.has_quorum {
         findings.judges([GroupCheck::OutdatedAgent]);
     }
-    if size.is_several() {
+    if members.is_some_and(Size::is_several) {
         findings.add(entry::require_current_agents(annex).err());
     }
 }

@@ -34,9 +34,7 @@ pub enum Generate {
     )]
     Secrets(Secrets),
     /// On a legacy control plane: print a Cluster and a KubeadmControlPlane that keep this cluster's settings and run the hooks
-    #[command(
-        after_help = "Example:\n  etcd-handoff generate template prod --members 3 --from provider.yaml >prod.yaml"
-    )]
+    #[command(after_help = "Example:\n  etcd-handoff generate template prod --from provider.yaml >prod.yaml")]
     Template(Box<Template>),
     /// Anywhere: print a Job, and the least rights for it, that runs `open-gate --wait` in the management cluster
     #[command(
@@ -105,7 +103,7 @@ pub struct Template {
     /// If the Cluster in --from has a topology: its ClusterClass and that class's templates. A copy is printed, for this cluster alone
     #[arg(long, value_name = "FILE", requires = "from")]
     class: Option<PathBuf>,
-    /// Write the Secrets in --from to this new file, and leave them out of the template
+    /// Write the Secrets in --from, which the template never holds, to this new file
     #[arg(long, value_name = "FILE", requires = "from")]
     provider_secrets: Option<PathBuf>,
     /// Without --from: how the provider's kinds begin, such as VSphere or Metal3
@@ -120,12 +118,16 @@ pub struct Template {
     /// etcd's image tag [default: that of the running version]
     #[arg(long, value_name = "TAG", value_parser = image_tag)]
     etcd_image_tag: Option<String>,
-    /// How many new control planes vote before any legacy member goes: an odd number, usually 3
-    #[arg(long, value_name = "N", default_value_t)]
-    members: Size,
-    /// Stop the handoff after verifying, until `finish` or `abort`
-    #[arg(long)]
+    /// How many new control planes vote before any legacy member goes: an odd number [default: the control plane's
+    /// replicas, raised to keep etcd's fault tolerance]
+    #[arg(long, value_name = "N")]
+    members: Option<Size>,
+    /// Stop the handoff after verifying, until `finish` or `abort`. This is the default
+    #[arg(long, overrides_with = "no_hold")]
     hold: bool,
+    /// Remove the legacy members without waiting for `finish`
+    #[arg(long)]
+    no_hold: bool,
     #[command(flatten)]
     waivers: Waivers,
     #[command(flatten)]
@@ -195,15 +197,7 @@ impl Command {
                 let options = secrets::Options { name, namespace, etcd_ca_cert, etcd_ca_key };
                 secrets::run_with_download(&options, download.into_download().as_ref(), report)
             }
-            Self::Generate(Generate::Template(flags)) => {
-                let extras = template::Extras {
-                    size: flags.members,
-                    class: flags.class.clone(),
-                    provider_secrets: flags.provider_secrets.clone(),
-                    waived: flags.also_waived.names_with(&flags.waivers),
-                };
-                template::run_with(&flags.into_options(), &extras, report).await
-            }
+            Self::Generate(Generate::Template(flags)) => template::run(&flags.into_options(), report).await,
             Self::Generate(Generate::Job(Job {
                 name,
                 namespace,
@@ -237,7 +231,11 @@ impl Template {
             api_version: self.api_version,
             endpoint: self.endpoint,
             etcd_image_tag: self.etcd_image_tag,
-            hold: self.hold,
+            members: self.members,
+            hold: !self.no_hold,
+            class: self.class,
+            provider_secrets: self.provider_secrets,
+            waived: self.also_waived.names_with(&self.waivers),
             download: self.download.into_download(),
             credentials: self.credentials,
         }

@@ -10,6 +10,7 @@ use clap::Subcommand;
 use crate::capi::seat::{self, target::Target};
 use crate::check::Request;
 use crate::handoff::commands::choices::{self, AlsoWaived, WithExtras};
+use crate::handoff::commands::hook::Hook;
 use crate::handoff::commands::{abort, check, finish, guardian, prekubeadm, retire, retire_agent, status};
 use crate::handoff::model::record::AttemptId;
 use crate::handoff::model::request::Order;
@@ -22,7 +23,7 @@ use crate::report::{Outcome, Report, UsageError};
 pub enum Command {
     /// On a legacy control plane: say whether this cluster can be adopted, and what a template would change. Changes nothing
     #[command(
-        after_help = "Examples:\n  etcd-handoff check --members 3\n  etcd-handoff check --template prod.yaml --output markdown"
+        after_help = "Examples:\n  etcd-handoff check\n  etcd-handoff check --template prod.yaml --output markdown"
     )]
     Check {
         #[command(flatten)]
@@ -33,28 +34,15 @@ pub enum Command {
         /// The Cluster's ClusterClass and its templates, if --template lacks them
         #[arg(long, value_name = "FILE", requires = "template")]
         class: Option<PathBuf>,
-        /// Judge a handoff to this many new machines. A template's hook says that itself
-        #[arg(long, value_name = "N", default_value_t)]
-        members: Size,
+        /// Judge a handoff to this many new machines [default: as in the template's hook; else 3, or as many as
+        /// keep etcd's fault tolerance]
+        #[arg(long, value_name = "N")]
+        members: Option<Size>,
         #[command(flatten)]
         also_waived: AlsoWaived,
     },
-    /// In preKubeadmCommands: check, snapshot, edit the kubeadm config and join etcd as a learner
-    #[command(
-        after_help = "Example:\n  etcd-handoff prekubeadm --members 3 10.0.0.11 10.0.0.12 10.0.0.13 || exit 1"
-    )]
-    Prekubeadm {
-        #[command(flatten)]
-        it: WithExtras<prekubeadm::Options>,
-        /// How many new machines vote before any legacy member goes: an odd number, the same on each
-        #[arg(long, value_name = "N", default_value_t)]
-        members: Size,
-    },
-    /// In postKubeadmCommands: prove the data equal, move leadership and remove the legacy members
-    #[command(
-        after_help = "Examples:\n  etcd-handoff postkubeadm || exit 1\n  etcd-handoff postkubeadm --hold || exit 1"
-    )]
-    Postkubeadm(WithExtras<finish::HookOptions>),
+    #[command(flatten)]
+    Hook(Hook),
     /// With --cluster, or on a new machine: end a hold, or resume a postkubeadm that stopped
     #[command(
         after_help = "Examples:\n  etcd-handoff finish --cluster prod --dry-run\n  etcd-handoff finish --cluster prod\n  etcd-handoff finish"
@@ -129,19 +117,14 @@ impl Command {
     pub async fn run(self, as_markdown: bool, report: &Report) -> Result<Outcome> {
         match self {
             Self::Check { options, template, class, members, also_waived } => {
-                let request = Request {
-                    template,
-                    class,
-                    size: members,
-                    as_markdown,
-                    ..options.into_request(&also_waived)
-                };
+                let request =
+                    Request { template, class, members, as_markdown, ..options.into_request(&also_waived) };
                 crate::check::run(request, report).await
             }
-            Self::Prekubeadm { it, members } => {
-                prekubeadm::run_with(it.options, it.extras, members, report).await
+            Self::Hook(hook) => {
+                let program = std::env::args_os().next().unwrap_or_default();
+                hook.called_as(program.as_ref()).run(report).await
             }
-            Self::Postkubeadm(it) => finish::run_as_hook_with(it.options, it.extras, report).await,
             Self::Finish { it, timeout, bound: Bound { attempt }, target } => {
                 let Some(name) = &target.cluster else {
                     let terms = finish::Terms { timeout: timeout.unwrap_or(finish::PLACES_TIMEOUT), attempt };

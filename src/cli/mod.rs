@@ -13,6 +13,7 @@ use clap::parser::ValueSource;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::logging;
+use crate::output_flags::{Format, OutputFlags};
 use crate::report::{Outcome, Output, Purpose, Report};
 
 const EXIT_STATUS: &str = "Exit status: 0 done or nothing to do, 1 failed, 2 usage, \
@@ -27,29 +28,8 @@ const PRINTING_FLAGS: [&str; 2] = ["dry_run", "print_manifest"];
 pub struct Cli {
     #[command(subcommand)]
     command: Command,
-    /// What to print on standard output; logs go to standard error. Only `check` and `status --cluster` have markdown
-    #[arg(
-        short,
-        long,
-        global = true,
-        value_enum,
-        default_value_t,
-        value_name = "FORMAT",
-        help_heading = "Output"
-    )]
-    output: Format,
-    /// Also log each retry and observation
-    #[arg(short, long, global = true, help_heading = "Output")]
-    verbose: bool,
-}
-
-/// [`Output`] is frozen.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, clap::ValueEnum)]
-enum Format {
-    #[default]
-    Text,
-    Json,
-    Markdown,
+    #[command(flatten)]
+    flags: OutputFlags,
 }
 
 #[derive(Debug, Subcommand)]
@@ -90,12 +70,12 @@ pub fn main(arguments: Vec<OsString>) -> ExitCode {
         }
     };
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    logging::start(cli.verbose);
-    let output = if cli.output == Format::Json { Output::Json } else { Output::Text };
+    logging::start(cli.flags.verbose);
+    let output = if cli.flags.output == Format::Json { Output::Json } else { Output::Text };
     let report = Report::new(command_name(&matches), output).with_purpose(purpose(&matches));
     let result = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Into::into);
     report.finish(result.and_then(|runtime| {
-        let result = runtime.block_on(cli.command.run(cli.output, &report));
+        let result = runtime.block_on(cli.command.run(cli.flags.output, &report));
         // A name lookup that hangs must not hold up the exit.
         runtime.shutdown_background();
         result

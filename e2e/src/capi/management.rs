@@ -146,7 +146,7 @@ impl Management {
             .envs(variables.to_vec());
         command.args(["generate", "cluster", name, "--target-namespace=default", "--from"]);
         command.arg(scratch::repository().join(template));
-        command.args(["--control-plane-machine-count=3", "--worker-machine-count=1"]);
+        command.args(["--worker-machine-count=1"]);
         Ok(process::run(command).await?.ok()?.stdout)
     }
 

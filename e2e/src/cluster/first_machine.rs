@@ -59,8 +59,11 @@ impl Legacy {
 }
 
 impl FirstMachine {
+    /// For a handoff to this machine alone, unless `flags` have `--members`.
     pub async fn prekubeadm(&self, flags: &[&str]) -> Result<Ran> {
-        self.hook("prekubeadm", flags).await
+        let has_members = flags.iter().any(|flag| flag.starts_with("--members"));
+        let members: &[&str] = if has_members { &[] } else { &["--members=1"] };
+        self.hook("prekubeadm", &[members, flags].concat()).await
     }
 
     pub async fn kubeadm_init(&self) -> Result<Ran> {

@@ -1,7 +1,6 @@
 //! The legacy etcd, as seen from where `open-gate` runs.
 
 use anyhow::{Result, ensure};
-use serde_json::Value;
 
 use super::management::Management;
 use super::patience::patiently;
@@ -25,7 +24,7 @@ impl<'a> LegacyEtcd<'a> {
     pub fn new(management: &'a Management, given: &[Endpoint], objects: &Objects) -> Self {
         Self::at(
             management,
-            if given.is_empty() { endpoints_in_hook(objects.config_spec()) } else { given.to_vec() },
+            if given.is_empty() { hooks::endpoints(objects.config_spec()) } else { given.to_vec() },
         )
     }
 
@@ -98,31 +97,5 @@ impl<'a> LegacyEtcd<'a> {
         let authority = self.management.authority(SecretPurpose::Etcd).await?;
         let roots = authority.bundle().to_vec();
         Ok(Cluster::new(self.endpoints.clone(), Credentials::temporary(authority, roots, None)?))
-    }
-}
-
-/// Skips each flag, with its value unless it is known to have none.
-fn endpoints_in_hook(config_spec: &Value) -> Vec<Endpoint> {
-    let (mut words, mut positional) = (hooks::prekubeadm_arguments(config_spec).into_iter(), Vec::new());
-    while let Some(word) = words.next() {
-        match word.as_str() {
-            "--no-snapshot" | "--dry-run" | "--verbose" | "-v" => {}
-            flag if flag.starts_with('-') && !flag.contains('=') => _ = words.next(),
-            flag if flag.starts_with('-') => {}
-            _ => positional.push(word),
-        }
-    }
-    Endpoint::parse_arguments(&positional).unwrap_or_default()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn finds_the_endpoints_among_the_hooks_flags() {
-        let hook = "etcd-handoff prekubeadm --skip-check quota --no-snapshot a:10.0.0.1 --learner-timeout=9m 10.0.0.2 || exit 1";
-        let found = endpoints_in_hook(&serde_json::json!({"preKubeadmCommands": ["true", hook]}));
-        assert_eq!(text::list(found), "https://10.0.0.1:2379, https://10.0.0.2:2379");
     }
 }

@@ -5,9 +5,9 @@ use serde_json::Value;
 use super::machines::Machines;
 use crate::capi::provider::Provider;
 use crate::capi::template::documents::Documents;
+use crate::capi::template::provider_secrets;
 use crate::handoff::checks::Findings;
 use crate::handoff::model::reason::Topic;
-use crate::kube::name_of;
 use crate::{text, yaml};
 
 /// Three CAs and the service-account keys, as RSA-2048 in cloud-init's format.
@@ -18,11 +18,11 @@ const USUAL_LIMIT: usize = 65_535;
 
 pub fn judge(documents: &Documents, machines: &Machines, findings: &mut Findings) {
     findings.judges([Topic::ProviderSecrets, Topic::BootstrapSize]);
-    for secret in documents.objects().filter(|object| object["kind"] == "Secret") {
+    let secrets = Vec::from_iter(documents.objects().filter(|it| provider_secrets::holds_a_secret(it)));
+    if !secrets.is_empty() {
         let warning = format!(
-            "the provider's Secret {} is in the template; before that goes into Git, take it out, or have \
-             `generate template --provider-secrets FILE` write it apart",
-            name_of(secret)
+            "the template holds credentials ({}); take them out before it goes into Git, as `generate template` does",
+            provider_secrets::names(secrets)
         );
         findings.warn(Topic::ProviderSecrets, warning);
     }

@@ -21,6 +21,8 @@ use super::template::documents::Documents;
 use super::twin_rules;
 use crate::handoff::checks::Findings;
 use crate::handoff::model::reason::{GroupCheck, Topic};
+use crate::handoff::model::size::{Size, tolerance};
+use crate::text;
 
 /// Each change but those that every move brings is also a warning.
 pub async fn of(
@@ -55,9 +57,14 @@ pub async fn of(
     let doubts = documents.class().into_iter().flat_map(|class| class.doubts());
     doubts.for_each(|doubt| findings.warn(super::TemplateReason::ClassNotUnderstood, doubt));
     baseline.etcd.warning().into_iter().for_each(|warning| findings.warn(Topic::RunningSettings, warning));
-    if twin_rules::replicas(documents.pair().1) == 1 {
-        let warning = "the KubeadmControlPlane has one replica, so etcd would stay at one member; \
-                       give clusterctl --control-plane-machine-count 3";
+    let (replicas, voters) = (twin_rules::replicas(documents.pair().1), baseline.etcd.voters);
+    if tolerance(replicas) < tolerance(voters) {
+        let warning = format!(
+            "the KubeadmControlPlane has {}, so etcd would stay weaker than its {voters} legacy members; \
+             give clusterctl --control-plane-machine-count {}",
+            text::count(replicas, "replica"),
+            Size::fit_for(voters)
+        );
         findings.warn(GroupCheck::MemberCount, warning);
     }
     Ok(changes)

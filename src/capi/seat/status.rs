@@ -146,9 +146,7 @@ pub async fn show_all(target: &Target, report: &Report) -> Result<Outcome> {
 }
 
 fn is_a_move(objects: &Objects) -> bool {
-    objects.gate().is_some()
-        || objects.is_marked_as_opened()
-        || !hooks::prekubeadm_arguments(objects.config_spec()).is_empty()
+    objects.gate().is_some() || objects.is_marked_as_opened() || hooks::runs_prekubeadm(objects.config_spec())
 }
 
 /// One Cluster that cannot be read must not hide the others.

@@ -103,6 +103,16 @@ impl Documents {
         Self::of(all, Some(&name))
     }
 
+    /// With a class, the Cluster holds the number.
+    pub fn with_replicas(mut self, replicas: usize) -> Result<Self> {
+        let place = match self.class {
+            Some(_) => tree::value_at(self.cluster(), &["spec", "topology", "controlPlane", "replicas"]),
+            None => tree::value_at(self.control_plane(), &["spec", "replicas"]),
+        };
+        *place = json!(replicas);
+        self.render_again()
+    }
+
     pub fn class(&self) -> Option<&Rendered> {
         self.class.as_ref()
     }

@@ -6,6 +6,9 @@ use serde_json::{Value, json};
 use super::tree::list_at;
 use crate::capi::harmless::setting::has_user_or_query;
 use crate::capi::node_file::{NodeFile, Privacy};
+use crate::etcd::Endpoint;
+use crate::handoff::commands::hook::{Hook, SCRIPT_NAME};
+use crate::handoff::commands::prekubeadm;
 use crate::handoff::model::size::Size;
 
 const PROGRAM: &str = "etcd-handoff";
@@ -37,7 +40,8 @@ pub struct Hooks {
     pub etcd_endpoints: Vec<String>,
     /// What [`members_flag`] gives, or an expression that a template engine turns into that.
     pub members_flag: String,
-    pub hold: bool,
+    /// What [`hold_flag`] gives, or such an expression.
+    pub hold_flag: String,
     pub download: Option<Download>,
     /// The Secret that carries a private URL.
     pub files_secret: String,
@@ -51,7 +55,7 @@ impl Hooks {
         let mut replaced = Vec::new();
         for (field, command) in commands {
             let list = list_at(config_spec, &[field]);
-            let earlier = list.extract_if(.., |entry| entry.as_str().is_some_and(is_hook));
+            let earlier = list.extract_if(.., |entry| entry.as_str().and_then(Installed::of).is_some());
             replaced.extend(
                 earlier.filter_map(|entry| entry.as_str().filter(|old| *old != command).map(String::from)),
             );
@@ -70,14 +74,13 @@ impl Hooks {
     pub fn commands(&self, ignition: bool) -> [(&'static str, String); 2] {
         let program = self.program(ignition);
         let endpoints = shell_quote(&self.etcd_endpoints.join(","));
-        let hold = if self.hold { " --hold" } else { "" };
         // cloud-init goes on after a failed command, and would run kubeadm.
         [
             (
                 "preKubeadmCommands",
                 format!("{program} prekubeadm{} {endpoints} || exit 1", self.members_flag),
             ),
-            ("postKubeadmCommands", format!("{program} postkubeadm{hold} || exit 1")),
+            ("postKubeadmCommands", format!("{program} postkubeadm{} || exit 1", self.hold_flag)),
         ]
     }
 
@@ -91,51 +94,89 @@ impl Hooks {
     }
 }
 
-/// Nothing for one machine, since a hook that differs from the installed one replaces every control plane.
 pub fn members_flag(size: Size) -> String {
-    if size.is_several() { format!(" --members {size}") } else { String::new() }
+    format!(" --members {size}")
 }
 
-/// What the installed hook asks for. A hook that is hidden in a script counts as asking for one machine.
+pub fn hold_flag(holds: bool) -> String {
+    if holds { " --hold".into() } else { String::new() }
+}
+
+/// A command of a template that runs a hook.
+pub struct Installed<'a> {
+    pub text: &'a str,
+    /// From the program up to the first operator of the shell.
+    pub words: Vec<String>,
+}
+
+impl<'a> Installed<'a> {
+    /// `command` is `prekubeadm` or `postkubeadm`.
+    pub fn find(config_spec: &'a Value, field: &str, command: &str) -> Option<Self> {
+        let texts = crate::kube::items(&config_spec[field]).iter().filter_map(Value::as_str);
+        texts.filter_map(Self::of).find(|hook| hook.runs(command))
+    }
+
+    fn of(text: &'a str) -> Option<Self> {
+        // A script of several lines does other things too, and is its author's to change.
+        let words = shlex::split(text).filter(|_| !text.trim().contains('\n'))?;
+        let is_operator =
+            |word: &String| word.starts_with(['|', '&', ';', '>', '<']) || word.starts_with("2>");
+        let is_program = |word: &String| {
+            matches!(word.rsplit('/').next(), Some(PROGRAM | SCRIPT_NAME)) || word == FETCH_SCRIPT_PATH
+        };
+        let commands = words.split(is_operator);
+        commands
+            .filter_map(|words| {
+                Some(Self { text, words: words[words.iter().position(is_program)?..].into() })
+            })
+            .find(|hook| hook.runs("prekubeadm") || hook.runs("postkubeadm"))
+    }
+
+    fn runs(&self, command: &str) -> bool {
+        self.words.iter().any(|word| word == command)
+    }
+
+    pub fn parse(&self) -> Result<Hook, clap::Error> {
+        Hook::parse(&self.words)
+    }
+}
+
+pub fn prekubeadm_arguments(config_spec: &Value) -> Vec<String> {
+    prekubeadm_options(config_spec).map(|options| options.endpoints).unwrap_or_default()
+}
+
+pub fn runs_prekubeadm(config_spec: &Value) -> bool {
+    Installed::find(config_spec, "preKubeadmCommands", "prekubeadm").is_some()
+}
+
+/// `None` if the hook is missing, is hidden in a script, or cannot be read until the machine fills it in.
+fn prekubeadm_options(config_spec: &Value) -> Option<prekubeadm::Options> {
+    match Installed::find(config_spec, "preKubeadmCommands", "prekubeadm")?.parse().ok()? {
+        Hook::Prekubeadm(it) => Some(it.options),
+        Hook::Postkubeadm(_) => None,
+    }
+}
+
+/// What the installed hook asks for, if it can be read.
+pub fn size_if_known(config_spec: &Value) -> Option<Size> {
+    prekubeadm_options(config_spec).map(|options| options.size())
+}
+
+/// A hook that cannot be read counts as asking for one machine.
 pub fn size_asked_for(config_spec: &Value) -> Size {
-    let arguments = prekubeadm_arguments(config_spec);
-    let mut words = arguments.iter().flat_map(|word| word.split('=')).skip_while(|word| *word != "--members");
-    words.nth(1).and_then(|number| number.parse().ok()).unwrap_or_default()
+    size_if_known(config_spec).unwrap_or(Size::ONE)
+}
+
+pub fn endpoints(config_spec: &Value) -> Vec<Endpoint> {
+    prekubeadm_options(config_spec)
+        .and_then(|options| Endpoint::parse_arguments(&options.endpoints).ok())
+        .unwrap_or_default()
 }
 
 /// Whether the installed hook stops after verifying.
 pub fn holds(config_spec: &Value) -> bool {
-    installed(config_spec, "postKubeadmCommands")
-        .flat_map(|hook| arguments_of(hook, "postkubeadm"))
-        .any(|word| word == "--hold")
-}
-
-/// The words after `prekubeadm` in an installed hook, flags and their values included.
-pub fn prekubeadm_arguments(config_spec: &Value) -> Vec<String> {
-    installed(config_spec, "preKubeadmCommands").flat_map(|hook| arguments_of(hook, "prekubeadm")).collect()
-}
-
-pub fn installed<'a>(config_spec: &'a Value, field: &str) -> impl Iterator<Item = &'a str> + use<'a> {
-    crate::kube::items(&config_spec[field])
-        .iter()
-        .filter_map(Value::as_str)
-        .filter(|command| is_hook(command))
-}
-
-pub fn arguments_of(hook: &str, command: &str) -> Vec<String> {
-    let words = shlex::split(hook).unwrap_or_default().into_iter().skip_while(|word| word != command).skip(1);
-    let ends_it = |word: &String| word.starts_with(['|', '&', ';', '>', '<']) || word.starts_with("2>");
-    words.take_while(|word| !ends_it(word)).collect()
-}
-
-fn is_hook(command: &str) -> bool {
-    let is_program = |word: &str| {
-        matches!(word.rsplit('/').next(), Some(PROGRAM | "etcd_migration.sh")) || word == FETCH_SCRIPT_PATH
-    };
-    // A script of several lines does other things too, and is its author's to change.
-    let words: Vec<_> = command.split_whitespace().collect();
-    !command.trim().contains('\n')
-        && words.windows(2).any(|pair| is_program(pair[0]) && matches!(pair[1], "prekubeadm" | "postkubeadm"))
+    let hook = Installed::find(config_spec, "postKubeadmCommands", "postkubeadm");
+    matches!(hook.map(|hook| hook.parse()), Some(Ok(Hook::Postkubeadm(it))) if it.options.hold)
 }
 
 /// Always quotes, since a clusterctl variable may stand here for a value that needs it.
@@ -178,8 +219,8 @@ mod tests {
     }
 
     #[test]
-    fn only_a_size_above_one_is_written_and_it_can_be_read_back() {
-        for (size, flag) in [(Size::ONE, ""), (Size(3), " --members 3")] {
+    fn the_size_is_written_and_can_be_read_back() {
+        for (size, flag) in [(Size::ONE, " --members 1"), (Size(3), " --members 3")] {
             let mut spec = json!({});
             Hooks { members_flag: members_flag(size), ..hooks(&["a"]) }.install(&mut spec);
             assert_eq!(spec["preKubeadmCommands"][0], format!("etcd-handoff prekubeadm{flag} 'a' || exit 1"));
@@ -193,6 +234,29 @@ mod tests {
     fn endpoints_stay_one_word() {
         let mut spec = json!({"format": "ignition"});
         hooks(&["it's; odd", "b"]).install(&mut spec);
-        assert_eq!(prekubeadm_arguments(&spec), ["it's; odd,b"]);
+        assert_eq!(prekubeadm_options(&spec).unwrap().endpoints, ["it's; odd,b"]);
+    }
+
+    #[test]
+    fn a_hook_is_read_as_the_program_reads_it() {
+        for command in [
+            "etcd-handoff prekubeadm --members 3 --no-drain-or-pause 10.0.0.1 b:10.0.0.2 || exit 1",
+            "etcd-handoff prekubeadm --skip-check quota 10.0.0.1 --members=3 --learner-timeout=9m 10.0.0.2",
+            "/opt/bin/etcd-handoff -v -o json prekubeadm --members 3 -- 10.0.0.1,10.0.0.2 >/log 2>&1",
+            "chmod +x /etcd-handoff && /etcd-handoff prekubeadm -ojson 10.0.0.1 10.0.0.2 --members 3",
+        ] {
+            let spec = json!({"preKubeadmCommands": ["true", command]});
+            let found = (size_asked_for(&spec), crate::text::list(endpoints(&spec)));
+            assert_eq!(found, (Size(3), "https://10.0.0.1:2379, https://10.0.0.2:2379".into()), "{command}");
+        }
+    }
+
+    #[test]
+    fn only_the_scripts_name_stands_for_one_member() {
+        let members =
+            |command: &str| prekubeadm_options(&json!({"preKubeadmCommands": [command]})).unwrap().members;
+        assert_eq!(members("etcd-handoff prekubeadm a"), None);
+        assert_eq!(members("/opt/etcd_migration.sh prekubeadm a"), Some(Size::ONE));
+        assert_eq!(members("etcd_migration.sh prekubeadm --members 3 a"), Some(Size(3)));
     }
 }

@@ -6,6 +6,8 @@ pub(crate) mod documents;
 mod endpoint;
 pub(crate) mod hooks;
 mod precedence;
+pub(crate) mod provider_secrets;
+mod pruning;
 mod settings;
 #[cfg(test)]
 mod shipped;
@@ -13,11 +15,9 @@ pub(crate) mod source;
 mod tree;
 mod v1beta1;
 
-use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde_json::json;
 
 use self::documents::Documents;
@@ -41,7 +41,6 @@ use crate::kubeadm::this_node::EtcdAccess;
 use crate::refusal::Refused;
 use crate::report::{Outcome, Report, UsageError};
 use crate::virtual_ip::Program;
-use crate::yaml::{self, Document};
 
 #[derive(Debug, Clone)]
 pub struct Options {
@@ -52,28 +51,19 @@ pub struct Options {
     pub api_version: Option<ApiVersion>,
     pub endpoint: Option<EndpointChoice>,
     pub etcd_image_tag: Option<String>,
+    /// `None` for as many as the control plane has replicas.
+    pub members: Option<Size>,
     pub hold: bool,
+    pub class: Option<PathBuf>,
+    pub provider_secrets: Option<PathBuf>,
+    pub waived: Vec<&'static str>,
     pub download: Option<Download>,
     pub credentials: CredentialFlags,
 }
 
-/// The flags that came after [`Options`], which is frozen.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Extras {
-    pub size: Size,
-    pub class: Option<PathBuf>,
-    pub provider_secrets: Option<PathBuf>,
-    pub waived: Vec<&'static str>,
-}
-
 pub async fn run(options: &Options, report: &Report) -> Result<Outcome> {
-    run_with(options, &Extras::default(), report).await
-}
-
-pub(crate) async fn run_with(options: &Options, extras: &Extras, report: &Report) -> Result<Outcome> {
-    let (size, mut warnings) = (extras.size, Warnings::default());
-    let documents = starting_point(options, extras, &mut warnings)?;
-    Refused::unless_empty(twin_rules::refusals(documents.pair().1, size))?;
+    let mut warnings = Warnings::default();
+    let documents = starting_point(options, &mut warnings)?;
 
     let (node, access) = (ControlPlane::on_this_node()?, EtcdAccess::find()?);
     let credentials = access.credentials(&options.credentials)?;
@@ -89,8 +79,7 @@ pub(crate) async fn run_with(options: &Options, extras: &Extras, report: &Report
     let read = (legacy, workloads);
     let baseline =
         Baseline::read(&node, &read, (&view, &access.endpoints, &credentials), &mut warnings).await?;
-    size.judge(baseline.etcd.voters)?;
-    warnings.0.extend(size.warning(baseline.etcd.voters));
+    let (documents, size) = sized(documents, options, baseline.etcd.voters, &mut warnings)?;
 
     let documents = merged(documents, options, size, &baseline, &mut warnings)?;
     let mut findings = Findings::default();
@@ -98,19 +87,50 @@ pub(crate) async fn run_with(options: &Options, extras: &Extras, report: &Report
     review::of(&documents, &Machines::of(&documents, &node)?, &baseline, &mut findings).await?;
     let mut all = documents.finish(&mut warnings)?;
 
-    findings.waive(&extras.waived);
-    if extras.provider_secrets.is_some() {
-        findings.warnings.retain(|(check, _)| *check != <&str>::from(Topic::ProviderSecrets));
-    }
+    let secrets = provider_secrets::take_from(&mut all);
+    all.iter_mut().for_each(|document| pruning::prevent(&mut document.value));
+
+    findings.waive(&options.waived);
+    findings.warnings.retain(|(check, _)| *check != <&str>::from(Topic::ProviderSecrets));
     warnings.raise(report);
     findings.conclude(report)?;
-    if let Some(path) = &extras.provider_secrets {
-        write_apart(&Vec::from_iter(all.extract_if(.., |document| document.kind() == "Secret")), path)?;
+    match (&options.provider_secrets, &options.from) {
+        (Some(path), _) => provider_secrets::write(&secrets, path)?,
+        (None, Some(from)) if !secrets.is_empty() => {
+            let source = if from == "-" { "the provider's file".into() } else { source::shown(from) };
+            report.warn(provider_secrets::where_to_get(&secrets, &source))
+        }
+        _ => {}
     }
     Ok(super::print(&all, report))
 }
 
-fn starting_point(options: &Options, extras: &Extras, warnings: &mut Warnings) -> Result<Documents> {
+/// Settles the number of new members, and the control plane's replicas with it.
+fn sized(
+    mut documents: Documents,
+    options: &Options,
+    legacy_voters: usize,
+    warnings: &mut Warnings,
+) -> Result<(Documents, Size)> {
+    let given = twin_rules::replicas(documents.pair().1);
+    let enough = Size::at_least(given, legacy_voters);
+    let size = options.members.unwrap_or(enough);
+    if options.from.is_none() {
+        documents = documents.with_replicas(enough.count().max(size.count()))?;
+    } else if options.members.is_none() && enough.count() != given {
+        warnings.add(format!(
+            "the control plane's replicas are raised from {given} to {enough}, an odd number that tolerates \
+             as many failures as the legacy etcd"
+        ));
+        documents = documents.with_replicas(enough.count())?;
+    }
+    Refused::unless_empty(twin_rules::refusals(documents.pair().1, size))?;
+    size.judge(legacy_voters)?;
+    warnings.0.extend(size.warning(legacy_voters));
+    Ok((documents, size))
+}
+
+fn starting_point(options: &Options, warnings: &mut Warnings) -> Result<Documents> {
     let Some(path) = &options.from else {
         let infrastructure = options.infrastructure.as_deref().unwrap_or_else(|| {
             warnings.add(
@@ -119,13 +139,13 @@ fn starting_point(options: &Options, extras: &Extras, warnings: &mut Warnings) -
             );
             "Dev"
         });
-        let mut skeleton =
-            Documents::skeleton(&options.name, infrastructure, options.api_version.unwrap_or_default());
-        let replicas = twin_rules::replicas(skeleton.control_plane()).max(extras.size.count());
-        skeleton.control_plane()["spec"]["replicas"] = json!(replicas);
-        return Ok(skeleton);
+        return Ok(Documents::skeleton(
+            &options.name,
+            infrastructure,
+            options.api_version.unwrap_or_default(),
+        ));
     };
-    let documents = source::to_merge_into(path, extras.class.as_deref(), options.name.as_str(), warnings)?;
+    let documents = source::to_merge_into(path, options.class.as_deref(), options.name.as_str(), warnings)?;
     let found = documents.api_version;
     ensure!(
         options.api_version.is_none_or(|wanted| wanted == found),
@@ -182,7 +202,7 @@ fn merged(
     let hooks = Hooks {
         etcd_endpoints: baseline.etcd.endpoints()?,
         members_flag: hooks::members_flag(size),
-        hold: options.hold,
+        hold_flag: hooks::hold_flag(options.hold),
         download,
         files_secret: secret,
     };
@@ -190,20 +210,4 @@ fn merged(
         warnings.add(format!("replaced the earlier hook `{replaced}`"));
     }
     Ok(documents)
-}
-
-/// Never over a file that holds anything else, which may be the only copy.
-fn write_apart(secrets: &[Document], path: &Path) -> Result<()> {
-    let text = yaml::join(secrets);
-    if crate::files::read_if_present(path)?.is_none_or(|present| present != text.as_bytes()) {
-        let file = std::fs::File::options().write(true).create_new(true).mode(0o600).open(path);
-        file.and_then(|mut file| file.write_all(text.as_bytes()))
-            .with_context(|| format!("cannot write the provider's Secrets to {}", path.display()))?;
-    }
-    tracing::info!(
-        "{} holds {}; apply it outside Git",
-        path.display(),
-        crate::text::count(secrets.len(), "Secret")
-    );
-    Ok(())
 }

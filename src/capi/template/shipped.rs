@@ -5,34 +5,44 @@ use std::path::Path;
 
 use serde_json::json;
 
+use super::class::go_template;
 use super::documents::Documents;
-use super::hooks::{Download, Hooks};
-use super::v1beta1;
+use super::hooks::{Download, Hooks, hold_flag};
+use super::{pruning, v1beta1};
 use crate::yaml::{self, Document};
 
-/// `text` if the variable is set, else nothing. clusterctl takes `${NAME:+text}` for a default and refuses an
-/// empty default, so this replaces the variable's value within itself.
-fn if_members_is_set(text: &str) -> String {
-    format!("${{ETCD_HANDOFF_MEMBERS/${{ETCD_HANDOFF_MEMBERS:=unset}}/{text}}}")
-}
+/// clusterctl sets the count to 1 when it is given none, so a 1 there is no choice and counts as 3.
+const REPLICAS: &str = "${CONTROL_PLANE_MACHINE_COUNT/1/${ETCD_HANDOFF_MEMBERS:=3}}";
+const MEMBERS_FLAG: &str = " --members ${ETCD_HANDOFF_MEMBERS:=${CONTROL_PLANE_MACHINE_COUNT/1/3}}";
+/// One replica is no choice either, so the hook then has no flag, and refuses to lower the fault tolerance.
+const MEMBERS_FLAG_OF_A_CLASS: &str = "{{ with .etcdHandoffMembers }} --members {{ . }}\
+    {{ else }}{{ with .builtin.controlPlane.replicas }}{{ if ne (print .) `1` }} --members {{ . }}\
+    {{ end }}{{ end }}{{ end }}";
 
 fn hooks() -> Hooks {
-    let members_flag = if_members_is_set(" --members ") + "${ETCD_HANDOFF_MEMBERS}";
-    Hooks { etcd_endpoints: vec!["${ETCD_ENDPOINTS}".into()], members_flag, ..Hooks::default() }
+    Hooks {
+        etcd_endpoints: vec!["${ETCD_ENDPOINTS}".into()],
+        members_flag: MEMBERS_FLAG.into(),
+        hold_flag: hold_flag(true),
+        ..Hooks::default()
+    }
 }
 
 fn render(source: &str, hooks: &Hooks, change: impl FnOnce(&mut Documents)) -> String {
     let source: String = source.split_inclusive('\n').skip_while(|line| line.starts_with('#')).collect();
+    let source = source.replace("${CONTROL_PLANE_MACHINE_COUNT:=3}", REPLICAS);
     let mut documents = Documents::parse(source.as_bytes(), "${CLUSTER_NAME}").unwrap();
     change(&mut documents);
     hooks.install(documents.config_spec());
+    documents.values().for_each(pruning::prevent);
     yaml::join(&documents.finish(&mut crate::capi::Warnings::default()).unwrap())
 }
 
 fn cluster_class_patch() -> String {
     let hooks = Hooks {
         etcd_endpoints: vec!["{{ .etcdHandoffEndpoints }}".into()],
-        members_flag: "{{ with .etcdHandoffMembers }} --members {{ . }}{{ end }}".into(),
+        members_flag: MEMBERS_FLAG_OF_A_CLASS.into(),
+        hold_flag: "{{ if not .etcdHandoffNoHold }} --hold{{ end }}".into(),
         ..Hooks::default()
     };
     let [before, after] = hooks.commands(false);
@@ -54,8 +64,16 @@ fn cluster_class_patch() -> String {
         "required": false,
         "schema": {"openAPIV3Schema": {
             "type": "integer",
-            "description": "How many new control planes vote before any legacy member goes. Unset, it is one.",
+            "description": "How many new control planes vote before any legacy member goes. Unset, it is the control plane's replicas.",
             "enum": [1, 3, 5, 7],
+        }},
+    });
+    let no_hold = json!({
+        "name": "etcdHandoffNoHold",
+        "required": false,
+        "schema": {"openAPIV3Schema": {
+            "type": "boolean",
+            "description": "Remove the legacy members without waiting for `finish`.",
         }},
     });
     let patch = json!({
@@ -70,16 +88,37 @@ fn cluster_class_patch() -> String {
             "jsonPatches": [append(before), append(after)],
         }],
     });
-    let operations = [("variables", endpoints), ("variables", members), ("patches", patch)]
-        .map(|(list, value)| json!({"op": "add", "path": format!("/spec/{list}/-"), "value": value}));
+    let operations =
+        [("variables", endpoints), ("variables", members), ("variables", no_hold), ("patches", patch)]
+            .map(|(list, value)| json!({"op": "add", "path": format!("/spec/{list}/-"), "value": value}));
     Document::new(json!(operations)).text()
+}
+
+#[test]
+fn the_class_patch_asks_for_the_replicas_and_holds_unless_told_otherwise() {
+    let operations = yaml::parse(cluster_class_patch().as_bytes()).unwrap().remove(0).value;
+    let patches = &operations[3]["value"]["definitions"][0]["jsonPatches"];
+    for (mut variables, replicas, members, hold) in [
+        (json!({}), json!(5), " --members 5", " --hold"),
+        (json!({}), json!(1), "", " --hold"),
+        (json!({}), json!(null), "", " --hold"),
+        (json!({"etcdHandoffMembers": 1, "etcdHandoffNoHold": true}), json!(3), " --members 1", ""),
+    ] {
+        variables["etcdHandoffEndpoints"] = json!("a");
+        variables["builtin"] = json!({"controlPlane": {"replicas": replicas}});
+        let rendered = |at: usize| {
+            go_template::render(patches[at]["valueFrom"]["template"].as_str().unwrap(), &variables).unwrap()
+        };
+        assert_eq!(rendered(0), format!("etcd-handoff prekubeadm{members} 'a' || exit 1"));
+        assert_eq!(rendered(1), format!("etcd-handoff postkubeadm{hold} || exit 1"));
+    }
 }
 
 #[test]
 fn the_shipped_templates_match_their_source() {
     let neutral = include_str!("../../../capi-templates/source/control-plane.yaml");
     let capd = include_str!("../../../capi-templates/source/capd.yaml")
-        .replace("bootstrapTimeout: ", &format!("bootstrapTimeout: {}", if_members_is_set("1h")));
+        .replace("bootstrapTimeout: ", "bootstrapTimeout: 1h");
     let download = Download { url: "${ETCD_HANDOFF_URL}".into(), sha256: "${ETCD_HANDOFF_SHA256}".into() };
     let shipped = [
         ("cluster-template", render(neutral, &hooks(), |_| {})),

@@ -7,6 +7,7 @@ use crate::etcd::{CALL_TIMEOUT, Cluster, Connection, ErrorKind, MemberView, proo
 use crate::handoff::model::reason;
 use crate::handoff::model::reason::{Check, GroupCheck};
 use crate::handoff::model::record::Phase;
+use crate::handoff::model::size::Size;
 use crate::text;
 
 /// The common names with which kubeadm's API server and Cluster API sign in to etcd.
@@ -81,7 +82,7 @@ pub fn membership(subject: &Subject, findings: &mut Findings) {
     // Once it is under way, its own members count as voters too.
     if subject.record.is_none_or(|record| record.phase == Phase::Complete) {
         findings.judges([GroupCheck::MemberCount]);
-        findings.add(subject.size.judge(view.voters().count()).err());
+        findings.add(Size::judge_hook(subject.members, view.voters().count()).err());
     }
     if view.voters().count() == 1 {
         findings.warn(Check::Quorum, reason::SINGLE_VOTER_WARNING);

@@ -16,7 +16,8 @@ pub struct Subject<'a> {
     pub view: &'a View,
     pub record: Option<&'a Record>,
     pub group: Option<&'a Group>,
-    pub size: Size,
+    /// `None` for a hook without `--members`.
+    pub members: Option<Size>,
     pub etcd_prefix: &'a str,
     pub pki: &'a Path,
     pub planned: Option<Planned<'a>>,

@@ -42,7 +42,7 @@ pub struct Outdated;
 pub struct Beginning<'a> {
     pub path: &'a Path,
     pub config: &'a InitConfig,
-    pub size: Size,
+    pub members: Option<Size>,
     pub endpoints: Vec<Endpoint>,
     pub credentials: CredentialFlags,
     /// `None` with `--no-snapshot`.
@@ -72,7 +72,7 @@ impl Beginning<'_> {
         if let Some(State { node: before, .. }) =
             self.earlier.as_ref().map(|it| &it.state).filter(|_| is_resumed)
         {
-            let abort = advice::abort_command(before, self.size.is_several());
+            let abort = advice::abort_command(before, self.size().is_several());
             report.advise(format!(
                 "this machine's handoff has begun: run `{abort}` before you delete the machine"
             ));
@@ -91,7 +91,7 @@ impl Beginning<'_> {
             view: &view,
             record: record.as_ref(),
             group: annex.group.as_ref(),
-            size: self.size,
+            members: self.members,
             etcd_prefix: &prefix,
             pki: &pki,
             planned: Some(Planned { config: self.config, etcd_version, disk: NewDisk::Here }),
@@ -184,11 +184,19 @@ impl Beginning<'_> {
                 Some(earlier) => earlier.seat,
                 None => {
                     let claim = ClaimId(u32::from_be_bytes(random::bytes()?));
-                    self.size.is_several().then_some(Seat { wanted: self.size, claim, is_first: !is_later })
+                    self.size().is_several().then_some(Seat {
+                        wanted: self.size(),
+                        claim,
+                        is_first: !is_later,
+                    })
                 }
             },
         };
         Ok((memory, (draft, found)))
+    }
+
+    fn size(&self) -> Size {
+        self.members.unwrap_or(Size::ONE)
     }
 
     fn new_node(&self, view: &View) -> Result<NewNode> {
@@ -250,7 +258,7 @@ impl Beginning<'_> {
         let ids = tokens.filter_map(|entry| Some(entry["token"].as_str()?.split_once('.')?.0));
         let ids = ids.filter(|id| *id != join_token::ID).chain([join_token::ID]);
         Record {
-            format: if self.size.is_several() { group::FORMAT } else { record::FORMAT },
+            format: if self.size().is_several() { group::FORMAT } else { record::FORMAT },
             attempt: state.attempt,
             phase: Phase::Joining,
             cluster_id: view.cluster,

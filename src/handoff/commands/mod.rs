@@ -10,6 +10,7 @@ mod endings;
 mod failure;
 pub mod finish;
 pub mod guardian;
+pub(crate) mod hook;
 pub(crate) mod members;
 pub(crate) mod places;
 pub mod prekubeadm;

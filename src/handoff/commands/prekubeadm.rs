@@ -37,6 +37,10 @@ pub struct Options {
     /// Legacy etcd members: IP, NAME:IP, "name:NAME ip:IP", HOST, HOST:PORT, URLs or comma lists. One live one is enough
     #[arg(value_name = "ENDPOINT")]
     pub endpoints: Vec<String>,
+    /// How many new machines vote before any legacy member goes: an odd number, the same on each [default: 1, if the
+    /// legacy etcd tolerates no failure either]
+    #[arg(long, value_name = "N")]
+    pub members: Option<Size>,
     /// kubeadm config [default: /run/kubeadm/kubeadm.yaml, or Ignition's /etc/kubeadm.yml]
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
@@ -58,16 +62,13 @@ pub struct Options {
     pub credentials: CredentialFlags,
 }
 
-pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
-    run_with(options, Extras::default(), Size::ONE, report).await
+impl Options {
+    pub fn size(&self) -> Size {
+        self.members.unwrap_or(Size::ONE)
+    }
 }
 
-pub(crate) async fn run_with(
-    options: Options,
-    extras: Extras,
-    size: Size,
-    report: &Report,
-) -> Result<Outcome> {
+pub(crate) async fn run_with(options: Options, extras: Extras, report: &Report) -> Result<Outcome> {
     let config = match init_config::locate(options.config.as_deref()) {
         Err(_) if Memory::load()?.is_some_and(|memory| memory.state.intent == Intent::Completed) => {
             return Ok(already_done(report));
@@ -86,13 +87,13 @@ pub(crate) async fn run_with(
     }
     let mut bearings = Bearings::default();
     if options.dry_run {
-        return prepare(&options, &extras, size, &config, &mut bearings, report).await;
+        return prepare(&options, &extras, &config, &mut bearings, report).await;
     }
 
     block::set(&config, "prekubeadm has not finished")?;
     crate::crash_point::after("block-kubeadm");
     let _lock = Lock::take(lock::RUN, lock::PATIENCE).await?;
-    let result = prepare(&options, &extras, size, &config, &mut bearings, report).await;
+    let result = prepare(&options, &extras, &config, &mut bearings, report).await;
     match &result {
         Ok(_) => block::lift(&config)?,
         Err(error) => {
@@ -125,7 +126,6 @@ fn already_done(report: &Report) -> Outcome {
 async fn prepare(
     options: &Options,
     extras: &Extras,
-    size: Size,
     path: &Path,
     bearings: &mut Bearings,
     report: &Report,
@@ -133,6 +133,7 @@ async fn prepare(
     let endpoints = parse_endpoints(&options.endpoints)?;
     ensure!(!endpoints.is_empty(), UsageError("give the address of at least one legacy etcd member".into()));
     bearings.endpoints.clone_from(&endpoints);
+    let size = options.size();
     size.require_odd()?;
     let certificate = TemporaryCertificate::unless(options.dry_run);
     let keep_in = certificate.as_ref().map(TemporaryCertificate::directory);
@@ -159,7 +160,7 @@ async fn prepare(
     let beginning = Beginning {
         path,
         config: &config,
-        size,
+        members: options.members,
         endpoints,
         credentials: options.credentials.absolute(),
         snapshot_directory: std::path::absolute(&options.snapshot_dir).ok().filter(|_| !options.no_snapshot),

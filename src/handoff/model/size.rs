@@ -27,9 +27,14 @@ impl Size {
         self != Self::ONE
     }
 
-    /// The smallest that does not weaken this etcd.
-    pub fn fit_for(legacy_voters: usize) -> usize {
-        2 * tolerance(legacy_voters).max(1) + 1
+    /// The smallest odd size of at least `wanted` that tolerates as many failures as the legacy etcd.
+    pub fn at_least(wanted: usize, legacy_voters: usize) -> Self {
+        Self(wanted.max(2 * tolerance(legacy_voters) + 1).try_into().unwrap_or(u8::MAX) | 1)
+    }
+
+    /// The size for a move in which nothing names one.
+    pub fn fit_for(legacy_voters: usize) -> Self {
+        Self::at_least(3, legacy_voters)
     }
 
     pub fn require_odd(self) -> Result<(), Refusal> {
@@ -56,6 +61,24 @@ impl Size {
         Err(GroupCheck::MemberCount.refuse(observed, fix))
     }
 
+    /// A hook without `--members` asks for one machine, but nobody chose to lower the fault tolerance.
+    pub fn judge_hook(members: Option<Self>, legacy_voters: usize) -> Result<(), Refusal> {
+        let before = tolerance(legacy_voters);
+        if members.is_some() || before == 0 {
+            return members.unwrap_or(Self::ONE).judge(legacy_voters);
+        }
+        let observed = format!(
+            "prekubeadm has no --members, so one machine would take over from {legacy_voters} legacy members \
+             that tolerate {}",
+            text::count(before, "failure")
+        );
+        let fix = format!(
+            "give prekubeadm --members {0}, with {0} replicas; or --members 1, to accept an etcd of one member",
+            Self::fit_for(legacy_voters)
+        );
+        Err(GroupCheck::MemberCount.refuse(observed, fix))
+    }
+
     /// How many new voters a hold has. With one more, the legacy members would be no quorum by themselves.
     pub fn at_a_hold(self, legacy_voters: usize) -> usize {
         if legacy_voters > 1 { self.count().min(legacy_voters - 1) } else { self.count() }
@@ -66,9 +89,9 @@ impl Size {
         tolerance(legacy_voters).min(tolerance(self.count()))
     }
 
-    /// If the move would leave etcd with one member.
+    /// If the move would shrink an etcd that tolerates a failure to one member.
     pub fn warning(self, legacy_voters: usize) -> Option<String> {
-        (!self.is_several()).then(|| {
+        (!self.is_several() && tolerance(legacy_voters) > 0).then(|| {
             format!(
                 "a handoff to one machine leaves etcd with one member, and no way back, until Cluster API has booted \
                  a second; --members {} avoids that",
@@ -108,7 +131,20 @@ mod tests {
         assert_eq!(permitted(1), [1, 3, 5, 7]);
         assert_eq!(permitted(4), [1, 3, 5, 7]);
         assert_eq!(permitted(5), [1, 5, 7]);
-        assert_eq!([1, 2, 3, 4, 5, 6].map(Size::fit_for), [3, 3, 3, 3, 5, 5]);
+        assert_eq!([1, 2, 3, 4, 5, 6].map(|legacy| Size::fit_for(legacy).0), [3, 3, 3, 3, 5, 5]);
+        let replicas_and_legacy = [(0, 1), (1, 1), (1, 2), (1, 3), (2, 1), (3, 5), (5, 3), (999, 3)];
+        assert_eq!(
+            replicas_and_legacy.map(|(replicas, legacy)| Size::at_least(replicas, legacy).0),
+            [1, 1, 1, 3, 3, 5, 5, 255]
+        );
+    }
+
+    #[test]
+    fn only_a_choice_lowers_the_fault_tolerance() {
+        let permitted = |members| Vec::from_iter((1..=5).filter(|it| Size::judge_hook(members, *it).is_ok()));
+        assert_eq!(permitted(None), [1, 2]);
+        assert_eq!(permitted(Some(Size::ONE)), [1, 2, 3, 4, 5]);
+        assert_eq!(permitted(Some(Size(3))), [1, 2, 3, 4]);
     }
 
     #[test]

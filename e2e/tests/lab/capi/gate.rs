@@ -81,7 +81,7 @@ async fn the_gate_keeps_the_controllers_out_through_a_refusal_an_abort_and_a_hol
     provider
         .serve(operator.keeping_evidence(async {
             let template =
-                operator.generate_template(&operator.cloud_init_template().await?, &["--hold"]).await?;
+                operator.generate_template(&operator.cloud_init_template().await?, &["--members=1"]).await?;
             let template = patched(&template, "MachineDeployment", &json!({"spec": {"replicas": 0}}))?;
             operator.create_secrets(true).await?;
             arm_retirement(&legacy).await?;

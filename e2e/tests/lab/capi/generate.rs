@@ -155,11 +155,7 @@ async fn several_members_are_asked_for_or_refused(node: &Machine, management: &M
     let generate = async |flags: &[&str]| {
         node.run(&[&["etcd-handoff", "generate", "template", "prod"], flags].concat()).await
     };
-    let (plain, one) = (generate(&[]).await?.ok()?, generate(&["--members=1"]).await?.ok()?);
-    assert_eq!(plain.stdout, one.stdout);
-    assert!(plain.stderr.contains("leaves etcd with one member"), "{plain}");
-
-    let three = generate(&["--members=3", "--from=/run/provider.yaml"]).await?.ok()?;
+    let three = generate(&["--from=/run/provider.yaml"]).await?.ok()?;
     assert!(!three.stderr.contains("one member"), "{three}");
     for wanted in ["etcd-handoff prekubeadm --members 3 'https://", "bootstrapTimeout: 1h0m0s"] {
         assert!(three.stdout.replace('"', "").contains(wanted), "no {wanted} in {three}");
@@ -298,7 +294,7 @@ async fn external_etcd_needs_its_ca_key_and_gives_its_version_and_quota() -> Res
     let etcd = json!({"local": {"imageTag": format!("{}-0", legacy.settings.etcd), "extraArgs": quota}});
     assert_eq!(spec["clusterConfiguration"]["etcd"], etcd);
     let endpoints: Vec<_> = legacy.etcd.iter().map(|it| format!("https://{}:2379", it.address())).collect();
-    let hook = format!("etcd-handoff prekubeadm '{}' || exit 1", endpoints.join(","));
+    let hook = format!("etcd-handoff prekubeadm --members 5 '{}' || exit 1", endpoints.join(","));
     assert_eq!(spec["preKubeadmCommands"], json!([hook]));
     let weaker = node.handoff(&["generate", "template", "prod", "--members=3"]).await?.exited(3)?;
     assert_eq!(weaker.refusals(), ["member-count"]);

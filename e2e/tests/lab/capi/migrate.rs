@@ -236,7 +236,10 @@ async fn stacked_etcd_through_real_cloud_init_without_the_gate() -> Result<()> {
     let users = users_of(&legacy).await?;
     let scenario = async {
         let template = operator
-            .generate_template(&operator.cloud_init_template().await?, &["--endpoint", "provider", "--hold"])
+            .generate_template(
+                &operator.cloud_init_template().await?,
+                &["--endpoint", "provider", "--members=1"],
+            )
             .await?;
         operator.create_secrets(false).await?;
         operator.apply(&template).await?;

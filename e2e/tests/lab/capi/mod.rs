@@ -12,6 +12,6 @@ pub mod operator;
 mod releases;
 mod retry;
 mod seat;
-mod templates;
+pub mod templates;
 mod twins;
 mod workers;

@@ -45,7 +45,11 @@ impl Operator<'_> {
             return Ok(include_str!("provider-v1beta1.yaml").into());
         }
         let version = format!("v{}", self.legacy.settings.kubernetes);
-        let variables = [("KUBERNETES_VERSION", version.as_str()), ("NODE_IMAGE", image)];
+        let variables = [
+            ("KUBERNETES_VERSION", version.as_str()),
+            ("NODE_IMAGE", image),
+            ("CONTROL_PLANE_MACHINE_COUNT", "3"),
+        ];
         self.management.generate_cluster(NAME, "capi-templates/source/capd.yaml", &variables).await
     }
 
@@ -78,9 +82,8 @@ impl Operator<'_> {
 
     /// All that happens on the legacy nodes before a handoff to three machines. Gives the template.
     pub async fn prepare_a_hold(&self, provider: &str, flags: &[&str]) -> Result<String> {
-        self.legacy.control_planes[0].handoff(&["check", "--members", "3"]).await?.ok()?;
-        let template =
-            self.generate_template(provider, &[&["--members", "3", "--hold"], flags].concat()).await?;
+        self.legacy.control_planes[0].handoff(&["check"]).await?.ok()?;
+        let template = self.generate_template(provider, flags).await?;
         self.create_secrets(true).await?;
         arm_retirement(self.legacy).await?;
         Ok(template)

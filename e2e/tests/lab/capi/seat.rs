@@ -20,7 +20,7 @@ fn config_maps() -> Resource {
 }
 
 async fn apply_cluster(operator: &Operator<'_>, flags: &[&str]) -> Result<String> {
-    let generate = [&["etcd-handoff", "generate", "template", NAME, "--hold"], flags].concat();
+    let generate = [&["etcd-handoff", "generate", "template", NAME], flags].concat();
     let template = operator.legacy.control_planes[0].run(&generate).await?.ok()?.stdout;
     operator.create_secrets(true).await?;
     operator.apply(&template).await.map(|_| template)
@@ -60,7 +60,7 @@ async fn one_machine_is_followed_aborted_and_finished_without_a_login() -> Resul
     let management = Management::with_schemas().await?;
     let (operator, old) = (Operator { legacy: &legacy, management: &management }, &legacy.control_planes[0]);
     assert_eq!(operator.ask(&["status"]).await?.exited(3)?.refusals(), ["cluster-missing"]);
-    let template = apply_cluster(&operator, &[]).await?;
+    let template = apply_cluster(&operator, &["--members=1"]).await?;
 
     let before = operator.status().await?;
     assert_eq!(before["legacyControlPlanes"], json!([{"name": "legacy-1", "armed": false}]), "{before}");
@@ -257,7 +257,7 @@ async fn several_machines_behind_a_new_endpoint_are_aborted_through_the_legacy_o
     }
     legacy.endpoint = legacy_endpoint;
     let operator = Operator { legacy: &legacy, management: &management };
-    apply_cluster(&operator, &["--members=3", "--endpoint", &endpoint]).await?;
+    apply_cluster(&operator, &["--endpoint", &endpoint]).await?;
     let watch = management.command(&["status", "--cluster", NAME, "--watch"])?;
     let watch = Daemon::start(watch, &scratch::logs()?.join("watch.log"))?;
     for machine in &machines {

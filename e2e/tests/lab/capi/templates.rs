@@ -4,9 +4,12 @@ use anyhow::{Context, Result, ensure};
 use etcd_handoff::yaml;
 use lab::capi::Management;
 use lab::network::Lab;
-use lab::{process, scratch, wait};
+use lab::{scratch, wait};
 use serde_json::{Value, json};
 
+use crate::handoff::assert_says;
+
+const COUNT: &str = "CONTROL_PLANE_MACHINE_COUNT";
 const MEMBERS: &str = "ETCD_HANDOFF_MEMBERS";
 const VARIABLES: [(&str, &str); 11] = [
     ("CLUSTER_NAME", "prod"),
@@ -33,7 +36,9 @@ fn cluster_templates() -> Result<Vec<String>> {
 /// Fills in `${NAME}` and `${NAME:=default}` for one machine, which spares the quick tests a build of clusterctl.
 pub fn filled_in(template: &str) -> Result<String> {
     let text = std::fs::read_to_string(scratch::repository().join("capi-templates").join(template))?;
-    let text = text.replace("${ETCD_HANDOFF_MEMBERS:=unset}", "");
+    let text = text
+        .replace("${CONTROL_PLANE_MACHINE_COUNT/1/${ETCD_HANDOFF_MEMBERS:=3}}", "3")
+        .replace("${ETCD_HANDOFF_MEMBERS:=${CONTROL_PLANE_MACHINE_COUNT/1/3}}", "1");
     let mut parts = text.split("${");
     let mut filled = parts.next().unwrap_or_default().to_owned();
     for part in parts {
@@ -41,7 +46,6 @@ pub fn filled_in(template: &str) -> Result<String> {
         let (name, default) =
             variable.split_once(":=").map_or((variable, None), |(name, it)| (name, Some(it)));
         let given = VARIABLES.iter().find(|(known, _)| *known == name).map(|(_, value)| *value);
-        let given = given.or(name.starts_with(MEMBERS).then_some(""));
         filled.extend([given.or(default).unwrap_or_else(|| panic!("{template} needs {name}")), rest]);
     }
     Ok(filled)
@@ -53,6 +57,15 @@ pub async fn assert_valid(management: &Management, objects: &str) -> Result<()> 
         .await?
         .ok()
         .map(drop)
+}
+
+pub fn assert_never_pruned(objects: &str) -> Result<()> {
+    for document in yaml::parse(objects.as_bytes())? {
+        let annotations = &document.value["metadata"]["annotations"];
+        assert_eq!(annotations["argocd.argoproj.io/sync-options"], "Prune=false,Delete=false", "{objects}");
+        assert_eq!(annotations["kustomize.toolkit.fluxcd.io/prune"], "disabled", "{objects}");
+    }
+    Ok(())
 }
 
 /// A ClusterClass with nothing but the shipped patch, applied as docs/templates.md says.
@@ -102,7 +115,10 @@ async fn create_patched_class(management: &Management) -> Result<()> {
 async fn every_template_fits_cluster_apis_schemas() -> Result<()> {
     let management = Management::with_schemas().await?;
     for template in cluster_templates()? {
-        assert_valid(&management, &filled_in(&template)?).await?;
+        let objects = filled_in(&template)?;
+        assert_valid(&management, &objects).await?;
+        assert_says(&objects, &["prekubeadm --members", "postkubeadm --hold"]);
+        assert_never_pruned(&objects)?;
     }
     let misspelt = filled_in("cluster-template.yaml")?.replace("preKubeadmCommands", "preKubeadmCommand");
     assert!(assert_valid(&management, &misspelt).await.is_err(), "the validation is not strict");
@@ -120,48 +136,54 @@ async fn clusterctl_the_webhooks_and_the_topology_controller_take_every_template
         if template.contains("download") {
             assert!(objects.contains(r#"exec $binary "$@""#), "clusterctl changed the script:\n{objects}");
         }
-        assert_eq!(
-            objects,
-            as_released(&management, &template).await?,
-            "{template} would replace control planes"
-        );
+        assert_eq!(objects.contains("bootstrapTimeout: 1h20m0s"), template.contains("capd"), "{objects}");
 
-        let variables = [&VARIABLES[..], &[(MEMBERS, "3")]].concat();
-        let three =
-            management.generate_cluster("prod", &format!("capi-templates/{template}"), &variables).await?;
-        assert_valid(&management, &three).await?;
-        let hook = yaml::parse(three.as_bytes())?.iter().map(|it| it.value.to_string()).collect::<String>();
-        assert!(hook.contains("prekubeadm --members 3 '10.0.0.3,[fd00::4]:2379' || exit 1"), "{three}");
-        assert_eq!(three.contains("bootstrapTimeout: 1h20m0s"), template.contains("capd"), "{three}");
+        for (given, replicas, members) in [
+            (&[][..], 3, 3),
+            (&[(COUNT, "5")], 5, 5),
+            (&[(COUNT, "3"), (MEMBERS, "1")], 3, 1),
+            (&[(MEMBERS, "1")], 1, 1),
+        ] {
+            let variables = [&VARIABLES[..], given].concat();
+            let objects = management
+                .generate_cluster("prod", &format!("capi-templates/{template}"), &variables)
+                .await?;
+            let all = yaml::parse(objects.as_bytes())?;
+            let spec =
+                &all.iter().find(|it| it.kind() == "KubeadmControlPlane").context("none")?.value["spec"];
+            assert_eq!(spec["replicas"], replicas, "{given:?}");
+            let before = format!("prekubeadm --members {members} '10.0.0.3,[fd00::4]:2379' || exit 1");
+            assert_says(&spec.to_string(), &[&before, "postkubeadm --hold || exit 1"]);
+        }
     }
 
     create_patched_class(&management).await?;
-    for (name, members, flag) in [("one", None, ""), ("three", Some(3), " --members 3")] {
-        let spec = config_from_the_class(&management, name, members).await?;
+    for (name, replicas, members, flag) in
+        [("single", 1, None, ""), ("three", 3, None, " --members 3"), ("chosen", 3, Some(1), " --members 1")]
+    {
+        let spec = config_from_the_class(&management, name, replicas, members).await?;
         let hook = format!("etcd-handoff prekubeadm{flag} '10.0.0.3,[fd00::4]:2379' || exit 1");
         assert_eq!(spec["preKubeadmCommands"], json!(["true", hook]));
-        assert_eq!(spec["postKubeadmCommands"], json!(["true", "etcd-handoff postkubeadm || exit 1"]));
+        assert_eq!(spec["postKubeadmCommands"], json!(["true", "etcd-handoff postkubeadm --hold || exit 1"]));
     }
     Ok(())
 }
 
-/// What clusterctl makes of the latest release's template. That comes from the git history.
-async fn as_released(management: &Management, template: &str) -> Result<String> {
-    let release = include_str!("../../../latest-release").trim();
-    let mut git = process::command("git");
-    git.args(["show", &format!("{release}:capi-templates/{template}")]).current_dir(scratch::repository());
-    let path = management.directory().join(template);
-    std::fs::write(&path, process::output_of(&mut git)?)?;
-    management.generate_cluster("prod", &path.to_string_lossy(), &VARIABLES).await
-}
-
 /// The KubeadmConfigSpec that the topology controller gives a new Cluster.
-async fn config_from_the_class(management: &Management, name: &str, members: Option<u8>) -> Result<Value> {
+async fn config_from_the_class(
+    management: &Management,
+    name: &str,
+    replicas: u8,
+    members: Option<u8>,
+) -> Result<Value> {
     let mut variables = vec![json!({"name": "etcdHandoffEndpoints", "value": "10.0.0.3,[fd00::4]:2379"})];
     variables.extend(members.map(|members| json!({"name": "etcdHandoffMembers", "value": members})));
     let cluster = json!({
         "apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "Cluster", "metadata": {"name": name},
-        "spec": {"topology": {"classRef": {"name": "base"}, "version": "v1.34.3", "variables": variables}},
+        "spec": {"topology": {
+            "classRef": {"name": "base"}, "version": "v1.34.3", "variables": variables,
+            "controlPlane": {"replicas": replicas},
+        }},
     });
     management.kubectl(&["create", "-f", "-"], &cluster.to_string()).await?.ok()?;
     wait::until("a KubeadmControlPlane from the class", async || {

@@ -48,7 +48,8 @@ const ABORT: [&str; 9] = [
 ];
 
 async fn crash(first: &FirstMachine, step: &str, command: &str) -> Result<()> {
-    crash_after(first, step, &[command, &first.endpoints[0]]).await
+    let members: &[&str] = if command == "prekubeadm" { &["--members=1"] } else { &[] };
+    crash_after(first, step, &[&[command, &first.endpoints[0]], members].concat()).await
 }
 
 /// Up to the end of `kubeadm init`, with no guardian left to act in the test's place.

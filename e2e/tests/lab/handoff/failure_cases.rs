@@ -61,7 +61,8 @@ async fn a_founder_that_restarted_on_empty_data_is_refused_by_either_way_in() ->
     for (endpoints, refusal) in
         [([&*whole, &*emptied], "data-equality"), ([&*emptied, &*whole], "cluster-id")]
     {
-        let ran = first.handoff(&[&["prekubeadm"], NO_KUBERNETES, &endpoints].concat()).await?;
+        let ran =
+            first.handoff(&[&["prekubeadm", "--members=1"], NO_KUBERNETES, &endpoints].concat()).await?;
         assert_says(&refused(ran, &[refusal])?, &["member replace"]);
     }
     Ok(())
@@ -270,7 +271,7 @@ async fn case_09_lost_replies_end_in_the_goal_state() -> Result<()> {
     let first = legacy.first_machine().await?;
     let lossy =
         "ETCD_HANDOFF_LOSE_REPLIES=write-record,add-learner,promote,enter-removing,move-leader,remove-member";
-    handoff_with(&first, lossy, &["prekubeadm", &first.endpoints[0]]).await?.ok()?;
+    handoff_with(&first, lossy, &["prekubeadm", "--members=1", &first.endpoints[0]]).await?.ok()?;
     first.kubeadm_init().await?.ok()?;
     let post = handoff_with(&first, lossy, &["postkubeadm"]).await?.ok()?.json();
     assert!(post["waits"]["retry"].as_f64().is_some(), "no reply was lost: {post}");

@@ -58,7 +58,7 @@ async fn type_in(legacy: &Legacy, machine: &Machine, commands: &str) -> Result<(
 async fn prepare(legacy: &Legacy, worker: &Machine) -> Result<()> {
     step("check refuses, and the operator follows its advice");
     let node = &legacy.control_planes[0];
-    let check = async || node.handoff(&["check", "--members", "3"]).await;
+    let check = async || node.handoff(&["check"]).await;
     let refused = check().await?.exited(3)?;
     let mut names = refused.refusals();
     names.sort();
@@ -84,8 +84,7 @@ async fn generate(operator: &Operator<'_>) -> Result<String> {
     step("generate template, and check it");
     let node = &operator.legacy.control_planes[0];
     node.write("/run/provider.yaml", provider_template(operator).await?)?;
-    let command =
-        ["etcd-handoff", "generate", "template", NAME, "--members", "3", "--from", "/run/provider.yaml"];
+    let command = ["etcd-handoff", "generate", "template", NAME, "--no-hold", "--from", "/run/provider.yaml"];
     let generated = node.run(&command).await?.ok()?;
     assert!(generated.stderr.contains("etcd-servers-overrides"), "no warning: {generated}");
 

@@ -17,12 +17,12 @@ use crate::capi::generate::customised;
 use crate::capi::operator::{CONTROL_PLANES, LONG, NAME, Operator, patched};
 use crate::handoff::assert_says;
 
-const CLASS: &str = include_str!("providers/class.yaml");
-const TOPOLOGY: &str = include_str!("providers/topology.yaml");
+pub const CLASS: &str = include_str!("providers/class.yaml");
+pub const TOPOLOGY: &str = include_str!("providers/topology.yaml");
 
 async fn generate_with(node: &Machine, cluster: &str, class: &str) -> Result<Ran> {
     node.write("/run/class.yaml", class)?;
-    generate(node, cluster, &["--class=/run/class.yaml", "--hold"]).await
+    generate(node, cluster, &["--class=/run/class.yaml"]).await
 }
 
 pub async fn is_copied_or_refused(node: &Machine) -> Result<()> {
@@ -49,7 +49,7 @@ pub async fn is_copied_or_refused(node: &Machine) -> Result<()> {
         "etcd's members, and provider-id"
     );
     for same in [format!("{CLASS}---\n{TOPOLOGY}"), copy.clone()] {
-        assert_eq!(generate(node, &same, &["--hold"]).await?.ok()?.stdout, copy);
+        assert_eq!(generate(node, &same, &[]).await?.ok()?.stdout, copy);
     }
 
     let elsewhere = CLASS
@@ -126,8 +126,10 @@ async fn its_copy_moves_one_cluster_and_leaves_the_others_alone() -> Result<()> 
         )
         .await?;
     let flatcar = control_plane_of(&management, "flatcar").await?["spec"]["kubeadmConfigSpec"].take();
-    let hook =
-        format!("PATH=$PATH:/opt/bin etcd-handoff prekubeadm 'https://{}:2379' || exit 1", node.address());
+    let hook = format!(
+        "PATH=$PATH:/opt/bin etcd-handoff prekubeadm --members 3 'https://{}:2379' || exit 1",
+        node.address()
+    );
     assert_eq!(
         (&flatcar["format"], &flatcar["preKubeadmCommands"]),
         (&json!("ignition"), &json!(["echo 1.34", hook]))
@@ -135,7 +137,7 @@ async fn its_copy_moves_one_cluster_and_leaves_the_others_alone() -> Result<()> 
     assert_eq!(control_plane_of(&management, "other").await?["spec"], other["spec"]);
     management.kubectl(&["delete", "cluster", "other", "flatcar"], "").await?.ok()?;
 
-    let template = operator.generate_template(TOPOLOGY, &["--class=/run/class.yaml", "--members=3"]).await?;
+    let template = operator.generate_template(TOPOLOGY, &["--class=/run/class.yaml", "--no-hold"]).await?;
     check(node, &template).await?.ok()?;
     let provider = LabProvider::new(&lab, &management, &legacy.balancer);
     let scenario = async {

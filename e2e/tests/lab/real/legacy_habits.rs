@@ -14,7 +14,7 @@ const CLIENT_CAS: &str = "/etc/kubernetes/pki/clients.pem";
 const AUTHENTICATION: &str = "/etc/kubernetes/pki/authentication.yaml";
 
 async fn plain_check(node: &Machine) -> Result<Ran> {
-    node.handoff(&["check", "--members=3"]).await
+    node.handoff(&["check"]).await
 }
 
 #[tokio::test]

@@ -1,6 +1,7 @@
 //! Clusters and templates as other installers and real providers make them.
 
 mod class;
+mod defaults;
 mod legacy_habits;
 mod new_machine;
 mod plan;
@@ -14,12 +15,12 @@ use serde_json::Value;
 
 const TEMPLATE: &str = "/run/prod.yaml";
 
-/// `generate template prod --members 3`, merging into `provider` if that is not empty.
+/// `generate template prod`, merging into `provider` if that is not empty.
 async fn generate(node: &Machine, provider: &str, flags: &[&str]) -> Result<Ran> {
     node.write("/run/provider.yaml", provider)?;
     let from: &[&str] =
         if provider.is_empty() { &["--infrastructure=Lab"] } else { &["--from=/run/provider.yaml"] };
-    node.run(&[&["etcd-handoff", "generate", "template", "prod", "--members=3"], from, flags].concat()).await
+    node.run(&[&["etcd-handoff", "generate", "template", "prod"], from, flags].concat()).await
 }
 
 async fn check(node: &Machine, template: &str) -> Result<Ran> {

@@ -12,7 +12,7 @@ use crate::handoff::{assert_says, refused};
 async fn the_plan_is_quiet_for_our_template_and_names_each_fault_of_another() -> Result<()> {
     let legacy = Legacy::bare(Layout::Stacked(1)).await?;
     let node = &legacy.control_planes[0];
-    let generated = generate(node, "", &["--hold"]).await?.ok()?;
+    let generated = generate(node, "", &[]).await?.ok()?;
     assert_eq!(generated.stderr, "");
     let ours = generated.stdout;
 

@@ -136,6 +136,7 @@ async fn with_secrets_and_add_ons(node: &Machine) -> Result<()> {
         ["for-others", "hunter2", "loopback"].iter().all(|word| !merged.stderr.contains(word)),
         "{merged}"
     );
+    assert_says(&check(node, VIRTUAL_IP).await?.stderr, &["holds credentials (Secret cloud-login)"]);
 
     for _ in 0..2 {
         let apart = generate(node, VIRTUAL_IP, &["--provider-secrets=/run/apart.yaml"]).await?.ok()?;

@@ -2,7 +2,7 @@
 //! handoff adds, so that no other cluster rolls.
 
 mod copy;
-mod go_template;
+pub(super) mod go_template;
 mod patch;
 mod rendered;
 
