@@ -86,6 +86,11 @@ impl Authority {
         &self.signer
     }
 
+    /// With the CA's own key. `message` must begin with something that no certificate begins with.
+    pub fn sign(&self, message: &[u8]) -> Result<Vec<u8>> {
+        CaKey::new(&self.key)?.signer.sign(message).context("cannot sign with the CA's key")
+    }
+
     pub fn issue_client(&self, common_name: &str, organization: &str, lifetime: Duration) -> Result<Issued> {
         self.issue(common_name, organization, Vec::new(), lifetime)
     }

@@ -3,9 +3,10 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use ring::signature::{self, UnparsedPublicKey, VerificationAlgorithm};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
-use x509_parser::prelude::{FromDer, GeneralName, X509Certificate};
+use x509_parser::prelude::{FromDer, GeneralName, X509Certificate, X509Version};
 
 use super::PublicKey;
 use super::encoding::{pem, short_digest, without_byte_order_mark};
@@ -97,6 +98,22 @@ impl Certificate {
             }
             _ => false,
         }
+    }
+
+    /// Whether this is a CA, and its own key has signed `message`, as [`super::Authority::sign`] does.
+    pub fn is_ca_that_signed(&self, message: &[u8], signature: &[u8]) -> bool {
+        // Each kind of key fits only one of them.
+        let algorithms: [&dyn VerificationAlgorithm; 4] = [
+            &signature::RSA_PKCS1_2048_8192_SHA256,
+            &signature::ECDSA_P256_SHA256_ASN1,
+            &signature::ECDSA_P384_SHA384_ASN1,
+            &signature::ED25519,
+        ];
+        let Ok((_, parsed)) = X509Certificate::from_der(&self.der) else { return false };
+        let key = &parsed.public_key().subject_public_key.data;
+        let verifies = |algorithm| UnparsedPublicKey::new(algorithm, key).verify(message, signature).is_ok();
+        // Version 1 has no extension that could say so, and Kubernetes takes it for a CA.
+        (parsed.is_ca() || parsed.version() == X509Version::V1) && algorithms.into_iter().any(verifies)
     }
 
     /// Whether a SAN matches `host`, a name or an IP address.

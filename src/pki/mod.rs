@@ -1,4 +1,4 @@
-//! Certificates and keys: reading them, signing short-lived client certificates, and TLS.
+//! Certificates and keys: reading them, signing messages and short-lived client certificates, and TLS.
 
 mod authority;
 mod certificate;

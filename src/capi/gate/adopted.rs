@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::management::Management;
@@ -11,8 +12,9 @@ use super::patience::{PatientClient, patiently};
 use crate::capi::api_endpoint::ApiEndpoint;
 use crate::capi::{LEGACY_ENDPOINT_ANNOTATION, SecretPurpose};
 use crate::handoff::cluster::api;
+use crate::handoff::model::config_map::Slot;
 use crate::kube::{Client, Resource};
-use crate::pki::Authority;
+use crate::pki::{Authority, Certificate};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 /// A connection to an API server that has lost its etcd hangs, and the next may lead to another.
@@ -47,6 +49,15 @@ impl Adopted {
         }
     }
 
+    pub fn ca(&self) -> &Authority {
+        &self.authority
+    }
+
+    /// Those whose signatures count.
+    pub fn cas(&self) -> &[Certificate] {
+        self.authority.bundle()
+    }
+
     pub fn own_endpoint(&self) -> Option<&ApiEndpoint> {
         self.own.as_ref()
     }
@@ -70,6 +81,11 @@ impl Adopted {
 
     pub async fn get(&self, object: &Resource) -> Result<Option<Value>> {
         self.ask(async |api| api.get(object).await).await
+    }
+
+    /// `None` unless it is there, and signed.
+    pub async fn read<T: DeserializeOwned>(&self, slot: Slot<'_>) -> Result<Option<T>> {
+        slot.read(&self.get(&slot.address()).await?.unwrap_or_default(), self.cas())
     }
 
     /// `question` must be safe to repeat.

@@ -189,7 +189,7 @@ impl<'a> Attendant<'a> {
     /// A machine that has picked the request up goes on all the same.
     async fn take_back(&self, value: &str, objects: &Objects) -> Result<()> {
         let adopted = Adopted::of(self.management, &objects.cluster).await?;
-        Errand::named(&adopted, &fingerprint(&objects.cluster, value)).delete().await
+        errand::take_back(&adopted, &fingerprint(&objects.cluster, value)).await
     }
 
     async fn serve(&self, value: &str, objects: &Objects) -> Result<()> {
@@ -201,25 +201,21 @@ impl<'a> Attendant<'a> {
             None => return self.answer(value, Err(self.what_would_work(objects).await?)).await,
         };
         let adopted = Adopted::of(self.management, &objects.cluster).await?;
-        let errand = Errand::named(&adopted, &fingerprint(&objects.cluster, value));
-        if !errand.exists().await? {
-            let standing = standing::find(&self.surveyor, &adopted, objects).await?;
-            match standing.judge(&order) {
-                Ok(None) => {
-                    errand
-                        .send(&Request {
-                            format: FORMAT,
-                            order: order.clone(),
-                            as_json: true,
-                            verbose: false,
-                        })
-                        .await?
+        let suffix = fingerprint(&objects.cluster, value);
+        let errand = match Errand::find(&adopted, &suffix).await? {
+            Some(errand) => errand,
+            None => {
+                let standing = standing::find(&self.surveyor, &adopted, objects).await?;
+                match standing.judge(&order) {
+                    Ok(None) => {}
+                    Ok(Some(needless)) => return self.answer(value, Ok(needless.into())).await,
+                    Err(refusal) if matches!(standing, Standing::Unknown(_)) => bail!(refusal),
+                    Err(refusal) => return self.answer(value, Err(refusal.to_string())).await,
                 }
-                Ok(Some(needless)) => return self.answer(value, Ok(needless.into())).await,
-                Err(refusal) if matches!(standing, Standing::Unknown(_)) => bail!(refusal),
-                Err(refusal) => return self.answer(value, Err(refusal.to_string())).await,
+                let request = Request { format: FORMAT, order: order.clone(), as_json: true, verbose: false };
+                Errand::send(&adopted, &suffix, &request).await?
             }
-        }
+        };
         let (node, end) = match errand.follow(errand::PICKUP_TIMEOUT, true).await? {
             Fate::Answered { node, end } => (node, end),
             Fate::NotPickedUp => bail!(standing::not_picked_up(&order, None)),

@@ -1,10 +1,14 @@
 //! Makes the observations that the planner asks for, until it has a plan.
 
+mod unsigned_result;
+
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use serde_json::{Value, json};
+use time::OffsetDateTime;
 
+use self::unsigned_result::{Inquiry, Verdict};
 use super::adopted::Adopted;
 use super::legacy_etcd::LegacyEtcd;
 use super::management::Management;
@@ -17,10 +21,11 @@ use super::step::{End, Plan};
 use super::twin::blueprint::picked;
 use super::twin::workshop::Workshop;
 use crate::etcd::Endpoint;
-use crate::handoff::model::bulletin::Bulletin;
-use crate::handoff::model::failure_notice;
+use crate::handoff::model::bulletin::{self, Bulletin};
+use crate::handoff::model::config_map::NAMESPACE;
 use crate::handoff::model::group::FailedMachine;
-use crate::handoff::model::result::{FullResult, HandoffResult};
+use crate::handoff::model::result::{self, FullResult};
+use crate::handoff::model::{self, failure_notice};
 use crate::kube::{Client, Resource, items, name_of, uid_of};
 use crate::kubeadm::CONTROL_PLANE_LABELS;
 use crate::text;
@@ -33,6 +38,11 @@ pub struct Observer<'a> {
     management: &'a Management,
     etcd_endpoints: &'a [Endpoint],
     last_look: Option<LookAtEtcd>,
+    inquiry: Inquiry<'a>,
+    /// About the unsigned ConfigMaps at the last look.
+    pub warnings: Vec<String>,
+    /// The operator vouches for an unsigned result that nothing can confirm or refute.
+    pub trusts_unsigned_result: bool,
 }
 
 struct LookAtEtcd {
@@ -43,17 +53,26 @@ struct LookAtEtcd {
 
 impl<'a> Observer<'a> {
     pub fn new(management: &'a Management, etcd_endpoints: &'a [Endpoint]) -> Self {
-        Self { management, etcd_endpoints, last_look: None }
+        let inquiry = Inquiry::new(management);
+        Self {
+            management,
+            etcd_endpoints,
+            last_look: None,
+            inquiry,
+            warnings: Vec::new(),
+            trusts_unsigned_result: false,
+        }
     }
 
     /// The plan never ends with [`End::Look`].
     pub async fn plan(&mut self, sight: &mut Sight, goal: Goal) -> Result<Plan> {
         loop {
-            let plan = plan::plan(sight, goal);
+            let mut plan = plan::plan(sight, goal);
             let End::Look(probe) = plan.end else {
                 if !plan.steps.is_empty() {
                     self.last_look = None;
                 }
+                plan.warnings.extend(self.warnings.iter().cloned());
                 return Ok(plan);
             };
             self.look(sight, probe).await?;
@@ -93,8 +112,9 @@ impl<'a> Observer<'a> {
         Ok(seen)
     }
 
-    /// Fails if there is a result that cannot be understood, since that is no proof that there is none.
-    async fn look_at_the_endpoint(&self, sight: &mut Sight) -> Result<()> {
+    /// Fails if there is a signed result that cannot be understood, since that is no proof that there is none.
+    async fn look_at_the_endpoint(&mut self, sight: &mut Sight) -> Result<()> {
+        self.warnings.clear();
         let unreachable = |error: anyhow::Error| Some(AtEndpoint::Unreachable(text::causes(error.as_ref())));
         let adopted = match Adopted::of(self.management, &sight.objects.cluster).await {
             Ok(adopted) => adopted,
@@ -106,8 +126,8 @@ impl<'a> Observer<'a> {
         let read = async {
             let workload = adopted.as_cluster_api_will()?;
             // In this order, a handoff that completes meanwhile is not taken for one that was aborted.
-            let bulletin = workload.get(&Bulletin::address()).await?;
-            anyhow::Ok((bulletin, workload.get(&HandoffResult::address()).await?, workload))
+            let bulletin = workload.get(&bulletin::SLOT.address()).await?;
+            anyhow::Ok((bulletin, workload.get(&result::SLOT.address()).await?, workload))
         };
         let (bulletin, result, workload) = match read.await {
             Ok(found) => found,
@@ -115,29 +135,81 @@ impl<'a> Observer<'a> {
                 sight.endpoint = unreachable(error);
                 // A new endpoint leads nowhere if the first machine has failed.
                 if let Some(legacy) = adopted.legacy_endpoint() {
-                    sight.failure = last_failure(&adopted.client_of(&legacy)?).await;
+                    sight.failure = last_failure(&adopted.client_of(&legacy)?, &adopted).await;
                 }
                 return Ok(());
             }
         };
-        sight.failure = last_failure(&workload.0).await;
-        sight.endpoint = Some(match result {
-            None => AtEndpoint::NoResult(workload.0.access().server.origin().ascii_serialization()),
-            Some(config_map) => AtEndpoint::Published(published(&workload, &config_map).await?.into()),
-        });
-        let Some(config_map) = bulletin else { return Ok(()) };
-        let (bulletin, mut nodes) = (Bulletin::from_config_map(&config_map)?, Vec::new());
-        for machine in &bulletin.machines {
-            nodes.extend(find_node(&workload, &machine.name).await?);
+        sight.failure = last_failure(&workload.0, &adopted).await;
+        let (bulletin, result) = (bulletin.unwrap_or_default(), result.unwrap_or_default());
+        match bulletin::SLOT.read(&bulletin, adopted.cas())? {
+            Some(bulletin) => sight.progress = Some(progress(&workload, bulletin).await?),
+            None if bulletin::SLOT.is_filled(&bulletin) && sight.objects.gate().is_some() => {
+                self.warnings.push(format!(
+                    "{}; if an earlier release began this handoff, install this one on each new machine, and run \
+                     `systemctl restart etcd-handoff-guardian` there",
+                    ignoring(bulletin::NAME)
+                ))
+            }
+            None => {}
         }
-        sight.progress = Some(Progress { bulletin, nodes });
+        sight.endpoint = Some(self.judge_result(&result, sight, &adopted, &workload).await?);
         Ok(())
+    }
+
+    async fn judge_result(
+        &mut self,
+        config_map: &Value,
+        sight: &Sight,
+        adopted: &Adopted,
+        workload: &PatientClient,
+    ) -> Result<AtEndpoint> {
+        let none = AtEndpoint::NoResult(workload.0.access().server.origin().ascii_serialization());
+        // The later of two clocks: a result that is wrongly taken for an earlier one protects its Machine less.
+        let time_of = |it: &FullResult| moment(&it.result.completed_at).max(created(config_map));
+        if let Some(signed) = result::SLOT.read(config_map, adopted.cas())? {
+            return published(workload, time_of(&signed), signed).await;
+        }
+        let Some(claimed) = model::unsigned_result::read(config_map) else {
+            self.warnings.extend(result::SLOT.is_filled(config_map).then(|| ignoring(result::NAME)));
+            return Ok(none);
+        };
+        let (at, voucher) = match self.inquiry.verdict(&claimed, sight, adopted).await {
+            // Whatever time it claims, an earlier handoff's result must stay an earlier one.
+            Verdict::Confirmed(began) if sight.objects.came_after(began) => (began, "etcd's record"),
+            Verdict::Confirmed(began) => (time_of(&claimed).max(began), "etcd's record"),
+            Verdict::Unknown if self.trusts_unsigned_result => (time_of(&claimed), "--skip-check"),
+            Verdict::Unknown if !sight.objects.came_after(time_of(&claimed)) => {
+                return Ok(AtEndpoint::Unreachable("it is not signed, and etcd cannot be read".into()));
+            }
+            Verdict::Unknown | Verdict::Refuted => {
+                self.warnings.push(ignoring(result::NAME));
+                return Ok(none);
+            }
+        };
+        self.warnings.push(format!(
+            "the result is not signed, as when an earlier release wrote it; {voucher} confirms its machines and \
+             legacy control planes, and nothing confirms the rest"
+        ));
+        published(workload, at, claimed).await
     }
 }
 
+fn ignoring(name: &str) -> String {
+    format!("ignoring the ConfigMap {NAMESPACE}/{name}, which the cluster's CA has not signed")
+}
+
 /// It only explains, so no decision waits for it.
-async fn last_failure(api: &Client) -> Option<FailedMachine> {
-    failure_notice::SLOT.read(&api.get(&failure_notice::SLOT.address()).await.ok()??).ok()
+async fn last_failure(api: &Client, adopted: &Adopted) -> Option<FailedMachine> {
+    failure_notice::SLOT.read(&api.get(&failure_notice::SLOT.address()).await.ok()??, adopted.cas()).ok()?
+}
+
+async fn progress(workload: &PatientClient, bulletin: Bulletin) -> Result<Progress> {
+    let mut nodes = Vec::new();
+    for machine in &bulletin.machines {
+        nodes.extend(find_node(workload, &machine.name).await?);
+    }
+    Ok(Progress { bulletin, nodes })
 }
 
 pub async fn workers(management: &Management, objects: &Objects) -> Result<Workers> {
@@ -157,8 +229,11 @@ pub async fn workers(management: &Management, objects: &Objects) -> Result<Worke
     Ok(Workers { nodes, machines: management.worker_machines().await? })
 }
 
-async fn published(workload: &PatientClient, config_map: &Value) -> Result<Published> {
-    let result = FullResult::from_config_map(config_map)?;
+async fn published(
+    workload: &PatientClient,
+    at: Option<OffsetDateTime>,
+    result: FullResult,
+) -> Result<AtEndpoint> {
     let (mut heirs, mut legacy_nodes) = (Vec::new(), Vec::new());
     for member in result.members() {
         let node = find_node(workload, &member.node_name).await?;
@@ -170,9 +245,7 @@ async fn published(workload: &PatientClient, config_map: &Value) -> Result<Publi
     for legacy in &result.result.legacy_nodes {
         legacy_nodes.extend(find_node(workload, &legacy.name).await?);
     }
-    // The later of two clocks: a result that is wrongly taken for an earlier one protects its Machine less.
-    let at = moment(&result.result.completed_at).max(created(config_map));
-    Ok(Published { result, at, heirs, legacy_nodes })
+    Ok(AtEndpoint::Published(Published { result, at, heirs, legacy_nodes }.into()))
 }
 
 async fn find_node(workload: &PatientClient, name: &str) -> Result<Option<Value>> {

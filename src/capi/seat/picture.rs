@@ -103,7 +103,8 @@ impl<'a> Painter<'a> {
             futures::join!(self.observer.plan(&mut sight, Goal::Open(Opening::default())), survey, workers);
         sight.workers = workers;
         let blind_spot = survey.as_ref().err().map(|error| format!("{error:#}"));
-        let survey = survey.or_else(|_| without_etcd(&sight))?;
+        let mut survey = survey.or_else(|_| without_etcd(&sight))?;
+        survey.warnings.extend(self.observer.warnings.iter().cloned());
 
         let mut endpoints = survey.endpoints.clone();
         if let Some(adopted) = adopted.filter(|_| endpoints.is_empty() && depth == Depth::Full) {

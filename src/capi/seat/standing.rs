@@ -5,11 +5,11 @@ use anyhow::Result;
 use super::survey::{Depth, Survey, Surveyor};
 use crate::capi::gate::adopted::Adopted;
 use crate::capi::gate::sight::{Objects, moment};
-use crate::handoff::model::bulletin::Bulletin;
+use crate::handoff::model::bulletin::{self, Bulletin};
 use crate::handoff::model::reason::{self, Check, RequestCheck};
 use crate::handoff::model::record::{AttemptId, Phase};
 use crate::handoff::model::request::Order;
-use crate::handoff::model::result::{FullResult, HandoffResult};
+use crate::handoff::model::result::{self, FullResult};
 use crate::handoff::plan::opening;
 use crate::refusal::Refusal;
 
@@ -24,13 +24,12 @@ pub enum Standing {
 
 /// Fails if the cluster's API does not answer, since then no request can be sent.
 pub async fn find(surveyor: &Surveyor<'_>, adopted: &Adopted, objects: &Objects) -> Result<Standing> {
-    if let Some(config_map) = adopted.get(&HandoffResult::address()).await?
-        && !objects.came_after(moment(&FullResult::from_config_map(&config_map)?.result.completed_at))
+    if let Some(FullResult { result, .. }) = adopted.read(result::SLOT).await?
+        && !objects.came_after(moment(&result.completed_at))
     {
         return Ok(Standing::Complete);
     }
-    let bulletin =
-        adopted.get(&Bulletin::address()).await?.as_ref().map(Bulletin::from_config_map).transpose()?;
+    let bulletin: Option<Bulletin> = adopted.read(bulletin::SLOT).await?;
     // An abort ends a new endpoint, so a survey has to name the legacy one if the Cluster does not.
     let knows_the_way =
         objects.cluster["metadata"]["annotations"][crate::capi::LEGACY_ENDPOINT_ANNOTATION].is_string();
@@ -44,6 +43,8 @@ pub async fn find(surveyor: &Surveyor<'_>, adopted: &Adopted, objects: &Objects)
             adopted.learn_legacy_endpoint(survey.legacy_endpoint.as_deref());
             Standing::of(&survey, objects)
         }
+        // An earlier release did not sign its result.
+        Err(_) if objects.is_marked_as_opened() => Standing::Complete,
         Err(error) => from_bulletin.unwrap_or_else(|| Standing::Unknown(format!("{error:#}"))),
     })
 }
@@ -82,8 +83,10 @@ impl Standing {
 
 pub fn not_picked_up(order: &Order, cause: Option<&str>) -> Refusal {
     let observed = cause.unwrap_or("no machine has picked the request up, so it is withdrawn");
-    let fix =
-        format!("the machines may be down, or have a release that takes no requests; {}", on_a_node(order));
+    let fix = format!(
+        "the machines may be down, lack the cluster CA's key, or have a release that takes no requests; {}",
+        on_a_node(order)
+    );
     Refusal::new(RequestCheck::NotPickedUp, observed, fix)
 }
 

@@ -180,7 +180,8 @@ impl<'a> Surveyor<'a> {
         }
     }
 
-    async fn view(&self, objects: &Objects) -> Result<(View, Cluster)> {
+    /// Through the legacy members while the gate is closed, and through the Machines.
+    pub async fn view(&self, objects: &Objects) -> Result<(View, Cluster)> {
         let addresses = objects.machines.iter().flat_map(|machine| machine.addresses());
         let new = addresses.filter_map(|address| Some(Endpoint::at(address.parse().ok()?, 2379)));
         let legacy = LegacyEtcd::new(self.management, &[], objects).endpoints().to_vec();
@@ -201,7 +202,7 @@ impl<'a> Surveyor<'a> {
         Survey::of(report.into_fields(), None)
     }
 
-    async fn ask(&self, adopted: &Adopted, depth: Depth) -> Result<Survey> {
+    pub async fn ask(&self, adopted: &Adopted, depth: Depth) -> Result<Survey> {
         let order = Order::Status { brief: depth == Depth::Brief };
         let request = Request { format: FORMAT, order, as_json: true, verbose: false };
         let errand = Errand::new(adopted, &request).await.context("no machine can be asked")?;

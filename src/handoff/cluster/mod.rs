@@ -13,6 +13,7 @@ pub mod pause;
 pub mod presence;
 pub mod published;
 pub mod restore;
+pub mod signed;
 pub mod store;
 pub mod topology;
 pub mod trial;

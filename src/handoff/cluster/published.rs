@@ -1,64 +1,113 @@
 //! What a handoff publishes in the API, and how a node whose etcd is gone finds the result.
 
+use std::path::Path;
 use std::time::Duration;
 
-use anyhow::Result;
-use reqwest::Method;
-use serde_json::Value;
+use anyhow::{Result, ensure};
+use serde_json::json;
 
-use crate::handoff::model::bulletin::Bulletin;
+use super::objects::{ConfigMap, Objects};
+use super::{signed, store};
+use crate::etcd::{Cluster, Endpoint};
+use crate::handoff::model::config_map::NAMESPACE;
 use crate::handoff::model::group::FailedMachine;
-use crate::handoff::model::result::{FullResult, HandoffResult};
-use crate::handoff::model::{config_map, failure_notice};
-use crate::kube::{Access, Client, name_of};
-use crate::kubeadm::ADMIN_KUBECONFIG;
+use crate::handoff::model::record::AttemptId;
+use crate::handoff::model::result::{self, FullResult};
+use crate::handoff::model::{bulletin, failure_notice, unsigned_result};
+use crate::kube::{Access, Client};
+use crate::kubeadm::{ADMIN_KUBECONFIG, PKI};
+use crate::transient;
 
 pub const API_TIMEOUT: Duration = Duration::from_secs(5);
 /// A balancer may still lead to legacy API servers, which hang without their etcd.
 pub const ENOUGH_CONNECTIONS: usize = 12;
 
-/// With `dry_run`, the API server admits it or not, but stores nothing.
-pub async fn publish(api: &Client, result: &FullResult, dry_run: bool) -> Result<()> {
-    put(api, &result.to_config_map()?, if dry_run { &[("dryRun", "All")] } else { &[] }).await
+pub async fn publish(api: &Client, pki: &Path, result: &FullResult) -> Result<()> {
+    signed::write(api, &signed::own_ca(pki)?, &result.document()?).await.map(drop)
+}
+
+/// Fails unless this node can sign the result, and the API server would admit it.
+pub async fn try_publishing(api: &Client, pki: &Path, result: &FullResult) -> Result<()> {
+    signed::try_writing(api, &signed::own_ca(pki)?, &result.document()?).await
+}
+
+pub async fn signed_result(api: &Client, pki: &Path) -> Result<Option<FullResult>> {
+    result::SLOT
+        .read(&api.get(&result::SLOT.address()).await?.unwrap_or_default(), &signed::trusted_cas(pki)?)
 }
 
 /// For the operator's view from the management cluster. The machine's own log has it all, so this may fail.
-pub async fn tell_of_failure(api: impl Future<Output = Result<Client>>, failed: &FailedMachine) {
-    let tell = async { put(&api.await?, &failure_notice::SLOT.holding(failed)?, &[]).await };
+pub async fn tell_of_failure(
+    api: impl Future<Output = Result<Client>>,
+    pki: &Path,
+    attempt: Option<AttemptId>,
+    failed: &FailedMachine,
+) {
+    let tell = async {
+        let (ca, notice) = (signed::own_ca(pki)?, failure_notice::SLOT.holding(attempt, failed)?);
+        signed::write(&api.await?, &ca, &notice).await
+    };
     if let Err(error) = tokio::time::timeout(API_TIMEOUT, tell).await.unwrap_or_else(|late| Err(late.into()))
     {
         tracing::debug!("cannot publish why this machine failed: {error:#}");
     }
 }
 
-async fn put(api: &Client, wanted: &Value, query: &[(&str, &str)]) -> Result<()> {
-    let address = config_map::collection().named(name_of(wanted));
-    let request = match api.get(&address).await? {
-        Some(_) => api.request(Method::PUT, &address).await?,
-        None => api.request(Method::POST, &config_map::collection()).await?,
+/// Only a signed one counts, or whoever creates that name again and again could hold an abort up.
+pub async fn require_no_progress(objects: &Objects, pki: &Path) -> Result<()> {
+    let stored = match objects.get::<ConfigMap>(&format!("{NAMESPACE}/{}", bulletin::NAME)).await {
+        Err(error) if transient::may_pass(&error) => return Err(error),
+        stored => stored.ok().flatten(),
     };
-    api.send(request.query(query).json(wanted)).await.map(drop)
+    let Some(stored) = stored else { return Ok(()) };
+    let is_signed = bulletin::SLOT.is_signed(&json!(stored), &signed::trusted_cas(pki)?);
+    ensure!(!is_signed, "the ConfigMap {} exists", bulletin::NAME);
+    Ok(())
 }
 
-/// Fails unless the ConfigMap is still `current`.
-pub async fn announce(api: &Client, bulletin: &Bulletin, current: Option<&Value>) -> Result<()> {
-    let mut wanted = bulletin.to_config_map()?;
-    match current {
-        Some(current) if current["data"] == wanted["data"] => Ok(()),
-        Some(current) => {
-            wanted["metadata"] = current["metadata"].clone();
-            api.replace(&Bulletin::address(), &wanted).await.map(drop)
-        }
-        None => api.create(&config_map::collection(), &wanted).await.map(drop),
-    }
+pub async fn withdraw_progress(api: &Client) -> Result<()> {
+    let Some(current) = api.get(&bulletin::SLOT.address()).await? else { return Ok(()) };
+    signed::remove(api, &current).await
+}
+
+pub enum Found {
+    /// It is signed, or etcd's record says the same.
+    Proven(FullResult),
+    /// It is not signed, and etcd cannot be read.
+    Unconfirmed(FullResult),
 }
 
 /// Through the shared endpoint, on the first of so many connections that answers.
-pub async fn find(connections: usize) -> Option<FullResult> {
+pub async fn find(connections: usize, cluster: &Cluster) -> Option<Found> {
     let access = Access::from_files(&[ADMIN_KUBECONFIG.into()], None).ok()?;
     let ask =
-        async || Client::new(access.clone()).with_timeout(API_TIMEOUT).get(&HandoffResult::address()).await;
+        async || Client::new(access.clone()).with_timeout(API_TIMEOUT).get(&result::SLOT.address()).await;
     let tries = std::iter::repeat_with(|| Box::pin(ask())).take(connections);
     let config_map = futures::future::select_ok(tries).await.ok()?.0?;
-    FullResult::from_config_map(&config_map).ok()
+    let cas = signed::trusted_cas(PKI.as_ref()).unwrap_or_default();
+    if let Some(result) = result::SLOT.read(&config_map, &cas).ok()? {
+        return Some(Found::Proven(result));
+    }
+    let claimed = unsigned_result::read(&config_map)?;
+    match is_in_the_record(&claimed, cluster.another()).await {
+        Ok(is_confirmed) => is_confirmed.then_some(Found::Proven(claimed)),
+        Err(_) => Some(Found::Unconfirmed(claimed)),
+    }
+}
+
+/// The result's addresses only show the way: whatever answers there needs a certificate of etcd's CA.
+async fn is_in_the_record(claimed: &FullResult, mut cluster: Cluster) -> Result<bool> {
+    add_members(claimed, &mut cluster);
+    let source = cluster.view().await?.source;
+    let (stored, annex) = store::read_with_annex(&cluster.member(source)?).await?;
+    let group = annex.group.as_ref();
+    Ok(stored.record.is_some_and(|(record, _)| unsigned_result::is_confirmed(claimed, &record, group)))
+}
+
+pub fn add_members(result: &FullResult, cluster: &mut Cluster) {
+    /// More than any handoff has, so a forged result cannot name thousands.
+    const MOST: usize = 9;
+    for member in result.members().iter().take(MOST) {
+        cluster.add_endpoint(&Endpoint::at(member.node_address, 2379));
+    }
 }

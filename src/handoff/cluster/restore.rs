@@ -8,11 +8,10 @@ use serde_json::{Value, json};
 use super::legacy::BOOTSTRAP_TOKENS;
 use super::objects::{ConfigMap, Node, Objects};
 use super::trial::webhooks;
-use super::{access_rules, join_token};
+use super::{access_rules, join_token, published};
 use crate::handoff::model::annex::Found;
-use crate::handoff::model::bulletin::{self, Bulletin};
+use crate::handoff::model::group;
 use crate::handoff::model::record::{ConfigMapContents, Record, SavedConfigMap};
-use crate::handoff::model::{group, result};
 use crate::kube::{Client, Resource, name_of, namespace_of, uid_of};
 
 /// Fails with the first difference. It needs only etcd.
@@ -24,10 +23,6 @@ pub async fn require_as_found(objects: &Objects, record: &Record, found: Option<
         }
     }
     require_cleared_away(objects, record, &record.new_node.name).await?;
-    let progress = format!("configmaps/{}/{}", result::NAMESPACE, bulletin::NAME);
-    if record.format == group::FORMAT && objects.exists(&progress).await? {
-        bail!("the ConfigMap {} exists", bulletin::NAME);
-    }
     if let Some(token) =
         objects.names(BOOTSTRAP_TOKENS).await?.iter().find(|token| is_requested_token(record, token))
     {
@@ -75,7 +70,7 @@ pub async fn restore(objects: &Objects, api: &Client, record: &Record, found: Op
         restore_config_map(api, saved).await?;
     }
     if record.format == group::FORMAT {
-        api.delete(&Bulletin::address(), None).await?;
+        published::withdraw_progress(api).await?;
     }
     Ok(())
 }

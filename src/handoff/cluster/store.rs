@@ -18,6 +18,7 @@ const ROSTER: &str = "/etcd-handoff/roster";
 const FOUND: &str = "/etcd-handoff/found";
 const FAILURES: &str = "/etcd-handoff/failures/";
 const LOG: &str = "/etcd-handoff/log/";
+const USED_REQUESTS: &str = "/etcd-handoff/used-requests/";
 /// These are leased, and go when their process does.
 pub const GUARDIAN: &str = "/etcd-handoff/guardian";
 const GUARDIANS: &str = "/etcd-handoff/guardians/";
@@ -164,6 +165,7 @@ pub async fn end(etcd: &Connection, seen: Seen, record: Option<&FullRecord>) -> 
         TxnOp::delete(ROSTER, None),
         delete_all(FAILURES),
         delete_all(LOG),
+        delete_all(USED_REQUESTS),
     ];
     commit(etcd, seen.conditions(), changes).await.map(drop)
 }
@@ -181,6 +183,18 @@ pub fn logged(entry: &Entry) -> Result<TxnOp> {
 /// Writes a failure or an entry only while an attempt is under way, since its end deletes them.
 pub async fn note(etcd: &Connection, note: TxnOp) -> Result<()> {
     commit(etcd, vec![Compare::mod_revision(FOUND, CompareOp::Greater, 0)], vec![note]).await.map(drop)
+}
+
+/// Gives `true` to one caller for each ID, and only while the record is at `seen`. The attempt's end forgets the ID.
+pub async fn use_request(
+    etcd: &Connection,
+    seen: Option<RecordVersion>,
+    id: &str,
+    node: &str,
+) -> Result<bool> {
+    let key = format!("{USED_REQUESTS}{id}");
+    let is_unused = Compare::mod_revision(key.as_str(), CompareOp::Equal, 0);
+    commit(etcd, vec![is_unused, record_is_at(seen)], vec![TxnOp::put(key, node, None)]).await
 }
 
 fn delete_all(prefix: &str) -> TxnOp {

@@ -61,7 +61,7 @@ pub async fn tell(bearings: Bearings, error: &anyhow::Error) -> Result<()> {
     {
         return Ok(());
     }
-    published::tell_of_failure(any_api_server(&config, &endpoints, etcd), &failed).await;
+    published::tell_of_failure(any_api_server(&config, &endpoints, etcd), &config.pki(), None, &failed).await;
     Ok(())
 }
 

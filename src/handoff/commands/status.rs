@@ -9,7 +9,7 @@ use serde_json::json;
 use super::reach::Reach;
 use super::{members, places};
 use crate::etcd::membership::CommitHistory;
-use crate::etcd::{Cluster, Endpoint, View};
+use crate::etcd::{Cluster, View};
 use crate::handoff::cluster::api::ApiAccess;
 use crate::handoff::cluster::legacy::LegacyCluster;
 use crate::handoff::cluster::topology::Topology;
@@ -153,10 +153,13 @@ async fn find_members(cluster: &mut Cluster, may_have_moved: bool) -> Result<Vie
         Err(error) if may_have_moved => error,
         answer => return answer,
     };
-    let Some(result) = published::find(published::ENOUGH_CONNECTIONS).await else { return Err(error) };
-    let members = result.members();
-    members.iter().for_each(|member| cluster.add_endpoint(&Endpoint::at(member.node_address, 2379)));
-    let names = text::list(members.iter().map(|member| &member.node_name));
+    let Some(published::Found::Proven(result)) =
+        published::find(published::ENOUGH_CONNECTIONS, cluster).await
+    else {
+        return Err(error);
+    };
+    published::add_members(&result, cluster);
+    let names = text::list(result.members().into_iter().map(|member| member.node_name));
     cluster.view().await.map_err(|_| error.context(format!("etcd was handed to {names}")))
 }
 

@@ -2,28 +2,35 @@
 //!
 //! It looks for them in etcd, which it can reach throughout, and goes to an API server only once there is one.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
+use etcd_client::GetOptions;
+use serde_json::Value;
 use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, JoinSet};
 
 use super::errand::{Errand, Ways};
-use crate::etcd::Cluster;
+use crate::etcd::{Cluster, Connection};
 use crate::handoff::cluster::objects::Objects;
-use crate::handoff::cluster::{legacy, store};
+use crate::handoff::cluster::store::{self, Stored};
+use crate::handoff::cluster::{legacy, signed};
+use crate::handoff::model::annex::Annex;
 use crate::handoff::model::config_map::{self, NAMESPACE};
 use crate::handoff::model::request::{self, Answer, LIFETIME, NAME_START, Request};
 use crate::handoff::plan::pickup::{self, Post};
-use crate::kube::uid_of;
+use crate::kube::{name_of, uid_of};
 
 const POLL_EVERY: Duration = Duration::from_millis(500);
 /// An answer waits this long for a reader that was interrupted.
 const KEEP_ANSWERS: Duration = Duration::from_secs(600);
 const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(60);
+/// The newest come first, so a heap of junk delays no request.
+const MOST_IN_A_ROUND: usize = 10;
 
 /// Where a courier works.
 pub struct Posting {
@@ -64,12 +71,24 @@ struct Rounds {
     errands: JoinSet<()>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 struct Sighting {
     first: Instant,
     look_at: Instant,
+    /// At which it had no signed request. Its sender signs it a moment after creating it.
+    unsigned_revision: Option<i64>,
+    /// The UID that this machine has marked as used, and has yet to claim.
+    reserved: Option<String>,
     /// The answer's latest beat, and since when it has been that.
     beat: Option<(u64, Instant)>,
+}
+
+/// What the requests of one round are judged by.
+struct Round {
+    etcd: Connection,
+    stored: Stored,
+    annex: Annex,
+    ways: Ways,
 }
 
 impl Rounds {
@@ -90,19 +109,21 @@ impl Rounds {
 
     async fn round(&mut self) -> Result<()> {
         let Some(objects) = self.objects().await? else { return Ok(()) };
-        let names = objects.names(&format!("configmaps/{NAMESPACE}/{NAME_START}")).await?;
-        self.sightings.retain(|name, _| names.contains(name));
-        for name in names {
-            let now = Instant::now();
-            let mut sighting = *self.sightings.entry(name.clone()).or_insert(Sighting {
-                first: now,
-                look_at: now,
-                beat: None,
-            });
-            if sighting.look_at <= now {
-                self.consider(&objects, &name, &mut sighting).await?;
-                self.sightings.insert(name, sighting);
+        let mut due = revisions(&objects).await?;
+        self.sightings.retain(|name, _| due.contains_key(name));
+        due.retain(|name, revision| self.sightings.get(name).is_none_or(|it| it.is_due(*revision)));
+        if due.is_empty() {
+            return Ok(());
+        }
+        let mut due = Vec::from_iter(due);
+        due.sort_by_key(|(_, revision)| Reverse(*revision));
+        let mut round = self.begin_round(objects).await?;
+        for (name, revision) in due.into_iter().take(MOST_IN_A_ROUND) {
+            let mut sighting = self.sightings.get(&name).cloned().unwrap_or_else(Sighting::new);
+            if let Err(error) = self.consider(&mut round, &name, revision, &mut sighting).await {
+                tracing::debug!("leaving {name} alone: {error:#}");
             }
+            self.sightings.insert(name, sighting);
         }
         Ok(())
     }
@@ -123,52 +144,97 @@ impl Rounds {
         Ok(self.objects.clone())
     }
 
-    async fn consider(&mut self, objects: &Objects, name: &str, sighting: &mut Sighting) -> Result<()> {
+    async fn begin_round(&self, objects: Objects) -> Result<Round> {
         let (stored, annex) = store::read_with_annex(&objects.etcd).await?;
-        let record = stored.record.as_ref().map(|(record, _)| record);
-        let mut addresses = legacy::serving_addresses(objects).await?;
-        addresses.extend(
-            record
-                .iter()
-                .flat_map(|it| it.legacy.api_servers.iter().copied().chain([it.new_node.api_server()])),
-        );
+        let mut addresses = legacy::serving_addresses(&objects).await?;
+        if let Some((record, _)) = &stored.record {
+            addresses.extend(record.legacy.api_servers.iter().copied().chain([record.new_node.api_server()]));
+        }
         addresses.extend(annex.group.iter().flat_map(|group| &group.places).map(|it| it.node.api_server()));
-        let mut ways = Ways::new(self.posting.pki.clone(), addresses);
-        let (api, address) = (ways.client().await?, config_map::collection().named(name));
-        let Some(config_map) = api.get(&address).await? else { return Ok(()) };
+        Ok(Round { etcd: objects.etcd, stored, annex, ways: Ways::new(self.posting.pki.clone(), addresses) })
+    }
 
+    async fn consider(
+        &mut self,
+        round: &mut Round,
+        name: &str,
+        revision: i64,
+        sighting: &mut Sighting,
+    ) -> Result<()> {
+        let api = round.ways.client().await?;
+        let Some(config_map) = api.get(&config_map::collection().named(name)).await? else { return Ok(()) };
+        (sighting.look_at, sighting.unsigned_revision) = (Instant::now() + LOOK_AGAIN_AFTER, None);
+
+        let cas = signed::trusted_cas(&self.posting.pki)?;
         let is_expired = request::age(&config_map, SystemTime::now()).is_some_and(|age| age > LIFETIME);
-        let is_abandoned = match (Request::of(&config_map), Answer::of(&config_map)) {
-            (Ok(request), Ok(None)) if !is_expired => {
-                let delay = pickup::delay(
-                    &request.order,
-                    self.posting.post,
-                    record,
-                    &annex,
-                    stored.guardian_signed_in,
-                );
-                if delay.is_some_and(|delay| sighting.first.elapsed() >= delay) {
-                    let Posting { node, arguments, .. } = &self.posting;
-                    let errand = Errand::claim(ways, &config_map, node).await?;
-                    self.errands.spawn(errand.run(request, arguments.clone()));
-                }
-                return Ok(());
-            }
-            (_, Ok(Some(Answer { beat, .. }))) => {
+        // What is signed and cannot be read stays, since a later release may understand it.
+        let is_abandoned = match (Request::of(&config_map, &cas)?, Answer::of(&config_map, &cas)?) {
+            (_, Some(Answer { beat, .. })) => {
                 sighting.beat.take_if(|(before, _)| *before != beat);
                 sighting.beat.get_or_insert((beat, Instant::now())).1.elapsed() > KEEP_ANSWERS
             }
-            (Ok(_), Ok(None)) => true,
-            // A later release may understand it.
-            (Err(error), _) | (_, Err(error)) => {
-                tracing::debug!("leaving a request alone: {error:#}");
+            (_, None) if is_expired => true,
+            (None, None) => {
+                sighting.unsigned_revision = Some(revision);
                 false
             }
+            (Some(request), None) => {
+                sighting.look_at = Instant::now();
+                return self.pick_up(round, &config_map, request, sighting).await;
+            }
         };
-        sighting.look_at = Instant::now() + LOOK_AGAIN_AFTER;
-        if is_abandoned {
-            api.delete(&address, Some(uid_of(&config_map))).await?;
+        if is_abandoned { signed::remove(&api, &config_map).await } else { Ok(()) }
+    }
+
+    /// If it is this machine's turn, and no machine has picked it up before.
+    async fn pick_up(
+        &mut self,
+        round: &Round,
+        config_map: &Value,
+        request: Request,
+        sighting: &mut Sighting,
+    ) -> Result<()> {
+        let (Round { etcd, stored, annex, ways }, uid) = (round, uid_of(config_map));
+        let Posting { post, node, pki, arguments, .. } = &self.posting;
+        let record = stored.record.as_ref().map(|(record, _)| record);
+        let delay = pickup::delay(&request.order, *post, record, annex, stored.guardian_signed_in);
+        if delay.is_none_or(|delay| sighting.first.elapsed() < delay) {
+            return Ok(());
         }
+        let ca = signed::own_ca(pki).inspect_err(|error| {
+            tracing::warn!("leaving {} to another machine: {error:#}", name_of(config_map));
+            sighting.look_at = Instant::now() + LOOK_AGAIN_AFTER;
+        })?;
+        // Whoever may update the ConfigMap can take the answer out, so only etcd knows that there was one.
+        if pickup::can_act(&request.order, record) && sighting.reserved.as_deref() != Some(uid) {
+            if !store::use_request(etcd, stored.record.as_ref().map(|it| it.1), uid, node).await? {
+                return Ok(());
+            }
+            sighting.reserved = Some(uid.into());
+        }
+        let errand = Errand::claim(ways.clone(), ca, config_map, request, node).await?;
+        sighting.reserved = None;
+        self.errands.spawn(errand.run(arguments.clone()));
         Ok(())
     }
+}
+
+impl Sighting {
+    fn new() -> Self {
+        let now = Instant::now();
+        Self { first: now, look_at: now, unsigned_revision: None, reserved: None, beat: None }
+    }
+
+    fn is_due(&self, revision: i64) -> bool {
+        self.look_at <= Instant::now() || self.unsigned_revision.is_some_and(|seen| seen != revision)
+    }
+}
+
+/// When each request's ConfigMap last changed, by its name.
+async fn revisions(objects: &Objects) -> Result<BTreeMap<String, i64>> {
+    let directory = format!("{}/configmaps/{NAMESPACE}/", objects.prefix);
+    let options = GetOptions::new().with_prefix().with_keys_only();
+    let found = objects.etcd.range(format!("{directory}{NAME_START}"), options).await?;
+    let name = |key: &[u8]| String::from_utf8_lossy(&key[directory.len()..]).into_owned();
+    Ok(found.kvs().iter().map(|entry| (name(entry.key()), entry.mod_revision())).collect())
 }

@@ -1,6 +1,6 @@
 //! What the guardian of one among several machines does in the background, also while a command has the lock.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use tokio::task::JoinHandle;
@@ -8,13 +8,15 @@ use tokio::task::JoinHandle;
 use super::site::{self, API_TIMEOUT};
 use crate::etcd::Connection;
 use crate::handoff::cluster::api::ApiAccess;
-use crate::handoff::cluster::{pause, published, store};
-use crate::handoff::model::bulletin::Bulletin;
+use crate::handoff::cluster::{pause, signed, store};
+use crate::handoff::model::bulletin::{self, Bulletin};
 use crate::handoff::model::group::{ClaimId, Seat};
 use crate::handoff::model::state::{Memory, State};
 use crate::transient;
 
 const POLL_EVERY: Duration = Duration::from_millis(500);
+/// Someone else may overwrite or delete the ConfigMap.
+const CHECK_EVERY: Duration = Duration::from_secs(5);
 
 pub struct Duties {
     herald: Herald,
@@ -73,7 +75,8 @@ struct Herald {
     state: State,
     claim: ClaimId,
     etcd: Option<Connection>,
-    published: Option<Bulletin>,
+    /// With when it was last seen there.
+    published: Option<(Bulletin, Instant)>,
     has_complained: bool,
 }
 
@@ -89,22 +92,26 @@ impl Herald {
     }
 
     async fn publish(&mut self) -> Result<()> {
-        if self.read().await?.is_none_or(|due| Some(due) == self.published) {
+        self.published.take_if(|(_, seen)| seen.elapsed() > CHECK_EVERY);
+        if self.read().await?.is_none_or(|due| self.published.as_ref().is_some_and(|(it, _)| *it == due)) {
             return Ok(());
         }
         let api =
             ApiAccess::find(&self.state.kubeadm.pki)?.client(self.state.node.api_server(), API_TIMEOUT)?;
         // Read in this order, and written only if unchanged, an older state never replaces a newer one.
-        let current = api.get(&Bulletin::address()).await?;
+        let current = api.get(&bulletin::SLOT.address()).await?;
         let Some(due) = self.read().await? else { return Ok(()) };
-        match published::announce(&api, &due, current.as_ref()).await {
+        let pki = &self.state.kubeadm.pki;
+        let write =
+            async { signed::write_over(&api, &signed::own_ca(pki)?, &due.document()?, current).await };
+        match write.await {
             Err(error) if transient::may_pass(&error) => return Err(error),
             Err(error) if !self.has_complained => {
                 tracing::warn!("`open-gate` creates no further machine until this is fixed: {error:#}");
                 self.has_complained = true;
             }
             Err(_) => {}
-            Ok(()) => (self.published, self.has_complained) = (Some(due), false),
+            Ok(_) => (self.published, self.has_complained) = (Some((due, Instant::now())), false),
         }
         Ok(())
     }

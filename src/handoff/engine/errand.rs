@@ -14,9 +14,10 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::sync::watch;
 
 use crate::handoff::cluster::api::{self, ApiAccess};
-use crate::handoff::model::config_map;
-use crate::handoff::model::request::{Answer, BEAT_EVERY, End, FORMAT, Order, Request};
-use crate::kube::{ApiError, Client, Resource, name_of, uid_of};
+use crate::handoff::model::config_map::Kind;
+use crate::handoff::model::request::{self, Answer, BEAT_EVERY, End, FORMAT, Order, Request};
+use crate::kube::{ApiError, Client, name_of, uid_of};
+use crate::pki::Authority;
 
 const API_TIMEOUT: Duration = Duration::from_secs(3);
 const BETWEEN_WRITES: Duration = Duration::from_millis(300);
@@ -24,6 +25,7 @@ const BETWEEN_WRITES: Duration = Duration::from_millis(300);
 const DELIVERY_PATIENCE: Duration = Duration::from_secs(60);
 
 /// The API servers of both sides, since the command stops those of one.
+#[derive(Clone)]
 pub struct Ways {
     pki: PathBuf,
     addresses: Vec<SocketAddr>,
@@ -49,29 +51,34 @@ impl Ways {
 
 pub struct Errand {
     ways: Ways,
-    address: Resource,
+    ca: Authority,
+    name: String,
     uid: String,
+    request: Request,
     claim: Answer,
 }
 
 impl Errand {
-    /// Fails if the request has changed since it was read, as when another machine was first.
-    pub async fn claim(mut ways: Ways, config_map: &Value, node: &str) -> Result<Self> {
-        let address = config_map::collection().named(name_of(config_map));
+    /// Fails if the request has changed since it was read, as when it was withdrawn.
+    pub async fn claim(
+        ways: Ways,
+        ca: Authority,
+        config_map: &Value,
+        request: Request,
+        node: &str,
+    ) -> Result<Self> {
+        let (name, uid) = (name_of(config_map).into(), uid_of(config_map).into());
         let claim = Answer { format: FORMAT, node: node.into(), ..Answer::default() };
-        let unchanged = json!({"resourceVersion": config_map["metadata"]["resourceVersion"]});
-        ways.client().await?.patch(&address, &claim.to_patch(unchanged)?).await?;
-        Ok(Self { ways, address, uid: uid_of(config_map).into(), claim })
+        let mut errand = Self { ways, ca, name, uid, request, claim: claim.clone() };
+        errand.write(&claim, json!({"resourceVersion": config_map["metadata"]["resourceVersion"]})).await?;
+        Ok(errand)
     }
 
     /// The command runs to its end, whether or not anyone still listens.
-    pub async fn run(mut self, request: Request, own_arguments: Vec<OsString>) {
+    pub async fn run(mut self, own_arguments: Vec<OsString>) {
+        let request = self.request.clone();
         if !matches!(request.order, Order::Status { .. }) {
-            tracing::info!(
-                "running `etcd-handoff {}`, as {} asks",
-                request.arguments().join(" "),
-                self.address
-            );
+            tracing::info!("running `etcd-handoff {}`, as {} asks", request.arguments().join(" "), self.name);
         }
         let (answer, news) = watch::channel(self.claim.clone());
         let work = async {
@@ -89,7 +96,7 @@ impl Errand {
         for beat in 1.. {
             let answer = Answer { beat, ..news.borrow_and_update().clone() };
             let since_the_end = answer.end.as_ref().map(|_| ended.get_or_insert_with(Instant::now).elapsed());
-            match self.write(&answer).await {
+            match self.write(&answer, json!({"uid": self.uid})).await {
                 Ok(()) if answer.end.is_some() => return,
                 Ok(()) => _ = tokio::time::timeout(BEAT_EVERY, news.changed()).await,
                 Err(error) if ApiError::status_of(&error) == Some(StatusCode::NOT_FOUND) => return,
@@ -105,9 +112,12 @@ impl Errand {
         }
     }
 
-    async fn write(&mut self, answer: &Answer) -> Result<()> {
-        let patch = answer.to_patch(json!({"uid": self.uid}))?;
-        self.ways.client().await?.patch(&self.address, &patch).await.map(drop)
+    /// Only to the object with this metadata.
+    async fn write(&mut self, answer: &Answer, metadata: Value) -> Result<()> {
+        let slot = request::slot(&self.name, Kind::Answer);
+        let data = slot.holding(self.request.order.attempt(), answer)?.signed_for(&self.uid, &self.ca)?;
+        let patch = json!({"metadata": metadata, "data": data});
+        self.ways.client().await?.patch(&slot.address(), &patch).await.map(drop)
     }
 }
 

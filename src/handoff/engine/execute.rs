@@ -46,7 +46,7 @@ impl<'a> Executor<'a, '_> {
             Action::WriteRoster(roster) => store::write_roster(&self.etcd()?, self.version(), roster).await?,
             Action::TryApiServer => {
                 let (new, legacy) = (self.site.local_api()?, self.site.legacy_api(self.record()?).await.ok());
-                let mut trial = trial::run(&new, legacy.as_ref(), &self.result()?).await;
+                let mut trial = trial::run(&new, legacy.as_ref(), &self.site.pki(), &self.result()?).await;
                 trial.failures.extend(self.try_keepalived().await?);
                 self.progress.trial = Some((SystemTime::now(), trial));
             }
@@ -211,14 +211,20 @@ impl<'a> Executor<'a, '_> {
         let last = self.log_entry(&record)?;
         result.history =
             Some(History::of(record.attempt, &record.started_at, self.facts.annex.log.iter().chain([&last])));
-        published::publish(&self.site.new_api(self.facts).await?, &result, false).await
+        published::publish(&self.site.new_api(self.facts).await?, &self.site.pki(), &result).await
     }
 
     /// The record is about to go, and with it the cause of an abort that nobody asked for.
     async fn leave_word_of_the_abort(&self) -> Result<()> {
         let record = self.record()?;
         if let Some(failed) = details::failure_behind_abort(record, timestamp()) {
-            published::tell_of_failure(self.site.legacy_api(record), &failed).await;
+            published::tell_of_failure(
+                self.site.legacy_api(record),
+                &self.site.pki(),
+                Some(record.attempt),
+                &failed,
+            )
+            .await;
         }
         Ok(())
     }

@@ -67,7 +67,7 @@ impl Executor<'_, '_> {
         let mut all = Trial::default();
         for Place { node, .. } in places {
             let api = self.site.api_at(node.api_server())?;
-            all.absorb(&node.name, trial::run(&api, legacy.as_ref(), &result).await);
+            all.absorb(&node.name, trial::run(&api, legacy.as_ref(), &self.site.pki(), &result).await);
         }
         all.failures.extend(self.try_keepalived().await?);
         self.progress.trial = Some((SystemTime::now(), all));

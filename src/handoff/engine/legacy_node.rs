@@ -13,15 +13,18 @@ use crate::etcd::membership::CommitHistory;
 use crate::etcd::snapshot::{self, Snapshot};
 use crate::handoff::cluster::api::{self, ApiAccess};
 use crate::handoff::cluster::legacy::LegacyCluster;
+use crate::handoff::cluster::look;
+use crate::handoff::cluster::published::{self, Found};
 use crate::handoff::cluster::store::{self, Seen};
 use crate::handoff::cluster::turn::Turn;
-use crate::handoff::cluster::{look, published};
 use crate::handoff::machine::legacy_node::{LegacyNode, Retirement};
 use crate::handoff::model::group::FullRecord;
 use crate::handoff::model::legacy_node::{
     NoQuorum, NodeAction, NodeCommand, NodeFacts, NodeNext, NodeProgress, NodeQuestion,
 };
+use crate::handoff::model::reason::Check;
 use crate::handoff::model::record::{Phase, Record};
+use crate::handoff::model::result::HandoffResult;
 use crate::handoff::plan::cluster::details;
 use crate::handoff::plan::legacy_node;
 use crate::kubeadm::PKI;
@@ -64,6 +67,24 @@ impl NodeRun<'_> {
         Ok(NodeFacts { group, ..NodeFacts::new(SystemTime::now(), etcd, self.node.observe()?) })
     }
 
+    async fn result(&self) -> Option<HandoffResult> {
+        // The agent asks again in a moment.
+        let connections = if self.command == NodeCommand::Agent { 1 } else { published::ENOUGH_CONNECTIONS };
+        match published::find(connections, &self.cluster).await? {
+            Found::Proven(found) => Some(found.result),
+            Found::Unconfirmed(found) if self.progress.waived.contains(&Check::UnsignedResult) => {
+                Some(found.result)
+            }
+            Found::Unconfirmed(_) => {
+                self.report.warn(
+                    "ignoring the ConfigMap kube-system/etcd-handoff, which is not signed; if an earlier release has \
+                     completed the handoff, run `etcd-handoff retire --skip-check unsigned-result`",
+                );
+                None
+            }
+        }
+    }
+
     /// Plans until the planner has no more questions.
     pub async fn decide(&mut self, facts: &mut NodeFacts) -> NodeNext {
         let plainly = |answer: Result<()>| answer.map_err(|error| format!("{error:#}"));
@@ -75,12 +96,7 @@ impl NodeRun<'_> {
                 &self.progress,
                 self.settings.snapshot_directory.is_some(),
             ) {
-                NodeNext::Look(NodeQuestion::PublishedResult) => {
-                    // The agent asks again in a moment.
-                    let connections =
-                        if self.command == NodeCommand::Agent { 1 } else { published::ENOUGH_CONNECTIONS };
-                    facts.published = Some(published::find(connections).await.map(|found| found.result));
-                }
+                NodeNext::Look(NodeQuestion::PublishedResult) => facts.published = Some(self.result().await),
                 NodeNext::Look(NodeQuestion::NewApiServerReady) => {
                     let answer = plainly(require_one_ready(&new_api_servers(facts)).await);
                     self.progress.saw_new_api_server(answer, facts);

@@ -4,11 +4,11 @@ use anyhow::{Context, Result, ensure};
 
 use super::probe_group;
 use super::site::Site;
-use crate::handoff::cluster::{access_rules, after_init, endpoint, restore};
+use crate::handoff::cluster::{access_rules, after_init, endpoint, published, restore};
 use crate::handoff::model::facts::Facts;
+use crate::handoff::model::group;
 use crate::handoff::model::next::Question;
 use crate::handoff::model::observation::Probe;
-use crate::handoff::model::result::{FullResult, HandoffResult};
 use crate::handoff::plan::cluster::details;
 use crate::network;
 use crate::node::api_server;
@@ -55,11 +55,14 @@ pub async fn answer(site: &Site<'_>, question: Question, facts: &Facts) -> Resul
         Machine(Probe::ObjectsAsFound) => {
             let Some((record, found)) = &site.as_found(facts)? else { return Ok(()) };
             let objects = site.objects(shared, record, &record.legacy.api_servers)?;
+            if record.format == group::FORMAT {
+                published::require_no_progress(&objects, &site.pki()).await?;
+            }
             restore::require_as_found(&objects, record, found.as_ref()).await
         }
         Machine(Probe::ResultPublished) => {
-            let published = site.new_api(facts).await?.get(&HandoffResult::address()).await?;
-            let published = FullResult::from_config_map(&published.context("there is none")?)?.members();
+            let published = published::signed_result(&site.new_api(facts).await?, &site.pki()).await?;
+            let published = published.context("there is none")?.members();
             let due = details::result_of(record()?, facts.annex.group.as_ref(), &shared.view, String::new());
             ensure!(due.is_some_and(|due| due.members() == published), "it is an older one");
             Ok(())

@@ -7,17 +7,15 @@ use std::net::IpAddr;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use super::annex::Annex;
-use super::config_map::Slot;
+use super::config_map::{Document, Kind, Slot};
 use super::group::{Aim, FORMAT, FailedMachine, Group, Place, PlaceState, Setback};
 use super::record::{AttemptId, Phase, Record};
 use super::size::Size;
-use crate::kube::Resource;
 
 pub const NAME: &str = "etcd-handoff-progress";
-const SLOT: Slot = Slot { name: NAME, key: "progress.json", newest_format: FORMAT };
+pub const SLOT: Slot = Slot { name: NAME, kind: Kind::Progress, newest_format: FORMAT };
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -76,15 +74,7 @@ impl Bulletin {
         }
     }
 
-    pub fn address() -> Resource {
-        SLOT.address()
-    }
-
-    pub fn from_config_map(config_map: &Value) -> Result<Self> {
-        SLOT.read(config_map)
-    }
-
-    pub fn to_config_map(&self) -> Result<Value> {
-        SLOT.holding(self)
+    pub fn document(&self) -> Result<Document<'static>> {
+        SLOT.holding(Some(self.attempt), self)
     }
 }

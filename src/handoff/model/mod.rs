@@ -23,4 +23,5 @@ pub mod step;
 mod tests;
 pub mod trial;
 pub mod unedited;
+pub mod unsigned_result;
 pub mod wait;

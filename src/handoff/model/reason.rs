@@ -69,6 +69,7 @@ pub enum Check {
     LegacyApiServer,
     LastApiServer,
     MemberRemoved,
+    UnsignedResult,
 }
 
 impl Reason for Check {}

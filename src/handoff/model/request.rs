@@ -7,10 +7,11 @@ use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::config_map::Slot;
+use super::config_map::{Document, Kind, Slot};
 use super::group::Wishes;
 use super::record::AttemptId;
 use crate::kube::name_of;
+use crate::pki::Certificate;
 
 pub const FORMAT: u32 = 1;
 /// How every such ConfigMap's name begins.
@@ -20,8 +21,6 @@ pub const LABEL: &str = "etcd-handoff/request";
 pub const LIFETIME: Duration = Duration::from_secs(120);
 /// How often a machine shows that it is still at work.
 pub const BEAT_EVERY: Duration = Duration::from_secs(5);
-const REQUEST_KEY: &str = "request.json";
-const ANSWER_KEY: &str = "answer.json";
 const MOST_LOG_BYTES: usize = 200_000;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,8 +62,8 @@ pub struct End {
     pub output: String,
 }
 
-fn slot<'a>(name: &'a str, key: &'static str) -> Slot<'a> {
-    Slot { name, key, newest_format: FORMAT }
+pub fn slot(name: &str, kind: Kind) -> Slot<'_> {
+    Slot { name, kind, newest_format: FORMAT }
 }
 
 /// `None` if the API server's clock is ahead of `now`.
@@ -74,14 +73,15 @@ pub fn age(config_map: &Value, now: SystemTime) -> Option<Duration> {
 }
 
 impl Request {
-    pub fn of(config_map: &Value) -> Result<Self> {
-        slot(name_of(config_map), REQUEST_KEY).read(config_map)
+    /// `None` unless it is signed.
+    pub fn of(config_map: &Value, cas: &[Certificate]) -> Result<Option<Self>> {
+        slot(name_of(config_map), Kind::Request).read(config_map, cas)
     }
 
-    pub fn to_config_map(&self, name: &str) -> Result<Value> {
-        let mut config_map = slot(name, REQUEST_KEY).holding(self)?;
-        config_map["metadata"]["labels"] = json!({LABEL: self.order.command()});
-        Ok(config_map)
+    pub fn document<'a>(&self, name: &'a str) -> Result<Document<'a>> {
+        let mut document = slot(name, Kind::Request).holding(self.order.attempt(), self)?;
+        document.labels = json!({LABEL: self.order.command()});
+        Ok(document)
     }
 
     /// The command line, without the program.
@@ -136,15 +136,9 @@ impl Order {
 }
 
 impl Answer {
-    /// `None` until a machine has picked the request up.
-    pub fn of(config_map: &Value) -> Result<Option<Self>> {
-        let is_there = config_map["data"][ANSWER_KEY].is_string();
-        is_there.then(|| slot(name_of(config_map), ANSWER_KEY).read(config_map)).transpose()
-    }
-
-    /// A merge patch that holds only for the object with this metadata, such as a UID.
-    pub fn to_patch(&self, metadata: Value) -> Result<Value> {
-        Ok(json!({"metadata": metadata, "data": {ANSWER_KEY: serde_json::to_string(self)?}}))
+    /// `None` until a machine has picked the request up, and signed for that.
+    pub fn of(config_map: &Value, cas: &[Certificate]) -> Result<Option<Self>> {
+        slot(name_of(config_map), Kind::Answer).read(config_map, cas)
     }
 
     pub fn add_line(&mut self, line: String) {

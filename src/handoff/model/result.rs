@@ -6,18 +6,17 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::config_map::{self, Slot};
+use super::config_map::{self, Document, Kind, Slot};
 use super::history::History;
 use crate::etcd::snapshot::Snapshot;
 use crate::etcd::{ClusterId, Member, MemberId};
-use crate::kube::Resource;
 
 pub const FORMAT: u32 = 1;
 /// That of a handoff to several machines.
 pub const NEWEST_FORMAT: u32 = 2;
 pub const NAME: &str = "etcd-handoff";
 pub const NAMESPACE: &str = config_map::NAMESPACE;
-const SLOT: Slot = Slot { name: NAME, key: "result.json", newest_format: NEWEST_FORMAT };
+pub const SLOT: Slot = Slot { name: NAME, kind: Kind::Result, newest_format: NEWEST_FORMAT };
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -83,26 +82,15 @@ pub struct NewMember {
 }
 
 impl HandoffResult {
-    pub fn address() -> Resource {
-        SLOT.address()
-    }
-
+    /// Does not verify it.
     pub fn from_config_map(config_map: &Value) -> Result<Self> {
-        Slot { newest_format: FORMAT, ..SLOT }.read(config_map)
-    }
-
-    pub fn to_config_map(&self) -> Result<Value> {
-        SLOT.holding(self)
+        Slot { newest_format: FORMAT, ..SLOT }.read_unverified(config_map)
     }
 }
 
 impl FullResult {
-    pub fn from_config_map(config_map: &Value) -> Result<Self> {
-        SLOT.read(config_map)
-    }
-
-    pub fn to_config_map(&self) -> Result<Value> {
-        SLOT.holding(self)
+    pub fn document(&self) -> Result<Document<'static>> {
+        SLOT.holding(self.history.as_ref().map(|history| history.attempt), self)
     }
 
     /// Every machine that etcd was handed to, in either format.

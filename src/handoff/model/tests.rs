@@ -4,12 +4,13 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::bulletin::Bulletin;
+use super::bulletin::{self, Bulletin};
 use super::group::{FORMAT, FailedMachine, FullRecord};
 use super::history::Entry;
 use super::request::{Answer, Request};
 use super::result::{FullResult, HandoffResult};
 use super::state::Memory;
+use super::unsigned_result;
 use crate::stored_format;
 
 macro_rules! sample {
@@ -35,9 +36,10 @@ fn format_2_opens_whole() {
 
     let stored = |config_map: &Value, key| parse(config_map["data"][key].as_str().unwrap());
     let result = parse(sample!(2, "result-configmap.json"));
-    assert_eq!(json!(FullResult::from_config_map(&result).unwrap()), stored(&result, "result.json"));
+    assert_eq!(json!(unsigned_result::read(&result).unwrap()), stored(&result, "result.json"));
     let progress = parse(sample!(2, "progress-configmap.json"));
-    assert_eq!(json!(Bulletin::from_config_map(&progress).unwrap()), stored(&progress, "progress.json"));
+    let bulletin: Bulletin = bulletin::SLOT.read_unverified(&progress).unwrap();
+    assert_eq!(json!(bulletin), stored(&progress, "progress.json"));
 }
 
 #[test]

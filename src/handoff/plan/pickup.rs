@@ -43,6 +43,11 @@ pub fn delay(
     Some(HEAD_START * turn)
 }
 
+/// Whether the order is for the attempt under way. Any other only reads, or is refused.
+pub fn can_act(order: &Order, record: Option<&Record>) -> bool {
+    record.is_some_and(|record| Some(record.attempt) == order.attempt() && record.phase != Phase::Complete)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -70,5 +75,9 @@ mod tests {
         assert_eq!(seconds(&finish, true), [Some(0), Some(3), None, None, None]);
         assert_eq!(seconds(&abort, true), [Some(0), Some(3), Some(9), None, None]);
         assert_eq!(seconds(&abort, false)[2], Some(0));
+
+        let stale = Order::Abort { attempt: AttemptId(0), machine: None, wishes: wishes(), dry_run: false };
+        let orders = [finish, abort, stale, Order::Status { brief: true }];
+        assert_eq!(orders.map(|order| can_act(&order, Some(&record))), [true, true, false, false]);
     }
 }

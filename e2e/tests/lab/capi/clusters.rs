@@ -3,7 +3,6 @@
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use etcd_handoff::capi::ApiVersion;
-use etcd_handoff::handoff::result::HandoffResult;
 use etcd_handoff::kube::Resource;
 use lab::capi::Management;
 use lab::loopback::{ApiServer, ApiServerSpec, Etcd};
@@ -11,6 +10,7 @@ use lab::pki::Pair;
 use serde_json::{Value, json};
 
 use super::operator::{NAME, patched};
+use super::signing::store;
 use super::templates::filled_in;
 
 const HOOK: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/etcd-handoff";
@@ -132,25 +132,23 @@ impl Clusters {
     }
 
     pub async fn publish(&self, address: &str, completed_at: &str, legacy_nodes: Value) -> Result<()> {
-        let result: HandoffResult = serde_json::from_value(json!({
+        let result = json!({
             "format": 1, "clusterId": "1", "completedAt": completed_at, "nodeName": "new", "nodeAddress": address,
             "memberId": "2", "removedMembers": [], "legacyNodes": legacy_nodes, "snapshots": [],
-        }))?;
-        self.workload
-            .kubectl(&["apply", "-f", "-"], &result.to_config_map()?.to_string())
-            .await?
-            .ok()
-            .map(drop)
+        });
+        self.write_signed("etcd-handoff", "result.json", &result).await
     }
 
-    /// In the adopted cluster's `kube-system`.
+    /// A new one in the adopted cluster's `kube-system`.
     pub async fn set_config_map(&self, name: &str, key: &str, value: &Value) -> Result<()> {
-        let (client, all) = (&self.workload.client, Resource::new("v1", "configmaps").within("kube-system"));
-        client.delete(&all.named(name), None).await?;
-        client
-            .create(&all, &json!({"metadata": {"name": name}, "data": {key: value.to_string()}}))
-            .await
-            .map(drop)
+        let all = Resource::new("v1", "configmaps").within("kube-system");
+        self.workload.client.delete(&all.named(name), None).await?;
+        self.write_signed(name, key, value).await
+    }
+
+    async fn write_signed(&self, name: &str, key: &str, value: &Value) -> Result<()> {
+        let ApiServer { client, authority, .. } = &self.workload;
+        store(client, name, key.trim_end_matches(".json"), value, Some(&authority.key)).await.map(drop)
     }
 
     pub async fn refusals(&self, arguments: &[&str]) -> Result<Vec<String>> {

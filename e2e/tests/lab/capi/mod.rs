@@ -12,6 +12,7 @@ pub mod operator;
 mod releases;
 mod retry;
 mod seat;
+mod signing;
 pub mod templates;
 mod twins;
 mod workers;

@@ -13,13 +13,14 @@ use serde_json::{Value, json};
 
 use super::clusters::create_machine;
 use super::operator::{NAME, Operator};
+use super::signing::{request, store};
 use crate::handoff::{assert_says, kill_guardian, refused, steps};
 
 fn config_maps() -> Resource {
     Resource::new("v1", "configmaps").within("kube-system")
 }
 
-async fn apply_cluster(operator: &Operator<'_>, flags: &[&str]) -> Result<String> {
+pub async fn apply_cluster(operator: &Operator<'_>, flags: &[&str]) -> Result<String> {
     let generate = [&["etcd-handoff", "generate", "template", NAME], flags].concat();
     let template = operator.legacy.control_planes[0].run(&generate).await?.ok()?.stdout;
     operator.create_secrets(true).await?;
@@ -27,7 +28,7 @@ async fn apply_cluster(operator: &Operator<'_>, flags: &[&str]) -> Result<String
 }
 
 /// It takes the place of any earlier Machine.
-async fn boot(operator: &Operator<'_>, name: &str, settings: Settings) -> Result<FirstMachine> {
+pub async fn boot(operator: &Operator<'_>, name: &str, settings: Settings) -> Result<FirstMachine> {
     let management = operator.management;
     for earlier in management.list("machines").await? {
         management.patch("machines", name_of(&earlier), &json!({"metadata": {"finalizers": null}})).await?;
@@ -37,7 +38,7 @@ async fn boot(operator: &Operator<'_>, name: &str, settings: Settings) -> Result
     create_machine(management, name, &machine.address().to_string()).await.map(|()| machine)
 }
 
-async fn hold(machine: &FirstMachine, flags: &[&str]) -> Result<()> {
+pub async fn hold(machine: &FirstMachine, flags: &[&str]) -> Result<()> {
     machine.prekubeadm(flags).await?.ok()?;
     machine.kubeadm_init().await?.ok()?;
     machine.postkubeadm(&["--hold"]).await?.ok().map(drop)
@@ -158,18 +159,10 @@ async fn the_view_is_the_same_through_a_machine(
 async fn an_old_request_never_acts(operator: &Operator<'_>, attempt: &str) -> Result<()> {
     refused(operator.ask(&["abort", "--attempt", attempt]).await?, &["other-attempt"])?;
     let api = operator.legacy.api()?;
-    let wishes = json!({"waived": [], "alsoWaived": [], "noDrainOrPause": false});
     for command in ["finish", "abort"] {
         let name = format!("etcd-handoff-request-{command}");
-        let request = json!({
-            "format": 1, "command": command, "attempt": attempt.parse::<u32>()?, "wishes": wishes, "dryRun": false,
-            "asJson": false, "verbose": false,
-        });
-        api.create(
-            &config_maps(),
-            &json!({"metadata": {"name": name}, "data": {"request.json": request.to_string()}}),
-        )
-        .await?;
+        let request = request(command, &attempt.parse()?, false);
+        store(&api, &name, "request", &request, Some(operator.legacy.secret("ca.key")?)).await?;
         wait::until("the machine to refuse", async || {
             let answer = api.get(&config_maps().named(&name)).await?.unwrap_or_default()["data"].to_string();
             ensure!(answer.contains("refused (other-attempt)"), "{answer}");

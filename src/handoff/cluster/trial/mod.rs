@@ -3,13 +3,15 @@
 mod reads;
 pub mod webhooks;
 
+use std::path::Path;
+
 use super::published;
 use crate::handoff::model::result::FullResult;
 use crate::handoff::model::trial::{Failure, LegacyOutcome, Trial};
 use crate::kube::{Client, Resource};
 
 /// `result` is a draft of what the handoff will publish.
-pub async fn run(new: &Client, legacy: Option<&Client>, result: &FullResult) -> Trial {
+pub async fn run(new: &Client, legacy: Option<&Client>, pki: &Path, result: &FullResult) -> Trial {
     let mut aggregated = match new.list(&Resource::new("apiregistration.k8s.io/v1", "apiservices"), &[]).await
     {
         Ok(all) => all,
@@ -21,7 +23,7 @@ pub async fn run(new: &Client, legacy: Option<&Client>, result: &FullResult) -> 
     let (calls, reads, admitted) = futures::join!(
         webhooks::failures(new, legacy, &aggregated),
         reads::failures(new, legacy, &aggregated),
-        published::publish(new, result, true)
+        published::try_publishing(new, pki, result)
     );
     let calls = calls.unwrap_or_else(|error| unproven("reach the webhooks", error));
     let reads = reads.unwrap_or_else(|error| unproven("read every resource", error));

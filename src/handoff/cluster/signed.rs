@@ -1,0 +1,101 @@
+//! Writes and deletes signed ConfigMaps, whatever someone else has put under their names.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use reqwest::{Method, StatusCode};
+use serde_json::{Value, json};
+
+use crate::handoff::model::config_map::{self, Document, NAMESPACE};
+use crate::kube::{ApiError, Client, is_deleting, items, name_of, uid_of};
+use crate::kubeadm::static_pod::Component;
+use crate::kubeadm::this_node;
+use crate::pki::{Authority, Certificate};
+
+/// Against another writer of the same name.
+const TRIES: usize = 10;
+
+/// What this node signs with.
+pub fn own_ca(pki: &Path) -> Result<Authority> {
+    let key = ca_file(pki, "ca.key", "cluster-signing-key-file");
+    Authority::load(&ca_file(pki, "ca.crt", "root-ca-file"), &key)
+        .context("cannot sign with the cluster's CA")
+}
+
+/// What this node verifies with, also if it has no key.
+pub fn trusted_cas(pki: &Path) -> Result<Vec<Certificate>> {
+    Certificate::load_bundle(&ca_file(pki, "ca.crt", "root-ca-file"))
+}
+
+/// An installer may keep it elsewhere on a legacy node, whose controller manager then names it.
+fn ca_file(pki: &Path, name: &str, flag: &str) -> PathBuf {
+    let usual = pki.join(name);
+    let named = || this_node::manifest(Component::KubeControllerManager).ok()??.file(flag);
+    if usual.exists() { usual } else { named().unwrap_or(usual) }
+}
+
+/// Gives the ConfigMap. It is safe to repeat.
+pub async fn write(api: &Client, ca: &Authority, document: &Document<'_>) -> Result<Value> {
+    let is_lost_race = |error: &anyhow::Error| {
+        matches!(ApiError::status_of(error), Some(StatusCode::CONFLICT | StatusCode::NOT_FOUND))
+    };
+    let attempt = async || write_over(api, ca, document, api.get(&document.slot.address()).await?).await;
+    for _ in 1..TRIES {
+        match attempt().await {
+            Err(error) if is_lost_race(&error) => tracing::debug!("writing again: {error:#}"),
+            outcome => return outcome,
+        }
+    }
+    attempt().await
+}
+
+/// Fails unless the ConfigMap is still `current`.
+pub async fn write_over(
+    api: &Client,
+    ca: &Authority,
+    document: &Document<'_>,
+    current: Option<Value>,
+) -> Result<Value> {
+    // The signature covers the UID, so an empty ConfigMap comes first.
+    let create = async || api.create(&config_map::collection(), &empty(document)).await;
+    let current = match current {
+        Some(current) if document.is_in(&current, ca.bundle()) => return Ok(current),
+        Some(current) if current["immutable"] == true || is_deleting(&current) => {
+            remove(api, &current).await?;
+            create().await?
+        }
+        Some(current) => current,
+        None => create().await?,
+    };
+    // No other metadata stays: a stranger's owner reference would have the ConfigMap collected.
+    let mut wanted = empty(document);
+    wanted["metadata"]["resourceVersion"] = current["metadata"]["resourceVersion"].clone();
+    wanted["data"] = document.signed_for(uid_of(&current), ca)?;
+    api.replace(&document.slot.address(), &wanted).await
+}
+
+/// Fails unless the API server would admit the document. Nothing is stored.
+pub async fn try_writing(api: &Client, ca: &Authority, document: &Document<'_>) -> Result<()> {
+    let mut wanted = empty(document);
+    wanted["data"] = document.signed_for("", ca)?;
+    let request = api.request(Method::POST, &config_map::collection()).await?;
+    match api.send(request.query(&[("dryRun", "All")]).json(&wanted)).await {
+        // Admission comes before the check of the name.
+        Err(error) if ApiError::status_of(&error) == Some(StatusCode::CONFLICT) => Ok(()),
+        outcome => outcome.map(drop),
+    }
+}
+
+/// Also if someone has given it a finalizer.
+pub async fn remove(api: &Client, config_map: &Value) -> Result<()> {
+    let (address, uid) = (config_map::collection().named(name_of(config_map)), uid_of(config_map));
+    if !items(&config_map["metadata"]["finalizers"]).is_empty() {
+        api.patch(&address, &json!({"metadata": {"uid": uid, "finalizers": null}})).await?;
+    }
+    api.delete(&address, Some(uid)).await.map(drop)
+}
+
+fn empty(document: &Document<'_>) -> Value {
+    let metadata = json!({"name": document.slot.name, "namespace": NAMESPACE, "labels": document.labels});
+    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata})
+}
