@@ -62,6 +62,8 @@ fn all() -> Vec<(&'static str, Needs, &'static str)> {
         (GroupCheck::MemberCount.into(), Cluster, "the new etcd tolerates as many failures"),
         (GroupCheck::OutdatedAgent.into(), Cluster, "every armed `retire` suits this handoff"),
         (Check::NoCluster.into(), Cluster, "etcd holds a Kubernetes cluster"),
+        (FitCheck::ManagedControlPlane.into(), Cluster, "no KubeadmControlPlane owns the control plane"),
+        (Check::LegacyApiServer.into(), AlsoMachine, "the legacy API servers are ready"),
         (FitCheck::SecondEtcd.into(), Cluster, "all of the cluster's data is in this etcd"),
         (Topic::OtherClients.into(), Cluster, "etcd holds no other client's keys"),
         (FitCheck::CertificateValidity.into(), AlsoMachine, "the CAs and the serving certificates are valid"),

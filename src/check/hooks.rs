@@ -51,6 +51,10 @@ impl Hooks {
                 }
             }
         }
+        // A template without the hook adds no member, so it may be that of the cluster's present owner.
+        if !config_spec.to_string().contains("prekubeadm") {
+            hooks.waived.push(FitCheck::ManagedControlPlane.into());
+        }
         parsed(config_spec, "postKubeadmCommands", "postkubeadm", machines, findings);
         hooks
     }

@@ -14,7 +14,7 @@ use anyhow::{Result, ensure};
 
 use self::hooks::Hooks;
 use self::plan::Plan;
-use crate::capi::legacy::{Baseline, ControlPlane};
+use crate::capi::legacy::{Baseline, ControlPlane, retired};
 use crate::capi::review::{self, Machines};
 use crate::capi::template::documents::Documents;
 use crate::capi::template::source;
@@ -77,7 +77,10 @@ pub async fn run(request: Request, report: &Report) -> Result<Outcome> {
     };
 
     let (mut cluster, access) = request.reach.find()?;
-    let view = cluster.view().await?;
+    let view = match cluster.view().await {
+        Err(error) if request.reach.endpoints.is_empty() => return Err(retired::explain(error)),
+        view => view?,
+    };
     let members = match &template {
         Some(template) => template.hooks.members,
         None => request.members.or(Some(Size::fit_for(view.voters().count()))),

@@ -8,6 +8,7 @@ pub mod etcd;
 pub mod etcd_flags;
 pub mod flags;
 pub mod kubelet;
+pub mod retired;
 mod running;
 pub mod volumes;
 

@@ -26,7 +26,7 @@ pub use self::hooks::Download;
 use self::hooks::Hooks;
 use self::settings::Settings;
 pub use super::api_endpoint::ApiEndpoint;
-use super::legacy::{Baseline, ControlPlane};
+use super::legacy::{Baseline, ControlPlane, retired};
 use super::review::{self, Files, Machines};
 use super::{ApiVersion, ClusterName, SecretPurpose, Warnings, twin_rules};
 use crate::etcd::{Cluster, CredentialFlags};
@@ -68,7 +68,7 @@ pub async fn run(options: &Options, report: &Report) -> Result<Outcome> {
     let (node, access) = (ControlPlane::on_this_node()?, EtcdAccess::find()?);
     let credentials = access.credentials(&options.credentials)?;
     let mut etcd = Cluster::new(access.endpoints.clone(), credentials.clone());
-    let view = etcd.view().await?;
+    let view = etcd.view().await.map_err(retired::explain)?;
     let api = ApiAccess::find(PKI.as_ref()).ok();
     let legacy = LegacyCluster::read(etcd.member(view.source)?, &access.prefix, api.as_ref()).await?;
     ensure!(

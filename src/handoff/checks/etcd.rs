@@ -6,7 +6,6 @@ use super::{Findings, Subject};
 use crate::etcd::{CALL_TIMEOUT, Cluster, Connection, ErrorKind, MemberView, proof};
 use crate::handoff::model::reason;
 use crate::handoff::model::reason::{Check, GroupCheck};
-use crate::handoff::model::record::Phase;
 use crate::handoff::model::size::Size;
 use crate::text;
 
@@ -80,7 +79,7 @@ pub fn membership(subject: &Subject, findings: &mut Findings) {
         }
     }
     // Once it is under way, its own members count as voters too.
-    if subject.record.is_none_or(|record| record.phase == Phase::Complete) {
+    if !subject.is_under_way() {
         findings.judges([GroupCheck::MemberCount]);
         findings.add(Size::judge_hook(subject.members, view.voters().count()).err());
     }

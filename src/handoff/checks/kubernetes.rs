@@ -17,14 +17,6 @@ const MAX_PREFIXES: usize = 20;
 
 pub fn judge(subject: &Subject<'_>, legacy: &LegacyCluster, findings: &mut Findings) {
     if let Some(machine) = &subject.machine {
-        if legacy.objects.api_servers.is_empty() {
-            let warning = format!(
-                "no legacy API server is in reach at its own address ({}), so once this node votes, \
-                 only `etcd-handoff abort` on a legacy control plane can go back",
-                text::list(&legacy.api_addresses)
-            );
-            findings.warn(Check::LegacyApiServer, warning);
-        }
         let name = &machine.node.name;
         if legacy.control_planes.iter().chain(&legacy.workers).any(|node| node.metadata.name == *name) {
             let fix = "give this machine another name, or delete that Node if its machine is gone";

@@ -1,6 +1,7 @@
 //! The checks before a handoff. They change nothing, and report together.
 
 mod address_holder;
+mod api_servers;
 mod authentication;
 mod config;
 mod credentials;
@@ -9,6 +10,7 @@ mod encryption;
 mod etcd;
 mod findings;
 mod kubernetes;
+mod managed;
 mod networks;
 mod node;
 mod opened_files;
@@ -93,6 +95,11 @@ async fn contents(
     }
     let planned = subject.planned.as_ref();
     shared_endpoint::judge(subject, &legacy, &workloads, &mut findings).await;
+    api_servers::judge(subject, &legacy, &mut findings).await?;
+    // Once it is under way, the Nodes of its own machines may have an owner.
+    if !subject.is_under_way() {
+        managed::judge(legacy.control_planes.iter().chain(&legacy.workers), &mut findings);
+    }
     kubernetes::judge(subject, &legacy, &mut findings);
     planned
         .into_iter()

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::disk::NewDisk;
 use crate::etcd::{Endpoint, View};
 use crate::handoff::model::group::{Group, UNSHARE};
-use crate::handoff::model::record::{AttemptId, NewNode, Record};
+use crate::handoff::model::record::{AttemptId, NewNode, Phase, Record};
 use crate::handoff::model::size::Size;
 use crate::kubeadm::init_config::InitConfig;
 use crate::version::Version;
@@ -41,6 +41,10 @@ pub struct Machine<'a> {
 }
 
 impl Subject<'_> {
+    pub fn is_under_way(&self) -> bool {
+        self.record.is_some_and(|record| record.phase != Phase::Complete)
+    }
+
     /// The fix for a clash with the member or Node of this name. One of the same handoff must stay.
     pub fn fix_for_a_clash(&self, name: &str, usual: &'static str) -> &'static str {
         let is_joining = self.machine.as_ref().is_some_and(|machine| machine.attempt.is_some());

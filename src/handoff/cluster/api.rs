@@ -14,7 +14,7 @@ use crate::pki::Authority;
 
 /// The certificate stays in memory, and each client gets a new one.
 pub const LIFETIME: Duration = Duration::from_secs(3600);
-const KNOCK_TIMEOUT: Duration = Duration::from_millis(500);
+pub const KNOCK_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub enum ApiAccess {
     ClusterCa(Box<Authority>),

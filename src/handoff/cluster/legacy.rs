@@ -13,7 +13,7 @@ use super::objects::{ConfigMap, Endpoints, Node, Objects, Pod};
 use crate::etcd::{Connection, View};
 use crate::handoff::model::record::{ConfigMapContents, Legacy, NewNode, SavedConfigMap, SavedObjects};
 use crate::handoff::model::result::{FullResult, LegacyNode};
-use crate::kube::server_in;
+use crate::kube::{Client, server_in};
 use crate::kubeadm::cluster_config::extra_args;
 use crate::kubeadm::init_config::text;
 use crate::kubeadm::{CONTROL_PLANE_LABELS, parse_flags};
@@ -27,6 +27,8 @@ const ROOT_CA: &str = "kube-system/kube-root-ca.crt";
 pub const AUTHENTICATION: &str = "kube-system/extension-apiserver-authentication";
 const KUBE_PROXY: &str = "kube-system/kube-proxy";
 pub const BOOTSTRAP_TOKENS: &str = "secrets/kube-system/bootstrap-token-";
+/// Each running API server keeps a key here.
+pub const API_LEASES: &str = "masterleases/";
 /// The ConfigMaps that `kubeadm init` overwrites.
 const OVERWRITTEN: [&str; 3] = [KUBEADM_CONFIG, KUBELET_CONFIG, CLUSTER_INFO];
 const API_TIMEOUT: Duration = Duration::from_secs(10);
@@ -42,6 +44,8 @@ pub struct LegacyCluster {
     pub workers: Vec<Node>,
     pub api_servers: Vec<ApiServer>,
     pub api_addresses: Vec<SocketAddr>,
+    /// One for each of those, if this machine has credentials.
+    pub api_clients: BTreeMap<SocketAddr, Client>,
     bootstrap_tokens: Vec<String>,
 }
 
@@ -80,6 +84,8 @@ impl LegacyCluster {
             }
         }
 
+        let client = |address: &SocketAddr| Some((*address, api?.client(*address, API_TIMEOUT).ok()?));
+        let api_clients = api_addresses.iter().filter_map(client).collect();
         let exists = objects.exists("namespaces/kube-system").await?;
         let bootstrap_tokens = objects.names(BOOTSTRAP_TOKENS).await?;
         let mut cluster = Self {
@@ -91,6 +97,7 @@ impl LegacyCluster {
             workers,
             api_servers,
             api_addresses,
+            api_clients,
             bootstrap_tokens,
         };
         cluster.config = cluster.document(KUBEADM_CONFIG, "ClusterConfiguration");
@@ -233,7 +240,7 @@ pub async fn serving_addresses(objects: &Objects) -> Result<Vec<SocketAddr>> {
     let mut addresses: Vec<_> =
         subsets.into_iter().flat_map(|subset| subset.addresses).map(|entry| entry.ip).collect();
     if addresses.is_empty() {
-        addresses = objects.names("masterleases/").await?;
+        addresses = objects.names(API_LEASES).await?;
     }
     Ok(addresses
         .iter()

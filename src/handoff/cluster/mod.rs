@@ -4,6 +4,7 @@ pub mod access_rules;
 pub mod admission;
 pub mod after_init;
 pub mod api;
+pub mod api_health;
 pub mod endpoint;
 pub mod join_token;
 pub mod legacy;

@@ -14,6 +14,9 @@ use crate::handoff::model::reason::Check;
 use crate::kube;
 use crate::kube::Resource;
 
+/// How the annotations begin that Cluster API puts on the Node of a Machine.
+pub const CLUSTER_API_ANNOTATIONS: &str = "cluster.x-k8s.io/";
+
 pub trait Kind: Message + Default + DeserializeOwned {
     const PLURAL: &str;
     /// Where the API server keeps this kind, below its prefix.
@@ -190,7 +193,7 @@ impl Objects {
 
     pub async fn nodes(&self) -> Result<Vec<Node>> {
         let slim = |mut node: Node| {
-            node.metadata.annotations.clear();
+            node.metadata.annotations.retain(|name, _| name.starts_with(CLUSTER_API_ANNOTATIONS));
             node.metadata.labels.retain(|label, _| label.starts_with("node-role."));
             node
         };

@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::net::IpAddr;
 
-use futures::future::join_all;
 use serde::{Deserialize, Serialize};
 
-use super::api;
+use super::api_health::{self, ApiServerHealth, Health};
 use super::legacy::{LegacyCluster, addresses_of};
 use crate::etcd::{Endpoint, MemberId, MemberView, View, quorum};
 use crate::handoff::model::group::Group;
@@ -37,6 +36,11 @@ pub struct Topology {
     /// The least at any point of the move that `check` was asked about.
     #[serde(skip_serializing_if = "Option::is_none")]
     least_during_handoff: Option<Tolerance>,
+    /// What is wrong with each API server that is not ready.
+    #[serde(skip)]
+    ailments: Vec<String>,
+    #[serde(skip)]
+    ready_api_servers: Option<usize>,
     #[serde(skip)]
     legacy_voters: usize,
     #[serde(skip)]
@@ -47,6 +51,8 @@ pub struct Topology {
 struct ApiServerUse {
     node: String,
     members: Vec<MemberId>,
+    /// `None` if this machine cannot tell.
+    ready: Option<bool>,
     #[serde(skip)]
     description: String,
 }
@@ -137,14 +143,25 @@ impl Topology {
                     || group.is_some_and(|group| group.place_of(&view.member).is_some()),
             });
         }
-        // A mirror pod outlasts its machine, so each is asked, if any is in reach.
-        let clients = &kubernetes.objects.api_servers;
-        let ready = join_all(clients.iter().map(api::require_ready)).await.into_iter().flatten().count();
-        let mut topology =
-            Self::derive(&members, &control_planes, Some(ready).filter(|_| !clients.is_empty()));
+        let servers = api_health::of(kubernetes).await;
+        let ready = servers.iter().filter(|server| server.health == Health::Ready).count();
+        let can_tell = !kubernetes.objects.api_servers.is_empty()
+            || servers.iter().all(|server| server.health == Health::Closed);
+        let mut topology = Self::derive(&members, &control_planes, Some(ready).filter(|_| can_tell));
+        topology.note_health(&servers);
         topology.size = group.map_or(Size::ONE, |group| group.wanted);
         let is_complete = record.is_some_and(|record| record.phase == Phase::Complete);
         Self { after_handoff: (!is_complete).then(|| Tolerance::of(topology.size)), ..topology }
+    }
+
+    fn note_health(&mut self, servers: &[ApiServerHealth]) {
+        for used in &mut self.api_servers {
+            let server = servers.iter().find(|server| server.node.as_ref() == Some(&used.node));
+            used.ready = server.and_then(|server| server.health.is_ready());
+        }
+        let is_ailing =
+            |server: &&ApiServerHealth| !server.health.is_ready().unwrap_or(self.ready_api_servers.is_none());
+        self.ailments = servers.iter().filter(is_ailing).map(ToString::to_string).collect();
     }
 
     /// For a handoff to so many machines that has yet to begin.
@@ -198,6 +215,7 @@ impl Topology {
             api_servers.push(ApiServerUse {
                 node: node.name.clone(),
                 members: used.iter().map(|view| view.member.id).collect(),
+                ready: None,
                 description,
             });
         }
@@ -222,6 +240,8 @@ impl Topology {
             now: Tolerance { members_may_fail: spare, machines_may_fail, api_servers_may_fail },
             after_handoff: None,
             least_during_handoff: None,
+            ailments: Vec::new(),
+            ready_api_servers: ready,
             legacy_voters: voters.len(),
             size: Size::ONE,
         }
@@ -231,6 +251,10 @@ impl Topology {
         report.say(format_args!("\nTopology:  {} etcd", self.layout));
         for server in &self.api_servers {
             report.say(format_args!("  the API server on {} uses {}", server.node, server.description));
+        }
+        self.ailments.iter().for_each(|ailment| report.say(format_args!("  {ailment}")));
+        if self.ready_api_servers == Some(0) {
+            report.say(format_args!("  no API server serves\n  fix: {}", api_health::FIX));
         }
         report.say(format_args!("  may fail now: {}", self.now));
         if let Some(least) = self.least_during_handoff {

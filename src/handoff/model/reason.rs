@@ -142,6 +142,7 @@ pub enum FitCheck {
     EndpointHolder,
     Hooks,
     KubeadmPreflight,
+    ManagedControlPlane,
     MissingFile,
     PodCidr,
     SecondEtcd,

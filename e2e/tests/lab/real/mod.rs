@@ -6,6 +6,7 @@ mod legacy_habits;
 mod new_machine;
 mod plan;
 mod templates;
+mod unfit;
 
 use anyhow::Result;
 use etcd_handoff::kube::items;

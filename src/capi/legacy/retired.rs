@@ -1,0 +1,20 @@
+//! On a retired node, etcd is out of reach on purpose.
+
+use crate::capi::Reason;
+use crate::kubeadm::Component::KubeApiserver;
+use crate::node::shelf::{self, RETIRED};
+use crate::refusal::Refusal;
+
+/// Replaces the advice to start etcd, whose members a handoff has removed.
+pub fn explain(unreachable: anyhow::Error) -> anyhow::Error {
+    if !matches!((RETIRED.holds(KubeApiserver), shelf::in_service(KubeApiserver)), (Ok(true), Ok(false))) {
+        return unreachable;
+    }
+    let observed = format!(
+        "this node has retired: its manifests are in {}, and the etcd members that they name do not answer",
+        RETIRED.path().display()
+    );
+    let fix =
+        "run this on a control plane that is in service; `etcd-handoff status` shows where etcd runs now";
+    Refusal::new(Reason::NotAControlPlane, observed, fix).into()
+}
