@@ -84,6 +84,11 @@ impl Process {
     }
 }
 
+pub fn is_suspended(id: u32) -> bool {
+    let status = fs::read_to_string(format!("/proc/{id}/status")).unwrap_or_default();
+    status.contains("\nState:\tT") || status.contains("\nState:\tt")
+}
+
 /// Runs a program that must end within `timeout`, with whatever status.
 pub async fn run(program: &str, arguments: &[&str], timeout: Duration) -> Result<Output> {
     let command = format!("`{program} {}`", arguments.join(" "));

@@ -168,7 +168,7 @@ pub async fn run(request: Request, report: &Report) -> Result<Outcome> {
         report.say(markdown::of(&plan));
     } else {
         report.say(format_args!("{}\n", plain::heading(&plan)));
-        members::show(&view, record, report);
+        members::show(&view, record.map(|record| (record, &annex)), report);
         if let Some(legacy) = legacy {
             Topology::of(&view, legacy, record, annex.group.as_ref()).await.planning(size).show(report);
         }

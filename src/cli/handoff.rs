@@ -9,9 +9,11 @@ use clap::Subcommand;
 
 use crate::capi::seat::{self, target::Target};
 use crate::check::Request;
-use crate::handoff::commands::choices::{self, AlsoWaived, WithExtras};
+use crate::handoff::commands::choices::{AlsoWaived, WithExtras};
 use crate::handoff::commands::hook::Hook;
-use crate::handoff::commands::{abort, check, finish, guardian, prekubeadm, retire, retire_agent, status};
+use crate::handoff::commands::{
+    abort, check, finish, guardian, pending_abort, prekubeadm, retire, retire_agent, status,
+};
 use crate::handoff::model::record::AttemptId;
 use crate::handoff::model::request::Order;
 use crate::handoff::model::size::Size;
@@ -63,9 +65,6 @@ pub enum Command {
         after_help = "Examples:\n  etcd-handoff abort --cluster prod --dry-run\n  etcd-handoff abort\n  etcd-handoff abort --machine prod-x7k2p"
     )]
     Abort {
-        /// Take out only this new machine, dead or alive, and free its place
-        #[arg(long, value_name = "NAME")]
-        machine: Option<String>,
         #[command(flatten)]
         bound: Bound,
         #[command(flatten)]
@@ -101,6 +100,9 @@ pub enum Command {
     /// What etcd-handoff-retire.service runs
     #[command(hide = true)]
     RetireAgent(WithExtras<retire_agent::AgentOptions>),
+    /// What etcd-handoff-abort.service runs
+    #[command(hide = true)]
+    PendingAbort(pending_abort::Options),
     /// What drains or pauses an API server, and undoes that whatever becomes of its parent
     #[command(hide = true)]
     Failsafe(failsafe::Order),
@@ -142,14 +144,14 @@ impl Command {
                 };
                 seat::order::run((&target, name), attempt, order, report).await
             }
-            Self::Abort { it, machine, bound: Bound { attempt }, target } => {
+            Self::Abort { it, bound: Bound { attempt }, target } => {
                 let Some(name) = &target.cluster else {
-                    return abort::run_with(it.options, it.extras, machine.as_deref(), attempt, report).await;
+                    return abort::run(it.options, it.extras, attempt, report).await;
                 };
                 let order = |attempt| Order::Abort {
                     attempt,
-                    machine: machine.clone(),
-                    wishes: choices::wishes(&it.options.waivers, &it.extras),
+                    machine: it.options.machine.clone(),
+                    wishes: it.options.wishes(&it.extras),
                     dry_run: it.options.dry_run,
                 };
                 seat::order::run((&target, name), attempt, order, report).await
@@ -163,6 +165,7 @@ impl Command {
             Self::Retire(it) => retire::run_with(it.options, it.extras, report).await,
             Self::Guardian => guardian::run(report).await,
             Self::RetireAgent(it) => retire_agent::run_with(it.options, it.extras, report).await,
+            Self::PendingAbort(options) => pending_abort::run(options, report).await,
             Self::Failsafe(order) => order.carry_out().map(|()| Outcome::Done),
         }
     }

@@ -50,7 +50,5 @@ pub mod state {
 }
 
 pub mod store {
-    pub use crate::handoff::cluster::store::{
-        GUARDIAN, RETIRE_LOCK, RETIRERS, Stored, decode_record, read, swap,
-    };
+    pub use crate::handoff::cluster::store::{GUARDIAN, RETIRE_LOCK, RETIRERS, Stored, decode_record, read};
 }

@@ -5,4 +5,3 @@ mod init_config;
 pub mod plan;
 mod retire_plan;
 pub mod root;
-mod state;

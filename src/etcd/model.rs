@@ -69,6 +69,12 @@ impl Member {
     pub fn has_started(&self) -> bool {
         !self.name.is_empty()
     }
+
+    /// A restore or a rejoin gives a member a new ID, and leaves its name or its peer URL.
+    pub fn may_replace(&self, other: &Member) -> bool {
+        (self.has_started() && self.name == other.name)
+            || self.peer_urls.iter().any(|url| other.peer_urls.contains(url))
+    }
 }
 
 impl fmt::Display for Member {

@@ -25,6 +25,7 @@ const START_AGAIN_AFTER: Duration = Duration::from_secs(2);
 pub enum Service {
     Guardian,
     Retire,
+    Abort,
 }
 
 impl Service {
@@ -54,7 +55,8 @@ impl Service {
 
         let mut wait = Wait::up_to(START_TIMEOUT).polling_at_least_every(Duration::from_millis(50));
         let mut launched: Option<Instant> = None;
-        while !self.is_running() {
+        // One with little to do may have ended and removed itself already.
+        while !self.is_running() && self.is_installed() {
             if launched.is_none_or(|at| at.elapsed() > START_AGAIN_AFTER) {
                 launched = Some(Instant::now());
                 self.launch(&program, arguments).await?;

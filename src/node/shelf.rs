@@ -109,7 +109,15 @@ impl Shelf {
         self.put_back(&SERVING)
     }
 
+    /// A manifest that kubeadm has written since, as after a reset and a join, is the newer one, and stays.
     pub fn put_back(self, components: &[Component]) -> Result<()> {
+        for component in components {
+            for pod in StaticPod::all(self.path(), *component)? {
+                if Path::new(MANIFESTS).join(pod.path.file_name().unwrap_or_default()).exists() {
+                    files::remove_if_present(&pod.path)?;
+                }
+            }
+        }
         move_all(components, self.path(), Path::new(MANIFESTS))
     }
 }

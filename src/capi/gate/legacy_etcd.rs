@@ -54,7 +54,8 @@ impl<'a> LegacyEtcd<'a> {
 
     async fn keys(&self, voter: &Connection) -> Result<Keys> {
         let admission = match admission::read(voter).await? {
-            None => Admission::Open,
+            // After an abort there is no deletion to complete. The next `--retry` takes the key over, and so reopens.
+            None | Some(ClosedAdmission { aborted_attempt: Some(_), .. }) => Admission::Open,
             // Asked after the key was read, since the Machine may be newer than any earlier list.
             Some(ClosedAdmission { machine, .. }) => {
                 let machine_exists = self.management.find_machine(&machine).await?.is_some();
@@ -67,7 +68,7 @@ impl<'a> LegacyEtcd<'a> {
 
     /// `false` if the record is no longer at `seen`.
     pub async fn close_admission(&self, machine: &str, seen: Option<RecordVersion>) -> Result<bool> {
-        let closed = ClosedAdmission { format: FORMAT, machine: machine.into() };
+        let closed = ClosedAdmission { format: FORMAT, machine: machine.into(), aborted_attempt: None };
         patiently(async || admission::close(&self.connect().await?.0, seen, &closed).await).await
     }
 

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use super::objects::{Collection, Metadata, Objects, partial_object};
-use crate::kube::Client;
+use crate::kube::Resource;
 use crate::text;
 
 /// By `PLURAL/[NAMESPACE/]NAME`.
@@ -96,18 +96,8 @@ pub async fn require_as_found(objects: &Objects, found: &AccessRules) -> Result<
     Ok(())
 }
 
-/// One that someone has deleted since stays deleted: kubeadm deletes none.
-pub async fn restore(objects: &Objects, api: &Client, found: &AccessRules) -> Result<()> {
-    for (path, object) in read(objects).await? {
-        let in_place =
-            |(plural, _)| Some(collection(plural).address(path.strip_prefix(plural)?.strip_prefix('/')?));
-        let address =
-            PLACES.into_iter().find_map(in_place).with_context(|| format!("{path} is no role or binding"))?;
-        match found.get(&path) {
-            Some(before) if *before == object => {}
-            Some(before) => _ = api.replace(&address, before).await?,
-            None => _ = api.delete(&address, None).await?,
-        }
-    }
-    Ok(())
+pub fn address(path: &str) -> Result<Resource> {
+    let in_place =
+        |(plural, _)| Some(collection(plural).address(path.strip_prefix(plural)?.strip_prefix('/')?));
+    PLACES.into_iter().find_map(in_place).with_context(|| format!("{path} is no role or binding"))
 }

@@ -1,4 +1,4 @@
-//! The key with which `open-gate --retry` keeps a Machine that it deletes from beginning a handoff.
+//! The key with which an abort, or `open-gate --retry`, keeps a machine that is still booting from beginning a handoff.
 //!
 //! A machine that is still booting has no identity yet, so admission closes for every machine. The
 //! record is written only while this key is absent, and this key only while the record is unchanged.
@@ -24,13 +24,16 @@ pub async fn read(etcd: &Connection) -> Result<Option<ClosedAdmission>> {
 
 /// Deletes the key only if it names `machine`: another run may have closed admission for the next Machine.
 pub async fn open(etcd: &Connection, machine: &str) -> Result<()> {
-    if let Some((closed, revision)) = read_with_revision(etcd).await?
-        && closed.machine == machine
-    {
-        let unchanged = Compare::mod_revision(ADMISSION, CompareOp::Equal, revision);
-        etcd.txn(Txn::new().when([unchanged]).and_then([TxnOp::delete(ADMISSION, None)])).await?;
-    }
-    Ok(())
+    open_if(etcd, |closed| closed.machine == machine).await.map(drop)
+}
+
+/// Gives whether it was closed in that way, and is open now.
+pub async fn open_if(etcd: &Connection, is_meant: impl FnOnce(&ClosedAdmission) -> bool) -> Result<bool> {
+    let Some((_, revision)) = read_with_revision(etcd).await?.filter(|(closed, _)| is_meant(closed)) else {
+        return Ok(false);
+    };
+    let unchanged = Compare::mod_revision(ADMISSION, CompareOp::Equal, revision);
+    Ok(etcd.txn(Txn::new().when([unchanged]).and_then([TxnOp::delete(ADMISSION, None)])).await?.succeeded())
 }
 
 async fn read_with_revision(etcd: &Connection) -> Result<Option<(ClosedAdmission, i64)>> {

@@ -7,6 +7,7 @@ pub mod api;
 pub mod api_health;
 pub mod endpoint;
 pub mod join_token;
+pub mod kubeadm_objects;
 pub mod legacy;
 pub mod look;
 pub mod objects;

@@ -1,26 +1,22 @@
-//! Puts the cluster's objects back as `prekubeadm` found them.
-
-use std::collections::BTreeMap;
+//! Undoes what the new machines did to the cluster's objects.
 
 use anyhow::{Result, bail};
-use serde_json::{Value, json};
+use serde_json::json;
 
+use super::kubeadm_objects::Ledger;
 use super::legacy::BOOTSTRAP_TOKENS;
-use super::objects::{ConfigMap, Node, Objects};
+use super::objects::{Node, Objects};
 use super::trial::webhooks;
-use super::{access_rules, join_token, published};
+use super::{join_token, published};
 use crate::handoff::model::annex::Found;
 use crate::handoff::model::group;
-use crate::handoff::model::record::{ConfigMapContents, Record, SavedConfigMap};
+use crate::handoff::model::record::Record;
 use crate::kube::{Client, Resource, name_of, namespace_of, uid_of};
 
 /// Fails with the first difference. It needs only etcd.
 pub async fn require_as_found(objects: &Objects, record: &Record, found: Option<&Found>) -> Result<()> {
-    for saved in &record.saved.config_maps {
-        let current = objects.get::<ConfigMap>(&saved.path()).await?.map(ConfigMapContents::from);
-        if current.map(without_signatures) != saved.contents.clone().map(without_signatures) {
-            bail!("the ConfigMap {} has changed", saved.path());
-        }
+    if let Some(path) = Ledger::read(objects, record, found).await?.undo().changes.keys().next() {
+        bail!("{path} is as kubeadm left it");
     }
     require_cleared_away(objects, record, &record.new_node.name).await?;
     if let Some(token) =
@@ -31,10 +27,7 @@ pub async fn require_as_found(objects: &Objects, record: &Record, found: Option<
     if objects.exists(&webhooks::key_in_etcd()).await? {
         bail!("a test of the new API server has left its webhook configuration");
     }
-    match found {
-        Some(found) => access_rules::require_as_found(objects, &found.access_rules).await,
-        None => Ok(()),
-    }
+    Ok(())
 }
 
 pub async fn require_cleared_away(objects: &Objects, record: &Record, name: &str) -> Result<()> {
@@ -42,12 +35,6 @@ pub async fn require_cleared_away(objects: &Objects, record: &Record, name: &str
         bail!("the Node {name} exists");
     }
     Ok(())
-}
-
-/// The controller manager signs cluster-info for whichever tokens exist at the time.
-fn without_signatures(mut contents: ConfigMapContents) -> ConfigMapContents {
-    contents.data.retain(|key, _| !key.starts_with("jws-kubeconfig-"));
-    contents
 }
 
 fn is_legacy_node(record: &Record, uid: &str) -> bool {
@@ -62,13 +49,8 @@ fn is_requested_token(record: &Record, name: &str) -> bool {
 /// [`require_as_found`] fails until each part is done, so a rerun after a crash does the rest.
 pub async fn restore(objects: &Objects, api: &Client, record: &Record, found: Option<&Found>) -> Result<()> {
     webhooks::tidy(api).await?;
-    if let Some(found) = found {
-        access_rules::restore(objects, api, &found.access_rules).await?;
-    }
     clear_away(api, record, &record.new_node.name).await?;
-    for saved in &record.saved.config_maps {
-        restore_config_map(api, saved).await?;
-    }
+    Ledger::read(objects, record, found).await?.undo().apply(api).await?;
     if record.format == group::FORMAT {
         published::withdraw_progress(api).await?;
     }
@@ -84,23 +66,6 @@ pub async fn clear_away(api: &Client, record: &Record, name: &str) -> Result<()>
         api.delete(&address, Some(uid_of(&node))).await?;
     }
     Ok(())
-}
-
-async fn restore_config_map(api: &Client, saved: &SavedConfigMap) -> Result<()> {
-    let collection = Resource::new("v1", "configmaps").within(&saved.namespace);
-    let address = collection.named(&saved.name);
-    let Some(contents) = &saved.contents else { return api.delete(&address, None).await.map(drop) };
-    let fill = |mut object: Value| {
-        let or_null = |map: &BTreeMap<_, _>| if map.is_empty() { Value::Null } else { json!(map) };
-        object["metadata"]["labels"] = or_null(&contents.labels);
-        object["metadata"]["annotations"] = or_null(&contents.annotations);
-        object["data"] = json!(contents.data);
-        object
-    };
-    match api.get(&address).await? {
-        Some(current) => api.replace(&address, &fill(current)).await.map(drop),
-        None => api.create(&collection, &fill(json!({"metadata": {"name": saved.name}}))).await.map(drop),
-    }
 }
 
 async fn delete_tokens(api: &Client, record: &Record) -> Result<()> {

@@ -1,10 +1,10 @@
 //! The handoff's keys in etcd.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use etcd_client::{Compare, CompareOp, DeleteOptions, GetOptions, Txn, TxnOp};
 
 use crate::etcd::Connection;
-use crate::handoff::model::annex::{Annex, Found, Roster, Word};
+use crate::handoff::model::annex::{Annex, ClosedAdmission, Found, GuardianStatus, Roster, Word};
 use crate::handoff::model::facts::Facts;
 use crate::handoff::model::group::{self, ClaimId, FailedMachine, FullRecord, Seat};
 use crate::handoff::model::history::{self, Entry};
@@ -54,14 +54,21 @@ async fn read_up_to(etcd: &Connection, newest: u32) -> Result<(Stored, Annex)> {
             }
             ROSTER => annex.roster = Some(stored_format::decode(value, FORMAT, key)?),
             FOUND => annex.found = Some(stored_format::decode(value, FORMAT, key)?),
-            ADMISSION => annex.closed_admission = Some(stored_format::decode(value, FORMAT, key)?),
-            GUARDIAN => stored.guardian_signed_in = true,
+            ADMISSION => {
+                annex.closed_admission =
+                    Some((stored_format::decode(value, FORMAT, key)?, entry.mod_revision()))
+            }
             DRIVER => {
                 annex.driver = Some((stored_format::decode(value, group::FORMAT, key)?, entry.mod_revision()))
             }
-            _ if key.starts_with(GUARDIANS) => {
+            _ if key == GUARDIAN || key.starts_with(GUARDIANS) => {
                 stored.guardian_signed_in = true;
-                annex.guardians.extend(key[GUARDIANS.len()..].parse().map(ClaimId));
+                annex
+                    .guardians
+                    .extend(key.strip_prefix(GUARDIANS).and_then(|claim| claim.parse().ok()).map(ClaimId));
+                // An earlier release's guardian gives only its name.
+                let status = serde_json::from_slice::<GuardianStatus>(value).ok();
+                annex.full_disks.extend(status.filter(|it| it.is_disk_full).map(|it| it.node));
             }
             _ if key.starts_with(FAILURES) => {
                 annex.failures.push(stored_format::decode(value, group::FORMAT, key)?);
@@ -87,6 +94,12 @@ async fn read_up_to(etcd: &Connection, newest: u32) -> Result<(Stored, Annex)> {
     Ok((stored, annex))
 }
 
+/// The record as this member last knew it, which needs no quorum.
+pub async fn last_known_record(etcd: &Connection) -> Result<Option<Record>> {
+    let found = etcd.range(RECORD, GetOptions::new().with_serializable()).await?;
+    found.kvs().first().map(|entry| Ok(decode(entry.value(), group::FORMAT)?.record)).transpose()
+}
+
 pub fn decode_record(json: &[u8]) -> Result<Record> {
     Ok(decode(json, FORMAT)?.record)
 }
@@ -101,7 +114,8 @@ pub struct Seen {
     pub record: Option<RecordVersion>,
     /// The revision of the driver's key, or 0. So a driver whose lease has lapsed writes nothing.
     pub driver: Option<i64>,
-    pub needs_admission: bool,
+    /// The revision of the key that closes admission, or 0, for a write that depends on it.
+    pub admission: Option<i64>,
 }
 
 /// Another process wrote first.
@@ -113,13 +127,19 @@ impl Seen {
     pub fn of(facts: &Facts) -> Self {
         let record = facts.shared().and_then(|shared| shared.record.as_ref()).map(|(_, version)| *version);
         let driver = facts.annex.group.as_ref().map(|_| facts.annex.driver.as_ref().map_or(0, |(_, at)| *at));
-        Self { record, driver, needs_admission: false }
+        Self { record, driver, admission: None }
+    }
+
+    pub fn with_admission(facts: &Facts) -> Self {
+        Self {
+            admission: Some(facts.annex.closed_admission.as_ref().map_or(0, |(_, at)| *at)),
+            ..Self::of(facts)
+        }
     }
 
     fn conditions(self) -> Vec<Compare> {
         let is_at = |key, revision| Compare::mod_revision(key, CompareOp::Equal, revision);
-        let others =
-            [self.driver.map(|at| is_at(DRIVER, at)), self.needs_admission.then(|| is_at(ADMISSION, 0))];
+        let others = [self.driver.map(|at| is_at(DRIVER, at)), self.admission.map(|at| is_at(ADMISSION, at))];
         others.into_iter().flatten().chain([record_is_at(self.record)]).collect()
     }
 }
@@ -128,38 +148,47 @@ pub fn guardian_key(seat: Option<Seat>) -> String {
     seat.map_or(GUARDIAN.into(), |seat| format!("{GUARDIANS}{}", seat.claim.0))
 }
 
-/// Writes or deletes the record if it is still at `expected`. If not, the next observation shows why.
-pub async fn swap(etcd: &Connection, expected: Option<RecordVersion>, record: Option<&Record>) -> Result<()> {
-    commit(etcd, vec![record_is_at(expected)], vec![write(RECORD, record)?]).await.map(drop)
-}
-
-/// Gives whether all was still as `seen`.
 pub async fn replace(
     etcd: &Connection,
     seen: Seen,
     record: &FullRecord,
     mut beside: Vec<TxnOp>,
-) -> Result<bool> {
+) -> Result<()> {
     beside.push(write(RECORD, Some(record))?);
-    commit(etcd, seen.conditions(), beside).await
+    commit_or_fail(etcd, seen.conditions(), beside).await
 }
 
-/// Writes an attempt's first record.
-pub async fn begin(
-    etcd: &Connection,
-    seen: Seen,
-    record: &FullRecord,
-    found: &Found,
-    entry: &Entry,
-) -> Result<bool> {
-    let beside =
-        vec![write(FOUND, Some(found))?, TxnOp::delete(ROSTER, None), delete_all(FAILURES), logged(entry)?];
-    replace(etcd, seen, record, beside).await
+/// What goes with an attempt's first record. If an abort had closed admission, the other machines may follow now.
+pub fn beginning(found: &Found, closed: Option<&ClosedAdmission>) -> Result<Vec<TxnOp>> {
+    let reopening =
+        closed.filter(|closed| closed.aborted_attempt.is_some()).map(|_| TxnOp::delete(ADMISSION, None));
+    Ok([self::found(found)?, TxnOp::delete(ROSTER, None), delete_all(FAILURES)]
+        .into_iter()
+        .chain(reopening)
+        .collect())
+}
+
+pub fn found(found: &Found) -> Result<TxnOp> {
+    write(FOUND, Some(found))
+}
+
+pub fn roster(roster: &Roster) -> Result<TxnOp> {
+    write(ROSTER, Some(roster))
+}
+
+/// Writes a key beside the record, if that is still at `seen`.
+pub async fn write_beside(etcd: &Connection, seen: Option<RecordVersion>, change: TxnOp) -> Result<()> {
+    commit_or_fail(etcd, vec![record_is_at(seen)], vec![change]).await
 }
 
 /// Writes or deletes the record, and deletes what only an attempt under way needs.
-pub async fn end(etcd: &Connection, seen: Seen, record: Option<&FullRecord>) -> Result<()> {
-    let changes = vec![
+pub async fn end(
+    etcd: &Connection,
+    seen: Seen,
+    record: Option<&FullRecord>,
+    closed: Option<&ClosedAdmission>,
+) -> Result<()> {
+    let mut changes = vec![
         write(RECORD, record)?,
         TxnOp::delete(FOUND, None),
         TxnOp::delete(ROSTER, None),
@@ -167,7 +196,8 @@ pub async fn end(etcd: &Connection, seen: Seen, record: Option<&FullRecord>) -> 
         delete_all(LOG),
         delete_all(USED_REQUESTS),
     ];
-    commit(etcd, seen.conditions(), changes).await.map(drop)
+    changes.extend(closed.map(|closed| write(ADMISSION, Some(closed))).transpose()?);
+    commit_or_fail(etcd, seen.conditions(), changes).await
 }
 
 /// Notes why the machine of this name failed, or forgets that.
@@ -201,10 +231,6 @@ fn delete_all(prefix: &str) -> TxnOp {
     TxnOp::delete(prefix, Some(DeleteOptions::new().with_prefix()))
 }
 
-pub async fn write_roster(etcd: &Connection, expected: Option<RecordVersion>, roster: &Roster) -> Result<()> {
-    commit(etcd, vec![record_is_at(expected)], vec![write(ROSTER, Some(roster))?]).await.map(drop)
-}
-
 fn write(key: &str, value: Option<&impl serde::Serialize>) -> Result<TxnOp> {
     Ok(match value {
         Some(value) => TxnOp::put(key, serde_json::to_vec(value)?, None),
@@ -214,6 +240,11 @@ fn write(key: &str, value: Option<&impl serde::Serialize>) -> Result<TxnOp> {
 
 async fn commit(etcd: &Connection, conditions: Vec<Compare>, changes: Vec<TxnOp>) -> Result<bool> {
     Ok(etcd.txn(Txn::new().when(conditions).and_then(changes)).await?.succeeded())
+}
+
+async fn commit_or_fail(etcd: &Connection, conditions: Vec<Compare>, changes: Vec<TxnOp>) -> Result<()> {
+    ensure!(commit(etcd, conditions, changes).await?, Overtaken);
+    Ok(())
 }
 
 pub fn record_is_at(version: Option<RecordVersion>) -> Compare {

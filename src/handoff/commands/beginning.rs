@@ -18,12 +18,13 @@ use crate::handoff::machine::kubeadm_files;
 use crate::handoff::model::annex::Found;
 use crate::handoff::model::group::{self, ClaimId, FullRecord, Seat};
 use crate::handoff::model::observation::{EndpointKind, Intent};
-use crate::handoff::model::reason::FitCheck;
+use crate::handoff::model::reason::{ClusterCheck, FitCheck};
 use crate::handoff::model::record::{AttemptId, NewNode, Phase, Record};
 use crate::handoff::model::size::Size;
 use crate::handoff::model::state::{KubeadmSetup, Memory, State};
 use crate::handoff::model::unedited::Unedited;
 use crate::handoff::model::{record, state};
+use crate::handoff::plan::opening;
 use crate::kube::items;
 use crate::kubeadm::init_config::{InitConfig, text};
 use crate::kubeadm::this_node::normal_prefix;
@@ -55,6 +56,8 @@ pub struct Beginning<'a> {
     pub extras: &'a Extras,
     /// An attempt that has not come as far as starting etcd.
     pub earlier: Option<Memory>,
+    /// The handoffs that this machine has been part of, as far as it remembers.
+    pub past_attempts: Vec<AttemptId>,
 }
 
 impl Beginning<'_> {
@@ -68,6 +71,13 @@ impl Beginning<'_> {
     ) -> Result<(Memory, (Record, Found))> {
         let Opening { view, record, annex, is_resumed, is_later } = opening;
         let own_record = record.as_ref().filter(|_| is_resumed || is_later);
+        let closed = annex.closed_admission.as_ref().map(|(closed, _)| closed);
+        let retries = closed.and_then(|it| it.aborted_attempt).filter(|it| self.past_attempts.contains(it));
+        if let Some(closed) =
+            closed.filter(|_| !self.extras.also_waived.0.contains(&ClusterCheck::AdmissionClosed))
+        {
+            opening::require_no_abort(closed, retries)?;
+        }
         let node = self.new_node(&view)?;
         if let Some(State { node: before, .. }) =
             self.earlier.as_ref().map(|it| &it.state).filter(|_| is_resumed)
@@ -166,6 +176,7 @@ impl Beginning<'_> {
             format: record::FORMAT,
             attempt,
             takes_over_keepalived,
+            kubeadm_runs: Vec::new(),
             access_rules: access_rules::read(&legacy.objects).await?,
             earlier_record: record
                 .clone()
@@ -180,6 +191,7 @@ impl Beginning<'_> {
                 Some(_) => annex.found.and_then(|found| found.earlier_record).map(|it| it.record.attempt),
                 None => record.map(|record| record.attempt),
             },
+            retries,
             seat: match self.earlier.as_ref().filter(|_| is_resumed) {
                 Some(earlier) => earlier.seat,
                 None => {

@@ -3,6 +3,7 @@
 use clap::{ArgMatches, Args, FromArgMatches};
 use strum::VariantArray;
 
+use crate::etcd::MemberId;
 use crate::handoff::model::facts::Orders;
 use crate::handoff::model::group::Wishes;
 use crate::handoff::model::reason::{Check, ClusterCheck, FitCheck};
@@ -42,17 +43,29 @@ impl AlsoWaived {
     }
 }
 
-pub fn waive(orders: &mut Orders, waivers: &Waivers, extras: &Extras) {
-    orders.policy.waived.extend(&waivers.checks);
-    orders.also_waived.extend(&extras.also_waived.0);
-    orders.wishes = wishes(waivers, extras);
+#[derive(Debug, Clone, Default, Args)]
+pub struct Replacements {
+    /// Count this voter, which was added by hand since the handoff began, as a legacy member; may be repeated
+    #[arg(long, value_name = "ID", value_delimiter = ',', value_parser = member_id)]
+    pub take_as_legacy: Vec<MemberId>,
 }
 
-pub fn wishes(waivers: &Waivers, extras: &Extras) -> Wishes {
+fn member_id(text: &str) -> Result<MemberId, &'static str> {
+    text.parse().map_err(|_| "write the member's hexadecimal ID, as `etcd-handoff status` shows it")
+}
+
+pub fn give(orders: &mut Orders, wishes: Wishes) {
+    orders.policy.waived.extend(&wishes.waived);
+    orders.also_waived.extend(&wishes.also_waived);
+    orders.wishes = wishes;
+}
+
+pub fn wishes(waivers: &Waivers, replacements: &Replacements, extras: &Extras) -> Wishes {
     Wishes {
         waived: waivers.checks.iter().copied().collect(),
         also_waived: extras.also_waived.0.iter().copied().collect(),
         no_drain_or_pause: extras.no_drain_or_pause,
+        take_as_legacy: replacements.take_as_legacy.iter().copied().collect(),
         ..Wishes::default()
     }
 }

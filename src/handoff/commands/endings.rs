@@ -1,12 +1,14 @@
 //! What `postkubeadm` and `finish` say at their end.
 
 use super::places;
+use crate::etcd::MemberView;
 use crate::handoff::cluster::join_token;
 use crate::handoff::engine::Run;
 use crate::handoff::model::bulletin::Bulletin;
-use crate::handoff::model::group::{Aim, Group};
+use crate::handoff::model::group::Aim;
 use crate::handoff::model::reason::SINGLE_VOTER_WARNING;
-use crate::handoff::model::record::{Phase, Record};
+use crate::handoff::model::record::Phase;
+use crate::handoff::model::side::{Side, Sides};
 use crate::refusal::Refused;
 use crate::report::Report;
 use crate::text;
@@ -25,7 +27,7 @@ pub fn aborted(reason: &str, is_one_of_several: bool) -> String {
         ),
         false => (
             "the handoff was aborted",
-            "The legacy cluster is as it was found, and this machine is no member of it",
+            "What it did to the legacy cluster is undone, and this machine is no member of it",
         ),
     };
     format!(
@@ -40,7 +42,7 @@ pub fn advise_after(error: &anyhow::Error, run: &Run, report: &Report) {
     if group.is_some_and(|group| group.aim() == Some(Aim::Finish) && group.setback.is_none()) {
         return report.advise(match record.phase {
             Phase::Joining | Phase::Verified | Phase::Retiring => {
-                "the goal is still to finish, so the handoff may go on by itself; `etcd-handoff abort` goes back"
+                "`etcd-handoff status` shows whether the handoff holds; `etcd-handoff finish` goes on, and `etcd-handoff abort` goes back"
             }
             Phase::Removing => "the guardians go on with the removals by themselves, once this is mended",
             Phase::Aborting | Phase::Complete => return,
@@ -54,10 +56,12 @@ pub fn advise_after(error: &anyhow::Error, run: &Run, report: &Report) {
 
 pub fn holding(run: &Run, report: &Report) {
     let Some((record, view)) = run.record().zip(run.view()) else { return };
-    if record.legacy.members.len() == 1 && view.voters().count() == 2 {
+    let legacy = Sides { record, group: run.group(), view }.members(Side::Legacy).count();
+    if legacy == 1 && view.voters().count() == 2 {
         report.warn(SINGLE_VOTER_WARNING);
     }
-    report.say("Holding: this node is a voter with proven data, and the legacy members keep replicating.");
+    let others = if legacy == 0 { "no legacy member is left" } else { "the legacy members keep replicating" };
+    report.say(format_args!("Holding: this node is a voter with proven data, and {others}."));
     match run.group().zip(run.last_look()).zip(run.site.state()) {
         Some(((group, facts), state)) => report.say(format_args!(
             "{} of {} new machines are verified. Next step: {}.\nBefore you delete this machine, run `etcd-handoff abort --machine {}`.",
@@ -72,12 +76,22 @@ pub fn holding(run: &Run, report: &Report) {
     }
 }
 
-pub fn complete(record: &Record, group: Option<&Group>, report: &Report) {
+pub fn complete(sides: Sides, report: &Report) {
+    let Sides { record, group, view } = sides;
     let mut remains = vec![match group {
         Some(_) => "Let Cluster API in, with `etcd-handoff open-gate NAME --wait` against the management cluster, if that is not running.",
         None => "Let more control planes join now, with `etcd-handoff open-gate NAME --wait` against the management cluster: \
          until then this machine holds the only live copy.",
     }.to_owned()];
+    remains.extend(
+        view.members.iter().filter_map(MemberView::ailment).map(|ailment| format!("Mend etcd: {ailment}.")),
+    );
+    for MemberView { member, .. } in sides.members(Side::Unknown) {
+        remains.push(format!(
+            "{member} is on a legacy host, and still a member. Run `etcdctl member remove {}` before you switch that off.",
+            member.id
+        ));
+    }
     if !record.legacy.nodes.is_empty() {
         let nodes = text::list(record.legacy.nodes.iter().map(|node| &node.name));
         remains.push(format!(
@@ -98,10 +112,9 @@ pub fn complete(record: &Record, group: Option<&Group>, report: &Report) {
     if let Some(tokens) = Some(Vec::from_iter(requested)).filter(|tokens| !tokens.is_empty()) {
         remains.push(format!("The join tokens that your kubeadm config names stay: {}.", text::list(tokens)));
     }
-    let removed = text::count(record.legacy.members.len(), "legacy member");
     report.say(format_args!(
-        "The handoff is complete: etcd runs on {}, without its {removed}.\nWhat remains:",
-        group.map_or(record.new_node.name.clone(), places::names)
+        "The handoff is complete: etcd runs on {}.\nWhat remains:",
+        text::list(view.voters().map(|voter| &voter.member.name))
     ));
     remains.iter().for_each(|task| report.say(format_args!("  - {task}")));
     report.set("remains", remains);

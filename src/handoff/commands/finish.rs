@@ -3,14 +3,14 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 
 use super::certificate::TemporaryCertificate;
-use super::choices::{self, Extras, Waivers};
+use super::choices::{self, Extras, Replacements, Waivers};
 use super::reach::Reach;
 use super::{advice, endings};
 use crate::handoff::engine::{self, Run};
-use crate::handoff::model::facts::Command;
+use crate::handoff::model::facts::{Command, Facts};
 use crate::handoff::model::group::Wishes;
 use crate::handoff::model::observation::EndpointKind;
 use crate::handoff::model::reason::Check;
@@ -19,7 +19,7 @@ use crate::handoff::model::state::{Memory, State};
 use crate::handoff::model::step::Ending;
 use crate::handoff::plan::opening::{self, Finishing};
 use crate::kubeadm::block;
-use crate::kubeadm::init_config::USUAL_PATHS;
+use crate::kubeadm::init_config::{self, USUAL_PATHS};
 use crate::node::lock::{self, Lock};
 use crate::node::service::Service;
 use crate::report::{Outcome, Report};
@@ -49,6 +49,8 @@ pub struct Options {
     #[arg(long, value_name = "DIR")]
     pub snapshot_dir: Option<PathBuf>,
     #[command(flatten)]
+    pub replacements: Replacements,
+    #[command(flatten)]
     pub waivers: Waivers,
     /// Print the steps, but change nothing
     #[arg(long)]
@@ -64,7 +66,7 @@ impl Options {
             endpoint_kind: self.endpoint_kind,
             endpoint_timeout_seconds: self.endpoint_timeout.map(|timeout| timeout.as_secs()),
             snapshot_directory: self.snapshot_dir.clone(),
-            ..choices::wishes(&self.waivers, extras)
+            ..choices::wishes(&self.waivers, &self.replacements, extras)
         }
     }
 }
@@ -85,8 +87,13 @@ pub(crate) async fn run_as_hook_with(
                 config.display()
             );
         }
-        if Path::new(USUAL_PATHS[0]).exists() {
-            report.warn("this machine has a config for kubeadm init, but prekubeadm has not run here: no cluster was adopted");
+        let is_for_init = |config: &&Path| config.exists() && !init_config::is_for_join(config);
+        if let Some(config) = USUAL_PATHS.map(Path::new).into_iter().find(is_for_init) {
+            bail!(
+                "prekubeadm has not run here, so no cluster was adopted: with {}, kubeadm init founds an empty one\n  \
+                 fix: take this machine out of the load balancer, delete it, and add prekubeadm to preKubeadmCommands",
+                config.display()
+            );
         }
         tracing::info!("nothing to do: no handoff began on this machine");
         return Ok(Outcome::NothingToDo);
@@ -153,32 +160,37 @@ async fn go_on(
     let certificate = TemporaryCertificate::unless(options.dry_run);
     let cluster = engine::cluster_of(state, certificate.as_ref().map(TemporaryCertificate::directory))?;
     let mut run = Run::new(report, command, cluster, Some(memory.clone()))?;
-    choices::waive(&mut run.orders, &options.waivers, extras);
     (run.deadlines.chosen, run.deadlines.for_places) = (options.endpoint_timeout, timeout);
-    run.orders.wishes = Wishes {
+    let wishes = Wishes {
         endpoint_kind: memory.state.endpoint_kind,
         snapshot_directory: options.snapshot_dir.as_ref().and(memory.state.snapshot_directory.clone()),
         ..options.wishes(extras)
     };
+    choices::give(&mut run.orders, wishes);
     if options.dry_run {
         return engine::rehearse(&mut run).await.map(|()| Outcome::Done);
     }
     memory.save()?;
     crate::crash_point::after("save-state");
+    let warn = |error| report.warn(format!("{error:#}"));
     if is_one_of_several {
         // It pauses this machine's API server for the driver, and tells the others that this machine lives.
-        keep_guardian_running(report).await;
+        keep_guardian_running().await.unwrap_or_else(warn);
     }
 
     let ending = run.until_ended().await;
     endings::set_places(&run, report);
     match ending {
         Ok(Ending::Complete) => {
-            run.record().into_iter().for_each(|record| endings::complete(record, run.group(), report));
+            run.last_look()
+                .and_then(Facts::sides)
+                .into_iter()
+                .for_each(|sides| endings::complete(sides, report));
             Ok(Outcome::Done)
         }
         Ok(Ending::Holding) => {
-            keep_guardian_running(report).await;
+            // Without it nothing on this machine would answer an alarm, or an abort from elsewhere.
+            keep_guardian_running().await.inspect_err(|_| advice::on_membership(&run))?;
             endings::holding(&run, report);
             Ok(Outcome::Holding)
         }
@@ -186,16 +198,15 @@ async fn go_on(
         Err(error) => {
             advice::on_membership(&run);
             endings::advise_after(&error, &run, report);
-            keep_guardian_running(report).await;
+            keep_guardian_running().await.unwrap_or_else(warn);
             Err(error)
         }
     }
 }
 
-async fn keep_guardian_running(report: &Report) {
-    if !Service::Guardian.is_running()
-        && let Err(error) = Service::Guardian.start(&["guardian".into()]).await
-    {
-        report.warn(format!("the guardian does not run: {error:#}"));
+async fn keep_guardian_running() -> Result<()> {
+    if Service::Guardian.is_running() {
+        return Ok(());
     }
+    Service::Guardian.start(&["guardian".into()]).await.context("the guardian does not run")
 }

@@ -7,8 +7,10 @@ use anyhow::Result;
 use crate::handoff::cluster::presence::Presence;
 use crate::handoff::cluster::store;
 use crate::handoff::engine::{self, Courier, Duties, Posting, Run, Turn};
+use crate::handoff::model::annex::GuardianStatus;
 use crate::handoff::model::facts::Command;
 use crate::handoff::model::state::Memory;
+use crate::handoff::plan::opening;
 use crate::handoff::plan::pickup::Post;
 use crate::node::lock::{self, Lock};
 use crate::node::service::Service;
@@ -58,20 +60,27 @@ async fn guard(mut on_disk: Memory) -> Result<()> {
         etcd_prefix: None,
         arguments: Vec::new(),
     });
-    let mut presence = None;
+    let mut presence: Option<Presence> = None;
     // Nobody reads the guardian's result.
     let report = Report::new("guardian", Output::Text);
     let cluster = engine::cluster_of(&on_disk.state, None)?;
     let mut run = Run::new(&report, Command::Guardian, cluster, Some(on_disk.clone()))?;
     let mut resume_at = Instant::now();
     while run.site.state().is_some_and(|state| !state.intent.has_ended()) {
-        let (began, lock) = (Instant::now(), Lock::try_take(lock::RUN)?);
+        let (began, lock) = (Instant::now(), take_the_lock(&mut run).await?);
         let Some(memory) = live_memory()?.filter(|memory| memory.part() == part) else { break };
         let changed = memory != on_disk && Some(&memory) != run.site.memory.as_ref();
         on_disk = memory;
-        if presence.is_none() && began >= resume_at {
-            let (key, name) = (store::guardian_key(on_disk.seat), on_disk.state.node.name.clone().into());
-            presence = Some(Presence::sign_in(engine::cluster_of(&on_disk.state, None)?, key, name));
+        let (node, is_disk_full) = (on_disk.state.node.name.clone(), on_disk.state.is_disk_full());
+        let status = serde_json::to_vec(&GuardianStatus { node, is_disk_full })?;
+        match &presence {
+            Some(presence) => presence.say(status),
+            None if began < resume_at => {}
+            None => {
+                let (cluster, key) =
+                    (engine::cluster_of(&on_disk.state, None)?, store::guardian_key(on_disk.seat));
+                presence = Some(Presence::sign_in(cluster, key, status))
+            }
         }
         if changed || lock.is_none() {
             run.start_over(on_disk.clone())?;
@@ -105,6 +114,16 @@ async fn guard(mut on_disk: Memory) -> Result<()> {
     sign_out(&mut presence).await;
     courier.end().await;
     Ok(())
+}
+
+/// A suspended command keeps the lock for as long as it likes, and must not hold up the way back.
+async fn take_the_lock(run: &mut Run<'_>) -> Result<Option<Lock>> {
+    if let Some(lock) = Lock::try_take(lock::RUN)? {
+        return Ok(Some(lock));
+    }
+    let Some(bypass) = Lock::try_bypass(lock::RUN)? else { return Ok(None) };
+    let is_dismissed = run.observe().await.is_ok_and(|facts| opening::is_dismissed(&facts, run.orders.seat));
+    Ok(is_dismissed.then_some(bypass))
 }
 
 async fn sign_out(presence: &mut Option<Presence>) {

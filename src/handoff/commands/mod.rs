@@ -1,6 +1,7 @@
 //! The handoff's commands. Each prepares a loop, and words the result.
 
 pub mod abort;
+mod abort_summary;
 mod advice;
 mod beginning;
 mod certificate;
@@ -12,6 +13,7 @@ pub mod finish;
 pub mod guardian;
 pub(crate) mod hook;
 pub(crate) mod members;
+pub(crate) mod pending_abort;
 pub(crate) mod places;
 pub mod prekubeadm;
 mod queue;

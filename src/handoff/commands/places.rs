@@ -61,16 +61,11 @@ pub fn names(group: &Group) -> String {
 
 /// What happens if the operator does nothing, where that is not just to hold.
 pub fn outlook(record: &Record, group: &Group, view: &View) -> Option<&'static str> {
-    match (record.phase, group.beyond_the_hold(record, view), &group.setback) {
-        (Phase::Verified, 1.., Some(_)) => Some(
-            "the legacy members are no quorum by themselves now, so unless the handoff goes on within 15 minutes of its \
-             setback, the newest machines withdraw",
-        ),
-        (Phase::Verified, 1.., None) if group.aim() != Some(Aim::Finish) => {
-            Some("the legacy members are no quorum by themselves now, so keep this hold short")
-        }
-        _ => None,
-    }
+    let is_held = group.setback.is_some() || group.aim() != Some(Aim::Finish);
+    (record.phase == Phase::Verified && is_held && group.beyond_the_hold(record, view) > 0).then_some(
+        "the legacy members are no quorum by themselves now, so unless the handoff goes on within 15 minutes, \
+         the newest machines withdraw",
+    )
 }
 
 /// What the operator should do or wait for. It is the same on every machine.

@@ -139,6 +139,8 @@ async fn prepare(
     let keep_in = certificate.as_ref().map(TemporaryCertificate::directory);
 
     let mut earlier = Memory::load()?;
+    let past_attempts =
+        earlier.iter().flat_map(|it| it.retries.into_iter().chain([it.state.attempt])).collect();
     let state = earlier.as_ref().map(|memory| &memory.state);
     let (intent, rebooted) =
         (state.map(|state| state.intent), state.is_some_and(|state| state.has_rebooted()));
@@ -169,6 +171,7 @@ async fn prepare(
         dry_run: options.dry_run,
         has_pulled: false.into(),
         extras,
+        past_attempts,
         earlier: earlier.filter(|memory| !memory.state.intent.has_ended()),
     };
     let mut queue = Queue::new(size);

@@ -1,12 +1,14 @@
 //! The way to etcd that the operator names, or that this node's manifests do.
 
+use std::ffi::OsString;
 use std::path::Path;
 
 use anyhow::{Context, Result};
 
 use crate::etcd::{Cluster, CredentialFlags, Endpoint};
+use crate::handoff::engine;
 use crate::handoff::machine::state_file;
-use crate::handoff::model::state::State;
+use crate::handoff::model::state::{Memory, State};
 use crate::kubeadm::PKI;
 use crate::kubeadm::this_node::EtcdAccess;
 use crate::report::UsageError;
@@ -45,6 +47,26 @@ impl Reach {
             false => access.credentials(&self.credentials).context("cannot use etcd's credentials")?,
         };
         Ok((Cluster::new(access.endpoints.clone(), credentials), access))
+    }
+
+    /// That of this machine's handoff if it has had one, and else this node's.
+    pub(super) fn cluster(&self, memory: Option<&mut Memory>) -> Result<Cluster> {
+        match memory {
+            Some(Memory { state, .. }) => self.amend(state).and_then(|()| engine::cluster_of(state, None)),
+            None => Ok(self.find()?.0),
+        }
+    }
+
+    /// For a service, which has neither this process's directory nor its environment.
+    pub(super) fn arguments(&self) -> Result<Vec<OsString>> {
+        let endpoints = self.given()?.iter().map(|endpoint| endpoint.to_string().into()).collect();
+        Ok([self.credential_arguments(), endpoints].concat())
+    }
+
+    pub(super) fn credential_arguments(&self) -> Vec<OsString> {
+        let CredentialFlags { cacert, cert, key } = self.credentials.absolute();
+        let paths = [("--etcd-cacert", cacert), ("--etcd-cert", cert), ("--etcd-key", key)];
+        paths.into_iter().filter_map(|(flag, path)| Some([flag.into(), path?.into()])).flatten().collect()
     }
 
     /// Adds what the operator gave to what the first machine remembers.

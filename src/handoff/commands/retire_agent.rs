@@ -74,16 +74,10 @@ impl AgentOptions {
         })
     }
 
-    fn credential_arguments(&self) -> Vec<OsString> {
-        let CredentialFlags { cacert, cert, key } = self.credentials.absolute();
-        let paths = [("--etcd-cacert", cacert), ("--etcd-cert", cert), ("--etcd-key", key)];
-        paths.into_iter().filter_map(|(flag, path)| Some([flag.into(), path?.into()])).flatten().collect()
-    }
-
     fn command_line(&self, extras: &Extras) -> Result<Vec<OsString>> {
         Ok(["retire-agent".into(), "--snapshot-dir".into(), std::path::absolute(&self.snapshot_dir)?.into()]
             .into_iter()
-            .chain(self.credential_arguments())
+            .chain(self.reach().credential_arguments())
             .chain(self.no_snapshot.then(|| "--no-snapshot".into()))
             .chain(extras.no_drain_or_pause.then(|| "--no-drain-or-pause".into()))
             .collect())
@@ -112,7 +106,7 @@ pub async fn run_with(options: AgentOptions, extras: Extras, report: &Report) ->
         cluster: run.cluster.another(),
         pki: PKI.into(),
         etcd_prefix: Some(run.settings.etcd_prefix.clone()),
-        arguments: options.credential_arguments(),
+        arguments: options.reach().credential_arguments(),
     });
     let mut agent = Agent { run, word, waiting_since: None, logged: None };
     tracing::info!("waiting for a handoff");

@@ -14,7 +14,7 @@ use crate::handoff::cluster::api::ApiAccess;
 use crate::handoff::cluster::legacy::LegacyCluster;
 use crate::handoff::cluster::topology::Topology;
 use crate::handoff::cluster::{endpoint, look, published};
-use crate::handoff::engine::{self, Run};
+use crate::handoff::engine::Run;
 use crate::handoff::model::annex::Annex;
 use crate::handoff::model::facts::Command;
 use crate::handoff::model::history::History;
@@ -22,8 +22,10 @@ use crate::handoff::model::next::Next;
 use crate::handoff::model::observation::{Intent, Shared};
 use crate::handoff::model::reason;
 use crate::handoff::model::record::{NewNode, Phase, Record};
+use crate::handoff::model::side::{Side, Sides};
 use crate::handoff::model::state::Memory;
 use crate::handoff::plan::cluster::attendance::Attendance;
+use crate::handoff::plan::opening;
 use crate::kubeadm::PKI;
 use crate::kubeadm::this_node::EtcdAccess;
 use crate::report::{Outcome, Report};
@@ -48,12 +50,7 @@ pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
 
 pub(crate) async fn run_with(options: Options, is_brief: bool, report: &Report) -> Result<Outcome> {
     let mut memory = Memory::load()?;
-    let mut cluster = match &mut memory {
-        Some(Memory { state, .. }) => {
-            options.reach.amend(state).and_then(|()| engine::cluster_of(state, None))?
-        }
-        None => options.reach.find()?.0,
-    };
+    let mut cluster = options.reach.cluster(memory.as_mut())?;
     let is_under_way = memory.as_ref().is_some_and(|memory| !memory.state.intent.has_ended());
     let view = find_members(&mut cluster, !is_under_way && options.reach.endpoints.is_empty()).await?;
     let pki = memory.as_ref().map_or(Path::new(PKI), |memory| &memory.state.kubeadm.pki);
@@ -69,6 +66,7 @@ pub(crate) async fn run_with(options: Options, is_brief: bool, report: &Report) 
     }
     let (view, record) = (&shared.view, shared.record.as_ref().map(|(record, _)| record));
     let next = match (record.zip(annex.group.as_ref()), memory) {
+        _ if let Some(first) = first_of_all(&shared, &annex) => first,
         (Some((record, group)), _) => places::next_step(record, group, &annex, view),
         (_, Some(memory)) if is_under_way => next_step_here(cluster, memory, report).await?,
         (_, memory) => next_step(record, view, memory.and_then(|memory| memory.state.abort_reason)),
@@ -96,7 +94,7 @@ pub(crate) async fn survey(
     let (view, record) = (&shared.view, shared.record.as_ref().map(|(record, _)| record));
     let group = annex.group.as_ref();
     show_alarms(&shared, report);
-    members::show(view, record, report);
+    members::show(view, record.map(|record| (record, &annex)), report);
 
     if let Some(Surroundings { api, etcd_prefix }) = &surroundings {
         let prefix = record.map_or(etcd_prefix, |record| &record.legacy.etcd_prefix);
@@ -198,9 +196,15 @@ async fn show_endpoints(record: &Record, nodes: &[&NewNode], report: &Report) {
 
 fn show_retirers(shared: &Shared, annex: &Annex, report: &Report) {
     let armed: Vec<_> = shared.retirers.iter().map(|retirer| &retirer.node).collect();
+    let stopped: Vec<_> =
+        shared.retirers.iter().filter(|it| it.is_stopped_by_hand).map(|it| &it.node).collect();
     let record = shared.record.as_ref().map(|(record, _)| record);
     if !armed.is_empty() || record.is_none_or(|record| record.phase != Phase::Complete) {
-        report.say(format_args!("Will retire by themselves: {}", text::list(&armed)));
+        let serving = armed.iter().filter(|node| !stopped.contains(node));
+        report.say(format_args!("Will retire by themselves: {}", text::list(serving)));
+    }
+    if !stopped.is_empty() {
+        report.say(format_args!("Stopped by `retire`: {}", text::list(&stopped)));
     }
     let vanished = record.map(|record| Attendance { shared, annex, record }.vanished()).unwrap_or_default();
     if !vanished.is_empty() {
@@ -210,7 +214,37 @@ fn show_retirers(shared: &Shared, annex: &Annex, report: &Report) {
         ));
     }
     report.set("retirers", armed);
+    report.set("stoppedRetirers", stopped);
     report.set("vanishedRetirers", vanished);
+}
+
+/// What stands in the way of every other step.
+fn first_of_all(shared: &Shared, annex: &Annex) -> Option<String> {
+    let is_under_way = |record: &&Record| record.phase != Phase::Complete;
+    let record = shared.record.as_ref().map(|(record, _)| record).filter(is_under_way);
+    if let Some(alarm) = shared.alarms.first() {
+        let or_back =
+            record.filter(|it| it.phase.is_reversible()).map_or("", |_| "; or `etcd-handoff abort`");
+        return Some(format!("{}{or_back}", reason::alarm(alarm).fix));
+    }
+    let Some(record) = record else {
+        let (closed, _) = annex.closed_admission.as_ref()?;
+        return opening::require_no_abort(closed, None)
+            .err()
+            .map(|it| format!("none; {}: {}", it.observed, it.fix));
+    };
+    let sides = Sides { record, group: annex.group.as_ref(), view: &shared.view };
+    let unknown: Vec<_> = sides.members(Side::Unknown).map(|view| &view.member).collect();
+    let refusal = (!unknown.is_empty()).then(|| reason::unknown_members(&unknown));
+    let refusal = refusal
+        .or_else(|| reason::full_disks(&annex.full_disks))
+        .filter(|_| record.phase == Phase::Verified)?;
+    Some(format!(
+        "`etcd-handoff finish` would refuse ({}): {}\n  fix: {}",
+        refusal.name(),
+        refusal.observed,
+        refusal.fix
+    ))
 }
 
 /// On a machine with no handoff of its own under way.

@@ -9,6 +9,9 @@ use etcd_client::TxnOp;
 use super::site::Site;
 use crate::clock::timestamp;
 use crate::etcd::{Connection, Credentials, Member, MemberId, proof, snapshot};
+use crate::handoff::cluster::api::ApiAccess;
+use crate::handoff::cluster::kubeadm_objects::Ledger;
+use crate::handoff::cluster::legacy::LegacyCluster;
 use crate::handoff::cluster::store::{self, Seen};
 use crate::handoff::cluster::{after_init, api, legacy, pause, published, restore, trial};
 use crate::handoff::machine::kept_record;
@@ -18,7 +21,6 @@ use crate::handoff::model::group::{FullRecord, Group, Wishes};
 use crate::handoff::model::history::{Entry, History};
 use crate::handoff::model::next::Action;
 use crate::handoff::model::observation::{Intent, Shared};
-use crate::handoff::model::reason::ClusterCheck;
 use crate::handoff::model::record::{Phase, Record, RecordVersion};
 use crate::handoff::model::result::{FullResult, SnapshotCopy};
 use crate::handoff::model::step::Step;
@@ -43,7 +45,10 @@ impl<'a> Executor<'a, '_> {
     pub async fn execute(&mut self, action: &Action) -> Result<()> {
         match action {
             Action::Machine(step) => self.take(step).await?,
-            Action::WriteRoster(roster) => store::write_roster(&self.etcd()?, self.version(), roster).await?,
+            Action::WriteRoster(roster) => {
+                store::write_beside(&self.etcd()?, self.version(), store::roster(roster)?).await?
+            }
+            Action::TakeAsLegacy(members) => self.take_as_legacy(members).await?,
             Action::TryApiServer => {
                 let (new, legacy) = (self.site.local_api()?, self.site.legacy_api(self.record()?).await.ok());
                 let mut trial = trial::run(&new, legacy.as_ref(), &self.site.pki(), &self.result()?).await;
@@ -90,13 +95,11 @@ impl<'a> Executor<'a, '_> {
             Step::WriteRecord => {
                 let (record, found) = self.site.draft.as_ref().context("no check has run")?;
                 kept_record::save(record, found)?;
-                let needs_admission = !self.orders.also_waived.contains(&ClusterCheck::AdmissionClosed);
                 let group = self.orders.seat.map(|seat| Group::begin(seat, record));
-                let (seen, record) = (Seen { needs_admission, ..Seen::of(self.facts) }, record.clone());
-                let entry = self.log_entry(&record)?;
-                if store::begin(&self.etcd()?, seen, &FullRecord { record, group }, found, &entry).await? {
-                    self.site.logbook.has_written(entry.news);
-                }
+                let closed = self.facts.annex.closed_admission.as_ref().map(|(closed, _)| closed);
+                let (record, beside) =
+                    (FullRecord { record: record.clone(), group }, store::beginning(found, closed)?);
+                self.replace_record(&self.etcd()?, Seen::with_admission(self.facts), &record, beside).await?
             }
             Step::StartGuardian => Service::Guardian.start(&["guardian".into()]).await?,
             Step::EditConfig => {
@@ -112,9 +115,7 @@ impl<'a> Executor<'a, '_> {
             Step::UnblockKubeadm => block::lift(&self.site.first_machine()?.kubeadm.config)?,
             Step::Promote(member) => self.changing_membership()?.promote(member.id).await?,
             Step::Hold => self.site.remember(|state| state.intent = Intent::Hold)?,
-            Step::CleanKubeadmConfig => {
-                after_init::tidy(&self.site.local_api()?, self.site.first_machine()?, self.record()?).await?
-            }
+            Step::CleanKubeadmConfig => self.tidy_after_kubeadm().await?,
             Step::CompareData => self.compare_data().await?,
             Step::Enter(phase) => self.enter(*phase).await?,
             Step::MoveLeader { from, to } => self.move_leader(*from, to).await?,
@@ -144,7 +145,8 @@ impl<'a> Executor<'a, '_> {
             Step::DeleteRecord => {
                 self.leave_word_of_the_abort().await?;
                 let earlier = details::record_after_abort(self.record()?, self.facts.annex.found.as_ref());
-                store::end(&self.etcd()?, Seen::of(self.facts), earlier).await?
+                let closed = details::admission_after_abort(self.record()?, self.orders.command);
+                store::end(&self.etcd()?, Seen::of(self.facts), earlier, closed.as_ref()).await?
             }
             Step::Tidy(intent) => self.tidy(*intent)?,
         }
@@ -229,28 +231,43 @@ impl<'a> Executor<'a, '_> {
         Ok(())
     }
 
-    /// With an entry in the log. Gives whether all was still as `seen`.
+    async fn tidy_after_kubeadm(&self) -> Result<()> {
+        after_init::tidy(&self.site.local_api()?, self.site.first_machine()?, self.record()?).await?;
+        if self.site.has_unnoted_kubeadm_run(self.facts) {
+            let found = self.site.found_with(self.facts, Ledger::ended).await?;
+            store::write_beside(&self.etcd()?, self.version(), store::found(&found)?).await?;
+        }
+        Ok(())
+    }
+
+    async fn take_as_legacy(&mut self, members: &[Member]) -> Result<()> {
+        let (mut record, access) = (self.record()?.clone(), ApiAccess::find(&self.site.pki()).ok());
+        let now = LegacyCluster::read(self.etcd()?, &record.legacy.etcd_prefix, access.as_ref()).await?;
+        record.legacy.adopt(members, &now.to_record(&self.shared.view, &record.new_node));
+        let record = FullRecord { record, group: self.facts.annex.group.clone() };
+        self.replace_record(&self.etcd()?, Seen::of(self.facts), &record, Vec::new()).await
+    }
+
+    /// With an entry in the log.
     pub(super) async fn replace_record(
         &mut self,
         etcd: &Connection,
         seen: Seen,
         record: &FullRecord,
         mut beside: Vec<TxnOp>,
-    ) -> Result<bool> {
+    ) -> Result<()> {
         let entry = self.log_entry(&record.record)?;
         beside.push(store::logged(&entry)?);
-        let is_written = store::replace(etcd, seen, record, beside).await?;
-        if is_written {
-            self.site.logbook.has_written(entry.news);
-        }
-        Ok(is_written)
+        store::replace(etcd, seen, record, beside).await?;
+        self.site.logbook.has_written(entry.news);
+        Ok(())
     }
 
     async fn enter(&mut self, phase: Phase) -> Result<()> {
         let record = &FullRecord { record: self.record_in(phase)?, group: self.facts.annex.group.clone() };
         let seen = Seen::of(self.facts);
         let etcd = match phase {
-            Phase::Complete => return store::end(&self.etcd()?, seen, Some(record)).await,
+            Phase::Complete => return store::end(&self.etcd()?, seen, Some(record), None).await,
             Phase::Aborting => self.etcd_for_an_abort()?,
             _ => self.etcd()?,
         };

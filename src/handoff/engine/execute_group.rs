@@ -2,19 +2,19 @@
 
 use std::time::SystemTime;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 use super::execute::Executor;
 use crate::clock::timestamp;
 use crate::etcd::Alarm;
+use crate::handoff::cluster::kubeadm_objects::Ledger;
 use crate::handoff::cluster::presence::Presence;
 use crate::handoff::cluster::store::{self, Overtaken, Seen};
 use crate::handoff::cluster::{restore, trial};
 use crate::handoff::machine::kept_record;
 use crate::handoff::model::change::Change;
 use crate::handoff::model::group::{Driver, FORMAT, FullRecord, Place};
-use crate::handoff::model::reason::ClusterCheck;
-use crate::handoff::model::record::Record;
+use crate::handoff::model::record::{Phase, Record};
 use crate::handoff::model::trial::Trial;
 
 impl Executor<'_, '_> {
@@ -27,15 +27,21 @@ impl Executor<'_, '_> {
         match change {
             Change::ClaimPlace(place) => {
                 let node = &place.node;
-                let found =
-                    self.facts.annex.found.as_ref().context("what the first machine found is missing")?;
-                kept_record::save(&Record { new_node: node.clone(), ..record.clone() }, found)?;
-                seen.needs_admission = !self.orders.also_waived.contains(&ClusterCheck::AdmissionClosed);
-                beside.push(store::failure(&node.name, None)?);
+                let found = self.site.found_with(self.facts, Ledger::with_another_run).await?;
+                kept_record::save(&Record { new_node: node.clone(), ..record.clone() }, &found)?;
+                seen = Seen::with_admission(self.facts);
+                beside.extend([store::failure(&node.name, None)?, store::found(&found)?]);
             }
             Change::FreePlace(place) => {
                 if let Some(failed) = place.as_failed(timestamp()) {
                     beside.push(store::failure(&failed.name, Some(&failed))?);
+                }
+                // Its kubeadm is over, and the hold may go on for days. No departure waits for this.
+                if place.verified_member.is_none()
+                    && record.phase != Phase::Aborting
+                    && let Ok(found) = self.site.found_with(self.facts, Ledger::ended).await
+                {
+                    beside.push(store::found(&found)?);
                 }
             }
             _ => {}
@@ -45,7 +51,7 @@ impl Executor<'_, '_> {
             etcd.disarm(*alarm).await?;
         }
         let record = FullRecord { record, group: Some(group) };
-        ensure!(self.replace_record(&etcd, seen, &record, beside).await?, Overtaken);
+        self.replace_record(&etcd, seen, &record, beside).await?;
         match change {
             // kubeadm has exited, so any abort from now on finds all that it wrote.
             Change::VerifyPlace(..) => kept_record::delete(),

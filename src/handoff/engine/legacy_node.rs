@@ -185,6 +185,7 @@ impl NodeRun<'_> {
             NodeAction::StopServing => {
                 let retirement = Retirement {
                     by_hand: self.command != NodeCommand::Agent,
+                    was_armed: self.progress.forestalls_the_agent(facts),
                     drains: self.settings.drains,
                     stops_keepalived: self.is_keepalived_taken_over(facts).await?,
                     endpoint: self.shared_endpoint(facts).await,
@@ -205,8 +206,10 @@ impl NodeRun<'_> {
                 );
                 let (attempt, node) = (held.record.attempt, self.node.name.clone());
                 let entry = logbook::entry(attempt, node, Some(Phase::Verified), Default::default());
-                if !store::replace(&etcd, seen, &held, vec![store::logged(&entry)?]).await? {
-                    return Ok(());
+                match store::replace(&etcd, seen, &held, vec![store::logged(&entry)?]).await {
+                    // The next look shows why.
+                    Err(error) if error.is::<store::Overtaken>() => return Ok(()),
+                    written => written?,
                 }
             }
             NodeAction::Leave => {

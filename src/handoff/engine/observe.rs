@@ -8,6 +8,7 @@ use super::site::Site;
 use crate::etcd::membership::CommitHistory;
 use crate::handoff::cluster::look;
 use crate::handoff::machine::kubeadm_files::KubeadmFiles;
+use crate::handoff::model::annex::Annex;
 use crate::handoff::model::facts::{Command, Facts};
 use crate::handoff::model::observation::{Kubeadm, Local, Observation, Shared};
 use crate::handoff::model::state::State;
@@ -24,12 +25,14 @@ pub struct Observer {
 
 impl Observer {
     pub async fn observe(&mut self, site: &mut Site<'_>, command: Command) -> Result<Facts> {
-        let (etcd, annex) = match look::at_etcd(&mut site.cluster, &mut self.commits).await? {
+        let (etcd, mut annex) = match look::at_etcd(&mut site.cluster, &mut self.commits).await? {
             Ok((shared, annex)) => (Ok(shared), annex),
-            Err(no_quorum) => (Err(no_quorum.cause), Default::default()),
+            Err(no_quorum) => (Err(no_quorum.cause), Annex::default()),
         };
         let local = match site.state().cloned() {
             Some(state) => {
+                // Its guardian tells the others, and may not be running.
+                annex.full_disks.extend(state.is_disk_full().then(|| state.node.name.clone()));
                 Some(self.machine(site, &state, etcd.as_ref().ok(), command == Command::Prekubeadm).await?)
             }
             None => None,

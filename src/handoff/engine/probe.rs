@@ -37,6 +37,7 @@ pub async fn answer(site: &Site<'_>, question: Question, facts: &Facts) -> Resul
             Ok(())
         }
         Machine(Probe::KubeadmConfigClean) => {
+            ensure!(!site.has_unnoted_kubeadm_run(facts), "what kubeadm wrote has not been noted");
             after_init::require_tidy(&site.local_api()?, site.first_machine()?, record()?).await
         }
         Machine(Probe::EndpointLeadsHere) => {

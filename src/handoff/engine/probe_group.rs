@@ -51,7 +51,7 @@ pub async fn armed_nodes_serve(site: &Site<'_>, retirers: &[Retirer]) -> Result<
         let ready = api::require_ready(&site.api_at(retirer.api_server)?).await;
         ready.with_context(|| retirer.node.clone())
     };
-    try_join_all(retirers.iter().map(ask)).await.map(drop)
+    try_join_all(retirers.iter().filter(|retirer| !retirer.is_stopped_by_hand).map(ask)).await.map(drop)
 }
 
 pub async fn node_is_gone(

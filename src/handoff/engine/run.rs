@@ -12,11 +12,11 @@ use super::site::Site;
 use crate::etcd::{self, Cluster, ErrorKind};
 use crate::handoff::cluster::store::{self, Overtaken};
 use crate::handoff::model::facts::{Command, Facts, Orders, Progress};
-use crate::handoff::model::group::{Group, RunId, Wishes};
+use crate::handoff::model::group::{Group, RunId, Seat, Wishes};
 use crate::handoff::model::history::News;
 use crate::handoff::model::next::{Action, Delay, Next};
 use crate::handoff::model::observation::Policy;
-use crate::handoff::model::record::{Phase, Record};
+use crate::handoff::model::record::{AttemptId, Phase, Record};
 use crate::handoff::model::state::Memory;
 use crate::handoff::model::step::{Ending, Goal, Step};
 use crate::handoff::model::wait::Wait;
@@ -62,6 +62,7 @@ fn orders_from(command: Command, memory: Option<&Memory>) -> Result<(Orders, Dea
         wants_snapshot: state.is_none_or(|state| state.snapshot_directory.is_some()),
         proof_lifetime: deadlines.proof_lifetime(),
         follows: memory.and_then(|memory| memory.follows),
+        retries: memory.and_then(|memory| memory.retries),
         seat: memory.and_then(|memory| memory.seat),
         run: RunId(u32::from_be_bytes(random::bytes()?)),
         wishes: Wishes::default(),
@@ -81,6 +82,18 @@ impl<'a> Run<'a> {
         let (progress, observer) = Default::default();
         let site = Site::new(report, cluster, memory);
         Ok(Self { site, orders, progress, deadlines, observer, last: None, last_action: None })
+    }
+
+    /// Records an abort of this attempt, and leaves the rest to whoever is at work. A new machine gives its `seat`.
+    pub fn to_record_an_abort(
+        report: &'a Report,
+        cluster: Cluster,
+        attempt: AttemptId,
+        seat: Option<Seat>,
+    ) -> Result<Self> {
+        let mut run = Self::new(report, Command::AskToAbort, cluster, None)?;
+        (run.progress.attempt, run.orders.seat) = (Some(attempt), seat);
+        Ok(run)
     }
 
     /// Forgets what this run has established, since someone else may have acted meanwhile.
@@ -163,8 +176,8 @@ impl<'a> Run<'a> {
 
     pub async fn observe(&mut self) -> Result<Facts> {
         let facts = self.observer.observe(&mut self.site, self.orders.command).await?;
+        self.progress.saw(&facts);
         if facts.shared().is_some() {
-            self.progress.saw(&facts);
             self.last = Some(facts.clone());
             self.deadlines.wishes = self.group().and_then(Group::wishes).cloned().unwrap_or_default();
             self.site.report.set("phase", self.phase());
@@ -208,6 +221,7 @@ impl<'a> Run<'a> {
         if previous.is_none() {
             tracing::info!(step = name, phase = self.phase().map(<&str>::from), "{action}");
         }
+        crash_point::after(&format!("before-{name}"));
         let shared = facts.shared().context("etcd has no quorum")?;
         let (site, progress, orders) = (&mut self.site, &mut self.progress, &self.orders);
         if let Err(error) = (Executor { site, progress, orders, facts, shared }).execute(&action).await {

@@ -11,6 +11,7 @@ use anyhow::{Context, Result};
 use super::logbook::{self, Logbook};
 use crate::etcd::{Cluster, Endpoint, View};
 use crate::handoff::cluster::api::{self, ApiAccess};
+use crate::handoff::cluster::kubeadm_objects::{self, Ledger};
 use crate::handoff::cluster::objects::Objects;
 use crate::handoff::cluster::presence::Presence;
 use crate::handoff::machine::{kept_record, state_file};
@@ -18,6 +19,7 @@ use crate::handoff::model::annex::Found;
 use crate::handoff::model::facts::{Facts, Orders, Progress};
 use crate::handoff::model::group::Seat;
 use crate::handoff::model::history::Entry;
+use crate::handoff::model::kubeadm_run::KubeadmRun;
 use crate::handoff::model::observation::{Intent, Shared};
 use crate::handoff::model::record::{AttemptId, Phase, Record};
 use crate::handoff::model::state::{Memory, State};
@@ -195,6 +197,24 @@ impl<'a> Site<'a> {
             prefix: record.legacy.etcd_prefix.clone(),
             api_servers: api_servers.unwrap_or_default(),
         })
+    }
+
+    /// What the first machine found, with the runs of kubeadm that `runs` makes of the objects as they are now.
+    pub async fn found_with(&self, facts: &Facts, runs: fn(Ledger) -> Vec<KubeadmRun>) -> Result<Found> {
+        let record = self.own_record(facts)?;
+        let found = facts.annex.found.clone().context("what the first machine found is missing")?;
+        let api_servers = [staying_api_servers(facts, &record), vec![record.new_node.api_server()]].concat();
+        let objects = self.objects(facts.shared().context("etcd has no quorum")?, &record, &api_servers)?;
+        Ok(Found { kubeadm_runs: runs(Ledger::read(&objects, &record, Some(&found)).await?), ..found })
+    }
+
+    /// Whether this machine's run of kubeadm has yet to be noted. After its proof, a change may be the operator's.
+    pub fn has_unnoted_kubeadm_run(&self, facts: &Facts) -> bool {
+        let is_joining = match facts.annex.group.as_ref().zip(self.seat()) {
+            Some((group, seat)) => group.place(seat.claim).is_some_and(|own| own.verified_member.is_none()),
+            None => facts.record().is_some_and(|record| record.phase == Phase::Joining),
+        };
+        is_joining && kubeadm_objects::has_open_run(facts.annex.found.as_ref())
     }
 
     /// What this attempt found: from etcd, or once it has been aborted there, from this machine's copy.

@@ -30,6 +30,8 @@ const HEALTH_CHECKS: Duration = Duration::from_secs(6);
 enum Mark {
     /// The operator retired this node, so only the operator undoes it.
     ByHand,
+    /// But it was armed for the handoff under way, so an abort undoes it too.
+    WasArmed,
     EtcdMoved,
     /// Holds the address that the kubelet used before.
     KubeletServer,
@@ -58,6 +60,7 @@ impl Mark {
 /// How a control plane stops serving.
 pub struct Retirement {
     pub by_hand: bool,
+    pub was_armed: bool,
     pub drains: bool,
     pub stops_keepalived: bool,
     /// The cluster's, as `HOST:PORT`.
@@ -120,6 +123,7 @@ impl LegacyNode {
                 || Mark::KeepalivedStopped.is_set()
                 || RETIRED.holds_any_serving()?,
             by_hand: Mark::ByHand.is_set(),
+            was_armed: Mark::WasArmed.is_set(),
             etcd_set_aside: Mark::EtcdMoved.is_set(),
             emptied: emptied_data_directory()?,
             agent_installed: Service::Retire.is_installed(),
@@ -135,7 +139,10 @@ impl LegacyNode {
     }
 
     pub async fn stop_serving(&self, retirement: &Retirement) -> Result<()> {
-        let mark = || if retirement.by_hand { Mark::ByHand.set() } else { Ok(()) };
+        let marks = [(Mark::WasArmed, retirement.was_armed), (Mark::ByHand, true)];
+        let mark = || {
+            marks.iter().filter(|(_, is_due)| retirement.by_hand && *is_due).try_for_each(|(it, _)| it.set())
+        };
         // First, so that the address is never on a node whose haproxy has no API server left.
         if retirement.stops_keepalived {
             mark().and_then(|()| Mark::KeepalivedStopped.set())?;
@@ -195,7 +202,9 @@ impl LegacyNode {
             tokio::time::sleep(HEALTH_CHECKS).await;
             keepalived::start().await?;
         }
-        for mark in [Mark::KeepalivedStopped, Mark::KubeletServer, Mark::EtcdMoved, Mark::ByHand] {
+        for mark in
+            [Mark::KeepalivedStopped, Mark::KubeletServer, Mark::EtcdMoved, Mark::ByHand, Mark::WasArmed]
+        {
             files::remove_if_present(&mark.path())?;
         }
         RETIRED.remove_if_empty();

@@ -11,6 +11,9 @@ use crate::node::{RUN_DIRECTORY, STATE_DIRECTORY};
 use crate::pki::{Authority, Certificate};
 use crate::{files, stored_format};
 
+/// etcd allocates the next file of its write-ahead log whole.
+const WAL_FILE_BYTES: u64 = 64_000_000;
+
 impl State {
     pub fn path() -> PathBuf {
         Path::new(STATE_DIRECTORY).join("state.json")
@@ -27,6 +30,10 @@ impl State {
 
     pub fn has_rebooted(&self) -> bool {
         !boot_mark().exists()
+    }
+
+    pub fn is_disk_full(&self) -> bool {
+        files::disk_of(&self.kubeadm.etcd_data).is_ok_and(|disk| disk.free_bytes < WAL_FILE_BYTES)
     }
 
     /// When the verified snapshot was written, if it is still whole on disk.

@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::group::{ClaimId, Driver, FailedMachine, FullRecord, Group, Seat};
 use super::history::Entry;
+use super::kubeadm_run::KubeadmRun;
 use super::record::{AttemptId, Retirer};
 use crate::etcd::MemberId;
 
@@ -16,7 +17,8 @@ use crate::etcd::MemberId;
 pub struct Annex {
     pub roster: Option<Roster>,
     pub found: Option<Found>,
-    pub closed_admission: Option<ClosedAdmission>,
+    /// With the revision at which it closed.
+    pub closed_admission: Option<(ClosedAdmission, i64)>,
     /// The stacked member of each retirer that names one, by its API server.
     pub retirers_members: BTreeMap<SocketAddr, MemberId>,
     /// The nodes whose agents cannot read the record of a handoff to several machines.
@@ -27,6 +29,8 @@ pub struct Annex {
     pub driver: Option<(Driver, i64)>,
     /// Those of its machines whose guardians are signed in.
     pub guardians: BTreeSet<ClaimId>,
+    /// The new machines on which etcd's disk is full, by name.
+    pub full_disks: BTreeSet<String>,
     pub failures: Vec<FailedMachine>,
     /// The record has not changed since the latest of them.
     pub has_just_failed: bool,
@@ -70,6 +74,17 @@ pub struct Found {
     /// The new machines' keepalived can hold the legacy endpoint, so a retiring node stops its own.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub takes_over_keepalived: bool,
+    /// Oldest first. Until the first has ended there is none, since the rest says what that began with.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub kubeadm_runs: Vec<KubeadmRun>,
+}
+
+/// The value of a guardian's leased key.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct GuardianStatus {
+    pub node: String,
+    pub is_disk_full: bool,
 }
 
 /// The value of a retirer's leased key.
@@ -84,9 +99,12 @@ pub struct Word {
     pub reads_format: u32,
 }
 
-/// No handoff may begin, since `open-gate --retry` is deleting this Machine.
+/// No handoff may begin, since `open-gate --retry` is deleting this Machine, or the handoff to it was aborted.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct ClosedAdmission {
     pub format: u32,
     pub machine: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub aborted_attempt: Option<AttemptId>,
 }

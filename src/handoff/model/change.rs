@@ -17,6 +17,8 @@ pub enum Change {
     /// So many stay open.
     ClosePlaces(usize),
     NoteSetback(Setback),
+    /// The goal becomes to hold, so that only another `finish` goes on.
+    Halt(Setback),
     /// With the reason.
     LeavePlace(Box<Place>, String),
     /// These leave, so that the legacy members are a quorum again.
@@ -43,22 +45,25 @@ impl Change {
                 own.for_each(|place| place.verified_member = Some(*member));
                 (record.phase, group.setback) = (Phase::Verified, None);
             }
-            Self::OpenPlaces => group.open = group.wanted.count(),
+            Self::OpenPlaces => (group.open, group.is_opened) = (group.wanted.count(), true),
             Self::ClosePlaces(open) => group.open = *open,
             Self::NoteSetback(setback) => {
                 (record.phase, group.setback) = (Phase::Verified, Some(setback.clone()))
+            }
+            Self::Halt(setback) => {
+                record.phase = Phase::Verified;
+                hold(group, setback);
             }
             Self::LeavePlace(place, reason) => dismiss(place, reason, record, group),
             Self::Shrink(places, setback) => {
                 let reason = format!("the handoff did not go on: {}", setback.observed);
                 places.iter().for_each(|place| dismiss(place, &reason, record, group));
-                group.goal.iter_mut().for_each(|goal| goal.aim = Aim::Hold);
-                group.setback = Some(setback.clone());
+                hold(group, setback);
             }
             Self::FreePlace(freed) => {
                 group.places.retain(|place| place.claim != freed.claim);
                 // The later places open only after new proofs.
-                group.open = group.open.min(at_a_hold);
+                (group.open, group.is_opened) = (group.open.min(at_a_hold), false);
                 if let Some(oldest) = group.places.first() {
                     record.new_node = oldest.node.clone();
                 }
@@ -76,6 +81,11 @@ impl Change {
             }
         }
     }
+}
+
+fn hold(group: &mut Group, setback: &Setback) {
+    group.goal.iter_mut().for_each(|goal| goal.aim = Aim::Hold);
+    (group.is_opened, group.setback) = (false, Some(setback.clone()));
 }
 
 /// With the last machine, that is an abort.
@@ -97,9 +107,15 @@ impl fmt::Display for Change {
             Self::VerifyPlace(..) => f.write_str("record that this machine is verified"),
             Self::OpenPlaces => f.write_str("open the remaining places"),
             Self::ClosePlaces(open) => {
-                write!(f, "keep only {} open, since a legacy member is gone", text::count(*open, "place"))
+                write!(
+                    f,
+                    "keep only {} open, so that the legacy members stay a quorum",
+                    text::count(*open, "place")
+                )
             }
-            Self::NoteSetback(setback) => write!(f, "hold, because {}", setback.observed),
+            Self::NoteSetback(setback) | Self::Halt(setback) => {
+                write!(f, "hold, because {}", setback.observed)
+            }
             Self::LeavePlace(place, reason) => {
                 write!(f, "record that {} leaves, because {reason}", place.node.name)
             }

@@ -9,11 +9,14 @@ use super::change::Change;
 use super::group::{ClaimId, Group, RunId, Seat, Wishes};
 use super::next::{Action, Concern, Delay, Question};
 use super::observation::{Observation, Policy, Shared};
+use super::outage::Outage;
 use super::reason::{Check, ClusterCheck};
 use super::record::{AttemptId, Phase, Record};
+use super::side::Sides;
 use super::step::{Goal, Step};
 use super::trial::Trial;
 use super::wait::Wait;
+use crate::etcd::AlarmKind;
 use crate::etcd::hash::Hashes;
 
 /// One look at the cluster and at this machine.
@@ -44,6 +47,10 @@ impl Facts {
     pub fn own_record(&self, progress: &Progress) -> Option<&Record> {
         let attempt = self.observation.local.as_ref().map(|local| local.attempt).or(progress.attempt);
         self.record().filter(|record| attempt.is_none_or(|attempt| attempt == record.attempt))
+    }
+
+    pub fn sides(&self) -> Option<Sides<'_>> {
+        Some(Sides { record: self.record()?, group: self.annex.group.as_ref(), view: &self.shared()?.view })
     }
 
     /// Whether the record is that of this machine's attempt, and names this machine.
@@ -86,11 +93,19 @@ pub struct Progress {
     /// The waits whose deadline has passed, each with what it last saw.
     pub expired: BTreeMap<Delay, String>,
     pub considered: BTreeSet<Concern>,
+    pub outage: Outage,
+    saw_corruption: bool,
 }
 
 impl Progress {
     pub fn saw(&mut self, facts: &Facts) {
         self.attempt = self.attempt.or(facts.record().map(|record| record.attempt));
+        self.outage.saw(facts.shared(), facts.annex.group.as_ref(), facts.now);
+        let Some(shared) = facts.shared() else { return };
+        // A comparison from before the alarm proves nothing about it.
+        let is_corrupt = shared.alarms.iter().any(|alarm| alarm.kind == AlarmKind::Corrupt);
+        self.hashes.take_if(|_| is_corrupt && !self.saw_corruption);
+        self.saw_corruption = is_corrupt;
     }
 
     /// Notes an action that has succeeded.
@@ -113,7 +128,7 @@ impl Progress {
     pub fn waits_for(&mut self, delay: Delay, facts: &Facts) {
         match delay {
             Delay::Machine(Wait::Operator) if facts.annex.group.is_some() => {
-                *self = Self { attempt: self.attempt, ..Self::default() }
+                *self = Self { attempt: self.attempt, outage: self.outage.clone(), ..Self::default() }
             }
             Delay::Driver | Delay::Places => self.expired.retain(|delay, _| *delay == Delay::Places),
             _ => {}
@@ -131,7 +146,7 @@ pub enum Command {
     },
     Finish,
     Abort,
-    /// An `abort` that finds another command at work. It tells that one through the record.
+    /// An `abort` without the machine's lock. It only records the abort, for those that are at work.
     AskToAbort,
 }
 
@@ -158,7 +173,9 @@ pub struct Orders {
     pub proof_lifetime: Duration,
     /// The complete handoff whose record this one replaces, and puts back if it is aborted.
     pub follows: Option<AttemptId>,
-    /// The rest is for a handoff to several machines.
+    /// The aborted handoff that this machine was part of, whose closing of admission does not keep it out.
+    pub retries: Option<AttemptId>,
+    /// The rest is for a handoff to several machines. A run on a new machine has its seat, with or without the lock.
     pub seat: Option<Seat>,
     pub run: RunId,
     /// This command's flags, as it would record them with the goal.

@@ -37,6 +37,9 @@ pub struct Group {
     pub wanted: Size,
     /// How many places may be taken so far.
     pub open: usize,
+    /// The proofs have held, so the places beyond a hold are open too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_opened: bool,
     /// `None` until the first `postkubeadm`.
     pub goal: Option<GroupGoal>,
     /// Those that are taken, oldest first.
@@ -97,6 +100,8 @@ pub struct Wishes {
     pub waived: BTreeSet<Check>,
     pub also_waived: BTreeSet<ClusterCheck>,
     pub no_drain_or_pause: bool,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub take_as_legacy: BTreeSet<MemberId>,
 }
 
 /// A refusal, as it is stored.
@@ -154,7 +159,8 @@ impl Group {
     /// With the first machine in its place.
     pub fn begin(seat: Seat, record: &Record) -> Self {
         let (wanted, open) = (seat.wanted, seat.wanted.at_a_hold(record.legacy.members.len()));
-        let mut group = Self { wanted, open, goal: None, places: Vec::new(), setback: None };
+        let mut group =
+            Self { wanted, open, is_opened: false, goal: None, places: Vec::new(), setback: None };
         group.places.push(group.next_place(seat.claim, &record.new_node));
         group
     }
@@ -171,7 +177,7 @@ impl Group {
 
     /// By its name or its address.
     pub fn named(&self, machine: &str) -> Result<&Place, Refusal> {
-        let is_meant = |it: &&Place| it.node.name == machine || machine.parse() == Ok(it.node.address);
+        let is_meant = |it: &&Place| it.node.goes_by(machine);
         self.places.iter().find(is_meant).ok_or_else(|| {
             let names = text::list(self.places.iter().map(|place| &place.node.name));
             let observed = format!("{machine:?} has no place in this handoff");
@@ -192,9 +198,10 @@ impl Group {
         self.places.iter().find(|place| place.state() != PlaceState::Verified)
     }
 
-    /// How many places a hold has, beside the legacy members that are left.
+    /// How many places a hold has, beside the other voters that there are now.
     pub fn at_a_hold(&self, record: &Record, view: &View) -> usize {
-        self.wanted.at_a_hold(view.voters().filter(|voter| record.legacy.has_member(voter.member.id)).count())
+        let is_other = |it: &Member| record.legacy.has_member(it.id) || self.place_of(it).is_none();
+        self.wanted.at_a_hold(view.voters().filter(|voter| is_other(&voter.member)).count())
     }
 
     /// How many more new machines there are than the legacy members can do without.

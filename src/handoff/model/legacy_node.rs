@@ -52,6 +52,8 @@ pub struct ControlPlane {
     pub touched: bool,
     /// The operator retired it, so only the operator undoes that.
     pub by_hand: bool,
+    /// It was armed for the handoff under way then, so an abort undoes it too.
+    pub was_armed: bool,
     pub etcd_set_aside: bool,
     /// The data directory of its retired etcd, if that holds no data.
     pub emptied: Option<PathBuf>,
@@ -149,6 +151,7 @@ pub enum NodeEnding {
 impl NodeNext {
     /// Brings an agent's word up to date. Without a quorum nothing has changed, so it stands.
     pub fn amend(&self, word: &mut Retirer, facts: &NodeFacts) {
+        word.is_stopped_by_hand = facts.node.by_hand && !facts.node.api_server_in_service;
         (word.retired_for, word.returned_for) = match self {
             Self::Rest { retired_for, returned_for } => (*retired_for, *returned_for),
             _ if facts.etcd.is_err() => return,
@@ -206,6 +209,12 @@ impl NodeProgress {
             NodeAction::CallOff => self.called_off = true,
             NodeAction::Leave => self.left = true,
         }
+    }
+
+    /// Whether a `retire` that stops this node now only does early what its agent was to do.
+    pub fn forestalls_the_agent(&self, facts: &NodeFacts) -> bool {
+        let is_armed = facts.node.agent_installed && !facts.node.by_hand && !self.started_agent;
+        is_armed && facts.record().is_some_and(|record| record.phase.is_reversible())
     }
 
     /// Notes a look, before it is planned on. Without a quorum, or under an alarm, no record can be written.

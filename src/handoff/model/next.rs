@@ -8,7 +8,7 @@ use super::group::{ClaimId, Place};
 use super::observation::Probe;
 use super::step::{Ending, Plan, Step};
 use super::wait::Wait;
-use crate::etcd::Alarm;
+use crate::etcd::{Alarm, Member};
 use crate::refusal::Refusal;
 use crate::{rule, text};
 
@@ -74,6 +74,8 @@ pub enum Question {
 pub enum Concern {
     Unarmed,
     Excused,
+    UnknownMembers,
+    FullDisks,
     LegacyEndpoint,
     NewNode,
     AccessRules,
@@ -89,6 +91,8 @@ pub enum Concern {
 pub enum Action {
     Machine(Step),
     WriteRoster(Roster),
+    /// Record these voters, which someone added by hand, as legacy members.
+    TakeAsLegacy(Vec<Member>),
     TryApiServer,
     /// In one go, since the next write raises the alarm again.
     DisarmAndAbort(Alarm),
@@ -119,6 +123,7 @@ impl fmt::Display for Action {
             Self::WriteRoster(roster) => {
                 write!(f, "record that {} must retire", text::list(roster.nodes.iter().map(|it| &it.node)))
             }
+            Self::TakeAsLegacy(members) => write!(f, "record {} as legacy", text::list(members)),
             Self::TryApiServer => {
                 f.write_str("test that this node's API server serves and admits what a legacy one does")
             }

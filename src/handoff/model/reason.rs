@@ -1,10 +1,13 @@
 //! The names of the handoff's refusals.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::record::{Phase, Record};
-use crate::etcd::{Alarm, AlarmKind};
+use crate::etcd::{Alarm, AlarmKind, Member};
 use crate::refusal::{Reason, Refusal};
+use crate::text;
 
 #[derive(
     Debug,
@@ -62,6 +65,7 @@ pub enum Check {
     LocalApiServer,
     Endpoint,
     Retirement,
+    UnknownMember,
     NoHandoff,
     RecordMissing,
     TooLateToAbort,
@@ -224,11 +228,42 @@ pub fn alarm(alarm: &Alarm) -> Refusal {
         AlarmKind::NoSpace => {
             "compact and defragment etcd or raise its quota, then run `etcdctl alarm disarm`"
         }
-        AlarmKind::Corrupt => {
-            "replace that member with `etcd-handoff member replace`, then run `etcdctl alarm disarm`"
+        // etcd names no member if no majority of their hashes agrees.
+        AlarmKind::Corrupt if alarm.member.0 == 0 => {
+            "find the member that differs with `etcdctl endpoint hashkv --cluster`, remove it with \
+             `etcdctl member remove ID`, then run `etcdctl alarm disarm`"
         }
+        AlarmKind::Corrupt => &format!(
+            "remove that member with `etcdctl member remove {}`, run `etcdctl alarm disarm`, and join it again",
+            alarm.member
+        ),
     };
     Check::Alarm.refuse(format!("member {} has raised the alarm {}", alarm.member, alarm.kind), fix)
+}
+
+pub fn unknown_members(members: &[&Member]) -> Refusal {
+    let observed = format!(
+        "the handoff does not know {}, which would stay in etcd after the legacy hosts are off",
+        text::list(members)
+    );
+    let ids = text::joined(members.iter().map(|member| member.id), ",");
+    let fix = match members.iter().any(|member| member.is_learner) {
+        true => "promote the learner with `etcdctl member promote ID`, or remove it; then run `etcd-handoff finish`".into(),
+        false => format!(
+            "if it belongs to the legacy side, run `etcd-handoff retire --on-handoff` on its control plane, then \
+             `etcd-handoff finish --take-as-legacy {ids}`; else remove it, or keep it with --skip-check unknown-member"
+        ),
+    };
+    Check::UnknownMember.refuse(observed, fix)
+}
+
+pub fn full_disks(nodes: &BTreeSet<String>) -> Option<Refusal> {
+    let observed = format!(
+        "etcd's disk is full on {}, so that member stops as soon as it needs room",
+        text::list(nodes)
+    );
+    let fix = "make room there; then run `etcd-handoff finish`";
+    (!nodes.is_empty()).then(|| Check::DiskSpace.refuse(observed, fix))
 }
 
 pub const SINGLE_VOTER_WARNING: &str = "the legacy etcd has one voter, so once the new member is promoted, \

@@ -54,8 +54,16 @@ impl NewNode {
         SocketAddr::new(self.address, self.api_port)
     }
 
+    /// Its name, or its address.
+    pub fn goes_by(&self, machine: &str) -> bool {
+        self.name == machine || machine.parse() == Ok(self.address)
+    }
+
+    /// An operator can change a member's peer URLs, but only the member itself its name and client URLs.
     pub fn owns(&self, member: &Member) -> bool {
+        let serves_here = |url: &String| url.parse().is_ok_and(|url: Endpoint| url == self.client_url);
         member.peer_urls.iter().any(|url| self.peer_urls.contains(url))
+            || (member.name == self.name && member.client_urls.iter().any(serves_here))
     }
 }
 
@@ -80,6 +88,29 @@ impl Legacy {
 
     pub fn has_member(&self, id: MemberId) -> bool {
         self.members.iter().any(|member| member.id == id)
+    }
+
+    /// Whether a member, under whatever ID, runs where the legacy side does.
+    pub fn hosts(&self, member: &Member) -> bool {
+        self.members.iter().any(|it| member.may_replace(it)) || self.nodes.iter().any(|it| it.hosts(member))
+    }
+
+    /// Takes in members that were added by hand, with their control planes. `now` is the cluster as it is.
+    pub fn adopt(&mut self, adopted: &[Member], now: &Legacy) {
+        let is_replaced =
+            |old: &Member| !now.has_member(old.id) && adopted.iter().any(|it| it.may_replace(old));
+        self.members.retain(|old| !is_replaced(old));
+        self.members.extend_from_slice(adopted);
+        for node in now.nodes.iter().filter(|node| adopted.iter().any(|member| node.hosts(member))) {
+            match self.nodes.iter_mut().find(|old| old.name == node.name) {
+                Some(old) => *old = node.clone(),
+                None => self.nodes.push(node.clone()),
+            }
+            let is_missing =
+                |it: &&SocketAddr| node.addresses.contains(&it.ip()) && !self.api_servers.contains(it);
+            let missing: Vec<_> = now.api_servers.iter().filter(is_missing).collect();
+            self.api_servers.extend(missing);
+        }
     }
 }
 
@@ -137,6 +168,9 @@ pub struct Retirer {
     pub returned_for: Option<RecordVersion>,
     pub snapshot: Option<Snapshot>,
     pub problem: Option<String>,
+    /// A plain `retire` has stopped its API server.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_stopped_by_hand: bool,
 }
 
 impl LegacyNode {
@@ -161,6 +195,7 @@ impl Retirer {
             returned_for: None,
             snapshot: None,
             problem: None,
+            is_stopped_by_hand: false,
         }
     }
 }

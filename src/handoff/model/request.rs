@@ -129,6 +129,7 @@ impl Order {
             }
         };
         words.extend(wishes.waived_names().map(|name| format!("--skip-check={name}")));
+        words.extend(wishes.take_as_legacy.iter().map(|id| format!("--take-as-legacy={id}")));
         words.extend(wishes.no_drain_or_pause.then(|| "--no-drain-or-pause".into()));
         words.extend(dry_run.then(|| "--dry-run".into()));
         words

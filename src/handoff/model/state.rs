@@ -63,6 +63,9 @@ pub struct Memory {
     pub no_drain_or_pause: bool,
     /// The complete handoff whose record this one replaces.
     pub follows: Option<AttemptId>,
+    /// The aborted handoff that this machine was part of before.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retries: Option<AttemptId>,
     /// `None` in a handoff to one machine.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub seat: Option<Seat>,

@@ -1,11 +1,11 @@
 //! What a command sets out to do, given what this machine remembers of a handoff.
 
-use crate::handoff::model::annex::Annex;
-use crate::handoff::model::facts::Command;
-use crate::handoff::model::group::Place;
+use crate::handoff::model::annex::{Annex, ClosedAdmission};
+use crate::handoff::model::facts::{Command, Facts};
+use crate::handoff::model::group::{Place, Seat};
 use crate::handoff::model::observation::{EndpointKind, Intent};
-use crate::handoff::model::reason::{self, Check, GroupCheck, RequestCheck};
-use crate::handoff::model::record::{AttemptId, Record};
+use crate::handoff::model::reason::{self, Check, ClusterCheck, GroupCheck, RequestCheck};
+use crate::handoff::model::record::{AttemptId, Phase, Record};
 use crate::refusal::Refusal;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -54,8 +54,8 @@ pub fn finishing(command: Command, intent: Intent) -> Result<Finishing, Refusal>
                 Check::NoHandoff.refuse("there is no hold to end, since postkubeadm has not run", fix)
             );
         }
-        // Only an operator's `finish` overrules an abort that has not reached the record yet.
-        (Intent::Abort, Command::Postkubeadm { .. }) => Finishing::Run(Intent::Abort),
+        // Also if the abort has not reached the record yet.
+        (Intent::Abort, _) => Finishing::Run(Intent::Abort),
         (_, Command::Postkubeadm { hold: true }) => Finishing::Run(Intent::Hold),
         _ => Finishing::Run(Intent::Finish),
     })
@@ -81,6 +81,35 @@ pub fn aborting(attempt: AttemptId, intent: Intent, current: Option<&Record>) ->
     }
 }
 
+/// Whether an abort that was refused in this way can be recorded later, once etcd is mended.
+pub fn abort_stays_pending(refusal: &Refusal) -> bool {
+    [Check::Alarm, Check::Quorum, Check::DataEquality].into_iter().any(|check| refusal.is(check))
+}
+
+/// Whether the record has this new machine leave, or has no place for it any more.
+pub fn is_dismissed(facts: &Facts, seat: Option<Seat>) -> bool {
+    let own = facts.annex.group.as_ref().zip(seat).and_then(|(group, seat)| group.place(seat.claim));
+    match facts.record().filter(|_| facts.is_recorded(seat)) {
+        Some(record) => record.phase == Phase::Aborting || own.is_some_and(|own| own.leaving.is_some()),
+        None => {
+            facts.shared().is_some() && facts.observation.local.as_ref().is_some_and(|it| it.was_recorded)
+        }
+    }
+}
+
+/// After an abort, only a machine that took part in it may begin again. `retries` is this machine's last handoff.
+pub fn require_no_abort(closed: &ClosedAdmission, retries: Option<AttemptId>) -> Result<(), Refusal> {
+    if closed.aborted_attempt.is_none() || closed.aborted_attempt == retries {
+        return Ok(());
+    }
+    let observed =
+        format!("the handoff to {} was aborted, and no other machine may begin one", closed.machine);
+    Err(Refusal::new(ClusterCheck::AdmissionClosed, observed, format!("to try again, {HOW_TO_REOPEN}")))
+}
+
+pub const HOW_TO_REOPEN: &str = "run `etcd-handoff open-gate --retry` for this Cluster; or, without Cluster API, \
+    `etcd-handoff abort --reopen` on a legacy control plane";
+
 /// For `--attempt`.
 pub fn require_attempt(asked: Option<AttemptId>, found: AttemptId) -> Result<(), Refusal> {
     let Some(asked) = asked.filter(|asked| *asked != found) else { return Ok(()) };
@@ -97,7 +126,7 @@ pub fn require_attempt(asked: Option<AttemptId>, found: AttemptId) -> Result<(),
 pub fn leaver(machine: &str, record: Option<&Record>, annex: &Annex) -> Result<Option<Place>, Refusal> {
     match (record, &annex.group) {
         (Some(_), Some(group)) => group.named(machine).cloned().map(Some),
-        (Some(record), None) if record.new_node.name == machine => Ok(None),
+        (Some(record), None) if record.new_node.goes_by(machine) => Ok(None),
         (Some(record), None) => {
             let observed = format!("the handoff is to {} alone, not to {machine:?}", record.new_node.name);
             Err(GroupCheck::NoSuchMachine.refuse(observed, "name that machine, or leave out --machine"))

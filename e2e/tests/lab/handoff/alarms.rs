@@ -1,11 +1,11 @@
 //! Alarms and stale proofs, in a hold and in the phase `removing`.
 
 use anyhow::Result;
-use etcd_client::{AlarmAction, AlarmOptions, AlarmType};
 use lab::cluster::{Layout, Legacy, Settings, flags};
 use lab::repair::paused;
 use lab::scenario::{AsFound, Bootstrap, arm_retirement};
 
+use super::equality::{AS_WRITTEN, ROTTEN, replace_on_disk};
 use super::*;
 
 #[tokio::test]
@@ -56,9 +56,7 @@ async fn a_removal_that_is_resumed_a_day_later_makes_its_proofs_again() -> Resul
 
     first.sh("touch -d yesterday /var/lib/etcd-handoff/snapshot-*").await?;
     let (etcd, members) = (legacy.etcd_at(&first).await?, legacy.members(&first).await?);
-    let mut raiser = AlarmOptions::new();
-    raiser.with_member(members[1].id.0);
-    etcd.client().alarm(AlarmAction::Activate, AlarmType::Nospace, Some(raiser)).await?;
+    raise_alarm(&etcd, members[1].id, AlarmType::Nospace).await?;
     refused(first.handoff(&["finish"]).await?, &["alarm"])?;
     kill_guardian(&first).await?;
     assert_eq!(legacy.members(&first).await?, members);
@@ -70,5 +68,30 @@ async fn a_removal_that_is_resumed_a_day_later_makes_its_proofs_again() -> Resul
         &finish.json()["remains"].to_string(),
         &[finish.json()["snapshot"]["path"].as_str().unwrap()],
     );
+    Ok(())
+}
+
+/// etcd raises that one if no majority of the members' hashes agrees.
+#[tokio::test]
+async fn an_abort_disarms_a_corrupt_alarm_of_no_member_only_once_the_legacy_members_are_equal() -> Result<()>
+{
+    let legacy = Legacy::bare(Layout::External(3)).await?;
+    let (old, victim, first) = (&legacy.control_planes[0], &legacy.etcd[2], legacy.first_machine().await?);
+    let etcd = legacy.etcd_at(&legacy.etcd[0]).await?;
+    etcd.client().put("key", AS_WRITTEN, None).await?;
+    first.prekubeadm(&[]).await?.ok()?;
+    replace_on_disk(&legacy, victim, AS_WRITTEN, ROTTEN).await?;
+    raise_alarm(&etcd, MemberId(0), AlarmType::Corrupt).await?;
+
+    let said = refused(old.handoff(&["abort"]).await?, &["data-equality"])?;
+    assert_says(&said, &["CORRUPT", "the members that would stay differ"]);
+    assert_eq!(etcd.alarms().await?.len(), 1);
+
+    let members = legacy.members(&legacy.etcd[0]).await?;
+    let differing = members.iter().find(|member| member.name == victim.name()).unwrap().id;
+    wait::until("etcd to accept the removal", async || Ok(etcd.remove(differing).await?)).await?;
+    aborted(&first).await?;
+    assert_eq!(etcd.alarms().await?, []);
+    assert_eq!(legacy.member_names(&legacy.etcd[0]).await?, ["etcd-1", "etcd-2"]);
     Ok(())
 }

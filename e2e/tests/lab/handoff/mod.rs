@@ -5,12 +5,15 @@ mod cancel;
 mod checks;
 mod config_files;
 mod crash_points;
+mod edits;
 mod equality;
 pub(crate) mod external_recovery;
 mod failure_cases;
+mod final_abort;
 mod going_back;
 mod hooks;
 mod large_stores;
+mod live_members;
 mod messages;
 mod new_api_server;
 mod odd_clusters;
@@ -20,7 +23,8 @@ mod retire;
 mod second_handoff;
 
 use anyhow::{Result, ensure};
-use etcd_handoff::etcd::Member;
+use etcd_client::{AlarmAction, AlarmOptions, AlarmType};
+use etcd_handoff::etcd::{Connection, Member, MemberId};
 use lab::cluster::{CONFIG, FirstMachine, Legacy};
 use lab::machine::Machine;
 use lab::process::{KILLED, Ran};
@@ -28,7 +32,7 @@ use lab::wait;
 use nix::sys::signal::Signal;
 
 /// For `Layout::EtcdOnly`, whose etcd holds no Kubernetes cluster.
-const NO_KUBERNETES: &[&str] = &["--skip-check", "no-cluster"];
+pub(crate) const NO_KUBERNETES: &[&str] = &["--skip-check", "no-cluster"];
 
 /// Runs the product with one variable set, such as a crash point.
 pub(crate) async fn handoff_with(machine: &Machine, variable: &str, arguments: &[&str]) -> Result<Ran> {
@@ -50,6 +54,12 @@ pub(crate) async fn api_serves(legacy: &Legacy, machine: &Machine) -> Result<()>
 
 pub(crate) async fn await_phase(machine: &Machine, wanted: &str) -> Result<()> {
     wait::until_true(wanted, async || Ok(phase(machine).await? == wanted)).await
+}
+
+pub(crate) async fn raise_alarm(etcd: &Connection, member: MemberId, kind: AlarmType) -> Result<()> {
+    let mut raiser = AlarmOptions::new();
+    raiser.with_member(member.0);
+    Ok(etcd.client().alarm(AlarmAction::Activate, kind, Some(raiser)).await.map(drop)?)
 }
 
 /// Leaves no free block on the file system of `directory`, which must be a small one.

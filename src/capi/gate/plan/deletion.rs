@@ -52,7 +52,10 @@ impl Draft<'_> {
     }
 
     pub fn warn_of_open_admission(&mut self, cause: &str) {
-        self.warnings.push(format!("skipped the check of etcd's members, and left admission open: {cause}"));
+        self.warnings.push(format!(
+            "skipped the check of etcd's members, and left admission open, or closed if an abort has closed it; \
+             `etcd-handoff abort --reopen` on a legacy control plane lets the next Machine in: {cause}"
+        ));
     }
 
     pub fn may_do_without_etcd(&self, machine: &Machine, cause: &str, goal: Retrying) -> Rule {

@@ -36,8 +36,11 @@ impl<'a> Attendance<'a> {
     /// The roster as it should be, unless it is so.
     pub fn longer_roster(self) -> Option<Roster> {
         let listed = self.listed();
-        let unlisted =
-            self.retirers().filter(|it| listed.iter().all(|node| node.api_server != it.api_server));
+        // A node whose member was replaced is listed anew.
+        let is_listed = |it: &Retirer| {
+            listed.iter().any(|node| node.api_server == it.api_server && self.takes_part(node.member))
+        };
+        let unlisted = self.retirers().filter(|it| !is_listed(it));
         let unlisted = unlisted.map(|it| ArmedNode {
             node: it.node.clone(),
             api_server: it.api_server,
@@ -57,8 +60,15 @@ impl<'a> Attendance<'a> {
 
     /// The legacy control planes whose API servers nothing will stop.
     pub fn unarmed(self) -> Vec<&'a str> {
-        let have_left =
-            self.listed().iter().filter(|it| !self.takes_part(it.member)).map(|it| (&it.node, it.api_server));
+        let is_back = |it: &ArmedNode| {
+            self.record
+                .legacy
+                .members
+                .iter()
+                .any(|member| member.name == it.node && self.takes_part(Some(member.id)))
+        };
+        let have_left = self.listed().iter().filter(|it| !self.takes_part(it.member) && !is_back(it));
+        let have_left = have_left.map(|it| (&it.node, it.api_server));
         let armed: Vec<_> = self.retirers().map(|it| (&it.node, it.api_server)).chain(have_left).collect();
         let is_armed = |node: &LegacyNode| {
             armed

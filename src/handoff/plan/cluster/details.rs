@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use crate::etcd::{MemberId, MemberView, View};
-use crate::handoff::model::annex::Found;
-use crate::handoff::model::facts::Progress;
+use crate::handoff::model::annex::{ClosedAdmission, Found};
+use crate::handoff::model::facts::{Command, Progress};
 use crate::handoff::model::group::{FORMAT, FailedMachine, FullRecord, Group, Place};
 use crate::handoff::model::observation::Shared;
-use crate::handoff::model::record::{Legacy, NewNode, Phase, Record};
+use crate::handoff::model::record::{self, Legacy, NewNode, Phase, Record};
 use crate::handoff::model::result::{FullResult, HandoffResult, NewMember, SnapshotCopy};
 use crate::handoff::plan::machine::ABORT_WAS_ASKED;
 
@@ -69,9 +69,20 @@ pub fn record_after_abort<'a>(record: &Record, found: Option<&'a Found>) -> Opti
     found.filter(|found| found.attempt == record.attempt)?.earlier_record.as_ref()
 }
 
+fn was_asked_for(reason: &str) -> bool {
+    reason.starts_with("`etcd-handoff abort")
+}
+
+/// An operator's abort keeps out the machines that are still booting. After one that nobody asked for, the next may try.
+pub fn admission_after_abort(record: &Record, command: Command) -> Option<ClosedAdmission> {
+    let is_asked_for = command == Command::Abort || record.abort_reason.as_deref().is_some_and(was_asked_for);
+    let (machine, aborted_attempt) = (record.new_node.name.clone(), Some(record.attempt));
+    is_asked_for.then_some(ClosedAdmission { format: record::FORMAT, machine, aborted_attempt })
+}
+
 /// `None` if the operator asked for the abort.
 pub fn failure_behind_abort(record: &Record, at: String) -> Option<FailedMachine> {
-    let reason = record.abort_reason.as_ref().filter(|reason| !reason.starts_with("`etcd-handoff abort"))?;
+    let reason = record.abort_reason.as_ref().filter(|reason| !was_asked_for(reason))?;
     let NewNode { name, address, .. } = record.new_node.clone();
     let cause = format!("the handoff was aborted, because {reason}");
     Some(FailedMachine { format: FORMAT, name, address: Some(address), cause, at, refusals: Vec::new() })

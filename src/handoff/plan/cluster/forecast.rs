@@ -13,6 +13,10 @@ use crate::handoff::plan::machine;
 pub fn assume_done(action: &Action, draft: Option<&Record>, facts: &mut Facts, progress: &mut Progress) {
     match action {
         Action::WriteRoster(roster) => facts.annex.roster = Some(roster.clone()),
+        Action::TakeAsLegacy(members) => {
+            let records = facts.observation.etcd.iter_mut().flat_map(|shared| &mut shared.record);
+            records.for_each(|(record, _)| record.legacy.members.extend_from_slice(members))
+        }
         Action::TryApiServer => progress.trial = Some((facts.now, Trial::default())),
         Action::DisarmAndAbort(alarm) => {
             for step in [Step::DisarmAlarm(*alarm), Step::Enter(Phase::Aborting)] {

@@ -2,8 +2,10 @@
 //! step back until the rest of the cluster is ready for it.
 
 pub mod attendance;
+mod corruption;
 pub mod details;
 pub mod forecast;
+mod members;
 mod proofs;
 mod retirement;
 mod situation;
@@ -13,7 +15,7 @@ mod warnings;
 pub(super) use situation::Situation as Basis;
 use situation::{Decision, Rule, Situation, require};
 
-use super::machine;
+use super::{machine, opening};
 use crate::etcd::Alarm;
 use crate::handoff::model::facts::{Command, Facts, Orders, Progress};
 use crate::handoff::model::next::{Action, Delay, Next};
@@ -84,11 +86,14 @@ impl Situation<'_> {
 
     pub(super) fn is_admitted(&self) -> Rule {
         let closed = self.facts.annex.closed_admission.as_ref();
-        let Some(closed) =
+        let Some((closed, _)) =
             closed.filter(|_| !self.orders.also_waived.contains(&ClusterCheck::AdmissionClosed))
         else {
             return Ok(());
         };
+        if closed.aborted_attempt.is_some() {
+            return Ok(opening::require_no_abort(closed, self.orders.retries)?);
+        }
         let observed = format!("no handoff may begin until the Machine {} is gone", closed.machine);
         self.wait(Delay::Admission, &observed)?;
         let fix = "run `etcd-handoff open-gate NAME --retry` again, which opens admission once that Machine is gone";
@@ -145,6 +150,7 @@ impl Situation<'_> {
                 self.announce_under_alarms(record)
             }
             Plan::Do(Step::Enter(Phase::Aborting)) => Ok(()),
+            Plan::Refuse(_) if record.phase != Phase::Aborting => Ok(()),
             _ => require(self.orders.command != Command::AskToAbort, Ending::Holding),
         }
     }

@@ -48,6 +48,10 @@ impl Situation<'_> {
         if let Some(alarm) = self.shared.alarms.first().filter(|_| !self.waives(Check::Alarm)) {
             return answer(reason::alarm(alarm));
         }
+        // Several machines can do without one.
+        if self.facts.annex.group.is_none() {
+            self.new_disks_have_room()?;
+        }
         if let Err(cause) = self.ask(Question::Machine(Probe::LocalApiReady))? {
             self.wait(Delay::Machine(Wait::LocalApiServer), &cause)?;
             return answer(

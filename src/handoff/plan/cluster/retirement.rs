@@ -20,11 +20,13 @@ impl Situation<'_> {
     }
 
     pub(super) fn may_retire(&self, record: &Record) -> Rule {
+        self.every_member_is_known(record)?;
         // With no legacy member left, there is nothing to protect by holding on.
         if !self.has_legacy_members(record) {
             return self.warn_of_nodes_without_etcd(record);
         }
         self.no_alarm_stands()?;
+        self.new_disks_have_room()?;
         self.every_armed_node_is_present(record)?;
         self.warn_before_retiring(record)?;
         self.api_server_is_proven()?;
@@ -36,11 +38,14 @@ impl Situation<'_> {
 
     /// The legacy API servers are leaving, so any doubt of the new one brings them back at once.
     pub(super) fn may_stay_retired(&self, record: &Record, plan: &Plan) -> Rule {
-        if !self.has_legacy_members(record) {
-            return Ok(());
-        }
-        let is_trusted = self.trial_has_passed() && !matches!(plan, Plan::Wait(Wait::LocalApiServer, _));
-        let is_called_off = match self.every_armed_node_is_present(record) {
+        let has_legacy_members = self.has_legacy_members(record);
+        let is_trusted = !has_legacy_members
+            || (self.trial_has_passed() && !matches!(plan, Plan::Wait(Wait::LocalApiServer, _)));
+        let are_fit = self.every_member_is_known(record).and_then(|()| match has_legacy_members {
+            true => self.new_disks_have_room().and_then(|()| self.every_armed_node_is_present(record)),
+            false => Ok(()),
+        });
+        let is_called_off = match are_fit {
             Err(Next::Refuse(_)) => true,
             waiting if is_trusted => waiting.map(|()| false)?,
             _ => true,
@@ -50,7 +55,7 @@ impl Situation<'_> {
             return answer(Step::Enter(Phase::Verified));
         }
         match plan {
-            Plan::Do(Step::Enter(Phase::Removing)) => self.warn_of_few_snapshots(),
+            Plan::Do(Step::Enter(Phase::Removing)) if has_legacy_members => self.warn_of_few_snapshots(),
             _ => Ok(()),
         }
     }

@@ -19,6 +19,7 @@ const THEN: &str = "then run `etcd-handoff finish`";
 impl Situation<'_> {
     /// For a verified machine, while none is leaving.
     pub(super) fn go_on(&self, own: &Place) -> Decision {
+        self.halt_after_an_outage()?;
         match self.record.phase {
             Phase::Removing => return self.remove_legacy(own),
             Phase::Retiring if self.facts.annex.driver.is_none() => {
@@ -39,6 +40,19 @@ impl Situation<'_> {
             Err(Next::Refuse(refusal)) => self.set_back(refusal),
             decision => decision,
         }
+    }
+
+    /// An operator may have tried to abort meanwhile, from where nothing remembers it.
+    fn halt_after_an_outage(&self) -> Rule {
+        let is_going_on = self.group.aim() == Some(Aim::Finish) && self.record.phase.is_reversible();
+        let Some(cause) =
+            self.progress.outage.cause().filter(|_| is_going_on && self.shared.alarms.is_empty())
+        else {
+            return Ok(());
+        };
+        let observed = format!("etcd {cause}, and could not have recorded an abort meanwhile");
+        let interrupted = GroupCheck::Interrupted.refuse(observed, "to go on, run `etcd-handoff finish`");
+        self.write(Change::Halt(self.group.setback.clone().unwrap_or(interrupted.into())))
     }
 
     /// With no legacy member left, there is nothing to protect by waiting for more machines.
@@ -142,8 +156,7 @@ impl Situation<'_> {
     /// With fewer legacy members, an earlier place ends their quorum.
     fn keep_the_tie_closed(&self) -> Rule {
         let (group, due) = (self.group, self.group.at_a_hold(self.record, &self.shared.view));
-        let were_opened = group.open == group.wanted.count() && group.aim() == Some(Aim::Finish);
-        if were_opened || group.open <= due || !self.shared.alarms.is_empty() {
+        if group.is_opened || group.open <= due || !self.shared.alarms.is_empty() {
             return Ok(());
         }
         self.write(Change::ClosePlaces(due))
@@ -163,7 +176,12 @@ impl Situation<'_> {
         let has_failed = self.facts.annex.has_just_failed || self.group.places.iter().any(is_dead);
         let unfilled =
             || GroupCheck::PlacesUnfilled.refuse(self.vacancy(), format!("fix the cause; {THEN}")).into();
-        self.group.setback.clone().or_else(|| has_failed.then(unfilled))
+        let outgrown = || {
+            let observed = "a legacy member is gone, and the others are no quorum without the new ones";
+            Check::Quorum.refuse(observed, format!("add a legacy member, or leave it so; {THEN}")).into()
+        };
+        let is_held = self.group.aim() != Some(Aim::Finish);
+        self.group.setback.clone().or_else(|| has_failed.then(unfilled)).or_else(|| is_held.then(outgrown))
     }
 }
 

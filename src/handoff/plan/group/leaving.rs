@@ -4,7 +4,7 @@ use super::situation::{Decision, Projection, Rule, Situation};
 use crate::etcd::MemberView;
 use crate::handoff::model::change::Change;
 use crate::handoff::model::facts::Command;
-use crate::handoff::model::group::Place;
+use crate::handoff::model::group::{Place, Seat};
 use crate::handoff::model::next::{Action, Delay, Next, Question};
 use crate::handoff::model::observation::{Intent, Local, Probe};
 use crate::handoff::model::reason::{self, Check};
@@ -19,8 +19,9 @@ const ONE_WAS_ASKED_TO_LEAVE: &str = "`etcd-handoff abort --machine` was run";
 impl<'a> Situation<'a> {
     /// Holds once the record says what `abort` was asked for.
     pub(super) fn announce_the_abort(&self) -> Rule {
-        // A machine without a place clears only itself up.
-        if self.record.phase == Phase::Aborting || (self.local.is_some() && self.own_place().is_none()) {
+        // A machine that is out, or on its way out, clears only itself up.
+        let is_out = |seat: Seat| self.group.place(seat.claim).is_none_or(|own| own.leaving.is_some());
+        if self.record.phase == Phase::Aborting || self.orders.seat.is_some_and(is_out) {
             return Ok(());
         }
         let change = match self.orders.leaver.map(|leaver| self.group.place(leaver)) {

@@ -12,7 +12,8 @@ mod situation;
 
 use situation::{Decision, Situation};
 
-use super::{cluster, machine};
+use super::cluster::{self, Basis};
+use super::machine;
 use crate::handoff::model::change::Change;
 use crate::handoff::model::facts::{Command, Facts, Orders, Progress};
 use crate::handoff::model::next::{Action, Next};
@@ -24,6 +25,15 @@ use crate::rule::{answer, decided};
 
 /// For a handoff of any size.
 pub fn plan(facts: &Facts, progress: &Progress, orders: &Orders) -> Next {
+    let Some(shared) = facts.shared() else { return cluster::plan(facts, progress, orders) };
+    let basis = Basis { facts, progress, orders, shared };
+    decided(basis.take_as_legacy().and_then(|()| match plan_by_size(facts, progress, orders) {
+        Next::Do(action) => basis.may_disarm(&action).and(answer(action)),
+        next => answer(next),
+    }))
+}
+
+fn plan_by_size(facts: &Facts, progress: &Progress, orders: &Orders) -> Next {
     let Some(situation) = Situation::of(facts, progress, orders) else {
         return match is_stranded(facts, orders) {
             true => entry::has_ended().into(),
@@ -57,7 +67,6 @@ pub fn after_a_failure(
 fn is_stranded(facts: &Facts, orders: &Orders) -> bool {
     let is_beginning = |local| machine::is_beginning(orders.command.goal(), local);
     orders.seat.is_some_and(|seat| !seat.is_first)
-        && facts.shared().is_some()
         && facts.observation.local.as_ref().is_some_and(is_beginning)
 }
 

@@ -93,9 +93,15 @@ impl Situation<'_> {
             Next::Do(Action::Machine(Step::Enter(_))) if will_hold => plan_as(HOLD, Phase::Verified),
             next => next,
         };
+        let voters = self.group.places.iter().filter_map(|place| self.voter_of(place)).count();
         match (next, self.member_of(own)) {
             (Next::Do(Action::Machine(Step::Enter(_))) | Next::Done(Ending::Holding), Some(view)) => {
                 self.write(Change::VerifyPlace(own.claim, view.member.id))
+            }
+            (Next::Do(Action::Machine(Step::Promote(_))), _) if self.has_no_room_beside(voters) => {
+                answer(Step::BeginAbort(
+                    "its place has closed: with it, the legacy members would be no quorum".into(),
+                ))
             }
             (Next::Refuse(refusal), _) if self.has_legacy_members() && !refusal.is(Check::Alarm) => {
                 answer(Step::BeginAbort(refusal.observed))
@@ -154,6 +160,9 @@ impl Situation<'_> {
             entry::entry(seat.wanted, Some(self.record), &self.facts.annex, Some(local.attempt))?
         {
             return answer(entry::turn_never_came(&obstacle));
+        }
+        if self.has_no_room_beside(self.group.places.len()) {
+            return answer(entry::turn_never_came("a legacy member is gone, so the next place has closed"));
         }
         let is_alike =
             |place: &&Place| place.node.name == local.node.name || place.node.address == local.node.address;

@@ -76,6 +76,11 @@ impl<'a> Situation<'a> {
         self.group.places.iter().find(|place| self.member_of(place).is_some_and(|it| it.member.id == leader))
     }
 
+    /// Whether one more beside so many new machines would end the legacy members' quorum before the proofs.
+    pub fn has_no_room_beside(&self, machines: usize) -> bool {
+        !self.group.is_opened && machines >= self.group.at_a_hold(self.record, &self.shared.view)
+    }
+
     pub fn has_legacy_members(&self) -> bool {
         self.basis().has_legacy_members(self.record)
     }
@@ -116,8 +121,9 @@ impl<'a> Situation<'a> {
         match &self.facts.annex.driver {
             Some(_) if self.leads() => Ok(()),
             Some((driver, _)) => Err(Next::Wait(Delay::Driver, driver.node.clone())),
-            // Nobody can take the key now, and a removal writes nothing.
+            // Nobody can take the key now, and a removal writes nothing. Every guardian would do it at once.
             None if !self.shared.alarms.is_empty()
+                && self.orders.command == Command::Finish
                 && self.record.phase == Phase::Removing
                 && self.basis().waives(Check::Alarm) =>
             {

@@ -40,7 +40,8 @@ impl Situation<'_> {
     }
 
     fn resume_unless_retired_by_hand(&self) -> Rule {
-        if !self.node.touched || self.node.by_hand {
+        let is_aborting = self.facts.record().is_some_and(|record| record.phase == Phase::Aborting);
+        if !self.node.touched || (self.node.by_hand && !(self.node.was_armed && is_aborting)) {
             return Ok(());
         }
         self.has_its_data(NodeNext::Wait)?;

@@ -40,8 +40,7 @@ impl Situation<'_> {
     pub fn wait_for_members<T>(&self, problem: &str) -> Rule<T> {
         self.wait(Wait::Members, problem)?;
         let ailments = crate::text::list(self.view.members.iter().filter_map(MemberView::ailment));
-        let fix =
-            "bring the members back, or repair one with `etcd-handoff member replace`; then run this again";
+        let fix = "bring the members back, or remove one that is lost with `etcdctl member remove ID`; then run this again";
         Err(Plan::Refuse(Check::Quorum.refuse(format!("{problem}; unhealthy members: {ailments}"), fix)))
     }
 

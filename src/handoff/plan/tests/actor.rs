@@ -15,10 +15,11 @@ use crate::handoff::model::group::{Group, RunId, Wishes};
 use crate::handoff::model::next::{Action, Delay, Next};
 use crate::handoff::model::observation::{Observation, Policy};
 use crate::handoff::model::reason::Check;
-use crate::handoff::model::step::{Ending, Step};
+use crate::handoff::model::record::{AttemptId, Phase};
+use crate::handoff::model::step::{Ending, Goal, Step};
 use crate::handoff::model::wait::Wait;
 use crate::handoff::plan::cluster::forecast;
-use crate::handoff::plan::group;
+use crate::handoff::plan::{group, opening};
 
 const RETRY: Delay = Delay::Machine(Wait::Retry);
 
@@ -27,6 +28,8 @@ pub struct Actor {
     pub orders: Orders,
     /// It runs on a new machine, under its lock.
     local: bool,
+    /// The new machine on which it runs, also without the lock.
+    pub host: Option<u8>,
     pub progress: Progress,
     waited: BTreeMap<Delay, u32>,
     stage: Stage,
@@ -40,7 +43,7 @@ enum Stage {
 }
 
 impl Actor {
-    /// `flags` are the names of skipped checks, and `no-snapshot`.
+    /// `flags` are the names of skipped checks, `no-snapshot` and `take-as-legacy`.
     pub fn new(command: Command, local: bool, flags: &[&str], world: &World, numbered: &mut u32) -> Self {
         *numbered += 1;
         let mut waived: std::collections::BTreeSet<Check> =
@@ -48,7 +51,16 @@ impl Actor {
         waived.extend(world.earlier.filter(|_| !flags.contains(&"unaware")).map(|_| Check::HandoffComplete));
         let also_waived: std::collections::BTreeSet<_> =
             flags.iter().filter_map(|name| name.parse().ok()).collect();
-        let wishes = Wishes { waived: waived.clone(), also_waived: also_waived.clone(), ..Wishes::default() };
+        let take_as_legacy =
+            world.added_by_hand.iter().copied().filter(|_| flags.contains(&"take-as-legacy")).collect();
+        let wishes = Wishes {
+            waived: waived.clone(),
+            also_waived: also_waived.clone(),
+            take_as_legacy,
+            ..Wishes::default()
+        };
+        let host = (local || command == Command::AskToAbort).then_some(world.machine.host);
+        let state = world.machine.state.filter(|_| host.is_some());
         let orders = Orders {
             command,
             policy: Policy { endpoint_kind: world.endpoint_kind(), waived },
@@ -56,7 +68,8 @@ impl Actor {
             wants_snapshot: !flags.contains(&"no-snapshot"),
             proof_lifetime: Duration::from_secs(PROOF_LIFETIME),
             follows: world.earlier.filter(|_| local),
-            seat: world.machine.state.and_then(|state| state.seat).filter(|_| local),
+            retries: state.and_then(|state| state.retries),
+            seat: state.and_then(|state| state.seat),
             run: RunId(*numbered),
             wishes,
             leaver: None,
@@ -72,7 +85,16 @@ impl Actor {
         };
         let name = if local { world.label(name) } else { name.into() };
         let (progress, waited, observed) = Default::default();
-        Self { name, orders, local, progress, waited, stage: Stage::Begin, observed }
+        Self { name, orders, local, host, progress, waited, stage: Stage::Begin, observed }
+    }
+
+    /// The service that a refused `abort` leaves on its node.
+    pub fn pending_abort(attempt: AttemptId, host: Option<u8>, world: &World, numbered: &mut u32) -> Self {
+        let mut actor = Self::new(Command::AskToAbort, false, &[], world, numbered);
+        let state = world.machines().find(|it| Some(it.host) == host).and_then(|it| it.state);
+        (actor.name, actor.host) = ("pending abort".into(), host);
+        (actor.progress.attempt, actor.orders.seat) = (Some(attempt), state.and_then(|state| state.seat));
+        actor
     }
 
     pub fn is_between_turns(&self) -> bool {
@@ -85,7 +107,7 @@ impl Actor {
         world: &mut World,
         conditions: &mut Conditions,
     ) -> Result<Option<Next>, Violation> {
-        let cut_off = self.local && world.machine.partitioned;
+        let cut_off = world.machines().any(|it| Some(it.host) == self.host && !it.is_reachable());
         if self.leads(world) && !cut_off {
             world.driver_until = world.etcd.now + LEASE;
         }
@@ -109,6 +131,18 @@ impl Actor {
                 conditions.note_action(&self.name, "joined".into(), || describe(end))
             }
             end => end.iter().for_each(|end| self.note(end, conditions)),
+        }
+        if let Some(Next::Refuse(refusal)) = &end
+            && opening::abort_stays_pending(refusal)
+            && self.orders.command.goal() == Goal::Abort
+            && self.orders.leaver.is_none()
+            && world.phase().is_some_and(|phase| phase.is_reversible() && phase != Phase::Aborting)
+            && self.host.is_none_or(|host| world.placed_machines().any(|it| it.host == host))
+        {
+            let own = world.machines().find(|it| Some(it.host) == self.host).and_then(|it| it.state);
+            let current = world.record.as_ref().map(|(record, _)| record.attempt);
+            let attempt = own.map(|state| state.attempt).or(self.progress.attempt).or(current);
+            world.unwritten_abort = attempt.map(|attempt| (attempt, self.host));
         }
         if let Some(end) = end.as_ref().filter(|_| !cut_off) {
             self.step_down(end, world, conditions)?;
@@ -239,6 +273,9 @@ impl Actor {
         conditions.note_action(&self.name, action.name(), || describe(&Next::Do(action.clone())));
         world.beyond_reach |= self.orders.policy.waived.contains(&Check::LegacyApiServer);
         before.judge(action, orders, world)?;
+        if let Some(host) = self.host.filter(|_| self.orders.command.goal() == Goal::Abort) {
+            before.judge_scope(host, world)?;
+        }
         if conditions.loses() {
             return Ok(self.failed(action, "the reply was lost", conditions));
         }

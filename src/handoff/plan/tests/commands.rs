@@ -108,6 +108,9 @@ impl Stage {
             record.is_some_and(|record| record.attempt == it.attempt) && world.annex.seats(it.seat)
         };
         let resumed = world.machine.state.filter(|state| !state.intent.has_ended() && is_recorded(state));
+        let closed = world.annex.closed_admission.as_ref().and_then(|(closed, _)| closed.aborted_attempt);
+        let retries = closed
+            .filter(|it| world.machine.state.is_some_and(|own| own.attempt == *it || own.retries == closed));
         let entry = match resumed {
             Some(_) => Ok(Entry::First),
             None => entry::entry(size, record, &world.annex, queued.map(|(awaited, _)| awaited)),
@@ -139,6 +142,7 @@ impl Stage {
             intent: Intent::Join,
             was_recorded: false,
             seat,
+            retries,
         };
         let machine = &mut self.world.machine;
         machine.state =

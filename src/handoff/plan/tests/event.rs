@@ -7,7 +7,7 @@ use super::node_actor::NodeActor;
 use super::stage::Stage;
 use super::world::control_plane::LegacyNode;
 use super::world::machine::{Flaw, Machine};
-use crate::etcd::MemberId;
+use crate::etcd::{Alarm, AlarmKind, MemberId};
 use crate::handoff::model::annex::ClosedAdmission;
 use crate::handoff::model::facts::Command;
 use crate::handoff::model::legacy_node::NodeCommand;
@@ -60,7 +60,7 @@ impl Stage {
                 self.here().bootstrap = Some(postkubeadm);
             }
             ["finish", flags @ ..] => self.start(Command::Finish, flags),
-            ["abort", ..] if self.here().command.is_some() => {
+            ["abort", ..] if self.here().command.is_some() || words.contains(&"busy") => {
                 let messenger = self.remote.insert(Actor::new(
                     Command::AskToAbort,
                     false,
@@ -115,6 +115,7 @@ impl Stage {
 
     fn member(&self, word: &str) -> MemberId {
         match word {
+            "nobody" => MemberId(0),
             "new" => self.world.own().map_or(MemberId(0), |own| own.member.id),
             number => self.world.legacy[parse::<usize>(number) - 1],
         }
@@ -161,8 +162,9 @@ impl Stage {
             ["elect", choice] => self.world.etcd.elect(parse::<usize>(choice) - 1),
             ["disarm"] => self.world.etcd.alarms.clear(),
             ["close-admission"] => {
-                self.world.annex.closed_admission =
-                    Some(ClosedAdmission { format: FORMAT, machine: "doomed".into() })
+                let closed =
+                    ClosedAdmission { format: FORMAT, machine: "doomed".into(), aborted_attempt: None };
+                self.world.annex.closed_admission = Some((closed, self.world.etcd.committed as i64))
             }
             ["open-admission"] => self.world.annex.closed_admission = None,
             ["reset"] => self.world.machine.etcd_manifest = false,
@@ -172,10 +174,27 @@ impl Stage {
                 let member = self.world.etcd.add_voter(&name, parse(host));
                 self.world.nodes.push(LegacyNode::new(name, parse(host), Some(member), vec![]));
                 self.nodes.push(Default::default());
+                self.world.added_by_hand.push(member);
             }
+            ["replace", member] => self.replace_by_hand(self.member(member)),
             ["node", node, fault] => self.befall_node(parse::<usize>(node) - 1, fault),
             [fault, member] => self.befall_member(self.member(member), fault),
             _ => panic!("{words:?} means nothing"),
+        }
+    }
+
+    /// `etcdctl member remove`, a reset, and a join at the same address.
+    fn replace_by_hand(&mut self, id: MemberId) {
+        let world = &mut self.world;
+        let Some(old) = world.etcd.server(id).cloned().filter(|_| world.etcd.remove(id, true).is_ok()) else {
+            return;
+        };
+        world.legacy.retain(|legacy| *legacy != id);
+        let member = world.etcd.add_voter(&old.member.name, old.host);
+        world.added_by_hand.push(member);
+        if let Some(index) = world.nodes.iter().position(|node| node.member == Some(id)) {
+            world.nodes[index] = LegacyNode::new(old.member.name, old.host, Some(member), vec![]);
+            self.nodes[index] = Default::default();
         }
     }
 
@@ -184,6 +203,7 @@ impl Stage {
         match fault {
             "cut" => world.etcd.set_up(id, false),
             "alarm" => world.raise_alarm(id),
+            "corrupt" => world.etcd.alarms.push(Alarm { member: id, kind: AlarmKind::Corrupt }),
             "diverge" => world.etcd.server_mut(id).into_iter().for_each(|server| server.diverged = true),
             "stall" => {
                 world.etcd.committed += 1;

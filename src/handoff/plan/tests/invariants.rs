@@ -1,5 +1,7 @@
 //! The invariants, judged on the world and not on what an actor believes.
 
+use std::collections::BTreeSet;
+
 use super::world::control_plane::LegacyNode;
 use super::world::etcd::{Etcd, Server};
 use super::world::machine::Flaw;
@@ -33,6 +35,12 @@ pub enum Invariant {
     Strength,
     /// The legacy members lose their quorum only after the proofs, and regain it if the handoff does not go on.
     Tie,
+    /// No voter is unaccounted for when the legacy API servers stop.
+    Membership,
+    /// Once an abort has been asked for, the legacy members stay.
+    FinalAbort,
+    /// An abort on a machine that has no place ends nobody else's handoff.
+    AbortScope,
     /// Once the faults stop, the handoff ends, or waits for a cause that is real.
     Ends,
 }
@@ -141,9 +149,8 @@ impl Before {
                 let learner = self.etcd.server(member.id).expect("etcd promoted it");
                 self.foresee(learner.up, Quorum, "the new voter does not serve")?;
                 let voters = world.new_members().filter(|it| votes(it)).count();
-                let legacy = world.record.as_ref().map_or(0, |(record, _)| record.legacy.members.len());
-                let is_open = world.has_opened || legacy < 2 || voters < legacy;
-                demand(is_open, Tie, "the legacy members lost their quorum before the proofs")?;
+                let is_open = world.has_opened || world.old_voters() < 2 || voters < world.old_voters();
+                self.foresee(is_open, Tie, "the legacy members lost their quorum before the proofs")?;
                 demand(learner.applied >= self.observed.committed, Quorum, "the new voter has not caught up")
             }
             Action::Machine(Step::RemoveMember(member)) => self.judge_removal(member, orders, world),
@@ -170,6 +177,17 @@ impl Before {
             }
             _ => Ok(()),
         }
+    }
+
+    /// For an `abort` that was run on the new machine at `host`.
+    pub fn judge_scope(&self, host: u8, world: &World) -> Verdict {
+        let has_ended_it = world.phase() == Some(Phase::Aborting) && self.phase != world.phase();
+        let had_a_place = !world.size.is_several() || self.places.iter().any(|(placed, _)| *placed == host);
+        demand(
+            had_a_place || !has_ended_it,
+            Invariant::AbortScope,
+            "a machine without a place aborted the handoff",
+        )
     }
 
     fn is_fresh(&self, tick: u64) -> bool {
@@ -251,9 +269,21 @@ impl Before {
             _ => false,
         };
         demand(allowed, Invariant::WayBack, &format!("the phase went from {:?} to {to:?}", self.phase))?;
+        let has_stranger = world.added_by_hand.iter().any(|id| world.etcd.server(*id).is_some());
+        let is_excused = orders.policy.waived.contains(&Check::UnknownMember);
+        self.foresee(
+            !matches!(to, Retiring | Removing) || !has_stranger || is_excused,
+            Invariant::Membership,
+            "the handoff went on beside a voter that it does not know",
+        )?;
         if to != Removing || !world.has_legacy_members() {
             return Ok(());
         }
+        self.foresee(
+            !world.must_abort(),
+            Invariant::FinalAbort,
+            "`removing` began after an abort was asked for",
+        )?;
         demand(
             self.has_snapshot(orders, world),
             Invariant::Proof,
@@ -307,8 +337,12 @@ pub fn is_no_weaker(world: &World) -> Verdict {
 
 pub fn as_found(world: &World) -> Verdict {
     use Invariant::WayBack;
-    let members: Vec<_> = world.etcd.voters().map(|voter| voter.member.id).collect();
-    demand(members == world.legacy, WayBack, "the voters are not the legacy members")?;
+    let members: BTreeSet<_> = world.etcd.voters().map(|voter| &voter.member.id).collect();
+    demand(
+        members == world.legacy.iter().chain(&world.added_by_hand).collect(),
+        WayBack,
+        "the voters are not the legacy members",
+    )?;
     // An add that lands after an abort from elsewhere, just before its machine dies, leaves a learner
     // that only `check` can point out.
     demand(

@@ -192,12 +192,14 @@ impl NodeActor {
                 (node.has_snapshot, self.word.retirer.snapshot) = (true, Some(snapshot_at(world.etcd.now)));
             }
             NodeAction::StopServing => {
+                node.was_armed |=
+                    self.command != NodeCommand::Agent && self.progress.forestalls_the_agent(facts);
                 (node.set_aside, node.by_hand) = (true, node.by_hand || self.command != NodeCommand::Agent)
             }
             NodeAction::Resume => {
                 // While etcd takes no write, it cannot tell the first machine.
                 node.promised &= facts.etcd.as_ref().is_ok_and(|it| it.alarms.is_empty());
-                (node.set_aside, node.by_hand, node.etcd_set_aside) = (false, false, false);
+                (node.set_aside, node.by_hand, node.was_armed, node.etcd_set_aside) = Default::default();
             }
             NodeAction::CallOff => {
                 let (record, version) =

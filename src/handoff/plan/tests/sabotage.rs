@@ -6,6 +6,7 @@ use crate::handoff::model::facts::{Command, Facts, Orders, Progress};
 use crate::handoff::model::legacy_node::{NodeCommand, NodeFacts, NodeNext, NodeProgress};
 use crate::handoff::model::next::{Action, Delay, Next, Question};
 use crate::handoff::model::observation::Probe;
+use crate::handoff::model::reason::Check;
 use crate::handoff::model::record::Phase;
 use crate::handoff::model::size::Size;
 use crate::handoff::model::step::Step;
@@ -36,6 +37,10 @@ pub enum Sabotage {
     AskTheBalancerForAnyMachine,
     ExcuseUnarmedNodes,
     LingerAtATie,
+    IgnoreUnknownMembers,
+    AbortAllFromAnywhere,
+    ForgetARefusedAbort,
+    TakeEveryOpenPlace,
 }
 
 /// A rule is taken out by showing the planner a world in which it always holds.
@@ -44,7 +49,13 @@ impl Sabotage {
         if self == Self::None {
             return group::plan(facts, progress, orders);
         }
-        let (mut facts, mut progress) = (facts.clone(), progress.clone());
+        let (mut facts, mut progress, mut orders) = (facts.clone(), progress.clone(), orders.clone());
+        match self {
+            Self::IgnoreUnknownMembers => _ = orders.policy.waived.insert(Check::UnknownMember),
+            Self::AbortAllFromAnywhere if orders.command == Command::AskToAbort => orders.seat = None,
+            Self::ForgetARefusedAbort => progress.outage = Default::default(),
+            _ => {}
+        }
         if let Ok(shared) = &mut facts.observation.etcd {
             let leader = shared.view.leader().cloned();
             let removing = shared.record.as_mut().filter(|(record, _)| record.phase == Phase::Removing);
@@ -81,7 +92,7 @@ impl Sabotage {
             }
         }
         self.mislead_several(&mut facts, &mut progress);
-        match (self, group::plan(&facts, &progress, orders), facts.shared()) {
+        match (self, group::plan(&facts, &progress, &orders), facts.shared()) {
             (Self::SkipTheRestore, Next::Do(Action::Machine(Step::RestoreObjects)), Some(shared))
                 if shared.record.is_some() =>
             {
@@ -130,6 +141,7 @@ impl Sabotage {
             Self::ExcuseUnarmedNodes => {
                 shared.record.iter_mut().for_each(|(record, _)| record.legacy.nodes.clear())
             }
+            Self::TakeEveryOpenPlace => group.is_opened |= group.open == group.wanted.count(),
             Self::LingerAtATie => _ = progress.expired.remove(&Delay::Tie),
             _ => {}
         }

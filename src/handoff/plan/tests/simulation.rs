@@ -79,6 +79,7 @@ fn a_planner_without_one_of_its_rules_is_caught() {
         (Sabotage::RetireOutOfTurn, Invariant::Service),
         (Sabotage::SkipTheRestore, Invariant::WayBack),
         (Sabotage::AbortWhileRemoving, Invariant::WayBack),
+        (Sabotage::IgnoreUnknownMembers, Invariant::Membership),
     ] {
         assert_caught(storm::run, sabotage, expected, 0);
     }
@@ -94,6 +95,10 @@ fn a_planner_of_several_without_one_of_its_rules_is_caught() {
         (Sabotage::TryOnlyTheDriver, Invariant::Tie),
         (Sabotage::AskTheBalancerForAnyMachine, Invariant::Tie),
         (Sabotage::IgnoreDeadMembers, Invariant::Removal),
+        (Sabotage::IgnoreUnknownMembers, Invariant::Membership),
+        (Sabotage::AbortAllFromAnywhere, Invariant::AbortScope),
+        (Sabotage::ForgetARefusedAbort, Invariant::FinalAbort),
+        (Sabotage::TakeEveryOpenPlace, Invariant::Tie),
     ] {
         assert_caught(storm_of_several::run, sabotage, expected, 0);
     }

@@ -6,6 +6,7 @@ use super::actor::Actor;
 use super::conditions::Conditions;
 use super::invariants::{self, Invariant, Verdict, Violation, demand};
 use super::node_actor::NodeActor;
+use super::sabotage::Sabotage;
 use super::world::World;
 use super::world::machine::Defect;
 use crate::handoff::model::facts::Command;
@@ -13,6 +14,7 @@ use crate::handoff::model::legacy_node::NodeCommand;
 use crate::handoff::model::next::Next;
 use crate::handoff::model::record::AttemptId;
 use crate::handoff::model::step::Ending;
+use crate::handoff::plan::opening;
 
 const LONGEST_RUN: u32 = 5000;
 /// Longer than any wait of an agent, or than its lease.
@@ -48,6 +50,7 @@ pub struct Stage {
     pub machines: BTreeMap<u8, MachineActors>,
     /// An `abort` without a new machine's lock.
     pub remote: Option<Actor>,
+    pending_abort: Option<Actor>,
     pub nodes: Vec<NodeActors>,
     /// How many attempts, claims and runs have been given a number.
     pub numbered: u32,
@@ -56,7 +59,15 @@ pub struct Stage {
 impl Stage {
     pub fn new(world: World, conditions: Conditions) -> Self {
         let nodes = world.nodes.iter().map(|_| NodeActors::default()).collect();
-        Self { world, conditions, machines: BTreeMap::new(), remote: None, nodes, numbered: 0 }
+        Self {
+            world,
+            conditions,
+            machines: BTreeMap::new(),
+            remote: None,
+            pending_abort: None,
+            nodes,
+            numbered: 0,
+        }
     }
 
     pub fn grow(&mut self, joiners: u8) {
@@ -108,12 +119,28 @@ impl Stage {
         }
         (0..self.nodes.len()).try_for_each(|index| self.tick_node(index))?;
         advance(&mut self.remote, &mut self.world, &mut self.conditions)?;
+        self.tick_pending_abort()?;
         for host in self.world.hosts() {
             self.world.turn_to(host);
             self.tick_machine()?;
         }
         self.world.turn_to(acting);
         invariants::is_no_weaker(&self.world)
+    }
+
+    fn tick_pending_abort(&mut self) -> Verdict {
+        let (world, is_forgotten) =
+            (&mut self.world, self.conditions.sabotage == Sabotage::ForgetARefusedAbort);
+        let Some((attempt, host)) = world.unwritten_abort.filter(|_| !is_forgotten) else { return Ok(()) };
+        self.pending_abort.take_if(|it| (it.progress.attempt, it.host) != (Some(attempt), host));
+        self.pending_abort
+            .get_or_insert_with(|| Actor::pending_abort(attempt, host, world, &mut self.numbered));
+        match advance(&mut self.pending_abort, world, &mut self.conditions)? {
+            Some(Next::Refuse(refusal)) if opening::abort_stays_pending(&refusal) => {}
+            Some(Next::Refuse(_) | Next::Done(_)) => world.unwritten_abort = None,
+            _ => {}
+        }
+        Ok(())
     }
 
     fn go_on_booting(&mut self) {

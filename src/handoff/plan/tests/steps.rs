@@ -11,7 +11,6 @@ use crate::handoff::model::facts::{Facts, Orders, Progress};
 use crate::handoff::model::group::{self, Driver, FullRecord, Group};
 use crate::handoff::model::next::Action;
 use crate::handoff::model::observation::{Intent, Shared};
-use crate::handoff::model::reason::ClusterCheck;
 use crate::handoff::model::record::{FORMAT, Legacy, Phase, Record, RecordVersion};
 use crate::handoff::model::result::{LegacyNode, SnapshotCopy};
 use crate::handoff::model::step::Step;
@@ -44,6 +43,12 @@ impl Effects<'_> {
             Action::WriteRoster(roster) => {
                 world.etcd.takes_writes().and(world.require_version(version_of(self.seen)))?;
                 world.annex.roster = Some(roster.clone());
+            }
+            Action::TakeAsLegacy(members) => {
+                let mut record = self.facts.record().expect("it was seen").clone();
+                record.legacy.adopt(members, &legacy_side(self.seen, world));
+                self.swap(Some(FullRecord { record, group: self.facts.annex.group.clone() }))?;
+                self.world.declare_legacy(members);
             }
             Action::TryApiServer => {
                 require(world.api_answers(&world.machine), "connection refused")?;
@@ -96,8 +101,10 @@ impl Effects<'_> {
     }
 
     fn require_admission(&self) -> Answer {
-        let is_waived = self.orders.also_waived.contains(&ClusterCheck::AdmissionClosed);
-        require(is_waived || self.world.annex.closed_admission.is_none(), "admission has closed")
+        require(
+            self.world.annex.closed_admission == self.facts.annex.closed_admission,
+            "admission has closed",
+        )
     }
 
     fn amend(&mut self, change: &Change) -> Answer {
@@ -122,12 +129,14 @@ impl Effects<'_> {
     fn write_the_first_record(&mut self) -> Answer {
         self.require_admission()?;
         let record = draft(self.seen, self.world);
+        let known = record.legacy.members.clone();
         let earlier_record = self
             .facts
             .record()
             .map(|it| FullRecord { record: it.clone(), group: self.facts.annex.group.clone() });
         let found = Found {
             takes_over_keepalived: false,
+            kubeadm_runs: Vec::new(),
             format: FORMAT,
             attempt: record.attempt,
             access_rules: Default::default(),
@@ -136,6 +145,8 @@ impl Effects<'_> {
         let group = self.orders.seat.map(|seat| Group::begin(seat, &record));
         self.swap(Some(FullRecord { record, group }))?;
         self.world.has_opened = false;
+        self.world.annex.closed_admission.take_if(|(closed, _)| closed.aborted_attempt.is_some());
+        self.world.declare_legacy(&known);
         (self.world.annex.found, self.world.annex.failures) = (Some(found), Vec::new());
         self.world.nodes.iter_mut().for_each(|node| node.promised = false);
         Ok(())
@@ -147,7 +158,8 @@ impl Effects<'_> {
             .snapshot_written
             .map(|tick| SnapshotCopy { node: machine.node().name, snapshot: snapshot_at(tick) });
         let (record, _) = self.seen.record.as_ref().expect("only a handoff has phases");
-        details::record_in(phase, record, self.seen, self.progress, OwnPart { snapshot, abort_reason: None })
+        let abort_reason = self.facts.abort_reason.clone();
+        details::record_in(phase, record, self.seen, self.progress, OwnPart { snapshot, abort_reason })
     }
 
     fn of_step(&mut self, step: &Step) -> Answer {
@@ -187,7 +199,10 @@ impl Effects<'_> {
             }
             Step::DeleteRecord => {
                 let (record, _) = seen.record.as_ref().expect("it was seen");
-                self.swap(details::record_after_abort(record, self.world.annex.found.as_ref()).cloned())?
+                self.swap(details::record_after_abort(record, self.world.annex.found.as_ref()).cloned())?;
+                if let Some(closed) = details::admission_after_abort(record, self.orders.command) {
+                    self.world.annex.closed_admission = Some((closed, self.world.etcd.committed as i64));
+                }
             }
             Step::StartGuardian => world.machine.guardian_installed = true,
             Step::EditConfig => world.machine.config_edited = true,
@@ -230,11 +245,6 @@ impl Effects<'_> {
 }
 
 pub fn draft(seen: &Shared, world: &World) -> Record {
-    let nodes = world.nodes.iter().map(|node| LegacyNode {
-        name: node.name.clone(),
-        uid: String::new(),
-        addresses: vec![node.api_server().ip()],
-    });
     Record {
         format: if world.size.is_several() { group::FORMAT } else { FORMAT },
         attempt: world.machine.state.expect("prekubeadm has saved its state").attempt,
@@ -242,23 +252,32 @@ pub fn draft(seen: &Shared, world: &World) -> Record {
         cluster_id: CLUSTER,
         started_at: String::new(),
         new_node: world.machine.node(),
-        legacy: Legacy {
-            members: seen.view.voters().map(|voter| voter.member.clone()).collect(),
-            nodes: nodes.collect(),
-            api_servers: world
-                .nodes
-                .iter()
-                .filter(|node| !node.set_aside)
-                .map(|node| node.api_server())
-                .collect(),
-            endpoint: Some(if world.endpoint_changes { "old:6443" } else { "api:6443" }.into()),
-            has_workers: world.has_workers,
-            etcd_prefix: String::new(),
-        },
+        legacy: legacy_side(seen, world),
         saved: Default::default(),
         verified_revision: None,
         snapshots: vec![],
         abort_reason: None,
+    }
+}
+
+fn legacy_side(seen: &Shared, world: &World) -> Legacy {
+    let nodes = world.nodes.iter().map(|node| LegacyNode {
+        name: node.name.clone(),
+        uid: String::new(),
+        addresses: vec![node.api_server().ip()],
+    });
+    Legacy {
+        members: seen.view.voters().map(|voter| voter.member.clone()).collect(),
+        nodes: nodes.collect(),
+        api_servers: world
+            .nodes
+            .iter()
+            .filter(|node| !node.set_aside)
+            .map(|node| node.api_server())
+            .collect(),
+        endpoint: Some(if world.endpoint_changes { "old:6443" } else { "api:6443" }.into()),
+        has_workers: world.has_workers,
+        etcd_prefix: String::new(),
     }
 }
 

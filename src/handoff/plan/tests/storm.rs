@@ -94,7 +94,7 @@ impl Stage {
         let node_is_free = self.nodes[node - 1].command.is_none();
         let own_serves = self.world.own().is_some_and(|own| own.up && !own.member.is_learner)
             && self.world.machine.node_registered;
-        let event = match self.number(64) {
+        let event = match self.number(65) {
             1..=8 if is_free => format!("finish {waiver}"),
             9..=10 if is_free || self.here().command.is_some() && self.remote.is_none() => {
                 format!("abort {waiver}")
@@ -124,6 +124,7 @@ impl Stage {
             58 if is_under_way && !self.world.legacy.is_empty() => format!("alarm {member}"),
             59 => "flaw api-server-down".into(),
             60 => "fix api-server-down".into(),
+            63 if self.may_replace_a_member() => format!("replace {member}"),
             61..=62 => {
                 self.happen("reboot");
                 "sleep 1day".into()
@@ -131,6 +132,11 @@ impl Stage {
             _ => return,
         };
         self.happen(&event);
+    }
+
+    /// A recorded member stays, or the handoff would take the legacy side for gone.
+    pub fn may_replace_a_member(&self) -> bool {
+        matches!(self.world.phase(), Some(Phase::Verified | Phase::Retiring)) && self.world.legacy.len() > 1
     }
 
     /// A dead agent's word stands until its lease runs out. Chance alone would seldom hit that moment.
@@ -161,10 +167,10 @@ impl Stage {
             self.settle(None)?;
             let is_unclaimed = self.world.machine.state.is_some_and(|state| state.intent == Intent::Join);
             match (command, self.world.machine.destroyed) {
-                ("abort", true) => self.happen("abort-from-legacy"),
+                ("abort", true) => self.happen("abort-from-legacy take-as-legacy"),
                 (_, true) => {}
-                ("finish", _) if is_unclaimed => self.happen("postkubeadm"),
-                _ => self.happen(command),
+                ("finish", _) if is_unclaimed => self.happen("postkubeadm take-as-legacy"),
+                _ => self.happen(&format!("{command} take-as-legacy")),
             }
         }
         self.settle(None)

@@ -75,6 +75,8 @@ impl Storm {
                 self.provide();
             }
             self.abort_at_the_last_moment();
+            self.abort_under_an_alarm();
+            self.abort_without_a_place();
             self.stage.tick()?;
         }
         self.calm()
@@ -87,6 +89,34 @@ impl Storm {
         if have_stopped && stage.remote.is_none() && stage.number(10) == 1 {
             let (machine, which) = (stage.number(stage.world.size.count()), stage.number(2) - 1);
             stage.happen(&format!("on {machine} {}", ["abort-from-legacy", "abort-machine"][which]));
+        }
+    }
+
+    /// Nor would it often raise an alarm when nothing else stands between the guardians and the removals.
+    fn abort_under_an_alarm(&mut self) {
+        let (stage, group) = (&self.stage, self.stage.world.annex.group.as_ref());
+        let is_due = stage.world.phase() == Some(Phase::Verified)
+            && group.is_some_and(|it| {
+                it.aim() == Some(Aim::Finish) && it.verified().count() == it.wanted.count()
+            });
+        let may = is_due && !self.is_fair && stage.remote.is_none() && !stage.world.legacy.is_empty();
+        if may && self.stage.number(100) == 1 {
+            self.stage.happen("alarm 1");
+            self.stage.happen("abort-from-legacy");
+        }
+    }
+
+    /// On a machine that was taken out, and has not tidied itself yet.
+    fn abort_without_a_place(&mut self) {
+        let is_untidy = |world: &World, it: &Machine| {
+            let was_placed = it.state.is_some_and(|state| state.was_recorded && !state.intent.has_ended());
+            was_placed && !it.destroyed && world.place_of(it).is_none()
+        };
+        if self.stage.remote.is_none()
+            && self.stage.number(10) == 1
+            && let Some(number) = self.turn_to(is_untidy)
+        {
+            self.stage.happen(&format!("on {number} abort busy"));
         }
     }
 
@@ -114,6 +144,7 @@ impl Storm {
             }
         };
         if has_room && machines.values().all(|it| it.bootstrap.is_none()) {
+            self.stage.world.annex.closed_admission = None;
             self.boot();
         }
     }
@@ -159,7 +190,7 @@ impl Storm {
         let own_serves = stage.world.own().is_some_and(|own| own.up && !own.member.is_learner)
             && stage.world.machine.node_registered;
         let is_idle = is_free && stage.here().bootstrap.is_none();
-        let event = match stage.number(if self.is_fair { 33 } else { 80 }) {
+        let event = match stage.number(if self.is_fair { 33 } else { 83 }) {
             1..=10 if is_free => format!("finish {waiver}"),
             11 if is_free || has_command && !has_remote => format!("abort {waiver}"),
             12 if !has_remote => format!("abort-from-legacy {waiver}"),
@@ -188,6 +219,8 @@ impl Storm {
             73..=74 => "flaw api-server-down".into(),
             75..=77 => "fix api-server-down".into(),
             78 => "stop-guardian".into(),
+            79..=80 if stage.may_replace_a_member() => format!("replace {member}"),
+            81 => "disarm".into(),
             _ => return,
         };
         stage.happen(&format!("on {number} {event}"));
@@ -216,7 +249,7 @@ impl Storm {
                 "nothing has failed, and yet it does not finish",
             )?;
         }
-        self.stage.happen("abort-from-legacy");
+        self.stage.happen("abort-from-legacy take-as-legacy");
         self.stage.settle(None)?;
         if self.stage.world.phase().is_some_and(|phase| phase != Phase::Complete) {
             self.finish()?;
@@ -241,10 +274,7 @@ impl Storm {
             let is_awaiting = group.aim() == Some(Aim::Finish)
                 && group.setback.is_none()
                 && group.places.len() < group.open;
-            // A hold keeps its machines when the operator removes a legacy member, and `status` warns of that.
-            let is_a_plain_hold = group.aim() == Some(Aim::Hold) && group.setback.is_none();
-            let legacy = if is_a_plain_hold { record.legacy.members.len() } else { world.legacy.len() };
-            group.places.len() > group.wanted.at_a_hold(legacy)
+            group.places.len() > group.wanted.at_a_hold(world.old_voters())
                 && record.phase == Phase::Verified
                 && !is_awaiting
                 && group.in_transit().is_none_or(|place| place.leaving.is_none())
@@ -282,7 +312,7 @@ impl Storm {
                 _ => {
                     let Some(number) = self.turn_to(is_fit) else { break };
                     self.stage.settle(None)?;
-                    self.stage.happen(&format!("on {number} finish"));
+                    self.stage.happen(&format!("on {number} finish take-as-legacy"));
                     self.provide();
                 }
             }

@@ -55,6 +55,7 @@ pub fn holding(machines: usize, placed: usize) -> Sight {
         leaving: None,
     };
     let group = Group {
+        is_opened: false,
         wanted: Size(3),
         open: 2,
         goal: None,

@@ -28,6 +28,7 @@ pub struct LegacyNode {
     /// An API server answers for a moment after its manifest has moved.
     pub listens: bool,
     pub by_hand: bool,
+    pub was_armed: bool,
     pub etcd_set_aside: bool,
     pub emptied: bool,
     pub agent_installed: bool,
@@ -78,6 +79,7 @@ impl LegacyNode {
             api_server_in_service: !self.set_aside,
             touched: self.set_aside,
             by_hand: self.by_hand,
+            was_armed: self.was_armed,
             etcd_set_aside: self.etcd_set_aside,
             emptied: self.emptied.then(|| "/var/lib/etcd".into()),
             agent_installed: self.agent_installed,

@@ -41,6 +41,7 @@ pub enum Flaw {
     NotInTheBalancer,
     NotInTheLegacyBalancer,
     AccessRulesReset,
+    DiskFull,
 }
 
 /// `state.json`.
@@ -50,6 +51,7 @@ pub struct State {
     pub intent: Intent,
     pub was_recorded: bool,
     pub seat: Option<Seat>,
+    pub retries: Option<AttemptId>,
 }
 
 #[derive(Debug, Clone, Default)]

@@ -12,7 +12,7 @@ use etcd::{Answer, Etcd, Server, require};
 use machine::{Defect, Flaw, Machine};
 
 use crate::etcd::hash::Hashes;
-use crate::etcd::{Alarm, AlarmKind, MemberId};
+use crate::etcd::{Alarm, AlarmKind, Member, MemberId};
 use crate::handoff::model::annex::Annex;
 use crate::handoff::model::group::{FullRecord, Place};
 use crate::handoff::model::observation::EndpointKind;
@@ -53,6 +53,10 @@ pub struct World {
     pub other_machines: Vec<Machine>,
     /// The legacy members that nobody else has removed.
     pub legacy: Vec<MemberId>,
+    /// The voters that the operator has added during this handoff, and has not declared legacy.
+    pub added_by_hand: Vec<MemberId>,
+    /// The operator has asked to abort this handoff, on this new machine or on a legacy node, and etcd did not take that.
+    pub unwritten_abort: Option<(AttemptId, Option<u8>)>,
     pub nodes: Vec<LegacyNode>,
     pub objects_changed: bool,
     /// kubeadm wrote them when the record was gone, so only its own machine can put them back.
@@ -174,6 +178,24 @@ impl World {
 
     pub fn has_legacy_members(&self) -> bool {
         self.legacy.iter().any(|id| self.etcd.server(*id).is_some())
+    }
+
+    pub fn declare_legacy(&mut self, members: &[Member]) {
+        let declared = self.added_by_hand.extract_if(.., |id| members.iter().any(|it| it.id == *id));
+        self.legacy.extend(declared);
+    }
+
+    /// Those that no new machine runs, whether or not the record knows them.
+    pub fn old_voters(&self) -> usize {
+        self.etcd.voters().filter(|voter| !self.hosts().contains(&voter.host)).count()
+    }
+
+    /// An abort on a new machine stands for as long as that machine lives, and has its place.
+    pub fn must_abort(&self) -> bool {
+        let stands = |host| self.placed_machines().any(|it| it.host == host && !it.destroyed);
+        let current = self.record.as_ref().map(|(record, _)| record.attempt);
+        self.unwritten_abort
+            .is_some_and(|(attempt, host)| Some(attempt) == current && host.is_none_or(stands))
     }
 
     pub fn legacy_api_answers(&self) -> bool {

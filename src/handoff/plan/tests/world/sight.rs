@@ -1,6 +1,7 @@
 //! What an observer sees of the world.
 
 use super::World;
+use super::control_plane::LegacyNode;
 use super::machine::{Defect, Flaw, Machine};
 use crate::etcd::{ClusterId, Status, View};
 use crate::handoff::model::annex::Annex;
@@ -26,7 +27,9 @@ impl World {
             guardian_signed_in: signed_in.clone().count() > 0,
         };
         let guardians = signed_in.filter_map(|machine| Some(machine.state?.seat?.claim)).collect();
-        Ok((shared, Annex { retirers_members, guardians, ..self.annex.clone() }))
+        let full_disks =
+            self.machines().filter(|it| it.has(Flaw::DiskFull)).map(|it| it.node().name).collect();
+        Ok((shared, Annex { retirers_members, guardians, full_disks, ..self.annex.clone() }))
     }
 
     /// Among several machines, it says on which one the actor runs.
@@ -86,7 +89,10 @@ impl World {
                 (placed.any(|it| self.endpoint_leads_to(it)), "api:6443 leads elsewhere")
             }
             Question::ArmedNodesServe => {
-                (self.nodes.iter().all(|it| it.word.is_none() || it.answers(&self.etcd)), "refused")
+                let is_awaited = |it: &&LegacyNode| {
+                    it.word.as_ref().is_some_and(|(word, _)| !word.retirer.is_stopped_by_hand)
+                };
+                (self.nodes.iter().filter(is_awaited).all(|it| it.answers(&self.etcd)), "refused")
             }
             Question::NodeIsGone(claim) => {
                 let is_meant = |it: &&Machine| self.place_of(it).is_some_and(|place| place.claim == claim);

@@ -1,0 +1,143 @@
+//! The objects that `kubeadm init` overwrites: notes them around each machine's run, and undoes the runs.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+
+use super::access_rules;
+use super::legacy::KUBELET_CONFIG;
+use super::objects::{ConfigMap, Objects};
+use crate::handoff::model::annex::Found;
+use crate::handoff::model::kubeadm_run::{Contents, KubeadmRun, Replaced};
+use crate::handoff::model::record::{ConfigMapContents, Record};
+use crate::kube::{Client, Resource, items};
+
+const CONFIG_MAPS: &str = "configmaps/";
+/// The controller manager signs cluster-info for whichever tokens exist at the time.
+const SIGNATURE: &str = "jws-kubeconfig-";
+
+/// The objects as they are, and every run of kubeadm that has led there.
+pub struct Ledger {
+    original: Contents,
+    runs: Vec<KubeadmRun>,
+    now: Contents,
+}
+
+/// What an abort is to do.
+pub struct Undo {
+    /// By path. `None` is to be deleted.
+    pub changes: BTreeMap<String, Option<Value>>,
+    pub replaced: Vec<Replaced>,
+    /// The paths of the objects in which someone else's edit stays.
+    pub edited: Vec<String>,
+}
+
+/// Whether the last machine's run of kubeadm has yet to be noted. The first release noted nothing.
+pub fn has_open_run(found: Option<&Found>) -> bool {
+    found.is_some_and(|found| found.kubeadm_runs.last().is_none_or(|run| run.after.is_none()))
+}
+
+impl Ledger {
+    pub async fn read(objects: &Objects, record: &Record, found: Option<&Found>) -> Result<Self> {
+        let (mut original, mut now) = match found {
+            Some(found) => (found.access_rules.clone(), access_rules::read(objects).await?),
+            None => Default::default(),
+        };
+        for saved in &record.saved.config_maps {
+            let entry = |contents| (format!("{CONFIG_MAPS}{}", saved.path()), without_signatures(contents));
+            original.extend(saved.contents.clone().map(entry));
+            now.extend(objects.get::<ConfigMap>(&saved.path()).await?.map(Into::into).map(entry));
+        }
+        let mut runs = found.map(|found| found.kubeadm_runs.clone()).unwrap_or_default();
+        if runs.is_empty() {
+            runs.push(KubeadmRun { before: original.clone(), after: None });
+        }
+        // kubeadm is told to leave this one alone, and only --skip-phases on its command line overrules that.
+        let path = format!("{CONFIG_MAPS}{KUBELET_CONFIG}");
+        if let Some((open, current)) = runs.last_mut().filter(|run| run.after.is_none()).zip(now.get(&path))
+            && open.before.get(&path) != Some(current)
+            && !kubeadm_wrote_kubelet_config(&objects.api_servers).await
+        {
+            open.before.insert(path, current.clone());
+        }
+        Ok(Self { original, runs, now })
+    }
+
+    /// The runs, once the last has ended.
+    pub fn ended(mut self) -> Vec<KubeadmRun> {
+        self.runs.iter_mut().filter(|run| run.after.is_none()).for_each(|run| run.end(self.now.clone()));
+        self.runs
+    }
+
+    /// The runs, with one that is about to begin.
+    pub fn with_another_run(self) -> Vec<KubeadmRun> {
+        let next = KubeadmRun { before: self.now.clone(), after: None };
+        self.ended().into_iter().chain([next]).collect()
+    }
+
+    pub fn undo(self) -> Undo {
+        let mut replaced = Vec::new();
+        let due = self.runs.iter().rev().fold(self.now.clone(), |now, run| run.undo(&now, &mut replaced));
+        let changed = self.now.iter().filter(|(path, object)| due.get(*path) != Some(object));
+        let paths = self.original.keys().chain(due.keys().filter(|path| !self.original.contains_key(*path)));
+        Undo {
+            changes: changed.map(|(path, _)| (path.clone(), due.get(path).cloned())).collect(),
+            edited: paths.filter(|path| due.get(*path) != self.original.get(*path)).cloned().collect(),
+            replaced,
+        }
+    }
+}
+
+impl Undo {
+    pub async fn apply(&self, api: &Client) -> Result<()> {
+        self.replaced.iter().for_each(|replaced| tracing::info!("{replaced}"));
+        for (path, due) in &self.changes {
+            let address = match path.strip_prefix(CONFIG_MAPS) {
+                Some(path) => config_map_at(path)?,
+                None => access_rules::address(path)?,
+            };
+            match due {
+                None => _ = api.delete(&address, None).await?,
+                Some(due) if path.starts_with(CONFIG_MAPS) => fill_config_map(api, &address, due).await?,
+                Some(due) => _ = api.replace(&address, due).await?,
+            }
+        }
+        Ok(())
+    }
+}
+
+fn without_signatures(mut contents: ConfigMapContents) -> Value {
+    contents.data.retain(|key, _| !key.starts_with(SIGNATURE));
+    json!(contents)
+}
+
+fn config_map_at(path: &str) -> Result<Resource> {
+    let (namespace, name) = path.split_once('/').with_context(|| format!("{path} has no namespace"))?;
+    Ok(Resource::new("v1", "configmaps").within(namespace).named(name))
+}
+
+async fn fill_config_map(api: &Client, address: &Resource, contents: &Value) -> Result<()> {
+    let Some(mut object) = api.get(address).await? else { return Ok(()) };
+    object["metadata"]["labels"] = contents["labels"].clone();
+    object["metadata"]["annotations"] = contents["annotations"].clone();
+    object["data"] = contents["data"].clone();
+    api.replace(address, &object).await.map(drop)
+}
+
+/// The API server notes who last changed each key.
+async fn kubeadm_wrote_kubelet_config(api_servers: &[Client]) -> bool {
+    let ask = |api: &Client| {
+        let api = api.clone();
+        Box::pin(async move { api.get(&config_map_at(KUBELET_CONFIG)?).await })
+    };
+    if api_servers.is_empty() {
+        return false;
+    }
+    let Ok((Some(object), _)) = futures::future::select_ok(api_servers.iter().map(ask)).await else {
+        return false;
+    };
+    items(&object["metadata"]["managedFields"])
+        .iter()
+        .any(|entry| entry["manager"] == "kubeadm" && entry["fieldsV1"]["f:data"]["f:kubelet"].is_object())
+}

@@ -1,0 +1,112 @@
+//! What `abort` says at its end, from the cluster as it is then.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use futures::future::join_all;
+
+use crate::etcd::Member;
+use crate::handoff::cluster::kubeadm_objects::{Ledger, Undo};
+use crate::handoff::engine::Run;
+use crate::handoff::model::facts::Facts;
+use crate::handoff::model::reason::Check;
+use crate::handoff::model::record::{Phase, Record};
+use crate::handoff::model::side::Sides;
+use crate::handoff::plan::opening::HOW_TO_REOPEN;
+use crate::{network, text};
+
+/// For a kubelet to start one whose manifest has just come back.
+const API_SERVER_STARTS: Duration = Duration::from_secs(15);
+const POLL_EVERY: Duration = Duration::from_millis(100);
+
+/// What the abort is about to delete, and the summary needs. Another machine may do the work.
+pub struct Before {
+    record: Record,
+    has_found: bool,
+    undo: Option<Undo>,
+}
+
+impl Before {
+    pub async fn note(run: &Run<'_>) -> Option<Self> {
+        let (record, facts) = run.record().zip(run.last_look())?;
+        let found = facts.annex.found.as_ref().filter(|found| found.attempt == record.attempt);
+        let ledger =
+            async { Ledger::read(&run.site.objects_through_any(facts, record)?, record, found).await };
+        Some(Self {
+            record: record.clone(),
+            has_found: found.is_some(),
+            undo: ledger.await.ok().map(Ledger::undo),
+        })
+    }
+
+    async fn differences(&self, now: &Facts) -> Vec<String> {
+        let (record, mut lines) = (&self.record, Vec::new());
+        let sides = now.shared().map(|shared| Sides { record, group: None, view: &shared.view });
+        let gone: Vec<_> = sides.into_iter().flat_map(Sides::missing).collect();
+        if !gone.is_empty() {
+            let names = text::list(gone.iter().map(|member| &member.name));
+            lines.push(format!("etcd is without {names}: reset each, and join it again."));
+        }
+        lines.extend(stopped_api_servers(record, &gone).await);
+        if let Some(Undo { replaced, edited, .. }) = &self.undo {
+            // Before the first proof, the changes are kubeadm's own.
+            let may_be_edits = replaced.iter().filter(|it| it.is_an_edit || record.phase != Phase::Joining);
+            lines.extend(may_be_edits.map(ToString::to_string));
+            lines.extend((!edited.is_empty()).then(|| format!("Your edits to {} stay.", text::list(edited))));
+        }
+        if !self.has_found {
+            lines.push("An earlier release began this handoff, so any role or binding that kubeadm init created stays.".into());
+        }
+        lines
+    }
+}
+
+/// `run` has seen the handoff end.
+pub async fn show(before: Option<Before>, run: &Run<'_>, advice: &str) {
+    let (report, now) = (run.site.report, run.last_look());
+    let mut stays = match before.zip(now) {
+        Some((before, now)) => before.differences(now).await,
+        None => Vec::new(),
+    };
+    if run.orders.policy.waived.contains(&Check::LegacyApiServer) {
+        let warning =
+            "unless a legacy API server answered, what kubeadm init wrote to the cluster is not undone";
+        report.warn(warning);
+        stays.push(format!("Check the ConfigMap kubeadm-config: {warning}."));
+    }
+    let state = if stays.is_empty() { ": the legacy cluster is as it was found" } else { "" };
+    report.say(format_args!("Aborted{state}. {advice}"));
+    if now
+        .and_then(|now| now.annex.closed_admission.as_ref())
+        .is_some_and(|(it, _)| it.aborted_attempt.is_some())
+    {
+        stays.push(format!("No other machine may begin a handoff. To try again, {HOW_TO_REOPEN}."));
+    }
+    stays.push("The snapshots that were saved stay on their machines. They hold every Secret.".into());
+    stays.iter().for_each(|line| report.say(format_args!("  - {line}")));
+    report.set("remains", stays);
+}
+
+/// Nothing brings back a node that was retired by hand, or whose agent has died. One whose member is `gone` must not come back.
+async fn stopped_api_servers(record: &Record, gone: &[&Member]) -> Option<String> {
+    let legacy = &record.legacy;
+    let may_return = |address: &&SocketAddr| {
+        let mut nodes = legacy.nodes.iter().filter(|node| node.addresses.contains(&address.ip()));
+        !nodes.any(|node| gone.iter().any(|member| node.hosts(member)))
+    };
+    let name_if_stopped = async |address: &SocketAddr| {
+        let listens = async {
+            while network::knock(*address).await.is_err() {
+                tokio::time::sleep(POLL_EVERY).await;
+            }
+        };
+        tokio::time::timeout(API_SERVER_STARTS, listens).await.err().map(|_| legacy.node_at(*address))
+    };
+    let stopped: Vec<_> = join_all(legacy.api_servers.iter().filter(may_return).map(name_if_stopped))
+        .await
+        .into_iter()
+        .flatten()
+        .collect();
+    let advice = "If it was retired, run `etcd-handoff retire --undo` there.";
+    (!stopped.is_empty()).then(|| format!("No API server listens on {}. {advice}", text::list(stopped)))
+}

@@ -1,0 +1,89 @@
+//! An abort that etcd could not record waits in the background, and is recorded as soon as etcd takes writes.
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::reach::Reach;
+use crate::handoff::cluster::store;
+use crate::handoff::engine::Run;
+use crate::handoff::model::record::{AttemptId, Phase};
+use crate::handoff::model::state::Memory;
+use crate::handoff::plan::opening;
+use crate::node::service::Service;
+use crate::refusal::Refused;
+use crate::report::{Outcome, Report, UsageError};
+
+const TRY_AGAIN_AFTER: Duration = Duration::from_millis(200);
+
+#[derive(Debug, clap::Args)]
+pub struct Options {
+    #[arg(long)]
+    attempt: u32,
+    #[command(flatten)]
+    reach: Reach,
+}
+
+fn may_succeed_later(error: &anyhow::Error) -> bool {
+    match error.downcast_ref::<Refused>() {
+        Some(Refused(refusals)) => refusals.iter().all(opening::abort_stays_pending),
+        None => !error.is::<UsageError>(),
+    }
+}
+
+/// For an `abort` that has failed with `error`. `attempt` is the one that it was for, if that is known without etcd.
+pub async fn leave(error: &anyhow::Error, attempt: Option<AttemptId>, reach: &Reach, report: &Report) {
+    if !may_succeed_later(error) {
+        return;
+    }
+    let last_known = async {
+        let mut cluster = reach.cluster(Memory::load()?.as_mut())?;
+        let source = cluster.view().await?.source;
+        store::last_known_record(&cluster.member(source)?).await
+    };
+    let attempt = match last_known.await {
+        Ok(record) => record
+            .filter(|it| it.phase.is_reversible() && it.phase != Phase::Aborting)
+            .map(|it| it.attempt)
+            .filter(|found| attempt.is_none_or(|asked| asked == *found)),
+        Err(_) => attempt,
+    };
+    let Some(attempt) = attempt else { return };
+    let start = async {
+        let command = ["pending-abort".into(), format!("--attempt={}", attempt.0)].map(OsString::from);
+        Service::Abort.start(&[command.into(), reach.arguments()?].concat()).await
+    };
+    report.advise(match start.await {
+        Ok(()) => format!(
+            "the abort stands: {} on this machine records it as soon as etcd can; then run this again to see it through",
+            Service::Abort.unit_name()
+        ),
+        Err(error) => format!("nothing remembers this abort, so run it again once that is mended: {error:#}"),
+    });
+}
+
+pub async fn run(Options { attempt, reach }: Options, report: &Report) -> Result<Outcome> {
+    let Some(claim) = Service::Abort.claim().await else { return Ok(Outcome::NothingToDo) };
+    let (attempt, mut memory) = (AttemptId(attempt), Memory::load()?);
+    let cluster = reach.cluster(memory.as_mut()).context("cannot find etcd")?;
+    let seat = memory.filter(|memory| memory.state.attempt == attempt).and_then(|memory| memory.seat);
+    let (mut run, mut logged) = (Run::to_record_an_abort(report, cluster, attempt, seat)?, String::new());
+    while Service::Abort.is_installed() {
+        let Err(error) = run.until_ended().await else { break };
+        let problem = format!("{error:#}");
+        if problem != logged {
+            tracing::warn!("{problem}");
+            logged = problem;
+        }
+        if !may_succeed_later(&error) {
+            break;
+        }
+        run.try_again();
+        tokio::time::sleep(TRY_AGAIN_AFTER).await;
+    }
+    Service::Abort.uninstall()?;
+    drop(claim);
+    Service::Abort.sign_off().await;
+    Ok(Outcome::Done)
+}
