@@ -40,8 +40,12 @@ pub async fn store(api: &Client, name: &str, kind: &str, value: &Value, key: Opt
         let directory = scratch::directory()?;
         let [key_file, signature] = ["key", "signature"].map(|name| directory.path().join(name));
         std::fs::write(&key_file, key)?;
+        let described = process::output_of(
+            process::command("openssl").args(["pkey", "-noout", "-text_pub", "-in"]).arg(&key_file),
+        )?;
+        let digest = if described.contains("P-384") { "-sha384" } else { "-sha256" };
         let mut openssl = process::command("openssl");
-        openssl.args(["dgst", "-sha256", "-sign"]).arg(key_file).arg("-out").arg(&signature);
+        openssl.args(["dgst", digest, "-sign"]).arg(key_file).arg("-out").arg(&signature);
         process::run_with_input(openssl, message.as_bytes()).await?.ok()?;
         let signature = BASE64_STANDARD.encode(std::fs::read(signature)?);
         object["data"][format!("{kind}.signature")] =
@@ -171,7 +175,8 @@ async fn only_the_cas_own_key_opens_the_gate() -> Result<()> {
     }
 
     let signed = store(add_on, RESULT, "result", result, Some(&ca.key)).await?;
-    assert_eq!(clusters.management.open_gate(&[NAME, "--dry-run"]).await?.ok()?.json()["outcome"], "done");
+    let opens = clusters.management.open_gate(&[NAME, "--dry-run"]).await?.ok()?;
+    assert_eq!(opens.json()["outcome"], "done", "{opens}");
     admin.delete(&config_maps().named(RESULT), None).await?;
     copy(add_on, &signed, RESULT).await?;
     gated.stays_closed(&[], "handoff-incomplete").await.map(drop)
@@ -311,7 +316,8 @@ async fn an_add_on_can_neither_spoil_the_progress_nor_hold_an_abort_up() -> Resu
     arm_retirement(&legacy).await?;
     let add_on = add_on(&legacy.api()?).await?;
     squat(&add_on, PROGRESS, "progress.json").await?;
-    hold(&boot(&operator, "capi-1", Settings::default()).await?, &["--members=3"]).await?;
+    let machine = boot(&operator, "capi-1", Settings::default()).await?;
+    hold(&machine, &["--members=3"]).await?;
     let shows_the_hold = async || {
         let (progress, status) = (read(&add_on, PROGRESS).await?, operator.status().await?);
         let is_ignored = status["warnings"].to_string().contains("ignoring");
