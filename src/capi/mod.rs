@@ -14,6 +14,7 @@ mod provider;
 pub(crate) mod review;
 pub(crate) mod seat;
 mod secret_object;
+pub(crate) mod stranded;
 pub(crate) mod twin_rules;
 
 use std::str::FromStr;

@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use clap::builder::PossibleValue;
 use clap::{Args, Subcommand};
 
 use crate::capi::template::{Download, EndpointChoice};
@@ -12,7 +13,10 @@ use crate::etcd::CredentialFlags;
 use crate::handoff::commands::choices::{AlsoWaived, Waivers};
 use crate::handoff::model::size::Size;
 use crate::kube::KubeconfigFlags;
-use crate::report::{Outcome, Report};
+use crate::report::{Outcome, Report, UsageError};
+
+const MEMBERSHIP_UNKNOWN: &str = "membership-unknown";
+const STRANDED_POD: &str = "stranded-pod";
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
@@ -59,11 +63,18 @@ pub struct Job {
     /// Without --from: how the provider's kinds begin, such as VSphere or Metal3 [default: the common providers]
     #[arg(long, value_name = "PREFIX", conflicts_with = "from", value_parser = kind_prefix)]
     infrastructure: Option<String>,
+    /// Give the Job rights in the whole namespace, and no admission policy: for a Cluster that has its namespace to itself
+    #[arg(long)]
+    whole_namespace: bool,
     #[command(flatten)]
     legacy_nodes: LegacyNodeFlags,
+    /// Passed on to open-gate: drain a Node although a pod can run nowhere else
+    #[arg(long, value_name = "NAME", requires = "drains", value_parser = [STRANDED_POD])]
+    skip_check: Option<String>,
 }
 
 #[derive(Debug, Args)]
+#[group(id = "drains")]
 struct LegacyNodeFlags {
     /// At full size: cordon, drain and delete the legacy control planes' Nodes
     #[arg(long)]
@@ -172,11 +183,18 @@ pub struct OpenGate {
     /// With --retry or --give-up: the legacy etcd's endpoints as seen from here [default: those in the prekubeadm hook]
     #[arg(long, value_name = "ENDPOINTS", requires = "deletes_machines")]
     etcd_endpoints: Vec<String>,
-    /// With --retry or --give-up: go on if etcd is out of reach, once `status` on a legacy node lists the members and no handoff
-    #[arg(long, value_name = "NAME", requires = "deletes_machines", value_parser = ["membership-unknown"])]
-    skip_check: Option<String>,
+    /// Go on despite this refusal. Can be repeated
+    #[arg(long, value_name = "NAME", value_parser = [
+        PossibleValue::new(MEMBERSHIP_UNKNOWN)
+            .help("With --retry or --give-up, once `status` on a legacy node lists the members and no handoff"),
+        PossibleValue::new(STRANDED_POD).help("Drain a Node although a pod can run nowhere else, or loses its data"),
+    ])]
+    skip_check: Vec<String>,
     #[command(flatten)]
     legacy_nodes: LegacyNodeFlags,
+    /// In the pod of this Job from `generate job`: get rights by name, and give them all up at the end
+    #[arg(long, value_name = "NAME", requires = "wait")]
+    job: Option<String>,
     /// Change nothing; say what would be done, and prove that the cluster can be reached
     #[arg(long, conflicts_with = "wait")]
     dry_run: bool,
@@ -204,19 +222,22 @@ impl Command {
                 image,
                 from,
                 infrastructure,
+                whole_namespace,
                 legacy_nodes,
+                skip_check,
             })) => {
                 let flags = [
                     legacy_nodes.delete_legacy_nodes.then_some("--delete-legacy-nodes"),
                     legacy_nodes.drain_legacy_workers.then_some("--drain-legacy-workers"),
+                    skip_check.map(|_| "--skip-check=stranded-pod"),
                 ];
                 let flags = flags.into_iter().flatten().collect();
-                job::run(&job::Options { name, namespace, image, from, infrastructure, flags }, report)
+                job::run(
+                    &job::Options { name, namespace, image, from, infrastructure, whole_namespace, flags },
+                    report,
+                )
             }
-            Self::OpenGate(flags) => {
-                let (options, extras) = flags.into_options();
-                gate::run_with(&options, &extras, report).await
-            }
+            Self::OpenGate(flags) => gate::run(&flags.into_options()?, report).await,
         }
     }
 }
@@ -249,24 +270,33 @@ impl DownloadFlags {
 }
 
 impl OpenGate {
-    fn into_options(self) -> (gate::Options, gate::Extras) {
+    fn into_options(self) -> Result<gate::Options> {
+        let skips = |check: &str| self.skip_check.iter().any(|name| name == check);
         let retry =
-            gate::Retry { etcd_endpoints: self.etcd_endpoints, without_etcd: self.skip_check.is_some() };
-        let extras = gate::Extras {
-            give_up: self.give_up.then(|| retry.clone()),
-            drain_legacy_workers: self.legacy_nodes.drain_legacy_workers,
+            gate::Retry { etcd_endpoints: self.etcd_endpoints, without_etcd: skips(MEMBERSHIP_UNKNOWN) };
+        let drain = gate::Draining {
+            control_planes: self.legacy_nodes.delete_legacy_nodes,
+            workers: self.legacy_nodes.drain_legacy_workers,
+            may_strand: skips(STRANDED_POD),
         };
-        let options = gate::Options {
+        for (check, applies, flags) in [
+            (MEMBERSHIP_UNKNOWN, self.retry || self.give_up, "--retry or --give-up"),
+            (STRANDED_POD, drain.is_asked_for(), "--delete-legacy-nodes or --drain-legacy-workers"),
+        ] {
+            ensure!(applies || !skips(check), UsageError(format!("--skip-check {check} needs {flags}")));
+        }
+        Ok(gate::Options {
             name: self.name,
             namespace: self.namespace,
             kubeconfig: self.kubeconfig,
             wait: self.wait,
             timeout: self.timeout,
+            give_up: self.give_up.then(|| retry.clone()),
             retry: self.retry.then_some(retry),
-            delete_legacy_nodes: self.legacy_nodes.delete_legacy_nodes,
+            drain,
             dry_run: self.dry_run,
-        };
-        (options, extras)
+            job: self.job,
+        })
     }
 }
 

@@ -35,6 +35,13 @@ impl Resource {
         named
     }
 
+    /// The API group, the plural and the name, if this is one object.
+    pub(crate) fn parts_of_object(&self) -> Option<(&str, &str, &str)> {
+        let group = if let [_, group, _] = self.root.as_slice() { group } else { "" };
+        let [plural, name] = self.rest.as_slice() else { return None };
+        Some((group, plural, name))
+    }
+
     /// `None` if a part is empty or a dot segment, which would address something else.
     pub fn url(&self, server: &Url) -> Option<Url> {
         if self.parts().any(|part| matches!(part, "" | "." | "..")) {

@@ -101,8 +101,8 @@ impl<'a> Chronicle<'a> {
                 }
                 (Happening::GateOpened, "Opened the gate, so KubeadmControlPlane takes over".into())
             }
-            Step::DeleteNode(node) | Step::ReplaceWorker(node) => {
-                (Happening::NodeDeleted, format!("Drained and deleted the legacy Node {}", name_of(node)))
+            Step::DeleteNode(it) | Step::ReplaceWorker(it) => {
+                (Happening::NodeDeleted, format!("Drained and deleted the legacy Node {}", name_of(&it.node)))
             }
             _ => return,
         };

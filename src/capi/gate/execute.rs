@@ -6,8 +6,8 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::adopted::Adopted;
-use super::chronicle::Chronicle;
-use super::drain::Drain;
+use super::chronicle::{Chronicle, Happening};
+use super::drain::evict::Drain;
 use super::legacy_etcd::LegacyEtcd;
 use super::machine::Machine;
 use super::management::Management;
@@ -89,14 +89,16 @@ impl Executor<'_> {
                 crash_point::after("delete-gate");
             }
             Step::WakeControlPlane => management.wake(&self.objects.control_plane).await?,
-            Step::DeleteNode(node) | Step::ReplaceWorker(node) => {
-                let adopted = &Adopted::of(management, &self.objects.cluster).await?;
-                let drain = Drain { adopted, node, timeout: self.timeout };
-                let has_room = async || Ok(observe::workers(management, self.objects).await?.has_room());
-                match step {
-                    Step::DeleteNode(_) => drain.control_plane().await?,
-                    _ if drain.worker(has_room).await? => {}
-                    _ => return Ok(Followed::Overtaken),
+            Step::DeleteNode(departure) | Step::ReplaceWorker(departure) => {
+                let cluster = &self.objects.cluster;
+                let adopted = &Adopted::of(management, cluster).await?;
+                let nodes = async || {
+                    let workers = observe::workers(management, self.objects).await?;
+                    Ok((matches!(step, Step::DeleteNode(_)) || workers.has_room()).then_some(workers))
+                };
+                let tell = async |words: &str| self.chronicle.tell(cluster, Happening::Waiting, words).await;
+                if !(Drain { adopted, departure, timeout: self.timeout }).run(nodes, tell).await? {
+                    return Ok(Followed::Overtaken);
                 }
             }
             Step::MarkAsGivenUp(gate) => {

@@ -7,6 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use reqwest::StatusCode;
 use serde_json::{Value, json};
 
+use super::job_rights::JobRights;
 use super::machine::{CLEANUP_HOOK, CONTROL_PLANE_LABEL, Machine};
 use super::patience::PatientClient;
 use super::sight::{OPENED_ANNOTATION, Objects};
@@ -28,6 +29,7 @@ pub struct Management {
     name: ClusterName,
     namespace: String,
     version: ApiVersion,
+    job: Option<JobRights>,
 }
 
 impl ManagementCluster {
@@ -48,7 +50,13 @@ impl ManagementCluster {
     /// Without a namespace, in the context's.
     pub fn of(&self, name: &ClusterName, namespace: Option<&str>) -> Management {
         let namespace = namespace.unwrap_or(&self.client.0.access().namespace).to_owned();
-        Management { client: self.client.clone(), name: name.clone(), namespace, version: self.version }
+        Management {
+            client: self.client.clone(),
+            name: name.clone(),
+            namespace,
+            version: self.version,
+            job: None,
+        }
     }
 
     /// Without a namespace, in all of them.
@@ -62,6 +70,45 @@ impl ManagementCluster {
 }
 
 impl Management {
+    /// For a run in the pod of that Job.
+    pub fn in_job(self, job: Option<&str>) -> Self {
+        let rights = |job: &str| JobRights {
+            client: self.client.clone(),
+            namespace: self.namespace.clone(),
+            job: job.into(),
+        };
+        Self { job: job.map(rights), ..self }
+    }
+
+    pub fn job(&self) -> Option<&JobRights> {
+        self.job.as_ref()
+    }
+
+    /// This and the next two are for an object of this Cluster whose name the Job's Role may lack.
+    pub async fn get_own(&self, object: &Resource) -> Result<Option<Value>> {
+        self.with_right("get", object, async || self.client.get(object).await).await
+    }
+
+    async fn patch_own(&self, object: &Resource, patch: &Value) -> Result<()> {
+        self.with_right("patch", object, async || self.client.patch(object, patch).await).await
+    }
+
+    pub async fn delete_own(&self, object: &Resource, uid: &str) -> Result<()> {
+        self.with_right("delete", object, async || self.client.delete(object, uid).await).await
+    }
+
+    async fn with_right<T>(
+        &self,
+        verb: &str,
+        object: &Resource,
+        request: impl AsyncFn() -> Result<T>,
+    ) -> Result<T> {
+        match &self.job {
+            Some(job) => job.with_right(verb, object, request).await,
+            None => request().await,
+        }
+    }
+
     pub fn name(&self) -> &ClusterName {
         &self.name
     }
@@ -110,7 +157,7 @@ impl Management {
         let reference = &cluster["spec"]["controlPlaneRef"];
         let control_plane =
             match reference["name"].as_str().filter(|_| reference["kind"] == "KubeadmControlPlane") {
-                Some(name) => self.client.get(&self.control_plane(name)).await?,
+                Some(name) => self.get_own(&self.control_plane(name)).await?,
                 None => None,
             };
         let Some(control_plane) = control_plane else { return missing("KubeadmControlPlane for") };
@@ -189,14 +236,14 @@ impl Management {
 
     async fn annotate(&self, machine: &Machine, annotations: Value) -> Result<()> {
         let patch = json!({"metadata": {"uid": uid_of(&machine.0), "annotations": annotations}});
-        match self.client.patch(&self.machine(machine.name()), &patch).await {
+        match self.patch_own(&self.machine(machine.name()), &patch).await {
             Err(error) if ApiError::status_of(&error) == Some(StatusCode::NOT_FOUND) => Ok(()),
             outcome => outcome,
         }
     }
 
     pub async fn delete(&self, machine: &Machine) -> Result<()> {
-        self.client.delete(&self.machine(machine.name()), uid_of(&machine.0)).await
+        self.delete_own(&self.machine(machine.name()), uid_of(&machine.0)).await
     }
 
     pub async fn delete_gate(&self, gate: &Value) -> Result<()> {
@@ -211,6 +258,6 @@ impl Management {
     /// `open-gate` keeps what it must remember here, since it may not change the Cluster.
     pub async fn mark(&self, control_plane: &Value, annotations: Value) -> Result<()> {
         let patch = json!({"metadata": {"annotations": annotations}});
-        self.client.patch(&self.control_plane(name_of(control_plane)), &patch).await
+        self.patch_own(&self.control_plane(name_of(control_plane)), &patch).await
     }
 }

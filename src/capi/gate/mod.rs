@@ -8,9 +8,10 @@
 pub(super) mod adopted;
 mod attendant;
 mod chronicle;
-mod drain;
+pub(super) mod drain;
 mod execute;
 mod give_up;
+pub(super) mod job_rights;
 pub(super) mod legacy_etcd;
 pub(super) mod machine;
 pub(super) mod management;
@@ -28,7 +29,6 @@ pub(super) mod twin;
 mod twin_refusals;
 mod wish;
 
-pub(crate) use options::Extras;
 pub use options::{Options, Retry};
+pub use plan::Draining;
 pub use rounds::run;
-pub(crate) use rounds::run_with;

@@ -10,6 +10,7 @@ use time::OffsetDateTime;
 
 use self::unsigned_result::{Inquiry, Verdict};
 use super::adopted::Adopted;
+use super::drain;
 use super::legacy_etcd::LegacyEtcd;
 use super::management::Management;
 use super::patience::PatientClient;
@@ -27,7 +28,6 @@ use crate::handoff::model::group::FailedMachine;
 use crate::handoff::model::result::{self, FullResult};
 use crate::handoff::model::{self, failure_notice};
 use crate::kube::{Client, Resource, items, name_of, uid_of};
-use crate::kubeadm::CONTROL_PLANE_LABELS;
 use crate::text;
 
 /// A hold can last for hours, and a firewall may drop every attempt to reach etcd.
@@ -86,6 +86,11 @@ impl<'a> Observer<'a> {
                 sight.materials = Some(Workshop(self.management).materials(&sight.objects).await?)
             }
             Probe::Workers => sight.workers = Some(workers(self.management, &sight.objects).await?),
+            Probe::Pods(nodes) => {
+                let api =
+                    Adopted::of(self.management, &sight.objects.cluster).await?.as_cluster_api_will()?;
+                sight.pods = Some(drain::read::pods(&api, &nodes).await?)
+            }
             Probe::Etcd => sight.etcd = Some(self.etcd(&sight.objects).await?),
             Probe::GatesElsewhere => {
                 sight.gates_elsewhere = Some(self.management.namespaces_with_gate().await)
@@ -215,10 +220,9 @@ async fn progress(workload: &PatientClient, bulletin: Bulletin) -> Result<Progre
 pub async fn workers(management: &Management, objects: &Objects) -> Result<Workers> {
     let slim = |node: Value| {
         let ready = items(&node["status"]["conditions"]).iter().filter(|it| it["type"] == "Ready");
-        let labels = picked(&node["metadata"]["labels"], &CONTROL_PLANE_LABELS);
         json!({
-            "metadata": {"name": name_of(&node), "uid": uid_of(&node), "creationTimestamp": node["metadata"]["creationTimestamp"], "labels": labels},
-            "spec": picked(&node["spec"], &["providerID", "unschedulable"]),
+            "metadata": {"name": name_of(&node), "uid": uid_of(&node), "creationTimestamp": node["metadata"]["creationTimestamp"], "labels": node["metadata"]["labels"]},
+            "spec": picked(&node["spec"], &["providerID", "unschedulable", "taints"]),
             "status": {"conditions": ready.collect::<Vec<_>>(), "addresses": node["status"]["addresses"]},
         })
     };

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::plan::Draining;
 use crate::capi::ClusterName;
 use crate::kube::KubeconfigFlags;
 
@@ -13,8 +14,12 @@ pub struct Options {
     pub wait: bool,
     pub timeout: Duration,
     pub retry: Option<Retry>,
-    pub delete_legacy_nodes: bool,
+    /// It reaches etcd as a retry does.
+    pub give_up: Option<Retry>,
+    pub drain: Draining,
     pub dry_run: bool,
+    /// The Job from `generate job` whose pod this is.
+    pub job: Option<String>,
 }
 
 #[derive(Debug, Clone)]
@@ -23,12 +28,4 @@ pub struct Retry {
     pub etcd_endpoints: Vec<String>,
     /// The operator vouches for an etcd that cannot be reached from here.
     pub without_etcd: bool,
-}
-
-/// The flags that came after [`Options`], which is frozen.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Extras {
-    /// It reaches etcd as a retry does.
-    pub give_up: Option<Retry>,
-    pub drain_legacy_workers: bool,
 }

@@ -31,6 +31,7 @@ pub enum GateReason {
     ClusterDeleting,
     NoNewWorker,
     WorkersUnknown,
+    PolicyMissing,
 }
 
 impl crate::refusal::Reason for GateReason {}

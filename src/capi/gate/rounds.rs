@@ -6,21 +6,25 @@ use anyhow::Result;
 
 use super::attendant::Attendant;
 use super::chronicle::Chronicle;
+use super::drain::departure::DrainCheck;
 use super::execute::{Executor, Followed};
 use super::legacy_etcd::LegacyEtcd;
 use super::management::{Management, ManagementCluster};
 use super::observe::Observer;
-use super::options::{Extras, Options};
+use super::options::Options;
 use super::plan::{Goal, Opening, Retrying};
 use super::sight::{Objects, Sight};
 use super::step::End;
 use super::{give_up, release};
 use crate::capi::Reason;
 use crate::etcd::Endpoint;
+use crate::refusal::Refused;
 use crate::report::{Outcome, Report, UsageError};
 use crate::{text, transient};
 
 const POLL_EVERY: Duration = Duration::from_secs(2);
+/// A stranded pod can take days to move, and in a large cluster each look reads many pods.
+const JUDGE_PODS_AT_LEAST_EVERY: Duration = Duration::from_secs(60);
 /// A hold can last for hours, so an unchanged obstacle is seldom repeated.
 const REPEAT_EVERY: Duration = Duration::from_secs(300);
 
@@ -36,11 +40,7 @@ struct Run<'a> {
 }
 
 pub async fn run(options: &Options, report: &Report) -> Result<Outcome> {
-    run_with(options, &Extras::default(), report).await
-}
-
-pub(crate) async fn run_with(options: &Options, extras: &Extras, report: &Report) -> Result<Outcome> {
-    let way_to_etcd = options.retry.as_ref().or(extras.give_up.as_ref());
+    let way_to_etcd = options.retry.as_ref().or(options.give_up.as_ref());
     let etcd_endpoints = &match way_to_etcd.filter(|way| !way.etcd_endpoints.is_empty()) {
         Some(way) => {
             Endpoint::parse_arguments(&way.etcd_endpoints).map_err(|error| UsageError(error.to_string()))?
@@ -49,14 +49,40 @@ pub(crate) async fn run_with(options: &Options, extras: &Extras, report: &Report
     };
     let retrying = Retrying { without_etcd: way_to_etcd.is_some_and(|way| way.without_etcd) };
     let management = ManagementCluster::connect(&options.kubeconfig).await?;
-    let management = &management.of(&options.name, options.namespace.as_deref());
+    let management =
+        &management.of(&options.name, options.namespace.as_deref()).in_job(options.job.as_deref());
+    let work = pursue(management, etcd_endpoints, retrying, options, report);
+    let Some(job) = management.job() else { return work.await };
+    let outcome = async {
+        job.begin().await?;
+        work.await
+    }
+    .await;
+    match &outcome {
+        Ok(_) => job.end().await?,
+        Err(error) if error.is::<Refused>() => {
+            job.end().await.unwrap_or_else(|error| report.warn(format!("{error:#}")))
+        }
+        // The Job starts another pod.
+        Err(_) => {}
+    }
+    outcome
+}
+
+async fn pursue(
+    management: &Management,
+    etcd_endpoints: &[Endpoint],
+    retrying: Retrying,
+    options: &Options,
+    report: &Report,
+) -> Result<Outcome> {
     report.set("dryRun", options.dry_run);
     let (observer, chronicle) =
         (Observer::new(management, etcd_endpoints), &Chronicle::new(management, report));
     let attendant = &Attendant::new(management, chronicle);
     let mut run =
         Run { management, etcd_endpoints, observer, chronicle, attendant, options, report, changed: false };
-    if extras.give_up.is_some() {
+    if options.give_up.is_some() {
         return run.give_up(retrying).await;
     }
     release::warn_if_untested(&management.client().0, report).await;
@@ -67,11 +93,7 @@ pub(crate) async fn run_with(options: &Options, extras: &Extras, report: &Report
             return Ok(outcome);
         }
     }
-    let opening = Opening {
-        wait: options.wait,
-        delete_legacy_nodes: options.delete_legacy_nodes,
-        drain_legacy_workers: extras.drain_legacy_workers,
-    };
+    let opening = Opening { wait: options.wait, drain: options.drain };
     if !options.wait {
         return run.open(opening).await;
     }
@@ -93,7 +115,12 @@ impl Run<'_> {
                 self.retry_if_asked().await?;
                 self.advance(Goal::Open(opening)).await
             };
-            let (obstacle, error) = match round.await {
+            let (began, mut pause) = (Instant::now(), POLL_EVERY);
+            let end = round.await;
+            if matches!(&end, Ok(End::Await(refusal)) if refusal.is(DrainCheck::StrandedPod)) {
+                pause = (began.elapsed() * 10).clamp(POLL_EVERY, JUDGE_PODS_AT_LEAST_EVERY);
+            }
+            let (obstacle, error) = match end {
                 Ok(End::Await(refusal)) if wait => (refusal.observed.clone(), refusal.into()),
                 Err(error) if wait && !transient::is_final(&error) => (text::causes(error.as_ref()), error),
                 end => return self.conclude(end?),
@@ -107,7 +134,7 @@ impl Run<'_> {
                 tracing::info!("waiting: {obstacle}");
                 last_said = Some((obstacle, Instant::now()));
             }
-            tokio::time::sleep(POLL_EVERY).await;
+            tokio::time::sleep(pause).await;
         }
     }
 

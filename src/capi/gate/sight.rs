@@ -1,11 +1,13 @@
 //! What `open-gate` has observed. Plain data.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use serde_json::Value;
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
+use super::drain::pods::Pod;
 use super::machine::Machine;
 use super::placeholder;
 use crate::capi::twin_rules;
@@ -20,13 +22,15 @@ use crate::kube::{Resource, has_condition, is_deleting, name_of, uid_of};
 pub const OPENED_ANNOTATION: &str = "etcd-handoff/gate-opened";
 
 /// An observation that is made only when the planner asks for it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Probe {
     Endpoint,
     Etcd,
     GatesElsewhere,
     Materials,
     Workers,
+    /// Those on the Nodes of these names, and those on none.
+    Pods(Vec<String>),
 }
 
 #[derive(Clone)]
@@ -40,6 +44,7 @@ pub struct Sight {
     pub failure: Option<FailedMachine>,
     pub materials: Option<Materials>,
     pub workers: Option<Workers>,
+    pub pods: Option<Vec<Pod>>,
     pub etcd: Option<InEtcd>,
     /// The other namespaces that hold a gate for a Cluster of this name, as far as they can be read.
     pub gates_elsewhere: Option<Vec<String>>,
@@ -144,6 +149,7 @@ impl Sight {
             failure: None,
             materials: None,
             workers: None,
+            pods: None,
             etcd: None,
             gates_elsewhere: None,
         }
@@ -188,6 +194,14 @@ impl Workers {
 
     pub fn has_room(&self) -> bool {
         self.new_ones().any(|node| has_condition(node, "Ready") && node["spec"]["unschedulable"] != true)
+    }
+
+    /// The Nodes that a pod can count on: neither those with these UIDs, nor those whose Machine is being deleted.
+    pub fn remaining(&self, going: &BTreeSet<String>) -> Vec<&Value> {
+        let deleting: Vec<_> = self.machines.iter().filter(|machine| machine.is_deleting()).collect();
+        let stays =
+            |node: &&Value| !going.contains(uid_of(node)) && !deleting.iter().any(|it| it.runs_node(node));
+        self.nodes.iter().filter(stays).collect()
     }
 
     /// The Nodes with these UIDs, unless a Machine runs them.

@@ -5,6 +5,7 @@ use std::fmt;
 use serde::Serialize;
 use serde_json::Value;
 
+use super::drain::departure::Departure;
 use super::machine::Machine;
 use super::refusals::GateReason;
 use super::sight::{Objects, Probe};
@@ -40,9 +41,10 @@ pub enum Step {
         result: Box<FullResult>,
     },
     WakeControlPlane,
-    DeleteNode(Value),
-    /// If no new worker is Ready meanwhile, the rest of the plan is void.
-    ReplaceWorker(Value),
+    /// If a pod would be stranded after all, the rest of the plan is void.
+    DeleteNode(Departure),
+    /// The same, and also if no new worker is Ready meanwhile.
+    ReplaceWorker(Departure),
     /// If the record is no longer at `seen`, the rest of the plan is void.
     CloseAdmission {
         machine: String,
@@ -167,8 +169,8 @@ impl fmt::Display for Step {
                 )
             }
             Self::WakeControlPlane => f.write_str("wake the KubeadmControlPlane"),
-            Self::DeleteNode(node) => write!(f, "drain and delete the Node {}", name_of(node)),
-            Self::ReplaceWorker(node) => write!(f, "drain and delete the legacy worker {}", name_of(node)),
+            Self::DeleteNode(it) => write!(f, "drain and delete the Node {}", name_of(&it.node)),
+            Self::ReplaceWorker(it) => write!(f, "drain and delete the legacy worker {}", name_of(&it.node)),
             Self::MarkAsGivenUp(_) => f.write_str("mark the gate as given up"),
             Self::DeleteCluster => f.write_str("delete the Cluster"),
             Self::ForgetFailure => f.write_str("delete what the machines have noted in the legacy cluster"),

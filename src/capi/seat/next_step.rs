@@ -3,6 +3,7 @@
 use super::picture::{MachineState, Picture};
 use super::standing::Standing;
 use super::survey::SeatState;
+use crate::capi::gate::drain::departure;
 use crate::capi::gate::step::End;
 use crate::capi::template::hooks;
 use crate::handoff::model::group::Aim;
@@ -126,10 +127,28 @@ impl Advisor<'_> {
                 "`open-gate --drain-legacy-workers` replaces the legacy workers, when you are ready".into()
             }
             Some(1..) => "replace the legacy workers with `kubectl drain`, when you are ready".into(),
-            Some(0) => "none; the move is complete".into(),
+            Some(0) => self.without_legacy_nodes(),
             None => {
                 "unknown: Cluster API runs the control plane, but its Nodes cannot be listed from here".into()
             }
         }
+    }
+
+    /// A drain that was waived, or made by hand, may have left a pod without a Node.
+    fn without_legacy_nodes(&self) -> String {
+        let sight = &self.picture.sight;
+        let Some((workers, pods)) = sight.workers.as_ref().zip(sight.pods.as_ref()) else {
+            return "unknown: the legacy Nodes are gone, but the cluster's pods cannot be listed from here"
+                .into();
+        };
+        let nodes: Vec<_> = workers.nodes.iter().collect();
+        let pending = pods.iter().filter(|pod| !pod.belongs_to_node && !pod.is_terminating);
+        let stranded: Vec<_> =
+            pending.filter_map(|pod| Some((pod, pod.workload.unschedulable_on(&nodes)?))).collect();
+        if stranded.is_empty() {
+            return "none; the move is complete".into();
+        }
+        let (pods, remedies) = (departure::described(&stranded), departure::remedies(&stranded));
+        format!("the legacy Nodes are gone, but no Node can run {pods}\n  fix: {remedies}")
     }
 }

@@ -15,7 +15,7 @@ use crate::capi::gate::management::Management;
 use crate::capi::gate::observe::{self, Observer};
 use crate::capi::gate::plan::{Goal, Opening};
 use crate::capi::gate::sight::{Objects, Probe, Sight, Workers};
-use crate::capi::gate::step::Plan;
+use crate::capi::gate::step::{End, Plan};
 use crate::etcd::{Endpoint, MemberId};
 use crate::handoff::cluster::api;
 use crate::handoff::commands::places;
@@ -102,6 +102,10 @@ impl<'a> Painter<'a> {
         let (plan, survey, workers) =
             futures::join!(self.observer.plan(&mut sight, Goal::Open(Opening::default())), survey, workers);
         sight.workers = workers;
+        if plan.as_ref().is_ok_and(|plan| matches!(plan.end, End::FullSize)) {
+            // Without the pods, the next step is unknown.
+            _ = self.observer.look(&mut sight, Probe::Pods(Vec::new())).await;
+        }
         let blind_spot = survey.as_ref().err().map(|error| format!("{error:#}"));
         let mut survey = survey.or_else(|_| without_etcd(&sight))?;
         survey.warnings.extend(self.observer.warnings.iter().cloned());

@@ -19,7 +19,7 @@ use super::operator::{JOB, LONG, NAME, Operator, patched, step};
 use crate::handoff::{assert_says, refused};
 
 /// Gives the status.
-async fn full_hold(operator: &Operator<'_>) -> Result<Value> {
+pub async fn full_hold(operator: &Operator<'_>) -> Result<Value> {
     step("growing to a full hold");
     wait::within(LONG, "the hold to be full", async || {
         tokio::time::sleep(Duration::from_secs(5)).await;
@@ -34,13 +34,16 @@ async fn full_hold(operator: &Operator<'_>) -> Result<Value> {
     .await
 }
 
+/// An image that every node has.
+pub async fn any_image(legacy: &Legacy) -> Result<Value> {
+    let kube_proxy = Resource::new("apps/v1", "daemonsets").within("kube-system").named("kube-proxy");
+    let kube_proxy = legacy.api()?.get(&kube_proxy).await?.unwrap_or_default();
+    Ok(kube_proxy["spec"]["template"]["spec"]["containers"][0]["image"].clone())
+}
+
 /// Two pods on the legacy worker, of which only one may be down.
 async fn deploy_an_application(legacy: &Legacy) -> Result<Resource> {
-    let api = legacy.api()?;
-    let kube_proxy = Resource::new("apps/v1", "daemonsets").within("kube-system").named("kube-proxy");
-    let image = api.get(&kube_proxy).await?.unwrap_or_default()["spec"]["template"]["spec"]["containers"][0]
-        ["image"]
-        .take();
+    let (api, image) = (legacy.api()?, any_image(legacy).await?);
     let (metadata, selector) =
         (json!({"name": "app", "labels": {"run": "app"}}), json!({"matchLabels": {"run": "app"}}));
     let pod = json!({"metadata": {"labels": metadata["labels"]}, "spec": {"containers": [{"name": "app", "image": image}]}});

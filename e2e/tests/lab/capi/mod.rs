@@ -1,10 +1,13 @@
 //! From a legacy cluster into Cluster API. The ignored tests run its real controllers: `e2e/run capi`.
 
 mod clusters;
+mod default_move;
+mod drain;
 mod gate;
 pub mod generate;
 mod gitops;
 mod give_up;
+mod job;
 mod migrate;
 pub mod mishaps;
 mod open_gate;

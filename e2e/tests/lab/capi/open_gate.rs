@@ -1,10 +1,9 @@
 //! `open-gate` between two real API servers, with the test in the controllers' place.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use etcd_handoff::kube::{Resource, uid_of};
 use lab::capi::Overloaded;
 use lab::loopback::{Etcd, EtcdSpec};
-use lab::wait;
 use serde_json::json;
 
 use super::clusters::{Clusters, MACHINE_ADDRESS, gate, healthy};
@@ -100,14 +99,20 @@ async fn opens_only_for_this_machines_handoff_then_drains_only_the_recorded_node
     workload.client.patch(&pod.named("status"), &running).await?;
     workload.kubectl(&["create", "pdb", "app", "--selector=run=app", "--min-available=1"], "").await?.ok()?;
 
+    let drain = [NAME, "--delete-legacy-nodes", "--skip-check=stranded-pod", "--timeout=1s"];
     for point in ["release-machine", "cordon-node"] {
-        clusters.kill_after(point, &[NAME, "--delete-legacy-nodes"]).await?;
+        clusters.kill_after(point, &drain).await?;
     }
-    let blocked = management.open_gate(&[NAME, "--delete-legacy-nodes", "--timeout=1s"]).await?.exited(1)?;
+    let blocked = management.open_gate(&drain).await?.exited(1)?;
     assert!(blocked.stderr.contains("default/app (its disruption budget"), "{blocked}");
     assert!(!clusters.is_protected("first").await?);
     workload.kubectl(&["delete", "pdb", "app"], "").await?.ok()?;
-    clusters.kill_after("delete-node", &[NAME, "--delete-legacy-nodes"]).await?;
+    management.open_gate(&drain).await?.exited(1)?;
+    assert!(
+        workload.client.get(&pod).await?.is_some_and(|pod| pod["metadata"]["deletionTimestamp"].is_string())
+    );
+    workload.client.delete_with(&pod, &json!({"gracePeriodSeconds": 0})).await?;
+    clusters.kill_after("delete-node", &drain).await?;
     assert_eq!(workload.kubectl(&["get", "nodes", "--output=name"], "").await?.stdout, "node/reused\n");
     assert_eq!(
         management.open_gate(&[NAME, "--delete-legacy-nodes"]).await?.ok()?.json()["outcome"],
@@ -117,15 +122,5 @@ async fn opens_only_for_this_machines_handoff_then_drains_only_the_recorded_node
     // Someone's own kubeconfig is never deleted.
     management.kubectl(&["create", "secret", "generic", "prod-kubeconfig"], "").await?.ok()?;
     assert_eq!(clusters.refusals(&[NAME]).await?, ["foreign-secret"]);
-    wait::until("the evicted pod to be marked", async || {
-        ensure!(
-            workload
-                .client
-                .get(&pod)
-                .await?
-                .is_none_or(|pod| pod["metadata"]["deletionTimestamp"].is_string())
-        );
-        Ok(())
-    })
-    .await
+    Ok(())
 }

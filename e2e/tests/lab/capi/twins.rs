@@ -19,9 +19,9 @@ const BOOTSTRAP_DATA: &str = "the CAs' keys";
 const CLEANUP_HOOK: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/kcp-cleanup";
 const CONFIGURATION: &str = "controlplane.cluster.x-k8s.io/kubeadm-cluster-configuration";
 
-struct Stage {
-    clusters: Clusters,
-    etcd: Etcd,
+pub struct Stage {
+    pub clusters: Clusters,
+    pub etcd: Etcd,
     attempt: u32,
 }
 
@@ -220,7 +220,7 @@ async fn the_gate_opens_for_all_three_and_a_dead_one_is_released(stage: &Stage) 
 }
 
 impl Stage {
-    async fn new(version: ApiVersion) -> Result<Self> {
+    pub async fn new(version: ApiVersion) -> Result<Self> {
         let etcd = Etcd::start(EtcdSpec::default()).await?;
         let clusters = Clusters::of(version, &etcd, &etcd.members[0].client_url).await?;
         clusters.create_authorities(&etcd).await?;
@@ -251,7 +251,7 @@ impl Stage {
     }
 
     /// As KubeadmControlPlane and the bootstrap provider do.
-    async fn create_first(&self, name: &str) -> Result<()> {
+    pub async fn create_first(&self, name: &str) -> Result<()> {
         let clusters = &self.clusters;
         self.create("bootstrap", "KubeadmConfig", name, &json!({"preKubeadmCommands": [name]})).await?;
         let data = json!({"value": BOOTSTRAP_DATA, "format": "cloud-config"});
@@ -264,7 +264,7 @@ impl Stage {
     }
 
     /// As KubeadmControlPlane does with any Machine that it owns.
-    async fn adopt(&self, name: &str) -> Result<()> {
+    pub async fn adopt(&self, name: &str) -> Result<()> {
         let management = &self.clusters.management;
         let metadata = json!({"annotations": {CLEANUP_HOOK: ""}, "finalizers": ["machine.cluster.x-k8s.io"]});
         management.patch("machines", name, &json!({"metadata": metadata})).await?;
@@ -278,7 +278,7 @@ impl Stage {
     }
 
     /// The Machine's objects go with it.
-    async fn tear_down(&self, name: &str) -> Result<()> {
+    pub async fn tear_down(&self, name: &str) -> Result<()> {
         let management = &self.clusters.management;
         for collection in [CONFIGS, "secrets", INFRASTRUCTURE] {
             management.client.delete(&management.resource(collection).named(name), None).await?;
@@ -315,7 +315,7 @@ impl Stage {
     }
 
     /// Writes the record and the progress, as the guardians of these verified machines would.
-    async fn report(&self, machines: &[&str], failures: Value) -> Result<()> {
+    pub async fn report(&self, machines: &[&str], failures: Value) -> Result<()> {
         let mut record: Value =
             serde_json::from_str(include_str!("../../../../tests/fixtures/format-1/record.json"))?;
         let (mut places, mut occupants) = (Vec::new(), Vec::new());
@@ -335,7 +335,7 @@ impl Stage {
         self.clusters.set_config_map("etcd-handoff-progress", "progress.json", &progress).await
     }
 
-    async fn complete(&self, names: [&str; 3]) -> Result<()> {
+    pub async fn complete(&self, names: [&str; 3]) -> Result<()> {
         let member = |(place, name)| json!({"place": place, "nodeName": name, "nodeAddress": address_in(place), "memberId": "2"});
         let result = json!({
             "format": 2, "clusterId": "1", "completedAt": "2026-01-01T00:00:00Z", "nodeName": names[0],

@@ -69,10 +69,13 @@ async fn one_goes_at_a_time_and_only_once_its_pods_have_found_room() -> Result<(
         .await?
         .ok()?;
     assert_says(
-        &management.open_gate(&DRAIN).await?.exited(1)?.stderr,
-        &["default/bare (no controller would replace it"],
+        &management.open_gate(&DRAIN).await?.exited(3)?.stderr,
+        &["default/bare on a (no controller would replace it"],
     );
-    api.delete(&pods.named("bare"), None).await?;
+    let at_once = json!({"gracePeriodSeconds": 0});
+    api.delete_with(&pods.named("bare"), &at_once).await?;
+    assert_says(&management.open_gate(&DRAIN).await?.exited(1)?.stderr, &["default/old (terminating)"]);
+    api.delete_with(&pods.named("old"), &at_once).await?;
 
     api.create(&pods, &pod("replacement", None)).await?;
     // The evicted pod is no longer there to name its controller.

@@ -3,6 +3,7 @@
 
 mod deletion;
 mod draft;
+mod drain;
 mod give_up;
 mod grow;
 mod open;
@@ -14,6 +15,7 @@ mod tests;
 
 pub use self::deletion::Retrying;
 use self::draft::Draft;
+pub use self::drain::Draining;
 pub use self::open::Opening;
 use super::sight::Sight;
 use super::step::Plan;

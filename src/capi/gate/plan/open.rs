@@ -3,19 +3,18 @@
 use serde_json::Value;
 
 use super::draft::{Decision, Draft, Rule, Whose, require, whose};
+use super::drain::Draining;
 use crate::capi::Reason;
 use crate::capi::gate::machine::{Machine, provider_id};
-use crate::capi::gate::sight::{Admission, AtEndpoint, Probe, Published};
+use crate::capi::gate::sight::{Admission, AtEndpoint, Published};
 use crate::capi::gate::step::{End, Step};
 use crate::capi::gate::{refusals, twin_refusals};
 use crate::etcd::quorum;
-use crate::kube::{name_of, uid_of};
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Opening {
     pub wait: bool,
-    pub delete_legacy_nodes: bool,
-    pub drain_legacy_workers: bool,
+    pub drain: Draining,
 }
 
 impl<'a> Draft<'a> {
@@ -40,15 +39,12 @@ impl<'a> Draft<'a> {
             self.steps.extend(protected.cloned().map(Step::Release));
         }
         if let Some(shortfall) = objects.shortfall() {
-            let needs_full_size = goal.wait || goal.delete_legacy_nodes || goal.drain_legacy_workers;
+            let needs_full_size = goal.wait || goal.drain.is_asked_for();
             require(needs_full_size, End::Growing(shortfall.clone()))?;
             return Err(End::Await(refusals::not_full_size(shortfall)));
         }
-        if goal.delete_legacy_nodes {
-            self.delete_legacy_nodes()?;
-        }
-        if goal.drain_legacy_workers {
-            self.replace_legacy_workers()?;
+        if goal.drain.is_asked_for() {
+            self.drain(self.published()?, goal.drain, goal.wait)?;
         }
         Err(End::FullSize)
     }
@@ -153,40 +149,6 @@ impl<'a> Draft<'a> {
                  deleting it has stopped, run that again"
             )),
             Ok(Admission::Open) | Err(_) => {}
-        }
-        Ok(())
-    }
-
-    fn replace_legacy_workers(&mut self) -> Rule {
-        let uids = self.published()?.result.legacy_workers.as_ref().ok_or_else(refusals::workers_unknown)?;
-        let workers = self.sight.workers.as_ref().ok_or(Probe::Workers)?;
-        let is_a_control_plane =
-            |node: &Value| self.sight.objects.machines.iter().any(|it| it.runs_node(node));
-        let mut legacy: Vec<_> = workers.legacy_ones(uids).filter(|node| !is_a_control_plane(node)).collect();
-        // An interrupted run goes on with the Node that it has cordoned.
-        legacy.sort_by_key(|node| (node["spec"]["unschedulable"] != true, name_of(node)));
-        if let Some(next) = legacy.first() {
-            require(workers.has_room(), End::Await(refusals::no_new_worker(next)))?;
-        }
-        self.steps.extend(legacy.into_iter().cloned().map(Step::ReplaceWorker));
-        Ok(())
-    }
-
-    fn delete_legacy_nodes(&mut self) -> Rule {
-        let Published { result, heirs, legacy_nodes, .. } = self.published()?;
-        for node in
-            legacy_nodes.iter().filter(|node| heirs.iter().all(|it| it.member.node_name != name_of(node)))
-        {
-            let name = name_of(node);
-            if !result.result.legacy_nodes.iter().any(|recorded| recorded.uid == uid_of(node)) {
-                self.warnings
-                    .push(format!("leaving the Node {name}: it was registered anew since the handoff"));
-            } else if let Some(machine) = self.sight.objects.machines.iter().find(|it| it.runs_node(node)) {
-                self.warnings
-                    .push(format!("leaving the Node {name}: the Machine {} runs it", machine.name()));
-            } else {
-                self.steps.push(Step::DeleteNode(node.clone()));
-            }
         }
         Ok(())
     }

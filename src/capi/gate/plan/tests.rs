@@ -1,11 +1,12 @@
 //! A situation, and the plan for it as text.
 
+mod drain;
 mod endings;
 mod several;
 
 use serde_json::{Value, json};
 
-use super::{Goal, Opening, Retrying, plan};
+use super::{Draining, Goal, Opening, Retrying, plan};
 use crate::capi::gate::machine::Machine;
 use crate::capi::gate::sight::*;
 use crate::capi::gate::step::End;
@@ -21,10 +22,12 @@ const EVENING: &str = "2026-06-01T18:00:00Z";
 const OWN_ADDRESS: &str = "10.77.0.4";
 const OTHER_ADDRESS: &str = "10.77.0.40";
 
-const NO_FLAGS: Opening = Opening { wait: false, delete_legacy_nodes: false, drain_legacy_workers: false };
+const NO_DRAIN: Draining = Draining { control_planes: false, workers: false, may_strand: false };
+const NO_FLAGS: Opening = Opening { wait: false, drain: NO_DRAIN };
 const PLAIN: Goal = Goal::Open(NO_FLAGS);
 const WAIT: Goal = Goal::Open(Opening { wait: true, ..NO_FLAGS });
-const DELETE_NODES: Goal = Goal::Open(Opening { delete_legacy_nodes: true, ..NO_FLAGS });
+const DELETE_NODES: Goal =
+    Goal::Open(Opening { drain: Draining { control_planes: true, ..NO_DRAIN }, ..NO_FLAGS });
 const RETRY: Goal = Goal::Retry(Retrying { without_etcd: false });
 const RETRY_WITHOUT_ETCD: Goal = Goal::Retry(Retrying { without_etcd: true });
 
@@ -54,6 +57,7 @@ fn booting() -> Sight {
         progress: None,
         failure: None,
         materials: None,
+        pods: Some(Vec::new()),
         workers: Some(Workers { nodes: Vec::new(), machines: Vec::new() }),
         endpoint: Some(AtEndpoint::NoResult("https://api".into())),
         etcd: Some(InEtcd { members: stored_record().legacy.members, keys: Ok(keys) }),

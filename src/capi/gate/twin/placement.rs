@@ -6,20 +6,34 @@ use crate::capi::gate::sight::Objects;
 use crate::kube::{items, name_of};
 
 const LONGEST_NAME: usize = 63;
+/// Kubernetes' own choice for generated names: without vowels, they spell no words.
+pub const NAME_CHARACTERS: &str = "bcdfghjklmnpqrstvwxz2456789";
 
 /// By the control plane's naming template, unless that uses more than the three plain variables.
 pub fn name(objects: &Objects, random: &str) -> String {
-    let (spec, control_plane) = (&objects.control_plane["spec"], name_of(&objects.control_plane));
-    let template =
+    let Objects { cluster, control_plane, .. } = objects;
+    let naming = naming_template(&control_plane["spec"]).filter(|it| it.contains(".random"));
+    named(naming, name_of(cluster), name_of(control_plane), random)
+}
+
+pub fn naming_template(spec: &Value) -> Option<&str> {
+    let naming =
         spec["machineNaming"]["template"].as_str().or(spec["machineNamingStrategy"]["template"].as_str());
-    let filled = template
-        .unwrap_or_default()
+    naming.filter(|it| !it.is_empty())
+}
+
+pub fn filled(naming: &str, cluster: &str, control_plane: &str, random: &str) -> Option<String> {
+    let filled = naming
         .replace(' ', "")
-        .replace("{{.cluster.name}}", name_of(&objects.cluster))
+        .replace("{{.cluster.name}}", cluster)
         .replace("{{.kubeadmControlPlane.name}}", control_plane)
         .replace("{{.random}}", random);
-    let is_usable = filled.contains(random) && !filled.contains('{');
-    let name = if is_usable { filled } else { format!("{control_plane}-{random}") };
+    (!filled.contains('{')).then_some(filled)
+}
+
+pub fn named(naming: Option<&str>, cluster: &str, control_plane: &str, random: &str) -> String {
+    let name = naming.and_then(|naming| filled(naming, cluster, control_plane, random));
+    let name = name.unwrap_or_else(|| format!("{control_plane}-{random}"));
     if name.len() <= LONGEST_NAME {
         return name;
     }

@@ -1,38 +1,55 @@
 //! Reads what a twin is made from, and creates and discards its objects.
 
 use anyhow::{Context, Result, bail};
-use reqwest::StatusCode;
 use serde_json::Value;
 
 use super::blueprint::{machine_kind, picked};
+use super::placement::NAME_CHARACTERS;
+use crate::capi::gate::job_rights::is_forbidden;
 use crate::capi::gate::machine::CONTROL_PLANE_LABEL;
 use crate::capi::gate::management::Management;
 use crate::capi::gate::patience::patiently;
 use crate::capi::gate::sight::{Materials, Objects};
 use crate::capi::gate::step::Part;
 use crate::capi::{CLUSTER_GROUP, CLUSTER_NAME_LABEL, machine_template_reference};
-use crate::kube::{ApiError, Resource, discovery, items, name_of, uid_of};
+use crate::kube::{Resource, discovery, items, name_of, uid_of};
 use crate::{crash_point, random};
 
 pub const BOOTSTRAP_GROUP: &str = "bootstrap.cluster.x-k8s.io";
-/// Kubernetes' own choice for generated names: without vowels, they spell no words.
-const NAME_CHARACTERS: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
 
 pub struct Workshop<'a>(pub &'a Management);
 
 impl Workshop<'_> {
     pub async fn materials(&self, objects: &Objects) -> Result<Materials> {
-        let client = self.0.client();
         let reference = machine_template_reference(&objects.control_plane);
         let (templates, infrastructure) = self.provider_collections(reference).await?;
         let address = templates.named(reference["name"].as_str().unwrap_or_default());
-        let template = client.get(&address).await?.with_context(|| format!("{address} is missing"))?;
+        let template = self.0.get_own(&address).await?.with_context(|| format!("{address} is missing"))?;
 
-        let selector = format!("{CLUSTER_NAME_LABEL}={},{CONTROL_PLANE_LABEL}", name_of(&objects.cluster));
-        let configs = client.list(&self.configs(), &[("labelSelector", &selector)]).await?;
-        let character = |byte: u8| char::from(NAME_CHARACTERS[usize::from(byte) % NAME_CHARACTERS.len()]);
+        let configs = self.control_plane_configs(objects).await?;
+        let character =
+            |byte: u8| char::from(NAME_CHARACTERS.as_bytes()[usize::from(byte) % NAME_CHARACTERS.len()]);
         let random = random::bytes::<5>()?.into_iter().map(character).collect();
         Ok(Materials { configs, template, infrastructure, random })
+    }
+
+    /// A list would show the Job other clusters' join tokens. It reads the oldest Machine's, and those it has made.
+    async fn control_plane_configs(&self, objects: &Objects) -> Result<Vec<Value>> {
+        let selector = format!("{CLUSTER_NAME_LABEL}={},{CONTROL_PLANE_LABEL}", name_of(&objects.cluster));
+        let job = match (
+            self.0.client().list(&self.configs(), &[("labelSelector", &selector)]).await,
+            self.0.job(),
+        ) {
+            (Err(error), Some(job)) if is_forbidden(&error) => job,
+            (listed, _) => return listed,
+        };
+        let (mut names, mut configs) = (job.granted_names("kubeadmconfigs").await?, Vec::new());
+        let oldest = objects.machines.first().map(|it| &it.0["spec"]["bootstrap"]["configRef"]["name"]);
+        names.extend(oldest.and_then(Value::as_str).map(String::from));
+        for name in names {
+            configs.extend(self.0.get_own(&self.configs().named(&name)).await?);
+        }
+        Ok(configs)
     }
 
     /// Those of the provider's templates and of its machines. A v1beta2 reference names no version.
@@ -68,9 +85,15 @@ impl Workshop<'_> {
         let client = self.0.client();
         let mut object = object.clone();
         let (collection, point) = match part {
-            Part::Config => (self.configs(), "create-twin-config"),
+            Part::Config => {
+                // This read puts the name into the Job's Role, where its next round finds it.
+                if self.0.job().is_some() {
+                    self.0.get_own(&self.configs().named(name_of(&object))).await?;
+                }
+                (self.configs(), "create-twin-config")
+            }
             Part::BootstrapData { copied_from } => {
-                let source = client.get(&self.0.secrets().named(copied_from)).await?;
+                let source = self.0.get_own(&self.0.secrets().named(copied_from)).await?;
                 let source = source.with_context(|| format!("the Secret {copied_from} is missing"))?;
                 object["data"] = picked(&source["data"], &["value", "format"]);
                 (self.0.secrets(), "create-twin-secret")
@@ -85,20 +108,19 @@ impl Workshop<'_> {
 
     /// The KubeadmConfig goes last, since it is how a rerun finds the others.
     pub async fn discard(&self, config: &Value, infrastructure: &Resource) -> Result<()> {
-        let client = self.0.client();
-        for collection in [infrastructure, &self.0.secrets()] {
-            let address = collection.named(name_of(config));
-            if let Some(object) = client.get(&address).await? {
-                match client.delete(&address, uid_of(&object)).await {
-                    // The Job may delete no Secret but the gate. This one goes with its owner, the KubeadmConfig.
-                    Err(error)
-                        if collection != infrastructure
-                            && ApiError::status_of(&error) == Some(StatusCode::FORBIDDEN) => {}
-                    outcome => outcome?,
-                }
-                crash_point::after("discard-twin-part");
-            }
+        let name = name_of(config);
+        if let Some(machine) = self.0.get_own(&infrastructure.named(name)).await? {
+            self.0.delete_own(&infrastructure.named(name), uid_of(&machine)).await?;
+            crash_point::after("discard-twin-part");
         }
-        client.delete(&self.configs().named(name_of(config)), uid_of(config)).await
+        if let Some(secret) = self.0.get_own(&self.0.secrets().named(name)).await? {
+            match self.0.client().delete(&self.0.secrets().named(name), uid_of(&secret)).await {
+                // The Job may delete no Secret but the gate. This one goes with its owner, the KubeadmConfig.
+                Err(error) if is_forbidden(&error) => {}
+                outcome => outcome?,
+            }
+            crash_point::after("discard-twin-part");
+        }
+        self.0.delete_own(&self.configs().named(name), uid_of(config)).await
     }
 }

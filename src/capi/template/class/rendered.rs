@@ -18,6 +18,7 @@ const SPEC: &str = "/spec/template/spec";
 pub struct Rendered {
     class_name: String,
     control_plane: Value,
+    control_plane_naming: Option<String>,
     infrastructure_reference: Value,
     /// The control plane's template first. The others are here if the files hold them.
     parts: Vec<(Role, Patched)>,
@@ -106,7 +107,11 @@ impl Rendered {
                 "kubeadmConfigSpec": first.1.template["spec"]["template"]["spec"]["kubeadmConfigSpec"],
             },
         });
+        let section = &class["spec"]["controlPlane"];
+        let naming =
+            section["naming"]["template"].as_str().or(section["namingStrategy"]["template"].as_str());
         Ok(Self {
+            control_plane_naming: naming.map(Into::into),
             class_name: name_of(class).into(),
             control_plane,
             infrastructure_reference: made_from(Role::Infrastructure, "Template"),
@@ -119,6 +124,16 @@ impl Rendered {
 
     pub fn infrastructure_reference(&self) -> &Value {
         &self.infrastructure_reference
+    }
+
+    /// The template for the KubeadmControlPlane's name.
+    pub fn control_plane_naming(&self) -> Option<&str> {
+        self.control_plane_naming.as_deref()
+    }
+
+    /// The KubeadmControlPlaneTemplate, patched.
+    pub fn control_plane_template(&self) -> &Value {
+        &self.parts[0].1.template
     }
 
     /// One for each part.

@@ -5,7 +5,7 @@ use super::*;
 
 const GIVE_UP: Goal = Goal::GiveUp(Retrying { without_etcd: false });
 const GIVE_UP_WITHOUT_ETCD: Goal = Goal::GiveUp(Retrying { without_etcd: true });
-const DRAIN: Goal = Goal::Open(Opening { drain_legacy_workers: true, ..NO_FLAGS });
+const DRAIN: Goal = Goal::Open(Opening { drain: Draining { workers: true, ..NO_DRAIN }, ..NO_FLAGS });
 const DELETES: &str = "mark the gate as given up; delete the Cluster; release the Machine first; \
     wait until the Machine first is gone; delete what the machines have noted in the legacy cluster; given up";
 
@@ -99,7 +99,7 @@ fn a_first_machines_refusal_is_shown_until_the_next_machine_comes() {
 }
 
 /// The recorded workers are `a`, `b`, `taken`, which a Machine has since taken over, and an earlier `anew`.
-fn with_workers(change_the_new_one: impl FnOnce(&mut Value)) -> Sight {
+pub fn with_workers(change_the_new_one: impl FnOnce(&mut Value)) -> Sight {
     let mut nodes = ["new-worker", "a", "b", "taken", "anew"].map(|name| object(name, NOON));
     nodes[0]["status"]["conditions"] = json!([{"type": "Ready", "status": "True"}]);
     nodes[2]["spec"]["unschedulable"] = json!(true);

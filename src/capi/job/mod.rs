@@ -1,0 +1,185 @@
+//! `generate job`: a Job that runs `open-gate --wait` in the management cluster, with just the rights that it needs.
+
+mod names;
+mod policy;
+mod rights;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use self::names::Names;
+use self::rights::Scope;
+use super::ClusterName;
+use super::gate::job_rights::{RBAC_GROUP, grants_of};
+use super::gate::twin::blueprint::machine_kind;
+use super::template::{hooks, source};
+use crate::kube::name_of;
+use crate::report::{Outcome, Report, UsageError};
+use crate::yaml::Document;
+
+/// As `image/job.Dockerfile` tags it. No registry has it.
+const LOCAL_IMAGE: &str = "etcd-handoff/job";
+const INFRASTRUCTURE_GROUP: &str = "infrastructure.cluster.x-k8s.io";
+/// How the kinds of the common providers begin.
+const PROVIDERS: [&str; 14] = [
+    "AWS",
+    "Azure",
+    "CloudStack",
+    "Dev",
+    "Docker",
+    "GCP",
+    "HCloud",
+    "Kubevirt",
+    "Metal3",
+    "Nutanix",
+    "OpenStack",
+    "Proxmox",
+    "Tinkerbell",
+    "VSphere",
+];
+/// A hold may last for as long as a review does.
+const TIMEOUT: &str = "30d";
+/// So long a finished Job keeps its logs. A pod that could not end its rights loses them with the Job.
+const KEPT_SECONDS: u32 = 24 * 60 * 60;
+const NAME_END: &str = "-open-gate";
+/// A Job's name is also a label's value.
+const LONGEST_NAME: usize = 63;
+
+pub struct Options {
+    pub name: ClusterName,
+    pub namespace: Option<String>,
+    pub image: Option<String>,
+    pub from: Option<PathBuf>,
+    pub infrastructure: Option<String>,
+    pub whole_namespace: bool,
+    /// For `open-gate`.
+    pub flags: Vec<&'static str>,
+}
+
+pub fn run(options: &Options, report: &Report) -> Result<Outcome> {
+    let (scope, namespace) = scope_of(options)?;
+    if options.image.is_none() {
+        report.warn(format!(
+            "without --image the Job runs {LOCAL_IMAGE} and never pulls it, so the management cluster's nodes must have it"
+        ));
+    }
+    let labels = json!({"app.kubernetes.io/name": "etcd-handoff"});
+    let in_namespace = |mut fields: Value| {
+        if let Some(namespace) = &namespace {
+            fields["namespace"] = json!(namespace);
+        }
+        fields
+    };
+    let object = |api_version: &str, kind: &str, name: &str| json!({"apiVersion": api_version, "kind": kind, "metadata": in_namespace(json!({"name": name, "labels": labels}))});
+    let role_and_binding = |name: &str, rules: Option<Vec<Value>>| {
+        let [mut role, mut binding] =
+            ["Role", "RoleBinding"].map(|kind| object(&format!("{RBAC_GROUP}/v1"), kind, name));
+        if let Some(rules) = rules {
+            role["rules"] = rules.into();
+        }
+        binding["roleRef"] = json!({"apiGroup": RBAC_GROUP, "kind": "Role", "name": name});
+        // Without a namespace, a subject is in that of its binding.
+        binding["subjects"] = json!([in_namespace(json!({"kind": "ServiceAccount", "name": scope.job}))]);
+        [role, binding]
+    };
+
+    let mut objects = vec![object("v1", "ServiceAccount", &scope.job)];
+    if options.whole_namespace {
+        objects.extend(role_and_binding(&scope.job, Some(scope.rules_for_the_whole_namespace())));
+    } else {
+        objects.extend(policy::objects(&scope, namespace.as_deref(), &labels));
+        objects.extend(role_and_binding(&scope.job, Some(scope.rules_by_name())));
+        // Without the field `rules`, a tool that applies this again leaves the pod's rules alone.
+        objects.extend(role_and_binding(&grants_of(&scope.job), None));
+    }
+    let mut batch = object("batch/v1", "Job", &scope.job);
+    batch["spec"] = job(options, &scope.job);
+    Ok(super::print(&Vec::from_iter(objects.into_iter().chain([batch]).map(Document::new)), report))
+}
+
+/// With the namespace, if it is known.
+fn scope_of(options: &Options) -> Result<(Scope, Option<String>)> {
+    let start = options.name.as_str().chars().take(LONGEST_NAME - NAME_END.len()).collect::<String>();
+    let job = start.trim_end_matches(['.', '-']).replace('.', "-") + NAME_END;
+    let scope = |names, twins| Scope { cluster: options.name.clone(), job, names, twins };
+    let namespace = options.namespace.clone();
+    let Some(path) = &options.from else {
+        let providers = options.infrastructure.as_deref().map_or(PROVIDERS.to_vec(), |given| vec![given]);
+        let kinds = providers.iter().map(|provider| format!("{provider}Machine")).collect();
+        return Ok((
+            scope(Names::usual(&options.name), Some((INFRASTRUCTURE_GROUP.into(), kinds))),
+            namespace,
+        ));
+    };
+    let documents = source::to_judge(path, None)?;
+    let (cluster, control_plane) = documents.pair();
+    if name_of(cluster) != options.name.as_str() {
+        let shown = source::shown(path);
+        return Err(UsageError(format!(
+            "the Cluster in {shown} is {:?}, not {}",
+            name_of(cluster),
+            options.name
+        ))
+        .into());
+    }
+    let reference = documents.machine_template_reference();
+    let group = reference["apiGroup"]
+        .as_str()
+        .or(reference["apiVersion"].as_str().and_then(|it| it.split('/').next()));
+    let kind = machine_kind(reference["kind"].as_str().unwrap_or_default());
+    let config_spec = &control_plane["spec"]["kubeadmConfigSpec"];
+    // A hook that is hidden in a script may ask for any number.
+    let has_twins = hooks::size_asked_for(config_spec).is_several()
+        || hooks::prekubeadm_arguments(config_spec).is_empty();
+    let twins = has_twins.then(|| (group.unwrap_or(INFRASTRUCTURE_GROUP).into(), vec![kind.into()]));
+    let names = match documents.class() {
+        Some(class) => {
+            Names::of_class(&options.name, class.control_plane_naming(), class.control_plane_template())
+        }
+        None => Names::of_control_plane(&options.name, control_plane),
+    };
+    // Rights to a whole namespace need no pattern.
+    let names =
+        if options.whole_namespace { names.unwrap_or_else(|_| Names::usual(&options.name)) } else { names? };
+    Ok((scope(names, twins), namespace.or(cluster["metadata"]["namespace"].as_str().map(Into::into))))
+}
+
+fn job(options: &Options, account: &str) -> Value {
+    let timeout = format!("--timeout={TIMEOUT}");
+    let job = format!("--job={account}");
+    let arguments =
+        [&["open-gate", options.name.as_str(), "--wait", &timeout, &job], options.flags.as_slice()].concat();
+    let container = json!({
+        "name": "etcd-handoff",
+        "image": options.image.as_deref().unwrap_or(LOCAL_IMAGE),
+        // The pod can read the CAs' keys, so it must not run a stranger's image of that name.
+        "imagePullPolicy": if options.image.is_some() { "IfNotPresent" } else { "Never" },
+        "args": arguments,
+        "resources": {"requests": {"cpu": "10m", "memory": "64Mi"}},
+        "securityContext": {
+            "runAsNonRoot": true,
+            "allowPrivilegeEscalation": false,
+            "readOnlyRootFilesystem": true,
+            "capabilities": {"drop": ["ALL"]},
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+    });
+    json!({
+        "backoffLimit": 20,
+        "ttlSecondsAfterFinished": KEPT_SECONDS,
+        "podFailurePolicy": {"rules": [
+            {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]},
+            {"action": "FailJob", "onExitCodes": {"operator": "In", "values": [2, 3]}},
+        ]},
+        "template": {"spec": {
+            "serviceAccountName": account,
+            "restartPolicy": "Never",
+            // It may be killed at any point, so there is nothing to wait for.
+            "terminationGracePeriodSeconds": 1,
+            "containers": [container],
+        }},
+    })
+}

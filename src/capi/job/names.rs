@@ -1,0 +1,146 @@
+//! The names that a Cluster's objects will have. Cluster API makes some of them up, so they are patterns.
+
+use anyhow::{Result, ensure};
+use serde_json::Value;
+
+use crate::capi::gate::twin::placement::{self, NAME_CHARACTERS};
+use crate::capi::{ClusterName, machine_template_reference};
+use crate::kube::name_of;
+use crate::report::UsageError;
+use crate::text;
+
+/// Stands for the five characters that Cluster API draws.
+const RANDOM: &str = "#####";
+/// What the providers' templates and a ClusterClass put after the Cluster's name.
+const USUAL_ENDS: [&str; 8] =
+    ["", "-control-plane", "-controlplane", "-cp", "-kcp", "-mt-0", "-#####", "-control-plane-#####"];
+
+/// Each name that an object may have, with `#` for a random character.
+#[derive(Debug, Clone)]
+pub struct Pattern(Vec<String>);
+
+pub struct Names {
+    pub control_plane: Pattern,
+    pub machine_template: Pattern,
+    /// Also those of each one's KubeadmConfig, bootstrap Secret and provider's machine.
+    pub machines: Pattern,
+}
+
+impl Pattern {
+    pub fn regex(&self) -> String {
+        let class = |count: u8| format!("[{NAME_CHARACTERS}]{{{count}}}");
+        let one = |name: &String| name.replace('.', "[.]").replace(RANDOM, &class(5)).replace('#', &class(1));
+        format!("^({})$", text::joined(self.0.iter().map(one), "|"))
+    }
+
+    pub fn exact(&self) -> Option<&str> {
+        match self.0.as_slice() {
+            [only] if !only.contains(RANDOM) => Some(only),
+            _ => None,
+        }
+    }
+}
+
+impl Names {
+    pub fn usual(cluster: &ClusterName) -> Self {
+        let usual = Pattern(USUAL_ENDS.map(|end| format!("{cluster}{end}")).into());
+        let machines =
+            usual.0.iter().map(|it| placement::named(None, cluster.as_str(), it, RANDOM)).collect();
+        Self { control_plane: usual.clone(), machine_template: usual, machines: Pattern(machines) }
+    }
+
+    pub fn of_control_plane(cluster: &ClusterName, control_plane: &Value) -> Result<Self> {
+        let name = name_of(control_plane);
+        let template = machine_template_reference(control_plane)["name"].as_str().unwrap_or_default();
+        Ok(Self {
+            control_plane: Pattern(vec![name.into()]),
+            machine_template: Pattern(vec![template.into()]),
+            machines: machines(cluster, name, &control_plane["spec"])?,
+        })
+    }
+
+    /// `naming` is the class's for its control plane, and `template` is its KubeadmControlPlaneTemplate.
+    pub fn of_class(cluster: &ClusterName, naming: Option<&str>, template: &Value) -> Result<Self> {
+        let name = own(cluster, naming, cluster.as_str())?;
+        Ok(Self {
+            machines: machines(cluster, &name, &template["spec"]["template"]["spec"])?,
+            control_plane: Pattern(vec![name]),
+            machine_template: Pattern(vec![
+                format!("{cluster}-{RANDOM}"),
+                format!("{cluster}-control-plane-{RANDOM}"),
+            ]),
+        })
+    }
+}
+
+fn machines(cluster: &ClusterName, control_plane: &str, spec: &Value) -> Result<Pattern> {
+    Ok(Pattern(vec![own(cluster, placement::naming_template(spec), control_plane)?]))
+}
+
+/// What `naming` yields, provided that it sets this Cluster's objects apart from any other's.
+fn own(cluster: &ClusterName, naming: Option<&str>, owner: &str) -> Result<String> {
+    if let Some(naming) = naming {
+        let name = placement::filled(naming, cluster.as_str(), owner, RANDOM);
+        ensure!(
+            name.is_some_and(|name| name.contains(cluster.as_str()) || name.contains(owner)),
+            UsageError(format!(
+                "the naming template {naming:?} does not tell this Cluster's objects from another's; use only \
+                 {{{{ .cluster.name }}}} and {{{{ .random }}}} in it, or give the Cluster its own namespace and add \
+                 --whole-namespace"
+            ))
+        );
+    }
+    Ok(placement::named(naming, cluster.as_str(), owner, RANDOM))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn matches(pattern: &Pattern, name: &str) -> bool {
+        regex_lite::Regex::new(&pattern.regex()).unwrap().is_match(name)
+    }
+
+    fn prod() -> ClusterName {
+        "prod".parse().unwrap()
+    }
+
+    #[test]
+    fn the_usual_names_leave_out_a_cluster_whose_name_begins_alike() {
+        let Names { machines, control_plane, .. } = Names::usual(&prod());
+        for name in ["prod-x7x7x", "prod-control-plane-x7x7x", "prod-b2b2b-x7x7x"] {
+            assert!(matches(&machines, name), "{name}");
+        }
+        for name in
+            ["prod-proxy", "prod-eu-ca", "prod-eu-control-plane-x7x7x", "preprod-x7x7x", "prod-md-0-x7x7x"]
+        {
+            assert!(!matches(&machines, name) && !matches(&control_plane, name), "{name}");
+        }
+    }
+
+    #[test]
+    fn a_naming_template_is_followed_unless_other_clusters_would_share_it() {
+        let named = |naming: &str| {
+            let spec = json!({"machineNaming": {"template": naming}});
+            Names::of_control_plane(&prod(), &json!({"metadata": {"name": "main"}, "spec": spec}))
+        };
+        let machines = named("{{ .cluster.name }}.eu-{{ .random }}").unwrap().machines;
+        assert!(matches(&machines, "prod.eu-x7x7x") && !matches(&machines, "prod-eu-x7x7x"));
+        assert!(
+            named("cp-{{ .random }}").is_err()
+                && named("{{ .cluster.name | trunc 2 }}{{ .random }}").is_err()
+        );
+    }
+
+    #[test]
+    fn a_class_makes_up_the_control_planes_name_too() {
+        let names = Names::of_class(&prod(), None, &Value::Null).unwrap();
+        assert!(matches(&names.control_plane, "prod-b2b2b") && matches(&names.machines, "prod-b2b2b-x7x7x"));
+        let names = Names::of_class(&prod(), Some("{{ .cluster.name }}-main"), &Value::Null).unwrap();
+        assert!(
+            names.control_plane.exact() == Some("prod-main") && matches(&names.machines, "prod-main-x7x7x")
+        );
+    }
+}

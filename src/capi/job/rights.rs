@@ -1,0 +1,126 @@
+//! What `open-gate --wait` may do, as the rules of a Role.
+
+use serde_json::{Value, json};
+
+use super::names::{Names, Pattern};
+use crate::capi::gate::job_rights::{RBAC_GROUP, grants_of};
+use crate::capi::gate::twin::workshop::BOOTSTRAP_GROUP;
+use crate::capi::{CLUSTER_GROUP, CONTROL_PLANE_GROUP, ClusterName, SecretPurpose};
+
+/// What the rights can be narrowed to.
+pub struct Scope {
+    pub cluster: ClusterName,
+    /// The name of the Job, and of its ServiceAccount, Role and RoleBinding.
+    pub job: String,
+    pub names: Names,
+    /// The group and the kinds of the provider's machines, if `open-gate` is to make twins.
+    pub twins: Option<(String, Vec<String>)>,
+}
+
+/// A right to single objects, whose names may not be known yet.
+pub struct Grant<'a> {
+    pub group: &'a str,
+    pub resources: Vec<String>,
+    pub verbs: &'static [&'static str],
+    pub names: &'a Pattern,
+}
+
+impl Scope {
+    pub fn grants(&self) -> Vec<Grant<'_>> {
+        let Names { control_plane, machine_template, machines } = &self.names;
+        let grant = |group, resource: &str, verbs, names| Grant {
+            group,
+            resources: vec![resource.into()],
+            verbs,
+            names,
+        };
+        let mut grants = vec![
+            grant(CONTROL_PLANE_GROUP, "kubeadmcontrolplanes", &["get", "patch"], control_plane),
+            grant(CLUSTER_GROUP, "machines", &["patch", "delete"], machines),
+        ];
+        if let Some((group, kinds)) = &self.twins {
+            grants.extend([
+                grant("", "secrets", &["get"], machines),
+                grant(BOOTSTRAP_GROUP, "kubeadmconfigs", &["get", "delete"], machines),
+                Grant { group, resources: plurals(kinds, "s"), verbs: &["get", "delete"], names: machines },
+                Grant {
+                    group,
+                    resources: plurals(kinds, "templates"),
+                    verbs: &["get"],
+                    names: machine_template,
+                },
+            ]);
+        }
+        grants
+    }
+
+    /// The groups and resources of a twin's four objects.
+    pub fn twin_parts(&self) -> Vec<(&str, Vec<String>)> {
+        let Some((group, kinds)) = &self.twins else { return Vec::new() };
+        let fixed = [(BOOTSTRAP_GROUP, "kubeadmconfigs"), ("", "secrets"), (CLUSTER_GROUP, "machines")];
+        fixed
+            .map(|(group, it)| (group, vec![it.into()]))
+            .into_iter()
+            .chain([(group.as_str(), plurals(kinds, "s"))])
+            .collect()
+    }
+
+    /// The Job adds each unknown name to a second Role when it needs it, as far as the policy lets it.
+    pub fn rules_by_name(&self) -> Vec<Value> {
+        let (mut rules, grants) = (self.common_rules(), grants_of(&self.job));
+        rules.extend(self.grants().iter().filter(|it| it.names.exact().is_some()).map(Grant::rule));
+        rules.push(rule(RBAC_GROUP, &["roles"], &[&grants], &["get", "patch", "escalate"]));
+        rules
+    }
+
+    pub fn rules_for_the_whole_namespace(&self) -> Vec<Value> {
+        let mut rules = self.common_rules();
+        rules.extend(self.grants().iter().map(Grant::rule));
+        rules
+            .extend(self.twins.is_some().then(|| rule(BOOTSTRAP_GROUP, &["kubeadmconfigs"], &[], &["list"])));
+        rules
+    }
+
+    fn common_rules(&self) -> Vec<Value> {
+        let [ca, etcd, gate] = [SecretPurpose::Ca, SecretPurpose::Etcd, SecretPurpose::Kubeconfig]
+            .map(|it| self.cluster.secret(it));
+        let mut rules = vec![
+            rule(CLUSTER_GROUP, &["clusters"], &[self.cluster.as_str()], &["get"]),
+            rule(CLUSTER_GROUP, &["machines"], &[], &["get", "list"]),
+            rule("", &["secrets"], &[&ca, &etcd], &["get"]),
+            rule("", &["secrets"], &[&gate], &["get", "delete"]),
+            rule("", &["events"], &[], &["create"]),
+            // With these the Job ends its own rights.
+            rule("batch", &["jobs"], &[&self.job], &["get"]),
+            rule(RBAC_GROUP, &["rolebindings"], &[&self.job, &grants_of(&self.job)], &["patch", "delete"]),
+        ];
+        rules.extend(
+            self.twin_parts().iter().map(|(group, resources)| rule(group, resources, &[], &["create"])),
+        );
+        if self.twins.is_some() {
+            // For owner references, where OwnerReferencesPermissionEnforcement is on. No request can use them.
+            rules.push(rule(CONTROL_PLANE_GROUP, &["kubeadmcontrolplanes/finalizers"], &[], &["update"]));
+            rules.push(rule(BOOTSTRAP_GROUP, &["kubeadmconfigs/finalizers"], &[], &["update"]));
+        }
+        rules
+    }
+}
+
+impl Grant<'_> {
+    /// For every object of its kind, unless the name is known.
+    fn rule(&self) -> Value {
+        rule(self.group, &self.resources, self.names.exact().as_slice(), self.verbs)
+    }
+}
+
+fn plurals(kinds: &[String], end: &str) -> Vec<String> {
+    kinds.iter().map(|kind| kind.to_lowercase() + end).collect()
+}
+
+fn rule(group: &str, resources: &[impl serde::Serialize], names: &[&str], verbs: &[&str]) -> Value {
+    let mut rule = json!({"apiGroups": [group], "resources": resources, "verbs": verbs});
+    if !names.is_empty() {
+        rule["resourceNames"] = json!(names);
+    }
+    rule
+}
