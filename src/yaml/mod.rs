@@ -5,6 +5,7 @@
 
 mod budget;
 mod emit;
+mod input;
 mod node;
 mod parse;
 
@@ -86,19 +87,18 @@ pub fn join(documents: &[Document]) -> String {
 }
 
 /// Splits at separator lines before parsing, as Kubernetes does. Gives each part's first line number.
-fn split(text: &str) -> Vec<(usize, String)> {
-    let mut parts = vec![(1, String::new())];
-    for (index, line) in text.lines().enumerate() {
-        // Files that were joined with cat can have a byte-order mark before each document.
-        let line = line.strip_prefix('\u{feff}').unwrap_or(line);
-        let rest = line.strip_prefix("---").map(str::trim);
-        if rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('#')) {
-            parts.push((index + 2, String::new()));
-        } else if let Some((_, part)) = parts.last_mut() {
-            part.extend([line, "\n"]);
-        }
-    }
-    parts
+fn split(text: &str) -> impl Iterator<Item = (usize, String)> {
+    // Files that were joined with cat can have a byte-order mark before each document.
+    let mut lines =
+        text.lines().map(|line| line.strip_prefix('\u{feff}').unwrap_or(line)).zip(1..).peekable();
+    let is_separator = |line: &str| {
+        line.strip_prefix("---").map(str::trim).is_some_and(|rest| rest.is_empty() || rest.starts_with('#'))
+    };
+    std::iter::from_fn(move || {
+        let first_line = lines.peek()?.1;
+        let part = lines.by_ref().take_while(|(line, _)| !is_separator(line));
+        Some((first_line, part.flat_map(|(line, _)| [line, "\n"]).collect()))
+    })
 }
 
 #[cfg(test)]

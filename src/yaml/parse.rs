@@ -1,5 +1,6 @@
 //! Builds the tree of one document, expanding aliases and merge keys within fixed limits.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 
 use anyhow::{Result, anyhow, bail};
@@ -7,16 +8,19 @@ use saphyr_parser::{Event, Parser, ScalarStyle, StrInput, Tag};
 use serde_json::Value;
 
 use super::budget::Budget;
+use super::input::LimitedInput;
 use super::node::Node;
 
 pub fn document(text: &str, first_line: usize, budget: &mut Budget) -> Result<Option<Node>> {
-    let mut builder =
-        Builder { parser: Parser::new_from_str(text), anchors: HashMap::new(), budget, line: 1 };
+    let tokens_left = &Cell::new(None);
+    let parser = Parser::new(LimitedInput { text: StrInput::new(text), tokens_left });
+    let mut builder = Builder { parser, tokens_left, anchors: HashMap::new(), budget, line: 1 };
     builder.document().map_err(|error| anyhow!("line {}: {error}", builder.line + first_line - 1))
 }
 
 struct Builder<'a> {
-    parser: Parser<'a, StrInput<'a>>,
+    parser: Parser<'a, LimitedInput<'a>>,
+    tokens_left: &'a Cell<Option<usize>>,
     anchors: HashMap<usize, Node>,
     budget: &'a mut Budget,
     line: usize,
@@ -38,7 +42,9 @@ impl<'a> Builder<'a> {
     }
 
     fn next(&mut self) -> Result<Event<'a>> {
+        self.tokens_left.set(Some(self.budget.tokens_ahead()));
         match self.parser.next_event() {
+            _ if self.tokens_left.get().is_none() => Err(self.budget.exceeded()),
             Some(Ok((event, span))) => {
                 self.line = span.start.line();
                 Ok(event)
@@ -60,11 +66,17 @@ impl<'a> Builder<'a> {
                 return Ok(node.clone());
             }
             Event::Scalar(text, style, anchor, tag) => {
-                self.budget.spend(depth, text.len())?;
+                self.budget.spend(depth, text.len() + bytes_of(tag.as_deref()))?;
                 (scalar(text.into_owned(), style, tag.as_deref()), anchor)
             }
-            Event::SequenceStart(anchor, _) => (self.sequence(depth)?, anchor),
-            Event::MappingStart(anchor, _) => (self.mapping(depth)?, anchor),
+            Event::SequenceStart(anchor, tag) => {
+                self.budget.spend(depth, bytes_of(tag.as_deref()))?;
+                (self.sequence(depth)?, anchor)
+            }
+            Event::MappingStart(anchor, tag) => {
+                self.budget.spend(depth, bytes_of(tag.as_deref()))?;
+                (self.mapping(depth)?, anchor)
+            }
             _ => bail!("a value is missing"),
         };
         if anchor != 0 {
@@ -75,7 +87,6 @@ impl<'a> Builder<'a> {
     }
 
     fn sequence(&mut self, depth: usize) -> Result<Node> {
-        self.budget.spend(depth, 0)?;
         let mut items = Vec::new();
         loop {
             match self.next()? {
@@ -87,7 +98,6 @@ impl<'a> Builder<'a> {
 
     /// A key may occur more than once. The last one wins, also if it comes from a merge, as in kubeadm.
     fn mapping(&mut self, depth: usize) -> Result<Node> {
-        self.budget.spend(depth, 0)?;
         let mut entries = Vec::new();
         loop {
             let key = match self.next()? {
@@ -113,6 +123,11 @@ impl<'a> Builder<'a> {
             }
         }
     }
+}
+
+/// A `%TAG` line can make each use of a short handle expand to megabytes.
+fn bytes_of(tag: Option<&Tag>) -> usize {
+    tag.map_or(0, |tag| tag.handle.len() + tag.suffix.len())
 }
 
 fn scalar(text: String, style: ScalarStyle, tag: Option<&Tag>) -> Node {

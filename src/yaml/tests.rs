@@ -58,6 +58,13 @@ fn a_large_file_without_aliases_is_not_blamed_on_aliases() {
 }
 
 #[test]
+fn a_large_json_file_and_a_long_text_are_within_the_limits() {
+    let items = vec![json!({"name": "a", "labels": {"b": "c"}, "ports": [1, 2]}); MAX_NODES / 13];
+    let list = json!({"items": items, "text": "[a, b]: c\n".repeat(MAX_NODES * 2)});
+    assert!(read(&list.to_string()) == list && read(&to_string(&list)) == list);
+}
+
+#[test]
 fn errors_give_the_line_in_the_whole_file() {
     assert!(error("a: 1\n---\nb: 1\n c: 2\n").starts_with("line 4:"));
     assert!(format!("{}", parse(b"\xff\xfea\0").unwrap_err()).contains("UTF-8"));
