@@ -3,7 +3,7 @@
 mod partial;
 
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::{Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -33,10 +33,19 @@ const SPARE_BYTES: u64 = 128 << 20;
 pub struct Snapshot {
     pub path: PathBuf,
     pub bytes: u64,
-    /// Of the database, without the trailer.
+    /// Of the whole file. Earlier releases stored the trailer here, which covers only the database.
     pub sha256: String,
     /// The snapshot holds at least this revision.
     pub revision: i64,
+}
+
+impl Snapshot {
+    /// With the file's sum in place of an earlier release's, if the file is on this machine.
+    pub fn with_sum_of_file(self) -> Self {
+        let is_trailer = trailer(&self.path).is_ok_and(|trailer| hex::encode(trailer) == self.sha256);
+        let sum_of_file = is_trailer.then(|| verify(&self.path).ok()).flatten();
+        Self { sha256: sum_of_file.unwrap_or(self.sha256), ..self }
+    }
 }
 
 impl std::fmt::Display for Snapshot {
@@ -155,7 +164,7 @@ fn write_all(
     })
 }
 
-/// Checks a saved snapshot against its trailer, and gives its SHA-256.
+/// Checks a saved snapshot against its trailer, and gives the SHA-256 of the whole file.
 pub fn verify(path: &Path) -> Result<String> {
     let read = || -> Result<String> {
         let (mut file, mut buffer, mut checksum) = (File::open(path)?, vec![0; 1 << 20], Checksum::new());
@@ -169,7 +178,13 @@ pub fn verify(path: &Path) -> Result<String> {
     read().with_context(|| format!("cannot verify the snapshot {}", path.display()))
 }
 
-/// Hashes all of a stream but its last 32 bytes, which are the expected hash.
+fn trailer(path: &Path) -> std::io::Result<[u8; SHA256_OUTPUT_LEN]> {
+    let (mut file, mut trailer) = (File::open(path)?, [0; SHA256_OUTPUT_LEN]);
+    file.seek(SeekFrom::End(-(SHA256_OUTPUT_LEN as i64)))?;
+    file.read_exact(&mut trailer).map(|()| trailer)
+}
+
+/// Holds back a stream's last 32 bytes, which must be the hash of the rest.
 struct Checksum {
     hasher: Hasher,
     tail: Vec<u8>,
@@ -192,10 +207,13 @@ impl Checksum {
         self.tail.extend_from_slice(rest);
     }
 
-    fn verify(self) -> Result<String> {
-        let whole = self.bytes > SHA256_OUTPUT_LEN as u64 && self.hasher.finish().as_ref() == self.tail;
+    /// Gives the hash of the whole stream, as `sha256sum` prints it.
+    fn verify(mut self) -> Result<String> {
+        let whole =
+            self.bytes > SHA256_OUTPUT_LEN as u64 && self.hasher.clone().finish().as_ref() == self.tail;
         ensure!(whole, "its {} bytes do not match the SHA-256 at its end", self.bytes);
-        Ok(hex::encode(self.tail))
+        self.hasher.update(&self.tail);
+        Ok(hex::encode(self.hasher.finish()))
     }
 }
 
@@ -207,8 +225,8 @@ mod tests {
     fn the_checksum_holds_however_the_stream_is_cut_and_catches_damage() {
         let mut random = fastrand::Rng::with_seed(1);
         let mut file: Vec<u8> = (0..4096).map(|_| random.u8(..)).collect();
+        file.extend(ring::digest::digest(&SHA256, &file).as_ref());
         let digest = ring::digest::digest(&SHA256, &file);
-        file.extend(digest.as_ref());
         let verify = |bytes: &[u8], chunk: usize| {
             let mut checksum = Checksum::new();
             bytes.chunks(chunk).for_each(|chunk| checksum.update(chunk));
