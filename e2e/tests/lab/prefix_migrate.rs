@@ -3,6 +3,7 @@
 mod delete_only;
 mod interference;
 mod kubernetes;
+mod without_source;
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -145,7 +146,6 @@ async fn lists_every_conflict_before_writing_and_overwrites_only_when_forced() -
         keys::put(&store.client, format!("/new/{key}"), new).await?;
     }
     keys::fill(&store.client, "/old", 500, 10).await?;
-    keys::put(&store.client, "/new/its-own", "stays").await?;
 
     let ran = store.refused(&format!("{OLD_TO_NEW} --force false"), &["target-conflict"]).await?;
     assert_eq!(ran.json()["conflicts"], serde_json::json!(["/new/a", "/new/z"]));
@@ -153,24 +153,23 @@ async fn lists_every_conflict_before_writing_and_overwrites_only_when_forced() -
 
     let ran = store.migrate(&format!("{OLD_TO_NEW} --force")).await?.ok()?;
     assert_eq!(ran.json()["keys"]["alreadyCopied"], 1);
-    let mut new = keys::under(&store.client, "/new").await?;
-    assert!(new.remove(&b"/its-own"[..]).is_some());
-    assert!(new == keys::under(&store.client, "/old").await?);
+    assert!(keys::under(&store.client, "/new").await? == keys::under(&store.client, "/old").await?);
     assert_eq!(store.migrate(OLD_TO_NEW).await?.ok()?.json()["outcome"], "nothing-to-do");
     Ok(())
 }
 
 #[tokio::test]
-async fn names_siblings_and_never_copies_its_own_output() -> Result<()> {
+async fn refuses_siblings_and_never_copies_its_own_output() -> Result<()> {
     let store = Store::start(&[]).await?;
     keys::fill(&store.client, "/registry", 10, 10).await?;
     keys::put(&store.client, "/registry-other/a", "live").await?;
     let flags = "--old-registry-prefix /registry --new-registry-prefix /registry-gardener";
 
-    let first = store.migrate(flags).await?.ok()?;
+    let first = store.refused(flags, &["sibling-prefix"]).await?;
     assert!(first.stderr.contains("also matches /registry-other (1 key)"), "{first}");
-    let second = store.migrate(flags).await?.ok()?;
-    assert!(second.stderr.contains("also matches /registry-gardener"), "{second}");
+    for _ in 0..2 {
+        store.migrate(&format!("{flags} --skip-check sibling-prefix")).await?.ok()?;
+    }
     assert_eq!(keys::count(&store.client, "/registry-gardener").await?, 11);
 
     store.refused(&format!("{flags} --delete-only"), &["sibling-prefix"]).await?;
@@ -267,7 +266,9 @@ async fn a_snapshot_that_began_early_is_kept_whole_or_not_at_all() -> Result<()>
 
     store.client.kv().delete("/new/a", None).await?;
     let revision = store.client.current_revision().await?;
-    store.migrate(&format!("{OLD_TO_NEW} --delete")).await?.ok()?;
+    let ran = store.migrate(&format!("{OLD_TO_NEW} --delete")).await?.ok()?;
+    let sum = process::output_of(process::command("sha256sum").arg(store.backup("backup.db")))?;
+    assert_eq!(ran.json()["snapshot"]["sha256"], sum[..64]);
     assert_eq!(Vec::from_iter(store.files()?.difference(&files)), [&store.backup("backup.db")]);
     let mut status = process::command(tools::etcdutl()?);
     status.args(["snapshot", "status", "--write-out=json"]).arg(store.backup("backup.db"));

@@ -8,7 +8,7 @@ use clap::builder::BoolishValueParser;
 
 use super::access::{self, Etcd};
 use crate::etcd::CredentialFlags;
-use crate::repair::prefix::{self, Check, Mode, Options, Prefixes};
+use crate::repair::prefix::{self, Mode, Options, PrefixReason, Prefixes};
 use crate::report::{Outcome, Report, UsageError};
 
 const DEFAULT_ENDPOINT: &str = "http://localhost:2379";
@@ -27,7 +27,7 @@ pub struct Flags {
     /// etcd members, separated by commas [default: http://localhost:2379 if etcd is there, else this node's etcd]
     #[arg(long, value_name = "LIST")]
     endpoints: Vec<String>,
-    /// Overwrite keys under the new prefix that hold another value
+    /// Overwrite keys under the new prefix that hold another value, and delete those that have no source
     #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, default_value = "false",
           default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     force: bool,
@@ -43,7 +43,7 @@ pub struct Flags {
     dry_run: bool,
     /// Go on in spite of this refusal; may be repeated
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
-    skip_check: Vec<Check>,
+    skip_check: Vec<PrefixReason>,
     #[command(flatten)]
     credentials: CredentialFlags,
     // Strings, since charts pass these empty when there is no TLS.
@@ -74,9 +74,9 @@ impl Flags {
             mode: self.mode(),
             force: self.force,
             backup_file: self.backup_file.filter(|_| !self.dry_run),
-            skip_checks: Vec::new(),
+            skip_checks: self.skip_check,
         };
-        prefix::run_waiving(options, self.skip_check, report).await
+        prefix::run(options, report).await
     }
 
     fn mode(&self) -> Mode {

@@ -1,4 +1,4 @@
-//! Tells whether an API server still runs on the old prefix.
+//! Tells whether an API server runs on a prefix.
 
 use std::time::Duration;
 
@@ -46,7 +46,7 @@ pub async fn renewed(etcd: &AnyMember, heartbeats: &[Heartbeat]) -> Result<Optio
                 entry => any_left |= entry.is_some(),
             }
         }
-        if !any_left || wait.pause("a sign of life from the API servers of the old prefix").await.is_err() {
+        if !any_left || wait.pause("a sign of life from an API server").await.is_err() {
             return Ok(None);
         }
     }

@@ -3,8 +3,9 @@
 use anyhow::Result;
 
 use super::options::{Mode, Options};
-use super::prefixes::show;
-use super::reason::{Check, PrefixReason};
+use super::orphans::Orphans;
+use super::prefixes::{Prefixes, show};
+use super::reason::PrefixReason;
 use super::survey::Survey;
 use super::{api_server, receipt, verify};
 use crate::etcd::{AnyMember, quota};
@@ -14,15 +15,19 @@ use crate::text;
 
 /// Pages in etcd's database are filled to about this share, so data takes more room than its size.
 const PAGE_FILL: f64 = 0.7;
+/// etcd's own, for a member that does not tell its quota.
+const DEFAULT_QUOTA: u64 = 2 << 30;
+/// The JSON output has all.
+const KEYS_SHOWN: usize = 20;
 
 pub async fn run(
     etcd: &AnyMember,
     options: &Options,
-    waived: &[Check],
     survey: &Survey,
+    orphans: &Orphans,
     report: &Report,
 ) -> Result<()> {
-    let mut refusals = Vec::from_iter(siblings(options, survey, report));
+    let mut refusals = Vec::from_iter(siblings(options, survey));
     if options.mode == Mode::DeleteOnly {
         refusals.extend(match new_prefix_empty(etcd, options).await? {
             None => copy_incomplete(etcd, options, survey).await?,
@@ -34,35 +39,67 @@ pub async fn run(
                 .into_iter()
                 .flatten(),
         );
-        refusals.extend(no_room(etcd, options, survey, report).await);
+        refusals.extend(no_room(etcd, options, survey).await);
     }
-    if !waived.contains(&Check::Public(PrefixReason::ApiServerRunning)) {
-        refusals.extend(api_server::renewed(etcd, &survey.heartbeats).await?.map(|key| {
-            Refusal::new(
-                PrefixReason::ApiServerRunning,
-                format!("an API server is running on the old prefix: it has just renewed {key}"),
-                "stop every API server that uses the old prefix",
-            )
-        }));
+    refusals.extend(without_source(options, orphans, report));
+    if !options.skips(PrefixReason::ApiServerRunning) {
+        let on_new = if options.force { &orphans.heartbeats[..] } else { &[] };
+        refusals.extend(api_server::renewed(etcd, &[&survey.heartbeats, on_new].concat()).await?.map(
+            |key| {
+                let side = if options.prefixes.is_source(key.as_bytes()) { "old" } else { "new" };
+                Refusal::new(
+                    PrefixReason::ApiServerRunning,
+                    format!("an API server is running on the {side} prefix: it has just renewed {key}"),
+                    format!("stop every API server that uses the {side} prefix"),
+                )
+            },
+        ));
     }
-    Ok(Refused::unless_waived(refusals, waived, report)?)
+    Ok(Refused::unless_waived(refusals, &options.skip_checks, report)?)
 }
 
-/// registry-migrator copies them, so a copy only warns. They may be another server's live data.
-fn siblings(options: &Options, survey: &Survey, report: &Report) -> Option<Refusal> {
+/// They may be another server's live data.
+fn siblings(options: &Options, survey: &Survey) -> Option<Refusal> {
     if survey.siblings.is_empty() {
         return None;
     }
     let (old, new) = (&options.prefixes.old, &options.prefixes.new);
     let names = survey.siblings.iter().map(|(name, keys)| format!("{name} ({})", text::count(*keys, "key")));
     let observed = format!("the prefix {old} also matches {}", text::list(names));
-    let fix = format!("to leave those alone, give the prefixes as {old}/ and {new}/");
-    if options.mode == Mode::Copy {
-        report.warn(format!("{observed}; {fix}"));
+    let verb = if options.mode == Mode::Copy { "copy" } else { "delete" };
+    let fix = format!(
+        "to leave those alone, give the prefixes as {old}/ and {new}/; to {verb} them too, add --skip-check sibling-prefix"
+    );
+    Some(Refusal::new(PrefixReason::SiblingPrefix, observed, fix))
+}
+
+fn without_source(options: &Options, orphans: &Orphans, report: &Report) -> Option<Refusal> {
+    let (Prefixes { old, new }, keys) = (&options.prefixes, &orphans.keys);
+    if keys.is_empty() {
         return None;
     }
-    let fix = format!("{fix}; to delete them too, add --skip-check sibling-prefix");
-    Some(Refusal::new(PrefixReason::SiblingPrefix, observed, fix))
+    let more = (keys.len() > KEYS_SHOWN).then(|| format!("and {} more", keys.len() - KEYS_SHOWN));
+    let observed = format!(
+        "{new} holds {} with no source under {old}:\n    {}",
+        text::count(keys.len(), "key"),
+        text::joined(keys.iter().take(KEYS_SHOWN).map(|key| show(key)).chain(more), "\n    ")
+    );
+    if !orphans.to_delete(options).is_empty() {
+        report.warn(format!("going on because of --force, although {observed}"));
+        return None;
+    }
+    let keep = "add --skip-check target-without-source";
+    let fix = match options.mode {
+        Mode::DeleteOnly => format!(
+            "their sources may have been deleted after the copy; delete these keys too, or to keep them, {keep}"
+        ),
+        _ if orphans.may_be_moved => format!(
+            "if an earlier run was deleting the old keys, these are the only copy: {keep}; to delete them, \
+             run this with --force and without --delete"
+        ),
+        _ => format!("to delete these keys, add --force; to keep them, {keep}"),
+    };
+    Some(Refusal::new(PrefixReason::TargetWithoutSource, observed, fix))
 }
 
 fn conflicts(options: &Options, survey: &Survey, report: &Report) -> Option<Refusal> {
@@ -137,7 +174,7 @@ async fn copy_incomplete(etcd: &AnyMember, options: &Options, survey: &Survey) -
     };
     Ok(uncopied.first.map(|first| {
         Refusal::new(
-            Check::CopyIncomplete,
+            PrefixReason::CopyIncomplete,
             format!(
                 "{cause}, and {} has no equal value for {} of the {} under {}, such as {first}",
                 prefixes.new,
@@ -152,23 +189,23 @@ async fn copy_incomplete(etcd: &AnyMember, options: &Options, survey: &Survey) -
 }
 
 /// A full database refuses every client's writes, not only ours.
-async fn no_room(etcd: &AnyMember, options: &Options, survey: &Survey, report: &Report) -> Option<Refusal> {
+async fn no_room(etcd: &AnyMember, options: &Options, survey: &Survey) -> Option<Refusal> {
     let needed = (survey.bytes_to_write as f64 / PAGE_FILL) as u64;
     for (member, status) in etcd.voters().iter().filter(|_| needed > 0) {
         let endpoint = member.endpoint();
-        match quota::of(endpoint, &options.credentials).await {
-            Ok(Some(quota)) if status.db_bytes_in_use + needed > quota => {
-                let [needed, used, quota] = [needed, status.db_bytes_in_use, quota].map(text::bytes);
-                return Some(Refusal::new(
-                    PrefixReason::Quota,
-                    format!(
-                        "the copy needs about {needed}, and {endpoint} uses {used} of its quota of {quota}"
-                    ),
-                    "raise --quota-backend-bytes on every member",
-                ));
-            }
-            Ok(_) => {}
-            Err(error) => report.warn(format!("cannot tell whether the copy fits etcd's quota: {error:#}")),
+        let (quota, doubt) = match quota::of(endpoint, &options.credentials).await {
+            Ok(quota) => (quota, String::new()),
+            Err(error) => (Some(DEFAULT_QUOTA), format!(", if it has etcd's default ({error:#})")),
+        };
+        if let Some(quota) = quota.filter(|quota| status.db_bytes_in_use + needed > *quota) {
+            let [needed, used, quota] = [needed, status.db_bytes_in_use, quota].map(text::bytes);
+            return Some(Refusal::new(
+                PrefixReason::Quota,
+                format!(
+                    "the copy needs about {needed}, and {endpoint} uses {used} of its quota of {quota}{doubt}"
+                ),
+                "raise --quota-backend-bytes on every member",
+            ));
         }
     }
     None

@@ -28,6 +28,12 @@ pub struct Chunk {
 #[error("{0} during the run, so something still uses the old prefix; stop it, then run this again")]
 pub struct SourceChanged(pub String);
 
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "{0} was written during the run, so something already uses the new prefix; stop it, then run this again"
+)]
+pub struct TargetChanged(pub String);
+
 /// What lies where a key is to go.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Target {

@@ -7,7 +7,7 @@ use etcd_client::{Compare, CompareOp, KeyValue, PutOptions, Txn, TxnOp};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::chunk;
-use super::chunk::{Chunk, Target};
+use super::chunk::{Chunk, Target, TargetChanged};
 use super::prefixes::{Prefixes, show};
 use super::survey::Survey;
 use crate::crash_point;
@@ -108,10 +108,9 @@ impl Copier<'_> {
         {
             match target {
                 Target::Same => {}
-                Target::Different if !self.overwrite => bail!(
-                    "{} was written during the run, so something already uses the new prefix; stop it, then run this again",
-                    show(&self.prefixes.target_of(source.key()))
-                ),
+                Target::Different if !self.overwrite => {
+                    bail!(TargetChanged(show(&self.prefixes.target_of(source.key()))))
+                }
                 Target::Absent | Target::Different => missing.push(source),
             }
         }

@@ -24,3 +24,9 @@ pub struct Options {
     pub backup_file: Option<PathBuf>,
     pub skip_checks: Vec<PrefixReason>,
 }
+
+impl Options {
+    pub(super) fn skips(&self, reason: PrefixReason) -> bool {
+        self.skip_checks.contains(&reason)
+    }
+}

@@ -58,6 +58,14 @@ impl Prefixes {
         [self.new.as_bytes(), self.source_suffix(source)].concat()
     }
 
+    pub(super) fn source_of(&self, target: &[u8]) -> Vec<u8> {
+        [self.old.as_bytes(), self.target_suffix(target)].concat()
+    }
+
+    pub(super) fn reversed(&self) -> Self {
+        Self { old: self.new.clone(), new: self.old.clone() }
+    }
+
     pub fn source_suffix<'a>(&self, source: &'a [u8]) -> &'a [u8] {
         source.get(self.old.len()..).unwrap_or_default()
     }

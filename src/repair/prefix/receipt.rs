@@ -1,10 +1,10 @@
-//! A key in etcd that records a verified copy, until the old keys are deleted.
+//! Keys in etcd that record a verified copy and the start of the deletion, until the old keys are gone.
 //!
 //! Once an API server runs on the new prefix it changes and deletes keys there, and a comparison
 //! can no longer tell a whole copy from one that was cut short.
 
 use anyhow::Result;
-use etcd_client::{Txn, TxnOp};
+use etcd_client::{KeyValue, Txn, TxnOp};
 use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 
@@ -27,21 +27,52 @@ struct Receipt {
     revision: i64,
 }
 
-/// The revision up to which the writes under the old prefix are known to have been copied.
+pub struct RecordedCopy {
+    /// The writes under the old prefix up to this revision were copied.
+    pub up_to: i64,
+    /// A target that was created after this revision is no part of the copy.
+    pub recorded_at: i64,
+}
+
 pub async fn copied_up_to(etcd: &AnyMember, prefixes: &Prefixes) -> Result<Option<i64>> {
+    Ok(of_copy(etcd, prefixes).await?.map(|copy| copy.up_to))
+}
+
+pub async fn of_copy(etcd: &AnyMember, prefixes: &Prefixes) -> Result<Option<RecordedCopy>> {
     for key in covering_keys(prefixes) {
-        let entry = match etcd.retrying(async |member| member.get(key.clone()).await).await {
-            Err(error) if error.kind == ErrorKind::Denied => None,
-            answer => answer?,
-        };
-        if let Some(entry) = entry
+        if let Some(entry) = get(etcd, &key).await?
             && let Ok(receipt) = stored_format::decode::<Receipt>(entry.value(), FORMAT, &key)
             && has_target_from(etcd, prefixes, entry.mod_revision()).await?
         {
-            return Ok(Some(receipt.revision));
+            return Ok(Some(RecordedCopy { up_to: receipt.revision, recorded_at: entry.mod_revision() }));
         }
     }
     Ok(None)
+}
+
+/// The revision at which an unfinished deletion of the old keys began.
+pub async fn deletion_began(etcd: &AnyMember, prefixes: &Prefixes) -> Result<Option<i64>> {
+    let Some(key) = deletion_key(prefixes) else { return Ok(None) };
+    Ok(get(etcd, &key).await?.map(|entry| entry.mod_revision()))
+}
+
+/// From here on, a target with no source may be the only copy.
+pub async fn begin_deletion(etcd: &AnyMember, prefixes: &Prefixes) -> Result<()> {
+    let Some(key) = deletion_key(prefixes) else { return Ok(()) };
+    apply(etcd, TxnOp::put(key, "", None)).await.map(drop)
+}
+
+pub async fn end_deletion(etcd: &AnyMember, prefixes: &Prefixes) -> Result<()> {
+    remove(etcd, prefixes).await?;
+    let Some(key) = deletion_key(prefixes) else { return Ok(()) };
+    apply(etcd, TxnOp::delete(key, None)).await.map(drop)
+}
+
+async fn get(etcd: &AnyMember, key: &str) -> Result<Option<KeyValue>> {
+    match etcd.retrying(async |member| member.get(key).await).await {
+        Err(error) if error.kind == ErrorKind::Denied => Ok(None),
+        answer => Ok(answer?),
+    }
 }
 
 /// False if the copy was deleted, whatever has been written in its place since.
@@ -86,7 +117,15 @@ async fn apply(etcd: &AnyMember, change: TxnOp) -> Result<bool> {
     }
 }
 
-/// The refusal `sibling-prefix` tells the operator to add slashes, between the copy and the deletion.
+/// The same with and without trailing slashes.
+fn deletion_key(Prefixes { old, new }: &Prefixes) -> Option<String> {
+    let bare =
+        |prefix: &str| prefix.strip_suffix('/').filter(|bare| !bare.is_empty()).unwrap_or(prefix).into();
+    let (old, new) = (bare(old), bare(new));
+    Some(key(&Prefixes { old, new })? + "-deleting")
+}
+
+/// The refusal `sibling-prefix` may tell the operator to add slashes, between the copy and the deletion.
 fn covering_keys(prefixes: &Prefixes) -> Vec<String> {
     [Some(prefixes), prefixes.without_slashes().as_ref()].into_iter().flatten().filter_map(key).collect()
 }

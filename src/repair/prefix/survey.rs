@@ -26,6 +26,7 @@ pub struct Survey {
     pub revision: i64,
     pub chunks: Vec<Chunk>,
     pub keys: usize,
+    pub first_key: Vec<u8>,
     /// The revision of the last write to any of them.
     pub last_write: i64,
     pub already_copied: usize,
@@ -88,10 +89,18 @@ impl Survey {
         self.keys - self.already_copied
     }
 
+    /// False under a sibling that does not move: from /old to /new, the key /newer/a is no target.
+    pub fn covers(&self, prefixes: &Prefixes, source: &[u8]) -> bool {
+        prefixes.sibling_of(source).is_none_or(|sibling| self.siblings.contains_key(&show(sibling)))
+    }
+
     fn note_source(&mut self, prefixes: &Prefixes, entry: &KeyValue) -> Result<()> {
         let key = entry.key();
         if entry.mod_revision() > self.revision {
             bail!(SourceChanged(format!("{} was written", show(key))));
+        }
+        if self.keys == 0 {
+            self.first_key = key.to_vec();
         }
         self.keys += 1;
         self.last_write = self.last_write.max(entry.mod_revision());

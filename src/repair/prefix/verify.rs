@@ -3,9 +3,11 @@
 use anyhow::{Result, bail};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::chunk;
-use super::chunk::Target;
+use super::chunk::{self, Target, TargetChanged};
+use super::options::Options;
+use super::orphans;
 use super::prefixes::{Prefixes, show};
+use super::reason::PrefixReason;
 use super::survey::Survey;
 use crate::etcd::AnyMember;
 use crate::progress::Progress;
@@ -16,7 +18,7 @@ const CHUNKS_AT_ONCE: usize = 3;
 /// revision, every key is still as it was when the survey or the copy found it equal.
 pub async fn copy_is_whole(
     etcd: &AnyMember,
-    prefixes: &Prefixes,
+    options: &Options,
     survey: &Survey,
     accounted_for: Option<i64>,
 ) -> Result<()> {
@@ -24,7 +26,7 @@ pub async fn copy_is_whole(
     if accounted_for == Some(revision) {
         return Ok(());
     }
-    let progress = Progress::items("verifying");
+    let (prefixes, progress) = (&options.prefixes, Progress::items("verifying"));
     progress.set_total(survey.keys as u64);
     let verify = async |chunk: &chunk::Chunk| {
         let sources = chunk.read(etcd, revision).await?;
@@ -41,7 +43,14 @@ pub async fn copy_is_whole(
         progress.advance(sources.len() as u64);
         Ok(())
     };
-    stream::iter(&survey.chunks).map(Ok).try_for_each_concurrent(CHUNKS_AT_ONCE, verify).await
+    stream::iter(&survey.chunks).map(Ok).try_for_each_concurrent(CHUNKS_AT_ONCE, verify).await?;
+    if !options.skips(PrefixReason::TargetWithoutSource) {
+        let added = orphans::created_in(etcd, prefixes, survey, survey.revision + 1.., revision).await?;
+        if let Some(key) = added.keys.first() {
+            bail!(TargetChanged(show(key)));
+        }
+    }
+    Ok(())
 }
 
 pub async fn source_is_unchanged(etcd: &AnyMember, survey: &Survey) -> Result<()> {

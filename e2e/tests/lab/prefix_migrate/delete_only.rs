@@ -8,17 +8,17 @@ use serde_json::json;
 
 use super::{OLD_TO_NEW, Store};
 
-const DELETE_ONLY: &str = "--old-registry-prefix /old --new-registry-prefix /new --delete-only";
-const RECEIPTS: &str = "etcd-handoff-copied/";
+pub(super) const DELETE_ONLY: &str = "--old-registry-prefix /old --new-registry-prefix /new --delete-only";
+pub(super) const RECEIPTS: &str = "etcd-handoff-copied/";
 
 impl Store {
-    async fn killed_after(&self, point: &str, flags: &str) -> Result<()> {
+    pub(super) async fn killed_after(&self, point: &str, flags: &str) -> Result<()> {
         let mut doomed = self.command(flags)?;
         doomed.env("ETCD_HANDOFF_CRASH_AFTER", point);
         process::run(doomed).await?.exited(process::KILLED).map(drop)
     }
 
-    async fn delete_under(&self, prefix: &str) -> Result<()> {
+    pub(super) async fn delete_under(&self, prefix: &str) -> Result<()> {
         self.client.kv().delete(prefix, Some(DeleteOptions::new().with_prefix())).await?;
         Ok(())
     }

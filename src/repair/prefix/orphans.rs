@@ -1,0 +1,101 @@
+//! Targets that have no source. Each would bring a deleted object back to life under the new prefix.
+
+use std::ops::RangeBounds;
+
+use anyhow::{Result, ensure};
+use etcd_client::{Compare, CompareOp, Txn, TxnOp};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::api_server::Heartbeat;
+use super::chunk::{self, Target};
+use super::options::{Mode, Options};
+use super::prefixes::{Prefixes, show};
+use super::reason::PrefixReason;
+use super::receipt;
+use super::survey::Survey;
+use crate::crash_point;
+use crate::etcd::AnyMember;
+use crate::etcd::scan::Scan;
+use crate::progress::Progress;
+
+const DELETIONS_AT_ONCE: usize = 16;
+
+#[derive(Debug, Default)]
+pub struct Orphans {
+    /// In order.
+    pub keys: Vec<Vec<u8>>,
+    /// Whether they may be all that is left of sources that an earlier run deleted.
+    pub may_be_moved: bool,
+    /// Under the new prefix. An API server that runs there would lose its objects to `--force`.
+    pub heartbeats: Vec<Heartbeat>,
+}
+
+impl Orphans {
+    /// Those that neither this command's own deletion explains, nor an API server on the new prefix.
+    pub async fn find(etcd: &AnyMember, options: &Options, survey: &Survey) -> Result<Self> {
+        let prefixes = &options.prefixes;
+        let from = receipt::deletion_began(etcd, prefixes).await?.unwrap_or(0);
+        let until = match options.mode {
+            Mode::Copy | Mode::Move => i64::MAX,
+            Mode::DeleteOnly => receipt::of_copy(etcd, prefixes).await?.map_or(0, |copy| copy.recorded_at),
+        };
+        if until <= from {
+            return Ok(Self::default());
+        }
+        let found = created_in(etcd, prefixes, survey, from..until, survey.revision).await?;
+        // A deletion goes in key order. It leaves no mark if it may not write one, or is an earlier release's.
+        let may_be_moved = options.mode == Mode::Move
+            && found.keys.first().is_some_and(|first| prefixes.source_of(first) < survey.first_key);
+        Ok(Self { may_be_moved, ..found })
+    }
+
+    pub fn to_delete(&self, options: &Options) -> &[Vec<u8>] {
+        let is_forced =
+            options.force && !self.may_be_moved && !options.skips(PrefixReason::TargetWithoutSource);
+        if is_forced { &self.keys } else { &[] }
+    }
+}
+
+/// The targets with no source at `revision`, of those that were `created` at these revisions.
+pub async fn created_in(
+    etcd: &AnyMember,
+    prefixes: &Prefixes,
+    survey: &Survey,
+    created: impl RangeBounds<i64>,
+    revision: i64,
+) -> Result<Orphans> {
+    let (backwards, mut orphans) = (prefixes.reversed(), Orphans::default());
+    let mut scan = Scan::new(etcd, prefixes.targets(), revision);
+    while let Some(mut page) = scan.next_page().await? {
+        page.retain(|entry| {
+            created.contains(&entry.create_revision())
+                && !prefixes.is_source(entry.key())
+                && survey.covers(prefixes, &prefixes.source_of(entry.key()))
+        });
+        orphans.heartbeats.extend(page.iter().filter_map(Heartbeat::of));
+        for (target, source) in page.iter().zip(chunk::targets(etcd, &backwards, &page, revision).await?) {
+            if source == Target::Absent || !prefixes.is_source(&prefixes.source_of(target.key())) {
+                orphans.keys.push(target.key().to_vec());
+            }
+        }
+    }
+    Ok(orphans)
+}
+
+/// Deletes none that was written after `surveyed_at`, which the snapshot might lack.
+pub async fn delete(etcd: &AnyMember, keys: &[Vec<u8>], surveyed_at: i64) -> Result<()> {
+    let progress = Progress::items("deleting the targets that have no source");
+    progress.set_total(keys.len() as u64);
+    let delete = async |key: &Vec<u8>| {
+        let untouched = Compare::mod_revision(&**key, CompareOp::Less, surveyed_at + 1);
+        let deletion = Txn::new().when([untouched]).and_then([TxnOp::delete(&**key, None)]);
+        ensure!(
+            etcd.retrying(async |member| member.txn(deletion.clone()).await).await?.succeeded(),
+            chunk::TargetChanged(show(key))
+        );
+        progress.advance(1);
+        crash_point::after("delete-target");
+        Ok(())
+    };
+    stream::iter(keys).map(Ok).try_for_each_concurrent(DELETIONS_AT_ONCE, delete).await
+}
