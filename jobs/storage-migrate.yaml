@@ -1,5 +1,5 @@
-# Runs `storage migrate` in the cluster that it migrates. See docs/storage-migrate.md.
-# Set the image and the resources, and narrow the first rule to those resources.
+# Moves a CRD's objects to its storage version, from within the cluster. See docs/storage-migrate.md.
+# Set the image, and put your resource for widgets.example.com throughout.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -11,21 +11,20 @@ kind: ClusterRole
 metadata:
   name: etcd-handoff:storage-migrate
 rules:
-  - apiGroups: ["*"]
-    resources: ["*"]
+  - apiGroups: [example.com]
+    resources: [widgets]
     verbs: [list, patch]
-  - apiGroups: [""]
-    resources: [namespaces]
-    verbs: [get]
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
+    resourceNames: [widgets.example.com]
     verbs: [get]
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions/status]
+    resourceNames: [widgets.example.com]
     verbs: [patch]
-  - apiGroups: [storagemigration.k8s.io]
-    resources: [storageversionmigrations]
-    verbs: [get, list, create, delete]
+  # They show whether the resource is encrypted.
+  - nonResourceURLs: [/metrics]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -47,15 +46,21 @@ metadata:
   namespace: kube-system
 spec:
   backoffLimit: 2
+  # A usage error or a refusal would only repeat.
+  podFailurePolicy:
+    rules:
+      - action: FailJob
+        onExitCodes: {operator: In, values: [2, 3]}
   template:
     spec:
       serviceAccountName: storage-migrate
       restartPolicy: Never
       containers:
         - name: etcd-handoff
-          image: etcd-handoff/job # from image/job.Dockerfile
-          imagePullPolicy: IfNotPresent
-          args: [storage, migrate, secrets]
+          # Built from image/job.Dockerfile. To pull it, name your own registry and set IfNotPresent.
+          image: etcd-handoff/job
+          imagePullPolicy: Never
+          args: [storage, migrate, widgets.example.com, --method=rewrite]
           resources:
             requests: {cpu: 100m, memory: 64Mi}
           securityContext:

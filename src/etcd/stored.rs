@@ -26,6 +26,18 @@ impl Encryption {
     }
 }
 
+/// The ID of the plugin's key, which a value of KMS v2 carries in the clear.
+pub fn kms_key_id(value: &[u8]) -> Option<String> {
+    #[derive(Message)]
+    struct EncryptedObject {
+        #[prost(string, tag = "2")]
+        key_id: String,
+    }
+    let encryption = Encryption::of(value).filter(|it| it.provider == "kms" && it.version == "v2")?;
+    let object = value.get(ENCRYPTED_MAGIC.len() + encryption.to_string().len() + 1..)?;
+    Some(EncryptedObject::decode(object).ok()?.key_id)
+}
+
 impl std::fmt::Display for Encryption {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}:{}:{}", self.provider, self.version, self.name)

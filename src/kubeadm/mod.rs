@@ -7,6 +7,7 @@ pub mod init_config;
 pub mod process;
 pub mod this_node;
 
+pub(crate) mod encryption;
 pub(crate) mod flags;
 pub(crate) mod standard;
 pub(crate) mod static_pod;

@@ -2,6 +2,8 @@
 
 mod controller;
 mod interference;
+mod job;
+mod keys;
 mod unproven;
 
 use std::path::PathBuf;
@@ -11,14 +13,33 @@ use anyhow::Result;
 use lab::loopback::{ApiServer, ApiServerSpec, Etcd, EtcdSpec};
 use lab::process::{self, Ran};
 use lab::product;
-use lab::repair::keys;
 use lab::repair::objects::{self, Widgets};
 use serde_json::{Value, json};
+
+/// Those that the manual lists, for every resource.
+const PERMISSIONS: &str = "
+{apiVersion: v1, kind: ServiceAccount, metadata: {name: operator}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: operator}
+rules:
+- {apiGroups: ['*'], resources: ['*'], verbs: [list, patch]}
+- {apiGroups: [''], resources: [namespaces], verbs: [get]}
+- {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [get]}
+- {apiGroups: [storagemigration.k8s.io], resources: [storageversionmigrations], verbs: [get, create, delete]}
+- {nonResourceURLs: [/metrics], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: operator}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: operator}
+subjects: [{kind: ServiceAccount, name: operator, namespace: default}]";
 
 struct Cluster {
     etcd: Etcd,
     server: ApiServer,
-    /// For the Job's service account, so that every test also tries the Job's permissions.
+    /// For an account with [`PERMISSIONS`], so that every test also tries those.
     kubeconfig: PathBuf,
 }
 
@@ -34,16 +55,8 @@ impl Cluster {
     async fn of(spec: ApiServerSpec) -> Result<Self> {
         let etcd = Etcd::start(EtcdSpec::default()).await?;
         let server = ApiServer::start(&etcd, spec).await?;
-        server
-            .kubectl(&["create", "-f", "-"], include_str!("../../../jobs/storage-migrate.yaml"))
-            .await?
-            .ok()?;
-        let token =
-            server.kubectl(&["-n", "kube-system", "create", "token", "storage-migrate"], "").await?.ok()?;
-        let mut config = etcd_handoff::yaml::load_mapping(&server.kubeconfig)?.value;
-        config["users"][0]["user"] = json!({"token": token.stdout.trim()});
-        let kubeconfig = server.directory().join("job.kubeconfig");
-        std::fs::write(&kubeconfig, config.to_string())?;
+        server.kubectl(&["create", "-f", "-"], PERMISSIONS).await?.ok()?;
+        let kubeconfig = lab::repair::job::kubeconfig(&server, "default", "operator").await?;
         Ok(Self { etcd, server, kubeconfig })
     }
 
@@ -78,7 +91,9 @@ impl Cluster {
 
     /// How many values under /registry/`directory` begin with `start`, and how many there are.
     async fn stored(&self, directory: &str, start: &str) -> Result<(usize, usize)> {
-        let entries = keys::under(&self.etcd.connect(0).await?, &format!("/registry/{directory}/")).await?;
+        let entries =
+            lab::repair::keys::under(&self.etcd.connect(0).await?, &format!("/registry/{directory}/"))
+                .await?;
         Ok((entries.values().filter(|(value, _)| value.starts_with(start.as_bytes())).count(), entries.len()))
     }
 
@@ -138,7 +153,7 @@ async fn secrets_are_encrypted_and_then_leave_their_old_key() -> Result<()> {
     assert!(!first.to_string().contains("hunter2"));
 
     cluster.encrypt_with(&[("aesgcm", "two"), ("aescbc", "one")]).await?;
-    assert_eq!(cluster.account("secrets").await?["rewritten"], 100);
+    assert_eq!(cluster.account("secrets PROOF --expect-key two").await?["rewritten"], 100);
     assert_eq!(cluster.stored("secrets", "k8s:enc:aesgcm:v1:two:").await?, (100, 100));
     cluster.encrypt_with(&[("aesgcm", "two")]).await?;
     assert_eq!(

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
 use super::disk::{NewDisk, Presence};
@@ -14,20 +13,17 @@ use crate::etcd::{AnyMember, decrypt, directory};
 use crate::handoff::cluster::legacy::LegacyCluster;
 use crate::handoff::model::reason::Check;
 use crate::kube::items;
+use crate::kubeadm::encryption::{EncryptionConfig, FLAG, secret_of};
 use crate::kubeadm::{Component, standard, this_node};
 use crate::{text, yaml};
 
-const FLAG: &str = "encryption-provider-config";
 const SECRETS: &str = "secrets";
 const CARRY_OVER: &str = "copy the legacy API servers' encryption config to the new machines, mount it with \
     apiServer.extraVolumes, and name it as encryption-provider-config in apiServer.extraArgs; \
     `etcd-handoff generate template` does all three";
 
 /// The new API server's EncryptionConfiguration.
-struct Keys {
-    path: String,
-    rules: Vec<Value>,
-}
+struct Keys(EncryptionConfig);
 
 /// Gives the sample of Secrets, which tells of more than their keys.
 pub async fn judge(
@@ -38,7 +34,7 @@ pub async fn judge(
     let keys = planned.and_then(|planned| Keys::of(planned, findings));
     let (etcd, prefix) = (AnyMember::only(&legacy.objects.etcd).await?, &legacy.objects.prefix);
     let sample_of = async |resource: &str| {
-        let writer = keys.as_ref().and_then(|keys| writing_key(&keys.providers_for(resource)));
+        let writer = keys.as_ref().and_then(|keys| keys.writer(resource));
         let (plural, group) = resource.split_once('.').unwrap_or((resource, ""));
         sample::of(&etcd, directory::range_of(&etcd, prefix, (group, plural), false).await?, writer).await
     };
@@ -58,8 +54,8 @@ pub async fn judge(
         (Some(keys), _) => {
             keys.judge(SECRETS, [&secrets; 2], is_configured, findings);
             // What the new config leaves out may be encrypted all the same.
-            let present = Keys::of_this_node();
-            let named = [keys].into_iter().chain(&present).flat_map(Keys::named_resources);
+            let present = config_of_this_node();
+            let named = [&keys.0].into_iter().chain(&present).flat_map(EncryptionConfig::named_resources);
             for resource in BTreeSet::from_iter(named.chain(["configmaps"]).filter(|it| *it != SECRETS)) {
                 keys.judge(resource, [&sample_of(resource).await?, &secrets], is_configured, findings);
             }
@@ -97,7 +93,7 @@ impl Keys {
         let path = file.display().to_string();
         match disk.read(&file).map(|content| yaml::parse_mapping(&content)) {
             Some(Ok(document)) => {
-                return Some(Self { path, rules: items(&document.value["resources"]).to_vec() });
+                return Some(Self(EncryptionConfig::new(file, &document.value)));
             }
             Some(Err(error)) => {
                 findings.refuse(Check::Encryption, format!("cannot parse {path}: {error:#}"), CARRY_OVER)
@@ -115,26 +111,9 @@ impl Keys {
         None
     }
 
-    fn of_this_node() -> Option<Self> {
-        let file = this_node::manifest(Component::KubeApiserver).ok()??.file(FLAG)?;
-        let rules = items(&yaml::load_mapping(&file).ok()?.value["resources"]).to_vec();
-        Some(Self { path: file.display().to_string(), rules })
-    }
-
-    fn named_resources(&self) -> impl Iterator<Item = &str> {
-        let all = self.rules.iter().flat_map(|rule| items(&rule["resources"]));
-        all.filter_map(Value::as_str).filter(|resource| !resource.contains('*'))
-    }
-
-    fn providers_for(&self, resource: &str) -> Vec<&Value> {
-        let group = format!("*.{}", resource.split_once('.').map_or("", |(_, group)| group));
-        let listed_under = |name: &str| {
-            let rules =
-                self.rules.iter().filter(|rule| items(&rule["resources"]).iter().any(|it| it == name));
-            Vec::from_iter(rules.flat_map(|rule| items(&rule["providers"])))
-        };
-        // Only the closest match counts.
-        [resource, &group, "*.*"].into_iter().map(listed_under).find(|it| !it.is_empty()).unwrap_or_default()
+    /// The provider and the name of the key that encrypts `resource`, if any does.
+    fn writer(&self, resource: &str) -> Option<(String, String)> {
+        self.0.writing_key(resource).map(|key| (key.provider, key.name))
     }
 
     fn judge(
@@ -144,7 +123,7 @@ impl Keys {
         is_configured: bool,
         findings: &mut Findings,
     ) {
-        let (providers, path) = (self.providers_for(resource), &self.path);
+        let (providers, path) = (self.0.providers_for(resource), self.0.path.display());
         let (noun, objects) = if resource == SECRETS { ("Secret", "Secrets") } else { ("object", resource) };
         let refusals_before = findings.refusals.len();
         for (used, (key, value)) in &sample.sealed {
@@ -154,11 +133,8 @@ impl Keys {
                 .flat_map(|it| items(&it["keys"]))
                 .filter(|it| it["name"] == used.name)
                 .collect();
-            let opens = |entry: &&Value| {
-                let secret =
-                    entry["secret"].as_str().and_then(|text| BASE64_STANDARD.decode(text.trim()).ok());
-                secret.is_some_and(|secret| decrypt::opens(&secret, key, value))
-            };
+            let opens =
+                |entry: &&Value| secret_of(entry).is_some_and(|secret| decrypt::opens(&secret, key, value));
             if settings.into_iter().any(|plugin| plugin["name"] == used.name) {
                 let warning = format!("only the name of {used} was compared; postkubeadm tries its plugin");
                 findings.warn(Check::Encryption, warning);
@@ -194,9 +170,8 @@ impl Keys {
         }
 
         let is_unproven = |(provider, name): &(String, String)| !sample.has(provider, name);
-        let unproven = writing_key(&providers)
-            .filter(is_unproven)
-            .filter(|_| findings.refusals.len() == refusals_before);
+        let unproven =
+            self.writer(resource).filter(is_unproven).filter(|_| findings.refusals.len() == refusals_before);
         let Some((provider, name)) = unproven else { return };
         if sample.sealed.is_empty() && !is_configured {
             let observed = format!("{path} would write {objects} that the legacy API servers cannot read");
@@ -220,9 +195,6 @@ impl Keys {
     }
 }
 
-/// The provider and the name of the key with which these encrypt, if they do.
-fn writing_key(providers: &[&Value]) -> Option<(String, String)> {
-    let (provider, settings) = providers.first()?.as_object()?.iter().next()?;
-    let name = settings["keys"][0]["name"].as_str().or(settings["name"].as_str())?;
-    Some((provider.clone(), name.into()))
+fn config_of_this_node() -> Option<EncryptionConfig> {
+    EncryptionConfig::of(&this_node::manifest(Component::KubeApiserver).ok()??).ok()?
 }

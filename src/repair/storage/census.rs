@@ -5,14 +5,13 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use serde::Serialize;
 
+use super::key::{Evidence, ExpectedKey, UNENCRYPTED};
 use crate::etcd::scan::{KeyRange, Scan};
 use crate::etcd::stored::Encryption;
 use crate::etcd::{AnyMember, directory, stored};
 use crate::kube::discovery::ApiResource;
 use crate::text;
 
-/// The encryption config's name for no encryption.
-const UNENCRYPTED: &str = "identity";
 const HIDDEN_BY_ENCRYPTION: &str = "encrypted";
 const UNREADABLE: &str = "unreadable";
 
@@ -30,6 +29,8 @@ pub struct Census {
     pub by_key: BTreeMap<String, u64>,
     /// Objects seen to be in a version other than the storage version.
     pub in_old_version: u64,
+    #[serde(skip)]
+    under_other_key: u64,
 }
 
 impl Store {
@@ -37,11 +38,20 @@ impl Store {
         directory::range_of(&self.etcd, &self.prefix, (&resource.group, &resource.plural), is_custom).await
     }
 
-    pub async fn census(&self, resource: &ApiResource, range: &KeyRange) -> Result<Census> {
+    pub async fn census(
+        &self,
+        resource: &ApiResource,
+        range: &KeyRange,
+        expected: Option<&ExpectedKey<'_>>,
+    ) -> Result<Census> {
         let mut census = Census::default();
         let mut scan = Scan::new(&self.etcd, range.clone(), self.etcd.current_revision().await?);
         while let Some(page) = scan.next_page().await? {
-            page.iter().for_each(|entry| census.count(resource, entry.value()));
+            for entry in page {
+                census.count(resource, entry.value());
+                census.under_other_key +=
+                    u64::from(expected.is_some_and(|key| !key.holds(entry.key(), entry.value())));
+            }
         }
         Ok(census)
     }
@@ -68,27 +78,27 @@ impl Census {
         self.by_version.get(UNREADABLE).copied().unwrap_or(0)
     }
 
-    /// What a finished migration would not have left. No API says which key is the current one, so
-    /// without `expected_key` only a mixture shows.
-    pub fn leftovers(&self, expected_key: Option<&str>) -> Vec<String> {
+    pub fn encryption(&self) -> Evidence {
+        if self.by_key.keys().all(|key| key == UNENCRYPTED) {
+            Evidence::Unencrypted
+        } else {
+            Evidence::Encrypted
+        }
+    }
+
+    /// What a finished migration would not have left. `expected_key` is the one that was counted against.
+    pub fn leftovers(&self, expected_key: Option<&ExpectedKey>) -> Vec<String> {
         let objects = |number: u64| text::count(number as usize, "object");
         let mut leftovers = Vec::new();
         if self.in_old_version > 0 {
             leftovers.push(format!("{} in an old version", objects(self.in_old_version)));
         }
         match expected_key {
-            Some(expected) => {
-                let is_expected = |key: &str| key == expected || key.splitn(3, ':').nth(2) == Some(expected);
-                let others: u64 =
-                    self.by_key.iter().filter(|(key, _)| !is_expected(key)).map(|(_, count)| count).sum();
-                leftovers.extend(
-                    (others > 0).then(|| format!("{} not under the key {expected}", objects(others))),
-                );
+            Some(expected) if self.under_other_key > 0 => {
+                leftovers.push(format!("{} {expected}", objects(self.under_other_key)))
             }
-            None if self.by_key.len() > 1 => {
-                leftovers.push(format!("objects under {} keys", self.by_key.len()))
-            }
-            None => {}
+            _ if self.by_key.len() > 1 => leftovers.push(format!("objects under {} keys", self.by_key.len())),
+            _ => {}
         }
         leftovers
     }

@@ -6,15 +6,16 @@ use anyhow::{Result, bail, ensure};
 use serde::Serialize;
 
 use super::census::{Census, Store};
-use super::controller;
 use super::controller::{MigrationApi, NoController};
 use super::definition::Definition;
+use super::key::{Evidence, Expectations, ExpectedKey};
 use super::options::{Method, Options};
 use super::reason::StorageReason;
 use super::rewrite::{Rewriter, Tally};
+use super::{controller, metrics};
 use crate::etcd::scan::KeyRange;
 use crate::kube::discovery::ApiResource;
-use crate::refusal::Refusal;
+use crate::refusal::{Refusal, Refused};
 use crate::report::Report;
 use crate::{crash_point, text};
 
@@ -47,7 +48,13 @@ pub struct Account {
     pub error: Option<String>,
 }
 
-impl Migrator<'_> {
+/// What etcd must hold after a pass.
+struct Proof<'a> {
+    range: KeyRange,
+    key: Option<ExpectedKey<'a>>,
+}
+
+impl<'a> Migrator<'a> {
     pub async fn migrate(&self, known: &ApiResource, account: &mut Account) -> Result<()> {
         let client = self.rewriter.client;
         while account.passes < MAX_PASSES {
@@ -56,12 +63,12 @@ impl Migrator<'_> {
                 Some(definition) => definition.served_resource(client, known).await?,
                 None => known.clone(),
             };
-            let range = self.inspect(&resource, definition.as_ref(), account).await?;
+            let proof = self.inspect(&resource, definition.as_ref(), account).await?;
             if self.options.dry_run {
                 return Ok(());
             }
             account.passes += 1;
-            let pass = self.pass(&resource, range.as_ref(), account).await;
+            let pass = self.pass(&resource, proof.as_ref(), account).await;
             let Some(definition) = definition else { return pass };
             match pass {
                 Ok(()) if definition.drop_old_versions(client).await? => {
@@ -76,13 +83,13 @@ impl Migrator<'_> {
         bail!("its CRD changed during each of {MAX_PASSES} passes; run this again once it is left alone")
     }
 
-    /// Counts the objects, and gives where they lie in etcd, if that can be seen.
+    /// Counts the objects, and gives what to prove afterwards, if they can be seen in etcd.
     async fn inspect(
         &self,
         resource: &ApiResource,
         definition: Option<&Definition>,
         account: &mut Account,
-    ) -> Result<Option<KeyRange>> {
+    ) -> Result<Option<Proof<'a>>> {
         account.objects = self.rewriter.count(resource).await?;
         account.needs.clear();
         if let Some(definition) = definition {
@@ -92,9 +99,11 @@ impl Migrator<'_> {
             account.needs.extend((!old.is_empty()).then(|| format!("{} in storedVersions", text::list(old))));
             account.stored_versions = Some(stored.into_iter().map(Into::into).collect());
         }
-        let Some(store) = &self.store else { return Ok(None) };
+        let Some(store) = &self.store else {
+            return self.without_etcd(resource, account).await.map(|()| None);
+        };
         let range = store.range_of(resource, definition.is_some()).await?;
-        let census = store.census(resource, &range).await?;
+        let mut census = store.census(resource, &range, None).await?;
         if census.objects == 0 && account.objects > 0 {
             let observed = format!(
                 "the API server lists {} of {resource}, but etcd has no key under {}",
@@ -102,24 +111,49 @@ impl Migrator<'_> {
                 range.start.escape_ascii()
             );
             if !self.options.resources.is_empty() {
-                let fix = "give the API server's --etcd-prefix and the etcd that holds this resource, or no --etcd-endpoints";
+                let fix = "give the API server's --etcd-prefix and the etcd that holds this resource, or add --no-etcd";
                 bail!(anyhow::Error::from(Refusal::new(StorageReason::NotInEtcd, observed, fix)));
             }
-            self.report.warn(format!("{observed}, so the result is not proven"));
-            return Ok(None);
+            tracing::info!("{observed}; going by the API server's answers");
+            return self.without_etcd(resource, account).await.map(|()| None);
         }
-        account.needs.extend(census.leftovers(self.options.expect_key.as_deref()));
+        let (key, refusal) =
+            match Expectations::of(self.options).in_etcd(&resource.to_string(), &census.encryption()) {
+                Ok(key) => (key, None),
+                Err(refusal) => (None, Some(refusal).filter(|_| census.objects > 0)),
+            };
+        // Which key is expected depends on the first count. Plain values need no second.
+        let is_plain =
+            matches!(key, Some(ExpectedKey::Unencrypted)) && census.encryption() == Evidence::Unencrypted;
+        if key.is_some() && !is_plain {
+            census = store.census(resource, &range, key.as_ref()).await?;
+        }
+        account.needs.extend(census.leftovers(key.as_ref()));
         if self.options.dry_run && census.unreadable() > 0 {
             self.report.warn(format!("{resource}: {}", unreadable(&census)));
         }
         account.before.get_or_insert(census);
-        Ok(Some(range))
+        self.refuse(refusal)?;
+        Ok(Some(Proof { range, key }))
+    }
+
+    async fn without_etcd(&self, resource: &ApiResource, account: &Account) -> Result<()> {
+        if account.objects == 0 {
+            return Ok(());
+        }
+        let (Rewriter { client, pace }, name) = (&self.rewriter, resource.to_string());
+        let served = metrics::encryption_of(client, pace, &name).await;
+        self.refuse(Expectations::of(self.options).without_etcd(&name, &served).err())
+    }
+
+    fn refuse(&self, refusal: Option<Refusal>) -> Result<()> {
+        Ok(Refused::unless_waived(Vec::from_iter(refusal), &self.options.skip_checks, self.report)?)
     }
 
     async fn pass(
         &self,
         resource: &ApiResource,
-        range: Option<&KeyRange>,
+        proof: Option<&Proof<'_>>,
         account: &mut Account,
     ) -> Result<()> {
         if account.objects > 0 && !self.through_controller(resource, account).await? {
@@ -127,18 +161,18 @@ impl Migrator<'_> {
             account.tally = Some(self.rewriter.rewrite_all(resource).await?);
         }
         crash_point::after("pass");
-        if let Some((store, range)) = self.store.as_ref().zip(range) {
-            let census = account.after.insert(store.census(resource, range).await?);
+        if let Some((store, Proof { range, key })) = self.store.as_ref().zip(proof) {
+            let census = account.after.insert(store.census(resource, range, key.as_ref()).await?);
             ensure!(
                 census.unreadable() == 0,
-                "{}; to rely on the API server's answers alone, give --kubeconfig and no --etcd-endpoints",
+                "{}; to rely on the API server's answers alone, add --no-etcd",
                 unreadable(census)
             );
-            let leftovers = census.leftovers(self.options.expect_key.as_deref());
+            let leftovers = census.leftovers(key.as_ref());
             ensure!(
                 leftovers.is_empty(),
-                "etcd still holds {}; make sure that every API server runs the same release with the same \
-                 encryption config, then run this again",
+                "etcd still holds {}; restart every API server on the same release and encryption \
+                 config, then run this again",
                 text::list(leftovers)
             );
         }

@@ -6,7 +6,9 @@
 mod census;
 mod controller;
 mod definition;
+mod key;
 pub mod manifests;
+mod metrics;
 mod migration;
 mod options;
 mod pace;
@@ -18,7 +20,7 @@ use anyhow::{Result, bail, ensure};
 use census::Store;
 pub use controller::MigrationApi;
 use migration::{Account, Migrator};
-pub use options::{EtcdOptions, Method, Options};
+pub use options::{EtcdOptions, Method, NodeEncryption, Options};
 use pace::Pace;
 pub use reason::StorageReason;
 use rewrite::Rewriter;
@@ -72,6 +74,9 @@ pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
                 .map(|failure| anyhow::anyhow!("cannot list the resources of {failure}")),
         );
     }
+    let refusals: Option<Vec<_>> =
+        errors.iter().map(|error| Some(error.downcast_ref::<Refused>()?.0.clone())).collect();
+    Refused::unless_empty(refusals.unwrap_or_default().concat())?;
     if errors.len() > 1 {
         bail!("{}", text::joined(errors.iter().map(|error| text::causes(error.as_ref())), "\nerror: "));
     }

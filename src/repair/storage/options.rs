@@ -3,8 +3,10 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::reason::StorageReason;
 use crate::etcd::{Credentials, Endpoint};
 use crate::kube::Access;
+use crate::kubeadm::encryption::EncryptionConfig;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum, serde::Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -27,7 +29,19 @@ pub struct Options {
     pub requests_per_second: u32,
     pub timeout: Duration,
     pub expect_key: Option<String>,
+    pub node_encryption: NodeEncryption,
+    pub skip_checks: Vec<StorageReason>,
     pub dry_run: bool,
+}
+
+/// How the manifest on this machine tells the cluster's API server to encrypt.
+pub enum NodeEncryption {
+    /// This is no control plane of that cluster.
+    Elsewhere,
+    Off,
+    Config(EncryptionConfig),
+    /// With the error.
+    Unreadable(String),
 }
 
 pub struct EtcdOptions {

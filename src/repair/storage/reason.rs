@@ -2,12 +2,17 @@
 
 use crate::refusal::Reason;
 
-#[derive(Debug, Clone, Copy, strum::IntoStaticStr)]
+#[derive(Debug, Clone, Copy, strum::IntoStaticStr, clap::ValueEnum)]
 #[strum(serialize_all = "kebab-case")]
 pub enum StorageReason {
+    KeyUnproven,
+    #[value(skip)]
     UnknownResource,
+    #[value(skip)]
     AmbiguousResource,
+    #[value(skip)]
     NoMigrationApi,
+    #[value(skip)]
     NotInEtcd,
 }
 

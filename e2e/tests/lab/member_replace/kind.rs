@@ -9,6 +9,7 @@ use lab::cluster::{Layout, Legacy, Settings};
 use lab::network::Lab;
 use lab::process::KILLED;
 use lab::repair::keys;
+use lab::repair::objects::Widgets;
 use lab::wait;
 use lab::writer::Writer;
 use seed::Seed;
@@ -130,11 +131,11 @@ async fn a_stateful_set_with_a_launcher_and_the_other_jobs() -> Result<()> {
     seed.run_job(&include_str!("../../../../jobs/prefix-migrate.yaml").replace("restartPolicy", &alias))
         .await?;
     assert_eq!(keys::count(&etcd, "/registry-gardener/").await?, 500);
-    assert!(
-        seed.run_job(include_str!("../../../../jobs/storage-migrate.yaml"))
-            .await?
-            .contains("already current")
-    );
+    let widgets = Widgets::define(&seed.api, "widgets").await?;
+    widgets.create(3).await?;
+    widgets.store_as("v1", &["v1alpha1", "v1"]).await?;
+    seed.run_job(include_str!("../../../../jobs/storage-migrate.yaml")).await?;
+    assert_eq!(widgets.stored_versions().await?, json!(["v1"]));
     Ok(())
 }
 

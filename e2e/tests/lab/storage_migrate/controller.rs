@@ -73,9 +73,8 @@ async fn migrates_through_the_controller(api: MigrationApi, version: &'static st
     let mut doomed = cluster.command("widgets")?;
     doomed.env("ETCD_HANDOFF_CRASH_AFTER", "create-migration");
     process::run(doomed).await?.exited(process::KILLED)?;
-    let ran = cluster.migrate("widgets secrets PROOF").await?.ok()?;
-    for account in kube::items(&ran.json()["resources"]) {
-        assert_eq!(account["method"], "controller", "{ran}");
+    for flags in ["widgets PROOF", "secrets PROOF --expect-key one"] {
+        assert_eq!(cluster.account(flags).await?["method"], "controller", "{flags}");
     }
     assert_eq!(cluster.stored_as("widgets", "v1").await?, (20, 20));
     assert_eq!(cluster.stored("secrets", "k8s:enc:secretbox:v1:one:").await?, (20, 20));
