@@ -1,5 +1,6 @@
 # Runs `member replace` in the namespace of an etcd StatefulSet. See docs/member-replace.md.
-# Set the image, the member and the StatefulSet. For Kubermatic, also apply member-replace-kubermatic.yaml.
+# Set the image, and the names in the arguments and in the Role.
+# For Kubermatic, also apply member-replace-kubermatic.yaml.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -12,16 +13,30 @@ metadata:
 rules:
   - apiGroups: [apps]
     resources: [statefulsets]
+    resourceNames: [etcd]
     verbs: [get, patch]
-  - apiGroups: [""]
-    resources: [pods, persistentvolumeclaims]
-    verbs: [get, list, delete]
+  # Every pod of the StatefulSet. Kubernetes 1.35 and later ask for `create` too.
   - apiGroups: [""]
     resources: [pods/portforward]
+    resourceNames: [etcd-0, etcd-1, etcd-2]
     verbs: [get, create]
-  # For the certificates that etcd's pods mount. Narrow this with resourceNames.
   - apiGroups: [""]
-    resources: [secrets, configmaps]
+    resources: [pods]
+    resourceNames: [etcd-0, etcd-1, etcd-2]
+    verbs: [get]
+  # The member's own pod and data claim.
+  - apiGroups: [""]
+    resources: [pods]
+    resourceNames: [etcd-0]
+    verbs: [delete]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    resourceNames: [data-etcd-0]
+    verbs: [get, delete]
+  # The CA and the client certificate that etcd's pods mount. Add a rule if a ConfigMap holds the CA.
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [etcd-tls]
     verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -66,8 +81,9 @@ spec:
         fsGroup: 65532
       containers:
         - name: etcd-handoff
-          image: etcd-handoff/job # from image/job.Dockerfile
-          imagePullPolicy: IfNotPresent
+          # Built from image/job.Dockerfile. To pull it, name your own registry and set IfNotPresent.
+          image: etcd-handoff/job
+          imagePullPolicy: Never
           args: [member, replace, etcd-0, --statefulset=etcd, --snapshot-dir=/snapshot]
           volumeMounts:
             - {name: snapshot, mountPath: /snapshot}

@@ -29,8 +29,9 @@ spec:
         fsGroup: 65532
       containers:
         - name: etcd-handoff
-          image: etcd-handoff/job # from image/job.Dockerfile
-          imagePullPolicy: IfNotPresent
+          # Built from image/job.Dockerfile. To pull it, name your own registry and set IfNotPresent.
+          image: etcd-handoff/job
+          imagePullPolicy: Never
           args:
             - prefix
             - migrate

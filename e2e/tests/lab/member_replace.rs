@@ -1,6 +1,7 @@
 //! `member replace` for kubeadm's static pod, on bare machines.
 
 mod kind;
+mod stateful_set;
 
 use anyhow::{Context, Result, ensure};
 use etcd_client::{AlarmAction, AlarmOptions, AlarmType};
@@ -192,7 +193,10 @@ async fn a_member_with_silently_damaged_data_is_not_healthy() -> Result<()> {
     assert_eq!(entry.value(), b"damaged!");
 
     // Replacing the wrong member shows the damage, and does not block the right replacement.
-    let wrong = replace(&legacy.etcd[1], &["etcd-2", "--force"]).await?.exited(1)?;
+    let refused = replace(&legacy.etcd[1], &["etcd-2", "--force"]).await?.exited(3)?;
+    assert_eq!(refused.refusals(), ["survivors-differ"]);
+    let wrong =
+        replace(&legacy.etcd[1], &["etcd-2", "--force", "--skip-check=survivors-differ"]).await?.exited(1)?;
     assert_eq!(wrong.refusals(), ["data-mismatch"]);
     let ran = replace(machine, &["etcd-1"]).await?.ok()?;
     assert!(ran.stderr.contains("holds other data than the rest"), "{ran}");
@@ -250,6 +254,11 @@ async fn the_first_node_that_founded_a_second_cluster_on_empty_data_rejoins() ->
     let until_stopped =
         ["env", "ETCD_HANDOFF_CRASH_AFTER=stop-pod", "etcd-handoff", "member", "replace", machine.name()];
     machine.run(&until_stopped).await?.exited(KILLED)?;
+    let aside = machine.read("/etc/kubernetes/manifests-replaced/etcd.yaml")?;
+    assert!(
+        aside.contains("--initial-cluster-state=existing"),
+        "put back, it would found a cluster: {aside}"
+    );
     machine.sh(&format!("iptables -D {peers}")).await?;
     replace(machine, &[machine.name()]).await?.ok()?;
     assert_eq!(legacy.members(machine).await?, legacy.members(helper).await?);
@@ -286,7 +295,7 @@ async fn on_a_control_plane_the_repair_commands_find_the_node_unless_told_otherw
         anyhow::Ok(ran.json()["resources"][0]["after"].is_object())
     };
     assert!(is_proven("").await? && is_proven("--etcd-endpoints 127.0.0.1").await?);
-    assert!(!is_proven(admin).await? && is_proven(&format!("{admin} --expect-key identity")).await?);
+    assert!(is_proven(admin).await? && !is_proven("--no-etcd").await?);
     fails_with(&format!("{storage} --etcd-endpoints 127.0.0.1:9"), 1, "found no kubeconfig").await?;
     fails_with(&format!("env KUBECONFIG=/missing {storage}"), 1, "found no kubeconfig").await?;
     let elsewhere = node.read("/etc/kubernetes/admin.conf")?.replace(&legacy.endpoint, "127.0.0.1:9");

@@ -25,7 +25,7 @@ pub struct Flags {
     /// Other members, separated by commas [default: found from this node, or by port-forward]
     #[arg(long, value_name = "LIST")]
     endpoints: Vec<String>,
-    /// Where to save the snapshot [default: /var/lib/etcd-handoff; with --statefulset, here]
+    /// Where to save the snapshot [default: /var/lib/etcd-handoff; with --statefulset, ~/.local/state/etcd-handoff]
     #[arg(long, value_name = "DIR")]
     snapshot_dir: Option<PathBuf>,
     /// Save no snapshot
@@ -82,7 +82,13 @@ impl Flags {
                 })
             }
         };
-        let default_dir = if stateful_set.is_some() { "." } else { NODE_SNAPSHOT_DIR };
+        let snapshot_dir = match self.snapshot_dir {
+            None if self.no_snapshot => None,
+            None if stateful_set.is_some() => Some(state_dir()?),
+            None => Some(NODE_SNAPSHOT_DIR.into()),
+            // The journal names the snapshot to later runs, from other directories.
+            Some(directory) => Some(std::path::absolute(directory)?),
+        };
         self.skip_check.extend(self.force.then_some(ReplaceReason::MemberHealthy));
         Ok(Options {
             member: self.member,
@@ -90,10 +96,21 @@ impl Flags {
             endpoints: Endpoint::parse_arguments(&self.endpoints)
                 .map_err(|error| UsageError(error.to_string()))?,
             credentials: self.credentials,
-            snapshot_dir: Some(self.snapshot_dir.unwrap_or(default_dir.into())).filter(|_| !self.no_snapshot),
+            snapshot_dir,
             timeout: self.timeout,
             skip_checks: self.skip_check,
             dry_run: self.dry_run,
         })
     }
+}
+
+/// A snapshot holds every Secret, and the current directory may be shared or a Git checkout.
+fn state_dir() -> Result<PathBuf, UsageError> {
+    let candidates = [
+        std::env::var_os("XDG_STATE_HOME").map(PathBuf::from),
+        std::env::home_dir().map(|home| home.join(".local/state")),
+    ];
+    let found = candidates.into_iter().flatten().find(|directory| directory.is_absolute());
+    let missing = || UsageError("there is no home directory for the snapshot; give --snapshot-dir".into());
+    Ok(found.ok_or_else(missing)?.join("etcd-handoff"))
 }

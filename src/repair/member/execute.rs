@@ -7,11 +7,13 @@ use anyhow::{Result, ensure};
 
 use super::journal::{Journal, Verdict};
 use super::plan;
-use super::plan::{Next, Observation, Step};
+use super::plan::checks::ReplaceReason;
+use super::plan::{Next, Observation, Situation, Step, checks};
 use super::site::Site;
 use crate::etcd::membership::CommitHistory;
 use crate::etcd::{Cluster, proof};
 use crate::progress::Wait;
+use crate::refusal::Refused;
 use crate::report::Report;
 use crate::{crash_point, text, transient};
 
@@ -26,6 +28,9 @@ pub struct Replacement<'a> {
     pub journal: Journal,
     pub commits: CommitHistory,
     pub report: &'a Report,
+    pub skip_checks: &'a [ReplaceReason],
+    /// In this run. The journal may be days old, or from a release that did not compare them.
+    pub survivors_are_compared: bool,
 }
 
 impl Replacement<'_> {
@@ -76,7 +81,23 @@ impl Replacement<'_> {
         }
     }
 
+    pub async fn compare_survivors(&mut self, seen: &Observation) -> Result<()> {
+        let survivors = Situation { journal: &self.journal, seen }.survivors();
+        let survivors: Vec<_> =
+            survivors.map(|view| self.cluster.member(view.member.id)).collect::<Result<_>>()?;
+        if survivors.len() > 1 {
+            let hashes = self.report.timed("compare", proof::compare(&survivors)).await?;
+            let refusals = Vec::from_iter(checks::survivors_differ(&hashes));
+            Refused::unless_waived(refusals, self.skip_checks, self.report)?;
+        }
+        self.survivors_are_compared = true;
+        Ok(())
+    }
+
     async fn execute(&mut self, step: Step, seen: &Observation) -> Result<()> {
+        if step.gives_up_old_data() && !self.survivors_are_compared {
+            self.compare_survivors(seen).await?;
+        }
         let voter = self.cluster.member(seen.view.source)?;
         if matches!(step, Step::RemoveMember(_) | Step::AddLearner | Step::Promote(_) | Step::StatefulSet(_))
         {

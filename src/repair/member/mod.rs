@@ -24,6 +24,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::crash_point;
 use crate::etcd::membership::CommitHistory;
+use crate::etcd::snapshot::Snapshot;
 use crate::etcd::{Cluster, Connection, MemberView, View, snapshot};
 use crate::handoff::cluster::store;
 use crate::handoff::model::record::Phase;
@@ -50,18 +51,26 @@ pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
     prefer_bystanders(&mut cluster, &view, &journal)?;
     report.set("name", &journal.seat.name);
     report.set("oldId", journal.old);
-    let mut replacement = Replacement { site, cluster, journal, commits: CommitHistory::default(), report };
+    let mut replacement = Replacement {
+        site,
+        cluster,
+        journal,
+        commits: CommitHistory::default(),
+        report,
+        skip_checks: &options.skip_checks,
+        survivors_are_compared: false,
+    };
 
     if !is_resumed {
         check(&mut replacement, &options).await?;
     }
     if options.dry_run {
-        return show_plan(&mut replacement, options.snapshot_dir.filter(|_| !is_resumed)).await;
+        return show_plan(&mut replacement, options.snapshot_dir.clone().filter(|_| !is_resumed)).await;
     }
     if !is_resumed {
         begin(&mut replacement, &options).await?;
     }
-    report.set("snapshot", &replacement.journal.snapshot);
+    report.set("snapshot", replacement.journal.snapshot.clone().map(Snapshot::with_sum_of_file));
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let result = tokio::select! {
         result = replacement.drive(options.timeout) => result,
@@ -131,7 +140,8 @@ async fn check(replacement: &mut Replacement<'_>, options: &Options) -> Result<(
     if seen.view.has_quorum {
         refusals.extend(handoff_in_progress(&replacement.cluster.member(seen.view.source)?).await?);
     }
-    Ok(Refused::unless_waived(refusals, &options.skip_checks, replacement.report)?)
+    Refused::unless_waived(refusals, &options.skip_checks, replacement.report)?;
+    replacement.compare_survivors(&seen).await
 }
 
 /// A handoff knows the legacy members by ID, so it would leave the new one behind.

@@ -1,6 +1,7 @@
 //! Which member is meant, and the reasons not to start replacing it.
 
 use super::situation::Situation;
+use crate::etcd::hash::Hashes;
 use crate::etcd::{AlarmKind, Member, MemberId, MemberView, View, quorum};
 use crate::refusal::{Reason, Refusal};
 use crate::repair::member::journal::Journal;
@@ -15,6 +16,7 @@ pub enum ReplaceReason {
     MemberHealthy,
     OtherLearner,
     OtherMemberDown,
+    SurvivorsDiffer,
     UnknownOwner,
     #[value(skip)]
     AmbiguousMember,
@@ -96,6 +98,18 @@ pub fn before_starting(situation: Situation) -> Vec<Refusal> {
             .filter_map(|check| check(situation))
             .collect(),
     }
+}
+
+/// The new member copies the leader, and the old member's data may be all that shows who is right.
+pub fn survivors_differ(hashes: &Hashes) -> Option<Refusal> {
+    (!hashes.are_equal()).then(|| {
+        Refusal::new(
+            ReplaceReason::SurvivorsDiffer,
+            format!("the members that would stay hold different data: {hashes}"),
+            "replace the member that is wrong first; if etcd cannot spare it, make a member that is right the \
+             leader with `etcdctl move-leader`, and add --skip-check survivors-differ",
+        )
+    })
 }
 
 fn no_quorum(situation: Situation) -> Option<Refusal> {

@@ -36,8 +36,13 @@ impl<'a> Situation<'a> {
         self.seen.view.voters().filter(move |view| self.is_bystander(view))
     }
 
+    /// The bystanders from which the new member may get its data.
+    pub fn survivors(self) -> impl Iterator<Item = &'a MemberView> {
+        self.bystanders().filter(|view| view.is_healthy())
+    }
+
     pub(super) fn healthy_bystanders(self) -> usize {
-        self.bystanders().filter(|view| view.is_healthy()).count()
+        self.survivors().count()
     }
 
     pub(super) fn ailments(self) -> String {

@@ -69,6 +69,11 @@ impl Step {
         }
     }
 
+    /// Whether the old member's data is of no use, or gone, afterwards.
+    pub fn gives_up_old_data(self) -> bool {
+        matches!(self, Self::RemoveMember(_) | Self::StatefulSet(SetStep::DeleteClaims))
+    }
+
     pub fn describe(self, journal: &Journal) -> String {
         match self {
             Self::MoveLeader { to, .. } => format!("move leadership to {to}"),

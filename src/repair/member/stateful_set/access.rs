@@ -8,11 +8,11 @@ use serde_json::Value;
 
 use super::StatefulSet;
 use crate::etcd::{Cluster, CredentialFlags, Credentials, Dial, Endpoint, Stream};
+use crate::files;
 use crate::kube::{Client, Resource, items, port_forward};
 use crate::pki::tls::Trust;
 use crate::pki::{Certificate, Identity};
 use crate::repair::member::Options;
-use crate::{files, kube};
 
 const FIX: &str = "give --etcd-cacert, --etcd-cert and --etcd-key";
 
@@ -52,9 +52,9 @@ impl StatefulSet {
             let target = target.clone();
             Box::pin(async move {
                 let (client, namespace, pods) = &*target;
-                let pod = pod_at(client, namespace, &endpoint).await?.filter(|pod| pods.contains(pod));
+                let pod = pod_at(client, namespace, pods, &endpoint).await?;
                 let pod = pod.context("it is no pod of the StatefulSet")?;
-                Ok(Box::new(port_forward::open(client, namespace, &pod, endpoint.port).await?)
+                Ok(Box::new(port_forward::open(client, namespace, pod, endpoint.port).await?)
                     as Box<dyn Stream>)
             })
         })
@@ -126,13 +126,22 @@ impl StatefulSet {
     }
 }
 
-/// The pod that has this address, or whose name the host name begins with.
-async fn pod_at(client: &Client, namespace: &str, endpoint: &Endpoint) -> Result<Option<String>> {
+/// The one of `pods` that has this address, or whose name the host name begins with.
+async fn pod_at<'a>(
+    client: &Client,
+    namespace: &str,
+    pods: &'a [String],
+    endpoint: &Endpoint,
+) -> Result<Option<&'a String>> {
     let Some(address) = endpoint.address() else {
-        return Ok(endpoint.host().split('.').next().map(Into::into));
+        return Ok(pods.iter().find(|pod| endpoint.host().split('.').next() == Some(pod)));
     };
-    let selector = format!("status.podIP={address}");
-    let pods =
-        client.list(&Resource::new("v1", "pods").within(namespace), &[("fieldSelector", &selector)]).await?;
-    Ok(pods.first().map(|pod| kube::name_of(pod).into()))
+    // One by one, since a Role cannot limit a list to these pods.
+    for name in pods {
+        let pod = client.get(&Resource::new("v1", "pods").within(namespace).named(name)).await?;
+        if pod.is_some_and(|pod| pod["status"]["podIP"] == address.to_string()) {
+            return Ok(Some(name));
+        }
+    }
+    Ok(None)
 }

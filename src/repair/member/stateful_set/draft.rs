@@ -14,6 +14,8 @@ use crate::{kube, text};
 
 /// Kubermatic's API, since 2.20 and before.
 const KUBERMATIC: [&str; 2] = ["kubermatic.k8c.io/v1", "kubermatic.k8s.io/v1"];
+/// The field managers of Argo CD and Flux, which set no owner reference.
+const GITOPS_MANAGERS: [&str; 3] = ["argocd-controller", "kustomize-controller", "helm-controller"];
 
 impl StatefulSet {
     pub async fn draft(&self, wanted: &str, view: &View) -> Result<Journal> {
@@ -151,14 +153,12 @@ impl StatefulSet {
     }
 
     pub fn unknown_owner(&self, journal: &Journal) -> Option<Refusal> {
-        let saved =
-            journal.stateful_set.as_ref().filter(|saved| saved.owner.is_none() && !saved.has_launcher)?;
-        let owner = self.owner_references().iter().find(|owner| owner["controller"] == true)?;
-        let [kind, name] = ["kind", "name"].map(|field| owner[field].as_str().unwrap_or_default());
+        let saved = journal.stateful_set.as_ref().filter(|saved| !saved.has_launcher)?;
+        let controller = other_controller(&self.found["metadata"], saved.owner.is_some())?;
         Some(Refusal::new(
             ReplaceReason::UnknownOwner,
             format!(
-                "the {kind} {name} controls the StatefulSet, and might undo its edits while {} is down",
+                "{controller} controls the StatefulSet, and might undo its edits while {} is down",
                 saved.pod
             ),
             "pause that controller yourself, and add --skip-check unknown-owner",
@@ -167,5 +167,36 @@ impl StatefulSet {
 
     fn owner_references(&self) -> &[Value] {
         items(&self.found["metadata"]["ownerReferences"])
+    }
+}
+
+/// Whatever reconciles the StatefulSet, and is not paused by the replacement.
+fn other_controller(metadata: &Value, owner_is_paused: bool) -> Option<String> {
+    let owner = items(&metadata["ownerReferences"]).iter().find(|owner| owner["controller"] == true);
+    if let Some(owner) = owner.filter(|_| !owner_is_paused) {
+        let [kind, name] = ["kind", "name"].map(|field| owner[field].as_str().unwrap_or_default());
+        return Some(format!("the {kind} {name}"));
+    }
+    let mut managers = items(&metadata["managedFields"]).iter().filter_map(|entry| entry["manager"].as_str());
+    managers.find(|manager| GITOPS_MANAGERS.contains(manager)).map(Into::into)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_owner_that_is_not_paused_or_a_gitops_tool_would_undo_the_edits() {
+        let owned = json!({"ownerReferences": [{"kind": "Etcd", "name": "a", "controller": true}]});
+        assert_eq!(other_controller(&owned, false).as_deref(), Some("the Etcd a"));
+        assert_eq!(other_controller(&owned, true), None);
+        let applied_by = |manager| json!({"managedFields": [{"manager": "kube-controller-manager"}, {"manager": manager}]});
+        assert_eq!(
+            other_controller(&applied_by("argocd-controller"), true).as_deref(),
+            Some("argocd-controller")
+        );
+        assert_eq!(other_controller(&applied_by("helm"), false), None);
     }
 }

@@ -43,6 +43,13 @@ pub fn written_for(pod: &StaticPod) -> Option<MemberId> {
 }
 
 pub fn make_joining(manifest: &mut Value, initial_cluster: &str, id: MemberId) -> Result<()> {
+    forbid_founding(manifest, initial_cluster)?;
+    manifest["metadata"]["annotations"][WRITTEN_FOR] = id.to_string().into();
+    Ok(())
+}
+
+/// On empty data, etcd then joins a cluster or exits.
+pub fn forbid_founding(manifest: &mut Value, initial_cluster: &str) -> Result<()> {
     let container = manifest.pointer_mut("/spec/containers/0").context("etcd's manifest has no container")?;
     for field in ["command", "args"] {
         if let Some(Value::Array(words)) = container.get_mut(field) {
@@ -60,7 +67,6 @@ pub fn make_joining(manifest: &mut Value, initial_cluster: &str, id: MemberId) -
         format!("--initial-cluster={initial_cluster}").into(),
         "--initial-cluster-state=existing".into(),
     ]);
-    manifest["metadata"]["annotations"][WRITTEN_FOR] = id.to_string().into();
     Ok(())
 }
 

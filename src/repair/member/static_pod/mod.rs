@@ -74,18 +74,18 @@ impl Node {
     }
 
     pub fn left_behind(&self) -> Option<String> {
-        (!self.manifest_in(MANIFESTS).exists()).then(|| {
-            format!("etcd is stopped here. Do not put its manifest in {MANIFESTS_ASIDE} back: on empty data it may found a second cluster.")
-        })
+        (!self.manifest_in(MANIFESTS).exists())
+            .then(|| format!("etcd is stopped here until then. Its manifest is in {MANIFESTS_ASIDE}."))
     }
 
     pub async fn execute(&self, step: NodeStep, situation: Situation<'_>, report: &Report) -> Result<()> {
         match step {
             NodeStep::StopPod => {
-                // Not a rename, which fails if either directory is a mount point.
-                let manifest = files::read(&self.manifest_in(MANIFESTS))?;
+                // Someone may put it back by hand, beside an empty data directory.
+                let mut manifest = yaml::load_mapping(&self.manifest_in(MANIFESTS))?;
+                manifest::forbid_founding(&mut manifest.value, &wanted_initial_cluster(situation))?;
                 files::create_private_dir(Path::new(MANIFESTS_ASIDE))?;
-                files::write_atomically(&self.manifest_in(MANIFESTS_ASIDE), manifest, 0o600)?;
+                files::write_atomically(&self.manifest_in(MANIFESTS_ASIDE), manifest.text(), 0o600)?;
                 files::remove_if_present(&self.manifest_in(MANIFESTS))?;
                 files::sync_parent(&self.manifest_in(MANIFESTS))?;
                 tokio::time::sleep(KUBELET_REACTION).await;

@@ -157,7 +157,7 @@ impl Seed {
         command
             .env("KUBECONFIG", kubeconfig)
             .env("ETCD_HANDOFF_CRASH_AFTER", crash_after)
-            .current_dir(self.node().path("/var")?);
+            .env("XDG_STATE_HOME", self.node().path("/var")?);
         let ran = process::run(command).await?;
         println!("{ran}");
         Ok(ran)
