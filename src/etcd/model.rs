@@ -231,6 +231,14 @@ impl Hashes {
     pub fn are_equal(&self) -> bool {
         self.by_member.windows(2).all(|pair| pair[0].1 == pair[1].1)
     }
+
+    /// The members that differ from a majority. Without a majority, nothing tells which are wrong.
+    pub fn outvoted(&self) -> Vec<MemberId> {
+        let votes = |hash: u32| self.by_member.iter().filter(|(_, other)| *other == hash).count();
+        let right = self.by_member.iter().find(|(_, hash)| votes(*hash) >= quorum(self.by_member.len()));
+        let wrong = self.by_member.iter().filter(|(_, hash)| right.is_some_and(|(_, right)| right != hash));
+        wrong.map(|(member, _)| *member).collect()
+    }
 }
 
 impl std::fmt::Display for Hashes {

@@ -109,7 +109,7 @@ pub fn all_hold_places(holders: &str) -> Refusal {
     let observed = format!("every Machine holds a place in the handoff: {holders}");
     let fix = format!(
         "to replace one, {}; to start over, run `etcd-handoff abort --cluster NAME` first",
-        take_out("NAME")
+        take_out("<its name>")
     );
     Refusal::new(Reason::StillAMember, observed, fix)
 }

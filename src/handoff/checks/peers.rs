@@ -80,7 +80,12 @@ impl Joiner {
 }
 
 async fn try_peer(member: &Member, url: &str, joiner: Option<&Joiner>) -> Result<(), Refusal> {
-    let update = format!("run `etcdctl member update {} --peer-urls=https://ADDRESS:2380`", member.id);
+    let clients = member.client_urls.iter().filter_map(|url| url.parse::<Endpoint>().ok());
+    let address = clients.filter(|it| !it.is_loopback()).find_map(|it| it.address());
+    let better =
+        address.map(|address| Endpoint::at(address, 2380).to_string()).filter(|better| better != url);
+    let better = better.unwrap_or("https://<its address>:2380".into());
+    let update = format!("run `etcdctl member update {} --peer-urls={better}`", member.id);
     let unusable = |fault: &str, fix: &str| {
         Check::PeerUrl.refuse(format!("the peer URL {url} of {member} {fault}"), fix)
     };

@@ -149,7 +149,11 @@ impl Topology {
             || servers.iter().all(|server| server.health == Health::Closed);
         let mut topology = Self::derive(&members, &control_planes, Some(ready).filter(|_| can_tell));
         topology.note_health(&servers);
-        topology.size = group.map_or(Size::ONE, |group| group.wanted);
+        topology.size = match (group, record) {
+            (Some(group), _) => group.wanted,
+            (None, Some(_)) => Size::ONE,
+            (None, None) => Size::fit_for(topology.legacy_voters),
+        };
         let is_complete = record.is_some_and(|record| record.phase == Phase::Complete);
         Self { after_handoff: (!is_complete).then(|| Tolerance::of(topology.size)), ..topology }
     }

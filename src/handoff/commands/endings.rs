@@ -79,8 +79,8 @@ pub fn holding(run: &Run, report: &Report) {
 pub fn complete(sides: Sides, report: &Report) {
     let Sides { record, group, view } = sides;
     let mut remains = vec![match group {
-        Some(_) => "Let Cluster API in, with `etcd-handoff open-gate NAME --wait` against the management cluster, if that is not running.",
-        None => "Let more control planes join now, with `etcd-handoff open-gate NAME --wait` against the management cluster: \
+        Some(_) => "Let Cluster API in, with `etcd-handoff open-gate <your Cluster> --wait` against the management cluster, if that is not running.",
+        None => "Let more control planes join now, with `etcd-handoff open-gate <your Cluster> --wait` against the management cluster: \
          until then this machine holds the only live copy.",
     }.to_owned()];
     remains.extend(

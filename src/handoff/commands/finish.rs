@@ -134,7 +134,7 @@ async fn go_on(
         false => Some(Lock::take(lock::RUN, lock::PATIENCE).await?),
     };
     let Some(mut memory) = Memory::load()? else {
-        let fix = "run it on a new machine, or add --cluster NAME to ask one through the management cluster";
+        let fix = "run it on a new machine, or add --cluster with the Cluster's name, to ask one through the management cluster";
         return Err(Check::NoHandoff.refuse("no handoff began on this machine", fix).into());
     };
     opening::require_attempt(attempt, memory.state.attempt)?;

@@ -78,7 +78,7 @@ pub fn next_step(record: &Record, group: &Group, annex: &Annex, view: &View) -> 
     let dead = group.places.iter().filter(|place| place.leaving.is_none()).find(is_dead);
     match (record.phase, dead, group.in_transit(), &group.setback) {
         (Phase::Complete, ..) => {
-            "none; the handoff is complete, and `etcd-handoff open-gate NAME --wait` lets Cluster API in"
+            "none; the handoff is complete, and `etcd-handoff open-gate <your Cluster> --wait` lets Cluster API in"
                 .into()
         }
         (Phase::Aborting, ..) => {
@@ -101,7 +101,7 @@ pub fn next_step(record: &Record, group: &Group, annex: &Annex, view: &View) -> 
             format!("the handoff holds ({}): {}\n  fix: {}", setback.name, setback.observed, setback.fix)
         }
         _ if group.places.len() < group.open => {
-            format!("boot the next machine, as `etcd-handoff open-gate NAME --wait` does; {OR_BACK}")
+            format!("boot the next machine, as `etcd-handoff open-gate <your Cluster> --wait` does; {OR_BACK}")
         }
         _ if group.aim() == Some(Aim::Finish) => format!("wait, since the handoff is going on; {OR_BACK}"),
         _ => format!("`etcd-handoff finish` on any new machine; {OR_BACK}"),

@@ -80,7 +80,7 @@ impl Queue {
             let before = self.wait.elapsed();
             let paused = self.wait.pause(format_args!("this machine's turn: {obstacle}")).await;
             report.waited("turn", self.wait.elapsed() - before);
-            paused.map_err(|_| entry::turn_never_came(&obstacle))?;
+            paused.map_err(|_| entry::turn_never_came(&obstacle, annex.group.as_ref()))?;
         }
     }
 

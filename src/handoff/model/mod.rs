@@ -16,6 +16,7 @@ pub mod observation;
 pub mod outage;
 pub mod reason;
 pub mod record;
+pub mod remedy;
 pub mod request;
 pub mod result;
 pub mod side;

@@ -231,7 +231,7 @@ pub fn alarm(alarm: &Alarm) -> Refusal {
         // etcd names no member if no majority of their hashes agrees.
         AlarmKind::Corrupt if alarm.member.0 == 0 => {
             "find the member that differs with `etcdctl endpoint hashkv --cluster`, remove it with \
-             `etcdctl member remove ID`, then run `etcdctl alarm disarm`"
+             `etcdctl member remove <its ID>`, then run `etcdctl alarm disarm`"
         }
         AlarmKind::Corrupt => &format!(
             "remove that member with `etcdctl member remove {}`, run `etcdctl alarm disarm`, and join it again",

@@ -24,6 +24,23 @@ pub async fn write_record(etcd: &Etcd, phase: &str, started_at: &str) -> Result<
 }
 
 #[tokio::test]
+async fn the_endpoints_are_found_after_any_flag_of_the_hook() -> Result<()> {
+    let etcd = Etcd::start(EtcdSpec::default()).await?;
+    let endpoint = &etcd.members[0].client_url;
+    let clusters = Clusters::new(&etcd, endpoint).await?;
+    clusters.create_authorities(&etcd).await?;
+    clusters.create_secret(&gate()).await?;
+    clusters.create_machine("first").await?;
+    let hook = format!("etcd-handoff prekubeadm --no-drain-or-pause {endpoint} || exit 1");
+    let spec = json!({"spec": {"kubeadmConfigSpec": {"preKubeadmCommands": [hook]}}});
+    clusters.management.patch(super::operator::CONTROL_PLANES, "prod-control-plane", &spec).await?;
+
+    let dry_run = clusters.management.open_gate(&[NAME, "--retry", "--dry-run"]).await?.ok()?;
+    assert_eq!(dry_run.json()["deletedMachine"], "first");
+    Ok(())
+}
+
+#[tokio::test]
 async fn admission_stays_closed_while_the_machine_exists_and_any_rerun_reopens_it() -> Result<()> {
     let etcd = Etcd::start(EtcdSpec::default()).await?;
     let clusters = Clusters::new(&etcd, &etcd.members[0].client_url).await?;

@@ -19,6 +19,10 @@ async fn the_fault_tolerance_is_kept_unless_the_operator_chooses_otherwise() -> 
     let plan = node.handoff(&["check"]).await?.ok()?;
     assert_eq!(plan.json()["nodes"]["newMembers"], 3);
     assert!(!plan.stderr.contains("--members"), "{plan}");
+    assert_eq!(
+        node.handoff(&["status"]).await?.ok()?.json()["topology"]["afterHandoff"]["membersMayFail"],
+        1
+    );
 
     let with_replicas =
         |replicas: u8| patched(PROVIDER, "KubeadmControlPlane", &json!({"spec": {"replicas": replicas}}));

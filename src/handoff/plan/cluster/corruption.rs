@@ -7,6 +7,7 @@ use crate::handoff::model::group::Place;
 use crate::handoff::model::next::{Action, Delay};
 use crate::handoff::model::reason::Check;
 use crate::handoff::model::record::{Phase, Record};
+use crate::handoff::model::remedy;
 use crate::handoff::model::side::Side;
 use crate::handoff::model::step::Step;
 use crate::handoff::model::wait::Wait;
@@ -29,14 +30,18 @@ impl Situation<'_> {
         if staying.len() < 2 {
             return Ok(());
         }
-        let refuse = |observed: String| {
-            let fix = "remove the member that differs or is lost, with `etcdctl member remove ID`; then run this again";
+        let refuse = |observed: String, remove: String| {
+            let fix =
+                format!("remove the member that differs or is lost, with {remove}; then run this again");
             answer(Check::DataEquality.refuse(format!("etcd has a CORRUPT alarm, and {observed}"), fix))
         };
         let ailments = text::joined(staying.iter().filter_map(|voter| voter.ailment()), "; ");
         if !ailments.is_empty() {
             self.wait(Delay::Machine(Wait::Members), &ailments)?;
-            return refuse(format!("not every member can be compared: {ailments}"));
+            return refuse(
+                format!("not every member can be compared: {ailments}"),
+                remedy::remove_ailing(staying),
+            );
         }
         let Some(mut hashes) = self.fresh_hashes() else { return answer(Step::CompareData) };
         hashes.by_member.retain(|(id, _)| staying.iter().any(|voter| voter.member.id == *id));
@@ -44,7 +49,10 @@ impl Situation<'_> {
         if hashes.are_equal() {
             Ok(())
         } else {
-            refuse(format!("the members that would stay differ. {hashes}"))
+            refuse(
+                format!("the members that would stay differ. {hashes}"),
+                remedy::remove_member(hashes.outvoted()),
+            )
         }
     }
 

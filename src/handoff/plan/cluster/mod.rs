@@ -22,6 +22,7 @@ use crate::handoff::model::next::{Action, Delay, Next};
 use crate::handoff::model::observation::{Evidence, Local, Observation};
 use crate::handoff::model::reason::{self, ClusterCheck};
 use crate::handoff::model::record::{Phase, Record};
+use crate::handoff::model::remedy::OPEN_GATE;
 use crate::handoff::model::step::{Ending, Goal, Plan, Step};
 use crate::refusal::Refusal;
 use crate::rule::{answer, decided};
@@ -96,7 +97,7 @@ impl Situation<'_> {
         }
         let observed = format!("no handoff may begin until the Machine {} is gone", closed.machine);
         self.wait(Delay::Admission, &observed)?;
-        let fix = "run `etcd-handoff open-gate NAME --retry` again, which opens admission once that Machine is gone";
+        let fix = format!("run `{OPEN_GATE} --retry` again, which opens admission once that Machine is gone");
         answer(Refusal::new(ClusterCheck::AdmissionClosed, observed, fix))
     }
 

@@ -10,6 +10,7 @@ use crate::handoff::model::next::{Action, Concern, Delay, Question};
 use crate::handoff::model::observation::Probe;
 use crate::handoff::model::reason::{self, Check, ClusterCheck};
 use crate::handoff::model::record::Phase;
+use crate::handoff::model::remedy;
 use crate::handoff::model::step::Step;
 use crate::handoff::model::trial::{Failure, LegacyOutcome, Trial};
 use crate::handoff::model::wait::Wait;
@@ -60,8 +61,9 @@ impl Situation<'_> {
         }
         let Some(hashes) = self.fresh_hashes() else { return answer(Step::CompareData) };
         let fix = format!(
-            "remove the member that differs with `etcdctl member remove ID`, {THEN}; if it is this node's, \
-             follow the manual's recovery page"
+            "remove the member that differs with {}, {THEN}; if it is this node's, \
+             follow the manual's recovery page",
+            remedy::remove_member(hashes.outvoted())
         );
         require(
             hashes.are_equal(),

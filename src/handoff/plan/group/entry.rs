@@ -4,6 +4,7 @@ use crate::handoff::model::annex::Annex;
 use crate::handoff::model::group::{Aim, Group};
 use crate::handoff::model::reason::GroupCheck;
 use crate::handoff::model::record::{AttemptId, Phase, Record};
+use crate::handoff::model::remedy;
 use crate::handoff::model::size::Size;
 use crate::refusal::Refusal;
 use crate::text;
@@ -62,7 +63,8 @@ fn turn_in(record: &Record, group: &Group) -> Result<Entry, Refusal> {
         group.places.iter().filter(|it| it.leaving.is_none()).map(|it| &it.node.name).collect();
     if staying.len() >= group.wanted.count() {
         let observed = format!("all {} places are taken, by {}", group.wanted, text::list(staying));
-        let fix = "delete this machine; or free a place with `etcd-handoff abort --machine NAME`";
+        let fix =
+            format!("delete this machine; or take one of those out with {}", remedy::abort_machine(None));
         return Err(GroupCheck::NoOpenPlace.refuse(observed, fix));
     }
     if is_past_joining {
@@ -102,7 +104,11 @@ pub fn has_ended() -> Refusal {
     GroupCheck::NoOpenPlace.refuse("the handoff that this machine was to join has ended, or is about to", fix)
 }
 
-pub fn turn_never_came(obstacle: &str) -> Refusal {
-    let fix = "see `etcd-handoff status`; if a machine is dead, run `etcd-handoff abort --machine NAME`; then try again";
+pub fn turn_never_came(obstacle: &str, group: Option<&Group>) -> Refusal {
+    let take_out = group.and_then(Group::in_transit).map(|place| {
+        let name = &place.node.name;
+        format!("; if {name} is dead, run {}", remedy::abort_machine(Some(name)))
+    });
+    let fix = format!("see `etcd-handoff status`{}; then try again", take_out.unwrap_or_default());
     GroupCheck::NoOpenPlace.refuse(format!("this machine's turn has not come: {obstacle}"), fix)
 }

@@ -8,6 +8,7 @@ use crate::handoff::model::next::{Action, Concern, Delay, Next, Question};
 use crate::handoff::model::observation::{EndpointKind, Probe};
 use crate::handoff::model::reason::{Check, GroupCheck};
 use crate::handoff::model::record::Phase;
+use crate::handoff::model::remedy::{self, OPEN_GATE};
 use crate::handoff::model::step::{Ending, Step};
 use crate::handoff::model::wait::Wait;
 use crate::refusal::Refusal;
@@ -88,7 +89,7 @@ impl Situation<'_> {
         projection.progress.trial.take_if(|_| !are_all_tried);
 
         let next = match projection.plan() {
-            Next::Refuse(refusal) => return answer(for_several(refusal)),
+            Next::Refuse(refusal) => return answer(for_several(refusal, &self.group.places)),
             at_once @ (Next::Look(_) | Next::Do(Action::Machine(Step::Enter(Phase::Verified)))) => {
                 return answer(at_once);
             }
@@ -123,8 +124,10 @@ impl Situation<'_> {
             (Command::Finish, _) => {
                 basis.wait(Delay::Places, &self.vacancy())?;
                 let observed = format!("not every place was filled in time: {}", self.vacancy());
-                let fix = "see `etcd-handoff open-gate NAME --wait`, which creates the machines; the places stay open, and \
-                           the handoff goes on when the last is filled";
+                let fix = format!(
+                    "see `{OPEN_GATE} --wait`, which creates the machines; the places stay open, and \
+                           the handoff goes on when the last is filled"
+                );
                 let refusal = GroupCheck::PlacesUnfilled.refuse(observed, fix);
                 if self.beyond_the_hold() > 0 { self.set_back(refusal) } else { answer(refusal) }
             }
@@ -186,10 +189,12 @@ impl Situation<'_> {
 }
 
 /// The planner of one machine advises about that one. The cause names the machine that is meant.
-fn for_several(refusal: Refusal) -> Refusal {
+fn for_several(refusal: Refusal, places: &[Place]) -> Refusal {
     let fix = match refusal.name().parse() {
         Ok(Check::LocalApiServer) => {
-            "fix that control plane, or take it out with `etcd-handoff abort --machine NAME`"
+            let mut names = places.iter().map(|place| place.node.name.as_str());
+            let name = names.find(|name| refusal.observed.split([' ', ':']).any(|word| word == *name));
+            &format!("fix that control plane, or take it out with {}", remedy::abort_machine(name))
         }
         Ok(Check::Endpoint) if refusal.fix.contains("load balancer") => {
             "add every new machine to the load balancer, or if that keeps each client on one backend, see for yourself that \

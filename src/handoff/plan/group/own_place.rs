@@ -159,10 +159,13 @@ impl Situation<'_> {
         if let Entry::Wait(obstacle) =
             entry::entry(seat.wanted, Some(self.record), &self.facts.annex, Some(local.attempt))?
         {
-            return answer(entry::turn_never_came(&obstacle));
+            return answer(entry::turn_never_came(&obstacle, self.facts.annex.group.as_ref()));
         }
         if self.has_no_room_beside(self.group.places.len()) {
-            return answer(entry::turn_never_came("a legacy member is gone, so the next place has closed"));
+            return answer(entry::turn_never_came(
+                "a legacy member is gone, so the next place has closed",
+                None,
+            ));
         }
         let is_alike =
             |place: &&Place| place.node.name == local.node.name || place.node.address == local.node.address;

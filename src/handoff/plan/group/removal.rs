@@ -8,6 +8,7 @@ use crate::handoff::model::next::{Concern, Delay, Question};
 use crate::handoff::model::observation::Probe;
 use crate::handoff::model::reason::Check;
 use crate::handoff::model::record::Phase;
+use crate::handoff::model::remedy;
 use crate::rule::answer;
 
 impl Situation<'_> {
@@ -34,6 +35,7 @@ impl Situation<'_> {
     fn new_side_can_carry_on(&self) -> Rule {
         let staying = self.shared.view.voters().filter(|view| !self.record.legacy.has_member(view.member.id));
         let ailments: Vec<_> = staying.clone().filter_map(MemberView::ailment).collect();
+        let remove = remedy::remove_ailing(staying.clone());
         let (voters, basis, said) = (staying.count(), self.basis(), ailments.join("; "));
         if ailments.is_empty() {
             return Ok(());
@@ -41,7 +43,8 @@ impl Situation<'_> {
         basis.wait(Delay::NewMembers, &said)?;
         if voters - ailments.len() < quorum(voters) {
             let observed = format!("the new members would be no quorum without the legacy ones: {said}");
-            let fix = "bring them back, or remove them with `etcdctl member remove ID`; then run `etcd-handoff finish`";
+            let fix =
+                format!("bring them back, or remove them with {remove}; then run `etcd-handoff finish`");
             return answer(Check::Quorum.refuse(observed, fix));
         }
         basis.consider(Concern::NewMembers, || {

@@ -6,6 +6,7 @@ use crate::handoff::model::observation::{EndpointKind, Local, Probe};
 use crate::handoff::model::reason;
 use crate::handoff::model::reason::Check;
 use crate::handoff::model::record::Phase;
+use crate::handoff::model::remedy;
 use crate::handoff::model::step::{Plan, Step};
 use crate::handoff::model::wait::Wait;
 use crate::rule::answer;
@@ -103,7 +104,10 @@ impl Situation<'_> {
         if !ailments.is_empty() {
             self.wait(Wait::Members, &ailments.join("; "))?;
             let observed = format!("not every member can be compared: {}", ailments.join("; "));
-            let fix = format!("bring it back, or remove it with `etcdctl member remove ID`; {THEN}");
+            let fix = format!(
+                "bring it back, or remove it with {}; {THEN}",
+                remedy::remove_ailing(self.view.voters())
+            );
             return answer(Check::DataEquality.refuse(observed, fix));
         }
         if let Some(alarm) = self.shared.alarms.first().filter(|_| !self.waives(Check::Alarm)) {

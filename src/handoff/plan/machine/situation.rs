@@ -5,6 +5,7 @@ use crate::etcd::{MemberView, Status, View};
 use crate::handoff::model::observation::{Evidence, Local, Observation, Policy, Probe, Shared};
 use crate::handoff::model::reason::Check;
 use crate::handoff::model::record::{NewNode, Record, RecordVersion};
+use crate::handoff::model::remedy;
 use crate::handoff::model::step::{Goal, Plan};
 use crate::handoff::model::wait::Wait;
 use crate::rule;
@@ -40,7 +41,9 @@ impl Situation<'_> {
     pub fn wait_for_members<T>(&self, problem: &str) -> Rule<T> {
         self.wait(Wait::Members, problem)?;
         let ailments = crate::text::list(self.view.members.iter().filter_map(MemberView::ailment));
-        let fix = "bring the members back, or remove one that is lost with `etcdctl member remove ID`; then run this again";
+        let remove = remedy::remove_ailing(&self.view.members);
+        let fix =
+            format!("bring the members back, or remove one that is lost with {remove}; then run this again");
         Err(Plan::Refuse(Check::Quorum.refuse(format!("{problem}; unhealthy members: {ailments}"), fix)))
     }
 

@@ -125,7 +125,9 @@ impl Stage {
                 self.here().queued = attempt.zip(Some(until));
                 return Err(format!("waits for its turn: {obstacle}"));
             }
-            Ok(Entry::Wait(obstacle)) => return self.fail(refused(entry::turn_never_came(&obstacle))),
+            Ok(Entry::Wait(obstacle)) => {
+                return self.fail(refused(entry::turn_never_came(&obstacle, world.annex.group.as_ref())));
+            }
             Err(refusal) => return self.fail(refused(refusal)),
             Ok(_) if !is_sound => return self.fail("refused by the checks".into()),
             Ok(entry) => attempt.filter(|_| entry == Entry::Later),
