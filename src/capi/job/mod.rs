@@ -131,8 +131,7 @@ fn scope_of(options: &Options) -> Result<(Scope, Option<String>)> {
     let kind = machine_kind(reference["kind"].as_str().unwrap_or_default());
     let config_spec = &control_plane["spec"]["kubeadmConfigSpec"];
     // A hook that is hidden in a script may ask for any number.
-    let has_twins = hooks::size_asked_for(config_spec).is_several()
-        || hooks::prekubeadm_arguments(config_spec).is_empty();
+    let has_twins = hooks::size_if_known(config_spec).is_none_or(|size| size.is_several());
     let twins = has_twins.then(|| (group.unwrap_or(INFRASTRUCTURE_GROUP).into(), vec![kind.into()]));
     let names = match documents.class() {
         Some(class) => {

@@ -141,10 +141,6 @@ impl<'a> Installed<'a> {
     }
 }
 
-pub fn prekubeadm_arguments(config_spec: &Value) -> Vec<String> {
-    prekubeadm_options(config_spec).map(|options| options.endpoints).unwrap_or_default()
-}
-
 pub fn runs_prekubeadm(config_spec: &Value) -> bool {
     Installed::find(config_spec, "preKubeadmCommands", "prekubeadm").is_some()
 }
