@@ -178,7 +178,8 @@ async fn an_old_request_never_acts(operator: &Operator<'_>, attempt: &str) -> Re
 async fn the_job_finishes_although_it_is_evicted(operator: &Operator<'_>, template: &str) -> Result<()> {
     let attempt = operator.status().await?["attempt"].to_string();
     operator.request("finish").await?;
-    let evicted = operator.start_job(template, &[]).await?;
+    // These Machines do not have the names that Cluster API would give them.
+    let evicted = operator.start_job(template, &["--whole-namespace"]).await?;
     assert_says(
         &operator.event("RequestFailed").await?,
         &[&format!("etcd-handoff/request=finish:{attempt}")],
