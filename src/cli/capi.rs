@@ -16,6 +16,7 @@ use crate::kube::KubeconfigFlags;
 use crate::report::{Outcome, Report, UsageError};
 
 const MEMBERSHIP_UNKNOWN: &str = "membership-unknown";
+const UNSIGNED_RESULT: &str = "unsigned-result";
 const STRANDED_POD: &str = "stranded-pod";
 
 #[derive(Debug, Subcommand)]
@@ -188,6 +189,8 @@ pub struct OpenGate {
         PossibleValue::new(MEMBERSHIP_UNKNOWN)
             .help("With --retry or --give-up, once `status` on a legacy node lists the members and no handoff"),
         PossibleValue::new(STRANDED_POD).help("Drain a Node although a pod can run nowhere else, or loses its data"),
+        PossibleValue::new(UNSIGNED_RESULT)
+            .help("Trust an earlier release's result, once `status` on a new machine shows the phase complete"),
     ])]
     skip_check: Vec<String>,
     #[command(flatten)]
@@ -286,6 +289,7 @@ impl OpenGate {
             ensure!(applies || !skips(check), UsageError(format!("--skip-check {check} needs {flags}")));
         }
         Ok(gate::Options {
+            trusts_unsigned_result: skips(UNSIGNED_RESULT),
             name: self.name,
             namespace: self.namespace,
             kubeconfig: self.kubeconfig,

@@ -27,6 +27,7 @@ pub(super) mod sight;
 pub(super) mod step;
 pub(super) mod twin;
 mod twin_refusals;
+mod unsigned_result;
 mod wish;
 
 pub use options::{Options, Retry};

@@ -1,14 +1,11 @@
 //! Makes the observations that the planner asks for, until it has a plan.
 
-mod unsigned_result;
-
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use serde_json::{Value, json};
 use time::OffsetDateTime;
 
-use self::unsigned_result::{Inquiry, Verdict};
 use super::adopted::Adopted;
 use super::drain;
 use super::legacy_etcd::LegacyEtcd;
@@ -21,12 +18,13 @@ use super::sight::{
 use super::step::{End, Plan};
 use super::twin::blueprint::picked;
 use super::twin::workshop::Workshop;
+use super::unsigned_result::{Inquiry, Verdict};
 use crate::etcd::Endpoint;
 use crate::handoff::model::bulletin::{self, Bulletin};
 use crate::handoff::model::config_map::NAMESPACE;
 use crate::handoff::model::group::FailedMachine;
 use crate::handoff::model::result::{self, FullResult};
-use crate::handoff::model::{self, failure_notice};
+use crate::handoff::model::{failure_notice, unsigned_result};
 use crate::kube::{Client, Resource, items, name_of, uid_of};
 use crate::text;
 
@@ -147,18 +145,19 @@ impl<'a> Observer<'a> {
         };
         sight.failure = last_failure(&workload.0, &adopted).await;
         let (bulletin, result) = (bulletin.unwrap_or_default(), result.unwrap_or_default());
-        match bulletin::SLOT.read(&bulletin, adopted.cas())? {
-            Some(bulletin) => sight.progress = Some(progress(&workload, bulletin).await?),
-            None if bulletin::SLOT.is_filled(&bulletin) && sight.objects.gate().is_some() => {
-                self.warnings.push(format!(
-                    "{}; if an earlier release began this handoff, install this one on each new machine, and run \
-                     `systemctl restart etcd-handoff-guardian` there",
-                    ignoring(bulletin::NAME)
-                ))
-            }
-            None => {}
+        if let Some(signed) = bulletin::SLOT.read(&bulletin, adopted.cas())? {
+            sight.progress = Some(progress(&workload, signed).await?);
         }
-        sight.endpoint = Some(self.judge_result(&result, sight, &adopted, &workload).await?);
+        let endpoint = self.judge_result(&result, sight, &adopted, &workload).await?;
+        let is_missed = matches!(endpoint, AtEndpoint::NoResult(_)) && sight.progress.is_none();
+        if is_missed && bulletin::SLOT.is_filled(&bulletin) {
+            self.warnings.push(format!(
+                "{}; if an earlier release began this handoff, install this one on each new machine, and run \
+                 `systemctl restart etcd-handoff-guardian` there",
+                ignoring(bulletin::NAME)
+            ));
+        }
+        sight.endpoint = Some(endpoint);
         Ok(())
     }
 
@@ -175,7 +174,7 @@ impl<'a> Observer<'a> {
         if let Some(signed) = result::SLOT.read(config_map, adopted.cas())? {
             return published(workload, time_of(&signed), signed).await;
         }
-        let Some(claimed) = model::unsigned_result::read(config_map) else {
+        let Some(claimed) = unsigned_result::read(config_map) else {
             self.warnings.extend(result::SLOT.is_filled(config_map).then(|| ignoring(result::NAME)));
             return Ok(none);
         };
@@ -185,7 +184,7 @@ impl<'a> Observer<'a> {
             Verdict::Confirmed(began) => (time_of(&claimed).max(began), "etcd's record"),
             Verdict::Unknown if self.trusts_unsigned_result => (time_of(&claimed), "--skip-check"),
             Verdict::Unknown if !sight.objects.came_after(time_of(&claimed)) => {
-                return Ok(AtEndpoint::Unreachable("it is not signed, and etcd cannot be read".into()));
+                return Ok(AtEndpoint::Unconfirmed);
             }
             Verdict::Unknown | Verdict::Refuted => {
                 self.warnings.push(ignoring(result::NAME));

@@ -17,6 +17,8 @@ pub struct Options {
     /// It reaches etcd as a retry does.
     pub give_up: Option<Retry>,
     pub drain: Draining,
+    /// The operator vouches for an unsigned result that nothing can confirm or refute.
+    pub trusts_unsigned_result: bool,
     pub dry_run: bool,
     /// The Job from `generate job` whose pod this is.
     pub job: Option<String>,

@@ -10,6 +10,7 @@ use super::sight::{AtEndpoint, Objects, Published};
 use crate::capi::Reason;
 use crate::etcd::Member;
 use crate::handoff::model::group::FailedMachine;
+use crate::handoff::model::reason::Check;
 use crate::handoff::model::record::Record;
 use crate::handoff::model::result::NewMember;
 use crate::kube::{name_of, namespace_of};
@@ -76,6 +77,7 @@ pub fn secrets_missing(objects: &Objects, gates_elsewhere: &[String]) -> Refusal
 pub fn gate_missing(objects: &Objects, endpoint: &AtEndpoint) -> Refusal {
     let (handoff, fix) = match endpoint {
         AtEndpoint::Unreachable(cause) => (format!("the result cannot be read: {cause}"), REACH_THE_ENDPOINT),
+        AtEndpoint::Unconfirmed => return unsigned_result(),
         AtEndpoint::NoResult(_) | AtEndpoint::Published(_) => (
             "its handoff has not completed".into(),
             "if you work without the gate on purpose, add --wait; otherwise follow \"If the gate is missing\" in \
@@ -175,6 +177,14 @@ pub fn endpoint_unreachable(cause: &str) -> Refusal {
 
 pub fn no_result(endpoint: &str) -> Refusal {
     handoff_incomplete(format!("{endpoint} answers, but no handoff has completed there"))
+}
+
+pub fn unsigned_result() -> Refusal {
+    Check::UnsignedResult.refuse(
+        "the result is not signed, so either an earlier release wrote it or it is forged; etcd cannot be read from here",
+        "run this where etcd can be reached; or see that `etcd-handoff status` on a new machine shows the phase \
+         complete, and run `open-gate --skip-check unsigned-result`",
+    )
 }
 
 pub fn only_an_earlier_result(published: &Published, machine: &Machine) -> Refusal {

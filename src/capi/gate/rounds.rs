@@ -77,8 +77,9 @@ async fn pursue(
     report: &Report,
 ) -> Result<Outcome> {
     report.set("dryRun", options.dry_run);
-    let (observer, chronicle) =
+    let (mut observer, chronicle) =
         (Observer::new(management, etcd_endpoints), &Chronicle::new(management, report));
+    observer.trusts_unsigned_result = options.trusts_unsigned_result;
     let attendant = &Attendant::new(management, chronicle);
     let mut run =
         Run { management, etcd_endpoints, observer, chronicle, attendant, options, report, changed: false };

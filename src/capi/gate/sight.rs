@@ -68,6 +68,8 @@ pub enum AtEndpoint {
     Unreachable(String),
     /// The endpoint that answers.
     NoResult(String),
+    /// There is an unsigned result, which nothing within reach confirms or refutes.
+    Unconfirmed,
     Published(Box<Published>),
 }
 

@@ -165,6 +165,7 @@ async fn only_the_cas_own_key_opens_the_gate() -> Result<()> {
         let said = gated.stays_closed(&[], "handoff-incomplete").await?;
         assert_says(&said, &["ignoring the ConfigMap kube-system/etcd-handoff, which"]);
     }
+    gated.stays_closed(&["--skip-check=unsigned-result"], "handoff-incomplete").await?;
     clusters.management.open_gate(&[NAME, "--retry", "--dry-run"]).await?.ok()?;
     for junk in [json!(LIE), json!({"format": 99})] {
         store(add_on, RESULT, "result", &junk, None).await?;
@@ -208,8 +209,11 @@ async fn a_releases_result_counts_once_the_record_or_the_operator_confirms_it() 
         request["data"]["answer.json"] = answer.to_string().into();
         add_on.replace(&config_maps().named(name_of(request)), request).await
     });
-    let said = tokio::try_join!(gated.stays_closed(&[], "endpoint-unreachable"), impersonate)?.0;
-    assert_says(&said, &["not signed"]);
+    let said = tokio::try_join!(gated.stays_closed(&[], "unsigned-result"), impersonate)?.0;
+    assert_says(&said, &["--skip-check unsigned-result"]);
+    gated.stays_closed(&["--retry", "--skip-check=membership-unknown"], "membership-unknown").await?;
+    clusters.management.open_gate(&[NAME, "--skip-check=unsigned-result"]).await?.ok()?;
+    assert!(!clusters.is_closed().await?);
     Ok(())
 }
 

@@ -47,8 +47,17 @@ impl Draft<'_> {
     }
 
     pub fn cannot_have_completed(&self, cause: &str) -> Rule {
+        self.has_no_unsigned_result(cause)?;
         let doubt = "the last handoff went to machines with these names or addresses";
         require(!self.may_have_completed(), refusals::handoff_may_be_complete(cause, doubt))
+    }
+
+    fn has_no_unsigned_result(&self, cause: &str) -> Rule {
+        let doubt = "the ConfigMap kube-system/etcd-handoff has an unsigned result, which may be an earlier release's";
+        require(
+            !matches!(self.endpoint()?, AtEndpoint::Unconfirmed),
+            refusals::handoff_may_be_complete(cause, doubt),
+        )
     }
 
     pub fn warn_of_open_admission(&mut self, cause: &str) {
@@ -59,6 +68,7 @@ impl Draft<'_> {
     }
 
     pub fn may_do_without_etcd(&self, machine: &Machine, cause: &str, goal: Retrying) -> Rule {
+        self.has_no_unsigned_result(cause)?;
         match self.endpoint()? {
             // Only the clocks say that this result is not the Machine's, which is too little to destroy it.
             AtEndpoint::Published(published) if published.heirs.iter().any(|heir| heir.is(machine)) => {

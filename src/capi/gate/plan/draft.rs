@@ -111,8 +111,8 @@ impl<'a> Draft<'a> {
             return answer(refusals::secrets_missing(objects, elsewhere));
         }
         // With Secrets of the operator's own making, a handoff works without the gate.
-        let is_past_the_handoff =
-            objects.shortfall().is_none() || (is_adopted && matches!(endpoint, AtEndpoint::Unreachable(_)));
+        let is_past_the_handoff = objects.shortfall().is_none()
+            || (is_adopted && matches!(endpoint, AtEndpoint::Unreachable(_) | AtEndpoint::Unconfirmed));
         require(is_past_the_handoff, End::Await(refusals::gate_missing(objects, endpoint)))
     }
 

@@ -98,6 +98,7 @@ impl<'a> Draft<'a> {
         let obstacle = match endpoint {
             AtEndpoint::Published(published) => refusals::only_an_earlier_result(published, first),
             AtEndpoint::NoResult(endpoint) => refusals::no_result(endpoint),
+            AtEndpoint::Unconfirmed => return Err(End::Await(refusals::unsigned_result())),
             AtEndpoint::Unreachable(cause) => return Err(End::Await(refusals::endpoint_unreachable(cause))),
         };
         if self.expects_several() || self.bulletin().is_some() {
@@ -134,6 +135,7 @@ impl<'a> Draft<'a> {
         match self.endpoint()? {
             AtEndpoint::Published(published) => Ok(published),
             AtEndpoint::NoResult(endpoint) => Err(End::Await(refusals::no_result(endpoint))),
+            AtEndpoint::Unconfirmed => Err(End::Await(refusals::unsigned_result())),
             AtEndpoint::Unreachable(cause) => Err(End::Await(refusals::endpoint_unreachable(cause))),
         }
     }

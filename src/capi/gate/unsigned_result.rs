@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use time::OffsetDateTime;
 
-use crate::capi::gate::adopted::Adopted;
-use crate::capi::gate::management::Management;
-use crate::capi::gate::sight::{Sight, moment};
+use super::adopted::Adopted;
+use super::management::Management;
+use super::sight::{Sight, moment};
 use crate::capi::seat::survey::{Depth, Surveyor};
 use crate::handoff::cluster::store;
 use crate::handoff::model::record::Phase;
