@@ -2,6 +2,7 @@
 
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{ErrorKind, Read, Write};
+use std::os::fd::AsFd;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -138,6 +139,17 @@ pub fn disk_of(path: &Path) -> Result<Disk> {
     let space = nix::sys::statvfs::statvfs(existing).with_context(failed)?;
     let filesystem = fs::metadata(existing).with_context(failed)?.dev();
     Ok(Disk { filesystem, free_bytes: space.blocks_available().saturating_mul(space.fragment_size()) })
+}
+
+/// If standard output is a file, the shell has created it for everyone to read.
+pub fn make_output_private() -> Result<()> {
+    let output = File::from(std::io::stdout().as_fd().try_clone_to_owned()?);
+    if output.metadata()?.is_file() {
+        output
+            .set_permissions(Permissions::from_mode(0o600))
+            .context("cannot make the output file private")?;
+    }
+    Ok(())
 }
 
 pub fn parent(path: &Path) -> &Path {

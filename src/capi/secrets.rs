@@ -76,6 +76,7 @@ pub(crate) fn run_with_download(
         secrets.iter_mut().for_each(|secret| secret["metadata"]["namespace"] = json!(namespace));
     }
     warnings.raise(report);
+    files::make_output_private()?;
     tracing::info!(
         "this output holds private keys: give it to `kubectl create -f -` once, and keep it out of Git"
     );

@@ -58,6 +58,9 @@ impl Advisor<'_> {
         const AFTER_AN_ABORT: &str =
             "`open-gate --retry` starts over, and `open-gate --give-up` ends the move";
         match self.picture.sight.objects.machines.as_slice() {
+            _ if self.picture.survey.obstacle.is_some() => {
+                format!("the handoff was aborted; {AFTER_AN_ABORT}")
+            }
             [] => self.arm().unwrap_or(format!("{KEEP_WAITING}, and wait for the first Machine")),
             [only] => self.arm().unwrap_or(format!(
                 "wait for {} to begin the handoff; after an abort, {AFTER_AN_ABORT}",
@@ -88,6 +91,7 @@ impl Advisor<'_> {
             .goal
             .map_or_else(|| hooks::holds(self.picture.sight.objects.config_spec()), |aim| aim == Aim::Hold);
         match (phase, silent, in_transit, &survey.setback) {
+            _ if let Some(obstacle) = &survey.obstacle => obstacle.clone(),
             (Phase::Aborting, ..) => {
                 "wait for the abort to end; if it has stopped, `etcd-handoff abort --cluster NAME`".into()
             }

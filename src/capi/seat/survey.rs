@@ -50,6 +50,8 @@ pub struct Survey {
     pub endpoints: Vec<EndpointEntry>,
     pub retirers: Vec<String>,
     pub vanished_retirers: Vec<String>,
+    pub stopped_retirers: Vec<String>,
+    pub obstacle: Option<String>,
     pub legacy_endpoint: Option<String>,
     pub history: Option<History>,
     pub warnings: Vec<String>,

@@ -113,6 +113,7 @@ fn legacy_members(picture: &Picture) -> (Row, Vec<Row>) {
 
 fn legacy_control_planes(picture: &Picture) -> (Row, Vec<Row>) {
     let leaf = |LegacyNodeEntry { name, armed }| match armed {
+        Some(true) if picture.survey.stopped_retirers.contains(&name) => row(name, "stopped", "by `retire`"),
         Some(true) => row(name, "armed", ""),
         Some(false) => row(name, "not-armed", "`retire --on-handoff` does not run there"),
         None if picture.result().is_some() => row(name, "left-over", "its Node still exists"),

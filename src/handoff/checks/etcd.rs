@@ -63,10 +63,11 @@ pub fn membership(subject: &Subject, findings: &mut Findings) {
                 fix,
             );
         } else if let Err(cause) = status {
+            // `member replace` refuses during a handoff.
+            let repair = format!("repair it with `etcd-handoff member replace {}` on its node; ", member.id);
+            let repair = if is_under_way { "" } else { &repair };
             let fix = format!(
-                "start it, or open its client port to this machine; repair it with `etcd-handoff member replace {}` \
-                 on its node; or, if it is gone for good, run {remove}",
-                member.id
+                "start it, or open its client port to this machine; {repair}or, if it is gone for good, run {remove}"
             );
             findings.refuse(Check::MemberUnhealthy, format!("{member} does not answer: {cause}"), fix);
         } else if view.has_quorum && status.as_ref().is_ok_and(|status| status.leader.is_none()) {
@@ -147,7 +148,7 @@ async fn equality(voters: &[Connection], db_bytes: u64, findings: &mut Findings)
     if hashes.are_equal() {
         findings.verified_revision = Some(hashes.revision);
     } else {
-        let fix = "replace the member that differs from the others, with `etcd-handoff member replace`";
+        let fix = "abort any handoff, and replace the member that differs from the others with `etcd-handoff member replace`";
         findings.refuse(Check::DataEquality, format!("the members' data differs. {hashes}"), fix);
     }
     Ok(())

@@ -66,7 +66,7 @@ pub(crate) async fn run_with(options: Options, is_brief: bool, report: &Report) 
     }
     let (view, record) = (&shared.view, shared.record.as_ref().map(|(record, _)| record));
     let next = match (record.zip(annex.group.as_ref()), memory) {
-        _ if let Some(first) = first_of_all(&shared, &annex) => first,
+        _ if let Some(obstacle) = obstacle(&shared, &annex) => obstacle,
         (Some((record, group)), _) => places::next_step(record, group, &annex, view),
         (_, Some(memory)) if is_under_way => next_step_here(cluster, memory, report).await?,
         (_, memory) => next_step(record, view, memory.and_then(|memory| memory.state.abort_reason)),
@@ -140,6 +140,7 @@ pub(crate) async fn survey(
         }
     }
     show_retirers(&shared, &annex, report);
+    report.set("obstacle", obstacle(&shared, &annex));
     let outlook = record.zip(group).and_then(|(record, group)| places::outlook(record, group, view));
     outlook.into_iter().for_each(|it| report.warn(it));
     Ok((shared, annex))
@@ -219,7 +220,7 @@ fn show_retirers(shared: &Shared, annex: &Annex, report: &Report) {
 }
 
 /// What stands in the way of every other step.
-fn first_of_all(shared: &Shared, annex: &Annex) -> Option<String> {
+fn obstacle(shared: &Shared, annex: &Annex) -> Option<String> {
     let is_under_way = |record: &&Record| record.phase != Phase::Complete;
     let record = shared.record.as_ref().map(|(record, _)| record).filter(is_under_way);
     if let Some(alarm) = shared.alarms.first() {

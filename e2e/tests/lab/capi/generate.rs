@@ -104,6 +104,9 @@ async fn a_stacked_clusters_settings_are_kept_and_its_keys_stay_out_of_the_templ
     assert!(spec["files"][0]["content"].as_str().is_some_and(|manifest| manifest.contains("/admin.conf")));
     assert!(!template.stdout.contains(ENCRYPTION_KEY) && !template.stdout.contains("PRIVATE KEY"));
 
+    let to_a_file =
+        "umask 022; etcd-handoff generate secrets prod >/run/secrets.yaml; stat -c %a /run/secrets.yaml";
+    assert_eq!(node.sh(to_a_file).await?, "600\n");
     let secrets = node.handoff(&["generate", "secrets", "prod"]).await?.ok()?;
     for (name, public, key) in
         [("ca", "ca.crt", "ca.key"), ("etcd", "etcd/ca.crt", "etcd/ca.key"), ("sa", "sa.pub", "sa.key")]

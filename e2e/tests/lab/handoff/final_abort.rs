@@ -57,7 +57,12 @@ async fn an_abort_waits_out_an_alarm_a_suspended_finish_and_a_node_that_was_reti
         found.verify(&legacy).await?;
         first.signal(&finish, Signal::SIGCONT).await
     };
-    let resumed = lab::repair::paused::at("save-snapshot", first.command(&finish)?, abort_meanwhile).await?;
+    let resumed = lab::repair::paused::at(
+        "save-snapshot",
+        first.command(&[IN_A_SHELL, &finish].concat())?,
+        abort_meanwhile,
+    )
+    .await?;
     assert_says(&resumed.exited(1)?.stderr, &["the handoff was aborted"]);
     assert_eq!(old.processes(&["etcd-handoff", "pending-abort"])?, [0; 0]);
     found.verify(&legacy).await

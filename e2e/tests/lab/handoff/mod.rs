@@ -34,6 +34,9 @@ use nix::sys::signal::Signal;
 /// For `Layout::EtcdOnly`, whose etcd holds no Kubernetes cluster.
 pub(crate) const NO_KUBERNETES: &[&str] = &["--skip-check", "no-cluster"];
 
+/// Goes before a command that a test suspends. nsenter would suspend itself along with a child of its own.
+pub(crate) const IN_A_SHELL: &[&str] = &["sh", "-c", r#""$@"; exit $?"#, "sh"];
+
 /// Runs the product with one variable set, such as a crash point.
 pub(crate) async fn handoff_with(machine: &Machine, variable: &str, arguments: &[&str]) -> Result<Ran> {
     machine.run(&[&["env", variable, "etcd-handoff"], arguments, &["--output", "json"]].concat()).await

@@ -14,7 +14,7 @@ use lab::{product, wait};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::handoff::{api_serves, await_phase, kill_guardian, refused};
+use crate::handoff::{IN_A_SHELL, api_serves, await_phase, kill_guardian, refused};
 
 pub const RECORD: &str = "/etcd-handoff/record";
 pub const THREE: &[&str] = &["--members", "3"];
@@ -238,7 +238,7 @@ pub async fn interrupt<T>(
 ) -> Result<(Ran, T)> {
     const FILE: &str = "/run/standing-still";
     let variables = [format!("ETCD_HANDOFF_CRASH_AFTER={point}"), format!("ETCD_HANDOFF_PAUSE_FILE={FILE}")];
-    let mut words = vec!["env", &variables[0], &variables[1], "etcd-handoff"];
+    let mut words = [IN_A_SHELL, &["env", &variables[0], &variables[1], "etcd-handoff"]].concat();
     words.extend(command.split(' ').chain(["--output", "json"]));
     let mut run = std::pin::pin!(machine.run(&words));
     tokio::select! {
