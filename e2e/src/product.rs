@@ -13,7 +13,9 @@ use crate::tools::cache;
 /// Names another build to test, such as the static one.
 pub const BINARY_VARIABLE: &str = "LAB_BINARY";
 
-const RELEASE: &str = include_str!("../latest-release");
+/// The releases that introduced each stored format.
+pub const FORMAT_1: &str = "fb611d8";
+pub const FORMAT_2: &str = "6a14d11";
 
 pub fn binary() -> Result<PathBuf> {
     match std::env::var_os(BINARY_VARIABLE) {
@@ -28,19 +30,16 @@ pub fn with_crash_points() -> Result<PathBuf> {
     built_with_the_lab("etcd-handoff-under-test")
 }
 
-/// The latest release, built from this repository's history.
-pub fn released() -> Result<PathBuf> {
+/// A release, built from this repository's history.
+pub fn released(commit: &str) -> Result<PathBuf> {
     let build = |directory: &Path| {
         let source = scratch::directory()?;
         let script = r#"git archive "$1" | tar -x -C "$2"; cd "$2"; cargo build --locked; install -Dt "$3" target/debug/etcd-handoff"#;
         let mut shell = cache::installer("bash")?;
-        shell
-            .args(["-euo", "pipefail", "-c", script, "build", RELEASE.trim()])
-            .arg(source.path())
-            .arg(directory);
+        shell.args(["-euo", "pipefail", "-c", script, "build", commit]).arg(source.path()).arg(directory);
         process::output_of(shell.current_dir(scratch::repository()).env_remove("CARGO_TARGET_DIR")).map(drop)
     };
-    Ok(cache::once(&format!("etcd-handoff-{}", RELEASE.trim()), build)?.join("etcd-handoff"))
+    Ok(cache::once(&format!("etcd-handoff-{commit}"), build)?.join("etcd-handoff"))
 }
 
 /// One of this crate's binaries, which Cargo puts beside or one level above the running one.

@@ -1,4 +1,4 @@
-//! Holds that the latest release began, with its guardian and its agent still running.
+//! Holds that earlier releases began.
 
 use anyhow::Result;
 use lab::cluster::{Layout, Legacy};
@@ -10,7 +10,7 @@ use super::*;
 const RELEASED: &str = "/usr/local/bin/released";
 
 async fn hold_as_released(legacy: &Legacy, first: &FirstMachine) -> Result<()> {
-    let (old, program) = (&legacy.control_planes[0], std::fs::read(product::released()?)?);
+    let (old, program) = (&legacy.control_planes[0], std::fs::read(product::released(product::FORMAT_1)?)?);
     for machine in [old, first] {
         machine.write_with_mode(RELEASED, &program, 0o700)?;
     }
@@ -32,7 +32,7 @@ async fn a_released_hold_can_be_aborted_and_finished() -> Result<()> {
     let (tokens, writer) = (join_tokens(old).await?, legacy.api_writer()?);
 
     hold_as_released(&legacy, &first).await?;
-    assert_says(&first.sh("etcd-handoff abort").await?, &["An earlier release began this handoff"]);
+    assert_says(&first.sh("etcd-handoff abort --reopen").await?, &["An earlier release began this handoff"]);
     found.verify(&legacy).await?;
 
     hold_as_released(&legacy, &first).await?;
@@ -48,16 +48,44 @@ async fn a_released_hold_can_be_aborted_and_finished() -> Result<()> {
     evidence.verify(&legacy).await
 }
 
+/// The release's own guardian and agent give way to today's, as after an upgrade and a restart.
+async fn hold_several_as_released(legacy: &Legacy, machines: &[FirstMachine]) -> Result<()> {
+    let (old, program) = (&legacy.control_planes[0], std::fs::read(product::released(product::FORMAT_2)?)?);
+    old.write_with_mode(RELEASED, &program, 0o700)?;
+    old.sh(&format!("{RELEASED} retire --on-handoff")).await?;
+    for machine in machines {
+        machine.write_with_mode(RELEASED, &program, 0o700)?;
+        machine.sh(&format!("{RELEASED} prekubeadm --members 3 {}", machine.endpoints[0])).await?;
+        machine.kubeadm_init().await?.ok()?;
+        machine.sh(&format!("{RELEASED} postkubeadm --hold")).await?;
+    }
+    for machine in machines {
+        kill_guardian(machine).await?;
+        machine.sh("setsid -f etcd-handoff guardian >/dev/null 2>&1").await?;
+    }
+    lab::scenario::arm_retirement(legacy).await
+}
+
 #[tokio::test]
 #[ignore = "builds the release: e2e/run released"]
-async fn the_release_can_abort_a_hold_that_this_build_began() -> Result<()> {
+async fn a_released_hold_of_several_can_be_aborted_and_finished() -> Result<()> {
     let legacy = Legacy::bare(Layout::Stacked(1)).await?;
-    let (first, found) = (legacy.first_machine().await?, AsFound::note(&legacy).await?);
-    first.write_with_mode(RELEASED, std::fs::read(product::released()?)?, 0o700)?;
-    lab::scenario::arm_retirement(&legacy).await?;
-    lab::scenario::Bootstrap::run(&first, &[], &["--hold"]).await?;
-    first.sh(&format!("{RELEASED} abort")).await?;
-    found.verify(&legacy).await
+    let api_server_flags = lab::cluster::flags([("event-ttl", "2h")]);
+    let settings = lab::cluster::Settings { api_server_flags, ..legacy.settings.clone() };
+    let (old, found) = (&legacy.control_planes[0], AsFound::note(&legacy).await?);
+    let aborted = [legacy.first_machine_with("aborted", settings).await?];
+    hold_several_as_released(&legacy, &aborted).await?;
+    // That release did not note what kubeadm wrote, so any value may be the operator's.
+    assert_says(&old.sh("etcd-handoff abort --reopen").await?, &["event-ttl"]);
+    found.verify(&legacy).await?;
+
+    let (machines, writer) = (legacy.new_machines(3).await?, legacy.api_writer()?);
+    hold_several_as_released(&legacy, &machines[..2]).await?;
+    lab::scenario::Bootstrap::run(&machines[2], &["--members", "3"], &[]).await?;
+    assert_eq!(machines[0].handoff(&["finish"]).await?.ok()?.json()["phase"], "complete");
+    assert_eq!(legacy.member_names(&machines[0]).await?, ["capi-1", "capi-2", "capi-3"]);
+    assert_eq!(writer.stop()?.lost_at(&legacy.api()?).await?, [""; 0]);
+    Ok(())
 }
 
 #[tokio::test]
@@ -66,7 +94,8 @@ async fn the_release_and_a_handoff_to_several_machines_refuse_each_other() -> Re
     const THREE: &[&str] = &["--members", "3"];
     let legacy = Legacy::bare(Layout::Stacked(1)).await?;
     let (old, first) = (&legacy.control_planes[0], legacy.first_machine().await?);
-    let (found, program) = (AsFound::note(&legacy).await?, std::fs::read(product::released()?)?);
+    let (found, program) =
+        (AsFound::note(&legacy).await?, std::fs::read(product::released(product::FORMAT_1)?)?);
     for machine in [old, &first] {
         machine.write_with_mode(RELEASED, &program, 0o700)?;
     }
