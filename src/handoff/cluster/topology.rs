@@ -251,13 +251,17 @@ impl Topology {
         }
     }
 
+    pub fn has_no_api_server(&self) -> bool {
+        self.ready_api_servers == Some(0)
+    }
+
     pub fn show(&self, report: &Report) {
         report.say(format_args!("\nTopology:  {} etcd", self.layout));
         for server in &self.api_servers {
             report.say(format_args!("  the API server on {} uses {}", server.node, server.description));
         }
         self.ailments.iter().for_each(|ailment| report.say(format_args!("  {ailment}")));
-        if self.ready_api_servers == Some(0) {
+        if self.has_no_api_server() {
             report.say(format_args!("  no API server serves\n  fix: {}", api_health::FIX));
         }
         report.say(format_args!("  may fail now: {}", self.now));

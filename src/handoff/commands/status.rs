@@ -60,13 +60,16 @@ pub(crate) async fn run_with(options: Options, is_brief: bool, report: &Report) 
             Some(Surroundings { api: ApiAccess::find(pki).ok(), etcd_prefix: EtcdAccess::find()?.prefix })
         }
     };
-    let (shared, annex) = survey(view, &cluster, surroundings, report).await?;
+    let (shared, annex, topology) = survey(view, &cluster, surroundings, report).await?;
     if is_brief {
         return Ok(Outcome::Done);
     }
     let (view, record) = (&shared.view, shared.record.as_ref().map(|(record, _)| record));
     let next = match (record.zip(annex.group.as_ref()), memory) {
         _ if let Some(obstacle) = obstacle(&shared, &annex) => obstacle,
+        _ if record.is_none() && topology.is_some_and(|it| it.has_no_api_server()) => {
+            "repair an API server; a handoff would be refused (legacy-api-server)".into()
+        }
         (Some((record, group)), _) => places::next_step(record, group, &annex, view),
         (_, Some(memory)) if is_under_way => next_step_here(cluster, memory, report).await?,
         (_, memory) => next_step(record, view, memory.and_then(|memory| memory.state.abort_reason)),
@@ -84,7 +87,7 @@ pub(crate) async fn survey(
     cluster: &Cluster,
     surroundings: Option<Surroundings>,
     report: &Report,
-) -> Result<(Shared, Annex)> {
+) -> Result<(Shared, Annex, Option<Topology>)> {
     if !view.has_quorum {
         members::show(&view, None, report);
         let fix = "start the missing members, or follow the manual's recovery page";
@@ -96,11 +99,12 @@ pub(crate) async fn survey(
     show_alarms(&shared, report);
     members::show(view, record.map(|record| (record, &annex)), report);
 
+    let mut topology = None;
     if let Some(Surroundings { api, etcd_prefix }) = &surroundings {
         let prefix = record.map_or(etcd_prefix, |record| &record.legacy.etcd_prefix);
         match LegacyCluster::read(cluster.member(view.source)?, prefix, api.as_ref()).await {
             Ok(kubernetes) if kubernetes.exists => {
-                Topology::of(view, &kubernetes, record, group).await.show(report)
+                topology.insert(Topology::of(view, &kubernetes, record, group).await).show(report)
             }
             Ok(_) => report.warn(format!("etcd holds no Kubernetes cluster under {prefix}")),
             Err(error) => report.warn(format!("the topology is unknown: {error:#}")),
@@ -143,7 +147,7 @@ pub(crate) async fn survey(
     report.set("obstacle", obstacle(&shared, &annex));
     let outlook = record.zip(group).and_then(|(record, group)| places::outlook(record, group, view));
     outlook.into_iter().for_each(|it| report.warn(it));
-    Ok((shared, annex))
+    Ok((shared, annex, topology))
 }
 
 /// The members that a legacy node knows are gone once the handoff is complete.
@@ -261,7 +265,7 @@ fn next_step(record: Option<&Record>, view: &View, abort_reason: Option<String>)
     match phase {
         Phase::Complete if view.members.len() > 1 => "none; the handoff is complete".into(),
         Phase::Complete => {
-            "let more control planes join, with `etcd-handoff open-gate NAME --wait` if it is not running"
+            "let more control planes join, with `etcd-handoff open-gate <your Cluster> --wait` if it is not running"
                 .into()
         }
         Phase::Aborting => "`etcd-handoff abort`, if it is not running".into(),

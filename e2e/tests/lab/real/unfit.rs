@@ -26,7 +26,10 @@ async fn a_crash_looping_api_server_is_named_and_refused() -> Result<()> {
         assert_says(&refused(ran, &["legacy-api-server"])?, &[&named]);
     }
     assert_eq!(status.json()["topology"]["apiServers"][0]["ready"], false, "{status}");
-    assert_says(&node.sh("etcd-handoff status").await?, &[&named, "no API server serves"]);
+    assert_says(
+        &node.sh("etcd-handoff status").await?,
+        &[&named, "no API server serves", "Next step: repair"],
+    );
     assert_eq!(result_of(&healthy, "legacy-api-server"), "passed");
     assert_eq!(legacy.member_names(node).await?, ["legacy-1"]);
     Ok(())
