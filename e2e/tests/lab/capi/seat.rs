@@ -89,6 +89,7 @@ async fn one_machine_is_followed_aborted_and_finished_without_a_login() -> Resul
     assert_eq!(old.handoff(&["status"]).await?.json()["phase"], Value::Null);
     found.verify(&legacy).await?;
 
+    old.handoff(&["abort", "--reopen"]).await?.ok()?;
     let third = boot(&operator, "capi-3", Settings::default()).await?;
     hold(&third, &["--skip-check=quota"]).await?;
     an_old_request_never_acts(&operator, &aborted).await?;
