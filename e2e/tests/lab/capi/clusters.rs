@@ -14,7 +14,8 @@ use super::signing::store;
 use super::templates::filled_in;
 
 const HOOK: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/etcd-handoff";
-pub const MACHINE_ADDRESS: &str = "10.0.0.9";
+/// On loopback, since the product looks for etcd at a Machine's address, and these tests have no network of their own.
+pub const MACHINE_ADDRESS: &str = "127.0.0.9";
 
 pub struct Clusters {
     pub management: Management,

@@ -59,7 +59,7 @@ async fn opens_only_for_this_machines_handoff_then_drains_only_the_recorded_node
     assert_eq!(clusters.refusals(&[NAME, "--wait", "--timeout=1s"]).await?, ["handoff-incomplete"]);
     assert!(clusters.is_protected("first").await?);
 
-    clusters.publish("10.0.0.90", COMPLETED_AT, json!([])).await?;
+    clusters.publish("127.0.0.90", COMPLETED_AT, json!([])).await?;
     assert_eq!(clusters.refusals(&[NAME, "--wait"]).await?, ["other-machine"]);
     let nodes = Resource::new("v1", "nodes");
     let old = workload.client.create(&nodes, &json!({"metadata": {"name": "old"}})).await?;

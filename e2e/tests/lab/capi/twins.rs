@@ -347,5 +347,5 @@ impl Stage {
 }
 
 fn address_in(place: u8) -> String {
-    format!("10.0.1.{place}")
+    format!("127.0.1.{place}")
 }

@@ -1,6 +1,7 @@
 //! An operator removes or replaces a legacy member during the handoff.
 
 use anyhow::{Context, Result};
+use etcd_handoff::kube::Resource;
 use lab::cluster::Layout;
 use lab::wait;
 
@@ -20,6 +21,7 @@ async fn a_replaced_member_stops_the_handoff_until_it_is_taken_as_legacy() -> Re
     // What `kubeadm reset` does.
     replaced.sh("rm -rf /var/lib/etcd/member /etc/kubernetes/*.conf /etc/kubernetes/pki/*").await?;
     replaced.reboot().await?;
+    stage.legacy.api()?.delete(&Resource::new("v1", "nodes").named(replaced.name()), None).await?;
     stage.legacy.join_as_control_plane(replaced.clone(), stage.old(), &stage.legacy.settings).await?;
 
     let members = status(&first).await?.json()["members"].clone();
