@@ -8,6 +8,7 @@ use crate::capi::gate::step::End;
 use crate::capi::template::hooks;
 use crate::handoff::model::group::Aim;
 use crate::handoff::model::record::Phase;
+use crate::kube::name_of;
 use crate::text;
 
 /// `place` is the Cluster's name, and the flags that find it.
@@ -138,13 +139,24 @@ impl Advisor<'_> {
         }
     }
 
-    /// A drain that was waived, or made by hand, may have left a pod without a Node.
+    /// A drain that was waived, or made by hand, may have left a pod without a Node. And a deleted Node can come back.
     fn without_legacy_nodes(&self) -> String {
         let sight = &self.picture.sight;
         let Some((workers, pods)) = sight.workers.as_ref().zip(sight.pods.as_ref()) else {
             return "unknown: the legacy Nodes are gone, but the cluster's pods cannot be listed from here"
                 .into();
         };
+        let machines = || sight.objects.machines.iter().chain(&workers.machines);
+        let named_alike = sight.own_result().into_iter().flat_map(|published| &published.legacy_nodes);
+        let back: Vec<_> =
+            named_alike.filter(|node| !machines().any(|it| it.runs_node(node))).map(name_of).collect();
+        if !back.is_empty() {
+            return format!(
+                "a legacy control plane's kubelet has registered its Node again; run `systemctl disable --now kubelet` \
+                 on {}, then drain and delete that Node with kubectl",
+                text::list(back)
+            );
+        }
         let nodes: Vec<_> = workers.nodes.iter().collect();
         let pending = pods.iter().filter(|pod| !pod.belongs_to_node && !pod.is_terminating);
         let stranded: Vec<_> =

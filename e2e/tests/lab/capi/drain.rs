@@ -226,6 +226,8 @@ async fn no_drain_strands_a_pod_unless_that_is_waived() -> Result<()> {
     assert_says(&moved.next_step().await?, &["no Node can run default/cache-2", "nodeSelector legacy=true"]);
     moved.remove("cache-2").await?;
     assert_eq!(moved.next_step().await?, "none; the move is complete");
+    api.create(&nodes(), &json!({"metadata": {"name": "old"}})).await?;
+    assert_says(&moved.next_step().await?, &["has registered its Node again", "kubelet` on old,"]);
     Ok(())
 }
 

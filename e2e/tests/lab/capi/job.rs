@@ -128,8 +128,14 @@ async fn the_job_makes_twins_but_reaches_no_other_cluster_and_its_rights_end_wit
 
     let retry = json!({"metadata": {"annotations": {"etcd-handoff/request": format!("retry:{failed}")}}});
     management.patch("clusters", NAME, &retry).await?;
-    stage.tear_down(&failed).await?;
+    // Without its Machine, it is a half-made twin of an earlier attempt.
+    let earlier = json!({"metadata": {"labels": {"etcd-handoff/attempt": "0"}}});
+    management.patch("kubeadmconfigs.bootstrap", &failed, &earlier).await?;
+    clusters.tear_down(&failed).await?;
     let second = next_twin(&stage, &[FIRST]).await?;
+    for kind in ["kubeadmconfigs.bootstrap", "devmachines.infrastructure"] {
+        assert!(management.get(kind, &failed).await.is_err(), "{kind} was not discarded");
+    }
     let third = next_twin(&stage, &[FIRST, &second]).await?;
     stage.complete([FIRST, &second, &third]).await?;
     for name in [FIRST, &second, &third] {
