@@ -55,25 +55,28 @@ impl Ledger {
         }
         // kubeadm is told to leave this one alone, and only --skip-phases on its command line overrules that.
         let path = format!("{CONFIG_MAPS}{KUBELET_CONFIG}");
-        if let Some((open, current)) = runs.last_mut().filter(|run| run.after.is_none()).zip(now.get(&path))
-            && open.before.get(&path) != Some(current)
-            && !kubeadm_wrote_kubelet_config(&objects.api_servers).await
-        {
-            open.before.insert(path, current.clone());
+        let differs = |run: &KubeadmRun| run.after.is_none() && run.before.get(&path) != now.get(&path);
+        if runs.iter().any(differs) && !kubeadm_wrote_kubelet_config(&objects.api_servers).await {
+            let current = now.get_key_value(&path).map(|(path, object)| (path.clone(), object.clone()));
+            runs.iter_mut()
+                .filter(|run| run.after.is_none())
+                .for_each(|run| run.before.extend(current.clone()));
         }
         Ok(Self { original, runs, now })
     }
 
     /// The runs, once the last has ended.
     pub fn ended(mut self) -> Vec<KubeadmRun> {
-        self.runs.iter_mut().filter(|run| run.after.is_none()).for_each(|run| run.end(self.now.clone()));
+        if let Some(last) = self.runs.last_mut().filter(|run| run.after.is_none()) {
+            last.end(self.now);
+        }
         self.runs
     }
 
-    /// The runs, with one that is about to begin.
-    pub fn with_another_run(self) -> Vec<KubeadmRun> {
-        let next = KubeadmRun { before: self.now.clone(), after: None };
-        self.ended().into_iter().chain([next]).collect()
+    /// The runs, with one that is about to begin. One whose end an earlier release did not note stays open.
+    pub fn with_another_run(mut self) -> Vec<KubeadmRun> {
+        self.runs.push(KubeadmRun { before: self.now, after: None });
+        self.runs
     }
 
     pub fn undo(self) -> Undo {

@@ -11,20 +11,26 @@ use super::reach::Reach;
 use super::{advice, endings, pending_abort, places};
 use crate::etcd::Cluster;
 use crate::handoff::cluster::admission;
+use crate::handoff::cluster::store::{self, Seen};
 use crate::handoff::engine::{self, Run};
+use crate::handoff::model::annex::ClosedAdmission;
 use crate::handoff::model::facts::Command;
 use crate::handoff::model::group::Wishes;
 use crate::handoff::model::observation::Intent;
-use crate::handoff::model::record::{AttemptId, Phase, Record};
+use crate::handoff::model::reason::Check;
+use crate::handoff::model::record::{self, AttemptId, Phase, Record};
 use crate::handoff::model::state::{Memory, State};
 use crate::handoff::model::step::Ending;
 use crate::handoff::plan::opening::{self, Aborting};
 use crate::kubeadm::{block, init_config};
 use crate::node::lock::{self, Lock};
+use crate::refusal::Refused;
 use crate::report::{Outcome, Report};
 
 /// The guardian holds the lock for moments, and a `postkubeadm` that waits holds it for minutes.
 const BRIEF_LOCK: Duration = Duration::from_secs(3);
+const HAS_LEFT: &str =
+    "this machine has left its handoff; if that goes on without it, abort it from another node";
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
@@ -71,13 +77,36 @@ pub(crate) async fn run(
         None => abort.on_another_machine().await,
     };
     match outcome {
-        Ok(outcome) if abort.options.reopen => abort.reopen(outcome).await,
+        // After an aborted second handoff, the first one's complete record is back.
+        outcome if abort.options.reopen && outcome.as_ref().err().is_none_or(is_too_late) => {
+            if abort.reopen().await? { Ok(Outcome::Done) } else { outcome }
+        }
         Err(error) if !abort.options.dry_run => {
             pending_abort::leave(&error, attempt, &abort.options.reach, report).await;
             Err(error)
         }
         outcome => outcome,
     }
+}
+
+fn is_too_late(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<Refused>().is_some_and(|all| all.0.iter().all(|it| it.is(Check::TooLateToAbort)))
+}
+
+/// The end of a whole abort. One that had begun by itself has left admission open, which the operator's must not.
+async fn conclude(before: Option<Before>, run: &mut Run<'_>, advice: &str) -> Result<()> {
+    let facts = run.observe().await?;
+    if let Some((before, shared)) = before.as_ref().zip(facts.shared())
+        && facts.annex.closed_admission.is_none()
+        && facts.record().is_none_or(|record| record.phase == Phase::Complete)
+    {
+        let (etcd, closed) =
+            (run.site.cluster.member(shared.view.source)?, ClosedAdmission::by_abort_of(&before.record));
+        admission::close(&etcd, Seen::of(&facts).record, &closed).await?;
+        run.observe().await?;
+    }
+    abort_summary::show(before, run, advice).await;
+    Ok(())
 }
 
 async fn current_record(state: &State, report: &Report) -> Option<Record> {
@@ -96,7 +125,12 @@ impl<'a> Abort<'a> {
     /// `None` if it is the machine of a handoff to one, which is an abort like any other.
     async fn one_machine(&self, machine: &str, mut memory: Option<Memory>) -> Result<Option<Outcome>> {
         let mut cluster = self.options.reach.cluster(memory.as_mut())?;
-        cluster.view().await?;
+        let source = cluster.view().await?.source;
+        // Without a quorum too, so that such an abort is remembered.
+        let record = store::last_known_record(&cluster.member(source)?).await.ok().flatten();
+        if record.is_some_and(|record| record.format == record::FORMAT && record.new_node.goes_by(machine)) {
+            return Ok(None);
+        }
         let mut run = Run::new(self.report, Command::Abort, cluster, None)?;
         let facts = run.first_look().await?;
         let Some(leaver) = opening::leaver(machine, facts.record(), &facts.annex)? else { return Ok(None) };
@@ -135,19 +169,15 @@ impl<'a> Abort<'a> {
         let advice = format!("Delete {machines}, or run prekubeadm again.");
         match (opening::aborting(state.attempt, state.intent, current.as_ref())?, recorded) {
             (Aborting::AlreadyDone, Some((before, mut run))) => {
-                run.observe().await?;
-                abort_summary::show(before, &run, &advice).await;
-                Ok(Outcome::Done)
+                conclude(before, &mut run, &advice).await.map(|()| Outcome::Done)
             }
             (Aborting::AlreadyDone, None) => {
-                tracing::info!(
-                    "nothing to do: {}",
-                    match memory.seat {
-                        Some(_) =>
-                            "this machine has left its handoff; if that goes on without it, abort it from another node",
-                        None => "this machine's handoff has been aborted already",
-                    }
-                );
+                let state = if memory.seat.is_some() {
+                    HAS_LEFT
+                } else {
+                    "this machine's handoff has been aborted already"
+                };
+                tracing::info!("nothing to do: {state}");
                 Ok(Outcome::NothingToDo)
             }
             (Aborting::AsLegacyNode, _) => self.as_legacy_node(engine::cluster_of(state, None)?).await,
@@ -170,7 +200,7 @@ impl<'a> Abort<'a> {
         let cluster = self.options.reach.cluster(Some(memory))?;
         let mut run = Run::to_record_an_abort(self.report, cluster, memory.state.attempt, memory.seat)?;
         run.orders.wishes = self.options.wishes(&self.extras);
-        run.observe().await?;
+        run.look_with_a_quorum().await?;
         let before = Before::note(&run).await;
         run.until_ended().await?;
         let is_whole = run.phase().is_none_or(|phase| phase == Phase::Aborting);
@@ -214,7 +244,7 @@ impl<'a> Abort<'a> {
         if self.options.dry_run {
             return engine::rehearse(run).await.map(|()| Outcome::Done);
         }
-        run.observe().await?;
+        run.look_with_a_quorum().await?;
         let before = Before::note(run).await;
         let leaver = run.orders.leaver.and_then(|claim| Some(run.group()?.place(claim)?.node.name.clone()));
         if run.until_ended().await.inspect_err(|_| advice::on_membership(run))? != Ending::Aborted {
@@ -231,18 +261,20 @@ impl<'a> Abort<'a> {
                 ));
                 endings::set_places(run, self.report);
             }
-            None => abort_summary::show(before, run, advice).await,
+            None => conclude(before, run, advice).await?,
         }
         Ok(Outcome::Done)
     }
 
-    async fn reopen(&self, outcome: Outcome) -> Result<Outcome> {
+    /// Gives whether an abort had closed admission.
+    async fn reopen(&self) -> Result<bool> {
         let mut cluster = self.options.reach.cluster(Memory::load()?.as_mut())?;
         let source = cluster.view().await?.source;
-        if !admission::open_if(&cluster.member(source)?, |closed| closed.aborted_attempt.is_some()).await? {
-            return Ok(outcome);
+        let was_closed =
+            admission::open_if(&cluster.member(source)?, |it| it.aborted_attempt.is_some()).await?;
+        if was_closed {
+            self.report.say("Reopened: any machine may begin a handoff now.");
         }
-        self.report.say("Reopened: any machine may begin a handoff now.");
-        Ok(Outcome::Done)
+        Ok(was_closed)
     }
 }

@@ -21,7 +21,7 @@ const POLL_EVERY: Duration = Duration::from_millis(100);
 
 /// What the abort is about to delete, and the summary needs. Another machine may do the work.
 pub struct Before {
-    record: Record,
+    pub record: Record,
     has_found: bool,
     undo: Option<Undo>,
 }

@@ -145,7 +145,7 @@ impl<'a> Executor<'a, '_> {
             Step::DeleteRecord => {
                 self.leave_word_of_the_abort().await?;
                 let earlier = details::record_after_abort(self.record()?, self.facts.annex.found.as_ref());
-                let closed = details::admission_after_abort(self.record()?, self.orders.command);
+                let closed = details::admission_after_abort(self.record()?);
                 store::end(&self.etcd()?, Seen::of(self.facts), earlier, closed.as_ref()).await?
             }
             Step::Tidy(intent) => self.tidy(*intent)?,

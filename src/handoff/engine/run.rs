@@ -28,6 +28,7 @@ use crate::report::Report;
 use crate::{crash_point, random, text, transient};
 
 const LAST_ENTRY_TIMEOUT: Duration = Duration::from_secs(2);
+const QUORUM: Delay = Delay::Machine(Wait::Quorum);
 const RETRY: Delay = Delay::Machine(Wait::Retry);
 const SETTLING: Delay = Delay::Machine(Wait::EtcdSettling);
 
@@ -183,6 +184,16 @@ impl<'a> Run<'a> {
             self.site.report.set("phase", self.phase());
         }
         Ok(facts)
+    }
+
+    /// For a command that must see the cluster before its first step. At the deadline, the planner refuses next.
+    pub async fn look_with_a_quorum(&mut self) -> Result<()> {
+        while !self.progress.expired.contains_key(&QUORUM) {
+            let began = Instant::now();
+            let Err(cause) = self.observe().await?.observation.etcd else { break };
+            self.pause(QUORUM, &cause, began).await?;
+        }
+        Ok(())
     }
 
     /// For a command that must read the record before it can give its orders.

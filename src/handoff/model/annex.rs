@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::group::{ClaimId, Driver, FailedMachine, FullRecord, Group, Seat};
 use super::history::Entry;
 use super::kubeadm_run::KubeadmRun;
-use super::record::{AttemptId, Retirer};
+use super::record::{AttemptId, FORMAT, Record, Retirer};
 use crate::etcd::MemberId;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -107,4 +107,10 @@ pub struct ClosedAdmission {
     pub machine: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub aborted_attempt: Option<AttemptId>,
+}
+
+impl ClosedAdmission {
+    pub fn by_abort_of(record: &Record) -> Self {
+        Self { format: FORMAT, machine: record.new_node.name.clone(), aborted_attempt: Some(record.attempt) }
+    }
 }

@@ -24,7 +24,6 @@ pub struct Replaced {
     /// The object, and the way to the field in it.
     pub field: Vec<String>,
     pub value: Value,
-    pub restored: Value,
     /// If not, kubeadm may have written it.
     pub is_an_edit: bool,
 }
@@ -43,7 +42,8 @@ impl KubeadmRun {
         let undone = now.iter().map(|(path, now)| {
             let before = self.before.get(path).unwrap_or(&Value::Null);
             let after = self.after.as_ref().map(|after| after.get(path).unwrap_or(&Value::Null));
-            let undone = Field { before, after, now }.undo(std::slice::from_ref(path), replaced);
+            let undone =
+                Field { before, after, now, is_converted: false }.undo(std::slice::from_ref(path), replaced);
             // Part of an object that kubeadm created would be no object.
             let is_created = before.is_null() && after.is_none_or(|after| !after.is_null());
             (path.clone(), if is_created { Value::Null } else { undone })
@@ -58,11 +58,14 @@ struct Field<'a> {
     before: &'a Value,
     after: Option<&'a Value>,
     now: &'a Value,
+    /// kubeadm has rewritten its document in another version, so an added field may not fit the old one.
+    is_converted: bool,
 }
 
 impl Field<'_> {
     fn undo(self, field: &[String], replaced: &mut Vec<Replaced>) -> Value {
-        if self.after == Some(self.before) || self.now == self.before {
+        let is_scalar = !(self.before.is_null() || self.before.is_object() || self.before.is_array());
+        if self.now == self.before || (self.after == Some(self.before) && (is_scalar || !self.is_converted)) {
             return self.now.clone();
         }
         if self.after == Some(self.now) {
@@ -70,11 +73,9 @@ impl Field<'_> {
         }
         self.undo_in_yaml(field, replaced).or_else(|| self.undo_each_entry(field, replaced)).unwrap_or_else(
             || {
-                let (value, restored) = (self.now.clone(), self.before.clone());
                 replaced.push(Replaced {
                     field: field.to_vec(),
-                    value,
-                    restored,
+                    value: self.now.clone(),
                     is_an_edit: self.after.is_some(),
                 });
                 self.before.clone()
@@ -92,8 +93,10 @@ impl Field<'_> {
     fn undo_in_yaml(self, field: &[String], replaced: &mut Vec<Replaced>) -> Option<Value> {
         let (before, after, mut now) =
             self.read(|text| yaml::parse_mapping(text.as_str()?.as_bytes()).ok())?;
-        let after = after.as_ref().map(|after| &after.value);
-        let undone = Field { before: &before.value, after, now: &now.value }.undo(field, replaced);
+        let (after, is_converted) =
+            (after.as_ref().map(|after| &after.value), before.value["apiVersion"] != now.value["apiVersion"]);
+        let undone =
+            Field { before: &before.value, after, now: &now.value, is_converted }.undo(field, replaced);
         Some(match undone {
             undone if undone == before.value => self.before.clone(),
             undone if undone == now.value => self.now.clone(),
@@ -104,14 +107,21 @@ impl Field<'_> {
         })
     }
 
+    /// `None` if a mixture of the old and the new entries could be invalid.
     fn undo_each_entry(self, field: &[String], replaced: &mut Vec<Replaced>) -> Option<Value> {
-        let (before, after, now) = self.read(entries)?;
+        let can_mix = match (self.before, self.now) {
+            (Value::Object(_), Value::Object(_)) | (Value::Array(_), Value::Array(_)) => true,
+            // One side has added or deleted all of it. Part of a named entry is no entry.
+            (Value::Null, other) | (other, Value::Null) => other["name"].is_null(),
+            _ => false,
+        };
+        let (before, after, now) = self.read(entries).filter(|_| can_mix)?;
         let mut undone = Map::new();
         for key in now.keys().chain(before.keys().filter(|key| !now.contains_key(*key))) {
             let [before, now] = [&before, &now].map(|entries| entries.get(key).unwrap_or(&Value::Null));
             let after = after.as_ref().map(|entries| entries.get(key).unwrap_or(&Value::Null));
-            let value =
-                Field { before, after, now }.undo(&[field, std::slice::from_ref(key)].concat(), replaced);
+            let value = Field { before, after, now, ..self }
+                .undo(&[field, std::slice::from_ref(key)].concat(), replaced);
             undone.extend((!value.is_null()).then(|| (key.clone(), value)));
         }
         Some(match undone {
@@ -139,10 +149,9 @@ fn entries(value: &Value) -> Option<Map<String, Value>> {
 
 impl fmt::Display for Replaced {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let show = |value: &Value| if value.is_null() { "unset".into() } else { value.to_string() };
         let (object, field) = self.field.split_first().ok_or(fmt::Error)?;
-        let (value, restored) = (show(&self.value), show(&self.restored));
-        write!(f, "In {object}, {} was {value}, and is {restored} again.", field.join("."))
+        let value = if self.value.is_null() { "unset".into() } else { self.value.to_string() };
+        write!(f, "In {object}, {} was {value}, and is as before the handoff again.", field.join("."))
     }
 }
 
@@ -187,8 +196,40 @@ mod tests {
         assert_eq!(document["flags"][0]["value"], "1h");
         assert_eq!(
             replaced,
-            [r#"In configmaps/c, data.config.flags.ttl.value was "3h", and is "1h" again."#]
+            [r#"In configmaps/c, data.config.flags.ttl.value was "3h", and is as before the handoff again."#]
         );
+    }
+
+    #[test]
+    fn a_named_entry_comes_back_or_goes_whole() {
+        let before = "{flags: [{name: ttl, value: 1h}]}";
+        let after = "{flags: [{name: ttl, value: 2h}], volumes: [{name: v, path: /v}]}";
+        let now = "{flags: [{name: mine, value: x}], volumes: [{name: v, path: /v, readOnly: true}]}";
+        let (document, replaced) = undone(before, Some(after), now);
+        assert_eq!(
+            document,
+            json!({"flags": [{"name": "mine", "value": "x"}, {"name": "ttl", "value": "1h"}]})
+        );
+        assert!(
+            replaced[0].contains("flags.ttl was unset") && replaced[1].contains("readOnly"),
+            "{replaced:?}"
+        );
+    }
+
+    #[test]
+    fn an_edit_in_a_newer_versions_form_does_not_get_into_the_older() {
+        let before = "{apiVersion: v3, cluster: a, api: {flags: {ttl: 1h}}, scheduler: {}}";
+        let after = "{apiVersion: v4, cluster: a, api: {flags: [{name: ttl, value: 1h}]}, scheduler: {}}";
+        let mine = "{name: mine, value: x}";
+        let now = format!(
+            "{{apiVersion: v4, cluster: b, api: {{flags: [{{name: ttl, value: 1h}}, {mine}]}}, scheduler: {{flags: [{mine}]}}}}"
+        );
+        let (document, replaced) = undone(before, Some(after), &now);
+        assert_eq!(
+            document,
+            json!({"apiVersion": "v3", "cluster": "b", "api": {"flags": {"ttl": "1h"}}, "scheduler": {}})
+        );
+        assert_eq!(replaced.iter().filter(|it| it.contains("mine")).count(), 2);
     }
 
     #[test]
@@ -198,7 +239,7 @@ mod tests {
 
     #[test]
     fn without_the_end_of_the_run_every_change_is_undone_and_named() {
-        let named = "In configmaps/c, data.config.b was 2, and is unset again.";
+        let named = "In configmaps/c, data.config.b was 2, and is as before the handoff again.";
         assert_eq!(undone("a: 1", None, "{a: 1, b: 2}"), (json!({"a": 1}), vec![named.into()]));
     }
 

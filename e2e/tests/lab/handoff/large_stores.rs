@@ -100,10 +100,10 @@ async fn a_handoff_proves_its_data_between_the_api_servers_compactions() -> Resu
     let proven = post.json()["verifiedRevision"].as_i64().context("no revision is named")?;
     assert!((before..=etcd.current_revision().await?).contains(&proven), "{post}");
     assert_eq!(first.handoff(&["status"]).await?.json()["verifiedRevision"], proven);
-    assert!(
-        etcd.range("key", GetOptions::new().with_revision(before - 1)).await.is_err(),
-        "nothing was compacted"
-    );
+    // A compaction is to the revision of one interval earlier, and a quick proof ends before that is `before`.
+    let is_compacted =
+        async || Ok(etcd.range("key", GetOptions::new().with_revision(before - 1)).await.is_err());
+    wait::until_true("a compaction", is_compacted).await?;
     assert_eq!(hashes_computed(&[legacy.etcd.clone(), vec![first.machine.clone()]].concat()).await?, 0);
     writer.stop().map(drop)
 }

@@ -39,6 +39,7 @@ async fn a_control_plane_at_a_legacy_address_keeps_its_etcd_until_a_second_hando
     let status = heir.handoff(&["status"]).await?.ok()?.json();
     assert_eq!((&status["phase"], &status["newNode"]["name"]), (&"complete".into(), &"capi-1".into()));
 
+    assert_says(&heir.sh("etcd-handoff abort --reopen").await?, &["Reopened"]);
     Bootstrap::run(&next, AGAIN, &[]).await?;
     assert_eq!(legacy.member_names(&next).await?, ["next-1"]);
     for machine in [&heir, &first] {

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use crate::etcd::{MemberId, MemberView, View};
 use crate::handoff::model::annex::{ClosedAdmission, Found};
-use crate::handoff::model::facts::{Command, Progress};
+use crate::handoff::model::facts::Progress;
 use crate::handoff::model::group::{FORMAT, FailedMachine, FullRecord, Group, Place};
 use crate::handoff::model::observation::Shared;
-use crate::handoff::model::record::{self, Legacy, NewNode, Phase, Record};
+use crate::handoff::model::record::{Legacy, NewNode, Phase, Record};
 use crate::handoff::model::result::{FullResult, HandoffResult, NewMember, SnapshotCopy};
 use crate::handoff::plan::machine::ABORT_WAS_ASKED;
 
@@ -74,10 +74,8 @@ fn was_asked_for(reason: &str) -> bool {
 }
 
 /// An operator's abort keeps out the machines that are still booting. After one that nobody asked for, the next may try.
-pub fn admission_after_abort(record: &Record, command: Command) -> Option<ClosedAdmission> {
-    let is_asked_for = command == Command::Abort || record.abort_reason.as_deref().is_some_and(was_asked_for);
-    let (machine, aborted_attempt) = (record.new_node.name.clone(), Some(record.attempt));
-    is_asked_for.then_some(ClosedAdmission { format: record::FORMAT, machine, aborted_attempt })
+pub fn admission_after_abort(record: &Record) -> Option<ClosedAdmission> {
+    record.abort_reason.as_deref().is_some_and(was_asked_for).then(|| ClosedAdmission::by_abort_of(record))
 }
 
 /// `None` if the operator asked for the abort.

@@ -200,7 +200,7 @@ impl Effects<'_> {
             Step::DeleteRecord => {
                 let (record, _) = seen.record.as_ref().expect("it was seen");
                 self.swap(details::record_after_abort(record, self.world.annex.found.as_ref()).cloned())?;
-                if let Some(closed) = details::admission_after_abort(record, self.orders.command) {
+                if let Some(closed) = details::admission_after_abort(record) {
                     self.world.annex.closed_admission = Some((closed, self.world.etcd.committed as i64));
                 }
             }
