@@ -11,9 +11,8 @@ use crate::text;
 
 /// Stands for the five characters that Cluster API draws.
 const RANDOM: &str = "#####";
-/// What the providers' templates and a ClusterClass put after the Cluster's name.
-const USUAL_ENDS: [&str; 8] =
-    ["", "-control-plane", "-controlplane", "-cp", "-kcp", "-mt-0", "-#####", "-control-plane-#####"];
+/// What the providers' templates put after the Cluster's name.
+const USUAL_ENDS: [&str; 6] = ["", "-control-plane", "-controlplane", "-cp", "-kcp", "-mt-0"];
 
 /// Each name that an object may have, with `#` for a random character.
 #[derive(Debug, Clone)]
@@ -110,11 +109,11 @@ mod tests {
     #[test]
     fn the_usual_names_leave_out_a_cluster_whose_name_begins_alike() {
         let Names { machines, control_plane, .. } = Names::usual(&prod());
-        for name in ["prod-x7x7x", "prod-control-plane-x7x7x", "prod-b2b2b-x7x7x"] {
+        for name in ["prod-x7x7x", "prod-control-plane-x7x7x"] {
             assert!(matches(&machines, name), "{name}");
         }
         for name in
-            ["prod-proxy", "prod-eu-ca", "prod-eu-control-plane-x7x7x", "preprod-x7x7x", "prod-md-0-x7x7x"]
+            ["prod-proxy", "prod-eu-ca", "prod-eu-control-plane-x7x7x", "preprod-x7x7x", "prod-pgsql-x7x7x"]
         {
             assert!(!matches(&machines, name) && !matches(&control_plane, name), "{name}");
         }

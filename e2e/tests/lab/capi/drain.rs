@@ -232,6 +232,25 @@ async fn no_drain_strands_a_pod_unless_that_is_waived() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_successor_that_tolerates_the_cordon_is_not_evicted_for_ever() -> Result<()> {
+    let (moved, tolerant) = (Moved::new().await?, json!({"tolerations": [{"operator": "Exists"}]}));
+    moved.run("operator", "old", "Runner", tolerant.clone()).await?;
+    let mut waiting = moved.start_waiting()?;
+    wait::until_true("the eviction", async || Ok(moved.touched().await? == ["old", "operator"])).await?;
+
+    let first = moved.api().get(&pods().named("operator")).await?.unwrap_or_default();
+    let metadata = json!({"name": "successor", "ownerReferences": first["metadata"]["ownerReferences"]});
+    let spec = json!({"containers": first["spec"]["containers"], "tolerations": tolerant["tolerations"]});
+    moved.api().create(&pods(), &json!({"metadata": metadata, "spec": spec})).await?;
+    let binding = json!({"metadata": {"name": "successor"}, "target": {"name": "old"}});
+    moved.api().create(&pods().named("successor").named("binding"), &binding).await?;
+    moved.remove("operator").await?;
+    wait::until_true("open-gate to end", async || Ok(!waiting.is_running())).await?;
+    assert!(!moved.has_node("old").await? && moved.touched().await?.is_empty());
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_node_stays_until_its_pods_have_ended_and_its_volumes_are_detached() -> Result<()> {
     let moved = Moved::new().await?;
     let (api, status) = (moved.api(), nodes().named("old").named("status"));

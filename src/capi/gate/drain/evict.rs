@@ -36,6 +36,12 @@ struct Start {
     owners: BTreeSet<String>,
 }
 
+impl Start {
+    fn is_successor(&self, pod: &Pod) -> bool {
+        pod.controller.as_ref().is_some_and(|uid| self.owners.contains(uid))
+    }
+}
+
 impl Drain<'_> {
     /// Gives `false` as soon as the plan no longer holds: `nodes` gives none, or a pod would be stranded.
     /// `tell` gets each obstacle that lasts.
@@ -64,10 +70,14 @@ impl Drain<'_> {
                 // A pod may have arrived meanwhile.
                 continue;
             };
-            // The successor of a pod that was given up finds no Node, or comes back to this one for ever.
+            // A successor that was given up, or that tolerates the cordon, would come back here for ever.
+            let comes_back = |pod: &Pod| {
+                is_stranded(pod)
+                    || (start.is_successor(pod) && pod.workload.unschedulable_on(&[&node]).is_none())
+            };
             pods.retain(|pod| match &pod.node {
-                Some(_) => start.pods.contains(&pod.uid) || !is_stranded(pod),
-                None => !may_strand || pod.workload.unschedulable_on(&remaining).is_none(),
+                Some(_) => pod.belongs_to_node || start.pods.contains(&pod.uid) || !comes_back(pod),
+                None => !may_strand,
             });
             let Some(obstacle) = self.obstacle(&node, &pods, start).await? else {
                 return self.delete().await.map(|()| true);
@@ -126,12 +136,11 @@ impl Drain<'_> {
         }
 
         // If the new Nodes are full, the next legacy one must keep its pods.
-        let is_successor =
-            |pod: &&&Pod| pod.controller.as_ref().is_some_and(|uid| start.owners.contains(uid));
-        let homeless: Vec<_> = unscheduled.iter().filter(is_successor).map(|pod| pod.path()).collect();
+        let homeless: Vec<_> =
+            unscheduled.iter().filter(|pod| start.is_successor(pod)).map(|pod| pod.path()).collect();
         if !homeless.is_empty() {
             return Ok(Some(format!(
-                "a Node with room for {}; add workers if there is none",
+                "a Node with room for {}; add workers if there is none, or --skip-check stranded-pod",
                 text::list(homeless)
             )));
         }
