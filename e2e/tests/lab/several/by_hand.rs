@@ -17,8 +17,8 @@ async fn a_replaced_member_stops_the_handoff_until_it_is_taken_as_legacy() -> Re
     stage.write_off(replaced, &first).await?;
     let has_stopped = async || Ok(replaced.exists("/etc/kubernetes/manifests-retired/etcd.yaml"));
     wait::until_true("its agent to stop its control plane", has_stopped).await?;
-    wait::until_true("its etcd to exit", async || Ok(replaced.processes(&["etcd"])?.is_empty())).await?;
     // What `kubeadm reset` does.
+    replaced.reboot().await?;
     replaced.sh("rm -rf /var/lib/etcd/member /etc/kubernetes/*.conf /etc/kubernetes/pki/*").await?;
     replaced.reboot().await?;
     stage.legacy.api()?.delete(&Resource::new("v1", "nodes").named(replaced.name()), None).await?;

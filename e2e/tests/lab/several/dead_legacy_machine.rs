@@ -55,7 +55,7 @@ async fn at_each_size(stage: Stage) -> Result<()> {
 
 async fn lose_and_abort(stage: &Stage, legacy: &Machine, new: &Machine) -> Result<()> {
     stage.lose(legacy).await?;
-    new.handoff(&["abort"]).await?.ok()?;
+    new.handoff(&["abort", "--reopen"]).await?.ok()?;
     stage.serves().await?;
     stage.revive(legacy).await?;
     stage.found.verify(&stage.legacy).await

@@ -24,6 +24,7 @@ async fn at_each_size(stage: Stage) -> Result<()> {
     stage.lose(&only).await?;
     stage.old().handoff(&["abort", "--machine", only.name()]).await?.ok()?;
     stage.found.verify(&stage.legacy).await?;
+    stage.old().handoff(&["abort", "--reopen"]).await?.ok()?;
 
     // 3+2: the machine that began the record is like any other.
     let (first, second) = (stage.join().await?, stage.join().await?);
