@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 
 use crate::refusal::{Reason, Refusal};
 
-#[derive(Debug, Clone, Copy, strum::IntoStaticStr)]
+#[derive(Debug, Clone, Copy, strum::IntoStaticStr, strum::VariantNames)]
 #[strum(serialize_all = "kebab-case")]
 pub enum FormatReason {
     NewerFormat,

@@ -35,7 +35,7 @@ fn advice_for(place: &str, advice: &str) -> String {
     advice.replace("--cluster NAME", &format!("--cluster {place}"))
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::IntoStaticStr)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::IntoStaticStr, strum::VariantNames)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Reason {
     NotAControlPlane,
@@ -61,7 +61,7 @@ pub enum Reason {
 impl crate::refusal::Reason for Reason {}
 
 /// Beside [`Reason`], which is public and so cannot grow.
-#[derive(Debug, Clone, Copy, strum::IntoStaticStr)]
+#[derive(Debug, Clone, Copy, strum::IntoStaticStr, strum::VariantNames)]
 #[strum(serialize_all = "kebab-case")]
 pub(crate) enum TemplateReason {
     TooFewReplicas,

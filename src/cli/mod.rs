@@ -1,6 +1,8 @@
 //! The command line: parses arguments, runs one command, and reports how it ended.
 
 mod capi;
+#[cfg(test)]
+pub mod golden;
 mod handoff;
 mod manual;
 mod repair;

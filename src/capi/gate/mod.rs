@@ -8,7 +8,7 @@
 pub(super) mod adopted;
 mod attendant;
 mod chronicle;
-pub(super) mod drain;
+pub(crate) mod drain;
 mod execute;
 mod give_up;
 pub(super) mod job_rights;
@@ -20,7 +20,7 @@ mod options;
 pub(super) mod patience;
 pub(super) mod placeholder;
 pub(super) mod plan;
-mod refusals;
+pub(crate) mod refusals;
 mod release;
 mod rounds;
 pub(super) mod sight;

@@ -21,7 +21,7 @@ const REACH_THE_ENDPOINT: &str =
     "run this where the control-plane endpoint can be reached, and check that it has a backend";
 
 /// Beside [`Reason`], which is public and so cannot grow.
-#[derive(Debug, Clone, Copy, strum::IntoStaticStr)]
+#[derive(Debug, Clone, Copy, strum::IntoStaticStr, strum::VariantNames)]
 #[strum(serialize_all = "kebab-case")]
 pub enum GateReason {
     GateMissing,

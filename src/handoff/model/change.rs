@@ -7,7 +7,7 @@ use super::record::{Phase, Record};
 use crate::etcd::MemberId;
 use crate::text;
 
-#[derive(Debug, Clone, PartialEq, Eq, strum::IntoStaticStr)]
+#[derive(Debug, Clone, PartialEq, Eq, strum::IntoStaticStr, strum::VariantNames)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Change {
     ClaimPlace(Box<Place>),

@@ -122,7 +122,7 @@ pub enum NodeQuestion {
     TurnStands,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::IntoStaticStr)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::IntoStaticStr, strum::VariantNames)]
 #[strum(serialize_all = "kebab-case")]
 pub enum NodeAction {
     /// Wait until no other node is retiring by hand, and keep the others waiting.

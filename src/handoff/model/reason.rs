@@ -23,6 +23,7 @@ use crate::text;
     strum::IntoStaticStr,
     strum::EnumString,
     strum::VariantArray,
+    strum::VariantNames,
 )]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
@@ -116,6 +117,7 @@ impl Check {
     strum::IntoStaticStr,
     strum::EnumString,
     strum::VariantArray,
+    strum::VariantNames,
 )]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
@@ -138,6 +140,7 @@ impl Reason for ClusterCheck {}
     strum::IntoStaticStr,
     strum::EnumString,
     strum::VariantArray,
+    strum::VariantNames,
 )]
 #[strum(serialize_all = "kebab-case")]
 pub enum FitCheck {
@@ -155,7 +158,9 @@ pub enum FitCheck {
 impl Reason for FitCheck {}
 
 /// The checks that only warn.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::IntoStaticStr, strum::VariantArray)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, strum::IntoStaticStr, strum::VariantArray, strum::VariantNames,
+)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Topic {
     AddOns,
@@ -172,7 +177,7 @@ pub enum Topic {
 impl Reason for Topic {}
 
 /// The refusals of a command that was asked for from elsewhere.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::IntoStaticStr)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::IntoStaticStr, strum::VariantNames)]
 #[strum(serialize_all = "kebab-case")]
 pub enum RequestCheck {
     OtherAttempt,
@@ -182,7 +187,7 @@ pub enum RequestCheck {
 impl Reason for RequestCheck {}
 
 /// The refusals of a handoff to several machines. None can be skipped.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::IntoStaticStr, strum::EnumString)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::IntoStaticStr, strum::EnumString, strum::VariantNames)]
 #[strum(serialize_all = "kebab-case")]
 pub enum GroupCheck {
     MemberCount,

@@ -3,7 +3,7 @@
 use crate::refusal::Reason;
 
 /// Those that `--skip-check` does not offer would lose data whatever the operator knows.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::IntoStaticStr, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::IntoStaticStr, clap::ValueEnum, strum::VariantNames)]
 #[strum(serialize_all = "kebab-case")]
 pub enum PrefixReason {
     ApiServerRunning,

@@ -2,7 +2,7 @@
 
 use crate::refusal::Reason;
 
-#[derive(Debug, Clone, Copy, strum::IntoStaticStr, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, strum::IntoStaticStr, clap::ValueEnum, strum::VariantNames)]
 #[strum(serialize_all = "kebab-case")]
 pub enum StorageReason {
     KeyUnproven,

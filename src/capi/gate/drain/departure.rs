@@ -10,7 +10,7 @@ use crate::capi::stranded::Cause;
 use crate::refusal::Refusal;
 use crate::text;
 
-#[derive(Debug, Clone, Copy, strum::IntoStaticStr)]
+#[derive(Debug, Clone, Copy, strum::IntoStaticStr, strum::VariantNames)]
 #[strum(serialize_all = "kebab-case")]
 pub enum DrainCheck {
     StrandedPod,

@@ -8,7 +8,7 @@ use crate::repair::member::journal::Journal;
 use crate::text;
 use crate::version::Version;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::IntoStaticStr, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::IntoStaticStr, clap::ValueEnum, strum::VariantNames)]
 #[strum(serialize_all = "kebab-case")]
 pub enum ReplaceReason {
     Alarm,
