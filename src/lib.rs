@@ -1,38 +1,18 @@
 //! Moves a running kubeadm cluster into Cluster API by etcd membership, and repairs it around the move.
 //!
-//! The interface to build on is the command line, its JSON output and the stored formats, which
-//! `docs/reference.md` describes. The items that this library exports keep compiling, but are frozen:
-//! whatever is new stays private to the crate.
+//! Build on the command line, its JSON output and the stored formats, which `docs/reference.md` describes.
 
-pub mod capi;
+mod capi;
 mod check;
 pub mod cli;
-mod clock;
-mod compat;
-pub mod crash_point;
-pub mod etcd;
-pub mod files;
-pub mod handoff;
-pub mod kube;
-pub mod kubeadm;
-pub mod logging;
-mod markdown;
-pub mod network;
+mod handoff;
 mod node;
-mod output_flags;
-pub mod pki;
-mod process;
-pub mod progress;
-mod random;
-pub mod refusal;
+mod output;
 mod repair;
-pub mod report;
-mod rule;
-pub mod stored_format;
-pub mod text;
-mod transient;
-pub mod version;
 mod virtual_ip;
-pub mod yaml;
 
-pub use compat::root::*;
+use clients::{
+    clock, crash_point, etcd, files, kube, kubeadm, network, pki, process, progress, random, transient, yaml,
+};
+use output::{logging, markdown, report};
+use planner::{refusal, rule, stored_format, text, version};

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use etcd_handoff::handoff::reason::Check;
+use planner::handoff::model::reason::Check;
 use serde_json::Value;
 use strum::VariantArray;
 
@@ -38,7 +38,7 @@ fn prekubeadm_leaves_a_join_config_alone_even_after_a_usage_error() {
 fn a_usage_error_blocks_an_init_config_but_help_and_a_dry_run_do_not() {
     let file = config("kind: InitConfiguration\n");
     let flag = format!("--config={}", file.path().display());
-    let is_blocked = || etcd_handoff::kubeadm::block::is_set(file.path());
+    let is_blocked = || clients::kubeadm::block::is_set(file.path());
     assert_eq!(run(&["prekubeadm", &flag, "--help"]).0, 0);
     assert_eq!(run(&["prekubeadm", &flag, "--dry-run", "--typo"]).0, 2);
     assert!(!is_blocked());

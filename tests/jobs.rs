@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use etcd_handoff::kube::items;
-use etcd_handoff::{files, yaml};
+use clients::kube::items;
+use clients::{files, yaml};
 
 /// Anyone may register the image's name, and these pods hold etcd's keys.
 #[test]

@@ -2,9 +2,9 @@
 
 use std::process::Command;
 
-use etcd_handoff::files::MAX_INPUT_BYTES;
-use etcd_handoff::kubeadm::init_config::InitConfig;
-use etcd_handoff::yaml::MAX_NODES;
+use clients::files::MAX_INPUT_BYTES;
+use clients::kubeadm::init_config::InitConfig;
+use clients::yaml::MAX_NODES;
 
 const LIMIT_BYTES: usize = 100_000_000;
 /// Makes the test parse only this file, and print its error.

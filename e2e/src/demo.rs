@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use etcd_handoff::text;
+use planner::text;
 
 use crate::bench::seconds;
 use crate::cluster::{Layout, Legacy, Settings};

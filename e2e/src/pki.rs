@@ -49,7 +49,7 @@ impl Pair {
             ["crt", "key"].map(|extension| directory.join(format!("{name}.{extension}")));
         fs::create_dir_all(directory)?;
         fs::write(&certificate, &self.certificate)?;
-        etcd_handoff::files::write_atomically(&key, &self.key, 0o600)?;
+        clients::files::write_atomically(&key, &self.key, 0o600)?;
         Ok(PairFiles { certificate, key })
     }
 }

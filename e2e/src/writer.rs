@@ -7,9 +7,9 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use clients::etcd::{Connection, Credentials, Endpoint};
+use clients::kube::{Access, Client, Resource, name_of};
 use etcd_client::{GetOptions, Txn, TxnOp};
-use etcd_handoff::etcd::{Connection, Credentials, Endpoint};
-use etcd_handoff::kube::{Access, Client, Resource, name_of};
 use serde_json::json;
 
 /// The pause between one write's answer and the next write.

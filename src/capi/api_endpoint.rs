@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::is_dns_label;
-use crate::network;
 
 pub const DEFAULT_PORT: u16 = 6443;
 pub const FIELD: &str = "/spec/controlPlaneEndpoint";
@@ -32,7 +31,7 @@ impl FromStr for ApiEndpoint {
 
     fn from_str(text: &str) -> Result<Self> {
         let mistake = || format!("{text:?} is not HOST or HOST:PORT");
-        let (written, port) = network::split_port(text).with_context(mistake)?;
+        let (written, port) = planner::etcd::endpoint::split_port(text).with_context(mistake)?;
         let has_empty_port = port.is_none() && written != text;
         let host = written.trim_matches(['[', ']']).to_lowercase();
         let is_host = host.parse::<IpAddr>().is_ok() || host.split('.').all(is_dns_label);

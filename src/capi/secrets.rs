@@ -31,15 +31,7 @@ pub struct Options {
 /// `tls.crt` and `tls.key`.
 type Pair = [Vec<u8>; 2];
 
-pub fn run(options: &Options, report: &Report) -> Result<Outcome> {
-    run_with_download(options, None, report)
-}
-
-pub(crate) fn run_with_download(
-    options: &Options,
-    download: Option<&Download>,
-    report: &Report,
-) -> Result<Outcome> {
+pub(crate) fn run(options: &Options, download: Option<&Download>, report: &Report) -> Result<Outcome> {
     let node = ControlPlane::on_this_node()?;
     let name = &options.name;
     // First, so that no partial `kubectl create` leaves the CAs there without it.

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::capi::TemplateReason;
 use crate::handoff::checks::Findings;
-use crate::handoff::model::reason::{Check, ClusterCheck, FitCheck, GroupCheck, Topic};
+use crate::handoff::model::reason::{Check, Topic};
 use crate::refusal::Refusal;
 
 /// What a check must have before it, to run in full.
@@ -59,14 +59,14 @@ fn all() -> Vec<(&'static str, Needs, &'static str)> {
         (Check::PeerUrl.into(), AlsoMachine, "the members' peer ports can be reached"),
         (Check::HandoffInProgress.into(), Cluster, "no other handoff is under way"),
         (Check::HandoffComplete.into(), Cluster, "the cluster has not been handed over before"),
-        (GroupCheck::MemberCount.into(), Cluster, "the new etcd tolerates as many failures"),
-        (GroupCheck::OutdatedAgent.into(), Cluster, "every armed `retire` suits this handoff"),
+        (Check::MemberCount.into(), Cluster, "the new etcd tolerates as many failures"),
+        (Check::OutdatedAgent.into(), Cluster, "every armed `retire` suits this handoff"),
         (Check::NoCluster.into(), Cluster, "etcd holds a Kubernetes cluster"),
-        (FitCheck::ManagedControlPlane.into(), Cluster, "no KubeadmControlPlane owns the control plane"),
+        (Check::ManagedControlPlane.into(), Cluster, "no KubeadmControlPlane owns the control plane"),
         (Check::LegacyApiServer.into(), AlsoMachine, "the legacy API servers are ready"),
-        (FitCheck::SecondEtcd.into(), Cluster, "all of the cluster's data is in this etcd"),
+        (Check::SecondEtcd.into(), Cluster, "all of the cluster's data is in this etcd"),
         (Topic::OtherClients.into(), Cluster, "etcd holds no other client's keys"),
-        (FitCheck::CertificateValidity.into(), AlsoMachine, "the CAs and the serving certificates are valid"),
+        (Check::CertificateValidity.into(), AlsoMachine, "the CAs and the serving certificates are valid"),
         (
             Check::SharedEndpoint.into(),
             AlsoMachine,
@@ -74,33 +74,33 @@ fn all() -> Vec<(&'static str, Needs, &'static str)> {
         ),
         (Topic::RunningSettings.into(), Cluster, "what runs is what is written, on every control plane"),
         (Topic::KubeletCertificates.into(), Cluster, "a new kubelet needs no approver"),
-        (FitCheck::MissingFile.into(), AlsoMachine, "a new kubelet and its static pods have their files"),
+        (Check::MissingFile.into(), AlsoMachine, "a new kubelet and its static pods have their files"),
         (Check::Encryption.into(), AlsoMachine, "each side can decrypt what the other writes"),
-        (FitCheck::AnonymousAuth.into(), AlsoMachine, "kubeadm's probes and joins are let in"),
+        (Check::AnonymousAuth.into(), AlsoMachine, "kubeadm's probes and joins are let in"),
         (Check::EtcdConfig.into(), Config, "kubeadm will start a member that can join"),
         (Check::EtcdVersionSkew.into(), Config, "the new etcd's version can join"),
         (Check::EtcdPatchRelease.into(), Config, "the legacy etcd is ready for that version"),
         (Check::Quota.into(), Config, "the data fits the new member's quota"),
         (Check::KubernetesVersionSkew.into(), Config, "the new Kubernetes version suits the cluster"),
         (Check::ServiceCidr.into(), Config, "the service CIDR stays"),
-        (FitCheck::PodCidr.into(), Config, "the Nodes' pod ranges stay"),
+        (Check::PodCidr.into(), Config, "the Nodes' pod ranges stay"),
         (Check::DnsDomain.into(), Config, "the DNS domain stays"),
         (Check::ServiceAccountIssuer.into(), Config, "both sides accept each other's tokens"),
         (Topic::ClientCa.into(), Config, "client certificates stay valid"),
-        (FitCheck::Hooks.into(), Template, "both hooks are there, and lead to etcd"),
+        (Check::Hooks.into(), Template, "both hooks are there, and lead to etcd"),
         (
             TemplateReason::TooFewReplicas.into(),
             Template,
             "the control plane has a replica for each new member",
         ),
         (TemplateReason::LiteralIdentity.into(), Template, "no two new machines share a name or an address"),
-        (FitCheck::EndpointHolder.into(), Template, "the endpoint has one address, and one holder"),
+        (Check::EndpointHolder.into(), Template, "the endpoint has one address, and one holder"),
         (Topic::Changes.into(), Template, "no setting changes"),
         (Topic::AddOns.into(), Template, "the template installs no add-on"),
         (Topic::ProviderNetwork.into(), Template, "the template shows no barrier to the legacy hosts"),
         (Topic::ProviderSecrets.into(), Template, "the template holds no Secret"),
         (Topic::BootstrapSize.into(), Template, "the bootstrap data fits the provider's limit"),
-        (FitCheck::KubeadmPreflight.into(), AlsoMachine, "kubeadm accepts the config and the machine"),
+        (Check::KubeadmPreflight.into(), AlsoMachine, "kubeadm accepts the config and the machine"),
         (Check::DataDirectory.into(), Machine, "the machine has no etcd data yet"),
         (Check::DiskSpace.into(), Machine, "the data and a snapshot fit on its disk"),
         (Check::MemberName.into(), Machine, "its name is valid and free"),
@@ -110,10 +110,10 @@ fn all() -> Vec<(&'static str, Needs, &'static str)> {
         (Check::EtcdCa.into(), Machine, "it and the members accept each other's certificates"),
         (Check::ClusterCa.into(), Machine, "it has the cluster's CA"),
         (Check::ServiceAccountKey.into(), Machine, "it has the cluster's service-account key"),
-        (ClusterCheck::AdmissionClosed.into(), Machine, "no Machine is being deleted for a retry"),
-        (GroupCheck::NoOpenPlace.into(), Machine, "the handoff has a place for it"),
+        (Check::AdmissionClosed.into(), Machine, "no Machine is being deleted for a retry"),
+        (Check::NoOpenPlace.into(), Machine, "the handoff has a place for it"),
         (
-            ClusterCheck::NewApiServer.into(),
+            Check::NewApiServer.into(),
             Handoff,
             "its API server reads every resource, and reaches every webhook",
         ),
@@ -188,10 +188,9 @@ mod tests {
     }
 
     #[test]
-    fn the_list_and_the_manual_have_every_later_check() {
+    fn the_list_and_the_manual_have_every_warning() {
         let manual = concat!(include_str!("../../docs/reference.md"), include_str!("../../docs/check.md"));
-        let names =
-            FitCheck::VARIANTS.iter().map(<&str>::from).chain(Topic::VARIANTS.iter().map(<&str>::from));
+        let names = Topic::VARIANTS.iter().map(<&str>::from);
         for name in names {
             assert!(all().iter().any(|(known, ..)| *known == name), "the list lacks {name}");
             assert!(manual.contains(&format!("| `{name}` |")), "the manual lacks {name}");

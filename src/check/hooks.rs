@@ -7,7 +7,7 @@ use crate::capi::template::hooks::{Installed, holds, size_if_known};
 use crate::etcd::Endpoint;
 use crate::handoff::checks::Findings;
 use crate::handoff::commands::hook::Hook;
-use crate::handoff::model::reason::FitCheck;
+use crate::handoff::model::reason::Check;
 use crate::handoff::model::size::Size;
 
 const GENERATE: &str = "let `etcd-handoff generate template --from` write the hooks";
@@ -29,31 +29,31 @@ impl Hooks {
         assumed: Option<Size>,
         findings: &mut Findings,
     ) -> Self {
-        findings.judges([FitCheck::Hooks]);
+        findings.judges([Check::Hooks]);
         let stated = size_if_known(config_spec).filter(|size| size.is_several());
         let members = stated.or(assumed).or(Some(Size::ONE));
         let mut hooks = Self { members, holds: holds(config_spec), ..Self::default() };
         if let Some(Hook::Prekubeadm(it)) =
             parsed(config_spec, "preKubeadmCommands", "prekubeadm", machines, findings)
         {
-            hooks.members = it.options.members;
-            hooks.waived = it.extras.also_waived.names_with(&it.options.waivers);
-            match Endpoint::parse_arguments(&it.options.endpoints) {
-                _ if it.options.dry_run => findings.refuse(
-                    FitCheck::Hooks,
+            hooks.members = it.members;
+            hooks.waived = it.skip.waivers().names().collect();
+            match Endpoint::parse_arguments(&it.endpoints) {
+                _ if it.dry_run => findings.refuse(
+                    Check::Hooks,
                     "prekubeadm has --dry-run, so kubeadm would found an empty cluster",
                     "remove that flag",
                 ),
                 Ok(endpoints) if !endpoints.is_empty() => hooks.endpoints = endpoints,
-                Ok(_) => findings.refuse(FitCheck::Hooks, "prekubeadm is given no etcd endpoint", GENERATE),
+                Ok(_) => findings.refuse(Check::Hooks, "prekubeadm is given no etcd endpoint", GENERATE),
                 Err(error) => {
-                    findings.refuse(FitCheck::Hooks, format!("prekubeadm would stop: {error}"), GENERATE)
+                    findings.refuse(Check::Hooks, format!("prekubeadm would stop: {error}"), GENERATE)
                 }
             }
         }
         // A template without the hook adds no member, so it may be that of the cluster's present owner.
         if !config_spec.to_string().contains("prekubeadm") {
-            hooks.waived.push(FitCheck::ManagedControlPlane.into());
+            hooks.waived.push(Check::ManagedControlPlane.into());
         }
         parsed(config_spec, "postKubeadmCommands", "postkubeadm", machines, findings);
         hooks
@@ -75,30 +75,30 @@ fn parsed(
         let mut scripts =
             machines.files.contents.values().flatten().map(|content| String::from_utf8_lossy(content));
         match config_spec[field].to_string().contains(command) || scripts.any(|script| script.contains(command)) {
-            true => findings.warn(FitCheck::Hooks, format!("{command} runs within a script, so its flags were not judged")),
+            true => findings.warn(Check::Hooks, format!("{command} runs within a script, so its flags were not judged")),
             false if command == "prekubeadm" => findings.refuse(
-                FitCheck::Hooks,
+                Check::Hooks,
                 format!("{field} does not run {command}, so kubeadm would found an empty cluster under this one's CA"),
                 GENERATE,
             ),
-            false => findings.refuse(FitCheck::Hooks, format!("{field} does not run {command}, so the handoff would not go on"), GENERATE),
+            false => findings.refuse(Check::Hooks, format!("{field} does not run {command}, so the handoff would not go on"), GENERATE),
         }
         return None;
     };
     if !hook.text.contains("|| exit") && config_spec["format"] != "ignition" && command == "prekubeadm" {
         let warning = "prekubeadm has no `|| exit 1`; should the image lack the program, kubeadm would found an empty cluster";
-        findings.warn(FitCheck::Hooks, warning);
+        findings.warn(Check::Hooks, warning);
     }
     if hook.words.iter().skip(1).any(|word| crate::text::has_placeholder(word) || word.contains('`')) {
         findings.warn(
-            FitCheck::Hooks,
+            Check::Hooks,
             format!("the machine fills in some of {command}'s arguments, so they were not judged"),
         );
         return None;
     }
     let refuse = |error: clap::Error| {
         let cause = error.to_string().lines().next().unwrap_or_default().replace("error: ", "");
-        findings.refuse(FitCheck::Hooks, format!("{command} would stop: {cause}"), GENERATE);
+        findings.refuse(Check::Hooks, format!("{command} would stop: {cause}"), GENERATE);
     };
     hook.parse().map_err(refuse).ok()
 }

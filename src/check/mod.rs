@@ -25,7 +25,7 @@ use crate::handoff::cluster::store;
 use crate::handoff::cluster::topology::Topology;
 use crate::handoff::commands::{Reach, members};
 use crate::handoff::model::annex::Annex;
-use crate::handoff::model::reason::{FitCheck, GroupCheck, Topic};
+use crate::handoff::model::reason::{Check, Topic};
 use crate::handoff::model::size::Size;
 use crate::handoff::plan::group::entry;
 use crate::kubeadm::PKI;
@@ -196,7 +196,7 @@ impl Template {
                 hooks.size()
             ))
         );
-        let is_new = |refusal: &crate::refusal::Refusal| !refusal.is(GroupCheck::MemberCount);
+        let is_new = |refusal: &crate::refusal::Refusal| !refusal.is(Check::MemberCount);
         findings
             .refusals
             .extend(twin_rules::refusals(documents.pair().1, hooks.size()).into_iter().filter(is_new));
@@ -209,7 +209,7 @@ impl Template {
                 "the template takes {path} from a Secret of `generate secrets`, which has no such file on this node"
             );
             findings.refuse(
-                FitCheck::MissingFile,
+                Check::MissingFile,
                 observed,
                 "run `generate template` again, on the node that will run `generate secrets`",
             );
@@ -240,9 +240,9 @@ fn judge_the_size(members: Option<Size>, view: &View, annex: &Annex, findings: &
     members
         .and_then(|size| size.warning(view.voters().count()))
         .into_iter()
-        .for_each(|warning| findings.warn(GroupCheck::MemberCount, warning));
+        .for_each(|warning| findings.warn(Check::MemberCount, warning));
     if view.has_quorum {
-        findings.judges([GroupCheck::OutdatedAgent]);
+        findings.judges([Check::OutdatedAgent]);
     }
     if members.is_some_and(Size::is_several) {
         findings.add(entry::require_current_agents(annex).err());
@@ -255,7 +255,7 @@ fn warn_of_keepalived(baseline: &Baseline, findings: &mut Findings) {
             "{holder} runs on this control plane, and the address must outlive it; `generate template` sets keepalived \
              up on the new machines, and `check --template` tells whether that will work"
         );
-        findings.warn(FitCheck::EndpointHolder, warning);
+        findings.warn(Check::EndpointHolder, warning);
     }
 }
 
@@ -266,6 +266,6 @@ async fn require_a_way_to_etcd(endpoints: &[Endpoint], cluster: &mut Cluster, fi
             "none of the hook's endpoints ({}) leads to etcd from another machine",
             crate::text::list(endpoints)
         );
-        findings.refuse(FitCheck::Hooks, observed, "give prekubeadm the members' client URLs");
+        findings.refuse(Check::Hooks, observed, "give prekubeadm the members' client URLs");
     }
 }

@@ -6,7 +6,7 @@ use crate::capi::review::Machines;
 use crate::capi::template::documents::Documents;
 use crate::etcd::View;
 use crate::handoff::checks::Findings;
-use crate::handoff::model::reason::{FitCheck, Topic};
+use crate::handoff::model::reason::{Check, Topic};
 use crate::kube::name_of;
 use crate::text;
 
@@ -112,7 +112,7 @@ pub fn of(
             "Repoint kubeconfigs, the legacy workers' kubelets and the ConfigMap kube-system/kube-proxy before you give up {endpoint}."
         ),
     );
-    let second = if has_warned(FitCheck::SecondEtcd.into()) { ", and the etcd for Events" } else { "" };
+    let second = if has_warned(Check::SecondEtcd.into()) { ", and the etcd for Events" } else { "" };
     let etcd = if baseline.node.etcd.is_none() {
         format!(" Stop and disable the legacy etcd{second}.")
     } else {

@@ -10,7 +10,7 @@ use clap::{Args, Subcommand};
 use crate::capi::template::{Download, EndpointChoice};
 use crate::capi::{ApiVersion, ClusterName, gate, job, parse_namespace, secrets, template};
 use crate::etcd::CredentialFlags;
-use crate::handoff::commands::choices::{AlsoWaived, Waivers};
+use crate::handoff::commands::flags::SkipChecks;
 use crate::handoff::model::size::Size;
 use crate::kube::KubeconfigFlags;
 use crate::report::{Outcome, Report, UsageError};
@@ -141,9 +141,7 @@ pub struct Template {
     #[arg(long)]
     no_hold: bool,
     #[command(flatten)]
-    waivers: Waivers,
-    #[command(flatten)]
-    also_waived: AlsoWaived,
+    skip: SkipChecks,
     #[command(flatten)]
     download: DownloadFlags,
     #[command(flatten)]
@@ -216,7 +214,7 @@ impl Command {
                 download,
             })) => {
                 let options = secrets::Options { name, namespace, etcd_ca_cert, etcd_ca_key };
-                secrets::run_with_download(&options, download.into_download().as_ref(), report)
+                secrets::run(&options, download.into_download().as_ref(), report)
             }
             Self::Generate(Generate::Template(flags)) => template::run(&flags.into_options(), report).await,
             Self::Generate(Generate::Job(Job {
@@ -259,7 +257,7 @@ impl Template {
             hold: !self.no_hold,
             class: self.class,
             provider_secrets: self.provider_secrets,
-            waived: self.also_waived.names_with(&self.waivers),
+            waived: self.skip.waivers().names().collect(),
             download: self.download.into_download(),
             credentials: self.credentials,
         }

@@ -50,11 +50,7 @@ fn the_help_of_every_command() {
 fn the_names_of_refusals() {
     let families = [
         reason::Check::VARIANTS,
-        reason::ClusterCheck::VARIANTS,
-        reason::FitCheck::VARIANTS,
         reason::Topic::VARIANTS,
-        reason::RequestCheck::VARIANTS,
-        reason::GroupCheck::VARIANTS,
         capi::Reason::VARIANTS,
         capi::TemplateReason::VARIANTS,
         capi::gate::refusals::GateReason::VARIANTS,

@@ -9,10 +9,10 @@ use clap::Subcommand;
 
 use crate::capi::seat::{self, target::Target};
 use crate::check::Request;
-use crate::handoff::commands::choices::{AlsoWaived, WithExtras};
+use crate::handoff::commands::flags::SkipChecks;
 use crate::handoff::commands::hook::Hook;
 use crate::handoff::commands::{
-    abort, check, finish, guardian, pending_abort, prekubeadm, retire, retire_agent, status,
+    Reach, abort, finish, guardian, pending_abort, prekubeadm, retire, retire_agent, status,
 };
 use crate::handoff::model::record::AttemptId;
 use crate::handoff::model::request::Order;
@@ -28,8 +28,13 @@ pub enum Command {
         after_help = "Examples:\n  etcd-handoff check\n  etcd-handoff check --template prod.yaml --output markdown"
     )]
     Check {
+        /// Also judge this kubeadm config, planned for the first Cluster API machine
+        #[arg(long, value_name = "FILE")]
+        config: Option<PathBuf>,
         #[command(flatten)]
-        options: check::Options,
+        skip: SkipChecks,
+        #[command(flatten)]
+        reach: Reach,
         /// Judge the Cluster API template that you are about to apply, and print the plan; - reads standard input
         #[arg(long, value_name = "FILE", conflicts_with = "config")]
         template: Option<PathBuf>,
@@ -40,8 +45,6 @@ pub enum Command {
         /// keep etcd's fault tolerance]
         #[arg(long, value_name = "N")]
         members: Option<Size>,
-        #[command(flatten)]
-        also_waived: AlsoWaived,
     },
     #[command(flatten)]
     Hook(Hook),
@@ -56,7 +59,7 @@ pub enum Command {
         #[command(flatten)]
         bound: Bound,
         #[command(flatten)]
-        it: WithExtras<finish::Options>,
+        it: finish::Options,
         #[command(flatten)]
         target: Target,
     },
@@ -68,7 +71,7 @@ pub enum Command {
         #[command(flatten)]
         bound: Bound,
         #[command(flatten)]
-        it: WithExtras<abort::Options>,
+        it: abort::Options,
         #[command(flatten)]
         target: Target,
     },
@@ -93,13 +96,13 @@ pub enum Command {
     },
     /// On a legacy control plane: take it out of service, now or at the right moment
     #[command(after_help = "Examples:\n  etcd-handoff retire --on-handoff\n  etcd-handoff retire --undo")]
-    Retire(WithExtras<retire::Options>),
+    Retire(retire::Options),
     /// What etcd-handoff-guardian.service runs
     #[command(hide = true)]
     Guardian,
     /// What etcd-handoff-retire.service runs
     #[command(hide = true)]
-    RetireAgent(WithExtras<retire_agent::AgentOptions>),
+    RetireAgent(retire_agent::AgentOptions),
     /// What etcd-handoff-abort.service runs
     #[command(hide = true)]
     PendingAbort(pending_abort::Options),
@@ -118,9 +121,16 @@ pub struct Bound {
 impl Command {
     pub async fn run(self, as_markdown: bool, report: &Report) -> Result<Outcome> {
         match self {
-            Self::Check { options, template, class, members, also_waived } => {
-                let request =
-                    Request { template, class, members, as_markdown, ..options.into_request(&also_waived) };
+            Self::Check { config, skip, reach, template, class, members } => {
+                let request = Request {
+                    config,
+                    waived: skip.waivers().names().collect(),
+                    reach,
+                    template,
+                    class,
+                    members,
+                    as_markdown,
+                };
                 crate::check::run(request, report).await
             }
             Self::Hook(hook) => {
@@ -130,29 +140,29 @@ impl Command {
             Self::Finish { it, timeout, bound: Bound { attempt }, target } => {
                 let Some(name) = &target.cluster else {
                     let terms = finish::Terms { timeout: timeout.unwrap_or(finish::PLACES_TIMEOUT), attempt };
-                    return finish::run_with(it.options, it.extras, terms, report).await;
+                    return finish::run(it, terms, report).await;
                 };
                 ensure!(
-                    it.options.snapshot_dir.as_ref().is_none_or(|directory| directory.is_absolute()),
+                    it.snapshot_dir.as_ref().is_none_or(|directory| directory.is_absolute()),
                     UsageError("with --cluster, --snapshot-dir is a directory on the machine, so write its whole path".into())
                 );
                 let order = |attempt| Order::Finish {
                     attempt,
                     timeout_seconds: timeout.map(|timeout| timeout.as_secs()),
-                    wishes: it.options.wishes(&it.extras),
-                    dry_run: it.options.dry_run,
+                    wishes: it.wishes(),
+                    dry_run: it.dry_run,
                 };
                 seat::order::run((&target, name), attempt, order, report).await
             }
             Self::Abort { it, bound: Bound { attempt }, target } => {
                 let Some(name) = &target.cluster else {
-                    return abort::run(it.options, it.extras, attempt, report).await;
+                    return abort::run(it, attempt, report).await;
                 };
                 let order = |attempt| Order::Abort {
                     attempt,
-                    machine: it.options.machine.clone(),
-                    wishes: it.options.wishes(&it.extras),
-                    dry_run: it.options.dry_run,
+                    machine: it.machine.clone(),
+                    wishes: it.wishes(),
+                    dry_run: it.dry_run,
                 };
                 seat::order::run((&target, name), attempt, order, report).await
             }
@@ -160,11 +170,11 @@ impl Command {
                 Some(name) if watch => seat::status::watch((&target, name), report).await,
                 Some(name) => seat::status::show((&target, name), as_markdown, report).await,
                 None if all_clusters => seat::status::show_all(&target, report).await,
-                None => status::run_with(options, brief, report).await,
+                None => status::run(options, brief, report).await,
             },
-            Self::Retire(it) => retire::run_with(it.options, it.extras, report).await,
+            Self::Retire(it) => retire::run(it, report).await,
             Self::Guardian => guardian::run(report).await,
-            Self::RetireAgent(it) => retire_agent::run_with(it.options, it.extras, report).await,
+            Self::RetireAgent(it) => retire_agent::run(it, report).await,
             Self::PendingAbort(options) => pending_abort::run(options, report).await,
             Self::Failsafe(order) => order.carry_out().map(|()| Outcome::Done),
         }

@@ -2,7 +2,7 @@
 
 mod capi;
 #[cfg(test)]
-pub mod golden;
+pub(crate) mod golden;
 mod handoff;
 mod manual;
 mod repair;
@@ -15,7 +15,7 @@ use clap::parser::ValueSource;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::logging;
-use crate::output_flags::{Format, OutputFlags};
+use crate::output::flags::{Format, OutputFlags};
 use crate::report::{Outcome, Output, Purpose, Report};
 
 const EXIT_STATUS: &str = "Exit status: 0 done or nothing to do, 1 failed, 2 usage, \
@@ -27,7 +27,7 @@ const PRINTING_FLAGS: [&str; 2] = ["dry_run", "print_manifest"];
 /// Moves a running kubeadm cluster into Cluster API, without an outage
 #[derive(Debug, Parser)]
 #[command(name = "etcd-handoff", bin_name = "etcd-handoff", version, after_help = EXIT_STATUS, max_term_width = 110)]
-pub struct Cli {
+pub(crate) struct Cli {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use anyhow::Result;
+use clients::etcd::Connection;
 use etcd_client::{Txn, TxnOp};
-use etcd_handoff::etcd::Connection;
 use futures::{StreamExt, TryStreamExt};
 use serde_json::json;
 

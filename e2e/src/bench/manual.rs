@@ -67,7 +67,7 @@ pub async fn hand_over(legacy: &Legacy, rest: Duration, controller: Controller) 
 }
 
 async fn etcdctl(on: &Machine, members: &[&Machine], arguments: &[&str]) -> Result<Ran> {
-    let endpoints = etcd_handoff::text::joined(members.iter().map(|member| etcd_endpoint(member)), ",");
+    let endpoints = planner::text::joined(members.iter().map(|member| etcd_endpoint(member)), ",");
     let words = [&["etcdctl", "--endpoints", &endpoints], &CREDENTIALS[..], arguments].concat();
     wait::until("etcd to accept", async || on.run(&words).await?.ok()).await
 }

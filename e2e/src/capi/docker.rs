@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
-use etcd_handoff::kube::name_of;
+use clients::kube::name_of;
 
 use super::{Management, Provider, Release};
 use crate::cluster::Balancer;

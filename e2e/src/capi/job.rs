@@ -1,7 +1,7 @@
 //! A Job's pod in a management cluster that has no nodes: its command, run on this host with its service account.
 
 use anyhow::{Context, Result};
-use etcd_handoff::kube::{Resource, items};
+use clients::kube::{Resource, items};
 
 use super::Management;
 use crate::process::{self, Daemon};

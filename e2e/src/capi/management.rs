@@ -4,11 +4,11 @@ use std::io::Write;
 use std::ops::Deref;
 use std::process::Command;
 
+use super::ApiVersion;
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use etcd_handoff::capi::ApiVersion;
-use etcd_handoff::kube::{Resource, has_condition, items, name_of};
-use etcd_handoff::{files, yaml};
+use clients::kube::{Resource, has_condition, items, name_of};
+use clients::{files, yaml};
 use serde_json::{Value, json};
 
 use super::release::{self, Provider, Release};

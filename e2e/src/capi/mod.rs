@@ -15,3 +15,10 @@ pub use management::Management;
 pub use overloaded::Overloaded;
 pub use provider::LabProvider;
 pub use release::{Provider, Release};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum ApiVersion {
+    V1beta1,
+    V1beta2,
+}

@@ -4,9 +4,9 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::ApiVersion;
 use anyhow::{Context, Result};
-use etcd_handoff::capi::ApiVersion;
-use etcd_handoff::kube::{items, name_of};
+use clients::kube::{items, name_of};
 use serde_json::{Value, json};
 
 use super::{Management, cloud_init, ignition};

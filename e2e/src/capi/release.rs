@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
+use super::ApiVersion;
 use anyhow::Result;
-use etcd_handoff::capi::ApiVersion;
 
 use crate::tools::cache;
 use crate::tools::go::{Effort, Module};

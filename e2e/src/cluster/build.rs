@@ -1,7 +1,7 @@
 //! Builds a legacy cluster, and joins machines to it, the way kubeadm's manual says.
 
 use anyhow::{Context, Result, ensure};
-use etcd_handoff::kube::{Access, Resource};
+use clients::kube::{Access, Resource};
 use futures::future::try_join_all;
 use serde_json::{Value, json};
 

@@ -156,5 +156,5 @@ pub fn merge(target: &mut Value, patch: &Value) {
 
 /// Each document after a `---`, as Cluster API writes them.
 pub fn render(documents: &[Value]) -> String {
-    documents.iter().flat_map(|document| ["---\n".into(), etcd_handoff::yaml::to_string(document)]).collect()
+    documents.iter().flat_map(|document| ["---\n".into(), clients::yaml::to_string(document)]).collect()
 }

@@ -79,8 +79,8 @@ async fn start_both(machine: &Machine) -> Result<()> {
         "failureThreshold": 8,
         "httpGet": {"host": "localhost", "port": PORT, "path": "/healthz", "scheme": "HTTPS"},
     });
-    machine.write("/etc/kubernetes/manifests/keepalived.yaml", etcd_handoff::yaml::to_string(&keepalived))?;
-    machine.write("/etc/kubernetes/manifests/haproxy.yaml", etcd_handoff::yaml::to_string(&haproxy))
+    machine.write("/etc/kubernetes/manifests/keepalived.yaml", clients::yaml::to_string(&keepalived))?;
+    machine.write("/etc/kubernetes/manifests/haproxy.yaml", clients::yaml::to_string(&haproxy))
 }
 
 fn keepalived_config(address: Ipv4Addr, is_master: bool) -> String {

@@ -4,8 +4,8 @@ mod etcd;
 mod node;
 
 use anyhow::Result;
-use etcd_handoff::kube::Resource;
-use etcd_handoff::yaml;
+use clients::kube::Resource;
+use clients::yaml;
 use serde_json::json;
 
 use super::config::{Author, merge};

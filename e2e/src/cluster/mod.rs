@@ -11,11 +11,11 @@ mod virtual_ip;
 
 use anyhow::{Context, Result};
 pub use balancer::Balancer;
+use clients::etcd::{self, Connection, Credentials, Endpoint, Member};
+use clients::kube::{Access, Client};
+use clients::pki::{Authority, Certificate};
 pub use config::{Flags, Settings, flags};
 use etcd_client::CompactionOptions;
-use etcd_handoff::etcd::{self, Connection, Credentials, Endpoint, Member};
-use etcd_handoff::kube::{Access, Client};
-use etcd_handoff::pki::{Authority, Certificate};
 pub use first_machine::{CONFIG, FirstMachine};
 pub use virtual_ip::VirtualIp;
 

@@ -1,7 +1,7 @@
 //! kubeadm can return before the kubelet has told the cluster about the machine.
 
 use anyhow::{Context, Result, ensure};
-use etcd_handoff::kube::{Resource, items, name_of};
+use clients::kube::{Resource, items, name_of};
 use serde_json::Value;
 
 use super::Legacy;

@@ -36,7 +36,7 @@ impl Engine {
             Err(_) => self.build_unguarded(etcd)?,
         };
         let files = scratch::directory()?;
-        etcd_handoff::files::write_atomically(&files.path().join("guard-sysctls"), GUARD, 0o755)?;
+        clients::files::write_atomically(&files.path().join("guard-sysctls"), GUARD, 0o755)?;
         self.add_program(&start, &files.path().join("guard-sysctls"), "guard-sysctls", BASE_IMAGE)?;
         self.add_program(BASE_IMAGE, &product::binary()?, "etcd-handoff", NODE_IMAGE)?;
         self.must(&["image", "prune", "--force"]).map(drop)

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use etcd_handoff::kube::{Access, Client, Resource, name_of};
-use etcd_handoff::{files, yaml};
+use clients::kube::{Access, Client, Resource, name_of};
+use clients::{files, yaml};
 use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
 use serde_json::json;
 

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use etcd_handoff::kube::items;
+use clients::kube::items;
 use serde_json::{Value, json};
 
 pub const HAPROXY: &str = "lab/haproxy:debian";

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use etcd_handoff::kube::{Access, Client, Resource, has_condition, items, name_of, uid_of};
+use clients::kube::{Access, Client, Resource, has_condition, items, name_of, uid_of};
 use serde_json::{Value, json};
 use time::OffsetDateTime;
 

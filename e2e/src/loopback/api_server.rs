@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use etcd_handoff::kube::{Access, Client, Resource};
+use clients::kube::{Access, Client, Resource};
 use reqwest::Method;
 use serde_json::json;
 use tempfile::TempDir;
@@ -64,7 +64,7 @@ impl ApiServer {
             "users": [{"name": "admin", "user": {"client-certificate": admin.certificate, "client-key": admin.key}}],
             "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "admin"}}],
         });
-        fs::write(&kubeconfig, etcd_handoff::yaml::to_string(&config))?;
+        fs::write(&kubeconfig, clients::yaml::to_string(&config))?;
         let mut access = Access::from_files(std::slice::from_ref(&kubeconfig), None)?;
         access.direct = true;
 

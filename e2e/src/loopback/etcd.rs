@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use etcd_handoff::etcd::{Cluster, Connection, CredentialFlags, Credentials, Endpoint};
+use clients::etcd::{Cluster, Connection, CredentialFlags, Credentials, Endpoint};
 use nix::sys::signal::Signal;
 use tempfile::TempDir;
 

@@ -10,7 +10,7 @@ use std::process::Command;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use anyhow::{Context, Result, ensure};
-use etcd_handoff::files;
+use clients::files;
 use nix::sys::signal::Signal;
 
 use crate::kind::Node;
@@ -162,7 +162,7 @@ impl Machine {
     pub async fn signal(&self, words: &[&str], signal: Signal) -> Result<()> {
         let ids = self.processes(words)?;
         ensure!(!ids.is_empty(), "{words:?} does not run on {}", self.name());
-        self.sh(&format!("kill -{} {}", signal as i32, etcd_handoff::text::joined(ids, " "))).await.map(drop)
+        self.sh(&format!("kill -{} {}", signal as i32, planner::text::joined(ids, " "))).await.map(drop)
     }
 
     /// On a bare machine, keeps the static pod from starting, as if its image were missing.
@@ -202,7 +202,7 @@ impl Machine {
     }
 
     async fn drop_traffic(&self, change: &str, others: &[Machine]) -> Result<()> {
-        let them = etcd_handoff::text::joined(others.iter().map(Machine::address), ",");
+        let them = planner::text::joined(others.iter().map(Machine::address), ",");
         let rules =
             format!("iptables {change} INPUT -s {them} -j DROP; iptables {change} OUTPUT -d {them} -j DROP");
         self.sh(&rules).await.map(drop)

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use etcd_handoff::kube::items;
-use etcd_handoff::yaml;
+use clients::kube::items;
+use clients::yaml;
 use serde_json::json;
 
 use crate::loopback::ApiServer;

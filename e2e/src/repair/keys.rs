@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use clients::etcd::Connection;
 use etcd_client::{GetOptions, Txn, TxnOp};
-use etcd_handoff::etcd::Connection;
 use futures::{StreamExt, TryStreamExt, stream};
 
 /// Writes `count` keys with random values, spread over kinds and namespaces as a cluster's are.

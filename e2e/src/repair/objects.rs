@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use base64::Engine;
-use etcd_handoff::kube::{self, Client, Resource};
+use clients::kube::{self, Client, Resource};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 

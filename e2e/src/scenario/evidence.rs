@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
-use etcd_handoff::kube::{Client, Resource, has_condition, items, name_of};
+use clients::kube::{Client, Resource, has_condition, items, name_of};
 use serde_json::{Value, json};
 
 use crate::cluster::Legacy;

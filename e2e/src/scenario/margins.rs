@@ -6,8 +6,8 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use etcd_handoff::etcd::{Cluster, Endpoint, MemberId, View, quorum};
-use etcd_handoff::kube::{Access, Client, Resource};
+use clients::etcd::{Cluster, Endpoint, MemberId, View, quorum};
+use clients::kube::{Access, Client, Resource};
 use futures::future::join_all;
 use reqwest::Method;
 

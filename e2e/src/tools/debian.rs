@@ -26,7 +26,7 @@ pub fn host_suite() -> Result<String> {
 
 /// A root file system with these comma-separated packages, as a directory or a `.tar`.
 pub fn bootstrap(suite: &str, packages: &str, target: &Path) -> Result<()> {
-    fs::create_dir_all(etcd_handoff::files::parent(target))?;
+    fs::create_dir_all(clients::files::parent(target))?;
     let mut bootstrap = cache::installer("mmdebstrap")?;
     bootstrap.args([
         "--quiet",

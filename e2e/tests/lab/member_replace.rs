@@ -4,8 +4,8 @@ mod kind;
 mod stateful_set;
 
 use anyhow::{Context, Result, ensure};
+use clients::etcd::{MemberId, hash};
 use etcd_client::{AlarmAction, AlarmOptions, AlarmType};
-use etcd_handoff::etcd::{MemberId, hash};
 use lab::cluster::{Layout, Legacy, Settings};
 use lab::machine::Machine;
 use lab::network::Lab;
@@ -80,7 +80,7 @@ async fn replaces_a_failed_member_under_writes_on_every_etcd_release() -> Result
         let [aside, snapshot] =
             [&ran["dataSetAside"][0], &ran["snapshot"]["path"]].map(|path| path.as_str().unwrap_or("?"));
         assert!(machine.exists(&format!("{aside}/member/snap/db")));
-        etcd_handoff::etcd::snapshot::verify(&machine.path(snapshot)?)?;
+        clients::etcd::snapshot::verify(&machine.path(snapshot)?)?;
     }
     Ok(())
 }

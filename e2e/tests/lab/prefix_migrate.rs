@@ -12,8 +12,8 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::Result;
+use clients::etcd::Connection;
 use etcd_client::{GetOptions, PutOptions};
-use etcd_handoff::etcd::Connection;
 use lab::loopback::{Etcd, EtcdSpec};
 use lab::process::{self, Ran};
 use lab::repair::keys;

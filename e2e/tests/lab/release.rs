@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use etcd_handoff::kube::items;
-use etcd_handoff::{files, yaml};
+use clients::kube::items;
+use clients::{files, yaml};
 use lab::cluster::{Layout, Legacy};
 use lab::kind::BASE_IMAGE;
 use lab::network::{GATEWAY, Lab};

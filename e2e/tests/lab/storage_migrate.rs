@@ -184,7 +184,7 @@ async fn all_finds_every_resource_in_etcd_and_changes_no_object() -> Result<()> 
 
     let ran = cluster.migrate("--all PROOF").await?.ok()?.json();
     assert_eq!(ran["warnings"], json!([]));
-    let accounts = etcd_handoff::kube::items(&ran["resources"]);
+    let accounts = clients::kube::items(&ran["resources"]);
     assert_eq!(
         accounts
             .iter()

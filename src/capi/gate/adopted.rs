@@ -12,7 +12,7 @@ use super::patience::{PatientClient, patiently};
 use crate::capi::api_endpoint::ApiEndpoint;
 use crate::capi::{LEGACY_ENDPOINT_ANNOTATION, SecretPurpose};
 use crate::handoff::cluster::api;
-use crate::handoff::model::config_map::Slot;
+use crate::handoff::cluster::config_map::Slot;
 use crate::kube::{Client, Resource};
 use crate::pki::{Authority, Certificate};
 

@@ -18,7 +18,7 @@ use super::wish::{self, ANNOTATION, ANSWERED_ANNOTATION, RETRYING_ANNOTATION, Wi
 use crate::capi::seat::errand::{self, Errand, Fate};
 use crate::capi::seat::standing::{self, Standing};
 use crate::capi::seat::survey::Surveyor;
-use crate::handoff::model::group::Wishes;
+use crate::handoff::model::group::FinishFlags;
 use crate::handoff::model::record::{AttemptId, Phase};
 use crate::handoff::model::request::{End, FORMAT, Order, Request};
 use crate::kube::items;
@@ -193,7 +193,7 @@ impl<'a> Attendant<'a> {
     }
 
     async fn serve(&self, value: &str, objects: &Objects) -> Result<()> {
-        let (wishes, dry_run) = (Wishes::default(), false);
+        let (wishes, dry_run) = (FinishFlags::default(), false);
         let order = match Wish::parse(value) {
             Some(Wish::Retry { .. }) => return Ok(()),
             Some(Wish::Finish(attempt)) => Order::Finish { attempt, timeout_seconds: None, wishes, dry_run },

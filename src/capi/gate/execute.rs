@@ -17,7 +17,7 @@ use super::twin::workshop::Workshop;
 use super::{observe, placeholder};
 use crate::capi::SecretPurpose;
 use crate::capi::seat::errand;
-use crate::handoff::model::failure_notice;
+use crate::handoff::cluster::config_map;
 use crate::kube::uid_of;
 use crate::progress::Wait;
 use crate::report::Report;
@@ -113,7 +113,7 @@ impl Executor<'_> {
             }
             Step::ForgetFailure => {
                 if let Err(error) = self.forget_failure().await {
-                    let name = failure_notice::SLOT.name;
+                    let name = config_map::FAILURE.name;
                     self.report.warn(format!(
                         "the legacy cluster may keep the ConfigMap kube-system/{name}: {error:#}"
                     ));
@@ -146,7 +146,7 @@ impl Executor<'_> {
 
     async fn forget_failure(&self) -> Result<()> {
         let adopted = Adopted::of(self.management, &self.objects.cluster).await?;
-        adopted.ask(async |api| api.delete(&failure_notice::SLOT.address(), None).await).await?;
+        adopted.ask(async |api| api.delete(&config_map::FAILURE.address(), None).await).await?;
         errand::sweep(&adopted).await
     }
 

@@ -20,11 +20,12 @@ use super::twin::blueprint::picked;
 use super::twin::workshop::Workshop;
 use super::unsigned_result::{Inquiry, Verdict};
 use crate::etcd::Endpoint;
-use crate::handoff::model::bulletin::{self, Bulletin};
-use crate::handoff::model::config_map::NAMESPACE;
+use crate::handoff::cluster::config_map;
+use crate::handoff::cluster::config_map::NAMESPACE;
+use crate::handoff::cluster::unsigned_result;
 use crate::handoff::model::group::FailedMachine;
-use crate::handoff::model::result::{self, FullResult};
-use crate::handoff::model::{failure_notice, unsigned_result};
+use crate::handoff::model::progress::ProgressConfigMap;
+use crate::handoff::model::result::HandoffResult;
 use crate::kube::{Client, Resource, items, name_of, uid_of};
 use crate::text;
 
@@ -129,8 +130,8 @@ impl<'a> Observer<'a> {
         let read = async {
             let workload = adopted.as_cluster_api_will()?;
             // In this order, a handoff that completes meanwhile is not taken for one that was aborted.
-            let bulletin = workload.get(&bulletin::SLOT.address()).await?;
-            anyhow::Ok((bulletin, workload.get(&result::SLOT.address()).await?, workload))
+            let bulletin = workload.get(&config_map::PROGRESS.address()).await?;
+            anyhow::Ok((bulletin, workload.get(&config_map::RESULT.address()).await?, workload))
         };
         let (bulletin, result, workload) = match read.await {
             Ok(found) => found,
@@ -145,16 +146,16 @@ impl<'a> Observer<'a> {
         };
         sight.failure = last_failure(&workload.0, &adopted).await;
         let (bulletin, result) = (bulletin.unwrap_or_default(), result.unwrap_or_default());
-        if let Some(signed) = bulletin::SLOT.read(&bulletin, adopted.cas())? {
+        if let Some(signed) = config_map::PROGRESS.read(&bulletin, adopted.cas())? {
             sight.progress = Some(progress(&workload, signed).await?);
         }
         let endpoint = self.judge_result(&result, sight, &adopted, &workload).await?;
         let is_missed = matches!(endpoint, AtEndpoint::NoResult(_)) && sight.progress.is_none();
-        if is_missed && bulletin::SLOT.is_filled(&bulletin) {
+        if is_missed && config_map::PROGRESS.is_filled(&bulletin) {
             self.warnings.push(format!(
                 "{}; if an earlier release began this handoff, install this one on each new machine, and run \
                  `systemctl restart etcd-handoff-guardian` there",
-                ignoring(bulletin::NAME)
+                ignoring(config_map::PROGRESS.name)
             ));
         }
         sight.endpoint = Some(endpoint);
@@ -170,12 +171,13 @@ impl<'a> Observer<'a> {
     ) -> Result<AtEndpoint> {
         let none = AtEndpoint::NoResult(workload.0.access().server.origin().ascii_serialization());
         // The later of two clocks: a result that is wrongly taken for an earlier one protects its Machine less.
-        let time_of = |it: &FullResult| moment(&it.result.completed_at).max(created(config_map));
-        if let Some(signed) = result::SLOT.read(config_map, adopted.cas())? {
+        let time_of = |it: &HandoffResult| moment(&it.completed_at).max(created(config_map));
+        if let Some(signed) = config_map::RESULT.read(config_map, adopted.cas())? {
             return published(workload, time_of(&signed), signed).await;
         }
         let Some(claimed) = unsigned_result::read(config_map) else {
-            self.warnings.extend(result::SLOT.is_filled(config_map).then(|| ignoring(result::NAME)));
+            self.warnings
+                .extend(config_map::RESULT.is_filled(config_map).then(|| ignoring(config_map::RESULT.name)));
             return Ok(none);
         };
         let (at, voucher) = match self.inquiry.verdict(&claimed, sight, adopted).await {
@@ -187,7 +189,7 @@ impl<'a> Observer<'a> {
                 return Ok(AtEndpoint::Unconfirmed);
             }
             Verdict::Unknown | Verdict::Refuted => {
-                self.warnings.push(ignoring(result::NAME));
+                self.warnings.push(ignoring(config_map::RESULT.name));
                 return Ok(none);
             }
         };
@@ -205,10 +207,10 @@ fn ignoring(name: &str) -> String {
 
 /// It only explains, so no decision waits for it.
 async fn last_failure(api: &Client, adopted: &Adopted) -> Option<FailedMachine> {
-    failure_notice::SLOT.read(&api.get(&failure_notice::SLOT.address()).await.ok()??, adopted.cas()).ok()?
+    config_map::FAILURE.read(&api.get(&config_map::FAILURE.address()).await.ok()??, adopted.cas()).ok()?
 }
 
-async fn progress(workload: &PatientClient, bulletin: Bulletin) -> Result<Progress> {
+async fn progress(workload: &PatientClient, bulletin: ProgressConfigMap) -> Result<Progress> {
     let mut nodes = Vec::new();
     for machine in &bulletin.machines {
         nodes.extend(find_node(workload, &machine.name).await?);
@@ -235,7 +237,7 @@ pub async fn workers(management: &Management, objects: &Objects) -> Result<Worke
 async fn published(
     workload: &PatientClient,
     at: Option<OffsetDateTime>,
-    result: FullResult,
+    result: HandoffResult,
 ) -> Result<AtEndpoint> {
     let (mut heirs, mut legacy_nodes) = (Vec::new(), Vec::new());
     for member in result.members() {
@@ -245,7 +247,7 @@ async fn published(
             member,
         });
     }
-    for legacy in &result.result.legacy_nodes {
+    for legacy in &result.legacy_nodes {
         legacy_nodes.extend(find_node(workload, &legacy.name).await?);
     }
     Ok(AtEndpoint::Published(Published { result, at, heirs, legacy_nodes }.into()))

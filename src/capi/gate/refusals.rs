@@ -191,7 +191,7 @@ pub fn only_an_earlier_result(published: &Published, machine: &Machine) -> Refus
     handoff_incomplete(format!(
         "the last handoff, to {}, completed at {}, before the Machine {} was created",
         published.node_names(),
-        published.result.result.completed_at,
+        published.result.completed_at,
         machine.name()
     ))
 }

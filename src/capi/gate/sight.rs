@@ -12,10 +12,10 @@ use super::machine::Machine;
 use super::placeholder;
 use crate::capi::twin_rules;
 use crate::etcd::Member;
-use crate::handoff::model::bulletin::Bulletin;
 use crate::handoff::model::group::{FailedMachine, Group};
+use crate::handoff::model::progress::ProgressConfigMap;
 use crate::handoff::model::record::{Phase, Record, RecordVersion};
-use crate::handoff::model::result::{FullResult, NewMember};
+use crate::handoff::model::result::{HandoffResult, NewMember};
 use crate::kube::{Resource, has_condition, is_deleting, name_of, uid_of};
 
 /// On the KubeadmControlPlane, once `open-gate` has deleted its gate.
@@ -75,7 +75,7 @@ pub enum AtEndpoint {
 
 #[derive(Clone)]
 pub struct Published {
-    pub result: FullResult,
+    pub result: HandoffResult,
     /// When the result was written.
     pub at: Option<OffsetDateTime>,
     pub heirs: Vec<Heir>,
@@ -94,7 +94,7 @@ pub struct Heir {
 /// How far a handoff to several machines has come.
 #[derive(Clone)]
 pub struct Progress {
-    pub bulletin: Bulletin,
+    pub bulletin: ProgressConfigMap,
     /// The Nodes that have the names of its machines.
     pub nodes: Vec<Value>,
 }
@@ -158,7 +158,7 @@ impl Sight {
     }
 
     /// That of the handoff under way, once the endpoint has been asked. A complete one may be an earlier one's.
-    pub fn bulletin(&self) -> Option<&Bulletin> {
+    pub fn bulletin(&self) -> Option<&ProgressConfigMap> {
         self.progress.as_ref().map(|it| &it.bulletin).filter(|bulletin| bulletin.phase != Phase::Complete)
     }
 

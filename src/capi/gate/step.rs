@@ -11,7 +11,7 @@ use super::refusals::GateReason;
 use super::sight::{Objects, Probe};
 use crate::capi::Reason;
 use crate::handoff::model::record::RecordVersion;
-use crate::handoff::model::result::FullResult;
+use crate::handoff::model::result::HandoffResult;
 use crate::kube::{Resource, name_of};
 use crate::refusal::Refusal;
 use crate::text;
@@ -38,7 +38,7 @@ pub enum Step {
     },
     DeleteGate {
         gate: Value,
-        result: Box<FullResult>,
+        result: Box<HandoffResult>,
     },
     WakeControlPlane,
     /// If a pod would be stranded after all, the rest of the plan is void.
@@ -162,11 +162,7 @@ impl fmt::Display for Step {
             Self::DiscardTwin { config, .. } => write!(f, "discard the half-made twin {}", name_of(config)),
             Self::DeleteGate { result, .. } => {
                 let machines = text::list(result.members().into_iter().map(|member| member.node_name));
-                write!(
-                    f,
-                    "open the gate: the handoff to {machines} completed at {}",
-                    result.result.completed_at
-                )
+                write!(f, "open the gate: the handoff to {machines} completed at {}", result.completed_at)
             }
             Self::WakeControlPlane => f.write_str("wake the KubeadmControlPlane"),
             Self::DeleteNode(it) => write!(f, "drain and delete the Node {}", name_of(&it.node)),

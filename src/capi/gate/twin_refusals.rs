@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::machine::Machine;
 use super::refusals::{GateReason, names};
 use crate::capi::Reason;
-use crate::handoff::model::bulletin::{Bulletin, Occupant};
 use crate::handoff::model::group::{Aim, PlaceState};
+use crate::handoff::model::progress::{PlaceProgress, ProgressConfigMap};
 use crate::handoff::model::record::Phase;
 use crate::refusal::Refusal;
 use crate::text;
@@ -15,8 +15,8 @@ use crate::text;
 const REPLACE_IT: &str = "run `open-gate --retry`, which replaces that Machine and keeps the others";
 
 /// All is well so far.
-pub fn under_way(bulletin: &Bulletin) -> Refusal {
-    let state = |it: &Occupant| {
+pub fn under_way(bulletin: &ProgressConfigMap) -> Refusal {
+    let state = |it: &PlaceProgress| {
         let cause = it.cause.as_ref().map(|cause| format!(" ({cause})")).unwrap_or_default();
         format!("{} is {}{cause}", it.name, it.state)
     };
@@ -65,14 +65,14 @@ pub fn never_reported(machine: &Machine, within: Duration) -> Refusal {
     Refusal::new(GateReason::MachineSilent, observed, fix)
 }
 
-pub fn silent(occupant: &Occupant) -> Refusal {
-    let Occupant { name, place, .. } = occupant;
+pub fn silent(occupant: &PlaceProgress) -> Refusal {
+    let PlaceProgress { name, place, .. } = occupant;
     let observed =
         format!("{name} holds place {place}, but its guardian is gone, so the machine may be down");
     Refusal::new(GateReason::MachineSilent, observed, format!("if it stays down, {}", take_out(name)))
 }
 
-pub fn deleting(machine: &Machine, holds: Option<&Occupant>) -> Refusal {
+pub fn deleting(machine: &Machine, holds: Option<&PlaceProgress>) -> Refusal {
     let fix = holds.map_or(REPLACE_IT.into(), |occupant| take_out(&occupant.name));
     let observed = format!("the Machine {} is being deleted", machine.name());
     Refusal::new(Reason::MachineDeleting, observed, format!("do not release it by hand; {fix}"))
@@ -114,7 +114,7 @@ pub fn all_hold_places(holders: &str) -> Refusal {
     Refusal::new(Reason::StillAMember, observed, fix)
 }
 
-pub fn not_aborted(bulletin: &Bulletin) -> Refusal {
+pub fn not_aborted(bulletin: &ProgressConfigMap) -> Refusal {
     let fix = match bulletin.phase.is_reversible() {
         true => "run `etcd-handoff abort --cluster NAME` first",
         false => "keep the Machines, since the legacy members are being removed",

@@ -10,9 +10,9 @@ use super::management::Management;
 use super::sight::{Sight, moment};
 use crate::capi::seat::survey::{Depth, Surveyor};
 use crate::handoff::cluster::store;
+use crate::handoff::cluster::unsigned_result::is_confirmed;
 use crate::handoff::model::record::Phase;
-use crate::handoff::model::result::FullResult;
-use crate::handoff::model::unsigned_result::is_confirmed;
+use crate::handoff::model::result::HandoffResult;
 
 /// A firewall may drop every attempt to reach etcd.
 const ASK_EVERY: Duration = Duration::from_secs(15);
@@ -27,7 +27,7 @@ pub enum Verdict {
 
 pub struct Inquiry<'a> {
     surveyor: Surveyor<'a>,
-    last: Option<(FullResult, Instant, Verdict)>,
+    last: Option<(HandoffResult, Instant, Verdict)>,
 }
 
 impl<'a> Inquiry<'a> {
@@ -35,7 +35,7 @@ impl<'a> Inquiry<'a> {
         Self { surveyor: Surveyor::new(management), last: None }
     }
 
-    pub async fn verdict(&mut self, claimed: &FullResult, sight: &Sight, adopted: &Adopted) -> Verdict {
+    pub async fn verdict(&mut self, claimed: &HandoffResult, sight: &Sight, adopted: &Adopted) -> Verdict {
         if sight.bulletin().is_some_and(|signed| signed.phase.is_reversible()) {
             return Verdict::Refuted;
         }
@@ -58,7 +58,7 @@ impl<'a> Inquiry<'a> {
         verdict
     }
 
-    async fn by_the_record(&self, claimed: &FullResult, sight: &Sight) -> Result<Verdict> {
+    async fn by_the_record(&self, claimed: &HandoffResult, sight: &Sight) -> Result<Verdict> {
         let (view, cluster) = self.surveyor.view(&sight.objects).await?;
         let (stored, annex) = store::read_with_annex(&cluster.member(view.source)?).await?;
         Ok(match stored.record {

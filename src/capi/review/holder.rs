@@ -9,7 +9,7 @@ use crate::capi::template::documents::Documents;
 use crate::handoff::checks::Findings;
 use crate::handoff::checks::shared_endpoint::loopback_warning;
 use crate::handoff::model::reason::Check;
-use crate::handoff::model::reason::FitCheck::EndpointHolder;
+use crate::handoff::model::reason::Check::EndpointHolder;
 use crate::virtual_ip::keepalived::{self, Instance};
 use crate::virtual_ip::{Holder, Program};
 use crate::{network, text};

@@ -20,7 +20,7 @@ use super::legacy::{Baseline, volumes};
 use super::template::documents::Documents;
 use super::twin_rules;
 use crate::handoff::checks::Findings;
-use crate::handoff::model::reason::{GroupCheck, Topic};
+use crate::handoff::model::reason::{Check, Topic};
 use crate::handoff::model::size::{Size, tolerance};
 use crate::text;
 
@@ -65,7 +65,7 @@ pub async fn of(
             text::count(replicas, "replica"),
             Size::fit_for(voters)
         );
-        findings.warn(GroupCheck::MemberCount, warning);
+        findings.warn(Check::MemberCount, warning);
     }
     Ok(changes)
 }

@@ -8,8 +8,8 @@ use reqwest::StatusCode;
 use serde_json::{Value, json};
 
 use crate::capi::gate::adopted::Adopted;
+use crate::handoff::cluster::config_map;
 use crate::handoff::cluster::signed;
-use crate::handoff::model::config_map;
 use crate::handoff::model::request::{self, Answer, BEAT_EVERY, End, LABEL, LIFETIME, NAME_START, Request};
 use crate::kube::{ApiError, Resource, name_of, uid_of};
 use crate::{random, text, transient};
@@ -70,7 +70,7 @@ impl<'a> Errand<'a> {
 
     pub async fn send(adopted: &'a Adopted, suffix: &str, request: &Request) -> Result<Self> {
         let name = format!("{NAME_START}{suffix}");
-        let document = request.document(&name)?;
+        let document = config_map::of_request(request, &name)?;
         let config_map = adopted.ask(async |api| signed::write(&api, adopted.ca(), &document).await).await?;
         Ok(Self { adopted, config_map })
     }
@@ -79,17 +79,19 @@ impl<'a> Errand<'a> {
     pub async fn find(adopted: &'a Adopted, suffix: &str) -> Result<Option<Self>> {
         let address = config_map::collection().named(&format!("{NAME_START}{suffix}"));
         let Some(config_map) = adopted.get(&address).await? else { return Ok(None) };
-        Ok(Request::of(&config_map, adopted.cas())?.map(|_| Self { adopted, config_map }))
+        Ok(config_map::request_in(&config_map, adopted.cas())?.map(|_| Self { adopted, config_map }))
     }
 
     /// The same request, if it has not ended: an earlier run was interrupted, and its command goes on.
     pub async fn under_way(adopted: &'a Adopted, request: &Request) -> Result<Option<Self>> {
         let is_it = |it: &Value| {
-            let is_open = match Answer::of(it, adopted.cas()) {
+            let is_open = match config_map::answer_in(it, adopted.cas()) {
                 Ok(None) => request::age(it, SystemTime::now()).is_none_or(|age| age < LIFETIME / 2),
                 answer => answer.is_ok_and(|answer| answer.is_some_and(|it| it.end.is_none())),
             };
-            is_open && Request::of(it, adopted.cas()).is_ok_and(|found| found.as_ref() == Some(request))
+            is_open
+                && config_map::request_in(it, adopted.cas())
+                    .is_ok_and(|found| found.as_ref() == Some(request))
         };
         Ok(all(adopted).await?.into_iter().find(is_it).map(|config_map| Self { adopted, config_map }))
     }
@@ -146,7 +148,7 @@ impl<'a> Errand<'a> {
             last_read = Instant::now();
             // Someone else can put an older answer back, or take it out.
             let is_news = |answer: &Answer| latest.as_ref().is_none_or(|latest| answer.beat > latest.beat);
-            if let Some(answer) = Answer::of(&config_map, self.adopted.cas())?.filter(is_news) {
+            if let Some(answer) = config_map::answer_in(&config_map, self.adopted.cas())?.filter(is_news) {
                 if aloud {
                     repeat(&answer, latest.is_none(), lines_seen);
                 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::picture::Picture;
 use crate::handoff::model::history::{History, Proof, Stay};
-use crate::handoff::model::result::FullResult;
+use crate::handoff::model::result::HandoffResult;
 use crate::markdown::{escaped, prose, section, table};
 use crate::text;
 
@@ -35,7 +35,7 @@ pub fn of(picture: &Picture, next_step: &str) -> String {
 }
 
 fn facts(picture: &Picture, history: Option<&History>) -> Vec<(&'static str, Option<String>)> {
-    let result = picture.result().map(|it| &it.result);
+    let result = picture.result();
     let workers = picture
         .workers()
         .map(|it| format!("{} of {} Ready; {} legacy, {} new", it.ready, it.total, it.legacy, it.new));
@@ -82,7 +82,7 @@ fn add_history(blocks: &mut Vec<String>, history: &History) {
     section(blocks, "Hashes", table(&["Revision", "Member", "ID", "Hash", "Verdict"], rows));
 }
 
-fn add_result(blocks: &mut Vec<String>, FullResult { result, .. }: &FullResult) {
+fn add_result(blocks: &mut Vec<String>, result: &HandoffResult) {
     let members = result
         .removed_members
         .iter()

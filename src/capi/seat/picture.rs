@@ -20,7 +20,7 @@ use crate::etcd::{Endpoint, MemberId};
 use crate::handoff::cluster::api;
 use crate::handoff::commands::places;
 use crate::handoff::model::record::Phase;
-use crate::handoff::model::result::FullResult;
+use crate::handoff::model::result::HandoffResult;
 use crate::kube::{has_condition, name_of, namespace_of, uid_of};
 use crate::kubeadm::CONTROL_PLANE_LABELS;
 use crate::report::Report;
@@ -113,7 +113,7 @@ impl<'a> Painter<'a> {
         let mut endpoints = survey.endpoints.clone();
         if let Some(adopted) = adopted.filter(|_| endpoints.is_empty() && depth == Depth::Full) {
             adopted.learn_legacy_endpoint(
-                sight.own_result().and_then(|it| it.result.result.legacy_endpoint.as_deref()),
+                sight.own_result().and_then(|it| it.result.legacy_endpoint.as_deref()),
             );
             endpoints = endpoints_from_here(&adopted).await;
         }
@@ -157,7 +157,7 @@ impl Picture {
         namespace_of(&self.sight.objects.cluster)
     }
 
-    pub fn result(&self) -> Option<&FullResult> {
+    pub fn result(&self) -> Option<&HandoffResult> {
         self.sight.own_result().map(|published| &published.result)
     }
 
@@ -276,8 +276,7 @@ impl Picture {
         let Survey { retirers, vanished_retirers, .. } = &self.survey;
         let nodes = self.sight.workers.iter().flat_map(|workers| &workers.nodes);
         if let Some(result) = self.result() {
-            let recorded =
-                nodes.filter(|node| result.result.legacy_nodes.iter().any(|it| it.uid == uid_of(node)));
+            let recorded = nodes.filter(|node| result.legacy_nodes.iter().any(|it| it.uid == uid_of(node)));
             let left = recorded.filter(|node| !self.is_new(node));
             return left.map(|node| LegacyNodeEntry { name: name_of(node).into(), armed: None }).collect();
         }

@@ -5,11 +5,12 @@ use anyhow::Result;
 use super::survey::{Depth, Survey, Surveyor};
 use crate::capi::gate::adopted::Adopted;
 use crate::capi::gate::sight::{Objects, moment};
-use crate::handoff::model::bulletin::{self, Bulletin};
-use crate::handoff::model::reason::{self, Check, RequestCheck};
+use crate::handoff::cluster::config_map;
+use crate::handoff::model::progress::ProgressConfigMap;
+use crate::handoff::model::reason::{self, Check};
 use crate::handoff::model::record::{AttemptId, Phase};
 use crate::handoff::model::request::Order;
-use crate::handoff::model::result::{self, FullResult};
+use crate::handoff::model::result::HandoffResult;
 use crate::handoff::plan::opening;
 use crate::refusal::Refusal;
 
@@ -24,12 +25,12 @@ pub enum Standing {
 
 /// Fails if the cluster's API does not answer, since then no request can be sent.
 pub async fn find(surveyor: &Surveyor<'_>, adopted: &Adopted, objects: &Objects) -> Result<Standing> {
-    if let Some(FullResult { result, .. }) = adopted.read(result::SLOT).await?
+    if let Some(result) = adopted.read::<HandoffResult>(config_map::RESULT).await?
         && !objects.came_after(moment(&result.completed_at))
     {
         return Ok(Standing::Complete);
     }
-    let bulletin: Option<Bulletin> = adopted.read(bulletin::SLOT).await?;
+    let bulletin: Option<ProgressConfigMap> = adopted.read(config_map::PROGRESS).await?;
     // An abort ends a new endpoint, so a survey has to name the legacy one if the Cluster does not.
     let knows_the_way =
         objects.cluster["metadata"]["annotations"][crate::capi::LEGACY_ENDPOINT_ANNOTATION].is_string();
@@ -87,7 +88,7 @@ pub fn not_picked_up(order: &Order, cause: Option<&str>) -> Refusal {
         "the machines may be down, lack the cluster CA's key, or have a release that takes no requests; {}",
         on_a_node(order)
     );
-    Refusal::new(RequestCheck::NotPickedUp, observed, fix)
+    Check::NotPickedUp.refuse(observed, fix)
 }
 
 pub fn on_a_node(order: &Order) -> String {

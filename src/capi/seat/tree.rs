@@ -52,7 +52,7 @@ fn handoff(picture: &Picture) -> Row {
         (_, Some(result)) => {
             let attempt =
                 result.history.as_ref().map(|History { attempt, .. }| format!("attempt {}, ", attempt.0));
-            format!("{}at {}", attempt.unwrap_or_default(), result.result.completed_at)
+            format!("{}at {}", attempt.unwrap_or_default(), result.completed_at)
         }
         (Standing::NoHandoff, _) => "no handoff is in progress".into(),
         _ => String::new(),
@@ -97,11 +97,9 @@ fn legacy_members(picture: &Picture) -> (Row, Vec<Row>) {
         |it: &MemberEntry| row(&it.name, if it.healthy { "healthy" } else { "not-healthy" }, role_of(it));
     let leaves: Vec<_> = picture.legacy_members().map(leaf).collect();
     let branch = match (&picture.blind_spot, picture.result()) {
-        (Some(_), Some(result)) => row(
-            "Legacy members",
-            "removed",
-            text::list(result.result.removed_members.iter().map(|it| &it.name)),
-        ),
+        (Some(_), Some(result)) => {
+            row("Legacy members", "removed", text::list(result.removed_members.iter().map(|it| &it.name)))
+        }
         (Some(cause), None) => row("Legacy members", "unknown", cause),
         (None, _) => {
             let source = picture.survey.node.as_ref().map(|node| format!("as {node} sees etcd"));

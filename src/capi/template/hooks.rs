@@ -148,7 +148,7 @@ pub fn runs_prekubeadm(config_spec: &Value) -> bool {
 /// `None` if the hook is missing, is hidden in a script, or cannot be read until the machine fills it in.
 fn prekubeadm_options(config_spec: &Value) -> Option<prekubeadm::Options> {
     match Installed::find(config_spec, "preKubeadmCommands", "prekubeadm")?.parse().ok()? {
-        Hook::Prekubeadm(it) => Some(it.options),
+        Hook::Prekubeadm(it) => Some(it),
         Hook::Postkubeadm(_) => None,
     }
 }
@@ -172,7 +172,7 @@ pub fn endpoints(config_spec: &Value) -> Vec<Endpoint> {
 /// Whether the installed hook stops after verifying.
 pub fn holds(config_spec: &Value) -> bool {
     let hook = Installed::find(config_spec, "postKubeadmCommands", "postkubeadm");
-    matches!(hook.map(|hook| hook.parse()), Some(Ok(Hook::Postkubeadm(it))) if it.options.hold)
+    matches!(hook.map(|hook| hook.parse()), Some(Ok(Hook::Postkubeadm(it))) if it.hold)
 }
 
 /// Always quotes, since a clusterctl variable may stand here for a value that needs it.

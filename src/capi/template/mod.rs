@@ -25,7 +25,6 @@ pub use self::endpoint::EndpointChoice;
 pub use self::hooks::Download;
 use self::hooks::Hooks;
 use self::settings::Settings;
-pub use super::api_endpoint::ApiEndpoint;
 use super::legacy::{Baseline, ControlPlane, retired};
 use super::review::{self, Files, Machines};
 use super::{ApiVersion, ClusterName, SecretPurpose, Warnings, twin_rules};

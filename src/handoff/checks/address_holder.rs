@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::findings::Findings;
-use crate::handoff::model::reason::FitCheck::EndpointHolder;
+use crate::handoff::model::reason::Check::EndpointHolder;
 use crate::handoff::model::record::NewNode;
 use crate::virtual_ip::{Program, keepalived, kube_vip};
 use crate::{network, node, text};

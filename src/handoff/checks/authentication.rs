@@ -3,7 +3,7 @@
 use super::findings::Findings;
 use super::subject::Planned;
 use crate::handoff::cluster::legacy::{AUTHENTICATION, KUBELET_CONFIG, LegacyCluster};
-use crate::handoff::model::reason::{FitCheck, Topic};
+use crate::handoff::model::reason::{Check, Topic};
 use crate::kube::items;
 use crate::kubeadm::cluster_config::arguments;
 use crate::kubeadm::flags::is_on;
@@ -47,7 +47,7 @@ fn kubelet_certificates(planned: Option<&Planned>, legacy: &LegacyCluster, findi
 }
 
 fn anonymous(planned: Option<&Planned>, legacy: &LegacyCluster, findings: &mut Findings) {
-    findings.judges([FitCheck::AnonymousAuth]);
+    findings.judges([Check::AnonymousAuth]);
     let fix = format!(
         "in place of --anonymous-auth=false, give the API server an --authentication-config whose anonymous.conditions \
          admit only {} and {CLUSTER_INFO}; or patch the probes, and join with discovery.file",
@@ -57,7 +57,7 @@ fn anonymous(planned: Option<&Planned>, legacy: &LegacyCluster, findings: &mut F
         if !legacy.api_server_flag("anonymous-auth").into_iter().all(is_on) {
             let warning =
                 format!("the API servers turn anonymous requests away, and kubeadm needs some; {fix}");
-            findings.warn(FitCheck::AnonymousAuth, warning);
+            findings.warn(Check::AnonymousAuth, warning);
         }
         return;
     };
@@ -75,11 +75,11 @@ fn anonymous(planned: Option<&Planned>, legacy: &LegacyCluster, findings: &mut F
     if PROBES.into_iter().any(is_closed) && !disk.may_patch("kube-apiserver", "Probe", config) {
         let observed = "the new API server would turn away kubeadm's anonymous health probes, so the kubelet would \
                         restart it for ever";
-        findings.refuse(FitCheck::AnonymousAuth, observed, fix);
+        findings.refuse(Check::AnonymousAuth, observed, fix);
     } else if is_closed(CLUSTER_INFO) {
         let warning = "the new API server turns away the anonymous request with which `kubeadm join` begins, \
                        so every later machine needs joinConfiguration.discovery.file";
-        findings.warn(FitCheck::AnonymousAuth, warning);
+        findings.warn(Check::AnonymousAuth, warning);
     }
 }
 

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::{Findings, Subject};
 use crate::etcd::{CALL_TIMEOUT, Cluster, Connection, ErrorKind, MemberView, proof};
 use crate::handoff::model::reason;
-use crate::handoff::model::reason::{Check, GroupCheck};
+use crate::handoff::model::reason::Check;
 use crate::handoff::model::size::Size;
 use crate::text;
 
@@ -81,7 +81,7 @@ pub fn membership(subject: &Subject, findings: &mut Findings) {
     }
     // Once it is under way, its own members count as voters too.
     if !subject.is_under_way() {
-        findings.judges([GroupCheck::MemberCount]);
+        findings.judges([Check::MemberCount]);
         findings.add(Size::judge_hook(subject.members, view.voters().count()).err());
     }
     if view.voters().count() == 1 {

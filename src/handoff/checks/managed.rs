@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::Findings;
 use crate::handoff::cluster::objects::{CLUSTER_API_ANNOTATIONS, Node};
-use crate::handoff::model::reason::FitCheck::ManagedControlPlane;
+use crate::handoff::model::reason::Check::ManagedControlPlane;
 use crate::text;
 
 pub fn judge<'a>(nodes: impl Iterator<Item = &'a Node>, findings: &mut Findings) {

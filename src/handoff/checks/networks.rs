@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::findings::Findings;
 use crate::handoff::cluster::legacy::{KUBELET_CONFIG, LegacyCluster};
 use crate::handoff::cluster::workloads::Workloads;
-use crate::handoff::model::reason::{Check, FitCheck};
+use crate::handoff::model::reason::Check;
 use crate::kubeadm::cluster_config::extra_arg;
 use crate::kubeadm::init_config::{InitConfig, text};
 use crate::kubeadm::standard::Networks;
@@ -48,7 +48,7 @@ pub fn judge(config: &InitConfig, legacy: &LegacyCluster, workloads: &Workloads,
         None if legacy.config.is_null() => return,
         None => PodRange::of(&legacy.config),
     };
-    findings.judges([FitCheck::PodCidr]);
+    findings.judges([Check::PodCidr]);
     pods(old, PodRange::of(config.cluster()), findings);
 }
 
@@ -98,9 +98,9 @@ fn pods(old: PodRange, new: PodRange, findings: &mut Findings) {
             format!("set {field} to {was}"),
         ),
         _ if before == after => return,
-        _ => return findings.warn(FitCheck::PodCidr, observed),
+        _ => return findings.warn(Check::PodCidr, observed),
     };
-    findings.refuse(FitCheck::PodCidr, format!("{observed}; {harm}"), fix);
+    findings.refuse(Check::PodCidr, format!("{observed}; {harm}"), fix);
 }
 
 #[cfg(test)]

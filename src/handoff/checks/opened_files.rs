@@ -9,7 +9,7 @@ use super::disk::{NewDisk, Presence};
 use super::findings::Findings;
 use super::subject::Planned;
 use crate::handoff::cluster::legacy::{KUBELET_CONFIG, LegacyCluster};
-use crate::handoff::model::reason::FitCheck::MissingFile;
+use crate::handoff::model::reason::Check::MissingFile;
 use crate::kube::items;
 use crate::kubeadm::cluster_config::{arguments, extra_args};
 use crate::kubeadm::init_config::text;

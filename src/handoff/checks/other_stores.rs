@@ -9,7 +9,7 @@ use super::findings::Findings;
 use super::subject::Planned;
 use crate::etcd::scan::{KeyRange, key_after};
 use crate::handoff::cluster::legacy::LegacyCluster;
-use crate::handoff::model::reason::{FitCheck, Topic};
+use crate::handoff::model::reason::{Check, Topic};
 use crate::text;
 
 pub const OVERRIDES: &str = "etcd-servers-overrides";
@@ -39,7 +39,7 @@ pub fn is_events(resource: &str) -> bool {
 }
 
 pub fn second_etcd(planned: Option<&Planned>, legacy: &LegacyCluster, findings: &mut Findings) {
-    findings.judges([FitCheck::SecondEtcd]);
+    findings.judges([Check::SecondEtcd]);
     let old = kept_elsewhere(&legacy.api_server_flag(OVERRIDES), &legacy.api_server_flag("etcd-servers"));
     let new = planned.and_then(|planned| planned.config.api_server_arg(OVERRIDES));
     let new = kept_elsewhere(new.as_slice(), &[]);
@@ -49,14 +49,14 @@ pub fn second_etcd(planned: Option<&Planned>, legacy: &LegacyCluster, findings: 
     };
     if !others(&old).is_empty() {
         findings.refuse(
-            FitCheck::SecondEtcd,
+            Check::SecondEtcd,
             format!("--{OVERRIDES} keeps {} in a second etcd, which does not move", text::list(others(&old))),
             "first move those into the main etcd, and take the flag off every API server; \
              or keep that etcd for good, and add --skip-check second-etcd",
         );
     } else if !others(&new).is_empty() {
         findings.refuse(
-            FitCheck::SecondEtcd,
+            Check::SecondEtcd,
             format!(
                 "--{OVERRIDES} would make the new API server look for {} in another etcd",
                 text::list(others(&new))
@@ -68,13 +68,13 @@ pub fn second_etcd(planned: Option<&Planned>, legacy: &LegacyCluster, findings: 
             "the new API server keeps Events at {servers}; from Kubernetes 1.34 its /livez fails once that etcd is off, \
              so remove {OVERRIDES} from apiServer.extraArgs"
         );
-        findings.warn(FitCheck::SecondEtcd, warning);
+        findings.warn(Check::SecondEtcd, warning);
     } else if let Some((_, servers)) = old.first() {
         let warning = format!(
             "--{OVERRIDES} keeps Events in a second etcd ({servers}), which does not move; \
              the new API servers keep theirs in the main etcd, and do not show the earlier ones"
         );
-        findings.warn(FitCheck::SecondEtcd, warning);
+        findings.warn(Check::SecondEtcd, warning);
     }
 }
 

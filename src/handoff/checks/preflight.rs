@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::findings::Findings;
-use crate::handoff::model::reason::FitCheck::KubeadmPreflight;
+use crate::handoff::model::reason::Check::KubeadmPreflight;
 use crate::handoff::model::record::NewNode;
 use crate::kubeadm::init_config::{InitConfig, text};
 use crate::kubeadm::process::{self, Depth, Objection};

@@ -8,7 +8,7 @@ use super::findings::Findings;
 use super::subject::Subject;
 use crate::etcd::Endpoint;
 use crate::handoff::cluster::legacy::{AUTHENTICATION, LegacyCluster};
-use crate::handoff::model::reason::FitCheck::CertificateValidity;
+use crate::handoff::model::reason::Check::CertificateValidity;
 use crate::kubeadm::{Component, this_node};
 use crate::pki::{Certificate, tls};
 

@@ -6,9 +6,10 @@ use serde_json::{Value, json};
 
 use super::trial::webhooks;
 use super::{api, join_token};
-use crate::handoff::model::failure_notice;
+use crate::handoff::cluster::config_map;
+use crate::handoff::machine::config_edit::side_effects;
 use crate::handoff::model::record::Record;
-use crate::handoff::model::state::State;
+use crate::handoff::model::state::LocalState;
 use crate::kube::{Client, Resource, has_condition, items};
 use crate::kubeadm::{CONTROL_PLANE_LABEL, flags};
 use crate::yaml;
@@ -31,7 +32,7 @@ pub async fn require_success(local: &Client, name: &str, marks_control_plane: bo
     Ok(())
 }
 
-pub async fn require_ready_node(local: &Client, state: &State) -> Result<()> {
+pub async fn require_ready_node(local: &Client, state: &LocalState) -> Result<()> {
     let (name, node) = (&state.node.name, local.get(&node(state)).await?.unwrap_or_default());
     let awaits_cloud = items(&node["spec"]["taints"]).iter().any(|taint| taint["key"] == UNINITIALIZED_TAINT);
     ensure!(!awaits_cloud, "no cloud controller has initialized the Node {name}");
@@ -41,15 +42,15 @@ pub async fn require_ready_node(local: &Client, state: &State) -> Result<()> {
     Ok(())
 }
 
-pub async fn require_tidy(local: &Client, state: &State, record: &Record) -> Result<()> {
+pub async fn require_tidy(local: &Client, state: &LocalState, record: &Record) -> Result<()> {
     ensure!(pending_patches(local, state).await?.is_empty(), "it has side effects of the handoff");
     ensure!(join_token::find(local, record).await?.is_none(), "the join token of kubeadm init exists");
     ensure!(local.get(&webhooks::address()).await?.is_none(), "a trial has left its webhook configuration");
     Ok(())
 }
 
-pub async fn tidy(local: &Client, state: &State, record: &Record) -> Result<()> {
-    local.delete(&failure_notice::SLOT.address(), None).await?;
+pub async fn tidy(local: &Client, state: &LocalState, record: &Record) -> Result<()> {
+    local.delete(&config_map::FAILURE.address(), None).await?;
     for (object, patch) in pending_patches(local, state).await? {
         local.patch(&object, &patch).await?;
     }
@@ -60,14 +61,14 @@ pub async fn tidy(local: &Client, state: &State, record: &Record) -> Result<()> 
 }
 
 /// The merge patches that are still needed before another control plane can join.
-async fn pending_patches(local: &Client, state: &State) -> Result<Vec<(Resource, Value)>> {
+async fn pending_patches(local: &Client, state: &LocalState) -> Result<Vec<(Resource, Value)>> {
     let address = Resource::new("v1", "configmaps").within("kube-system").named("kubeadm-config");
     let config_map =
         local.get(&address).await?.context("the ConfigMap kube-system/kubeadm-config is missing")?;
     let stored = config_map["data"]["ClusterConfiguration"].as_str().unwrap_or_default();
     let stored = yaml::parse_mapping(stored.as_bytes())
         .context("cannot read the ConfigMap kube-system/kubeadm-config")?;
-    let cleaned = state.kubeadm.unedited.clean(&stored);
+    let cleaned = side_effects::clean(&state.kubeadm.unedited, &stored);
 
     let mut patches = Vec::new();
     if cleaned.value != stored.value {
@@ -84,6 +85,6 @@ async fn pending_patches(local: &Client, state: &State) -> Result<Vec<(Resource,
     Ok(patches)
 }
 
-fn node(state: &State) -> Resource {
+fn node(state: &LocalState) -> Resource {
     Resource::new("v1", "nodes").named(&state.node.name)
 }

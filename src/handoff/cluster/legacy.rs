@@ -12,7 +12,7 @@ use super::api::ApiAccess;
 use super::objects::{ConfigMap, Endpoints, Node, Objects, Pod};
 use crate::etcd::{Connection, View};
 use crate::handoff::model::record::{ConfigMapContents, Legacy, NewNode, SavedConfigMap, SavedObjects};
-use crate::handoff::model::result::{FullResult, LegacyNode};
+use crate::handoff::model::result::{HandoffResult, LegacyNode};
 use crate::kube::{Client, server_in};
 use crate::kubeadm::cluster_config::extra_args;
 use crate::kubeadm::init_config::text;
@@ -216,9 +216,9 @@ fn is_control_plane(node: &Node) -> bool {
 }
 
 /// Their UIDs. A control plane may lack its label, so the result's own machines are left out by name.
-pub fn workers_among(nodes: Vec<Node>, result: &FullResult) -> Vec<String> {
+pub fn workers_among(nodes: Vec<Node>, result: &HandoffResult) -> Vec<String> {
     let new = result.members().into_iter().map(|member| member.node_name);
-    let known: Vec<_> = new.chain(result.result.legacy_nodes.iter().map(|it| it.name.clone())).collect();
+    let known: Vec<_> = new.chain(result.legacy_nodes.iter().map(|it| it.name.clone())).collect();
     let workers =
         nodes.into_iter().filter(|node| !is_control_plane(node) && !known.contains(&node.metadata.name));
     workers.map(|node| node.metadata.uid).collect()

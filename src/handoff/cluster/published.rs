@@ -9,11 +9,12 @@ use serde_json::json;
 use super::objects::{ConfigMap, Objects};
 use super::{signed, store};
 use crate::etcd::{Cluster, Endpoint};
-use crate::handoff::model::config_map::NAMESPACE;
+use crate::handoff::cluster::config_map;
+use crate::handoff::cluster::config_map::NAMESPACE;
+use crate::handoff::cluster::unsigned_result;
 use crate::handoff::model::group::FailedMachine;
 use crate::handoff::model::record::AttemptId;
-use crate::handoff::model::result::{self, FullResult};
-use crate::handoff::model::{bulletin, failure_notice, unsigned_result};
+use crate::handoff::model::result::HandoffResult;
 use crate::kube::{Access, Client};
 use crate::kubeadm::{ADMIN_KUBECONFIG, PKI};
 use crate::transient;
@@ -22,18 +23,18 @@ pub const API_TIMEOUT: Duration = Duration::from_secs(5);
 /// A balancer may still lead to legacy API servers, which hang without their etcd.
 pub const ENOUGH_CONNECTIONS: usize = 12;
 
-pub async fn publish(api: &Client, pki: &Path, result: &FullResult) -> Result<()> {
-    signed::write(api, &signed::own_ca(pki)?, &result.document()?).await.map(drop)
+pub async fn publish(api: &Client, pki: &Path, result: &HandoffResult) -> Result<()> {
+    signed::write(api, &signed::own_ca(pki)?, &config_map::of_result(result)?).await.map(drop)
 }
 
 /// Fails unless this node can sign the result, and the API server would admit it.
-pub async fn try_publishing(api: &Client, pki: &Path, result: &FullResult) -> Result<()> {
-    signed::try_writing(api, &signed::own_ca(pki)?, &result.document()?).await
+pub async fn try_publishing(api: &Client, pki: &Path, result: &HandoffResult) -> Result<()> {
+    signed::try_writing(api, &signed::own_ca(pki)?, &config_map::of_result(result)?).await
 }
 
-pub async fn signed_result(api: &Client, pki: &Path) -> Result<Option<FullResult>> {
-    result::SLOT
-        .read(&api.get(&result::SLOT.address()).await?.unwrap_or_default(), &signed::trusted_cas(pki)?)
+pub async fn signed_result(api: &Client, pki: &Path) -> Result<Option<HandoffResult>> {
+    config_map::RESULT
+        .read(&api.get(&config_map::RESULT.address()).await?.unwrap_or_default(), &signed::trusted_cas(pki)?)
 }
 
 /// For the operator's view from the management cluster. The machine's own log has it all, so this may fail.
@@ -44,7 +45,7 @@ pub async fn tell_of_failure(
     failed: &FailedMachine,
 ) {
     let tell = async {
-        let (ca, notice) = (signed::own_ca(pki)?, failure_notice::SLOT.holding(attempt, failed)?);
+        let (ca, notice) = (signed::own_ca(pki)?, config_map::FAILURE.holding(attempt, failed)?);
         signed::write(&api.await?, &ca, &notice).await
     };
     if let Err(error) = tokio::time::timeout(API_TIMEOUT, tell).await.unwrap_or_else(|late| Err(late.into()))
@@ -55,37 +56,38 @@ pub async fn tell_of_failure(
 
 /// Only a signed one counts, or whoever creates that name again and again could hold an abort up.
 pub async fn require_no_progress(objects: &Objects, pki: &Path) -> Result<()> {
-    let stored = match objects.get::<ConfigMap>(&format!("{NAMESPACE}/{}", bulletin::NAME)).await {
+    let stored = match objects.get::<ConfigMap>(&format!("{NAMESPACE}/{}", config_map::PROGRESS.name)).await {
         Err(error) if transient::may_pass(&error) => return Err(error),
         stored => stored.ok().flatten(),
     };
     let Some(stored) = stored else { return Ok(()) };
-    let is_signed = bulletin::SLOT.is_signed(&json!(stored), &signed::trusted_cas(pki)?);
-    ensure!(!is_signed, "the ConfigMap {} exists", bulletin::NAME);
+    let is_signed = config_map::PROGRESS.is_signed(&json!(stored), &signed::trusted_cas(pki)?);
+    ensure!(!is_signed, "the ConfigMap {} exists", config_map::PROGRESS.name);
     Ok(())
 }
 
 pub async fn withdraw_progress(api: &Client) -> Result<()> {
-    let Some(current) = api.get(&bulletin::SLOT.address()).await? else { return Ok(()) };
+    let Some(current) = api.get(&config_map::PROGRESS.address()).await? else { return Ok(()) };
     signed::remove(api, &current).await
 }
 
 pub enum Found {
     /// It is signed, or etcd's record says the same.
-    Proven(FullResult),
+    Proven(HandoffResult),
     /// It is not signed, and etcd cannot be read.
-    Unconfirmed(FullResult),
+    Unconfirmed(HandoffResult),
 }
 
 /// Through the shared endpoint, on the first of so many connections that answers.
 pub async fn find(connections: usize, cluster: &Cluster) -> Option<Found> {
     let access = Access::from_files(&[ADMIN_KUBECONFIG.into()], None).ok()?;
-    let ask =
-        async || Client::new(access.clone()).with_timeout(API_TIMEOUT).get(&result::SLOT.address()).await;
+    let ask = async || {
+        Client::new(access.clone()).with_timeout(API_TIMEOUT).get(&config_map::RESULT.address()).await
+    };
     let tries = std::iter::repeat_with(|| Box::pin(ask())).take(connections);
     let config_map = futures::future::select_ok(tries).await.ok()?.0?;
     let cas = signed::trusted_cas(PKI.as_ref()).unwrap_or_default();
-    if let Some(result) = result::SLOT.read(&config_map, &cas).ok()? {
+    if let Some(result) = config_map::RESULT.read(&config_map, &cas).ok()? {
         return Some(Found::Proven(result));
     }
     let claimed = unsigned_result::read(&config_map)?;
@@ -96,7 +98,7 @@ pub async fn find(connections: usize, cluster: &Cluster) -> Option<Found> {
 }
 
 /// The result's addresses only show the way: whatever answers there needs a certificate of etcd's CA.
-async fn is_in_the_record(claimed: &FullResult, mut cluster: Cluster) -> Result<bool> {
+async fn is_in_the_record(claimed: &HandoffResult, mut cluster: Cluster) -> Result<bool> {
     add_members(claimed, &mut cluster);
     let source = cluster.view().await?.source;
     let (stored, annex) = store::read_with_annex(&cluster.member(source)?).await?;
@@ -104,7 +106,7 @@ async fn is_in_the_record(claimed: &FullResult, mut cluster: Cluster) -> Result<
     Ok(stored.record.is_some_and(|(record, _)| unsigned_result::is_confirmed(claimed, &record, group)))
 }
 
-pub fn add_members(result: &FullResult, cluster: &mut Cluster) {
+pub fn add_members(result: &HandoffResult, cluster: &mut Cluster) {
     /// More than any handoff has, so a forged result cannot name thousands.
     const MOST: usize = 9;
     for member in result.members().iter().take(MOST) {

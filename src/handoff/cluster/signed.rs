@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use reqwest::{Method, StatusCode};
 use serde_json::{Value, json};
 
-use crate::handoff::model::config_map::{self, Document, NAMESPACE};
+use crate::handoff::cluster::config_map::{self, Document, NAMESPACE};
 use crate::kube::{ApiError, Client, is_deleting, items, name_of, uid_of};
 use crate::kubeadm::static_pod::Component;
 use crate::kubeadm::this_node;

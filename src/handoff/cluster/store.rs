@@ -6,7 +6,7 @@ use etcd_client::{Compare, CompareOp, DeleteOptions, GetOptions, Txn, TxnOp};
 use crate::etcd::Connection;
 use crate::handoff::model::annex::{Annex, ClosedAdmission, Found, GuardianStatus, Roster, Word};
 use crate::handoff::model::facts::Facts;
-use crate::handoff::model::group::{self, ClaimId, FailedMachine, FullRecord, Seat};
+use crate::handoff::model::group::{self, ClaimId, FailedMachine, FullRecord, PlaceClaim};
 use crate::handoff::model::history::{self, Entry};
 use crate::handoff::model::record::{FORMAT, Record, RecordVersion, Retirer};
 use crate::{random, stored_format};
@@ -31,11 +31,6 @@ pub struct Stored {
     pub record: Option<(Record, RecordVersion)>,
     pub retirers: Vec<Retirer>,
     pub guardian_signed_in: bool,
-}
-
-/// Refuses the record of a handoff to several machines, which [`Record`] cannot hold whole.
-pub async fn read(etcd: &Connection) -> Result<Stored> {
-    Ok(read_up_to(etcd, FORMAT).await?.0)
 }
 
 pub async fn read_with_annex(etcd: &Connection) -> Result<(Stored, Annex)> {
@@ -100,10 +95,6 @@ pub async fn last_known_record(etcd: &Connection) -> Result<Option<Record>> {
     found.kvs().first().map(|entry| Ok(decode(entry.value(), group::FORMAT)?.record)).transpose()
 }
 
-pub fn decode_record(json: &[u8]) -> Result<Record> {
-    Ok(decode(json, FORMAT)?.record)
-}
-
 pub fn decode(json: &[u8], newest: u32) -> Result<FullRecord> {
     stored_format::decode(json, newest, &format!("the record at {RECORD} in etcd"))
 }
@@ -144,7 +135,7 @@ impl Seen {
     }
 }
 
-pub fn guardian_key(seat: Option<Seat>) -> String {
+pub fn guardian_key(seat: Option<PlaceClaim>) -> String {
     seat.map_or(GUARDIAN.into(), |seat| format!("{GUARDIANS}{}", seat.claim.0))
 }
 

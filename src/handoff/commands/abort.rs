@@ -6,20 +6,21 @@ use anyhow::{Result, bail};
 
 use super::abort_summary::{self, Before};
 use super::certificate::TemporaryCertificate;
-use super::choices::{self, Extras, Replacements, Waivers};
+use super::flags::{ApiServerFlags, Overrides};
 use super::reach::Reach;
 use super::{advice, endings, pending_abort, places};
 use crate::etcd::Cluster;
 use crate::handoff::cluster::admission;
 use crate::handoff::cluster::store::{self, Seen};
 use crate::handoff::engine::{self, Run};
+use crate::handoff::machine::state_file;
 use crate::handoff::model::annex::ClosedAdmission;
 use crate::handoff::model::facts::Command;
-use crate::handoff::model::group::Wishes;
+use crate::handoff::model::group::FinishFlags;
 use crate::handoff::model::observation::Intent;
 use crate::handoff::model::reason::Check;
 use crate::handoff::model::record::{self, AttemptId, Phase, Record};
-use crate::handoff::model::state::{Memory, State};
+use crate::handoff::model::state::LocalState;
 use crate::handoff::model::step::Ending;
 use crate::handoff::plan::opening::{self, Aborting};
 use crate::kubeadm::{block, init_config};
@@ -41,36 +42,31 @@ pub struct Options {
     #[arg(long, conflicts_with_all = ["machine", "dry_run", "cluster"])]
     pub reopen: bool,
     #[command(flatten)]
-    pub replacements: Replacements,
-    #[command(flatten)]
-    pub waivers: Waivers,
+    pub overrides: Overrides,
     /// Print the steps, but change nothing
     #[arg(long)]
     pub dry_run: bool,
     #[command(flatten)]
     pub reach: Reach,
+    #[command(flatten)]
+    pub api_server: ApiServerFlags,
 }
 
 impl Options {
     /// These flags, for the machine that is to act on them.
-    pub(crate) fn wishes(&self, extras: &Extras) -> Wishes {
-        choices::wishes(&self.waivers, &self.replacements, extras)
+    pub(crate) fn wishes(&self) -> FinishFlags {
+        self.overrides.with(&self.api_server)
     }
 }
 
-pub(crate) async fn run(
-    options: Options,
-    extras: Extras,
-    attempt: Option<AttemptId>,
-    report: &Report,
-) -> Result<Outcome> {
-    let (abort, memory) = (Abort { options, extras, attempt, report }, Memory::load()?);
+pub(crate) async fn run(options: Options, attempt: Option<AttemptId>, report: &Report) -> Result<Outcome> {
+    let (abort, memory) = (Abort { options, attempt, report }, state_file::load()?);
     if let Some(machine) = &abort.options.machine
         && let Some(outcome) = abort.one_machine(machine, memory.clone()).await?
     {
         return Ok(outcome);
     }
-    let own = memory.as_ref().map(|memory| &memory.state).filter(|state| !state.intent.has_ended());
+    let own = memory.as_ref().filter(|state| !state.intent.has_ended());
     let attempt = attempt.or(own.map(|state| state.attempt));
     let outcome = match memory {
         Some(memory) => abort.on_a_new_machine(memory).await,
@@ -109,21 +105,20 @@ async fn conclude(before: Option<Before>, run: &mut Run<'_>, advice: &str) -> Re
     Ok(())
 }
 
-async fn current_record(state: &State, report: &Report) -> Option<Record> {
+async fn current_record(state: &LocalState, report: &Report) -> Option<Record> {
     let mut run = Run::new(report, Command::Abort, engine::cluster_of(state, None).ok()?, None).ok()?;
     run.observe().await.ok()?.record().cloned()
 }
 
 struct Abort<'a> {
     options: Options,
-    extras: Extras,
     attempt: Option<AttemptId>,
     report: &'a Report,
 }
 
 impl<'a> Abort<'a> {
     /// `None` if it is the machine of a handoff to one, which is an abort like any other.
-    async fn one_machine(&self, machine: &str, mut memory: Option<Memory>) -> Result<Option<Outcome>> {
+    async fn one_machine(&self, machine: &str, mut memory: Option<LocalState>) -> Result<Option<Outcome>> {
         let mut cluster = self.options.reach.cluster(memory.as_mut())?;
         let source = cluster.view().await?.source;
         // Without a quorum too, so that such an abort is remembered.
@@ -136,31 +131,31 @@ impl<'a> Abort<'a> {
         let Some(leaver) = opening::leaver(machine, facts.record(), &facts.annex)? else { return Ok(None) };
 
         // Its guardian does the work, unless this runs on that very machine.
-        let is_this_one = |memory: &Memory| memory.seat.is_some_and(|seat| seat.claim == leaver.claim);
+        let is_this_one = |memory: &LocalState| memory.seat.is_some_and(|seat| seat.claim == leaver.claim);
         let own = memory.filter(is_this_one);
         let needs_the_lock = own.is_some() && !self.options.dry_run;
         let lock = if needs_the_lock { Lock::take(lock::RUN, BRIEF_LOCK).await.ok() } else { None };
         if let Some(mut memory) = own.filter(|_| lock.is_some() || self.options.dry_run) {
-            memory.no_drain_or_pause |= self.extras.no_drain_or_pause;
+            memory.no_drain_or_pause |= self.options.api_server.no_drain_or_pause;
             run = Run::new(self.report, Command::Abort, run.site.cluster, Some(memory))?;
         }
         run.orders.leaver = Some(leaver.claim);
         self.go_back(&mut run, &format!("{} can be deleted.", leaver.node.name)).await.map(Some)
     }
 
-    async fn on_a_new_machine(&self, mut memory: Memory) -> Result<Outcome> {
-        let is_under_way = !memory.state.intent.has_ended();
+    async fn on_a_new_machine(&self, mut memory: LocalState) -> Result<Outcome> {
+        let is_under_way = !memory.intent.has_ended();
         if is_under_way {
-            opening::require_attempt(self.attempt, memory.state.attempt)?;
+            opening::require_attempt(self.attempt, memory.attempt)?;
         }
         let (_lock, recorded) = match is_under_way && !self.options.dry_run {
             true => self.take_over(&mut memory).await.map(|(lock, recorded)| (Some(lock), recorded))?,
             false => (None, None),
         };
-        let mut memory = Memory::load()?.unwrap_or(memory);
-        self.options.reach.amend(&mut memory.state)?;
-        memory.no_drain_or_pause |= self.extras.no_drain_or_pause;
-        let state = &memory.state;
+        let mut memory = state_file::load()?.unwrap_or(memory);
+        self.options.reach.amend(&mut memory)?;
+        memory.no_drain_or_pause |= self.options.api_server.no_drain_or_pause;
+        let state = &memory;
         let current = match state.intent {
             Intent::Completed => current_record(state, self.report).await,
             _ => None,
@@ -193,13 +188,13 @@ impl<'a> Abort<'a> {
 
     /// Takes the lock. A run that keeps it is told through the record, and goes back by itself.
     /// If the whole handoff is being aborted in that way, this also gives what the summary needs.
-    async fn take_over(&self, memory: &mut Memory) -> Result<(Lock, Option<(Option<Before>, Run<'a>)>)> {
+    async fn take_over(&self, memory: &mut LocalState) -> Result<(Lock, Option<(Option<Before>, Run<'a>)>)> {
         if let Ok(lock) = Lock::take(lock::RUN, BRIEF_LOCK).await {
             return Ok((lock, None));
         }
         let cluster = self.options.reach.cluster(Some(memory))?;
-        let mut run = Run::to_record_an_abort(self.report, cluster, memory.state.attempt, memory.seat)?;
-        run.orders.wishes = self.options.wishes(&self.extras);
+        let mut run = Run::to_record_an_abort(self.report, cluster, memory.attempt, memory.seat)?;
+        run.orders.wishes = self.options.wishes();
         run.look_with_a_quorum().await?;
         let before = Before::note(&run).await;
         run.until_ended().await?;
@@ -240,7 +235,7 @@ impl<'a> Abort<'a> {
         if let Some(found) = run.site.state().map(|state| state.attempt).or(run.progress.attempt) {
             opening::require_attempt(self.attempt, found)?;
         }
-        choices::give(&mut run.orders, self.options.wishes(&self.extras));
+        run.orders.give(self.options.wishes());
         if self.options.dry_run {
             return engine::rehearse(run).await.map(|()| Outcome::Done);
         }
@@ -268,7 +263,7 @@ impl<'a> Abort<'a> {
 
     /// Gives whether an abort had closed admission.
     async fn reopen(&self) -> Result<bool> {
-        let mut cluster = self.options.reach.cluster(Memory::load()?.as_mut())?;
+        let mut cluster = self.options.reach.cluster(state_file::load()?.as_mut())?;
         let source = cluster.view().await?.source;
         let was_closed =
             admission::open_if(&cluster.member(source)?, |it| it.aborted_attempt.is_some()).await?;

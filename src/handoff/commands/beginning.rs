@@ -7,22 +7,21 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 
 use super::advice;
-use super::choices::{Extras, Waivers};
 use super::queue::Opening;
 use crate::clock::timestamp;
 use crate::etcd::{Cluster, CredentialFlags, Endpoint, View};
 use crate::handoff::checks::{self, Machine, NewDisk, Planned, Subject, preflight};
 use crate::handoff::cluster::legacy::{KUBEADM_CONFIG, LegacyCluster};
 use crate::handoff::cluster::{access_rules, join_token};
+use crate::handoff::machine::config_edit::side_effects;
 use crate::handoff::machine::kubeadm_files;
 use crate::handoff::model::annex::Found;
-use crate::handoff::model::group::{self, ClaimId, FullRecord, Seat};
+use crate::handoff::model::group::{self, ClaimId, FullRecord, PlaceClaim};
 use crate::handoff::model::observation::{EndpointKind, Intent};
-use crate::handoff::model::reason::{ClusterCheck, FitCheck};
+use crate::handoff::model::reason::{Check, Waivers};
 use crate::handoff::model::record::{AttemptId, NewNode, Phase, Record};
 use crate::handoff::model::size::Size;
-use crate::handoff::model::state::{KubeadmSetup, Memory, State};
-use crate::handoff::model::unedited::Unedited;
+use crate::handoff::model::state::{KubeadmSetup, LocalState};
 use crate::handoff::model::{record, state};
 use crate::handoff::plan::opening;
 use crate::kube::items;
@@ -49,13 +48,13 @@ pub struct Beginning<'a> {
     /// `None` with `--no-snapshot`.
     pub snapshot_directory: Option<PathBuf>,
     pub learner_timeout: Duration,
-    pub waivers: &'a Waivers,
+    pub waivers: Waivers,
     pub dry_run: bool,
     /// kubeadm's preflight checks have passed, and were slow.
     pub has_pulled: Cell<bool>,
-    pub extras: &'a Extras,
+    pub no_drain_or_pause: bool,
     /// An attempt that has not come as far as starting etcd.
-    pub earlier: Option<Memory>,
+    pub earlier: Option<LocalState>,
     /// The handoffs that this machine has been part of, as far as it remembers.
     pub past_attempts: Vec<AttemptId>,
 }
@@ -68,20 +67,16 @@ impl Beginning<'_> {
         etcd_version: Result<Version, String>,
         cluster: &mut Cluster,
         report: &Report,
-    ) -> Result<(Memory, (Record, Found))> {
+    ) -> Result<(LocalState, (Record, Found))> {
         let Opening { view, record, annex, is_resumed, is_later } = opening;
         let own_record = record.as_ref().filter(|_| is_resumed || is_later);
         let closed = annex.closed_admission.as_ref().map(|(closed, _)| closed);
         let retries = closed.and_then(|it| it.aborted_attempt).filter(|it| self.past_attempts.contains(it));
-        if let Some(closed) =
-            closed.filter(|_| !self.extras.also_waived.0.contains(&ClusterCheck::AdmissionClosed))
-        {
+        if let Some(closed) = closed.filter(|_| !self.waivers.has(Check::AdmissionClosed)) {
             opening::require_no_abort(closed, retries)?;
         }
         let node = self.new_node(&view)?;
-        if let Some(State { node: before, .. }) =
-            self.earlier.as_ref().map(|it| &it.state).filter(|_| is_resumed)
-        {
+        if let Some(LocalState { node: before, .. }) = self.earlier.as_ref().filter(|_| is_resumed) {
             let abort = advice::abort_command(before, self.size().is_several());
             report.advise(format!(
                 "this machine's handoff has begun: run `{abort}` before you delete the machine"
@@ -112,11 +107,11 @@ impl Beginning<'_> {
             }),
         };
         let (mut findings, legacy) = checks::run(&subject, cluster).await?;
-        let waived = self.extras.also_waived.names_with(self.waivers);
+        let waived = Vec::from_iter(self.waivers.names());
         findings.waive(&waived);
         // Last, since it may pull images for minutes.
         if findings.refusals.is_empty()
-            && !waived.contains(&FitCheck::KubeadmPreflight.into())
+            && !waived.contains(&Check::KubeadmPreflight.into())
             && !self.has_pulled.get()
         {
             let started = Instant::now();
@@ -149,7 +144,7 @@ impl Beginning<'_> {
             Some((host, _)) => crate::node::keepalived::holds_only(&host).await?,
             None => false,
         };
-        let state = State {
+        let state = LocalState {
             format: state::FORMAT,
             attempt,
             intent: Intent::Join,
@@ -164,12 +159,33 @@ impl Beginning<'_> {
             snapshot: self
                 .earlier
                 .as_ref()
-                .filter(|e| e.state.cluster_id == view.cluster)
-                .and_then(|e| e.state.snapshot.clone()),
+                .filter(|e| e.cluster_id == view.cluster)
+                .and_then(|e| e.snapshot.clone()),
             learner_timeout_seconds: self.learner_timeout.as_secs().max(1),
             database_bytes: view.largest_db_bytes(),
-            waived: self.waivers.checks.iter().copied().collect(),
+            waived: self.waivers.clone(),
             endpoint_kind: takes_over_keepalived.then_some(EndpointKind::Vip),
+            no_drain_or_pause: self.no_drain_or_pause,
+            follows: match own_record {
+                Some(_) => annex
+                    .found
+                    .as_ref()
+                    .and_then(|found| found.earlier_record.as_ref())
+                    .map(|it| it.record.attempt),
+                None => record.as_ref().map(|record| record.attempt),
+            },
+            retries,
+            seat: match self.earlier.as_ref().filter(|_| is_resumed) {
+                Some(earlier) => earlier.seat,
+                None => {
+                    let claim = ClaimId(u32::from_be_bytes(random::bytes()?));
+                    self.size().is_several().then_some(PlaceClaim {
+                        wanted: self.size(),
+                        claim,
+                        is_first: !is_later,
+                    })
+                }
+            },
         };
         let draft = self.draft(&state, &view, &legacy);
         let found = Found {
@@ -183,28 +199,7 @@ impl Beginning<'_> {
                 .filter(|_| own_record.is_none())
                 .map(|record| FullRecord { record, group: annex.group.clone() }),
         };
-        let memory = Memory {
-            state,
-            also_waived: self.extras.also_waived.0.iter().copied().collect(),
-            no_drain_or_pause: self.extras.no_drain_or_pause,
-            follows: match own_record {
-                Some(_) => annex.found.and_then(|found| found.earlier_record).map(|it| it.record.attempt),
-                None => record.map(|record| record.attempt),
-            },
-            retries,
-            seat: match self.earlier.as_ref().filter(|_| is_resumed) {
-                Some(earlier) => earlier.seat,
-                None => {
-                    let claim = ClaimId(u32::from_be_bytes(random::bytes()?));
-                    self.size().is_several().then_some(Seat {
-                        wanted: self.size(),
-                        claim,
-                        is_first: !is_later,
-                    })
-                }
-            },
-        };
-        Ok((memory, (draft, found)))
+        Ok((state, (draft, found)))
     }
 
     fn size(&self) -> Size {
@@ -258,14 +253,14 @@ impl Beginning<'_> {
             etcd_data: config.etcd_data(),
             patch_directory: patches.display().to_string(),
             marks_control_plane: !config.skips_phase("mark-control-plane"),
-            unedited: Unedited::of(
+            unedited: side_effects::unedited(
                 &kubeadm_files::original_of(self.path)?,
                 saved.as_ref().map_or(&legacy.config, |it| &it.value),
             ),
         })
     }
 
-    fn draft(&self, state: &State, view: &View, legacy: &LegacyCluster) -> Record {
+    fn draft(&self, state: &LocalState, view: &View, legacy: &LegacyCluster) -> Record {
         let tokens = items(&self.config.init()["bootstrapTokens"]).iter();
         let ids = tokens.filter_map(|entry| Some(entry["token"].as_str()?.split_once('.')?.0));
         let ids = ids.filter(|id| *id != join_token::ID).chain([join_token::ID]);

@@ -4,8 +4,8 @@ use super::places;
 use crate::etcd::MemberView;
 use crate::handoff::cluster::join_token;
 use crate::handoff::engine::Run;
-use crate::handoff::model::bulletin::Bulletin;
 use crate::handoff::model::group::Aim;
+use crate::handoff::model::progress::ProgressConfigMap;
 use crate::handoff::model::reason::SINGLE_VOTER_WARNING;
 use crate::handoff::model::record::Phase;
 use crate::handoff::model::side::{Side, Sides};
@@ -15,7 +15,7 @@ use crate::text;
 
 pub fn set_places(run: &Run, report: &Report) {
     if let Some(((record, group), facts)) = run.record().zip(run.group()).zip(run.last_look()) {
-        places::set(&Bulletin::of(record, group, &facts.annex), report);
+        places::set(&ProgressConfigMap::of(record, group, &facts.annex), report);
     }
 }
 

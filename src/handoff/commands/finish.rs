@@ -6,16 +6,16 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 
 use super::certificate::TemporaryCertificate;
-use super::choices::{self, Extras, Replacements, Waivers};
+use super::flags::{ApiServerFlags, Overrides};
 use super::reach::Reach;
 use super::{advice, endings};
 use crate::handoff::engine::{self, Run};
+use crate::handoff::machine::state_file;
 use crate::handoff::model::facts::{Command, Facts};
-use crate::handoff::model::group::Wishes;
+use crate::handoff::model::group::FinishFlags;
 use crate::handoff::model::observation::EndpointKind;
 use crate::handoff::model::reason::Check;
 use crate::handoff::model::record::{AttemptId, Phase};
-use crate::handoff::model::state::{Memory, State};
 use crate::handoff::model::step::Ending;
 use crate::handoff::plan::opening::{self, Finishing};
 use crate::kubeadm::block;
@@ -49,38 +49,33 @@ pub struct Options {
     #[arg(long, value_name = "DIR")]
     pub snapshot_dir: Option<PathBuf>,
     #[command(flatten)]
-    pub replacements: Replacements,
-    #[command(flatten)]
-    pub waivers: Waivers,
+    pub overrides: Overrides,
     /// Print the steps, but change nothing
     #[arg(long)]
     pub dry_run: bool,
     #[command(flatten)]
     pub reach: Reach,
+    #[command(flatten)]
+    pub api_server: ApiServerFlags,
 }
 
 impl Options {
     /// These flags, for the machine that is to act on them.
-    pub(crate) fn wishes(&self, extras: &Extras) -> Wishes {
-        Wishes {
+    pub(crate) fn wishes(&self) -> FinishFlags {
+        FinishFlags {
             endpoint_kind: self.endpoint_kind,
             endpoint_timeout_seconds: self.endpoint_timeout.map(|timeout| timeout.as_secs()),
             snapshot_directory: self.snapshot_dir.clone(),
-            ..choices::wishes(&self.waivers, &self.replacements, extras)
+            ..self.overrides.with(&self.api_server)
         }
     }
 }
 
-pub async fn run_as_hook(options: HookOptions, report: &Report) -> Result<Outcome> {
-    run_as_hook_with(options, Extras::default(), report).await
-}
-
-pub(crate) async fn run_as_hook_with(
+pub(crate) async fn run_as_hook(
     HookOptions { hold, finish: options }: HookOptions,
-    extras: Extras,
     report: &Report,
 ) -> Result<Outcome> {
-    if !State::path().try_exists()? {
+    if !state_file::path().try_exists()? {
         if let Some(config) = USUAL_PATHS.map(Path::new).into_iter().find(|config| block::is_set(config)) {
             bail!(
                 "prekubeadm did not succeed, so kubeadm could not start; the first line of {} says why",
@@ -98,7 +93,7 @@ pub(crate) async fn run_as_hook_with(
         tracing::info!("nothing to do: no handoff began on this machine");
         return Ok(Outcome::NothingToDo);
     }
-    go_on(Command::Postkubeadm { hold }, &options, &extras, Terms::default(), report).await
+    go_on(Command::Postkubeadm { hold }, &options, Terms::default(), report).await
 }
 
 /// The flags that only `finish` has.
@@ -109,37 +104,27 @@ pub(crate) struct Terms {
     pub attempt: Option<AttemptId>,
 }
 
-pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
-    run_with(options, Extras::default(), Terms { timeout: PLACES_TIMEOUT, attempt: None }, report).await
-}
-
-pub(crate) async fn run_with(
-    options: Options,
-    extras: Extras,
-    terms: Terms,
-    report: &Report,
-) -> Result<Outcome> {
-    go_on(Command::Finish, &options, &extras, terms, report).await
+pub(crate) async fn run(options: Options, terms: Terms, report: &Report) -> Result<Outcome> {
+    go_on(Command::Finish, &options, terms, report).await
 }
 
 async fn go_on(
     command: Command,
     options: &Options,
-    extras: &Extras,
     Terms { timeout, attempt }: Terms,
     report: &Report,
 ) -> Result<Outcome> {
-    let _lock = match options.dry_run || !State::path().exists() {
+    let _lock = match options.dry_run || !state_file::path().exists() {
         true => None,
         false => Some(Lock::take(lock::RUN, lock::PATIENCE).await?),
     };
-    let Some(mut memory) = Memory::load()? else {
+    let Some(mut memory) = state_file::load()? else {
         let fix = "run it on a new machine, or add --cluster with the Cluster's name, to ask one through the management cluster";
         return Err(Check::NoHandoff.refuse("no handoff began on this machine", fix).into());
     };
-    opening::require_attempt(attempt, memory.state.attempt)?;
-    memory.no_drain_or_pause |= extras.no_drain_or_pause;
-    let (state, is_one_of_several) = (&mut memory.state, memory.seat.is_some());
+    opening::require_attempt(attempt, memory.attempt)?;
+    memory.no_drain_or_pause |= options.api_server.no_drain_or_pause;
+    let (is_one_of_several, state) = (memory.seat.is_some(), &mut memory);
     state.intent = match opening::finishing(command, state.intent)? {
         Finishing::Run(intent) => intent,
         Finishing::WasAborted => {
@@ -161,16 +146,16 @@ async fn go_on(
     let cluster = engine::cluster_of(state, certificate.as_ref().map(TemporaryCertificate::directory))?;
     let mut run = Run::new(report, command, cluster, Some(memory.clone()))?;
     (run.deadlines.chosen, run.deadlines.for_places) = (options.endpoint_timeout, timeout);
-    let wishes = Wishes {
-        endpoint_kind: memory.state.endpoint_kind,
-        snapshot_directory: options.snapshot_dir.as_ref().and(memory.state.snapshot_directory.clone()),
-        ..options.wishes(extras)
+    let wishes = FinishFlags {
+        endpoint_kind: memory.endpoint_kind,
+        snapshot_directory: options.snapshot_dir.as_ref().and(memory.snapshot_directory.clone()),
+        ..options.wishes()
     };
-    choices::give(&mut run.orders, wishes);
+    run.orders.give(wishes);
     if options.dry_run {
         return engine::rehearse(&mut run).await.map(|()| Outcome::Done);
     }
-    memory.save()?;
+    state_file::save(&memory)?;
     crate::crash_point::after("save-state");
     let warn = |error| report.warn(format!("{error:#}"));
     if is_one_of_several {

@@ -7,9 +7,10 @@ use anyhow::Result;
 use crate::handoff::cluster::presence::Presence;
 use crate::handoff::cluster::store;
 use crate::handoff::engine::{self, Courier, Duties, Posting, Run, Turn};
+use crate::handoff::machine::state_file;
 use crate::handoff::model::annex::GuardianStatus;
 use crate::handoff::model::facts::Command;
-use crate::handoff::model::state::Memory;
+use crate::handoff::model::state::LocalState;
 use crate::handoff::plan::opening;
 use crate::handoff::plan::pickup::Post;
 use crate::node::lock::{self, Lock};
@@ -34,8 +35,8 @@ pub async fn run(_: &Report) -> Result<Outcome> {
 }
 
 /// That of an attempt under way. Without one, the guardian removes itself.
-fn live_memory() -> Result<Option<Memory>> {
-    let load = || anyhow::Ok(Memory::load()?.filter(|memory| !memory.state.intent.has_ended()));
+fn live_memory() -> Result<Option<LocalState>> {
+    let load = || anyhow::Ok(state_file::load()?.filter(|memory| !memory.intent.has_ended()));
     let memory = load()?;
     // Only under the lock, or a new prekubeadm could lose its guardian.
     if memory.is_none()
@@ -48,22 +49,22 @@ fn live_memory() -> Result<Option<Memory>> {
 }
 
 /// Returns when this attempt has ended, or another has taken its place.
-async fn guard(mut on_disk: Memory) -> Result<()> {
-    tracing::info!("guarding the handoff to {}", on_disk.state.node.name);
+async fn guard(mut on_disk: LocalState) -> Result<()> {
+    tracing::info!("guarding the handoff to {}", on_disk.node.name);
     let part = on_disk.part();
-    let duties = on_disk.seat.map(|seat| Duties::begin(&on_disk.state, seat));
+    let duties = on_disk.seat.map(|seat| Duties::begin(&on_disk, seat));
     let courier = Courier::begin(Posting {
-        post: Post::NewMachine(on_disk.state.attempt, on_disk.seat),
-        node: on_disk.state.node.name.clone(),
-        cluster: engine::cluster_of(&on_disk.state, None)?,
-        pki: on_disk.state.kubeadm.pki.clone(),
+        post: Post::NewMachine(on_disk.attempt, on_disk.seat),
+        node: on_disk.node.name.clone(),
+        cluster: engine::cluster_of(&on_disk, None)?,
+        pki: on_disk.kubeadm.pki.clone(),
         etcd_prefix: None,
         arguments: Vec::new(),
     });
     let mut presence: Option<Presence> = None;
     // Nobody reads the guardian's result.
     let report = Report::new("guardian", Output::Text);
-    let cluster = engine::cluster_of(&on_disk.state, None)?;
+    let cluster = engine::cluster_of(&on_disk, None)?;
     let mut run = Run::new(&report, Command::Guardian, cluster, Some(on_disk.clone()))?;
     let mut resume_at = Instant::now();
     while run.site.state().is_some_and(|state| !state.intent.has_ended()) {
@@ -71,14 +72,13 @@ async fn guard(mut on_disk: Memory) -> Result<()> {
         let Some(memory) = live_memory()?.filter(|memory| memory.part() == part) else { break };
         let changed = memory != on_disk && Some(&memory) != run.site.memory.as_ref();
         on_disk = memory;
-        let (node, is_disk_full) = (on_disk.state.node.name.clone(), on_disk.state.is_disk_full());
+        let (node, is_disk_full) = (on_disk.node.name.clone(), state_file::is_disk_full(&on_disk));
         let status = serde_json::to_vec(&GuardianStatus { node, is_disk_full })?;
         match &presence {
             Some(presence) => presence.say(status),
             None if began < resume_at => {}
             None => {
-                let (cluster, key) =
-                    (engine::cluster_of(&on_disk.state, None)?, store::guardian_key(on_disk.seat));
+                let (cluster, key) = (engine::cluster_of(&on_disk, None)?, store::guardian_key(on_disk.seat));
                 presence = Some(Presence::sign_in(cluster, key, status))
             }
         }

@@ -5,10 +5,9 @@ use std::path::Path;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 
-use super::choices::WithExtras;
 use super::{finish, prekubeadm};
 use crate::handoff::model::size::Size;
-use crate::output_flags::OutputFlags;
+use crate::output::flags::OutputFlags;
 use crate::report::{Outcome, Report};
 
 /// The program also answers to the name of the script that it replaces.
@@ -20,12 +19,12 @@ pub enum Hook {
     #[command(
         after_help = "Example:\n  etcd-handoff prekubeadm --members 3 10.0.0.11 10.0.0.12 10.0.0.13 || exit 1"
     )]
-    Prekubeadm(WithExtras<prekubeadm::Options>),
+    Prekubeadm(prekubeadm::Options),
     /// In postKubeadmCommands: prove the data equal, move leadership and remove the legacy members
     #[command(
         after_help = "Examples:\n  etcd-handoff postkubeadm --hold || exit 1\n  etcd-handoff postkubeadm || exit 1"
     )]
-    Postkubeadm(WithExtras<finish::HookOptions>),
+    Postkubeadm(finish::HookOptions),
 }
 
 #[derive(Parser)]
@@ -48,15 +47,15 @@ impl Hook {
         if let Self::Prekubeadm(it) = &mut self
             && program.ends_with(SCRIPT_NAME)
         {
-            it.options.members.get_or_insert(Size::ONE);
+            it.members.get_or_insert(Size::ONE);
         }
         self
     }
 
     pub async fn run(self, report: &Report) -> Result<Outcome> {
         match self {
-            Self::Prekubeadm(it) => prekubeadm::run_with(it.options, it.extras, report).await,
-            Self::Postkubeadm(it) => finish::run_as_hook_with(it.options, it.extras, report).await,
+            Self::Prekubeadm(it) => prekubeadm::run(it, report).await,
+            Self::Postkubeadm(it) => finish::run_as_hook(it, report).await,
         }
     }
 }

@@ -5,11 +5,10 @@ mod abort_summary;
 mod advice;
 mod beginning;
 mod certificate;
-pub mod check;
-pub(crate) mod choices;
 mod endings;
 mod failure;
 pub mod finish;
+pub mod flags;
 pub mod guardian;
 pub(crate) mod hook;
 pub(crate) mod members;
@@ -22,5 +21,4 @@ pub(crate) mod retire;
 pub(crate) mod retire_agent;
 pub mod status;
 
-pub use choices::Waivers;
 pub use reach::Reach;

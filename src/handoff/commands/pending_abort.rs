@@ -8,8 +8,8 @@ use anyhow::{Context, Result};
 use super::reach::Reach;
 use crate::handoff::cluster::store;
 use crate::handoff::engine::Run;
+use crate::handoff::machine::state_file;
 use crate::handoff::model::record::{AttemptId, Phase};
-use crate::handoff::model::state::Memory;
 use crate::handoff::plan::opening;
 use crate::node::service::Service;
 use crate::refusal::Refused;
@@ -38,7 +38,7 @@ pub async fn leave(error: &anyhow::Error, attempt: Option<AttemptId>, reach: &Re
         return;
     }
     let last_known = async {
-        let mut cluster = reach.cluster(Memory::load()?.as_mut())?;
+        let mut cluster = reach.cluster(state_file::load()?.as_mut())?;
         let source = cluster.view().await?.source;
         store::last_known_record(&cluster.member(source)?).await
     };
@@ -65,9 +65,9 @@ pub async fn leave(error: &anyhow::Error, attempt: Option<AttemptId>, reach: &Re
 
 pub async fn run(Options { attempt, reach }: Options, report: &Report) -> Result<Outcome> {
     let Some(claim) = Service::Abort.claim().await else { return Ok(Outcome::NothingToDo) };
-    let (attempt, mut memory) = (AttemptId(attempt), Memory::load()?);
+    let (attempt, mut memory) = (AttemptId(attempt), state_file::load()?);
     let cluster = reach.cluster(memory.as_mut()).context("cannot find etcd")?;
-    let seat = memory.filter(|memory| memory.state.attempt == attempt).and_then(|memory| memory.seat);
+    let seat = memory.filter(|memory| memory.attempt == attempt).and_then(|memory| memory.seat);
     let (mut run, mut logged) = (Run::to_record_an_abort(report, cluster, attempt, seat)?, String::new());
     while Service::Abort.is_installed() {
         let Err(error) = run.until_ended().await else { break };

@@ -4,14 +4,14 @@ use serde_json::json;
 
 use crate::etcd::View;
 use crate::handoff::model::annex::Annex;
-use crate::handoff::model::bulletin::Bulletin;
 use crate::handoff::model::group::{Aim, Group, Place};
+use crate::handoff::model::progress::ProgressConfigMap;
 use crate::handoff::model::record::{Phase, Record};
 use crate::report::Report;
 use crate::text;
 
 pub fn show(record: &Record, group: &Group, annex: &Annex, report: &Report) {
-    let bulletin = Bulletin::of(record, group, annex);
+    let bulletin = ProgressConfigMap::of(record, group, annex);
     let mut rows = vec![["PLACE", "MACHINE", "ADDRESS", "STATE"].map(String::from).to_vec()];
     for (number, entry) in (1..).zip(entries(&bulletin)) {
         let cell = |field: &str| entry[field].as_str().unwrap_or("-").to_owned();
@@ -34,7 +34,7 @@ pub fn show(record: &Record, group: &Group, annex: &Annex, report: &Report) {
     set(&bulletin, report);
 }
 
-pub fn set(bulletin: &Bulletin, report: &Report) {
+pub fn set(bulletin: &ProgressConfigMap, report: &Report) {
     report.set("places", entries(bulletin));
     report.set("goal", bulletin.goal);
     report.set("setback", &bulletin.setback);
@@ -42,7 +42,7 @@ pub fn set(bulletin: &Bulletin, report: &Report) {
 }
 
 /// One for each place that is wanted, taken or not.
-fn entries(bulletin: &Bulletin) -> Vec<serde_json::Value> {
+fn entries(bulletin: &ProgressConfigMap) -> Vec<serde_json::Value> {
     let mut open = bulletin.places_open.saturating_sub(bulletin.machines.len());
     let entry = |number| match bulletin.machines.iter().find(|machine| machine.place == number) {
         Some(machine) => json!(machine),

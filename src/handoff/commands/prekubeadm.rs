@@ -8,8 +8,8 @@ use anyhow::{Result, bail, ensure};
 use super::advice;
 use super::beginning::{Beginning, Outdated};
 use super::certificate::TemporaryCertificate;
-use super::choices::{Extras, Waivers};
 use super::failure::{self, Bearings};
+use super::flags::{ApiServerFlags, SkipChecks};
 use super::queue::Queue;
 use super::reach::parse_endpoints;
 use crate::etcd::{Cluster, CredentialFlags};
@@ -21,7 +21,6 @@ use crate::handoff::model::facts::Command;
 use crate::handoff::model::observation::Intent;
 use crate::handoff::model::record::Phase;
 use crate::handoff::model::size::Size;
-use crate::handoff::model::state::Memory;
 use crate::handoff::model::step::Ending;
 use crate::handoff::plan::opening::{self, Joining};
 use crate::kubeadm::init_config::{self, InitConfig};
@@ -54,12 +53,14 @@ pub struct Options {
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = humantime::parse_duration)]
     pub learner_timeout: Duration,
     #[command(flatten)]
-    pub waivers: Waivers,
+    pub skip: SkipChecks,
     /// Run the checks and print the steps, but change nothing
     #[arg(long)]
     pub dry_run: bool,
     #[command(flatten)]
     pub credentials: CredentialFlags,
+    #[command(flatten)]
+    pub api_server: ApiServerFlags,
 }
 
 impl Options {
@@ -68,9 +69,9 @@ impl Options {
     }
 }
 
-pub(crate) async fn run_with(options: Options, extras: Extras, report: &Report) -> Result<Outcome> {
+pub(crate) async fn run(options: Options, report: &Report) -> Result<Outcome> {
     let config = match init_config::locate(options.config.as_deref()) {
-        Err(_) if Memory::load()?.is_some_and(|memory| memory.state.intent == Intent::Completed) => {
+        Err(_) if state_file::load()?.is_some_and(|memory| memory.intent == Intent::Completed) => {
             return Ok(already_done(report));
         }
         Err(error) => {
@@ -87,13 +88,13 @@ pub(crate) async fn run_with(options: Options, extras: Extras, report: &Report) 
     }
     let mut bearings = Bearings::default();
     if options.dry_run {
-        return prepare(&options, &extras, &config, &mut bearings, report).await;
+        return prepare(&options, &config, &mut bearings, report).await;
     }
 
     block::set(&config, "prekubeadm has not finished")?;
     crate::crash_point::after("block-kubeadm");
     let _lock = Lock::take(lock::RUN, lock::PATIENCE).await?;
-    let result = prepare(&options, &extras, &config, &mut bearings, report).await;
+    let result = prepare(&options, &config, &mut bearings, report).await;
     match &result {
         Ok(_) => block::lift(&config)?,
         Err(error) => {
@@ -125,7 +126,6 @@ fn already_done(report: &Report) -> Outcome {
 
 async fn prepare(
     options: &Options,
-    extras: &Extras,
     path: &Path,
     bearings: &mut Bearings,
     report: &Report,
@@ -138,12 +138,10 @@ async fn prepare(
     let certificate = TemporaryCertificate::unless(options.dry_run);
     let keep_in = certificate.as_ref().map(TemporaryCertificate::directory);
 
-    let mut earlier = Memory::load()?;
-    let past_attempts =
-        earlier.iter().flat_map(|it| it.retries.into_iter().chain([it.state.attempt])).collect();
-    let state = earlier.as_ref().map(|memory| &memory.state);
-    let (intent, rebooted) =
-        (state.map(|state| state.intent), state.is_some_and(|state| state.has_rebooted()));
+    let mut earlier = state_file::load()?;
+    let past_attempts = earlier.iter().flat_map(|it| it.retries.into_iter().chain([it.attempt])).collect();
+    let state = earlier.as_ref();
+    let (intent, rebooted) = (state.map(|state| state.intent), state_file::has_rebooted());
     match (opening::joining(intent, rebooted, shelf::in_service(Component::Etcd)?)?, state) {
         (Joining::AlreadyDone, _) => return Ok(already_done(report)),
         (Joining::Resume(command), Some(state)) => {
@@ -164,15 +162,15 @@ async fn prepare(
         config: &config,
         members: options.members,
         endpoints,
-        credentials: options.credentials.absolute(),
+        credentials: crate::etcd::absolute(&options.credentials),
         snapshot_directory: std::path::absolute(&options.snapshot_dir).ok().filter(|_| !options.no_snapshot),
         learner_timeout: options.learner_timeout,
-        waivers: &options.waivers,
+        waivers: options.skip.waivers(),
         dry_run: options.dry_run,
         has_pulled: false.into(),
-        extras,
+        no_drain_or_pause: options.api_server.no_drain_or_pause,
         past_attempts,
-        earlier: earlier.filter(|memory| !memory.state.intent.has_ended()),
+        earlier: earlier.filter(|memory| !memory.intent.has_ended()),
     };
     let mut queue = Queue::new(size);
     let outcome = loop {
@@ -201,7 +199,6 @@ async fn join(
         report.timed("checks", beginning.check(opening?, etcd_version, cluster, report)).await?;
     let run = &mut Run::new(report, Command::Prekubeadm, cluster.another(), Some(memory.clone()))?;
     run.site.draft = Some(draft);
-    run.site.logbook.waived.extend(beginning.extras.also_waived.names_with(beginning.waivers));
     if dry_run {
         return engine::rehearse(run).await.map(|()| Outcome::Done);
     }
@@ -209,8 +206,8 @@ async fn join(
     ABORTED.put_back(&[Component::KubeVip])?;
     files::remove_if_present(ABORTED.path())?;
     ABORTED.prepare()?;
-    memory.state.mark_this_boot()?;
-    memory.save()?;
+    state_file::mark_this_boot(&memory)?;
+    state_file::save(&memory)?;
     crate::crash_point::after("save-state");
 
     match run.until_ended().await.inspect_err(|_| advice::on_membership(run))? {

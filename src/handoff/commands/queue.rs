@@ -6,10 +6,11 @@ use anyhow::Result;
 
 use crate::etcd::{Cluster, MemberView, View};
 use crate::handoff::cluster::store;
+use crate::handoff::machine::state_file;
 use crate::handoff::model::annex::Annex;
 use crate::handoff::model::record::{AttemptId, Record, RecordVersion};
 use crate::handoff::model::size::Size;
-use crate::handoff::model::state::Memory;
+use crate::handoff::model::state::LocalState;
 use crate::handoff::plan::group::entry::{self, Entry};
 use crate::progress::Wait;
 use crate::report::Report;
@@ -45,7 +46,7 @@ impl Queue {
     pub async fn turn(
         &mut self,
         cluster: &mut Cluster,
-        earlier: Option<&Memory>,
+        earlier: Option<&LocalState>,
         report: &Report,
     ) -> Result<Opening> {
         loop {
@@ -88,15 +89,17 @@ impl Queue {
     pub async fn was_overtaken(&mut self, cluster: &mut Cluster) -> bool {
         let may_try_again = self.size.is_several() && self.wait.elapsed() < PATIENCE;
         let Some(before) = self.came_at.take().filter(|_| may_try_again) else { return false };
-        let (Ok((stored, annex)), Ok(memory)) = (read(cluster).await, Memory::load()) else { return false };
+        let (Ok((stored, annex)), Ok(memory)) = (read(cluster).await, state_file::load()) else {
+            return false;
+        };
         let (record, version) = stored.record.unzip();
         version != before && !memory.is_some_and(|memory| names(record.as_ref(), &annex, &memory))
     }
 }
 
 /// Whether the record names the machine with this memory.
-fn names(record: Option<&Record>, annex: &Annex, memory: &Memory) -> bool {
-    record.is_some_and(|record| record.attempt == memory.state.attempt) && annex.seats(memory.seat)
+fn names(record: Option<&Record>, annex: &Annex, memory: &LocalState) -> bool {
+    record.is_some_and(|record| record.attempt == memory.attempt) && annex.seats(memory.seat)
 }
 
 async fn read(cluster: &mut Cluster) -> Result<(store::Stored, Annex)> {

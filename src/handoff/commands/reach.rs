@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use crate::etcd::{Cluster, CredentialFlags, Endpoint};
 use crate::handoff::engine;
 use crate::handoff::machine::state_file;
-use crate::handoff::model::state::{Memory, State};
+use crate::handoff::model::state::LocalState;
 use crate::kubeadm::PKI;
 use crate::kubeadm::this_node::EtcdAccess;
 use crate::report::UsageError;
@@ -50,9 +50,9 @@ impl Reach {
     }
 
     /// That of this machine's handoff if it has had one, and else this node's.
-    pub(super) fn cluster(&self, memory: Option<&mut Memory>) -> Result<Cluster> {
+    pub(super) fn cluster(&self, memory: Option<&mut LocalState>) -> Result<Cluster> {
         match memory {
-            Some(Memory { state, .. }) => self.amend(state).and_then(|()| engine::cluster_of(state, None)),
+            Some(state) => self.amend(state).and_then(|()| engine::cluster_of(state, None)),
             None => Ok(self.find()?.0),
         }
     }
@@ -64,17 +64,17 @@ impl Reach {
     }
 
     pub(super) fn credential_arguments(&self) -> Vec<OsString> {
-        let CredentialFlags { cacert, cert, key } = self.credentials.absolute();
+        let CredentialFlags { cacert, cert, key } = crate::etcd::absolute(&self.credentials);
         let paths = [("--etcd-cacert", cacert), ("--etcd-cert", cert), ("--etcd-key", key)];
         paths.into_iter().filter_map(|(flag, path)| Some([flag.into(), path?.into()])).flatten().collect()
     }
 
     /// Adds what the operator gave to what the first machine remembers.
-    pub(super) fn amend(&self, state: &mut State) -> Result<()> {
+    pub(super) fn amend(&self, state: &mut LocalState) -> Result<()> {
         let fresh: Vec<_> =
             parse_endpoints(&self.endpoints)?.into_iter().filter(|e| !state.endpoints.contains(e)).collect();
         state.endpoints.extend(fresh);
-        state.credentials = self.credentials.absolute().or(&state.credentials);
+        state.credentials = crate::etcd::absolute(&self.credentials).or(&state.credentials);
         Ok(())
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 
-use super::choices::{Extras, Waivers};
+use super::flags::SkipChecks;
 use super::retire_agent::AgentOptions;
 use crate::etcd::snapshot;
 use crate::handoff::engine::legacy_node::NodeRun;
@@ -29,7 +29,7 @@ pub struct Options {
     #[arg(long, conflicts_with = "on_handoff")]
     pub undo: bool,
     #[command(flatten)]
-    pub waivers: Waivers,
+    pub skip: SkipChecks,
     /// Say what would be done, but change nothing
     #[arg(long)]
     pub dry_run: bool,
@@ -38,18 +38,14 @@ pub struct Options {
 }
 
 pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
-    run_with(options, Extras::default(), report).await
-}
-
-pub async fn run_with(options: Options, extras: Extras, report: &Report) -> Result<Outcome> {
     let command = match (options.undo, options.on_handoff) {
         (true, _) => NodeCommand::Undo,
         (_, true) => NodeCommand::Arm,
         _ => NodeCommand::Retire,
     };
     let node = LegacyNode::find()?;
-    let mut run = options.agent.prepare(command, &node, &extras, report)?;
-    run.progress.waived.extend(&options.waivers.checks);
+    let mut run = options.agent.prepare(command, &node, report)?;
+    run.progress.waived.extend(options.skip.waivers().0);
     if command == NodeCommand::Undo {
         node.neighbours().iter().for_each(|endpoint| run.cluster.add_endpoint(endpoint));
     }

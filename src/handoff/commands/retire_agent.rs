@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::choices::Extras;
+use super::flags::ApiServerFlags;
 use super::reach::Reach;
 use crate::etcd::CredentialFlags;
 use crate::handoff::cluster::presence::Presence;
@@ -41,6 +41,8 @@ pub struct AgentOptions {
     pub no_snapshot: bool,
     #[command(flatten)]
     pub credentials: CredentialFlags,
+    #[command(flatten)]
+    pub api_server: ApiServerFlags,
 }
 
 impl AgentOptions {
@@ -52,15 +54,14 @@ impl AgentOptions {
         &self,
         command: NodeCommand,
         node: &'a LegacyNode,
-        extras: &Extras,
         report: &'a Report,
     ) -> Result<NodeRun<'a>> {
         let (cluster, access) = self.reach().find()?;
         let settings = Settings {
             etcd_prefix: access.prefix,
             snapshot_directory: Some(self.snapshot_dir.clone()).filter(|_| !self.no_snapshot),
-            drains: !extras.no_drain_or_pause,
-            agent_arguments: self.command_line(extras)?,
+            drains: !self.api_server.no_drain_or_pause,
+            agent_arguments: self.command_line()?,
         };
         Ok(NodeRun {
             report,
@@ -74,21 +75,17 @@ impl AgentOptions {
         })
     }
 
-    fn command_line(&self, extras: &Extras) -> Result<Vec<OsString>> {
+    fn command_line(&self) -> Result<Vec<OsString>> {
         Ok(["retire-agent".into(), "--snapshot-dir".into(), std::path::absolute(&self.snapshot_dir)?.into()]
             .into_iter()
             .chain(self.reach().credential_arguments())
             .chain(self.no_snapshot.then(|| "--no-snapshot".into()))
-            .chain(extras.no_drain_or_pause.then(|| "--no-drain-or-pause".into()))
+            .chain(self.api_server.no_drain_or_pause.then(|| "--no-drain-or-pause".into()))
             .collect())
     }
 }
 
 pub async fn run(options: AgentOptions, report: &Report) -> Result<Outcome> {
-    run_with(options, Extras::default(), report).await
-}
-
-pub async fn run_with(options: AgentOptions, extras: Extras, report: &Report) -> Result<Outcome> {
     let Some(claim) = Service::Retire.claim().await else { return Ok(Outcome::NothingToDo) };
     let node = LegacyNode::find()?;
     let word = Word {
@@ -99,7 +96,7 @@ pub async fn run_with(options: AgentOptions, extras: Extras, report: &Report) ->
     // By address, since two nodes may share a name.
     let key = format!("{}{}", store::RETIRERS, node.api_server);
     let presence = Presence::sign_in(options.reach().find()?.0, key, serde_json::to_vec(&word)?);
-    let run = options.prepare(NodeCommand::Agent, &node, &extras, report)?;
+    let run = options.prepare(NodeCommand::Agent, &node, report)?;
     let courier = Courier::begin(Posting {
         post: Post::LegacyNode,
         node: node.name.clone(),

@@ -15,6 +15,7 @@ use crate::handoff::cluster::legacy::LegacyCluster;
 use crate::handoff::cluster::topology::Topology;
 use crate::handoff::cluster::{endpoint, look, published};
 use crate::handoff::engine::Run;
+use crate::handoff::machine::state_file;
 use crate::handoff::model::annex::Annex;
 use crate::handoff::model::facts::Command;
 use crate::handoff::model::history::History;
@@ -23,7 +24,7 @@ use crate::handoff::model::observation::{Intent, Shared};
 use crate::handoff::model::reason;
 use crate::handoff::model::record::{NewNode, Phase, Record};
 use crate::handoff::model::side::{Side, Sides};
-use crate::handoff::model::state::Memory;
+use crate::handoff::model::state::LocalState;
 use crate::handoff::plan::cluster::attendance::Attendance;
 use crate::handoff::plan::opening;
 use crate::kubeadm::PKI;
@@ -44,16 +45,12 @@ pub(crate) struct Surroundings {
     pub etcd_prefix: String,
 }
 
-pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
-    run_with(options, false, report).await
-}
-
-pub(crate) async fn run_with(options: Options, is_brief: bool, report: &Report) -> Result<Outcome> {
-    let mut memory = Memory::load()?;
+pub(crate) async fn run(options: Options, is_brief: bool, report: &Report) -> Result<Outcome> {
+    let mut memory = state_file::load()?;
     let mut cluster = options.reach.cluster(memory.as_mut())?;
-    let is_under_way = memory.as_ref().is_some_and(|memory| !memory.state.intent.has_ended());
+    let is_under_way = memory.as_ref().is_some_and(|memory| !memory.intent.has_ended());
     let view = find_members(&mut cluster, !is_under_way && options.reach.endpoints.is_empty()).await?;
-    let pki = memory.as_ref().map_or(Path::new(PKI), |memory| &memory.state.kubeadm.pki);
+    let pki = memory.as_ref().map_or(Path::new(PKI), |memory| &memory.kubeadm.pki);
     let surroundings = match is_brief {
         true => None,
         false => {
@@ -72,7 +69,7 @@ pub(crate) async fn run_with(options: Options, is_brief: bool, report: &Report) 
         }
         (Some((record, group)), _) => places::next_step(record, group, &annex, view),
         (_, Some(memory)) if is_under_way => next_step_here(cluster, memory, report).await?,
-        (_, memory) => next_step(record, view, memory.and_then(|memory| memory.state.abort_reason)),
+        (_, memory) => next_step(record, view, memory.and_then(|memory| memory.abort_reason)),
     };
     report.say(format_args!("Next step: {next}"));
     // `next_step_here` has set it from a later look than the other fields'.
@@ -277,8 +274,8 @@ fn next_step(record: Option<&Record>, view: &View, abort_reason: Option<String>)
     }
 }
 
-async fn next_step_here(cluster: Cluster, memory: Memory, report: &Report) -> Result<String> {
-    let holding = matches!(memory.state.intent, Intent::Hold | Intent::Finish);
+async fn next_step_here(cluster: Cluster, memory: LocalState, report: &Report) -> Result<String> {
+    let holding = matches!(memory.intent, Intent::Hold | Intent::Finish);
     let mut run =
         Run::new(report, if holding { Command::Finish } else { Command::Guardian }, cluster, Some(memory))?;
     let mut facts = run.observe().await?;

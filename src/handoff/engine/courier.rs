@@ -16,11 +16,11 @@ use tokio::task::{JoinHandle, JoinSet};
 
 use super::errand::{Errand, Ways};
 use crate::etcd::{Cluster, Connection};
+use crate::handoff::cluster::config_map::{self, NAMESPACE};
 use crate::handoff::cluster::objects::Objects;
 use crate::handoff::cluster::store::{self, Stored};
 use crate::handoff::cluster::{legacy, signed};
 use crate::handoff::model::annex::Annex;
-use crate::handoff::model::config_map::{self, NAMESPACE};
 use crate::handoff::model::request::{self, Answer, LIFETIME, NAME_START, Request};
 use crate::handoff::plan::pickup::{self, Post};
 use crate::kube::{name_of, uid_of};
@@ -168,21 +168,22 @@ impl Rounds {
         let cas = signed::trusted_cas(&self.posting.pki)?;
         let is_expired = request::age(&config_map, SystemTime::now()).is_some_and(|age| age > LIFETIME);
         // What is signed and cannot be read stays, since a later release may understand it.
-        let is_abandoned = match (Request::of(&config_map, &cas)?, Answer::of(&config_map, &cas)?) {
-            (_, Some(Answer { beat, .. })) => {
-                sighting.beat.take_if(|(before, _)| *before != beat);
-                sighting.beat.get_or_insert((beat, Instant::now())).1.elapsed() > KEEP_ANSWERS
-            }
-            (_, None) if is_expired => true,
-            (None, None) => {
-                sighting.unsigned_revision = Some(revision);
-                false
-            }
-            (Some(request), None) => {
-                sighting.look_at = Instant::now();
-                return self.pick_up(round, &config_map, request, sighting).await;
-            }
-        };
+        let is_abandoned =
+            match (config_map::request_in(&config_map, &cas)?, config_map::answer_in(&config_map, &cas)?) {
+                (_, Some(Answer { beat, .. })) => {
+                    sighting.beat.take_if(|(before, _)| *before != beat);
+                    sighting.beat.get_or_insert((beat, Instant::now())).1.elapsed() > KEEP_ANSWERS
+                }
+                (_, None) if is_expired => true,
+                (None, None) => {
+                    sighting.unsigned_revision = Some(revision);
+                    false
+                }
+                (Some(request), None) => {
+                    sighting.look_at = Instant::now();
+                    return self.pick_up(round, &config_map, request, sighting).await;
+                }
+            };
         if is_abandoned { signed::remove(&api, &config_map).await } else { Ok(()) }
     }
 

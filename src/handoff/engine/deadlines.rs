@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use crate::crash_point;
 use crate::handoff::machine::config_edit::transfer_time;
-use crate::handoff::model::group::Wishes;
+use crate::handoff::model::group::FinishFlags;
 use crate::handoff::model::next::Delay;
 use crate::handoff::model::observation::EndpointKind;
-use crate::handoff::model::state::State;
+use crate::handoff::model::state::LocalState;
 use crate::handoff::model::wait::Wait;
 use crate::node::shelf::STOP_TIMEOUT;
 use crate::progress::{self, TimedOut};
@@ -23,7 +23,7 @@ pub struct Deadlines {
     /// `--timeout`.
     pub for_places: Duration,
     /// Those that were recorded with the goal of several machines.
-    pub wishes: Wishes,
+    pub wishes: FinishFlags,
     endpoint_kind: EndpointKind,
     learner: Duration,
     transfer: Duration,
@@ -33,11 +33,11 @@ pub struct Deadlines {
 }
 
 impl Deadlines {
-    pub fn new(state: Option<&State>, endpoint_kind: EndpointKind) -> Self {
+    pub fn new(state: Option<&LocalState>, endpoint_kind: EndpointKind) -> Self {
         Self {
             chosen: None,
             for_places: Duration::MAX,
-            wishes: Wishes::default(),
+            wishes: FinishFlags::default(),
             endpoint_kind,
             learner: Duration::from_secs(state.map_or(0, |state| state.learner_timeout_seconds)),
             transfer: transfer_time(state.map_or(0, |state| state.database_bytes)),

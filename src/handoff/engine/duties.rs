@@ -8,10 +8,12 @@ use tokio::task::JoinHandle;
 use super::site::{self, API_TIMEOUT};
 use crate::etcd::Connection;
 use crate::handoff::cluster::api::ApiAccess;
+use crate::handoff::cluster::config_map;
 use crate::handoff::cluster::{pause, signed, store};
-use crate::handoff::model::bulletin::{self, Bulletin};
-use crate::handoff::model::group::{ClaimId, Seat};
-use crate::handoff::model::state::{Memory, State};
+use crate::handoff::machine::state_file;
+use crate::handoff::model::group::{ClaimId, PlaceClaim};
+use crate::handoff::model::progress::ProgressConfigMap;
+use crate::handoff::model::state::LocalState;
 use crate::transient;
 
 const POLL_EVERY: Duration = Duration::from_millis(500);
@@ -24,7 +26,7 @@ pub struct Duties {
 }
 
 impl Duties {
-    pub fn begin(state: &State, seat: Seat) -> Self {
+    pub fn begin(state: &LocalState, seat: PlaceClaim) -> Self {
         let herald = Herald {
             state: state.clone(),
             claim: seat.claim,
@@ -50,13 +52,14 @@ impl Drop for Duties {
     }
 }
 
-async fn own_member(state: &State) -> Result<Connection> {
+async fn own_member(state: &LocalState) -> Result<Connection> {
     Ok(site::cluster_of(state, None)?.connect(&state.node.client_url).await?)
 }
 
-async fn pause_on_request(state: State) {
+async fn pause_on_request(state: LocalState) {
     let api_server = || {
-        let is_forbidden = Memory::load().is_ok_and(|memory| memory.is_some_and(|it| it.no_drain_or_pause));
+        let is_forbidden =
+            state_file::load().is_ok_and(|memory| memory.is_some_and(|it| it.no_drain_or_pause));
         (!is_forbidden).then(|| state.node.api_server())
     };
     loop {
@@ -72,11 +75,11 @@ async fn pause_on_request(state: State) {
 /// stops before it deletes that ConfigMap.
 #[derive(Clone)]
 struct Herald {
-    state: State,
+    state: LocalState,
     claim: ClaimId,
     etcd: Option<Connection>,
     /// With when it was last seen there.
-    published: Option<(Bulletin, Instant)>,
+    published: Option<(ProgressConfigMap, Instant)>,
     has_complained: bool,
 }
 
@@ -99,11 +102,12 @@ impl Herald {
         let api =
             ApiAccess::find(&self.state.kubeadm.pki)?.client(self.state.node.api_server(), API_TIMEOUT)?;
         // Read in this order, and written only if unchanged, an older state never replaces a newer one.
-        let current = api.get(&bulletin::SLOT.address()).await?;
+        let current = api.get(&config_map::PROGRESS.address()).await?;
         let Some(due) = self.read().await? else { return Ok(()) };
         let pki = &self.state.kubeadm.pki;
-        let write =
-            async { signed::write_over(&api, &signed::own_ca(pki)?, &due.document()?, current).await };
+        let write = async {
+            signed::write_over(&api, &signed::own_ca(pki)?, &config_map::of_progress(&due)?, current).await
+        };
         match write.await {
             Err(error) if transient::may_pass(&error) => return Err(error),
             Err(error) if !self.has_complained => {
@@ -117,7 +121,7 @@ impl Herald {
     }
 
     /// `None` unless this machine has been verified, and still has its place.
-    async fn read(&mut self) -> Result<Option<Bulletin>> {
+    async fn read(&mut self) -> Result<Option<ProgressConfigMap>> {
         let etcd = match &self.etcd {
             Some(etcd) => etcd,
             None => self.etcd.insert(own_member(&self.state).await?),
@@ -127,6 +131,6 @@ impl Herald {
             .group
             .as_ref()
             .filter(|it| it.place(self.claim).is_some_and(|own| own.verified_member.is_some()));
-        Ok(stored.record.zip(group).map(|((record, _), group)| Bulletin::of(&record, group, &annex)))
+        Ok(stored.record.zip(group).map(|((record, _), group)| ProgressConfigMap::of(&record, group, &annex)))
     }
 }

@@ -14,8 +14,9 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::sync::watch;
 
 use crate::handoff::cluster::api::{self, ApiAccess};
-use crate::handoff::model::config_map::Kind;
-use crate::handoff::model::request::{self, Answer, BEAT_EVERY, End, FORMAT, Order, Request};
+use crate::handoff::cluster::config_map;
+use crate::handoff::cluster::config_map::Kind;
+use crate::handoff::model::request::{Answer, BEAT_EVERY, End, FORMAT, Order, Request};
 use crate::kube::{ApiError, Client, name_of, uid_of};
 use crate::pki::Authority;
 
@@ -114,7 +115,7 @@ impl Errand {
 
     /// Only to the object with this metadata.
     async fn write(&mut self, answer: &Answer, metadata: Value) -> Result<()> {
-        let slot = request::slot(&self.name, Kind::Answer);
+        let slot = config_map::request_slot(&self.name, Kind::Answer);
         let data = slot.holding(self.request.order.attempt(), answer)?.signed_for(&self.uid, &self.ca)?;
         let patch = json!({"metadata": metadata, "data": data});
         self.ways.client().await?.patch(&slot.address(), &patch).await.map(drop)

@@ -17,12 +17,12 @@ use crate::handoff::cluster::{after_init, api, legacy, pause, published, restore
 use crate::handoff::machine::kept_record;
 use crate::handoff::machine::kubeadm_files::KubeadmFiles;
 use crate::handoff::model::facts::{Command, Facts, Orders, Progress};
-use crate::handoff::model::group::{FullRecord, Group, Wishes};
+use crate::handoff::model::group::{FinishFlags, FullRecord, Group};
 use crate::handoff::model::history::{Entry, History};
 use crate::handoff::model::next::Action;
 use crate::handoff::model::observation::{Intent, Shared};
 use crate::handoff::model::record::{Phase, Record, RecordVersion};
-use crate::handoff::model::result::{FullResult, SnapshotCopy};
+use crate::handoff::model::result::{HandoffResult, SnapshotCopy};
 use crate::handoff::model::step::Step;
 use crate::handoff::model::trial::{Failure, LegacyOutcome};
 use crate::handoff::plan::cluster::details::{self, OwnPart};
@@ -188,7 +188,7 @@ impl<'a> Executor<'a, '_> {
         Ok(details::record_in(phase, self.record()?, self.shared, self.progress, own.unwrap_or_default()))
     }
 
-    pub(super) fn result(&self) -> Result<FullResult> {
+    pub(super) fn result(&self) -> Result<HandoffResult> {
         let (record, group) = (self.record_in(Phase::Complete)?, self.facts.annex.group.as_ref());
         details::result_of(&record, group, &self.shared.view, timestamp()).context("this node is no member")
     }
@@ -276,7 +276,7 @@ impl<'a> Executor<'a, '_> {
         if phase == Phase::Verified { kept_record::delete() } else { Ok(()) }
     }
 
-    fn wishes(&self) -> Option<&'a Wishes> {
+    fn wishes(&self) -> Option<&'a FinishFlags> {
         self.facts.annex.group.as_ref()?.wishes()
     }
 

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use super::logbook;
 use crate::etcd::Cluster;
 use crate::etcd::membership::CommitHistory;
-use crate::etcd::snapshot::{self, Snapshot};
+use crate::etcd::{Snapshot, snapshot};
 use crate::handoff::cluster::api::{self, ApiAccess};
 use crate::handoff::cluster::legacy::LegacyCluster;
 use crate::handoff::cluster::look;
@@ -71,10 +71,8 @@ impl NodeRun<'_> {
         // The agent asks again in a moment.
         let connections = if self.command == NodeCommand::Agent { 1 } else { published::ENOUGH_CONNECTIONS };
         match published::find(connections, &self.cluster).await? {
-            Found::Proven(found) => Some(found.result),
-            Found::Unconfirmed(found) if self.progress.waived.contains(&Check::UnsignedResult) => {
-                Some(found.result)
-            }
+            Found::Proven(found) => Some(found),
+            Found::Unconfirmed(found) if self.progress.waived.contains(&Check::UnsignedResult) => Some(found),
             Found::Unconfirmed(_) => {
                 self.report.warn(
                     "ignoring the ConfigMap kube-system/etcd-handoff, which is not signed; if an earlier release has \

@@ -1,6 +1,5 @@
 //! What a run has yet to add to the attempt's log.
 
-use std::collections::BTreeSet;
 use std::time::SystemTime;
 
 use crate::etcd::View;
@@ -10,16 +9,12 @@ use crate::handoff::model::record::{AttemptId, Phase};
 
 #[derive(Default)]
 pub struct Logbook {
-    /// The waivers that [`Orders`] has no place for.
-    pub waived: BTreeSet<&'static str>,
     written: News,
 }
 
 impl Logbook {
     pub fn news(&self, warnings: Vec<String>, orders: &Orders, progress: &Progress, view: &View) -> News {
         let waived = orders.policy.waived.iter().map(<&str>::from);
-        let waived =
-            waived.chain(orders.also_waived.iter().map(Into::into)).chain(self.waived.iter().copied());
         let proof = progress.hashes.as_ref().map(|(_, hashes)| Proof::of(hashes, view));
         let written = &self.written;
         News {

@@ -8,10 +8,11 @@ use super::site::Site;
 use crate::etcd::membership::CommitHistory;
 use crate::handoff::cluster::look;
 use crate::handoff::machine::kubeadm_files::KubeadmFiles;
+use crate::handoff::machine::state_file;
 use crate::handoff::model::annex::Annex;
 use crate::handoff::model::facts::{Command, Facts};
 use crate::handoff::model::observation::{Kubeadm, Local, Observation, Shared};
-use crate::handoff::model::state::State;
+use crate::handoff::model::state::LocalState;
 use crate::kubeadm::{Component, block, data_directory, process};
 use crate::node::service::Service;
 use crate::node::shelf::{self, ABORTED};
@@ -32,13 +33,13 @@ impl Observer {
         let local = match site.state().cloned() {
             Some(state) => {
                 // Its guardian tells the others, and may not be running.
-                annex.full_disks.extend(state.is_disk_full().then(|| state.node.name.clone()));
+                annex.full_disks.extend(state_file::is_disk_full(&state).then(|| state.node.name.clone()));
                 Some(self.machine(site, &state, etcd.as_ref().ok(), command == Command::Prekubeadm).await?)
             }
             None => None,
         };
         Ok(Facts {
-            snapshot_written: site.state().and_then(State::snapshot_written),
+            snapshot_written: site.state().and_then(state_file::snapshot_written),
             abort_reason: site.state().and_then(|state| state.abort_reason.clone()),
             now: SystemTime::now(),
             observation: Observation { etcd, local, probes: Default::default() },
@@ -50,7 +51,7 @@ impl Observer {
     async fn machine(
         &mut self,
         site: &mut Site<'_>,
-        state: &State,
+        state: &LocalState,
         shared: Option<&Shared>,
         is_joining: bool,
     ) -> Result<Local> {
@@ -64,7 +65,7 @@ impl Observer {
             node: state.node.clone(),
             intent: state.intent,
             was_recorded: state.was_recorded,
-            rebooted: state.has_rebooted(),
+            rebooted: state_file::has_rebooted(),
             kubeadm: match (running, self.kubeadm_seen) {
                 (true, _) => Kubeadm::Running,
                 (false, true) => Kubeadm::Exited,

@@ -12,12 +12,12 @@ use super::site::Site;
 use crate::etcd::{self, Cluster, ErrorKind};
 use crate::handoff::cluster::store::{self, Overtaken};
 use crate::handoff::model::facts::{Command, Facts, Orders, Progress};
-use crate::handoff::model::group::{Group, RunId, Seat, Wishes};
+use crate::handoff::model::group::{FinishFlags, Group, PlaceClaim, RunId};
 use crate::handoff::model::history::News;
 use crate::handoff::model::next::{Action, Delay, Next};
 use crate::handoff::model::observation::Policy;
 use crate::handoff::model::record::{AttemptId, Phase, Record};
-use crate::handoff::model::state::Memory;
+use crate::handoff::model::state::LocalState;
 use crate::handoff::model::step::{Ending, Goal, Step};
 use crate::handoff::model::wait::Wait;
 use crate::handoff::plan::{group, machine, opening};
@@ -51,22 +51,24 @@ pub enum Turn {
     Ended(Ending),
 }
 
-fn orders_from(command: Command, memory: Option<&Memory>) -> Result<(Orders, Deadlines)> {
-    let state = memory.map(|memory| &memory.state);
+fn orders_from(command: Command, memory: Option<&LocalState>) -> Result<(Orders, Deadlines)> {
+    let state = memory;
     let has_kube_vip = shelf::in_service(Component::KubeVip)? || ABORTED.holds(Component::KubeVip)?;
     let endpoint_kind = opening::endpoint_kind(state.and_then(|state| state.endpoint_kind), has_kube_vip);
     let deadlines = Deadlines::new(state, endpoint_kind);
     let orders = Orders {
         command,
-        policy: Policy { endpoint_kind, waived: state.map(|state| state.waived.clone()).unwrap_or_default() },
-        also_waived: memory.map(|memory| memory.also_waived.clone()).unwrap_or_default(),
+        policy: Policy {
+            endpoint_kind,
+            waived: state.map(|state| state.waived.0.clone()).unwrap_or_default(),
+        },
         wants_snapshot: state.is_none_or(|state| state.snapshot_directory.is_some()),
         proof_lifetime: deadlines.proof_lifetime(),
         follows: memory.and_then(|memory| memory.follows),
         retries: memory.and_then(|memory| memory.retries),
         seat: memory.and_then(|memory| memory.seat),
         run: RunId(u32::from_be_bytes(random::bytes()?)),
-        wishes: Wishes::default(),
+        wishes: FinishFlags::default(),
         leaver: None,
     };
     Ok((orders, deadlines))
@@ -77,7 +79,7 @@ impl<'a> Run<'a> {
         report: &'a Report,
         command: Command,
         cluster: Cluster,
-        memory: Option<Memory>,
+        memory: Option<LocalState>,
     ) -> Result<Self> {
         let (orders, deadlines) = orders_from(command, memory.as_ref())?;
         let (progress, observer) = Default::default();
@@ -90,7 +92,7 @@ impl<'a> Run<'a> {
         report: &'a Report,
         cluster: Cluster,
         attempt: AttemptId,
-        seat: Option<Seat>,
+        seat: Option<PlaceClaim>,
     ) -> Result<Self> {
         let mut run = Self::new(report, Command::AskToAbort, cluster, None)?;
         (run.progress.attempt, run.orders.seat) = (Some(attempt), seat);
@@ -98,7 +100,7 @@ impl<'a> Run<'a> {
     }
 
     /// Forgets what this run has established, since someone else may have acted meanwhile.
-    pub fn start_over(&mut self, memory: Memory) -> Result<()> {
+    pub fn start_over(&mut self, memory: LocalState) -> Result<()> {
         (self.orders, self.deadlines) = orders_from(self.orders.command, Some(&memory))?;
         (self.site.memory, self.progress, self.last_action) = (Some(memory), Progress::default(), None);
         self.site.lead = None;

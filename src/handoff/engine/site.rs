@@ -17,12 +17,12 @@ use crate::handoff::cluster::presence::Presence;
 use crate::handoff::machine::{kept_record, state_file};
 use crate::handoff::model::annex::Found;
 use crate::handoff::model::facts::{Facts, Orders, Progress};
-use crate::handoff::model::group::Seat;
+use crate::handoff::model::group::PlaceClaim;
 use crate::handoff::model::history::Entry;
 use crate::handoff::model::kubeadm_run::KubeadmRun;
 use crate::handoff::model::observation::{Intent, Shared};
 use crate::handoff::model::record::{AttemptId, Phase, Record};
-use crate::handoff::model::state::{Memory, State};
+use crate::handoff::model::state::LocalState;
 use crate::kube::Client;
 use crate::kubeadm::PKI;
 use crate::report::Report;
@@ -33,7 +33,7 @@ pub struct Site<'a> {
     pub report: &'a Report,
     pub cluster: Cluster,
     /// `None` anywhere but on a new machine.
-    pub memory: Option<Memory>,
+    pub memory: Option<LocalState>,
     /// What `prekubeadm` is to write.
     pub draft: Option<(Record, Found)>,
     /// An abort could not move the removed member's data.
@@ -45,7 +45,7 @@ pub struct Site<'a> {
 }
 
 /// The cluster of the first machine's handoff. With `keep_in`, the temporary certificate is kept there.
-pub fn cluster_of(state: &State, keep_in: Option<&Path>) -> Result<Cluster> {
+pub fn cluster_of(state: &LocalState, keep_in: Option<&Path>) -> Result<Cluster> {
     let credentials = state_file::etcd_credentials(&state.credentials, &state.kubeadm.pki, keep_in)?;
     // Our own member first: a legacy one whose data was emptied answers under the same cluster ID.
     let endpoints = [&state.node.client_url].into_iter().chain(&state.endpoints).cloned().collect();
@@ -57,7 +57,7 @@ fn staying_api_servers(facts: &Facts, record: &Record) -> Vec<SocketAddr> {
 }
 
 impl<'a> Site<'a> {
-    pub fn new(report: &'a Report, cluster: Cluster, memory: Option<Memory>) -> Self {
+    pub fn new(report: &'a Report, cluster: Cluster, memory: Option<LocalState>) -> Self {
         Self {
             report,
             cluster,
@@ -70,11 +70,11 @@ impl<'a> Site<'a> {
         }
     }
 
-    pub fn state(&self) -> Option<&State> {
-        self.memory.as_ref().map(|memory| &memory.state)
+    pub fn state(&self) -> Option<&LocalState> {
+        self.memory.as_ref()
     }
 
-    pub fn first_machine(&self) -> Result<&State> {
+    pub fn first_machine(&self) -> Result<&LocalState> {
         self.state().context("only a new machine can do this")
     }
 
@@ -82,16 +82,16 @@ impl<'a> Site<'a> {
         self.memory.as_ref().is_some_and(|memory| !memory.no_drain_or_pause)
     }
 
-    pub fn remember(&mut self, change: impl FnOnce(&mut State)) -> Result<()> {
+    pub fn remember(&mut self, change: impl FnOnce(&mut LocalState)) -> Result<()> {
         let mut memory = self.memory.clone().context("only a new machine can do this")?;
-        change(&mut memory.state);
+        change(&mut memory);
         if self.memory.as_ref() == Some(&memory) {
             return Ok(());
         }
         let memory = self.memory.insert(memory);
-        match memory.save() {
+        match state_file::save(memory) {
             // The record tells a later run as much.
-            Err(error) if matches!(memory.state.intent, Intent::Abort | Intent::Aborted) => {
+            Err(error) if matches!(memory.intent, Intent::Abort | Intent::Aborted) => {
                 self.report.warn(format!("going back all the same: {error:#}"));
                 Ok(())
             }
@@ -177,7 +177,7 @@ impl<'a> Site<'a> {
         }
     }
 
-    pub fn seat(&self) -> Option<Seat> {
+    pub fn seat(&self) -> Option<PlaceClaim> {
         self.memory.as_ref()?.seat
     }
 

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use super::config_edit;
 use crate::etcd::View;
 use crate::handoff::model::record::Record;
-use crate::handoff::model::state::State;
+use crate::handoff::model::state::LocalState;
 use crate::kubeadm::block;
 use crate::kubeadm::init_config::InitConfig;
 use crate::node::STATE_DIRECTORY;
@@ -23,7 +23,7 @@ pub struct KubeadmFiles {
 }
 
 impl KubeadmFiles {
-    pub fn wanted(state: &State, record: &Record, view: &View) -> Result<Self> {
+    pub fn wanted(state: &LocalState, record: &Record, view: &View) -> Result<Self> {
         let transfer = config_edit::transfer_time(state.database_bytes);
         let mut config = InitConfig::load(&state.kubeadm.config)?;
         let record = &Record { new_node: state.node.clone(), ..record.clone() };
@@ -38,13 +38,13 @@ impl KubeadmFiles {
         })
     }
 
-    pub fn are_in_place(&self, state: &State) -> Result<bool> {
+    pub fn are_in_place(&self, state: &LocalState) -> Result<bool> {
         Ok(block::read(&state.kubeadm.config)?.is_some_and(|config| config == self.config.as_bytes())
             && files::read_if_present(&state.kubeadm.patch_file())?
                 .is_some_and(|patch| patch == self.patch.as_bytes()))
     }
 
-    pub fn put_in_place(&self, state: &State) -> Result<()> {
+    pub fn put_in_place(&self, state: &LocalState) -> Result<()> {
         let current = block::read(&state.kubeadm.config)?.context("the kubeadm config is gone")?;
         if !current.starts_with(MARK.as_bytes()) {
             files::write_atomically(&original(), current, 0o600)?;

@@ -8,8 +8,8 @@ use anyhow::{Context, Result};
 
 use crate::etcd::{Endpoint, wal};
 use crate::handoff::cluster::api::{self, ApiAccess};
+use crate::handoff::machine::state_file;
 use crate::handoff::model::legacy_node::ControlPlane;
-use crate::handoff::model::state::Memory;
 use crate::kubeadm::{ADMIN_KUBECONFIG, Component, KUBELET_KUBECONFIG, MANIFESTS, PKI, StaticPod, this_node};
 use crate::node::service::Service;
 use crate::node::shelf::{self, RETIRED};
@@ -117,7 +117,7 @@ impl LegacyNode {
                 .flat_map(|etcd| urls_in(etcd, "initial-advertise-peer-urls"))
                 .collect(),
             member: self.etcd.as_ref().and_then(log_of).and_then(|log| wal::member_in(&log)),
-            own_handoff: Memory::load()?.map(|memory| memory.state.intent),
+            own_handoff: state_file::load()?.map(|memory| memory.intent),
             api_server_in_service: shelf::in_service(Component::KubeApiserver)?,
             touched: Mark::KubeletServer.is_set()
                 || Mark::KeepalivedStopped.is_set()

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use anyhow::{Context, Result};
 
 use crate::etcd::{CredentialFlags, Credentials};
-use crate::handoff::model::state::{FORMAT, Memory, State};
+use crate::handoff::model::state::{FORMAT, LocalState};
 use crate::node::{RUN_DIRECTORY, STATE_DIRECTORY};
 use crate::pki::{Authority, Certificate};
 use crate::{files, stored_format};
@@ -14,50 +14,41 @@ use crate::{files, stored_format};
 /// etcd allocates the next file of its write-ahead log whole.
 const WAL_FILE_BYTES: u64 = 64_000_000;
 
-impl State {
-    pub fn path() -> PathBuf {
-        Path::new(STATE_DIRECTORY).join("state.json")
-    }
-
-    pub fn decode(json: &[u8]) -> Result<Self> {
-        stored_format::decode(json, FORMAT, &Self::path().display().to_string())
-    }
-
-    /// Leaves a mark that a reboot wipes.
-    pub fn mark_this_boot(&self) -> Result<()> {
-        files::write_atomically(&boot_mark(), self.attempt.0.to_string(), 0o600)
-    }
-
-    pub fn has_rebooted(&self) -> bool {
-        !boot_mark().exists()
-    }
-
-    pub fn is_disk_full(&self) -> bool {
-        files::disk_of(&self.kubeadm.etcd_data).is_ok_and(|disk| disk.free_bytes < WAL_FILE_BYTES)
-    }
-
-    /// When the verified snapshot was written, if it is still whole on disk.
-    pub(crate) fn snapshot_written(&self) -> Option<SystemTime> {
-        let snapshot = self.snapshot.as_ref()?;
-        snapshot.path.metadata().ok().filter(|file| file.len() == snapshot.bytes)?.modified().ok()
-    }
+pub fn path() -> PathBuf {
+    Path::new(STATE_DIRECTORY).join("state.json")
 }
 
-impl Memory {
-    pub fn load() -> Result<Option<Self>> {
-        let decode =
-            |json: Vec<u8>| stored_format::decode(&json, FORMAT, &State::path().display().to_string());
-        files::read_if_present(&State::path())?.map(decode).transpose()
-    }
+pub fn load() -> Result<Option<LocalState>> {
+    let decode = |json: Vec<u8>| stored_format::decode(&json, FORMAT, &path().display().to_string());
+    files::read_if_present(&path())?.map(decode).transpose()
+}
 
-    pub fn save(&self) -> Result<()> {
-        let json = serde_json::to_string_pretty(self)? + "\n";
-        if State::path().exists() {
-            return files::rewrite_even_if_full(&State::path(), &json);
-        }
-        files::create_private_dir(Path::new(STATE_DIRECTORY))?;
-        files::write_atomically(&State::path(), json, 0o600)
+pub fn save(state: &LocalState) -> Result<()> {
+    let json = serde_json::to_string_pretty(state)? + "\n";
+    if path().exists() {
+        return files::rewrite_even_if_full(&path(), &json);
     }
+    files::create_private_dir(Path::new(STATE_DIRECTORY))?;
+    files::write_atomically(&path(), json, 0o600)
+}
+
+/// Leaves a mark that a reboot wipes.
+pub fn mark_this_boot(state: &LocalState) -> Result<()> {
+    files::write_atomically(&boot_mark(), state.attempt.0.to_string(), 0o600)
+}
+
+pub fn has_rebooted() -> bool {
+    !boot_mark().exists()
+}
+
+pub fn is_disk_full(state: &LocalState) -> bool {
+    files::disk_of(&state.kubeadm.etcd_data).is_ok_and(|disk| disk.free_bytes < WAL_FILE_BYTES)
+}
+
+/// When the verified snapshot was written, if it is still whole on disk.
+pub fn snapshot_written(state: &LocalState) -> Option<SystemTime> {
+    let snapshot = state.snapshot.as_ref()?;
+    snapshot.path.metadata().ok().filter(|file| file.len() == snapshot.bytes)?.modified().ok()
 }
 
 fn boot_mark() -> PathBuf {

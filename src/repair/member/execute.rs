@@ -13,7 +13,6 @@ use super::site::Site;
 use crate::etcd::membership::CommitHistory;
 use crate::etcd::{Cluster, proof};
 use crate::progress::Wait;
-use crate::refusal::Refused;
 use crate::report::Report;
 use crate::{crash_point, text, transient};
 
@@ -88,7 +87,7 @@ impl Replacement<'_> {
         if survivors.len() > 1 {
             let hashes = self.report.timed("compare", proof::compare(&survivors)).await?;
             let refusals = Vec::from_iter(checks::survivors_differ(&hashes));
-            Refused::unless_waived(refusals, self.skip_checks, self.report)?;
+            self.report.refuse_unless_waived(refusals, self.skip_checks)?;
         }
         self.survivors_are_compared = true;
         Ok(())

@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::etcd::snapshot::Snapshot;
+use crate::etcd::Snapshot;
 use crate::etcd::{ClusterId, Member, MemberId, View};
 use crate::stored_format;
 

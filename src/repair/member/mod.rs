@@ -24,11 +24,10 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::crash_point;
 use crate::etcd::membership::CommitHistory;
-use crate::etcd::snapshot::Snapshot;
 use crate::etcd::{Cluster, Connection, MemberView, View, snapshot};
 use crate::handoff::cluster::store;
 use crate::handoff::model::record::Phase;
-use crate::refusal::{Refusal, Refused};
+use crate::refusal::Refusal;
 use crate::report::{Outcome, Report};
 
 pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
@@ -70,7 +69,7 @@ pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
     if !is_resumed {
         begin(&mut replacement, &options).await?;
     }
-    report.set("snapshot", replacement.journal.snapshot.clone().map(Snapshot::with_sum_of_file));
+    report.set("snapshot", replacement.journal.snapshot.clone().map(crate::etcd::snapshot::with_sum_of_file));
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let result = tokio::select! {
         result = replacement.drive(options.timeout) => result,
@@ -140,7 +139,7 @@ async fn check(replacement: &mut Replacement<'_>, options: &Options) -> Result<(
     if seen.view.has_quorum {
         refusals.extend(handoff_in_progress(&replacement.cluster.member(seen.view.source)?).await?);
     }
-    Refused::unless_waived(refusals, &options.skip_checks, replacement.report)?;
+    replacement.report.refuse_unless_waived(refusals, &options.skip_checks)?;
     replacement.compare_survivors(&seen).await
 }
 

@@ -8,7 +8,8 @@ use anyhow::Result;
 use futures::future::{Either, select};
 
 use super::options::Options;
-use crate::etcd::snapshot::{self, Snapshot, Unnamed};
+use crate::etcd::Snapshot;
+use crate::etcd::snapshot::{self, Unnamed};
 use crate::etcd::{AnyMember, Connection};
 use crate::files;
 use crate::progress::Progress;

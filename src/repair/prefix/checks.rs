@@ -9,7 +9,7 @@ use super::reason::PrefixReason;
 use super::survey::Survey;
 use super::{api_server, receipt, verify};
 use crate::etcd::{AnyMember, quota};
-use crate::refusal::{Refusal, Refused};
+use crate::refusal::Refusal;
 use crate::report::Report;
 use crate::text;
 
@@ -55,7 +55,7 @@ pub async fn run(
             },
         ));
     }
-    Ok(Refused::unless_waived(refusals, &options.skip_checks, report)?)
+    Ok(report.refuse_unless_waived(refusals, &options.skip_checks)?)
 }
 
 /// They may be another server's live data.

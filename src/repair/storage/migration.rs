@@ -15,7 +15,7 @@ use super::rewrite::{Rewriter, Tally};
 use super::{controller, metrics};
 use crate::etcd::scan::KeyRange;
 use crate::kube::discovery::ApiResource;
-use crate::refusal::{Refusal, Refused};
+use crate::refusal::Refusal;
 use crate::report::Report;
 use crate::{crash_point, text};
 
@@ -147,7 +147,7 @@ impl<'a> Migrator<'a> {
     }
 
     fn refuse(&self, refusal: Option<Refusal>) -> Result<()> {
-        Ok(Refused::unless_waived(Vec::from_iter(refusal), &self.options.skip_checks, self.report)?)
+        Ok(self.report.refuse_unless_waived(Vec::from_iter(refusal), &self.options.skip_checks)?)
     }
 
     async fn pass(

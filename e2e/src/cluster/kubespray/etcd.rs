@@ -1,7 +1,7 @@
 //! Two etcd clusters of one member, one of them for Events: host services that only variables configure.
 
 use anyhow::Result;
-use etcd_handoff::etcd::{Connection, Endpoint};
+use clients::etcd::{Connection, Endpoint};
 use serde_json::{Value, json};
 
 use super::EVENTS_PORT;

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use etcd_handoff::kube::Resource;
-use etcd_handoff::yaml;
+use clients::kube::Resource;
+use clients::yaml;
 use serde_json::json;
 
 use super::{CERTIFICATES, LOOPBACK};

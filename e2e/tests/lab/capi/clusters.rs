@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use etcd_handoff::capi::ApiVersion;
-use etcd_handoff::kube::Resource;
+use clients::kube::Resource;
+use lab::capi::ApiVersion;
 use lab::capi::Management;
 use lab::loopback::{ApiServer, ApiServerSpec, Etcd};
 use lab::pki::Pair;

@@ -1,7 +1,7 @@
 //! The manual's move, with no flag that it does not show, under real controllers and with real kubelets.
 
 use anyhow::{Context, Result, ensure};
-use etcd_handoff::kube::{Resource, has_condition, name_of, uid_of};
+use clients::kube::{Resource, has_condition, name_of, uid_of};
 use lab::capi::{LabProvider, Management};
 use lab::cluster::{Layout, Legacy};
 use lab::network::Lab;
@@ -21,7 +21,7 @@ async fn deploy_a_database(legacy: &Legacy) -> Result<Resource> {
     let mounts = json!([{"name": "data", "mountPath": "/data"}]);
     let pod = json!({
         "terminationGracePeriodSeconds": 1,
-        "tolerations": [{"key": etcd_handoff::kubeadm::CONTROL_PLANE_LABEL, "operator": "Exists"}],
+        "tolerations": [{"key": clients::kubeadm::CONTROL_PLANE_LABEL, "operator": "Exists"}],
         "containers": [{"name": "db", "image": any_image(legacy).await?, "volumeMounts": mounts}],
         "volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}],
     });

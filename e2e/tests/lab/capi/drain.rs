@@ -2,7 +2,7 @@
 //! the scheduler and the controllers.
 
 use anyhow::{Result, ensure};
-use etcd_handoff::kube::{Client, Resource, name_of, uid_of};
+use clients::kube::{Client, Resource, name_of, uid_of};
 use lab::loopback::{Etcd, EtcdSpec};
 use lab::process::Daemon;
 use lab::{scratch, wait};

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
-use etcd_handoff::kube::{items, name_of};
+use clients::kube::{items, name_of};
 use lab::capi::{LabProvider, Management, cloud_init};
 use lab::cluster::{Layout, Legacy};
 use lab::machine::Machine;

@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use etcd_handoff::kube::{items, name_of};
-use etcd_handoff::yaml;
+use clients::kube::{items, name_of};
+use clients::yaml;
 use lab::capi::Management;
 use lab::cluster::{Layout, Legacy, Settings, flags};
 use lab::machine::Machine;

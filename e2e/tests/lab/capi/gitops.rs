@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use etcd_handoff::kube::{Resource, has_condition, items, name_of};
+use clients::kube::{Resource, has_condition, items, name_of};
 use lab::capi::{LabProvider, Management, start_pod};
 use lab::cluster::{Layout, Legacy};
 use lab::network::Lab;

@@ -1,7 +1,7 @@
 //! `open-gate --give-up` against a real etcd, killed after each step, with the test in the controllers' place.
 
 use anyhow::Result;
-use etcd_handoff::kube::name_of;
+use clients::kube::name_of;
 use lab::loopback::{Etcd, EtcdSpec};
 use lab::repair::paused;
 use serde_json::json;

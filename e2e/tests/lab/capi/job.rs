@@ -1,9 +1,9 @@
 //! The rights of the Job from `generate job`, on a real API server, with a second Cluster in its namespace.
 
 use anyhow::{Result, ensure};
-use etcd_handoff::capi::ApiVersion;
-use etcd_handoff::kube::name_of;
-use etcd_handoff::yaml;
+use clients::kube::name_of;
+use clients::yaml;
+use lab::capi::ApiVersion;
 use lab::capi::{Management, start_pod};
 use lab::process::{Daemon, Ran};
 use lab::wait;

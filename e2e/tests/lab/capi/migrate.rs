@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use etcd_handoff::kube::{Resource, has_condition, items, name_of};
+use clients::kube::{Resource, has_condition, items, name_of};
 use lab::capi::{self, LabProvider, Management, cloud_init};
 use lab::cluster::{Balancer, Layout, Legacy};
 use lab::kind::NODE_IMAGE;
@@ -112,15 +112,15 @@ async fn nothing_stale_remains(operator: &Operator<'_>, control_planes: &[String
     let addresses = items(&machines[0]["status"]["addresses"]).iter();
     let address =
         addresses.filter_map(|entry| entry["address"].as_str()?.parse().ok()).next().expect("an address");
-    let endpoint = etcd_handoff::etcd::Endpoint::at(address, 2379);
+    let endpoint = clients::etcd::Endpoint::at(address, 2379);
     let members =
-        etcd_handoff::etcd::Connection::new(&endpoint, &legacy.etcd_credentials()?).await?.members().await?;
+        clients::etcd::Connection::new(&endpoint, &legacy.etcd_credentials()?).await?.members().await?;
     let mut members: Vec<_> = members.into_iter().map(|member| member.name).collect();
     members.sort();
     assert_eq!(members, control_planes);
 
     wait::until("only Cluster API's control-plane Nodes", async || {
-        let selector = [("labelSelector", etcd_handoff::kubeadm::CONTROL_PLANE_LABEL)];
+        let selector = [("labelSelector", clients::kubeadm::CONTROL_PLANE_LABEL)];
         let nodes = api.list(&Resource::new("v1", "nodes"), &selector).await?;
         let nodes: Vec<_> = nodes.iter().map(name_of).collect();
         ensure!(nodes == control_planes, "there are {nodes:?}");

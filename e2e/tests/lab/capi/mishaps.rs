@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use etcd_handoff::capi::ApiVersion;
-use etcd_handoff::kube::{Resource, items, name_of};
+use clients::kube::{Resource, items, name_of};
+use lab::capi::ApiVersion;
 use lab::machine::Machine;
 use lab::process::Daemon;
 use lab::wait;

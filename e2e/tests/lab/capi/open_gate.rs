@@ -1,7 +1,7 @@
 //! `open-gate` between two real API servers, with the test in the controllers' place.
 
 use anyhow::Result;
-use etcd_handoff::kube::{Resource, uid_of};
+use clients::kube::{Resource, uid_of};
 use lab::capi::Overloaded;
 use lab::loopback::{Etcd, EtcdSpec};
 use serde_json::json;

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use etcd_handoff::capi::ApiVersion;
-use etcd_handoff::kube::{has_condition, name_of, uid_of};
-use etcd_handoff::yaml::{self, Document};
+use clients::kube::{has_condition, name_of, uid_of};
+use clients::yaml::{self, Document};
+use lab::capi::ApiVersion;
 use lab::capi::{Management, start_pod};
 use lab::cluster::Legacy;
 use lab::cluster::config::merge;

@@ -1,7 +1,7 @@
 //! `status`, `finish` and `abort` with `--cluster`, against real machines. The test is in the controllers' place.
 
 use anyhow::{Result, ensure};
-use etcd_handoff::kube::{Resource, items, name_of};
+use clients::kube::{Resource, items, name_of};
 use lab::capi::Management;
 use lab::cluster::{Balancer, FirstMachine, Layout, Legacy, Settings, flags};
 use lab::machine::Machine;

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use etcd_handoff::kube::{Access, Client, Resource, name_of, uid_of};
+use clients::kube::{Access, Client, Resource, name_of, uid_of};
 use lab::capi::Management;
 use lab::cluster::{FirstMachine, Layout, Legacy, Settings};
 use lab::loopback::{Etcd, EtcdSpec};

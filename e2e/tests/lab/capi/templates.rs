@@ -1,7 +1,7 @@
 //! The files in `capi-templates/`, on a real API server.
 
 use anyhow::{Context, Result, ensure};
-use etcd_handoff::yaml;
+use clients::yaml;
 use lab::capi::Management;
 use lab::network::Lab;
 use lab::{scratch, wait};
@@ -26,7 +26,7 @@ const VARIABLES: [(&str, &str); 11] = [
 ];
 
 fn cluster_templates() -> Result<Vec<String>> {
-    let paths = etcd_handoff::files::entries(&scratch::repository().join("capi-templates"))?;
+    let paths = clients::files::entries(&scratch::repository().join("capi-templates"))?;
     let names = paths.iter().filter_map(|path| path.file_name()?.to_str().map(String::from));
     let names: Vec<_> = names.filter(|name| name.starts_with("cluster-template")).collect();
     ensure!(names.len() >= 5, "found only {names:?}");

@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use etcd_handoff::capi::ApiVersion;
-use etcd_handoff::kube::{items, name_of, uid_of};
+use clients::kube::{items, name_of, uid_of};
+use lab::capi::ApiVersion;
 use lab::loopback::{Etcd, EtcdSpec};
 use serde_json::{Value, json};
 

@@ -1,7 +1,7 @@
 //! `open-gate --drain-legacy-workers` against a real API server, with the test as kubelet and as scheduler.
 
 use anyhow::Result;
-use etcd_handoff::kube::{Resource, name_of, uid_of};
+use clients::kube::{Resource, name_of, uid_of};
 use lab::loopback::{Etcd, EtcdSpec};
 use serde_json::{Value, json};
 
@@ -33,7 +33,7 @@ async fn one_goes_at_a_time_and_only_once_its_pods_have_found_room() -> Result<(
         let state = |it: &Value| {
             format!("{}{}", name_of(it), if it["spec"]["unschedulable"] == true { " cordoned" } else { "" })
         };
-        anyhow::Ok(etcd_handoff::text::list(api.list(&nodes, &[]).await?.iter().map(state)))
+        anyhow::Ok(planner::text::list(api.list(&nodes, &[]).await?.iter().map(state)))
     };
     clusters.create_authorities(&etcd).await?;
     clusters.create_secret(&gate()).await?;

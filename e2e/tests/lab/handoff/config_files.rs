@@ -47,7 +47,7 @@ async fn understood(first: &FirstMachine, path: &str) -> Result<Vec<Value>> {
     let migrate = format!(
         "sed '/^unknownField/d; /^  kept/d' {path} >/run/known.yaml; kubeadm config migrate --old-config /run/known.yaml"
     );
-    let documents = etcd_handoff::yaml::parse(first.sh(&migrate).await?.as_bytes())?;
+    let documents = clients::yaml::parse(first.sh(&migrate).await?.as_bytes())?;
     let mut values: Vec<_> = documents.into_iter().map(|document| document.value).collect();
     for value in &mut values {
         for owned in ["/skipPhases", "/dns/disabled", "/proxy/disabled"] {
@@ -55,9 +55,7 @@ async fn understood(first: &FirstMachine, path: &str) -> Result<Vec<Value>> {
             value.pointer_mut(parent).and_then(Value::as_object_mut).and_then(|map| map.remove(field));
         }
         if let Some(etcd) = value.pointer_mut("/etcd/local") {
-            etcd_handoff::kubeadm::cluster_config::remove_extra_args(etcd, |name| {
-                name == "initial-cluster-state"
-            });
+            clients::kubeadm::cluster_config::remove_extra_args(etcd, |name| name == "initial-cluster-state");
         }
     }
     Ok(values)
@@ -73,7 +71,7 @@ async fn kubeadm_reads_an_edited_config_as_before() -> Result<()> {
     assert_eq!(expected[0]["localAPIEndpoint"]["bindPort"], 6443);
 
     let as_json = |text: &str| {
-        let mut value = etcd_handoff::yaml::parse_mapping(text.as_bytes())?.value;
+        let mut value = clients::yaml::parse_mapping(text.as_bytes())?.value;
         value.as_object_mut().and_then(|map| map.remove("unknownField"));
         anyhow::Ok(format!("{value:#}\n").replace("  ", "\t"))
     };

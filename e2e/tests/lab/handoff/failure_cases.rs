@@ -3,7 +3,7 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::Result;
-use etcd_handoff::kube::Resource;
+use clients::kube::Resource;
 use lab::cluster::{CONFIG, Layout, Legacy, Settings, flags};
 use lab::network::Lab;
 use lab::scenario::arm_retirement;
@@ -147,7 +147,7 @@ async fn a_join_works_after_the_scripts_extra_args(v1beta3: bool) -> Result<()> 
         anyhow::Ok(api.get(&address).await?.unwrap_or_default()["data"]["ClusterConfiguration"].to_string())
     };
     let mut config =
-        etcd_handoff::yaml::parse_mapping(serde_json::from_str::<String>(&stored().await?)?.as_bytes())?;
+        clients::yaml::parse_mapping(serde_json::from_str::<String>(&stored().await?)?.as_bytes())?;
     let stale = if config.value["apiVersion"] == "kubeadm.k8s.io/v1beta3" {
         json!({"initial-cluster": "gone=https://10.77.0.250:2380"})
     } else {
@@ -233,7 +233,7 @@ async fn cases_06_and_12_removal_waits_for_etcds_five_seconds_and_for_the_legacy
     let post = first.command(&["etcd-handoff", "postkubeadm", "--output", "json"])?;
     let ran = lab::repair::paused::at("move-leader", post, async || {
         assert!(
-            etcd_handoff::network::knock((old.address(), 6443).into()).await.is_err(),
+            clients::network::knock((old.address(), 6443).into()).await.is_err(),
             "the legacy API server still serves"
         );
         assert_eq!(legacy.member_names(&first).await?, ["capi-1", "legacy-1"]);

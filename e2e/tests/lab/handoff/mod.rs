@@ -23,8 +23,8 @@ mod retire;
 mod second_handoff;
 
 use anyhow::{Result, ensure};
+use clients::etcd::{Connection, Member, MemberId};
 use etcd_client::{AlarmAction, AlarmOptions, AlarmType};
-use etcd_handoff::etcd::{Connection, Member, MemberId};
 use lab::cluster::{CONFIG, FirstMachine, Legacy};
 use lab::machine::Machine;
 use lab::process::{KILLED, Ran};
@@ -81,7 +81,7 @@ async fn join_tokens(machine: &Machine) -> Result<Vec<String>> {
 
 /// The names of the steps that a run took.
 pub(crate) fn steps(ran: &Ran) -> Vec<String> {
-    etcd_handoff::kube::items(&ran.json()["steps"])
+    clients::kube::items(&ran.json()["steps"])
         .iter()
         .filter_map(|step| step["step"].as_str().map(Into::into))
         .collect()

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use etcd_handoff::kube::{Client, Resource};
+use clients::kube::{Client, Resource};
 use lab::cluster::{Layout, Legacy, Settings, flags};
 use lab::network::Lab;
 use lab::pki::Pair;
@@ -36,8 +36,7 @@ async fn start_extensions(legacy: &Legacy) -> Result<(Machine, String)> {
     let container = json!({"command": ["haproxy", "-db", "-n", "200", "-f", "/etc/lab/haproxy.cfg"]});
     let pod = json!({"metadata": {"name": "haproxy"}, "spec": {"containers": [container]}});
     server.write("/etc/kubernetes/manifests/haproxy.yaml", pod.to_string())?;
-    wait::until("haproxy", async || etcd_handoff::network::knock((server.address(), 8441).into()).await)
-        .await?;
+    wait::until("haproxy", async || clients::network::knock((server.address(), 8441).into()).await).await?;
     Ok((server, BASE64_STANDARD.encode(ca.certificate)))
 }
 

@@ -1,7 +1,7 @@
 //! Legacy clusters as they really are.
 
 use anyhow::Result;
-use etcd_handoff::pki::Certificate;
+use clients::pki::Certificate;
 use lab::cluster::{Layout, Legacy, Settings, flags};
 use lab::network::Lab;
 use lab::scenario::{Bootstrap, Evidence, arm_retirement};

@@ -1,7 +1,7 @@
 //! Runs the commands of the manual's recovery page, as they stand there.
 
 use anyhow::{Context, Result};
-use etcd_handoff::kube::Resource;
+use clients::kube::Resource;
 use lab::cluster::{Layout, Legacy};
 use lab::scenario::{AsFound, arm_retirement};
 use serde_json::json;

@@ -1,8 +1,8 @@
 //! `retire` outside the phase `retiring`.
 
 use anyhow::Result;
+use clients::network::knock;
 use etcd_client::GetOptions;
-use etcd_handoff::network::knock;
 use lab::cluster::{Layout, Legacy};
 use lab::loopback::is_ready;
 use lab::repair::paused;

@@ -1,10 +1,10 @@
 //! From Kubespray's layout to three machines, without a hold.
 
 use anyhow::{Context, Result, ensure};
+use clients::etcd::{Connection, Endpoint};
+use clients::kube::{Resource, items, name_of};
+use clients::yaml;
 use etcd_client::GetOptions;
-use etcd_handoff::etcd::{Connection, Endpoint};
-use etcd_handoff::kube::{Resource, items, name_of};
-use etcd_handoff::yaml;
 use lab::capi::{LabProvider, Management};
 use lab::cluster::Legacy;
 use lab::cluster::kubespray::{self, ENCRYPTION_CONFIG, EVENTS_PORT};

@@ -4,7 +4,7 @@ mod keepalived;
 mod kubespray;
 
 use anyhow::{Result, ensure};
-use etcd_handoff::kube::items;
+use clients::kube::items;
 use lab::cluster::Legacy;
 use lab::process::{self, Daemon};
 use lab::scenario::stays_ready;

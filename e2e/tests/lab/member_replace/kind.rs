@@ -3,8 +3,8 @@
 mod seed;
 
 use anyhow::Result;
-use etcd_handoff::etcd::hash;
-use etcd_handoff::kube::{self, Resource};
+use clients::etcd::hash;
+use clients::kube::{self, Resource};
 use lab::cluster::{Layout, Legacy, Settings};
 use lab::network::Lab;
 use lab::process::KILLED;

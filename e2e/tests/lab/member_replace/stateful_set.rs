@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use etcd_handoff::kube::Resource;
-use etcd_handoff::{files, yaml};
+use clients::kube::Resource;
+use clients::{files, yaml};
 use lab::loopback::{ApiServer, ApiServerSpec, Etcd, EtcdSpec};
 use lab::process::{self, KILLED, Ran};
 use lab::repair::{job, keys};

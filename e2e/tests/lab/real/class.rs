@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use etcd_handoff::kube::name_of;
-use etcd_handoff::yaml;
+use clients::kube::name_of;
+use clients::yaml;
 use lab::capi::{LabProvider, Management};
 use lab::cluster::{Layout, Legacy};
 use lab::network::Lab;

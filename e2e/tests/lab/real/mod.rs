@@ -9,7 +9,7 @@ mod templates;
 mod unfit;
 
 use anyhow::Result;
-use etcd_handoff::kube::items;
+use clients::kube::items;
 use lab::machine::Machine;
 use lab::process::Ran;
 use serde_json::Value;
@@ -35,7 +35,7 @@ fn result_of(ran: &Ran, check: &str) -> Value {
 }
 
 fn object(template: &str, kind: &str) -> Value {
-    let documents = etcd_handoff::yaml::parse(template.as_bytes()).unwrap();
+    let documents = clients::yaml::parse(template.as_bytes()).unwrap();
     documents
         .into_iter()
         .find(|it| it.kind() == kind)

@@ -1,7 +1,7 @@
 //! An operator removes or replaces a legacy member during the handoff.
 
 use anyhow::{Context, Result};
-use etcd_handoff::kube::Resource;
+use clients::kube::Resource;
 use lab::cluster::Layout;
 use lab::wait;
 

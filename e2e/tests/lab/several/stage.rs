@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use etcd_handoff::kube::Resource;
+use clients::kube::Resource;
 use lab::cluster::{FirstMachine, Layout, Legacy, Settings, flags};
 use lab::machine::Machine;
 use lab::network::Lab;
@@ -209,9 +209,9 @@ pub async fn open_the_last_place(verified: &Machine, flags: &[&str]) -> Result<(
 /// Each place in a command's output: `NAME STATE`, or only its state if it is empty.
 pub fn places(ran: &Ran) -> Vec<String> {
     let describe = |place: &Value| {
-        etcd_handoff::text::joined(["name", "state"].iter().filter_map(|field| place[field].as_str()), " ")
+        planner::text::joined(["name", "state"].iter().filter_map(|field| place[field].as_str()), " ")
     };
-    etcd_handoff::kube::items(&ran.json()["places"]).iter().map(describe).collect()
+    clients::kube::items(&ran.json()["places"]).iter().map(describe).collect()
 }
 
 pub async fn status(machine: &Machine) -> Result<Ran> {

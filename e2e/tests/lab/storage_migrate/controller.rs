@@ -1,8 +1,8 @@
 //! With the storage version migrator of a real kube-controller-manager.
 
+use MigrationApi::{V1, V1alpha1, V1beta1};
 use anyhow::Result;
-use etcd_handoff::kube::{self, Resource};
-use etcd_handoff::storage_migrate::MigrationApi::{self, V1, V1alpha1, V1beta1};
+use clients::kube::{self, Resource};
 use lab::loopback::ApiServerSpec;
 use lab::process::{self, Daemon};
 use lab::repair::objects;
@@ -10,6 +10,14 @@ use lab::{scratch, tools, wait};
 use serde_json::json;
 
 use super::Cluster;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub(super) enum MigrationApi {
+    V1,
+    V1beta1,
+    V1alpha1,
+}
 
 fn gates(api: MigrationApi) -> Option<String> {
     match api {

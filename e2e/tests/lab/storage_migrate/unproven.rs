@@ -1,8 +1,8 @@
 //! Objects that are not shown to be migrated keep their version listed.
 
+use super::controller::MigrationApi;
 use anyhow::Result;
-use etcd_handoff::kube::Resource;
-use etcd_handoff::storage_migrate::MigrationApi;
+use clients::kube::Resource;
 use lab::repair::objects::GROUP;
 use lab::{tools, wait};
 use serde_json::json;

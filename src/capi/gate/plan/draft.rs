@@ -7,7 +7,7 @@ use crate::capi::gate::refusals;
 use crate::capi::gate::sight::{AtEndpoint, InEtcd, Probe, Published, Sight, is_younger};
 use crate::capi::gate::step::{End, Plan, Step};
 use crate::capi::template::hooks;
-use crate::handoff::model::bulletin::Bulletin;
+use crate::handoff::model::progress::ProgressConfigMap;
 use crate::handoff::model::size::Size;
 use crate::refusal::Refusal;
 use crate::rule::{answer, decided};
@@ -46,7 +46,7 @@ impl<'a> Draft<'a> {
         self.sight.etcd.as_ref().ok_or(Probe::Etcd.into())
     }
 
-    pub fn bulletin(&self) -> Option<&'a Bulletin> {
+    pub fn bulletin(&self) -> Option<&'a ProgressConfigMap> {
         self.sight.bulletin()
     }
 

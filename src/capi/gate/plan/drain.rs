@@ -90,7 +90,7 @@ impl<'a> Draft<'a> {
         for node in
             legacy_nodes.iter().filter(|node| heirs.iter().all(|it| it.member.node_name != name_of(node)))
         {
-            let why_it_stays = if !result.result.legacy_nodes.iter().any(|it| it.uid == uid_of(node)) {
+            let why_it_stays = if !result.legacy_nodes.iter().any(|it| it.uid == uid_of(node)) {
                 "it was registered anew since the handoff".into()
             } else if let Some(machine) = self.sight.objects.machines.iter().find(|it| it.runs_node(node)) {
                 format!("the Machine {} runs it", machine.name())

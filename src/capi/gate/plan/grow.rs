@@ -14,8 +14,8 @@ use crate::capi::gate::twin::blueprint::{Blueprint, Vacancy};
 use crate::capi::gate::twin::placement;
 use crate::capi::gate::twin_refusals;
 use crate::capi::twin_rules;
-use crate::handoff::model::bulletin::Bulletin;
 use crate::handoff::model::group::PlaceState;
+use crate::handoff::model::progress::ProgressConfigMap;
 use crate::handoff::model::record::Phase;
 use crate::handoff::model::size::Size;
 use crate::kube::{is_deleting, items, name_of};
@@ -65,7 +65,7 @@ impl<'a> Draft<'a> {
     }
 
     /// These need the operator.
-    fn nothing_is_amiss(&mut self, bulletin: &Bulletin, seating: &Seating<'_>) -> Rule {
+    fn nothing_is_amiss(&mut self, bulletin: &ProgressConfigMap, seating: &Seating<'_>) -> Rule {
         if let Some(setback) = &bulletin.setback {
             self.warnings.push(format!("the handoff was {}", Refusal::from(setback.clone())));
         }

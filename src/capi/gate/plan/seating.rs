@@ -6,7 +6,7 @@ use super::draft::{Draft, Rule};
 use crate::capi::gate::machine::Machine;
 use crate::capi::gate::step::End;
 use crate::capi::gate::twin_refusals;
-use crate::handoff::model::bulletin::Bulletin;
+use crate::handoff::model::progress::ProgressConfigMap;
 use crate::handoff::model::record::Phase;
 
 /// A place's machine, as it names itself.
@@ -49,6 +49,6 @@ impl<'a> Draft<'a> {
     }
 }
 
-pub fn holders_in(bulletin: &Bulletin) -> Vec<Holder<'_>> {
+pub fn holders_in(bulletin: &ProgressConfigMap) -> Vec<Holder<'_>> {
     bulletin.machines.iter().map(|it| (it.name.as_str(), it.address)).collect()
 }

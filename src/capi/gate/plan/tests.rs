@@ -11,7 +11,7 @@ use crate::capi::gate::machine::Machine;
 use crate::capi::gate::sight::*;
 use crate::capi::gate::step::End;
 use crate::handoff::model::record::{Phase, Record, RecordVersion};
-use crate::handoff::model::result::FullResult;
+use crate::handoff::model::result::HandoffResult;
 
 const LAST_YEAR: &str = "2025-06-01T00:00:00Z";
 /// The control plane and its Machine are created, and then a handoff to that Machine ends.
@@ -85,7 +85,7 @@ impl Sight {
 
     fn result(self, address: &str, at: &str) -> Self {
         let recorded = ["old", "reused"].map(|name| json!({"name": name, "uid": name, "addresses": []}));
-        let result: FullResult = serde_json::from_value(json!({
+        let result: HandoffResult = serde_json::from_value(json!({
             "format": 1, "clusterId": "1", "completedAt": at, "nodeName": "new", "nodeAddress": address,
             "memberId": "2", "removedMembers": [], "legacyNodes": recorded, "snapshots": [],
         }))

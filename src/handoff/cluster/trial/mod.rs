@@ -6,12 +6,12 @@ pub mod webhooks;
 use std::path::Path;
 
 use super::published;
-use crate::handoff::model::result::FullResult;
+use crate::handoff::model::result::HandoffResult;
 use crate::handoff::model::trial::{Failure, LegacyOutcome, Trial};
 use crate::kube::{Client, Resource};
 
 /// `result` is a draft of what the handoff will publish.
-pub async fn run(new: &Client, legacy: Option<&Client>, pki: &Path, result: &FullResult) -> Trial {
+pub async fn run(new: &Client, legacy: Option<&Client>, pki: &Path, result: &HandoffResult) -> Trial {
     let mut aggregated = match new.list(&Resource::new("apiregistration.k8s.io/v1", "apiservices"), &[]).await
     {
         Ok(all) => all,

@@ -7,11 +7,11 @@ use serde_json::{Value, json};
 use crate::handoff::cluster::join_token;
 use crate::handoff::cluster::legacy::KUBELET_CONFIG;
 use crate::handoff::model::record::Record;
-use crate::handoff::model::unedited::is_bootstrap_flag;
 use crate::kube::items;
 use crate::kubeadm::cluster_config::remove_extra_args;
 use crate::kubeadm::init_config::{InitConfig, text};
 use crate::network;
+use side_effects::is_bootstrap_flag;
 
 /// What kubeadm and its etcd startup probe allow by default.
 const USUAL_WAIT: Duration = Duration::from_secs(240);
@@ -97,5 +97,6 @@ pub fn patch(initial_cluster: &str, transfer: Duration) -> String {
     format!("{}\n", Value::from(operations))
 }
 
+pub mod side_effects;
 #[cfg(test)]
 mod tests;

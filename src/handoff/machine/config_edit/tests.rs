@@ -1,13 +1,12 @@
 use serde_json::json;
 
 use super::*;
-use crate::handoff::cluster::store::decode_record;
-use crate::handoff::model::unedited::Unedited;
 use crate::yaml;
 
 fn record() -> Record {
     let mut record =
-        decode_record(include_bytes!("../../../../tests/fixtures/format-1/record.json")).unwrap();
+        serde_json::from_slice::<Record>(include_bytes!("../../../../tests/fixtures/format-1/record.json"))
+            .unwrap();
     record.legacy.endpoint = Some("[fd00::1]:6443".into());
     record
 }
@@ -58,7 +57,7 @@ fn a_large_database_gets_longer_waits_that_do_not_reach_later_joins() {
     let original = config("v1beta3", "");
     let uploaded = edited(original.clone(), 4 << 30).documents.remove(0);
     assert_eq!(uploaded.value["apiServer"]["timeoutForControlPlane"], "1260s");
-    let cleaned = Unedited::of(&original, &Value::Null).clean(&uploaded);
+    let cleaned = side_effects::clean(&side_effects::unedited(&original, &Value::Null), &uploaded);
     assert_eq!(cleaned.value["apiServer"]["timeoutForControlPlane"], "4m0s");
 }
 
@@ -69,7 +68,8 @@ fn cleaning_enables_only_the_addons_that_we_disabled_and_makes_etcd_local() {
             .unwrap();
     let without_kube_proxy = json!({"proxy": {"disabled": true}});
     assert_eq!(
-        Unedited::of(&config("v1beta4", ""), &without_kube_proxy).clean(&stored).value,
+        side_effects::clean(&side_effects::unedited(&config("v1beta4", ""), &without_kube_proxy), &stored)
+            .value,
         json!({"dns": {}, "proxy": {"disabled": true}, "etcd": {"local": {"dataDir": "/var/lib/etcd"}}})
     );
 }

@@ -1,7 +1,7 @@
 //! Which member is meant, and the reasons not to start replacing it.
 
 use super::situation::Situation;
-use crate::etcd::hash::Hashes;
+use crate::etcd::Hashes;
 use crate::etcd::{AlarmKind, Member, MemberId, MemberView, View, quorum};
 use crate::refusal::{Reason, Refusal};
 use crate::repair::member::journal::Journal;

@@ -2,12 +2,12 @@
 //! no volume provisioner, so a hosts file and a stock of volumes stand in for them.
 
 use anyhow::{Context, Result, ensure};
-use etcd_handoff::etcd::{Connection, Credentials, Endpoint};
-use etcd_handoff::kube::{self, Client, Resource};
-use etcd_handoff::kubeadm::StaticPod;
-use etcd_handoff::pki::tls::Trust;
-use etcd_handoff::pki::{Certificate, Identity};
-use etcd_handoff::yaml;
+use clients::etcd::{Connection, Credentials, Endpoint};
+use clients::kube::{self, Client, Resource};
+use clients::kubeadm::StaticPod;
+use clients::pki::tls::Trust;
+use clients::pki::{Certificate, Identity};
+use clients::yaml;
 use lab::cluster::{Layout, Legacy, Settings};
 use lab::machine::Machine;
 use lab::network::Lab;
@@ -74,7 +74,7 @@ impl Seed {
                    "spec": {"capacity": {"storage": "10Gi"}, "accessModes": ["ReadWriteOnce"],
                             "hostPath": {"path": format!("/var/lab-volumes/{number}")}}})
         }));
-        seed.apply(&etcd_handoff::text::joined(objects.iter().map(yaml::to_string), "---\n")).await?;
+        seed.apply(&planner::text::joined(objects.iter().map(yaml::to_string), "---\n")).await?;
         let image = StaticPod::load(&node.path("/etc/kubernetes/manifests/etcd.yaml")?)?.image().to_owned();
         let set = include_str!("etcd.yaml").replace("THE_IMAGE", &image).replace("THE_NAMESPACE", NAMESPACE);
         seed.apply(&set.replace("# THE_LAUNCHER", launcher)).await?;

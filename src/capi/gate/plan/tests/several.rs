@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use super::*;
 use crate::capi::gate::machine::{ATTEMPT_LABEL, PLACE_LABEL};
 use crate::capi::gate::step::Step;
-use crate::handoff::model::bulletin::{Bulletin, Occupant};
 use crate::handoff::model::group::{Aim, ClaimId, FailedMachine, Group, Place, PlaceState};
+use crate::handoff::model::progress::{PlaceProgress, ProgressConfigMap};
 use crate::handoff::model::record::{AttemptId, NewNode};
 use crate::handoff::model::result::NewMember;
 use crate::handoff::model::size::Size;
@@ -63,8 +63,10 @@ pub fn holding(machines: usize, placed: usize) -> Sight {
         setback: None,
     };
     let record = Record { phase: Phase::Verified, attempt: AttemptId(9), ..stored_record() };
-    let mut bulletin =
-        Bulletin { goal: Some(Aim::Hold), ..Bulletin::of(&record, &group, &Default::default()) };
+    let mut bulletin = ProgressConfigMap {
+        goal: Some(Aim::Hold),
+        ..ProgressConfigMap::of(&record, &group, &Default::default())
+    };
     bulletin.machines.iter_mut().for_each(|it| it.is_silent = false);
 
     let mut sight = booting().record(Phase::Verified, NOON).keys(|keys| keys.group = Some(group));
@@ -104,11 +106,11 @@ pub fn complete(machines: usize) -> Sight {
 }
 
 impl Sight {
-    pub fn announcing(self, change: impl FnOnce(&mut Bulletin)) -> Self {
+    pub fn announcing(self, change: impl FnOnce(&mut ProgressConfigMap)) -> Self {
         self.with(|it| change(&mut it.progress.as_mut().unwrap().bulletin))
     }
 
-    fn occupant(self, index: usize, change: impl FnOnce(&mut Occupant)) -> Self {
+    fn occupant(self, index: usize, change: impl FnOnce(&mut PlaceProgress)) -> Self {
         self.announcing(|it| change(&mut it.machines[index]))
     }
 

@@ -1,0 +1,25 @@
+//! The etcd client: one connection for each member, since most calls must reach a particular one.
+
+mod any_member;
+mod cluster;
+mod connection;
+mod credentials;
+pub mod decrypt;
+pub mod directory;
+mod error;
+pub mod hash;
+pub mod proof;
+pub mod quota;
+pub mod scan;
+pub mod snapshot;
+pub mod stored;
+mod transport;
+pub mod wal;
+
+pub use any_member::{AnyMember, OUTAGE_TIMEOUT};
+pub use cluster::{Cluster, Unreachable};
+pub use connection::{CALL_TIMEOUT, Connection};
+pub use credentials::{Credentials, absolute};
+pub use error::{Error, ErrorKind};
+pub use planner::etcd::*;
+pub use transport::{Dial, Stream};

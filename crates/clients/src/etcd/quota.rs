@@ -1,0 +1,30 @@
+//! A member's `--quota-backend-bytes`. Before 3.6, only its metrics tell.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+
+use super::{CALL_TIMEOUT, Credentials, Endpoint};
+use crate::pki::tls::{self, Trust};
+
+const METRIC: &str = "etcd_server_quota_backend_bytes ";
+
+/// `None` if the member has no quota.
+pub async fn of(endpoint: &Endpoint, credentials: &Credentials) -> Result<Option<u64>> {
+    let metrics = page(endpoint, credentials, "/metrics").await?;
+    let value = metrics.lines().find_map(|line| line.strip_prefix(METRIC)?.trim().parse::<f64>().ok());
+    let value = value.with_context(|| format!("the metrics of {endpoint} name no quota"))?;
+    Ok((value > 0.0).then_some(value as u64))
+}
+
+/// What the client port serves over plain HTTP requests.
+pub async fn page(endpoint: &Endpoint, credentials: &Credentials, path: &str) -> Result<String> {
+    let mut tls = if endpoint.tls {
+        Arc::unwrap_or_clone(credentials.tls()?)
+    } else {
+        tls::client_config(&Trust::Anyone, None)?
+    };
+    tls.alpn_protocols = vec![b"http/1.1".to_vec()];
+    let client = reqwest::Client::builder().tls_backend_preconfigured(tls).no_proxy().timeout(CALL_TIMEOUT);
+    Ok(client.build()?.get(format!("{endpoint}{path}")).send().await?.error_for_status()?.text().await?)
+}

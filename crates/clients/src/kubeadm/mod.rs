@@ -1,0 +1,26 @@
+//! A kubeadm node's files: its configuration, static pods and certificates.
+
+pub mod block;
+pub mod cluster_config;
+pub mod data_directory;
+pub mod init_config;
+pub mod process;
+pub mod this_node;
+
+pub mod encryption;
+pub mod flags;
+pub mod standard;
+pub mod static_pod;
+
+pub use flags::parse_flags;
+pub use static_pod::{Component, StaticPod};
+
+pub const MANIFESTS: &str = "/etc/kubernetes/manifests";
+pub const PKI: &str = "/etc/kubernetes/pki";
+pub const ADMIN_KUBECONFIG: &str = "/etc/kubernetes/admin.conf";
+pub const KUBELET_KUBECONFIG: &str = "/etc/kubernetes/kubelet.conf";
+pub const ETCD_DATA: &str = "/var/lib/etcd";
+pub const ETCD_PREFIX: &str = "/registry";
+pub const CONTROL_PLANE_LABEL: &str = "node-role.kubernetes.io/control-plane";
+/// With the one of older releases.
+pub const CONTROL_PLANE_LABELS: [&str; 2] = [CONTROL_PLANE_LABEL, "node-role.kubernetes.io/master"];

@@ -1,0 +1,182 @@
+//! TLS client settings that accept the certificates which Go programs accept.
+
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result};
+use rustls::client::WebPkiServerVerifier;
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+
+use super::{Certificate, Identity};
+
+/// Which servers to believe.
+#[derive(Debug, Clone)]
+pub enum Trust {
+    /// Those signed by one of these CAs, for the host that was dialled.
+    Roots(Vec<Certificate>),
+    /// The same, for this name instead of the host that was dialled.
+    RootsForName(Vec<Certificate>, String),
+    /// The same, whatever its name: for a tunnel, whose far end something else vouches for.
+    RootsForAnyName(Vec<Certificate>),
+    /// Any server: for looking at a certificate, or when a kubeconfig asks for it.
+    Anyone,
+}
+
+pub fn client_config(trust: &Trust, identity: Option<&Identity>) -> Result<ClientConfig> {
+    config_with(trust, identity, Arc::default())
+}
+
+fn config_with(trust: &Trust, identity: Option<&Identity>, shown: Arc<Shown>) -> Result<ClientConfig> {
+    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds without cmake")]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let builder = ClientConfig::builder_with_provider(provider.clone())
+        .with_safe_default_protocol_versions()?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(Verifier::new(trust, provider, shown)?));
+    Ok(match identity {
+        None => builder.with_no_client_auth(),
+        Some(Identity { chain, key }) => {
+            // The usual constructor refuses X.509 version 1, which etcd takes from clients.
+            let chain = chain.iter().map(|certificate| certificate.der().clone()).collect();
+            builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(CertifiedKey::new(
+                chain,
+                key.0.clone(),
+            ))))
+        }
+    })
+}
+
+/// Shakes hands over a fresh connection, sends nothing, and gives the server's certificate.
+pub async fn served_certificate(host: &str, port: u16, timeout: Duration) -> Result<Certificate> {
+    let host = host.trim_matches(['[', ']']);
+    served_for(host, (host, port), timeout).await
+}
+
+/// The same, asking for the certificate of `name`.
+pub async fn served_for(name: &str, (host, port): (&str, u16), timeout: Duration) -> Result<Certificate> {
+    let shown = Arc::<Shown>::default();
+    let connector =
+        tokio_rustls::TlsConnector::from(Arc::new(config_with(&Trust::Anyone, None, shown.clone())?));
+    let handshake = async {
+        let socket = tokio::net::TcpStream::connect((host, port)).await?;
+        match connector.connect(ServerName::try_from(name.to_owned())?, socket).await {
+            Ok(mut stream) => _ = tokio::io::AsyncWriteExt::shutdown(&mut stream).await,
+            // With TLS 1.2, a server that wants a client certificate fails the handshake itself.
+            Err(_) if shown.get().is_some() => {}
+            Err(error) => return Err(error.into()),
+        }
+        Certificate::from_der(shown.get().context("the server showed no certificate")?)
+    };
+    tokio::time::timeout(timeout, handshake).await.ok().context("no answer")?
+}
+
+/// The first certificate that a server has shown.
+type Shown = OnceLock<CertificateDer<'static>>;
+
+#[derive(Debug)]
+struct Verifier {
+    shown: Arc<Shown>,
+    standard: Option<Arc<WebPkiServerVerifier>>,
+    roots: Vec<Certificate>,
+    name: Option<ServerName<'static>>,
+    any_name: bool,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl Verifier {
+    fn new(trust: &Trust, provider: Arc<CryptoProvider>, shown: Arc<Shown>) -> Result<Self> {
+        let algorithms = provider.signature_verification_algorithms;
+        let (roots, name) = match trust {
+            Trust::Anyone => {
+                return Ok(Self {
+                    shown,
+                    standard: None,
+                    roots: Vec::new(),
+                    name: None,
+                    any_name: false,
+                    algorithms,
+                });
+            }
+            Trust::Roots(roots) | Trust::RootsForAnyName(roots) => (roots, None),
+            Trust::RootsForName(roots, name) => (roots, Some(ServerName::try_from(name.clone())?)),
+        };
+        let mut store = RootCertStore::empty();
+        store.add_parsable_certificates(roots.iter().map(|root| root.der().clone()));
+        let standard = WebPkiServerVerifier::builder_with_provider(store.into(), provider).build();
+        let standard = standard.context("there is no usable CA certificate")?;
+        Ok(Self {
+            shown,
+            standard: Some(standard),
+            roots: roots.clone(),
+            name,
+            any_name: matches!(trust, Trust::RootsForAnyName(_)),
+            algorithms,
+        })
+    }
+
+    /// Hand-made etcd certificates often say CA:TRUE, which Go allows a server and webpki does not.
+    fn is_trusted_ca_serving(&self, der: &CertificateDer<'_>, name: &ServerName<'_>) -> bool {
+        let now = SystemTime::now();
+        Certificate::from_der(der).is_ok_and(|server| {
+            let vouches =
+                |root: &Certificate| *root == server || (root.is_valid_at(now) && server.is_signed_by(root));
+            server.is_valid_at(now)
+                && (self.any_name || server.covers(&name.to_str()))
+                && self.roots.iter().any(vouches)
+        })
+    }
+}
+
+impl ServerCertVerifier for Verifier {
+    fn verify_server_cert(
+        &self,
+        server: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        dialled: &ServerName<'_>,
+        ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        self.shown.get_or_init(|| server.clone().into_owned());
+        let Some(standard) = &self.standard else { return Ok(ServerCertVerified::assertion()) };
+        let name = self.name.as_ref().unwrap_or(dialled);
+        match standard.verify_server_cert(server, intermediates, name, ocsp, now) {
+            Err(rustls::Error::InvalidCertificate(CertificateError::Other(cause)))
+                if cause.to_string().contains("CaUsedAsEndEntity")
+                    && self.is_trusted_ca_serving(server, name) =>
+            {
+                Ok(ServerCertVerified::assertion())
+            }
+            // The name is checked last, so the chain is sound.
+            Err(rustls::Error::InvalidCertificate(
+                CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. },
+            )) if self.any_name => Ok(ServerCertVerified::assertion()),
+            verdict => verdict,
+        }
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        rustls::crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        rustls::crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}

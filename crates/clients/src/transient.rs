@@ -1,0 +1,30 @@
+//! Which errors may pass, so that looking again and retrying can help.
+
+use reqwest::StatusCode;
+
+use crate::etcd;
+use crate::kube::{ApiError, NoAnswer};
+use crate::refusal::{Refused, UsageError};
+
+pub fn may_pass(error: &anyhow::Error) -> bool {
+    if let Some(error) = error.downcast_ref::<etcd::Error>() {
+        return error.is_transient();
+    }
+    match ApiError::status_of(error) {
+        Some(status) => {
+            status.is_server_error()
+                || matches!(
+                    status,
+                    StatusCode::REQUEST_TIMEOUT | StatusCode::CONFLICT | StatusCode::TOO_MANY_REQUESTS
+                )
+        }
+        None => error.is::<etcd::Unreachable>() || error.is::<NoAnswer>() || error.is::<reqwest::Error>(),
+    }
+}
+
+/// For a wait of hours, in which credentials are renewed and objects are created: only these outlast it.
+pub fn is_final(error: &anyhow::Error) -> bool {
+    ApiError::status_of(error) == Some(StatusCode::FORBIDDEN)
+        || error.is::<Refused>()
+        || error.is::<UsageError>()
+}

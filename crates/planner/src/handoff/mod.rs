@@ -1,0 +1,4 @@
+//! The handoff's decisions in `plan`, over the plain data of `model`.
+
+pub mod model;
+pub mod plan;

@@ -1,0 +1,260 @@
+//! The names of the handoff's refusals.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::record::{Phase, Record};
+use crate::etcd::{Alarm, AlarmKind, Member};
+use crate::refusal::{Reason, Refusal};
+use crate::text;
+
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::IntoStaticStr,
+    strum::EnumString,
+    strum::VariantArray,
+    strum::VariantNames,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Check {
+    // etcd
+    ClusterId,
+    Quorum,
+    DataEquality,
+    HandoffInProgress,
+    HandoffComplete,
+    MemberUnhealthy,
+    Alarm,
+    ForeignLearner,
+    UnstartedMember,
+    PeerUrl,
+    EtcdVersionSkew,
+    EtcdPatchRelease,
+    EtcdAuth,
+    Quota,
+    DiskSpace,
+    // This node
+    EtcdConfig,
+    DataDirectory,
+    MemberName,
+    AdvertiseAddress,
+    SourceAddress,
+    StaleCertificate,
+    EtcdCa,
+    // Kubernetes
+    NoCluster,
+    ClusterCa,
+    ServiceAccountKey,
+    ServiceAccountIssuer,
+    ServiceCidr,
+    DnsDomain,
+    SharedEndpoint,
+    Encryption,
+    KubernetesVersionSkew,
+    // Under way
+    LocalApiServer,
+    Endpoint,
+    Retirement,
+    UnknownMember,
+    NoHandoff,
+    RecordMissing,
+    TooLateToAbort,
+    NoWayBack,
+    LegacyApiServer,
+    LastApiServer,
+    MemberRemoved,
+    UnsignedResult,
+    AdmissionClosed,
+    NewApiServer,
+    // Whether the new machines fit the cluster
+    AnonymousAuth,
+    CertificateValidity,
+    EndpointHolder,
+    Hooks,
+    KubeadmPreflight,
+    ManagedControlPlane,
+    MissingFile,
+    PodCidr,
+    SecondEtcd,
+    // Places
+    MemberCount,
+    NoOpenPlace,
+    OutdatedAgent,
+    PlacesUnfilled,
+    NoSuchMachine,
+    Interrupted,
+    // Requests from the management cluster
+    OtherAttempt,
+    NotPickedUp,
+}
+
+impl Reason for Check {}
+
+impl Check {
+    pub fn refuse(self, observed: impl Into<String>, fix: impl Into<String>) -> Refusal {
+        Refusal::new(self, observed, fix)
+    }
+
+    /// Whether `--skip-check` takes it. The others guard the data, or leave nothing to go on with.
+    pub fn is_waivable(self) -> bool {
+        use Check::*;
+        !matches!(
+            self,
+            ClusterId
+                | Quorum
+                | DataEquality
+                | HandoffInProgress
+                | LocalApiServer
+                | NoHandoff
+                | RecordMissing
+                | TooLateToAbort
+                | NoWayBack
+                | MemberCount
+                | NoOpenPlace
+                | OutdatedAgent
+                | PlacesUnfilled
+                | NoSuchMachine
+                | Interrupted
+                | OtherAttempt
+                | NotPickedUp
+        )
+    }
+}
+
+/// The checks that `--skip-check` names.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "StoredWaivers", into = "StoredWaivers")]
+pub struct Waivers(pub BTreeSet<Check>);
+
+/// The stored formats keep two of the names under a key of their own.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct StoredWaivers {
+    waived: BTreeSet<Check>,
+    #[serde(default)]
+    also_waived: BTreeSet<Check>,
+}
+
+impl From<StoredWaivers> for Waivers {
+    fn from(stored: StoredWaivers) -> Self {
+        Self(&stored.waived | &stored.also_waived)
+    }
+}
+
+impl From<Waivers> for StoredWaivers {
+    fn from(waivers: Waivers) -> Self {
+        let (also_waived, waived) = waivers
+            .0
+            .into_iter()
+            .partition(|check| matches!(check, Check::AdmissionClosed | Check::NewApiServer));
+        Self { waived, also_waived }
+    }
+}
+
+impl Waivers {
+    pub fn has(&self, check: Check) -> bool {
+        self.0.contains(&check)
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &'static str> {
+        self.0.iter().map(Into::into)
+    }
+}
+
+/// The checks that only warn.
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, strum::IntoStaticStr, strum::VariantArray, strum::VariantNames,
+)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Topic {
+    AddOns,
+    BootstrapSize,
+    Changes,
+    ClientCa,
+    KubeletCertificates,
+    OtherClients,
+    ProviderNetwork,
+    ProviderSecrets,
+    RunningSettings,
+}
+
+impl Reason for Topic {}
+
+pub fn other_handoff(other: &Record) -> Refusal {
+    let (node, since) = (&other.new_node.name, &other.started_at);
+    match other.phase {
+        Phase::Complete => Check::HandoffComplete.refuse(
+            format!("this cluster was handed to {node} already, in a handoff that began at {since}"),
+            "further machines must join, not init; to move the cluster once more, add --skip-check handoff-complete",
+        ),
+        phase => Check::HandoffInProgress.refuse(
+            format!("a handoff to {node} began at {since}, and is in the phase {phase}"),
+            match phase.is_reversible() {
+                true => format!("finish it on {node}, or run `etcd-handoff abort` there or on a legacy control plane"),
+                false => format!("run `etcd-handoff finish` on {node}"),
+            },
+        ),
+    }
+}
+
+pub fn nothing_left_to_abort(observed: impl Into<String>) -> Refusal {
+    let fix = "there is nothing to abort; the manual's recovery page shows how to restore a snapshot";
+    Check::TooLateToAbort.refuse(observed, fix)
+}
+
+pub fn alarm(alarm: &Alarm) -> Refusal {
+    let fix = match alarm.kind {
+        AlarmKind::NoSpace => {
+            "compact and defragment etcd or raise its quota, then run `etcdctl alarm disarm`"
+        }
+        // etcd names no member if no majority of their hashes agrees.
+        AlarmKind::Corrupt if alarm.member.0 == 0 => {
+            "find the member that differs with `etcdctl endpoint hashkv --cluster`, remove it with \
+             `etcdctl member remove <its ID>`, then run `etcdctl alarm disarm`"
+        }
+        AlarmKind::Corrupt => &format!(
+            "remove that member with `etcdctl member remove {}`, run `etcdctl alarm disarm`, and join it again",
+            alarm.member
+        ),
+    };
+    Check::Alarm.refuse(format!("member {} has raised the alarm {}", alarm.member, alarm.kind), fix)
+}
+
+pub fn unknown_members(members: &[&Member]) -> Refusal {
+    let observed = format!(
+        "the handoff does not know {}, which would stay in etcd after the legacy hosts are off",
+        text::list(members)
+    );
+    let ids = text::joined(members.iter().map(|member| member.id), ",");
+    let fix = match members.iter().any(|member| member.is_learner) {
+        true => "promote the learner with `etcdctl member promote ID`, or remove it; then run `etcd-handoff finish`".into(),
+        false => format!(
+            "if it belongs to the legacy side, run `etcd-handoff retire --on-handoff` on its control plane, then \
+             `etcd-handoff finish --take-as-legacy {ids}`; else remove it, or keep it with --skip-check unknown-member"
+        ),
+    };
+    Check::UnknownMember.refuse(observed, fix)
+}
+
+pub fn full_disks(nodes: &BTreeSet<String>) -> Option<Refusal> {
+    let observed = format!(
+        "etcd's disk is full on {}, so that member stops as soon as it needs room",
+        text::list(nodes)
+    );
+    let fix = "make room there; then run `etcd-handoff finish`";
+    (!nodes.is_empty()).then(|| Check::DiskSpace.refuse(observed, fix))
+}
+
+pub const SINGLE_VOTER_WARNING: &str = "the legacy etcd has one voter, so once the new member is promoted, \
+    both machines are needed for quorum; if either is lost before the handoff ends, follow the manual's recovery page";

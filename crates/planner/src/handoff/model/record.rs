@@ -1,0 +1,201 @@
+//! The handoff's record in etcd: its phase, and what cannot be observed again. Plain data.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
+
+use serde::{Deserialize, Serialize};
+
+pub use super::attempt::{AttemptId, Phase};
+use super::result::{LegacyNode, SnapshotCopy};
+use crate::etcd::Snapshot;
+use crate::etcd::{ClusterId, Endpoint, Member, MemberId};
+use crate::yaml;
+
+pub const FORMAT: u32 = 1;
+
+/// The revision at which the record last changed. A change names the version that it replaces.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct RecordVersion(pub i64);
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    pub format: u32,
+    pub attempt: AttemptId,
+    pub phase: Phase,
+    pub cluster_id: ClusterId,
+    /// RFC 3339.
+    pub started_at: String,
+    pub new_node: NewNode,
+    pub legacy: Legacy,
+    pub saved: SavedObjects,
+    /// The revision at which the members' data was last proven equal.
+    pub verified_revision: Option<i64>,
+    /// The snapshots that existed when `removing` began.
+    pub snapshots: Vec<SnapshotCopy>,
+    pub abort_reason: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NewNode {
+    pub name: String,
+    pub address: IpAddr,
+    pub peer_urls: Vec<String>,
+    pub client_url: Endpoint,
+    pub api_port: u16,
+    /// The new control-plane endpoint, as `HOST:PORT`.
+    pub endpoint: Option<String>,
+}
+
+impl NewNode {
+    pub fn api_server(&self) -> SocketAddr {
+        SocketAddr::new(self.address, self.api_port)
+    }
+
+    /// Its name, or its address.
+    pub fn goes_by(&self, machine: &str) -> bool {
+        self.name == machine || machine.parse() == Ok(self.address)
+    }
+
+    /// An operator can change a member's peer URLs, but only the member itself its name and client URLs.
+    pub fn owns(&self, member: &Member) -> bool {
+        let serves_here = |url: &String| url.parse().is_ok_and(|url: Endpoint| url == self.client_url);
+        member.peer_urls.iter().any(|url| self.peer_urls.contains(url))
+            || (member.name == self.name && member.client_urls.iter().any(serves_here))
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Legacy {
+    pub members: Vec<Member>,
+    pub nodes: Vec<LegacyNode>,
+    pub api_servers: Vec<SocketAddr>,
+    /// `HOST:PORT`.
+    pub endpoint: Option<String>,
+    pub has_workers: bool,
+    pub etcd_prefix: String,
+}
+
+impl Legacy {
+    /// The name of the Node with this API server, or else its address.
+    pub fn node_at(&self, api_server: SocketAddr) -> String {
+        let node = self.nodes.iter().find(|node| node.addresses.contains(&api_server.ip()));
+        node.map_or(api_server.to_string(), |node| node.name.clone())
+    }
+
+    pub fn has_member(&self, id: MemberId) -> bool {
+        self.members.iter().any(|member| member.id == id)
+    }
+
+    /// Whether a member, under whatever ID, runs where the legacy side does.
+    pub fn hosts(&self, member: &Member) -> bool {
+        self.members.iter().any(|it| member.may_replace(it)) || self.nodes.iter().any(|it| it.hosts(member))
+    }
+
+    /// Takes in members that were added by hand, with their control planes. `now` is the cluster as it is.
+    pub fn adopt(&mut self, adopted: &[Member], now: &Legacy) {
+        let is_replaced =
+            |old: &Member| !now.has_member(old.id) && adopted.iter().any(|it| it.may_replace(old));
+        self.members.retain(|old| !is_replaced(old));
+        self.members.extend_from_slice(adopted);
+        for node in now.nodes.iter().filter(|node| adopted.iter().any(|member| node.hosts(member))) {
+            match self.nodes.iter_mut().find(|old| old.name == node.name) {
+                Some(old) => *old = node.clone(),
+                None => self.nodes.push(node.clone()),
+            }
+            let is_missing =
+                |it: &&SocketAddr| node.addresses.contains(&it.ip()) && !self.api_servers.contains(it);
+            let missing: Vec<_> = now.api_servers.iter().filter(is_missing).collect();
+            self.api_servers.extend(missing);
+        }
+    }
+}
+
+/// What `kubeadm init` overwrites or adds to.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SavedObjects {
+    pub config_maps: Vec<SavedConfigMap>,
+    /// The names of the bootstrap tokens' Secrets. They hold no secret part.
+    pub bootstrap_tokens: Vec<String>,
+    /// The names of those that the kubeadm config asks for.
+    pub requested_tokens: Vec<String>,
+}
+
+impl SavedObjects {
+    /// A YAML entry of the ConfigMap `NAMESPACE/NAME`.
+    pub fn document(&self, path: &str, key: &str) -> Option<yaml::Document> {
+        let saved = self.config_maps.iter().find(|saved| saved.path() == path)?;
+        yaml::parse_mapping(saved.contents.as_ref()?.data.get(key)?.as_bytes()).ok()
+    }
+}
+
+impl SavedConfigMap {
+    pub fn path(&self) -> String {
+        format!("{}/{}", self.namespace, self.name)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SavedConfigMap {
+    pub namespace: String,
+    pub name: String,
+    /// `None` if there was no such ConfigMap.
+    pub contents: Option<ConfigMapContents>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ConfigMapContents {
+    pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
+    pub data: BTreeMap<String, String>,
+}
+
+/// What a `retire --on-handoff` says of itself while it runs.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Retirer {
+    pub format: u32,
+    pub node: String,
+    pub api_server: SocketAddr,
+    /// The `retiring` record for which it stopped. An answer to an earlier one does not count.
+    pub retired_for: Option<RecordVersion>,
+    /// The `aborting` record for which it has put everything back.
+    pub returned_for: Option<RecordVersion>,
+    pub snapshot: Option<Snapshot>,
+    pub problem: Option<String>,
+    /// A plain `retire` has stopped its API server.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_stopped_by_hand: bool,
+}
+
+impl LegacyNode {
+    pub fn runs(&self, retirer: &Retirer) -> bool {
+        self.addresses.contains(&retirer.api_server.ip()) || self.name == retirer.node
+    }
+
+    pub fn hosts(&self, member: &Member) -> bool {
+        let mut peers = member.peer_urls.iter().filter_map(|url| url.parse::<Endpoint>().ok()?.address());
+        self.name == member.name || peers.any(|address| self.addresses.contains(&address))
+    }
+}
+
+impl Retirer {
+    /// One that has just signed in.
+    pub fn new(node: String, api_server: SocketAddr) -> Self {
+        Self {
+            format: FORMAT,
+            node,
+            api_server,
+            retired_for: None,
+            returned_for: None,
+            snapshot: None,
+            problem: None,
+            is_stopped_by_hand: false,
+        }
+    }
+}

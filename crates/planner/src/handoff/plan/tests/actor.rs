@@ -1,0 +1,345 @@
+//! One run of the handoff's loop. Reading the members, reading the record and acting are separate moves,
+//! so that the world can change between them.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::conditions::Conditions;
+use super::invariants::{Before, Moment, Violation};
+use super::steps::{self, Effects};
+use super::world::{LEASE, PROOF_LIFETIME, World, time};
+use crate::etcd::View;
+use crate::handoff::model::change::Change;
+use crate::handoff::model::facts::{Command, Facts, Orders, Progress};
+use crate::handoff::model::group::{FinishFlags, Group, RunId};
+use crate::handoff::model::next::{Action, Delay, Next};
+use crate::handoff::model::observation::{Observation, Policy};
+use crate::handoff::model::reason::Check;
+use crate::handoff::model::record::{AttemptId, Phase};
+use crate::handoff::model::step::{Ending, Goal, Step};
+use crate::handoff::model::wait::Wait;
+use crate::handoff::plan::cluster::forecast;
+use crate::handoff::plan::{group, opening};
+
+const RETRY: Delay = Delay::Machine(Wait::Retry);
+
+pub struct Actor {
+    name: String,
+    pub orders: Orders,
+    /// It runs on a new machine, under its lock.
+    local: bool,
+    /// The new machine on which it runs, also without the lock.
+    pub host: Option<u8>,
+    pub progress: Progress,
+    waited: BTreeMap<Delay, u32>,
+    stage: Stage,
+    observed: Moment,
+}
+
+enum Stage {
+    Begin,
+    HasView(Result<View, String>),
+    HasAction(Action, Box<Facts>),
+}
+
+impl Actor {
+    /// `flags` are the names of skipped checks, `no-snapshot` and `take-as-legacy`.
+    pub fn new(command: Command, local: bool, flags: &[&str], world: &World, numbered: &mut u32) -> Self {
+        *numbered += 1;
+        let mut waived: std::collections::BTreeSet<Check> =
+            flags.iter().filter_map(|name| name.parse().ok()).collect();
+        waived.extend(world.earlier.filter(|_| !flags.contains(&"unaware")).map(|_| Check::HandoffComplete));
+        let take_as_legacy =
+            world.added_by_hand.iter().copied().filter(|_| flags.contains(&"take-as-legacy")).collect();
+        let wishes = FinishFlags {
+            waived: crate::handoff::model::reason::Waivers(waived.clone()),
+            take_as_legacy,
+            ..FinishFlags::default()
+        };
+        let host = (local || command == Command::AskToAbort).then_some(world.machine.host);
+        let state = world.machine.state.filter(|_| host.is_some());
+        let orders = Orders {
+            command,
+            policy: Policy { endpoint_kind: world.endpoint_kind(), waived },
+            wants_snapshot: !flags.contains(&"no-snapshot"),
+            proof_lifetime: Duration::from_secs(PROOF_LIFETIME),
+            follows: world.earlier.filter(|_| local),
+            retries: state.and_then(|state| state.retries),
+            seat: state.and_then(|state| state.seat),
+            run: RunId(*numbered),
+            wishes,
+            leaver: None,
+        };
+        let name = match (command, local) {
+            (Command::Prekubeadm, _) => "prekubeadm",
+            (Command::Guardian, _) => "guardian",
+            (Command::Postkubeadm { .. }, _) => "postkubeadm",
+            (Command::Finish, _) => "finish",
+            (Command::Abort, true) => "abort",
+            (Command::Abort, false) => "abort on a legacy node",
+            (Command::AskToAbort, _) => "waiting abort",
+        };
+        let name = if local { world.label(name) } else { name.into() };
+        let (progress, waited, observed) = Default::default();
+        Self { name, orders, local, host, progress, waited, stage: Stage::Begin, observed }
+    }
+
+    /// The service that a refused `abort` leaves on its node.
+    pub fn pending_abort(attempt: AttemptId, host: Option<u8>, world: &World, numbered: &mut u32) -> Self {
+        let mut actor = Self::new(Command::AskToAbort, false, &[], world, numbered);
+        let state = world.machines().find(|it| Some(it.host) == host).and_then(|it| it.state);
+        (actor.name, actor.host) = ("pending abort".into(), host);
+        (actor.progress.attempt, actor.orders.seat) = (Some(attempt), state.and_then(|state| state.seat));
+        actor
+    }
+
+    pub fn is_between_turns(&self) -> bool {
+        matches!(self.stage, Stage::Begin)
+    }
+
+    /// Makes one move. Gives the answer on which it has stopped, if it has.
+    pub fn advance(
+        &mut self,
+        world: &mut World,
+        conditions: &mut Conditions,
+    ) -> Result<Option<Next>, Violation> {
+        let cut_off = world.machines().any(|it| Some(it.host) == self.host && !it.is_reachable());
+        if self.leads(world) && !cut_off {
+            world.driver_until = world.etcd.now + LEASE;
+        }
+        if conditions.dawdles(5) {
+            return Ok(None);
+        }
+        let end = match std::mem::replace(&mut self.stage, Stage::Begin) {
+            Stage::Begin => {
+                self.observed = Moment::of(world);
+                self.stage = Stage::HasView(if cut_off { Err("cut off".into()) } else { world.etcd.view() });
+                None
+            }
+            Stage::HasView(view) => self.plan(view, world, conditions),
+            Stage::HasAction(action, _) if cut_off || conditions.loses() => {
+                self.failed(&action, "the request was lost", conditions)
+            }
+            Stage::HasAction(action, seen) => self.act(&action, &seen, world, conditions)?,
+        };
+        match &end {
+            Some(end @ Next::Done(Ending::Joined)) => {
+                conditions.note_action(&self.name, "joined".into(), || describe(end))
+            }
+            end => end.iter().for_each(|end| self.note(end, conditions)),
+        }
+        if let Some(Next::Refuse(refusal)) = &end
+            && opening::abort_stays_pending(refusal)
+            && self.orders.command.goal() == Goal::Abort
+            && self.orders.leaver.is_none()
+            && world.phase().is_some_and(|phase| phase.is_reversible() && phase != Phase::Aborting)
+            && self.host.is_none_or(|host| world.placed_machines().any(|it| it.host == host))
+        {
+            let own = world.machines().find(|it| Some(it.host) == self.host).and_then(|it| it.state);
+            let current = world.record.as_ref().map(|(record, _)| record.attempt);
+            let attempt = own.map(|state| state.attempt).or(self.progress.attempt).or(current);
+            world.unwritten_abort = attempt.map(|attempt| (attempt, self.host));
+        }
+        if let Some(end) = end.as_ref().filter(|_| !cut_off) {
+            self.step_down(end, world, conditions)?;
+        }
+        Ok(end)
+    }
+
+    fn leads(&self, world: &World) -> bool {
+        world.annex.driver.as_ref().is_some_and(|(driver, _)| driver.run == self.orders.run)
+    }
+
+    pub fn resign(&mut self, world: &mut World) {
+        if self.leads(world) && world.etcd.answers().is_ok() {
+            world.annex.driver = None;
+        }
+    }
+
+    fn step_down(
+        &mut self,
+        end: &Next,
+        world: &mut World,
+        conditions: &mut Conditions,
+    ) -> Result<(), Violation> {
+        if self.leads(world) && !matches!(end, Next::Done(_)) {
+            self.observed = Moment::of(world);
+            let facts = self.observe(world.etcd.view(), world);
+            if let Some(action) =
+                group::after_a_failure(&facts, &self.progress, &self.orders, Err("it gave up".into()))
+            {
+                self.act(&action, &facts, world, conditions)?;
+            }
+        }
+        self.resign(world);
+        Ok(())
+    }
+
+    fn observe(&mut self, view: Result<View, String>, world: &World) -> Facts {
+        let (etcd, annex) = match world.shared(view) {
+            Ok((shared, annex)) => (Ok(shared), annex),
+            Err(cause) => (Err(cause), Default::default()),
+        };
+        let facts = Facts {
+            now: time(world.etcd.now),
+            observation: Observation {
+                etcd,
+                local: world.local().filter(|_| self.local),
+                probes: BTreeMap::new(),
+            },
+            annex,
+            snapshot_written: world.machine.snapshot_written.filter(|_| self.local).map(time),
+            abort_reason: world.machine.abort_reason.clone().filter(|_| self.local),
+            answers: BTreeMap::new(),
+        };
+        self.progress.saw(&facts);
+        facts
+    }
+
+    fn decide(&mut self, facts: &mut Facts, world: &World, conditions: &mut Conditions) -> Next {
+        // A planner that asks for ever must fail the test, and not hang it.
+        for _ in 0..100 {
+            match conditions.sabotage.plan(facts, &self.progress, &self.orders) {
+                Next::Look(question) => facts.note_answer(question, world.answer(question)),
+                Next::Consider(concern, warning) => {
+                    self.progress.considered.insert(concern);
+                    warning
+                        .iter()
+                        .for_each(|text| conditions.note(&self.name, format_args!("warning: {text}")));
+                }
+                next => return next,
+            }
+        }
+        panic!("the planner never decides");
+    }
+
+    fn plan(
+        &mut self,
+        view: Result<View, String>,
+        world: &World,
+        conditions: &mut Conditions,
+    ) -> Option<Next> {
+        let mut facts = self.observe(view, world);
+        match self.decide(&mut facts, world, conditions) {
+            Next::Do(action) => {
+                self.stage = Stage::HasAction(action, facts.into());
+            }
+            Next::Wait(delay, detail) => {
+                self.note(&Next::Wait(delay, detail.clone()), conditions);
+                self.progress.waits_for(delay, &facts);
+                if self.has_run_out(delay, conditions) {
+                    self.progress.expired.insert(delay, detail);
+                }
+            }
+            end => return Some(end),
+        }
+        None
+    }
+
+    fn has_run_out(&mut self, delay: Delay, conditions: &Conditions) -> bool {
+        let turns = self.waited.entry(delay).or_default();
+        *turns += 1;
+        let limit = match delay {
+            Delay::Machine(Wait::Operator) => return false,
+            // kubeadm gives up well before these two do.
+            Delay::Machine(Wait::Kubeadm | Wait::Guardian) => 500,
+            Delay::NewApiServer => 5,
+            Delay::Command => 2,
+            Delay::SilentMachine => 8,
+            Delay::Tie | Delay::Places => 80,
+            _ => conditions.patience(),
+        };
+        *turns > limit && self.waited.remove(&delay).is_some()
+    }
+
+    fn act(
+        &mut self,
+        action: &Action,
+        seen: &Facts,
+        world: &mut World,
+        conditions: &mut Conditions,
+    ) -> Result<Option<Next>, Violation> {
+        let before = Before::of(world, self.observed);
+        let orders = &self.orders.under(seen.annex.group.as_ref().and_then(Group::wishes));
+        let (facts, seen, progress) =
+            (seen, seen.shared().expect("no step without a quorum"), &mut self.progress);
+        if let Err(error) = (Effects { world, facts, seen, progress, orders }).of(action) {
+            return Ok(self.failed(action, error, conditions));
+        }
+        conditions.note_action(&self.name, action.name(), || describe(&Next::Do(action.clone())));
+        world.beyond_reach |= self.orders.policy.waived.contains(&Check::LegacyApiServer);
+        before.judge(action, orders, world)?;
+        if let Some(host) = self.host.filter(|_| self.orders.command.goal() == Goal::Abort) {
+            before.judge_scope(host, world)?;
+        }
+        if conditions.loses() {
+            return Ok(self.failed(action, "the reply was lost", conditions));
+        }
+        for state in world.machine.state.iter_mut().filter(|_| self.local) {
+            state.was_recorded |= facts.is_recorded(state.seat);
+        }
+        self.waited.retain(|_, _| matches!(action, Action::TryApiServer | Action::TryApiServers(_)));
+        Ok(None)
+    }
+
+    fn failed(&mut self, action: &Action, error: &str, conditions: &mut Conditions) -> Option<Next> {
+        conditions.note(&self.name, format_args!("{} fails: {error}", action.name()));
+        self.has_run_out(RETRY, conditions).then(|| Next::Wait(RETRY, "it gives up".into()))
+    }
+
+    /// As `--dry-run` does.
+    pub fn rehearse(mut self, world: &World, conditions: &mut Conditions) {
+        let observed = self.observe(world.etcd.view(), world);
+        let draft = observed.shared().filter(|_| self.local).map(|shared| steps::draft(shared, world));
+        let (mut facts, mut actions) = (observed.clone(), Vec::new());
+        for _ in 0..50 {
+            let next = self.decide(&mut facts, world, conditions);
+            self.note(&next, conditions);
+            let Next::Do(action) = next else { break };
+            group::forecast::assume_done(
+                &action,
+                draft.as_ref(),
+                &mut facts,
+                &mut self.progress,
+                &self.orders,
+            );
+            actions.push(action);
+        }
+        conditions.note(&self.name, format_args!("{:?}", forecast::departures(&actions, &observed)));
+    }
+
+    fn note(&self, next: &Next, conditions: &mut Conditions) {
+        if conditions.log.is_some() {
+            conditions.note(&self.name, format_args!("{}", describe(next)));
+        }
+    }
+}
+
+fn describe(next: &Next) -> String {
+    match next {
+        Next::Do(Action::Machine(Step::BeginAbort(reason))) => format!("begin-abort, because {reason}"),
+        Next::Do(
+            action @ Action::Machine(Step::MoveLeader { to: member, .. } | Step::RemoveMember(member)),
+        ) => {
+            format!("{} {member}", action.name())
+        }
+        Next::Do(Action::Amend(Change::NoteSetback(it), _)) => {
+            format!("note-setback ({}): {}", it.name, it.observed)
+        }
+        Next::Do(
+            action @ (Action::WriteRoster(_)
+            | Action::ClearAway(_)
+            | Action::Amend(
+                Change::StateGoal(_) | Change::LeavePlace(..) | Change::Shrink(..) | Change::FreePlace(_),
+                _,
+            )),
+        ) => action.to_string(),
+        Next::Do(action) => action.name(),
+        Next::Wait(Delay::Machine(Wait::CatchUp), _) => "waits (catch-up)".into(),
+        Next::Wait(delay, detail) => format!("waits ({}) {detail}", delay.name()).trim_end().into(),
+        Next::Refuse(refusal) => {
+            format!("refused ({}): {}; fix: {}", refusal.name(), refusal.observed, refusal.fix)
+        }
+        other => format!("{other:?}"),
+    }
+}

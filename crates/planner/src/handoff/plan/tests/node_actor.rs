@@ -1,0 +1,249 @@
+//! One run of `retire`, or of its agent, on a legacy control plane.
+
+use super::conditions::Conditions;
+use super::invariants::{Before, Moment, Violation};
+use super::steps::snapshot_at;
+use super::world::etcd::{Answer, require};
+use super::world::{LEASE, World, time};
+use crate::handoff::model::annex::Word;
+use crate::handoff::model::group::{self, FullRecord};
+use crate::handoff::model::legacy_node::{
+    NoQuorum, NodeAction, NodeCommand, NodeFacts, NodeNext, NodeProgress, NodeQuestion,
+};
+use crate::handoff::model::reason::Check;
+use crate::handoff::model::record::{Phase, Record, Retirer};
+use crate::handoff::plan::legacy_node::{self, own_member};
+
+pub struct NodeActor {
+    name: String,
+    pub command: NodeCommand,
+    index: usize,
+    wants_snapshot: bool,
+    progress: NodeProgress,
+    word: Word,
+    stage: Stage,
+    observed: Moment,
+    turns_waited: u32,
+}
+
+enum Stage {
+    Begin,
+    HasAction(NodeAction, Box<NodeFacts>),
+    /// The manifest has moved, and the API server still listens.
+    Stopping(Box<NodeFacts>),
+}
+
+impl NodeActor {
+    /// `flags` are the names of skipped checks, and `no-snapshot`.
+    pub fn new(command: NodeCommand, index: usize, flags: &[&str], world: &World) -> Self {
+        let node = &world.nodes[index];
+        let waived = flags.iter().filter_map(|name| name.parse().ok()).collect();
+        Self {
+            name: format!("{} {command:?}", node.name).to_lowercase(),
+            command,
+            index,
+            wants_snapshot: !flags.contains(&"no-snapshot"),
+            progress: NodeProgress { waived, ..NodeProgress::default() },
+            word: Word {
+                retirer: Retirer::new(node.name.clone(), node.api_server()),
+                member: node.observe(true).member,
+                reads_format: group::FORMAT,
+            },
+            stage: Stage::Begin,
+            observed: Moment::default(),
+            turns_waited: 0,
+        }
+    }
+
+    pub fn is_between_turns(&self) -> bool {
+        matches!(self.stage, Stage::Begin)
+    }
+
+    /// The agent's lease is kept in the background, whatever its loop does.
+    pub fn renew(&self, world: &mut World) {
+        let (node, until) = (&mut world.nodes[self.index], world.etcd.now + LEASE);
+        match (&mut node.word, node.lease_cut || world.etcd.answers().is_err()) {
+            (_, true) => {}
+            (word, false) if world.etcd.alarms.is_empty() => *word = Some((self.word.clone(), until)),
+            (word, false) => word.iter_mut().for_each(|(_, end)| *end = until),
+        }
+    }
+
+    fn holds_the_turn(&self, world: &World) -> bool {
+        let is_named = world.turn.is_some_and(|(holder, _)| holder == self.index);
+        self.progress.has_turn && is_named && !world.nodes[self.index].lease_cut
+    }
+
+    /// Makes one move, and gives whether it has ended.
+    pub fn advance(&mut self, world: &mut World, conditions: &mut Conditions) -> Result<bool, Violation> {
+        if self.holds_the_turn(world) {
+            world.turn = Some((self.index, world.etcd.now + LEASE));
+        }
+        if conditions.dawdles(3) {
+            return Ok(false);
+        }
+        match std::mem::replace(&mut self.stage, Stage::Begin) {
+            Stage::Begin => return Ok(self.plan(world, conditions)),
+            waiting @ Stage::HasAction(NodeAction::TakeTurn, _) if world.turn.is_some() => {
+                self.stage = waiting
+            }
+            Stage::HasAction(action, facts) => return self.act(action, facts, world, conditions),
+            Stage::Stopping(facts) if world.nodes[self.index].listens => self.stage = Stage::Stopping(facts),
+            Stage::Stopping(facts) => self.progress.did(NodeAction::StopServing, &facts),
+        }
+        Ok(false)
+    }
+
+    fn observe(&self, world: &World) -> NodeFacts {
+        let node = &world.nodes[self.index];
+        // A node that has just started knows only the members that its manifests name.
+        let knows_a_member = self.command == NodeCommand::Agent && self.progress.stopped
+            || node.reaches(&world.etcd)
+            || node.member.is_some_and(|id| world.etcd.server(id).is_some())
+            || world.has_legacy_members();
+        let etcd = world.shared(if knows_a_member { world.etcd.view() } else { Err("refused".into()) });
+        let etcd = etcd.map(|(shared, _)| shared).map_err(|cause| NoQuorum { cause, view: None });
+        let group = world.annex.group.clone().filter(|_| etcd.is_ok());
+        NodeFacts { group, ..NodeFacts::new(time(world.etcd.now), etcd, node.observe(node.agent_installed)) }
+    }
+
+    fn decide(&mut self, facts: &mut NodeFacts, world: &World, conditions: &mut Conditions) -> NodeNext {
+        let yes_if = |holds: bool| if holds { Ok(()) } else { Err("refused".to_owned()) };
+        self.progress.saw(facts);
+        for _ in 0..100 {
+            match conditions.sabotage.plan_node(self.command, facts, &self.progress, self.wants_snapshot) {
+                NodeNext::Look(NodeQuestion::PublishedResult) => {
+                    facts.published = Some(world.result.clone().filter(|_| world.some_api_serves()))
+                }
+                NodeNext::Look(NodeQuestion::NewApiServerReady) => self.progress.saw_new_api_server(
+                    yes_if(world.new_api_answers() && !world.nodes[self.index].firewalled),
+                    facts,
+                ),
+                NodeNext::Look(NodeQuestion::OtherApiServerReady) => {
+                    let mut others = world.nodes.iter().enumerate().filter(|(index, _)| *index != self.index);
+                    facts.other_api_server = Some(yes_if(others.any(|(_, node)| node.answers(&world.etcd))));
+                }
+                NodeNext::Look(NodeQuestion::TurnStands) => {
+                    facts.turn = Some(yes_if(self.holds_the_turn(world)))
+                }
+                NodeNext::Skip(refusal) => {
+                    conditions.note(&self.name, format_args!("skips {}", refusal.name()));
+                    self.progress.warned = true;
+                }
+                next => return next,
+            }
+        }
+        panic!("the planner never decides");
+    }
+
+    fn plan(&mut self, world: &World, conditions: &mut Conditions) -> bool {
+        self.observed = Moment::of(world);
+        let mut facts = self.observe(world);
+        self.word.member = own_member(&facts.node, facts.etcd.as_ref().ok().map(|shared| &shared.view));
+        let next = self.decide(&mut facts, world, conditions);
+        next.amend(&mut self.word.retirer, &facts);
+        self.note(&next, conditions);
+        match next {
+            NodeNext::Do(action) => self.stage = Stage::HasAction(action, facts.into()),
+            NodeNext::Rest { .. } => self.word.retirer.problem = None,
+            NodeNext::Wait(problem) => {
+                (self.word.retirer.problem, self.turns_waited) = (Some(problem), self.turns_waited + 1);
+                return self.command != NodeCommand::Agent && self.turns_waited > 60;
+            }
+            _ => return true,
+        }
+        false
+    }
+
+    fn act(
+        &mut self,
+        action: NodeAction,
+        facts: Box<NodeFacts>,
+        world: &mut World,
+        conditions: &mut Conditions,
+    ) -> Result<bool, Violation> {
+        let (before, name) = (Before::of(world, self.observed), <&str>::from(action));
+        if let Err(error) = self.execute(action, &facts, world) {
+            conditions.note(&self.name, format_args!("{name} fails: {error}"));
+            self.word.retirer.problem = Some(error.into());
+            return Ok(self.command != NodeCommand::Agent && action != NodeAction::CallOff);
+        }
+        conditions.note_action(&self.name, name.into(), || name.into());
+        before.judge_node(action, self.index, world, self.progress.waived.contains(&Check::LastApiServer))?;
+        match action {
+            NodeAction::StopServing => self.stage = Stage::Stopping(facts),
+            _ => self.progress.did(action, &facts),
+        }
+        Ok(false)
+    }
+
+    fn execute(&mut self, action: NodeAction, facts: &NodeFacts, world: &mut World) -> Answer {
+        let node = &mut world.nodes[self.index];
+        match action {
+            NodeAction::TakeTurn => {
+                world.etcd.takes_writes()?;
+                world.turn = Some((self.index, world.etcd.now + LEASE));
+            }
+            NodeAction::StartAgent => node.agent_installed = true,
+            NodeAction::StopAgent => node.agent_installed = false,
+            NodeAction::SaveSnapshot => {
+                world.etcd.answers().and(require(!node.disk_full, "the disk is full"))?;
+                (node.has_snapshot, self.word.retirer.snapshot) = (true, Some(snapshot_at(world.etcd.now)));
+            }
+            NodeAction::StopServing => {
+                node.was_armed |=
+                    self.command != NodeCommand::Agent && self.progress.forestalls_the_agent(facts);
+                (node.set_aside, node.by_hand) = (true, node.by_hand || self.command != NodeCommand::Agent)
+            }
+            NodeAction::Resume => {
+                // While etcd takes no write, it cannot tell the first machine.
+                node.promised &= facts.etcd.as_ref().is_ok_and(|it| it.alarms.is_empty());
+                (node.set_aside, node.by_hand, node.was_armed, node.etcd_set_aside) = Default::default();
+            }
+            NodeAction::CallOff => {
+                let (record, version) =
+                    facts.etcd.as_ref().ok().and_then(|shared| shared.record.clone()).expect("it was seen");
+                world.swap(
+                    Some(version),
+                    Some(FullRecord {
+                        record: Record { phase: Phase::Verified, ..record },
+                        group: facts.group.clone(),
+                    }),
+                )?
+            }
+            NodeAction::Leave => {
+                (node.etcd_set_aside, node.agent_installed) = (true, false);
+                node.member.into_iter().for_each(|id| world.etcd.set_up(id, false));
+            }
+        }
+        Ok(())
+    }
+
+    /// As `--dry-run` does.
+    pub fn rehearse(mut self, world: &World, conditions: &mut Conditions) {
+        let mut facts = self.observe(world);
+        for _ in 0..10 {
+            match self.decide(&mut facts, world, conditions) {
+                NodeNext::Do(action) => {
+                    conditions.note(&self.name, format_args!("{}", <&str>::from(action)));
+                    legacy_node::assume_done(action, &mut facts, &mut self.progress);
+                }
+                end => return self.note(&end, conditions),
+            }
+        }
+    }
+
+    fn note(&self, next: &NodeNext, conditions: &mut Conditions) {
+        let mut note = |what| conditions.note(&self.name, what);
+        match next {
+            NodeNext::Rest { retired_for: Some(_), .. } => note(format_args!("confirms")),
+            NodeNext::Rest { returned_for: Some(_), .. } => note(format_args!("has returned")),
+            NodeNext::Do(_) | NodeNext::Rest { .. } => {}
+            NodeNext::Wait(what) => conditions.note(&self.name, format_args!("waits: {what}")),
+            NodeNext::Refuse(it) => {
+                conditions.note(&self.name, format_args!("refused ({}): {}", it.name(), it.observed))
+            }
+            other => conditions.note(&self.name, format_args!("{other:?}")),
+        }
+    }
+}

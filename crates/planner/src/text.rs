@@ -1,0 +1,57 @@
+//! Values as messages show them.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+pub fn joined<T: Display>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
+}
+
+pub fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
+    let text = joined(items, ", ");
+    if text.is_empty() { "none".into() } else { text }
+}
+
+/// "1 member", "3 members".
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+pub fn bytes(size: u64) -> String {
+    indicatif::BinaryBytes(size).to_string()
+}
+
+/// A duration in the form that the timeout flags take.
+pub fn duration(duration: Duration) -> String {
+    let whole = if duration.as_secs() > 0 { Duration::from_secs(duration.as_secs()) } else { duration };
+    humantime::format_duration(whole).to_string()
+}
+
+/// An error with its causes, each said once.
+pub fn causes(error: &(dyn std::error::Error + 'static)) -> String {
+    let mut text = String::new();
+    for cause in std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string) {
+        if !text.contains(&cause) {
+            text += if text.is_empty() { "" } else { ": " };
+            text += &cause;
+        }
+    }
+    text
+}
+
+/// Rows with their columns aligned.
+pub fn table(rows: &[Vec<String>]) -> String {
+    let width =
+        |column: usize| rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count()).max();
+    let line = |row: &Vec<String>| {
+        let cells =
+            row.iter().enumerate().map(|(column, cell)| format!("{cell:0$}", width(column).unwrap_or(0)));
+        joined(cells, "  ").trim_end().to_owned()
+    };
+    joined(rows.iter().map(line), "\n")
+}
+
+/// Whether a machine has yet to fill it in: Jinja's `{{ name }}`, Ignition's `${NAME}`, or `@@NAME@@` for sed.
+pub fn has_placeholder(text: &str) -> bool {
+    text.contains(['{', '$']) || text.contains("@@")
+}

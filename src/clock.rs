@@ -1,8 +1,0 @@
-//! The time of day. It is not in `text`, which the planners may import.
-
-use std::time::SystemTime;
-
-/// In RFC 3339, to the second.
-pub fn timestamp() -> String {
-    humantime::format_rfc3339_seconds(SystemTime::now()).to_string()
-}

@@ -1,0 +1,64 @@
+//! The flags that several commands share.
+
+use clap::Args;
+use strum::VariantArray;
+
+use crate::etcd::MemberId;
+use crate::handoff::model::group::FinishFlags;
+use crate::handoff::model::reason::{Check, Waivers};
+use crate::text;
+
+#[derive(Debug, Clone, Default, Args)]
+pub struct ApiServerFlags {
+    /// Never bind an API server's socket to loopback, and never pause its process. Some requests then fail
+    #[arg(long, help_heading = "API server")]
+    pub no_drain_or_pause: bool,
+}
+
+#[derive(Debug, Clone, Default, Args)]
+pub struct SkipChecks {
+    /// Go on although this check refuses; may be repeated
+    #[arg(long = "skip-check", value_name = "NAME", value_delimiter = ',', value_parser = waivable)]
+    checks: Vec<Check>,
+}
+
+impl SkipChecks {
+    pub fn waivers(&self) -> Waivers {
+        Waivers(self.checks.iter().copied().collect())
+    }
+}
+
+fn waivable(name: &str) -> Result<Check, String> {
+    match name.parse::<Check>() {
+        Ok(check) if check.is_waivable() => Ok(check),
+        Ok(_) => Err("this check cannot be skipped".into()),
+        Err(_) => {
+            Err(format!("use one of {}", text::list(Check::VARIANTS.iter().filter(|it| it.is_waivable()))))
+        }
+    }
+}
+
+/// Those that `finish` and `abort` both have.
+#[derive(Debug, Clone, Default, Args)]
+pub struct Overrides {
+    /// Count this voter, which was added by hand since the handoff began, as a legacy member; may be repeated
+    #[arg(long, value_name = "ID", value_delimiter = ',', value_parser = member_id)]
+    take_as_legacy: Vec<MemberId>,
+    #[command(flatten)]
+    skip: SkipChecks,
+}
+
+impl Overrides {
+    pub fn with(&self, api_server: &ApiServerFlags) -> FinishFlags {
+        FinishFlags {
+            waived: self.skip.waivers(),
+            no_drain_or_pause: api_server.no_drain_or_pause,
+            take_as_legacy: self.take_as_legacy.iter().copied().collect(),
+            ..FinishFlags::default()
+        }
+    }
+}
+
+fn member_id(text: &str) -> Result<MemberId, &'static str> {
+    text.parse().map_err(|_| "write the member's hexadecimal ID, as `etcd-handoff status` shows it")
+}

@@ -1,0 +1,105 @@
+//! What a release stored must open, whole, in every later one. The samples come from real handoffs, and
+//! never change: a new format gets a new directory beside them.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::cluster::unsigned_result;
+use super::model::group::{FORMAT, FailedMachine, FullRecord};
+use super::model::history::Entry;
+use super::model::progress::ProgressConfigMap;
+use super::model::request::{Answer, Request};
+use super::model::result::HandoffResult;
+use super::model::state::LocalState;
+use crate::handoff::cluster::config_map;
+use crate::stored_format;
+
+macro_rules! sample {
+    ($format:literal, $name:literal) => {
+        include_str!(concat!("../../tests/fixtures/format-", $format, "/", $name))
+    };
+}
+
+fn parse(text: &str) -> Value {
+    serde_json::from_str(text).unwrap()
+}
+
+fn assert_opens_whole<T: DeserializeOwned + Serialize>(sample: &str) {
+    assert_eq!(opened::<T>(sample).unwrap(), parse(sample));
+}
+
+/// Later releases may add fields, but must keep every one of the sample's.
+fn assert_keeps(now: &Value, sample: &Value, path: &str) {
+    match sample {
+        Value::Object(fields) => {
+            fields.iter().for_each(|(name, old)| assert_keeps(&now[name], old, &format!("{path}.{name}")))
+        }
+        Value::Array(items) => {
+            items.iter().enumerate().for_each(|(index, old)| assert_keeps(&now[index], old, path))
+        }
+        old => assert_eq!(now, old, "{path}"),
+    }
+}
+
+fn opened<T: DeserializeOwned + Serialize>(sample: &str) -> anyhow::Result<Value> {
+    Ok(json!(stored_format::decode::<T>(sample.as_bytes(), FORMAT, "the sample")?))
+}
+
+#[test]
+fn format_1_opens_whole() {
+    let (record, state) = (sample!(1, "record.json"), sample!(1, "state.json"));
+    assert_keeps(&opened::<FullRecord>(record).unwrap(), &parse(record), "record");
+    assert_keeps(&opened::<LocalState>(state).unwrap(), &parse(state), "state");
+    let config_map = parse(sample!(1, "result-configmap.json"));
+    let stored = parse(config_map["data"]["result.json"].as_str().unwrap());
+    assert_keeps(&json!(unsigned_result::read(&config_map).unwrap()), &stored, "result");
+}
+
+#[test]
+fn a_newer_format_is_refused_by_name() {
+    let newer = r#"{"format": 3, "phase": "something new"}"#;
+    let error = opened::<FullRecord>(newer).unwrap_err();
+    let refusal = &error.downcast_ref::<crate::refusal::Refused>().unwrap().0[0];
+    assert!(refusal.name() == "newer-format" && refusal.observed.contains("format 3"), "{refusal}");
+}
+
+#[test]
+fn format_2_opens_whole() {
+    assert_opens_whole::<FullRecord>(sample!(2, "record.json"));
+    assert_opens_whole::<FailedMachine>(sample!(2, "failure.json"));
+    assert_opens_whole::<LocalState>(sample!(2, "state.json"));
+
+    let stored = |config_map: &Value, key| parse(config_map["data"][key].as_str().unwrap());
+    let result = parse(sample!(2, "result-configmap.json"));
+    assert_eq!(json!(unsigned_result::read(&result).unwrap()), stored(&result, "result.json"));
+    let progress = parse(sample!(2, "progress-configmap.json"));
+    let bulletin: ProgressConfigMap = config_map::PROGRESS.read_unverified(&progress).unwrap();
+    assert_eq!(json!(bulletin), stored(&progress, "progress.json"));
+}
+
+#[test]
+fn the_history_and_the_requests_open_whole() {
+    assert_opens_whole::<Entry>(sample!(1, "log-entry.json"));
+    assert_opens_whole::<Request>(sample!(1, "request.json"));
+    assert_opens_whole::<Answer>(sample!(1, "answer.json"));
+    let result = sample!(1, "result-with-history.json");
+    assert_opens_whole::<HandoffResult>(result);
+    assert!(
+        config_map::RESULT
+            .read_unverified::<HandoffResult>(&json!({"data": {"result.json": result}}))
+            .is_ok()
+    );
+}
+
+#[test]
+fn a_request_gives_the_command_line_that_it_was_made_from() {
+    let request: Request = serde_json::from_str(sample!(1, "request.json")).unwrap();
+    assert_eq!(
+        request.order.arguments().join(" "),
+        "finish --timeout=600s --endpoint-kind=vip --endpoint-timeout=60s --snapshot-dir=/srv/a b --skip-check=endpoint \
+         --skip-check=new-api-server --no-drain-or-pause --dry-run"
+    );
+    let words = ["etcd-handoff".into()].into_iter().chain(request.arguments());
+    <crate::cli::Cli as clap::Parser>::try_parse_from(words).unwrap();
+}

@@ -1,0 +1,6 @@
+//! What a command prints and logs.
+
+pub mod flags;
+pub mod logging;
+pub mod markdown;
+pub mod report;
