@@ -1,4 +1,4 @@
-# Runs `member replace` in the namespace of an etcd StatefulSet. See docs/member-replace.md.
+# Runs `member replace` in the namespace of an etcd StatefulSet. See docs/repair.md.
 # Set the image, and the names in the arguments and in the Role.
 # For Kubermatic, also apply member-replace-kubermatic.yaml.
 apiVersion: v1

@@ -1,4 +1,4 @@
-# Runs `prefix migrate` beside an etcd that is hosted in this cluster. See docs/prefix-migrate.md.
+# Runs `prefix migrate` beside an etcd that is hosted in this cluster. See docs/repair.md.
 # Set the image, the prefixes, the endpoint and the Secret. Stop the old prefix's API servers first.
 apiVersion: v1
 kind: PersistentVolumeClaim

@@ -1,4 +1,4 @@
-# Moves a CRD's objects to its storage version, from within the cluster. See docs/storage-migrate.md.
+# Moves a CRD's objects to its storage version, from within the cluster. See docs/repair.md.
 # Set the image, and put your resource for widgets.example.com throughout.
 apiVersion: v1
 kind: ServiceAccount

@@ -1,4 +1,4 @@
-//! Real clusters for testing and measuring etcd-handoff. `docs/testing.md` is the guide.
+//! Real clusters for testing and measuring etcd-handoff. `docs/development.md` is the guide.
 
 pub mod bench;
 pub mod capi;

@@ -189,7 +189,7 @@ mod tests {
 
     #[test]
     fn the_list_and_the_manual_have_every_warning() {
-        let manual = concat!(include_str!("../../docs/reference.md"), include_str!("../../docs/check.md"));
+        let manual = include_str!("../../docs/reference.md");
         let names = Topic::VARIANTS.iter().map(<&str>::from);
         for name in names {
             assert!(all().iter().any(|(known, ..)| *known == name), "the list lacks {name}");

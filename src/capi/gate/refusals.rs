@@ -68,7 +68,7 @@ pub fn secrets_missing(objects: &Objects, gates_elsewhere: &[String]) -> Refusal
     }
     let fix = format!(
         "the output of `generate secrets {name} --namespace {namespace}` must exist before the Cluster does; \
-         follow \"If the gate is missing\" in docs/migrate.md"
+         follow \"If the gate is missing\" in docs/troubleshooting.md"
     );
     Refusal::new(GateReason::GateMissing, observed, fix)
 }
@@ -81,7 +81,7 @@ pub fn gate_missing(objects: &Objects, endpoint: &AtEndpoint) -> Refusal {
         AtEndpoint::NoResult(_) | AtEndpoint::Published(_) => (
             "its handoff has not completed".into(),
             "if you work without the gate on purpose, add --wait; otherwise follow \"If the gate is missing\" in \
-             docs/migrate.md at once, since nothing keeps KubeadmControlPlane from removing the legacy members",
+             docs/troubleshooting.md at once, since nothing keeps KubeadmControlPlane from removing the legacy members",
         ),
     };
     let name = name_of(&objects.cluster);
@@ -238,7 +238,7 @@ pub fn handoff_in_progress(record: &Record, machine: &str) -> Refusal {
         "run `etcd-handoff abort --cluster NAME` first"
     } else {
         "keep the Machine, since the legacy members are being removed; run `etcd-handoff finish --cluster NAME`, \
-         or follow docs/recovery.md if it is lost"
+         or follow docs/troubleshooting.md if it is lost"
     };
     Refusal::new(Reason::StillAMember, observed, fix)
 }

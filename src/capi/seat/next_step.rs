@@ -31,7 +31,7 @@ impl Advisor<'_> {
         let has_failed = self.picture.machines().iter().any(|machine| machine.state == MachineState::Failed);
         if let Some(alarm) = survey.alarms.first() {
             return format!(
-                "etcd takes no writes until the alarm {} is disarmed; see docs/recovery.md",
+                "etcd takes no writes until the alarm {} is disarmed; see docs/troubleshooting.md",
                 alarm.alarm
             );
         }

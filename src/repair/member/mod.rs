@@ -1,4 +1,4 @@
-//! `member replace`: gives a failed member's place to a fresh one. `docs/member-replace.md` is the manual.
+//! `member replace`: gives a failed member's place to a fresh one. `docs/repair.md` is the manual.
 //!
 //! One loop observes, lets `plan` choose a step, and executes it. A rerun enters the same loop.
 

@@ -1,4 +1,4 @@
-//! `prefix migrate`: moves the keys under one prefix to another. `docs/prefix-migrate.md` is the manual.
+//! `prefix migrate`: moves the keys under one prefix to another. `docs/repair.md` is the manual.
 //!
 //! A target that already holds its value counts as done, so a rerun does what is left.
 

@@ -1,5 +1,5 @@
 //! `storage migrate`: stores objects anew, in the current version and under the current key.
-//! `docs/storage-migrate.md` is the manual.
+//! `docs/repair.md` is the manual.
 //!
 //! Rewriting an object that is current changes nothing, so a rerun simply starts over.
 

@@ -26,7 +26,7 @@ fn config_maps() -> Resource {
     Resource::new("v1", "configmaps").within("kube-system")
 }
 
-/// Without a key it is not signed. With one, OpenSSL signs it as docs/remote.md says.
+/// Without a key it is not signed. With one, OpenSSL signs it as docs/reference.md says.
 pub async fn store(api: &Client, name: &str, kind: &str, value: &Value, key: Option<&str>) -> Result<Value> {
     let address = config_maps().named(name);
     let mut object = match api.get(&address).await? {

@@ -14,7 +14,7 @@ async fn follow(heading: &str, machine: &Machine) -> Result<()> {
 
 /// One of a section's blocks of commands.
 pub(crate) fn block(heading: &str, index: usize) -> Result<&'static str> {
-    let (_, section) = include_str!("../../../../docs/recovery.md")
+    let (_, section) = include_str!("../../../../docs/troubleshooting.md")
         .split_once(&format!("\n## {heading}\n"))
         .context("no such section")?;
     let rest = section.split("```sh\n").nth(index + 1).context("no commands")?;

@@ -42,7 +42,7 @@ rm /etc/kubernetes/manifests/haproxy.yml
 #[test]
 fn the_manual_has_these_commands() {
     for commands in [CORRECT_THE_KUBELETS_CA, REPOINT_THE_ADD_ONS, REPOINT_A_WORKER] {
-        assert!(include_str!("../../../../docs/installers.md").contains(commands), "it lacks {commands}");
+        assert!(include_str!("../../../../docs/prepare.md").contains(commands), "it lacks {commands}");
     }
 }
 
