@@ -1,6 +1,7 @@
-//! The files in `jobs/`. The lab tries their permissions.
+//! The files in `jobs/`, and the output of `generate job`. The lab tries their permissions.
 
 use std::path::Path;
+use std::process::Command;
 
 use clients::kube::items;
 use clients::{files, yaml};
@@ -16,4 +17,31 @@ fn no_job_pulls_its_image_and_no_rule_has_a_wildcard() {
         assert!(!document.value["rules"].to_string().contains('*'), "{}", document.text());
     }
     assert_eq!(policies, ["Never"; 3]);
+}
+
+/// `REWRITE=1` writes the file instead, for review with `git diff`.
+#[test]
+fn generate_job_prints_what_is_pinned() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let mut now = String::new();
+    for flags in [
+        "--infrastructure=VSphere",
+        "--whole-namespace --image=registry.example/job:1 --drain-legacy-workers --skip-check=stranded-pod",
+        "--from=tests/golden/job-input.yaml --delete-legacy-nodes",
+    ] {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_etcd-handoff"));
+        let ran = command
+            .current_dir(root)
+            .args(["generate", "job", "prod"])
+            .args(flags.split(' '))
+            .output()
+            .unwrap();
+        assert!(ran.status.success(), "{ran:?}");
+        now += &format!("# generate job prod {flags}\n{}", String::from_utf8(ran.stdout).unwrap());
+    }
+    let path = root.join("tests/golden/job.txt");
+    if std::env::var_os("REWRITE").is_some() {
+        std::fs::write(&path, &now).unwrap();
+    }
+    assert_eq!(now, std::fs::read_to_string(path).unwrap());
 }

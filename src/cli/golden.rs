@@ -82,3 +82,8 @@ fn the_names_of_the_handoffs_waits() {
     let names = [wait::Wait::VARIANTS, next::Delay::VARIANTS].concat();
     assert_pinned("waits.txt", &sorted(names.into_iter().filter(|name| *name != "machine")));
 }
+
+#[test]
+fn the_reasons_of_events() {
+    assert_pinned("events.txt", &sorted(capi::gate::chronicle::Happening::VARIANTS));
+}

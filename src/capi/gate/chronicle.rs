@@ -23,7 +23,7 @@ const CHECK_AGAIN_AFTER: Duration = Duration::from_secs(300);
 const MOST_CHARACTERS: usize = 2000;
 
 /// An Event's `reason`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display, strum::VariantNames)]
 pub enum Happening {
     HandoffJoining,
     HandoffVerified,

@@ -7,7 +7,7 @@
 
 pub(super) mod adopted;
 mod attendant;
-mod chronicle;
+pub mod chronicle;
 pub(crate) mod drain;
 mod execute;
 mod give_up;

@@ -7,6 +7,7 @@ mod gate;
 pub mod generate;
 mod gitops;
 mod give_up;
+mod golden;
 mod job;
 mod migrate;
 pub mod mishaps;
