@@ -12,7 +12,8 @@ mod repair;
 mod virtual_ip;
 
 use clients::{
-    clock, crash_point, etcd, files, kube, kubeadm, network, pki, process, progress, random, transient, yaml,
+    clock, crash_point, etcd, files, https, kube, kubeadm, network, pki, process, progress, random,
+    transient, yaml,
 };
 use output::{logging, markdown, report};
 use planner::{refusal, rule, stored_format, text, version};

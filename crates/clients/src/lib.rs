@@ -4,6 +4,7 @@ pub mod clock;
 pub mod crash_point;
 pub mod etcd;
 pub mod files;
+pub mod https;
 pub mod kube;
 pub mod kubeadm;
 pub mod network;

@@ -1,6 +1,6 @@
 //! Which errors may pass, so that looking again and retrying can help.
 
-use reqwest::StatusCode;
+use http::StatusCode;
 
 use crate::etcd;
 use crate::kube::{ApiError, NoAnswer};
@@ -18,7 +18,7 @@ pub fn may_pass(error: &anyhow::Error) -> bool {
                     StatusCode::REQUEST_TIMEOUT | StatusCode::CONFLICT | StatusCode::TOO_MANY_REQUESTS
                 )
         }
-        None => error.is::<etcd::Unreachable>() || error.is::<NoAnswer>() || error.is::<reqwest::Error>(),
+        None => error.is::<etcd::Unreachable>() || error.is::<NoAnswer>(),
     }
 }
 

@@ -4,8 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use clients::kube::{Access, Client, Resource};
-use reqwest::Method;
+use clients::kube::{Access, Client, Request, Resource};
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -122,7 +121,7 @@ impl ApiServer {
 /// `/readyz` can pass a moment before the `default` namespace exists.
 pub async fn is_ready(client: &Client) -> Result<()> {
     for path in ["/readyz", "/api/v1/namespaces/default"] {
-        client.send(client.request(Method::GET, &Resource::path(path)).await?).await?;
+        client.send(Request::get(&Resource::path(path))).await?;
     }
     Ok(())
 }

@@ -56,8 +56,7 @@ impl Evidence {
             let after = substance(&api.get(address).await?.unwrap_or_default());
             ensure!(after == *before, "{address} has changed from\n{before:#}\nto\n{after:#}");
         }
-        let mut access = legacy.admin()?;
-        (access.user.identity, access.user.token) = (None, Some(self.token.clone()));
+        let access = legacy.admin()?.with_token(&self.token);
         let reviews = Resource::new("authentication.k8s.io/v1", "selfsubjectreviews");
         let review =
             Client::new(access).create(&reviews, &json!({})).await.context("the old token is refused")?;

@@ -7,9 +7,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clients::etcd::{Cluster, Endpoint, MemberId, View, quorum};
-use clients::kube::{Access, Client, Resource};
+use clients::kube::{Access, Client, Request, Resource};
 use futures::future::join_all;
-use reqwest::Method;
 
 use crate::cluster::Legacy;
 
@@ -89,8 +88,7 @@ impl Sampler {
         for url in view.voters().flat_map(|voter| voter.member.client_urls.first()) {
             self.watch_api_server(url.parse::<Endpoint>()?.host())?;
         }
-        let is_ready =
-            async |api: &Client| api.send(api.request(Method::GET, &Resource::path("/readyz")).await?).await;
+        let is_ready = async |api: &Client| api.send(Request::get(&Resource::path("/readyz"))).await;
         let answers = join_all(self.api_servers.values().map(is_ready)).await;
         let voters = view.voters().count();
         Ok(Sample {

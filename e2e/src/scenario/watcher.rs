@@ -5,8 +5,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use clients::kube::{ApiError, Client, items, name_of};
-use reqwest::{Method, StatusCode};
+use clients::kube::{ApiError, Client, Request, items, name_of};
+use http::StatusCode;
+use http_body_util::BodyExt;
 use serde_json::Value;
 use tokio::task::JoinHandle;
 
@@ -91,8 +92,7 @@ fn version_of(object: &Value) -> Option<String> {
 }
 
 async fn list(api: &Client, seen: &Mutex<Seen>) -> Result<()> {
-    let list =
-        api.json(api.request(Method::GET, &config_maps()).await?.query(&[("labelSelector", LABEL)])).await?;
+    let list: Value = api.json(Request::get(&config_maps()).query(&[("labelSelector", LABEL)])).await?;
     let mut seen = lock(seen);
     for object in items(&list["items"]) {
         seen.names.entry(name_of(object).into()).or_insert_with(Instant::now);
@@ -103,11 +103,11 @@ async fn list(api: &Client, seen: &Mutex<Seen>) -> Result<()> {
 
 async fn watch(api: &Client, seen: &Mutex<Seen>, version: &str) -> Result<()> {
     let query = [("labelSelector", LABEL), ("watch", "true"), ("resourceVersion", version)];
-    let mut response = api.send(api.request(Method::GET, &config_maps()).await?.query(&query)).await?;
+    let mut response = api.stream(Request::get(&config_maps()).query(&query)).await?;
     lock(seen).counts.resumes += 1;
     let mut pending = Vec::new();
-    while let Some(chunk) = response.chunk().await? {
-        pending.extend_from_slice(&chunk);
+    while let Some(frame) = response.frame().await {
+        pending.extend_from_slice(&frame?.into_data().unwrap_or_default());
         while let Some(end) = pending.iter().position(|byte| *byte == b'\n') {
             let event: Value = serde_json::from_slice(pending.drain(..=end).as_slice())?;
             let (object, mut seen) = (&event["object"], lock(seen));

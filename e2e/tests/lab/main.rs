@@ -6,6 +6,7 @@ mod faults;
 mod guest;
 mod handoff;
 mod harness;
+mod kubeconfig;
 mod layouts;
 mod member_replace;
 mod prefix_migrate;

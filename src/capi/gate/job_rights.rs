@@ -8,13 +8,12 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use reqwest::header::CONTENT_TYPE;
-use reqwest::{Method, StatusCode};
+use http::StatusCode;
 use serde_json::{Value, json};
 
 use super::patience::{PatientClient, patiently};
 use super::refusals::GateReason;
-use crate::kube::{ApiError, Resource, items, uid_of};
+use crate::kube::{ApiError, Request, Resource, items, uid_of};
 use crate::progress::Wait;
 use crate::refusal::Refusal;
 
@@ -119,9 +118,7 @@ impl JobRights {
     /// A dry run, which changes nothing.
     async fn could_grant_any_secret(&self) -> Result<bool> {
         let patch = json!({"rules": [{"apiGroups": [""], "resources": ["secrets"], "verbs": ["get"]}]});
-        let request = self.client.0.request(Method::PATCH, &self.role()).await?.query(&[("dryRun", "All")]);
-        let request = request.header(CONTENT_TYPE, "application/merge-patch+json").body(patch.to_string());
-        match self.client.0.send(request).await {
+        match self.client.0.send(Request::merge_patch(&self.role(), &patch).dry_run()).await {
             Err(error) if is_forbidden(&error) => Ok(false),
             outcome => outcome.map(|_| true),
         }

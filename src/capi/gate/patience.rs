@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use reqwest::StatusCode;
+use http::StatusCode;
 use serde_json::Value;
 
 use crate::kube::{ApiError, Client, Resource};

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use futures::{StreamExt, stream};
-use reqwest::StatusCode;
+use http::StatusCode;
 use serde::Serialize;
 
 use super::picture::{Painter, Picture};

@@ -71,7 +71,7 @@ fn is_among(named: &[Endpoint], node: &EtcdAccess) -> bool {
 
 /// Names the node's `admin.conf` if nothing else names a cluster, and says whether it did.
 pub fn fall_back_to_admin_conf(flags: &mut KubeconfigFlags) -> bool {
-    let falls_back = flags.lead_nowhere() && Path::new(ADMIN_KUBECONFIG).exists();
+    let falls_back = flags.name_no_cluster() && Path::new(ADMIN_KUBECONFIG).exists();
     if falls_back {
         tracing::info!("using {ADMIN_KUBECONFIG}");
         flags.kubeconfig = Some(ADMIN_KUBECONFIG.into());

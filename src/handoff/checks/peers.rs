@@ -15,7 +15,7 @@ use crate::kubeadm::init_config::InitConfig;
 use crate::pki::tls::{self, Trust};
 use crate::pki::{Authority, Certificate, Identity};
 use crate::refusal::Refusal;
-use crate::{network, text};
+use crate::{https, network, text};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -23,7 +23,8 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 struct Joiner {
     /// The addresses that its peer certificate will cover.
     covered: Vec<IpAddr>,
-    http: Option<reqwest::Client>,
+    /// Its peer certificate, and the CA that it will trust.
+    tls: Option<tls::ClientConfig>,
 }
 
 pub async fn judge(subject: &Subject<'_>) -> Findings {
@@ -58,24 +59,19 @@ impl Joiner {
         for name in names.iter().filter(|name| **name != node.name && *name != "localhost") {
             covered.extend(network::resolve(name).await.unwrap_or_default());
         }
-        let client = || -> Result<_> {
+        let tls = || -> Result<_> {
             let identity = match existing {
                 Some(identity) => identity,
                 None => Authority::load(&etcd.join("ca.crt"), &etcd.join("ca.key"))?
                     .issue(&node.name, "etcd-handoff", names, Duration::from_secs(600))?
                     .identity()?,
             };
-            let tls = tls::client_config(
+            tls::client_config(
                 &Trust::Roots(Certificate::load_bundle(&etcd.join("ca.crt"))?),
                 Some(&identity),
-            )?;
-            Ok(reqwest::Client::builder()
-                .tls_backend_preconfigured(tls)
-                .no_proxy()
-                .timeout(TIMEOUT)
-                .build()?)
+            )
         };
-        Self { covered, http: client().ok() }
+        Self { covered, tls: tls().ok() }
     }
 }
 
@@ -123,16 +119,15 @@ async fn try_peer(member: &Member, url: &str, joiner: Option<&Joiner>) -> Result
             format!("add {source} to etcd.local.peerCertSANs, or make it localAPIEndpoint.advertiseAddress"),
         ));
     }
-    let Some(http) = &joiner.http else { return Ok(()) };
-    let Err(error) = http.get(format!("{peer}/version")).send().await else { return Ok(()) };
+    let Some(tls) = joiner.tls.clone() else { return Ok(()) };
+    let Err(error) = https::get(&format!("{peer}/version"), tls, TIMEOUT).await else { return Ok(()) };
     if error.is_timeout() {
         return Err(unusable(
             "takes connections, but does not answer",
             "see the member's log, and the path's MTU",
         ));
     }
-    let cause = text::causes(&error.without_url());
-    let cause = cause.rsplit("): ").next().unwrap_or_default();
+    let cause = error.cause;
     let served = tls::served_certificate(&peer.host(), peer.port, TIMEOUT).await;
     if served.is_ok_and(|it| !it.is_valid_at(SystemTime::now())) {
         return Err(unusable(

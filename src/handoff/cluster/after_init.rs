@@ -1,7 +1,6 @@
 //! What `kubeadm init` leaves in the cluster: whether it worked, and what must be tidied after it.
 
 use anyhow::{Context, Result, ensure};
-use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::trial::webhooks;
@@ -10,7 +9,7 @@ use crate::handoff::cluster::config_map;
 use crate::handoff::machine::config_edit::side_effects;
 use crate::handoff::model::record::Record;
 use crate::handoff::model::state::LocalState;
-use crate::kube::{Client, Resource, has_condition, items};
+use crate::kube::{Client, Request, Resource, has_condition, items};
 use crate::kubeadm::{CONTROL_PLANE_LABEL, flags};
 use crate::yaml;
 
@@ -20,7 +19,7 @@ const CRI_SOCKET_ANNOTATION: &str = "kubeadm.alpha.kubernetes.io/cri-socket";
 /// Asks that machine's own API server: the shared endpoint may be answering from a legacy node.
 pub async fn require_success(local: &Client, name: &str, marks_control_plane: bool) -> Result<()> {
     api::require_ready(local).await?;
-    let secrets = local.request(Method::GET, &Resource::new("v1", "secrets")).await?.query(&[("limit", "1")]);
+    let secrets = Request::get(&Resource::new("v1", "secrets")).query(&[("limit", "1")]);
     local.send(secrets).await.context("the new API server cannot read Secrets")?;
 
     let node = local

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use futures::future::{join_all, select_ok};
 
-use crate::kube::{Access, Client, Resource};
+use crate::kube::{Access, Client, Request, Resource};
 use crate::kubeadm::ADMIN_KUBECONFIG;
 use crate::network;
 use crate::pki::Authority;
@@ -66,13 +66,13 @@ impl ApiAccess {
 }
 
 /// With a new certificate, which is valid for `LIFETIME`.
-pub(crate) fn as_admin(ca: &Authority, server: reqwest::Url) -> Result<Access> {
+pub(crate) fn as_admin(ca: &Authority, server: url::Url) -> Result<Access> {
     let identity = ca.issue_client("etcd-handoff", "system:masters", LIFETIME)?.identity()?;
     Ok(Access::with_certificate(server, ca.bundle().to_vec(), identity))
 }
 
 pub async fn require_ready(client: &Client) -> Result<()> {
-    client.send(client.request(reqwest::Method::GET, &Resource::path("/readyz")).await?).await.map(drop)
+    client.send(Request::get(&Resource::path("/readyz"))).await.map(drop)
 }
 
 /// Whichever is first to say that it is ready.

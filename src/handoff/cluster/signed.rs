@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use reqwest::{Method, StatusCode};
+use http::StatusCode;
 use serde_json::{Value, json};
 
 use crate::handoff::cluster::config_map::{self, Document, NAMESPACE};
-use crate::kube::{ApiError, Client, is_deleting, items, name_of, uid_of};
+use crate::kube::{ApiError, Client, Request, is_deleting, items, name_of, uid_of};
 use crate::kubeadm::static_pod::Component;
 use crate::kubeadm::this_node;
 use crate::pki::{Authority, Certificate};
@@ -78,8 +78,7 @@ pub async fn write_over(
 pub async fn try_writing(api: &Client, ca: &Authority, document: &Document<'_>) -> Result<()> {
     let mut wanted = empty(document);
     wanted["data"] = document.signed_for("", ca)?;
-    let request = api.request(Method::POST, &config_map::collection()).await?;
-    match api.send(request.query(&[("dryRun", "All")]).json(&wanted)).await {
+    match api.send(Request::post(&config_map::collection(), &wanted).dry_run()).await {
         // Admission comes before the check of the name.
         Err(error) if ApiError::status_of(&error) == Some(StatusCode::CONFLICT) => Ok(()),
         outcome => outcome.map(drop),

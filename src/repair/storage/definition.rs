@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use reqwest::StatusCode;
+use http::StatusCode;
 use serde_json::{Value, json};
 
 use crate::kube;

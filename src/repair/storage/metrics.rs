@@ -1,11 +1,10 @@
 //! Whether an API server encrypts a resource. Only its metrics tell.
 
 use anyhow::Result;
-use reqwest::Method;
 
 use super::key::Evidence;
 use super::pace::Pace;
-use crate::kube::{Client, Resource};
+use crate::kube::{Client, Request, Resource};
 
 /// Counts the values that pass through the providers of an encryption config.
 const METRIC: &str = "apiserver_storage_transformation_operations_total{";
@@ -15,8 +14,8 @@ const ALWAYS_THERE: &str = "apiserver_request_total{";
 /// The resource must have been listed, so that the server has read its values.
 pub async fn encryption_of(client: &Client, pace: &Pace, resource: &str) -> Evidence {
     let read = async || -> Result<String> {
-        let response = client.send(client.request(Method::GET, &Resource::path("/metrics")).await?).await?;
-        Ok(response.text().await.map_err(reqwest::Error::without_url)?)
+        let page = client.send(Request::get(&Resource::path("/metrics"))).await?;
+        Ok(String::from_utf8_lossy(&page).into_owned())
     };
     match pace.send(read).await {
         Ok(metrics) => shown_by(&metrics, resource),

@@ -9,14 +9,12 @@ use std::collections::HashMap;
 
 use anyhow::{Context, Result, bail};
 use futures::{StreamExt, TryStreamExt, stream};
-use reqwest::header::{ACCEPT, CONTENT_TYPE};
-use reqwest::{Method, RequestBuilder, StatusCode};
-use serde::de::DeserializeOwned;
+use http::StatusCode;
 use serde::{Deserialize, Serialize};
 
 use super::pace::Pace;
 use crate::kube::discovery::ApiResource;
-use crate::kube::{ApiError, Client, Resource};
+use crate::kube::{ApiError, Client, Request, Resource};
 use crate::progress::Progress;
 use crate::{crash_point, text};
 
@@ -164,11 +162,10 @@ impl Rewriter<'_> {
         let (mut token, mut expiries) = (token.to_owned(), 0);
         loop {
             let answer = self.pace.send(async || {
-                let request = self.client.request(Method::GET, &resource.collection()).await?;
-                let request = request
-                    .header(ACCEPT, METADATA_LIST)
+                let request = Request::get(&resource.collection())
+                    .accept(METADATA_LIST)
                     .query(&[("limit", PAGE_SIZE), ("continue", &token)]);
-                self.read::<Page>(request).await
+                self.client.json::<Page>(request).await
             });
             let answer = answer.await;
             match answer.as_ref().err().and_then(|error| error.downcast_ref::<ApiError>()) {
@@ -246,9 +243,8 @@ impl Rewriter<'_> {
     ) -> Result<Patched> {
         let address = listed.collection(resource).named(&listed.name);
         let answer = self.pace.send(async || {
-            let request = self.client.request(Method::PATCH, &address).await?.header(ACCEPT, METADATA);
-            let request = request.query(query).header(CONTENT_TYPE, "application/merge-patch+json");
-            self.read::<Object>(request.body("{}")).await
+            let request = Request::merge_patch(&address, &serde_json::json!({})).accept(METADATA);
+            self.client.json::<Object>(request.query(query)).await
         });
         let error = match answer.await {
             Ok(now) => return Ok(Patched::At(now.metadata.resource_version)),
@@ -266,16 +262,12 @@ impl Rewriter<'_> {
     async fn is_still_listed(&self, resource: &ApiResource, listed: &Metadata) -> Result<bool> {
         let name = listed.name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
         let answer = self.pace.send(async || {
-            let request = self.client.request(Method::GET, &listed.collection(resource)).await?;
-            let request = request.query(&[("fieldSelector", format!("metadata.name={name}"))]);
-            self.read::<Page>(request.header(ACCEPT, METADATA_LIST)).await
+            let request = Request::get(&listed.collection(resource));
+            let request = request.query(&[("fieldSelector", &format!("metadata.name={name}"))]);
+            self.client.json::<Page>(request.accept(METADATA_LIST)).await
         });
         let page =
             answer.await.with_context(|| format!("cannot tell whether {} was deleted", listed.name))?;
         Ok(page.items.iter().flatten().any(|now| now.metadata.uid == listed.uid))
-    }
-
-    async fn read<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
-        Ok(self.client.send(request).await?.json().await.map_err(reqwest::Error::without_url)?)
     }
 }

@@ -73,7 +73,7 @@ mod tests {
         let resource = |group, plural, kind: &str| {
             let entry =
                 json!({"name": plural, "kind": kind, "shortNames": ["short"], "verbs": ["list", "patch"]});
-            ApiResource::from_entry(group, "v1", &entry).unwrap()
+            ApiResource::from_entry(group, "v1", crate::kube::read(&entry).unwrap()).unwrap()
         };
         let served = [
             resource("", "services", "Service"),

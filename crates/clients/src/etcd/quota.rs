@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 
 use super::{CALL_TIMEOUT, Credentials, Endpoint};
+use crate::https::{self, NoAnswer};
 use crate::pki::tls::{self, Trust};
 
 const METRIC: &str = "etcd_server_quota_backend_bytes ";
@@ -19,12 +20,17 @@ pub async fn of(endpoint: &Endpoint, credentials: &Credentials) -> Result<Option
 
 /// What the client port serves over plain HTTP requests.
 pub async fn page(endpoint: &Endpoint, credentials: &Credentials, path: &str) -> Result<String> {
-    let mut tls = if endpoint.tls {
+    let tls = if endpoint.tls {
         Arc::unwrap_or_clone(credentials.tls()?)
     } else {
         tls::client_config(&Trust::Anyone, None)?
     };
-    tls.alpn_protocols = vec![b"http/1.1".to_vec()];
-    let client = reqwest::Client::builder().tls_backend_preconfigured(tls).no_proxy().timeout(CALL_TIMEOUT);
-    Ok(client.build()?.get(format!("{endpoint}{path}")).send().await?.error_for_status()?.text().await?)
+    let url = format!("{endpoint}{path}");
+    let answer = https::get(&url, tls, CALL_TIMEOUT).await?;
+    let status = answer.status();
+    anyhow::ensure!(
+        status.is_success(),
+        NoAnswer { request: format!("GET {url}"), cause: status.to_string() }
+    );
+    Ok(answer.into_body())
 }

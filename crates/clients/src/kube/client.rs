@@ -1,21 +1,25 @@
-use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+//! Requests to one API server, with a deadline, and with errors that tell a refusal from no answer.
 
-use anyhow::{Context, Result};
-use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
-use reqwest::{Method, RequestBuilder, Response, StatusCode};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use http::header::RETRY_AFTER;
+use http::{Response, StatusCode};
+use kube::client::{AuthError, Body};
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
-use super::{Access, Resource, proxy};
-use crate::pki::tls;
-use crate::{files, text};
+use super::session::Session;
+use super::{Access, NoAnswer, Request, Resource, proxy};
+use crate::{https, text};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
-const TOKEN_FILE_LIFETIME: Duration = Duration::from_secs(60);
 const PAGE_SIZE: &str = "500";
+const OIDC_FIX: &str =
+    "run any kubectl command to renew the token; if the issuer has a private CA, name it in SSL_CERT_FILE";
 
 /// The API server's own answer. Any other error means that no answer came.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -29,14 +33,17 @@ pub struct ApiError {
     pub body: Value,
 }
 
-/// The request did not get through, or its answer did not.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct NoAnswer(String);
-
 impl ApiError {
     pub fn status_of(error: &anyhow::Error) -> Option<StatusCode> {
         error.downcast_ref::<Self>().map(|error| error.status)
+    }
+
+    fn new(request: &str, status: StatusCode, page: &str) -> Self {
+        let body: Value = serde_json::from_str(page).unwrap_or_default();
+        // /readyz lists every check; those that pass say nothing.
+        let failures = || text::joined(page.lines().filter(|line| !line.starts_with("[+]")).take(5), "; ");
+        let message = body["message"].as_str().map_or_else(failures, Into::into).chars().take(1000).collect();
+        Self { request: request.into(), status, message, retry_after: None, body }
     }
 }
 
@@ -47,12 +54,11 @@ pub struct Client {
     session: Arc<Mutex<Option<Session>>>,
 }
 
-/// A connection pool with the credentials of the moment.
-#[derive(Clone)]
-struct Session {
-    http: reqwest::Client,
-    token: Option<String>,
-    expires: Option<SystemTime>,
+#[derive(Deserialize)]
+struct Page {
+    items: Option<Vec<Value>>,
+    #[serde(default)]
+    metadata: kube::core::ListMeta,
 }
 
 impl Client {
@@ -71,10 +77,10 @@ impl Client {
 
     /// `None` if there is no such object.
     pub async fn get(&self, object: &Resource) -> Result<Option<Value>> {
-        unless_missing(self.json(self.request(Method::GET, object).await?).await)
+        unless_missing(self.json(Request::get(object)).await)
     }
 
-    /// All objects that match `query`, such as `[("labelSelector", "a=b")]`.
+    /// All objects that match `query`, such as `[("labelSelector", "a=b")]`. A `limit` is the size of a page.
     pub async fn list(&self, collection: &Resource, query: &[(&str, &str)]) -> Result<Vec<Value>> {
         self.list_only(collection, query, |object| object).await
     }
@@ -98,13 +104,12 @@ impl Client {
         query: &[(&str, &str)],
         keep: impl Fn(Value) -> T,
     ) -> Result<Vec<T>> {
+        let request = Request::get(collection).query(&[("limit", PAGE_SIZE)]).query(query);
         let (mut objects, mut next) = (Vec::new(), String::new());
         loop {
-            let request = self.request(Method::GET, collection).await?.query(query);
-            let mut page = self.json(request.query(&[("limit", PAGE_SIZE), ("continue", &next)])).await?;
-            let found = page.get_mut("items").and_then(Value::as_array_mut).map(std::mem::take);
-            objects.extend(found.into_iter().flatten().map(&keep));
-            next = page["metadata"]["continue"].as_str().unwrap_or_default().into();
+            let page: Page = self.json(request.clone().query(&[("continue", &next)])).await?;
+            objects.extend(page.items.into_iter().flatten().map(&keep));
+            next = page.metadata.continue_.unwrap_or_default();
             if next.is_empty() {
                 return Ok(objects);
             }
@@ -112,18 +117,16 @@ impl Client {
     }
 
     pub async fn create(&self, collection: &Resource, object: &Value) -> Result<Value> {
-        self.json(self.request(Method::POST, collection).await?.json(object)).await
+        self.json(Request::post(collection, object)).await
     }
 
     pub async fn replace(&self, address: &Resource, object: &Value) -> Result<Value> {
-        self.json(self.request(Method::PUT, address).await?.json(object)).await
+        self.json(Request::put(address, object)).await
     }
 
     /// A JSON merge patch. With `metadata.resourceVersion` in it, it fails on a changed object.
     pub async fn patch(&self, object: &Resource, patch: &Value) -> Result<Value> {
-        let request =
-            self.request(Method::PATCH, object).await?.header(CONTENT_TYPE, "application/merge-patch+json");
-        self.json(request.body(patch.to_string())).await
+        self.json(Request::merge_patch(object, patch)).await
     }
 
     /// Whether the object was there. With a `uid`, a newer object of that name is a conflict.
@@ -132,99 +135,97 @@ impl Client {
     }
 
     pub async fn delete_with(&self, object: &Resource, options: &Value) -> Result<bool> {
-        Ok(unless_missing(self.send(self.request(Method::DELETE, object).await?.json(options)).await)?
-            .is_some())
+        Ok(unless_missing(self.send(Request::delete(object, options)).await)?.is_some())
     }
 
-    /// A request with its credentials, for [`Self::send`] or [`Self::json`].
-    pub async fn request(&self, method: Method, resource: &Resource) -> Result<RequestBuilder> {
-        let url = resource
-            .url(&self.access.server)
-            .with_context(|| format!("{resource} has an invalid name in it"))?;
-        let session = self.session().await?;
-        let request = session.http.request(method, url).timeout(self.timeout);
-        Ok(match session.token {
-            Some(token) => request.bearer_auth(token),
-            None => request,
-        })
+    pub async fn json<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
+        let description = request.describe(&self.access.server)?;
+        // serde's error could quote a Secret's value.
+        let answer = serde_json::from_slice(&self.send(request).await?).ok();
+        Ok(answer
+            .ok_or(NoAnswer { request: description, cause: "its answer is not the expected JSON".into() })?)
     }
 
-    pub async fn json(&self, request: RequestBuilder) -> Result<Value> {
-        let answer = self.send(request).await?.json().await.map_err(reqwest::Error::without_url);
-        answer.with_context(|| NoAnswer(format!("cannot read the answer of {}", self.origin())))
+    /// The answer's body. Fails with an [`ApiError`] on a status of 300 or more.
+    pub async fn send(&self, request: Request) -> Result<Vec<u8>> {
+        self.exchange(request, |body| async { Ok(body.collect_bytes().await?.into()) }).await
     }
 
-    /// Fails with an [`ApiError`] on a status of 300 or more.
-    pub async fn send(&self, request: RequestBuilder) -> Result<Response> {
-        let (http, request) = request.build_split();
-        let request = request.map_err(reqwest::Error::without_url)?;
-        let description = format!("{} {}{}", request.method(), self.origin(), request.url().path());
-        let response = http.execute(request).await.map_err(|error| {
-            let cause =
-                std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source()).last();
-            let proxy = proxy::of(&self.access).ok().flatten();
-            let route = proxy.map(|proxy| format!(" through the proxy {}", proxy::shown(&proxy)));
-            NoAnswer(format!("{description}{}: {}", route.unwrap_or_default(), text::joined(cause, "")))
-        })?;
-        let status = response.status();
-        if status.as_u16() < 300 {
-            return Ok(response);
-        }
-        if status == StatusCode::UNAUTHORIZED {
+    /// The same for an answer that does not end, such as a watch. The timeout covers only its start.
+    pub async fn stream(&self, request: Request) -> Result<Body> {
+        self.exchange(request, |body| async { Ok(body) }).await
+    }
+
+    async fn exchange<T, F: Future<Output = Result<T>>>(
+        &self,
+        request: Request,
+        read: impl FnOnce(Body) -> F,
+    ) -> Result<T> {
+        let description = &request.describe(&self.access.server)?;
+        let request = request.into_http(&self.access.server)?;
+        let exchange = |kube: kube::Client| async move {
+            let response = kube.send(request).await?;
+            match response.status().as_u16() {
+                ..300 => read(response.into_body()).await,
+                _ => Err(refusal(description, response).await.into()),
+            }
+        };
+        self.call(description, exchange).await
+    }
+
+    /// Runs one request of the kube crate's client within the timeout, and classifies its error.
+    pub(super) async fn call<T, F: Future<Output = Result<T>>>(
+        &self,
+        description: &str,
+        request: impl FnOnce(kube::Client) -> F,
+    ) -> Result<T> {
+        let outcome = https::within(self.timeout, request(self.signed_in().await?)).await;
+        let outcome = outcome.map_err(|error| self.classify(description, error));
+        // The token file or the plugin may have a newer credential. An OIDC session holds the only new refresh token.
+        if outcome.as_ref().err().and_then(ApiError::status_of) == Some(StatusCode::UNAUTHORIZED)
+            && self.access.user.auth_provider.is_none()
+        {
             *self.session.lock().await = None;
         }
-        let retry_after =
-            response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
-        let page = response.text().await.unwrap_or_default();
-        let body: Value = serde_json::from_str(&page).unwrap_or_default();
-        // /readyz lists every check; those that pass say nothing.
-        let failures = || text::joined(page.lines().filter(|line| !line.starts_with("[+]")).take(5), "; ");
-        let message = body["message"].as_str().map_or_else(failures, Into::into).chars().take(1000).collect();
-        Err(ApiError {
-            request: description,
-            status,
-            message,
-            retry_after: retry_after.map(Duration::from_secs),
-            body,
+        outcome
+    }
+
+    fn classify(&self, description: &str, error: anyhow::Error) -> anyhow::Error {
+        match error.downcast_ref() {
+            _ if error.is::<ApiError>() => error,
+            Some(kube::Error::Api(status)) => {
+                let code = StatusCode::from_u16(status.code).unwrap_or(StatusCode::BAD_GATEWAY);
+                ApiError::new(description, code, &json!(status).to_string()).into()
+            }
+            Some(kube::Error::UpgradeConnection(cause)) => anyhow!(
+                "a port-forward needs WebSockets, which something before the API server does not pass on: {cause}"
+            ),
+            Some(kube::Error::Service(cause)) if cause.is::<AuthError>() => {
+                anyhow!("cannot sign in with the kubeconfig: {}\n  fix: {OIDC_FIX}", text::causes(&**cause))
+            }
+            _ => {
+                let proxy = proxy::of(&self.access).ok().flatten();
+                let route = proxy.map(|proxy| format!(" through the proxy {}", proxy::shown(&proxy)));
+                NoAnswer::new(&format!("{description}{}", route.unwrap_or_default()), &error).into()
+            }
         }
-        .into())
     }
 
-    fn origin(&self) -> String {
-        self.access.server.origin().ascii_serialization()
-    }
-
-    async fn session(&self) -> Result<Session> {
+    async fn signed_in(&self) -> Result<kube::Client> {
         let mut current = self.session.lock().await;
-        let fresh = |session: &&Session| session.expires.is_none_or(|expires| SystemTime::now() < expires);
-        if let Some(session) = current.as_ref().filter(fresh) {
-            return Ok(session.clone());
+        if let Some(session) = current.as_ref().filter(|session| session.is_fresh()) {
+            return Ok(session.client.clone());
         }
-        Ok(current.insert(self.sign_in().await?).clone())
+        Ok(current.insert(Session::start(&self.access).await?).client.clone())
     }
+}
 
-    async fn sign_in(&self) -> Result<Session> {
-        let user = &self.access.user;
-        let (mut identity, mut token, mut expires) = (user.identity.clone(), user.token.clone(), None);
-        if let Some(path) = &user.token_file {
-            token = Some(String::from_utf8_lossy(&files::read(path)?).trim().into());
-            expires = Some(SystemTime::now() + TOKEN_FILE_LIFETIME);
-        } else if let (Some(plugin), None) = (&user.plugin, &token) {
-            let credential = plugin.run().await?;
-            (identity, token, expires) =
-                (credential.identity.or(identity), credential.token, credential.expires);
-        }
-        let builder = reqwest::Client::builder()
-            .tls_backend_preconfigured(tls::client_config(&self.access.trust, identity.as_ref())?)
-            .user_agent(concat!("etcd-handoff/", env!("CARGO_PKG_VERSION")))
-            .redirect(reqwest::redirect::Policy::none())
-            .connect_timeout(CONNECT_TIMEOUT);
-        let builder = match proxy::of(&self.access)? {
-            Some(proxy) => builder.proxy(reqwest::Proxy::all(proxy).map_err(reqwest::Error::without_url)?),
-            None => builder.no_proxy(),
-        };
-        Ok(Session { http: builder.build()?, token, expires })
-    }
+async fn refusal(description: &str, response: Response<Body>) -> ApiError {
+    let (head, body) = response.into_parts();
+    let seconds = head.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+    let page = body.collect_bytes().await.unwrap_or_default();
+    let error = ApiError::new(description, head.status, &String::from_utf8_lossy(&page));
+    ApiError { retry_after: seconds.map(Duration::from_secs), ..error }
 }
 
 fn unless_missing<T>(result: Result<T>) -> Result<Option<T>> {

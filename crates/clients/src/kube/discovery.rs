@@ -1,12 +1,15 @@
 //! The resources that an API server serves, and the names by which people call them.
+//!
+//! The kube crate's `Discovery` fails as a whole when one aggregated API is down, and drops short names
+//! and storage version hashes.
 
 use anyhow::Result;
 use base64::Engine;
 use futures::future::join_all;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResource, APIResourceList};
 use ring::digest::{SHA256, digest};
-use serde_json::Value;
 
-use super::{Client, Resource, items};
+use super::{Client, Resource};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ApiResource {
@@ -40,21 +43,17 @@ impl ApiResource {
         Some(*self.storage_version_hash.as_ref()? == storage_version_hash(api_version, kind))
     }
 
-    /// From an entry of an APIResourceList. `None` for a subresource.
-    pub fn from_entry(group: &str, version: &str, entry: &Value) -> Option<Self> {
-        let text = |value: &Value| value.as_str().filter(|text| !text.is_empty()).map(str::to_owned);
-        Some(Self {
+    /// `None` for a subresource.
+    pub fn from_entry(group: &str, version: &str, entry: APIResource) -> Option<Self> {
+        let aliases = entry.short_names.into_iter().flatten().chain([entry.singular_name]);
+        (!entry.name.contains('/')).then(|| Self {
             group: group.into(),
             version: version.into(),
-            plural: text(&entry["name"]).filter(|name| !name.contains('/'))?,
-            kind: text(&entry["kind"])?,
-            aliases: items(&entry["shortNames"])
-                .iter()
-                .chain([&entry["singularName"]])
-                .filter_map(text)
-                .collect(),
-            storage_version_hash: text(&entry["storageVersionHash"]),
-            verbs: items(&entry["verbs"]).iter().filter_map(text).collect(),
+            plural: entry.name,
+            kind: entry.kind,
+            aliases: aliases.filter(|alias| !alias.is_empty()).collect(),
+            storage_version_hash: entry.storage_version_hash.filter(|hash| !hash.is_empty()),
+            verbs: entry.verbs,
         })
     }
 
@@ -84,13 +83,11 @@ pub struct Discovery {
 
 impl Discovery {
     pub async fn read(client: &Client) -> Result<Self> {
-        let groups = client.get(&Resource::path("/apis")).await?.unwrap_or_default();
+        let list: APIGroupList = client.get_as(&Resource::path("/apis")).await?.unwrap_or_default();
         let mut versions = vec![("", "v1")];
-        for group in items(&groups["groups"]) {
-            let offered = [&group["preferredVersion"]].into_iter().chain(items(&group["versions"]));
-            for version in
-                offered.filter_map(|version| group["name"].as_str().zip(version["version"].as_str()))
-            {
+        for group in &list.groups {
+            for offered in group.preferred_version.iter().chain(&group.versions) {
+                let version = (group.name.as_str(), offered.version.as_str());
                 if !versions.contains(&version) {
                     versions.push(version);
                 }
@@ -133,9 +130,11 @@ impl Discovery {
 
 pub async fn resources_in(client: &Client, group: &str, version: &str) -> Result<Vec<ApiResource>> {
     let root = if group.is_empty() { "api" } else { "apis" };
-    let list = client.get(&Resource::path(&format!("/{root}/{group}/{version}"))).await?.unwrap_or_default();
-    Ok(items(&list["resources"])
-        .iter()
+    let address = Resource::path(&format!("/{root}/{group}/{version}"));
+    let list: APIResourceList = client.get_as(&address).await?.unwrap_or_default();
+    Ok(list
+        .resources
+        .into_iter()
         .filter_map(|entry| ApiResource::from_entry(group, version, entry))
         .collect())
 }

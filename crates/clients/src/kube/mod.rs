@@ -1,17 +1,25 @@
-//! A small Kubernetes client over JSON values.
+//! The Kubernetes client: the kube crate, with this program's TLS, deadlines and errors.
 
+mod access;
 mod client;
-mod config;
 pub mod discovery;
 mod exec_plugin;
+mod kubeconfig;
 pub mod port_forward;
 mod proxy;
+mod request;
 mod resource;
+mod session;
+#[cfg(test)]
+mod tests;
 
-pub use client::{ApiError, Client, NoAnswer};
-pub use config::{Access, KubeconfigFlags, User};
+pub use access::{Access, KubeconfigFlags};
+pub use client::{ApiError, Client};
+pub use request::Request;
 pub use resource::Resource;
 use serde_json::Value;
+
+pub use crate::https::NoAnswer;
 
 /// A typed view of an object. The error names the object and the field, and may quote that field's value.
 pub fn read<T: serde::de::DeserializeOwned>(object: &Value) -> anyhow::Result<T> {
@@ -19,6 +27,12 @@ pub fn read<T: serde::de::DeserializeOwned>(object: &Value) -> anyhow::Result<T>
         let kind = object["kind"].as_str().unwrap_or("object");
         anyhow::anyhow!("in the {kind} {}, {} is wrong: {}", name_of(object), error.path(), error.inner())
     })
+}
+
+/// The same for a document with keys or tokens in it. The error names only the field.
+pub fn read_secret<T: serde::de::DeserializeOwned>(document: &Value) -> anyhow::Result<T> {
+    serde_path_to_error::deserialize(document)
+        .map_err(|error| anyhow::anyhow!("{} has the wrong type, or lacks a field", error.path()))
 }
 
 pub fn name_of(object: &Value) -> &str {

@@ -1,5 +1,7 @@
-//! Which proxy leads to an API server, by kubectl's rules. reqwest's own differ: it honours `ALL_PROXY`,
-//! and knows neither `*.domain` nor ports in `NO_PROXY`.
+//! Which proxy leads to an API server, by kubectl's rules.
+//!
+//! The kube crate's rules differ. It fails on an empty entry in `NO_PROXY`, does not let `example.com` cover
+//! its subdomains, applies `NO_PROXY` to a kubeconfig's `proxy-url`, and sends loopback through the proxy.
 
 use std::net::IpAddr;
 
@@ -16,23 +18,19 @@ pub fn of(access: &Access) -> Result<Option<Url>> {
         None if access.direct => None,
         None => from_variables(&access.server, |name| std::env::var(name).ok())?,
     };
-    let Some(mut proxy) = chosen else { return Ok(None) };
+    let Some(proxy) = chosen else { return Ok(None) };
     ensure!(
         ["http", "https", "socks5", "socks5h"].contains(&proxy.scheme()),
         "the proxy {} is not http, https or socks5",
         shown(&proxy)
     );
-    // Go lets a SOCKS proxy resolve the name, which only that may be able to.
-    if proxy.scheme() == "socks5" {
-        let _ = proxy.set_scheme("socks5h");
-    }
     Ok(Some(proxy))
 }
 
 /// Without its user and password.
 pub fn shown(proxy: &Url) -> String {
     let port = proxy.port().map(|port| format!(":{port}")).unwrap_or_default();
-    format!("{}://{}{port}", proxy.scheme().trim_end_matches('h'), proxy.host_str().unwrap_or_default())
+    format!("{}://{}{port}", proxy.scheme(), proxy.host_str().unwrap_or_default())
 }
 
 fn from_variables(server: &Url, variable: impl Fn(&str) -> Option<String>) -> Result<Option<Url>> {

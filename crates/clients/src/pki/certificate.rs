@@ -68,6 +68,13 @@ impl Certificate {
         Self::bundle_from_pem(&files::read(path)?).with_context(|| format!("cannot use {}", path.display()))
     }
 
+    /// The operating system's CAs, or those that `SSL_CERT_FILE` and `SSL_CERT_DIR` name.
+    pub fn of_the_system() -> Result<Vec<Self>> {
+        let found = rustls_native_certs::load_native_certs().certs;
+        ensure!(!found.is_empty(), "this system has no CA bundle");
+        Ok(found.iter().filter_map(|der| Self::from_der(der).ok()).collect())
+    }
+
     /// The first certificate in a file: the leaf, if the file holds a chain.
     pub fn load(path: &Path) -> Result<Self> {
         Ok(Self::load_bundle(path)?.swap_remove(0))

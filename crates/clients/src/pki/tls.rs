@@ -4,12 +4,13 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
+pub use rustls::ClientConfig;
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::{CertificateError, DigitallySignedStruct, RootCertStore, SignatureScheme};
 
 use super::{Certificate, Identity};
 
@@ -18,8 +19,6 @@ use super::{Certificate, Identity};
 pub enum Trust {
     /// Those signed by one of these CAs, for the host that was dialled.
     Roots(Vec<Certificate>),
-    /// The same, for this name instead of the host that was dialled.
-    RootsForName(Vec<Certificate>, String),
     /// The same, whatever its name: for a tunnel, whose far end something else vouches for.
     RootsForAnyName(Vec<Certificate>),
     /// Any server: for looking at a certificate, or when a kubeconfig asks for it.
@@ -82,7 +81,6 @@ struct Verifier {
     shown: Arc<Shown>,
     standard: Option<Arc<WebPkiServerVerifier>>,
     roots: Vec<Certificate>,
-    name: Option<ServerName<'static>>,
     any_name: bool,
     algorithms: WebPkiSupportedAlgorithms,
 }
@@ -90,19 +88,11 @@ struct Verifier {
 impl Verifier {
     fn new(trust: &Trust, provider: Arc<CryptoProvider>, shown: Arc<Shown>) -> Result<Self> {
         let algorithms = provider.signature_verification_algorithms;
-        let (roots, name) = match trust {
+        let roots = match trust {
             Trust::Anyone => {
-                return Ok(Self {
-                    shown,
-                    standard: None,
-                    roots: Vec::new(),
-                    name: None,
-                    any_name: false,
-                    algorithms,
-                });
+                return Ok(Self { shown, standard: None, roots: Vec::new(), any_name: false, algorithms });
             }
-            Trust::Roots(roots) | Trust::RootsForAnyName(roots) => (roots, None),
-            Trust::RootsForName(roots, name) => (roots, Some(ServerName::try_from(name.clone())?)),
+            Trust::Roots(roots) | Trust::RootsForAnyName(roots) => roots,
         };
         let mut store = RootCertStore::empty();
         store.add_parsable_certificates(roots.iter().map(|root| root.der().clone()));
@@ -112,7 +102,6 @@ impl Verifier {
             shown,
             standard: Some(standard),
             roots: roots.clone(),
-            name,
             any_name: matches!(trust, Trust::RootsForAnyName(_)),
             algorithms,
         })
@@ -136,13 +125,12 @@ impl ServerCertVerifier for Verifier {
         &self,
         server: &CertificateDer<'_>,
         intermediates: &[CertificateDer<'_>],
-        dialled: &ServerName<'_>,
+        name: &ServerName<'_>,
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
         self.shown.get_or_init(|| server.clone().into_owned());
         let Some(standard) = &self.standard else { return Ok(ServerCertVerified::assertion()) };
-        let name = self.name.as_ref().unwrap_or(dialled);
         match standard.verify_server_cert(server, intermediates, name, ocsp, now) {
             Err(rustls::Error::InvalidCertificate(CertificateError::Other(cause)))
                 if cause.to_string().contains("CaUsedAsEndEntity")

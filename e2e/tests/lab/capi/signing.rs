@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use clients::kube::{Access, Client, Resource, name_of, uid_of};
+use clients::kube::{Client, Resource, name_of, uid_of};
 use lab::capi::Management;
 use lab::cluster::{FirstMachine, Layout, Legacy, Settings};
 use lab::loopback::{Etcd, EtcdSpec};
@@ -69,9 +69,8 @@ async fn add_on(admin: &Client) -> Result<Client> {
     });
     admin.create(&rbac("rolebindings"), &binding).await?;
     let issued = admin.create(&accounts.named("add-on").named("token"), &json!({"spec": {}})).await?;
-    let mut access: Access = admin.access().clone();
-    (access.user.identity, access.user.token) = (None, issued["status"]["token"].as_str().map(Into::into));
-    let api = Client::new(access);
+    let token = issued["status"]["token"].as_str().unwrap_or_default();
+    let api = Client::new(admin.access().clone().with_token(token));
     wait::until("the add-on's rights", async || api.list(&config_maps(), &[]).await).await?;
     ensure!(api.list(&Resource::new("v1", "secrets"), &[]).await.is_err(), "the add-on may read Secrets");
     Ok(api)

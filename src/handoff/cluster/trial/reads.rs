@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures::{StreamExt, stream};
-use reqwest::{Method, StatusCode};
+use http::StatusCode;
 use serde_json::Value;
 
 use crate::handoff::model::trial::{Failure, LegacyOutcome};
 use crate::kube::discovery::{ApiResource, Discovery};
-use crate::kube::{ApiError, Client, Resource, items};
+use crate::kube::{ApiError, Client, Request, Resource, items};
 
 const AT_ONCE: usize = 16;
 /// For an API server to fill the cache of a resource that nobody has asked it for yet.
@@ -57,7 +57,7 @@ pub async fn failures(new: &Client, legacy: Option<&Client>, aggregated: &[Value
 }
 
 async fn first_page(api: &Client, address: &Resource) -> Result<Value> {
-    let ask = async || api.json(api.request(Method::GET, address).await?.query(&[("limit", "1")])).await;
+    let ask = async || api.json(Request::get(address).query(&[("limit", "1")])).await;
     match ask().await {
         Err(error) if ApiError::status_of(&error) == Some(StatusCode::TOO_MANY_REQUESTS) => {
             tokio::time::sleep(CACHE_FILLS).await;

@@ -8,11 +8,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt, stream};
-use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::handoff::model::trial::{Failure, LegacyOutcome};
-use crate::kube::{Client, Resource, items, name_of};
+use crate::kube::{Client, Request, Resource, items, name_of};
 use crate::progress::Wait;
 use crate::{crash_point, random};
 
@@ -82,21 +81,12 @@ async fn targets(api: &Client, aggregated: &[Value]) -> Result<Vec<Target>> {
             }
         }
     }
-    // Their schemas are large, so each page is dropped before the next.
-    let (definitions, mut next) =
-        (Resource::new("apiextensions.k8s.io/v1", "customresourcedefinitions"), String::new());
-    loop {
-        let request =
-            api.request(Method::GET, &definitions).await?.query(&[("limit", "10"), ("continue", &next)]);
-        let page = api.json(request).await?;
-        for definition in items(&page["items"]) {
-            let name = format!("the conversion webhook of {}", name_of(definition));
-            add(name, &definition["spec"]["conversion"]["webhook"]["clientConfig"], false, false);
-        }
-        next = page["metadata"]["continue"].as_str().unwrap_or_default().into();
-        if next.is_empty() {
-            break;
-        }
+    // Their schemas are large, so the pages are small.
+    let definitions = Resource::new("apiextensions.k8s.io/v1", "customresourcedefinitions");
+    let webhook_of =
+        |it: Value| (name_of(&it).to_owned(), it["spec"]["conversion"]["webhook"]["clientConfig"].clone());
+    for (name, client_config) in api.list_only(&definitions, &[("limit", "10")], webhook_of).await? {
+        add(format!("the conversion webhook of {name}"), &client_config, false, false);
     }
     for api in aggregated {
         add(
@@ -179,7 +169,7 @@ impl Dialer {
         let lease = json!({"metadata": {"name": self.label, "labels": {&self.label: index.to_string()}}});
         let mut wait = Wait::up_to(LOAD_TIMEOUT);
         loop {
-            let request = api.request(Method::POST, &leases).await?.query(&[("dryRun", "All")]).json(&lease);
+            let request = Request::post(&leases, &lease).dry_run();
             let said = api.send(request).await.err().map(|error| format!("{error:#}")).unwrap_or_default();
             if said.contains(&self.hook_name(LAST)) {
                 return Ok(Ok(()));
