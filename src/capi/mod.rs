@@ -11,14 +11,13 @@ pub(crate) mod job;
 pub(crate) mod legacy;
 mod node_file;
 mod provider;
+pub(crate) mod remote;
 pub(crate) mod review;
-pub(crate) mod seat;
 mod secret_object;
-pub(crate) mod stranded;
-pub(crate) mod twin_rules;
 
 use std::str::FromStr;
 
+use planner::gate::cluster_api::CLUSTER_NAME_LABEL;
 use serde_json::Value;
 
 use crate::report::{Outcome, Report};
@@ -26,15 +25,11 @@ use crate::{text, yaml};
 
 pub const CLUSTER_GROUP: &str = "cluster.x-k8s.io";
 pub const CONTROL_PLANE_GROUP: &str = "controlplane.cluster.x-k8s.io";
-pub const CLUSTER_NAME_LABEL: &str = "cluster.x-k8s.io/cluster-name";
+
 /// On a Cluster that gets another endpoint than the legacy cluster has.
 pub(crate) const LEGACY_ENDPOINT_ANNOTATION: &str = "etcd-handoff/legacy-endpoint";
 
-/// Advice says `--cluster NAME`. With the Cluster's name and the flags that find it, it can be pasted.
-fn advice_for(place: &str, advice: &str) -> String {
-    advice.replace("--cluster NAME", &format!("--cluster {place}"))
-}
-
+/// The refusals of `generate`. Those of `open-gate` are `planner::gate::Reason`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::IntoStaticStr, strum::VariantNames)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Reason {
@@ -43,34 +38,11 @@ pub enum Reason {
     KeyMismatch,
     EtcdWithoutTls,
     NoSharedEndpoint,
-    ClusterMissing,
-    ForeignSecret,
-    GateOpen,
-    MachineMissing,
-    MachineDeleting,
-    SeveralMachines,
-    EndpointUnreachable,
-    HandoffIncomplete,
-    HandoffComplete,
-    OtherMachine,
-    StillAMember,
-    MembershipUnknown,
-    NotFullSize,
-}
-
-impl crate::refusal::Reason for Reason {}
-
-/// Beside [`Reason`], which is public and so cannot grow.
-#[derive(Debug, Clone, Copy, strum::IntoStaticStr, strum::VariantNames)]
-#[strum(serialize_all = "kebab-case")]
-pub(crate) enum TemplateReason {
-    TooFewReplicas,
-    LiteralIdentity,
     EndpointChoice,
     ClassNotUnderstood,
 }
 
-impl crate::refusal::Reason for TemplateReason {}
+impl crate::refusal::Reason for Reason {}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, clap::ValueEnum, strum::Display, strum::EnumString)]
 #[strum(serialize_all = "lowercase")]
@@ -119,6 +91,14 @@ pub fn is_dns_label(text: &str) -> bool {
 
 pub(crate) fn parse_namespace(text: &str) -> Result<String, &'static str> {
     is_dns_label(text).then(|| text.into()).ok_or("write up to 63 lower-case letters, digits and '-'")
+}
+
+pub fn parse_kind_prefix(text: &str) -> Result<String, &'static str> {
+    let is_valid =
+        text.starts_with(|c: char| c.is_ascii_uppercase()) && text.chars().all(|c| c.is_ascii_alphanumeric());
+    is_valid
+        .then(|| text.into())
+        .ok_or("write the kind of the provider's cluster without \"Cluster\", such as VSphere")
 }
 
 /// The end of a Secret's name. All but `Files` are Cluster API's own.

@@ -35,7 +35,7 @@ pub(crate) fn run(options: &Options, download: Option<&Download>, report: &Repor
     let node = ControlPlane::on_this_node()?;
     let name = &options.name;
     // First, so that no partial `kubectl create` leaves the CAs there without it.
-    let mut secrets = vec![gate::placeholder::secret(name)];
+    let mut secrets = vec![gate::secret::closed(name)];
     let mut refusals = Vec::new();
     for (purpose, pair) in [
         (SecretPurpose::Ca, cluster_ca(&node)),

@@ -2,7 +2,6 @@
 
 use serde::Serialize;
 
-use crate::capi::TemplateReason;
 use crate::handoff::checks::Findings;
 use crate::handoff::model::reason::{Check, Topic};
 use crate::refusal::Refusal;
@@ -89,11 +88,15 @@ fn all() -> Vec<(&'static str, Needs, &'static str)> {
         (Topic::ClientCa.into(), Config, "client certificates stay valid"),
         (Check::Hooks.into(), Template, "both hooks are there, and lead to etcd"),
         (
-            TemplateReason::TooFewReplicas.into(),
+            planner::gate::Reason::TooFewReplicas.into(),
             Template,
             "the control plane has a replica for each new member",
         ),
-        (TemplateReason::LiteralIdentity.into(), Template, "no two new machines share a name or an address"),
+        (
+            planner::gate::Reason::LiteralIdentity.into(),
+            Template,
+            "no two new machines share a name or an address",
+        ),
         (Check::EndpointHolder.into(), Template, "the endpoint has one address, and one holder"),
         (Topic::Changes.into(), Template, "no setting changes"),
         (Topic::AddOns.into(), Template, "the template installs no add-on"),

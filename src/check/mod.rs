@@ -14,11 +14,11 @@ use anyhow::{Result, ensure};
 
 use self::hooks::Hooks;
 use self::plan::Plan;
+use crate::capi::Warnings;
 use crate::capi::legacy::{Baseline, ControlPlane, retired};
 use crate::capi::review::{self, Machines};
 use crate::capi::template::documents::Documents;
 use crate::capi::template::source;
-use crate::capi::{Warnings, twin_rules};
 use crate::etcd::{Cluster, Endpoint, View};
 use crate::handoff::checks::{self, Findings, NewDisk, Planned, Subject, preflight};
 use crate::handoff::cluster::store;
@@ -197,13 +197,12 @@ impl Template {
             ))
         );
         let is_new = |refusal: &crate::refusal::Refusal| !refusal.is(Check::MemberCount);
-        findings
-            .refusals
-            .extend(twin_rules::refusals(documents.pair().1, hooks.size()).into_iter().filter(is_new));
-        findings.judges([
-            crate::capi::TemplateReason::TooFewReplicas,
-            crate::capi::TemplateReason::LiteralIdentity,
-        ]);
+        findings.refusals.extend(
+            planner::gate::twin::rules::refusals(&documents.control_plane_spec()?, hooks.size())
+                .into_iter()
+                .filter(is_new),
+        );
+        findings.judges([planner::gate::Reason::TooFewReplicas, planner::gate::Reason::LiteralIdentity]);
         for path in &machines.files.missing_from_the_secret {
             let observed = format!(
                 "the template takes {path} from a Secret of `generate secrets`, which has no such file on this node"

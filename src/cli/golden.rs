@@ -52,9 +52,7 @@ fn the_names_of_refusals() {
         reason::Check::VARIANTS,
         reason::Topic::VARIANTS,
         capi::Reason::VARIANTS,
-        capi::TemplateReason::VARIANTS,
-        capi::gate::refusals::GateReason::VARIANTS,
-        capi::gate::drain::departure::DrainCheck::VARIANTS,
+        planner::gate::Reason::VARIANTS,
         repair::member::ReplaceReason::VARIANTS,
         repair::prefix::PrefixReason::VARIANTS,
         repair::storage::StorageReason::VARIANTS,
@@ -85,5 +83,5 @@ fn the_names_of_the_handoffs_waits() {
 
 #[test]
 fn the_reasons_of_events() {
-    assert_pinned("events.txt", &sorted(capi::gate::chronicle::Happening::VARIANTS));
+    assert_pinned("events.txt", &sorted(capi::gate::events::EventReason::VARIANTS));
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::Subcommand;
 
-use crate::capi::seat::{self, target::Target};
+use crate::capi::remote::{self, target::Target};
 use crate::check::Request;
 use crate::handoff::commands::flags::SkipChecks;
 use crate::handoff::commands::hook::Hook;
@@ -152,7 +152,7 @@ impl Command {
                     wishes: it.wishes(),
                     dry_run: it.dry_run,
                 };
-                seat::order::run((&target, name), attempt, order, report).await
+                remote::order::run((&target, name), attempt, order, report).await
             }
             Self::Abort { it, bound: Bound { attempt }, target } => {
                 let Some(name) = &target.cluster else {
@@ -164,12 +164,12 @@ impl Command {
                     wishes: it.wishes(),
                     dry_run: it.dry_run,
                 };
-                seat::order::run((&target, name), attempt, order, report).await
+                remote::order::run((&target, name), attempt, order, report).await
             }
             Self::Status { options, target, watch, all_clusters, brief } => match &target.cluster {
-                Some(name) if watch => seat::status::watch((&target, name), report).await,
-                Some(name) => seat::status::show((&target, name), as_markdown, report).await,
-                None if all_clusters => seat::status::show_all(&target, report).await,
+                Some(name) if watch => remote::status::watch((&target, name), report).await,
+                Some(name) => remote::status::show((&target, name), as_markdown, report).await,
+                None if all_clusters => remote::status::show_all(&target, report).await,
                 None => status::run(options, brief, report).await,
             },
             Self::Retire(it) => retire::run(it, report).await,

@@ -6,6 +6,7 @@
 #![cfg_attr(test, allow(clippy::disallowed_methods))]
 
 pub mod etcd;
+pub mod gate;
 pub mod handoff;
 pub mod refusal;
 pub mod rule;

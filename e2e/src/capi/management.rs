@@ -161,7 +161,7 @@ impl Management {
         Ok(command)
     }
 
-    /// Runs that with `--output json`, and notes it in `seat.log`.
+    /// Runs that with `--output json`, and notes it in `remote.log`.
     pub async fn handoff(&self, arguments: &[&str]) -> Result<Ran> {
         self.handoff_in_words(&[arguments, &["--output=json"]].concat()).await
     }
@@ -169,7 +169,7 @@ impl Management {
     pub async fn handoff_in_words(&self, arguments: &[&str]) -> Result<Ran> {
         let ran = process::run(self.command(arguments)?).await?;
         let mut log =
-            std::fs::File::options().create(true).append(true).open(scratch::logs()?.join("seat.log"))?;
+            std::fs::File::options().create(true).append(true).open(scratch::logs()?.join("remote.log"))?;
         writeln!(log, "{} {ran}", time::OffsetDateTime::now_utc().time())?;
         Ok(ran)
     }

@@ -1,4 +1,4 @@
-//! The rights of the Job that `generate job` prints, as its pod sees to them.
+//! How the pod of the Job from `generate job` gets its rights, and gives them up.
 //!
 //! Cluster API makes up the names of the Machines and of their Secrets, so no Role can list them beforehand.
 //! The pod adds each name to a second Role when it needs it, and an admission policy allows only this
@@ -9,13 +9,15 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use http::StatusCode;
+use k8s_openapi::api::rbac::v1::{PolicyRule, Role};
+use planner::gate::{Object, Reason};
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::patience::{PatientClient, patiently};
-use super::refusals::GateReason;
-use crate::kube::{ApiError, Request, Resource, items, uid_of};
+use super::management::Management;
+use super::retrying::{is_forbidden, unless, with_retries};
+use crate::kube::{Request, Resource};
 use crate::progress::Wait;
-use crate::refusal::Refusal;
 
 pub const RBAC_GROUP: &str = "rbac.authorization.k8s.io";
 /// An API server learns of a new rule or policy from its cache.
@@ -26,56 +28,72 @@ pub fn grants_of(job: &str) -> String {
     format!("{job}-grants")
 }
 
-pub struct JobRights {
-    pub client: PatientClient,
-    pub namespace: String,
-    pub job: String,
-}
-
-impl JobRights {
+impl Management {
     /// Makes the RoleBindings go when the Job is deleted, and proves that the policy is in force.
-    pub async fn begin(&self) -> Result<()> {
-        let address = Resource::new("batch/v1", "jobs").within(&self.namespace).named(&self.job);
-        let job = self.client.get(&address).await?.with_context(|| format!("{address} is missing"))?;
-        let owner = json!({"apiVersion": "batch/v1", "kind": "Job", "name": self.job, "uid": uid_of(&job)});
-        for binding in self.bindings() {
-            match self.client.patch(&binding, &json!({"metadata": {"ownerReferences": [owner]}})).await {
-                // With --whole-namespace there is only one.
-                Err(error) if ApiError::status_of(&error) == Some(StatusCode::NOT_FOUND) => {}
-                outcome => outcome?,
-            }
+    pub async fn begin_job(&self, job: &str) -> Result<()> {
+        let address = Resource::new("batch/v1", "jobs").within(&self.namespace).named(job);
+        let found: Object =
+            self.client.get(&address).await?.with_context(|| format!("{address} is missing"))?;
+        let owner = json!({"apiVersion": "batch/v1", "kind": "Job", "name": job, "uid": found.uid()});
+        for binding in self.bindings(job) {
+            // With --whole-namespace there is only one.
+            let patched =
+                self.client.patch(&binding, &json!({"metadata": {"ownerReferences": [owner]}})).await;
+            unless(StatusCode::NOT_FOUND, patched)?;
         }
+
+        let any_secret = json!({"rules": [{"apiGroups": [""], "resources": ["secrets"], "verbs": ["get"]}]});
+        let dry_run = Request::merge_patch(&self.role(job), &any_secret).dry_run();
         let mut wait = Wait::up_to(TAKES_EFFECT_WITHIN);
-        while patiently(async || self.could_grant_any_secret().await).await? {
-            wait.pause("the Job's admission policy to take effect")
-                .await
-                .map_err(|_| self.policy_missing())?;
+        while unless(
+            StatusCode::FORBIDDEN,
+            with_retries(async || self.client.0.send(dry_run.clone()).await).await,
+        )? {
+            wait.pause("the Job's admission policy to take effect").await.or(Err(Reason::PolicyMissing.refuse(
+                format!("no admission policy keeps the Job {job} from the other clusters in {}", self.namespace),
+                "delete the Job, and apply all that `generate job` prints, as a cluster administrator. Before Kubernetes \
+                 1.30, give the Cluster its own namespace, and add --whole-namespace to `generate job`",
+            )))?;
         }
         Ok(())
     }
 
-    pub async fn end(&self) -> Result<()> {
-        for binding in self.bindings() {
-            match patiently(async || self.client.0.delete(&binding, None).await).await {
-                // Only the answer to the last deletion was lost.
-                Err(error) if is_forbidden(&error) => {}
-                outcome => _ = outcome.context("cannot end the Job's rights")?,
-            }
+    pub async fn end_job(&self, job: &str) -> Result<()> {
+        for binding in self.bindings(job) {
+            // A retry is forbidden if only the answer to the last deletion was lost.
+            let deleted = with_retries(async || self.client.0.delete(&binding, None).await).await;
+            unless(StatusCode::FORBIDDEN, deleted).context("cannot end the Job's rights")?;
         }
         tracing::info!("deleted the Job's RoleBindings");
         Ok(())
     }
 
-    /// Makes `request`, which applies `verb` to `object`, and first gets the right to it if that is lacking.
-    pub async fn with_right<T>(
+    /// This and the next two are for an object of this Cluster whose name the Job's Role may lack.
+    pub async fn get_own<T: DeserializeOwned>(&self, object: &Resource) -> Result<Option<T>> {
+        self.with_right("get", object, async || self.client.get(object).await).await
+    }
+
+    pub async fn patch_own(&self, object: &Resource, patch: &Value) -> Result<()> {
+        self.with_right("patch", object, async || self.client.patch(object, patch).await).await
+    }
+
+    pub async fn delete_own(&self, object: &Resource, uid: &str) -> Result<()> {
+        self.with_right("delete", object, async || self.client.delete(object, uid).await).await
+    }
+
+    async fn with_right<T>(
         &self,
         verb: &str,
         object: &Resource,
         request: impl AsyncFn() -> Result<T>,
     ) -> Result<T> {
-        match request().await {
-            Err(error) if is_forbidden(&error) => self.grant(verb, object).await?,
-            outcome => return outcome,
+        match (request().await, &self.job) {
+            (Err(error), Some(job)) if is_forbidden(&error) => {
+                with_retries(async || self.grant(job, verb, object).await)
+                    .await
+                    .with_context(|| format!("the Job may not {verb} {object}"))?
+            }
+            (outcome, _) => return outcome,
         }
         let mut wait = Wait::up_to(TAKES_EFFECT_WITHIN);
         loop {
@@ -88,66 +106,43 @@ impl JobRights {
         }
     }
 
-    /// The names in this collection that the Job has asked for, also in an earlier pod.
-    pub async fn granted_names(&self, plural: &str) -> Result<BTreeSet<String>> {
-        let role = self.client.get(&self.role()).await?.unwrap_or_default();
-        let rules = items(&role["rules"]).iter().filter(|rule| rule["resources"][0] == plural);
-        Ok(rules.filter_map(|rule| rule["resourceNames"][0].as_str().map(Into::into)).collect())
-    }
-
-    async fn grant(&self, verb: &str, object: &Resource) -> Result<()> {
+    async fn grant(&self, job: &str, verb: &str, object: &Resource) -> Result<()> {
         let (group, plural, name) =
             object.parts_of_object().with_context(|| format!("{object} is no object"))?;
-        let rule =
-            json!({"apiGroups": [group], "resources": [plural], "resourceNames": [name], "verbs": [verb]});
-        let add = async || {
-            let role = self
-                .client
-                .0
-                .get(&self.role())
-                .await?
-                .with_context(|| format!("{} is missing", self.role()))?;
-            let others = items(&role["rules"]).iter().filter(|other| **other != rule);
-            let metadata = json!({"resourceVersion": role["metadata"]["resourceVersion"]});
-            let rules = Value::from_iter(others.chain([&rule]).cloned());
-            self.client.0.patch(&self.role(), &json!({"metadata": metadata, "rules": rules})).await
+        let [api_groups, resources, resource_names] = [group, plural, name].map(|it| Some(vec![it.into()]));
+        let rule = PolicyRule {
+            api_groups,
+            resources,
+            resource_names,
+            verbs: vec![verb.into()],
+            non_resource_urls: None,
         };
-        patiently(add).await.map(drop).with_context(|| format!("the Job may not {verb} {object}"))
+        let address = self.role(job);
+        let role: Role = self.client.get(&address).await?.with_context(|| format!("{address} is missing"))?;
+        let rules: Vec<_> =
+            role.rules.iter().flatten().filter(|other| **other != rule).chain([&rule]).collect();
+        let patch = json!({"metadata": {"resourceVersion": role.metadata.resource_version}, "rules": rules});
+        self.client.0.patch(&address, &patch).await.map(drop)
     }
 
-    /// A dry run, which changes nothing.
-    async fn could_grant_any_secret(&self) -> Result<bool> {
-        let patch = json!({"rules": [{"apiGroups": [""], "resources": ["secrets"], "verbs": ["get"]}]});
-        match self.client.0.send(Request::merge_patch(&self.role(), &patch).dry_run()).await {
-            Err(error) if is_forbidden(&error) => Ok(false),
-            outcome => outcome.map(|_| true),
-        }
+    /// The names in this collection that the Job has asked for, also in an earlier pod.
+    pub async fn granted_names(&self, job: &str, plural: &str) -> Result<BTreeSet<String>> {
+        let role: Role = self.client.get(&self.role(job)).await?.unwrap_or_default();
+        let rules =
+            role.rules.into_iter().flatten().filter(|rule| rule.resources == Some(vec![plural.into()]));
+        Ok(rules.filter_map(|rule| rule.resource_names).flatten().collect())
     }
 
-    fn policy_missing(&self) -> Refusal {
-        let observed = format!(
-            "no admission policy keeps the Job {} from the other clusters in {}",
-            self.job, self.namespace
-        );
-        let fix = "delete the Job, and apply all that `generate job` prints, as a cluster administrator. Before Kubernetes \
-                   1.30, give the Cluster its own namespace, and add --whole-namespace to `generate job`";
-        Refusal::new(GateReason::PolicyMissing, observed, fix)
+    fn rbac(&self, plural: &str) -> Resource {
+        Resource::new(&format!("{RBAC_GROUP}/v1"), plural).within(&self.namespace)
     }
 
-    fn rbac(&self, plural: &str, name: &str) -> Resource {
-        Resource::new(&format!("{RBAC_GROUP}/v1"), plural).within(&self.namespace).named(name)
-    }
-
-    fn role(&self) -> Resource {
-        self.rbac("roles", &grants_of(&self.job))
+    fn role(&self, job: &str) -> Resource {
+        self.rbac("roles").named(&grants_of(job))
     }
 
     /// The last one carries the right to delete both.
-    fn bindings(&self) -> [Resource; 2] {
-        [&grants_of(&self.job), &self.job].map(|name| self.rbac("rolebindings", name))
+    fn bindings(&self, job: &str) -> [Resource; 2] {
+        [&grants_of(job), job].map(|name| self.rbac("rolebindings").named(name))
     }
-}
-
-pub fn is_forbidden(error: &anyhow::Error) -> bool {
-    ApiError::status_of(error) == Some(StatusCode::FORBIDDEN)
 }

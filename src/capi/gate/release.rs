@@ -1,11 +1,12 @@
-//! The gate and the twins rest on how Cluster API behaves, which no contract promises.
+//! Warns of an untested release of Cluster API. The gate and the twins rest on behaviour that no contract promises.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use serde_json::Value;
+use k8s_openapi::api::apps::v1::Deployment;
 
-use crate::kube::{Client, Resource, items};
+use super::retrying::RetryingClient;
+use crate::kube::Resource;
 use crate::report::Report;
 use crate::text;
 
@@ -16,7 +17,7 @@ const MANAGERS: &str = "cluster.x-k8s.io/provider in (cluster-api,bootstrap-kube
 const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Says nothing to a user who may not list Deployments, such as the Job.
-pub async fn warn_if_untested(client: &Client, report: &Report) {
+pub async fn warn_if_untested(client: &RetryingClient, report: &Report) {
     let (all, query) = (Resource::new("apps/v1", "deployments"), [("labelSelector", MANAGERS)]);
     match tokio::time::timeout(TIMEOUT, client.list(&all, &query)).await {
         Ok(Ok(managers)) => warning(&managers).into_iter().for_each(|warning| report.warn(warning)),
@@ -24,10 +25,13 @@ pub async fn warn_if_untested(client: &Client, report: &Report) {
     }
 }
 
-fn warning(managers: &[Value]) -> Option<String> {
-    let containers = managers.iter().flat_map(|it| items(&it["spec"]["template"]["spec"]["containers"]));
+fn warning(managers: &[Deployment]) -> Option<String> {
+    let containers = managers
+        .iter()
+        .filter_map(|it| it.spec.as_ref()?.template.spec.as_ref())
+        .flat_map(|pod| &pod.containers);
     let releases =
-        containers.filter(|it| it["name"] == "manager").filter_map(|it| release_of(it["image"].as_str()?));
+        containers.filter(|it| it.name == "manager").filter_map(|it| release_of(it.image.as_ref()?));
     let untested: BTreeSet<_> = releases.filter(|it| it.major != 1 || !TESTED.contains(&it.minor)).collect();
     (!untested.is_empty()).then(|| {
         format!(
@@ -53,7 +57,10 @@ mod tests {
     fn warning_for(image: &str) -> Option<String> {
         let containers =
             json!([{"name": "proxy", "image": "proxy:v0.8.0"}, {"name": "manager", "image": image}]);
-        warning(&[json!({"spec": {"template": {"spec": {"containers": containers}}}})])
+        warning(&[serde_json::from_value(
+            json!({"spec": {"template": {"spec": {"containers": containers}}}}),
+        )
+        .unwrap()])
     }
 
     #[test]

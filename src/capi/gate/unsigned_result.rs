@@ -2,70 +2,56 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
-use time::OffsetDateTime;
+use planner::gate::Observation;
+use planner::gate::plan::unsigned_result::Evidence;
 
-use super::adopted::Adopted;
 use super::management::Management;
-use super::sight::{Sight, moment};
-use crate::capi::seat::survey::{Depth, Surveyor};
-use crate::handoff::cluster::store;
-use crate::handoff::cluster::unsigned_result::is_confirmed;
+use super::workload::WorkloadCluster;
+use crate::capi::remote::etcd_status::{self, Depth};
+use crate::handoff::cluster::published;
 use crate::handoff::model::record::Phase;
 use crate::handoff::model::result::HandoffResult;
 
 /// A firewall may drop every attempt to reach etcd.
 const ASK_EVERY: Duration = Duration::from_secs(15);
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Verdict {
-    /// By the record of the handoff that began then.
-    Confirmed(Option<OffsetDateTime>),
-    Refuted,
-    Unknown,
+#[derive(Default)]
+pub struct EvidenceReader {
+    last: Option<(HandoffResult, Instant, Evidence)>,
 }
 
-pub struct Inquiry<'a> {
-    surveyor: Surveyor<'a>,
-    last: Option<(HandoffResult, Instant, Verdict)>,
-}
-
-impl<'a> Inquiry<'a> {
-    pub fn new(management: &'a Management) -> Self {
-        Self { surveyor: Surveyor::new(management), last: None }
-    }
-
-    pub async fn verdict(&mut self, claimed: &HandoffResult, sight: &Sight, adopted: &Adopted) -> Verdict {
-        if sight.bulletin().is_some_and(|signed| signed.phase.is_reversible()) {
-            return Verdict::Refuted;
+impl EvidenceReader {
+    pub async fn about(
+        &mut self,
+        claimed: &HandoffResult,
+        seen: &Observation,
+        management: &Management,
+        workload: &WorkloadCluster,
+    ) -> Evidence {
+        if seen.under_way().is_some_and(|signed| signed.phase.is_reversible()) {
+            return Evidence::Refuted;
         }
-        if let Some((result, at, verdict)) = &self.last
-            && result == claimed
-            && at.elapsed() < ASK_EVERY
+        if let Some((.., evidence)) =
+            self.last.as_ref().filter(|(it, at, _)| it == claimed && at.elapsed() < ASK_EVERY)
         {
-            return *verdict;
+            return *evidence;
         }
-        let verdict = match self.by_the_record(claimed, sight).await {
-            Ok(verdict) => verdict,
-            Err(_) if sight.objects.gate().is_none() => Verdict::Unknown,
+        let record = async {
+            let (view, cluster) = etcd_status::view(management, &seen.objects).await?;
+            published::record_that_confirms(claimed, &cluster.member(view.source)?).await
+        };
+        let evidence = match record.await {
+            Ok(record) => {
+                record.map_or(Evidence::Refuted, |it| Evidence::Confirmed(it.started_at.parse().ok()))
+            }
+            Err(_) if seen.objects.gate().is_none() => Evidence::Unknown,
             // The machines take requests only until the handoff is complete.
-            Err(_) => match self.surveyor.ask(adopted, Depth::Brief).await {
-                Ok(survey) if survey.phase != Some(Phase::Complete) => Verdict::Refuted,
-                _ => Verdict::Unknown,
+            Err(_) => match etcd_status::ask_a_machine(workload, Depth::Brief).await {
+                Ok(status) if status.phase != Some(Phase::Complete) => Evidence::Refuted,
+                _ => Evidence::Unknown,
             },
         };
-        self.last = Some((claimed.clone(), Instant::now(), verdict));
-        verdict
-    }
-
-    async fn by_the_record(&self, claimed: &HandoffResult, sight: &Sight) -> Result<Verdict> {
-        let (view, cluster) = self.surveyor.view(&sight.objects).await?;
-        let (stored, annex) = store::read_with_annex(&cluster.member(view.source)?).await?;
-        Ok(match stored.record {
-            Some((record, _)) if is_confirmed(claimed, &record, annex.group.as_ref()) => {
-                Verdict::Confirmed(moment(&record.started_at))
-            }
-            _ => Verdict::Refuted,
-        })
+        self.last = Some((claimed.clone(), Instant::now(), evidence));
+        evidence
     }
 }

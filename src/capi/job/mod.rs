@@ -6,16 +6,18 @@ mod rights;
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+
+use planner::gate::{ControlPlane, Object, Reason};
 use serde_json::{Value, json};
 
 use self::names::Names;
 use self::rights::Scope;
-use super::ClusterName;
 use super::gate::job_rights::{RBAC_GROUP, grants_of};
-use super::gate::twin::blueprint::machine_kind;
+use super::gate::options::DrainFlags;
 use super::template::{hooks, source};
-use crate::kube::name_of;
+use super::{ClusterName, parse_kind_prefix, parse_namespace};
+use crate::kube;
 use crate::report::{Outcome, Report, UsageError};
 use crate::yaml::Document;
 
@@ -41,21 +43,42 @@ const PROVIDERS: [&str; 14] = [
 ];
 /// A hold may last for as long as a review does.
 const TIMEOUT: &str = "30d";
-/// So long a finished Job keeps its logs. A pod that could not end its rights loses them with the Job.
+/// How long a finished Job keeps its logs. If its pod could not delete the RoleBindings, they go with the Job.
 const KEPT_SECONDS: u32 = 24 * 60 * 60;
 const NAME_END: &str = "-open-gate";
 /// A Job's name is also a label's value.
 const LONGEST_NAME: usize = 63;
 
+#[derive(Debug, clap::Args)]
 pub struct Options {
-    pub name: ClusterName,
-    pub namespace: Option<String>,
-    pub image: Option<String>,
-    pub from: Option<PathBuf>,
-    pub infrastructure: Option<String>,
-    pub whole_namespace: bool,
-    /// For `open-gate`.
-    pub flags: Vec<&'static str>,
+    /// The Cluster's name
+    name: ClusterName,
+    /// The Cluster's namespace, where the Job runs [default: as in --from, else none is written]
+    #[arg(short, long, value_parser = parse_namespace)]
+    namespace: Option<String>,
+    /// An image built from image/job.Dockerfile [default: etcd-handoff/job, which is never pulled]
+    #[arg(long, value_parser = parse_image)]
+    image: Option<String>,
+    /// The output of `generate template`, to narrow the rights to; - reads standard input
+    #[arg(long, value_name = "FILE")]
+    from: Option<PathBuf>,
+    /// Without --from: how the provider's kinds begin, such as VSphere or Metal3 [default: the common providers]
+    #[arg(long, value_name = "PREFIX", conflicts_with = "from", value_parser = parse_kind_prefix)]
+    infrastructure: Option<String>,
+    /// Give the Job rights in the whole namespace, and no admission policy: for a Cluster that has its namespace to itself
+    #[arg(long)]
+    whole_namespace: bool,
+    #[command(flatten)]
+    drains: DrainFlags,
+    /// Passed on to open-gate: drain a Node although a pod can run nowhere else
+    #[arg(long, value_name = "NAME", requires = "drains", value_parser = [<&str>::from(Reason::StrandedPod)])]
+    skip_check: Option<String>,
+}
+
+fn parse_image(text: &str) -> Result<String, &'static str> {
+    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "._-/:@[]".contains(c));
+    let is_reference = is_plain && !text.is_empty() && !text.contains("://");
+    is_reference.then(|| text.into()).ok_or("write a reference such as registry.example/etcd-handoff:0.1.0")
 }
 
 pub fn run(options: &Options, report: &Report) -> Result<Outcome> {
@@ -104,52 +127,43 @@ fn scope_of(options: &Options) -> Result<(Scope, Option<String>)> {
     let start = options.name.as_str().chars().take(LONGEST_NAME - NAME_END.len()).collect::<String>();
     let job = start.trim_end_matches(['.', '-']).replace('.', "-") + NAME_END;
     let scope = |names, twins| Scope { cluster: options.name.clone(), job, names, twins };
-    let namespace = options.namespace.clone();
+    let (name, namespace) = (&options.name, options.namespace.clone());
     let Some(path) = &options.from else {
         let providers = options.infrastructure.as_deref().map_or(PROVIDERS.to_vec(), |given| vec![given]);
         let kinds = providers.iter().map(|provider| format!("{provider}Machine")).collect();
-        return Ok((
-            scope(Names::usual(&options.name), Some((INFRASTRUCTURE_GROUP.into(), kinds))),
-            namespace,
-        ));
+        return Ok((scope(Names::usual(name), Some((INFRASTRUCTURE_GROUP.into(), kinds))), namespace));
     };
     let documents = source::to_judge(path, None)?;
-    let (cluster, control_plane) = documents.pair();
-    if name_of(cluster) != options.name.as_str() {
-        let shown = source::shown(path);
-        return Err(UsageError(format!(
-            "the Cluster in {shown} is {:?}, not {}",
-            name_of(cluster),
-            options.name
-        ))
-        .into());
-    }
-    let reference = documents.machine_template_reference();
-    let group = reference["apiGroup"]
-        .as_str()
-        .or(reference["apiVersion"].as_str().and_then(|it| it.split('/').next()));
-    let kind = machine_kind(reference["kind"].as_str().unwrap_or_default());
-    let config_spec = &control_plane["spec"]["kubeadmConfigSpec"];
+    let cluster: Object = kube::read(documents.pair().0)?;
+    let control_plane: ControlPlane = kube::read(documents.pair().1)?;
+    ensure!(
+        cluster.name() == name.as_str(),
+        UsageError(format!("the Cluster in {} is {:?}, not {name}", source::shown(path), cluster.name()))
+    );
+    let reference = control_plane.spec.infrastructure_ref();
     // A hook that is hidden in a script may ask for any number.
-    let has_twins = hooks::size_if_known(config_spec).is_none_or(|size| size.is_several());
-    let twins = has_twins.then(|| (group.unwrap_or(INFRASTRUCTURE_GROUP).into(), vec![kind.into()]));
+    let has_twins =
+        hooks::size_if_known(&control_plane.spec.kubeadm_config_spec).is_none_or(|size| size.is_several());
+    let group = reference.group().unwrap_or(INFRASTRUCTURE_GROUP);
+    let twins = has_twins.then(|| (group.into(), vec![reference.machine_kind().into()]));
     let names = match documents.class() {
         Some(class) => {
-            Names::of_class(&options.name, class.control_plane_naming(), class.control_plane_template())
+            let spec: Option<_> = kube::read(&class.control_plane_template()["spec"]["template"]["spec"])?;
+            Names::of_class(name, class.control_plane_naming(), &spec.unwrap_or_default())
         }
-        None => Names::of_control_plane(&options.name, control_plane),
+        None => Names::of_control_plane(name, &control_plane),
     };
     // Rights to a whole namespace need no pattern.
-    let names =
-        if options.whole_namespace { names.unwrap_or_else(|_| Names::usual(&options.name)) } else { names? };
-    Ok((scope(names, twins), namespace.or(cluster["metadata"]["namespace"].as_str().map(Into::into))))
+    let names = if options.whole_namespace { names.unwrap_or_else(|_| Names::usual(name)) } else { names? };
+    Ok((scope(names, twins), namespace.or(cluster.metadata.namespace)))
 }
 
 fn job(options: &Options, account: &str) -> Value {
-    let timeout = format!("--timeout={TIMEOUT}");
-    let job = format!("--job={account}");
-    let arguments =
-        [&["open-gate", options.name.as_str(), "--wait", &timeout, &job], options.flags.as_slice()].concat();
+    let (timeout, job) = (format!("--timeout={TIMEOUT}"), format!("--job={account}"));
+    let mut arguments = vec!["open-gate", options.name.as_str(), "--wait", &timeout, &job];
+    arguments.extend(options.drains.delete_legacy_nodes.then_some("--delete-legacy-nodes"));
+    arguments.extend(options.drains.drain_legacy_workers.then_some("--drain-legacy-workers"));
+    arguments.extend(options.skip_check.is_some().then_some("--skip-check=stranded-pod"));
     let container = json!({
         "name": "etcd-handoff",
         "image": options.image.as_deref().unwrap_or(LOCAL_IMAGE),

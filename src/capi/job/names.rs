@@ -1,11 +1,11 @@
 //! The names that a Cluster's objects will have. Cluster API makes some of them up, so they are patterns.
 
 use anyhow::{Result, ensure};
-use serde_json::Value;
+use planner::gate::ControlPlane;
+use planner::gate::cluster_api::ControlPlaneSpec;
+use planner::gate::twin::placement::{self, NAME_CHARACTERS};
 
-use crate::capi::gate::twin::placement::{self, NAME_CHARACTERS};
-use crate::capi::{ClusterName, machine_template_reference};
-use crate::kube::name_of;
+use crate::capi::ClusterName;
 use crate::report::UsageError;
 use crate::text;
 
@@ -48,32 +48,26 @@ impl Names {
         Self { control_plane: usual.clone(), machine_template: usual, machines: Pattern(machines) }
     }
 
-    pub fn of_control_plane(cluster: &ClusterName, control_plane: &Value) -> Result<Self> {
-        let name = name_of(control_plane);
-        let template = machine_template_reference(control_plane)["name"].as_str().unwrap_or_default();
+    pub fn of_control_plane(cluster: &ClusterName, control_plane: &ControlPlane) -> Result<Self> {
+        let (name, spec) = (control_plane.name(), &control_plane.spec);
         Ok(Self {
             control_plane: Pattern(vec![name.into()]),
-            machine_template: Pattern(vec![template.into()]),
-            machines: machines(cluster, name, &control_plane["spec"])?,
+            machine_template: Pattern(vec![spec.infrastructure_ref().name.clone()]),
+            machines: Pattern(vec![own(cluster, spec.naming_template(), name)?]),
         })
     }
 
-    /// `naming` is the class's for its control plane, and `template` is its KubeadmControlPlaneTemplate.
-    pub fn of_class(cluster: &ClusterName, naming: Option<&str>, template: &Value) -> Result<Self> {
+    /// `naming` is the class's for its control plane, and `spec` is that in its KubeadmControlPlaneTemplate.
+    pub fn of_class(cluster: &ClusterName, naming: Option<&str>, spec: &ControlPlaneSpec) -> Result<Self> {
         let name = own(cluster, naming, cluster.as_str())?;
         Ok(Self {
-            machines: machines(cluster, &name, &template["spec"]["template"]["spec"])?,
+            machines: Pattern(vec![own(cluster, spec.naming_template(), &name)?]),
             control_plane: Pattern(vec![name]),
-            machine_template: Pattern(vec![
-                format!("{cluster}-{RANDOM}"),
-                format!("{cluster}-control-plane-{RANDOM}"),
-            ]),
+            machine_template: Pattern(
+                ["", "-control-plane"].map(|it| format!("{cluster}{it}-{RANDOM}")).into(),
+            ),
         })
     }
-}
-
-fn machines(cluster: &ClusterName, control_plane: &str, spec: &Value) -> Result<Pattern> {
-    Ok(Pattern(vec![own(cluster, placement::naming_template(spec), control_plane)?]))
 }
 
 /// What `naming` yields, provided that it sets this Cluster's objects apart from any other's.
@@ -123,7 +117,10 @@ mod tests {
     fn a_naming_template_is_followed_unless_other_clusters_would_share_it() {
         let named = |naming: &str| {
             let spec = json!({"machineNaming": {"template": naming}});
-            Names::of_control_plane(&prod(), &json!({"metadata": {"name": "main"}, "spec": spec}))
+            Names::of_control_plane(
+                &prod(),
+                &serde_json::from_value(json!({"metadata": {"name": "main"}, "spec": spec})).unwrap(),
+            )
         };
         let machines = named("{{ .cluster.name }}.eu-{{ .random }}").unwrap().machines;
         assert!(matches(&machines, "prod.eu-x7x7x") && !matches(&machines, "prod-eu-x7x7x"));
@@ -135,9 +132,9 @@ mod tests {
 
     #[test]
     fn a_class_makes_up_the_control_planes_name_too() {
-        let names = Names::of_class(&prod(), None, &Value::Null).unwrap();
+        let names = Names::of_class(&prod(), None, &Default::default()).unwrap();
         assert!(matches(&names.control_plane, "prod-b2b2b") && matches(&names.machines, "prod-b2b2b-x7x7x"));
-        let names = Names::of_class(&prod(), Some("{{ .cluster.name }}-main"), &Value::Null).unwrap();
+        let names = Names::of_class(&prod(), Some("{{ .cluster.name }}-main"), &Default::default()).unwrap();
         assert!(
             names.control_plane.exact() == Some("prod-main") && matches(&names.machines, "prod-main-x7x7x")
         );

@@ -1,11 +1,12 @@
 //! The admission policy that keeps the Job to its own Cluster. A Role cannot: it matches no name by pattern,
 //! and says nothing about what an object that is created or patched may contain.
 
+use planner::gate::twin::PLACE_LABEL;
 use serde_json::{Value, json};
 
 use super::rights::{Grant, Scope};
 use crate::capi::gate::job_rights::RBAC_GROUP;
-use crate::capi::gate::machine::PLACE_LABEL;
+
 use crate::capi::{CLUSTER_GROUP, CLUSTER_NAME_LABEL, CONTROL_PLANE_GROUP};
 use crate::text;
 

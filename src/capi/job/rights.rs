@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::names::{Names, Pattern};
 use crate::capi::gate::job_rights::{RBAC_GROUP, grants_of};
-use crate::capi::gate::twin::workshop::BOOTSTRAP_GROUP;
+use crate::capi::gate::twin::BOOTSTRAP_GROUP;
 use crate::capi::{CLUSTER_GROUP, CONTROL_PLANE_GROUP, ClusterName, SecretPurpose};
 
 /// What the rights can be narrowed to.
@@ -28,27 +28,17 @@ pub struct Grant<'a> {
 impl Scope {
     pub fn grants(&self) -> Vec<Grant<'_>> {
         let Names { control_plane, machine_template, machines } = &self.names;
-        let grant = |group, resource: &str, verbs, names| Grant {
-            group,
-            resources: vec![resource.into()],
-            verbs,
-            names,
-        };
+        let grant = |group, resources: Vec<String>, verbs, names| Grant { group, resources, verbs, names };
         let mut grants = vec![
-            grant(CONTROL_PLANE_GROUP, "kubeadmcontrolplanes", &["get", "patch"], control_plane),
-            grant(CLUSTER_GROUP, "machines", &["patch", "delete"], machines),
+            grant(CONTROL_PLANE_GROUP, vec!["kubeadmcontrolplanes".into()], &["get", "patch"], control_plane),
+            grant(CLUSTER_GROUP, vec!["machines".into()], &["patch", "delete"], machines),
         ];
         if let Some((group, kinds)) = &self.twins {
             grants.extend([
-                grant("", "secrets", &["get"], machines),
-                grant(BOOTSTRAP_GROUP, "kubeadmconfigs", &["get", "delete"], machines),
-                Grant { group, resources: plurals(kinds, "s"), verbs: &["get", "delete"], names: machines },
-                Grant {
-                    group,
-                    resources: plurals(kinds, "templates"),
-                    verbs: &["get"],
-                    names: machine_template,
-                },
+                grant("", vec!["secrets".into()], &["get"], machines),
+                grant(BOOTSTRAP_GROUP, vec!["kubeadmconfigs".into()], &["get", "delete"], machines),
+                grant(group, plurals(kinds, "s"), &["get", "delete"], machines),
+                grant(group, plurals(kinds, "templates"), &["get"], machine_template),
             ]);
         }
         grants

@@ -18,7 +18,6 @@ pub use machines::Machines;
 use super::Warnings;
 use super::legacy::{Baseline, volumes};
 use super::template::documents::Documents;
-use super::twin_rules;
 use crate::handoff::checks::Findings;
 use crate::handoff::model::reason::{Check, Topic};
 use crate::handoff::model::size::{Size, tolerance};
@@ -55,9 +54,9 @@ pub async fn of(
 
     infrastructure::judge(documents, machines, findings);
     let doubts = documents.class().into_iter().flat_map(|class| class.doubts());
-    doubts.for_each(|doubt| findings.warn(super::TemplateReason::ClassNotUnderstood, doubt));
+    doubts.for_each(|doubt| findings.warn(super::Reason::ClassNotUnderstood, doubt));
     baseline.etcd.warning().into_iter().for_each(|warning| findings.warn(Topic::RunningSettings, warning));
-    let (replicas, voters) = (twin_rules::replicas(documents.pair().1), baseline.etcd.voters);
+    let (replicas, voters) = (documents.control_plane_spec()?.replicas(), baseline.etcd.voters);
     if tolerance(replicas) < tolerance(voters) {
         let warning = format!(
             "the KubeadmControlPlane has {}, so etcd would stay weaker than its {voters} legacy members; \

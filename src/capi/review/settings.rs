@@ -59,7 +59,7 @@ pub fn changes(documents: &Documents, machines: &Machines, baseline: &Baseline) 
     let layout = |count: usize, kind: &str| Some(crate::text::count(count, &format!("{kind} member")));
     let (old_layout, replicas) = (
         if node.etcd.is_some() { "stacked" } else { "external" },
-        crate::capi::twin_rules::replicas(documents.pair().1),
+        documents.control_plane_spec()?.replicas(),
     );
     let members = Change::between(
         Area::Etcd,

@@ -1,6 +1,7 @@
 //! The documents of a template, and which of them are the Cluster and its control plane.
 
 use anyhow::{Context, Result, bail, ensure};
+use planner::gate::cluster_api::{ControlPlane, ControlPlaneSpec};
 use serde_json::{Value, json};
 
 use super::class::Rendered;
@@ -120,6 +121,10 @@ impl Documents {
     /// The Cluster, and its KubeadmControlPlane.
     pub fn pair(&self) -> (&Value, &Value) {
         (&self.all[self.cluster].value, &self.all[self.control_plane].value)
+    }
+
+    pub fn control_plane_spec(&self) -> Result<ControlPlaneSpec> {
+        Ok(crate::kube::read::<ControlPlane>(self.pair().1)?.spec)
     }
 
     pub fn objects(&self) -> impl Iterator<Item = &Value> {

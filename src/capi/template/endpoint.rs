@@ -9,7 +9,7 @@ use super::documents::Documents;
 use super::tree::{take, value_at};
 use crate::capi::api_endpoint::{ApiEndpoint, FIELD};
 use crate::capi::provider::Provider;
-use crate::capi::{LEGACY_ENDPOINT_ANNOTATION, Reason, TemplateReason};
+use crate::capi::{LEGACY_ENDPOINT_ANNOTATION, Reason};
 use crate::refusal::Refusal;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -57,7 +57,7 @@ pub fn apply(
             );
             let fix =
                 "add --endpoint provider to use the provider's, or --endpoint legacy to keep the present one";
-            return Err(Refusal::new(TemplateReason::EndpointChoice, observed, fix).into());
+            return Err(Refusal::new(Reason::EndpointChoice, observed, fix).into());
         }
     };
     let chosen = match choice {

@@ -158,11 +158,6 @@ pub fn size_if_known(config_spec: &Value) -> Option<Size> {
     prekubeadm_options(config_spec).map(|options| options.size())
 }
 
-/// A hook that cannot be read counts as asking for one machine.
-pub fn size_asked_for(config_spec: &Value) -> Size {
-    size_if_known(config_spec).unwrap_or(Size::ONE)
-}
-
 pub fn endpoints(config_spec: &Value) -> Vec<Endpoint> {
     prekubeadm_options(config_spec)
         .and_then(|options| Endpoint::parse_arguments(&options.endpoints).ok())
@@ -220,10 +215,10 @@ mod tests {
             let mut spec = json!({});
             Hooks { members_flag: members_flag(size), ..hooks(&["a"]) }.install(&mut spec);
             assert_eq!(spec["preKubeadmCommands"][0], format!("etcd-handoff prekubeadm{flag} 'a' || exit 1"));
-            assert_eq!(size_asked_for(&spec), size);
+            assert_eq!(size_if_known(&spec).unwrap_or_default(), size);
         }
         let by_hand = json!({"preKubeadmCommands": ["etcd-handoff prekubeadm a --members=5"]});
-        assert_eq!(size_asked_for(&by_hand), Size(5));
+        assert_eq!(size_if_known(&by_hand).unwrap_or_default(), Size(5));
     }
 
     #[test]
@@ -242,7 +237,7 @@ mod tests {
             "chmod +x /etcd-handoff && /etcd-handoff prekubeadm -ojson 10.0.0.1 10.0.0.2 --members 3",
         ] {
             let spec = json!({"preKubeadmCommands": ["true", command]});
-            let found = (size_asked_for(&spec), crate::text::list(endpoints(&spec)));
+            let found = (size_if_known(&spec).unwrap_or_default(), crate::text::list(endpoints(&spec)));
             assert_eq!(found, (Size(3), "https://10.0.0.1:2379, https://10.0.0.2:2379".into()), "{command}");
         }
     }

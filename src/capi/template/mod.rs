@@ -27,7 +27,7 @@ use self::hooks::Hooks;
 use self::settings::Settings;
 use super::legacy::{Baseline, ControlPlane, retired};
 use super::review::{self, Files, Machines};
-use super::{ApiVersion, ClusterName, SecretPurpose, Warnings, twin_rules};
+use super::{ApiVersion, ClusterName, SecretPurpose, Warnings};
 use crate::etcd::{Cluster, CredentialFlags};
 use crate::handoff::checks::{Findings, other_stores};
 use crate::handoff::cluster::api::ApiAccess;
@@ -111,7 +111,7 @@ fn sized(
     legacy_voters: usize,
     warnings: &mut Warnings,
 ) -> Result<(Documents, Size)> {
-    let given = twin_rules::replicas(documents.pair().1);
+    let given = documents.control_plane_spec()?.replicas();
     let enough = Size::at_least(given, legacy_voters);
     let size = options.members.unwrap_or(enough);
     if options.from.is_none() {
@@ -123,7 +123,7 @@ fn sized(
         ));
         documents = documents.with_replicas(enough.count())?;
     }
-    Refused::unless_empty(twin_rules::refusals(documents.pair().1, size))?;
+    Refused::unless_empty(planner::gate::twin::rules::refusals(&documents.control_plane_spec()?, size))?;
     size.judge(legacy_voters)?;
     warnings.0.extend(size.warning(legacy_voters));
     Ok((documents, size))

@@ -8,12 +8,12 @@ use serde_json::json;
 
 use super::objects::{ConfigMap, Objects};
 use super::{signed, store};
-use crate::etcd::{Cluster, Endpoint};
+use crate::etcd::{Cluster, Connection, Endpoint};
 use crate::handoff::cluster::config_map;
 use crate::handoff::cluster::config_map::NAMESPACE;
 use crate::handoff::cluster::unsigned_result;
 use crate::handoff::model::group::FailedMachine;
-use crate::handoff::model::record::AttemptId;
+use crate::handoff::model::record::{AttemptId, Record};
 use crate::handoff::model::result::HandoffResult;
 use crate::kube::{Access, Client};
 use crate::kubeadm::{ADMIN_KUBECONFIG, PKI};
@@ -101,9 +101,13 @@ pub async fn find(connections: usize, cluster: &Cluster) -> Option<Found> {
 async fn is_in_the_record(claimed: &HandoffResult, mut cluster: Cluster) -> Result<bool> {
     add_members(claimed, &mut cluster);
     let source = cluster.view().await?.source;
-    let (stored, annex) = store::read_with_annex(&cluster.member(source)?).await?;
-    let group = annex.group.as_ref();
-    Ok(stored.record.is_some_and(|(record, _)| unsigned_result::is_confirmed(claimed, &record, group)))
+    Ok(record_that_confirms(claimed, &cluster.member(source)?).await?.is_some())
+}
+
+pub async fn record_that_confirms(claimed: &HandoffResult, voter: &Connection) -> Result<Option<Record>> {
+    let (stored, annex) = store::read_with_annex(voter).await?;
+    let record = stored.record.map(|(record, _)| record);
+    Ok(record.filter(|record| unsigned_result::is_confirmed(claimed, record, annex.group.as_ref())))
 }
 
 pub fn add_members(result: &HandoffResult, cluster: &mut Cluster) {

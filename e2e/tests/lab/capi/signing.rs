@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::clusters::{Clusters, create_machine, gate};
 use super::operator::{NAME, Operator};
-use super::seat::{apply_cluster, boot, hold};
+use super::remote::{apply_cluster, boot, hold};
 use crate::handoff::{assert_says, kill_guardian, phase, refused};
 
 const RESULT: &str = "etcd-handoff";

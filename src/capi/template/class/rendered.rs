@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 
 use super::patch::{self, Patched};
 use crate::capi::template::tree;
-use crate::capi::{TemplateReason, Warnings};
+use crate::capi::{Reason, Warnings};
 use crate::kube::{items, name_of};
 use crate::refusal::Refusal;
 use crate::yaml::Document;
@@ -214,7 +214,7 @@ fn judge(operation: &Value, patched: &Patched, warnings: &mut Warnings) -> Resul
         let fix =
             "in a copy of the class's file, write that patch's value out; or use a flavor without a class";
         return Err(Refusal::new(
-            TemplateReason::ClassNotUnderstood,
+            Reason::ClassNotUnderstood,
             format!("the handoff must set {path}, but {cause}"),
             fix,
         ));

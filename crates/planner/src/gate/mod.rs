@@ -1,0 +1,21 @@
+//! The decisions of `open-gate`, and the plain data that they are made from.
+//!
+//! The gate is a kubeconfig Secret that leads nowhere. While it exists, Cluster API cannot reach the cluster, so
+//! it gives the first machine `kubeadm init` and removes no etcd member.
+
+pub mod cluster_api;
+mod object;
+mod observation;
+pub mod plan;
+mod pod;
+pub mod refusals;
+mod step;
+pub mod stranded;
+pub mod twin;
+
+pub use cluster_api::{Cluster, ControlPlane, Machine};
+pub use object::*;
+pub use observation::*;
+pub use pod::Pod;
+pub use refusals::Reason;
+pub use step::*;

@@ -1,0 +1,122 @@
+//! Behind the closed gate: one twin for each open place, one at a time.
+
+use std::time::Duration;
+
+use super::machines::{Assignment, holders_in};
+use super::{Planner, Rule, require};
+use crate::gate::cluster_api::KubeadmConfig;
+use crate::gate::twin::objects::Twin;
+use crate::gate::twin::{ATTEMPT_LABEL, PLACE_LABEL, placement, rules};
+use crate::gate::{End, Machine, Part, Probe, Reason, Step, TwinSources, refusals};
+use crate::handoff::model::group::PlaceState;
+use crate::handoff::model::progress::ProgressConfigMap;
+use crate::handoff::model::record::Phase;
+use crate::handoff::model::size::Size;
+use crate::refusal::Refusal;
+
+/// Ample for a cloud. Bare metal can take longer, so a Machine that is overdue is only named.
+const REPORTS_WITHIN: Duration = Duration::from_mins(15);
+
+impl Planner<'_> {
+    pub(super) fn can_have_twins(&self, size: Size) -> Rule {
+        let refusals = rules::refusals(&self.objects.control_plane.spec, size);
+        refusals.into_iter().next().map_or(Ok(()), |refusal| Err(refusal.into()))
+    }
+
+    /// Holds only if no handoff to several machines is under way. Else it says what is awaited.
+    pub(super) fn grow(&mut self) -> Rule {
+        let machines = &self.objects.machines;
+        let Some(progress) = self.seen.under_way() else {
+            let is_aborted = self.has_several() && !self.may_have_completed();
+            return require(!is_aborted, End::Await(refusals::no_handoff(machines)));
+        };
+        let under_way = || End::Await(refusals::under_way(progress));
+        require(progress.phase == Phase::Verified, under_way())?;
+        let assignment = self.assign(&holders_in(progress))?;
+        self.needs_no_operator(progress, &assignment)?;
+        if let Some(booting) = assignment.placeless.first() {
+            return Err(End::Await(refusals::booting(booting)));
+        }
+        let all_are_verified = progress.machines.iter().all(|it| it.state == PlaceState::Verified);
+        require(all_are_verified && progress.machines.len() < progress.places_open, under_way())?;
+
+        self.can_have_twins(progress.places_wanted)?;
+        let model = &machines[0];
+        require(model.is_up_to_date(&self.objects.control_plane), End::Await(refusals::outdated(model)))?;
+        if self.goal.wait {
+            self.make_twin(model, progress)?;
+        }
+        Err(under_way())
+    }
+
+    fn needs_no_operator(&mut self, progress: &ProgressConfigMap, assignment: &Assignment<'_>) -> Rule {
+        if let Some(setback) = &progress.setback {
+            self.warnings.push(format!("the handoff was {}", Refusal::from(setback.clone())));
+        }
+        let of_placed = progress.machines.iter().zip(&assignment.placed).filter_map(|(place, machine)| {
+            // A guardian signs in some time after its machine has claimed a place.
+            let is_down = place.is_silent && place.state != PlaceState::Joining;
+            let deleting = machine.is_deleting().then(|| refusals::deleting(machine, Some(place)));
+            deleting.or(is_down.then(|| refusals::silent(place)))
+        });
+        let (leaving, booting): (Vec<&Machine>, _) =
+            assignment.placeless.iter().partition(|it| it.is_deleting());
+        let troubles: Vec<_> = of_placed.chain(booting.iter().filter_map(|it| self.trouble_of(it))).collect();
+        troubles.iter().for_each(|trouble| self.warn_of(trouble));
+        // A `--retry` may be deleting a placeless Machine, so that is awaited without a warning.
+        let leaving = leaving.first().map(|machine| refusals::deleting(machine, None));
+        leaving.into_iter().chain(troubles).next().map_or(Ok(()), |trouble| Err(End::Await(trouble)))
+    }
+
+    fn trouble_of(&self, booting: &Machine) -> Option<Refusal> {
+        if let Some(failure) = self.seen.failure_of(booting) {
+            return Some(refusals::machine_failed(Reason::MachineFailed, booting, failure));
+        }
+        let is_overdue = booting.created()? < self.seen.now - REPORTS_WITHIN;
+        is_overdue.then(|| refusals::never_reported(booting, REPORTS_WITHIN))
+    }
+
+    /// The KubeadmConfig is a plan of its own. It gives the twin its name, and two runs that each made one then
+    /// agree on the older. The Machine is last, so nothing boots from half a twin.
+    fn make_twin(&mut self, model: &Machine, progress: &ProgressConfigMap) -> Rule {
+        let objects = self.objects;
+        let TwinSources { configs, template, random } =
+            self.seen.twin_sources.as_ref().ok_or(Probe::TwinSources)?;
+        let bootstrap = &model.spec.bootstrap;
+        let models_config = configs.iter().find(|config| config.name() == bootstrap.config_ref.name);
+        let Some((models_config, copied_from)) = models_config.zip(bootstrap.data_secret_name.clone()) else {
+            return Err(End::Await(refusals::outdated(model)));
+        };
+
+        let is_free = |place: &usize| progress.machines.iter().all(|it| it.place != *place);
+        let place = (1..=progress.places_open).find(is_free).unwrap_or_default().to_string();
+        let attempt = progress.attempt.0.to_string();
+        let labels = [(ATTEMPT_LABEL, attempt.as_str()), (PLACE_LABEL, &place)];
+        let half_made = configs.iter().filter(|config| self.is_half_made(config));
+        let (fitting, stale): (Vec<_>, Vec<_>) =
+            half_made.partition(|config| labels.iter().all(|(key, value)| config.label(key) == Some(value)));
+        self.steps.extend(stale.iter().map(|config| Step::DiscardTwin(config.id())));
+
+        let begun = fitting.into_iter().min_by_key(|config| (config.created(), config.name()));
+        let name = begun.map_or_else(|| placement::name(objects, random), |config| config.name().into());
+        let twin = Twin { name: &name, labels, model, objects };
+        let mut create = |part, object| self.steps.push(Step::Create { part, name: name.clone(), object });
+        match begun {
+            None => create(Part::Config, twin.config(models_config)),
+            Some(config) => {
+                create(Part::BootstrapData { copied_from }, twin.secret(config));
+                create(Part::Infrastructure, twin.infrastructure(template));
+                create(Part::Machine, twin.machine());
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether this KubeadmConfig is that of a twin whose Machine was never created.
+    fn is_half_made(&self, config: &KubeadmConfig) -> bool {
+        config.label(PLACE_LABEL).is_some()
+            && !config.is_deleting()
+            && !config.is_owned_by("Machine")
+            && self.objects.machines.iter().all(|machine| machine.name() != config.name())
+    }
+}

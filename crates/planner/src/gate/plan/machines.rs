@@ -1,0 +1,95 @@
+//! Which Machine is which machine of a handoff. Host names and addresses are reused, so times count too.
+
+use super::{Planner, Rule};
+use crate::gate::{End, Holder, Machine, Published, refusals};
+use crate::handoff::model::progress::ProgressConfigMap;
+use crate::handoff::model::record::Phase;
+
+/// How a published result relates to a Machine.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Relation {
+    Own,
+    /// The handoff was complete before the Machine existed.
+    Earlier,
+    Foreign,
+}
+
+pub fn relation(published: &Published, machine: &Machine) -> Relation {
+    if !machine.was_created_after(published.at) {
+        return published.recipient_that_is(machine).map_or(Relation::Foreign, |_| Relation::Own);
+    }
+    // `clusterctl move` creates a Machine anew for the same Node. A Node registered since is another machine.
+    let mut nodes = published.recipients.iter().map(|recipient| &recipient.node);
+    let was_moved =
+        nodes.any(|node| machine.shares_provider_id(node) && !node.was_created_after(published.at));
+    if was_moved { Relation::Own } else { Relation::Earlier }
+}
+
+/// The Machines that the result does not name. Each machine that it names must have a Machine of its own.
+pub fn left_out_of<'a>(published: &Published, machines: &[&'a Machine]) -> Rule<Vec<&'a Machine>> {
+    let mut left = machines.to_vec();
+    for recipient in &published.recipients {
+        let found = left.iter().position(|machine| recipient.is(machine));
+        left.remove(found.ok_or_else(|| refusals::other_machine(&recipient.member, machines))?);
+    }
+    Ok(left)
+}
+
+pub fn holders_in(progress: &ProgressConfigMap) -> Vec<Holder> {
+    progress.machines.iter().map(|it| (it.name.clone(), it.address)).collect()
+}
+
+pub struct Assignment<'a> {
+    /// In the order of the places.
+    pub placed: Vec<&'a Machine>,
+    pub placeless: Vec<&'a Machine>,
+}
+
+impl<'a> Planner<'a> {
+    /// Whether more than one Machine belongs behind the gate.
+    pub(super) fn expects_several(&self) -> bool {
+        self.objects.members.is_several() || self.objects.has_twins()
+    }
+
+    pub(super) fn has_several(&self) -> bool {
+        self.expects_several() && self.objects.machines.len() > 1
+    }
+
+    pub(super) fn staying_machines(&self) -> Vec<&'a Machine> {
+        self.objects.machines.iter().filter(|machine| !machine.is_deleting()).collect()
+    }
+
+    /// Awaits exactly one Machine that is not being deleted.
+    pub(super) fn only_machine(&self) -> Rule<&'a Machine> {
+        Err(End::Await(match (self.staying_machines().as_slice(), self.objects.machines.first()) {
+            (&[only], _) => return Ok(only),
+            ([], None) => refusals::machine_missing(),
+            ([], Some(leaving)) => refusals::machine_deleting(leaving),
+            (staying, _) => refusals::several_machines(staying),
+        }))
+    }
+
+    /// A place that has no Machine of its own may be any Machine's, so then none counts as placeless.
+    pub(super) fn assign(&self, holders: &[Holder]) -> Rule<Assignment<'a>> {
+        let machines = &self.objects.machines;
+        let mut placed: Vec<&Machine> = Vec::new();
+        for holder in holders {
+            let is_free = |machine: &Machine| placed.iter().all(|other| other.name() != machine.name());
+            let found = machines.iter().find(|machine| self.is(machine, holder) && is_free(machine));
+            placed.push(found.ok_or_else(|| End::Await(refusals::place_without_machine(holder, machines)))?);
+        }
+        let placeless = machines.iter().filter(|machine| !holders.iter().any(|it| self.is(machine, it)));
+        Ok(Assignment { placed, placeless: placeless.collect() })
+    }
+
+    /// Whether a complete handoff went to any of these Machines, as far as the progress ConfigMap tells.
+    pub(super) fn may_have_completed(&self) -> bool {
+        let mut holders =
+            self.seen.progress.iter().filter(|it| it.phase == Phase::Complete).flat_map(holders_in);
+        holders.any(|holder| self.objects.machines.iter().any(|machine| self.is(machine, &holder)))
+    }
+
+    fn is(&self, machine: &Machine, (name, address): &Holder) -> bool {
+        self.seen.is_known_as(machine, name, Some(*address))
+    }
+}

@@ -1,0 +1,114 @@
+//! `open-gate --retry`. cloud-init runs once, so a second attempt needs a new Machine. The Machines that hold no
+//! place in a handoff go, which after an abort is all of them.
+
+use super::machines::{Relation, holders_in, left_out_of, relation};
+use super::{Decision, Planner, Rule, require};
+use crate::gate::{AtEndpoint, ClosedFor, End, Holder, Keys, Machine, Published, Step, refusals};
+use crate::handoff::model::record::Phase;
+
+impl<'a> Planner<'a> {
+    pub(super) fn retry(&mut self) -> Decision {
+        require(self.gate()?.is_some(), refusals::too_late_to_retry())?;
+        require(!self.objects.is_being_deleted(), refusals::cluster_deleting(self.objects))?;
+        let keys = self.etcd()?.keys.as_ref();
+        let closed_for = keys.ok().and_then(|keys| keys.closed_admission.as_ref());
+        // The Machine that is there now is the new attempt, and must be left to make it.
+        if let Some(ClosedFor { machine, is_gone: true }) = closed_for {
+            self.steps.push(Step::OpenAdmission { machine: machine.clone() });
+            return Err(End::RetryResumed(machine.clone()));
+        }
+        let places = self.places()?;
+        let candidates = match places.is_some() || self.has_several() {
+            true => self.objects.machines.iter().collect(),
+            false => vec![self.lone_machine(closed_for)?],
+        };
+        if let AtEndpoint::Published(published) = self.endpoint()?
+            && candidates.iter().any(|machine| relation(published, machine) != Relation::Earlier)
+        {
+            // No machine can begin another handoff now, so admission stays as it is.
+            return self.replace(&strays(published, &candidates)?, None, false);
+        }
+
+        let is_lone = places.is_none() && candidates.len() == 1;
+        let unneeded = match places {
+            Some((phase, holders)) => self.placeless(phase, &holders)?,
+            // Once the last Machine is gone the next one boots, so none goes while etcd needs any.
+            None => self.needs_none_of(&candidates).and(Ok(candidates))?,
+        };
+        keys.err().into_iter().for_each(|cause| self.warn_of_open_admission(cause));
+        self.replace(&unneeded, keys.ok(), is_lone)
+    }
+
+    /// The phase and the places of a handoff to several machines, if one is under way.
+    fn places(&self) -> Rule<Option<(Phase, Vec<Holder>)>> {
+        let Ok(keys) = &self.etcd()?.keys else {
+            self.endpoint()?;
+            return Ok(self.seen.under_way().map(|progress| (progress.phase, holders_in(progress))));
+        };
+        let record = keys.record.as_ref().filter(|record| record.phase != Phase::Complete);
+        Ok(record.and_then(|record| Some((record.phase, record.holders.clone()?))))
+    }
+
+    /// Its deletion may have begun already, and wait for our hook.
+    fn lone_machine(&self, closed_for: Option<&ClosedFor>) -> Rule<&'a Machine> {
+        let machines = self.objects.machines.as_slice();
+        let interrupted =
+            closed_for.and_then(|closed| machines.iter().find(|it| it.name() == closed.machine));
+        match (interrupted, machines) {
+            (Some(machine), _) | (None, [machine]) => Ok(machine),
+            _ => self.only_machine(),
+        }
+    }
+
+    fn placeless(&self, phase: Phase, holders: &[Holder]) -> Rule<Vec<&'a Machine>> {
+        require(phase != Phase::Aborting, refusals::abort_under_way())?;
+        let placeless = self.assign(holders)?.placeless;
+        require(!placeless.is_empty(), refusals::all_hold_places(holders))?;
+        if let Err(cause) = &self.etcd()?.keys {
+            require(self.goal.without_etcd, refusals::admission_out_of_reach(cause))?;
+        }
+        Ok(placeless)
+    }
+
+    fn needs_none_of(&self, machines: &[&Machine]) -> Rule {
+        let cause = match &self.etcd()?.keys {
+            Ok(keys) => return machines.iter().try_for_each(|machine| self.is_outside_etcd(machine, keys)),
+            Err(cause) => cause,
+        };
+        match machines {
+            // A new endpoint never answers if the first machine has failed, so there the operator's word must do.
+            [only] => self.is_no_member(only)?,
+            _ => self.cannot_have_completed(cause)?,
+        }
+        machines.iter().try_for_each(|machine| self.may_go_without_etcd(machine, cause))
+    }
+
+    /// Admission is closed in the name of the Machine that goes last, so that any rerun knows when to reopen it.
+    /// A lone Machine needs no help with KubeadmControlPlane's hook, and is awaited only to reopen admission.
+    fn replace(&mut self, unneeded: &[&Machine], keys: Option<&Keys>, is_lone: bool) -> Decision {
+        let (last, others) = unneeded.split_first().ok_or_else(refusals::machine_missing)?;
+        unneeded.iter().try_for_each(|machine| self.is_no_member(machine))?;
+        keys.into_iter().for_each(|keys| self.close_admission(last.name(), keys));
+        for batch in [others, &[last]] {
+            for machine in batch {
+                // In this order, a `--wait` that still runs elsewhere does not protect the Machine again.
+                self.steps.push(Step::DeleteMachine(machine.id()));
+                self.steps.extend(machine.has_our_hook().then(|| Step::Release(machine.id())));
+                self.steps.extend((!is_lone).then(|| Step::SkipCleanup(machine.id())));
+            }
+            if !is_lone || keys.is_some() {
+                self.steps.extend(batch.iter().map(|machine| Step::AwaitDeletion(machine.id())));
+            }
+        }
+        self.steps.extend(keys.map(|_| Step::OpenAdmission { machine: last.name().into() }));
+        Err(End::Retried(unneeded.iter().map(|machine| machine.name().into()).collect()))
+    }
+}
+
+/// The Machines that a complete handoff did not go to, if there are any and there is no doubt about them.
+fn strays<'a>(published: &Published, machines: &[&'a Machine]) -> Rule<Vec<&'a Machine>> {
+    let strays = left_out_of(published, machines).unwrap_or_default();
+    let is_clear = strays.iter().all(|machine| published.recipient_that_is(machine).is_none());
+    require(!strays.is_empty() && is_clear, refusals::handoff_complete(&published.node_names()))?;
+    Ok(strays)
+}

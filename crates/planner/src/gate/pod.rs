@@ -1,0 +1,71 @@
+//! A pod, with only what decides whether it can leave its Node. A large cluster has very many.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::{HostPathVolumeSource, NodeSelector, PodSpec, Toleration, Volume};
+
+use super::{Object, PersistentVolume};
+
+#[derive(Debug, Clone, Default)]
+pub struct Pod {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    /// `None` while it waits for the scheduler.
+    pub node: Option<String>,
+    /// Its controller's UID.
+    pub controller: Option<String>,
+    pub is_terminating: bool,
+    /// A DaemonSet's pod or a mirror pod, which a drain leaves alone.
+    pub belongs_to_node: bool,
+    pub node_selector: BTreeMap<String, String>,
+    pub required_affinity: Option<NodeSelector>,
+    pub tolerations: Vec<Toleration>,
+    /// The `hostPath` volumes that a container mounts for writing.
+    pub written_host_paths: Vec<HostPathVolumeSource>,
+    /// The names of its PersistentVolumeClaims.
+    pub claims: Vec<String>,
+    /// What those claims are bound to. This and the next come from other objects than the pod.
+    pub volumes: Vec<PersistentVolume>,
+    /// The `nodeName` that its controller would give its successor, past the scheduler.
+    pub pinned_to: Option<String>,
+}
+
+impl Pod {
+    pub fn of(pod: &Object<PodSpec>) -> Self {
+        let spec = &pod.spec;
+        let belongs_to_node =
+            pod.annotation("kubernetes.io/config.mirror").is_some() || pod.is_owned_by("DaemonSet");
+        let is_written = |volume: &&Volume| {
+            let containers = spec.containers.iter().chain(spec.init_containers.iter().flatten());
+            let mut mounts = containers.flat_map(|container| container.volume_mounts.iter().flatten());
+            mounts.any(|mount| mount.name == volume.name && mount.read_only != Some(true))
+        };
+        // An ephemeral volume is made anew for each pod, so it matters only for a pod that stays.
+        let claim_of = |volume: &Volume| match volume.ephemeral.is_some() && belongs_to_node {
+            true => Some(format!("{}-{}", pod.name(), volume.name)),
+            false => volume.persistent_volume_claim.as_ref().map(|claim| claim.claim_name.clone()),
+        };
+        let affinity = spec.affinity.as_ref().and_then(|affinity| affinity.node_affinity.clone());
+        let volumes = || spec.volumes.iter().flatten();
+        Self {
+            namespace: pod.namespace().into(),
+            name: pod.name().into(),
+            uid: pod.uid().into(),
+            node: spec.node_name.clone(),
+            controller: pod.controller().map(|owner| owner.uid.clone()),
+            is_terminating: pod.is_deleting(),
+            belongs_to_node,
+            node_selector: spec.node_selector.clone().unwrap_or_default(),
+            required_affinity: affinity.and_then(|it| it.required_during_scheduling_ignored_during_execution),
+            tolerations: spec.tolerations.clone().unwrap_or_default(),
+            written_host_paths: volumes().filter(is_written).filter_map(|it| it.host_path.clone()).collect(),
+            claims: volumes().filter_map(claim_of).collect(),
+            ..Self::default()
+        }
+    }
+
+    pub fn path(&self) -> String {
+        format!("{}/{}", self.namespace, self.name)
+    }
+}

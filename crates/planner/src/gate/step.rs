@@ -1,0 +1,161 @@
+//! What the gate's planner answers.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::rc::Rc;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::{Id, Objects, Probe, Reason};
+use crate::handoff::model::record::RecordVersion;
+use crate::handoff::model::result::HandoffResult;
+use crate::refusal::Refusal;
+use crate::text;
+
+/// All that can be done now, in order, and where that leaves the run.
+pub struct Plan {
+    pub warnings: Vec<String>,
+    pub steps: Vec<Step>,
+    pub end: End,
+}
+
+pub enum Step {
+    Protect(Id),
+    Release(Id),
+    /// Creates one of a twin's objects, unless it exists.
+    Create {
+        part: Part,
+        name: String,
+        object: Value,
+    },
+    /// Deletes the objects of a twin that never got its Machine. The ID is its KubeadmConfig's.
+    DiscardTwin(Id),
+    DeleteGate {
+        gate: Id,
+        result: Box<HandoffResult>,
+    },
+    /// KubeadmControlPlane does not watch a Secret that it does not own, so it would miss the gate's deletion.
+    WakeControlPlane,
+    /// If the drain is called off, the rest of the plan is void.
+    Drain(Drain),
+    /// If the record is no longer at `seen`, the rest of the plan is void.
+    CloseAdmission {
+        machine: String,
+        seen: Option<RecordVersion>,
+    },
+    OpenAdmission {
+        machine: String,
+    },
+    DeleteMachine(Id),
+    /// Behind the gate, KubeadmControlPlane never takes its own hook off a Machine that is not the last.
+    SkipCleanup(Id),
+    AwaitDeletion(Id),
+    MarkAsGivenUp {
+        gate: Id,
+    },
+    DeleteCluster,
+    /// Deletes the failure notice and the requests in the legacy cluster's API.
+    ForgetFailure,
+}
+
+pub enum Part {
+    Config,
+    /// A Secret with the data of the one that is named.
+    BootstrapData {
+        copied_from: String,
+    },
+    /// The provider's machine.
+    Infrastructure,
+    Machine,
+}
+
+/// A legacy Node that is to be drained and deleted.
+pub struct Drain {
+    pub node: Id,
+    pub is_worker: bool,
+    /// The UIDs of the Nodes that no pod may count on, this one among them.
+    pub going: Rc<BTreeSet<String>>,
+    /// The operator has waived `stranded-pod`.
+    pub may_strand: bool,
+}
+
+pub enum End {
+    /// The plan is not complete without this observation, so none of its steps may be taken.
+    Look(Probe),
+    Refuse(Refusal),
+    /// A refusal that time may lift.
+    Await(Refusal),
+    /// The gate is open, and the control plane has this shortfall.
+    Growing(String),
+    FullSize,
+    /// These Machines were deleted.
+    Retried(Vec<String>),
+    /// An interrupted `--retry` had deleted this Machine, and is now complete.
+    RetryResumed(String),
+    /// The Machines are gone, and the Cluster is going.
+    GivenUp,
+}
+
+crate::rule::answers!(End: Look(Probe), Refuse(Refusal));
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum GateState {
+    Closed,
+    Open,
+    Missing,
+}
+
+impl Plan {
+    pub fn refusal(&self) -> Option<&Refusal> {
+        let (End::Refuse(refusal) | End::Await(refusal)) = &self.end else { return None };
+        Some(refusal)
+    }
+
+    /// The refusal, unless every move meets it on its way.
+    pub fn trouble(&self) -> Option<&Refusal> {
+        use Reason::*;
+        let ordinary = [MachineMissing, EndpointUnreachable, HandoffIncomplete, NotFullSize, NoNewWorker];
+        self.refusal().filter(|it| !ordinary.iter().any(|reason| it.is(*reason)))
+    }
+
+    pub fn gate_state(&self, objects: &Objects) -> GateState {
+        match objects.gate() {
+            _ if self.refusal().is_some_and(|it| it.is(Reason::GateMissing)) => GateState::Missing,
+            Some(_) => GateState::Closed,
+            None => GateState::Open,
+        }
+    }
+}
+
+/// Completes "going to ..." and "would ...".
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Protect(machine) => write!(f, "protect the Machine {machine}"),
+            Self::Release(machine) => write!(f, "release the Machine {machine}"),
+            Self::Create { name, object, .. } => {
+                write!(f, "create the {} {name}", object["kind"].as_str().unwrap_or_default())
+            }
+            Self::DiscardTwin(twin) => write!(f, "discard the half-made twin {twin}"),
+            Self::DeleteGate { result, .. } => {
+                let machines = text::list(result.members().into_iter().map(|member| member.node_name));
+                let at = &result.completed_at;
+                write!(f, "open the gate: the handoff to {machines} completed at {at}")
+            }
+            Self::WakeControlPlane => f.write_str("wake the KubeadmControlPlane"),
+            Self::Drain(it) if it.is_worker => write!(f, "drain and delete the legacy worker {}", it.node),
+            Self::Drain(it) => write!(f, "drain and delete the Node {}", it.node),
+            Self::CloseAdmission { machine, .. } => write!(f, "close admission until {machine} is gone"),
+            Self::OpenAdmission { machine } => write!(f, "reopen admission, which was closed for {machine}"),
+            Self::DeleteMachine(machine) => write!(f, "delete the Machine {machine}"),
+            Self::SkipCleanup(machine) => write!(f, "take KubeadmControlPlane's hook off {machine}"),
+            Self::AwaitDeletion(machine) => write!(f, "wait until the Machine {machine} is gone"),
+            Self::MarkAsGivenUp { .. } => f.write_str("mark the gate as given up"),
+            Self::DeleteCluster => f.write_str("delete the Cluster"),
+            Self::ForgetFailure => f.write_str("delete what the machines have noted in the legacy cluster"),
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! Whether a pod survives the loss of its Node: the rule behind every drain.
+//!
+//! It judges what the spec and the volumes demand of a Node. It does not judge free resources, or
+//! affinity between pods, which change with every pod that is scheduled.
+
+mod matching;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::path::Path;
+
+use super::{Node, Pod};
+use crate::text;
+
+/// Every host has its own copy of these, so a pod that writes there takes nothing along.
+const SYSTEM_DIRECTORIES: [&str; 19] = [
+    "/boot",
+    "/dev",
+    "/etc",
+    "/lib",
+    "/lib64",
+    "/opt/cni",
+    "/proc",
+    "/run",
+    "/sys",
+    "/tmp",
+    "/usr",
+    "/var/cache",
+    "/var/lib/cni",
+    "/var/lib/containerd",
+    "/var/lib/docker",
+    "/var/lib/kubelet",
+    "/var/log",
+    "/var/run",
+    "/var/tmp",
+];
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Cause {
+    /// A PersistentVolume's name.
+    LocalVolume(String),
+    /// A directory of the host, which the pod mounts for writing.
+    HostPath(String),
+    NoController,
+    NoNode,
+    NodeName(String),
+    NodeSelector(String),
+    NodeAffinity,
+    Taints(BTreeSet<String>),
+    /// The Nodes that fit.
+    Unavailable(Vec<String>),
+}
+
+impl Pod {
+    /// Why it cannot do without the Nodes that are `leaving`.
+    pub fn stranded_by(&self, leaving: &[&Node], remaining: &[&Node]) -> Option<Cause> {
+        // A terminating pod counts for its successor, if it will have one.
+        if self.belongs_to_node || (self.is_terminating && self.controller.is_none()) {
+            return None;
+        }
+        match &self.node {
+            Some(own) if leaving.iter().any(|node| node.name() == own) => {
+                let no_controller = self.controller.is_none().then_some(Cause::NoController);
+                self.data_on_the_host().or(no_controller).or_else(|| self.unschedulable_on(remaining))
+            }
+            Some(_) => None,
+            // A pod that is restarting has no Node for a moment, and must be able to come back.
+            None => self.fitting(leaving).ok().and_then(|_| self.unschedulable_on(remaining)),
+        }
+    }
+
+    /// Why none of these Nodes can run it now.
+    pub fn unschedulable_on(&self, nodes: &[&Node]) -> Option<Cause> {
+        match self.fitting(nodes) {
+            Err(cause) => Some(cause),
+            Ok(fitting) if fitting.iter().any(|node| matching::is_available(self, node)) => None,
+            Ok(fitting) => Some(Cause::Unavailable(fitting.iter().map(|it| it.name().into()).collect())),
+        }
+    }
+
+    /// The Nodes that meet its demands, Ready and schedulable or not. Else the demand that leaves none.
+    fn fitting<'a>(&self, nodes: &[&'a Node]) -> Result<Vec<&'a Node>, Cause> {
+        let mut left = nodes.to_vec();
+        let mut keep = |fits: &dyn Fn(&Node) -> bool, cause: Cause| {
+            left.retain(|node| fits(node));
+            if left.is_empty() { Err(cause) } else { Ok(()) }
+        };
+        for volume in &self.volumes {
+            if let Some(required) = volume.spec.node_affinity.as_ref().and_then(|it| it.required.as_ref()) {
+                keep(&|node| matching::selects(required, node), Cause::LocalVolume(volume.name().into()))?;
+            }
+        }
+        keep(&|_| true, Cause::NoNode)?;
+        if let Some(name) = &self.pinned_to {
+            keep(&|node| node.name() == name, Cause::NodeName(name.clone()))?;
+        }
+        let labels = || self.node_selector.iter();
+        let shown = text::joined(labels().map(|(key, value)| format!("{key}={value}")), ",");
+        keep(
+            &|node| labels().all(|(key, value)| node.label(key) == Some(value)),
+            Cause::NodeSelector(shown),
+        )?;
+        if let Some(required) = &self.required_affinity {
+            keep(&|node| matching::selects(required, node), Cause::NodeAffinity)?;
+        }
+
+        let taints = left.iter().flat_map(|node| matching::barring_taints(self, node)).collect();
+        left.retain(|node| matching::barring_taints(self, node).next().is_none());
+        if left.is_empty() { Err(Cause::Taints(taints)) } else { Ok(left) }
+    }
+
+    /// Nothing ties such a pod to its Node, so it would start elsewhere with an empty directory.
+    fn data_on_the_host(&self) -> Option<Cause> {
+        let untied =
+            self.volumes.iter().find(|it| it.spec.host_path.is_some() && it.spec.node_affinity.is_none());
+        let with_data = self.written_host_paths.iter().find(|it| {
+            it.path != "/"
+                && !matches!(it.type_.as_deref(), Some("Socket" | "CharDevice"))
+                && !SYSTEM_DIRECTORIES.iter().any(|directory| Path::new(&it.path).starts_with(directory))
+        });
+        let untied = untied.map(|volume| Cause::LocalVolume(volume.name().into()));
+        untied.or(with_data.map(|it| Cause::HostPath(it.path.clone())))
+    }
+}
+
+/// "default/db-0 on legacy-1 (no remaining Node has its volume data)", for each pod.
+pub fn described(stranded: &[(&Pod, Cause)]) -> String {
+    let line = |(pod, cause): &(&Pod, Cause)| {
+        let place = pod.node.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
+        format!("{}{place} ({cause})", pod.path())
+    };
+    text::joined(stranded.iter().map(line), "; ")
+}
+
+pub fn remedies(stranded: &[(&Pod, Cause)]) -> String {
+    text::joined(stranded.iter().map(|(_, cause)| cause.remedy()).collect::<BTreeSet<_>>(), "; ")
+}
+
+impl Cause {
+    /// What the operator can do about any pod with a cause of this kind.
+    fn remedy(&self) -> &'static str {
+        match self {
+            Self::LocalVolume(_) | Self::HostPath(_) => {
+                "copy the data to a volume that a remaining Node can use, and move the pod to that volume"
+            }
+            Self::NoController => "delete a pod that has no controller, or run it from a Deployment",
+            Self::NoNode | Self::Unavailable(_) => "add a Node, or make one Ready and uncordon it",
+            Self::NodeName(_) => "take nodeName out of the pod's template",
+            Self::NodeSelector(_) | Self::NodeAffinity => {
+                "give a remaining Node the labels that the pod selects, or change its template"
+            }
+            Self::Taints(_) => "add a Node without those taints, or a toleration to the pod's template",
+        }
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::LocalVolume(name) => write!(f, "no remaining Node has its volume {name}"),
+            Self::HostPath(path) => write!(f, "it keeps data in the host's {path}"),
+            Self::NoController => f.write_str("no controller would replace it"),
+            Self::NoNode => f.write_str("no Node remains"),
+            Self::NodeName(name) => write!(f, "its controller sets nodeName to {name}"),
+            Self::NodeSelector(labels) => write!(f, "no remaining Node fits its nodeSelector {labels}"),
+            Self::NodeAffinity => f.write_str("no remaining Node fits its required node affinity"),
+            Self::Taints(taints) => {
+                write!(f, "it does not tolerate {} on the remaining Nodes that fit", text::list(taints))
+            }
+            Self::Unavailable(nodes) => {
+                write!(f, "the remaining Nodes that fit are cordoned or not Ready: {}", text::list(nodes))
+            }
+        }
+    }
+}

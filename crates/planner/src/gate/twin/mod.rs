@@ -1,0 +1,10 @@
+//! Twins: the further Machines of a handoff to several. KubeadmControlPlane cannot scale behind the gate,
+//! so `open-gate` makes each from a Machine that is verified, with the same init config and bootstrap data.
+
+pub(super) mod objects;
+pub mod placement;
+pub mod rules;
+
+/// On each of a twin's objects: the handoff, and the place in it, that the twin was made for.
+pub const ATTEMPT_LABEL: &str = "etcd-handoff/attempt";
+pub const PLACE_LABEL: &str = "etcd-handoff/place";

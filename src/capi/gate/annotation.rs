@@ -1,0 +1,245 @@
+//! The annotation by which a Cluster asks `open-gate --wait` to finish, abort or retry.
+//!
+//! Git keeps an annotation for ever, so each value names the attempt or the Machine that it is meant for.
+//! A restart loses nothing: the request to the machines has a name made from the value, so a new run finds it,
+//! and the answer is noted on the KubeadmControlPlane before that request is deleted.
+
+use std::convert::Infallible;
+use std::pin::pin;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use planner::gate::{Cluster, Objects};
+use serde_json::json;
+use tokio::time::sleep;
+
+use super::events::{EventReason, EventRecorder, fingerprint};
+use super::management::Management;
+use super::workload::WorkloadCluster;
+use crate::capi::remote::etcd_status::EtcdStatusReader;
+use crate::capi::remote::request::{self, Reply, SentRequest};
+use crate::capi::remote::state::{self, HandoffState};
+use crate::handoff::model::record::{AttemptId, Phase};
+use crate::handoff::model::request::{FORMAT, Order, Request};
+use crate::text;
+
+pub const ANNOTATION: &str = "etcd-handoff/request";
+/// On the KubeadmControlPlane: the last value that was answered, and the value of a retry that has begun.
+const ANSWERED: &str = "etcd-handoff/answered";
+const RETRYING: &str = "etcd-handoff/retrying";
+
+const POLL_EVERY: Duration = Duration::from_millis(1500);
+const AFTER_A_FAILURE: Duration = Duration::from_secs(15);
+const WIND_UP_TIMEOUT: Duration = Duration::from_secs(20);
+
+#[derive(Debug, PartialEq, Eq)]
+enum Asked<'a> {
+    Finish(AttemptId),
+    Abort(AttemptId),
+    Retry { machine: &'a str },
+}
+
+/// Anything may follow a second colon, so that the same can be asked again.
+fn parse(value: &str) -> Option<Asked<'_>> {
+    let mut parts = value.split(':').map(str::trim);
+    match (parts.next()?, parts.next().filter(|it| !it.is_empty())?) {
+        ("finish", attempt) => attempt.parse().ok().map(AttemptId).map(Asked::Finish),
+        ("abort", attempt) => attempt.parse().ok().map(AttemptId).map(Asked::Abort),
+        ("retry", machine) => Some(Asked::Retry { machine }),
+        _ => None,
+    }
+}
+
+pub fn finish_or_abort(AttemptId(attempt): AttemptId) -> String {
+    format!("{ANNOTATION}=finish:{attempt} or {ANNOTATION}=abort:{attempt}")
+}
+
+fn value_on(cluster: &Cluster) -> Option<&str> {
+    cluster.annotation(ANNOTATION).filter(|value| !value.is_empty())
+}
+
+fn unanswered(objects: &Objects) -> Option<&str> {
+    value_on(&objects.cluster).filter(|value| objects.control_plane.annotation(ANSWERED) != Some(value))
+}
+
+pub struct AnnotationHandler<'a> {
+    pub management: &'a Management,
+    pub events: &'a EventRecorder<'a>,
+}
+
+impl AnnotationHandler<'_> {
+    /// Handles each value until it is answered or replaced: an abort must not wait for a `finish` that hangs.
+    pub async fn serve(&self) -> Infallible {
+        let mut cluster = self.next_change(None).await;
+        loop {
+            let value = value_on(&cluster).map(String::from);
+            let mut changed = pin!(self.next_change(value.as_deref()));
+            cluster =
+                match value.as_deref().filter(|value| !matches!(parse(value), Some(Asked::Retry { .. }))) {
+                    None => changed.await,
+                    Some(value) => tokio::select! {
+                        () = self.handle(value) => changed.await,
+                        cluster = &mut changed => {
+                            self.withdraw(&cluster, value).await;
+                            cluster
+                        }
+                    },
+                };
+        }
+    }
+
+    /// The Cluster, once its annotation is no longer `value`.
+    async fn next_change(&self, value: Option<&str>) -> Cluster {
+        loop {
+            sleep(POLL_EVERY).await;
+            if let Some(cluster) =
+                self.management.cluster().await.ok().flatten().filter(|it| value_on(it) != value)
+            {
+                return cluster;
+            }
+        }
+    }
+
+    /// Tries again after each error, until this run or another has answered.
+    async fn handle(&self, value: &str) {
+        loop {
+            match self.management.observe().await {
+                Ok(Ok(objects)) if objects.control_plane.annotation(ANSWERED) == Some(value) => return,
+                Ok(Ok(objects)) if value_on(&objects.cluster) == Some(value) => {
+                    let Err(error) = self.relay(&objects, value).await else { continue };
+                    let message =
+                        format!("{ANNOTATION}={value} will be tried again: {}", text::causes(error.as_ref()));
+                    tracing::warn!("{message}");
+                    self.events.record(&objects.cluster, EventReason::RequestFailed, &message).await;
+                    sleep(AFTER_A_FAILURE).await;
+                }
+                _ => sleep(POLL_EVERY).await,
+            }
+        }
+    }
+
+    /// A machine that has picked the request up goes on all the same.
+    async fn withdraw(&self, cluster: &Cluster, value: &str) {
+        let name = request::name(&fingerprint(cluster, value));
+        let delete =
+            async { request::delete(&WorkloadCluster::of(self.management, cluster).await?, &name).await };
+        if let Err(error) = delete.await {
+            tracing::warn!(
+                "cannot take {ANNOTATION}={value} back, so a machine may still pick it up: {error:#}"
+            );
+        }
+    }
+
+    /// The control plane may be at full size before the answer to `finish` has been read.
+    pub async fn wind_up(&self) {
+        let rest = async {
+            let objects = self.management.observe().await??;
+            if let Some(value) = unanswered(&objects) {
+                self.relay(&objects, value).await?;
+            }
+            request::delete_all(&WorkloadCluster::of(self.management, &objects.cluster).await?).await
+        };
+        if let Ok(Err(error)) = tokio::time::timeout(WIND_UP_TIMEOUT, rest).await {
+            tracing::debug!("cannot clear the requests away: {error:#}");
+        }
+    }
+
+    /// Sends a `finish` or an `abort` to the machines, unless an earlier run has, and answers with how it ends.
+    async fn relay(&self, objects: &Objects, value: &str) -> Result<()> {
+        let mut reader = EtcdStatusReader::new(self.management);
+        let mut workload = WorkloadCluster::of(self.management, &objects.cluster).await?;
+        let (wishes, dry_run) = Default::default();
+        let order = match parse(value) {
+            // The loop of `--wait` makes a retry itself.
+            Some(Asked::Retry { .. }) => return Ok(()),
+            Some(Asked::Finish(attempt)) => Order::Finish { attempt, timeout_seconds: None, wishes, dry_run },
+            Some(Asked::Abort(attempt)) => Order::Abort { attempt, machine: None, wishes, dry_run },
+            None => {
+                let advice = match state::read(&mut reader, &mut workload, objects).await? {
+                    HandoffState::UnderWay(it, _) => {
+                        format!("it must name the attempt: write {}", finish_or_abort(it))
+                    }
+                    _ => "write finish:ATTEMPT, abort:ATTEMPT or retry:MACHINE; the Events name them".into(),
+                };
+                return self.answer(objects, value, Err(advice)).await;
+            }
+        };
+        let name = request::name(&fingerprint(&objects.cluster, value));
+        let sent = match SentRequest::find(&workload, &name).await? {
+            Some(sent) => sent,
+            None => {
+                let state = state::read(&mut reader, &mut workload, objects).await?;
+                match state.judge(&order) {
+                    Ok(None) => {}
+                    Ok(Some(needless)) => return self.answer(objects, value, Ok(needless.into())).await,
+                    Err(refusal) if matches!(state, HandoffState::Unknown(_)) => bail!(refusal),
+                    Err(refusal) => return self.answer(objects, value, Err(refusal.to_string())).await,
+                }
+                let request = Request { format: FORMAT, order: order.clone(), as_json: true, verbose: false };
+                SentRequest::send(&workload, &name, &request).await?
+            }
+        };
+        let outcome = match sent.follow(&workload, request::PICKUP_TIMEOUT, true).await? {
+            Reply::Answered { node, end } => request::outcome_in_words(&node, &end),
+            Reply::NotPickedUp => bail!(state::not_picked_up(&order, None)),
+            // Another run has read the answer.
+            Reply::Gone => return Ok(()),
+        };
+        if let (Order::Abort { attempt, .. }, Ok(_)) = (order, &outcome)
+            && let Ok(HandoffState::NoHandoff) = state::read(&mut reader, &mut workload, objects).await
+        {
+            self.events.phase(&objects.cluster, attempt, Phase::Aborting).await;
+            self.events.abort(objects, attempt).await;
+        }
+        self.answer(objects, value, outcome).await?;
+        request::delete(&workload, &name).await
+    }
+
+    /// The annotation's value, if it asks for a retry that is to be made now.
+    pub async fn retry_that_is_due(&self, objects: &Objects) -> Result<Option<String>> {
+        let Some(value) = unanswered(objects) else { return Ok(None) };
+        let Some(Asked::Retry { machine }) = parse(value) else { return Ok(None) };
+        // An interrupted retry may have deleted the Machine that is named, and not yet the others.
+        let was_begun = objects.control_plane.annotation(RETRYING) == Some(value);
+        if objects.machines.iter().any(|it| it.name() == machine || (was_begun && it.is_deleting())) {
+            self.management.annotate_control_plane(objects, json!({RETRYING: value})).await?;
+            return Ok(Some(value.into()));
+        }
+        self.answer(objects, value, Ok(format!("nothing to do: there is no Machine {machine}")))
+            .await
+            .map(|()| None)
+    }
+
+    /// From now on this value of the annotation does nothing.
+    pub async fn answer(
+        &self,
+        objects: &Objects,
+        value: &str,
+        outcome: Result<String, String>,
+    ) -> Result<()> {
+        let (reason, words) = match outcome {
+            Ok(words) => (EventReason::RequestDone, words),
+            Err(words) => (EventReason::RequestFailed, format!("{words}\nto ask again, change the value")),
+        };
+        let message = format!("{ANNOTATION}={value}: {words}");
+        tracing::info!("{message}");
+        self.events.record(&objects.cluster, reason, &message).await;
+        self.management.annotate_control_plane(objects, json!({ANSWERED: value, RETRYING: null})).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_counts_only_if_it_says_what_it_is_meant_for() {
+        for value in ["finish:7", "finish:7:again", " finish: 7\n"] {
+            assert_eq!(parse(value), Some(Asked::Finish(AttemptId(7))), "{value}");
+        }
+        assert_eq!(parse("retry:prod-x:2"), Some(Asked::Retry { machine: "prod-x" }));
+        for value in ["finish", "abort:", "abort:now", "retry", "retry:", "Finish:7", "give-up:7"] {
+            assert_eq!(parse(value), None, "{value}");
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! Drains and deletes one legacy Node, in the steps that `planner::gate::plan::eviction` gives.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use http::StatusCode;
+use planner::gate::plan::eviction::{self, DrainObservation, DrainStep, OWNERS_ANNOTATION};
+use planner::gate::{Cluster, Drain, Node, Pod};
+use serde_json::json;
+
+use super::events::EventReason;
+use super::retrying::{RetryingClient, with_retries};
+use super::run::Run;
+use super::workload::WorkloadCluster;
+use super::workload_objects::{self, KnownVolumes, node_address};
+use crate::kube::{ApiError, Resource};
+use crate::progress::Wait;
+use crate::{crash_point, text};
+
+const EVICT_EVERY: Duration = Duration::from_secs(2);
+/// A wait that ends sooner is not worth an Event.
+const EVENT_AFTER: Duration = Duration::from_secs(3);
+
+impl Run<'_> {
+    /// Gives `false` if the drain is called off.
+    pub async fn drain(&self, cluster: &Cluster, drain: &Drain) -> Result<bool> {
+        let (workload, name) = (WorkloadCluster::of(self.management, cluster).await?, &drain.node.name);
+        let mut wait = Wait::up_to(self.options.timeout).polling_at_least_every(EVICT_EVERY);
+        let (mut seen, mut volumes) = (DrainObservation::default(), KnownVolumes::new());
+        let (mut awaited, mut since) = (String::new(), Instant::now());
+        loop {
+            // A drain can outlast a certificate.
+            let api = workload.at_own_endpoint()?;
+            seen.nodes = workload_objects::nodes(self.management, &workload).await?;
+            seen.pods = workload_objects::pods(&api, std::slice::from_ref(name), &mut volumes).await?;
+            if let Some(attachments) = &mut seen.attachments {
+                *attachments =
+                    api.list(&Resource::new("storage.k8s.io/v1", "volumeattachments"), &[]).await?;
+            }
+            let advice = seen.nodes.with_uid(&drain.node.uid).map(if_it_is_dead).unwrap_or_default();
+            let obstacle = match eviction::next(drain, &seen) {
+                DrainStep::CallOff => return Ok(false),
+                DrainStep::Cordon(cordoned) => {
+                    let annotations = json!({OWNERS_ANNOTATION: text::joined(&cordoned.owners, ",")});
+                    let metadata = json!({"uid": drain.node.uid, "annotations": annotations});
+                    api.patch(
+                        &node_address(name),
+                        &json!({"metadata": metadata, "spec": {"unschedulable": true}}),
+                    )
+                    .await?;
+                    crash_point::after("cordon-node");
+                    seen.cordoned = Some(cordoned);
+                    continue;
+                }
+                DrainStep::Evict(pods) => {
+                    let mut states = Vec::new();
+                    for pod in pods {
+                        states.push(format!(
+                            "{} ({})",
+                            pod.path(),
+                            with_retries(async || evict(&api, pod).await).await?
+                        ));
+                    }
+                    format!("pods to leave {name}: {}{advice}", text::list(states))
+                }
+                DrainStep::AwaitScheduling(pods) => format!(
+                    "a Node with room for {}; add workers if there is none, or --skip-check stranded-pod",
+                    text::list(pods.into_iter().map(Pod::path))
+                ),
+                DrainStep::LookAtAttachments => {
+                    // From now on each pass reads them.
+                    seen.attachments = Some(Vec::new());
+                    continue;
+                }
+                DrainStep::AwaitDetachment(attached) => {
+                    format!("volumes to detach from {name}: {}{advice}", text::list(attached))
+                }
+                DrainStep::DeleteNode => {
+                    api.delete(&node_address(name), &drain.node.uid).await?;
+                    crash_point::after("delete-node");
+                    tracing::info!(
+                        "deleted the Node {name}; disable its kubelet, or a restart registers it again"
+                    );
+                    return Ok(true);
+                }
+            };
+            if obstacle != awaited {
+                (awaited, since) = (obstacle, Instant::now());
+            } else if since.elapsed() >= EVENT_AFTER {
+                self.events
+                    .record(cluster, EventReason::Waiting, &format!("The drain waits for {awaited}"))
+                    .await;
+            }
+            wait.pause(&awaited).await?;
+        }
+    }
+}
+
+/// A Node that is only cut off still runs its pods. Cluster API does not wait for such a Node, but then it
+/// destroys the machine, which here only the operator can do.
+fn if_it_is_dead(node: &Node) -> String {
+    let name = node.name();
+    let advice = format!(
+        "; {name} is not Ready, so bring its kubelet back, or power the machine off and then run \
+         `kubectl taint node {name} node.kubernetes.io/out-of-service=nodeshutdown:NoExecute` in that cluster"
+    );
+    if node.is_ready() { String::new() } else { advice }
+}
+
+/// Asks once, and gives the pod's state in words.
+async fn evict(api: &RetryingClient, pod: &Pod) -> Result<&'static str> {
+    if pod.is_terminating {
+        return Ok("terminating");
+    }
+    let eviction = json!({
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"name": pod.name, "namespace": pod.namespace},
+        "deleteOptions": {"preconditions": {"uid": pod.uid}},
+    });
+    let address = Resource::new("v1", "pods").within(&pod.namespace).named(&pod.name).named("eviction");
+    let Err(error) = api.0.create(&address, &eviction).await else { return Ok("evicted") };
+    match ApiError::status_of(&error) {
+        Some(StatusCode::TOO_MANY_REQUESTS) => Ok("its disruption budget forbids eviction"),
+        Some(StatusCode::NOT_FOUND | StatusCode::CONFLICT) => Ok("gone"),
+        _ => Err(error),
+    }
+}

@@ -1,0 +1,99 @@
+//! The cluster's etcd, as reached from the management cluster.
+
+use anyhow::{Result, ensure};
+use planner::gate::{ClosedFor, InEtcd, Keys, Objects, RecordSummary};
+
+use super::management::Management;
+use super::retrying::with_retries;
+use crate::capi::SecretPurpose;
+use crate::capi::template::hooks;
+use crate::etcd::{Cluster, Connection, Credentials, Endpoint, Member};
+use crate::handoff::cluster::{admission, store};
+use crate::handoff::model::annex::ClosedAdmission;
+use crate::handoff::model::record::{FORMAT, RecordVersion};
+use crate::refusal::Refused;
+use crate::text;
+
+pub struct Etcd<'a> {
+    pub management: &'a Management,
+    pub endpoints: Vec<Endpoint>,
+}
+
+impl<'a> Etcd<'a> {
+    /// At the `given` endpoints, else at those in the prekubeadm hook.
+    pub fn legacy(management: &'a Management, given: &[Endpoint], objects: &Objects) -> Self {
+        let in_hook = || hooks::endpoints(&objects.control_plane.spec.kubeadm_config_spec);
+        Self { management, endpoints: if given.is_empty() { in_hook() } else { given.to_vec() } }
+    }
+
+    /// Fails only if etcd holds what this release must not interpret.
+    pub async fn observe(&self) -> Result<InEtcd> {
+        let (members, keys) = match self.connect().await {
+            Ok((voter, members)) => (members, with_retries(async || self.keys(&voter).await).await),
+            Err(error) => (Vec::new(), Err(error)),
+        };
+        let first_line =
+            |error: anyhow::Error| text::causes(error.as_ref()).lines().next().unwrap_or_default().into();
+        match keys {
+            Err(error) if error.is::<Refused>() => Err(error),
+            keys => Ok(InEtcd { members, keys: keys.map_err(first_line) }),
+        }
+    }
+
+    async fn keys(&self, voter: &Connection) -> Result<Keys> {
+        // An abort closes admission too, but leaves no deletion to complete. The next `--retry` takes that key over.
+        let closed_admission = match admission::read(voter).await?.filter(|it| it.aborted_attempt.is_none()) {
+            // The Machine is read after the key, since it may be newer than any earlier list.
+            Some(it) => Some(ClosedFor {
+                is_gone: self.management.machine(&it.machine).await?.is_none(),
+                machine: it.machine,
+            }),
+            None => None,
+        };
+        let (stored, annex) = store::read_with_annex(voter).await?;
+        let record = stored.record.map(|(record, version)| RecordSummary {
+            version,
+            phase: record.phase,
+            started_at: record.started_at.parse().ok(),
+            first_machine: record.new_node,
+            holders: annex
+                .group
+                .map(|group| group.places.into_iter().map(|it| (it.node.name, it.node.address)).collect()),
+        });
+        Ok(Keys { record, closed_admission })
+    }
+
+    /// `false` if the record is no longer at `seen`.
+    pub async fn close_admission(&self, machine: &str, seen: Option<RecordVersion>) -> Result<bool> {
+        let closed = ClosedAdmission { format: FORMAT, machine: machine.into(), aborted_attempt: None };
+        with_retries(async || admission::close(&self.connect().await?.0, seen, &closed).await).await
+    }
+
+    pub async fn open_admission(&self, machine: &str) -> Result<()> {
+        with_retries(async || admission::open(&self.connect().await?.0, machine).await).await
+    }
+
+    pub async fn open_admission_whoever_closed_it(&self) -> Result<()> {
+        match with_retries(async || admission::read(&self.connect().await?.0).await).await? {
+            Some(closed) => self.open_admission(&closed.machine).await,
+            None => Ok(()),
+        }
+    }
+
+    /// A voter, and the members that it lists.
+    async fn connect(&self) -> Result<(Connection, Vec<Member>)> {
+        let mut cluster = self.cluster().await?;
+        let view = cluster.view().await?;
+        Ok((cluster.member(view.source)?, view.members.into_iter().map(|it| it.member).collect()))
+    }
+
+    pub async fn cluster(&self) -> Result<Cluster> {
+        ensure!(
+            !self.endpoints.is_empty(),
+            "the KubeadmControlPlane has no prekubeadm hook that names etcd's endpoints"
+        );
+        let authority = self.management.authority(SecretPurpose::Etcd).await?;
+        let roots = authority.bundle().to_vec();
+        Ok(Cluster::new(self.endpoints.clone(), Credentials::temporary(authority, roots, None)?))
+    }
+}

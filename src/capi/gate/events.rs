@@ -1,0 +1,181 @@
+//! Kubernetes Events on the Cluster. Each has a name made from its message, so a restarted run repeats none.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use planner::gate::{Cluster, End, Objects, Part, Plan, Reason, Step};
+use ring::digest::{SHA256, digest};
+use serde_json::{Value, json};
+
+use self::EventReason::*;
+use super::annotation::{ANNOTATION, finish_or_abort};
+use super::management::Management;
+use super::retrying::is_forbidden;
+use crate::clock::timestamp;
+use crate::handoff::model::record::{AttemptId, Phase};
+use crate::kube::Resource;
+use crate::report::Report;
+use crate::text;
+
+/// Events expire, and a hold or a refusal can outlast its Event.
+const RECORD_AGAIN_AFTER: Duration = Duration::from_secs(300);
+const MOST_CHARACTERS: usize = 2000;
+
+#[derive(Debug, Clone, Copy, strum::Display, strum::VariantNames)]
+pub enum EventReason {
+    HandoffJoining,
+    HandoffVerified,
+    HandoffRetiring,
+    HandoffRemoving,
+    HandoffComplete,
+    HandoffAborting,
+    HandoffAborted,
+    TwinCreated,
+    MachineDeleted,
+    GateOpened,
+    NodeDeleted,
+    FullSize,
+    Waiting,
+    Refused,
+    NeedsAttention,
+    RequestDone,
+    RequestFailed,
+}
+
+pub struct EventRecorder<'a> {
+    management: &'a Management,
+    report: &'a Report,
+    /// When the Event of each name was last written.
+    recorded: RefCell<BTreeMap<String, Instant>>,
+    is_forbidden: Cell<bool>,
+}
+
+/// Short, and the same in every run for this Cluster.
+pub fn fingerprint(cluster: &Cluster, text: &str) -> String {
+    hex::encode(&digest(&SHA256, format!("{} {text}", cluster.uid()).as_bytes()).as_ref()[..8])
+}
+
+impl<'a> EventRecorder<'a> {
+    pub fn new(management: &'a Management, report: &'a Report) -> Self {
+        Self { management, report, recorded: RefCell::default(), is_forbidden: Cell::new(false) }
+    }
+
+    pub async fn phase(&self, cluster: &Cluster, attempt: AttemptId, phase: Phase) {
+        let verified = format!(
+            "the first machine's data is proven equal; to end a hold, annotate the Cluster with {}",
+            finish_or_abort(attempt)
+        );
+        let (reason, meaning) = match phase {
+            Phase::Joining => (HandoffJoining, "the first machine is joining etcd"),
+            Phase::Verified => (HandoffVerified, verified.as_str()),
+            Phase::Retiring => (HandoffRetiring, "the legacy API servers are stopping"),
+            Phase::Removing => {
+                (HandoffRemoving, "the legacy members are being removed; there is no way back")
+            }
+            Phase::Complete => (HandoffComplete, "etcd runs on the new machines alone"),
+            Phase::Aborting => (HandoffAborting, "the new machines are leaving etcd"),
+        };
+        self.record(cluster, reason, &format!("Attempt {} is in the phase {phase}: {meaning}", attempt.0))
+            .await
+    }
+
+    pub async fn abort(&self, objects: &Objects, attempt: AttemptId) {
+        let mut message = format!("Attempt {} was aborted", attempt.0);
+        if let Some(machine) = objects.machines.first() {
+            message +=
+                &format!("; to try again, annotate the Cluster with {ANNOTATION}=retry:{}", machine.name());
+        }
+        self.record(&objects.cluster, HandoffAborted, &message).await
+    }
+
+    pub async fn step(&self, cluster: &Cluster, step: &Step) {
+        let (reason, message) = match step {
+            Step::Create { part: Part::Machine, name, .. } => {
+                (TwinCreated, format!("Created the Machine {name} as a twin"))
+            }
+            Step::DeleteMachine(it) => {
+                (MachineDeleted, format!("Deleted the Machine {it}, which etcd does not need"))
+            }
+            Step::DeleteGate { result, .. } => {
+                // The last phases pass faster than they are polled.
+                if let Some(history) = &result.history {
+                    for stay in &history.phases {
+                        self.phase(cluster, history.attempt, stay.phase).await;
+                    }
+                }
+                (GateOpened, "Opened the gate, so KubeadmControlPlane takes over".into())
+            }
+            Step::Drain(it) => (NodeDeleted, format!("Drained and deleted the legacy Node {}", it.node)),
+            _ => return,
+        };
+        self.record(cluster, reason, &message).await
+    }
+
+    /// Where a plan has left a run that waits. What both its refusal and a warning say is recorded once.
+    pub async fn end_of(&self, cluster: &Cluster, plan: &Plan) {
+        let mut warnings: Vec<_> = plan.warnings.iter().collect();
+        match (plan.trouble(), &plan.end) {
+            (Some(refusal), _) => {
+                warnings.retain(|warning| !warning.contains(&refusal.observed));
+                self.record(cluster, Refused, &refusal.to_string()).await
+            }
+            (_, End::Await(refusal)) if warnings.iter().any(|it| it.contains(&refusal.observed)) => {}
+            // The cause may differ for each connection, and would make a new Event each time.
+            (_, End::Await(refusal)) if refusal.is(Reason::EndpointUnreachable) => {
+                self.record(cluster, Waiting, "the Cluster's endpoint does not answer open-gate").await
+            }
+            (_, End::Await(refusal)) => self.record(cluster, Waiting, &refusal.observed).await,
+            (_, End::FullSize) => self.record(cluster, FullSize, "The control plane is at full size").await,
+            _ => {}
+        }
+        for warning in warnings {
+            self.record(cluster, NeedsAttention, warning).await;
+        }
+    }
+
+    /// No step depends on an Event, so this never fails.
+    pub async fn record(&self, cluster: &Cluster, reason: EventReason, message: &str) {
+        let name = format!("{}.{}", cluster.name(), fingerprint(cluster, &format!("{reason} {message}")));
+        let is_recent = self.recorded.borrow().get(&name).is_some_and(|at| at.elapsed() < RECORD_AGAIN_AFTER);
+        if is_recent || self.is_forbidden.get() {
+            return;
+        }
+        let events = Resource::new("v1", "events").within(cluster.namespace());
+        match self
+            .management
+            .client
+            .create_unless_present(&events, &event(&name, cluster, reason, message))
+            .await
+        {
+            Ok(()) => _ = self.recorded.borrow_mut().insert(name, Instant::now()),
+            Err(error) if is_forbidden(&error) => {
+                self.is_forbidden.set(true);
+                self.report.warn(format!("the Cluster gets no Events: {error:#}"));
+            }
+            Err(error) => tracing::debug!("cannot write an Event: {error:#}"),
+        }
+    }
+}
+
+fn event(name: &str, cluster: &Cluster, reason: EventReason, message: &str) -> Value {
+    let now = timestamp();
+    let one_line = text::joined(message.lines().map(str::trim), "; ");
+    json!({
+        "metadata": {"name": name},
+        "involvedObject": {
+            "apiVersion": cluster.api_version,
+            "kind": "Cluster",
+            "namespace": cluster.namespace(),
+            "name": cluster.name(),
+            "uid": cluster.uid(),
+        },
+        "type": if matches!(reason, Refused | NeedsAttention | RequestFailed | HandoffAborted) { "Warning" } else { "Normal" },
+        "reason": reason.to_string(),
+        "message": one_line.chars().take(MOST_CHARACTERS).collect::<String>(),
+        "source": {"component": "etcd-handoff"},
+        "firstTimestamp": now,
+        "lastTimestamp": now,
+        "count": 1,
+    })
+}

@@ -1,0 +1,116 @@
+//! Reads Nodes, and pods with their volumes and with what their controllers would create next.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::Result;
+use k8s_openapi::api::core::v1::{PersistentVolumeClaimSpec, PodSpec};
+use planner::gate::cluster_api::CONTROL_PLANE_LABEL;
+use planner::gate::{Node, Nodes, Object, PersistentVolume, Pod};
+use serde::Deserialize;
+
+use super::management::Management;
+use super::retrying::{RetryingClient, with_retries};
+use super::workload::WorkloadCluster;
+use crate::kube::{self, Client, Resource};
+
+const NODES_TIMEOUT: Duration = Duration::from_secs(30);
+const PODS_TIMEOUT: Duration = Duration::from_secs(60);
+/// The API server may scan every pod for each list, so for more Nodes one list of all pods is cheaper.
+const MOST_LISTS: usize = 6;
+const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
+
+/// The volumes that are bound to a pod's claims, by the pod's UID and the claim's name. While a pod exists its
+/// claims cannot be deleted, so they stay bound to the same volumes.
+pub type KnownVolumes = BTreeMap<(String, String), PersistentVolume>;
+
+/// The spec of a ReplicaSet, a StatefulSet, a Job or a ReplicationController.
+#[derive(Default, Deserialize)]
+struct ControllerSpec {
+    template: Object<PodSpec>,
+}
+
+pub fn node_address(name: &str) -> Resource {
+    Resource::new("v1", "nodes").named(name)
+}
+
+pub async fn nodes(management: &Management, workload: &WorkloadCluster) -> Result<Nodes> {
+    // These two fields are most of a Node, and there may be thousands.
+    let slim = |node| {
+        let mut node: Node = kube::read(&node)?;
+        (node.metadata.managed_fields, node.status.images) = (None, None);
+        Ok(node)
+    };
+    let list = async |api: Client| {
+        api.with_timeout(NODES_TIMEOUT).list_only(&Resource::new("v1", "nodes"), &[], slim).await
+    };
+    let all = workload.ask(list).await?.into_iter().collect::<Result<_>>()?;
+    Ok(Nodes { all, worker_machines: management.machines_with(&format!("!{CONTROL_PLANE_LABEL}")).await? })
+}
+
+/// The unfinished pods that are on these Nodes, or on none.
+pub async fn pods(api: &RetryingClient, nodes: &[String], known: &mut KnownVolumes) -> Result<Vec<Pod>> {
+    let nodes: Vec<_> = nodes.iter().map(String::as_str).chain([""]).collect();
+    let selectors = match nodes.len() <= MOST_LISTS {
+        true => nodes.iter().map(|node| format!("{UNFINISHED},spec.nodeName={node}")).collect(),
+        false => vec![UNFINISHED.to_owned()],
+    };
+    let keep = |pod| {
+        let pod: Object<PodSpec> = kube::read(&pod)?;
+        anyhow::Ok(nodes.contains(&pod.spec.node_name.as_deref().unwrap_or_default()).then(|| slim(&pod)))
+    };
+    let (client, all, mut pods) =
+        (api.0.clone().with_timeout(PODS_TIMEOUT), Resource::new("v1", "pods"), Vec::new());
+    for selector in &selectors {
+        for found in
+            with_retries(async || client.list_only(&all, &[("fieldSelector", selector)], keep).await).await?
+        {
+            let Some((mut pod, template)) = found? else { continue };
+            if let Some(controller) = template {
+                let controller: Option<Object<ControllerSpec>> = api.get(&controller).await?;
+                pod.pinned_to =
+                    controller.and_then(|it| it.spec.template.spec.node_name).filter(|it| !it.is_empty());
+            }
+            for claim in &pod.claims {
+                let key = (pod.uid.clone(), claim.clone());
+                if !known.contains_key(&key) {
+                    known.extend(bound_volume(api, &pod.namespace, claim).await?.map(|it| (key.clone(), it)));
+                }
+                pod.volumes.extend(known.get(&key).cloned());
+            }
+            pods.push(pod);
+        }
+    }
+    Ok(pods)
+}
+
+/// Also gives the address of the pod's controller, if only its template can tell whether a successor gets a `nodeName`.
+fn slim(object: &Object<PodSpec>) -> (Pod, Option<Resource>) {
+    let pod = Pod::of(object);
+    let Some(owner) = object.controller().filter(|_| !pod.belongs_to_node) else { return (pod, None) };
+    // The scheduler's binding leaves no managed field, so whoever manages `nodeName` has set it at creation.
+    let managers = object.metadata.managed_fields.as_deref().unwrap_or_default();
+    let was_named = managers
+        .iter()
+        .filter_map(|it| it.fields_v1.as_ref())
+        .any(|it| it.0["f:spec"]["f:nodeName"].is_object());
+    let has_template = matches!(
+        (owner.api_version.as_str(), owner.kind.as_str()),
+        ("apps/v1", "ReplicaSet" | "StatefulSet") | ("batch/v1", "Job") | ("v1", "ReplicationController")
+    );
+    let collection = Resource::new(&owner.api_version, &format!("{}s", owner.kind.to_lowercase()));
+    let template = (has_template && (was_named || managers.is_empty()))
+        .then(|| collection.within(&pod.namespace).named(&owner.name));
+    (Pod { pinned_to: pod.node.clone().filter(|_| was_named), ..pod }, template)
+}
+
+async fn bound_volume(
+    api: &RetryingClient,
+    namespace: &str,
+    claim: &str,
+) -> Result<Option<PersistentVolume>> {
+    let claims = Resource::new("v1", "persistentvolumeclaims").within(namespace);
+    let claim: Option<Object<PersistentVolumeClaimSpec>> = api.get(&claims.named(claim)).await?;
+    let Some(name) = claim.and_then(|it| it.spec.volume_name) else { return Ok(None) };
+    api.get(&Resource::new("v1", "persistentvolumes").named(&name)).await
+}

@@ -1,0 +1,230 @@
+//! What `status` sees of etcd: read from here if every member answers, else by a machine that is asked.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use planner::gate::Objects;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::request::{self, Ending, Reply, SentRequest};
+use crate::capi::SecretPurpose;
+use crate::capi::gate::etcd::Etcd;
+use crate::capi::gate::management::Management;
+use crate::capi::gate::workload::WorkloadCluster;
+use crate::etcd::{Cluster, Endpoint, MemberId, View};
+use crate::handoff::cluster::api::ApiAccess;
+use crate::handoff::cluster::topology::Tolerance;
+use crate::handoff::commands::status::{self, Surroundings};
+use crate::handoff::model::group::{Aim, Setback};
+use crate::handoff::model::history::History;
+use crate::handoff::model::record::{AttemptId, NewNode, Phase};
+use crate::handoff::model::request::{FORMAT, Order, Request};
+use crate::kubeadm::cluster_config::extra_arg;
+use crate::kubeadm::this_node::normal_prefix;
+use crate::report::Report;
+
+/// A firewall may drop every attempt.
+const ETCD_TIMEOUT: Duration = Duration::from_secs(6);
+const PICKUP_TIMEOUT: Duration = Duration::from_secs(6);
+/// The fields that every command's JSON has.
+const ENVELOPE: [&str; 10] =
+    ["format", "command", "outcome", "seconds", "error", "refusals", "warnings", "advice", "steps", "waits"];
+
+/// The JSON of `status`, as far as `status --cluster` puts it into words. A machine answers in that form.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct EtcdStatus {
+    pub attempt: Option<AttemptId>,
+    pub phase: Option<Phase>,
+    pub started_at: Option<String>,
+    pub goal: Option<Aim>,
+    pub setback: Option<Setback>,
+    pub new_node: Option<NewNode>,
+    pub places: Vec<PlaceEntry>,
+    pub members: Vec<MemberEntry>,
+    pub alarms: Vec<AlarmEntry>,
+    pub topology: Option<TopologyEntry>,
+    pub endpoints: Vec<EndpointEntry>,
+    pub retirers: Vec<String>,
+    pub vanished_retirers: Vec<String>,
+    pub stopped_retirers: Vec<String>,
+    pub obstacle: Option<String>,
+    pub legacy_endpoint: Option<String>,
+    pub history: Option<History>,
+    pub warnings: Vec<String>,
+    /// The machine that was asked, if one was.
+    #[serde(skip)]
+    pub node: Option<String>,
+    /// All of that JSON, without the envelope.
+    #[serde(skip)]
+    pub fields: Map<String, Value>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PlaceEntry {
+    pub place: usize,
+    /// `None` if it is not taken.
+    pub name: Option<String>,
+    pub address: Option<IpAddr>,
+    pub state: PlaceState,
+    pub cause: Option<String>,
+    pub is_silent: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum PlaceState {
+    #[default]
+    Closed,
+    Open,
+    Joining,
+    Verified,
+    Leaving,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct MemberEntry {
+    pub id: MemberId,
+    pub name: String,
+    pub role: String,
+    pub peer_urls: Vec<String>,
+    pub healthy: bool,
+    pub error: Option<String>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+pub struct AlarmEntry {
+    pub member: MemberId,
+    pub alarm: String,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+pub struct TopologyEntry {
+    pub now: Tolerance,
+}
+
+#[derive(Debug, Clone, Deserialize, serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct EndpointEntry {
+    pub address: String,
+    pub side: Side,
+    pub leads_to: Vec<String>,
+    pub error: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, serde::Serialize, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+pub enum Side {
+    #[strum(serialize = "legacy and new")]
+    Both,
+    #[strum(serialize = "legacy")]
+    Legacy,
+    #[strum(serialize = "new")]
+    New,
+}
+
+impl EtcdStatus {
+    pub fn of(mut fields: Map<String, Value>, node: Option<String>) -> Result<Self> {
+        let status = Self::deserialize(&fields).context("cannot read what `status` has printed")?;
+        fields.retain(|field, _| !ENVELOPE.contains(&field.as_str()));
+        Ok(Self { fields, node, ..status })
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Depth {
+    /// Without the topology and the endpoints.
+    Brief,
+    Full,
+}
+
+pub struct EtcdStatusReader<'a> {
+    management: &'a Management,
+    /// The last time, only a machine could see every member.
+    asks_first: bool,
+}
+
+impl<'a> EtcdStatusReader<'a> {
+    pub fn new(management: &'a Management) -> Self {
+        Self { management, asks_first: false }
+    }
+
+    /// Without `workload` no machine is asked, as after a handoff, when none takes requests any more.
+    pub async fn read(
+        &mut self,
+        objects: &Objects,
+        workload: Option<&WorkloadCluster>,
+        depth: Depth,
+    ) -> Result<EtcdStatus> {
+        let ask = async || ask_a_machine(workload.context("no machine takes requests now")?, depth).await;
+        let asked = if self.asks_first { Some(ask().await) } else { None };
+        if let Some(Ok(status)) = asked {
+            return Ok(status);
+        }
+        let view = view(self.management, objects).await;
+        let asked = match (&view, asked) {
+            (Ok((view, _)), _) if view.statuses().count() == view.members.len() => None,
+            (_, None) => Some(ask().await),
+            (_, failed) => failed,
+        };
+        self.asks_first = matches!(asked, Some(Ok(_)));
+        match (asked, view) {
+            (Some(Ok(status)), _) => Ok(status),
+            (Some(Err(error)), Err(_)) => bail!("etcd does not answer from here, and {error:#}"),
+            (_, view) => self.read_from_here(view?, objects, depth).await,
+        }
+    }
+
+    async fn read_from_here(
+        &self,
+        (view, cluster): (View, Cluster),
+        objects: &Objects,
+        depth: Depth,
+    ) -> Result<EtcdStatus> {
+        let api =
+            self.management.authority(SecretPurpose::Ca).await.ok().map(|ca| ApiAccess::ClusterCa(ca.into()));
+        let api_server = &objects.control_plane.spec.kubeadm_config_spec["clusterConfiguration"]["apiServer"];
+        let etcd_prefix = normal_prefix(extra_arg(api_server, "etcd-prefix"));
+        let report = Report::gathering();
+        status::survey(
+            view,
+            &cluster,
+            (depth == Depth::Full).then_some(Surroundings { api, etcd_prefix }),
+            &report,
+        )
+        .await?;
+        EtcdStatus::of(report.into_fields(), None)
+    }
+}
+
+/// Through the legacy members while the gate is closed, and through the Machines.
+pub async fn view(management: &Management, objects: &Objects) -> Result<(View, Cluster)> {
+    let mut etcd = Etcd::legacy(management, &[], objects);
+    etcd.endpoints.retain(|_| objects.gate().is_some());
+    let addresses = objects.machines.iter().flat_map(|machine| machine.addresses());
+    etcd.endpoints.extend(addresses.filter_map(|address| Some(Endpoint::at(address.parse().ok()?, 2379))));
+    let mut cluster = etcd.cluster().await?;
+    Ok((tokio::time::timeout(ETCD_TIMEOUT, cluster.view()).await??, cluster))
+}
+
+pub async fn ask_a_machine(workload: &WorkloadCluster, depth: Depth) -> Result<EtcdStatus> {
+    let order = Order::Status { brief: depth == Depth::Brief };
+    let request = Request { format: FORMAT, order, as_json: true, verbose: false };
+    let sent = SentRequest::send(workload, &request::random_name()?, &request)
+        .await
+        .context("no machine can be asked")?;
+    let Reply::Answered { node, end } = sent.follow(workload, PICKUP_TIMEOUT, false).await? else {
+        bail!("no machine has picked up a request for its status")
+    };
+    sent.delete(workload).await?;
+    if end.status != 0 {
+        let Ending { error, .. } = serde_json::from_str(&end.output).unwrap_or_default();
+        bail!("`status` fails on {node}: {}", error.as_deref().unwrap_or("it was refused"));
+    }
+    EtcdStatus::of(serde_json::from_str(&end.output).unwrap_or_default(), Some(node))
+}

@@ -1,0 +1,159 @@
+//! What the operator should do or wait for, in commands that work from the management cluster.
+
+use planner::gate::{End, Node, stranded};
+
+use super::etcd_status::PlaceState;
+use super::move_status::{MachineState, MoveStatus};
+use super::state::HandoffState;
+use crate::capi::template::hooks;
+use crate::handoff::model::group::Aim;
+use crate::handoff::model::record::Phase;
+use crate::text;
+
+const OR_BACK: &str = "or `etcd-handoff abort --cluster NAME`";
+const KEEP_WAITING: &str = "keep `open-gate --wait` running";
+
+impl MoveStatus {
+    /// Its commands have the Cluster's name in them, so that they can be pasted.
+    pub fn next_step(&self, with_namespace: bool) -> String {
+        let flag = if with_namespace { format!(" -n {}", self.namespace()) } else { String::new() };
+        let cluster = format!("{}{flag}", self.name());
+        let advice = self.advise().replace("`open-gate ", &format!("`etcd-handoff open-gate {cluster} "));
+        advice.replace("--cluster NAME", &format!("--cluster {cluster}"))
+    }
+
+    fn advise(&self) -> String {
+        let Self { plan, etcd, .. } = self;
+        let has_failed = self.machines().iter().any(|machine| machine.state == MachineState::Failed);
+        if let Some(alarm) = etcd.alarms.first() {
+            let alarm = &alarm.alarm;
+            return format!(
+                "etcd takes no writes until the alarm {alarm} is disarmed; see docs/troubleshooting.md"
+            );
+        }
+        if let Some(refusal) = plan.trouble().or(plan.refusal().filter(|_| has_failed)) {
+            return format!("{}\n  fix: {}", refusal.observed, refusal.fix);
+        }
+        match (self.state(), &plan.end) {
+            (_, End::FullSize) => self.afterwards(),
+            (_, End::Growing(_)) if self.seen.objects.gate().is_some() => {
+                "`open-gate --wait` lets Cluster API in, if it is not running".into()
+            }
+            (_, End::Growing(shortfall)) => format!("{KEEP_WAITING}; {shortfall}"),
+            (HandoffState::UnderWay(_, phase), _) => self.under_way(phase),
+            (HandoffState::NoHandoff, _) => self.before(),
+            (HandoffState::Unknown(_), _) => {
+                "run `etcd-handoff retire --on-handoff` on each legacy control plane, which also answers this command; \
+                 else `etcd-handoff status` there shows more"
+                    .into()
+            }
+            (HandoffState::Complete, _) => plan.refusal().map_or(KEEP_WAITING.into(), |it| it.fix.clone()),
+        }
+    }
+
+    fn before(&self) -> String {
+        const AFTER_AN_ABORT: &str =
+            "`open-gate --retry` starts over, and `open-gate --give-up` ends the move";
+        match (self.seen.objects.machines.as_slice(), &self.etcd.obstacle) {
+            ([], None) => self.arm().unwrap_or(format!("{KEEP_WAITING}, and wait for the first Machine")),
+            ([only], None) => self.arm().unwrap_or(format!(
+                "wait for {} to begin the handoff; after an abort, {AFTER_AN_ABORT}",
+                only.name()
+            )),
+            _ => format!("the handoff was aborted; {AFTER_AN_ABORT}"),
+        }
+    }
+
+    fn arm(&self) -> Option<String> {
+        let mut unarmed = self.legacy_control_planes();
+        unarmed.retain(|node| node.armed == Some(false));
+        let names = text::list(unarmed.iter().map(|node| &node.name));
+        (!unarmed.is_empty()).then(|| format!("run `etcd-handoff retire --on-handoff` on {names}"))
+    }
+
+    fn under_way(&self, phase: Phase) -> String {
+        let (etcd, places) = (&self.etcd, self.places());
+        let taken = || places.iter().filter_map(|it| Some((it.name.as_ref()?, it.state, it.is_silent)));
+        let silent = taken().find(|(_, state, is_silent)| *state == PlaceState::Verified && *is_silent);
+        let in_transit =
+            taken().find(|(_, state, _)| matches!(state, PlaceState::Joining | PlaceState::Leaving));
+        let holds = etcd.goal.map_or_else(
+            || hooks::holds(&self.seen.objects.control_plane.spec.kubeadm_config_spec),
+            |aim| aim == Aim::Hold,
+        );
+        match (phase, silent, in_transit, &etcd.setback) {
+            _ if let Some(obstacle) = &etcd.obstacle => obstacle.clone(),
+            (Phase::Aborting, ..) => {
+                "wait for the abort to end; if it has stopped, `etcd-handoff abort --cluster NAME`".into()
+            }
+            (Phase::Removing | Phase::Complete, ..) => {
+                "wait for the legacy members to go; if that has stopped, `etcd-handoff finish --cluster NAME`"
+                    .into()
+            }
+            (_, Some((name, ..)), ..) => {
+                format!(
+                    "bring {name} back, or take it out with `etcd-handoff abort --machine {name} --cluster NAME`; {OR_BACK}"
+                )
+            }
+            (_, _, Some((name, state, _)), _) => format!("wait for {name}, which is {state}; {OR_BACK}"),
+            (.., Some(setback)) => format!(
+                "the handoff holds ({}): {}\n  fix: {}\n  from here, that is `etcd-handoff finish --cluster NAME`",
+                setback.name, setback.observed, setback.fix
+            ),
+            _ if places.iter().any(|it| it.state == PlaceState::Open) => {
+                format!("{KEEP_WAITING}, which adds the next machine; {OR_BACK}")
+            }
+            (Phase::Retiring, ..) => format!("wait, since the handoff is going on; {OR_BACK}"),
+            _ if holds => self.arm().unwrap_or(format!("`etcd-handoff finish --cluster NAME`; {OR_BACK}")),
+            _ => self.arm().unwrap_or(format!(
+                "wait; if the handoff has stopped, `etcd-handoff finish --cluster NAME`; {OR_BACK}"
+            )),
+        }
+    }
+
+    fn afterwards(&self) -> String {
+        let legacy_workers = self.workers().map(|count| count.legacy);
+        let knows_them = self.result().is_some_and(|result| result.legacy_workers.is_some());
+        match legacy_workers {
+            _ if !self.legacy_control_planes().is_empty() => {
+                "`open-gate --delete-legacy-nodes` deletes the legacy control planes' Nodes".into()
+            }
+            Some(1..) if knows_them => {
+                "`open-gate --drain-legacy-workers` replaces the legacy workers, when you are ready".into()
+            }
+            Some(1..) => "replace the legacy workers with `kubectl drain`, when you are ready".into(),
+            Some(0) => self.without_legacy_nodes(),
+            None => {
+                "unknown: Cluster API runs the control plane, but its Nodes cannot be listed from here".into()
+            }
+        }
+    }
+
+    /// A drain that was waived, or made by hand, may have left a pod without a Node. And a deleted Node can come back.
+    fn without_legacy_nodes(&self) -> String {
+        let seen = &self.seen;
+        let Some((nodes, pods)) = seen.nodes.as_ref().zip(seen.pods.as_ref()) else {
+            return "unknown: the legacy Nodes are gone, but the cluster's pods cannot be listed from here"
+                .into();
+        };
+        let machines = || seen.objects.machines.iter().chain(&nodes.worker_machines);
+        let named_alike = seen.own_result().into_iter().flat_map(|published| &published.legacy_nodes);
+        let back: Vec<_> =
+            named_alike.filter(|node| !machines().any(|it| it.runs_node(node))).map(Node::name).collect();
+        if !back.is_empty() {
+            return format!(
+                "a legacy control plane's kubelet has registered its Node again; run `systemctl disable --now kubelet` \
+                 on {}, then drain and delete that Node with kubectl",
+                text::list(back)
+            );
+        }
+        let nodes: Vec<_> = nodes.all.iter().collect();
+        let pending = pods.iter().filter(|pod| !pod.belongs_to_node && !pod.is_terminating);
+        let stranded: Vec<_> = pending.filter_map(|pod| Some((pod, pod.unschedulable_on(&nodes)?))).collect();
+        if stranded.is_empty() {
+            return "none; the move is complete".into();
+        }
+        let (pods, remedies) = (stranded::described(&stranded), stranded::remedies(&stranded));
+        format!("the legacy Nodes are gone, but no Node can run {pods}\n  fix: {remedies}")
+    }
+}

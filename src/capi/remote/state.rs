@@ -1,0 +1,109 @@
+//! Which attempt is under way, and whether `finish` or `abort` should be sent to it.
+
+use anyhow::Result;
+use planner::gate::Objects;
+
+use super::etcd_status::{Depth, EtcdStatus, EtcdStatusReader};
+use crate::capi::LEGACY_ENDPOINT_ANNOTATION;
+use crate::capi::gate::workload::WorkloadCluster;
+use crate::handoff::cluster::config_map;
+use crate::handoff::model::progress::ProgressConfigMap;
+use crate::handoff::model::reason::{self, Check};
+use crate::handoff::model::record::{AttemptId, Phase};
+use crate::handoff::model::request::Order;
+use crate::handoff::model::result::HandoffResult;
+use crate::handoff::plan::opening;
+use crate::refusal::Refusal;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum HandoffState {
+    NoHandoff,
+    UnderWay(AttemptId, Phase),
+    Complete,
+    /// Says why.
+    Unknown(String),
+}
+
+/// Fails if the cluster's API does not answer, since then no request can be sent.
+pub async fn read(
+    reader: &mut EtcdStatusReader<'_>,
+    workload: &mut WorkloadCluster,
+    objects: &Objects,
+) -> Result<HandoffState> {
+    if let Some(result) = workload.read::<HandoffResult>(config_map::RESULT).await?
+        && !objects.came_after(result.completed_at.parse().ok())
+    {
+        return Ok(HandoffState::Complete);
+    }
+    let progress: Option<ProgressConfigMap> = workload.read(config_map::PROGRESS).await?;
+    let by_progress = progress
+        .filter(|it| it.phase != Phase::Complete)
+        .map(|it| HandoffState::UnderWay(it.attempt, it.phase));
+    // After an abort only the legacy endpoint answers. If the Cluster does not name that, etcd's record must.
+    if let Some(state) =
+        by_progress.clone().filter(|_| objects.cluster.annotation(LEGACY_ENDPOINT_ANNOTATION).is_some())
+    {
+        return Ok(state);
+    }
+    Ok(match reader.read(objects, Some(workload), Depth::Brief).await {
+        Ok(etcd) => {
+            workload.learn_legacy_endpoint(etcd.legacy_endpoint.as_deref());
+            HandoffState::of(&etcd, objects)
+        }
+        // An earlier release did not sign its result.
+        Err(_) if objects.is_marked_as_opened() => HandoffState::Complete,
+        Err(error) => by_progress.unwrap_or_else(|| HandoffState::Unknown(format!("{error:#}"))),
+    })
+}
+
+impl HandoffState {
+    pub fn of(etcd: &EtcdStatus, objects: &Objects) -> Self {
+        match etcd.attempt.zip(etcd.phase) {
+            None => Self::NoHandoff,
+            Some((_, Phase::Complete))
+                if objects.came_after(etcd.started_at.as_deref().and_then(|it| it.parse().ok())) =>
+            {
+                Self::NoHandoff
+            }
+            Some((_, Phase::Complete)) => Self::Complete,
+            Some((attempt, phase)) => Self::UnderWay(attempt, phase),
+        }
+    }
+
+    /// `None` if the order is to be sent; else why there is nothing to do.
+    pub fn judge(&self, order: &Order) -> Result<Option<&'static str>, Refusal> {
+        match (self, order) {
+            (Self::UnderWay(found, _), _) => opening::require_attempt(order.attempt(), *found).map(|()| None),
+            (Self::Unknown(cause), _) => Err(not_picked_up(order, Some(cause))),
+            (Self::Complete, Order::Abort { .. }) => {
+                Err(reason::nothing_left_to_abort("the handoff is complete"))
+            }
+            (Self::Complete, _) => Ok(Some("nothing to do: the handoff is complete")),
+            (Self::NoHandoff, Order::Abort { .. }) => Ok(Some("nothing to do: no handoff is in progress")),
+            (Self::NoHandoff, _) => Err(Check::NoHandoff.refuse(
+                "no handoff is in progress",
+                "`etcd-handoff status --cluster NAME` shows the next step",
+            )),
+        }
+    }
+}
+
+pub fn not_picked_up(order: &Order, cause: Option<&str>) -> Refusal {
+    let observed = cause.unwrap_or("no machine has picked the request up, so it is withdrawn");
+    let fix = format!(
+        "the machines may be down, lack the cluster CA's key, or have a release that takes no requests; {}",
+        on_a_node(order)
+    );
+    Check::NotPickedUp.refuse(observed, fix)
+}
+
+pub fn on_a_node(order: &Order) -> String {
+    let place = match order {
+        Order::Finish { .. } => "a new machine",
+        _ => "a new machine or a legacy control plane",
+    };
+    let words = order.arguments();
+    let command =
+        shlex::try_join(words.iter().map(String::as_str)).unwrap_or_else(|_| order.command().into());
+    format!("as root on {place}, run `etcd-handoff {command}`")
+}
