@@ -24,10 +24,10 @@ use crate::handoff::checks::{self, Findings, NewDisk, Planned, Subject, prefligh
 use crate::handoff::cluster::store;
 use crate::handoff::cluster::topology::Topology;
 use crate::handoff::commands::{Reach, members};
-use crate::handoff::model::annex::Annex;
+use crate::handoff::model::keys::StoredKeys;
 use crate::handoff::model::reason::{Check, Topic};
 use crate::handoff::model::size::Size;
-use crate::handoff::plan::group::entry;
+use crate::handoff::plan::entry;
 use crate::kubeadm::PKI;
 use crate::kubeadm::init_config::InitConfig;
 use crate::kubeadm::this_node::normal_prefix;
@@ -86,11 +86,11 @@ pub async fn run(request: Request, report: &Report) -> Result<Outcome> {
         None => request.members.or(Some(Size::fit_for(view.voters().count()))),
     };
     let size = members.unwrap_or(Size::ONE);
-    let (stored, annex) = match view.has_quorum {
-        true => store::read_with_annex(&cluster.member(view.source)?).await?,
+    let keys = match view.has_quorum {
+        true => store::read(&cluster.member(view.source)?).await?,
         false => Default::default(),
     };
-    let record = stored.record.as_ref().map(|(record, _)| record);
+    let record = keys.record.as_ref();
     let of_the_hook = template.iter().flat_map(|template| template.hooks.endpoints.clone());
     let endpoints: Vec<_> = access
         .endpoints
@@ -105,7 +105,6 @@ pub async fn run(request: Request, report: &Report) -> Result<Outcome> {
         endpoints: &endpoints,
         view: &view,
         record,
-        group: annex.group.as_ref(),
         members,
         etcd_prefix: &prefix,
         pki: Path::new(PKI),
@@ -114,7 +113,7 @@ pub async fn run(request: Request, report: &Report) -> Result<Outcome> {
     };
     let (found, read) = checks::run(&subject, &mut cluster).await?;
     findings.absorb(found);
-    judge_the_size(members, &view, &annex, &mut findings);
+    judge_the_size(members, &view, &keys, &mut findings);
     if let Some(planned) =
         subject.planned.as_ref().filter(|_| template.is_some() || findings.refusals.is_empty())
     {
@@ -168,9 +167,9 @@ pub async fn run(request: Request, report: &Report) -> Result<Outcome> {
         report.say(markdown::of(&plan));
     } else {
         report.say(format_args!("{}\n", plain::heading(&plan)));
-        members::show(&view, record.map(|record| (record, &annex)), report);
+        members::show(&view, &keys, report);
         if let Some(legacy) = legacy {
-            Topology::of(&view, legacy, record, annex.group.as_ref()).await.planning(size).show(report);
+            Topology::of(&view, legacy, record).await.planning(size).show(report);
         }
         report.say(plain::body(&plan));
         plan.set_fields(report);
@@ -235,7 +234,7 @@ async fn planned(config: &InitConfig, disk: NewDisk) -> Planned<'_> {
     Planned { config, etcd_version: checks::joiner_etcd_version(config).await, disk }
 }
 
-fn judge_the_size(members: Option<Size>, view: &View, annex: &Annex, findings: &mut Findings) {
+fn judge_the_size(members: Option<Size>, view: &View, keys: &StoredKeys, findings: &mut Findings) {
     members
         .and_then(|size| size.warning(view.voters().count()))
         .into_iter()
@@ -243,9 +242,7 @@ fn judge_the_size(members: Option<Size>, view: &View, annex: &Annex, findings: &
     if view.has_quorum {
         findings.judges([Check::OutdatedAgent]);
     }
-    if members.is_some_and(Size::is_several) {
-        findings.add(entry::require_current_agents(annex).err());
-    }
+    findings.add(entry::require_current_agents(keys).err());
 }
 
 fn warn_of_keepalived(baseline: &Baseline, findings: &mut Findings) {

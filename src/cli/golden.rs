@@ -7,7 +7,7 @@ use clap::CommandFactory;
 use strum::VariantNames;
 
 use super::Cli;
-use crate::handoff::model::{attempt, change, legacy_node, next, reason, step, wait};
+use crate::handoff::model::{change, legacy_node, reason, record, step, wait};
 use crate::{capi, repair, stored_format, text};
 
 /// `REWRITE=1` writes the file instead, for review with `git diff`.
@@ -63,22 +63,20 @@ fn the_names_of_refusals() {
 
 #[test]
 fn the_names_of_the_handoffs_steps() {
-    let named = [
-        step::Step::VARIANTS,
-        next::Action::VARIANTS,
-        change::Change::VARIANTS,
-        legacy_node::NodeAction::VARIANTS,
-    ];
-    // These three only wrap a name.
-    let named = named.concat().into_iter().filter(|name| !["enter", "amend", "machine"].contains(name));
-    let phases = attempt::Phase::VARIANTS.iter().map(|phase| format!("enter-{phase}"));
-    assert_pinned("steps.txt", &sorted(named.map(String::from).chain(phases)));
+    use record::Phase::*;
+    let named = [step::Step::VARIANTS, change::Change::VARIANTS, legacy_node::NodeStep::VARIANTS];
+    // These only wrap a name.
+    let named = named.concat().into_iter().filter(|name| !["enter", "amend"].contains(name));
+    let phases = [Verified, Retiring, Removing, Complete].map(|phase| step::Step::Enter(phase).name());
+    assert_pinned(
+        "steps.txt",
+        &sorted(named.map(String::from).chain(phases).chain(["try-api-server".into()])),
+    );
 }
 
 #[test]
 fn the_names_of_the_handoffs_waits() {
-    let names = [wait::Wait::VARIANTS, next::Delay::VARIANTS].concat();
-    assert_pinned("waits.txt", &sorted(names.into_iter().filter(|name| *name != "machine")));
+    assert_pinned("waits.txt", &sorted(wait::Wait::VARIANTS));
 }
 
 #[test]

@@ -149,7 +149,7 @@ impl Command {
                 let order = |attempt| Order::Finish {
                     attempt,
                     timeout_seconds: timeout.map(|timeout| timeout.as_secs()),
-                    wishes: it.wishes(),
+                    flags: it.flags(),
                     dry_run: it.dry_run,
                 };
                 remote::order::run((&target, name), attempt, order, report).await
@@ -161,7 +161,7 @@ impl Command {
                 let order = |attempt| Order::Abort {
                     attempt,
                     machine: it.machine.clone(),
-                    wishes: it.wishes(),
+                    flags: it.flags(),
                     dry_run: it.dry_run,
                 };
                 remote::order::run((&target, name), attempt, order, report).await

@@ -6,9 +6,10 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::cluster::unsigned_result;
-use super::model::group::{FORMAT, FailedMachine, FullRecord};
 use super::model::history::Entry;
+use super::model::keys::FailedMachine;
 use super::model::progress::ProgressConfigMap;
+use super::model::record::{FORMAT, Record};
 use super::model::request::{Answer, Request};
 use super::model::result::HandoffResult;
 use super::model::state::LocalState;
@@ -49,7 +50,9 @@ fn opened<T: DeserializeOwned + Serialize>(sample: &str) -> anyhow::Result<Value
 #[test]
 fn format_1_opens_whole() {
     let (record, state) = (sample!(1, "record.json"), sample!(1, "state.json"));
-    assert_keeps(&opened::<FullRecord>(record).unwrap(), &parse(record), "record");
+    let mut expected = parse(record);
+    expected["format"] = json!(2);
+    assert_keeps(&opened::<Record>(record).unwrap(), &expected, "record");
     assert_keeps(&opened::<LocalState>(state).unwrap(), &parse(state), "state");
     let config_map = parse(sample!(1, "result-configmap.json"));
     let stored = parse(config_map["data"]["result.json"].as_str().unwrap());
@@ -59,14 +62,14 @@ fn format_1_opens_whole() {
 #[test]
 fn a_newer_format_is_refused_by_name() {
     let newer = r#"{"format": 3, "phase": "something new"}"#;
-    let error = opened::<FullRecord>(newer).unwrap_err();
+    let error = opened::<Record>(newer).unwrap_err();
     let refusal = &error.downcast_ref::<crate::refusal::Refused>().unwrap().0[0];
     assert!(refusal.name() == "newer-format" && refusal.observed.contains("format 3"), "{refusal}");
 }
 
 #[test]
 fn format_2_opens_whole() {
-    assert_opens_whole::<FullRecord>(sample!(2, "record.json"));
+    assert_opens_whole::<Record>(sample!(2, "record.json"));
     assert_opens_whole::<FailedMachine>(sample!(2, "failure.json"));
     assert_opens_whole::<LocalState>(sample!(2, "state.json"));
 

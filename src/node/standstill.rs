@@ -44,41 +44,41 @@ impl<'a> Standstill<'a> {
     }
 }
 
-/// To this node's member, the heir.
+/// To this node's member, the successor.
 pub async fn move_leader(
     leader: &Connection,
-    (heir, heir_id): (&Connection, MemberId),
+    (successor, successor_id): (&Connection, MemberId),
     api_server: SocketAddr,
 ) -> Result<(), Error> {
-    let standstill = Standstill::begin(heir, Some(api_server)).await?;
+    let standstill = Standstill::begin(successor, Some(api_server)).await?;
     let flush = async {
         tokio::time::sleep(SETTLE).await;
         // This read follows the forwarded writes to the leader.
-        heir.current_revision().await.map(drop)
+        successor.current_revision().await.map(drop)
     };
-    tokio::join!(transfer(leader, (heir, heir_id), flush), standstill.until_the_election()).0
+    tokio::join!(transfer(leader, (successor, successor_id), flush), standstill.until_the_election()).0
 }
 
-/// Moves leadership once `ready`, and returns as soon as the heir can act as the leader.
+/// Moves leadership once `ready`, and returns as soon as the successor can act as the leader.
 pub async fn transfer(
     leader: &Connection,
-    (heir, heir_id): (&Connection, MemberId),
+    (successor, successor_id): (&Connection, MemberId),
     ready: impl Future<Output = Result<(), Error>>,
 ) -> Result<(), Error> {
     let request = async {
         ready.await?;
-        leader.move_leader(heir_id).await
+        leader.move_leader(successor_id).await
     };
     // The old leader answers only at its next heartbeat.
-    let heir_leads = async {
-        while heir.status().await?.leader != Some(heir_id) {
+    let successor_leads = async {
+        while successor.status().await?.leader != Some(successor_id) {
             tokio::time::sleep(POLL_EVERY).await;
         }
         // Until it has applied an entry of its own term, it would ignore a removal.
-        heir.current_revision().await
+        successor.current_revision().await
     };
     tokio::select! {
         answer = request => answer,
-        Ok(_) = heir_leads => Ok(()),
+        Ok(_) = successor_leads => Ok(()),
     }
 }

@@ -148,12 +148,12 @@ impl AnnotationHandler<'_> {
     async fn relay(&self, objects: &Objects, value: &str) -> Result<()> {
         let mut reader = EtcdStatusReader::new(self.management);
         let mut workload = WorkloadCluster::of(self.management, &objects.cluster).await?;
-        let (wishes, dry_run) = Default::default();
+        let (flags, dry_run) = Default::default();
         let order = match parse(value) {
             // The loop of `--wait` makes a retry itself.
             Some(Asked::Retry { .. }) => return Ok(()),
-            Some(Asked::Finish(attempt)) => Order::Finish { attempt, timeout_seconds: None, wishes, dry_run },
-            Some(Asked::Abort(attempt)) => Order::Abort { attempt, machine: None, wishes, dry_run },
+            Some(Asked::Finish(attempt)) => Order::Finish { attempt, timeout_seconds: None, flags, dry_run },
+            Some(Asked::Abort(attempt)) => Order::Abort { attempt, machine: None, flags, dry_run },
             None => {
                 let advice = match state::read(&mut reader, &mut workload, objects).await? {
                     HandoffState::UnderWay(it, _) => {

@@ -9,7 +9,7 @@ use crate::capi::SecretPurpose;
 use crate::capi::template::hooks;
 use crate::etcd::{Cluster, Connection, Credentials, Endpoint, Member};
 use crate::handoff::cluster::{admission, store};
-use crate::handoff::model::annex::ClosedAdmission;
+use crate::handoff::model::keys::ClosedAdmission;
 use crate::handoff::model::record::{FORMAT, RecordVersion};
 use crate::refusal::Refused;
 use crate::text;
@@ -50,14 +50,14 @@ impl<'a> Etcd<'a> {
             }),
             None => None,
         };
-        let (stored, annex) = store::read_with_annex(voter).await?;
-        let record = stored.record.map(|(record, version)| RecordSummary {
+        let keys = store::read(voter).await?;
+        let record = keys.record.zip(keys.version).map(|(record, version)| RecordSummary {
             version,
             phase: record.phase,
             started_at: record.started_at.parse().ok(),
             first_machine: record.new_node,
-            holders: annex
-                .group
+            holders: Some(record.group)
+                .filter(|group| group.wanted.is_several())
                 .map(|group| group.places.into_iter().map(|it| (it.node.name, it.node.address)).collect()),
         });
         Ok(Keys { record, closed_admission })

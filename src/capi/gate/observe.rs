@@ -19,7 +19,7 @@ use super::workload_objects::{self, node_address};
 use crate::etcd::Endpoint;
 use crate::handoff::cluster::config_map::{FAILURE, NAMESPACE, PROGRESS, RESULT, Slot};
 use crate::handoff::cluster::unsigned_result;
-use crate::handoff::model::group::FailedMachine;
+use crate::handoff::model::keys::FailedMachine;
 use crate::handoff::model::result::HandoffResult;
 use crate::kube::{self, Client};
 use crate::text;

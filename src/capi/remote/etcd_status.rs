@@ -17,7 +17,7 @@ use crate::etcd::{Cluster, Endpoint, MemberId, View};
 use crate::handoff::cluster::api::ApiAccess;
 use crate::handoff::cluster::topology::Tolerance;
 use crate::handoff::commands::status::{self, Surroundings};
-use crate::handoff::model::group::{Aim, Setback};
+use crate::handoff::model::group::{Goal, Setback};
 use crate::handoff::model::history::History;
 use crate::handoff::model::record::{AttemptId, NewNode, Phase};
 use crate::handoff::model::request::{FORMAT, Order, Request};
@@ -39,7 +39,7 @@ pub struct EtcdStatus {
     pub attempt: Option<AttemptId>,
     pub phase: Option<Phase>,
     pub started_at: Option<String>,
-    pub goal: Option<Aim>,
+    pub goal: Option<Goal>,
     pub setback: Option<Setback>,
     pub new_node: Option<NewNode>,
     pub places: Vec<PlaceEntry>,

@@ -6,7 +6,7 @@ use super::etcd_status::PlaceState;
 use super::move_status::{MachineState, MoveStatus};
 use super::state::HandoffState;
 use crate::capi::template::hooks;
-use crate::handoff::model::group::Aim;
+use crate::handoff::model::group::Goal;
 use crate::handoff::model::record::Phase;
 use crate::text;
 
@@ -79,7 +79,7 @@ impl MoveStatus {
             taken().find(|(_, state, _)| matches!(state, PlaceState::Joining | PlaceState::Leaving));
         let holds = etcd.goal.map_or_else(
             || hooks::holds(&self.seen.objects.control_plane.spec.kubeadm_config_spec),
-            |aim| aim == Aim::Hold,
+            |goal| goal == Goal::Hold,
         );
         match (phase, silent, in_transit, &etcd.setback) {
             _ if let Some(obstacle) = &etcd.obstacle => obstacle.clone(),

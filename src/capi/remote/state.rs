@@ -12,7 +12,7 @@ use crate::handoff::model::reason::{self, Check};
 use crate::handoff::model::record::{AttemptId, Phase};
 use crate::handoff::model::request::Order;
 use crate::handoff::model::result::HandoffResult;
-use crate::handoff::plan::opening;
+use crate::handoff::plan::start;
 use crate::refusal::Refusal;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -73,7 +73,7 @@ impl HandoffState {
     /// `None` if the order is to be sent; else why there is nothing to do.
     pub fn judge(&self, order: &Order) -> Result<Option<&'static str>, Refusal> {
         match (self, order) {
-            (Self::UnderWay(found, _), _) => opening::require_attempt(order.attempt(), *found).map(|()| None),
+            (Self::UnderWay(found, _), _) => start::require_attempt(order.attempt(), *found).map(|()| None),
             (Self::Unknown(cause), _) => Err(not_picked_up(order, Some(cause))),
             (Self::Complete, Order::Abort { .. }) => {
                 Err(reason::nothing_left_to_abort("the handoff is complete"))

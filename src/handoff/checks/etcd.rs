@@ -35,7 +35,7 @@ pub fn membership(subject: &Subject, findings: &mut Findings) {
             continue;
         }
         let is_under_way = subject.record.is_some_and(|record| record.phase.is_reversible());
-        let place = subject.group.and_then(|group| group.place_of(member)).filter(|_| is_under_way);
+        let place = subject.record.and_then(|record| record.group.place_of(member)).filter(|_| is_under_way);
         if let (Some(place), Err(cause)) = (place, status) {
             let fix = format!(
                 "bring it back, or take it out with `etcd-handoff abort --machine {}`",

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::disk::NewDisk;
 use crate::etcd::{Endpoint, View};
-use crate::handoff::model::group::{Group, UNSHARE};
+use crate::handoff::model::group::UNSHARE;
 use crate::handoff::model::record::{AttemptId, NewNode, Phase, Record};
 use crate::handoff::model::size::Size;
 use crate::kubeadm::init_config::InitConfig;
@@ -15,7 +15,6 @@ pub struct Subject<'a> {
     pub endpoints: &'a [Endpoint],
     pub view: &'a View,
     pub record: Option<&'a Record>,
-    pub group: Option<&'a Group>,
     /// `None` for a hook without `--members`.
     pub members: Option<Size>,
     pub etcd_prefix: &'a str,
@@ -48,7 +47,7 @@ impl Subject<'_> {
     /// The fix for a clash with the member or Node of this name. One of the same handoff must stay.
     pub fn fix_for_a_clash(&self, name: &str, usual: &'static str) -> &'static str {
         let is_joining = self.machine.as_ref().is_some_and(|machine| machine.attempt.is_some());
-        let mut places = self.group.iter().flat_map(|group| &group.places);
+        let mut places = self.record.iter().flat_map(|record| &record.group.places);
         if is_joining && places.any(|place| place.node.name == name) { UNSHARE } else { usual }
     }
 }

@@ -8,8 +8,8 @@ use etcd_client::{Compare, CompareOp, GetOptions, Txn, TxnOp};
 
 use super::store::{ADMISSION, record_is_at};
 use crate::etcd::Connection;
-use crate::handoff::model::annex::ClosedAdmission;
-use crate::handoff::model::record::{FORMAT, RecordVersion};
+use crate::handoff::model::keys::{ClosedAdmission, FORMAT};
+use crate::handoff::model::record::RecordVersion;
 use crate::stored_format;
 
 /// `false` if the record is no longer at `seen`, since a handoff has begun.

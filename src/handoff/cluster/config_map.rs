@@ -13,7 +13,7 @@ use crate::handoff::model::progress::ProgressConfigMap;
 use crate::handoff::model::record::AttemptId;
 use crate::handoff::model::request::{self, Answer, Request};
 use crate::handoff::model::result::HandoffResult;
-use crate::handoff::model::{group, result};
+use crate::handoff::model::{record, result};
 use crate::kube::{Resource, is_deleting, name_of, uid_of};
 use crate::pki::{Authority, Certificate};
 use crate::stored_format;
@@ -27,11 +27,11 @@ pub const RESULT: Slot =
     Slot { name: "etcd-handoff", kind: Kind::Result, newest_format: result::NEWEST_FORMAT };
 /// How far a handoff to several machines has come.
 pub const PROGRESS: Slot =
-    Slot { name: "etcd-handoff-progress", kind: Kind::Progress, newest_format: group::FORMAT };
+    Slot { name: "etcd-handoff-progress", kind: Kind::Progress, newest_format: record::FORMAT };
 /// Why the last machine failed, where no record says so. The next machine to pass `kubeadm init` deletes it,
 /// and so does `open-gate --give-up`.
 pub const FAILURE: Slot =
-    Slot { name: "etcd-handoff-failure", kind: Kind::Failure, newest_format: group::FORMAT };
+    Slot { name: "etcd-handoff-failure", kind: Kind::Failure, newest_format: record::FORMAT };
 
 pub fn of_result(result: &HandoffResult) -> Result<Document<'static>> {
     RESULT.holding(result.history.as_ref().map(|history| history.attempt), result)

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::access_rules;
 use super::legacy::KUBELET_CONFIG;
 use super::objects::{ConfigMap, Objects};
-use crate::handoff::model::annex::Found;
+use crate::handoff::model::keys::Found;
 use crate::handoff::model::kubeadm_run::{Contents, KubeadmRun, Replaced};
 use crate::handoff::model::record::{ConfigMapContents, Record};
 use crate::kube::{Client, Resource, items};

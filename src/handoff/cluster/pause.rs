@@ -23,7 +23,7 @@ const ANSWER_TIMEOUT: Duration = Duration::from_millis(500);
 /// `guardians` is how many can answer.
 pub async fn move_leader(
     leader: &Connection,
-    (heir, heir_id): (&Connection, MemberId),
+    (successor, successor_id): (&Connection, MemberId),
     guardians: usize,
 ) -> Result<()> {
     let lease = leader.within(CALL_TIMEOUT, leader.client().lease_grant(LEASE_SECONDS, None)).await?.id();
@@ -38,8 +38,8 @@ pub async fn move_leader(
     if tokio::time::timeout(ANSWER_TIMEOUT, all_stand_still).await.is_err() {
         tracing::info!("not every new API server stands still, so a write on its way may time out");
     }
-    let moved = standstill::transfer(leader, (heir, heir_id), async { Ok(()) }).await;
-    let _ = heir.within(CALL_TIMEOUT, heir.client().lease_revoke(lease)).await;
+    let moved = standstill::transfer(leader, (successor, successor_id), async { Ok(()) }).await;
+    let _ = successor.within(CALL_TIMEOUT, successor.client().lease_revoke(lease)).await;
     Ok(moved?)
 }
 

@@ -12,7 +12,8 @@ use crate::etcd::{Cluster, Connection, Endpoint};
 use crate::handoff::cluster::config_map;
 use crate::handoff::cluster::config_map::NAMESPACE;
 use crate::handoff::cluster::unsigned_result;
-use crate::handoff::model::group::FailedMachine;
+use crate::handoff::model::keys::FailedMachine;
+use crate::handoff::model::legacy_node::PublishedResult;
 use crate::handoff::model::record::{AttemptId, Record};
 use crate::handoff::model::result::HandoffResult;
 use crate::kube::{Access, Client};
@@ -71,15 +72,8 @@ pub async fn withdraw_progress(api: &Client) -> Result<()> {
     signed::remove(api, &current).await
 }
 
-pub enum Found {
-    /// It is signed, or etcd's record says the same.
-    Proven(HandoffResult),
-    /// It is not signed, and etcd cannot be read.
-    Unconfirmed(HandoffResult),
-}
-
 /// Through the shared endpoint, on the first of so many connections that answers.
-pub async fn find(connections: usize, cluster: &Cluster) -> Option<Found> {
+pub async fn find(connections: usize, cluster: &Cluster) -> Option<PublishedResult> {
     let access = Access::from_files(&[ADMIN_KUBECONFIG.into()], None).ok()?;
     let ask = async || {
         Client::new(access.clone()).with_timeout(API_TIMEOUT).get(&config_map::RESULT.address()).await
@@ -88,26 +82,23 @@ pub async fn find(connections: usize, cluster: &Cluster) -> Option<Found> {
     let config_map = futures::future::select_ok(tries).await.ok()?.0?;
     let cas = signed::trusted_cas(PKI.as_ref()).unwrap_or_default();
     if let Some(result) = config_map::RESULT.read(&config_map, &cas).ok()? {
-        return Some(Found::Proven(result));
+        return Some(PublishedResult { result, is_proven: true });
     }
     let claimed = unsigned_result::read(&config_map)?;
     match is_in_the_record(&claimed, cluster.another()).await {
-        Ok(is_confirmed) => is_confirmed.then_some(Found::Proven(claimed)),
-        Err(_) => Some(Found::Unconfirmed(claimed)),
+        Ok(is_confirmed) => is_confirmed.then_some(PublishedResult { result: claimed, is_proven: true }),
+        Err(_) => Some(PublishedResult { result: claimed, is_proven: false }),
     }
 }
 
 /// The result's addresses only show the way: whatever answers there needs a certificate of etcd's CA.
 async fn is_in_the_record(claimed: &HandoffResult, mut cluster: Cluster) -> Result<bool> {
     add_members(claimed, &mut cluster);
-    let source = cluster.view().await?.source;
-    Ok(record_that_confirms(claimed, &cluster.member(source)?).await?.is_some())
+    Ok(record_that_confirms(claimed, &cluster.any_member().await?).await?.is_some())
 }
 
 pub async fn record_that_confirms(claimed: &HandoffResult, voter: &Connection) -> Result<Option<Record>> {
-    let (stored, annex) = store::read_with_annex(voter).await?;
-    let record = stored.record.map(|(record, _)| record);
-    Ok(record.filter(|record| unsigned_result::is_confirmed(claimed, record, annex.group.as_ref())))
+    Ok(store::read(voter).await?.record.filter(|record| unsigned_result::is_confirmed(claimed, record)))
 }
 
 pub fn add_members(result: &HandoffResult, cluster: &mut Cluster) {

@@ -8,8 +8,7 @@ use super::legacy::BOOTSTRAP_TOKENS;
 use super::objects::{Node, Objects};
 use super::trial::webhooks;
 use super::{join_token, published};
-use crate::handoff::model::annex::Found;
-use crate::handoff::model::group;
+use crate::handoff::model::keys::Found;
 use crate::handoff::model::record::Record;
 use crate::kube::{Client, Resource, name_of, namespace_of, uid_of};
 
@@ -51,7 +50,7 @@ pub async fn restore(objects: &Objects, api: &Client, record: &Record, found: Op
     webhooks::tidy(api).await?;
     clear_away(api, record, &record.new_node.name).await?;
     Ledger::read(objects, record, found).await?.undo().apply(api).await?;
-    if record.format == group::FORMAT {
+    if record.group.policy().has_helping_guardians() {
         published::withdraw_progress(api).await?;
     }
     Ok(())

@@ -3,12 +3,14 @@
 use anyhow::{Result, ensure};
 use etcd_client::{Compare, CompareOp, DeleteOptions, GetOptions, Txn, TxnOp};
 
-use crate::etcd::Connection;
-use crate::handoff::model::annex::{Annex, ClosedAdmission, Found, GuardianStatus, Roster, Word};
-use crate::handoff::model::facts::Facts;
-use crate::handoff::model::group::{self, ClaimId, FailedMachine, FullRecord, PlaceClaim};
+use crate::etcd::{Cluster, Connection};
+use crate::handoff::model::group::{ClaimId, PlaceClaim};
 use crate::handoff::model::history::{self, Entry};
-use crate::handoff::model::record::{FORMAT, Record, RecordVersion, Retirer};
+use crate::handoff::model::keys::{
+    ClosedAdmission, FailedMachine, Found, GuardianStatus, Roster, StoredKeys,
+};
+use crate::handoff::model::record::{Record, RecordVersion};
+use crate::handoff::model::{keys, record};
 use crate::{random, stored_format};
 
 const PREFIX: &str = "/etcd-handoff/";
@@ -19,84 +21,73 @@ const FOUND: &str = "/etcd-handoff/found";
 const FAILURES: &str = "/etcd-handoff/failures/";
 const LOG: &str = "/etcd-handoff/log/";
 const USED_REQUESTS: &str = "/etcd-handoff/used-requests/";
-/// These are leased, and go when their process does.
-pub const GUARDIAN: &str = "/etcd-handoff/guardian";
+/// The rest are leased, and go when their process does. A guardian of format 1 has the first.
+const GUARDIAN: &str = "/etcd-handoff/guardian";
 const GUARDIANS: &str = "/etcd-handoff/guardians/";
 pub const DRIVER: &str = "/etcd-handoff/driver";
 pub const RETIRE_LOCK: &str = "/etcd-handoff/retire-lock";
-pub const RETIRERS: &str = "/etcd-handoff/retirers/";
+pub const AGENTS: &str = "/etcd-handoff/retirers/";
 
-#[derive(Debug, Default)]
-pub struct Stored {
-    pub record: Option<(Record, RecordVersion)>,
-    pub retirers: Vec<Retirer>,
-    pub guardian_signed_in: bool,
+pub async fn read(etcd: &Connection) -> Result<StoredKeys> {
+    decode(
+        etcd.range(PREFIX, GetOptions::new().with_prefix())
+            .await?
+            .kvs()
+            .iter()
+            .map(|entry| (entry.key_str().unwrap_or_default(), entry.value(), entry.mod_revision())),
+    )
 }
 
-pub async fn read_with_annex(etcd: &Connection) -> Result<(Stored, Annex)> {
-    read_up_to(etcd, group::FORMAT).await
-}
-
-async fn read_up_to(etcd: &Connection, newest: u32) -> Result<(Stored, Annex)> {
-    let (mut stored, mut annex, mut last_failure) = (Stored::default(), Annex::default(), 0);
-    let mut log = Vec::new();
-    for entry in etcd.range(PREFIX, GetOptions::new().with_prefix()).await?.kvs() {
-        let (key, value) = (entry.key_str().unwrap_or_default(), entry.value());
+/// `entries` are keys with their values and revisions.
+pub fn decode<'a>(entries: impl Iterator<Item = (&'a str, &'a [u8], i64)>) -> Result<StoredKeys> {
+    use stored_format::decode;
+    let (mut keys, mut log, mut last_failure, mut has_old_guardian) =
+        (StoredKeys::default(), Vec::new(), 0, false);
+    for (key, value, revision) in entries {
         match key {
             RECORD => {
-                let FullRecord { record, group } = decode(value, newest)?;
-                (stored.record, annex.group) = (Some((record, RecordVersion(entry.mod_revision()))), group);
+                (keys.record, keys.version) = (Some(decode_record(value)?), Some(RecordVersion(revision)))
             }
-            ROSTER => annex.roster = Some(stored_format::decode(value, FORMAT, key)?),
-            FOUND => annex.found = Some(stored_format::decode(value, FORMAT, key)?),
-            ADMISSION => {
-                annex.closed_admission =
-                    Some((stored_format::decode(value, FORMAT, key)?, entry.mod_revision()))
-            }
-            DRIVER => {
-                annex.driver = Some((stored_format::decode(value, group::FORMAT, key)?, entry.mod_revision()))
-            }
+            ROSTER => keys.roster = Some(decode(value, keys::FORMAT, key)?),
+            FOUND => keys.found = Some(decode(value, keys::FORMAT, key)?),
+            ADMISSION => keys.closed_admission = Some((decode(value, keys::FORMAT, key)?, revision)),
+            DRIVER => keys.driver = Some((decode(value, record::FORMAT, key)?, revision)),
             _ if key == GUARDIAN || key.starts_with(GUARDIANS) => {
-                stored.guardian_signed_in = true;
-                annex
-                    .guardians
+                has_old_guardian |= key == GUARDIAN;
+                keys.guardians
                     .extend(key.strip_prefix(GUARDIANS).and_then(|claim| claim.parse().ok()).map(ClaimId));
                 // An earlier release's guardian gives only its name.
                 let status = serde_json::from_slice::<GuardianStatus>(value).ok();
-                annex.full_disks.extend(status.filter(|it| it.is_disk_full).map(|it| it.node));
+                keys.full_disks.extend(status.filter(|it| it.is_disk_full).map(|it| it.node));
             }
             _ if key.starts_with(FAILURES) => {
-                annex.failures.push(stored_format::decode(value, group::FORMAT, key)?);
-                last_failure = last_failure.max(entry.mod_revision());
+                keys.failures.push(decode(value, record::FORMAT, key)?);
+                last_failure = last_failure.max(revision);
             }
             // No step depends on the log, so an entry that cannot be read stops none.
             _ if key.starts_with(LOG) => {
-                let read = stored_format::decode::<Entry>(value, history::FORMAT, key);
-                log.extend(read.map(|it| (entry.mod_revision(), it)));
+                log.extend(decode::<Entry>(value, history::FORMAT, key).map(|it| (revision, it)))
             }
-            _ if key.starts_with(RETIRERS) => {
-                let Word { retirer, member, reads_format } = stored_format::decode(value, FORMAT, key)?;
-                annex.retirers_members.extend(member.map(|member| (retirer.api_server, member)));
-                annex.outdated_agents.extend((reads_format < group::FORMAT).then(|| retirer.node.clone()));
-                stored.retirers.push(retirer);
-            }
+            _ if key.starts_with(AGENTS) => keys.agents.push(decode(value, keys::FORMAT, key)?),
             _ => {}
         }
     }
+    let attempt = keys.record.as_ref().filter(|_| has_old_guardian).map(|record| record.attempt);
+    keys.guardians.extend(attempt.map(|attempt| PlaceClaim::in_format_1(attempt).id));
     log.sort_by_key(|(revision, _)| *revision);
-    annex.log = log.into_iter().map(|(_, entry)| entry).collect();
-    annex.has_just_failed = stored.record.as_ref().is_some_and(|(_, version)| last_failure >= version.0);
-    Ok((stored, annex))
+    keys.log = log.into_iter().map(|(_, entry)| entry).collect();
+    keys.has_just_failed = keys.version.is_some_and(|version| last_failure >= version.0);
+    Ok(keys)
 }
 
-/// The record as this member last knew it, which needs no quorum.
-pub async fn last_known_record(etcd: &Connection) -> Result<Option<Record>> {
-    let found = etcd.range(RECORD, GetOptions::new().with_serializable()).await?;
-    found.kvs().first().map(|entry| Ok(decode(entry.value(), group::FORMAT)?.record)).transpose()
+/// Through any member that answers, which needs no quorum.
+pub async fn last_known_record(cluster: &mut Cluster) -> Result<Option<Record>> {
+    let found = cluster.any_member().await?.range(RECORD, GetOptions::new().with_serializable()).await?;
+    found.kvs().first().map(|entry| decode_record(entry.value())).transpose()
 }
 
-pub fn decode(json: &[u8], newest: u32) -> Result<FullRecord> {
-    stored_format::decode(json, newest, &format!("the record at {RECORD} in etcd"))
+fn decode_record(json: &[u8]) -> Result<Record> {
+    stored_format::decode(json, record::FORMAT, &format!("the record at {RECORD} in etcd"))
 }
 
 /// What a write was planned on. If any of it has changed, the next observation shows why.
@@ -115,17 +106,16 @@ pub struct Seen {
 pub struct Overtaken;
 
 impl Seen {
-    pub fn of(facts: &Facts) -> Self {
-        let record = facts.shared().and_then(|shared| shared.record.as_ref()).map(|(_, version)| *version);
-        let driver = facts.annex.group.as_ref().map(|_| facts.annex.driver.as_ref().map_or(0, |(_, at)| *at));
-        Self { record, driver, admission: None }
+    pub fn of(keys: &StoredKeys) -> Self {
+        Self {
+            record: keys.version,
+            driver: Some(keys.driver.as_ref().map_or(0, |(_, at)| *at)),
+            admission: None,
+        }
     }
 
-    pub fn with_admission(facts: &Facts) -> Self {
-        Self {
-            admission: Some(facts.annex.closed_admission.as_ref().map_or(0, |(_, at)| *at)),
-            ..Self::of(facts)
-        }
+    pub fn with_admission(keys: &StoredKeys) -> Self {
+        Self { admission: Some(keys.closed_admission.as_ref().map_or(0, |(_, at)| *at)), ..Self::of(keys) }
     }
 
     fn conditions(self) -> Vec<Compare> {
@@ -135,16 +125,11 @@ impl Seen {
     }
 }
 
-pub fn guardian_key(seat: Option<PlaceClaim>) -> String {
-    seat.map_or(GUARDIAN.into(), |seat| format!("{GUARDIANS}{}", seat.claim.0))
+pub fn guardian_key(claim: ClaimId) -> String {
+    format!("{GUARDIANS}{}", claim.0)
 }
 
-pub async fn replace(
-    etcd: &Connection,
-    seen: Seen,
-    record: &FullRecord,
-    mut beside: Vec<TxnOp>,
-) -> Result<()> {
+pub async fn replace(etcd: &Connection, seen: Seen, record: &Record, mut beside: Vec<TxnOp>) -> Result<()> {
     beside.push(write(RECORD, Some(record))?);
     commit_or_fail(etcd, seen.conditions(), beside).await
 }
@@ -176,7 +161,7 @@ pub async fn write_beside(etcd: &Connection, seen: Option<RecordVersion>, change
 pub async fn end(
     etcd: &Connection,
     seen: Seen,
-    record: Option<&FullRecord>,
+    record: Option<&Record>,
     closed: Option<&ClosedAdmission>,
 ) -> Result<()> {
     let mut changes = vec![

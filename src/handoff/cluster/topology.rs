@@ -9,7 +9,6 @@ use serde::{Deserialize, Serialize};
 use super::api_health::{self, ApiServerHealth, Health};
 use super::legacy::{LegacyCluster, addresses_of};
 use crate::etcd::{Endpoint, MemberId, MemberView, View, quorum};
-use crate::handoff::model::group::Group;
 use crate::handoff::model::record::{Phase, Record};
 use crate::handoff::model::size::{Size, tolerance};
 use crate::kubeadm::flags;
@@ -106,12 +105,7 @@ struct Placed<'a> {
 }
 
 impl Topology {
-    pub async fn of(
-        view: &View,
-        kubernetes: &LegacyCluster,
-        record: Option<&Record>,
-        group: Option<&Group>,
-    ) -> Self {
+    pub async fn of(view: &View, kubernetes: &LegacyCluster, record: Option<&Record>) -> Self {
         let mut control_planes = Vec::new();
         for node in &kubernetes.control_planes {
             let server = kubernetes.api_servers.iter().find(|server| server.node == node.metadata.name);
@@ -139,8 +133,7 @@ impl Topology {
                 view,
                 addresses,
                 client_ports: clients.iter().map(|(_, port)| *port).collect(),
-                is_new: record.is_some_and(|record| record.new_node.owns(&view.member))
-                    || group.is_some_and(|group| group.place_of(&view.member).is_some()),
+                is_new: record.is_some_and(|record| record.group.place_of(&view.member).is_some()),
             });
         }
         let servers = api_health::of(kubernetes).await;
@@ -149,11 +142,7 @@ impl Topology {
             || servers.iter().all(|server| server.health == Health::Closed);
         let mut topology = Self::derive(&members, &control_planes, Some(ready).filter(|_| can_tell));
         topology.note_health(&servers);
-        topology.size = match (group, record) {
-            (Some(group), _) => group.wanted,
-            (None, Some(_)) => Size::ONE,
-            (None, None) => Size::fit_for(topology.legacy_voters),
-        };
+        topology.size = record.map_or(Size::fit_for(topology.legacy_voters), |record| record.group.wanted);
         let is_complete = record.is_some_and(|record| record.phase == Phase::Complete);
         Self { after_handoff: (!is_complete).then(|| Tolerance::of(topology.size)), ..topology }
     }

@@ -3,7 +3,6 @@
 use serde_json::Value;
 
 use super::config_map::RESULT;
-use crate::handoff::model::group::Group;
 use crate::handoff::model::record::{Phase, Record};
 use crate::handoff::model::result::HandoffResult;
 
@@ -14,16 +13,12 @@ pub fn read(config_map: &Value) -> Option<HandoffResult> {
 }
 
 /// Whether the record is that of a complete handoff, with the same machines, members, Nodes and endpoint.
-pub fn is_confirmed(claimed: &HandoffResult, record: &Record, group: Option<&Group>) -> bool {
-    let nodes = match group {
-        Some(group) => group.places.iter().map(|place| &place.node).collect(),
-        None => vec![&record.new_node],
-    };
+pub fn is_confirmed(claimed: &HandoffResult, record: &Record) -> bool {
     let (result, legacy, members) = (claimed, &record.legacy, claimed.members());
     let machines = members.iter().map(|member| (&member.node_name, member.node_address));
     record.phase == Phase::Complete
         && result.cluster_id == record.cluster_id
-        && machines.eq(nodes.iter().map(|node| (&node.name, node.address)))
+        && machines.eq(record.group.nodes().map(|node| (&node.name, node.address)))
         && result.removed_members == legacy.members
         && result.legacy_nodes == legacy.nodes
         && result.legacy_endpoint == legacy.endpoint
@@ -34,13 +29,12 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::handoff::model::group::FullRecord;
 
     #[test]
     fn only_a_complete_record_confirms_a_result_and_only_its_own() {
-        let FullRecord { mut record, group } =
+        let mut record: Record =
             serde_json::from_str(include_str!("../../../tests/fixtures/format-2/record.json")).unwrap();
-        let (group, legacy) = (group.unwrap(), record.legacy.clone());
+        let (group, legacy) = (record.group.clone(), record.legacy.clone());
         let machines = group.places.iter().map(|it| {
             json!({"place": it.number, "nodeName": it.node.name, "nodeAddress": it.node.address, "memberId": "2"})
         });
@@ -52,7 +46,7 @@ mod tests {
         });
         let counts = |result: &Value, record: &Record| {
             let claimed = read(&json!({"data": {"result.json": result.to_string()}}));
-            claimed.is_some_and(|claimed| is_confirmed(&claimed, record, Some(&group)))
+            claimed.is_some_and(|claimed| is_confirmed(&claimed, record))
         };
         record.phase = Phase::Removing;
         assert!(!counts(&result, &record));

@@ -8,21 +8,19 @@ use super::abort_summary::{self, Before};
 use super::certificate::TemporaryCertificate;
 use super::flags::{ApiServerFlags, Overrides};
 use super::reach::Reach;
-use super::{advice, endings, pending_abort, places};
+use super::{advice, endings, pending_abort};
 use crate::etcd::Cluster;
 use crate::handoff::cluster::admission;
-use crate::handoff::cluster::store::{self, Seen};
+use crate::handoff::cluster::store;
 use crate::handoff::engine::{self, Run};
 use crate::handoff::machine::state_file;
-use crate::handoff::model::annex::ClosedAdmission;
-use crate::handoff::model::facts::Command;
-use crate::handoff::model::group::FinishFlags;
+use crate::handoff::model::flags::FinishFlags;
 use crate::handoff::model::observation::Intent;
-use crate::handoff::model::reason::Check;
-use crate::handoff::model::record::{self, AttemptId, Phase, Record};
+use crate::handoff::model::record::{AttemptId, Phase};
+use crate::handoff::model::run::Command;
 use crate::handoff::model::state::LocalState;
 use crate::handoff::model::step::Ending;
-use crate::handoff::plan::opening::{self, Aborting};
+use crate::handoff::plan::start::{self, Aborting};
 use crate::kubeadm::{block, init_config};
 use crate::node::lock::{self, Lock};
 use crate::refusal::Refused;
@@ -54,27 +52,32 @@ pub struct Options {
 
 impl Options {
     /// These flags, for the machine that is to act on them.
-    pub(crate) fn wishes(&self) -> FinishFlags {
+    pub(crate) fn flags(&self) -> FinishFlags {
         self.overrides.with(&self.api_server)
     }
 }
 
-pub(crate) async fn run(options: Options, attempt: Option<AttemptId>, report: &Report) -> Result<Outcome> {
-    let (abort, memory) = (Abort { options, attempt, report }, state_file::load()?);
-    if let Some(machine) = &abort.options.machine
-        && let Some(outcome) = abort.one_machine(machine, memory.clone()).await?
-    {
-        return Ok(outcome);
+pub async fn run(options: Options, attempt: Option<AttemptId>, report: &Report) -> Result<Outcome> {
+    let (abort, state) = (Abort { options, attempt, report }, state_file::load()?);
+    if let Some(machine) = &abort.options.machine {
+        let mut cluster = abort.options.reach.cluster(state.clone().as_mut())?;
+        let record = store::last_known_record(&mut cluster).await.ok().flatten();
+        if !record.is_some_and(|record| start::is_the_only_machine(machine, &record)) {
+            cluster.view().await?;
+            return abort.one_machine(machine, cluster, state).await;
+        }
     }
-    let own = memory.as_ref().filter(|state| !state.intent.has_ended());
-    let attempt = attempt.or(own.map(|state| state.attempt));
-    let outcome = match memory {
-        Some(memory) => abort.on_a_new_machine(memory).await,
+    let attempt =
+        attempt.or(state.as_ref().filter(|state| !state.intent.has_ended()).map(|state| state.attempt));
+    let outcome = match state {
+        Some(state) => abort.on_a_new_machine(state).await,
         None => abort.on_another_machine().await,
     };
+    let may_reopen = |error: &anyhow::Error| {
+        error.downcast_ref::<Refused>().is_some_and(|it| start::may_reopen_after(&it.0))
+    };
     match outcome {
-        // After an aborted second handoff, the first one's complete record is back.
-        outcome if abort.options.reopen && outcome.as_ref().err().is_none_or(is_too_late) => {
+        outcome if abort.options.reopen && outcome.as_ref().err().is_none_or(may_reopen) => {
             if abort.reopen().await? { Ok(Outcome::Done) } else { outcome }
         }
         Err(error) if !abort.options.dry_run => {
@@ -85,29 +88,16 @@ pub(crate) async fn run(options: Options, attempt: Option<AttemptId>, report: &R
     }
 }
 
-fn is_too_late(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<Refused>().is_some_and(|all| all.0.iter().all(|it| it.is(Check::TooLateToAbort)))
-}
-
-/// The end of a whole abort. One that had begun by itself has left admission open, which the operator's must not.
+/// The end of an abort of the whole handoff.
 async fn conclude(before: Option<Before>, run: &mut Run<'_>, advice: &str) -> Result<()> {
-    let facts = run.observe().await?;
-    if let Some((before, shared)) = before.as_ref().zip(facts.shared())
-        && facts.annex.closed_admission.is_none()
-        && facts.record().is_none_or(|record| record.phase == Phase::Complete)
+    if let Some((before, etcd)) = before.as_ref().zip(run.observe().await?.with_quorum())
+        && let Some(closed) = start::admission_to_close(&before.record, &etcd.keys)
     {
-        let (etcd, closed) =
-            (run.site.cluster.member(shared.view.source)?, ClosedAdmission::by_abort_of(&before.record));
-        admission::close(&etcd, Seen::of(&facts).record, &closed).await?;
+        admission::close(&run.host.cluster.member(etcd.view.source)?, etcd.keys.version, &closed).await?;
         run.observe().await?;
     }
     abort_summary::show(before, run, advice).await;
     Ok(())
-}
-
-async fn current_record(state: &LocalState, report: &Report) -> Option<Record> {
-    let mut run = Run::new(report, Command::Abort, engine::cluster_of(state, None).ok()?, None).ok()?;
-    run.observe().await.ok()?.record().cloned()
 }
 
 struct Abort<'a> {
@@ -117,57 +107,55 @@ struct Abort<'a> {
 }
 
 impl<'a> Abort<'a> {
-    /// `None` if it is the machine of a handoff to one, which is an abort like any other.
-    async fn one_machine(&self, machine: &str, mut memory: Option<LocalState>) -> Result<Option<Outcome>> {
-        let mut cluster = self.options.reach.cluster(memory.as_mut())?;
-        let source = cluster.view().await?.source;
-        // Without a quorum too, so that such an abort is remembered.
-        let record = store::last_known_record(&cluster.member(source)?).await.ok().flatten();
-        if record.is_some_and(|record| record.format == record::FORMAT && record.new_node.goes_by(machine)) {
-            return Ok(None);
-        }
+    async fn one_machine(
+        &self,
+        machine: &str,
+        cluster: Cluster,
+        state: Option<LocalState>,
+    ) -> Result<Outcome> {
         let mut run = Run::new(self.report, Command::Abort, cluster, None)?;
-        let facts = run.first_look().await?;
-        let Some(leaver) = opening::leaver(machine, facts.record(), &facts.annex)? else { return Ok(None) };
+        let leaver = start::leaver(machine, run.observe_or_refuse().await?.record())?.clone();
 
         // Its guardian does the work, unless this runs on that very machine.
-        let is_this_one = |memory: &LocalState| memory.seat.is_some_and(|seat| seat.claim == leaver.claim);
-        let own = memory.filter(is_this_one);
+        let own = state.filter(|state| state.claim().id == leaver.claim);
         let needs_the_lock = own.is_some() && !self.options.dry_run;
         let lock = if needs_the_lock { Lock::take(lock::RUN, BRIEF_LOCK).await.ok() } else { None };
-        if let Some(mut memory) = own.filter(|_| lock.is_some() || self.options.dry_run) {
-            memory.no_drain_or_pause |= self.options.api_server.no_drain_or_pause;
-            run = Run::new(self.report, Command::Abort, run.site.cluster, Some(memory))?;
+        if let Some(state) = own.filter(|_| lock.is_some() || self.options.dry_run) {
+            run = Run::new(self.report, Command::Abort, run.host.cluster, Some(self.amended(state)?))?;
         }
-        run.orders.leaver = Some(leaver.claim);
-        self.go_back(&mut run, &format!("{} can be deleted.", leaver.node.name)).await.map(Some)
+        run.options.leaver = Some(leaver.claim);
+        self.go_back(&mut run, &format!("{} can be deleted.", leaver.node.name)).await
     }
 
-    async fn on_a_new_machine(&self, mut memory: LocalState) -> Result<Outcome> {
-        let is_under_way = !memory.intent.has_ended();
+    fn amended(&self, mut state: LocalState) -> Result<LocalState> {
+        state.no_drain_or_pause |= self.options.api_server.no_drain_or_pause;
+        self.options.reach.amend(&mut state).map(|()| state)
+    }
+
+    async fn on_a_new_machine(&self, mut state: LocalState) -> Result<Outcome> {
+        let is_under_way = !state.intent.has_ended();
         if is_under_way {
-            opening::require_attempt(self.attempt, memory.attempt)?;
+            start::require_attempt(self.attempt, state.attempt)?;
         }
         let (_lock, recorded) = match is_under_way && !self.options.dry_run {
-            true => self.take_over(&mut memory).await.map(|(lock, recorded)| (Some(lock), recorded))?,
+            true => self.take_over(&mut state).await.map(|(lock, recorded)| (Some(lock), recorded))?,
             false => (None, None),
         };
-        let mut memory = state_file::load()?.unwrap_or(memory);
-        self.options.reach.amend(&mut memory)?;
-        memory.no_drain_or_pause |= self.options.api_server.no_drain_or_pause;
-        let state = &memory;
+        let state = self.amended(state_file::load()?.unwrap_or(state))?;
         let current = match state.intent {
-            Intent::Completed => current_record(state, self.report).await,
+            Intent::Completed => {
+                store::last_known_record(&mut engine::cluster_of(&state, None)?).await.ok().flatten()
+            }
             _ => None,
         };
-        let machines = if memory.seat.is_some() { "the new machines" } else { "this machine" };
+        let machines = if state.is_one_of_several() { "the new machines" } else { "this machine" };
         let advice = format!("Delete {machines}, or run prekubeadm again.");
-        match (opening::aborting(state.attempt, state.intent, current.as_ref())?, recorded) {
+        match (start::aborting(state.attempt, state.intent, current.as_ref())?, recorded) {
             (Aborting::AlreadyDone, Some((before, mut run))) => {
                 conclude(before, &mut run, &advice).await.map(|()| Outcome::Done)
             }
             (Aborting::AlreadyDone, None) => {
-                let state = if memory.seat.is_some() {
+                let state = if state.is_one_of_several() {
                     HAS_LEFT
                 } else {
                     "this machine's handoff has been aborted already"
@@ -175,27 +163,26 @@ impl<'a> Abort<'a> {
                 tracing::info!("nothing to do: {state}");
                 Ok(Outcome::NothingToDo)
             }
-            (Aborting::AsLegacyNode, _) => self.as_legacy_node(engine::cluster_of(state, None)?).await,
-            (Aborting::AsFirstMachine, _) => {
+            (Aborting::AsLegacyNode, _) => self.as_legacy_node(engine::cluster_of(&state, None)?).await,
+            (Aborting::AsNewMachine, _) => {
                 let certificate = TemporaryCertificate::unless(self.options.dry_run);
                 let cluster =
-                    engine::cluster_of(state, certificate.as_ref().map(TemporaryCertificate::directory))?;
-                self.go_back(&mut Run::new(self.report, Command::Abort, cluster, Some(memory))?, &advice)
-                    .await
+                    engine::cluster_of(&state, certificate.as_ref().map(TemporaryCertificate::directory))?;
+                self.go_back(&mut Run::new(self.report, Command::Abort, cluster, Some(state))?, &advice).await
             }
         }
     }
 
     /// Takes the lock. A run that keeps it is told through the record, and goes back by itself.
     /// If the whole handoff is being aborted in that way, this also gives what the summary needs.
-    async fn take_over(&self, memory: &mut LocalState) -> Result<(Lock, Option<(Option<Before>, Run<'a>)>)> {
+    async fn take_over(&self, state: &mut LocalState) -> Result<(Lock, Option<(Option<Before>, Run<'a>)>)> {
         if let Ok(lock) = Lock::take(lock::RUN, BRIEF_LOCK).await {
             return Ok((lock, None));
         }
-        let cluster = self.options.reach.cluster(Some(memory))?;
-        let mut run = Run::to_record_an_abort(self.report, cluster, memory.attempt, memory.seat)?;
-        run.orders.wishes = self.options.wishes();
-        run.look_with_a_quorum().await?;
+        let cluster = self.options.reach.cluster(Some(state))?;
+        let mut run = Run::to_record_an_abort(self.report, cluster, state.attempt, Some(state.claim()))?;
+        run.options.set_flags(self.options.flags());
+        run.wait_for_a_quorum().await?;
         let before = Before::note(&run).await;
         run.until_ended().await?;
         let is_whole = run.phase().is_none_or(|phase| phase == Phase::Aborting);
@@ -218,41 +205,43 @@ impl<'a> Abort<'a> {
         let mut run = Run::new(self.report, Command::Abort, cluster, None)?;
         // Without a quorum there is no record to compare, and the run would take whichever it sees later.
         match self.attempt {
-            Some(_) => run.first_look().await?,
+            Some(_) => run.observe_or_refuse().await?,
             None => run.observe().await?,
         };
         if run.record().is_none() && run.view().is_some() {
             tracing::info!("nothing to do: no handoff is in progress");
             return Ok(Outcome::NothingToDo);
         }
-        let machine = run.record().map_or("The new machine", |record| &record.new_node.name);
-        let machine = if run.group().is_some() { "The new machines" } else { machine };
+        let only = run.record().filter(|record| !record.group.wanted.is_several());
+        let machine = only.map_or("The new machines", |record| &record.new_node.name);
         let advice = format!("{machine} can be deleted.");
         self.go_back(&mut run, &advice).await
     }
 
     async fn go_back(&self, run: &mut Run<'_>, advice: &str) -> Result<Outcome> {
-        if let Some(found) = run.site.state().map(|state| state.attempt).or(run.progress.attempt) {
-            opening::require_attempt(self.attempt, found)?;
+        if let Some(found) = run.host.state.as_ref().map(|state| state.attempt).or(run.state.attempt) {
+            start::require_attempt(self.attempt, found)?;
         }
-        run.orders.give(self.options.wishes());
+        run.options.set_flags(self.options.flags());
         if self.options.dry_run {
-            return engine::rehearse(run).await.map(|()| Outcome::Done);
+            return engine::dry_run(run).await.map(|()| Outcome::Done);
         }
-        run.look_with_a_quorum().await?;
+        run.wait_for_a_quorum().await?;
         let before = Before::note(run).await;
-        let leaver = run.orders.leaver.and_then(|claim| Some(run.group()?.place(claim)?.node.name.clone()));
+        let leaver =
+            run.options.leaver.and_then(|claim| Some(run.record()?.group.place(claim)?.node.name.clone()));
         if run.until_ended().await.inspect_err(|_| advice::on_membership(run))? != Ending::Aborted {
             bail!("the handoff completed before it could be aborted");
         }
 
-        match run.group() {
-            Some(group) => {
-                let gone =
-                    leaver.or(run.site.state().map(|state| state.node.name.clone())).unwrap_or_default();
+        match run.record() {
+            Some(record) => {
+                let gone = leaver
+                    .or(run.host.state.as_ref().map(|state| state.node.name.clone()))
+                    .unwrap_or_default();
                 self.report.say(format_args!(
                     "{gone} is no member, and can be deleted. The handoff goes on with {}.",
-                    places::names(group)
+                    record.group.names()
                 ));
                 endings::set_places(run, self.report);
             }
@@ -264,9 +253,8 @@ impl<'a> Abort<'a> {
     /// Gives whether an abort had closed admission.
     async fn reopen(&self) -> Result<bool> {
         let mut cluster = self.options.reach.cluster(state_file::load()?.as_mut())?;
-        let source = cluster.view().await?.source;
         let was_closed =
-            admission::open_if(&cluster.member(source)?, |it| it.aborted_attempt.is_some()).await?;
+            admission::open_if(&cluster.any_member().await?, |it| it.aborted_attempt.is_some()).await?;
         if was_closed {
             self.report.say("Reopened: any machine may begin a handoff now.");
         }

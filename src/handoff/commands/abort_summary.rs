@@ -8,11 +8,11 @@ use futures::future::join_all;
 use crate::etcd::Member;
 use crate::handoff::cluster::kubeadm_objects::{Ledger, Undo};
 use crate::handoff::engine::Run;
-use crate::handoff::model::facts::Facts;
+use crate::handoff::model::observation::EtcdState;
 use crate::handoff::model::reason::Check;
 use crate::handoff::model::record::{Phase, Record};
 use crate::handoff::model::side::Sides;
-use crate::handoff::plan::opening::HOW_TO_REOPEN;
+use crate::handoff::plan::start::HOW_TO_REOPEN;
 use crate::{network, text};
 
 /// For a kubelet to start one whose manifest has just come back.
@@ -28,10 +28,9 @@ pub struct Before {
 
 impl Before {
     pub async fn note(run: &Run<'_>) -> Option<Self> {
-        let (record, facts) = run.record().zip(run.last_look())?;
-        let found = facts.annex.found.as_ref().filter(|found| found.attempt == record.attempt);
-        let ledger =
-            async { Ledger::read(&run.site.objects_through_any(facts, record)?, record, found).await };
+        let (record, etcd) = run.record().zip(run.etcd())?;
+        let found = etcd.keys.found_by_this_attempt();
+        let ledger = async { Ledger::read(&run.host.objects(etcd, record)?, record, found).await };
         Some(Self {
             record: record.clone(),
             has_found: found.is_some(),
@@ -39,10 +38,9 @@ impl Before {
         })
     }
 
-    async fn differences(&self, now: &Facts) -> Vec<String> {
+    async fn differences(&self, now: &EtcdState) -> Vec<String> {
         let (record, mut lines) = (&self.record, Vec::new());
-        let sides = now.shared().map(|shared| Sides { record, group: None, view: &shared.view });
-        let gone: Vec<_> = sides.into_iter().flat_map(Sides::missing).collect();
+        let gone: Vec<_> = Sides { record, view: &now.view }.missing().collect();
         if !gone.is_empty() {
             let names = text::list(gone.iter().map(|member| &member.name));
             lines.push(format!("etcd is without {names}: reset each, and join it again."));
@@ -63,12 +61,12 @@ impl Before {
 
 /// `run` has seen the handoff end.
 pub async fn show(before: Option<Before>, run: &Run<'_>, advice: &str) {
-    let (report, now) = (run.site.report, run.last_look());
+    let (report, now) = (run.host.report, run.etcd());
     let mut stays = match before.zip(now) {
         Some((before, now)) => before.differences(now).await,
         None => Vec::new(),
     };
-    if run.orders.policy.waived.contains(&Check::LegacyApiServer) {
+    if run.options.waived.has(Check::LegacyApiServer) {
         let warning =
             "unless a legacy API server answered, what kubeadm init wrote to the cluster is not undone";
         report.warn(warning);
@@ -76,10 +74,7 @@ pub async fn show(before: Option<Before>, run: &Run<'_>, advice: &str) {
     }
     let state = if stays.is_empty() { ": the legacy cluster is as it was found" } else { "" };
     report.say(format_args!("Aborted{state}. {advice}"));
-    if now
-        .and_then(|now| now.annex.closed_admission.as_ref())
-        .is_some_and(|(it, _)| it.aborted_attempt.is_some())
-    {
+    if now.and_then(|now| now.keys.closed()).is_some_and(|it| it.aborted_attempt.is_some()) {
         stays.push(format!("No other machine may begin a handoff. To try again, {HOW_TO_REOPEN}."));
     }
     stays.push("The snapshots that were saved stay on their machines. They hold every Secret.".into());

@@ -1,8 +1,8 @@
 //! What a failure means for this machine.
 
 use crate::handoff::engine::Run;
-use crate::handoff::model::facts::Command;
 use crate::handoff::model::record::{NewNode, Phase};
+use crate::handoff::model::run::Command;
 
 /// What takes this machine out, and no other.
 pub fn abort_command(node: &NewNode, is_one_of_several: bool) -> String {
@@ -13,11 +13,11 @@ pub fn abort_command(node: &NewNode, is_one_of_several: bool) -> String {
 }
 
 pub fn on_membership(run: &Run) {
-    let Some((state, view)) = run.site.state().zip(run.view()) else { return };
+    let Some((state, view)) = run.host.state.as_ref().zip(run.view()) else { return };
     let Some(own) = view.members.iter().find(|view| state.node.owns(&view.member)) else { return };
-    let abort = abort_command(&state.node, run.orders.seat.is_some());
-    let advice = match (run.phase(), run.orders.command) {
-        (Some(Phase::Removing | Phase::Complete), _) if run.orders.seat.is_some() => {
+    let abort = abort_command(&state.node, state.is_one_of_several());
+    let advice = match (run.phase(), run.options.command) {
+        (Some(Phase::Removing | Phase::Complete), _) if state.is_one_of_several() => {
             ": do not delete this machine"
         }
         (Some(Phase::Removing | Phase::Complete), _) => {
@@ -28,5 +28,5 @@ pub fn on_membership(run: &Run) {
         }
         _ => &format!(": run `{abort}` before you delete this machine"),
     };
-    run.site.report.advise(format!("this node is the etcd member {}{advice}", own.member));
+    run.host.report.advise(format!("this node is the etcd member {}{advice}", own.member));
 }

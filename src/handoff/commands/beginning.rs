@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 
 use super::advice;
-use super::queue::Opening;
+use super::queue::Turn;
 use crate::clock::timestamp;
 use crate::etcd::{Cluster, CredentialFlags, Endpoint, View};
 use crate::handoff::checks::{self, Machine, NewDisk, Planned, Subject, preflight};
@@ -15,15 +15,16 @@ use crate::handoff::cluster::legacy::{KUBEADM_CONFIG, LegacyCluster};
 use crate::handoff::cluster::{access_rules, join_token};
 use crate::handoff::machine::config_edit::side_effects;
 use crate::handoff::machine::kubeadm_files;
-use crate::handoff::model::annex::Found;
-use crate::handoff::model::group::{self, ClaimId, FullRecord, PlaceClaim};
-use crate::handoff::model::observation::{EndpointKind, Intent};
+use crate::handoff::model::flags::EndpointKind;
+use crate::handoff::model::group::Group;
+use crate::handoff::model::keys::Found;
+use crate::handoff::model::observation::Intent;
 use crate::handoff::model::reason::{Check, Waivers};
 use crate::handoff::model::record::{AttemptId, NewNode, Phase, Record};
 use crate::handoff::model::size::Size;
 use crate::handoff::model::state::{KubeadmSetup, LocalState};
-use crate::handoff::model::{record, state};
-use crate::handoff::plan::opening;
+use crate::handoff::model::{keys, record, state};
+use crate::handoff::plan::entry::{self, Entry};
 use crate::kube::items;
 use crate::kubeadm::init_config::{InitConfig, text};
 use crate::kubeadm::this_node::normal_prefix;
@@ -60,21 +61,25 @@ pub struct Beginning<'a> {
 }
 
 impl Beginning<'_> {
-    /// Gives this machine's memory, and what the first one is to write.
+    /// Gives this machine's state, and what the first one is to write.
     pub async fn check(
         &self,
-        opening: Opening,
+        turn: Turn,
         etcd_version: Result<Version, String>,
         cluster: &mut Cluster,
         report: &Report,
     ) -> Result<(LocalState, (Record, Found))> {
-        let Opening { view, record, annex, is_resumed, is_later } = opening;
-        let own_record = record.as_ref().filter(|_| is_resumed || is_later);
-        let closed = annex.closed_admission.as_ref().map(|(closed, _)| closed);
-        let retries = closed.and_then(|it| it.aborted_attempt).filter(|it| self.past_attempts.contains(it));
-        if let Some(closed) = closed.filter(|_| !self.waivers.has(Check::AdmissionClosed)) {
-            opening::require_no_abort(closed, retries)?;
-        }
+        let Turn { view, keys, entry } = turn;
+        let part = entry::part(
+            &entry,
+            self.size(),
+            &keys,
+            &self.past_attempts,
+            u32::from_be_bytes(random::bytes()?),
+        );
+        entry::require_admission(&part, &keys, &self.waivers)?;
+        let (attempt, is_resumed) = (part.attempt, matches!(entry, Entry::Resumed(_)));
+        let own_record = keys.record.as_ref().filter(|record| record.attempt == attempt);
         let node = self.new_node(&view)?;
         if let Some(LocalState { node: before, .. }) = self.earlier.as_ref().filter(|_| is_resumed) {
             let abort = advice::abort_command(before, self.size().is_several());
@@ -94,8 +99,7 @@ impl Beginning<'_> {
         let subject = Subject {
             endpoints: &self.endpoints,
             view: &view,
-            record: record.as_ref(),
-            group: annex.group.as_ref(),
+            record: keys.record.as_ref(),
             members: self.members,
             etcd_prefix: &prefix,
             pki: &pki,
@@ -130,10 +134,6 @@ impl Beginning<'_> {
             crate::text::bytes(view.largest_db_bytes())
         );
 
-        let attempt = match own_record {
-            Some(record) => record.attempt,
-            None => AttemptId(u32::from_be_bytes(random::bytes()?)),
-        };
         let mut endpoints = self.endpoints.clone();
         for url in view.voters().flat_map(|voter| &voter.member.client_urls) {
             let known =
@@ -166,38 +166,18 @@ impl Beginning<'_> {
             waived: self.waivers.clone(),
             endpoint_kind: takes_over_keepalived.then_some(EndpointKind::Vip),
             no_drain_or_pause: self.no_drain_or_pause,
-            follows: match own_record {
-                Some(_) => annex
-                    .found
-                    .as_ref()
-                    .and_then(|found| found.earlier_record.as_ref())
-                    .map(|it| it.record.attempt),
-                None => record.as_ref().map(|record| record.attempt),
-            },
-            retries,
-            seat: match self.earlier.as_ref().filter(|_| is_resumed) {
-                Some(earlier) => earlier.seat,
-                None => {
-                    let claim = ClaimId(u32::from_be_bytes(random::bytes()?));
-                    self.size().is_several().then_some(PlaceClaim {
-                        wanted: self.size(),
-                        claim,
-                        is_first: !is_later,
-                    })
-                }
-            },
+            follows: part.earlier_record.as_ref().map(|record| record.attempt),
+            retries: part.retries,
+            stored_claim: Some(part.claim),
         };
         let draft = self.draft(&state, &view, &legacy);
         let found = Found {
-            format: record::FORMAT,
+            format: keys::FORMAT,
             attempt,
             takes_over_keepalived,
             kubeadm_runs: Vec::new(),
             access_rules: access_rules::read(&legacy.objects).await?,
-            earlier_record: record
-                .clone()
-                .filter(|_| own_record.is_none())
-                .map(|record| FullRecord { record, group: annex.group.clone() }),
+            earlier_record: part.earlier_record,
         };
         Ok((state, (draft, found)))
     }
@@ -264,14 +244,16 @@ impl Beginning<'_> {
         let tokens = items(&self.config.init()["bootstrapTokens"]).iter();
         let ids = tokens.filter_map(|entry| Some(entry["token"].as_str()?.split_once('.')?.0));
         let ids = ids.filter(|id| *id != join_token::ID).chain([join_token::ID]);
+        let legacy_side = legacy.to_record(view, &state.node);
         Record {
-            format: if self.size().is_several() { group::FORMAT } else { record::FORMAT },
+            group: Group::begin(state.claim(), &state.node, legacy_side.members.len()),
+            format: record::FORMAT,
             attempt: state.attempt,
             phase: Phase::Joining,
             cluster_id: view.cluster,
             started_at: timestamp(),
             new_node: state.node.clone(),
-            legacy: legacy.to_record(view, &state.node),
+            legacy: legacy_side,
             saved: legacy.to_saved(ids.map(join_token::secret_name).collect()),
             verified_revision: None,
             snapshots: Vec::new(),

@@ -4,18 +4,19 @@ use super::places;
 use crate::etcd::MemberView;
 use crate::handoff::cluster::join_token;
 use crate::handoff::engine::Run;
-use crate::handoff::model::group::Aim;
+use crate::handoff::model::group::Goal;
 use crate::handoff::model::progress::ProgressConfigMap;
 use crate::handoff::model::reason::SINGLE_VOTER_WARNING;
 use crate::handoff::model::record::Phase;
+use crate::handoff::model::remedy::OPEN_GATE;
 use crate::handoff::model::side::{Side, Sides};
 use crate::refusal::Refused;
 use crate::report::Report;
 use crate::text;
 
 pub fn set_places(run: &Run, report: &Report) {
-    if let Some(((record, group), facts)) = run.record().zip(run.group()).zip(run.last_look()) {
-        places::set(&ProgressConfigMap::of(record, group, &facts.annex), report);
+    if let Some((record, etcd)) = run.record().zip(run.etcd()) {
+        places::set(&ProgressConfigMap::of(record, &etcd.keys), report);
     }
 }
 
@@ -37,9 +38,10 @@ pub fn aborted(reason: &str, is_one_of_several: bool) -> String {
 
 /// Says where an error has left the handoff.
 pub fn advise_after(error: &anyhow::Error, run: &Run, report: &Report) {
-    let (Some((record, view)), group) = (run.record().zip(run.view()), run.group()) else { return };
+    let Some((record, view)) = run.record().zip(run.view()) else { return };
+    let group = &record.group;
     // Without a quorum, or under an alarm, no setback can be recorded.
-    if group.is_some_and(|group| group.aim() == Some(Aim::Finish) && group.setback.is_none()) {
+    if group.policy().shares_the_goal() && group.goal() == Some(Goal::Finish) && group.setback.is_none() {
         return report.advise(match record.phase {
             Phase::Joining | Phase::Verified | Phase::Retiring => {
                 "`etcd-handoff status` shows whether the handoff holds; `etcd-handoff finish` goes on, and `etcd-handoff abort` goes back"
@@ -51,23 +53,24 @@ pub fn advise_after(error: &anyhow::Error, run: &Run, report: &Report) {
     if error.is::<Refused>() && matches!(record.phase, Phase::Joining | Phase::Verified) {
         report.advise("the handoff holds; `etcd-handoff finish` goes on, and `etcd-handoff abort` goes back");
     }
-    group.and_then(|group| places::outlook(record, group, view)).into_iter().for_each(|it| report.advise(it));
+    places::outlook(record, view).into_iter().for_each(|it| report.advise(it));
 }
 
 pub fn holding(run: &Run, report: &Report) {
     let Some((record, view)) = run.record().zip(run.view()) else { return };
-    let legacy = Sides { record, group: run.group(), view }.members(Side::Legacy).count();
+    let legacy = Sides { record, view }.members(Side::Legacy).count();
     if legacy == 1 && view.voters().count() == 2 {
         report.warn(SINGLE_VOTER_WARNING);
     }
     let others = if legacy == 0 { "no legacy member is left" } else { "the legacy members keep replicating" };
     report.say(format_args!("Holding: this node is a voter with proven data, and {others}."));
-    match run.group().zip(run.last_look()).zip(run.site.state()) {
-        Some(((group, facts), state)) => report.say(format_args!(
+    let group = &record.group;
+    match run.etcd().zip(run.host.state.as_ref()).filter(|_| group.wanted.is_several()) {
+        Some((etcd, state)) => report.say(format_args!(
             "{} of {} new machines are verified. Next step: {}.\nBefore you delete this machine, run `etcd-handoff abort --machine {}`.",
             group.verified().count(),
             group.wanted,
-            places::next_step(record, group, &facts.annex, view),
+            places::next_step(record, etcd),
             state.node.name
         )),
         None => report.say(
@@ -77,12 +80,16 @@ pub fn holding(run: &Run, report: &Report) {
 }
 
 pub fn complete(sides: Sides, report: &Report) {
-    let Sides { record, group, view } = sides;
-    let mut remains = vec![match group {
-        Some(_) => "Let Cluster API in, with `etcd-handoff open-gate <your Cluster> --wait` against the management cluster, if that is not running.",
-        None => "Let more control planes join now, with `etcd-handoff open-gate <your Cluster> --wait` against the management cluster: \
-         until then this machine holds the only live copy.",
-    }.to_owned()];
+    let Sides { record, view } = sides;
+    let mut remains = vec![match record.group.wanted.is_several() {
+        true => format!(
+            "Let Cluster API in, with `{OPEN_GATE} --wait` against the management cluster, if that is not running."
+        ),
+        false => format!(
+            "Let more control planes join now, with `{OPEN_GATE} --wait` against the management cluster: \
+             until then this machine holds the only live copy."
+        ),
+    }];
     remains.extend(
         view.members.iter().filter_map(MemberView::ailment).map(|ailment| format!("Mend etcd: {ailment}.")),
     );

@@ -9,8 +9,9 @@ use crate::etcd::{Cluster, Connection, Endpoint, Unreachable};
 use crate::handoff::cluster::api::{self, ApiAccess};
 use crate::handoff::cluster::objects::Objects;
 use crate::handoff::cluster::{legacy, published, store};
-use crate::handoff::model::group::{FORMAT, FailedMachine, Place};
-use crate::handoff::model::record::Phase;
+use crate::handoff::model::group::Place;
+use crate::handoff::model::keys::FailedMachine;
+use crate::handoff::model::record::{FORMAT, Record};
 use crate::kube::Client;
 use crate::kubeadm::init_config::{InitConfig, text};
 use crate::kubeadm::this_node::normal_prefix;
@@ -19,7 +20,7 @@ use crate::refusal::Refused;
 
 /// What `prekubeadm` had found out when it failed.
 #[derive(Default)]
-pub struct Bearings {
+pub struct FailureContext {
     pub config: Option<InitConfig>,
     pub endpoints: Vec<Endpoint>,
     pub cluster: Option<Cluster>,
@@ -40,8 +41,8 @@ pub fn summary(error: &anyhow::Error) -> String {
 }
 
 /// Beside the record of a handoff to several machines; else in the API.
-pub async fn tell(bearings: Bearings, error: &anyhow::Error) -> Result<()> {
-    let Bearings { config: Some(config), endpoints, cluster } = bearings else { return Ok(()) };
+pub async fn tell(context: FailureContext, error: &anyhow::Error) -> Result<()> {
+    let FailureContext { config: Some(config), endpoints, cluster } = context else { return Ok(()) };
     let refusals = error.downcast_ref::<Refused>().into_iter().flat_map(|all| &all.0);
     let failed = FailedMachine {
         format: FORMAT,
@@ -67,10 +68,10 @@ pub async fn tell(bearings: Bearings, error: &anyhow::Error) -> Result<()> {
 
 /// Gives whether a handoff to several machines is under way. A machine that has a place is shown there.
 async fn note_beside_the_record(etcd: &Connection, failed: &FailedMachine) -> Result<bool> {
-    let (stored, annex) = store::read_with_annex(etcd).await?;
-    let is_under_way =
-        stored.record.is_some_and(|(it, _)| it.phase.is_reversible() && it.phase != Phase::Aborting);
-    let Some(group) = annex.group.filter(|_| is_under_way) else { return Ok(false) };
+    let is_published = |it: &Record| it.phase.is_undecided() && it.group.policy().has_helping_guardians();
+    let Some(Record { group, .. }) = store::read(etcd).await?.record.filter(is_published) else {
+        return Ok(false);
+    };
     let is_this_one = |place: &Place| {
         place.node.name == failed.name && failed.address.is_none_or(|it| it == place.node.address)
     };

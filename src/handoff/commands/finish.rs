@@ -11,13 +11,13 @@ use super::reach::Reach;
 use super::{advice, endings};
 use crate::handoff::engine::{self, Run};
 use crate::handoff::machine::state_file;
-use crate::handoff::model::facts::{Command, Facts};
-use crate::handoff::model::group::FinishFlags;
-use crate::handoff::model::observation::EndpointKind;
+use crate::handoff::model::flags::{EndpointKind, FinishFlags};
+use crate::handoff::model::observation::EtcdState;
 use crate::handoff::model::reason::Check;
 use crate::handoff::model::record::{AttemptId, Phase};
+use crate::handoff::model::run::Command;
 use crate::handoff::model::step::Ending;
-use crate::handoff::plan::opening::{self, Finishing};
+use crate::handoff::plan::start::{self, Finishing};
 use crate::kubeadm::block;
 use crate::kubeadm::init_config::{self, USUAL_PATHS};
 use crate::node::lock::{self, Lock};
@@ -61,7 +61,7 @@ pub struct Options {
 
 impl Options {
     /// These flags, for the machine that is to act on them.
-    pub(crate) fn wishes(&self) -> FinishFlags {
+    pub(crate) fn flags(&self) -> FinishFlags {
         FinishFlags {
             endpoint_kind: self.endpoint_kind,
             endpoint_timeout_seconds: self.endpoint_timeout.map(|timeout| timeout.as_secs()),
@@ -118,14 +118,14 @@ async fn go_on(
         true => None,
         false => Some(Lock::take(lock::RUN, lock::PATIENCE).await?),
     };
-    let Some(mut memory) = state_file::load()? else {
+    let Some(mut state) = state_file::load()? else {
         let fix = "run it on a new machine, or add --cluster with the Cluster's name, to ask one through the management cluster";
         return Err(Check::NoHandoff.refuse("no handoff began on this machine", fix).into());
     };
-    opening::require_attempt(attempt, memory.attempt)?;
-    memory.no_drain_or_pause |= options.api_server.no_drain_or_pause;
-    let (is_one_of_several, state) = (memory.seat.is_some(), &mut memory);
-    state.intent = match opening::finishing(command, state.intent)? {
+    start::require_attempt(attempt, state.attempt)?;
+    state.no_drain_or_pause |= options.api_server.no_drain_or_pause;
+    let is_one_of_several = state.is_one_of_several();
+    state.intent = match start::finishing(command, state.intent)? {
         Finishing::Run(intent) => intent,
         Finishing::WasAborted => {
             bail!(endings::aborted(state.abort_reason.as_deref().unwrap_or_default(), is_one_of_several))
@@ -136,29 +136,29 @@ async fn go_on(
             return Ok(Outcome::NothingToDo);
         }
     };
-    options.reach.amend(state)?;
+    options.reach.amend(&mut state)?;
     state.endpoint_kind = options.endpoint_kind.or(state.endpoint_kind);
     if let Some(directory) = &options.snapshot_dir {
         state.snapshot_directory = Some(std::path::absolute(directory)?);
     }
 
     let certificate = TemporaryCertificate::unless(options.dry_run);
-    let cluster = engine::cluster_of(state, certificate.as_ref().map(TemporaryCertificate::directory))?;
-    let mut run = Run::new(report, command, cluster, Some(memory.clone()))?;
+    let cluster = engine::cluster_of(&state, certificate.as_ref().map(TemporaryCertificate::directory))?;
+    let mut run = Run::new(report, command, cluster, Some(state.clone()))?;
     (run.deadlines.chosen, run.deadlines.for_places) = (options.endpoint_timeout, timeout);
-    let wishes = FinishFlags {
-        endpoint_kind: memory.endpoint_kind,
-        snapshot_directory: options.snapshot_dir.as_ref().and(memory.snapshot_directory.clone()),
-        ..options.wishes()
+    let flags = FinishFlags {
+        endpoint_kind: state.endpoint_kind,
+        snapshot_directory: options.snapshot_dir.as_ref().and(state.snapshot_directory.clone()),
+        ..options.flags()
     };
-    run.orders.give(wishes);
+    run.options.set_flags(flags);
     if options.dry_run {
-        return engine::rehearse(&mut run).await.map(|()| Outcome::Done);
+        return engine::dry_run(&mut run).await.map(|()| Outcome::Done);
     }
-    state_file::save(&memory)?;
+    state_file::save(&state)?;
     crate::crash_point::after("save-state");
     let warn = |error| report.warn(format!("{error:#}"));
-    if is_one_of_several {
+    if state.claim().wanted.policy().has_helping_guardians() {
         // It pauses this machine's API server for the driver, and tells the others that this machine lives.
         keep_guardian_running().await.unwrap_or_else(warn);
     }
@@ -167,8 +167,8 @@ async fn go_on(
     endings::set_places(&run, report);
     match ending {
         Ok(Ending::Complete) => {
-            run.last_look()
-                .and_then(Facts::sides)
+            run.etcd()
+                .and_then(EtcdState::sides)
                 .into_iter()
                 .for_each(|sides| endings::complete(sides, report));
             Ok(Outcome::Done)

@@ -4,7 +4,7 @@ use clap::Args;
 use strum::VariantArray;
 
 use crate::etcd::MemberId;
-use crate::handoff::model::group::FinishFlags;
+use crate::handoff::model::flags::FinishFlags;
 use crate::handoff::model::reason::{Check, Waivers};
 use crate::text;
 

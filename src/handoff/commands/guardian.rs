@@ -4,15 +4,15 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use crate::handoff::cluster::presence::Presence;
+use crate::handoff::cluster::leased_key::LeasedKey;
 use crate::handoff::cluster::store;
-use crate::handoff::engine::{self, Courier, Duties, Posting, Run, Turn};
+use crate::handoff::engine::{self, BackgroundTasks, RequestWatcher, Run, Turn, WatcherConfig};
 use crate::handoff::machine::state_file;
-use crate::handoff::model::annex::GuardianStatus;
-use crate::handoff::model::facts::Command;
+use crate::handoff::model::keys::GuardianStatus;
+use crate::handoff::model::run::Command;
 use crate::handoff::model::state::LocalState;
-use crate::handoff::plan::opening;
-use crate::handoff::plan::pickup::Post;
+use crate::handoff::plan::requests::Role;
+use crate::handoff::plan::start;
 use crate::node::lock::{self, Lock};
 use crate::node::service::Service;
 use crate::report::{Outcome, Output, Report};
@@ -25,9 +25,9 @@ pub async fn run(_: &Report) -> Result<Outcome> {
     let Some(claim) = Service::Guardian.claim().await else { return Ok(Outcome::NothingToDo) };
     // On a disk that takes no write, an attempt ends without the file saying so.
     let mut ended = None;
-    while let Some(memory) = live_memory()?.filter(|memory| Some(memory.part()) != ended) {
-        ended = Some(memory.part());
-        guard(memory).await?;
+    while let Some(state) = live_state()?.filter(|state| Some(state.part()) != ended) {
+        ended = Some(state.part());
+        guard(state).await?;
     }
     drop(claim);
     Service::Guardian.sign_off().await;
@@ -35,51 +35,52 @@ pub async fn run(_: &Report) -> Result<Outcome> {
 }
 
 /// That of an attempt under way. Without one, the guardian removes itself.
-fn live_memory() -> Result<Option<LocalState>> {
-    let load = || anyhow::Ok(state_file::load()?.filter(|memory| !memory.intent.has_ended()));
-    let memory = load()?;
+fn live_state() -> Result<Option<LocalState>> {
+    let load = || anyhow::Ok(state_file::load()?.filter(|state| !state.intent.has_ended()));
+    let state = load()?;
     // Only under the lock, or a new prekubeadm could lose its guardian.
-    if memory.is_none()
+    if state.is_none()
         && let Some(_lock) = Lock::try_take(lock::RUN)?
         && load()?.is_none()
     {
         Service::Guardian.uninstall()?;
     }
-    Ok(memory)
+    Ok(state)
 }
 
 /// Returns when this attempt has ended, or another has taken its place.
 async fn guard(mut on_disk: LocalState) -> Result<()> {
     tracing::info!("guarding the handoff to {}", on_disk.node.name);
     let part = on_disk.part();
-    let duties = on_disk.seat.map(|seat| Duties::begin(&on_disk, seat));
-    let courier = Courier::begin(Posting {
-        post: Post::NewMachine(on_disk.attempt, on_disk.seat),
+    let tasks =
+        on_disk.claim().wanted.policy().has_helping_guardians().then(|| BackgroundTasks::begin(&on_disk));
+    let watcher = RequestWatcher::begin(WatcherConfig {
+        role: Role::NewMachine(on_disk.attempt, on_disk.claim()),
         node: on_disk.node.name.clone(),
         cluster: engine::cluster_of(&on_disk, None)?,
         pki: on_disk.kubeadm.pki.clone(),
         etcd_prefix: None,
         arguments: Vec::new(),
     });
-    let mut presence: Option<Presence> = None;
+    let mut key: Option<LeasedKey> = None;
     // Nobody reads the guardian's result.
     let report = Report::new("guardian", Output::Text);
     let cluster = engine::cluster_of(&on_disk, None)?;
     let mut run = Run::new(&report, Command::Guardian, cluster, Some(on_disk.clone()))?;
     let mut resume_at = Instant::now();
-    while run.site.state().is_some_and(|state| !state.intent.has_ended()) {
+    while run.host.state.as_ref().is_some_and(|state| !state.intent.has_ended()) {
         let (began, lock) = (Instant::now(), take_the_lock(&mut run).await?);
-        let Some(memory) = live_memory()?.filter(|memory| memory.part() == part) else { break };
-        let changed = memory != on_disk && Some(&memory) != run.site.memory.as_ref();
-        on_disk = memory;
+        let Some(state) = live_state()?.filter(|state| state.part() == part) else { break };
+        let changed = state != on_disk && Some(&state) != run.host.state.as_ref();
+        on_disk = state;
         let (node, is_disk_full) = (on_disk.node.name.clone(), state_file::is_disk_full(&on_disk));
         let status = serde_json::to_vec(&GuardianStatus { node, is_disk_full })?;
-        match &presence {
-            Some(presence) => presence.say(status),
+        match &key {
+            Some(key) => key.set(status),
             None if began < resume_at => {}
             None => {
-                let (cluster, key) = (engine::cluster_of(&on_disk, None)?, store::guardian_key(on_disk.seat));
-                presence = Some(Presence::sign_in(cluster, key, status))
+                let cluster = engine::cluster_of(&on_disk, None)?;
+                key = Some(LeasedKey::sign_in(cluster, store::guardian_key(on_disk.claim().id), status))
             }
         }
         if changed || lock.is_none() {
@@ -102,17 +103,17 @@ async fn guard(mut on_disk: LocalState) -> Result<()> {
             tracing::error!("{error:#}");
             run.step_down(Some(&error)).await;
             // An abort on a legacy node must not wait for a guardian that cannot go on.
-            sign_out(&mut presence).await;
+            sign_out(&mut key).await;
             resume_at = Instant::now() + AFTER_A_FAILURE;
             run.try_again();
         }
     }
     run.step_down(None).await;
-    if let Some(duties) = duties {
-        duties.end().await;
+    if let Some(tasks) = tasks {
+        tasks.end().await;
     }
-    sign_out(&mut presence).await;
-    courier.end().await;
+    sign_out(&mut key).await;
+    watcher.end().await;
     Ok(())
 }
 
@@ -122,12 +123,12 @@ async fn take_the_lock(run: &mut Run<'_>) -> Result<Option<Lock>> {
         return Ok(Some(lock));
     }
     let Some(bypass) = Lock::try_bypass(lock::RUN)? else { return Ok(None) };
-    let is_dismissed = run.observe().await.is_ok_and(|facts| opening::is_dismissed(&facts, run.orders.seat));
+    let is_dismissed = run.observe().await.is_ok_and(|observation| start::is_dismissed(&observation));
     Ok(is_dismissed.then_some(bypass))
 }
 
-async fn sign_out(presence: &mut Option<Presence>) {
-    if let Some(presence) = presence.take() {
-        presence.sign_out().await;
+async fn sign_out(key: &mut Option<LeasedKey>) {
+    if let Some(key) = key.take() {
+        key.sign_out().await;
     }
 }

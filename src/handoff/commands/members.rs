@@ -3,14 +3,13 @@
 use serde_json::json;
 
 use crate::etcd::{MemberView, View};
-use crate::handoff::model::annex::Annex;
-use crate::handoff::model::record::Record;
+use crate::handoff::model::keys::StoredKeys;
 use crate::handoff::model::side::{Side, Sides};
 use crate::report::Report;
 use crate::text;
 
-/// `annex` and `record` are those of the handoff, if there is one.
-pub fn show(view: &View, handoff: Option<(&Record, &Annex)>, report: &Report) {
+/// Without a record in `keys`, the members have no side.
+pub fn show(view: &View, keys: &StoredKeys, report: &Report) {
     let leader = view.leader().map(|leader| leader.member);
     let mut rows = vec![
         ["MEMBER", "ID", "ROLE", "SIDE", "VERSION", "SIZE", "LAG", "PEER URLS"].map(String::from).to_vec(),
@@ -23,10 +22,8 @@ pub fn show(view: &View, handoff: Option<(&Record, &Annex)>, report: &Report) {
             (false, true) => "leader",
             (false, false) => "voter",
         };
-        let side =
-            handoff.map(|(record, annex)| Sides { record, group: annex.group.as_ref(), view }.of(member));
-        let is_full = side == Some(Side::New)
-            && handoff.is_some_and(|(_, annex)| annex.full_disks.contains(&member.name));
+        let side = keys.record.as_ref().map(|record| Sides { record, view }.of(member));
+        let is_full = side == Some(Side::New) && keys.full_disks.contains(&member.name);
         ailments.extend(is_full.then(|| format!("{member} has a full disk")));
         let (status, lag, or_dash) =
             (status.as_ref(), view.lag(member.id), |cell: Option<String>| cell.unwrap_or("-".into()));

@@ -9,8 +9,8 @@ use super::reach::Reach;
 use crate::handoff::cluster::store;
 use crate::handoff::engine::Run;
 use crate::handoff::machine::state_file;
-use crate::handoff::model::record::{AttemptId, Phase};
-use crate::handoff::plan::opening;
+use crate::handoff::model::record::AttemptId;
+use crate::handoff::plan::start;
 use crate::node::service::Service;
 use crate::refusal::Refused;
 use crate::report::{Outcome, Report, UsageError};
@@ -27,7 +27,7 @@ pub struct Options {
 
 fn may_succeed_later(error: &anyhow::Error) -> bool {
     match error.downcast_ref::<Refused>() {
-        Some(Refused(refusals)) => refusals.iter().all(opening::abort_stays_pending),
+        Some(Refused(refusals)) => refusals.iter().all(start::abort_stays_pending),
         None => !error.is::<UsageError>(),
     }
 }
@@ -37,19 +37,11 @@ pub async fn leave(error: &anyhow::Error, attempt: Option<AttemptId>, reach: &Re
     if !may_succeed_later(error) {
         return;
     }
-    let last_known = async {
-        let mut cluster = reach.cluster(state_file::load()?.as_mut())?;
-        let source = cluster.view().await?.source;
-        store::last_known_record(&cluster.member(source)?).await
+    let last_known =
+        async { store::last_known_record(&mut reach.cluster(state_file::load()?.as_mut())?).await }.await;
+    let Some(attempt) = start::pending_attempt(attempt, last_known.as_ref().ok().map(Option::as_ref)) else {
+        return;
     };
-    let attempt = match last_known.await {
-        Ok(record) => record
-            .filter(|it| it.phase.is_reversible() && it.phase != Phase::Aborting)
-            .map(|it| it.attempt)
-            .filter(|found| attempt.is_none_or(|asked| asked == *found)),
-        Err(_) => attempt,
-    };
-    let Some(attempt) = attempt else { return };
     let start = async {
         let command = ["pending-abort".into(), format!("--attempt={}", attempt.0)].map(OsString::from);
         Service::Abort.start(&[command.into(), reach.arguments()?].concat()).await
@@ -65,10 +57,10 @@ pub async fn leave(error: &anyhow::Error, attempt: Option<AttemptId>, reach: &Re
 
 pub async fn run(Options { attempt, reach }: Options, report: &Report) -> Result<Outcome> {
     let Some(claim) = Service::Abort.claim().await else { return Ok(Outcome::NothingToDo) };
-    let (attempt, mut memory) = (AttemptId(attempt), state_file::load()?);
-    let cluster = reach.cluster(memory.as_mut()).context("cannot find etcd")?;
-    let seat = memory.filter(|memory| memory.attempt == attempt).and_then(|memory| memory.seat);
-    let (mut run, mut logged) = (Run::to_record_an_abort(report, cluster, attempt, seat)?, String::new());
+    let (attempt, mut state) = (AttemptId(attempt), state_file::load()?);
+    let cluster = reach.cluster(state.as_mut()).context("cannot find etcd")?;
+    let own = state.filter(|state| state.attempt == attempt).map(|state| state.claim());
+    let (mut run, mut logged) = (Run::to_record_an_abort(report, cluster, attempt, own)?, String::new());
     while Service::Abort.is_installed() {
         let Err(error) = run.until_ended().await else { break };
         let problem = format!("{error:#}");

@@ -1,19 +1,21 @@
-//! The places of a handoff to several machines, as the commands show them.
+//! The places of a handoff, as the commands show them.
 
 use serde_json::json;
 
 use crate::etcd::View;
-use crate::handoff::model::annex::Annex;
-use crate::handoff::model::group::{Aim, Group, Place};
+use crate::handoff::model::group::{Goal, Place};
+use crate::handoff::model::keys::StoredKeys;
+use crate::handoff::model::observation::EtcdState;
 use crate::handoff::model::progress::ProgressConfigMap;
 use crate::handoff::model::record::{Phase, Record};
+use crate::handoff::model::remedy::OPEN_GATE;
 use crate::report::Report;
 use crate::text;
 
-pub fn show(record: &Record, group: &Group, annex: &Annex, report: &Report) {
-    let bulletin = ProgressConfigMap::of(record, group, annex);
+pub fn show(record: &Record, keys: &StoredKeys, report: &Report) {
+    let progress = ProgressConfigMap::of(record, keys);
     let mut rows = vec![["PLACE", "MACHINE", "ADDRESS", "STATE"].map(String::from).to_vec()];
-    for (number, entry) in (1..).zip(entries(&bulletin)) {
+    for (number, entry) in (1..).zip(entries(&progress)) {
         let cell = |field: &str| entry[field].as_str().unwrap_or("-").to_owned();
         let silent = (entry["isSilent"] == true).then(|| "its guardian is silent".to_owned());
         let cause = entry["cause"].as_str().map(|cause| format!("because {cause}"));
@@ -21,47 +23,44 @@ pub fn show(record: &Record, group: &Group, annex: &Annex, report: &Report) {
         rows.push(vec![format!("{number}"), cell("name"), cell("address"), state]);
     }
     report.say(text::table(&rows));
-    for failure in &annex.failures {
+    for failure in &keys.failures {
         report.say(format_args!("Failed:    {} at {}: {}", failure.name, failure.at, failure.cause));
     }
     if record.phase != Phase::Complete {
-        group.aim().iter().for_each(|aim| report.say(format_args!("Goal:      {aim}")));
+        progress.goal.iter().for_each(|goal| report.say(format_args!("Goal:      {goal}")));
     }
-    if let Some((driver, _)) = &annex.driver {
+    if let Some((driver, _)) = &keys.driver {
         report.say(format_args!("Driver:    {}", driver.node));
     }
-    report.set("driver", annex.driver.as_ref().map(|(driver, _)| &driver.node));
-    set(&bulletin, report);
+    report.set("driver", keys.driver.as_ref().map(|(driver, _)| &driver.node));
+    set(&progress, report);
 }
 
-pub fn set(bulletin: &ProgressConfigMap, report: &Report) {
-    report.set("places", entries(bulletin));
-    report.set("goal", bulletin.goal);
-    report.set("setback", &bulletin.setback);
-    report.set("failures", &bulletin.failures);
+pub fn set(progress: &ProgressConfigMap, report: &Report) {
+    report.set("places", entries(progress));
+    report.set("goal", progress.goal);
+    report.set("setback", &progress.setback);
+    report.set("failures", &progress.failures);
 }
 
 /// One for each place that is wanted, taken or not.
-fn entries(bulletin: &ProgressConfigMap) -> Vec<serde_json::Value> {
-    let mut open = bulletin.places_open.saturating_sub(bulletin.machines.len());
-    let entry = |number| match bulletin.machines.iter().find(|machine| machine.place == number) {
+fn entries(progress: &ProgressConfigMap) -> Vec<serde_json::Value> {
+    let mut open = progress.places_open.saturating_sub(progress.machines.len());
+    let entry = |number| match progress.machines.iter().find(|machine| machine.place == number) {
         Some(machine) => json!(machine),
         None => {
-            let state = if open > 0 && bulletin.phase != Phase::Aborting { "open" } else { "closed" };
+            let state = if open > 0 && progress.phase != Phase::Aborting { "open" } else { "closed" };
             open = open.saturating_sub(1);
             json!({"place": number, "state": state})
         }
     };
-    (1..=bulletin.places_wanted.count()).map(entry).collect()
-}
-
-pub fn names(group: &Group) -> String {
-    text::list(group.places.iter().map(|place| &place.node.name))
+    (1..=progress.places_wanted.count()).map(entry).collect()
 }
 
 /// What happens if the operator does nothing, where that is not just to hold.
-pub fn outlook(record: &Record, group: &Group, view: &View) -> Option<&'static str> {
-    let is_held = group.setback.is_some() || group.aim() != Some(Aim::Finish);
+pub fn outlook(record: &Record, view: &View) -> Option<&'static str> {
+    let group = &record.group;
+    let is_held = group.setback.is_some() || group.goal() != Some(Goal::Finish);
     (record.phase == Phase::Verified && is_held && group.beyond_the_hold(record, view) > 0).then_some(
         "the legacy members are no quorum by themselves now, so unless the handoff goes on within 15 minutes, \
          the newest machines withdraw",
@@ -69,17 +68,17 @@ pub fn outlook(record: &Record, group: &Group, view: &View) -> Option<&'static s
 }
 
 /// What the operator should do or wait for. It is the same on every machine.
-pub fn next_step(record: &Record, group: &Group, annex: &Annex, view: &View) -> String {
+pub fn next_step(record: &Record, EtcdState { keys, view, .. }: &EtcdState) -> String {
+    let group = &record.group;
     const OR_BACK: &str = "or `etcd-handoff abort`";
     let is_dead = |place: &&Place| {
-        !annex.guardians.contains(&place.claim)
+        !keys.guardians.contains(&place.claim)
             && !place.member(record, view).is_some_and(|it| it.is_healthy())
     };
     let dead = group.places.iter().filter(|place| place.leaving.is_none()).find(is_dead);
     match (record.phase, dead, group.in_transit(), &group.setback) {
         (Phase::Complete, ..) => {
-            "none; the handoff is complete, and `etcd-handoff open-gate <your Cluster> --wait` lets Cluster API in"
-                .into()
+            format!("none; the handoff is complete, and `{OPEN_GATE} --wait` lets Cluster API in")
         }
         (Phase::Aborting, ..) => {
             "the new machines leave by themselves; run `etcd-handoff abort` if they are all dead".into()
@@ -94,6 +93,9 @@ pub fn next_step(record: &Record, group: &Group, annex: &Annex, view: &View) -> 
                 dead.node.name
             )
         }
+        (_, _, Some(only), _) if !group.policy().withdraws_unproven_machines() => {
+            format!("kubeadm init and postkubeadm on {}; {OR_BACK}", only.node.name)
+        }
         (_, _, Some(place), _) => {
             format!("wait for {}, which is {}; {OR_BACK}", place.node.name, place.state())
         }
@@ -101,9 +103,9 @@ pub fn next_step(record: &Record, group: &Group, annex: &Annex, view: &View) -> 
             format!("the handoff holds ({}): {}\n  fix: {}", setback.name, setback.observed, setback.fix)
         }
         _ if group.places.len() < group.open => {
-            format!("boot the next machine, as `etcd-handoff open-gate <your Cluster> --wait` does; {OR_BACK}")
+            format!("boot the next machine, as `{OPEN_GATE} --wait` does; {OR_BACK}")
         }
-        _ if group.aim() == Some(Aim::Finish) => format!("wait, since the handoff is going on; {OR_BACK}"),
+        _ if group.goal() == Some(Goal::Finish) => format!("wait, since the handoff is going on; {OR_BACK}"),
         _ => format!("`etcd-handoff finish` on any new machine; {OR_BACK}"),
     }
 }

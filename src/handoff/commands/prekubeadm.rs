@@ -8,7 +8,7 @@ use anyhow::{Result, bail, ensure};
 use super::advice;
 use super::beginning::{Beginning, Outdated};
 use super::certificate::TemporaryCertificate;
-use super::failure::{self, Bearings};
+use super::failure::{self, FailureContext};
 use super::flags::{ApiServerFlags, SkipChecks};
 use super::queue::Queue;
 use super::reach::parse_endpoints;
@@ -17,12 +17,12 @@ use crate::files;
 use crate::handoff::checks;
 use crate::handoff::engine::{self, Run};
 use crate::handoff::machine::state_file;
-use crate::handoff::model::facts::Command;
 use crate::handoff::model::observation::Intent;
 use crate::handoff::model::record::Phase;
+use crate::handoff::model::run::Command;
 use crate::handoff::model::size::Size;
 use crate::handoff::model::step::Ending;
-use crate::handoff::plan::opening::{self, Joining};
+use crate::handoff::plan::start::{self, Joining};
 use crate::kubeadm::init_config::{self, InitConfig};
 use crate::kubeadm::{Component, block};
 use crate::node::STATE_DIRECTORY;
@@ -71,7 +71,7 @@ impl Options {
 
 pub(crate) async fn run(options: Options, report: &Report) -> Result<Outcome> {
     let config = match init_config::locate(options.config.as_deref()) {
-        Err(_) if state_file::load()?.is_some_and(|memory| memory.intent == Intent::Completed) => {
+        Err(_) if state_file::load()?.is_some_and(|state| state.intent == Intent::Completed) => {
             return Ok(already_done(report));
         }
         Err(error) => {
@@ -86,21 +86,21 @@ pub(crate) async fn run(options: Options, report: &Report) -> Result<Outcome> {
         tracing::info!("nothing to do: this machine joins the cluster");
         return Ok(Outcome::NothingToDo);
     }
-    let mut bearings = Bearings::default();
+    let mut context = FailureContext::default();
     if options.dry_run {
-        return prepare(&options, &config, &mut bearings, report).await;
+        return prepare(&options, &config, &mut context, report).await;
     }
 
     block::set(&config, "prekubeadm has not finished")?;
     crate::crash_point::after("block-kubeadm");
     let _lock = Lock::take(lock::RUN, lock::PATIENCE).await?;
-    let result = prepare(&options, &config, &mut bearings, report).await;
+    let result = prepare(&options, &config, &mut context, report).await;
     match &result {
         Ok(_) => block::lift(&config)?,
         Err(error) => {
             block::set(&config, &failure::summary(error)).unwrap_or_else(|error| tracing::warn!("{error:#}"));
-            bearings.config = bearings.config.or_else(|| InitConfig::load(&config).ok());
-            if let Err(error) = failure::tell(bearings, error).await {
+            context.config = context.config.or_else(|| InitConfig::load(&config).ok());
+            if let Err(error) = failure::tell(context, error).await {
                 tracing::debug!("cannot tell the cluster: {error:#}");
             }
             report.advise("kubeadm init is blocked until a run of prekubeadm succeeds");
@@ -127,12 +127,12 @@ fn already_done(report: &Report) -> Outcome {
 async fn prepare(
     options: &Options,
     path: &Path,
-    bearings: &mut Bearings,
+    context: &mut FailureContext,
     report: &Report,
 ) -> Result<Outcome> {
     let endpoints = parse_endpoints(&options.endpoints)?;
     ensure!(!endpoints.is_empty(), UsageError("give the address of at least one legacy etcd member".into()));
-    bearings.endpoints.clone_from(&endpoints);
+    context.endpoints.clone_from(&endpoints);
     let size = options.size();
     size.require_odd()?;
     let certificate = TemporaryCertificate::unless(options.dry_run);
@@ -142,11 +142,11 @@ async fn prepare(
     let past_attempts = earlier.iter().flat_map(|it| it.retries.into_iter().chain([it.attempt])).collect();
     let state = earlier.as_ref();
     let (intent, rebooted) = (state.map(|state| state.intent), state_file::has_rebooted());
-    match (opening::joining(intent, rebooted, shelf::in_service(Component::Etcd)?)?, state) {
+    match (start::joining(intent, rebooted, shelf::in_service(Component::Etcd)?)?, state) {
         (Joining::AlreadyDone, _) => return Ok(already_done(report)),
         (Joining::Resume(command), Some(state)) => {
             let mut run = Run::new(report, command, engine::cluster_of(state, keep_in)?, earlier.take())?;
-            run.orders.leaver = run.orders.seat.map(|seat| seat.claim);
+            run.options.leaver = run.options.claim.map(|claim| claim.id);
             if let Some(outcome) = resume(run, options.dry_run).await? {
                 return Ok(outcome);
             }
@@ -170,7 +170,7 @@ async fn prepare(
         has_pulled: false.into(),
         no_drain_or_pause: options.api_server.no_drain_or_pause,
         past_attempts,
-        earlier: earlier.filter(|memory| !memory.intent.has_ended()),
+        earlier: earlier.filter(|state| !state.intent.has_ended()),
     };
     let mut queue = Queue::new(size);
     let outcome = loop {
@@ -182,7 +182,7 @@ async fn prepare(
             outcome => break outcome,
         }
     };
-    (bearings.config, bearings.cluster) = (Some(config), Some(cluster));
+    (context.config, context.cluster) = (Some(config), Some(cluster));
     outcome
 }
 
@@ -194,20 +194,20 @@ async fn join(
     report: &Report,
 ) -> Result<Outcome> {
     let turn = queue.turn(cluster, beginning.earlier.as_ref(), report);
-    let (opening, etcd_version) = futures::join!(turn, checks::joiner_etcd_version(beginning.config));
-    let (memory, draft) =
-        report.timed("checks", beginning.check(opening?, etcd_version, cluster, report)).await?;
-    let run = &mut Run::new(report, Command::Prekubeadm, cluster.another(), Some(memory.clone()))?;
-    run.site.draft = Some(draft);
+    let (turn, etcd_version) = futures::join!(turn, checks::joiner_etcd_version(beginning.config));
+    let (state, draft) =
+        report.timed("checks", beginning.check(turn?, etcd_version, cluster, report)).await?;
+    let run = &mut Run::new(report, Command::Prekubeadm, cluster.another(), Some(state.clone()))?;
+    run.host.draft = Some(draft);
     if dry_run {
-        return engine::rehearse(run).await.map(|()| Outcome::Done);
+        return engine::dry_run(run).await.map(|()| Outcome::Done);
     }
     // What an aborted attempt moved aside is kubeadm's to write again, but for kube-vip.
     ABORTED.put_back(&[Component::KubeVip])?;
     files::remove_if_present(ABORTED.path())?;
     ABORTED.prepare()?;
-    state_file::mark_this_boot(&memory)?;
-    state_file::save(&memory)?;
+    state_file::mark_this_boot(&state)?;
+    state_file::save(&state)?;
     crate::crash_point::after("save-state");
 
     match run.until_ended().await.inspect_err(|_| advice::on_membership(run))? {
@@ -217,7 +217,7 @@ async fn join(
             );
             Ok(Outcome::Done)
         }
-        _ if memory.seat.is_some() => {
+        _ if state.is_one_of_several() => {
             bail!("this machine has left the handoff, because {}", run.abort_reason())
         }
         _ => bail!("the handoff was aborted, because {}", run.abort_reason()),
@@ -227,7 +227,7 @@ async fn join(
 /// Goes on with an attempt that is past its checks. `None` if it was aborted, so that a new one can begin.
 async fn resume(mut run: Run<'_>, dry_run: bool) -> Result<Option<Outcome>> {
     if dry_run {
-        return engine::rehearse(&mut run).await.map(|()| Some(Outcome::Done));
+        return engine::dry_run(&mut run).await.map(|()| Some(Outcome::Done));
     }
     if run.until_ended().await.inspect_err(|_| advice::on_membership(&run))? == Ending::Aborted {
         return Ok(None);

@@ -50,8 +50,8 @@ impl Reach {
     }
 
     /// That of this machine's handoff if it has had one, and else this node's.
-    pub(super) fn cluster(&self, memory: Option<&mut LocalState>) -> Result<Cluster> {
-        match memory {
+    pub(super) fn cluster(&self, state: Option<&mut LocalState>) -> Result<Cluster> {
+        match state {
             Some(state) => self.amend(state).and_then(|()| engine::cluster_of(state, None)),
             None => Ok(self.find()?.0),
         }

@@ -45,7 +45,7 @@ pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
     };
     let node = LegacyNode::find()?;
     let mut run = options.agent.prepare(command, &node, report)?;
-    run.progress.waived.extend(options.skip.waivers().0);
+    run.state.waived.extend(options.skip.waivers().0);
     if command == NodeCommand::Undo {
         node.neighbours().iter().for_each(|endpoint| run.cluster.add_endpoint(endpoint));
     }
@@ -69,24 +69,24 @@ async fn until_ended(run: &mut NodeRun<'_>, dry_run: bool) -> Result<NodeEnding>
         // For a `retire` that was killed together with its failsafe.
         api_server::admit_clients(run.node.api_server);
     }
-    let (mut wait, mut facts) = (Wait::up_to(SIGN_IN_TIMEOUT), run.observe().await?);
+    let (mut wait, mut observation) = (Wait::up_to(SIGN_IN_TIMEOUT), run.observe().await?);
     if let (NodeCommand::Arm, Ok(shared), Some(directory)) =
-        (run.command, &facts.etcd, &run.settings.snapshot_directory)
+        (run.command, &observation.etcd, &run.settings.snapshot_directory)
     {
         snapshot::require_room(directory, shared.view.largest_db_bytes())?;
     }
     loop {
-        match run.decide(&mut facts).await {
-            NodeNext::Do(action) if dry_run => {
-                assume_done(action, &mut facts, &mut run.progress);
+        match run.decide(&mut observation).await {
+            NodeNext::Do(step) if dry_run => {
+                assume_done(step, &mut observation, &mut run.state);
                 continue;
             }
-            NodeNext::Do(action) => run.execute(action, &facts).await?,
+            NodeNext::Do(step) => run.execute(step, &observation).await?,
             NodeNext::Wait(what) => wait.pause(what).await?,
             NodeNext::Done(ending) => return Ok(ending),
             NodeNext::Refuse(refusal) => return Err(refusal.into()),
             NodeNext::Fail(cause) => {
-                if facts.etcd.is_err() {
+                if observation.etcd.is_err() {
                     run.report.advise(format!(
                         "if the handoff is complete, make the endpoint in {ADMIN_KUBECONFIG} lead to the new control plane, and run this again"
                     ));
@@ -95,7 +95,7 @@ async fn until_ended(run: &mut NodeRun<'_>, dry_run: bool) -> Result<NodeEnding>
             }
             other => bail!("{other:?} is for the agent"),
         }
-        facts = run.observe().await?;
+        observation = run.observe().await?;
     }
 }
 

@@ -1,4 +1,4 @@
-//! The background half of `retire`: runs the legacy node's loop, and keeps this node's word in etcd.
+//! The background half of `retire`: runs the legacy node's loop, and keeps this node's status in etcd.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -9,17 +9,15 @@ use anyhow::Result;
 use super::flags::ApiServerFlags;
 use super::reach::Reach;
 use crate::etcd::CredentialFlags;
-use crate::handoff::cluster::presence::Presence;
+use crate::handoff::cluster::leased_key::LeasedKey;
 use crate::handoff::cluster::store;
 use crate::handoff::engine::legacy_node::{NodeRun, Settings};
-use crate::handoff::engine::{Courier, Posting};
+use crate::handoff::engine::{RequestWatcher, WatcherConfig};
 use crate::handoff::machine::legacy_node::LegacyNode;
-use crate::handoff::model::annex::Word;
-use crate::handoff::model::group;
+use crate::handoff::model::keys::AgentStatus;
 use crate::handoff::model::legacy_node::{NodeCommand, NodeNext};
-use crate::handoff::model::record::Retirer;
 use crate::handoff::plan::legacy_node::own_member;
-use crate::handoff::plan::pickup::Post;
+use crate::handoff::plan::requests::Role;
 use crate::kubeadm::PKI;
 use crate::node::STATE_DIRECTORY;
 use crate::node::lock::{self, Lock};
@@ -69,7 +67,7 @@ impl AgentOptions {
             node,
             cluster,
             settings,
-            progress: Default::default(),
+            state: Default::default(),
             snapshot: None,
             turn: None,
         })
@@ -88,24 +86,20 @@ impl AgentOptions {
 pub async fn run(options: AgentOptions, report: &Report) -> Result<Outcome> {
     let Some(claim) = Service::Retire.claim().await else { return Ok(Outcome::NothingToDo) };
     let node = LegacyNode::find()?;
-    let word = Word {
-        retirer: Retirer::new(node.name.clone(), node.api_server),
-        member: node.observe()?.member,
-        reads_format: group::FORMAT,
-    };
+    let status = AgentStatus::new(node.name.clone(), node.api_server, node.observe()?.member);
     // By address, since two nodes may share a name.
-    let key = format!("{}{}", store::RETIRERS, node.api_server);
-    let presence = Presence::sign_in(options.reach().find()?.0, key, serde_json::to_vec(&word)?);
+    let key = format!("{}{}", store::AGENTS, node.api_server);
+    let key = LeasedKey::sign_in(options.reach().find()?.0, key, serde_json::to_vec(&status)?);
     let run = options.prepare(NodeCommand::Agent, &node, report)?;
-    let courier = Courier::begin(Posting {
-        post: Post::LegacyNode,
+    let watcher = RequestWatcher::begin(WatcherConfig {
+        role: Role::LegacyNode,
         node: node.name.clone(),
         cluster: run.cluster.another(),
         pki: PKI.into(),
         etcd_prefix: Some(run.settings.etcd_prefix.clone()),
         arguments: options.reach().credential_arguments(),
     });
-    let mut agent = Agent { run, word, waiting_since: None, logged: None };
+    let mut agent = Agent { run, status, waiting_since: None, logged: None };
     tracing::info!("waiting for a handoff");
 
     while Service::Retire.is_installed() {
@@ -113,11 +107,11 @@ pub async fn run(options: AgentOptions, report: &Report) -> Result<Outcome> {
             agent.complain(format!("{error:#}"), true);
             AFTER_A_FAILURE
         });
-        presence.say(serde_json::to_vec(&agent.word)?);
+        key.set(serde_json::to_vec(&agent.status)?);
         tokio::time::sleep(pause).await;
     }
-    presence.sign_out().await;
-    courier.end().await;
+    key.sign_out().await;
+    watcher.end().await;
     Service::Retire.sign_off().await;
     drop(claim);
     Ok(Outcome::Done)
@@ -125,7 +119,7 @@ pub async fn run(options: AgentOptions, report: &Report) -> Result<Outcome> {
 
 struct Agent<'a> {
     run: NodeRun<'a>,
-    word: Word,
+    status: AgentStatus,
     waiting_since: Option<Instant>,
     logged: Option<String>,
 }
@@ -135,12 +129,13 @@ impl Agent<'_> {
     async fn turn(&mut self) -> Result<Duration> {
         // It says nothing new while the operator's `retire` is at work.
         let Some(_lock) = Lock::try_take(lock::RUN)? else { return Ok(POLL_EVERY) };
-        let mut facts = self.run.observe().await?;
-        self.word.member = own_member(&facts.node, facts.etcd.as_ref().ok().map(|shared| &shared.view));
-        let next = self.run.decide(&mut facts).await;
-        next.amend(&mut self.word.retirer, &facts);
+        let mut observation = self.run.observe().await?;
+        self.status.member =
+            own_member(&observation.node, observation.etcd.as_ref().ok().map(|shared| &shared.view));
+        let next = self.run.decide(&mut observation).await;
+        next.amend(&mut self.status, &observation);
         let pause = match next {
-            NodeNext::Do(action) => self.run.execute(action, &facts).await.map(|()| Duration::ZERO)?,
+            NodeNext::Do(step) => self.run.execute(step, &observation).await.map(|()| Duration::ZERO)?,
             NodeNext::Wait(problem) => {
                 let has_lasted =
                     self.waiting_since.get_or_insert_with(Instant::now).elapsed() > WORTH_LOGGING_AFTER;
@@ -149,8 +144,8 @@ impl Agent<'_> {
             }
             _ => POLL_EVERY,
         };
-        (self.word.retirer.problem, self.waiting_since, self.logged) = (None, None, None);
-        self.word.retirer.snapshot.clone_from(&self.run.snapshot);
+        (self.status.problem, self.waiting_since, self.logged) = (None, None, None);
+        self.status.snapshot.clone_from(&self.run.snapshot);
         Ok(pause)
     }
 
@@ -158,6 +153,6 @@ impl Agent<'_> {
         if in_the_log && self.logged.replace(problem.clone()).as_ref() != Some(&problem) {
             tracing::warn!("{problem}");
         }
-        self.word.retirer.problem = Some(problem);
+        self.status.problem = Some(problem);
     }
 }

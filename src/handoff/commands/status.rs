@@ -13,20 +13,17 @@ use crate::etcd::{Cluster, View};
 use crate::handoff::cluster::api::ApiAccess;
 use crate::handoff::cluster::legacy::LegacyCluster;
 use crate::handoff::cluster::topology::Topology;
-use crate::handoff::cluster::{endpoint, look, published};
-use crate::handoff::engine::Run;
+use crate::handoff::cluster::{endpoint, observe, published};
 use crate::handoff::machine::state_file;
-use crate::handoff::model::annex::Annex;
-use crate::handoff::model::facts::Command;
 use crate::handoff::model::history::History;
-use crate::handoff::model::next::Next;
-use crate::handoff::model::observation::{Intent, Shared};
+use crate::handoff::model::keys::StoredKeys;
+use crate::handoff::model::legacy_node::PublishedResult;
+use crate::handoff::model::observation::EtcdState;
 use crate::handoff::model::reason;
 use crate::handoff::model::record::{NewNode, Phase, Record};
 use crate::handoff::model::side::{Side, Sides};
-use crate::handoff::model::state::LocalState;
-use crate::handoff::plan::cluster::attendance::Attendance;
-use crate::handoff::plan::opening;
+use crate::handoff::plan::agents::Agents;
+use crate::handoff::plan::start;
 use crate::kubeadm::PKI;
 use crate::kubeadm::this_node::EtcdAccess;
 use crate::report::{Outcome, Report};
@@ -46,34 +43,41 @@ pub(crate) struct Surroundings {
 }
 
 pub(crate) async fn run(options: Options, is_brief: bool, report: &Report) -> Result<Outcome> {
-    let mut memory = state_file::load()?;
-    let mut cluster = options.reach.cluster(memory.as_mut())?;
-    let is_under_way = memory.as_ref().is_some_and(|memory| !memory.intent.has_ended());
+    let mut state = state_file::load()?;
+    let mut cluster = options.reach.cluster(state.as_mut())?;
+    let is_under_way = state.as_ref().is_some_and(|state| !state.intent.has_ended());
     let view = find_members(&mut cluster, !is_under_way && options.reach.endpoints.is_empty()).await?;
-    let pki = memory.as_ref().map_or(Path::new(PKI), |memory| &memory.kubeadm.pki);
+    let pki = state.as_ref().map_or(Path::new(PKI), |state| &state.kubeadm.pki);
     let surroundings = match is_brief {
         true => None,
         false => {
             Some(Surroundings { api: ApiAccess::find(pki).ok(), etcd_prefix: EtcdAccess::find()?.prefix })
         }
     };
-    let (shared, annex, topology) = survey(view, &cluster, surroundings, report).await?;
+    let (etcd, topology) = survey(view, &cluster, surroundings, report).await?;
     if is_brief {
         return Ok(Outcome::Done);
     }
-    let (view, record) = (&shared.view, shared.record.as_ref().map(|(record, _)| record));
-    let next = match (record.zip(annex.group.as_ref()), memory) {
-        _ if let Some(obstacle) = obstacle(&shared, &annex) => obstacle,
-        _ if record.is_none() && topology.is_some_and(|it| it.has_no_api_server()) => {
+    let next = match (obstacle(&etcd), &etcd.keys.record) {
+        (Some(obstacle), _) => obstacle,
+        (_, Some(record)) => places::next_step(record, &etcd),
+        _ if topology.is_some_and(|it| it.has_no_api_server()) => {
             "repair an API server; a handoff would be refused (legacy-api-server)".into()
         }
-        (Some((record, group)), _) => places::next_step(record, group, &annex, view),
-        (_, Some(memory)) if is_under_way => next_step_here(cluster, memory, report).await?,
-        (_, memory) => next_step(record, view, memory.and_then(|memory| memory.abort_reason)),
+        _ if is_under_way => {
+            "`etcd-handoff abort`, since the record of this machine's handoff is missing".into()
+        }
+        _ => {
+            let aborted = state
+                .and_then(|it| it.abort_reason)
+                .map(|it| format!(" (the last was aborted, because {it})"));
+            format!(
+                "begin a handoff, with prekubeadm on the first Cluster API machine{}",
+                aborted.unwrap_or_default()
+            )
+        }
     };
     report.say(format_args!("Next step: {next}"));
-    // `next_step_here` has set it from a later look than the other fields'.
-    report.set("phase", record.map(|record| record.phase));
     report.set("nextStep", next);
     Ok(Outcome::Done)
 }
@@ -84,24 +88,23 @@ pub(crate) async fn survey(
     cluster: &Cluster,
     surroundings: Option<Surroundings>,
     report: &Report,
-) -> Result<(Shared, Annex, Option<Topology>)> {
+) -> Result<(EtcdState, Option<Topology>)> {
     if !view.has_quorum {
-        members::show(&view, None, report);
+        members::show(&view, &StoredKeys::default(), report);
         let fix = "start the missing members, or follow the manual's recovery page";
         anyhow::bail!("etcd has no quorum: {}\n  fix: {fix}", view.why_no_quorum());
     }
-    let (shared, annex) = look::behind(view, cluster, &mut CommitHistory::default()).await?;
-    let (view, record) = (&shared.view, shared.record.as_ref().map(|(record, _)| record));
-    let group = annex.group.as_ref();
-    show_alarms(&shared, report);
-    members::show(view, record.map(|record| (record, &annex)), report);
+    let etcd = observe::with_view(view, cluster, &mut CommitHistory::default()).await?;
+    let (view, record) = (&etcd.view, etcd.keys.record.as_ref());
+    show_alarms(&etcd, report);
+    members::show(view, &etcd.keys, report);
 
     let mut topology = None;
     if let Some(Surroundings { api, etcd_prefix }) = &surroundings {
         let prefix = record.map_or(etcd_prefix, |record| &record.legacy.etcd_prefix);
         match LegacyCluster::read(cluster.member(view.source)?, prefix, api.as_ref()).await {
             Ok(kubernetes) if kubernetes.exists => {
-                topology.insert(Topology::of(view, &kubernetes, record, group).await).show(report)
+                topology.insert(Topology::of(view, &kubernetes, record).await).show(report)
             }
             Ok(_) => report.warn(format!("etcd holds no Kubernetes cluster under {prefix}")),
             Err(error) => report.warn(format!("the topology is unknown: {error:#}")),
@@ -110,8 +113,11 @@ pub(crate) async fn survey(
 
     report.say("");
     if let Some(record) = record {
-        let to =
-            group.map_or(record.new_node.name.clone(), |group| text::count(group.wanted.count(), "machine"));
+        let to = if record.group.wanted.is_several() {
+            text::count(record.group.wanted.count(), "machine")
+        } else {
+            record.new_node.name.clone()
+        };
         report.say(format_args!(
             "Handoff:   to {to}, since {}, attempt {}",
             record.started_at, record.attempt.0
@@ -121,7 +127,7 @@ pub(crate) async fn survey(
         report.set(
             "history",
             (record.phase != Phase::Complete)
-                .then(|| History::of(record.attempt, &record.started_at, &annex.log)),
+                .then(|| History::of(record.attempt, &record.started_at, &etcd.keys.log)),
         );
     }
     report
@@ -131,20 +137,19 @@ pub(crate) async fn survey(
     report.set("attempt", record.map(|record| record.attempt));
     report.set("startedAt", record.map(|record| &record.started_at));
     if let Some(record) = record {
-        group.iter().for_each(|group| places::show(record, group, &annex, report));
-        let mut nodes =
-            group.map_or(vec![&record.new_node], |it| it.places.iter().map(|place| &place.node).collect());
+        places::show(record, &etcd.keys, report);
+        let mut nodes = Vec::from_iter(record.group.nodes());
         // Afterwards the new machines may have been replaced.
         nodes.retain(|node| view.members.iter().any(|view| node.owns(&view.member)));
         if !nodes.is_empty() && surroundings.is_some() {
             show_endpoints(record, &nodes, report).await;
         }
     }
-    show_retirers(&shared, &annex, report);
-    report.set("obstacle", obstacle(&shared, &annex));
-    let outlook = record.zip(group).and_then(|(record, group)| places::outlook(record, group, view));
+    show_agents(&etcd, report);
+    report.set("obstacle", obstacle(&etcd));
+    let outlook = record.and_then(|record| places::outlook(record, view));
     outlook.into_iter().for_each(|it| report.warn(it));
-    Ok((shared, annex, topology))
+    Ok((etcd, topology))
 }
 
 /// The members that a legacy node knows are gone once the handoff is complete.
@@ -153,7 +158,7 @@ async fn find_members(cluster: &mut Cluster, may_have_moved: bool) -> Result<Vie
         Err(error) if may_have_moved => error,
         answer => return answer,
     };
-    let Some(published::Found::Proven(result)) =
+    let Some(PublishedResult { result, is_proven: true }) =
         published::find(published::ENOUGH_CONNECTIONS, cluster).await
     else {
         return Err(error);
@@ -163,15 +168,15 @@ async fn find_members(cluster: &mut Cluster, may_have_moved: bool) -> Result<Vie
     cluster.view().await.map_err(|_| error.context(format!("etcd was handed to {names}")))
 }
 
-fn show_alarms(shared: &Shared, report: &Report) {
-    for alarm in &shared.alarms {
+fn show_alarms(etcd: &EtcdState, report: &Report) {
+    for alarm in &etcd.alarms {
         let raiser =
-            shared.view.member(alarm.member).map_or(alarm.member.to_string(), |view| view.member.to_string());
+            etcd.view.member(alarm.member).map_or(alarm.member.to_string(), |view| view.member.to_string());
         report.say(format_args!("ALARM: {raiser} has raised {}, so etcd takes no writes", alarm.kind));
         report.say(format_args!("  fix: {}\n", reason::alarm(alarm).fix));
     }
     let entries =
-        shared.alarms.iter().map(|alarm| json!({"member": alarm.member, "alarm": alarm.kind.to_string()}));
+        etcd.alarms.iter().map(|alarm| json!({"member": alarm.member, "alarm": alarm.kind.to_string()}));
     report.set("alarms", entries.collect::<Vec<_>>());
 }
 
@@ -196,11 +201,11 @@ async fn show_endpoints(record: &Record, nodes: &[&NewNode], report: &Report) {
     report.set("endpoints", entries);
 }
 
-fn show_retirers(shared: &Shared, annex: &Annex, report: &Report) {
-    let armed: Vec<_> = shared.retirers.iter().map(|retirer| &retirer.node).collect();
+fn show_agents(etcd: &EtcdState, report: &Report) {
+    let armed: Vec<_> = etcd.keys.agents.iter().map(|agent| &agent.node).collect();
     let stopped: Vec<_> =
-        shared.retirers.iter().filter(|it| it.is_stopped_by_hand).map(|it| &it.node).collect();
-    let record = shared.record.as_ref().map(|(record, _)| record);
+        etcd.keys.agents.iter().filter(|it| it.is_stopped_by_hand).map(|it| &it.node).collect();
+    let record = etcd.keys.record.as_ref();
     if !armed.is_empty() || record.is_none_or(|record| record.phase != Phase::Complete) {
         let serving = armed.iter().filter(|node| !stopped.contains(node));
         report.say(format_args!("Will retire by themselves: {}", text::list(serving)));
@@ -208,7 +213,7 @@ fn show_retirers(shared: &Shared, annex: &Annex, report: &Report) {
     if !stopped.is_empty() {
         report.say(format_args!("Stopped by `retire`: {}", text::list(&stopped)));
     }
-    let vanished = record.map(|record| Attendance { shared, annex, record }.vanished()).unwrap_or_default();
+    let vanished = record.map(|record| Agents { etcd, record }.vanished()).unwrap_or_default();
     if !vanished.is_empty() {
         report.say(format_args!(
             "Must retire, but `retire --on-handoff` no longer runs: {}",
@@ -221,25 +226,25 @@ fn show_retirers(shared: &Shared, annex: &Annex, report: &Report) {
 }
 
 /// What stands in the way of every other step.
-fn obstacle(shared: &Shared, annex: &Annex) -> Option<String> {
+fn obstacle(etcd: &EtcdState) -> Option<String> {
     let is_under_way = |record: &&Record| record.phase != Phase::Complete;
-    let record = shared.record.as_ref().map(|(record, _)| record).filter(is_under_way);
-    if let Some(alarm) = shared.alarms.first() {
+    let record = etcd.keys.record.as_ref().filter(is_under_way);
+    if let Some(alarm) = etcd.alarms.first() {
         let or_back =
             record.filter(|it| it.phase.is_reversible()).map_or("", |_| "; or `etcd-handoff abort`");
         return Some(format!("{}{or_back}", reason::alarm(alarm).fix));
     }
     let Some(record) = record else {
-        let (closed, _) = annex.closed_admission.as_ref()?;
-        return opening::require_no_abort(closed, None)
+        let closed = etcd.keys.closed()?;
+        return start::require_no_abort(closed, None)
             .err()
             .map(|it| format!("none; {}: {}", it.observed, it.fix));
     };
-    let sides = Sides { record, group: annex.group.as_ref(), view: &shared.view };
+    let sides = Sides { record, view: &etcd.view };
     let unknown: Vec<_> = sides.members(Side::Unknown).map(|view| &view.member).collect();
     let refusal = (!unknown.is_empty()).then(|| reason::unknown_members(&unknown));
     let refusal = refusal
-        .or_else(|| reason::full_disks(&annex.full_disks))
+        .or_else(|| reason::full_disks(&etcd.keys.full_disks))
         .filter(|_| record.phase == Phase::Verified)?;
     Some(format!(
         "`etcd-handoff finish` would refuse ({}): {}\n  fix: {}",
@@ -247,45 +252,4 @@ fn obstacle(shared: &Shared, annex: &Annex) -> Option<String> {
         refusal.observed,
         refusal.fix
     ))
-}
-
-/// On a machine with no handoff of its own under way.
-fn next_step(record: Option<&Record>, view: &View, abort_reason: Option<String>) -> String {
-    let Some(Record { phase, new_node, .. }) = record else {
-        let aborted = abort_reason.map(|reason| format!(" (the last was aborted, because {reason})"));
-        return format!(
-            "begin a handoff, with prekubeadm on the first Cluster API machine{}",
-            aborted.unwrap_or_default()
-        );
-    };
-    let node = &new_node.name;
-    match phase {
-        Phase::Complete if view.members.len() > 1 => "none; the handoff is complete".into(),
-        Phase::Complete => {
-            "let more control planes join, with `etcd-handoff open-gate <your Cluster> --wait` if it is not running"
-                .into()
-        }
-        Phase::Aborting => "`etcd-handoff abort`, if it is not running".into(),
-        Phase::Removing => format!("`etcd-handoff finish` on {node}, if it is not running"),
-        Phase::Joining => format!("kubeadm init and postkubeadm on {node}; or `etcd-handoff abort`"),
-        Phase::Verified | Phase::Retiring => {
-            format!("`etcd-handoff finish` on {node}; or `etcd-handoff abort`")
-        }
-    }
-}
-
-async fn next_step_here(cluster: Cluster, memory: LocalState, report: &Report) -> Result<String> {
-    let holding = matches!(memory.intent, Intent::Hold | Intent::Finish);
-    let mut run =
-        Run::new(report, if holding { Command::Finish } else { Command::Guardian }, cluster, Some(memory))?;
-    let mut facts = run.observe().await?;
-    let next = match run.decide(&mut facts, None).await {
-        Next::Do(action) => action.to_string(),
-        Next::Wait(delay, detail) => format!("wait for {}", delay.describe(&detail)),
-        Next::Refuse(refusal) => {
-            format!("refuse ({}): {}\n  fix: {}", refusal.name(), refusal.observed, refusal.fix)
-        }
-        _ => "do nothing".into(),
-    };
-    Ok(if holding { format!("`etcd-handoff finish` would {next}") } else { next })
 }

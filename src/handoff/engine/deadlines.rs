@@ -5,9 +5,7 @@ use std::time::Duration;
 
 use crate::crash_point;
 use crate::handoff::machine::config_edit::transfer_time;
-use crate::handoff::model::group::FinishFlags;
-use crate::handoff::model::next::Delay;
-use crate::handoff::model::observation::EndpointKind;
+use crate::handoff::model::flags::{EndpointKind, FinishFlags};
 use crate::handoff::model::state::LocalState;
 use crate::handoff::model::wait::Wait;
 use crate::node::shelf::STOP_TIMEOUT;
@@ -22,14 +20,14 @@ pub struct Deadlines {
     pub chosen: Option<Duration>,
     /// `--timeout`.
     pub for_places: Duration,
-    /// Those that were recorded with the goal of several machines.
-    pub wishes: FinishFlags,
+    /// Those that were recorded with the goal.
+    pub flags: FinishFlags,
     endpoint_kind: EndpointKind,
     learner: Duration,
     transfer: Duration,
     /// Summed since the last step, so that two waits that take turns still run out.
-    spent: BTreeMap<Delay, Duration>,
-    current: Option<(Delay, progress::Wait)>,
+    spent: BTreeMap<Wait, Duration>,
+    current: Option<(Wait, progress::Wait)>,
 }
 
 impl Deadlines {
@@ -37,7 +35,7 @@ impl Deadlines {
         Self {
             chosen: None,
             for_places: Duration::MAX,
-            wishes: FinishFlags::default(),
+            flags: FinishFlags::default(),
             endpoint_kind,
             learner: Duration::from_secs(state.map_or(0, |state| state.learner_timeout_seconds)),
             transfer: transfer_time(state.map_or(0, |state| state.database_bytes)),
@@ -52,36 +50,28 @@ impl Deadlines {
     }
 
     fn chosen(&self) -> Option<Duration> {
-        self.chosen.or(self.wishes.endpoint_timeout_seconds.map(Duration::from_secs))
+        self.chosen.or(self.flags.endpoint_timeout_seconds.map(Duration::from_secs))
     }
 
-    fn limit(&self, delay: Delay) -> Duration {
-        match delay {
-            Delay::Machine(wait) => self.limit_for_a_machine(wait),
-            Delay::Admission => 10 * MINUTE,
-            Delay::NewApiServer => self.chosen().unwrap_or(2 * MINUTE),
-            Delay::NewNode => self.chosen().map_or(MINUTE / 2, |chosen| chosen.min(MINUTE / 2)),
-            // Twice an agent's lease.
-            Delay::SignIn | Delay::NewMembers => MINUTE / 2,
-            // The planner goes on waiting, since the driver has deadlines of its own.
-            Delay::Driver => 60 * MINUTE,
-            Delay::Command => Duration::from_secs(3),
-            Delay::Places => self.for_places,
-            Delay::Tie => crash_point::duration("TIE").unwrap_or(15 * MINUTE),
-            // For a guardian that is starting again.
-            Delay::SilentMachine => MINUTE / 3,
-            Delay::ArmedNodes => MINUTE,
-        }
-    }
-
-    fn limit_for_a_machine(&self, wait: Wait) -> Duration {
+    fn limit(&self, wait: Wait) -> Duration {
         match wait {
+            Wait::Admission => 10 * MINUTE,
+            Wait::NewApiServer => self.chosen().unwrap_or(2 * MINUTE),
+            Wait::NewNode => self.chosen().map_or(MINUTE / 2, |chosen| chosen.min(MINUTE / 2)),
+            // Twice an agent's lease.
+            Wait::SignIn | Wait::NewMembers => MINUTE / 2,
+            // The planner goes on waiting, since the driver has deadlines of its own.
+            Wait::Driver => 60 * MINUTE,
+            Wait::Command => Duration::from_secs(3),
+            Wait::Places => self.for_places,
+            Wait::Tie => crash_point::duration("TIE").unwrap_or(15 * MINUTE),
+            // For a guardian that is starting again.
+            Wait::SilentMachine => MINUTE / 3,
+            Wait::ArmedNodes => MINUTE,
             Wait::LearnerStart => self.learner,
             Wait::CatchUp => self.learner + self.transfer,
             // While a virtual IP has not moved, nobody can reach the API.
-            Wait::Endpoint
-                if self.wishes.endpoint_kind.unwrap_or(self.endpoint_kind) == EndpointKind::Vip =>
-            {
+            Wait::Endpoint if self.flags.endpoint_kind.unwrap_or(self.endpoint_kind) == EndpointKind::Vip => {
                 self.chosen().unwrap_or(MINUTE / 2)
             }
             Wait::Endpoint => self.chosen().unwrap_or(5 * MINUTE),
@@ -102,8 +92,8 @@ impl Deadlines {
     }
 
     /// After a timeout, that wait starts from zero.
-    pub async fn pause(&mut self, wait: Delay, detail: &str) -> Result<(), TimedOut> {
-        if wait == Delay::Machine(Wait::Operator) {
+    pub async fn pause(&mut self, wait: Wait, detail: &str) -> Result<(), TimedOut> {
+        if wait == Wait::Operator {
             self.restart();
             tokio::time::sleep(POLL_IN_A_HOLD_EVERY).await;
             return Ok(());
@@ -112,8 +102,8 @@ impl Deadlines {
             *self.spent.entry(other).or_default() += pace.elapsed();
         }
         // The handoff goes on, so the next setback gets its whole time.
-        if matches!(wait, Delay::Driver | Delay::Command) {
-            self.spent.remove(&Delay::Tie);
+        if matches!(wait, Wait::Driver | Wait::Command) {
+            self.spent.remove(&Wait::Tie);
         }
         let limit = self.limit(wait);
         let left = limit.saturating_sub(self.spent.get(&wait).copied().unwrap_or_default());

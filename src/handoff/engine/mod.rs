@@ -1,22 +1,22 @@
 //! The loops: observe, plan, execute. They decide nothing.
 
-mod courier;
+mod background;
 mod deadlines;
-mod duties;
-mod errand;
+mod dry_run;
 mod execute;
-mod execute_group;
+mod execute_machine;
+mod execute_record;
+mod host;
 pub mod legacy_node;
-mod logbook;
+mod log;
 mod observe;
 mod probe;
-mod probe_group;
-mod rehearsal;
+mod request_runner;
+mod request_watcher;
 mod run;
-mod site;
 
-pub use courier::{Courier, Posting};
-pub use duties::Duties;
-pub use rehearsal::rehearse;
+pub use background::BackgroundTasks;
+pub use dry_run::dry_run;
+pub use host::cluster_of;
+pub use request_watcher::{RequestWatcher, WatcherConfig};
 pub use run::{Run, Turn};
-pub use site::cluster_of;

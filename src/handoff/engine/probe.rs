@@ -1,98 +1,118 @@
 //! Answers the planner's questions. `Ok` is yes, and an error says why not.
 
 use anyhow::{Context, Result, ensure};
+use futures::future::try_join_all;
 
-use super::probe_group;
-use super::site::Site;
-use crate::handoff::cluster::{access_rules, after_init, endpoint, published, restore};
-use crate::handoff::model::facts::Facts;
-use crate::handoff::model::group;
-use crate::handoff::model::next::Question;
-use crate::handoff::model::observation::Probe;
-use crate::handoff::plan::cluster::details;
-use crate::network;
+use super::host::Host;
+use crate::handoff::cluster::{access_rules, after_init, api, endpoint, published, restore};
+use crate::handoff::model::keys::AgentStatus;
+use crate::handoff::model::observation::EtcdState;
+use crate::handoff::model::probe::Probe;
+use crate::handoff::model::record::Record;
+use crate::handoff::plan::details;
 use crate::node::api_server;
 use crate::pki::Certificate;
+use crate::{network, text};
 
-pub async fn answer(site: &Site<'_>, question: Question, facts: &Facts) -> Result<()> {
-    use Question::Machine;
-    let shared = facts.shared().context("etcd has no quorum")?;
-    let own_record = site.own_record(facts).ok();
+pub async fn answer(host: &Host<'_>, probe: Probe, etcd: &EtcdState) -> Result<()> {
+    let own_record = host.own_record(etcd).ok();
     let record = || own_record.as_ref().context("there is no record");
-    let own_certificate = || Certificate::load(&site.pki().join("apiserver.crt"));
-    match question {
-        Machine(Probe::MemberListens) => network::knock(site.peer_address()?).await,
-        Machine(Probe::LocalApiReady) => {
-            let state = site.first_machine()?;
-            after_init::require_success(
-                &site.local_api()?,
-                &state.node.name,
-                state.kubeadm.marks_control_plane,
-            )
-            .await
-        }
-        Machine(Probe::LocalApiClosed) => {
-            let address = site.first_machine()?.node.api_server();
+    let node_in = |claim| anyhow::Ok(&record()?.group.place(claim).context("it has no place")?.node);
+    let own_certificate = || Certificate::load(&host.pki().join("apiserver.crt"));
+    let node_is_gone = async |name: &str| {
+        restore::require_cleared_away(&host.objects(etcd, record()?)?, record()?, name).await
+    };
+    match probe {
+        Probe::MemberListens => network::knock(host.peer_address()?).await,
+        Probe::LocalApiClosed => {
+            let address = host.new_machine()?.node.api_server();
             ensure!(!api_server::is_listening(address).await, "it still listens at {address}");
             Ok(())
         }
-        Machine(Probe::KubeadmConfigClean) => {
-            ensure!(!site.has_unnoted_kubeadm_run(facts), "what kubeadm wrote has not been noted");
-            after_init::require_tidy(&site.local_api()?, site.first_machine()?, record()?).await
+        Probe::NodeIsReady => after_init::require_ready_node(&host.local_api()?, host.new_machine()?).await,
+        Probe::OwnNodeIsGone => node_is_gone(&host.new_machine()?.node.name).await,
+        Probe::ApiServerIsReady(claim) => {
+            let (node, is_marked) = (node_in(claim)?, host.new_machine()?.kubeadm.marks_control_plane);
+            let ready =
+                after_init::require_success(&host.api_at(node.api_server())?, &node.name, is_marked).await;
+            ready.with_context(|| format!("the API server of {} is not ready", node.name))
         }
-        Machine(Probe::EndpointLeadsHere) => {
-            for required in details::required_endpoints(record()?) {
-                endpoint::require_leads_here(required, record()?, &own_certificate()?).await?;
-            }
-            Ok(())
+        Probe::NewApiServerIsReady => {
+            host.new_api(record()?).await.context("no new API server is ready").map(drop)
         }
-        Machine(Probe::EndpointLeadsElsewhere) => {
+        Probe::LegacyApiServerIsReady => {
+            let (record, _) = host.as_found(etcd)?.context("there is no record")?;
+            host.legacy_api(&record).await.map(drop)
+        }
+        Probe::AnyApiServerIsReady => host.any_api(record()?).await.map(drop),
+        Probe::ArmedNodesServe => {
+            let ask = async |agent: &AgentStatus| {
+                api::require_ready(&host.api_at(agent.api_server)?).await.with_context(|| agent.node.clone())
+            };
+            try_join_all(etcd.keys.agents.iter().filter(|agent| !agent.is_stopped_by_hand).map(ask))
+                .await
+                .map(drop)
+        }
+        Probe::EndpointLeadsToEvery => endpoints_lead_to(record()?.group.places.len(), record()?).await,
+        Probe::EndpointLeadsToAny => endpoints_lead_to(1, record()?).await,
+        Probe::EndpointLeadsElsewhere => {
             endpoint::require_leads_elsewhere(record()?, &own_certificate()?).await
         }
-        Machine(Probe::LegacyApiReady) => {
-            let (record, _) = site.as_found(facts)?.context("there is no record")?;
-            site.legacy_api(&record).await.map(drop)
-        }
-        Machine(Probe::ObjectsAsFound) => {
-            let Some((record, found)) = &site.as_found(facts)? else { return Ok(()) };
-            let objects = site.objects(shared, record, &record.legacy.api_servers)?;
-            if record.format == group::FORMAT {
-                published::require_no_progress(&objects, &site.pki()).await?;
-            }
-            restore::require_as_found(&objects, record, found.as_ref()).await
-        }
-        Machine(Probe::ResultPublished) => {
-            let published = published::signed_result(&site.new_api(facts).await?, &site.pki()).await?;
-            let published = published.context("there is none")?.members();
-            let due = details::result_of(record()?, facts.annex.group.as_ref(), &shared.view, String::new());
-            ensure!(due.is_some_and(|due| due.members() == published), "it is an older one");
-            Ok(())
-        }
-        Question::NodeIsReady => {
-            after_init::require_ready_node(&site.local_api()?, site.first_machine()?).await
-        }
-        Question::LegacyEndpointLeadsHere => {
+        Probe::LegacyEndpointLeadsHere => {
             let legacy = record()?.legacy.endpoint.as_ref().context("is unknown")?;
             endpoint::require_leads_here(legacy, record()?, &own_certificate()?).await
         }
-        Question::EndpointsAreOne => endpoint::require_one_address(record()?).await,
-        Question::AccessRulesAsFound => {
-            let Some((record, Some(found))) = &site.as_found(facts)? else { return Ok(()) };
-            let objects = site.objects(shared, record, &[site.first_machine()?.node.api_server()])?;
-            access_rules::require_as_found(&objects, &found.access_rules).await
+        Probe::EndpointsAreOne => endpoint::require_one_address(record()?).await,
+        Probe::KubeadmConfigClean => {
+            ensure!(!host.has_unnoted_kubeadm_run(etcd), "what kubeadm wrote has not been noted");
+            after_init::require_tidy(&host.local_api()?, host.new_machine()?, record()?).await
         }
-        Question::EveryApiServerIsReady => probe_group::every_api_server_is_ready(site, facts).await,
-        Question::AnApiServerIsReady => {
-            site.new_api(facts).await.context("no new API server is ready").map(drop)
+        Probe::AccessRulesAsFound => {
+            let Some(found) = etcd.keys.found_by_this_attempt() else { return Ok(()) };
+            access_rules::require_as_found(&host.objects(etcd, record()?)?, &found.access_rules).await
         }
-        Question::AnotherApiServerIsReady => site.any_api(facts, record()?).await.map(drop),
-        Question::EndpointLeadsToEvery => probe_group::endpoint_leads_there(record()?, facts, true).await,
-        Question::EndpointLeadsToAny => probe_group::endpoint_leads_there(record()?, facts, false).await,
-        Question::ArmedNodesServe => probe_group::armed_nodes_serve(site, &shared.retirers).await,
-        Question::NodeIsGone(claim) => probe_group::node_is_gone(site, record()?, facts, Some(claim)).await,
-        Question::OwnNodeIsGone => probe_group::node_is_gone(site, record()?, facts, None).await,
-        Question::LegacyNodeIsGone(index) => {
-            probe_group::legacy_node_is_gone(site, record()?, facts, index).await
+        Probe::ObjectsAsFound => {
+            let Some((record, found)) = &host.as_found(etcd)? else { return Ok(()) };
+            let objects = host.objects_through(&record.legacy.api_servers, etcd, record)?;
+            if record.group.policy().has_helping_guardians() {
+                published::require_no_progress(&objects, &host.pki()).await?;
+            }
+            restore::require_as_found(&objects, record, found.as_ref()).await
+        }
+        Probe::ResultPublished => {
+            let published = published::signed_result(&host.new_api(record()?).await?, &host.pki()).await?;
+            let published = published.context("there is none")?.members();
+            let due = details::result_of(record()?, &etcd.view, String::new());
+            ensure!(due.is_some_and(|due| due.members() == published), "it is an older one");
+            Ok(())
+        }
+        Probe::NodeIsGone(claim) => node_is_gone(&node_in(claim)?.name).await,
+        Probe::LegacyNodeIsGone(index) => {
+            let name = &record()?.legacy.nodes.get(index).context("it is not recorded")?.name;
+            ensure!(
+                !host.objects(etcd, record()?)?.exists(&format!("minions/{name}")).await?,
+                "the Node {name} exists"
+            );
+            Ok(())
         }
     }
+}
+
+/// Each required endpoint must lead to at least so many of the new machines.
+async fn endpoints_lead_to(machines: usize, record: &Record) -> Result<()> {
+    let servers: Vec<_> = record.group.nodes().map(|node| (node.name.clone(), node.api_server())).collect();
+    for required in details::required_endpoints(record) {
+        endpoint::require_beyond_loopback(required).await?;
+        let reached = endpoint::destinations(required, &servers)
+            .await
+            .with_context(|| format!("{required} does not answer"))?;
+        let missed = servers.iter().filter(|(name, _)| !reached.contains(name));
+        let missed: Vec<_> = missed.map(|(name, address)| format!("{name} ({address})")).collect();
+        ensure!(
+            servers.len() - missed.len() >= machines,
+            "{required} does not lead to {}",
+            text::list(missed)
+        );
+    }
+    Ok(())
 }

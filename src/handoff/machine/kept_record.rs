@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::handoff::model::annex::Found;
-use crate::handoff::model::group::FORMAT;
+use crate::handoff::model::keys::Found;
+use crate::handoff::model::record::FORMAT;
 use crate::handoff::model::record::{AttemptId, Record};
 use crate::node::STATE_DIRECTORY;
 use crate::{files, stored_format};

@@ -117,7 +117,7 @@ impl LegacyNode {
                 .flat_map(|etcd| urls_in(etcd, "initial-advertise-peer-urls"))
                 .collect(),
             member: self.etcd.as_ref().and_then(log_of).and_then(|log| wal::member_in(&log)),
-            own_handoff: state_file::load()?.map(|memory| memory.intent),
+            own_handoff: state_file::load()?.map(|state| state.intent),
             api_server_in_service: shelf::in_service(Component::KubeApiserver)?,
             touched: Mark::KubeletServer.is_set()
                 || Mark::KeepalivedStopped.is_set()

@@ -145,7 +145,7 @@ async fn check(replacement: &mut Replacement<'_>, options: &Options) -> Result<(
 
 /// A handoff knows the legacy members by ID, so it would leave the new one behind.
 async fn handoff_in_progress(voter: &Connection) -> Result<Option<Refusal>> {
-    let phase = store::read_with_annex(voter).await?.0.record.map(|(record, _)| record.phase);
+    let phase = store::read(voter).await?.record.map(|record| record.phase);
     Ok(phase.filter(|phase| *phase != Phase::Complete).map(|phase| {
         let observed = format!("a handoff is in the phase {phase}, and would not know the new member");
         Refusal::new(ReplaceReason::HandoffInProgress, observed, "run `etcd-handoff abort` or `finish` first")

@@ -88,6 +88,12 @@ impl Cluster {
         Ok(connection)
     }
 
+    /// Whichever answers now, with or without a quorum.
+    pub async fn any_member(&mut self) -> anyhow::Result<Connection> {
+        let source = self.view().await?.source;
+        self.member(source)
+    }
+
     /// The connection on which this member answered in the last view.
     pub fn member(&self, id: MemberId) -> Result<Connection> {
         let connection = self.routes.get(&id).and_then(|endpoint| self.connections.get(endpoint));

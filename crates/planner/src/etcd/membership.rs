@@ -49,7 +49,7 @@ impl<'a> Membership<'a> {
     }
 
     /// The voter that could lead soonest. One that lags would stall every write while it catches up.
-    pub fn heir(self, is_eligible: impl Fn(&MemberView) -> bool) -> Option<&'a MemberView> {
+    pub fn successor(self, is_eligible: impl Fn(&MemberView) -> bool) -> Option<&'a MemberView> {
         let fit = self.view.voters().filter(|voter| is_eligible(voter) && self.has_caught_up(voter));
         fit.min_by_key(|voter| std::cmp::Reverse(voter.status.as_ref().map_or(0, |it| it.applied_index)))
     }
@@ -115,14 +115,14 @@ mod tests {
     }
 
     #[test]
-    fn the_heir_is_the_eligible_voter_that_has_applied_most_and_has_caught_up() {
+    fn the_successor_is_the_eligible_voter_that_has_applied_most_and_has_caught_up() {
         let view = view(&[Some(10), Some(8), Some(9), None]);
-        let heir = |catch_up_index| {
+        let successor = |catch_up_index| {
             Membership { view: &view, catch_up_index }
-                .heir(|voter| voter.member.id != MemberId(0))
+                .successor(|voter| voter.member.id != MemberId(0))
                 .map(|it| it.member.id.0)
         };
-        assert_eq!([Some(8), Some(9), Some(10), None].map(heir), [Some(2), Some(2), None, None]);
+        assert_eq!([Some(8), Some(9), Some(10), None].map(successor), [Some(2), Some(2), None, None]);
     }
 
     #[test]

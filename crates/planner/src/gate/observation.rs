@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use super::cluster_api::{KubeadmConfig, MachineTemplate};
 use super::{Cluster, ControlPlane, Machine, Node, Pod, Secret, Timestamp, twin};
 use crate::etcd::Member;
-use crate::handoff::model::group::FailedMachine;
+use crate::handoff::model::keys::FailedMachine;
 use crate::handoff::model::progress::ProgressConfigMap;
 use crate::handoff::model::record::{NewNode, Phase, RecordVersion};
 use crate::handoff::model::result::{HandoffResult, NewMember};

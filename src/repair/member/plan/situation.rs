@@ -69,8 +69,8 @@ impl<'a> Situation<'a> {
         if membership.leader().ok_or_else(|| wait_for(LEADER))?.member != old {
             return Ok(());
         }
-        match membership.heir(|voter| self.is_bystander(voter)) {
-            Some(heir) => answer(Step::MoveLeader { from: old, to: heir.member.id }),
+        match membership.successor(|voter| self.is_bystander(voter)) {
+            Some(successor) => answer(Step::MoveLeader { from: old, to: successor.member.id }),
             None => answer(wait_for("another voter to catch up, so that it can lead")),
         }
     }

@@ -4,7 +4,7 @@ use super::Reason::{self, *};
 use super::names;
 use crate::gate::stranded::{self, Cause};
 use crate::gate::{AtEndpoint, Machine, Node, Objects, Pod, Published, Secret};
-use crate::handoff::model::group::FailedMachine;
+use crate::handoff::model::keys::FailedMachine;
 use crate::handoff::model::reason::Check;
 use crate::handoff::model::result::NewMember;
 use crate::refusal::Refusal;

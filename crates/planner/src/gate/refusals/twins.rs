@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Reason::*;
 use super::names;
 use crate::gate::{Holder, Machine};
-use crate::handoff::model::group::{Aim, PlaceState};
+use crate::handoff::model::group::{Goal, PlaceState};
 use crate::handoff::model::progress::{PlaceProgress, ProgressConfigMap};
 use crate::handoff::model::record::Phase;
 use crate::refusal::Refusal;
@@ -28,7 +28,7 @@ pub fn under_way(progress: &ProgressConfigMap) -> Refusal {
         taken >= progress.places_open && machines.iter().all(|it| it.state == PlaceState::Verified);
     if let Some(setback) = &progress.setback {
         observed += &format!("; it was refused ({}): {}", setback.name, setback.observed);
-    } else if is_settled && *phase == Phase::Verified && progress.goal == Some(Aim::Hold) {
+    } else if is_settled && *phase == Phase::Verified && progress.goal == Some(Goal::Hold) {
         observed += "; it holds until `etcd-handoff finish`";
     }
     let fix = "add --wait, which creates a Machine for each open place; `etcd-handoff finish --cluster NAME` ends a hold";

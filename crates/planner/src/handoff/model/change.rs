@@ -1,8 +1,8 @@
-//! The changes to the record of a handoff to several machines, other than a driver's change of phase.
+//! The changes to the record, other than a driver's change of phase.
 
 use std::fmt;
 
-use super::group::{Aim, ClaimId, Group, GroupGoal, Place, Setback};
+use super::group::{ClaimId, Goal, Group, Place, Setback, StatedGoal};
 use super::record::{Phase, Record};
 use crate::etcd::MemberId;
 use crate::text;
@@ -11,10 +11,10 @@ use crate::text;
 #[strum(serialize_all = "kebab-case")]
 pub enum Change {
     ClaimPlace(Box<Place>),
-    StateGoal(Box<GroupGoal>),
+    StateGoal(Box<StatedGoal>),
     VerifyPlace(ClaimId, MemberId),
     OpenPlaces,
-    /// So many stay open.
+    /// With the number of places that stay open.
     ClosePlaces(usize),
     NoteSetback(Setback),
     /// The goal becomes to hold, so that only another `finish` goes on.
@@ -31,7 +31,8 @@ pub enum Change {
 }
 
 impl Change {
-    pub fn apply(&self, record: &mut Record, group: &mut Group) {
+    pub fn apply(&self, record: &mut Record) {
+        let group = &mut record.group;
         let at_a_hold = group.wanted.at_a_hold(record.legacy.members.len());
         match self {
             Self::ClaimPlace(place) => {
@@ -39,7 +40,7 @@ impl Change {
                 record.legacy.api_servers.retain(|listed| *listed != place.node.api_server());
                 group.places.push(Place::clone(place))
             }
-            Self::StateGoal(goal) => (group.goal, group.setback) = (Some(GroupGoal::clone(goal)), None),
+            Self::StateGoal(goal) => (group.stated, group.setback) = (Some(StatedGoal::clone(goal)), None),
             Self::VerifyPlace(claim, member) => {
                 let own = group.places.iter_mut().filter(|place| place.claim == *claim);
                 own.for_each(|place| place.verified_member = Some(*member));
@@ -54,11 +55,11 @@ impl Change {
                 record.phase = Phase::Verified;
                 hold(group, setback);
             }
-            Self::LeavePlace(place, reason) => dismiss(place, reason, record, group),
+            Self::LeavePlace(place, reason) => dismiss(place, reason, record),
             Self::Shrink(places, setback) => {
                 let reason = format!("the handoff did not go on: {}", setback.observed);
-                places.iter().for_each(|place| dismiss(place, &reason, record, group));
                 hold(group, setback);
+                places.iter().for_each(|place| dismiss(place, &reason, record));
             }
             Self::FreePlace(freed) => {
                 group.places.retain(|place| place.claim != freed.claim);
@@ -84,15 +85,15 @@ impl Change {
 }
 
 fn hold(group: &mut Group, setback: &Setback) {
-    group.goal.iter_mut().for_each(|goal| goal.aim = Aim::Hold);
+    group.stated.iter_mut().for_each(|stated| stated.goal = Goal::Hold);
     (group.is_opened, group.setback) = (false, Some(setback.clone()));
 }
 
-/// With the last machine, that is an abort.
-fn dismiss(leaver: &Place, reason: &str, record: &mut Record, group: &mut Group) {
-    let own = group.places.iter_mut().filter(|place| place.claim == leaver.claim);
+/// When the last machine leaves, the handoff is aborted.
+fn dismiss(leaver: &Place, reason: &str, record: &mut Record) {
+    let own = record.group.places.iter_mut().filter(|place| place.claim == leaver.claim);
     own.for_each(|place| place.leaving = Some(reason.into()));
-    if group.places.iter().all(|place| place.leaving.is_some()) {
+    if record.group.places.iter().all(|place| place.leaving.is_some()) {
         (record.phase, record.abort_reason) = (Phase::Aborting, Some(reason.into()));
     } else if record.phase == Phase::Retiring {
         record.phase = Phase::Verified;
@@ -103,7 +104,7 @@ impl fmt::Display for Change {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::ClaimPlace(place) => write!(f, "claim place {} in the handoff", place.number),
-            Self::StateGoal(goal) => write!(f, "record the goal, which is to {}", goal.aim),
+            Self::StateGoal(stated) => write!(f, "record the goal, which is to {}", stated.goal),
             Self::VerifyPlace(..) => f.write_str("record that this machine is verified"),
             Self::OpenPlaces => f.write_str("open the remaining places"),
             Self::ClosePlaces(open) => {

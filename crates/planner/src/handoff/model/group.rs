@@ -1,37 +1,21 @@
-//! What a handoff to several machines adds to the record: their places, and the goal that they share.
-
-use std::collections::BTreeSet;
-use std::net::IpAddr;
-use std::path::PathBuf;
+//! The new machines of a handoff: their places, and the goal that they share.
 
 use serde::{Deserialize, Serialize};
 
-use super::observation::EndpointKind;
-use super::reason::{Check, Waivers};
-use super::record::{NewNode, Record};
+use super::flags::FinishFlags;
+use super::policy::Policy;
+use super::reason::Check;
+use super::record::{AttemptId, NewNode, Record};
 use super::size::Size;
 use crate::etcd::{Member, MemberId, MemberView, View};
 use crate::refusal::Refusal;
 use crate::text;
 
-/// Of the record and the result. A release that knows only one machine refuses them, and so cannot half undo them.
-pub const FORMAT: u32 = 2;
-
 /// The fix for a machine that has the name or the address of one in a place.
 pub const UNSHARE: &str =
     "take any literal node name or address out of the kubeadm config that the machines share";
 
-/// The value of the record's key, in either format.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct FullRecord {
-    #[serde(flatten)]
-    pub record: Record,
-    /// `None` in a handoff to one machine.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub group: Option<Group>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Group {
     pub wanted: Size,
@@ -41,7 +25,8 @@ pub struct Group {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_opened: bool,
     /// `None` until the first `postkubeadm`.
-    pub goal: Option<GroupGoal>,
+    #[serde(rename = "goal")]
+    pub stated: Option<StatedGoal>,
     /// Those that are taken, oldest first.
     pub places: Vec<Place>,
     /// Why the handoff does not go on until the next `finish`.
@@ -62,6 +47,9 @@ pub struct Place {
     pub node: NewNode,
     /// Its member, once that is proven equal.
     pub verified_member: Option<MemberId>,
+    /// It was proven equal under format 1, which did not note the member.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub verified_in_format_1: bool,
     /// Why its machine is to leave, if it is.
     pub leaving: Option<String>,
 }
@@ -78,30 +66,17 @@ pub enum PlaceState {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
-pub enum Aim {
+pub enum Goal {
     Hold,
     Finish,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct GroupGoal {
-    pub aim: Aim,
+pub struct StatedGoal {
+    #[serde(rename = "aim")]
+    pub goal: Goal,
     #[serde(flatten)]
-    pub wishes: FinishFlags,
-}
-
-/// The flags of `finish` or `postkubeadm`, for whichever machine comes to drive.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct FinishFlags {
-    pub endpoint_kind: Option<EndpointKind>,
-    pub endpoint_timeout_seconds: Option<u64>,
-    pub snapshot_directory: Option<PathBuf>,
-    #[serde(flatten)]
-    pub waived: Waivers,
-    pub no_drain_or_pause: bool,
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
-    pub take_as_legacy: BTreeSet<MemberId>,
+    pub flags: FinishFlags,
 }
 
 /// A refusal, as it is stored.
@@ -112,57 +87,49 @@ pub struct Setback {
     pub fix: String,
 }
 
-/// What a machine remembers of its part in such a handoff.
+/// What a machine remembers of its part in a handoff.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PlaceClaim {
     pub wanted: Size,
-    pub claim: ClaimId,
+    #[serde(rename = "claim")]
+    pub id: ClaimId,
     /// It begins the record, and the others add to it.
     pub is_first: bool,
 }
 
-/// Tells one process from another.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct RunId(pub u32);
-
-/// The value of the driver's leased key.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Driver {
-    pub format: u32,
-    pub run: RunId,
-    pub node: String,
-}
-
-/// A machine that was refused, or has left.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct FailedMachine {
-    pub format: u32,
-    pub name: String,
-    pub address: Option<IpAddr>,
-    pub cause: String,
-    /// RFC 3339, by the clock of whoever noted it.
-    pub at: String,
-    /// Those of `prekubeadm`, each with its fix.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub refusals: Vec<Setback>,
-}
-
 impl Group {
     /// With the first machine in its place.
-    pub fn begin(seat: PlaceClaim, record: &Record) -> Self {
-        let (wanted, open) = (seat.wanted, seat.wanted.at_a_hold(record.legacy.members.len()));
+    pub fn begin(claim: PlaceClaim, node: &NewNode, legacy_members: usize) -> Self {
         let mut group =
-            Self { wanted, open, is_opened: false, goal: None, places: Vec::new(), setback: None };
-        group.places.push(group.next_place(seat.claim, &record.new_node));
+            Self { wanted: claim.wanted, open: claim.wanted.at_a_hold(legacy_members), ..Self::default() };
+        group.places.push(group.next_place(claim.id, node));
         group
+    }
+
+    pub fn policy(&self) -> Policy {
+        self.wanted.policy()
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = &NewNode> + Clone {
+        self.places.iter().map(|place| &place.node)
+    }
+
+    pub fn names(&self) -> String {
+        text::list(self.nodes().map(|node| &node.name))
     }
 
     pub fn next_place(&self, claim: ClaimId, node: &NewNode) -> Place {
         let is_free = |number: &usize| self.places.iter().all(|place| place.number != *number);
         let number = (1..).find(is_free).unwrap_or_default();
-        Place { number, claim, node: node.clone(), verified_member: None, leaving: None }
+        Place {
+            number,
+            claim,
+            node: node.clone(),
+            verified_member: None,
+            verified_in_format_1: false,
+            leaving: None,
+        }
     }
 
     pub fn place(&self, claim: ClaimId) -> Option<&Place> {
@@ -173,9 +140,8 @@ impl Group {
     pub fn named(&self, machine: &str) -> Result<&Place, Refusal> {
         let is_meant = |it: &&Place| it.node.goes_by(machine);
         self.places.iter().find(is_meant).ok_or_else(|| {
-            let names = text::list(self.places.iter().map(|place| &place.node.name));
             let observed = format!("{machine:?} has no place in this handoff");
-            Check::NoSuchMachine.refuse(observed, format!("name one of {names}"))
+            Check::NoSuchMachine.refuse(observed, format!("name one of {}", self.names()))
         })
     }
 
@@ -203,24 +169,30 @@ impl Group {
         self.places.len().saturating_sub(self.at_a_hold(record, view))
     }
 
-    pub fn aim(&self) -> Option<Aim> {
-        self.goal.as_ref().map(|goal| goal.aim)
+    pub fn goal(&self) -> Option<Goal> {
+        self.stated.as_ref().map(|stated| stated.goal)
     }
 
-    pub fn wishes(&self) -> Option<&FinishFlags> {
-        self.goal.as_ref().map(|goal| &goal.wishes)
+    pub fn flags(&self) -> Option<&FinishFlags> {
+        self.stated.as_ref().map(|stated| &stated.flags)
+    }
+}
+
+impl PlaceClaim {
+    /// Format 1 has one machine, and no claims.
+    pub fn in_format_1(attempt: AttemptId) -> Self {
+        Self { wanted: Size::ONE, id: ClaimId(attempt.0), is_first: true }
     }
 }
 
 impl Place {
-    /// What is remembered of its machine, if that leaves for a reason of its own.
-    pub fn as_failed(&self, at: String) -> Option<FailedMachine> {
-        let (name, address, cause) = (self.node.name.clone(), Some(self.node.address), self.leaving.clone()?);
-        Some(FailedMachine { format: FORMAT, name, address, cause, at, refusals: Vec::new() })
+    /// Whether its data has been proven equal, also if it is leaving by now.
+    pub fn is_proven(&self) -> bool {
+        self.verified_member.is_some() || self.verified_in_format_1
     }
 
     pub fn state(&self) -> PlaceState {
-        match (&self.leaving, self.verified_member.is_some()) {
+        match (&self.leaving, self.is_proven()) {
             (Some(_), _) => PlaceState::Leaving,
             (None, true) => PlaceState::Verified,
             (None, false) => PlaceState::Joining,

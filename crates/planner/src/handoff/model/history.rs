@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::attempt::{AttemptId, Phase};
+use super::record::{AttemptId, Phase};
 use crate::etcd::Hashes;
 use crate::etcd::{MemberId, View};
 

@@ -5,10 +5,10 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use super::group::Group;
-use super::observation::{Intent, Shared};
+use super::keys::AgentStatus;
+use super::observation::{EtcdState, Intent};
 use super::reason::Check;
-use super::record::{NewNode, Phase, Record, RecordVersion, Retirer};
+use super::record::{NewNode, Phase, Record, RecordVersion};
 use super::result::HandoffResult;
 use crate::etcd::{MemberId, View};
 use crate::refusal::Refusal;
@@ -16,17 +16,22 @@ use crate::rule;
 
 /// One look at the cluster and at this control plane.
 #[derive(Debug, Clone)]
-pub struct NodeFacts {
+pub struct NodeObservation {
     pub now: SystemTime,
-    pub etcd: Result<Shared, NoQuorum>,
+    pub etcd: Result<EtcdState, NoQuorum>,
     pub node: ControlPlane,
-    /// The rest of the record, in a handoff to several machines.
-    pub group: Option<Group>,
-    /// The answers to [`NodeQuestion`], once asked.
-    pub published: Option<Option<HandoffResult>>,
+    /// The answers to [`NodeProbe`], once asked.
+    pub published: Option<Option<PublishedResult>>,
     pub new_api_server: Option<Result<(), String>>,
     pub other_api_server: Option<Result<(), String>>,
     pub turn: Option<Result<(), String>>,
+}
+
+#[derive(Debug, Clone)]
+pub struct PublishedResult {
+    pub result: HandoffResult,
+    /// It is signed, or etcd's record says the same.
+    pub is_proven: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -63,7 +68,7 @@ pub struct ControlPlane {
 
 /// What this run has done so far.
 #[derive(Debug, Clone, Default)]
-pub struct NodeProgress {
+pub struct NodeRunState {
     /// It has seen the API server stop.
     pub stopped: bool,
     pub has_turn: bool,
@@ -92,10 +97,10 @@ pub enum NodeCommand {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum NodeNext {
-    Look(NodeQuestion),
-    /// Warn that this refusal is skipped, and plan again on the same facts.
+    Look(NodeProbe),
+    /// Warn that this refusal is skipped, and plan again on the same observation.
     Skip(Refusal),
-    Do(NodeAction),
+    Do(NodeStep),
     /// With what stands in the way.
     Wait(String),
     /// The agent has nothing to do, and says this of itself.
@@ -108,13 +113,13 @@ pub enum NodeNext {
     Done(NodeEnding),
 }
 
-rule::answers!(NodeNext: Do(NodeAction), Refuse(Refusal), Done(NodeEnding));
+rule::answers!(NodeNext: Do(NodeStep), Refuse(Refusal), Done(NodeEnding));
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum NodeQuestion {
+pub enum NodeProbe {
     /// The result of a complete handoff, read through the shared endpoint.
     PublishedResult,
-    /// Any of [`NodeFacts::new_nodes`].
+    /// Any of [`NodeObservation::new_nodes`].
     NewApiServerReady,
     /// Any but this node's and the new ones.
     OtherApiServerReady,
@@ -124,7 +129,7 @@ pub enum NodeQuestion {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::IntoStaticStr, strum::VariantNames)]
 #[strum(serialize_all = "kebab-case")]
-pub enum NodeAction {
+pub enum NodeStep {
     /// Wait until no other node is retiring by hand, and keep the others waiting.
     TakeTurn,
     StartAgent,
@@ -149,85 +154,69 @@ pub enum NodeEnding {
 }
 
 impl NodeNext {
-    /// Brings an agent's word up to date. Without a quorum nothing has changed, so it stands.
-    pub fn amend(&self, word: &mut Retirer, facts: &NodeFacts) {
-        word.is_stopped_by_hand = facts.node.by_hand && !facts.node.api_server_in_service;
-        (word.retired_for, word.returned_for) = match self {
+    /// Brings an agent's status up to date. Without a quorum nothing has changed, so it stands.
+    pub fn amend(&self, status: &mut AgentStatus, observation: &NodeObservation) {
+        status.is_stopped_by_hand = observation.node.by_hand && !observation.node.api_server_in_service;
+        (status.retired_for, status.returned_for) = match self {
             Self::Rest { retired_for, returned_for } => (*retired_for, *returned_for),
-            _ if facts.etcd.is_err() => return,
+            _ if observation.etcd.is_err() => return,
             _ => (None, None),
         };
     }
 }
 
-impl NodeFacts {
-    pub fn new(now: SystemTime, etcd: Result<Shared, NoQuorum>, node: ControlPlane) -> Self {
-        Self {
-            now,
-            etcd,
-            node,
-            group: None,
-            published: None,
-            new_api_server: None,
-            other_api_server: None,
-            turn: None,
-        }
+impl NodeObservation {
+    pub fn new(now: SystemTime, etcd: Result<EtcdState, NoQuorum>, node: ControlPlane) -> Self {
+        Self { now, etcd, node, published: None, new_api_server: None, other_api_server: None, turn: None }
     }
 
     pub fn record(&self) -> Option<&Record> {
-        self.etcd.as_ref().ok()?.record.as_ref().map(|(record, _)| record)
+        self.etcd.as_ref().ok()?.keys.record.as_ref()
     }
 
     pub fn new_nodes(&self) -> Vec<&NewNode> {
-        match &self.group {
-            Some(group) => group.places.iter().map(|place| &place.node).collect(),
-            None => self.record().map(|record| &record.new_node).into_iter().collect(),
-        }
+        self.record().into_iter().flat_map(|record| record.group.nodes()).collect()
     }
 
     /// A new machine is about to stop its API server, once the legacy ones are back.
     pub fn a_machine_is_leaving(&self) -> bool {
-        self.record().is_some_and(|record| record.phase == Phase::Aborting)
-            || self.group.iter().flat_map(|group| &group.places).any(|place| place.leaving.is_some())
+        self.record().is_some_and(|record| {
+            record.phase == Phase::Aborting || record.group.places.iter().any(|place| place.leaving.is_some())
+        })
     }
 
     pub fn version(&self) -> Option<RecordVersion> {
-        self.etcd.as_ref().ok()?.record.as_ref().map(|(_, version)| *version)
+        self.etcd.as_ref().ok()?.keys.version
     }
 }
 
-impl NodeProgress {
+impl NodeRunState {
     /// Notes an action that has succeeded.
-    pub fn did(&mut self, action: NodeAction, facts: &NodeFacts) {
+    pub fn did(&mut self, action: NodeStep, observation: &NodeObservation) {
         match action {
-            NodeAction::TakeTurn => self.has_turn = true,
-            NodeAction::StartAgent => self.started_agent = true,
-            NodeAction::StopAgent => self.stopped_agent = true,
-            NodeAction::SaveSnapshot => self.snapshot_for = facts.version(),
-            NodeAction::StopServing => self.stopped = true,
-            NodeAction::Resume => (self.stopped, self.resumed) = (false, true),
-            NodeAction::CallOff => self.called_off = true,
-            NodeAction::Leave => self.left = true,
+            NodeStep::TakeTurn => self.has_turn = true,
+            NodeStep::StartAgent => self.started_agent = true,
+            NodeStep::StopAgent => self.stopped_agent = true,
+            NodeStep::SaveSnapshot => self.snapshot_for = observation.version(),
+            NodeStep::StopServing => self.stopped = true,
+            NodeStep::Resume => (self.stopped, self.resumed) = (false, true),
+            NodeStep::CallOff => self.called_off = true,
+            NodeStep::Leave => self.left = true,
         }
     }
 
-    /// Whether a `retire` that stops this node now only does early what its agent was to do.
-    pub fn forestalls_the_agent(&self, facts: &NodeFacts) -> bool {
-        let is_armed = facts.node.agent_installed && !facts.node.by_hand && !self.started_agent;
-        is_armed && facts.record().is_some_and(|record| record.phase.is_reversible())
-    }
-
     /// Notes a look, before it is planned on. Without a quorum, or under an alarm, no record can be written.
-    pub fn saw(&mut self, facts: &NodeFacts) {
-        let is_guarded = facts.etcd.as_ref().is_ok_and(|it| it.guardian_signed_in && it.alarms.is_empty());
-        self.guarded = self.guarded.or(Some(facts.now)).filter(|_| is_guarded);
+    pub fn saw(&mut self, observation: &NodeObservation) {
+        let is_guarded =
+            observation.etcd.as_ref().is_ok_and(|it| !it.keys.guardians.is_empty() && it.alarms.is_empty());
+        self.guarded = self.guarded.or(Some(observation.now)).filter(|_| is_guarded);
     }
 
-    /// Notes the answer to [`NodeQuestion::NewApiServerReady`].
-    pub fn saw_new_api_server(&mut self, answer: Result<(), String>, facts: &mut NodeFacts) {
-        let doubted = facts.version().filter(|_| answer.is_err());
+    /// Notes the answer to [`NodeProbe::NewApiServerReady`].
+    pub fn saw_new_api_server(&mut self, answer: Result<(), String>, observation: &mut NodeObservation) {
+        let doubted = observation.version().filter(|_| answer.is_err());
         let since = self.unconfirmed.filter(|(version, _)| Some(*version) == doubted);
-        self.unconfirmed = since.or(doubted.map(|version| (version, facts.now)));
-        facts.new_api_server = Some(answer);
+        self.unconfirmed = since.or(doubted.map(|version| (version, observation.now)));
+        observation.new_api_server = Some(answer);
     }
 }

@@ -1,22 +1,23 @@
 //! What a handoff stores, observes and does, as plain data.
 
-pub mod annex;
-pub mod attempt;
 pub mod change;
-pub mod facts;
+pub mod flags;
 pub mod group;
 pub mod history;
+pub mod keys;
 pub mod kubeadm_run;
 pub mod legacy_node;
-pub mod next;
 pub mod observation;
 pub mod outage;
+pub mod policy;
+pub mod probe;
 pub mod progress;
 pub mod reason;
 pub mod record;
 pub mod remedy;
 pub mod request;
 pub mod result;
+pub mod run;
 pub mod side;
 pub mod size;
 pub mod state;

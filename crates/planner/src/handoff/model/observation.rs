@@ -1,54 +1,85 @@
-//! All that the planner of one machine may know.
+//! One look at etcd and at this machine: all that the planner may know of them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use super::reason::Check;
-use super::record::{AttemptId, NewNode, Record, RecordVersion, Retirer};
-use super::wait::Wait;
-use crate::etcd::Hashes;
+use super::group::PlaceClaim;
+use super::keys::StoredKeys;
+use super::probe::Probe;
+use super::record::{AttemptId, NewNode, Record};
+use super::side::Sides;
 use crate::etcd::membership::Membership;
 use crate::etcd::{Alarm, Status, View};
 
-/// One look at the cluster and at this machine.
 #[derive(Debug, Clone)]
 pub struct Observation {
+    pub now: SystemTime,
     /// The cause, if no quorum answers.
-    pub etcd: Result<Shared, String>,
-    /// `None` anywhere but on the first machine.
+    pub etcd: Result<EtcdState, String>,
+    /// `None` unless this run holds the lock of a new machine.
     pub local: Option<Local>,
-    /// Answers to the planner's questions. They last for this observation only.
-    pub probes: BTreeMap<Probe, Result<(), String>>,
+    /// `Ok` is yes, and an error says why not. They last for this observation only.
+    pub answers: BTreeMap<Probe, Result<(), String>>,
+}
+
+impl Observation {
+    pub fn with_quorum(&self) -> Option<&EtcdState> {
+        self.etcd.as_ref().ok()
+    }
+
+    /// The record in etcd, which may be another handoff's.
+    pub fn record(&self) -> Option<&Record> {
+        self.with_quorum()?.keys.record.as_ref()
+    }
+
+    /// Whether the record is that of this machine's attempt, and has a place for it.
+    pub fn is_recorded(&self) -> bool {
+        let both = self.local.as_ref().zip(self.record());
+        both.is_some_and(|(local, record)| record.place_in(local.attempt, local.claim).is_some())
+    }
+
+    /// A time in the future, as after a clock was set back, is never recent.
+    pub fn is_recent(&self, then: SystemTime, limit: Duration) -> bool {
+        self.now.duration_since(then).is_ok_and(|age| age < limit)
+    }
 }
 
 /// What a quorum of etcd vouches for.
 #[derive(Debug, Clone)]
-pub struct Shared {
+pub struct EtcdState {
     pub view: View,
     /// What the leader had committed a moment ago. A member that has applied this has caught up.
     pub catch_up_index: Option<u64>,
     pub alarms: Vec<Alarm>,
-    pub record: Option<(Record, RecordVersion)>,
-    pub retirers: Vec<Retirer>,
-    pub guardian_signed_in: bool,
+    pub keys: StoredKeys,
 }
 
-impl Shared {
+impl EtcdState {
     pub fn membership(&self) -> Membership<'_> {
         Membership { view: &self.view, catch_up_index: self.catch_up_index }
     }
+
+    pub fn sides(&self) -> Option<Sides<'_>> {
+        Some(Sides { record: self.keys.record.as_ref()?, view: &self.view })
+    }
 }
 
-/// The first machine.
+/// The new machine on which this run takes place.
 #[derive(Debug, Clone)]
 pub struct Local {
     pub attempt: AttemptId,
+    pub claim: PlaceClaim,
     pub node: NewNode,
     pub intent: Intent,
-    /// This attempt's record has been seen, so its absence means that the attempt was aborted.
+    /// Why this machine is going back, if it is.
+    pub abort_reason: Option<String>,
+    /// The record has named this machine, so if it no longer does, the machine was taken out.
     pub was_recorded: bool,
     pub rebooted: bool,
+    /// When this machine's verified snapshot was written, if it is still whole on disk.
+    pub snapshot_written: Option<SystemTime>,
     pub kubeadm: Kubeadm,
     pub kubeadm_blocked: bool,
     /// The kubeadm config and its patch are ready for the members as they are now.
@@ -63,7 +94,7 @@ pub struct Local {
     pub etcd_in_place: bool,
 }
 
-/// Where the first machine means to go. It outlasts the run that chose it, and a reboot.
+/// Where a new machine means to go. It outlasts the run that chose it, and a reboot.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
@@ -87,48 +118,4 @@ pub enum Kubeadm {
     NotSeen,
     Running,
     Exited,
-}
-
-/// A question that costs too much to ask in every observation.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Probe {
-    /// The new member's peer port is open, though it may not serve clients yet.
-    MemberListens,
-    /// The local API server is ready, reads a Secret and has this machine's Node.
-    LocalApiReady,
-    LocalApiClosed,
-    KubeadmConfigClean,
-    EndpointLeadsHere,
-    /// A legacy API server is ready at its own address.
-    LegacyApiReady,
-    EndpointLeadsElsewhere,
-    /// The saved ConfigMaps are as they were, and nothing of the new node is left.
-    ObjectsAsFound,
-    ResultPublished,
-}
-
-/// What this run has established so far.
-#[derive(Debug, Clone, Default)]
-pub struct Evidence {
-    /// A verified snapshot is on disk and recent, or the operator wants none.
-    pub fresh_snapshot: bool,
-    pub hashes: Option<Hashes>,
-    /// The waits whose deadline has passed, each with what it last saw.
-    pub expired: BTreeMap<Wait, String>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "kebab-case")]
-pub enum EndpointKind {
-    /// A load balancer, which can lead to old and new API servers at once
-    Balancer,
-    /// A virtual IP, which moves here only after the legacy nodes let go of it
-    Vip,
-}
-
-/// The operator's choices.
-#[derive(Debug, Clone)]
-pub struct Policy {
-    pub endpoint_kind: EndpointKind,
-    pub waived: BTreeSet<Check>,
 }

@@ -2,10 +2,9 @@
 
 use std::time::{Duration, SystemTime};
 
-use super::group::Group;
-use super::observation::Shared;
+use super::observation::EtcdState;
 use super::record::RecordVersion;
-use super::side::{Side, Sides};
+use super::side::Side;
 
 /// Longer than an election, and shorter than `abort` waits for a quorum.
 const LASTING: Duration = Duration::from_secs(10);
@@ -19,23 +18,23 @@ pub struct Outage {
 }
 
 impl Outage {
-    pub fn saw(&mut self, shared: Option<&Shared>, group: Option<&Group>, now: SystemTime) {
-        let Some(Shared { record, view, alarms, .. }) = shared else {
+    pub fn saw(&mut self, etcd: Option<&EtcdState>, now: SystemTime) {
+        let Some(etcd) = etcd else {
             let since = *self.no_quorum_since.get_or_insert(now);
             if now.duration_since(since).is_ok_and(|time| time >= LASTING) {
                 self.cause = Some("had no quorum".into());
             }
             return;
         };
-        let version = record.as_ref().map(|(_, version)| *version);
+        let version = etcd.keys.version;
         // Whoever has written the record since, an operator's `finish` perhaps, knew of the outage.
         let cause = self.cause.take().filter(|_| version == self.version);
         // `abort` gets past a new member's alarm.
         let is_new = |id| {
-            let both = record.as_ref().zip(view.member(id));
-            both.is_some_and(|((record, _), it)| Sides { record, group, view }.of(&it.member) == Side::New)
+            let both = etcd.sides().zip(etcd.view.member(id));
+            both.is_some_and(|(sides, it)| sides.of(&it.member) == Side::New)
         };
-        let alarm = alarms.iter().find(|alarm| !is_new(alarm.member));
+        let alarm = etcd.alarms.iter().find(|alarm| !is_new(alarm.member));
         let cause = cause.or(alarm.map(|alarm| format!("had a {} alarm", alarm.kind)));
         *self = Self { version, no_quorum_since: None, cause };
     }

@@ -7,9 +7,9 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::annex::Annex;
-use super::group::{Aim, FORMAT, FailedMachine, Group, Place, PlaceState, Setback};
-use super::record::{AttemptId, Phase, Record};
+use super::group::{Goal, Place, PlaceState, Setback};
+use super::keys::{FailedMachine, StoredKeys};
+use super::record::{AttemptId, FORMAT, Phase, Record};
 use super::size::Size;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,7 +20,7 @@ pub struct ProgressConfigMap {
     /// RFC 3339.
     pub started_at: String,
     pub phase: Phase,
-    pub goal: Option<Aim>,
+    pub goal: Option<Goal>,
     pub places_wanted: Size,
     /// How many may be taken so far, with those that are.
     pub places_open: usize,
@@ -44,27 +44,28 @@ pub struct PlaceProgress {
 }
 
 impl ProgressConfigMap {
-    pub fn of(record: &Record, group: &Group, annex: &Annex) -> Self {
-        let occupant = |place: &Place| PlaceProgress {
+    pub fn of(record: &Record, keys: &StoredKeys) -> Self {
+        let group = &record.group;
+        let progress = |place: &Place| PlaceProgress {
             place: place.number,
             name: place.node.name.clone(),
             address: place.node.address,
             state: if record.phase == Phase::Aborting { PlaceState::Leaving } else { place.state() },
             cause: place.leaving.clone().or(record.abort_reason.clone()),
-            is_silent: record.phase != Phase::Complete && !annex.guardians.contains(&place.claim),
+            is_silent: record.phase != Phase::Complete && !keys.guardians.contains(&place.claim),
         };
-        let mut machines: Vec<_> = group.places.iter().map(occupant).collect();
+        let mut machines: Vec<_> = group.places.iter().map(progress).collect();
         machines.sort_by_key(|machine| machine.place);
         Self {
             format: FORMAT,
             attempt: record.attempt,
             started_at: record.started_at.clone(),
             phase: record.phase,
-            goal: group.aim(),
+            goal: group.goal(),
             places_wanted: group.wanted,
             places_open: group.open,
             machines,
-            failures: annex.failures.clone(),
+            failures: keys.failures.clone(),
             setback: group.setback.clone(),
         }
     }

@@ -191,6 +191,20 @@ pub enum Topic {
 
 impl Reason for Topic {}
 
+/// The record keeps only the text of an abort's reason, so these two are part of its format.
+pub const ABORT_WAS_ASKED: &str = "`etcd-handoff abort` was run";
+pub const LEAVING_WAS_ASKED: &str = "`etcd-handoff abort --machine` was run";
+
+/// The machine may have added its last error to the reason.
+pub fn was_asked_for(abort_reason: &str) -> bool {
+    [ABORT_WAS_ASKED, LEAVING_WAS_ASKED].iter().any(|asked| abort_reason.starts_with(asked))
+}
+
+pub fn no_quorum(cause: &str) -> Refusal {
+    let fix = "start the missing members again; if they are lost for good, follow the manual's recovery page";
+    Check::Quorum.refuse(format!("etcd has no quorum: {cause}"), fix)
+}
+
 pub fn other_handoff(other: &Record) -> Refusal {
     let (node, since) = (&other.new_node.name, &other.started_at);
     match other.phase {

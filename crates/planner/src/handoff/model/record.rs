@@ -3,15 +3,45 @@
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-pub use super::attempt::{AttemptId, Phase};
+use super::group::{Group, Place, PlaceClaim};
+use super::keys::AgentStatus;
 use super::result::{LegacyNode, SnapshotCopy};
-use crate::etcd::Snapshot;
 use crate::etcd::{ClusterId, Endpoint, Member, MemberId};
 use crate::yaml;
 
-pub const FORMAT: u32 = 1;
+/// A release that knows only format 1 refuses it, and so cannot half undo a handoff.
+pub const FORMAT: u32 = 2;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::IntoStaticStr)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Phase {
+    Joining,
+    Verified,
+    Retiring,
+    Removing,
+    Complete,
+    Aborting,
+}
+
+impl Phase {
+    /// Whether `abort` can still bring the legacy cluster back.
+    pub fn is_reversible(self) -> bool {
+        !matches!(self, Self::Removing | Self::Complete)
+    }
+
+    /// Whether the handoff can still end either way.
+    pub fn is_undecided(self) -> bool {
+        matches!(self, Self::Joining | Self::Verified | Self::Retiring)
+    }
+}
+
+/// Tells one handoff from the next, also from the same machine.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct AttemptId(pub u32);
 
 /// The revision at which the record last changed. A change names the version that it replaces.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,7 +49,7 @@ pub const FORMAT: u32 = 1;
 pub struct RecordVersion(pub i64);
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(remote = "Self", rename_all = "camelCase")]
 pub struct Record {
     pub format: u32,
     pub attempt: AttemptId,
@@ -27,6 +57,7 @@ pub struct Record {
     pub cluster_id: ClusterId,
     /// RFC 3339.
     pub started_at: String,
+    /// The oldest new machine, also once its place is free.
     pub new_node: NewNode,
     pub legacy: Legacy,
     pub saved: SavedObjects,
@@ -35,6 +66,40 @@ pub struct Record {
     /// The snapshots that existed when `removing` began.
     pub snapshots: Vec<SnapshotCopy>,
     pub abort_reason: Option<String>,
+    #[serde(default)]
+    pub group: Group,
+}
+
+/// Format 1 is a handoff to one machine, without a group. It is read as format 2, and written back as that.
+impl<'de> Deserialize<'de> for Record {
+    fn deserialize<D: Deserializer<'de>>(stored: D) -> Result<Self, D::Error> {
+        let mut record = Self::deserialize(stored)?;
+        if record.format == 1 {
+            let mut group = Group::begin(PlaceClaim::in_format_1(record.attempt), &record.new_node, 1);
+            let is_proven = !matches!(record.phase, Phase::Joining | Phase::Aborting);
+            group.places.iter_mut().for_each(|place| place.verified_in_format_1 = is_proven);
+            (record.format, record.group) = (FORMAT, group);
+        }
+        Ok(record)
+    }
+}
+
+impl Serialize for Record {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Self::serialize(self, serializer)
+    }
+}
+
+impl Record {
+    /// The place of a machine that made this claim in this attempt.
+    pub fn place_in(&self, attempt: AttemptId, claim: PlaceClaim) -> Option<&Place> {
+        self.group.place(claim.id).filter(|_| self.attempt == attempt)
+    }
+
+    /// Whether the machine in this place is to leave, alone or with all.
+    pub fn dismisses(&self, place: &Place) -> bool {
+        place.leaving.is_some() || self.phase == Phase::Aborting
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -155,47 +220,13 @@ pub struct ConfigMapContents {
     pub data: BTreeMap<String, String>,
 }
 
-/// What a `retire --on-handoff` says of itself while it runs.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Retirer {
-    pub format: u32,
-    pub node: String,
-    pub api_server: SocketAddr,
-    /// The `retiring` record for which it stopped. An answer to an earlier one does not count.
-    pub retired_for: Option<RecordVersion>,
-    /// The `aborting` record for which it has put everything back.
-    pub returned_for: Option<RecordVersion>,
-    pub snapshot: Option<Snapshot>,
-    pub problem: Option<String>,
-    /// A plain `retire` has stopped its API server.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub is_stopped_by_hand: bool,
-}
-
 impl LegacyNode {
-    pub fn runs(&self, retirer: &Retirer) -> bool {
-        self.addresses.contains(&retirer.api_server.ip()) || self.name == retirer.node
+    pub fn runs(&self, agent: &AgentStatus) -> bool {
+        self.addresses.contains(&agent.api_server.ip()) || self.name == agent.node
     }
 
     pub fn hosts(&self, member: &Member) -> bool {
         let mut peers = member.peer_urls.iter().filter_map(|url| url.parse::<Endpoint>().ok()?.address());
         self.name == member.name || peers.any(|address| self.addresses.contains(&address))
-    }
-}
-
-impl Retirer {
-    /// One that has just signed in.
-    pub fn new(node: String, api_server: SocketAddr) -> Self {
-        Self {
-            format: FORMAT,
-            node,
-            api_server,
-            retired_for: None,
-            returned_for: None,
-            snapshot: None,
-            problem: None,
-            is_stopped_by_hand: false,
-        }
     }
 }

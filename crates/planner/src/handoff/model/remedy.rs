@@ -6,6 +6,8 @@ use crate::text;
 /// Only the management cluster knows the Cluster's name and namespace.
 pub const OPEN_GATE: &str = "etcd-handoff open-gate <your Cluster>";
 
+pub const THEN_FINISH: &str = "then run `etcd-handoff finish`";
+
 pub fn remove_member(candidates: impl IntoIterator<Item = MemberId>) -> String {
     let commands = candidates.into_iter().map(|id| format!("`etcdctl member remove {id}`"));
     let commands = Some(text::joined(commands, " or ")).filter(|commands| !commands.is_empty());

@@ -6,7 +6,7 @@ use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::group::FinishFlags;
+use super::flags::FinishFlags;
 use super::record::AttemptId;
 
 pub const FORMAT: u32 = 1;
@@ -33,9 +33,23 @@ pub struct Request {
 #[serde(tag = "command", rename_all = "kebab-case", rename_all_fields = "camelCase")]
 #[strum(serialize_all = "kebab-case")]
 pub enum Order {
-    Status { brief: bool },
-    Finish { attempt: AttemptId, timeout_seconds: Option<u64>, wishes: FinishFlags, dry_run: bool },
-    Abort { attempt: AttemptId, machine: Option<String>, wishes: FinishFlags, dry_run: bool },
+    Status {
+        brief: bool,
+    },
+    Finish {
+        attempt: AttemptId,
+        timeout_seconds: Option<u64>,
+        #[serde(rename = "wishes")]
+        flags: FinishFlags,
+        dry_run: bool,
+    },
+    Abort {
+        attempt: AttemptId,
+        machine: Option<String>,
+        #[serde(rename = "wishes")]
+        flags: FinishFlags,
+        dry_run: bool,
+    },
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -90,28 +104,28 @@ impl Order {
     /// As an operator would type it on a node. Each value is joined to its flag, so that it cannot become one.
     pub fn arguments(&self) -> Vec<String> {
         let mut words = vec![self.command().to_owned()];
-        let (wishes, dry_run) = match self {
+        let (flags, dry_run) = match self {
             Self::Status { brief } => {
                 return words.into_iter().chain(brief.then(|| "--brief".into())).collect();
             }
-            Self::Finish { timeout_seconds, wishes, dry_run, .. } => {
+            Self::Finish { timeout_seconds, flags, dry_run, .. } => {
                 words.extend(timeout_seconds.map(|it| format!("--timeout={it}s")));
-                let kind = wishes.endpoint_kind.and_then(|kind| kind.to_possible_value());
+                let kind = flags.endpoint_kind.and_then(|kind| kind.to_possible_value());
                 words.extend(kind.map(|kind| format!("--endpoint-kind={}", kind.get_name())));
-                words.extend(wishes.endpoint_timeout_seconds.map(|it| format!("--endpoint-timeout={it}s")));
+                words.extend(flags.endpoint_timeout_seconds.map(|it| format!("--endpoint-timeout={it}s")));
                 words.extend(
-                    wishes.snapshot_directory.iter().map(|it| format!("--snapshot-dir={}", it.display())),
+                    flags.snapshot_directory.iter().map(|it| format!("--snapshot-dir={}", it.display())),
                 );
-                (wishes, dry_run)
+                (flags, dry_run)
             }
-            Self::Abort { machine, wishes, dry_run, .. } => {
+            Self::Abort { machine, flags, dry_run, .. } => {
                 words.extend(machine.iter().map(|name| format!("--machine={name}")));
-                (wishes, dry_run)
+                (flags, dry_run)
             }
         };
-        words.extend(wishes.waived.names().map(|name| format!("--skip-check={name}")));
-        words.extend(wishes.take_as_legacy.iter().map(|id| format!("--take-as-legacy={id}")));
-        words.extend(wishes.no_drain_or_pause.then(|| "--no-drain-or-pause".into()));
+        words.extend(flags.waived.names().map(|name| format!("--skip-check={name}")));
+        words.extend(flags.take_as_legacy.iter().map(|id| format!("--take-as-legacy={id}")));
+        words.extend(flags.no_drain_or_pause.then(|| "--no-drain-or-pause".into()));
         words.extend(dry_run.then(|| "--dry-run".into()));
         words
     }

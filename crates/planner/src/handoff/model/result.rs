@@ -8,8 +8,8 @@ use super::history::History;
 use crate::etcd::Snapshot;
 use crate::etcd::{ClusterId, Member, MemberId};
 
+/// That of a handoff to one machine.
 pub const FORMAT: u32 = 1;
-/// That of a handoff to several machines.
 pub const NEWEST_FORMAT: u32 = 2;
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -2,7 +2,6 @@
 
 use serde::Serialize;
 
-use super::group::Group;
 use super::record::{Phase, Record};
 use crate::etcd::{Member, MemberView, View};
 
@@ -19,16 +18,12 @@ pub enum Side {
 #[derive(Debug, Clone, Copy)]
 pub struct Sides<'a> {
     pub record: &'a Record,
-    pub group: Option<&'a Group>,
     pub view: &'a View,
 }
 
 impl<'a> Sides<'a> {
     pub fn of(self, member: &Member) -> Side {
-        let is_new = match self.group {
-            Some(group) => group.place_of(member).is_some(),
-            None => self.record.new_node.owns(member),
-        };
+        let is_new = self.record.group.place_of(member).is_some();
         // Cluster API adds members of its own once the handoff is complete.
         let has_joined_since = self.record.phase == Phase::Complete && !self.record.legacy.hosts(member);
         match (self.record.legacy.has_member(member.id), is_new || has_joined_since) {

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::policy::Policy;
 use super::reason::Check;
 use crate::etcd::quorum;
 use crate::refusal::Refusal;
@@ -25,6 +26,10 @@ impl Size {
 
     pub fn is_several(self) -> bool {
         self != Self::ONE
+    }
+
+    pub fn policy(self) -> Policy {
+        if self.is_several() { Policy::SeveralMachines } else { Policy::OneMachine }
     }
 
     /// The smallest odd size of at least `wanted` that tolerates as many failures as the legacy etcd.

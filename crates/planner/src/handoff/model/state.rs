@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::flags::EndpointKind;
 use super::group::PlaceClaim;
-use super::observation::{EndpointKind, Intent};
+use super::observation::Intent;
 use super::reason::Waivers;
 use super::record::{AttemptId, NewNode};
 use crate::etcd::Snapshot;
@@ -43,15 +44,23 @@ pub struct LocalState {
     /// The aborted handoff that this machine was part of before.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retries: Option<AttemptId>,
-    /// `None` in a handoff to one machine.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub seat: Option<PlaceClaim>,
+    /// Read it with [`Self::claim`].
+    #[serde(rename = "seat", default, skip_serializing_if = "Option::is_none")]
+    pub stored_claim: Option<PlaceClaim>,
 }
 
 impl LocalState {
+    pub fn claim(&self) -> PlaceClaim {
+        self.stored_claim.unwrap_or(PlaceClaim::in_format_1(self.attempt))
+    }
+
+    pub fn is_one_of_several(&self) -> bool {
+        self.claim().wanted.is_several()
+    }
+
     /// Tells this machine's part in a handoff from its next, also in the same handoff.
-    pub fn part(&self) -> (AttemptId, Option<PlaceClaim>) {
-        (self.attempt, self.seat)
+    pub fn part(&self) -> (AttemptId, PlaceClaim) {
+        (self.attempt, self.claim())
     }
 }
 

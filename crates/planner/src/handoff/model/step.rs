@@ -1,30 +1,24 @@
-//! The vocabulary of the planner of one machine.
+//! What the planner can answer.
 
 use std::fmt;
 
-use super::observation::{Intent, Probe};
+use super::change::Change;
+use super::group::Place;
+use super::keys::Roster;
+use super::observation::Intent;
+use super::probe::Probe;
 use super::record::Phase;
 use super::wait::Wait;
 use crate::etcd::{Alarm, Member, MemberId};
 use crate::refusal::Refusal;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Goal {
-    /// `prekubeadm`.
-    Join,
-    /// The guardian.
-    Guard,
-    /// `postkubeadm --hold`.
-    Hold,
-    /// `postkubeadm` and `finish`.
-    Finish,
-    Abort,
-}
+use crate::{rule, text};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Plan {
+pub enum Next {
     /// Answer this question, and plan again on the same observation.
     Look(Probe),
+    /// Give this warning, if there is one, and plan again on the same observation.
+    Consider(Warning, Option<String>),
     Do(Step),
     /// With what stands in the way.
     Wait(Wait, String),
@@ -32,7 +26,24 @@ pub enum Plan {
     Done(Ending),
 }
 
-crate::rule::answers!(Plan: Do(Step), Refuse(Refusal), Done(Ending));
+rule::answers!(Next: Do(Step), Refuse(Refusal), Done(Ending));
+
+/// A run gives at most one warning of each kind.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Warning {
+    Unarmed,
+    RetirementSkipped,
+    UnknownMembers,
+    FullDisks,
+    LegacyEndpoint,
+    NewNode,
+    AccessRules,
+    Trial,
+    OptionalWebhooks,
+    Snapshots,
+    Setback,
+    NewMembers,
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Ending {
@@ -46,40 +57,58 @@ pub enum Ending {
 #[derive(Debug, Clone, PartialEq, Eq, strum::IntoStaticStr, strum::VariantNames)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Step {
-    SaveSnapshot,
+    // The handoff's keys
     WriteRecord,
-    StartGuardian,
-    EditConfig,
-    AddLearner,
-    UnblockKubeadm,
-    Promote(Member),
-    /// Turn an unclaimed or irreversible handoff into a hold.
-    Hold,
-    CleanKubeadmConfig,
-    CompareData,
+    /// These alarms are disarmed just before the change, since the next write would raise them again.
+    Amend(Change, Vec<Alarm>),
     Enter(Phase),
+    WriteRoster(Roster),
+    /// Record these voters, which someone added by hand, as legacy members.
+    TakeAsLegacy(Vec<Member>),
+    #[strum(serialize = "take-lead")]
+    BecomeDriver,
+    Resign,
+    DeleteRecord,
+    // Proofs
+    SaveSnapshot,
+    CompareData,
+    TryApiServers(Vec<Place>),
+    // etcd's membership
+    AddLearner,
+    Promote(Member),
     MoveLeader {
         from: MemberId,
         to: Member,
     },
     RemoveMember(Member),
+    DisarmAlarm(Alarm),
+    // The cluster's objects
+    CleanKubeadmConfig,
     PublishResult,
+    /// Delete the Node of this name, and what it left.
+    ClearAway(String),
+    RestoreObjects,
+    // This machine
+    StartGuardian,
+    EditConfig,
+    UnblockKubeadm,
+    /// Make it this machine's intent to hold.
+    Hold,
     /// Block kubeadm and note the reason, so that the abort goes on after a crash.
     BeginAbort(String),
-    DisarmAlarm(Alarm),
     StopApiServer,
     RestartApiServer,
     StopEtcd,
-    RestoreObjects,
-    DeleteRecord,
     Tidy(Intent),
 }
 
 impl Step {
-    /// The stable name in logs and JSON, such as `add-learner` or `enter-verified`.
+    /// The stable name in logs and JSON, such as `add-learner` or `enter-retiring`.
     pub fn name(&self) -> String {
         match self {
             Self::Enter(phase) => format!("enter-{phase}"),
+            Self::Amend(change, _) => <&str>::from(change).into(),
+            Self::TryApiServers(places) if places.len() == 1 => "try-api-server".into(),
             other => <&str>::from(other).into(),
         }
     }
@@ -87,40 +116,47 @@ impl Step {
 
 impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::SaveSnapshot => f.write_str("save and verify a snapshot"),
-            Self::WriteRecord => f.write_str("record the handoff in etcd"),
-            Self::StartGuardian => f.write_str("start the guardian, which will promote the learner"),
-            Self::EditConfig => f.write_str("edit the kubeadm config and write its etcd patch"),
-            Self::AddLearner => f.write_str("add this node to etcd as a learner"),
-            Self::UnblockKubeadm => f.write_str("let kubeadm start"),
-            Self::Promote(member) => write!(f, "promote {member} to a voter"),
-            Self::Hold => f.write_str("hold, until `etcd-handoff finish` or `etcd-handoff abort`"),
-            Self::CleanKubeadmConfig => f.write_str("make the ConfigMap kubeadm-config fit for later joins, and delete the join token of kubeadm init"),
-            Self::CompareData => f.write_str("compare the members' data"),
-            Self::Enter(Phase::Removing) => {
-                f.write_str("enter the phase removing, from which there is no way back")
+        f.write_str(match self {
+            Self::WriteRecord => "record the handoff in etcd",
+            Self::Amend(change, alarms) => {
+                alarms.iter().try_for_each(|alarm| write!(f, "{}, and ", Self::DisarmAlarm(*alarm)))?;
+                return change.fmt(f);
             }
-            Self::Enter(phase) => write!(f, "enter the phase {phase}"),
-            Self::MoveLeader { to, .. } => write!(f, "move leadership to {to}"),
-            Self::RemoveMember(member) => write!(f, "remove the member {member}"),
-            Self::PublishResult => {
-                f.write_str("publish the result as the ConfigMap kube-system/etcd-handoff")
+            Self::Enter(Phase::Removing) => "enter the phase removing, from which there is no way back",
+            Self::Enter(phase) => return write!(f, "enter the phase {phase}"),
+            Self::WriteRoster(roster) => {
+                return write!(f, "record that {} must retire", text::list(roster.nodes.iter().map(|it| &it.node)));
             }
-            Self::BeginAbort(reason) => write!(f, "block kubeadm and go back, because {reason}"),
-            Self::DisarmAlarm(alarm) => {
-                write!(f, "disarm the {} alarm of member {}", alarm.kind, alarm.member)
+            Self::TakeAsLegacy(members) => return write!(f, "record {} as legacy", text::list(members)),
+            Self::BecomeDriver => "become the handoff's driver",
+            Self::Resign => "stop driving the handoff",
+            Self::DeleteRecord => "delete the record",
+            Self::SaveSnapshot => "save and verify a snapshot",
+            Self::CompareData => "compare the members' data",
+            Self::TryApiServers(places) => {
+                let names = text::list(places.iter().map(|place| &place.node.name));
+                return write!(f, "test that the API server on {names} serves and admits what a legacy one does");
             }
-            Self::StopApiServer => {
-                f.write_str("stop this node's API server, controller manager and scheduler")
+            Self::AddLearner => "add this node to etcd as a learner",
+            Self::Promote(member) => return write!(f, "promote {member} to a voter"),
+            Self::MoveLeader { to, .. } => return write!(f, "move leadership to {to}"),
+            Self::RemoveMember(member) => return write!(f, "remove the member {member}"),
+            Self::DisarmAlarm(alarm) => return write!(f, "disarm the {} alarm of member {}", alarm.kind, alarm.member),
+            Self::CleanKubeadmConfig => {
+                "make the ConfigMap kubeadm-config fit for later joins, and delete the join token of kubeadm init"
             }
-            Self::RestartApiServer => f.write_str("start this node's API server again"),
-            Self::StopEtcd => f.write_str("stop this node's etcd and kubelet, and set etcd's data aside"),
-            Self::RestoreObjects => {
-                f.write_str("restore the saved ConfigMaps, and delete what the new node left")
-            }
-            Self::DeleteRecord => f.write_str("delete the record"),
-            Self::Tidy(_) => f.write_str("remove the guardian and the kubeadm patch"),
-        }
+            Self::PublishResult => "publish the result as the ConfigMap kube-system/etcd-handoff",
+            Self::ClearAway(name) => return write!(f, "delete the Node {name}, and what it left"),
+            Self::RestoreObjects => "restore the saved ConfigMaps, and delete what the new node left",
+            Self::StartGuardian => "start the guardian, which will promote the learner",
+            Self::EditConfig => "edit the kubeadm config and write its etcd patch",
+            Self::UnblockKubeadm => "let kubeadm start",
+            Self::Hold => "hold, until `etcd-handoff finish` or `etcd-handoff abort`",
+            Self::BeginAbort(reason) => return write!(f, "block kubeadm and go back, because {reason}"),
+            Self::StopApiServer => "stop this node's API server, controller manager and scheduler",
+            Self::RestartApiServer => "start this node's API server again",
+            Self::StopEtcd => "stop this node's etcd and kubelet, and set etcd's data aside",
+            Self::Tidy(_) => "remove the guardian and the kubeadm patch",
+        })
     }
 }

@@ -11,8 +11,17 @@ pub struct Trial {
 }
 
 impl Trial {
-    /// Adds that of one among several machines.
-    pub fn absorb(&mut self, machine: &str, other: Self) {
+    /// Of all these machines. Among several, each failure names its own.
+    pub fn of_all(mut trials: Vec<(&str, Self)>) -> Self {
+        let mut all = Self::default();
+        match &mut trials[..] {
+            [(_, only)] => all = std::mem::take(only),
+            _ => trials.into_iter().for_each(|(machine, trial)| all.absorb(machine, trial)),
+        }
+        all
+    }
+
+    fn absorb(&mut self, machine: &str, other: Self) {
         let rejected = other.result_rejected.map(|cause| format!("on {machine}: {cause}"));
         self.result_rejected = self.result_rejected.take().or(rejected);
         let named =

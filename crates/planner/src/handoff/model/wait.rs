@@ -1,4 +1,4 @@
-//! What the planner of one machine can wait for.
+//! What the planner can wait for.
 
 use std::fmt;
 
@@ -25,9 +25,31 @@ pub enum Wait {
     EtcdSettling,
     /// A step failed in a way that can pass.
     Retry,
+    Admission,
+    SignIn,
+    NewNode,
+    NewApiServer,
+    Driver,
+    Command,
+    Places,
+    Tie,
+    SilentMachine,
+    ArmedNodes,
+    NewMembers,
 }
 
-/// Completes "waiting for ...".
+impl Wait {
+    /// Its key in the JSON output.
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
+
+    /// Completes "waiting for ...".
+    pub fn describe(self, detail: &str) -> String {
+        if detail.is_empty() { self.to_string() } else { format!("{self}: {detail}") }
+    }
+}
+
 impl fmt::Display for Wait {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
@@ -48,6 +70,17 @@ impl fmt::Display for Wait {
             Self::Operator => "`etcd-handoff finish` or `etcd-handoff abort`",
             Self::EtcdSettling => "etcd to accept a change, which needs its members connected for 5 s",
             Self::Retry => "a step to succeed",
+            Self::Admission => "`etcd-handoff open-gate --retry` to end",
+            Self::SignIn => "`etcd-handoff retire --on-handoff` to run",
+            Self::NewNode => "this machine's Node to be ready",
+            Self::NewApiServer => "a new API server to do all that a legacy one does",
+            Self::Driver => "the machine that drives the handoff",
+            Self::Command => "a command to drive the handoff",
+            Self::Places => "the remaining machines",
+            Self::Tie => "the handoff to go on, or else the newest machines withdraw",
+            Self::SilentMachine => "a machine that has no guardian to leave by itself",
+            Self::ArmedNodes => "every legacy API server to serve again",
+            Self::NewMembers => "the new members to be healthy",
         })
     }
 }

@@ -1,15 +1,124 @@
-//! Every safety decision of a handoff. Nothing here does I/O: each planner is handed observations,
-//! and answers with the one next thing to do.
+//! Every safety decision of a handoff. [`plan`] is handed one observation, and answers with the next thing to do.
 //!
-//! `opening` gives a command its goal. `cluster` plans the handoff, and stands above `machine`, which
-//! plans one machine's way into etcd and out again. `group` stands above both, for a handoff to several
-//! machines. `legacy_node` plans `retire`.
+//! Its rules, in the order in which a handoff meets them: `join`, `own_machine`, `hold`, `retiring` and `removal`;
+//! `leaving` and `clear_up` are the way back. Before the loop, `start` and `entry` decide what a command sets out to
+//! do. `legacy_node` plans `retire`.
 
-pub mod cluster;
-pub mod group;
+pub mod agents;
+mod arming;
+mod clear_up;
+mod context;
+mod corruption;
+pub mod details;
+mod driver;
+pub mod entry;
+pub mod forecast;
+mod hold;
+mod join;
+mod leaving;
 pub mod legacy_node;
-pub mod machine;
-pub mod opening;
-pub mod pickup;
+mod members;
+mod own_machine;
+mod proofs;
+mod removal;
+pub mod requests;
+mod retiring;
+pub mod start;
 #[cfg(test)]
 mod tests;
+mod trial;
+mod warnings;
+
+use context::{Context, Decision, Handoff, Rule, require};
+pub use driver::after_a_failure;
+
+use super::model::group::Place;
+use super::model::observation::{Intent, Observation};
+use super::model::reason;
+use super::model::record::Phase;
+use super::model::run::{Command, RunOptions, RunState};
+use super::model::step::{Ending, Next, Step};
+use super::model::wait::Wait;
+use crate::rule::{answer, decided};
+
+pub fn plan(observation: &Observation, run: &RunState, options: &RunOptions) -> Next {
+    match Context::new(observation, run, options) {
+        Ok(context) => {
+            decided(context.handoff().map_or_else(|| context.without_a_record(), |it| it.decide()))
+        }
+        // A guardian has nobody to tell, and waits for ever.
+        Err(cause) if options.command == Command::Guardian || !run.expired.contains_key(&Wait::Quorum) => {
+            Next::Wait(Wait::Quorum, cause.into())
+        }
+        Err(cause) => reason::no_quorum(cause).into(),
+    }
+}
+
+/// The work that concerns all machines, which only the driver does.
+enum Work<'a> {
+    Retire,
+    Remove(&'a Place),
+    Restore,
+}
+
+impl Context<'_> {
+    /// There is none, or it is another attempt's.
+    fn without_a_record(&self) -> Decision {
+        let Some(local) = self.local else { return answer(Ending::Aborted) };
+        if self.is_beginning(local) {
+            return self.begin(local);
+        }
+        self.stop_everything(local, self.why_the_record_is_gone(local))?;
+        // kubeadm may have outlived an abort from elsewhere. Under a later handoff, the objects are that one's.
+        let is_as_before =
+            self.keys.record.as_ref().is_none_or(|it| Some(it.attempt) == self.options.follows);
+        if local.was_recorded && is_as_before {
+            self.restore_objects()?;
+        }
+        answer(Step::Tidy(Intent::Aborted))
+    }
+}
+
+impl<'a> Handoff<'a> {
+    fn decide(&self) -> Decision {
+        self.take_as_legacy()?;
+        let next = match self.work_for_the_driver() {
+            Ok(work) => decided(self.drive(work)),
+            Err(open @ (Next::Look(_) | Next::Consider(..))) => open,
+            Err(_) if self.is_driver() => Step::Resign.into(),
+            Err(next) => next,
+        };
+        if let Next::Do(step) = &next {
+            self.may_disarm(step)?;
+        }
+        Err(next)
+    }
+
+    /// Holds once all is done that needs no driver.
+    fn work_for_the_driver(&self) -> Rule<Work<'a>> {
+        if self.options.command.is_abort() {
+            self.record_the_abort()?;
+        }
+        require(self.options.command != Command::AskToAbort, Ending::Holding)?;
+        if let Some(local) = self.local {
+            self.look_after(local)?;
+        }
+        let has_left = self.options.leaver.is_some_and(|leaver| self.group.place(leaver).is_none());
+        require(!has_left || self.record.phase == Phase::Aborting, Ending::Aborted)?;
+        self.take_the_leavers_out()?;
+        match self.own_place() {
+            Some(own) if self.record.phase == Phase::Removing => Ok(Work::Remove(own)),
+            Some(own) => self.hold_until_due(own).map(|()| Work::Retire),
+            None => self.no_trace_in_etcd().map(|()| Work::Restore),
+        }
+    }
+
+    fn drive(&self, work: Work) -> Decision {
+        self.become_driver()?;
+        match work {
+            Work::Retire => self.retire_the_legacy_side(),
+            Work::Remove(own) => self.remove_legacy_members(own),
+            Work::Restore => self.restore_objects().and(answer(Step::DeleteRecord)),
+        }
+    }
+}

@@ -2,9 +2,9 @@
 
 use std::time::{Duration, SystemTime};
 
-use super::situation::{Decision, Rule, Situation, Standing, require};
-use crate::handoff::model::legacy_node::{NodeAction, NodeNext};
-use crate::handoff::model::observation::Shared;
+use super::context::{Decision, NodeContext, Role, Rule, require};
+use crate::handoff::model::legacy_node::{NodeNext, NodeStep};
+use crate::handoff::model::observation::EtcdState;
 use crate::handoff::model::record::{Phase, Record};
 use crate::rule::answer;
 use crate::text;
@@ -14,43 +14,40 @@ const LOST_AFTER: Duration = Duration::from_secs(5);
 /// Longer than the guardian's lease. A first machine that lives calls `retiring` off if its API server fails.
 const FIREWALLED_AFTER: Duration = Duration::from_secs(20);
 
-impl Situation<'_> {
+impl NodeContext<'_> {
     pub(super) fn follow_the_phase(&self, wants_snapshot: bool) -> Decision {
-        let version = self.facts.version();
-        match self.standing()? {
-            Standing::Removed => return self.retire_for_good(),
-            Standing::Unknown(cause) => return answer(NodeNext::Wait(cause.into())),
-            Standing::Legacy(shared, record) if matches!(record.phase, Phase::Retiring | Phase::Removing) => {
+        let version = self.observation.version();
+        match self.role()? {
+            Role::Removed => return self.retire_for_good(),
+            Role::Unknown(cause) => return answer(NodeNext::Wait(cause.into())),
+            Role::Legacy(etcd, record) if matches!(record.phase, Phase::Retiring | Phase::Removing) => {
                 if record.phase == Phase::Retiring {
-                    self.serve_if_stranded(shared)?;
-                    require(!self.new_side_is_lost(shared)?, NodeAction::CallOff)?;
-                    require(
-                        !wants_snapshot || self.progress.snapshot_for == version,
-                        NodeAction::SaveSnapshot,
-                    )?;
+                    self.serve_if_stranded(etcd)?;
+                    require(!self.new_side_is_lost(etcd)?, NodeStep::CallOff)?;
+                    require(!wants_snapshot || self.run.snapshot_for == version, NodeStep::SaveSnapshot)?;
                 }
-                self.stop_once_relieved(shared, record)?;
+                self.stop_once_relieved(etcd, record)?;
                 return answer(NodeNext::Rest { retired_for: version, returned_for: None });
             }
-            Standing::Legacy(..) | Standing::Bystander(_) => {}
+            Role::Legacy(..) | Role::Uninvolved(_) => {}
         }
         self.resume_unless_retired_by_hand()?;
-        let returned_for = version.filter(|_| self.facts.a_machine_is_leaving());
+        let returned_for = version.filter(|_| self.observation.a_machine_is_leaving());
         answer(NodeNext::Rest { retired_for: None, returned_for })
     }
 
     fn resume_unless_retired_by_hand(&self) -> Rule {
-        let is_aborting = self.facts.record().is_some_and(|record| record.phase == Phase::Aborting);
+        let is_aborting = self.observation.record().is_some_and(|record| record.phase == Phase::Aborting);
         if !self.node.touched || (self.node.by_hand && !(self.node.was_armed && is_aborting)) {
             return Ok(());
         }
         self.has_its_data(NodeNext::Wait)?;
-        answer(NodeAction::Resume)
+        answer(NodeStep::Resume)
     }
 
     /// Under an alarm nobody can call `retiring` off, so without the new API server none would serve even reads.
-    fn serve_if_stranded(&self, shared: &Shared) -> Rule {
-        if shared.alarms.is_empty() || !self.is_unconfirmed_for(LOST_AFTER)? {
+    fn serve_if_stranded(&self, etcd: &EtcdState) -> Rule {
+        if etcd.alarms.is_empty() || !self.is_unconfirmed_for(LOST_AFTER)? {
             return Ok(());
         }
         self.resume_unless_retired_by_hand()?;
@@ -58,39 +55,39 @@ impl Situation<'_> {
     }
 
     fn is_unconfirmed_for(&self, limit: Duration) -> Rule<bool> {
-        let since = self.new_api_server()?.as_ref().err().and(self.progress.unconfirmed);
+        let since = self.new_api_server()?.as_ref().err().and(self.run.unconfirmed);
         Ok(self.has_lasted(since.map(|(_, since)| since), limit))
     }
 
     fn has_lasted(&self, since: Option<SystemTime>, limit: Duration) -> bool {
-        since.is_some_and(|since| self.facts.now.duration_since(since).is_ok_and(|time| time >= limit))
+        since.is_some_and(|since| self.observation.now.duration_since(since).is_ok_and(|time| time >= limit))
     }
 
-    fn new_side_is_lost(&self, shared: &Shared) -> Rule<bool> {
-        let is_new = |member| self.facts.new_nodes().iter().any(|node| node.owns(member));
-        let member_answers = shared.view.members.iter().any(|it| is_new(&it.member) && it.is_healthy());
-        let is_suspect = !shared.guardian_signed_in && (self.node.touched || !member_answers);
+    fn new_side_is_lost(&self, etcd: &EtcdState) -> Rule<bool> {
+        let is_new = |member| self.observation.new_nodes().iter().any(|node| node.owns(member));
+        let member_answers = etcd.view.members.iter().any(|it| is_new(&it.member) && it.is_healthy());
+        let is_suspect = etcd.keys.guardians.is_empty() && (self.node.touched || !member_answers);
         Ok(is_suspect && self.is_unconfirmed_for(LOST_AFTER)?)
     }
 
-    fn stop_once_relieved(&self, shared: &Shared, record: &Record) -> Rule {
+    fn stop_once_relieved(&self, etcd: &EtcdState, record: &Record) -> Rule {
         if self.has_stopped() {
             return Ok(());
         }
         // An abort waits only for the nodes that it can see.
-        require(self.is_signed_in(shared), NodeNext::Wait("this node has not signed in to etcd".into()))?;
+        require(self.is_signed_in(etcd), NodeNext::Wait("this node has not signed in to etcd".into()))?;
         if let Err(cause) = self.new_api_server()? {
             let would_be_called_off =
-                record.phase == Phase::Retiring && self.has_lasted(self.progress.guarded, FIREWALLED_AFTER);
+                record.phase == Phase::Retiring && self.has_lasted(self.run.guarded, FIREWALLED_AFTER);
             let problem = format!(
                 "the API server of {} is not ready, so this one stays: {cause}",
-                text::joined(self.facts.new_nodes().iter().map(|node| &node.name), " or ")
+                text::joined(self.observation.new_nodes().iter().map(|node| &node.name), " or ")
             );
             require(
                 would_be_called_off && self.is_unconfirmed_for(FIREWALLED_AFTER)?,
                 NodeNext::Wait(problem),
             )?;
         }
-        answer(NodeAction::StopServing)
+        answer(NodeStep::StopServing)
     }
 }

@@ -1,20 +1,20 @@
-//! What the facts would be after an action, so that `--dry-run` can ask the planner for the next.
+//! What would be observed after a step, so that `--dry-run` can ask the planner for the next.
 
-use crate::handoff::model::legacy_node::{NodeAction, NodeFacts, NodeProgress};
-use crate::handoff::model::record::Retirer;
+use crate::handoff::model::keys::AgentStatus;
+use crate::handoff::model::legacy_node::{NodeObservation, NodeRunState, NodeStep};
 
-pub fn assume_done(action: NodeAction, facts: &mut NodeFacts, progress: &mut NodeProgress) {
-    progress.did(action, facts);
-    let node = &mut facts.node;
-    match action {
-        NodeAction::TakeTurn => facts.turn = Some(Ok(())),
-        NodeAction::StartAgent => {
+pub fn assume_done(step: NodeStep, observation: &mut NodeObservation, run: &mut NodeRunState) {
+    run.did(step, observation);
+    let node = &mut observation.node;
+    match step {
+        NodeStep::TakeTurn => observation.turn = Some(Ok(())),
+        NodeStep::StartAgent => {
             node.agent_running = true;
-            let word = Retirer::new(String::new(), node.api_server);
-            facts.etcd.iter_mut().for_each(|shared| shared.retirers.push(word.clone()));
+            let status = AgentStatus::new(String::new(), node.api_server, None);
+            observation.etcd.iter_mut().for_each(|etcd| etcd.keys.agents.push(status.clone()));
         }
-        NodeAction::StopAgent => node.agent_installed = false,
-        NodeAction::StopServing => node.api_server_in_service = false,
+        NodeStep::StopAgent => node.agent_installed = false,
+        NodeStep::StopServing => node.api_server_in_service = false,
         _ => {}
     }
 }

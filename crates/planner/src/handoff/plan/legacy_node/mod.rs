@@ -2,27 +2,28 @@
 
 mod agent;
 mod by_hand;
+mod context;
+pub mod details;
 mod forecast;
-mod situation;
 
+use context::NodeContext;
+pub use context::own_member;
 pub use forecast::assume_done;
-use situation::Situation;
-pub use situation::own_member;
 
-use crate::handoff::model::legacy_node::{NodeCommand, NodeFacts, NodeNext, NodeProgress};
+use crate::handoff::model::legacy_node::{NodeCommand, NodeNext, NodeObservation, NodeRunState};
 use crate::rule::decided;
 
 pub fn plan(
     command: NodeCommand,
-    facts: &NodeFacts,
-    progress: &NodeProgress,
+    observation: &NodeObservation,
+    run: &NodeRunState,
     wants_snapshot: bool,
 ) -> NodeNext {
-    let situation = Situation { facts, node: &facts.node, progress };
+    let context = NodeContext { observation, node: &observation.node, run };
     decided(match command {
-        NodeCommand::Agent => situation.follow_the_phase(wants_snapshot),
-        NodeCommand::Arm => situation.arm(),
-        NodeCommand::Retire => situation.retire_now(),
-        NodeCommand::Undo => situation.undo(),
+        NodeCommand::Agent => context.follow_the_phase(wants_snapshot),
+        NodeCommand::Arm => context.arm(),
+        NodeCommand::Retire => context.retire_now(),
+        NodeCommand::Undo => context.undo(),
     })
 }

@@ -10,28 +10,28 @@ use super::steps::{self, Effects};
 use super::world::{LEASE, PROOF_LIFETIME, World, time};
 use crate::etcd::View;
 use crate::handoff::model::change::Change;
-use crate::handoff::model::facts::{Command, Facts, Orders, Progress};
-use crate::handoff::model::group::{FinishFlags, Group, RunId};
-use crate::handoff::model::next::{Action, Delay, Next};
-use crate::handoff::model::observation::{Observation, Policy};
-use crate::handoff::model::reason::Check;
+use crate::handoff::model::flags::FinishFlags;
+use crate::handoff::model::keys::RunId;
+use crate::handoff::model::observation::Observation;
+use crate::handoff::model::reason::{Check, Waivers};
 use crate::handoff::model::record::{AttemptId, Phase};
-use crate::handoff::model::step::{Ending, Goal, Step};
+use crate::handoff::model::run::{Command, RunOptions, RunState};
+use crate::handoff::model::step::{Ending, Next, Step};
 use crate::handoff::model::wait::Wait;
-use crate::handoff::plan::cluster::forecast;
-use crate::handoff::plan::{group, opening};
+use crate::handoff::plan::forecast;
+use crate::handoff::plan::{after_a_failure, start};
 
-const RETRY: Delay = Delay::Machine(Wait::Retry);
+const RETRY: Wait = Wait::Retry;
 
 pub struct Actor {
     name: String,
-    pub orders: Orders,
+    pub orders: RunOptions,
     /// It runs on a new machine, under its lock.
     local: bool,
     /// The new machine on which it runs, also without the lock.
     pub host: Option<u8>,
-    pub progress: Progress,
-    waited: BTreeMap<Delay, u32>,
+    pub progress: RunState,
+    waited: BTreeMap<Wait, u32>,
     stage: Stage,
     observed: Moment,
 }
@@ -39,7 +39,7 @@ pub struct Actor {
 enum Stage {
     Begin,
     HasView(Result<View, String>),
-    HasAction(Action, Box<Facts>),
+    HasAction(Step, Box<Observation>),
 }
 
 impl Actor {
@@ -51,23 +51,21 @@ impl Actor {
         waived.extend(world.earlier.filter(|_| !flags.contains(&"unaware")).map(|_| Check::HandoffComplete));
         let take_as_legacy =
             world.added_by_hand.iter().copied().filter(|_| flags.contains(&"take-as-legacy")).collect();
-        let wishes = FinishFlags {
-            waived: crate::handoff::model::reason::Waivers(waived.clone()),
-            take_as_legacy,
-            ..FinishFlags::default()
-        };
+        let wishes =
+            FinishFlags { waived: Waivers(waived.clone()), take_as_legacy, ..FinishFlags::default() };
         let host = (local || command == Command::AskToAbort).then_some(world.machine.host);
         let state = world.machine.state.filter(|_| host.is_some());
-        let orders = Orders {
+        let orders = RunOptions {
             command,
-            policy: Policy { endpoint_kind: world.endpoint_kind(), waived },
+            endpoint_kind: world.endpoint_kind(),
+            waived: Waivers(waived),
             wants_snapshot: !flags.contains(&"no-snapshot"),
             proof_lifetime: Duration::from_secs(PROOF_LIFETIME),
             follows: world.earlier.filter(|_| local),
             retries: state.and_then(|state| state.retries),
-            seat: state.and_then(|state| state.seat),
-            run: RunId(*numbered),
-            wishes,
+            claim: state.map(|state| state.seat),
+            id: RunId(*numbered),
+            flags: wishes,
             leaver: None,
         };
         let name = match (command, local) {
@@ -89,7 +87,7 @@ impl Actor {
         let mut actor = Self::new(Command::AskToAbort, false, &[], world, numbered);
         let state = world.machines().find(|it| Some(it.host) == host).and_then(|it| it.state);
         (actor.name, actor.host) = ("pending abort".into(), host);
-        (actor.progress.attempt, actor.orders.seat) = (Some(attempt), state.and_then(|state| state.seat));
+        (actor.progress.attempt, actor.orders.claim) = (Some(attempt), state.map(|state| state.seat));
         actor
     }
 
@@ -129,14 +127,14 @@ impl Actor {
             end => end.iter().for_each(|end| self.note(end, conditions)),
         }
         if let Some(Next::Refuse(refusal)) = &end
-            && opening::abort_stays_pending(refusal)
-            && self.orders.command.goal() == Goal::Abort
+            && start::abort_stays_pending(refusal)
+            && self.orders.command.is_abort()
             && self.orders.leaver.is_none()
             && world.phase().is_some_and(|phase| phase.is_reversible() && phase != Phase::Aborting)
             && self.host.is_none_or(|host| world.placed_machines().any(|it| it.host == host))
         {
             let own = world.machines().find(|it| Some(it.host) == self.host).and_then(|it| it.state);
-            let current = world.record.as_ref().map(|(record, _)| record.attempt);
+            let current = world.keys.record.as_ref().map(|record| record.attempt);
             let attempt = own.map(|state| state.attempt).or(self.progress.attempt).or(current);
             world.unwritten_abort = attempt.map(|attempt| (attempt, self.host));
         }
@@ -147,12 +145,12 @@ impl Actor {
     }
 
     fn leads(&self, world: &World) -> bool {
-        world.annex.driver.as_ref().is_some_and(|(driver, _)| driver.run == self.orders.run)
+        world.keys.driver.as_ref().is_some_and(|(driver, _)| driver.run == self.orders.id)
     }
 
     pub fn resign(&mut self, world: &mut World) {
         if self.leads(world) && world.etcd.answers().is_ok() {
-            world.annex.driver = None;
+            world.keys.driver = None;
         }
     }
 
@@ -166,7 +164,7 @@ impl Actor {
             self.observed = Moment::of(world);
             let facts = self.observe(world.etcd.view(), world);
             if let Some(action) =
-                group::after_a_failure(&facts, &self.progress, &self.orders, Err("it gave up".into()))
+                after_a_failure(&facts, &self.progress, &self.orders, Err("it gave up".into()))
             {
                 self.act(&action, &facts, world, conditions)?;
             }
@@ -175,32 +173,18 @@ impl Actor {
         Ok(())
     }
 
-    fn observe(&mut self, view: Result<View, String>, world: &World) -> Facts {
-        let (etcd, annex) = match world.shared(view) {
-            Ok((shared, annex)) => (Ok(shared), annex),
-            Err(cause) => (Err(cause), Default::default()),
-        };
-        let facts = Facts {
-            now: time(world.etcd.now),
-            observation: Observation {
-                etcd,
-                local: world.local().filter(|_| self.local),
-                probes: BTreeMap::new(),
-            },
-            annex,
-            snapshot_written: world.machine.snapshot_written.filter(|_| self.local).map(time),
-            abort_reason: world.machine.abort_reason.clone().filter(|_| self.local),
-            answers: BTreeMap::new(),
-        };
+    fn observe(&mut self, view: Result<View, String>, world: &World) -> Observation {
+        let (etcd, local) = (world.etcd_state(view), world.local().filter(|_| self.local));
+        let facts = Observation { now: time(world.etcd.now), etcd, local, answers: BTreeMap::new() };
         self.progress.saw(&facts);
         facts
     }
 
-    fn decide(&mut self, facts: &mut Facts, world: &World, conditions: &mut Conditions) -> Next {
+    fn decide(&mut self, facts: &mut Observation, world: &World, conditions: &mut Conditions) -> Next {
         // A planner that asks for ever must fail the test, and not hang it.
         for _ in 0..100 {
             match conditions.sabotage.plan(facts, &self.progress, &self.orders) {
-                Next::Look(question) => facts.note_answer(question, world.answer(question)),
+                Next::Look(question) => _ = facts.answers.insert(question, world.answer(question)),
                 Next::Consider(concern, warning) => {
                     self.progress.considered.insert(concern);
                     warning
@@ -226,7 +210,7 @@ impl Actor {
             }
             Next::Wait(delay, detail) => {
                 self.note(&Next::Wait(delay, detail.clone()), conditions);
-                self.progress.waits_for(delay, &facts);
+                self.progress.waits_for(delay);
                 if self.has_run_out(delay, conditions) {
                     self.progress.expired.insert(delay, detail);
                 }
@@ -236,17 +220,17 @@ impl Actor {
         None
     }
 
-    fn has_run_out(&mut self, delay: Delay, conditions: &Conditions) -> bool {
+    fn has_run_out(&mut self, delay: Wait, conditions: &Conditions) -> bool {
         let turns = self.waited.entry(delay).or_default();
         *turns += 1;
         let limit = match delay {
-            Delay::Machine(Wait::Operator) => return false,
+            Wait::Operator => return false,
             // kubeadm gives up well before these two do.
-            Delay::Machine(Wait::Kubeadm | Wait::Guardian) => 500,
-            Delay::NewApiServer => 5,
-            Delay::Command => 2,
-            Delay::SilentMachine => 8,
-            Delay::Tie | Delay::Places => 80,
+            Wait::Kubeadm | Wait::Guardian => 500,
+            Wait::NewApiServer => 5,
+            Wait::Command => 2,
+            Wait::SilentMachine => 8,
+            Wait::Tie | Wait::Places => 80,
             _ => conditions.patience(),
         };
         *turns > limit && self.waited.remove(&delay).is_some()
@@ -254,35 +238,35 @@ impl Actor {
 
     fn act(
         &mut self,
-        action: &Action,
-        seen: &Facts,
+        action: &Step,
+        seen: &Observation,
         world: &mut World,
         conditions: &mut Conditions,
     ) -> Result<Option<Next>, Violation> {
         let before = Before::of(world, self.observed);
-        let orders = &self.orders.under(seen.annex.group.as_ref().and_then(Group::wishes));
+        let orders = &self.orders.under(seen.record().and_then(|record| record.group.flags()));
         let (facts, seen, progress) =
-            (seen, seen.shared().expect("no step without a quorum"), &mut self.progress);
+            (seen, seen.with_quorum().expect("no step without a quorum"), &mut self.progress);
         if let Err(error) = (Effects { world, facts, seen, progress, orders }).of(action) {
             return Ok(self.failed(action, error, conditions));
         }
         conditions.note_action(&self.name, action.name(), || describe(&Next::Do(action.clone())));
-        world.beyond_reach |= self.orders.policy.waived.contains(&Check::LegacyApiServer);
+        world.beyond_reach |= self.orders.waived.has(Check::LegacyApiServer);
         before.judge(action, orders, world)?;
-        if let Some(host) = self.host.filter(|_| self.orders.command.goal() == Goal::Abort) {
+        if let Some(host) = self.host.filter(|_| self.orders.command.is_abort()) {
             before.judge_scope(host, world)?;
         }
         if conditions.loses() {
             return Ok(self.failed(action, "the reply was lost", conditions));
         }
         for state in world.machine.state.iter_mut().filter(|_| self.local) {
-            state.was_recorded |= facts.is_recorded(state.seat);
+            state.was_recorded |= facts.is_recorded();
         }
-        self.waited.retain(|_, _| matches!(action, Action::TryApiServer | Action::TryApiServers(_)));
+        self.waited.retain(|_, _| matches!(action, Step::TryApiServers(_)));
         Ok(None)
     }
 
-    fn failed(&mut self, action: &Action, error: &str, conditions: &mut Conditions) -> Option<Next> {
+    fn failed(&mut self, action: &Step, error: &str, conditions: &mut Conditions) -> Option<Next> {
         conditions.note(&self.name, format_args!("{} fails: {error}", action.name()));
         self.has_run_out(RETRY, conditions).then(|| Next::Wait(RETRY, "it gives up".into()))
     }
@@ -290,19 +274,13 @@ impl Actor {
     /// As `--dry-run` does.
     pub fn rehearse(mut self, world: &World, conditions: &mut Conditions) {
         let observed = self.observe(world.etcd.view(), world);
-        let draft = observed.shared().filter(|_| self.local).map(|shared| steps::draft(shared, world));
+        let draft = observed.with_quorum().filter(|_| self.local).map(|shared| steps::draft(shared, world));
         let (mut facts, mut actions) = (observed.clone(), Vec::new());
         for _ in 0..50 {
             let next = self.decide(&mut facts, world, conditions);
             self.note(&next, conditions);
             let Next::Do(action) = next else { break };
-            group::forecast::assume_done(
-                &action,
-                draft.as_ref(),
-                &mut facts,
-                &mut self.progress,
-                &self.orders,
-            );
+            forecast::assume_done(&action, draft.as_ref(), &mut facts, &mut self.progress, self.orders.id);
             actions.push(action);
         }
         conditions.note(&self.name, format_args!("{:?}", forecast::departures(&actions, &observed)));
@@ -317,25 +295,23 @@ impl Actor {
 
 fn describe(next: &Next) -> String {
     match next {
-        Next::Do(Action::Machine(Step::BeginAbort(reason))) => format!("begin-abort, because {reason}"),
-        Next::Do(
-            action @ Action::Machine(Step::MoveLeader { to: member, .. } | Step::RemoveMember(member)),
-        ) => {
+        Next::Do(Step::BeginAbort(reason)) => format!("begin-abort, because {reason}"),
+        Next::Do(action @ (Step::MoveLeader { to: member, .. } | Step::RemoveMember(member))) => {
             format!("{} {member}", action.name())
         }
-        Next::Do(Action::Amend(Change::NoteSetback(it), _)) => {
+        Next::Do(Step::Amend(Change::NoteSetback(it), _)) => {
             format!("note-setback ({}): {}", it.name, it.observed)
         }
         Next::Do(
-            action @ (Action::WriteRoster(_)
-            | Action::ClearAway(_)
-            | Action::Amend(
+            action @ (Step::WriteRoster(_)
+            | Step::ClearAway(_)
+            | Step::Amend(
                 Change::StateGoal(_) | Change::LeavePlace(..) | Change::Shrink(..) | Change::FreePlace(_),
                 _,
             )),
         ) => action.to_string(),
         Next::Do(action) => action.name(),
-        Next::Wait(Delay::Machine(Wait::CatchUp), _) => "waits (catch-up)".into(),
+        Next::Wait(Wait::CatchUp, _) => "waits (catch-up)".into(),
         Next::Wait(delay, detail) => format!("waits ({}) {detail}", delay.name()).trim_end().into(),
         Next::Refuse(refusal) => {
             format!("refused ({}): {}; fix: {}", refusal.name(), refusal.observed, refusal.fix)

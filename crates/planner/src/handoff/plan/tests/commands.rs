@@ -3,12 +3,12 @@
 use super::actor::Actor;
 use super::stage::Stage;
 use super::world::machine::State;
-use crate::handoff::model::facts::Command;
-use crate::handoff::model::group::{ClaimId, FORMAT, FailedMachine, PlaceClaim};
-use crate::handoff::model::observation::Intent;
+use crate::handoff::model::keys::FailedMachine;
+use crate::handoff::model::observation::{EtcdState, Intent};
 use crate::handoff::model::record::{AttemptId, Phase};
-use crate::handoff::plan::group::entry::{self, Entry};
-use crate::handoff::plan::opening::{self, Aborting, Finishing, Joining};
+use crate::handoff::model::run::Command;
+use crate::handoff::plan::entry::{self, Entry, Part};
+use crate::handoff::plan::start::{self, Aborting, Finishing, Joining};
 use crate::refusal::Refusal;
 
 const PATIENCE_FOR_A_TURN: u64 = 200;
@@ -31,7 +31,7 @@ impl Stage {
         };
         let mut actor = Actor::new(opened, true, flags, &self.world, &mut self.numbered);
         if command == Command::Prekubeadm {
-            actor.orders.leaver = actor.orders.seat.map(|seat| seat.claim);
+            actor.orders.leaver = actor.orders.claim.map(|seat| seat.id);
         }
         if flags.contains(&"dry-run") {
             actor.rehearse(&self.world, &mut self.conditions);
@@ -51,12 +51,13 @@ impl Stage {
 
     /// `abort` on a legacy node. With `machine`, it is for that one, and runs there if `here` and its lock is free.
     pub fn abort_from_elsewhere(&mut self, machine: Option<&str>, flags: &[&str]) {
-        let record = self.world.record.as_ref().map(|(record, _)| record);
-        let leaver = match machine.map(|name| opening::leaver(name, record, &self.world.annex)).transpose() {
-            Ok(leaver) => leaver.flatten().map(|place| place.claim),
+        let record = self.world.keys.record.as_ref();
+        let machine = machine.filter(|name| !record.is_some_and(|it| start::is_the_only_machine(name, it)));
+        let leaver = match machine.map(|name| start::leaver(name, record)).transpose() {
+            Ok(leaver) => leaver.map(|place| place.claim),
             Err(refusal) => return self.conditions.note("abort", format_args!("{}", refused(refusal))),
         };
-        let own = self.world.machine.state.and_then(|state| state.seat).map(|seat| seat.claim);
+        let own = self.world.machine.state.map(|state| state.seat.id);
         let is_local = flags.contains(&"here") && leaver.is_some() && leaver == own && self.lock_is_free();
         let mut actor = Actor::new(Command::Abort, is_local, flags, &self.world, &mut self.numbered);
         (actor.orders.leaver, actor.progress.attempt) =
@@ -72,10 +73,8 @@ impl Stage {
         let machine = &mut self.world.machine;
         if command == Command::Prekubeadm {
             let intent = machine.state.map(|state| state.intent);
-            let (joining, queued) = (
-                opening::joining(intent, machine.rebooted, machine.etcd_manifest),
-                self.here().queued.take(),
-            );
+            let (joining, queued) =
+                (start::joining(intent, machine.rebooted, machine.etcd_manifest), self.here().queued.take());
             return match joining.map_err(refused)? {
                 Joining::Begin => self.begin(flags, queued).map(|()| command),
                 Joining::Resume(command) => Ok(command),
@@ -84,17 +83,17 @@ impl Stage {
         }
         let state = machine.state.as_mut().ok_or("no handoff began here")?;
         if command == Command::Abort {
-            let current = self.world.record.as_ref().map(|(record, _)| record);
-            return match opening::aborting(state.attempt, state.intent, current).map_err(refused)? {
-                Aborting::AsFirstMachine => Ok(command),
+            let current = self.world.keys.record.as_ref();
+            return match start::aborting(state.attempt, state.intent, current).map_err(refused)? {
+                Aborting::AsNewMachine => Ok(command),
                 other => Err(format!("{other:?}")),
             };
         }
-        match opening::finishing(command, state.intent).map_err(refused)? {
+        match start::finishing(command, state.intent).map_err(refused)? {
             Finishing::Run(intent) => state.intent = intent,
             other => return Err(format!("{other:?}")),
         }
-        machine.guardian_installed |= state.seat.is_some() && !flags.contains(&"dry-run");
+        machine.guardian_installed |= state.seat.wanted.is_several() && !flags.contains(&"dry-run");
         Ok(command)
     }
 
@@ -103,72 +102,49 @@ impl Stage {
         let world = &self.world;
         let size =
             flags.iter().find_map(|flag| flag.strip_prefix("members=")?.parse().ok()).unwrap_or(world.size);
-        let record = world.record.as_ref().map(|(record, _)| record);
-        let is_recorded = |it: &State| {
-            record.is_some_and(|record| record.attempt == it.attempt) && world.annex.seats(it.seat)
+        let Ok(EtcdState { keys, .. }) = world.etcd_state(world.etcd.view()) else {
+            return self.fail("refused by the checks".into());
         };
-        let resumed = world.machine.state.filter(|state| !state.intent.has_ended() && is_recorded(state));
-        let closed = world.annex.closed_admission.as_ref().and_then(|(closed, _)| closed.aborted_attempt);
-        let retries = closed
-            .filter(|it| world.machine.state.is_some_and(|own| own.attempt == *it || own.retries == closed));
-        let entry = match resumed {
-            Some(_) => Ok(Entry::First),
-            None => entry::entry(size, record, &world.annex, queued.map(|(awaited, _)| awaited)),
-        };
-        let (attempt, now) = (record.map(|record| record.attempt), world.etcd.now);
+        let earlier = world.machine.state.filter(|state| !state.intent.has_ended());
+        let resumed = earlier.and_then(|state| entry::resumed(size, &keys, (state.attempt, state.seat)));
+        let entry = resumed.unwrap_or_else(|| entry::entry(size, &keys, queued.map(|(awaited, _)| awaited)));
+        let (attempt, now) = (keys.record.as_ref().map(|record| record.attempt), world.etcd.now);
         let is_sound = world.etcd.voters().all(|voter| voter.up)
             && world.etcd.alarms.is_empty()
             && world.machine.kubeadm.is_none();
         let until = queued.map_or(now + PATIENCE_FOR_A_TURN, |(_, until)| until);
-        let later = match entry {
+        let entry = match entry {
             Ok(Entry::Wait(obstacle)) if now < until => {
                 self.here().queued = attempt.zip(Some(until));
                 return Err(format!("waits for its turn: {obstacle}"));
             }
             Ok(Entry::Wait(obstacle)) => {
-                return self.fail(refused(entry::turn_never_came(&obstacle, world.annex.group.as_ref())));
+                return self.fail(refused(entry::turn_never_came(&obstacle, world.group())));
             }
             Err(refusal) => return self.fail(refused(refusal)),
             Ok(_) if !is_sound => return self.fail("refused by the checks".into()),
-            Ok(entry) => attempt.filter(|_| entry == Entry::Later),
+            Ok(entry) => entry,
         };
 
         self.numbered += 1;
-        let seat = size.is_several().then_some(PlaceClaim {
-            wanted: size,
-            claim: ClaimId(self.numbered),
-            is_first: later.is_none(),
-        });
-        let fresh = State {
-            attempt: later.unwrap_or(AttemptId(self.numbered)),
-            intent: Intent::Join,
-            was_recorded: false,
-            seat,
-            retries,
-        };
-        let machine = &mut self.world.machine;
-        machine.state =
-            Some(resumed.map_or(fresh, |state| State { intent: Intent::Join, was_recorded: true, ..state }));
+        let past = Vec::from_iter(
+            world.machine.state.iter().flat_map(|it| it.retries.into_iter().chain([it.attempt])),
+        );
+        let Part { attempt, claim, retries, .. } = entry::part(&entry, size, &keys, &past, self.numbered);
+        let (machine, was_recorded) = (&mut self.world.machine, matches!(entry, Entry::Resumed(_)));
+        machine.state = Some(State { attempt, intent: Intent::Join, was_recorded, seat: claim, retries });
         (machine.rebooted, machine.config_edited, machine.kubeadm_has_run) = (false, false, false);
         (machine.api_set_aside, machine.blocked, machine.abort_reason) = (false, true, None);
-        machine.snapshot_written = machine.snapshot_written.filter(|_| resumed.is_some());
+        machine.snapshot_written = machine.snapshot_written.filter(|_| was_recorded);
         Ok(())
     }
 
     fn fail(&mut self, cause: String) -> Result<(), String> {
         let world = &mut self.world;
-        let is_under_way =
-            world.phase().is_some_and(|phase| phase.is_reversible() && phase != Phase::Aborting);
-        if is_under_way && world.annex.group.is_some() && world.place_of(&world.machine).is_none() {
+        let is_under_way = world.phase().is_some_and(Phase::is_undecided);
+        if is_under_way && world.size.is_several() && world.place_of(&world.machine).is_none() {
             let (name, cause) = (world.machine.node().name, cause.clone());
-            world.note_failure(FailedMachine {
-                format: FORMAT,
-                name,
-                address: None,
-                cause,
-                at: String::new(),
-                refusals: Vec::new(),
-            });
+            world.note_failure(FailedMachine::new(name, None, cause, String::new()));
         }
         Err(cause)
     }

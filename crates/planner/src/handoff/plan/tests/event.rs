@@ -8,11 +8,11 @@ use super::stage::Stage;
 use super::world::control_plane::LegacyNode;
 use super::world::machine::{Flaw, Machine};
 use crate::etcd::{Alarm, AlarmKind, MemberId};
-use crate::handoff::model::annex::ClosedAdmission;
-use crate::handoff::model::facts::Command;
+use crate::handoff::model::keys::ClosedAdmission;
 use crate::handoff::model::legacy_node::NodeCommand;
 use crate::handoff::model::reason::Check;
 use crate::handoff::model::record::FORMAT;
+use crate::handoff::model::run::Command;
 
 fn parse<T: FromStr>(word: &str) -> T {
     word.parse().unwrap_or_else(|_| panic!("{word:?} means nothing here"))
@@ -44,7 +44,7 @@ impl Stage {
     /// machines count from 1. After `on MACHINE`, events are about that new machine.
     pub fn apply(&mut self, words: &[&str]) {
         let postkubeadm = Command::Postkubeadm { hold: words.contains(&"hold") };
-        let is_waiver = |word: &&str| word.parse::<Check>().is_ok() || word.parse::<Check>().is_ok();
+        let is_waiver = |word: &&str| word.parse::<Check>().is_ok();
         self.world.has_suffered |=
             !words.first().is_some_and(|it| HARMLESS.contains(it)) || words[1..].iter().any(is_waiver);
         match words {
@@ -135,7 +135,9 @@ impl Stage {
                 (self.world.machine, *self.here()) =
                     (Machine { node_registered, ..Machine::at(host) }, Default::default())
             }
-            ["outdated-agent", node] => self.world.annex.outdated_agents.push(node.into()),
+            ["outdated-agent", node] => {
+                self.world.nodes.iter_mut().filter(|it| it.name == node).for_each(|it| it.is_outdated = true)
+            }
             ["stop-guardian"] => {
                 self.here().guardian = None;
                 (self.world.machine.guardian_installed, self.world.machine.guardian_signed_in_until) =
@@ -164,11 +166,11 @@ impl Stage {
             ["close-admission"] => {
                 let closed =
                     ClosedAdmission { format: FORMAT, machine: "doomed".into(), aborted_attempt: None };
-                self.world.annex.closed_admission = Some((closed, self.world.etcd.committed as i64))
+                self.world.keys.closed_admission = Some((closed, self.world.etcd.committed as i64))
             }
-            ["open-admission"] => self.world.annex.closed_admission = None,
+            ["open-admission"] => self.world.keys.closed_admission = None,
             ["reset"] => self.world.machine.etcd_manifest = false,
-            ["delete-record"] => self.world.record = None,
+            ["delete-record"] => (self.world.keys.record, self.world.keys.version) = (None, None),
             ["join", host] => {
                 let name = format!("late-{host}");
                 let member = self.world.etcd.add_voter(&name, parse(host));

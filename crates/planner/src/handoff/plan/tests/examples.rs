@@ -32,18 +32,18 @@ fn set(members: &str, traits: &[&str]) -> Stage {
 }
 
 fn show(stage: &mut Stage) {
-    let (record, _) = stage.world.record.as_ref().expect("there is a record");
+    let record = stage.world.keys.record.as_ref().expect("there is a record");
     let snapshots = text::list(record.snapshots.iter().map(|copy| &copy.node));
     let (phase, is_verified, reason) =
         (record.phase, record.verified_revision.is_some(), &record.abort_reason);
     let line =
         format_args!("{phase}, verified: {is_verified}, snapshots: {snapshots}, abort reason: {reason:?}");
     stage.conditions.note("record", line);
-    if let Some(group) = &stage.world.annex.group {
+    if let Some(group) = Some(&record.group).filter(|it| it.wanted.is_several()) {
         let places = group.places.iter().map(|it| format!("{} {} {}", it.number, it.node.name, it.state()));
         let (places, setback) = (text::list(places), group.setback.as_ref().map(|it| &it.name));
         let line =
-            format_args!("{places}; {} open, goal: {:?}, setback: {setback:?}", group.open, group.aim());
+            format_args!("{places}; {} open, goal: {:?}, setback: {setback:?}", group.open, group.goal());
         stage.conditions.note("places", line);
     }
 }

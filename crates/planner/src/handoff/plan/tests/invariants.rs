@@ -8,12 +8,11 @@ use super::world::machine::Flaw;
 use super::world::{PROOF_LIFETIME, World};
 use crate::etcd::Member;
 use crate::handoff::model::change::Change;
-use crate::handoff::model::facts::Orders;
 use crate::handoff::model::group::{Place, PlaceState};
-use crate::handoff::model::legacy_node::NodeAction;
-use crate::handoff::model::next::Action;
+use crate::handoff::model::legacy_node::NodeStep;
 use crate::handoff::model::reason::Check;
 use crate::handoff::model::record::Phase;
+use crate::handoff::model::run::RunOptions;
 use crate::handoff::model::size::tolerance;
 use crate::handoff::model::step::Step;
 
@@ -124,28 +123,28 @@ impl Before {
     }
 
     /// Judges a legacy node's action that has taken effect.
-    pub fn judge_node(&self, action: NodeAction, index: usize, world: &World, is_waived: bool) -> Verdict {
+    pub fn judge_node(&self, action: NodeStep, index: usize, world: &World, is_waived: bool) -> Verdict {
         let is_member = world.nodes[index].member.is_some_and(|id| world.etcd.server(id).is_some());
         demand(
-            action != NodeAction::Leave || !is_member,
+            action != NodeStep::Leave || !is_member,
             Invariant::Quorum,
             "a current member's etcd was stopped",
         )?;
-        if action == NodeAction::CallOff {
+        if action == NodeStep::CallOff {
             demand(self.phase == Some(Phase::Retiring), Invariant::WayBack, "a call-off outside `retiring`")?;
         }
         self.judge_any(world, is_waived)
     }
 
     /// Judges an action of the handoff's loop that has taken effect.
-    pub fn judge(&self, action: &Action, orders: &Orders, world: &World) -> Verdict {
+    pub fn judge(&self, action: &Step, orders: &RunOptions, world: &World) -> Verdict {
         use Invariant::*;
         // Under an alarm an armed node cannot say that it is stopping, and to wait would prolong the alarm.
         let stops_unheard = !self.etcd.alarms.is_empty() && self.observed.an_armed_node_was_stopping;
-        self.judge_any(world, stops_unheard || orders.policy.waived.contains(&Check::LegacyApiServer))?;
+        self.judge_any(world, stops_unheard || orders.waived.has(Check::LegacyApiServer))?;
         let votes = |server: &Server| !server.member.is_learner;
         match action {
-            Action::Machine(Step::Promote(member)) => {
+            Step::Promote(member) => {
                 let learner = self.etcd.server(member.id).expect("etcd promoted it");
                 self.foresee(learner.up, Quorum, "the new voter does not serve")?;
                 let voters = world.new_members().filter(|it| votes(it)).count();
@@ -153,21 +152,18 @@ impl Before {
                 self.foresee(is_open, Tie, "the legacy members lost their quorum before the proofs")?;
                 demand(learner.applied >= self.observed.committed, Quorum, "the new voter has not caught up")
             }
-            Action::Machine(Step::RemoveMember(member)) => self.judge_removal(member, orders, world),
-            Action::Machine(Step::Enter(phase)) => self.judge_entry(*phase, orders, world),
-            Action::DisarmAndAbort(_) => self.judge_entry(Phase::Aborting, orders, world),
-            Action::Amend(Change::OpenPlaces, _) => self.judge_opening(orders, world),
-            Action::Amend(Change::FreePlace(place), _) => {
+            Step::RemoveMember(member) => self.judge_removal(member, orders, world),
+            Step::Enter(phase) => self.judge_entry(*phase, orders, world),
+            Step::Amend(Change::OpenPlaces, _) => self.judge_opening(orders, world),
+            Step::Amend(Change::FreePlace(place), _) => {
                 let has_voter = world.etcd.voters().any(|voter| place.node.owns(&voter.member));
                 demand(!has_voter, WayBack, "a voter outlived its place")
             }
-            Action::Amend(..) if world.phase() != self.phase => {
+            Step::Amend(..) if world.phase() != self.phase => {
                 self.judge_entry(world.phase().expect("it was written"), orders, world)
             }
-            Action::Machine(Step::StopEtcd) => {
-                demand(!world.own().is_some_and(votes), Quorum, "a voter's etcd was stopped")
-            }
-            Action::Machine(Step::DeleteRecord) => {
+            Step::StopEtcd => demand(!world.own().is_some_and(votes), Quorum, "a voter's etcd was stopped"),
+            Step::DeleteRecord => {
                 demand(
                     self.phase == Some(Phase::Aborting),
                     WayBack,
@@ -182,7 +178,7 @@ impl Before {
     /// For an `abort` that was run on the new machine at `host`.
     pub fn judge_scope(&self, host: u8, world: &World) -> Verdict {
         let has_ended_it = world.phase() == Some(Phase::Aborting) && self.phase != world.phase();
-        let had_a_place = !world.size.is_several() || self.places.iter().any(|(placed, _)| *placed == host);
+        let had_a_place = self.places.iter().any(|(placed, _)| *placed == host);
         demand(
             had_a_place || !has_ended_it,
             Invariant::AbortScope,
@@ -194,7 +190,7 @@ impl Before {
         tick + PROOF_LIFETIME >= self.observed.tick
     }
 
-    fn has_snapshot(&self, orders: &Orders, world: &World) -> bool {
+    fn has_snapshot(&self, orders: &RunOptions, world: &World) -> bool {
         !orders.wants_snapshot || world.machine.snapshot_written.is_some_and(|tick| self.is_fresh(tick))
     }
 
@@ -213,7 +209,7 @@ impl Before {
             })
     }
 
-    fn judge_opening(&self, orders: &Orders, world: &World) -> Verdict {
+    fn judge_opening(&self, orders: &RunOptions, world: &World) -> Verdict {
         self.foresee(
             self.is_proven(world),
             Invariant::Tie,
@@ -221,7 +217,7 @@ impl Before {
         )?;
         demand(are_all_fit(orders, world), Invariant::Tie, "the last places opened beside an unfit machine")?;
         let is_armed = |node: &LegacyNode| node.word.is_some() || node.is_deleted || node.agent_installed;
-        let are_armed = world.nodes.iter().all(is_armed) || orders.policy.waived.contains(&Check::Retirement);
+        let are_armed = world.nodes.iter().all(is_armed) || orders.waived.has(Check::Retirement);
         demand(
             are_armed || world.has_suffered,
             Invariant::Tie,
@@ -233,17 +229,14 @@ impl Before {
         use Invariant::Removal;
         let gone = self.etcd.server(member.id).expect("it was a member");
         demand(world.hosts().contains(&gone.host), Removal, "a foreign member was removed")?;
-        let is_due = match world.size.is_several() {
-            true => !self.places.contains(&(gone.host, false)),
-            false => matches!(self.phase, None | Some(Phase::Aborting)),
-        };
+        let is_due = !self.places.contains(&(gone.host, false));
         demand(is_due, Removal, "our member went, though it was not to leave")?;
         let is_dead_leaver = |it: &Server| !it.up && self.places.contains(&(it.host, true));
         let is_in_order = !gone.up || member.is_learner || !self.etcd.voters().any(is_dead_leaver);
         self.foresee(is_in_order, Removal, "a live member went before a dead one")
     }
 
-    fn judge_removal(&self, member: &Member, orders: &Orders, world: &World) -> Verdict {
+    fn judge_removal(&self, member: &Member, orders: &RunOptions, world: &World) -> Verdict {
         use Invariant::*;
         self.foresee(self.etcd.leader != Some(member.id), Removal, "the leader was removed")?;
         if !world.legacy.contains(&member.id) {
@@ -252,25 +245,24 @@ impl Before {
         demand(self.phase == Some(Phase::Removing), Removal, "a legacy member went outside `removing`")?;
         self.foresee(self.is_proven(world), Proof, "a legacy member went without proof of equal data")?;
         demand(self.has_snapshot(orders, world), Proof, "a legacy member went without a fresh snapshot")?;
-        let is_calm = self.etcd.alarms.is_empty() || orders.policy.waived.contains(&Check::Alarm);
+        let is_calm = self.etcd.alarms.is_empty() || orders.waived.has(Check::Alarm);
         self.foresee(is_calm, Proof, "a legacy member went under an alarm")
     }
 
-    fn judge_entry(&self, to: Phase, orders: &Orders, world: &World) -> Verdict {
+    fn judge_entry(&self, to: Phase, orders: &RunOptions, world: &World) -> Verdict {
         use Phase::*;
         let allowed = match (self.phase, to) {
             (Some(Joining | Retiring), Verified)
             | (Some(Verified), Retiring)
             | (Some(Retiring), Removing) => true,
             (Some(Joining | Verified | Retiring), Aborting) => true,
-            (Some(Removing), Complete) | (Some(Aborting), Joining) => !world.has_legacy_members(),
-            (Some(Aborting), Verified) => !world.has_legacy_members(),
+            (Some(Removing), Complete) | (Some(Aborting), Verified) => !world.has_legacy_members(),
             (Some(Removing), Aborting) => world.new_members().count() == 0,
             _ => false,
         };
         demand(allowed, Invariant::WayBack, &format!("the phase went from {:?} to {to:?}", self.phase))?;
         let has_stranger = world.added_by_hand.iter().any(|id| world.etcd.server(*id).is_some());
-        let is_excused = orders.policy.waived.contains(&Check::UnknownMember);
+        let is_excused = orders.waived.has(Check::UnknownMember);
         self.foresee(
             !matches!(to, Retiring | Removing) || !has_stranger || is_excused,
             Invariant::Membership,
@@ -297,26 +289,21 @@ impl Before {
         let is_several = world.size.is_several();
         let is_full = world.places().iter().filter(|it| it.state() == PlaceState::Verified).count()
             == world.size.count();
-        demand(
-            is_full || !is_several,
-            Invariant::Retirement,
-            "`removing` began before every place was verified",
-        )?;
+        demand(is_full, Invariant::Retirement, "`removing` began before every place was verified")?;
         let mut bound = world.nodes.iter().filter(|node| {
             (node.promised || is_several && !node.is_deleted)
                 && node.member.is_none_or(|id| world.legacy.contains(&id))
         });
-        let have_retired = bound.all(|node| node.set_aside && node.has_snapshot)
-            || orders.policy.waived.contains(&Check::Retirement);
+        let have_retired =
+            bound.all(|node| node.set_aside && node.has_snapshot) || orders.waived.has(Check::Retirement);
         demand(have_retired, Invariant::Retirement, "`removing` began before an armed node had retired")
     }
 }
 
-fn are_all_fit(orders: &Orders, world: &World) -> bool {
-    let needs_a_backend =
-        world.size.is_several() && !world.has_vip && !orders.policy.waived.contains(&Check::Endpoint);
+fn are_all_fit(orders: &RunOptions, world: &World) -> bool {
+    let needs_a_backend = !world.has_vip && !orders.waived.has(Check::Endpoint);
     world.placed_machines().all(|machine| {
-        (!machine.lacks_a_webhook() || orders.policy.waived.contains(&Check::NewApiServer))
+        (!machine.lacks_a_webhook() || orders.waived.has(Check::NewApiServer))
             && !(needs_a_backend && machine.has(Flaw::NotInTheBalancer))
     })
 }
@@ -355,7 +342,7 @@ pub fn as_found(world: &World) -> Verdict {
     demand(!world.objects_changed || world.beyond_reach, WayBack, "the objects are not restored")?;
     demand(world.etcd.alarms.is_empty(), WayBack, "our alarm stands")?;
     demand(
-        world.record.as_ref().map(|(record, _)| record.attempt) == world.earlier,
+        world.keys.record.as_ref().map(|record| record.attempt) == world.earlier,
         WayBack,
         "the earlier record is lost",
     )?;
@@ -370,7 +357,7 @@ pub fn handed_over(world: &World) -> Verdict {
         "complete, with work left",
     )?;
     // A member that someone else removed before this handoff began is none of its business.
-    let was_legacy = |id| world.record.as_ref().is_some_and(|(record, _)| record.legacy.has_member(id));
+    let was_legacy = |id| world.keys.record.as_ref().is_some_and(|record| record.legacy.has_member(id));
     let mut taking_part = world.nodes.iter().filter(|node| node.member.is_none_or(was_legacy));
     let has_left = taking_part.all(|node| !node.agent_installed || node.log_unreadable);
     demand(has_left, Invariant::Ends, "an armed node has not left")

@@ -5,13 +5,12 @@ use super::invariants::{Before, Moment, Violation};
 use super::steps::snapshot_at;
 use super::world::etcd::{Answer, require};
 use super::world::{LEASE, World, time};
-use crate::handoff::model::annex::Word;
-use crate::handoff::model::group::{self, FullRecord};
+use crate::handoff::model::keys::AgentStatus;
 use crate::handoff::model::legacy_node::{
-    NoQuorum, NodeAction, NodeCommand, NodeFacts, NodeNext, NodeProgress, NodeQuestion,
+    NoQuorum, NodeCommand, NodeNext, NodeObservation, NodeProbe, NodeRunState, NodeStep, PublishedResult,
 };
 use crate::handoff::model::reason::Check;
-use crate::handoff::model::record::{Phase, Record, Retirer};
+use crate::handoff::model::record::{Phase, Record};
 use crate::handoff::plan::legacy_node::{self, own_member};
 
 pub struct NodeActor {
@@ -19,8 +18,8 @@ pub struct NodeActor {
     pub command: NodeCommand,
     index: usize,
     wants_snapshot: bool,
-    progress: NodeProgress,
-    word: Word,
+    progress: NodeRunState,
+    word: AgentStatus,
     stage: Stage,
     observed: Moment,
     turns_waited: u32,
@@ -28,9 +27,9 @@ pub struct NodeActor {
 
 enum Stage {
     Begin,
-    HasAction(NodeAction, Box<NodeFacts>),
+    HasAction(NodeStep, Box<NodeObservation>),
     /// The manifest has moved, and the API server still listens.
-    Stopping(Box<NodeFacts>),
+    Stopping(Box<NodeObservation>),
 }
 
 impl NodeActor {
@@ -43,12 +42,8 @@ impl NodeActor {
             command,
             index,
             wants_snapshot: !flags.contains(&"no-snapshot"),
-            progress: NodeProgress { waived, ..NodeProgress::default() },
-            word: Word {
-                retirer: Retirer::new(node.name.clone(), node.api_server()),
-                member: node.observe(true).member,
-                reads_format: group::FORMAT,
-            },
+            progress: NodeRunState { waived, ..NodeRunState::default() },
+            word: AgentStatus::new(node.name.clone(), node.api_server(), node.observe(true).member),
             stage: Stage::Begin,
             observed: Moment::default(),
             turns_waited: 0,
@@ -84,46 +79,54 @@ impl NodeActor {
         }
         match std::mem::replace(&mut self.stage, Stage::Begin) {
             Stage::Begin => return Ok(self.plan(world, conditions)),
-            waiting @ Stage::HasAction(NodeAction::TakeTurn, _) if world.turn.is_some() => {
-                self.stage = waiting
-            }
+            waiting @ Stage::HasAction(NodeStep::TakeTurn, _) if world.turn.is_some() => self.stage = waiting,
             Stage::HasAction(action, facts) => return self.act(action, facts, world, conditions),
             Stage::Stopping(facts) if world.nodes[self.index].listens => self.stage = Stage::Stopping(facts),
-            Stage::Stopping(facts) => self.progress.did(NodeAction::StopServing, &facts),
+            Stage::Stopping(facts) => self.progress.did(NodeStep::StopServing, &facts),
         }
         Ok(false)
     }
 
-    fn observe(&self, world: &World) -> NodeFacts {
+    fn observe(&self, world: &World) -> NodeObservation {
         let node = &world.nodes[self.index];
         // A node that has just started knows only the members that its manifests name.
         let knows_a_member = self.command == NodeCommand::Agent && self.progress.stopped
             || node.reaches(&world.etcd)
             || node.member.is_some_and(|id| world.etcd.server(id).is_some())
             || world.has_legacy_members();
-        let etcd = world.shared(if knows_a_member { world.etcd.view() } else { Err("refused".into()) });
-        let etcd = etcd.map(|(shared, _)| shared).map_err(|cause| NoQuorum { cause, view: None });
-        let group = world.annex.group.clone().filter(|_| etcd.is_ok());
-        NodeFacts { group, ..NodeFacts::new(time(world.etcd.now), etcd, node.observe(node.agent_installed)) }
+        let etcd = world.etcd_state(if knows_a_member { world.etcd.view() } else { Err("refused".into()) });
+        let etcd = etcd.map_err(|cause| NoQuorum { cause, view: None });
+        NodeObservation::new(time(world.etcd.now), etcd, node.observe(node.agent_installed))
     }
 
-    fn decide(&mut self, facts: &mut NodeFacts, world: &World, conditions: &mut Conditions) -> NodeNext {
+    fn decide(
+        &mut self,
+        facts: &mut NodeObservation,
+        world: &World,
+        conditions: &mut Conditions,
+    ) -> NodeNext {
         let yes_if = |holds: bool| if holds { Ok(()) } else { Err("refused".to_owned()) };
         self.progress.saw(facts);
         for _ in 0..100 {
             match conditions.sabotage.plan_node(self.command, facts, &self.progress, self.wants_snapshot) {
-                NodeNext::Look(NodeQuestion::PublishedResult) => {
-                    facts.published = Some(world.result.clone().filter(|_| world.some_api_serves()))
+                NodeNext::Look(NodeProbe::PublishedResult) => {
+                    facts.published = Some(
+                        world
+                            .result
+                            .clone()
+                            .filter(|_| world.some_api_serves())
+                            .map(|result| PublishedResult { result, is_proven: true }),
+                    )
                 }
-                NodeNext::Look(NodeQuestion::NewApiServerReady) => self.progress.saw_new_api_server(
+                NodeNext::Look(NodeProbe::NewApiServerReady) => self.progress.saw_new_api_server(
                     yes_if(world.new_api_answers() && !world.nodes[self.index].firewalled),
                     facts,
                 ),
-                NodeNext::Look(NodeQuestion::OtherApiServerReady) => {
+                NodeNext::Look(NodeProbe::OtherApiServerReady) => {
                     let mut others = world.nodes.iter().enumerate().filter(|(index, _)| *index != self.index);
                     facts.other_api_server = Some(yes_if(others.any(|(_, node)| node.answers(&world.etcd))));
                 }
-                NodeNext::Look(NodeQuestion::TurnStands) => {
+                NodeNext::Look(NodeProbe::TurnStands) => {
                     facts.turn = Some(yes_if(self.holds_the_turn(world)))
                 }
                 NodeNext::Skip(refusal) => {
@@ -141,13 +144,13 @@ impl NodeActor {
         let mut facts = self.observe(world);
         self.word.member = own_member(&facts.node, facts.etcd.as_ref().ok().map(|shared| &shared.view));
         let next = self.decide(&mut facts, world, conditions);
-        next.amend(&mut self.word.retirer, &facts);
+        next.amend(&mut self.word, &facts);
         self.note(&next, conditions);
         match next {
             NodeNext::Do(action) => self.stage = Stage::HasAction(action, facts.into()),
-            NodeNext::Rest { .. } => self.word.retirer.problem = None,
+            NodeNext::Rest { .. } => self.word.problem = None,
             NodeNext::Wait(problem) => {
-                (self.word.retirer.problem, self.turns_waited) = (Some(problem), self.turns_waited + 1);
+                (self.word.problem, self.turns_waited) = (Some(problem), self.turns_waited + 1);
                 return self.command != NodeCommand::Agent && self.turns_waited > 60;
             }
             _ => return true,
@@ -157,61 +160,54 @@ impl NodeActor {
 
     fn act(
         &mut self,
-        action: NodeAction,
-        facts: Box<NodeFacts>,
+        action: NodeStep,
+        facts: Box<NodeObservation>,
         world: &mut World,
         conditions: &mut Conditions,
     ) -> Result<bool, Violation> {
         let (before, name) = (Before::of(world, self.observed), <&str>::from(action));
         if let Err(error) = self.execute(action, &facts, world) {
             conditions.note(&self.name, format_args!("{name} fails: {error}"));
-            self.word.retirer.problem = Some(error.into());
-            return Ok(self.command != NodeCommand::Agent && action != NodeAction::CallOff);
+            self.word.problem = Some(error.into());
+            return Ok(self.command != NodeCommand::Agent && action != NodeStep::CallOff);
         }
         conditions.note_action(&self.name, name.into(), || name.into());
         before.judge_node(action, self.index, world, self.progress.waived.contains(&Check::LastApiServer))?;
         match action {
-            NodeAction::StopServing => self.stage = Stage::Stopping(facts),
+            NodeStep::StopServing => self.stage = Stage::Stopping(facts),
             _ => self.progress.did(action, &facts),
         }
         Ok(false)
     }
 
-    fn execute(&mut self, action: NodeAction, facts: &NodeFacts, world: &mut World) -> Answer {
+    fn execute(&mut self, action: NodeStep, facts: &NodeObservation, world: &mut World) -> Answer {
         let node = &mut world.nodes[self.index];
         match action {
-            NodeAction::TakeTurn => {
+            NodeStep::TakeTurn => {
                 world.etcd.takes_writes()?;
                 world.turn = Some((self.index, world.etcd.now + LEASE));
             }
-            NodeAction::StartAgent => node.agent_installed = true,
-            NodeAction::StopAgent => node.agent_installed = false,
-            NodeAction::SaveSnapshot => {
+            NodeStep::StartAgent => node.agent_installed = true,
+            NodeStep::StopAgent => node.agent_installed = false,
+            NodeStep::SaveSnapshot => {
                 world.etcd.answers().and(require(!node.disk_full, "the disk is full"))?;
-                (node.has_snapshot, self.word.retirer.snapshot) = (true, Some(snapshot_at(world.etcd.now)));
+                (node.has_snapshot, self.word.snapshot) = (true, Some(snapshot_at(world.etcd.now)));
             }
-            NodeAction::StopServing => {
-                node.was_armed |=
-                    self.command != NodeCommand::Agent && self.progress.forestalls_the_agent(facts);
+            NodeStep::StopServing => {
+                node.was_armed |= self.command != NodeCommand::Agent
+                    && legacy_node::details::forestalls_the_agent(facts, &self.progress);
                 (node.set_aside, node.by_hand) = (true, node.by_hand || self.command != NodeCommand::Agent)
             }
-            NodeAction::Resume => {
+            NodeStep::Resume => {
                 // While etcd takes no write, it cannot tell the first machine.
                 node.promised &= facts.etcd.as_ref().is_ok_and(|it| it.alarms.is_empty());
                 (node.set_aside, node.by_hand, node.was_armed, node.etcd_set_aside) = Default::default();
             }
-            NodeAction::CallOff => {
-                let (record, version) =
-                    facts.etcd.as_ref().ok().and_then(|shared| shared.record.clone()).expect("it was seen");
-                world.swap(
-                    Some(version),
-                    Some(FullRecord {
-                        record: Record { phase: Phase::Verified, ..record },
-                        group: facts.group.clone(),
-                    }),
-                )?
+            NodeStep::CallOff => {
+                let record = facts.record().expect("it was seen").clone();
+                world.swap(facts.version(), Some(Record { phase: Phase::Verified, ..record }))?
             }
-            NodeAction::Leave => {
+            NodeStep::Leave => {
                 (node.etcd_set_aside, node.agent_installed) = (true, false);
                 node.member.into_iter().for_each(|id| world.etcd.set_up(id, false));
             }

@@ -2,15 +2,17 @@
 
 use crate::etcd::MemberId;
 use crate::handoff::model::change::Change;
-use crate::handoff::model::facts::{Command, Facts, Orders, Progress};
-use crate::handoff::model::legacy_node::{NodeCommand, NodeFacts, NodeNext, NodeProgress};
-use crate::handoff::model::next::{Action, Delay, Next, Question};
-use crate::handoff::model::observation::Probe;
+use crate::handoff::model::keys::StoredKeys;
+use crate::handoff::model::legacy_node::{NodeCommand, NodeNext, NodeObservation, NodeRunState};
+use crate::handoff::model::observation::{EtcdState, Observation};
+use crate::handoff::model::probe::Probe;
 use crate::handoff::model::reason::Check;
-use crate::handoff::model::record::Phase;
+use crate::handoff::model::record::{Phase, Record};
+use crate::handoff::model::run::{Command, RunOptions, RunState};
 use crate::handoff::model::size::Size;
-use crate::handoff::model::step::Step;
-use crate::handoff::plan::{group, legacy_node};
+use crate::handoff::model::step::{Next, Step};
+use crate::handoff::model::wait::Wait;
+use crate::handoff::plan::{legacy_node, plan};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Sabotage {
@@ -45,20 +47,20 @@ pub enum Sabotage {
 
 /// A rule is taken out by showing the planner a world in which it always holds.
 impl Sabotage {
-    pub fn plan(self, facts: &Facts, progress: &Progress, orders: &Orders) -> Next {
+    pub fn plan(self, facts: &Observation, progress: &RunState, orders: &RunOptions) -> Next {
         if self == Self::None {
-            return group::plan(facts, progress, orders);
+            return plan(facts, progress, orders);
         }
         let (mut facts, mut progress, mut orders) = (facts.clone(), progress.clone(), orders.clone());
         match self {
-            Self::IgnoreUnknownMembers => _ = orders.policy.waived.insert(Check::UnknownMember),
-            Self::AbortAllFromAnywhere if orders.command == Command::AskToAbort => orders.seat = None,
+            Self::IgnoreUnknownMembers => _ = orders.waived.0.insert(Check::UnknownMember),
+            Self::AbortAllFromAnywhere if orders.command == Command::AskToAbort => orders.claim = None,
             Self::ForgetARefusedAbort => progress.outage = Default::default(),
             _ => {}
         }
-        if let Ok(shared) = &mut facts.observation.etcd {
+        if let Ok(shared) = &mut facts.etcd {
             let leader = shared.view.leader().cloned();
-            let removing = shared.record.as_mut().filter(|(record, _)| record.phase == Phase::Removing);
+            let removing = shared.keys.record.as_mut().filter(|record| record.phase == Phase::Removing);
             match (self, removing) {
                 (Self::PromoteWithoutCatchingUp, _) => shared.catch_up_index = Some(0),
                 (Self::IgnoreDeadMembers, _) => {
@@ -76,73 +78,85 @@ impl Sabotage {
                     .for_each(|(_, hash)| *hash = 0),
                 (Self::TrustAnOldSnapshot, Some(_)) => progress.snapshots.push(facts.now),
                 (Self::IgnoreAlarmsWhileRemoving, Some(_)) => shared.alarms.clear(),
-                (Self::AbortWhileRemoving, Some((record, _))) if orders.command == Command::Abort => {
+                (Self::AbortWhileRemoving, Some(record)) if orders.command == Command::Abort => {
                     record.phase = Phase::Retiring
                 }
                 (Self::ForgetVanishedNodes, _) => {
-                    let is_present = |address| shared.retirers.iter().any(|it| it.api_server == address);
-                    facts
-                        .annex
+                    let is_present = |address| shared.keys.agents.iter().any(|it| it.api_server == address);
+                    shared
+                        .keys
                         .roster
                         .iter_mut()
                         .for_each(|roster| roster.nodes.retain(|it| is_present(it.api_server)));
                 }
-                (Self::SkipTheTrial, _) => progress.trial = Some((facts.now, Default::default())),
+                (Self::SkipTheTrial, _) => {
+                    progress.trial = Some((facts.now, Default::default()));
+                    progress.tried = shared
+                        .keys
+                        .record
+                        .iter()
+                        .flat_map(|it| &it.group.places)
+                        .map(|it| it.claim)
+                        .collect();
+                }
                 _ => {}
             }
         }
         self.mislead_several(&mut facts, &mut progress);
-        match (self, group::plan(&facts, &progress, &orders), facts.shared()) {
-            (Self::SkipTheRestore, Next::Do(Action::Machine(Step::RestoreObjects)), Some(shared))
-                if shared.record.is_some() =>
+        match (self, plan(&facts, &progress, &orders), facts.with_quorum()) {
+            (Self::SkipTheRestore, Next::Do(Step::RestoreObjects), Some(shared))
+                if shared.keys.record.is_some() =>
             {
                 Step::DeleteRecord.into()
             }
-            (
-                Self::RemoveTheLeader,
-                Next::Do(Action::Machine(Step::MoveLeader { from, .. })),
-                Some(shared),
-            ) => Step::RemoveMember(shared.view.member(from).expect("the leader is a member").member.clone())
-                .into(),
-            (Self::OpenWithoutProofs, Next::Do(Action::TakeLead), _)
-                if facts.annex.group.as_ref().is_some_and(|it| it.open < it.wanted.count()) =>
-            {
-                Action::Amend(Change::OpenPlaces, Vec::new()).into()
+            (Self::RemoveTheLeader, Next::Do(Step::MoveLeader { from, .. }), Some(shared)) => {
+                Step::RemoveMember(shared.view.member(from).expect("the leader is a member").member.clone())
+                    .into()
             }
-            (Self::TryOnlyTheDriver, Next::Do(Action::TryApiServers(_)), _) => Action::TryApiServer.into(),
-            (Self::AskTheBalancerForAnyMachine, Next::Look(Question::EndpointLeadsToEvery), _) => {
-                Next::Look(Question::EndpointLeadsToAny)
+            (Self::OpenWithoutProofs, Next::Do(Step::BecomeDriver), _)
+                if facts.record().is_some_and(|it| it.group.open < it.group.wanted.count()) =>
+            {
+                Step::Amend(Change::OpenPlaces, Vec::new()).into()
+            }
+            (Self::TryOnlyTheDriver, Next::Do(Step::TryApiServers(mut places)), _) => {
+                places.retain(|it| orders.claim.is_some_and(|own| own.id == it.claim));
+                Step::TryApiServers(places).into()
+            }
+            (Self::AskTheBalancerForAnyMachine, Next::Look(Probe::EndpointLeadsToEvery), _) => {
+                Next::Look(Probe::EndpointLeadsToAny)
             }
             (_, next, _) => next,
         }
     }
 
-    fn mislead_several(self, facts: &mut Facts, progress: &mut Progress) {
-        let (Some(group), Ok(shared)) = (&mut facts.annex.group, &mut facts.observation.etcd) else { return };
+    fn mislead_several(self, facts: &mut Observation, progress: &mut RunState) {
+        let Ok(EtcdState {
+            keys: StoredKeys { record: Some(Record { group, legacy, .. }), agents, .. }, ..
+        }) = &mut facts.etcd
+        else {
+            return;
+        };
         match self {
             Self::RemoveBeforeAllHaveJoined if group.in_transit().is_none() => {
                 (group.wanted, group.open) = (Size(group.places.len() as u8), 0)
             }
             Self::LeaveBeforeTheLegacyNodesServe if group.places.iter().any(|it| it.leaving.is_some()) => {
-                shared.retirers.clear();
-                facts.answers.extend(
-                    [Question::ArmedNodesServe, Question::AnotherApiServerIsReady].map(|it| (it, Ok(()))),
-                );
+                agents.clear();
                 facts
-                    .observation
-                    .probes
-                    .extend([Probe::LegacyApiReady, Probe::EndpointLeadsElsewhere].map(|it| (it, Ok(()))));
+                    .answers
+                    .extend([Probe::ArmedNodesServe, Probe::AnyApiServerIsReady].map(|it| (it, Ok(()))));
+                facts.answers.extend(
+                    [Probe::LegacyApiServerIsReady, Probe::EndpointLeadsElsewhere].map(|it| (it, Ok(()))),
+                );
             }
             Self::TryOnlyTheDriver => progress.tried = group.places.iter().map(|place| place.claim).collect(),
             Self::AskTheBalancerForAnyMachine => {
-                let any = facts.answers.get(&Question::EndpointLeadsToAny).cloned();
-                facts.answers.extend(any.map(|answer| (Question::EndpointLeadsToEvery, answer)));
+                let any = facts.answers.get(&Probe::EndpointLeadsToAny).cloned();
+                facts.answers.extend(any.map(|answer| (Probe::EndpointLeadsToEvery, answer)));
             }
-            Self::ExcuseUnarmedNodes => {
-                shared.record.iter_mut().for_each(|(record, _)| record.legacy.nodes.clear())
-            }
+            Self::ExcuseUnarmedNodes => legacy.nodes.clear(),
             Self::TakeEveryOpenPlace => group.is_opened |= group.open == group.wanted.count(),
-            Self::LingerAtATie => _ = progress.expired.remove(&Delay::Tie),
+            Self::LingerAtATie => _ = progress.expired.remove(&Wait::Tie),
             _ => {}
         }
     }
@@ -150,8 +164,8 @@ impl Sabotage {
     pub fn plan_node(
         self,
         command: NodeCommand,
-        facts: &NodeFacts,
-        progress: &NodeProgress,
+        facts: &NodeObservation,
+        progress: &NodeRunState,
         wants_snapshot: bool,
     ) -> NodeNext {
         if self == Self::None {
@@ -163,7 +177,7 @@ impl Sabotage {
             (Self::RetireOutOfTurn, _) => (progress.has_turn, facts.turn) = (true, Some(Ok(()))),
             (Self::UndoWithoutCallingOff, _) => progress.called_off = true,
             (Self::KnowNodesByAddress, Ok(shared)) => {
-                let legacy = shared.record.iter().flat_map(|(record, _)| &record.legacy.members);
+                let legacy = shared.keys.record.iter().flat_map(|record| &record.legacy.members);
                 let namesake = |id: &MemberId| shared.view.member(*id).is_none();
                 let predecessor =
                     legacy.filter(|it| it.peer_urls == facts.node.peer_urls).map(|it| it.id).find(namesake);

@@ -103,7 +103,7 @@ fn a_planner_of_several_without_one_of_its_rules_is_caught() {
         assert_caught(storm_of_several::run, sabotage, expected, 0);
     }
     // Few runs abort just while the legacy API servers are down, so this search begins at one that does.
-    assert_caught(storm_of_several::run, Sabotage::LeaveBeforeTheLegacyNodesServe, Invariant::Strength, 2239);
+    assert_caught(storm_of_several::run, Sabotage::LeaveBeforeTheLegacyNodesServe, Invariant::Strength, 2645);
 }
 
 fn assert_caught(storm: Storm, sabotage: Sabotage, expected: Invariant, first_seed: u64) {

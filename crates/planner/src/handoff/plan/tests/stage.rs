@@ -9,18 +9,17 @@ use super::node_actor::NodeActor;
 use super::sabotage::Sabotage;
 use super::world::World;
 use super::world::machine::Defect;
-use crate::handoff::model::facts::Command;
 use crate::handoff::model::legacy_node::NodeCommand;
-use crate::handoff::model::next::Next;
 use crate::handoff::model::record::AttemptId;
-use crate::handoff::model::step::Ending;
-use crate::handoff::plan::opening;
+use crate::handoff::model::run::Command;
+use crate::handoff::model::step::{Ending, Next};
+use crate::handoff::plan::start;
 
 const LONGEST_RUN: u32 = 5000;
 /// Longer than any wait of an agent, or than its lease.
 const QUIET_TICKS: u32 = 25;
 const KUBEADM_PATIENCE: u32 = 25;
-/// After a failure, a guardian among several signs out for longer than its lease.
+/// After a failure, a guardian signs out for longer than its lease.
 const GUARDIAN_REST: u64 = 18;
 
 #[derive(Default)]
@@ -136,7 +135,7 @@ impl Stage {
         self.pending_abort
             .get_or_insert_with(|| Actor::pending_abort(attempt, host, world, &mut self.numbered));
         match advance(&mut self.pending_abort, world, &mut self.conditions)? {
-            Some(Next::Refuse(refusal)) if opening::abort_stays_pending(&refusal) => {}
+            Some(Next::Refuse(refusal)) if start::abort_stays_pending(&refusal) => {}
             Some(Next::Refuse(_) | Next::Done(_)) => world.unwritten_abort = None,
             _ => {}
         }
@@ -173,7 +172,7 @@ impl Stage {
             // After a failure it tries again.
             if guardian.advance(world, conditions)?.is_some() {
                 guardian.progress.expired.clear();
-                if world.size.is_several() && world.machine.guardian_installed {
+                if world.machine.guardian_installed {
                     (world.machine.guardian_signed_in_until, world.machine.guardian_rests_until) =
                         (0, world.etcd.now + GUARDIAN_REST);
                 }

@@ -5,122 +5,108 @@ use super::world::machine::Flaw;
 use super::world::{LEASE, World, time};
 use crate::etcd::Hashes;
 use crate::etcd::Snapshot;
-use crate::handoff::model::annex::Found;
 use crate::handoff::model::change::Change;
-use crate::handoff::model::facts::{Facts, Orders, Progress};
-use crate::handoff::model::group::{self, Driver, FullRecord, Group};
-use crate::handoff::model::next::Action;
-use crate::handoff::model::observation::{Intent, Shared};
-use crate::handoff::model::record::{FORMAT, Legacy, Phase, Record, RecordVersion};
+use crate::handoff::model::group::{Group, Place};
+use crate::handoff::model::keys::{Driver, FailedMachine, Found};
+use crate::handoff::model::observation::{EtcdState, Intent, Observation};
+use crate::handoff::model::record::{FORMAT, Legacy, Phase, Record};
 use crate::handoff::model::result::{LegacyNode, SnapshotCopy};
+use crate::handoff::model::run::{RunOptions, RunState};
 use crate::handoff::model::step::Step;
 use crate::handoff::model::trial::Trial;
-use crate::handoff::plan::cluster::details::{self, OwnPart};
+use crate::handoff::plan::details;
 
 pub fn snapshot_at(tick: u64) -> Snapshot {
     Snapshot { path: format!("snapshot-{tick}.db").into(), bytes: 0, sha256: String::new(), revision: 0 }
 }
 
-fn version_of(seen: &Shared) -> Option<RecordVersion> {
-    seen.record.as_ref().map(|(_, version)| *version)
-}
-
 pub struct Effects<'a> {
     pub world: &'a mut World,
     /// What the actor observed, which may be out of date by now.
-    pub facts: &'a Facts,
-    pub seen: &'a Shared,
-    pub progress: &'a mut Progress,
-    pub orders: &'a Orders,
+    pub facts: &'a Observation,
+    pub seen: &'a EtcdState,
+    pub progress: &'a mut RunState,
+    pub orders: &'a RunOptions,
 }
 
 impl Effects<'_> {
-    pub fn of(&mut self, action: &Action) -> Answer {
+    pub fn of(&mut self, action: &Step) -> Answer {
         let world = &mut *self.world;
         let now = time(world.etcd.now);
         match action {
-            Action::Machine(step) => self.of_step(step)?,
-            Action::WriteRoster(roster) => {
-                world.etcd.takes_writes().and(world.require_version(version_of(self.seen)))?;
-                world.annex.roster = Some(roster.clone());
+            Step::WriteRoster(roster) => {
+                world.etcd.takes_writes().and(world.require_version(self.seen.keys.version))?;
+                world.keys.roster = Some(roster.clone());
             }
-            Action::TakeAsLegacy(members) => {
+            Step::TakeAsLegacy(members) => {
                 let mut record = self.facts.record().expect("it was seen").clone();
                 record.legacy.adopt(members, &legacy_side(self.seen, world));
-                self.swap(Some(FullRecord { record, group: self.facts.annex.group.clone() }))?;
+                self.swap(Some(record))?;
                 self.world.declare_legacy(members);
             }
-            Action::TryApiServer => {
-                require(world.api_answers(&world.machine), "connection refused")?;
-                self.progress.trial = Some((now, world.trial(&world.machine)));
-            }
-            Action::DisarmAndAbort(alarm) => {
-                self.of_step(&Step::DisarmAlarm(*alarm))?;
-                self.of_step(&Step::Enter(Phase::Aborting))?
-            }
-            Action::Amend(change, alarms) => {
+            Step::Amend(change, alarms) => {
                 alarms.iter().try_for_each(|alarm| self.of_step(&Step::DisarmAlarm(*alarm)))?;
                 self.amend(change)?
             }
-            Action::TakeLead => {
-                world.etcd.takes_writes().and(require(world.annex.driver.is_none(), "another drives"))?;
-                let driver = Driver { format: group::FORMAT, run: self.orders.run, node: "a driver".into() };
+            Step::BecomeDriver => {
+                world.etcd.takes_writes().and(require(
+                    world.keys.driver.is_none() || world.keys.driver == self.seen.keys.driver,
+                    "another drives",
+                ))?;
+                let is_alone = self.facts.local.is_some() && !world.size.is_several();
+                let node = if is_alone { world.machine.node().name } else { "a driver".into() };
+                let driver = Driver { format: FORMAT, run: self.orders.id, node };
                 world.etcd.committed += 1;
-                (world.annex.driver, world.driver_until) =
+                (world.keys.driver, world.driver_until) =
                     (Some((driver, world.etcd.committed as i64)), world.etcd.now + LEASE);
             }
-            Action::Resign => _ = world.annex.driver.take_if(|(driver, _)| driver.run == self.orders.run),
-            Action::TryApiServers(places) => {
-                let mut all = Trial::default();
-                for machine in places
-                    .iter()
-                    .filter_map(|place| world.machines().find(|it| it.address() == place.node.address))
-                {
+            Step::Resign => _ = world.keys.driver.take_if(|(driver, _)| driver.run == self.orders.id),
+            Step::TryApiServers(places) => {
+                let mut trials = Vec::new();
+                for Place { node, .. } in places {
+                    let machine =
+                        world.machines().find(|it| it.address() == node.address).expect("it has a place");
                     require(world.api_answers(machine), "connection refused")?;
-                    all.absorb(&machine.node().name, world.trial(machine));
+                    trials.push((node.name.as_str(), world.trial(machine)));
                 }
-                self.progress.trial = Some((now, all));
+                self.progress.trial = Some((now, Trial::of_all(trials)));
             }
-            Action::ClearAway(name) => {
+            Step::ClearAway(name) => {
                 require(world.legacy_api_answers() || world.new_api_answers(), "connection refused")?;
                 world
                     .machines_mut()
                     .filter(|it| it.node().name == *name)
                     .for_each(|it| it.node_registered = false);
             }
+            step => self.of_step(step)?,
         }
         self.progress.did(action, now);
         Ok(())
     }
 
     /// Only if neither the record nor the driver has changed.
-    fn swap(&mut self, record: Option<FullRecord>) -> Answer {
-        let is_guarded = self.facts.annex.group.is_some();
-        require(!is_guarded || self.world.annex.driver == self.facts.annex.driver, "the driver has changed")?;
-        self.world.swap(version_of(self.seen), record)
+    fn swap(&mut self, record: Option<Record>) -> Answer {
+        require(self.world.keys.driver == self.seen.keys.driver, "the driver has changed")?;
+        self.world.swap(self.seen.keys.version, record)
     }
 
     fn require_admission(&self) -> Answer {
-        require(
-            self.world.annex.closed_admission == self.facts.annex.closed_admission,
-            "admission has closed",
-        )
+        require(self.world.keys.closed_admission == self.seen.keys.closed_admission, "admission has closed")
     }
 
     fn amend(&mut self, change: &Change) -> Answer {
-        let (mut record, mut group) =
-            self.facts.record().cloned().zip(self.facts.annex.group.clone()).expect("they were seen");
-        change.apply(&mut record, &mut group);
+        let mut record = details::proven(self.facts.record().expect("it was seen"), self.progress);
+        change.apply(&mut record);
         if let Change::ClaimPlace(_) = change {
             self.require_admission()?;
         }
-        self.swap(Some(FullRecord { record, group: Some(group) }))?;
+        self.swap(Some(record))?;
         match change {
             Change::OpenPlaces => self.world.has_opened = true,
-            Change::ClaimPlace(place) => self.world.annex.failures.retain(|it| it.name != place.node.name),
-            Change::FreePlace(place) => {
-                place.as_failed(String::new()).into_iter().for_each(|it| self.world.note_failure(it))
-            }
+            Change::ClaimPlace(place) => self.world.keys.failures.retain(|it| it.name != place.node.name),
+            Change::FreePlace(place) => FailedMachine::in_place(place, String::new())
+                .into_iter()
+                .for_each(|it| self.world.note_failure(it)),
             _ => {}
         }
         Ok(())
@@ -130,24 +116,19 @@ impl Effects<'_> {
         self.require_admission()?;
         let record = draft(self.seen, self.world);
         let known = record.legacy.members.clone();
-        let earlier_record = self
-            .facts
-            .record()
-            .map(|it| FullRecord { record: it.clone(), group: self.facts.annex.group.clone() });
         let found = Found {
             takes_over_keepalived: false,
             kubeadm_runs: Vec::new(),
             format: FORMAT,
             attempt: record.attempt,
             access_rules: Default::default(),
-            earlier_record,
+            earlier_record: self.facts.record().cloned(),
         };
-        let group = self.orders.seat.map(|seat| Group::begin(seat, &record));
-        self.swap(Some(FullRecord { record, group }))?;
+        self.swap(Some(record))?;
         self.world.has_opened = false;
-        self.world.annex.closed_admission.take_if(|(closed, _)| closed.aborted_attempt.is_some());
+        self.world.keys.closed_admission.take_if(|(closed, _)| closed.aborted_attempt.is_some());
         self.world.declare_legacy(&known);
-        (self.world.annex.found, self.world.annex.failures) = (Some(found), Vec::new());
+        (self.world.keys.found, self.world.keys.failures) = (Some(found), Vec::new());
         self.world.nodes.iter_mut().for_each(|node| node.promised = false);
         Ok(())
     }
@@ -157,20 +138,16 @@ impl Effects<'_> {
         let snapshot = machine
             .snapshot_written
             .map(|tick| SnapshotCopy { node: machine.node().name, snapshot: snapshot_at(tick) });
-        let (record, _) = self.seen.record.as_ref().expect("only a handoff has phases");
-        let abort_reason = self.facts.abort_reason.clone();
-        details::record_in(phase, record, self.seen, self.progress, OwnPart { snapshot, abort_reason })
+        let record = self.facts.record().expect("only a handoff has phases");
+        details::record_in(phase, record, &self.seen.keys, self.progress, snapshot)
     }
 
     fn of_step(&mut self, step: &Step) -> Answer {
-        let (seen, group) = (self.seen, self.facts.annex.group.clone());
+        let seen = self.seen;
         let result = match step {
-            Step::PublishResult => details::result_of(
-                &self.record_in(Phase::Complete),
-                group.as_ref(),
-                &seen.view,
-                String::new(),
-            ),
+            Step::PublishResult => {
+                details::result_of(&self.record_in(Phase::Complete), &seen.view, String::new())
+            }
             _ => None,
         };
         let world = &mut *self.world;
@@ -191,17 +168,17 @@ impl Effects<'_> {
             }
             Step::WriteRecord => self.write_the_first_record()?,
             Step::Enter(phase) => {
-                self.swap(Some(FullRecord { record: self.record_in(*phase), group }))?;
+                self.swap(Some(self.record_in(*phase)))?;
                 for node in self.world.nodes.iter_mut().filter(|_| *phase == Phase::Retiring) {
                     node.promised |=
-                        seen.retirers.iter().any(|retirer| retirer.api_server == node.api_server());
+                        seen.keys.agents.iter().any(|retirer| retirer.api_server == node.api_server());
                 }
             }
             Step::DeleteRecord => {
-                let (record, _) = seen.record.as_ref().expect("it was seen");
-                self.swap(details::record_after_abort(record, self.world.annex.found.as_ref()).cloned())?;
+                let record = seen.keys.record.as_ref().expect("it was seen");
+                self.swap(details::record_after_abort(&seen.keys).cloned())?;
                 if let Some(closed) = details::admission_after_abort(record) {
-                    self.world.annex.closed_admission = Some((closed, self.world.etcd.committed as i64));
+                    self.world.keys.closed_admission = Some((closed, self.world.etcd.committed as i64));
                 }
             }
             Step::StartGuardian => world.machine.guardian_installed = true,
@@ -232,27 +209,32 @@ impl Effects<'_> {
                 // The record names one machine, and without it a machine has its own copy.
                 let named = self
                     .facts
-                    .own_record(self.progress)
+                    .record()
+                    .filter(|it| self.facts.local.as_ref().is_none_or(|local| local.attempt == it.attempt))
                     .map_or(world.machine.address(), |it| it.new_node.address);
                 world
                     .machines_mut()
                     .filter(|it| it.address() == named)
                     .for_each(|it| it.node_registered = false);
             }
+            other => unreachable!("{other:?} has its effect above"),
         }
         Ok(())
     }
 }
 
-pub fn draft(seen: &Shared, world: &World) -> Record {
+pub fn draft(seen: &EtcdState, world: &World) -> Record {
+    let (state, legacy) =
+        (world.machine.state.expect("prekubeadm has saved its state"), legacy_side(seen, world));
     Record {
-        format: if world.size.is_several() { group::FORMAT } else { FORMAT },
-        attempt: world.machine.state.expect("prekubeadm has saved its state").attempt,
+        format: FORMAT,
+        attempt: state.attempt,
+        group: Group::begin(state.seat, &world.machine.node(), legacy.members.len()),
         phase: Phase::Joining,
         cluster_id: CLUSTER,
         started_at: String::new(),
         new_node: world.machine.node(),
-        legacy: legacy_side(seen, world),
+        legacy,
         saved: Default::default(),
         verified_revision: None,
         snapshots: vec![],
@@ -260,7 +242,7 @@ pub fn draft(seen: &Shared, world: &World) -> Record {
     }
 }
 
-fn legacy_side(seen: &Shared, world: &World) -> Legacy {
+fn legacy_side(seen: &EtcdState, world: &World) -> Legacy {
     let nodes = world.nodes.iter().map(|node| LegacyNode {
         name: node.name.clone(),
         uid: String::new(),
@@ -281,7 +263,7 @@ fn legacy_side(seen: &Shared, world: &World) -> Legacy {
     }
 }
 
-fn compare(seen: &Shared, world: &mut World) -> Result<Hashes, &'static str> {
+fn compare(seen: &EtcdState, world: &mut World) -> Result<Hashes, &'static str> {
     let hash =
         |id| world.etcd.server(id).filter(|server| server.up).map(|server| (id, u32::from(server.diverged)));
     let healthy = seen.view.voters().filter(|voter| voter.is_healthy());

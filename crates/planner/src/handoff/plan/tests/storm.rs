@@ -143,7 +143,7 @@ impl Stage {
     fn go_back_on_a_word(&mut self) {
         let node = self.number(self.nodes.len());
         let word = self.world.nodes[node - 1].word.as_ref();
-        let has_confirmed = word.is_some_and(|(word, _)| word.retirer.retired_for.is_some());
+        let has_confirmed = word.is_some_and(|(word, _)| word.retired_for.is_some());
         let may_cancel =
             self.world.phase() == Some(Phase::Retiring) && self.nodes[node - 1].command.is_none();
         if has_confirmed && may_cancel && self.number(20) == 1 {

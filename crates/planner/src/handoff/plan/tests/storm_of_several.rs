@@ -10,9 +10,9 @@ use super::stage::Stage;
 use super::storm::{FLAWS, WAIVERS};
 use super::world::World;
 use super::world::machine::{Defect, Flaw, Machine};
-use crate::handoff::model::group::Aim;
+use crate::handoff::model::group::Goal;
 use crate::handoff::model::observation::Intent;
-use crate::handoff::model::record::Phase;
+use crate::handoff::model::record::{Phase, Record};
 use crate::handoff::model::size::Size;
 
 /// Legacy members, and each permitted number of new ones above one.
@@ -94,10 +94,10 @@ impl Storm {
 
     /// Nor would it often raise an alarm when nothing else stands between the guardians and the removals.
     fn abort_under_an_alarm(&mut self) {
-        let (stage, group) = (&self.stage, self.stage.world.annex.group.as_ref());
+        let (stage, group) = (&self.stage, self.stage.world.group());
         let is_due = stage.world.phase() == Some(Phase::Verified)
             && group.is_some_and(|it| {
-                it.aim() == Some(Aim::Finish) && it.verified().count() == it.wanted.count()
+                it.goal() == Some(Goal::Finish) && it.verified().count() == it.wanted.count()
             });
         let may = is_due && !self.is_fair && stage.remote.is_none() && !stage.world.legacy.is_empty();
         if may && self.stage.number(100) == 1 {
@@ -133,7 +133,7 @@ impl Storm {
     /// As `open-gate` and the provider do.
     fn provide(&mut self) {
         let (world, machines) = (&self.stage.world, &self.stage.machines);
-        let has_room = match world.annex.group.as_ref() {
+        let has_room = match world.group() {
             Some(group) => {
                 world.phase() == Some(Phase::Verified)
                     && group.in_transit().is_none()
@@ -144,7 +144,7 @@ impl Storm {
             }
         };
         if has_room && machines.values().all(|it| it.bootstrap.is_none()) {
-            self.stage.world.annex.closed_admission = None;
+            self.stage.world.keys.closed_admission = None;
             self.boot();
         }
     }
@@ -265,13 +265,11 @@ impl Storm {
 
     fn does_not_linger_at_a_tie(&mut self) -> Verdict {
         let is_stuck = |world: &World| {
-            let (Some(group), Some((record, _))) = (&world.annex.group, &world.record) else { return false };
+            let Some(record @ Record { group, .. }) = &world.keys.record else { return false };
             let has_guardian = |it: &Machine| {
-                it.guardian_installed
-                    && !it.destroyed
-                    && world.place_of(it).is_some_and(|it| it.verified_member.is_some())
+                it.guardian_installed && !it.destroyed && world.place_of(it).is_some_and(|it| it.is_proven())
             };
-            let is_awaiting = group.aim() == Some(Aim::Finish)
+            let is_awaiting = group.goal() == Some(Goal::Finish)
                 && group.setback.is_none()
                 && group.places.len() < group.open;
             group.places.len() > group.wanted.at_a_hold(world.old_voters())

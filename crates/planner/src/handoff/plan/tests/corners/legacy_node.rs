@@ -1,16 +1,16 @@
 use super::super::world::{World, time};
 use super::{after, record, seen};
 use crate::handoff::model::legacy_node::{
-    ControlPlane, NodeAction, NodeCommand, NodeEnding, NodeFacts, NodeNext, NodeProgress,
+    ControlPlane, NodeCommand, NodeEnding, NodeNext, NodeObservation, NodeRunState, NodeStep,
 };
 use crate::handoff::plan::legacy_node::plan;
 
-fn facts_of_the_first_node(world: &World) -> NodeFacts {
-    NodeFacts::new(time(world.etcd.now), Ok(seen(world)), world.nodes[0].observe(false))
+fn facts_of_the_first_node(world: &World) -> NodeObservation {
+    NodeObservation::new(time(world.etcd.now), Ok(seen(world)), world.nodes[0].observe(false))
 }
 
-fn first_move(command: NodeCommand, facts: &NodeFacts) -> NodeNext {
-    plan(command, facts, &NodeProgress::default(), true)
+fn first_move(command: NodeCommand, facts: &NodeObservation) -> NodeNext {
+    plan(command, facts, &NodeRunState::default(), true)
 }
 
 #[test]
@@ -22,7 +22,7 @@ fn undo_clears_up_whatever_a_crash_has_left() {
     for leave in leftovers {
         let mut facts = untouched.clone();
         leave(&mut facts.node);
-        assert_eq!(first_move(NodeCommand::Undo, &facts), NodeAction::Resume.into(), "{:?}", facts.node);
+        assert_eq!(first_move(NodeCommand::Undo, &facts), NodeStep::Resume.into(), "{:?}", facts.node);
     }
 }
 
@@ -30,9 +30,9 @@ fn undo_clears_up_whatever_a_crash_has_left() {
 fn undo_calls_the_retirement_off_unless_an_alarm_bars_the_write() {
     let mut world = after("cluster 1; given bootstrap hold; given finish until enter-retiring");
     world.nodes[0].set_aside = true;
-    assert_eq!(first_move(NodeCommand::Undo, &facts_of_the_first_node(&world)), NodeAction::CallOff.into());
+    assert_eq!(first_move(NodeCommand::Undo, &facts_of_the_first_node(&world)), NodeStep::CallOff.into());
     world.raise_alarm(world.legacy[0]);
-    assert_eq!(first_move(NodeCommand::Undo, &facts_of_the_first_node(&world)), NodeAction::Resume.into());
+    assert_eq!(first_move(NodeCommand::Undo, &facts_of_the_first_node(&world)), NodeStep::Resume.into());
 }
 
 #[test]
@@ -62,7 +62,7 @@ fn a_control_plane_retires_for_good_if_the_record_names_it_and_it_has_not_moved_
         legacy.nodes.drain(..usize::from(!among_nodes));
         facts.node.etcd_servers.extend(new_member.iter().filter(|_| uses_the_new_member).cloned());
         facts.node.touched = touched;
-        let expected = if retires { NodeAction::StopServing } else { NodeAction::StartAgent };
+        let expected = if retires { NodeStep::StopServing } else { NodeStep::StartAgent };
         assert_eq!(first_move(NodeCommand::Arm, &facts), expected.into(), "{facts:?}");
     }
 }

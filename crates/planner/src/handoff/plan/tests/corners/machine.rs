@@ -1,18 +1,20 @@
 use std::collections::BTreeMap;
 
-use super::super::world::World;
+use super::super::actor::Actor;
+use super::super::world::{World, time};
 use super::{after, record, seen};
 use crate::etcd::Hashes;
 use crate::etcd::{ClusterId, MemberId, Status};
-use crate::handoff::model::next::Question;
-use crate::handoff::model::observation::{
-    EndpointKind, Evidence, Intent, Local, Observation, Policy, Probe, Shared,
-};
+use crate::handoff::model::change::Change;
+use crate::handoff::model::flags::EndpointKind;
+use crate::handoff::model::observation::{EtcdState, Intent, Local, Observation};
+use crate::handoff::model::probe::Probe;
 use crate::handoff::model::reason::Check;
 use crate::handoff::model::record::{AttemptId, Phase};
-use crate::handoff::model::step::{Goal, Plan, Step};
+use crate::handoff::model::run::{Command, RunOptions, RunState};
+use crate::handoff::model::step::{Next, Step};
 use crate::handoff::model::wait::Wait;
-use crate::handoff::plan::machine;
+use crate::handoff::plan::plan;
 
 const HOLD: &str = "cluster 1; given bootstrap hold";
 const LEARNER: &str = "cluster 1; given prekubeadm until joined";
@@ -20,20 +22,20 @@ const LEARNER: &str = "cluster 1; given prekubeadm until joined";
 /// What the first machine's planner is handed.
 struct Case {
     world: World,
-    shared: Shared,
+    shared: EtcdState,
     local: Local,
     /// The world answers the other probes.
     failing: Option<Probe>,
-    evidence: Evidence,
-    policy: Policy,
+    run: RunState,
+    options: RunOptions,
 }
 
 impl Case {
     fn after(events: &str) -> Self {
         let world = after(events);
         let (shared, local) = (seen(&world), world.local().unwrap());
-        let policy = Policy { endpoint_kind: world.endpoint_kind(), waived: Default::default() };
-        Self { world, shared, local, failing: None, evidence: Evidence::default(), policy }
+        let options = Actor::new(Command::Finish, true, &[], &world, &mut 100).orders;
+        Self { world, shared, local, failing: None, run: RunState::default(), options }
     }
 
     fn aborting(events: &str) -> Self {
@@ -42,15 +44,18 @@ impl Case {
         case
     }
 
-    fn plan(&self, goal: Goal) -> Plan {
+    fn plan(&self, command: Command) -> Next {
         let probes = BTreeMap::from_iter(self.failing.map(|probe| (probe, Err("no".into()))));
-        let mut observation =
-            Observation { etcd: Ok(self.shared.clone()), local: Some(self.local.clone()), probes };
+        let mut observation = Observation {
+            now: time(self.world.etcd.now),
+            etcd: Ok(self.shared.clone()),
+            local: Some(self.local.clone()),
+            answers: probes,
+        };
         loop {
-            match machine::plan(goal, &observation, &self.evidence, &self.policy) {
-                Plan::Look(probe) => {
-                    let earlier =
-                        observation.probes.insert(probe, self.world.answer(Question::Machine(probe)));
+            match plan(&observation, &self.run, &RunOptions { command, ..self.options.clone() }) {
+                Next::Look(probe) => {
+                    let earlier = observation.answers.insert(probe, self.world.answer(probe));
                     assert_eq!(earlier, None, "it asks twice");
                 }
                 plan => return plan,
@@ -59,56 +64,58 @@ impl Case {
     }
 }
 
-fn abort_because(reason: &str) -> Plan {
+fn abort_because(reason: &str) -> Next {
     Step::BeginAbort(reason.into()).into()
 }
 
 #[test]
 fn only_a_prekubeadm_that_has_never_seen_its_record_writes_one() {
     let mut case = Case::after("cluster 1; given prekubeadm until save-snapshot");
-    assert_eq!(case.plan(Goal::Join), Step::SaveSnapshot.into());
-    assert_eq!(case.plan(Goal::Guard), abort_because("prekubeadm did not finish"));
+    assert_eq!(case.plan(Command::Prekubeadm), Step::WriteRecord.into());
+    assert_eq!(case.plan(Command::Guardian), abort_because("prekubeadm did not finish"));
     case.local.was_recorded = true;
-    assert_eq!(case.plan(Goal::Join), abort_because("the handoff was aborted from another node"));
+    assert_eq!(case.plan(Command::Prekubeadm), abort_because("the handoff was aborted from another node"));
 }
 
 #[test]
 fn a_member_that_was_removed_is_added_again_only_if_it_never_ran() {
     let removed = abort_because("this node's member was removed");
     let mut case = Case::after(&format!("{LEARNER}; remove new"));
-    assert_eq!(case.plan(Goal::Join), Step::AddLearner.into());
+    assert_eq!(case.plan(Command::Prekubeadm), Step::AddLearner.into());
     case.local.etcd_in_place = true;
-    assert_eq!(case.plan(Goal::Join), removed);
+    assert_eq!(case.plan(Command::Prekubeadm), removed);
     // The operator has said that the data was there before.
-    case.policy.waived.insert(Check::DataDirectory);
-    assert_eq!(case.plan(Goal::Join), Step::AddLearner.into());
-    record(&mut case.shared).phase = Phase::Verified;
-    assert_eq!(case.plan(Goal::Join), removed);
+    case.options.waived.0.insert(Check::DataDirectory);
+    assert_eq!(case.plan(Command::Prekubeadm), Step::AddLearner.into());
+    record(&mut case.shared).group.places[0].verified_member = Some(MemberId(2));
+    assert_eq!(case.plan(Command::Prekubeadm), abort_because("its member was removed"));
 }
 
 #[test]
 fn a_voter_that_joined_after_the_comparison_is_compared_too() {
     let mut case = Case::after(HOLD);
-    case.evidence.hashes = Some(Hashes { revision: 1, by_member: vec![(MemberId(1), 0), (MemberId(2), 0)] });
-    assert!(matches!(case.plan(Goal::Hold), Plan::Done(_)));
+    let hashes = Hashes { revision: 1, by_member: vec![(MemberId(1), 0), (MemberId(2), 0)] };
+    (case.run.hashes, case.local.intent) = (Some((time(case.world.etcd.now), hashes)), Intent::Finish);
+    record(&mut case.shared).group.places[0].verified_member = None;
+    assert!(matches!(case.plan(Command::Guardian), Next::Do(Step::Amend(Change::VerifyPlace(..), _))));
     case.world.etcd.add_voter("late", 7);
-    case.shared = seen(&case.world);
-    assert_eq!(case.plan(Goal::Hold), Step::CompareData.into());
+    case.shared.view = seen(&case.world).view;
+    assert_eq!(case.plan(Command::Guardian), Step::CompareData.into());
 }
 
 #[test]
 fn the_guardian_calls_off_a_retirement_that_nobody_finishes() {
     let case = Case::after(&format!("{HOLD}; given finish until enter-retiring"));
-    assert_eq!(case.plan(Goal::Guard), Step::Enter(Phase::Verified).into());
+    assert!(matches!(case.plan(Command::Guardian), Next::Do(Step::Amend(Change::Halt(_), _))));
 }
 
 #[test]
 fn with_no_way_back_the_refusal_says_why_the_machine_wanted_one() {
     let mut case = Case::after(&format!("{HOLD}; elect 2; remove 1"));
-    record(&mut case.shared).phase = Phase::Joining;
+    record(&mut case.shared).group.places[0].verified_member = None;
     case.world.raise_alarm(MemberId(2));
     case.shared.alarms = case.world.etcd.alarms.clone();
-    let Plan::Refuse(refusal) = case.plan(Goal::Finish) else { panic!("it must refuse") };
+    let Next::Refuse(refusal) = case.plan(Command::Guardian) else { panic!("it must refuse") };
     let beginning = "this node's member raised a NOSPACE alarm, but someone else has removed every legacy";
     assert!(refusal.observed.starts_with(beginning), "{refusal:?}");
 }
@@ -117,36 +124,36 @@ fn with_no_way_back_the_refusal_says_why_the_machine_wanted_one() {
 fn an_abort_waits_for_the_endpoint_only_if_a_balancer_has_clients_here() {
     let mut voter = Case::aborting(HOLD);
     voter.failing = Some(Probe::EndpointLeadsElsewhere);
-    assert_eq!(voter.plan(Goal::Abort), Plan::Wait(Wait::LegacyBackend, "no".into()));
-    voter.policy.endpoint_kind = EndpointKind::Vip;
-    assert_eq!(voter.plan(Goal::Abort), Step::StopApiServer.into());
+    assert_eq!(voter.plan(Command::Abort), Next::Wait(Wait::LegacyBackend, "no".into()));
+    voter.options.endpoint_kind = EndpointKind::Vip;
+    assert_eq!(voter.plan(Command::Abort), Step::StopApiServer.into());
 
     let mut learner = Case::aborting(LEARNER);
     (learner.failing, learner.local.api_server_in_service) = (Some(Probe::EndpointLeadsElsewhere), true);
-    assert_eq!(learner.plan(Goal::Abort), Step::StopApiServer.into());
+    assert_eq!(learner.plan(Command::Abort), Step::StopApiServer.into());
 }
 
 #[test]
 fn the_member_stays_until_its_api_server_has_closed() {
     let mut case = Case::aborting(HOLD);
     (case.local.api_server_in_service, case.local.api_server_set_aside) = (false, true);
-    assert_eq!(case.plan(Goal::Abort), Plan::Wait(Wait::ApiServerStop, "it still listens".into()));
+    assert_eq!(case.plan(Command::Abort), Next::Wait(Wait::ApiServerStop, "it still listens".into()));
 }
 
 #[test]
 fn without_a_record_etcd_is_left_running_while_it_takes_itself_for_a_voter_of_this_cluster() {
     let mut case = Case::aborting(HOLD);
     let voting = case.local.etcd.clone().unwrap();
-    case.shared.record = None;
+    case.shared.keys.record = None;
     case.shared.view.members.retain(|view| view.member.id != voting.member);
-    assert_eq!(case.plan(Goal::Abort), Plan::Wait(Wait::Members, "this node's member still votes".into()));
+    assert_eq!(case.plan(Command::Abort), Next::Wait(Wait::Members, "this node's member still votes".into()));
     for status in [
         Status { is_learner: true, ..voting.clone() },
         Status { leader: None, ..voting.clone() },
         Status { cluster: ClusterId(0xbad), ..voting },
     ] {
         case.local.etcd = Some(status);
-        assert_eq!(case.plan(Goal::Abort), Step::StopApiServer.into(), "{:?}", case.local.etcd);
+        assert_eq!(case.plan(Command::Abort), Step::StopApiServer.into(), "{:?}", case.local.etcd);
     }
 }
 
@@ -154,10 +161,10 @@ fn without_a_record_etcd_is_left_running_while_it_takes_itself_for_a_voter_of_th
 fn a_learner_at_this_address_is_removed_unless_a_later_handoff_has_added_it() {
     let mut case = Case::aborting(LEARNER);
     record(&mut case.shared).attempt = AttemptId(99);
-    assert_eq!(case.plan(Goal::Abort), Step::Tidy(Intent::Aborted).into());
-    case.shared.record = None;
+    assert_eq!(case.plan(Command::Abort), Step::Tidy(Intent::Aborted).into());
+    case.shared.keys.record = None;
     let learner = case.world.own().unwrap().member.clone();
-    assert_eq!(case.plan(Goal::Abort), Step::RemoveMember(learner).into());
+    assert_eq!(case.plan(Command::Abort), Step::RemoveMember(learner).into());
 }
 
 #[test]
@@ -165,9 +172,9 @@ fn objects_are_put_back_only_if_this_attempt_can_have_changed_them() {
     let mut case = Case::aborting(&format!("{LEARNER}; remove new"));
     case.failing = Some(Probe::ObjectsAsFound);
     record(&mut case.shared).attempt = AttemptId(99);
-    assert_eq!(case.plan(Goal::Abort), Step::Tidy(Intent::Aborted).into());
-    case.shared.record = None;
-    assert_eq!(case.plan(Goal::Abort), Step::RestoreObjects.into());
+    assert_eq!(case.plan(Command::Abort), Step::Tidy(Intent::Aborted).into());
+    case.shared.keys.record = None;
+    assert_eq!(case.plan(Command::Abort), Step::RestoreObjects.into());
     case.local.was_recorded = false;
-    assert_eq!(case.plan(Goal::Abort), Step::Tidy(Intent::Aborted).into());
+    assert_eq!(case.plan(Command::Abort), Step::Tidy(Intent::Aborted).into());
 }

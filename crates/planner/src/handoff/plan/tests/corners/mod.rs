@@ -6,7 +6,7 @@ mod legacy_node;
 mod machine;
 
 use super::world::World;
-use crate::handoff::model::observation::Shared;
+use crate::handoff::model::observation::EtcdState;
 use crate::handoff::model::record::Record;
 
 /// `events` are those of the examples, with `; ` between them.
@@ -16,10 +16,10 @@ fn after(events: &str) -> World {
     stage.unwrap().world
 }
 
-fn seen(world: &World) -> Shared {
-    world.shared(world.etcd.view()).unwrap().0
+fn seen(world: &World) -> EtcdState {
+    world.etcd_state(world.etcd.view()).unwrap()
 }
 
-fn record(shared: &mut Shared) -> &mut Record {
-    &mut shared.record.as_mut().unwrap().0
+fn record(shared: &mut EtcdState) -> &mut Record {
+    shared.keys.record.as_mut().unwrap()
 }

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use super::etcd::{Etcd, url};
 use crate::etcd::MemberId;
-use crate::handoff::model::annex::Word;
+use crate::handoff::model::keys::AgentStatus;
 use crate::handoff::model::legacy_node::ControlPlane;
 
 #[derive(Debug, Clone, Default)]
@@ -18,6 +18,8 @@ pub struct LegacyNode {
     pub etcd_hosts: Vec<u8>,
     /// Its Node has been deleted.
     pub is_deleted: bool,
+    /// Its agent is of a release that reads only format 1.
+    pub is_outdated: bool,
     pub log_unreadable: bool,
     pub disk_full: bool,
     /// It cannot reach the new API server.
@@ -33,7 +35,7 @@ pub struct LegacyNode {
     pub emptied: bool,
     pub agent_installed: bool,
     /// Its key in etcd, with the time at which its lease runs out.
-    pub word: Option<(Word, u64)>,
+    pub word: Option<(AgentStatus, u64)>,
     /// Or it was told to save none.
     pub has_snapshot: bool,
     /// It was signed in when the first machine last decided on `retiring`.

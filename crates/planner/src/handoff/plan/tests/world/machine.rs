@@ -50,7 +50,7 @@ pub struct State {
     pub attempt: AttemptId,
     pub intent: Intent,
     pub was_recorded: bool,
-    pub seat: Option<PlaceClaim>,
+    pub seat: PlaceClaim,
     pub retries: Option<AttemptId>,
 }
 

@@ -3,7 +3,7 @@
 pub mod control_plane;
 pub mod etcd;
 pub mod machine;
-mod sight;
+mod observe;
 
 use std::time::{Duration, SystemTime};
 
@@ -13,9 +13,9 @@ use machine::{Defect, Flaw, Machine};
 
 use crate::etcd::Hashes;
 use crate::etcd::{Alarm, AlarmKind, Member, MemberId};
-use crate::handoff::model::annex::Annex;
-use crate::handoff::model::group::{FullRecord, Place};
-use crate::handoff::model::observation::EndpointKind;
+use crate::handoff::model::flags::EndpointKind;
+use crate::handoff::model::group::{Group, Place};
+use crate::handoff::model::keys::StoredKeys;
 use crate::handoff::model::record::{AttemptId, Phase, Record, RecordVersion};
 use crate::handoff::model::result::HandoffResult;
 use crate::handoff::model::size::Size;
@@ -38,8 +38,8 @@ pub struct World {
     pub endpoints_are_one: bool,
     /// The node that is retiring by hand, and when the lease of its turn runs out.
     pub turn: Option<(usize, u64)>,
-    pub record: Option<(Record, RecordVersion)>,
-    pub annex: Annex,
+    /// Without those that are leased.
+    pub keys: StoredKeys,
     /// When the lease of the driver's key runs out.
     pub driver_until: u64,
     /// The places beyond a hold's have been opened, in this attempt.
@@ -110,12 +110,15 @@ impl World {
         }
         *self = Self {
             legacy: self.etcd.voters().map(|voter| voter.member.id).collect(),
-            earlier: self.record.as_ref().map(|(record, _)| record.attempt),
+            earlier: self.keys.record.as_ref().map(|record| record.attempt),
             machine: Machine::at(self.machine.host / 10 * 10 + 10),
             nodes,
             etcd: std::mem::take(&mut self.etcd),
-            record: self.record.take(),
-            annex: Annex { group: self.annex.group.take(), ..Annex::default() },
+            keys: StoredKeys {
+                record: self.keys.record.take(),
+                version: self.keys.version,
+                ..StoredKeys::default()
+            },
             result: self.result.take(),
             ..Self::default()
         };
@@ -140,9 +143,13 @@ impl World {
         }
     }
 
+    pub fn group(&self) -> Option<&Group> {
+        self.keys.record.as_ref().map(|record| &record.group)
+    }
+
     /// Those of this handoff, and not of the one before.
     pub fn places(&self) -> &[Place] {
-        self.annex.group.as_ref().filter(|_| self.phase().is_some()).map_or(&[], |group| &group.places)
+        self.group().filter(|_| self.phase().is_some()).map_or(&[], |group| &group.places)
     }
 
     pub fn place_of(&self, machine: &Machine) -> Option<&Place> {
@@ -150,7 +157,7 @@ impl World {
     }
 
     pub fn placed_machines(&self) -> impl Iterator<Item = &Machine> + Clone {
-        self.machines().filter(|machine| !self.size.is_several() || self.place_of(machine).is_some())
+        self.machines().filter(|machine| self.place_of(machine).is_some())
     }
 
     pub fn endpoint_kind(&self) -> EndpointKind {
@@ -158,10 +165,7 @@ impl World {
     }
 
     pub fn phase(&self) -> Option<Phase> {
-        self.record
-            .as_ref()
-            .filter(|(record, _)| Some(record.attempt) != self.earlier)
-            .map(|(record, _)| record.phase)
+        self.keys.record.as_ref().filter(|it| Some(it.attempt) != self.earlier).map(|it| it.phase)
     }
 
     pub fn own(&self) -> Option<&Server> {
@@ -193,7 +197,7 @@ impl World {
     /// An abort on a new machine stands for as long as that machine lives, and has its place.
     pub fn must_abort(&self) -> bool {
         let stands = |host| self.placed_machines().any(|it| it.host == host && !it.destroyed);
-        let current = self.record.as_ref().map(|(record, _)| record.attempt);
+        let current = self.keys.record.as_ref().map(|record| record.attempt);
         self.unwritten_abort
             .is_some_and(|(attempt, host)| Some(attempt) == current && host.is_none_or(stands))
     }
@@ -268,7 +272,7 @@ impl World {
         if !has_leader {
             self.driver_until = now + LEASE;
         }
-        self.annex.driver.take_if(|_| self.driver_until < now);
+        self.keys.driver.take_if(|_| self.driver_until < now);
         for node in &mut self.nodes {
             node.word.iter_mut().filter(|_| !has_leader).for_each(|(_, until)| *until = now + LEASE);
             node.word.take_if(|(_, until)| *until < now);
@@ -306,23 +310,22 @@ impl World {
         if succeeds {
             (self.objects_changed, self.machine.node_registered, self.kubeadm_config_dirty) =
                 (true, true, true);
-            let is_taken_out = self.size.is_several() && self.place_of(&self.machine).is_none();
-            self.changed_after_abort = self.phase().is_none() || is_taken_out;
+            let is_taken_out = self.place_of(&self.machine).is_none();
+            self.changed_after_abort = is_taken_out;
         }
         self.machine.kubeadm = left.checked_sub(1).filter(|_| !succeeds);
     }
 
     pub fn require_version(&self, expected: Option<RecordVersion>) -> Answer {
-        require(self.record.as_ref().map(|(_, version)| *version) == expected, "the record has changed")
+        require(self.keys.version == expected, "the record has changed")
     }
 
-    pub fn swap(&mut self, expected: Option<RecordVersion>, record: Option<FullRecord>) -> Answer {
+    pub fn swap(&mut self, expected: Option<RecordVersion>, record: Option<Record>) -> Answer {
         if record.is_some() { self.etcd.takes_writes() } else { self.etcd.answers() }?;
         self.require_version(expected)?;
         self.etcd.committed += 1;
-        let (record, group) = record.map(|it| (it.record, it.group)).unzip();
-        self.record = record.map(|record| (record, RecordVersion(self.etcd.committed as i64)));
-        (self.annex.group, self.annex.has_just_failed) = (group.flatten(), false);
+        self.keys.version = record.as_ref().map(|_| RecordVersion(self.etcd.committed as i64));
+        (self.keys.record, self.keys.has_just_failed) = (record, false);
         Ok(())
     }
 }

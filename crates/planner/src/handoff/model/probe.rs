@@ -1,0 +1,42 @@
+//! The questions that cost too much to ask in every observation. The planner asks each when it needs the answer.
+
+use super::group::ClaimId;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Probe {
+    // This machine
+    /// Its member's peer port is open, though it may not serve clients yet.
+    MemberListens,
+    LocalApiClosed,
+    /// Its Node is Ready, and its cloud controller, if it has one, has initialized it.
+    NodeIsReady,
+    OwnNodeIsGone,
+    // API servers
+    /// That of the machine in this place is ready, reads a Secret and has the machine's Node.
+    ApiServerIsReady(ClaimId),
+    /// That of any verified machine.
+    NewApiServerIsReady,
+    /// Any legacy one, at its own address.
+    LegacyApiServerIsReady,
+    /// A legacy one, or that of a verified machine that is not leaving.
+    AnyApiServerIsReady,
+    /// That of each legacy node whose agent is signed in.
+    ArmedNodesServe,
+    // The control-plane endpoint
+    EndpointLeadsToEvery,
+    EndpointLeadsToAny,
+    /// It leads to another API server than this machine's.
+    EndpointLeadsElsewhere,
+    LegacyEndpointLeadsHere,
+    /// The legacy endpoint and the new one are two names of one address.
+    EndpointsAreOne,
+    // The cluster's objects
+    KubeadmConfigClean,
+    AccessRulesAsFound,
+    /// What kubeadm wrote has been undone.
+    ObjectsAsFound,
+    ResultPublished,
+    NodeIsGone(ClaimId),
+    /// By its index in the record.
+    LegacyNodeIsGone(usize),
+}

@@ -1,0 +1,144 @@
+//! The phase `verified`: a verified machine stands by until the goal is to finish, and every open place is filled.
+
+use super::context::{Handoff, Rule};
+use crate::handoff::model::change::Change;
+use crate::handoff::model::group::{Goal, Place, Setback};
+use crate::handoff::model::reason::Check;
+use crate::handoff::model::record::Phase;
+use crate::handoff::model::remedy::{OPEN_GATE, THEN_FINISH};
+use crate::handoff::model::run::Command;
+use crate::handoff::model::step::{Ending, Next, Warning};
+use crate::handoff::model::wait::Wait;
+use crate::refusal::Refusal;
+use crate::rule::answer;
+use crate::text;
+
+impl Handoff<'_> {
+    /// For a verified machine, while none is leaving. Holds once the legacy side is to retire.
+    pub(super) fn hold_until_due(&self, own: &Place) -> Rule {
+        self.halt_unless_still_wanted()?;
+        if self.record.phase == Phase::Retiring {
+            let observed = "the driver stopped while the legacy API servers were retiring";
+            let interrupted = Check::Interrupted.refuse(observed, "run `etcd-handoff finish`");
+            return if self.keys.driver.is_some() { Ok(()) } else { self.set_back(interrupted) };
+        }
+        self.keep_the_tie_closed()?;
+        self.state_the_goal()?;
+        if self.is_due() { Ok(()) } else { self.stand_by(own) }
+    }
+
+    fn halt_unless_still_wanted(&self) -> Rule {
+        if self.group.goal() != Some(Goal::Finish) || !self.etcd.alarms.is_empty() {
+            return Ok(());
+        }
+        // A guardian runs only while no command has the machine's lock.
+        let is_abandoned = self.options.command == Command::Guardian && !self.policy.shares_the_goal();
+        let observed = match self.run.outage.cause() {
+            // An operator may have tried to abort meanwhile, from where nothing remembers it.
+            Some(cause) => format!("etcd {cause}, and could not have recorded an abort meanwhile"),
+            None if is_abandoned && self.group.setback.is_none() => {
+                "the command that was to finish the handoff has stopped".into()
+            }
+            None => return Ok(()),
+        };
+        let interrupted = Check::Interrupted.refuse(observed, "to go on, run `etcd-handoff finish`");
+        self.write(Change::Halt(self.group.setback.clone().unwrap_or(interrupted.into())))
+    }
+
+    fn is_due(&self) -> bool {
+        let group = self.group;
+        // With no legacy member left, there is nothing to protect by waiting for more machines.
+        let is_filled = group.places.len() >= group.open || !self.has_legacy_members();
+        group.goal() == Some(Goal::Finish)
+            && group.setback.is_none()
+            && group.in_transit().is_none()
+            && is_filled
+    }
+
+    pub(super) fn set_back<T>(&self, refusal: Refusal) -> Rule<T> {
+        self.write(Change::NoteSetback(refusal.into()))
+    }
+
+    fn stand_by(&self, own: &Place) -> Rule {
+        let is_full = self.group.places.len() == self.group.wanted.count();
+        match (self.options.command, self.group.setback.clone()) {
+            (Command::Guardian, _) => {
+                self.shrink_if_stuck()?;
+                Err(Next::Wait(Wait::Operator, String::new()))
+            }
+            (command, Some(setback)) if command == Command::Finish || is_full => {
+                answer(Refusal::from(setback))
+            }
+            (Command::Finish, _) => {
+                self.wait(Wait::Places, &self.vacancy())?;
+                let observed = format!("not every place was filled in time: {}", self.vacancy());
+                let fix = format!(
+                    "see `{OPEN_GATE} --wait`, which creates the machines; the places stay open, and \
+                     the handoff goes on when the last is filled"
+                );
+                let refusal = Check::PlacesUnfilled.refuse(observed, fix);
+                if self.beyond_the_hold() > 0 { self.set_back(refusal) } else { answer(refusal) }
+            }
+            (_, setback) => {
+                let warning = setback
+                    .map(|it| format!("the next place stays closed: {}\n  fix: {}", it.observed, it.fix));
+                self.consider(Warning::Setback, || Ok(warning))?;
+                // Among several machines the warnings came with the proof, since one trial must not meet another.
+                if !self.policy.shares_the_goal() {
+                    self.warn_at_a_hold(own)?;
+                }
+                answer(Ending::Holding)
+            }
+        }
+    }
+
+    fn vacancy(&self) -> String {
+        let group = self.group;
+        let verified = format!("{} of {} are verified", group.verified().count(), group.wanted);
+        let in_transit = group.in_transit().map(|place| format!("{} is {}", place.node.name, place.state()));
+        let silent = group.places.iter().filter(|it| it.is_proven() && self.is_silent(it));
+        let silent = silent.map(|place| format!("{} is silent", place.node.name));
+        let failed = self.keys.failures.iter().filter(|_| in_transit.is_none());
+        let failed: Vec<_> =
+            failed.map(|it| format!("earlier, {} dropped out: {}", it.name, it.cause)).collect();
+        text::joined([verified].into_iter().chain(in_transit).chain(silent).chain(failed), "; ")
+    }
+
+    fn beyond_the_hold(&self) -> usize {
+        self.group.beyond_the_hold(self.record, self.view)
+    }
+
+    /// With fewer legacy members, an earlier place ends their quorum.
+    fn keep_the_tie_closed(&self) -> Rule {
+        let due = self.group.at_a_hold(self.record, self.view);
+        if self.group.is_opened || self.group.open <= due || !self.etcd.alarms.is_empty() {
+            return Ok(());
+        }
+        self.write(Change::ClosePlaces(due))
+    }
+
+    /// At a tie, a split between the two sides would stop etcd on both.
+    fn shrink_if_stuck(&self) -> Rule {
+        let Some(setback) = self.why_it_is_stuck().filter(|_| self.beyond_the_hold() > 0) else {
+            return Ok(());
+        };
+        self.wait(Wait::Tie, &setback.observed)?;
+        let leavers = self.in_leaving_order().into_iter().take(self.beyond_the_hold()).cloned();
+        self.write(Change::Shrink(leavers.collect(), setback))
+    }
+
+    fn why_it_is_stuck(&self) -> Option<Setback> {
+        let is_dead = |place: &Place| self.is_silent(place) && !self.votes(place);
+        let has_failed = self.keys.has_just_failed || self.group.places.iter().any(is_dead);
+        let unfilled =
+            || Check::PlacesUnfilled.refuse(self.vacancy(), format!("fix the cause; {THEN_FINISH}")).into();
+        let outgrown = || {
+            let observed = "a legacy member is gone, and the others are no quorum without the new ones";
+            Check::Quorum
+                .refuse(observed, format!("add a legacy member, or leave it so; {THEN_FINISH}"))
+                .into()
+        };
+        let is_held = self.group.goal() != Some(Goal::Finish);
+        self.group.setback.clone().or_else(|| has_failed.then(unfilled)).or_else(|| is_held.then(outgrown))
+    }
+}

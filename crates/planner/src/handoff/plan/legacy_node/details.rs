@@ -1,0 +1,21 @@
+//! The particulars of retiring a legacy control plane.
+
+use crate::handoff::model::legacy_node::{NodeObservation, NodeRunState, PublishedResult};
+use crate::handoff::model::reason::Check;
+
+/// Anyone who may write ConfigMaps could forge a result, and so stop this node for good.
+pub fn counts(published: &PublishedResult, run: &NodeRunState) -> bool {
+    published.is_proven || run.waived.contains(&Check::UnsignedResult)
+}
+
+/// Whether a `retire` that stops this node now only does early what its agent was to do. An abort then undoes it too.
+pub fn forestalls_the_agent(observation: &NodeObservation, run: &NodeRunState) -> bool {
+    let is_armed = observation.node.agent_installed && !observation.node.by_hand && !run.started_agent;
+    is_armed && observation.record().is_some_and(|record| record.phase.is_reversible())
+}
+
+/// The legacy endpoint, if the new machines' keepalived takes its address over. This node's must then let go of it.
+pub fn endpoint_taken_over(observation: &NodeObservation) -> Option<&str> {
+    let found = observation.etcd.as_ref().ok()?.keys.found_by_this_attempt()?;
+    observation.record()?.legacy.endpoint.as_deref().filter(|_| found.takes_over_keepalived)
+}

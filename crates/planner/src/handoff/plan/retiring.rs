@@ -1,0 +1,155 @@
+//! The driver's way from a hold to the phase `removing`: when the legacy API servers may stop, and when they must
+//! come back.
+
+use super::context::{Decision, Handoff, Rule, require};
+use crate::handoff::model::change::Change;
+use crate::handoff::model::flags::EndpointKind;
+use crate::handoff::model::group::Place;
+use crate::handoff::model::keys::AgentStatus;
+use crate::handoff::model::probe::Probe;
+use crate::handoff::model::reason::Check;
+use crate::handoff::model::record::Phase;
+use crate::handoff::model::remedy::{self, THEN_FINISH};
+use crate::handoff::model::step::{Next, Step};
+use crate::handoff::model::wait::Wait;
+use crate::rule::answer;
+use crate::text;
+
+/// Each time, the legacy API servers stop and start, and their nodes save another snapshot.
+const MOST_TIMES_RETIRING: u32 = 3;
+
+impl Handoff<'_> {
+    pub(super) fn retire_the_legacy_side(&self) -> Decision {
+        let decision = match self.record.phase {
+            Phase::Retiring => self.while_retiring(),
+            _ => self.before_retiring(),
+        };
+        match decision {
+            Err(Next::Refuse(refusal)) => self.set_back(refusal),
+            decision => decision,
+        }
+    }
+
+    fn before_retiring(&self) -> Decision {
+        self.both_sides_are_fit()?;
+        // With no legacy member left, there is nothing to protect by holding on.
+        if !self.has_legacy_members() {
+            self.warn_of_nodes_without_etcd()?;
+            self.every_voter_is_equal()?;
+            return self.enter(Phase::Retiring);
+        }
+        self.every_node_is_armed()?;
+        self.balancer_leads_to_every_machine()?;
+        self.warn_before_retiring()?;
+        self.api_servers_pass_the_trial()?;
+        let observed =
+            format!("the retirement of the legacy nodes was called off {MOST_TIMES_RETIRING} times");
+        let fix = format!("see `journalctl -t etcd-handoff` here and there; {THEN_FINISH}");
+        require(self.run.times_retiring < MOST_TIMES_RETIRING, Check::Retirement.refuse(observed, fix))?;
+        self.data_is_safe()?;
+        if self.group.places.len() < self.group.wanted.count() {
+            return self.write(Change::OpenPlaces);
+        }
+        self.enter(Phase::Retiring)
+    }
+
+    /// The legacy API servers are leaving, so any doubt brings them back at once. In the hold, the same rules then
+    /// wait or refuse.
+    fn while_retiring(&self) -> Decision {
+        let or_call_off = |rule: Rule| match rule {
+            Err(Next::Refuse(_) | Next::Wait(Wait::LocalApiServer, _)) => self.enter(Phase::Verified),
+            rule => rule,
+        };
+        or_call_off(self.both_sides_are_fit())?;
+        if self.has_legacy_members() {
+            if !self.trial_has_passed() {
+                return self.enter(Phase::Verified);
+            }
+            or_call_off(self.balancer_leads_to_every_machine().and_then(|()| self.data_is_safe()))?;
+            self.every_node_is_armed()?;
+        } else {
+            or_call_off(self.every_voter_is_equal())?;
+        }
+        self.agents_have_retired()?;
+        // A virtual IP moves only once the legacy nodes have let go of it.
+        if self.options.endpoint_kind == EndpointKind::Vip && !self.waives(Check::Endpoint) {
+            self.wait_until(Probe::EndpointLeadsToAny, Wait::Endpoint)?;
+        }
+        if self.has_legacy_members() {
+            self.warn_of_few_snapshots()?;
+        }
+        self.enter(Phase::Removing)
+    }
+
+    fn both_sides_are_fit(&self) -> Rule {
+        self.group.places.iter().try_for_each(|place| self.api_server_is_ready(place))?;
+        self.kubeadm_config_is_clean()?;
+        self.every_member_is_known()?;
+        if !self.has_legacy_members() {
+            return Ok(());
+        }
+        self.no_alarm_stands()?;
+        self.new_disks_have_room()?;
+        self.no_wait_has_run_out()
+    }
+
+    fn api_server_is_ready(&self, place: &Place) -> Rule {
+        // An API server answers for a moment after its member has gone.
+        let readiness = match self.voter_of(place) {
+            Some(_) => self.ask(Probe::ApiServerIsReady(place.claim))?,
+            None => Err(format!("{} is no etcd member", place.node.name)),
+        };
+        let Err(cause) = readiness else { return Ok(()) };
+        self.wait(Wait::LocalApiServer, &cause)?;
+        let take_out = remedy::abort_machine(Some(&place.node.name));
+        let fix = format!("fix that control plane, or take it out with {take_out}; {THEN_FINISH}");
+        answer(Check::LocalApiServer.refuse(cause, fix))
+    }
+
+    fn data_is_safe(&self) -> Rule {
+        // A hold may have come since `prekubeadm`, and in it anything may have been written.
+        require(self.has_fresh_snapshot(self.may_reuse_the_first_snapshot()), Step::SaveSnapshot)?;
+        self.every_voter_is_equal()
+    }
+
+    fn balancer_leads_to_every_machine(&self) -> Rule {
+        if self.options.endpoint_kind == EndpointKind::Vip || self.waives(Check::Endpoint) {
+            return Ok(());
+        }
+        self.wait_until(Probe::EndpointLeadsToEvery, Wait::Endpoint)
+    }
+
+    fn agents_have_retired(&self) -> Rule {
+        let describe = |agent: &AgentStatus| match &agent.problem {
+            Some(problem) => format!("{} ({problem})", agent.node),
+            None => agent.node.clone(),
+        };
+        let pending = self.agents().signed_in().filter(|agent| agent.retired_for != self.keys.version);
+        let pending: Vec<_> = pending.map(describe).collect();
+        if pending.is_empty() { Ok(()) } else { self.wait(Wait::Retirement, &text::list(pending)) }
+    }
+
+    /// These two run out while the legacy API servers are down, and are refused once those are back.
+    fn no_wait_has_run_out(&self) -> Rule {
+        let expired = |wait, check| self.run.expired.get(&wait).filter(|_| !self.waives(check));
+        if let Some(seen) = expired(Wait::Endpoint, Check::Endpoint) {
+            let fix = match (self.options.endpoint_kind, &self.group.places[..]) {
+                (EndpointKind::Vip, _) => {
+                    "run `etcd-handoff retire --on-handoff` on each legacy control plane, or move the address here"
+                }
+                (_, [only]) => &format!("add the backend {} to the load balancer", only.node.api_server()),
+                _ => {
+                    "add every new machine to the load balancer, or if that keeps each client on one backend, see for \
+                     yourself that it has them all and add --skip-check endpoint"
+                }
+            };
+            return answer(Check::Endpoint.refuse(seen, format!("{fix}; {THEN_FINISH}")));
+        }
+        let Some(seen) = expired(Wait::Retirement, Check::Retirement) else { return Ok(()) };
+        let observed = format!(
+            "these legacy nodes ran `retire --on-handoff`, but their API servers are still running: {seen}"
+        );
+        let fix = format!("see `journalctl -t etcd-handoff` there, and fix the cause; {THEN_FINISH}");
+        answer(Check::Retirement.refuse(observed, fix))
+    }
+}

@@ -1,0 +1,43 @@
+//! Observes etcd: its members, its alarms and the handoff's keys.
+
+use std::time::Instant;
+
+use anyhow::Result;
+
+use super::store;
+use crate::etcd::membership::{self, CommitHistory};
+use crate::etcd::{self, Cluster, Unreachable, View};
+use crate::handoff::model::legacy_node::NoQuorum;
+use crate::handoff::model::observation::EtcdState;
+
+/// An etcd that does not answer is an observation, and no error.
+pub async fn at_etcd(
+    cluster: &mut Cluster,
+    history: &mut CommitHistory,
+) -> Result<Result<EtcdState, NoQuorum>> {
+    let look = async {
+        let mut view = cluster.view().await?;
+        if !view.has_quorum {
+            return Ok(Err(NoQuorum { cause: view.why_no_quorum(), view: Some(view) }));
+        }
+        membership::believe_the_quorum(&mut view);
+        with_view(view, cluster, history).await.map(Ok)
+    };
+    match look.await {
+        Err(error) if error.is::<Unreachable>() || error.is::<etcd::Error>() => {
+            Ok(Err(NoQuorum { cause: error.to_string(), view: None }))
+        }
+        other => other,
+    }
+}
+
+/// The rest of an observation, for a view that a quorum vouches for.
+pub async fn with_view(view: View, cluster: &Cluster, history: &mut CommitHistory) -> Result<EtcdState> {
+    let source = cluster.member(view.source)?;
+    let keys = store::read(&source).await?;
+    // Listing the alarms goes through raft, so it is done only if a status shows one.
+    let alarmed = view.statuses().flat_map(|status| &status.errors).any(|error| error.contains("alarm"));
+    let alarms = if alarmed { source.alarms().await? } else { Vec::new() };
+    let catch_up_index = history.catch_up_index(&view, Instant::now());
+    Ok(EtcdState { view, catch_up_index, alarms, keys })
+}

@@ -1,0 +1,128 @@
+//! What the guardian of one among several machines does in the background, also while a command has the lock.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use tokio::task::JoinHandle;
+
+use super::host::{self, API_TIMEOUT};
+use crate::etcd::Connection;
+use crate::handoff::cluster::api::ApiAccess;
+use crate::handoff::cluster::config_map;
+use crate::handoff::cluster::{pause, signed, store};
+use crate::handoff::machine::state_file;
+use crate::handoff::model::group::Place;
+use crate::handoff::model::progress::ProgressConfigMap;
+use crate::handoff::model::record::Record;
+use crate::handoff::model::state::LocalState;
+use crate::transient;
+
+const POLL_EVERY: Duration = Duration::from_millis(500);
+/// Someone else may overwrite or delete the ConfigMap.
+const CHECK_EVERY: Duration = Duration::from_secs(5);
+
+pub struct BackgroundTasks {
+    publisher: ProgressPublisher,
+    tasks: [JoinHandle<()>; 2],
+}
+
+impl BackgroundTasks {
+    pub fn begin(state: &LocalState) -> Self {
+        let publisher =
+            ProgressPublisher { state: state.clone(), etcd: None, published: None, has_complained: false };
+        Self {
+            tasks: [tokio::spawn(publisher.clone().run()), tokio::spawn(pause_on_request(state.clone()))],
+            publisher,
+        }
+    }
+
+    /// Publishes how the handoff has ended.
+    pub async fn end(mut self) {
+        let _ = tokio::time::timeout(API_TIMEOUT, self.publisher.publish()).await;
+    }
+}
+
+impl Drop for BackgroundTasks {
+    fn drop(&mut self) {
+        self.tasks.iter().for_each(JoinHandle::abort);
+    }
+}
+
+async fn own_member(state: &LocalState) -> Result<Connection> {
+    Ok(host::cluster_of(state, None)?.connect(&state.node.client_url).await?)
+}
+
+async fn pause_on_request(state: LocalState) {
+    let api_server = || {
+        let is_forbidden = state_file::load().is_ok_and(|state| state.is_some_and(|it| it.no_drain_or_pause));
+        (!is_forbidden).then(|| state.node.api_server())
+    };
+    loop {
+        let obeying = async { pause::obey(&own_member(&state).await?, &state.node.name, api_server).await };
+        if let Err(error) = obeying.await {
+            tracing::debug!("cannot watch for a pause: {error:#}");
+        }
+        tokio::time::sleep(POLL_EVERY).await;
+    }
+}
+
+/// Keeps the progress ConfigMap up to date. It writes through this machine's own API server, which an abort
+/// stops before it deletes that ConfigMap.
+#[derive(Clone)]
+struct ProgressPublisher {
+    state: LocalState,
+    etcd: Option<Connection>,
+    /// With when it was last seen there.
+    published: Option<(ProgressConfigMap, Instant)>,
+    has_complained: bool,
+}
+
+impl ProgressPublisher {
+    async fn run(mut self) {
+        loop {
+            if let Err(error) = self.publish().await {
+                tracing::debug!("cannot publish the progress: {error:#}");
+                self.etcd = None;
+            }
+            tokio::time::sleep(POLL_EVERY).await;
+        }
+    }
+
+    async fn publish(&mut self) -> Result<()> {
+        self.published.take_if(|(_, seen)| seen.elapsed() > CHECK_EVERY);
+        if self.read().await?.is_none_or(|due| self.published.as_ref().is_some_and(|(it, _)| *it == due)) {
+            return Ok(());
+        }
+        let api =
+            ApiAccess::find(&self.state.kubeadm.pki)?.client(self.state.node.api_server(), API_TIMEOUT)?;
+        // Read in this order, and written only if unchanged, an older state never replaces a newer one.
+        let current = api.get(&config_map::PROGRESS.address()).await?;
+        let Some(due) = self.read().await? else { return Ok(()) };
+        let pki = &self.state.kubeadm.pki;
+        let write = async {
+            signed::write_over(&api, &signed::own_ca(pki)?, &config_map::of_progress(&due)?, current).await
+        };
+        match write.await {
+            Err(error) if transient::may_pass(&error) => return Err(error),
+            Err(error) if !self.has_complained => {
+                tracing::warn!("`open-gate` creates no further machine until this is fixed: {error:#}");
+                self.has_complained = true;
+            }
+            Err(_) => {}
+            Ok(_) => (self.published, self.has_complained) = (Some((due, Instant::now())), false),
+        }
+        Ok(())
+    }
+
+    /// `None` unless this machine has been verified, and still has its place.
+    async fn read(&mut self) -> Result<Option<ProgressConfigMap>> {
+        let etcd = match &self.etcd {
+            Some(etcd) => etcd,
+            None => self.etcd.insert(own_member(&self.state).await?),
+        };
+        let keys = store::read(etcd).await?;
+        let is_proven =
+            |it: &&Record| it.place_in(self.state.attempt, self.state.claim()).is_some_and(Place::is_proven);
+        Ok(keys.record.as_ref().filter(is_proven).map(|record| ProgressConfigMap::of(record, &keys)))
+    }
+}

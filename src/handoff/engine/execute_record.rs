@@ -1,0 +1,139 @@
+//! The steps that write the handoff's keys in etcd.
+
+use anyhow::{Context, Result};
+use etcd_client::TxnOp;
+
+use super::execute::Executor;
+use crate::clock::timestamp;
+use crate::etcd::{Alarm, Connection, Member};
+use crate::handoff::cluster::api::ApiAccess;
+use crate::handoff::cluster::kubeadm_objects::Ledger;
+use crate::handoff::cluster::leased_key::LeasedKey;
+use crate::handoff::cluster::legacy::LegacyCluster;
+use crate::handoff::cluster::published;
+use crate::handoff::cluster::store::{self, Overtaken, Seen};
+use crate::handoff::machine::kept_record;
+use crate::handoff::model::change::Change;
+use crate::handoff::model::history::Entry;
+use crate::handoff::model::keys::{Driver, FailedMachine};
+use crate::handoff::model::record::{FORMAT, Phase, Record};
+use crate::handoff::model::result::SnapshotCopy;
+use crate::handoff::plan::details;
+
+impl Executor<'_, '_> {
+    pub(super) async fn write_record(&mut self) -> Result<()> {
+        let (record, found) = self.host.draft.clone().context("no check has run")?;
+        kept_record::save(&record, &found)?;
+        let beside = store::beginning(&found, self.etcd.keys.closed())?;
+        self.replace_record(&self.source()?, Seen::with_admission(&self.etcd.keys), &record, beside).await
+    }
+
+    pub(super) async fn amend(&mut self, change: &Change, alarms: &[Alarm]) -> Result<()> {
+        let mut record = details::proven(self.record()?, self.run);
+        change.apply(&mut record);
+        let (mut seen, mut beside) = (Seen::of(&self.etcd.keys), Vec::new());
+        match change {
+            Change::ClaimPlace(place) => {
+                let found = self.host.found_with(self.etcd, Ledger::with_another_run).await?;
+                kept_record::save(&Record { new_node: place.node.clone(), ..record.clone() }, &found)?;
+                seen = Seen::with_admission(&self.etcd.keys);
+                beside.extend([store::failure(&place.node.name, None)?, store::found(&found)?]);
+            }
+            Change::FreePlace(place) => {
+                if let Some(failed) = FailedMachine::in_place(place, timestamp()) {
+                    beside.push(store::failure(&failed.name, Some(&failed))?);
+                }
+                // Its kubeadm is over, and the hold may go on for days. No departure waits for this.
+                if !place.is_proven()
+                    && record.phase != Phase::Aborting
+                    && let Ok(found) = self.host.found_with(self.etcd, Ledger::ended).await
+                {
+                    beside.push(store::found(&found)?);
+                }
+            }
+            _ => {}
+        }
+        let through = match alarms.is_empty() && record.phase != Phase::Aborting {
+            true => self.source()?,
+            false => {
+                self.host.cluster.member(details::member_to_abort_through(&self.etcd.view, &record.legacy))?
+            }
+        };
+        for alarm in alarms {
+            through.disarm(*alarm).await?;
+        }
+        self.replace_record(&through, seen, &record, beside).await?;
+        // kubeadm has exited, so any abort from now on finds all that it wrote.
+        if matches!(change, Change::VerifyPlace(..)) { kept_record::delete() } else { Ok(()) }
+    }
+
+    pub(super) async fn enter(&mut self, phase: Phase) -> Result<()> {
+        let (record, seen) = (self.record_in(phase)?, Seen::of(&self.etcd.keys));
+        match phase {
+            Phase::Complete => store::end(&self.source()?, seen, Some(&record), None).await,
+            _ => self.replace_record(&self.source()?, seen, &record, Vec::new()).await,
+        }
+    }
+
+    pub(super) async fn take_as_legacy(&mut self, members: &[Member]) -> Result<()> {
+        let (mut record, access) = (self.record()?.clone(), ApiAccess::find(&self.host.pki()).ok());
+        let now = LegacyCluster::read(self.source()?, &record.legacy.etcd_prefix, access.as_ref()).await?;
+        record.legacy.adopt(members, &now.to_record(&self.etcd.view, &record.new_node));
+        self.replace_record(&self.source()?, Seen::of(&self.etcd.keys), &record, Vec::new()).await
+    }
+
+    pub(super) async fn become_driver(&mut self) -> Result<()> {
+        let driver = serde_json::to_vec(&Driver {
+            format: FORMAT,
+            run: self.options.id,
+            node: self.host.node_name()?,
+        })?;
+        let (cluster, seen) =
+            (self.host.cluster.another(), self.etcd.keys.driver.as_ref().map_or(0, |(_, at)| *at));
+        self.host.driver_key =
+            Some(LeasedKey::take(cluster, store::DRIVER.into(), seen, driver).await?.context(Overtaken)?);
+        Ok(())
+    }
+
+    pub(super) async fn delete_record(&self) -> Result<()> {
+        let (record, keys) = (self.record()?, &self.etcd.keys);
+        // The cause of an abort that nobody asked for would go with the record.
+        if let Some(failed) = details::failure_behind_abort(record, timestamp()) {
+            published::tell_of_failure(
+                self.host.legacy_api(record),
+                &self.host.pki(),
+                Some(record.attempt),
+                &failed,
+            )
+            .await;
+        }
+        let closed = details::admission_after_abort(record);
+        store::end(&self.source()?, Seen::of(keys), details::record_after_abort(keys), closed.as_ref()).await
+    }
+
+    pub(super) fn record_in(&self, phase: Phase) -> Result<Record> {
+        let own = self.host.state.as_ref().and_then(|state| {
+            Some(SnapshotCopy { node: state.node.name.clone(), snapshot: state.snapshot.clone()? })
+        });
+        Ok(details::record_in(phase, self.record()?, &self.etcd.keys, self.run, own))
+    }
+
+    pub(super) fn log_entry(&self, record: &Record) -> Result<Entry> {
+        self.host.log_entry((record.attempt, Some(record.phase)), self.options, self.run, &self.etcd.view)
+    }
+
+    /// With an entry in the log.
+    async fn replace_record(
+        &mut self,
+        etcd: &Connection,
+        seen: Seen,
+        record: &Record,
+        mut beside: Vec<TxnOp>,
+    ) -> Result<()> {
+        let entry = self.log_entry(record)?;
+        beside.push(store::logged(&entry)?);
+        store::replace(etcd, seen, record, beside).await?;
+        self.host.logged.add(entry.news);
+        Ok(())
+    }
+}

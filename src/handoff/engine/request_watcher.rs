@@ -1,0 +1,242 @@
+//! Watches for requests from the management cluster, for a guardian or for a legacy node's agent.
+//!
+//! It looks for them in etcd, which it can reach throughout, and goes to an API server only once there is one.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::Result;
+use etcd_client::GetOptions;
+use serde_json::Value;
+use tokio::sync::oneshot;
+use tokio::task::{JoinHandle, JoinSet};
+
+use super::request_runner::{ApiServers, RequestRunner};
+use crate::etcd::{Cluster, Connection};
+use crate::handoff::cluster::config_map::{self, NAMESPACE};
+use crate::handoff::cluster::objects::Objects;
+use crate::handoff::cluster::store;
+use crate::handoff::cluster::{legacy, signed};
+use crate::handoff::model::keys::StoredKeys;
+use crate::handoff::model::request::{self, Answer, LIFETIME, NAME_START, Request};
+use crate::handoff::plan::requests::{self, Role};
+use crate::kube::{name_of, uid_of};
+
+const POLL_EVERY: Duration = Duration::from_millis(500);
+/// An answer waits this long for a reader that was interrupted.
+const KEEP_ANSWERS: Duration = Duration::from_secs(600);
+const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(60);
+/// The newest come first, so a heap of junk delays no request.
+const MOST_IN_A_ROUND: usize = 10;
+
+pub struct WatcherConfig {
+    pub role: Role,
+    pub node: String,
+    pub cluster: Cluster,
+    pub pki: PathBuf,
+    /// `None` on a new machine, whose record names it.
+    pub etcd_prefix: Option<String>,
+    /// What this node must add to a command to reach etcd.
+    pub arguments: Vec<OsString>,
+}
+
+pub struct RequestWatcher {
+    stop: oneshot::Sender<()>,
+    task: JoinHandle<()>,
+}
+
+impl RequestWatcher {
+    pub fn begin(config: WatcherConfig) -> Self {
+        let (stop, stopped) = oneshot::channel();
+        let poller = Poller { config, objects: None, tracked: BTreeMap::new(), runners: JoinSet::new() };
+        Self { stop, task: tokio::spawn(poller.run(stopped)) }
+    }
+
+    /// Waits for the commands under way, one of which may be what has ended this service's work.
+    pub async fn end(self) {
+        drop(self.stop);
+        let _ = self.task.await;
+    }
+}
+
+struct Poller {
+    config: WatcherConfig,
+    objects: Option<Objects>,
+    /// By the request's name.
+    tracked: BTreeMap<String, Tracked>,
+    runners: JoinSet<()>,
+}
+
+/// What is remembered of a request from one round to the next.
+#[derive(Clone)]
+struct Tracked {
+    first: Instant,
+    look_at: Instant,
+    /// At which it had no signed request. Its sender signs it a moment after creating it.
+    unsigned_revision: Option<i64>,
+    /// The UID that this machine has marked as used, and has yet to claim.
+    reserved: Option<String>,
+    /// The answer's latest beat, and since when it has been that.
+    beat: Option<(u64, Instant)>,
+}
+
+/// What the requests of one round are judged by.
+struct Round {
+    etcd: Connection,
+    keys: StoredKeys,
+    api_servers: ApiServers,
+}
+
+impl Poller {
+    async fn run(mut self, mut stopped: oneshot::Receiver<()>) {
+        while tokio::time::timeout(POLL_EVERY, &mut stopped).await.is_err() {
+            let round = tokio::select! {
+                round = self.round() => round,
+                _ = &mut stopped => break,
+            };
+            if let Err(error) = round {
+                tracing::debug!("cannot look for requests: {error:#}");
+                self.objects = None;
+            }
+            while self.runners.try_join_next().is_some() {}
+        }
+        self.runners.join_all().await;
+    }
+
+    async fn round(&mut self) -> Result<()> {
+        let Some(objects) = self.objects().await? else { return Ok(()) };
+        let mut due = revisions(&objects).await?;
+        self.tracked.retain(|name, _| due.contains_key(name));
+        due.retain(|name, revision| self.tracked.get(name).is_none_or(|it| it.is_due(*revision)));
+        if due.is_empty() {
+            return Ok(());
+        }
+        let mut due = Vec::from_iter(due);
+        due.sort_by_key(|(_, revision)| Reverse(*revision));
+        let mut round = self.begin_round(objects).await?;
+        for (name, revision) in due.into_iter().take(MOST_IN_A_ROUND) {
+            let mut tracked = self.tracked.get(&name).cloned().unwrap_or_else(Tracked::new);
+            if let Err(error) = self.consider(&mut round, &name, revision, &mut tracked).await {
+                tracing::debug!("leaving {name} alone: {error:#}");
+            }
+            self.tracked.insert(name, tracked);
+        }
+        Ok(())
+    }
+
+    /// `None` until there is a record to name the prefix.
+    async fn objects(&mut self) -> Result<Option<Objects>> {
+        if self.objects.is_none() {
+            let WatcherConfig { cluster, etcd_prefix, .. } = &mut self.config;
+            let etcd = cluster.any_member().await?;
+            if etcd_prefix.is_none() {
+                *etcd_prefix = store::read(&etcd).await?.record.map(|it| it.legacy.etcd_prefix);
+            }
+            self.objects =
+                etcd_prefix.clone().map(|prefix| Objects { etcd, prefix, api_servers: Vec::new() });
+        }
+        Ok(self.objects.clone())
+    }
+
+    async fn begin_round(&self, objects: Objects) -> Result<Round> {
+        let keys = store::read(&objects.etcd).await?;
+        let mut addresses = legacy::serving_addresses(&objects).await?;
+        if let Some(record) = &keys.record {
+            addresses.extend(
+                record.group.nodes().map(|node| node.api_server()).chain(record.legacy.api_servers.clone()),
+            );
+        }
+        Ok(Round {
+            etcd: objects.etcd,
+            keys,
+            api_servers: ApiServers::new(self.config.pki.clone(), addresses),
+        })
+    }
+
+    async fn consider(
+        &mut self,
+        round: &mut Round,
+        name: &str,
+        revision: i64,
+        tracked: &mut Tracked,
+    ) -> Result<()> {
+        let api = round.api_servers.client().await?;
+        let Some(config_map) = api.get(&config_map::collection().named(name)).await? else { return Ok(()) };
+        (tracked.look_at, tracked.unsigned_revision) = (Instant::now() + LOOK_AGAIN_AFTER, None);
+
+        let cas = signed::trusted_cas(&self.config.pki)?;
+        let is_expired = request::age(&config_map, SystemTime::now()).is_some_and(|age| age > LIFETIME);
+        // What is signed and cannot be read stays, since a later release may understand it.
+        let is_abandoned =
+            match (config_map::request_in(&config_map, &cas)?, config_map::answer_in(&config_map, &cas)?) {
+                (_, Some(Answer { beat, .. })) => {
+                    tracked.beat.take_if(|(before, _)| *before != beat);
+                    tracked.beat.get_or_insert((beat, Instant::now())).1.elapsed() > KEEP_ANSWERS
+                }
+                (_, None) if is_expired => true,
+                (None, None) => {
+                    tracked.unsigned_revision = Some(revision);
+                    false
+                }
+                (Some(request), None) => {
+                    tracked.look_at = Instant::now();
+                    return self.claim(round, &config_map, request, tracked).await;
+                }
+            };
+        if is_abandoned { signed::remove(&api, &config_map).await } else { Ok(()) }
+    }
+
+    /// If it is this machine's turn, and no machine has claimed it before.
+    async fn claim(
+        &mut self,
+        round: &Round,
+        config_map: &Value,
+        request: Request,
+        tracked: &mut Tracked,
+    ) -> Result<()> {
+        let (Round { etcd, keys, api_servers }, uid) = (round, uid_of(config_map));
+        let WatcherConfig { role, node, pki, arguments, .. } = &self.config;
+        if requests::delay(&request.order, *role, keys).is_none_or(|delay| tracked.first.elapsed() < delay) {
+            return Ok(());
+        }
+        let ca = signed::own_ca(pki).inspect_err(|error| {
+            tracing::warn!("leaving {} to another machine: {error:#}", name_of(config_map));
+            tracked.look_at = Instant::now() + LOOK_AGAIN_AFTER;
+        })?;
+        // Whoever may update the ConfigMap can take the answer out, so only etcd knows that there was one.
+        if requests::can_act(&request.order, keys.record.as_ref()) && tracked.reserved.as_deref() != Some(uid)
+        {
+            if !store::use_request(etcd, keys.version, uid, node).await? {
+                return Ok(());
+            }
+            tracked.reserved = Some(uid.into());
+        }
+        let runner = RequestRunner::claim(api_servers.clone(), ca, config_map, request, node).await?;
+        tracked.reserved = None;
+        self.runners.spawn(runner.run(arguments.clone()));
+        Ok(())
+    }
+}
+
+impl Tracked {
+    fn new() -> Self {
+        let now = Instant::now();
+        Self { first: now, look_at: now, unsigned_revision: None, reserved: None, beat: None }
+    }
+
+    fn is_due(&self, revision: i64) -> bool {
+        self.look_at <= Instant::now() || self.unsigned_revision.is_some_and(|seen| seen != revision)
+    }
+}
+
+/// When each request's ConfigMap last changed, by its name.
+async fn revisions(objects: &Objects) -> Result<BTreeMap<String, i64>> {
+    let directory = format!("{}/configmaps/{NAMESPACE}/", objects.prefix);
+    let options = GetOptions::new().with_prefix().with_keys_only();
+    let found = objects.etcd.range(format!("{directory}{NAME_START}"), options).await?;
+    let name = |key: &[u8]| String::from_utf8_lossy(&key[directory.len()..]).into_owned();
+    Ok(found.kvs().iter().map(|entry| (name(entry.key()), entry.mod_revision())).collect())
+}
