@@ -15,14 +15,14 @@ pub struct Holder {
     /// Addresses or names.
     pub addresses: Vec<String>,
     pub interface: Option<String>,
-    /// Holders take turns only if they share this: kube-vip's lease, or keepalived's router ID.
+    /// kube-vip's lease, or keepalived's router ID. Holders with different ones hold the address at once.
     pub election: String,
     /// The settings, with their values, that can be right for one node only.
     pub identities: Vec<(String, String)>,
 }
 
 impl Holder {
-    /// `host` is an endpoint's name and its addresses.
+    /// `host` lists an endpoint's name, and the addresses to which it resolves.
     pub fn holds(&self, host: &[String]) -> bool {
         self.addresses.iter().any(|address| host.contains(address))
     }

@@ -1,6 +1,6 @@
 //! keepalived's configuration: reads a legacy control plane's, and writes one that every new machine can share.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
 
@@ -40,10 +40,9 @@ pub fn config_path() -> Result<PathBuf> {
 
 /// The file of this name that a pod mounts, by itself or with its directory.
 pub fn mounted_file(pod: &StaticPod, name: &str) -> Option<PathBuf> {
-    let volumes = crate::kube::items(&pod.manifest.value["spec"]["volumes"]);
-    let sources = volumes.iter().filter_map(|volume| volume["hostPath"]["path"].as_str()).map(Path::new);
-    sources
-        .flat_map(|source| [source.to_owned(), source.join(name)])
+    pod.fields
+        .host_volumes()
+        .flat_map(|(_, source)| [source.to_owned(), source.join(name)])
         .find(|it| it.ends_with(name) && it.is_file())
 }
 
@@ -56,7 +55,7 @@ pub fn instances(config: &[u8]) -> Vec<Instance> {
     let mut words = config.lines().flat_map(|line| {
         let words = line.trim_start_matches('\u{feff}').split_whitespace();
         let words = words.take_while(|word| !word.starts_with(['#', '!']));
-        // A brace may cling to the word before it. Two are a placeholder.
+        // `authentication{` is two words, and `{{` begins a template's placeholder.
         let words = words.flat_map(|word| match word.strip_suffix('{').filter(|_| !word.contains("{{")) {
             Some(before) => vec![before, "{"],
             None => vec![word],
@@ -68,12 +67,12 @@ pub fn instances(config: &[u8]) -> Vec<Instance> {
 }
 
 fn read_block(words: &mut dyn Iterator<Item = &str>, depth: usize) -> Vec<Statement> {
-    const DEEPER_THAN_ANY: usize = 16;
+    const MAX_DEPTH: usize = 16;
     let (mut block, mut is_new_line) = (Vec::<Statement>::new(), true);
     while let Some(word) = words.next().filter(|word| *word != "}") {
         match (word, block.last_mut()) {
             ("\n", _) => {}
-            ("{", Some(last)) if depth < DEEPER_THAN_ANY => last.block = read_block(words, depth + 1),
+            ("{", Some(last)) if depth < MAX_DEPTH => last.block = read_block(words, depth + 1),
             (_, Some(last)) if !is_new_line => last.words.push(word.into()),
             _ => block.push(Statement { words: vec![word.into()], block: Vec::new() }),
         }
@@ -122,19 +121,18 @@ impl Instance {
         }
     }
 
-    /// Why it could not share an address with `legacy` on a machine that has just booted.
+    /// Why this instance, on a machine that has just booted, could not share an address with `legacy`.
     pub fn clash_with(&self, legacy: &Self) -> Option<&'static str> {
         let of = |instance: &Self| instance.setting("authentication").map(Statement::lines);
-        match () {
-            () if of(self) != of(legacy) => Some("its authentication differs, so both would hold it at once"),
-            () if self.setting("track_script").is_none() => {
-                Some("it has no track_script, so it would hold it on a machine whose API server is down")
-            }
-            () => None,
+        if of(self) != of(legacy) {
+            return Some("its authentication differs, so both would hold it at once");
         }
+        let is_untracked = self.setting("track_script").is_none();
+        is_untracked
+            .then_some("it has no track_script, so it would hold it on a machine whose API server is down")
     }
 
-    /// A machine with this takes the address only when no legacy node claims it, and only while the
+    /// A machine with this configuration takes the address only when no legacy node claims it, and only while the
     /// endpoint's `port` on itself leads to a ready API server.
     pub fn config_for_new_machines(&self, port: u16) -> String {
         let shared = SHARED.iter().filter_map(|keyword| self.setting(keyword)).flat_map(Statement::lines);

@@ -4,32 +4,30 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::holder::{Holder, Program};
-use crate::kube::{items, name_of};
-use crate::kubeadm::{Component, flags, parse_flags, this_node};
+use crate::kube::items;
+use crate::kubeadm::{Component, PodFields, flags, this_node};
 
 /// The variables that name one node, each with its flag and the pod's field that gives every node its own.
-const IDENTITIES: [(&str, &str, &str); 3] = [
+const PER_NODE_SETTINGS: [(&str, &str, &str); 3] = [
     ("vip_nodename", "nodeName", "spec.nodeName"),
     ("bgp_routerid", "bgpRouterID", "status.hostIP"),
     ("bgp_sourceip", "sourceIP", "status.hostIP"),
 ];
 
 pub fn on_this_node() -> Result<Option<Holder>> {
-    Ok(this_node::manifest(Component::KubeVip)?.and_then(|pod| holder(&pod.manifest.value)))
+    Ok(this_node::manifest(Component::KubeVip)?.and_then(|pod| holder(&pod.fields)))
 }
 
-pub fn holder(pod: &Value) -> Option<Holder> {
-    let container = &pod["spec"]["containers"][0];
-    let is_kube_vip = name_of(pod) == "kube-vip" || container["image"].as_str()?.contains("/kube-vip");
-    let words = items(&container["command"]).iter().chain(items(&container["args"]));
-    let given = parse_flags(words.filter_map(Value::as_str));
+pub fn holder(pod: &PodFields) -> Option<Holder> {
+    let is_kube_vip = pod.name() == "kube-vip" || pod.image().contains("/kube-vip");
+    let given = pod.flags();
     let setting = |variable: &str, flag: &str| {
-        let entry = items(&container["env"]).iter().find(|entry| entry["name"] == variable);
-        let value = entry.map_or(flags::last(&given, flag), |entry| entry["value"].as_str());
+        let entry = pod.variables().iter().find(|entry| entry.name == variable);
+        let value = entry.map_or(flags::last(&given, flag), |entry| entry.value.as_deref());
         value.filter(|value| !value.is_empty()).map(String::from)
     };
     let addresses = setting("address", "address").or(setting("vip_address", "vip")).unwrap_or_default();
-    let identities = IDENTITIES
+    let identities = PER_NODE_SETTINGS
         .iter()
         .filter_map(|(variable, flag, _)| Some((variable.to_string(), setting(variable, flag)?)));
     is_kube_vip.then(|| Holder {
@@ -44,17 +42,19 @@ pub fn holder(pod: &Value) -> Option<Holder> {
             "the lease {}",
             setting("vip_leasename", "leaseName").unwrap_or("plndr-cp-lock".into())
         ),
-        // A machine fills in a placeholder.
+        // A placeholder gets its value on each machine.
         identities: identities.filter(|(_, value)| !crate::text::has_placeholder(value)).collect(),
     })
 }
 
-/// Lets each node fill in its own name and address. Gives the variables that it has changed.
-pub fn give_each_node_its_own(pod: &mut Value) -> Vec<&'static str> {
-    let literal = holder(pod).map(|holder| holder.identities).unwrap_or_default();
+/// Replaces a node's own name and address by references to the pod's fields. Gives the changed variables.
+pub fn refer_to_pod_fields(pod: &mut Value) -> Vec<&'static str> {
+    let holder = PodFields::read(pod).ok().as_ref().and_then(holder);
+    let literal = holder.map(|holder| holder.identities).unwrap_or_default();
     let mut changed = Vec::new();
     let Some(container) = pod.pointer_mut("/spec/containers/0") else { return changed };
-    for (variable, _, field) in IDENTITIES.iter().filter(|(name, ..)| literal.iter().any(|it| it.0 == *name))
+    for (variable, _, field) in
+        PER_NODE_SETTINGS.iter().filter(|(name, ..)| literal.iter().any(|it| it.0 == *name))
     {
         // A variable overrides its flag.
         let others = items(&container["env"]).iter().filter(|entry| entry["name"] != *variable).cloned();
@@ -75,13 +75,13 @@ mod tests {
             "args": ["manager", "--bgpRouterID", "10.0.0.2", "--address=10.0.0.100"],
             "env": [{"name": "vip_nodename", "value": "cp-1"}, {"name": "vip_interface", "value": ""}],
         }]}});
-        let before = holder(&pod).unwrap();
+        let before = holder(&PodFields::read(&pod).unwrap()).unwrap();
         assert_eq!(
             (before.addresses, before.interface, before.identities.len()),
             (vec!["10.0.0.100".into()], None, 2)
         );
-        assert_eq!(give_each_node_its_own(&mut pod), ["vip_nodename", "bgp_routerid"]);
-        assert_eq!(holder(&pod).unwrap().identities, []);
+        assert_eq!(refer_to_pod_fields(&mut pod), ["vip_nodename", "bgp_routerid"]);
+        assert_eq!(holder(&PodFields::read(&pod).unwrap()).unwrap().identities, []);
         assert_eq!(
             pod["spec"]["containers"][0]["env"][1]["valueFrom"]["fieldRef"]["fieldPath"],
             "spec.nodeName"

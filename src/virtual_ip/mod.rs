@@ -13,5 +13,6 @@ pub fn holders_in(path: &str, content: &[u8]) -> Vec<Holder> {
     }
     let manifest =
         crate::yaml::parse_mapping(content).ok().filter(|_| path.starts_with(crate::kubeadm::MANIFESTS));
-    manifest.and_then(|manifest| kube_vip::holder(&manifest.value)).into_iter().collect()
+    let manifest = manifest.and_then(|manifest| crate::kubeadm::PodFields::read(&manifest.value).ok());
+    manifest.as_ref().and_then(kube_vip::holder).into_iter().collect()
 }

@@ -33,7 +33,7 @@ pub fn holder_of(host: &[String]) -> Result<Option<Holder>> {
 
 pub fn of_kube_vip(warnings: &mut Warnings) -> Result<Takeover> {
     let Some(mut pod) = this_node::manifest(Component::KubeVip)? else { return Ok(Takeover::default()) };
-    for variable in kube_vip::give_each_node_its_own(&mut pod.manifest.value) {
+    for variable in kube_vip::refer_to_pod_fields(&mut pod.manifest.value) {
         warnings.add(format!("kube-vip's {variable} names this node, so each new machine fills in its own"));
     }
     // Only the node that ran `kubeadm init` has super-admin.conf.

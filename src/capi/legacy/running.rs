@@ -64,7 +64,7 @@ pub fn manifest(component: Component, warnings: &mut Warnings) -> Result<Option<
         container["command"] = json!([component.to_string()]);
         container["args"] = running.iter().map(|(name, value)| format!("--{name}={value}")).collect();
     }
-    Ok(Some(pod))
+    StaticPod::new(pod.path, pod.manifest).map(Some)
 }
 
 fn processes_of(component: Component, pod: &StaticPod) -> Vec<Flags> {

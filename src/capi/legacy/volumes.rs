@@ -225,7 +225,7 @@ mod tests {
             "containers": [{"volumeMounts": layout.map(|(name, _, at)| json!({"name": name, "mountPath": at}))}],
             "volumes": layout.map(|(name, at, _)| json!({"name": name, "hostPath": {"path": root.path().join(at)}})),
         }}));
-        let pod = StaticPod { path: "".into(), manifest };
+        let pod = StaticPod::new("".into(), manifest).unwrap();
         let flags = [("audit-log-path", "/log/audit.log"), ("audit-webhook-config-file", "/certs/hook.conf")];
         let flags = flags.map(|(name, value)| Flag { name: name.into(), value: value.into() });
 

@@ -81,7 +81,7 @@ impl Machines {
         // A script among the files may write others.
         let scripts = self.files.contents.values().flatten().filter(|content| content.starts_with(b"#!"));
         let scripts = scripts.map(|script| String::from_utf8_lossy(script).into_owned());
-        NewDisk::Foreseen {
+        NewDisk::FromTemplate {
             files: self.files.contents.clone(),
             commands: self.commands.iter().cloned().chain(scripts).collect(),
         }

@@ -1,4 +1,4 @@
-//! If this machine is to hold a virtual IP: can it, and as itself?
+//! Do kube-vip's and keepalived's settings name this machine's interface, and no other node's name or address?
 
 use anyhow::Result;
 

@@ -11,7 +11,7 @@ use crate::handoff::model::reason::Check::LegacyApiServer;
 use crate::progress::Wait;
 use crate::text;
 
-/// A machine gets one try at boot, so one failed probe should not cost it that.
+/// `prekubeadm` runs once, at boot, so a single failed probe must not fail it.
 const SETTLING_TIME: Duration = Duration::from_secs(5);
 
 pub async fn judge(subject: &Subject<'_>, legacy: &LegacyCluster, findings: &mut Findings) -> Result<()> {

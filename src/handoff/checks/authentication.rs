@@ -1,17 +1,42 @@
 //! Will those who can sign in now, and the machines that join, be let in by the new API server?
 
+use serde::Deserialize;
+
 use super::findings::Findings;
 use super::subject::Planned;
 use crate::handoff::cluster::legacy::{AUTHENTICATION, KUBELET_CONFIG, LegacyCluster};
 use crate::handoff::model::reason::{Check, Topic};
-use crate::kube::items;
-use crate::kubeadm::cluster_config::arguments;
+use crate::kube::{self, or_default};
 use crate::kubeadm::flags::is_on;
 use crate::pki::Certificate;
 use crate::{text, yaml};
 
 const PROBES: [&str; 2] = ["/livez", "/readyz"];
 const CLUSTER_INFO: &str = "/api/v1/namespaces/kube-public/configmaps/cluster-info";
+
+#[derive(Deserialize)]
+struct AuthenticationConfiguration {
+    anonymous: Option<Anonymous>,
+}
+
+#[derive(Deserialize)]
+struct Anonymous {
+    enabled: Option<bool>,
+    #[serde(default, deserialize_with = "or_default")]
+    conditions: Vec<Condition>,
+}
+
+#[derive(Deserialize)]
+struct Condition {
+    path: String,
+}
+
+impl Anonymous {
+    fn admits(&self, path: &str) -> bool {
+        self.enabled == Some(true)
+            && (self.conditions.is_empty() || self.conditions.iter().any(|it| it.path == path))
+    }
+}
 
 pub fn judge(planned: Option<&Planned>, legacy: &LegacyCluster, findings: &mut Findings) {
     anonymous(planned, legacy, findings);
@@ -20,14 +45,14 @@ pub fn judge(planned: Option<&Planned>, legacy: &LegacyCluster, findings: &mut F
 }
 
 fn kubelet_certificates(planned: Option<&Planned>, legacy: &LegacyCluster, findings: &mut Findings) {
-    const VERIFIES: &str = "kubelet-certificate-authority";
+    const CA_FLAG: &str = "kubelet-certificate-authority";
     findings.judges([Topic::KubeletCertificates]);
     let stored = legacy.document(KUBELET_CONFIG, "kubelet");
-    let is_verified = planned.map_or(!legacy.api_server_flag(VERIFIES).is_empty(), |it| {
-        it.config.api_server_arg(VERIFIES).is_some()
+    let is_verified = planned.map_or(!legacy.api_server_flag(CA_FLAG).is_empty(), |it| {
+        it.config.api_server_arg(CA_FLAG).is_some()
     });
     let by_flag = planned.is_some_and(|planned| {
-        let given = arguments(&planned.config.init()["nodeRegistration"]["kubeletExtraArgs"]);
+        let given = planned.config.kubelet_args();
         given.iter().any(|(name, value)| *name == "rotate-server-certificates" && is_on(value))
     });
     if by_flag || stored["serverTLSBootstrap"] == true {
@@ -39,7 +64,7 @@ fn kubelet_certificates(planned: Option<&Planned>, legacy: &LegacyCluster, findi
         );
     } else if is_verified && stored["tlsCertFile"].is_null() {
         let warning = format!(
-            "the API server has --{VERIFIES}, and a new kubelet signs its own serving certificate, so `kubectl logs` \
+            "the API server has --{CA_FLAG}, and a new kubelet signs its own serving certificate, so `kubectl logs` \
              and `exec` would fail there; set serverTLSBootstrap in the ConfigMap {KUBELET_CONFIG}, and install an approver"
         );
         findings.warn(Topic::KubeletCertificates, warning);
@@ -62,15 +87,17 @@ fn anonymous(planned: Option<&Planned>, legacy: &LegacyCluster, findings: &mut F
         return;
     };
     let file = disk.api_server_file(config, "authentication-config");
-    let settings = file
-        .and_then(|(_, content)| yaml::parse_mapping(&content).ok())
-        .map(|it| it.value["anonymous"].clone());
-    let settings = settings.unwrap_or_default();
-    let conditions = items(&settings["conditions"]);
+    let read = |content: &[u8]| kube::read(&yaml::parse_mapping(content)?.value);
+    let settings = file.and_then(|(path, content)| match read(&content) {
+        Ok(AuthenticationConfiguration { anonymous }) => anonymous,
+        Err(error) => {
+            findings.warn(Check::AnonymousAuth, format!("{} was not checked: {error:#}", path.display()));
+            None
+        }
+    });
     let is_closed = |path: &str| {
         !config.api_server_arg("anonymous-auth").is_none_or(is_on)
-            || (settings.is_object() && settings["enabled"] != true)
-            || !(conditions.is_empty() || conditions.iter().any(|condition| condition["path"] == path))
+            || settings.as_ref().is_some_and(|it| !it.admits(path))
     };
     if PROBES.into_iter().any(is_closed) && !disk.may_patch("kube-apiserver", "Probe", config) {
         let observed = "the new API server would turn away kubeadm's anonymous health probes, so the kubelet would \

@@ -1,8 +1,9 @@
-//! Can the etcd that the kubeadm config describes join this cluster? No I/O but for kubeadm's default.
+//! Can the etcd that the kubeadm config describes join this cluster?
 
 use super::{Findings, Planned};
 use crate::etcd::View;
 use crate::handoff::model::reason::Check;
+use crate::kubeadm::cluster_config::kubernetes_version;
 use crate::kubeadm::init_config::{InitConfig, text};
 use crate::kubeadm::process;
 use crate::text;
@@ -17,8 +18,7 @@ pub async fn joiner_etcd_version(config: &InitConfig) -> Result<Version, String>
     let tag = match text(&config.etcd()["imageTag"]) {
         Some(tag) => tag.to_owned(),
         None => {
-            let kubernetes =
-                text(&config.cluster()["kubernetesVersion"]).and_then(|version| version.parse().ok());
+            let kubernetes = kubernetes_version(config.cluster());
             process::default_etcd_tag(kubernetes).await.map_err(|error| format!("{error:#}"))?
         }
     };

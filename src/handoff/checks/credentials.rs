@@ -1,13 +1,14 @@
 //! Would the cluster's certificates and service-account tokens work on the new API server?
 
 use futures::future::select_ok;
-use serde_json::Value;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
-use super::sample::Sample;
+use super::sample::{Sample, SigningKey};
 use super::{Findings, Subject};
 use crate::handoff::cluster::legacy::{AUTHENTICATION, LegacyCluster};
 use crate::handoff::model::reason::Check;
-use crate::kube::{Resource, items};
+use crate::kube::Resource;
 use crate::kubeadm::cluster_config::extra_args;
 use crate::kubeadm::init_config::{InitConfig, text};
 use crate::kubeadm::standard::Networks;
@@ -17,26 +18,35 @@ use crate::text;
 const APPLY_SECRETS: &str = "apply the output of `etcd-handoff generate secrets` before the Cluster; \
                              without those Secrets, Cluster API makes new keys";
 
+#[derive(Deserialize)]
+struct KeySet {
+    keys: Vec<SigningKey>,
+}
+
+#[derive(Deserialize)]
+struct OpenIdConfiguration {
+    issuer: String,
+}
+
 pub async fn judge(subject: &Subject<'_>, legacy: &LegacyCluster, secrets: &Sample, findings: &mut Findings) {
     let Some(config) = subject.planned.as_ref().map(|planned| planned.config) else { return };
     let (keys, discovery) =
         futures::join!(ask(legacy, "/openid/v1/jwks"), ask(legacy, "/.well-known/openid-configuration"));
     findings.judges([Check::ServiceAccountIssuer]);
-    issuer(config, legacy, &discovery, findings);
+    issuer(config, legacy, discovery, findings);
     if subject.machine.is_some() {
         authorities(config, legacy, findings);
-        service_account_key(config, &keys, secrets, findings);
+        service_account_key(config, keys, secrets, findings);
     }
 }
 
-/// Any legacy API server's answer, or null: none needs to be in reach.
-async fn ask(legacy: &LegacyCluster, path: &str) -> Value {
+/// The first answer of a legacy API server. It is no error if none is in reach.
+async fn ask<T: DeserializeOwned>(legacy: &LegacyCluster, path: &str) -> Option<T> {
     let (path, servers) = (Resource::path(path), &legacy.objects.api_servers);
     if servers.is_empty() {
-        return Value::Null;
+        return None;
     }
-    let answer = select_ok(servers.iter().map(|server| Box::pin(server.get(&path)))).await;
-    answer.ok().and_then(|(answer, _)| answer).unwrap_or_default()
+    select_ok(servers.iter().map(|server| Box::pin(server.get_as(&path)))).await.ok()?.0
 }
 
 fn authorities(config: &InitConfig, legacy: &LegacyCluster, findings: &mut Findings) {
@@ -71,7 +81,12 @@ fn authorities(config: &InitConfig, legacy: &LegacyCluster, findings: &mut Findi
     }
 }
 
-fn service_account_key(config: &InitConfig, served: &Value, secrets: &Sample, findings: &mut Findings) {
+fn service_account_key(
+    config: &InitConfig,
+    served: Option<KeySet>,
+    secrets: &Sample,
+    findings: &mut Findings,
+) {
     let path = config.pki().join("sa.key");
     let signer = match PrivateKey::load(&path) {
         Ok(key) => key.public_key(),
@@ -83,16 +98,16 @@ fn service_account_key(config: &InitConfig, served: &Value, secrets: &Sample, fi
         findings.refuse(Check::ServiceAccountKey, observed, APPLY_SECRETS);
     }
 
-    let mut known: Vec<_> = items(&served["keys"]).iter().filter_map(|key| key["kid"].as_str()).collect();
+    let mut known: Vec<_> = served.into_iter().flat_map(|set| set.keys).filter_map(|key| key.kid).collect();
     if known.is_empty() {
-        known.extend(secrets.tokens.iter().map(|token| token.key_id.as_str()));
+        known.extend(secrets.token_key_ids.iter().cloned());
     }
     if known.is_empty() {
         findings.warn(
             Check::ServiceAccountKey,
             "the service-account key was not compared: no legacy API server answers, and etcd holds no token",
         );
-    } else if !known.contains(&signer.key_id().as_str()) {
+    } else if !known.contains(&signer.key_id()) {
         let observed = format!(
             "{} has the key ID {}, and the cluster signs with {}",
             path.display(),
@@ -104,14 +119,16 @@ fn service_account_key(config: &InitConfig, served: &Value, secrets: &Sample, fi
 }
 
 /// Tokens must work on both sides, so each side's first issuer, with which it signs, must be known to the other.
-fn issuer(config: &InitConfig, legacy: &LegacyCluster, discovery: &Value, findings: &mut Findings) {
+fn issuer(
+    config: &InitConfig,
+    legacy: &LegacyCluster,
+    discovery: Option<OpenIdConfiguration>,
+    findings: &mut Findings,
+) {
     let flag = "service-account-issuer";
     let default_for = |domain: &str| format!("https://kubernetes.default.svc.{domain}");
-    let mut old: Vec<_> = text(&discovery["issuer"])
-        .into_iter()
-        .chain(legacy.api_server_flag(flag))
-        .map(String::from)
-        .collect();
+    let mut old: Vec<_> = discovery.map(|it| it.issuer).into_iter().collect();
+    old.extend(legacy.api_server_flag(flag).into_iter().map(String::from));
     old.dedup();
     if old.is_empty() {
         old.extend(text(&legacy.config["networking"]["dnsDomain"]).map(default_for));

@@ -8,12 +8,12 @@ use crate::kubeadm::init_config::InitConfig;
 use crate::kubeadm::{Component, standard};
 
 pub enum NewDisk {
-    /// The checks run on it.
+    /// The checks run on the new machine.
     Here,
-    /// Only its kubeadm config is known. This node's files stand in for their contents.
+    /// Only the kubeadm config is known. A file's contents are taken from this node's file at the same path.
     Unknown,
     /// What a template puts there: its files, with their contents where those are known, and its commands.
-    Foreseen { files: BTreeMap<PathBuf, Option<Vec<u8>>>, commands: Vec<String> },
+    FromTemplate { files: BTreeMap<PathBuf, Option<Vec<u8>>>, commands: Vec<String> },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -31,12 +31,12 @@ impl NewDisk {
             Self::Here if path.exists() => Presence::Present,
             Self::Here => Presence::Absent,
             Self::Unknown => Presence::Unknown,
-            Self::Foreseen { files, .. } if files.keys().any(|file| file.starts_with(path)) => {
+            Self::FromTemplate { files, .. } if files.keys().any(|file| file.starts_with(path)) => {
                 Presence::Present
             }
-            Self::Foreseen { commands, .. } => {
+            Self::FromTemplate { commands, .. } => {
                 let is_named = |path: &Path| commands.iter().any(|it| it.contains(&*path.to_string_lossy()));
-                // An image has nothing of a cluster's own.
+                // No machine image provides files in /etc/kubernetes, so only a command that names one could.
                 let mut own = path.ancestors().take_while(|it| *it != Path::new("/etc/kubernetes"));
                 let is_absent = path.starts_with("/etc/kubernetes") && !own.any(is_named);
                 if is_absent { Presence::Absent } else { Presence::Unknown }
@@ -46,7 +46,7 @@ impl NewDisk {
 
     pub fn read(&self, path: &Path) -> Option<Vec<u8>> {
         match self {
-            Self::Foreseen { files, .. } => files.get(path)?.clone(),
+            Self::FromTemplate { files, .. } => files.get(path)?.clone(),
             _ => files::read(path).ok(),
         }
     }
@@ -64,7 +64,7 @@ impl NewDisk {
         let mut paths = match self {
             Self::Here => files::entries(directory).ok()?,
             Self::Unknown => return None,
-            Self::Foreseen { files, .. } => {
+            Self::FromTemplate { files, .. } => {
                 files.keys().filter(|it| it.parent() == Some(directory)).cloned().collect()
             }
         };
@@ -72,7 +72,7 @@ impl NewDisk {
         paths.iter().map(|path| Some(String::from_utf8_lossy(&self.read(path)?).into_owned())).collect()
     }
 
-    /// Whether a patch for `target` may change what has this word in it.
+    /// Whether a kubeadm patch for `target` mentions `word`, or is unknown and so might.
     pub fn may_patch(&self, target: &str, word: &str, config: &InitConfig) -> bool {
         self.patches_for(target, config).is_none_or(|patches| patches.contains(word))
     }

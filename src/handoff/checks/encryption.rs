@@ -1,9 +1,8 @@
-//! Could each side read what the other encrypts? Names prove nothing, so stored values are opened.
+//! Could each side read what the other encrypts? Names prove nothing, so stored values are decrypted.
 
 use std::collections::BTreeSet;
 
-use anyhow::Result;
-use serde_json::Value;
+use anyhow::{Context, Result};
 
 use super::disk::{NewDisk, Presence};
 use super::findings::Findings;
@@ -12,8 +11,7 @@ use super::subject::Planned;
 use crate::etcd::{AnyMember, decrypt, directory};
 use crate::handoff::cluster::legacy::LegacyCluster;
 use crate::handoff::model::reason::Check;
-use crate::kube::items;
-use crate::kubeadm::encryption::{EncryptionConfig, FLAG, secret_of};
+use crate::kubeadm::encryption::{EncryptionConfig, FLAG, Key};
 use crate::kubeadm::{Component, standard, this_node};
 use crate::{text, yaml};
 
@@ -25,7 +23,7 @@ const CARRY_OVER: &str = "copy the legacy API servers' encryption config to the 
 /// The new API server's EncryptionConfiguration.
 struct Keys(EncryptionConfig);
 
-/// Gives the sample of Secrets, which tells of more than their keys.
+/// Gives the sample of Secrets, in which the check of the credentials looks for service-account tokens.
 pub async fn judge(
     planned: Option<&Planned<'_>>,
     legacy: &LegacyCluster,
@@ -41,7 +39,7 @@ pub async fn judge(
     let secrets = sample_of(SECRETS).await?;
     let is_configured = !legacy.api_server_flag(FLAG).is_empty();
     let (is_in_use, in_use) =
-        (is_configured || !secrets.sealed.is_empty(), text::list(secrets.sealed.keys()));
+        (is_configured || !secrets.encrypted.is_empty(), text::list(secrets.encrypted.keys()));
     if secrets.unread > 0 && is_in_use {
         let warning = format!(
             "{} were not searched for further encryption keys",
@@ -53,7 +51,7 @@ pub async fn judge(
     match (&keys, planned.map(|planned| planned.config.api_server_arg(FLAG))) {
         (Some(keys), _) => {
             keys.judge(SECRETS, [&secrets; 2], is_configured, findings);
-            // What the new config leaves out may be encrypted all the same.
+            // A resource that the new config leaves out may be encrypted by the legacy config.
             let present = config_of_this_node();
             let named = [&keys.0].into_iter().chain(&present).flat_map(EncryptionConfig::named_resources);
             for resource in BTreeSet::from_iter(named.chain(["configmaps"]).filter(|it| *it != SECRETS)) {
@@ -67,7 +65,7 @@ pub async fn judge(
             );
             findings.refuse(Check::Encryption, observed, CARRY_OVER);
         }
-        (None, None) if !secrets.sealed.is_empty() => findings.warn(
+        (None, None) if !secrets.encrypted.is_empty() => findings.warn(
             Check::Encryption,
             format!("Secrets are encrypted with {in_use}; the new machines need the same encryption config"),
         ),
@@ -78,7 +76,7 @@ pub async fn judge(
 }
 
 impl Keys {
-    /// As the pod will see the file. If it cannot, the check of the files says so.
+    /// Reads the file that the new API server's pod will see. `None`, with a finding, if it cannot be read.
     fn of(Planned { config, disk, .. }: &Planned, findings: &mut Findings) -> Option<Self> {
         let file =
             standard::host_path(config.cluster(), Component::KubeApiserver, config.api_server_arg(FLAG)?);
@@ -91,13 +89,13 @@ impl Keys {
             return None;
         };
         let path = file.display().to_string();
-        match disk.read(&file).map(|content| yaml::parse_mapping(&content)) {
-            Some(Ok(document)) => {
-                return Some(Self(EncryptionConfig::new(file, &document.value)));
-            }
-            Some(Err(error)) => {
-                findings.refuse(Check::Encryption, format!("cannot parse {path}: {error:#}"), CARRY_OVER)
-            }
+        let parse = |content: Vec<u8>| {
+            let document = yaml::parse_mapping(&content).with_context(|| format!("cannot parse {path}"))?;
+            EncryptionConfig::new(file.clone(), &document.value)
+        };
+        match disk.read(&file).map(parse) {
+            Some(Ok(config)) => return Some(Self(config)),
+            Some(Err(error)) => findings.refuse(Check::Encryption, format!("{error:#}"), CARRY_OVER),
             None if matches!(disk, NewDisk::Here) || disk.presence(&file, config) == Presence::Absent => {
                 findings.refuse(
                     Check::Encryption,
@@ -126,16 +124,14 @@ impl Keys {
         let (providers, path) = (self.0.providers_for(resource), self.0.path.display());
         let (noun, objects) = if resource == SECRETS { ("Secret", "Secrets") } else { ("object", resource) };
         let refusals_before = findings.refusals.len();
-        for (used, (key, value)) in &sample.sealed {
-            let settings = providers.iter().map(|provider| &provider[&used.provider]);
-            let named: Vec<_> = settings
-                .clone()
-                .flat_map(|it| items(&it["keys"]))
-                .filter(|it| it["name"] == used.name)
-                .collect();
-            let opens =
-                |entry: &&Value| secret_of(entry).is_some_and(|secret| decrypt::opens(&secret, key, value));
-            if settings.into_iter().any(|plugin| plugin["name"] == used.name) {
+        for (used, (key, value)) in &sample.encrypted {
+            let mut of_its_type =
+                providers.iter().filter(|(kind, _)| *kind == used.provider).map(|(_, it)| it);
+            let named: Vec<_> =
+                of_its_type.clone().flat_map(|it| &it.keys).filter(|it| it.name == used.name).collect();
+            let decrypts =
+                |entry: &&Key| entry.secret().is_some_and(|secret| decrypt::opens(&secret, key, value));
+            if of_its_type.any(|plugin| plugin.name.as_ref() == Some(&used.name)) {
                 let warning = format!("only the name of {used} was compared; postkubeadm tries its plugin");
                 findings.warn(Check::Encryption, warning);
             } else if named.is_empty() {
@@ -144,7 +140,7 @@ impl Keys {
                     format!("{objects} are encrypted with {used}, which {path} lacks"),
                     CARRY_OVER,
                 );
-            } else if !named.iter().any(opens) {
+            } else if !named.iter().any(decrypts) {
                 let observed = format!(
                     "{path} has a key named {used}, but it does not decrypt {}",
                     String::from_utf8_lossy(key)
@@ -156,8 +152,8 @@ impl Keys {
                 );
             }
         }
-        let is_identity = |provider: &&Value| provider.get("identity").is_some();
-        if sample.plain > 0 && !providers.is_empty() && !providers.iter().any(is_identity) {
+        if sample.plain > 0 && !providers.is_empty() && providers.iter().all(|(kind, _)| *kind != "identity")
+        {
             let observed = format!(
                 "{path} cannot read {objects} that are not encrypted, and etcd holds {}",
                 text::count(sample.plain, noun)
@@ -173,14 +169,14 @@ impl Keys {
         let unproven =
             self.writer(resource).filter(is_unproven).filter(|_| findings.refusals.len() == refusals_before);
         let Some((provider, name)) = unproven else { return };
-        if sample.sealed.is_empty() && !is_configured {
+        if sample.encrypted.is_empty() && !is_configured {
             let observed = format!("{path} would write {objects} that the legacy API servers cannot read");
             findings.refuse(
                 Check::Encryption,
                 observed,
                 "turn encryption on before the handoff, or after it",
             );
-        } else if resource == SECRETS || sample.plain + sample.sealed.len() > 0 {
+        } else if resource == SECRETS || sample.plain + sample.encrypted.len() > 0 {
             findings.refuse(
                 Check::Encryption,
                 format!("{path} would write {objects} with the {provider} key {name}, and no stored one proves that the legacy API servers have it"),

@@ -79,7 +79,7 @@ pub fn membership(subject: &Subject, findings: &mut Findings) {
             );
         }
     }
-    // Once it is under way, its own members count as voters too.
+    // During a handoff, the number of voters includes the new members.
     if !subject.is_under_way() {
         findings.judges([Check::MemberCount]);
         findings.add(Size::judge_hook(subject.members, view.voters().count()).err());

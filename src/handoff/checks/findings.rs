@@ -12,13 +12,14 @@ pub struct Findings {
     pub warnings: Vec<(&'static str, String)>,
     /// The checks that have run. Only those can have passed.
     pub judged: BTreeSet<&'static str>,
-    /// Those that `--skip-check` has turned into a warning.
+    /// The checks that `--skip-check` has turned into a warning.
     pub skipped: BTreeSet<&'static str>,
     /// The revision at which the members' data was found equal.
     pub verified_revision: Option<i64>,
 }
 
 impl Findings {
+    /// Records that these checks have run.
     pub fn judges<R: Reason>(&mut self, checks: impl IntoIterator<Item = R>) {
         self.judged.extend(checks.into_iter().map(Into::into));
     }

@@ -7,9 +7,9 @@ use super::{Findings, Subject};
 use crate::handoff::cluster::legacy::LegacyCluster;
 use crate::handoff::cluster::objects::Node;
 use crate::handoff::model::reason::Check;
-use crate::kubeadm::init_config::{InitConfig, text};
+use crate::kubeadm::cluster_config::kubernetes_version;
+use crate::kubeadm::init_config::InitConfig;
 use crate::text;
-use crate::version::Version;
 
 const MAX_KUBELET_SKEW: i64 = 3;
 /// How many top-level directories to search for a cluster.
@@ -30,8 +30,7 @@ pub fn judge(subject: &Subject<'_>, legacy: &LegacyCluster, findings: &mut Findi
 }
 
 fn versions(config: &InitConfig, legacy: &LegacyCluster, findings: &mut Findings) {
-    let version = |config: &serde_json::Value| text(&config["kubernetesVersion"])?.parse::<Version>().ok();
-    let Some(new) = version(config.cluster()) else {
+    let Some(new) = kubernetes_version(config.cluster()) else {
         return findings.warn(
             Check::KubernetesVersionSkew,
             "the kubeadm config has no exact kubernetesVersion, so its skew was not checked",
@@ -40,7 +39,7 @@ fn versions(config: &InitConfig, legacy: &LegacyCluster, findings: &mut Findings
     findings.judges([Check::KubernetesVersionSkew]);
     let mut old: Vec<_> = legacy.api_servers.iter().filter_map(|server| server.version).collect();
     if old.is_empty() {
-        old.extend(version(&legacy.config));
+        old.extend(kubernetes_version(&legacy.config));
     }
     if let Some(old) = old.iter().find(|old| !(0..=1).contains(&new.minors_ahead_of(**old))) {
         findings.refuse(

@@ -1,4 +1,4 @@
-//! The checks before a handoff. They change nothing, and report together.
+//! The checks before a handoff. They change nothing, and all run, so that one report has every finding.
 
 mod address_holder;
 mod api_servers;
@@ -59,7 +59,7 @@ pub async fn run(
     let others = async {
         futures::join!(peers::judge(subject), validity::of_etcd(subject), contents(subject, source))
     };
-    // Other reads would lengthen the counts with which the comparison of a large store holds up writes.
+    // Comparing a large store counts its keys, which delays etcd's writes. Reads beside that would prolong the delay.
     let ((reach, validity, contents), stores) = match proof::is_large(subject.view.largest_db_bytes()) {
         true => (others.await, etcd::stores(subject, cluster).await),
         false => futures::join!(others, etcd::stores(subject, cluster)),
@@ -96,7 +96,7 @@ async fn contents(
     let planned = subject.planned.as_ref();
     shared_endpoint::judge(subject, &legacy, &workloads, &mut findings).await;
     api_servers::judge(subject, &legacy, &mut findings).await?;
-    // Once it is under way, the Nodes of its own machines may have an owner.
+    // During a handoff, a KubeadmControlPlane may rightly own the Nodes of the new machines.
     if !subject.is_under_way() {
         managed::judge(legacy.control_planes.iter().chain(&legacy.workers), &mut findings);
     }

@@ -48,10 +48,10 @@ pub fn judge(
     }
 
     let rename = "give this machine another name, in nodeRegistration.name or as its host name";
-    if let Some(namesake) = view.members.iter().find(|view| view.member.name == node.name) {
+    if let Some(same_name) = view.members.iter().find(|view| view.member.name == node.name) {
         findings.refuse(
             Check::MemberName,
-            format!("the member {} has this node's name", namesake.member),
+            format!("the member {} has this node's name", same_name.member),
             subject.fix_for_a_clash(&node.name, rename),
         );
     }
@@ -75,15 +75,19 @@ pub fn judge(
             format!("the advertise address is {}, and this machine has {}", node.address, text::list(local));
         findings.refuse(Check::AdvertiseAddress, observed, readdress);
     }
-    if let Some(rival) = view.members.iter().find(|view| view.member.has_started() && node.owns(&view.member))
+    if let Some(same_url) =
+        view.members.iter().find(|view| view.member.has_started() && node.owns(&view.member))
     {
-        let observed =
-            format!("the member {} has this node's peer URL {}", rival.member, text::list(&node.peer_urls));
+        let observed = format!(
+            "the member {} has this node's peer URL {}",
+            same_url.member,
+            text::list(&node.peer_urls)
+        );
         findings.refuse(
             Check::AdvertiseAddress,
             observed,
             subject.fix_for_a_clash(
-                &rival.member.name,
+                &same_url.member.name,
                 "remove that member, or use a machine with another address",
             ),
         );

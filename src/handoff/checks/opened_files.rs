@@ -11,7 +11,7 @@ use super::subject::Planned;
 use crate::handoff::cluster::legacy::{KUBELET_CONFIG, LegacyCluster};
 use crate::handoff::model::reason::Check::MissingFile;
 use crate::kube::items;
-use crate::kubeadm::cluster_config::{arguments, extra_args};
+use crate::kubeadm::cluster_config::{extra_args, extra_volumes};
 use crate::kubeadm::init_config::text;
 use crate::kubeadm::{Component, MANIFESTS, flags, standard};
 use crate::yaml;
@@ -26,7 +26,7 @@ const KUBELET_FILES: [(&str, &str); 4] = [
     ("/tlsCertFile", "tls-cert-file"),
     ("/tlsPrivateKeyFile", "tls-private-key-file"),
 ];
-/// How the names of flags end that name a file to be read.
+/// A flag whose name has one of these endings names a file that the program reads.
 const INPUTS: &str =
     "authority cafile cert-key certfile config file keyfile kubeconfig client-certificate client-key";
 /// The fields by which a kubeconfig, or an admission, authorization or egress configuration, names another file.
@@ -82,7 +82,7 @@ fn refuse_stored(pointer: &str, path: &str, findings: &mut Findings) {
 fn kubelet(Planned { config, disk, .. }: &Planned, stored: &Value, findings: &mut Findings) {
     let own = config.documents.iter().find(|document| document.kind() == "KubeletConfiguration");
     let settings = own.map_or(stored, |document| &document.value);
-    let mut given = flags::owned(arguments(&config.init()["nodeRegistration"]["kubeletExtraArgs"]));
+    let mut given = flags::owned(config.kubelet_args());
     if matches!(disk, NewDisk::Here) {
         given.extend(flags::of_kubelet_from_operator().unwrap_or_default());
     }
@@ -140,19 +140,17 @@ fn pod(Planned { config, disk, .. }: &Planned, component: Component, findings: &
                 format!("{user} needs {shown}, which the template does not provide"),
                 format!("{fix}; if the machine image has it, add --skip-check {MissingFile} here"),
             ),
-            (Presence::Unknown, NewDisk::Foreseen { .. }) if !standard::is_trust_store(path) => {
+            (Presence::Unknown, NewDisk::FromTemplate { .. }) if !standard::is_trust_store(path) => {
                 findings.warn(MissingFile, format!("{user} needs {shown}; the machine image must provide it"))
             }
             _ => {}
         }
     };
-    for volume in items(&settings["extraVolumes"]) {
-        let must_exist = ["File", "Directory", "Socket"].iter().any(|kind| volume["pathType"] == *kind);
-        let is_kubeadms = |path: &&Path| config.pki().starts_with(path);
-        if let Some(path) =
-            volume["hostPath"].as_str().map(Path::new).filter(|it| must_exist && !is_kubeadms(it))
-        {
-            require(path, &format!("the volume {} of {component}", volume["name"]), findings);
+    for volume in extra_volumes(settings) {
+        let must_exist = matches!(volume.path_type.as_deref(), Some("File" | "Directory" | "Socket"));
+        // kubeadm makes its certificates' directory, and so the directories above that.
+        if must_exist && !config.pki().starts_with(&volume.host_path) {
+            require(&volume.host_path, &format!("the volume {:?} of {component}", volume.name), findings);
         }
     }
 
@@ -188,14 +186,14 @@ fn is_input(flag: &str) -> bool {
     flag != "log-file" && INPUTS.split_whitespace().any(|ending| flag.ends_with(ending))
 }
 
-/// Not one that the machine has yet to fill in.
+/// A path with a placeholder gets its value only on the machine.
 fn is_literal_path(text: &str) -> bool {
     text.starts_with('/') && !crate::text::has_placeholder(text)
 }
 
 fn references(value: &Value) -> Vec<String> {
     let Some(fields) = value.as_object() else { return items(value).iter().flat_map(references).collect() };
-    // Those of anonymous authentication are URL paths.
+    // Under `anonymous`, a `path` is a URL's path.
     let fields = fields.iter().filter(|(name, _)| *name != "anonymous");
     let found = fields.flat_map(|(name, field)| match field.as_str() {
         Some(path) if is_literal_path(path) && REFERENCES.split_whitespace().any(|it| it == name) => {

@@ -13,10 +13,10 @@ use crate::handoff::model::reason::{Check, Topic};
 use crate::text;
 
 pub const OVERRIDES: &str = "etcd-servers-overrides";
-/// Each is one request.
+/// Finding each prefix takes one request.
 const MAX_PREFIXES: usize = 30;
 const OUR_OWN: [&str; 2] = ["/etcd-handoff/", "compact_rev_key"];
-/// Whose a prefix usually is, and where that client is told etcd's endpoints.
+/// The usual owner of a prefix, and the setting that gives it etcd's endpoints.
 const KNOWN_CLIENTS: [(&str, &str); 4] = [
     (
         "/calico/",
@@ -82,7 +82,7 @@ pub async fn other_clients(legacy: &LegacyCluster, findings: &mut Findings) -> R
     findings.judges([Topic::OtherClients]);
     let (own, mut cursor) = (format!("{}/", legacy.objects.prefix), vec![0]);
     for _ in 0..MAX_PREFIXES {
-        // Up to the cluster's own keys, since etcd counts all that a range holds.
+        // The range leaves out the cluster's own keys, since etcd counts every key in it even with a limit.
         let is_before = cursor.as_slice() < own.as_bytes();
         let end = if is_before { own.clone().into_bytes() } else { vec![0] };
         let options = GetOptions::new().with_range(end).with_keys_only().with_limit(1);

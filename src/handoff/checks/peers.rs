@@ -29,21 +29,21 @@ struct Joiner {
 
 pub async fn judge(subject: &Subject<'_>) -> Findings {
     let joiner = match subject.planned.as_ref().zip(subject.machine.as_ref()) {
-        Some((planned, machine)) => Some(Joiner::foresee(planned.config, machine.node).await),
+        Some((planned, machine)) => Some(Joiner::expected(planned.config, machine.node).await),
         None => None,
     };
-    // A member that is down has a refusal of its own.
+    // The check of the membership refuses a member that is down.
     let live = subject.view.voters().filter(|voter| voter.status.is_ok());
     let urls = live.flat_map(|voter| voter.member.peer_urls.iter().map(|url| (&voter.member, url)));
-    let verdicts = join_all(urls.map(|(member, url)| try_peer(member, url, joiner.as_ref()))).await;
+    let results = join_all(urls.map(|(member, url)| try_peer(member, url, joiner.as_ref()))).await;
     let mut findings = Findings::default();
     findings.judges([Check::PeerUrl]);
-    verdicts.into_iter().for_each(|verdict| findings.add(verdict.err()));
+    results.into_iter().for_each(|result| findings.add(result.err()));
     findings
 }
 
 impl Joiner {
-    async fn foresee(config: &InitConfig, node: &NewNode) -> Self {
+    async fn expected(config: &InitConfig, node: &NewNode) -> Self {
         let etcd = config.pki().join("etcd");
         let existing = Identity::load(&etcd.join("peer.crt"), &etcd.join("peer.key")).ok();
         let names = existing
@@ -99,12 +99,12 @@ async fn try_peer(member: &Member, url: &str, joiner: Option<&Joiner>) -> Result
     let addresses = network::resolve(&peer.host()).await;
     let addresses = addresses
         .map_err(|_| unusable("does not resolve here", &format!("add the name to DNS, or {update}")))?;
-    let knocks =
+    let probes =
         join_all(addresses.iter().map(|address| network::knock(SocketAddr::new(*address, peer.port)))).await;
-    let Some(reached) = knocks.iter().position(Result::is_ok).map(|index| addresses[index]) else {
+    let Some(reached) = probes.iter().position(Result::is_ok).map(|index| addresses[index]) else {
         let fault = format!(
             "cannot be reached from here: {}",
-            text::list(knocks.into_iter().filter_map(Result::err))
+            text::list(probes.into_iter().filter_map(Result::err))
         );
         return Err(unusable(&fault, &format!("open that port in both directions, or {update}")));
     };

@@ -5,10 +5,10 @@ use std::path::Path;
 use super::findings::Findings;
 use crate::handoff::model::reason::Check::KubeadmPreflight;
 use crate::handoff::model::record::NewNode;
-use crate::kubeadm::init_config::{InitConfig, text};
-use crate::kubeadm::process::{self, Depth, Objection};
+use crate::kubeadm::cluster_config::kubernetes_version;
+use crate::kubeadm::init_config::InitConfig;
+use crate::kubeadm::process::{self, Depth, PrintedError};
 use crate::kubeadm::{flags, parse_flags};
-use crate::version::Version;
 use crate::{files, yaml};
 
 /// Cluster API's Docker provider adds these to kubeadm's command line, where no hook can see them.
@@ -31,9 +31,9 @@ pub async fn of_this_machine(config: &InitConfig, node: &NewNode, dry_run: bool,
     ask(&config, depth, &ignored_on_the_command_line(), findings).await;
 }
 
-/// This node's kubeadm can judge a config only for its own minor release.
+/// This node's kubeadm can validate a config only for its own minor release.
 pub async fn of_the_config(config: &InitConfig, findings: &mut Findings) {
-    let planned = text(&config.cluster()["kubernetesVersion"]).and_then(|it| it.parse::<Version>().ok());
+    let planned = kubernetes_version(config.cluster());
     if process::version()
         .await
         .ok()
@@ -45,23 +45,23 @@ pub async fn of_the_config(config: &InitConfig, findings: &mut Findings) {
 }
 
 async fn ask(config: &InitConfig, depth: Depth, ignored: &[String], findings: &mut Findings) {
-    let objections = match process::objections_to(&yaml::join(&config.documents), depth).await {
-        Ok(objections) => objections,
+    let failures = match process::preflight(&yaml::join(&config.documents), depth).await {
+        Ok(failures) => failures,
         Err(error) => return findings.warn(KubeadmPreflight, format!("kubeadm was not asked: {error:#}")),
     };
     findings.judges([KubeadmPreflight]);
-    let is_ignored = |objection: &Objection| {
+    let is_ignored = |failure: &PrintedError| {
         let names = |check: &String| ignored.iter().any(|it| it == "all" || it.eq_ignore_ascii_case(check));
-        objection.check.as_ref().is_some_and(names)
+        failure.check.as_ref().is_some_and(names)
     };
-    for objection in objections.iter().filter(|objection| !is_ignored(objection)) {
-        let fix = match &objection.check {
+    for failure in failures.iter().filter(|failure| !is_ignored(failure)) {
+        let fix = match &failure.check {
             Some(check) => {
                 format!("fix that on the machine, or add {check} to nodeRegistration.ignorePreflightErrors")
             }
             None => "correct the kubeadm config, or the template that wrote it".into(),
         };
-        findings.refuse(KubeadmPreflight, format!("kubeadm init would stop: {objection}"), fix);
+        findings.refuse(KubeadmPreflight, format!("kubeadm init would stop: {failure}"), fix);
     }
 }
 

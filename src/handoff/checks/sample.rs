@@ -6,25 +6,17 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use base64::Engine;
 use prost::Message;
-use serde_json::Value;
 
 use crate::etcd::AnyMember;
 use crate::etcd::scan::{KeyRange, Scan};
 use crate::etcd::stored::{self, Encryption};
-use crate::kubeadm::init_config::text;
 
 /// Reading every Secret of a large cluster would take long and burden etcd.
 const SAMPLING_TIME: Duration = Duration::from_millis(700);
-/// While the key with which the new API server writes has not turned up.
+/// The limit instead, while no value shows the key with which the new API server will write.
 const SEARCHING_TIME: Duration = Duration::from_secs(20);
 /// Small, since each Secret may weigh a megabyte.
 const FIRST_PAGE: usize = 16;
-
-/// The public parts of a stored service-account token.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub struct TokenClaims {
-    pub key_id: String,
-}
 
 #[derive(Message, serde::Deserialize)]
 #[prost(skip_debug)]
@@ -36,34 +28,38 @@ struct Secret {
     r#type: String,
 }
 
-impl TokenClaims {
-    pub fn in_secret(value: &[u8]) -> Option<Self> {
-        let secret = stored::decode::<Secret>(value)
-            .filter(|secret| secret.r#type == "kubernetes.io/service-account-token")?;
-        let header = secret.data.get("token")?.split(|byte| *byte == b'.').next()?;
-        let header: Value =
-            serde_json::from_slice(&base64::prelude::BASE64_URL_SAFE_NO_PAD.decode(header).ok()?).ok()?;
-        Some(Self { key_id: text(&header["kid"])?.into() })
-    }
+/// A service-account token's JWT header, or an entry in an API server's JWKS.
+#[derive(serde::Deserialize)]
+pub struct SigningKey {
+    pub kid: Option<String>,
+}
+
+/// The ID of the key that signed the service-account token in this stored Secret, if it holds one.
+fn token_key_id(value: &[u8]) -> Option<String> {
+    let secret = stored::decode::<Secret>(value)
+        .filter(|secret| secret.r#type == "kubernetes.io/service-account-token")?;
+    let header = secret.data.get("token")?.split(|byte| *byte == b'.').next()?;
+    let header = base64::prelude::BASE64_URL_SAFE_NO_PAD.decode(header).ok()?;
+    serde_json::from_slice::<SigningKey>(&header).ok()?.kid.filter(|id| !id.is_empty())
 }
 
 #[derive(Default)]
 pub struct Sample {
     /// For each encryption in use, one key in etcd and its value.
-    pub sealed: BTreeMap<Encryption, (Vec<u8>, Vec<u8>)>,
+    pub encrypted: BTreeMap<Encryption, (Vec<u8>, Vec<u8>)>,
     pub plain: usize,
     pub unread: usize,
-    /// Of the stored service-account tokens.
-    pub tokens: BTreeSet<TokenClaims>,
+    /// The IDs of the keys that signed the stored service-account tokens.
+    pub token_key_ids: BTreeSet<String>,
 }
 
 impl Sample {
     pub fn has(&self, provider: &str, name: &str) -> bool {
-        self.sealed.keys().any(|used| used.provider == provider && used.name == name)
+        self.encrypted.keys().any(|used| used.provider == provider && used.name == name)
     }
 }
 
-/// `sought` is a provider and a key's name.
+/// Reads for longer if no value is encrypted with `sought`, which is a provider's type and a key's name.
 pub async fn of(etcd: &AnyMember, range: KeyRange, sought: Option<(String, String)>) -> Result<Sample> {
     let mut scan = Scan::new(etcd, range.clone(), 0).expecting(FIRST_PAGE);
     let (mut sample, mut read, started) = (Sample::default(), 0, Instant::now());
@@ -72,11 +68,11 @@ pub async fn of(etcd: &AnyMember, range: KeyRange, sought: Option<(String, Strin
         for entry in page {
             match Encryption::of(entry.value()) {
                 Some(encryption) => {
-                    _ = sample.sealed.entry(encryption).or_insert_with(|| entry.into_key_value())
+                    _ = sample.encrypted.entry(encryption).or_insert_with(|| entry.into_key_value())
                 }
                 None => {
                     sample.plain += 1;
-                    sample.tokens.extend(TokenClaims::in_secret(entry.value()));
+                    sample.token_key_ids.extend(token_key_id(entry.value()));
                 }
             }
         }

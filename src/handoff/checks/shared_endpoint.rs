@@ -52,11 +52,11 @@ pub async fn judge(
             }
         }
     }
-    side_doors(legacy, workloads, &shared, findings).await;
+    bypassing_clients(legacy, workloads, &shared, findings).await;
     planned_endpoint(subject, findings).await;
 }
 
-/// Why this host is no way to the new machines, if it is not.
+/// Why this host will never lead to the new machines. `None` if it can.
 async fn bound_to_a_node(host: &str, legacy: &LegacyCluster) -> Option<String> {
     if network::leads_to_loopback(host).await {
         return Some("is each node's own loopback, and leads only to the legacy API servers".into());
@@ -93,8 +93,13 @@ async fn resolvable(subject: &Subject<'_>, host: &str, findings: &mut Findings) 
     }
 }
 
-/// Clients that bypass the endpoint.
-async fn side_doors(legacy: &LegacyCluster, workloads: &Workloads, shared: &str, findings: &mut Findings) {
+/// Clients that reach the API by another way than the shared endpoint.
+async fn bypassing_clients(
+    legacy: &LegacyCluster,
+    workloads: &Workloads,
+    shared: &str,
+    findings: &mut Findings,
+) {
     let mut found = Vec::new();
     if let Some((host, _)) = legacy.kube_proxy_server().filter(|(host, _)| network::is_loopback(host)) {
         found.push((

@@ -1,4 +1,4 @@
-//! What the checks judge.
+//! The input of the checks.
 
 use std::path::Path;
 
@@ -44,7 +44,8 @@ impl Subject<'_> {
         self.record.is_some_and(|record| record.phase != Phase::Complete)
     }
 
-    /// The fix for a clash with the member or Node of this name. One of the same handoff must stay.
+    /// The fix for a clash with the member or Node of this name. If that belongs to the same handoff,
+    /// the `usual` advice to remove it would be wrong.
     pub fn fix_for_a_clash(&self, name: &str, usual: &'static str) -> &'static str {
         let is_joining = self.machine.as_ref().is_some_and(|machine| machine.attempt.is_some());
         let mut places = self.record.iter().flat_map(|record| &record.group.places);

@@ -17,9 +17,9 @@ const DAY: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Debug, Clone, Copy)]
 enum Role {
-    /// Cluster API keeps it for good.
+    /// A CA, which Cluster API keeps for good.
     Authority,
-    /// Needed until the move ends.
+    /// A serving or client certificate, which is needed only until the move ends.
     Leaf,
 }
 
@@ -71,7 +71,7 @@ pub async fn of_kubernetes(legacy: &LegacyCluster) -> Findings {
     findings
 }
 
-/// A port that does not answer is another check's matter.
+/// Leaves out a port that does not answer, since another check reports that.
 async fn served(ports: Vec<(String, String, u16)>) -> Findings {
     let asking = ports.iter().map(|(_, host, port)| tls::served_certificate(host, *port, TIMEOUT));
     let mut findings = Findings::default();

@@ -12,8 +12,8 @@ use crate::text;
 /// By `PLURAL/[NAMESPACE/]NAME`.
 pub type AccessRules = BTreeMap<String, Value>;
 
-/// Each kind, with the namespace in which kubeadm keeps some.
-const PLACES: [(&str, &str); 6] = [
+/// Each kind, with a namespace in which kubeadm creates objects of it.
+const LOCATIONS: [(&str, &str); 6] = [
     ("clusterroles", ""),
     ("clusterrolebindings", ""),
     ("roles", "kube-public/"),
@@ -24,7 +24,7 @@ const PLACES: [(&str, &str); 6] = [
 
 partial_object!(Role {
     #[prost(message, required, tag = "1")] metadata: Metadata,
-    #[prost(message, repeated, tag = "2")] #[serde(deserialize_with = "list_or_null")] rules: Vec<PolicyRule>,
+    #[prost(message, repeated, tag = "2")] #[serde(deserialize_with = "crate::kube::or_default")] rules: Vec<PolicyRule>,
 });
 partial_object!(PolicyRule {
     #[prost(string, repeated, tag = "1")] verbs: Vec<String>,
@@ -57,17 +57,12 @@ partial_object!(RoleRef {
     name: String,
 });
 
-/// The API gives null for a role without rules.
-fn list_or_null<'de, D: serde::Deserializer<'de>>(list: D) -> Result<Vec<PolicyRule>, D::Error> {
-    <Option<_> as serde::Deserialize>::deserialize(list).map(Option::unwrap_or_default)
-}
-
 fn collection(plural: &'static str) -> Collection {
     Collection { api_version: "rbac.authorization.k8s.io/v1", plural, directory: plural }
 }
 
 pub async fn read(objects: &Objects) -> Result<AccessRules> {
-    let in_place = async |(plural, namespace): (&'static str, &str)| {
+    let in_location = async |(plural, namespace): (&'static str, &str)| {
         let mut found = Vec::new();
         for name in objects.names(&format!("{plural}/{namespace}kubeadm:")).await? {
             let path = format!("{namespace}{name}");
@@ -75,7 +70,7 @@ pub async fn read(objects: &Objects) -> Result<AccessRules> {
                 true => json!(objects.get_from::<Binding>(&collection(plural), &path).await?),
                 false => json!(objects.get_from::<Role>(&collection(plural), &path).await?),
             };
-            // One that is put back gets a new UID.
+            // An object that an abort creates again gets a new UID, which is no difference.
             if let Some(metadata) = object["metadata"].as_object_mut() {
                 metadata.shift_remove("uid");
                 found.push((format!("{plural}/{path}"), object));
@@ -83,7 +78,7 @@ pub async fn read(objects: &Objects) -> Result<AccessRules> {
         }
         anyhow::Ok(found)
     };
-    Ok(futures::future::try_join_all(PLACES.map(in_place)).await?.into_iter().flatten().collect())
+    Ok(futures::future::try_join_all(LOCATIONS.map(in_location)).await?.into_iter().flatten().collect())
 }
 
 pub async fn require_as_found(objects: &Objects, found: &AccessRules) -> Result<()> {
@@ -97,7 +92,7 @@ pub async fn require_as_found(objects: &Objects, found: &AccessRules) -> Result<
 }
 
 pub fn address(path: &str) -> Result<Resource> {
-    let in_place =
+    let in_location =
         |(plural, _)| Some(collection(plural).address(path.strip_prefix(plural)?.strip_prefix('/')?));
-    PLACES.into_iter().find_map(in_place).with_context(|| format!("{path} is no role or binding"))
+    LOCATIONS.into_iter().find_map(in_location).with_context(|| format!("{path} is no role or binding"))
 }

@@ -56,7 +56,7 @@ pub async fn tidy(local: &Client, state: &LocalState, record: &Record) -> Result
     if let Some(token) = join_token::find(local, record).await? {
         local.delete(&token, None).await?;
     }
-    webhooks::tidy(local).await
+    webhooks::remove_configuration(local).await
 }
 
 /// The merge patches that are still needed before another control plane can join.

@@ -12,9 +12,10 @@ use crate::kubeadm::ADMIN_KUBECONFIG;
 use crate::network;
 use crate::pki::Authority;
 
-/// The certificate stays in memory, and each client gets a new one.
+/// Of an admin certificate. It stays in memory, and each client gets a new one.
 pub const LIFETIME: Duration = Duration::from_secs(3600);
-pub const KNOCK_TIMEOUT: Duration = Duration::from_millis(500);
+/// For finding out whether an API server's port is open.
+pub const PROBE_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub enum ApiAccess {
     ClusterCa(Box<Authority>),
@@ -52,11 +53,11 @@ impl ApiAccess {
 
     /// Leaves out the addresses that a firewall keeps silent, so that they delay no request.
     pub async fn reachable_clients(&self, addresses: &[SocketAddr], timeout: Duration) -> Vec<Client> {
-        let knock = async |address: &SocketAddr| {
-            matches!(tokio::time::timeout(KNOCK_TIMEOUT, network::knock(*address)).await, Ok(Ok(())))
+        let probe = async |address: &SocketAddr| {
+            matches!(tokio::time::timeout(PROBE_TIMEOUT, network::knock(*address)).await, Ok(Ok(())))
                 .then_some(*address)
         };
-        let open: Vec<_> = join_all(addresses.iter().map(knock)).await.into_iter().flatten().collect();
+        let open: Vec<_> = join_all(addresses.iter().map(probe)).await.into_iter().flatten().collect();
         self.clients(&open, timeout)
     }
 
@@ -65,7 +66,7 @@ impl ApiAccess {
     }
 }
 
-/// With a new certificate, which is valid for `LIFETIME`.
+/// Access as `system:masters`, with a new certificate that is valid for [`LIFETIME`].
 pub(crate) fn as_admin(ca: &Authority, server: url::Url) -> Result<Access> {
     let identity = ca.issue_client("etcd-handoff", "system:masters", LIFETIME)?.identity()?;
     Ok(Access::with_certificate(server, ca.bundle().to_vec(), identity))
@@ -75,7 +76,7 @@ pub async fn require_ready(client: &Client) -> Result<()> {
     client.send(Request::get(&Resource::path("/readyz"))).await.map(drop)
 }
 
-/// Whichever is first to say that it is ready.
+/// The first of `clients` whose API server says that it is ready.
 pub async fn first_ready(clients: &[Client]) -> Result<Client> {
     anyhow::ensure!(!clients.is_empty(), "none is known");
     let asking =

@@ -1,4 +1,4 @@
-//! Asks each API server whether it is ready. Its mirror pod and its Endpoints entry outlast it.
+//! Asks each API server whether it is ready. Its mirror pod and its Endpoints entry remain when it is down.
 
 use std::fmt;
 use std::io::ErrorKind;
@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 use futures::future::join_all;
 use tokio::net::TcpStream;
 
-use super::api::{self, KNOCK_TIMEOUT};
+use super::api::{self, PROBE_TIMEOUT};
 use super::legacy::{LegacyCluster, addresses_of};
 use crate::kube::{ApiError, Client};
 
@@ -17,7 +17,7 @@ pub const FIX: &str = "on that control plane, see why with `crictl ps --all --na
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Health {
     Ready,
-    /// It says so itself.
+    /// `/readyz` answers with a server error.
     NotReady,
     /// The connection is refused. From another machine, a firewall may be the cause.
     Closed,
@@ -26,7 +26,7 @@ pub enum Health {
 }
 
 pub struct ApiServerHealth {
-    /// The control plane at this address.
+    /// The control-plane Node that has this address.
     pub node: Option<String>,
     pub address: SocketAddr,
     pub health: Health,
@@ -42,7 +42,7 @@ pub async fn of(legacy: &LegacyCluster) -> Vec<ApiServerHealth> {
 }
 
 async fn ask(address: SocketAddr, client: Option<&Client>) -> Health {
-    match (tokio::time::timeout(KNOCK_TIMEOUT, TcpStream::connect(address)).await, client) {
+    match (tokio::time::timeout(PROBE_TIMEOUT, TcpStream::connect(address)).await, client) {
         (Ok(Err(error)), _) if error.kind() == ErrorKind::ConnectionRefused => Health::Closed,
         (Ok(Ok(_)), Some(client)) => match api::require_ready(client).await {
             Ok(()) => Health::Ready,

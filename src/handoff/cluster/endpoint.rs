@@ -15,8 +15,8 @@ use crate::pki::{Certificate, tls};
 const CONNECTIONS: usize = 48;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 const TIME_FOR_ALL: Duration = Duration::from_secs(3);
-/// No `--tls-sni-cert-key` covers it, so each API server answers with its own certificate.
-const NO_ONES_NAME: &str = "etcd-handoff.invalid";
+/// No `--tls-sni-cert-key` covers this name, so each API server answers with its own certificate.
+const UNMATCHED_NAME: &str = "etcd-handoff.invalid";
 
 pub async fn require_leads_here(endpoint: &str, record: &Record, own: &Certificate) -> Result<()> {
     require_beyond_loopback(endpoint).await?;
@@ -28,7 +28,7 @@ pub async fn require_leads_here(endpoint: &str, record: &Record, own: &Certifica
 
 /// Some providers map the endpoint to loopback on a control plane, since their balancer cannot lead back to it.
 pub async fn require_beyond_loopback(endpoint: &str) -> Result<()> {
-    let (host, _) = network::host_and_port(endpoint, 6443).context("it is no address")?;
+    let (host, _) = host_and_port(endpoint)?;
     ensure!(
         !network::leads_to_loopback(&host).await,
         "{endpoint} is loopback on this machine, so a connection from here proves nothing; \
@@ -39,8 +39,7 @@ pub async fn require_beyond_loopback(endpoint: &str) -> Result<()> {
 
 pub async fn require_one_address(record: &Record) -> Result<()> {
     let resolve = async |endpoint: &Option<String>| {
-        let (host, port) =
-            endpoint.as_ref().and_then(|it| network::host_and_port(it, 6443)).context("it is no address")?;
+        let (host, port) = host_and_port(endpoint.as_deref().unwrap_or_default())?;
         anyhow::Ok((BTreeSet::from_iter(network::resolve(&host).await?), port))
     };
     ensure!(
@@ -50,10 +49,10 @@ pub async fn require_one_address(record: &Record) -> Result<()> {
     Ok(())
 }
 
-/// The names of the API servers that new connections reach. `servers` are those that it may lead to.
+/// The names of those `servers` that new connections to `endpoint` reach.
 pub async fn destinations(endpoint: &str, servers: &[(String, SocketAddr)]) -> Result<BTreeSet<String>> {
     let ask = async |(name, address): &(String, SocketAddr)| {
-        Some((served_at(*address, NO_ONES_NAME).await?, name.clone()))
+        Some((served_at(*address, UNMATCHED_NAME).await?, name.clone()))
     };
     let known: Vec<_> = join_all(servers.iter().map(ask)).await.into_iter().flatten().collect();
     let mut reached = BTreeSet::new();
@@ -78,30 +77,36 @@ pub async fn require_leads_elsewhere(record: &Record, own: &Certificate) -> Resu
         .with_context(|| format!("{endpoint} leads to no other API server"))
 }
 
+fn host_and_port(endpoint: &str) -> Result<(String, u16)> {
+    network::host_and_port(endpoint, 6443).context("it is no address")
+}
+
 async fn served_at(server: SocketAddr, name: &str) -> Option<Certificate> {
     tls::served_for(name, (&server.ip().to_string(), server.port()), CONNECT_TIMEOUT).await.ok()
 }
 
-/// The endpoint's own name, by which a balancer may route; unless the servers share a certificate for that.
+/// The TLS server name to send. A balancer may route by the endpoint's name, so that is preferred.
+/// But a certificate that the servers share for that name would not tell them apart.
 async fn name_to_ask_for<'a>(host: &'a str, servers: &[SocketAddr]) -> &'a str {
     let has_another = async |server: &SocketAddr| {
-        let (named, own) = futures::join!(served_at(*server, host), served_at(*server, NO_ONES_NAME));
+        let (named, own) = futures::join!(served_at(*server, host), served_at(*server, UNMATCHED_NAME));
         named.zip(own).is_some_and(|(named, own)| named != own)
     };
     let is_address = host.parse::<IpAddr>().is_ok();
     if is_address || join_all(servers.iter().map(has_another)).await.contains(&true) {
-        NO_ONES_NAME
+        UNMATCHED_NAME
     } else {
         host
     }
 }
 
+/// Connects to `endpoint` again and again, until it serves a certificate that is `wanted`.
 async fn find(
     endpoint: &str,
     servers: &[SocketAddr],
     mut wanted: impl FnMut(&Certificate) -> bool,
 ) -> Result<()> {
-    let (host, port) = network::host_and_port(endpoint, 6443).context("it is no address")?;
+    let (host, port) = host_and_port(endpoint)?;
     let name = name_to_ask_for(&host, servers).await;
     let (started, mut answers, mut failure) = (Instant::now(), 0, None);
     for _ in (0..CONNECTIONS).take_while(|_| started.elapsed() < TIME_FOR_ALL) {

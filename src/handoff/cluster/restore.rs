@@ -47,7 +47,7 @@ fn is_requested_token(record: &Record, name: &str) -> bool {
 
 /// [`require_as_found`] fails until each part is done, so a rerun after a crash does the rest.
 pub async fn restore(objects: &Objects, api: &Client, record: &Record, found: Option<&Found>) -> Result<()> {
-    webhooks::tidy(api).await?;
+    webhooks::remove_configuration(api).await?;
     clear_away(api, record, &record.new_node.name).await?;
     Ledger::read(objects, record, found).await?.undo().apply(api).await?;
     if record.group.policy().has_helping_guardians() {

@@ -39,7 +39,7 @@ partial_object!(DeploymentSpec {
 pub struct Workloads {
     /// The control planes' static pods.
     pub mirror_pods: Vec<MirrorPod>,
-    /// The names of the pods.
+    /// The names of the workers' pods that proxy the API on loopback.
     pub worker_proxies: Vec<String>,
     /// Each setting that names the API's host, and that host.
     pub api_hosts: Vec<(String, String)>,
@@ -99,7 +99,7 @@ impl Workloads {
     fn note_host(&mut self, workload: &str, pods: &PodSpec) {
         let mut variables = pods.containers.iter().flat_map(|container| &container.env);
         let host = variables.find(|variable| variable.name == HOST_VARIABLE);
-        // A new control plane has an API server on its loopback too.
+        // Loopback stays right for a pod that runs only on control planes, since the new ones serve there too.
         let host = host.filter(|host| !(network::is_loopback(&host.value) && is_for_control_planes(pods)));
         self.api_hosts
             .extend(host.map(|host| (format!("{HOST_VARIABLE} in {workload}"), host.value.clone())));

@@ -191,7 +191,7 @@ mod tests {
             {"resources": ["*."], "providers": [{"aescbc": keys}]},
             {"resources": ["*.a.io"], "providers": [{"kms": {"name": "vault"}}]},
         ]});
-        NodeEncryption::Config(EncryptionConfig::new("/e.yaml".into(), &rules))
+        NodeEncryption::Config(EncryptionConfig::new("/e.yaml".into(), &rules).unwrap())
     }
 
     fn given<'a>(flags: &'a str, node: &'a NodeEncryption) -> Expectations<'a> {

@@ -35,6 +35,13 @@ pub fn read_secret<T: serde::de::DeserializeOwned>(document: &Value) -> anyhow::
         .map_err(|error| anyhow::anyhow!("{} has the wrong type, or lacks a field", error.path()))
 }
 
+/// For `deserialize_with`: Go reads `null` as an empty list, map or struct.
+pub fn or_default<'de, D: serde::Deserializer<'de>, T: serde::Deserialize<'de> + Default>(
+    field: D,
+) -> Result<T, D::Error> {
+    <Option<T> as serde::Deserialize>::deserialize(field).map(Option::unwrap_or_default)
+}
+
 pub fn name_of(object: &Value) -> &str {
     object["metadata"]["name"].as_str().unwrap_or_default()
 }

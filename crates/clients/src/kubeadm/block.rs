@@ -14,7 +14,7 @@ const MARK: &str = "--- etcd-handoff blocks kubeadm init: ";
 const WHERE_TO_LOOK: &str = "see `journalctl -t etcd-handoff`, then run `etcd-handoff prekubeadm` again";
 const MAX_REASON_CHARS: usize = 600;
 
-/// Blocks kubeadm, or replaces the reason. Without a config, kubeadm cannot start anyway.
+/// Blocks kubeadm, or replaces the reason of an earlier block. Without a config, kubeadm cannot start anyway.
 pub fn set(config: &Path, reason: &str) -> Result<()> {
     let reason: String =
         reason.chars().map(|c| if c.is_control() { ' ' } else { c }).take(MAX_REASON_CHARS).collect();

@@ -1,8 +1,31 @@
 //! A ClusterConfiguration, in v1beta3 or v1beta4.
 
+use std::path::PathBuf;
+
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::flags;
+use crate::version::Version;
+
+/// `None` unless `kubernetesVersion` is an exact one. It may be a label such as `stable`.
+pub fn kubernetes_version(cluster: &Value) -> Option<Version> {
+    cluster["kubernetesVersion"].as_str()?.parse().ok()
+}
+
+/// A component's `extraVolumes`. [`super::init_config::InitConfig`] has checked that they can be read.
+pub fn extra_volumes(component: &Value) -> Vec<ExtraVolume> {
+    Vec::deserialize(&component["extraVolumes"]).unwrap_or_default()
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ExtraVolume {
+    pub name: String,
+    pub host_path: PathBuf,
+    pub mount_path: String,
+    pub path_type: Option<String>,
+}
 
 /// A component's `extraArgs` in order: a map in v1beta3, a list of names and values in v1beta4.
 pub fn extra_args(component: &Value) -> Vec<(&str, &str)> {

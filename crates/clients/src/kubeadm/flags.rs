@@ -9,7 +9,7 @@ use crate::process::Process;
 
 const FROM_KUBEADM: &str = "/var/lib/kubelet/kubeadm-flags.env";
 const FROM_OPERATOR: [&str; 2] = ["/etc/default/kubelet", "/etc/sysconfig/kubelet"];
-/// Kubespray's unit reads this, and none of the others.
+/// Kubespray's kubelet unit reads this file, and none of the others.
 const FROM_KUBESPRAY: &str = "/etc/kubernetes/kubelet.env";
 
 /// Names and values, in order.
@@ -73,13 +73,13 @@ pub fn of_kubelet_from_kubeadm() -> Result<Flags> {
     in_file(FROM_KUBEADM, |name| name == "KUBELET_KUBEADM_ARGS")
 }
 
-/// What the machine's image adds to those.
+/// The kubelet's flags in `KUBELET_EXTRA_ARGS`, which a machine's image or its operator sets.
 pub fn of_kubelet_from_operator() -> Result<Flags> {
     let [debian, red_hat] = FROM_OPERATOR.map(|path| in_file(path, |name| name == "KUBELET_EXTRA_ARGS"));
     Ok([debian?, red_hat?].concat())
 }
 
-/// Those of the running kubelet, or else those that its unit would pass.
+/// The flags of the running kubelet, or else those that its unit would pass.
 pub fn of_kubelet() -> Result<Flags> {
     if let Some(kubelet) = Process::on_host_network("kubelet").next() {
         return Ok(of_process(&kubelet));

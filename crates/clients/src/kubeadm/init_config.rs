@@ -4,9 +4,10 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::cluster_config::extra_arg;
+use super::cluster_config::{ExtraVolume, arguments, extra_arg};
 use super::{ETCD_DATA, PKI, block};
 use crate::kube::items;
 use crate::yaml::{self, Document};
@@ -35,6 +36,9 @@ const SHAPES: &[(&str, &str, Shape)] = &[
     (CLUSTER, "/apiServer", Shape::Mapping),
     (CLUSTER, "/apiServer/certSANs", Shape::List),
     (CLUSTER, "/apiServer/extraArgs", Shape::Arguments),
+    (CLUSTER, "/apiServer/extraVolumes", Shape::Volumes),
+    (CLUSTER, "/controllerManager/extraVolumes", Shape::Volumes),
+    (CLUSTER, "/scheduler/extraVolumes", Shape::Volumes),
     (CLUSTER, "/certificatesDir", Shape::Text),
     (CLUSTER, "/controlPlaneEndpoint", Shape::Text),
     (CLUSTER, "/kubernetesVersion", Shape::Text),
@@ -60,6 +64,8 @@ enum Shape {
         to_string = "a mapping (v1beta3) or a list of names and values (v1beta4), with every value in quotes"
     )]
     Arguments,
+    #[strum(to_string = "a list of volumes whose name, hostPath, mountPath and pathType are text")]
+    Volumes,
 }
 
 impl Shape {
@@ -73,6 +79,7 @@ impl Shape {
             (Self::Arguments, Value::Array(list)) => {
                 v1beta4 && list.iter().all(|a| a["name"].is_string() && text(&a["value"]))
             }
+            (Self::Volumes, volumes) => Vec::<ExtraVolume>::deserialize(volumes).is_ok(),
             _ => false,
         }
     }
@@ -196,6 +203,10 @@ impl InitConfig {
         port.filter(|port| *port != 0).unwrap_or(6443)
     }
 
+    pub fn kubelet_args(&self) -> Vec<(&str, &str)> {
+        arguments(&self.init()["nodeRegistration"]["kubeletExtraArgs"])
+    }
+
     pub fn patch_directory(&self) -> Option<&str> {
         text(&self.init()["patches"]["directory"])
     }
@@ -226,7 +237,7 @@ impl InitConfig {
     }
 }
 
-/// A text field that is set.
+/// A text field, unless it is empty: kubeadm takes that for unset.
 pub fn text(value: &Value) -> Option<&str> {
     value.as_str().filter(|text| !text.is_empty())
 }
@@ -242,6 +253,10 @@ mod tests {
             (format!("{head}apiServer: []"), "ClusterConfiguration.apiServer must be a mapping"),
             (format!("{head}etcd: {{local: {{extraArgs: {{a: b}}}}}}"), "etcd.local.extraArgs must be"),
             (format!("{head}etcd: {{local: {{imageTag: 3.5}}}}"), "imageTag must be text"),
+            (
+                format!("{head}scheduler: {{extraVolumes: [/a]}}"),
+                "scheduler.extraVolumes must be a list of volumes",
+            ),
             (format!("{head}---\n{head}"), "more than one ClusterConfiguration"),
             (head.replace("v1beta4", "v1beta2"), "not kubeadm.k8s.io/v1beta3"),
             (format!("{head}---\njust text"), "has no kind"),

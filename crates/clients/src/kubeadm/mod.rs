@@ -4,6 +4,7 @@ pub mod block;
 pub mod cluster_config;
 pub mod data_directory;
 pub mod init_config;
+mod pod_fields;
 pub mod process;
 pub mod this_node;
 
@@ -13,6 +14,7 @@ pub mod standard;
 pub mod static_pod;
 
 pub use flags::parse_flags;
+pub use pod_fields::PodFields;
 pub use static_pod::{Component, StaticPod};
 
 pub const MANIFESTS: &str = "/etc/kubernetes/manifests";
@@ -22,5 +24,5 @@ pub const KUBELET_KUBECONFIG: &str = "/etc/kubernetes/kubelet.conf";
 pub const ETCD_DATA: &str = "/var/lib/etcd";
 pub const ETCD_PREFIX: &str = "/registry";
 pub const CONTROL_PLANE_LABEL: &str = "node-role.kubernetes.io/control-plane";
-/// With the one of older releases.
+/// The label, and its name before Kubernetes 1.20.
 pub const CONTROL_PLANE_LABELS: [&str; 2] = [CONTROL_PLANE_LABEL, "node-role.kubernetes.io/master"];

@@ -11,7 +11,7 @@ use crate::process::{self, Namespace, Process};
 use crate::version::Version;
 
 const TIMEOUT: Duration = Duration::from_secs(20);
-/// It pulls the images.
+/// kubeadm's preflight pulls the images.
 const PREFLIGHT_TIMEOUT: Duration = Duration::from_secs(1800);
 
 /// Whether a `kubeadm init` runs on this machine. One in a container has another mount namespace.
@@ -32,7 +32,7 @@ pub async fn default_etcd_tag(kubernetes: Option<Version>) -> Result<String> {
     tag.context("`kubeadm config images list` names no etcd image")
 }
 
-/// How much [`objections_to`] asks of kubeadm.
+/// How much [`preflight`] asks of kubeadm.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Depth {
     /// Only whether the config is valid.
@@ -45,13 +45,13 @@ pub enum Depth {
 
 /// An error that kubeadm has printed.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Objection {
-    /// The name of the preflight check, if it is one's.
+pub struct PrintedError {
+    /// The preflight check that failed, if the error comes from one.
     pub check: Option<String>,
     pub text: String,
 }
 
-impl std::fmt::Display for Objection {
+impl std::fmt::Display for PrintedError {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.check.iter().try_for_each(|check| write!(f, "{check}: "))?;
         f.write_str(&self.text)
@@ -63,7 +63,7 @@ pub async fn version() -> Result<Version> {
 }
 
 /// Why `kubeadm init` would stop before it changes anything. It is an error if kubeadm cannot be asked.
-pub async fn objections_to(config: &str, depth: Depth) -> Result<Vec<Objection>> {
+pub async fn preflight(config: &str, depth: Depth) -> Result<Vec<PrintedError>> {
     // In memory, since the config may hold a token.
     let mut file = std::fs::File::from(memfd_create("kubeadm.yaml", MFdFlags::empty())?);
     file.write_all(config.as_bytes())?;
@@ -80,16 +80,16 @@ pub async fn objections_to(config: &str, depth: Depth) -> Result<Vec<Objection>>
     let said = without_tokens(&String::from_utf8_lossy(&output.stderr));
     let errors = errors_in(&said);
     let last = said.lines().rfind(|line| !line.starts_with("To see the stack")).unwrap_or("it failed");
-    Ok(if errors.is_empty() { vec![Objection { check: None, text: last.into() }] } else { errors })
+    Ok(if errors.is_empty() { vec![PrintedError { check: None, text: last.into() }] } else { errors })
 }
 
 /// The preflight checks that failed, or else the error with which kubeadm ended.
-pub fn errors_in(output: &str) -> Vec<Objection> {
+pub fn errors_in(output: &str) -> Vec<PrintedError> {
     let failed = output.lines().filter_map(|line| line.trim().strip_prefix("[ERROR ")?.split_once("]: "));
     let failed: Vec<_> =
-        failed.map(|(check, text)| Objection { check: Some(check.into()), text: text.into() }).collect();
+        failed.map(|(check, text)| PrintedError { check: Some(check.into()), text: text.into() }).collect();
     let last = output.lines().rfind(|line| line.starts_with("error")).filter(|_| failed.is_empty());
-    let last = last.map(|line| Objection { check: None, text: line.trim_start_matches("error: ").into() });
+    let last = last.map(|line| PrintedError { check: None, text: line.trim_start_matches("error: ").into() });
     failed.into_iter().chain(last).collect()
 }
 

@@ -4,11 +4,10 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::cluster_config::extra_arg;
+use super::cluster_config::{extra_arg, extra_volumes};
 use super::init_config::text;
 use super::static_pod::{Component, through_mounts};
 use super::{ETCD_DATA, PKI};
-use crate::kube::items;
 
 /// The three Kubernetes components, each with its field in a ClusterConfiguration.
 pub const COMPONENTS: [(Component, &str); 3] = [
@@ -16,8 +15,9 @@ pub const COMPONENTS: [(Component, &str); 3] = [
     (Component::KubeControllerManager, "controllerManager"),
     (Component::KubeScheduler, "scheduler"),
 ];
-/// What each machine gets from kubeadm or the CA Secrets: in /etc/kubernetes, and as pairs in its pki.
+/// The `.conf` files that kubeadm writes to /etc/kubernetes.
 const KUBECONFIGS: &str = "admin controller-manager kubelet scheduler super-admin";
+/// The certificates and keys that kubeadm makes, or Cluster API copies from its Secrets.
 const PAIRS: &str = "apiserver apiserver-etcd-client apiserver-kubelet-client ca front-proxy-ca front-proxy-client \
     etcd/ca etcd/healthcheck-client etcd/peer etcd/server";
 /// The operating system's CAs, as far as kubeadm mounts them.
@@ -37,7 +37,7 @@ pub fn is_made_by_kubeadm(path: &Path, pki: &Path) -> bool {
     keys.chain(kubeconfigs).any(|made| made == path)
 }
 
-/// Whether `path` is in one, or holds one as `/etc/pki/tls` does.
+/// Whether `path` is in a directory of the system's CAs, or holds one as `/etc/pki/tls` does.
 pub fn is_trust_store(path: &Path) -> bool {
     let holds = |store: &Path| store.starts_with(path) && path.components().count() > 2;
     TRUST_STORES.iter().map(Path::new).any(|store| path.starts_with(store) || holds(store))
@@ -81,9 +81,9 @@ pub fn host_path(cluster: &Value, component: Component, path: &str) -> Option<Pa
         Component::KubeScheduler => vec!["/etc/kubernetes/scheduler.conf"],
         _ => vec![&etcd_pki, text(&cluster["etcd"]["local"]["dataDir"]).unwrap_or(ETCD_DATA)],
     };
-    let extra = items(&settings_of(cluster, component)["extraVolumes"])
-        .iter()
-        .filter_map(|volume| Some((volume["mountPath"].as_str()?, volume["hostPath"].as_str()?.into())));
+    let extra = extra_volumes(settings_of(cluster, component));
+    let extra =
+        extra.iter().filter(|it| !it.mount_path.is_empty()).map(|it| (&*it.mount_path, it.host_path.clone()));
     let mounts: Vec<_> = extra.chain(own.into_iter().map(|path| (path, path.into()))).collect();
     let is_mounted = mounts.iter().any(|(mount_point, _)| Path::new(path).starts_with(mount_point));
     is_mounted.then(|| through_mounts(path, mounts.into_iter()))

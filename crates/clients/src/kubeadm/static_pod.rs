@@ -2,11 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::Value;
 
-use super::flags;
-use crate::kube::items;
+use super::{PodFields, flags};
 use crate::{files, yaml};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display, strum::IntoStaticStr)]
@@ -20,15 +19,23 @@ pub enum Component {
     Keepalived,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct StaticPod {
     pub path: PathBuf,
+    /// The whole document, for writing an edited copy. The methods do not see edits to it.
     pub manifest: yaml::Document,
+    pub fields: PodFields,
 }
 
 impl StaticPod {
+    pub fn new(path: PathBuf, manifest: yaml::Document) -> Result<Self> {
+        let fields =
+            PodFields::read(&manifest.value).with_context(|| format!("cannot use {}", path.display()))?;
+        Ok(Self { path, manifest, fields })
+    }
+
     pub fn load(path: &Path) -> Result<Self> {
-        Ok(Self { path: path.to_owned(), manifest: yaml::load_mapping(path)? })
+        Self::new(path.to_owned(), yaml::load_mapping(path)?)
     }
 
     /// Every manifest in `directory` that runs `component`. The kubelet takes any file that is not
@@ -51,7 +58,7 @@ impl StaticPod {
     }
 
     pub fn name(&self) -> &str {
-        crate::kube::name_of(&self.manifest.value)
+        self.fields.name()
     }
 
     pub fn container(&self) -> &Value {
@@ -59,35 +66,27 @@ impl StaticPod {
     }
 
     pub fn image(&self) -> &str {
-        self.container()["image"].as_str().unwrap_or_default()
+        self.fields.image()
     }
 
-    /// The flags in order, without their dashes. One with no value is "true".
     pub fn flags(&self) -> Vec<(&str, &str)> {
-        let words = items(&self.container()["command"]).iter().chain(items(&self.container()["args"]));
-        flags::parse_flags(words.filter_map(Value::as_str))
+        self.fields.flags()
     }
 
     /// The flag's last value, which is the one that counts. etcd also takes each flag as a variable.
     pub fn flag(&self, name: &str) -> Option<&str> {
         flags::last(&self.flags(), name).or_else(|| {
-            let is_its = |variable: &&Value| {
-                variable["name"].as_str().and_then(flags::of_etcd_variable).is_some_and(|it| it == name)
-            };
-            items(&self.container()["env"]).iter().rfind(is_its)?["value"].as_str()
+            let mut variables = self.fields.variables().iter();
+            variables
+                .rfind(|it| flags::of_etcd_variable(&it.name).is_some_and(|flag| flag == name))?
+                .value
+                .as_deref()
         })
     }
 
     /// Where on the node the file lies that the container sees at `path`.
     pub fn host_path(&self, path: &str) -> PathBuf {
-        let volumes = items(&self.manifest.value["spec"]["volumes"]);
-        let mounts = items(&self.container()["volumeMounts"]).iter().filter_map(|mount| {
-            let source = volumes.iter().find(|volume| volume["name"] == mount["name"])?["hostPath"]["path"]
-                .as_str()?;
-            let source = Path::new(source).join(mount["subPath"].as_str().unwrap_or_default());
-            Some((mount["mountPath"].as_str()?, source))
-        });
-        through_mounts(path, mounts)
+        through_mounts(path, self.fields.host_mounts())
     }
 
     /// Where on the node the file lies that a flag names.
@@ -121,10 +120,24 @@ mod tests {
   - {name: etcd, hostPath: {path: /srv/etcd}}
   - {name: c, hostPath: {path: /etc/c.yaml}}",
         );
-        let pod = StaticPod { path: PathBuf::new(), manifest: manifest.unwrap() };
+        let pod = StaticPod::new(PathBuf::new(), manifest.unwrap()).unwrap();
         assert_eq!(pod.flag("name"), Some("b"));
         assert_eq!(pod.flag("debug"), Some("true"));
         assert_eq!(pod.file("ca").unwrap().to_str(), Some("/srv/etcd/ca.crt"));
         assert_eq!(pod.file("config").unwrap().to_str(), Some("/etc/c.yaml"));
+    }
+
+    #[test]
+    fn a_wrong_type_is_named_only_in_a_field_that_is_read() {
+        let load = |container: &str| {
+            let manifest = yaml::parse_mapping(format!("spec: {{containers: [{container}]}}").as_bytes());
+            StaticPod::new("etcd.yaml".into(), manifest.unwrap()).map_err(|error| format!("{error:#}"))
+        };
+        assert_eq!(load("{args: [--a=b], env: null, ports: 5}").unwrap().flag("a"), Some("b"));
+        let error = load("{env: [{name: PIN, value: 1234}]}").err().unwrap();
+        assert!(
+            error.contains("etcd.yaml: spec.containers[0].env[0].value") && !error.contains("1234"),
+            "{error}"
+        );
     }
 }

@@ -7,7 +7,7 @@ use url::Url;
 
 use super::{ADMIN_KUBECONFIG, Component, ETCD_PREFIX, MANIFESTS, PKI, StaticPod};
 use crate::etcd::{CredentialFlags, Credentials, Endpoint};
-use crate::kube::{Access, Client, server_in};
+use crate::kube::server_in;
 use crate::pki::{Authority, Certificate};
 
 /// Where `retire` and `abort` keep the manifests that they take out of service.
@@ -23,7 +23,7 @@ pub fn manifest(component: Component) -> Result<Option<StaticPod>> {
 
 /// The host and port in `admin.conf`, which are the cluster's endpoint unless an installer has changed them.
 pub fn admin_endpoint() -> Option<(String, u16)> {
-    server_in(&crate::yaml::load_mapping(super::ADMIN_KUBECONFIG.as_ref()).ok()?.value)
+    server_in(&crate::yaml::load_mapping(ADMIN_KUBECONFIG.as_ref()).ok()?.value)
 }
 
 /// What this node's manifests say about etcd. On a node without any, nothing.
@@ -100,10 +100,4 @@ pub fn api_server_url(api_server: &StaticPod) -> Result<Url> {
         format!("{} has no usable --advertise-address and --secure-port", api_server.path.display())
     })?;
     Ok(Endpoint::at(address, port).to_string().parse()?)
-}
-
-/// A client for `server` with this node's admin credentials.
-pub fn admin_client(server: Url) -> Result<Client> {
-    let access = Access::from_files(&[PathBuf::from(ADMIN_KUBECONFIG)], None)?;
-    Ok(Client::new(Access { server, direct: true, ..access }))
 }

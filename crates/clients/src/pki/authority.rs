@@ -11,7 +11,7 @@ use rustls::sign::Signer;
 
 use super::{Certificate, PrivateKey};
 
-/// A new machine's clock may run ahead of the servers that judge its certificate.
+/// A new machine's clock may run ahead of the servers that verify its certificate.
 const BACKDATING: Duration = Duration::from_secs(3600);
 
 /// A certificate chain, leaf first, with the leaf's key.
@@ -86,7 +86,7 @@ impl Authority {
         &self.signer
     }
 
-    /// With the CA's own key. `message` must begin with something that no certificate begins with.
+    /// Signs with the CA's own key. `message` must not begin like a certificate, or the signature would issue one.
     pub fn sign(&self, message: &[u8]) -> Result<Vec<u8>> {
         CaKey::new(&self.key)?.signer.sign(message).context("cannot sign with the CA's key")
     }

@@ -109,7 +109,7 @@ impl Certificate {
 
     /// Whether this is a CA, and its own key has signed `message`, as [`super::Authority::sign`] does.
     pub fn is_ca_that_signed(&self, message: &[u8], signature: &[u8]) -> bool {
-        // Each kind of key fits only one of them.
+        // Each kind of key fits only one of these algorithms.
         let algorithms: [&dyn VerificationAlgorithm; 4] = [
             &signature::RSA_PKCS1_2048_8192_SHA256,
             &signature::ECDSA_P256_SHA256_ASN1,
@@ -119,7 +119,7 @@ impl Certificate {
         let Ok((_, parsed)) = X509Certificate::from_der(&self.der) else { return false };
         let key = &parsed.public_key().subject_public_key.data;
         let verifies = |algorithm| UnparsedPublicKey::new(algorithm, key).verify(message, signature).is_ok();
-        // Version 1 has no extension that could say so, and Kubernetes takes it for a CA.
+        // An X.509 version 1 certificate cannot say that it is a CA, and Kubernetes takes it for one.
         (parsed.is_ca() || parsed.version() == X509Version::V1) && algorithms.into_iter().any(verifies)
     }
 

@@ -14,12 +14,12 @@ use rustls::{CertificateError, DigitallySignedStruct, RootCertStore, SignatureSc
 
 use super::{Certificate, Identity};
 
-/// Which servers to believe.
+/// Which server certificates to accept.
 #[derive(Debug, Clone)]
 pub enum Trust {
     /// Those signed by one of these CAs, for the host that was dialled.
     Roots(Vec<Certificate>),
-    /// The same, whatever its name: for a tunnel, whose far end something else vouches for.
+    /// Those signed by one of these CAs, for any name. A port-forward has chosen the server already.
     RootsForAnyName(Vec<Certificate>),
     /// Any server: for looking at a certificate, or when a kubeconfig asks for it.
     Anyone,
@@ -29,13 +29,17 @@ pub fn client_config(trust: &Trust, identity: Option<&Identity>) -> Result<Clien
     config_with(trust, identity, Arc::default())
 }
 
-fn config_with(trust: &Trust, identity: Option<&Identity>, shown: Arc<Shown>) -> Result<ClientConfig> {
+fn config_with(
+    trust: &Trust,
+    identity: Option<&Identity>,
+    presented: Arc<Presented>,
+) -> Result<ClientConfig> {
     #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds without cmake")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let builder = ClientConfig::builder_with_provider(provider.clone())
         .with_safe_default_protocol_versions()?
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(Verifier::new(trust, provider, shown)?));
+        .with_custom_certificate_verifier(Arc::new(Verifier::new(trust, provider, presented)?));
     Ok(match identity {
         None => builder.with_no_client_auth(),
         Some(Identity { chain, key }) => {
@@ -49,36 +53,36 @@ fn config_with(trust: &Trust, identity: Option<&Identity>, shown: Arc<Shown>) ->
     })
 }
 
-/// Shakes hands over a fresh connection, sends nothing, and gives the server's certificate.
+/// Completes a handshake on a new connection, sends nothing, and gives the server's certificate.
 pub async fn served_certificate(host: &str, port: u16, timeout: Duration) -> Result<Certificate> {
     let host = host.trim_matches(['[', ']']);
     served_for(host, (host, port), timeout).await
 }
 
-/// The same, asking for the certificate of `name`.
+/// Like [`served_certificate`], with `name` as the TLS server name.
 pub async fn served_for(name: &str, (host, port): (&str, u16), timeout: Duration) -> Result<Certificate> {
-    let shown = Arc::<Shown>::default();
+    let presented = Arc::<Presented>::default();
     let connector =
-        tokio_rustls::TlsConnector::from(Arc::new(config_with(&Trust::Anyone, None, shown.clone())?));
+        tokio_rustls::TlsConnector::from(Arc::new(config_with(&Trust::Anyone, None, presented.clone())?));
     let handshake = async {
         let socket = tokio::net::TcpStream::connect((host, port)).await?;
         match connector.connect(ServerName::try_from(name.to_owned())?, socket).await {
             Ok(mut stream) => _ = tokio::io::AsyncWriteExt::shutdown(&mut stream).await,
             // With TLS 1.2, a server that wants a client certificate fails the handshake itself.
-            Err(_) if shown.get().is_some() => {}
+            Err(_) if presented.get().is_some() => {}
             Err(error) => return Err(error.into()),
         }
-        Certificate::from_der(shown.get().context("the server showed no certificate")?)
+        Certificate::from_der(presented.get().context("the server showed no certificate")?)
     };
     tokio::time::timeout(timeout, handshake).await.ok().context("no answer")?
 }
 
-/// The first certificate that a server has shown.
-type Shown = OnceLock<CertificateDer<'static>>;
+/// The first certificate that a server has presented.
+type Presented = OnceLock<CertificateDer<'static>>;
 
 #[derive(Debug)]
 struct Verifier {
-    shown: Arc<Shown>,
+    presented: Arc<Presented>,
     standard: Option<Arc<WebPkiServerVerifier>>,
     roots: Vec<Certificate>,
     any_name: bool,
@@ -86,11 +90,17 @@ struct Verifier {
 }
 
 impl Verifier {
-    fn new(trust: &Trust, provider: Arc<CryptoProvider>, shown: Arc<Shown>) -> Result<Self> {
+    fn new(trust: &Trust, provider: Arc<CryptoProvider>, presented: Arc<Presented>) -> Result<Self> {
         let algorithms = provider.signature_verification_algorithms;
         let roots = match trust {
             Trust::Anyone => {
-                return Ok(Self { shown, standard: None, roots: Vec::new(), any_name: false, algorithms });
+                return Ok(Self {
+                    presented,
+                    standard: None,
+                    roots: Vec::new(),
+                    any_name: false,
+                    algorithms,
+                });
             }
             Trust::Roots(roots) | Trust::RootsForAnyName(roots) => roots,
         };
@@ -99,7 +109,7 @@ impl Verifier {
         let standard = WebPkiServerVerifier::builder_with_provider(store.into(), provider).build();
         let standard = standard.context("there is no usable CA certificate")?;
         Ok(Self {
-            shown,
+            presented,
             standard: Some(standard),
             roots: roots.clone(),
             any_name: matches!(trust, Trust::RootsForAnyName(_)),
@@ -111,11 +121,11 @@ impl Verifier {
     fn is_trusted_ca_serving(&self, der: &CertificateDer<'_>, name: &ServerName<'_>) -> bool {
         let now = SystemTime::now();
         Certificate::from_der(der).is_ok_and(|server| {
-            let vouches =
+            let is_issuer =
                 |root: &Certificate| *root == server || (root.is_valid_at(now) && server.is_signed_by(root));
             server.is_valid_at(now)
                 && (self.any_name || server.covers(&name.to_str()))
-                && self.roots.iter().any(vouches)
+                && self.roots.iter().any(is_issuer)
         })
     }
 }
@@ -129,7 +139,7 @@ impl ServerCertVerifier for Verifier {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        self.shown.get_or_init(|| server.clone().into_owned());
+        self.presented.get_or_init(|| server.clone().into_owned());
         let Some(standard) = &self.standard else { return Ok(ServerCertVerified::assertion()) };
         match standard.verify_server_cert(server, intermediates, name, ocsp, now) {
             Err(rustls::Error::InvalidCertificate(CertificateError::Other(cause)))

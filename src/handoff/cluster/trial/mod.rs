@@ -5,21 +5,29 @@ pub mod webhooks;
 
 use std::path::Path;
 
+use anyhow::Result;
+use k8s_openapi::kube_aggregator::pkg::apis::apiregistration::v1::{APIService, ServiceReference};
+
 use super::published;
 use crate::handoff::model::result::HandoffResult;
 use crate::handoff::model::trial::{Failure, LegacyOutcome, Trial};
 use crate::kube::{Client, Resource};
 
+/// An APIService that an extension server serves.
+pub struct AggregatedApi {
+    group: String,
+    version: String,
+    service: ServiceReference,
+}
+
 /// `result` is a draft of what the handoff will publish.
 pub async fn run(new: &Client, legacy: Option<&Client>, pki: &Path, result: &HandoffResult) -> Trial {
-    let mut aggregated = match new.list(&Resource::new("apiregistration.k8s.io/v1", "apiservices"), &[]).await
-    {
-        Ok(all) => all,
+    let aggregated = match aggregated_apis(new).await {
+        Ok(aggregated) => aggregated,
         Err(error) => {
             return Trial { result_rejected: None, failures: unproven("serve the aggregated APIs", error) };
         }
     };
-    aggregated.retain(|api| api["spec"]["service"].is_object());
     let (calls, reads, admitted) = futures::join!(
         webhooks::failures(new, legacy, &aggregated),
         reads::failures(new, legacy, &aggregated),
@@ -31,6 +39,15 @@ pub async fn run(new: &Client, legacy: Option<&Client>, pki: &Path, result: &Han
         result_rejected: admitted.err().map(|error| format!("{error:#}")),
         failures: [calls, reads].concat(),
     }
+}
+
+async fn aggregated_apis(api: &Client) -> Result<Vec<AggregatedApi>> {
+    let all: Vec<APIService> =
+        api.list_as(&Resource::new("apiregistration.k8s.io/v1", "apiservices"), &[]).await?;
+    let specs = all.into_iter().filter_map(|api| api.spec);
+    Ok(specs
+        .filter_map(|it| Some(AggregatedApi { group: it.group?, version: it.version?, service: it.service? }))
+        .collect())
 }
 
 /// A test that cannot run has failed, which the operator may waive.

@@ -7,29 +7,32 @@ use futures::{StreamExt, stream};
 use http::StatusCode;
 use serde_json::Value;
 
+use super::AggregatedApi;
 use crate::handoff::model::trial::{Failure, LegacyOutcome};
 use crate::kube::discovery::{ApiResource, Discovery};
 use crate::kube::{ApiError, Client, Request, Resource, items};
 
 const AT_ONCE: usize = 16;
 /// For an API server to fill the cache of a resource that nobody has asked it for yet.
-const CACHE_FILLS: Duration = Duration::from_secs(1);
+const CACHE_FILL_TIME: Duration = Duration::from_secs(1);
 
-pub async fn failures(new: &Client, legacy: Option<&Client>, aggregated: &[Value]) -> Result<Vec<Failure>> {
+pub async fn failures(
+    new: &Client,
+    legacy: Option<&Client>,
+    aggregated: &[AggregatedApi],
+) -> Result<Vec<Failure>> {
     let of_legacy = async { Discovery::read(legacy?).await.ok() };
     let (served, served_before) = futures::join!(Discovery::read(new), of_legacy);
     let served = served?;
-    // A list from an aggregated API may be costly, and shows no more than its index does.
-    let is_stored = |resource: &&ApiResource| {
-        aggregated.iter().all(|api| api["spec"]["group"] != resource.group.as_str())
-    };
+    // A list from an aggregated API may be costly. Its discovery document proves the connection just as well.
+    let is_stored = |resource: &&ApiResource| aggregated.iter().all(|api| api.group != resource.group);
     let lists = served
         .listable()
         .filter(is_stored)
         .map(|resource| (format!("read {resource}"), resource.collection()));
-    let indexes = aggregated.iter().filter_map(|api| {
-        let version = format!("{}/{}", api["spec"]["group"].as_str()?, api["spec"]["version"].as_str()?);
-        Some((format!("serve the aggregated API {version}"), Resource::path(&format!("/apis/{version}"))))
+    let indexes = aggregated.iter().map(|api| {
+        let version = format!("{}/{}", api.group, api.version);
+        (format!("serve the aggregated API {version}"), Resource::path(&format!("/apis/{version}")))
     });
     let compare = async |(task, address): (String, Resource)| {
         let cause = format!("{:#}", first_page(new, &address).await.err()?);
@@ -60,7 +63,7 @@ async fn first_page(api: &Client, address: &Resource) -> Result<Value> {
     let ask = async || api.json(Request::get(address).query(&[("limit", "1")])).await;
     match ask().await {
         Err(error) if ApiError::status_of(&error) == Some(StatusCode::TOO_MANY_REQUESTS) => {
-            tokio::time::sleep(CACHE_FILLS).await;
+            tokio::time::sleep(CACHE_FILL_TIME).await;
             ask().await
         }
         answer => answer,

@@ -8,10 +8,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt, stream};
+use k8s_openapi::api::admissionregistration::v1::{ValidatingWebhook, WebhookClientConfig};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::AggregatedApi;
 use crate::handoff::model::trial::{Failure, LegacyOutcome};
-use crate::kube::{Client, Request, Resource, items, name_of};
+use crate::kube::{self, Client, Request, Resource, name_of};
 use crate::progress::Wait;
 use crate::{crash_point, random};
 
@@ -22,16 +25,16 @@ const MUTATING: &str = "mutatingwebhookconfigurations";
 const PATH: &str = "/etcd-handoff-trial";
 const LAST: &str = "last";
 const DIAL_SECONDS: u32 = 3;
-/// Until the API server has loaded ours, a request may hang on a real webhook.
+/// Until the API server has loaded our configuration, a request may hang on a real webhook.
 const LOAD_TIMEOUT: Duration = Duration::from_secs(25);
 const AT_ONCE: usize = 16;
 
 struct Target {
     /// Such as "the webhook a.example.com".
     name: String,
-    client_config: Value,
+    client_config: WebhookClientConfig,
     is_optional: bool,
-    /// The aggregator has a trust of its own, so here a TLS error is an answer too.
+    /// The aggregator verifies this server with its own CA bundle, so a TLS error still proves the route.
     is_aggregated: bool,
 }
 
@@ -43,13 +46,17 @@ pub fn address() -> Resource {
     Resource::new(API_VERSION, MUTATING).named(NAME)
 }
 
-pub async fn tidy(api: &Client) -> Result<()> {
+pub async fn remove_configuration(api: &Client) -> Result<()> {
     api.delete(&address(), None).await.map(drop)
 }
 
-pub async fn failures(new: &Client, legacy: Option<&Client>, aggregated: &[Value]) -> Result<Vec<Failure>> {
-    // A run that was killed may have left one.
-    tidy(new).await?;
+pub async fn failures(
+    new: &Client,
+    legacy: Option<&Client>,
+    aggregated: &[AggregatedApi],
+) -> Result<Vec<Failure>> {
+    // A run that was killed may have left its configuration.
+    remove_configuration(new).await?;
     let targets = targets(new, aggregated).await?;
     if targets.is_empty() {
         return Ok(Vec::new());
@@ -57,57 +64,59 @@ pub async fn failures(new: &Client, legacy: Option<&Client>, aggregated: &[Value
     let trial =
         Dialer { targets, label: format!("etcd-handoff-trial-{}", hex::encode(random::bytes::<4>()?)) };
     let failures = trial.compare(new, legacy).await;
-    tidy(new).await.and(failures)
+    remove_configuration(new).await.and(failures)
 }
 
-/// Each server once. One is optional only if every webhook on it is.
-async fn targets(api: &Client, aggregated: &[Value]) -> Result<Vec<Target>> {
+/// A mutating or validating webhook configuration. The fields that are read are the same in both.
+#[derive(Deserialize)]
+struct Configuration {
+    webhooks: Option<Vec<ValidatingWebhook>>,
+}
+
+/// Each server once. A server is optional only if every webhook on it is.
+async fn targets(api: &Client, aggregated: &[AggregatedApi]) -> Result<Vec<Target>> {
     let mut targets = Vec::new();
-    let mut add = |name, client_config: &Value, is_optional, is_aggregated| {
-        targets.extend(at_our_path(client_config).map(|client_config| Target {
-            name,
-            client_config,
-            is_optional,
-            is_aggregated,
-        }));
-    };
     for plural in [MUTATING, "validatingwebhookconfigurations"] {
-        for configuration in api.list(&Resource::new(API_VERSION, plural), &[]).await? {
-            for hook in
-                items(&configuration["webhooks"]).iter().filter(|hook| !items(&hook["rules"]).is_empty())
-            {
-                let name = format!("the webhook {}", hook["name"].as_str().unwrap_or_default());
-                add(name, &hook["clientConfig"], hook["failurePolicy"] == "Ignore", false);
-            }
+        let configurations: Vec<Configuration> =
+            api.list_as(&Resource::new(API_VERSION, plural), &[]).await?;
+        let hooks = configurations.into_iter().flat_map(|it| it.webhooks).flatten();
+        for hook in hooks.filter(|hook| hook.rules.as_ref().is_some_and(|rules| !rules.is_empty())) {
+            let target = Target::new(format!("the webhook {}", hook.name), hook.client_config);
+            targets.extend(
+                target
+                    .map(|it| Target { is_optional: hook.failure_policy.as_deref() == Some("Ignore"), ..it }),
+            );
         }
     }
-    // Their schemas are large, so the pages are small.
+    // The schemas are large, so the pages are small, and only the webhook is kept.
     let definitions = Resource::new("apiextensions.k8s.io/v1", "customresourcedefinitions");
-    let webhook_of =
-        |it: Value| (name_of(&it).to_owned(), it["spec"]["conversion"]["webhook"]["clientConfig"].clone());
-    for (name, client_config) in api.list_only(&definitions, &[("limit", "10")], webhook_of).await? {
-        add(format!("the conversion webhook of {name}"), &client_config, false, false);
+    let target_of = |definition: Value| {
+        let client_config = kube::read(definition.pointer("/spec/conversion/webhook/clientConfig")?);
+        let name = format!("the conversion webhook of {}", name_of(&definition));
+        client_config.map(|client_config| Target::new(name, client_config)).transpose()
+    };
+    for target in api.list_only(&definitions, &[("limit", "10")], target_of).await? {
+        targets.extend(target.transpose()?);
     }
-    for api in aggregated {
-        add(
-            format!("the aggregated API {}", name_of(api)),
-            &json!({"service": api["spec"]["service"]}),
-            false,
-            true,
-        );
+    for AggregatedApi { group, version, service } in aggregated {
+        let client_config = kube::read(&json!({"service": service}))?;
+        let target = Target::new(format!("the aggregated API {version}.{group}"), client_config);
+        targets.extend(target.map(|it| Target { is_aggregated: true, ..it }));
     }
-    targets.sort_by_cached_key(|target| (target.client_config.to_string(), target.is_optional));
+    targets.sort_by_cached_key(|target| (json!(target.client_config).to_string(), target.is_optional));
     targets.dedup_by(|a, b| a.client_config == b.client_config);
     Ok(targets)
 }
 
-fn at_our_path(client_config: &Value) -> Option<Value> {
-    let mut ours = client_config.clone();
-    match client_config["url"].as_str() {
-        Some(url) => ours["url"] = url::Url::parse(url).and_then(|url| url.join(PATH)).ok()?.as_str().into(),
-        None => _ = ours.get_mut("service")?.as_object_mut()?.insert("path".into(), PATH.into()),
+impl Target {
+    /// The same server, at [`PATH`].
+    fn new(name: String, mut client_config: WebhookClientConfig) -> Option<Self> {
+        match &mut client_config.url {
+            Some(url) => *url = url::Url::parse(url).and_then(|url| url.join(PATH)).ok()?.into(),
+            None => client_config.service.as_mut()?.path = Some(PATH.into()),
+        }
+        Some(Self { name, client_config, is_optional: false, is_aggregated: false })
     }
-    Some(ours)
 }
 
 struct Dialer {
@@ -150,7 +159,7 @@ impl Dialer {
         let dials = self.targets.iter().enumerate().map(|(index, target)| {
             hook(
                 self.hook_name(index),
-                &target.client_config,
+                &json!(target.client_config),
                 json!({"matchLabels": {&self.label: index.to_string()}}),
             )
         });
@@ -170,24 +179,27 @@ impl Dialer {
         let mut wait = Wait::up_to(LOAD_TIMEOUT);
         loop {
             let request = Request::post(&leases, &lease).dry_run();
-            let said = api.send(request).await.err().map(|error| format!("{error:#}")).unwrap_or_default();
-            if said.contains(&self.hook_name(LAST)) {
+            let message = api.send(request).await.err().map(|error| format!("{error:#}")).unwrap_or_default();
+            if message.contains(&self.hook_name(LAST)) {
                 return Ok(Ok(()));
             }
-            if let Some((_, answer)) = said.split_once(&self.hook_name(index)) {
-                return Ok(obstacle(answer, self.targets[index].is_aggregated)
+            if let Some((_, answer)) = message.split_once(&self.hook_name(index)) {
+                return Ok(connection_error(answer, self.targets[index].is_aggregated)
                     .map_or(Ok(()), |cause| Err(cause.into())));
             }
-            wait.pause(format_args!("the API server to call the webhooks of {NAME}")).await.context(said)?;
+            wait.pause(format_args!("the API server to call the webhooks of {NAME}"))
+                .await
+                .context(message)?;
         }
     }
 }
 
-/// Any answer from the server itself will do, but for one that asks who is calling.
-fn obstacle(said: &str, is_aggregated: bool) -> Option<&str> {
+/// What in the API server's `message` shows that it did not reach the webhook's server.
+/// Any HTTP status from that server proves the route, except 401: it lacks the API server's credentials.
+fn connection_error(message: &str, is_aggregated: bool) -> Option<&str> {
     const NO_CREDENTIALS: &str = "the server has asked for the client to provide credentials";
-    match said.split_once(&format!("{PATH}?timeout={DIAL_SECONDS}s\": ")) {
+    match message.split_once(&format!("{PATH}?timeout={DIAL_SECONDS}s\": ")) {
         Some((_, cause)) => Some(cause).filter(|cause| !(is_aggregated && cause.contains("tls: "))),
-        None => Some(NO_CREDENTIALS).filter(|text| said.contains(text) && !is_aggregated),
+        None => Some(NO_CREDENTIALS).filter(|text| message.contains(text) && !is_aggregated),
     }
 }
