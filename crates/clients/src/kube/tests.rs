@@ -159,7 +159,6 @@ async fn no_error_shows_a_credential() {
 async fn a_port_forward_carries_bytes_and_then_the_pods_error() {
     let (listener, access) = listen("/prefix").await;
     let kubelet = async {
-        #[expect(clippy::result_large_err, reason = "the callback's type is tungstenite's")]
         let choose = |request: &http::Request<()>, mut response: Response| {
             assert_eq!(request.uri().path(), "/prefix/api/v1/namespaces/a/pods/etcd-0/portforward");
             response.headers_mut().insert("sec-websocket-protocol", "v4.channel.k8s.io".parse().unwrap());
