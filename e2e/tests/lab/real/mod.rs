@@ -2,6 +2,7 @@
 
 mod class;
 mod defaults;
+mod golden;
 mod legacy_habits;
 mod new_machine;
 mod plan;
