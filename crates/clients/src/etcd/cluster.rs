@@ -21,7 +21,7 @@ const HEAD_START: Duration = Duration::from_millis(300);
 pub struct Cluster {
     credentials: Credentials,
     dial: Dial,
-    /// The ways in, best first: those given, and those that member lists have named since.
+    /// Best first: those given, and those that member lists have named since.
     endpoints: Vec<Endpoint>,
     connections: HashMap<Endpoint, Connection>,
     /// Where each member last answered.
@@ -94,10 +94,25 @@ impl Cluster {
         self.member(source)
     }
 
+    /// One connection for each distinct endpoint, in order.
+    async fn connect_all(&mut self, endpoints: Vec<Endpoint>) -> Result<Vec<Connection>, Error> {
+        let mut connections: Vec<Connection> = Vec::new();
+        for endpoint in endpoints {
+            if connections.iter().all(|known| *known.endpoint() != endpoint) {
+                connections.push(self.connect(&endpoint).await?);
+            }
+        }
+        Ok(connections)
+    }
+
     /// The connection on which this member answered in the last view.
     pub fn member(&self, id: MemberId) -> Result<Connection> {
         let connection = self.routes.get(&id).and_then(|endpoint| self.connections.get(endpoint));
         connection.cloned().with_context(|| format!("member {id} does not answer"))
+    }
+
+    pub fn members(&self, ids: impl IntoIterator<Item = MemberId>) -> Result<Vec<Connection>> {
+        ids.into_iter().map(|id| self.member(id)).collect()
     }
 
     /// Also asks `endpoint` in future views, after the others.
@@ -133,14 +148,10 @@ impl Cluster {
 
         let mut candidates = Vec::new();
         for member in &listing.members {
-            let mut connections = Vec::new();
-            for endpoint in self.ways_to(member) {
-                connections.push(self.connect(&endpoint).await?);
-            }
-            candidates.push(connections);
+            candidates.push(self.connect_all(self.endpoints_of(member)).await?);
         }
         let cluster = listing.status.cluster;
-        let asking = listing.members.iter().zip(candidates).map(|(member, ways)| find(cluster, member, ways));
+        let asking = listing.members.iter().zip(candidates).map(|(member, all)| find(cluster, member, all));
         let answers = join_all(asking).await;
 
         let mut members = Vec::new();
@@ -155,8 +166,8 @@ impl Cluster {
         Ok(View { cluster, has_quorum: listing.has_quorum, source: listing.status.member, members })
     }
 
-    /// Where a member may answer: where it did before, where it says, and any way in of unknown owner.
-    fn ways_to(&self, member: &Member) -> Vec<Endpoint> {
+    /// Where a member may answer: where it did before, where it says, and any endpoint whose member is unknown.
+    fn endpoints_of(&self, member: &Member) -> Vec<Endpoint> {
         if let Some(known) = self.routes.get(&member.id)
             && member.client_urls.contains(&known.to_string())
         {
@@ -173,24 +184,14 @@ impl Cluster {
             !self.routes.values().any(|route| route == *endpoint)
                 && (member.has_started() || peer_hosts.contains(&endpoint.host()))
         });
-        let mut ways = Vec::new();
-        for way in
-            self.routes.get(&member.id).cloned().into_iter().chain(advertised).chain(unclaimed.cloned())
-        {
-            if !ways.contains(&way) {
-                ways.push(way);
-            }
-        }
-        ways
+        self.routes.get(&member.id).cloned().into_iter().chain(advertised).chain(unclaimed.cloned()).collect()
     }
 
-    /// The first member list that a quorum vouches for; failing that, any.
+    /// The first member list that a quorum confirms; failing that, any.
     async fn list(&mut self) -> Result<(Endpoint, Listing)> {
         ensure!(!self.endpoints.is_empty(), "no etcd endpoint is known");
-        let mut waiting = Vec::new();
-        for endpoint in self.endpoints.clone().iter().rev() {
-            waiting.push(self.connect(endpoint).await?);
-        }
+        let mut waiting = self.connect_all(self.endpoints.clone()).await?;
+        waiting.reverse();
         let expected = self.id;
         let (mut asking, mut errors, mut without_quorum) = (FuturesUnordered::new(), Vec::new(), None);
         while !(waiting.is_empty() && asking.is_empty()) {
@@ -234,14 +235,14 @@ async fn list_from(connection: &Connection, expected: Option<ClusterId>) -> Resu
     Ok(Listing { status, members: connection.members().await?, has_quorum })
 }
 
-/// The first of `ways` on which this very member answers.
+/// The first of `candidates` on which this very member answers.
 async fn find(
     cluster: ClusterId,
     member: &Member,
-    ways: Vec<Connection>,
+    candidates: Vec<Connection>,
 ) -> Result<(Endpoint, Status), String> {
     let mut asking: FuturesUnordered<_> =
-        ways.iter().map(async |way| (way.endpoint(), way.status().await)).collect();
+        candidates.iter().map(async |it| (it.endpoint(), it.status().await)).collect();
     let mut causes = Vec::new();
     while let Some((endpoint, answer)) = asking.next().await {
         let cause = match answer {

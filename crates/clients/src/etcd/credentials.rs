@@ -1,4 +1,4 @@
-//! What we show to etcd, and whom we believe.
+//! The client certificate for etcd, and the CAs that verify its members.
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};

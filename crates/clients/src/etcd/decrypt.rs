@@ -13,7 +13,7 @@ use super::stored::{self, Encryption};
 /// `path` is the value's key in etcd, which aesgcm authenticates.
 pub fn opens(key: &[u8], path: &[u8], value: &[u8]) -> bool {
     let open = |encryption: Encryption| {
-        let sealed = value.get(format!("k8s:enc:{encryption}:").len()..)?;
+        let sealed = encryption.payload(value)?;
         match (encryption.provider.as_str(), key.len()) {
             ("aescbc", 16) => cbc::<cbc::Decryptor<Aes128>>(key, sealed),
             ("aescbc", 24) => cbc::<cbc::Decryptor<Aes192>>(key, sealed),

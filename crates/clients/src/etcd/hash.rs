@@ -43,16 +43,7 @@ pub async fn compare(voters: &[Connection]) -> Result<Hashes> {
     }
 }
 
-/// Compares the hashes that etcd 3.5.5 and later keep from each compaction. A member that has none computes one.
-/// Gives that compaction's revision if they are equal. Otherwise only [`compare`] can tell.
-pub async fn agree_at_last_compaction(voters: &[Connection]) -> Result<Option<i64>, Error> {
-    match last_compaction(voters).await? {
-        Some(revision) => kept_hashes_agree(voters, revision).await,
-        None => Ok(None),
-    }
-}
-
-/// `None` also if the members' revisions show that they have parted since.
+/// The revision of the last compaction. `None` also if the members' revisions show that they have diverged.
 pub(super) async fn last_compaction(voters: &[Connection]) -> Result<Option<i64>, Error> {
     let Some(first) = voters.first() else { return Ok(None) };
     // Linearizable reads never go back, unless a member has lost writes or made up its own.
@@ -63,6 +54,7 @@ pub(super) async fn last_compaction(voters: &[Connection]) -> Result<Option<i64>
     Ok(first.compacted_at().await?.filter(|_| revisions.is_sorted()))
 }
 
+/// `revision`, if every member has kept a hash from the compaction there, and those are equal.
 pub(super) async fn kept_hashes_agree(voters: &[Connection], revision: i64) -> Result<Option<i64>, Error> {
     let mut kept = Vec::new();
     for voter in voters {
@@ -80,7 +72,7 @@ pub(super) async fn kept_hashes_agree(voters: &[Connection], revision: i64) -> R
     Ok(kept.windows(2).all(|pair| pair[0] == pair[1]).then_some(revision))
 }
 
-/// Not the highest or the lowest, so that a member with a history of its own is the one that stands out.
+/// The median, and not the highest or the lowest, so that a member with a history of its own is the one that stands out.
 pub(super) async fn middle_revision(voters: &[Connection]) -> Result<i64, Error> {
     let mut revisions = try_join_all(voters.iter().map(Connection::current_revision)).await?;
     revisions.sort_unstable();

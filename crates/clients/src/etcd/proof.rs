@@ -1,4 +1,4 @@
-//! Proof that members hold the same data, by whichever method their clients do not notice.
+//! Proof that members hold the same data, by a method that does not stall their clients.
 //!
 //! A member applies no write while it computes HashKV, but it does while it serves a read. So a
 //! large store is read in pages, at one revision, and hashed here.
@@ -17,26 +17,26 @@ use super::{Connection, Error, ErrorKind, MemberId};
 use super::{Hashes, hash};
 use crate::progress::{Progress, Wait};
 
-/// In bytes. HashKV of a larger database takes long enough to be felt.
-const HASHED_UNNOTICED: u64 = 32_000_000;
-/// More would only compete with the members' clients, unless there are round trips to hide.
-const STRETCHES_AT_ONCE: usize = 2;
-const ONE_MORE_STRETCH_PER: Duration = Duration::from_millis(25);
+/// HashKV of a larger database stalls writes noticeably.
+const MAX_HASH_KV_BYTES: u64 = 32_000_000;
+/// Key ranges that are read at once. More would only compete with the members' clients, unless there are round trips to hide.
+const RANGES_AT_ONCE: usize = 2;
+const ONE_MORE_RANGE_PER: Duration = Duration::from_millis(25);
 /// Bounds the pages in memory.
-const MOST_STRETCHES_AT_ONCE: usize = 6;
+const MOST_RANGES_AT_ONCE: usize = 6;
 /// After a long search of the index, so that no write waits for two in a row.
-const CATCHING_UP: Duration = Duration::from_millis(100);
-/// For a stretch to be read on all members between two compactions.
+const PAUSE_AFTER_STALL: Duration = Duration::from_millis(100);
+/// For a range to be read on all members between two compactions.
 const COMPACTIONS_TIMEOUT: Duration = Duration::from_secs(60);
 /// As a range's start it is the first key, and as its end there is no end.
-const EDGE: &[u8] = &[0];
-/// A scan can split only a range that has an end. The last stretch covers any key beyond.
+const UNBOUNDED: &[u8] = &[0];
+/// A scan can split only a range that has an end. The last range covers any key beyond.
 const AFTER_TEXT: &[u8] = &[u8::MAX];
 /// Where an API server notes the revision that it is about to compact.
 const COMPACTION_KEY: &str = "compact_rev_key";
 
 pub fn is_large(db_bytes: u64) -> bool {
-    db_bytes > HASHED_UNNOTICED
+    db_bytes > MAX_HASH_KV_BYTES
 }
 
 /// Hashes the data of `voters` at the current revision. What a compaction takes away meanwhile is
@@ -50,8 +50,8 @@ pub async fn compare(voters: &[Connection]) -> Result<Hashes> {
     if !answers.iter().any(|(_, status)| is_large(status.db_bytes)) {
         return hash::compare(voters).await;
     }
-    let (nearest, for_distance) = (answers[0].0, asked.elapsed().div_duration_f64(ONE_MORE_STRETCH_PER));
-    let at_once = (STRETCHES_AT_ONCE + for_distance as usize).min(MOST_STRETCHES_AT_ONCE);
+    let (nearest, for_distance) = (answers[0].0, asked.elapsed().div_duration_f64(ONE_MORE_RANGE_PER));
+    let at_once = (RANGES_AT_ONCE + for_distance as usize).min(MOST_RANGES_AT_ONCE);
     answers.sort_by_key(|(index, _)| *index);
     compare_pages(voters, nearest, at_once, answers.iter().map(|(_, status)| status.member)).await
 }
@@ -73,42 +73,43 @@ pub async fn agree_at_an_earlier_compaction(voters: &[Connection]) -> Result<Opt
     hash::kept_hashes_agree(voters, earlier).await
 }
 
-/// The member at `guide` is read first, and its pages cut the keys into stretches. The others then
-/// read exactly those, so only the guide has to search its index for where a page ends.
+/// The voter at the index `splitter` is read first, and its pages cut the keys into ranges. The others then
+/// read exactly those, so only the splitter has to search its index for where a page ends.
 async fn compare_pages(
     voters: &[Connection],
-    guide: usize,
+    splitter: usize,
     at_once: usize,
     members: impl Iterator<Item = MemberId>,
 ) -> Result<Hashes> {
-    let start = Moment::now(voters).await?;
-    let everything = KeyRange { start: EDGE.into(), end: AFTER_TEXT.into() };
-    let scan = Scan::on(&voters[guide], everything, start.on(guide));
-    let turns = &RwLock::new(());
-    let first = (scan, start.clone(), Some(EDGE.to_vec()));
-    let stretches = stream::try_unfold(first, async |(mut scan, mut at, from)| {
+    let start = Revisions::now(voters).await?;
+    let everything = KeyRange { start: UNBOUNDED.into(), end: AFTER_TEXT.into() };
+    let scan = Scan::on(&voters[splitter], everything, start.on(splitter));
+    let lock = &RwLock::new(());
+    let first = (scan, start.clone(), Some(UNBOUNDED.to_vec()));
+    let ranges = stream::try_unfold(first, async |(mut scan, mut at, from)| {
         let Some(from) = from else { return Ok(None) };
-        let page = next_page_in_quiet(&mut scan, turns).await?;
-        let was_compacted = scan.revision() != at.on(guide);
+        let page = next_page_alone(&mut scan, lock).await?;
+        let was_compacted = scan.revision() != at.on(splitter);
         if was_compacted {
-            at = Moment::at(scan.revision(), voters).await?;
+            at = Revisions::at(scan.revision(), voters).await?;
         }
         let next = page.last().map(|last| key_after(last.key()));
-        let range = KeyRange { start: from, end: next.clone().unwrap_or(EDGE.into()) };
-        let known = (next.is_some() && !was_compacted).then(|| (guide, Reading::of(&page, scan.revision())));
+        let range = KeyRange { start: from, end: next.clone().unwrap_or(UNBOUNDED.into()) };
+        let known =
+            (next.is_some() && !was_compacted).then(|| (splitter, RangeHash::of(&page, scan.revision())));
         anyhow::Ok(Some(((range, at.clone(), known), (scan, at, next))))
     });
-    let readings = stretches.map_ok(async |(range, at, known)| {
-        let _turn = turns.read().await;
+    let hashes = ranges.map_ok(async |(range, at, known)| {
+        let _shared = lock.read().await;
         read_on_all(voters, range, at, known).await
     });
 
     let progress = Progress::items("keys compared");
     let mut hashers = vec![Hasher::new(); voters.len()];
-    let mut readings = std::pin::pin!(readings.try_buffered(at_once));
-    while let Some(stretch) = readings.try_next().await? {
-        hashers.iter_mut().zip(&stretch).for_each(|(all, reading)| all.combine(&reading.hasher));
-        progress.advance(stretch[guide].keys);
+    let mut hashes = std::pin::pin!(hashes.try_buffered(at_once));
+    while let Some(range) = hashes.try_next().await? {
+        hashers.iter_mut().zip(&range).for_each(|(all, hash)| all.combine(&hash.hasher));
+        progress.advance(range[splitter].keys);
     }
     // Writes that a member has lost may have left no trace in the keys, but watches miss them.
     for (index, hasher) in hashers.iter_mut().enumerate() {
@@ -118,14 +119,14 @@ async fn compare_pages(
     Ok(Hashes { revision: start.revision, by_member })
 }
 
-/// A long search of the index holds the guide's writes up, so no other reading may slow it down.
+/// A long search of the index stalls the member's writes, so no other range is read meanwhile.
 /// The page after the last is empty.
-async fn next_page_in_quiet(scan: &mut Scan<'_>, turns: &RwLock<()>) -> Result<Vec<KeyValue>, Error> {
+async fn next_page_alone(scan: &mut Scan<'_>, lock: &RwLock<()>) -> Result<Vec<KeyValue>, Error> {
     loop {
-        let _alone = if scan.next_step_may_be_felt() { Some(turns.write().await) } else { None };
+        let _alone = if scan.next_step_may_stall() { Some(lock.write().await) } else { None };
         let page = scan.step().await?;
-        if scan.last_step_was_felt() {
-            tokio::time::sleep(CATCHING_UP).await;
+        if scan.last_step_stalled() {
+            tokio::time::sleep(PAUSE_AFTER_STALL).await;
         }
         match page {
             Some(page) if page.is_empty() => {}
@@ -139,39 +140,39 @@ async fn next_page_in_quiet(scan: &mut Scan<'_>, turns: &RwLock<()>) -> Result<V
 async fn read_on_all(
     voters: &[Connection],
     range: KeyRange,
-    mut at: Moment,
-    mut known: Option<(usize, Reading)>,
-) -> Result<Vec<Reading>> {
+    mut at: Revisions,
+    mut known: Option<(usize, RangeHash)>,
+) -> Result<Vec<RangeHash>> {
     let (mut wait, mut is_repeat) = (Wait::up_to(COMPACTIONS_TIMEOUT), false);
-    let expected = known.as_ref().map(|(_, reading)| reading.keys);
+    let expected = known.as_ref().map(|(_, hash)| hash.keys);
     loop {
-        let mut readings = Vec::new();
+        let mut hashes = Vec::new();
         for (index, voter) in voters.iter().enumerate() {
-            readings.push(match known.take_if(|(whose, _)| *whose == index) {
-                Some((_, reading)) => reading,
-                None => Reading::take(voter, range.clone(), at.on(index), expected).await?,
+            hashes.push(match known.take_if(|(whose, _)| *whose == index) {
+                Some((_, hash)) => hash,
+                None => RangeHash::take(voter, range.clone(), at.on(index), expected).await?,
             });
         }
-        let are_comparable = readings.iter().enumerate().all(|(index, it)| it.revision == at.on(index));
-        if are_comparable && (is_repeat || readings.windows(2).all(|pair| pair[0].hash() == pair[1].hash())) {
-            return Ok(readings);
+        let are_comparable = hashes.iter().enumerate().all(|(index, it)| it.revision == at.on(index));
+        if are_comparable && (is_repeat || hashes.windows(2).all(|pair| pair[0].hash() == pair[1].hash())) {
+            return Ok(hashes);
         }
         if is_repeat {
             wait.pause("a pause between etcd's compactions").await?;
         }
-        (at, is_repeat) = (Moment::now(voters).await?, true);
+        (at, is_repeat) = (Revisions::now(voters).await?, true);
     }
 }
 
-/// A revision that the voters have applied.
+/// A revision to compare at, and how far each voter has come.
 #[derive(Clone)]
-struct Moment {
+struct Revisions {
     revision: i64,
     /// One that has lost writes never reaches the revision, and is read as far as it has come.
     reached: Vec<i64>,
 }
 
-impl Moment {
+impl Revisions {
     async fn now(voters: &[Connection]) -> Result<Self, Error> {
         Self::at(hash::middle_revision(voters).await?, voters).await
     }
@@ -187,18 +188,18 @@ impl Moment {
     }
 }
 
-/// What one member holds in one stretch of keys.
-struct Reading {
+/// What one member holds in one range of keys.
+struct RangeHash {
     hasher: Hasher,
     keys: u64,
     revision: i64,
 }
 
-impl Reading {
+impl RangeHash {
     fn of(page: &[KeyValue], revision: i64) -> Self {
-        let mut reading = Self { hasher: Hasher::new(), keys: 0, revision };
-        reading.add(page);
-        reading
+        let mut hash = Self { hasher: Hasher::new(), keys: 0, revision };
+        hash.add(page);
+        hash
     }
 
     async fn take(
@@ -211,11 +212,11 @@ impl Reading {
         if let Some(keys) = expected_keys {
             scan = scan.expecting(keys as usize);
         }
-        let mut reading = Self::of(&[], revision);
+        let mut hash = Self::of(&[], revision);
         while let Some(page) = scan.next_page().await? {
-            reading.add(&page);
+            hash.add(&page);
         }
-        Ok(Self { revision: scan.revision(), ..reading })
+        Ok(Self { revision: scan.revision(), ..hash })
     }
 
     fn hash(&self) -> u32 {

@@ -8,6 +8,7 @@ use super::{CALL_TIMEOUT, Credentials, Endpoint};
 use crate::https::{self, NoAnswer};
 use crate::pki::tls::{self, Trust};
 
+pub const DEFAULT_BYTES: u64 = 2 << 30;
 const METRIC: &str = "etcd_server_quota_backend_bytes ";
 
 /// `None` if the member has no quota.

@@ -6,14 +6,14 @@ use etcd_client::{GetOptions, GetResponse, KeyValue};
 
 use super::{AnyMember, CALL_TIMEOUT, Connection, Error, ErrorKind};
 
-/// What a page should weigh. etcd limits pages only by their number of keys.
+/// The size to aim for. etcd limits pages only by their number of keys.
 const PAGE_BYTES: usize = 2 << 20;
 /// A page above this is dropped unread and asked for again with fewer keys.
 const MAX_PAGE_BYTES: usize = 16 << 20;
 const FIRST_PAGE_KEYS: usize = 128;
 const MAX_PAGE_KEYS: usize = 2048;
 /// etcd takes about 20 ms to count so many keys, and applies no write meanwhile.
-const KEYS_COUNTED_UNNOTICED: usize = 100_000;
+const KEYS_THAT_STALL: usize = 100_000;
 const SPLIT_LEVELS: usize = 3;
 /// For a page from one particular member, which may be behind a slow link.
 const SLOW_PAGE_TIMEOUT: Duration = Duration::from_secs(60);
@@ -103,7 +103,7 @@ impl<'a> Scan<'a> {
         Self { etcd, rest: vec![(range, usize::MAX)], revision, page_keys: FIRST_PAGE_KEYS, counted: 0 }
     }
 
-    /// That of the last page.
+    /// The revision of the last page.
     pub(super) fn revision(&self) -> i64 {
         self.revision
     }
@@ -124,12 +124,12 @@ impl<'a> Scan<'a> {
         }
     }
 
-    pub(super) fn next_step_may_be_felt(&self) -> bool {
-        self.rest.last().is_some_and(|(_, keys)| *keys > KEYS_COUNTED_UNNOTICED)
+    pub(super) fn next_step_may_stall(&self) -> bool {
+        self.rest.last().is_some_and(|(_, keys)| *keys > KEYS_THAT_STALL)
     }
 
-    pub(super) fn last_step_was_felt(&self) -> bool {
-        self.counted > KEYS_COUNTED_UNNOTICED
+    pub(super) fn last_step_stalled(&self) -> bool {
+        self.counted > KEYS_THAT_STALL
     }
 
     /// Reads from the next range, which may hold nothing.
@@ -146,7 +146,7 @@ impl<'a> Scan<'a> {
             let rest = KeyRange { start: key_after(last.key()), end: range.end };
             let mut parts =
                 if left > 8 * self.page_keys { split(first.key(), last.key(), rest) } else { vec![rest] };
-            if left > KEYS_COUNTED_UNNOTICED {
+            if left > KEYS_THAT_STALL {
                 // Where a page runs from small directories into a large one, only its end shows what follows.
                 let nearest = parts.remove(0);
                 parts.splice(..0, split(page[page.len() * 3 / 4].key(), last.key(), nearest));
@@ -183,8 +183,8 @@ impl<'a> Scan<'a> {
 }
 
 /// To count, etcd walks its index to the end of the range for every page, which makes a plain scan
-/// quadratic. The keys that begin as this page's did are a cheap guess at the next few pages, and each
-/// shorter beginning is one at many times as much.
+/// quadratic. So the rest is cut where the common prefix of this page's keys ends, which probably leaves
+/// a few pages in the first part, and again where each shorter prefix ends.
 fn split(first: &[u8], last: &[u8], mut rest: KeyRange) -> Vec<KeyRange> {
     let shared = first.iter().zip(last).take_while(|(a, b)| a == b).count();
     let mut parts = Vec::new();

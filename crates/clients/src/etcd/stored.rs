@@ -24,6 +24,11 @@ impl Encryption {
             || parts.next().map(|part| String::from_utf8_lossy(&part[..part.len().min(128)]).into_owned());
         Some(Self { provider: next()?, version: next()?, name: next()? })
     }
+
+    /// What follows this prefix in `value`.
+    pub(super) fn payload<'a>(&self, value: &'a [u8]) -> Option<&'a [u8]> {
+        value.get(ENCRYPTED_MAGIC.len() + self.to_string().len() + 1..)
+    }
 }
 
 /// The ID of the plugin's key, which a value of KMS v2 carries in the clear.
@@ -34,8 +39,7 @@ pub fn kms_key_id(value: &[u8]) -> Option<String> {
         key_id: String,
     }
     let encryption = Encryption::of(value).filter(|it| it.provider == "kms" && it.version == "v2")?;
-    let object = value.get(ENCRYPTED_MAGIC.len() + encryption.to_string().len() + 1..)?;
-    Some(EncryptedObject::decode(object).ok()?.key_id)
+    Some(EncryptedObject::decode(encryption.payload(value)?).ok()?.key_id)
 }
 
 impl std::fmt::Display for Encryption {

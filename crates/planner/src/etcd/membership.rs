@@ -30,8 +30,7 @@ impl<'a> Membership<'a> {
 
     /// Whether the healthy voters, with one more, are a quorum of the larger cluster.
     pub fn survives_promotion(self) -> bool {
-        let voters = self.view.voters();
-        voters.clone().filter(|voter| voter.is_healthy()).count() + 1 >= quorum(voters.count() + 1)
+        self.view.healthy_voters().count() + 1 >= quorum(self.view.voters().count() + 1)
     }
 
     pub fn survives_removal_of(self, id: MemberId) -> bool {
@@ -40,7 +39,7 @@ impl<'a> Membership<'a> {
 
     /// Whether quorum holds while this voter is down, but still counts.
     pub fn survives_absence_of(self, id: MemberId) -> bool {
-        let others = self.view.voters().filter(|voter| voter.member.id != id && voter.is_healthy());
+        let others = self.view.healthy_voters().filter(|voter| voter.member.id != id);
         others.count() >= quorum(self.view.voters().count())
     }
 
@@ -168,6 +167,6 @@ mod tests {
         }
         believe_the_quorum(&mut view);
         assert_eq!(view.leader().map(|leader| leader.member), Some(MemberId(0)));
-        assert_eq!(view.voters().filter(|voter| voter.is_healthy()).count(), 1);
+        assert_eq!(view.healthy_voters().count(), 1);
     }
 }

@@ -182,6 +182,10 @@ impl View {
         self.members.iter().filter(|view| !view.member.is_learner)
     }
 
+    pub fn healthy_voters(&self) -> impl Iterator<Item = &MemberView> + Clone {
+        self.voters().filter(|voter| voter.is_healthy())
+    }
+
     pub fn statuses(&self) -> impl Iterator<Item = &Status> + Clone {
         self.members.iter().filter_map(|view| view.status.as_ref().ok())
     }
