@@ -12,7 +12,8 @@ use super::is_dns_label;
 pub const DEFAULT_PORT: u16 = 6443;
 pub const FIELD: &str = "/spec/controlPlaneEndpoint";
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct ApiEndpoint {
     pub host: String,
     pub port: u16,
@@ -21,8 +22,11 @@ pub struct ApiEndpoint {
 impl ApiEndpoint {
     /// The endpoint in a Cluster or in a provider's cluster object, once there is one.
     pub fn of(object: &Value) -> Option<Self> {
-        let endpoint = Self::deserialize(object.pointer(FIELD)?).ok()?;
-        (!endpoint.host.is_empty() && endpoint.port != 0).then_some(endpoint)
+        Self::deserialize(object.pointer(FIELD)?).ok()?.if_set()
+    }
+
+    pub fn if_set(&self) -> Option<Self> {
+        (!self.host.is_empty() && self.port != 0).then(|| self.clone())
     }
 }
 

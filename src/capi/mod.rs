@@ -5,8 +5,8 @@ pub mod gate;
 pub mod secrets;
 pub mod template;
 
+mod allowlist;
 pub(crate) mod api_endpoint;
-mod harmless;
 pub(crate) mod job;
 pub(crate) mod legacy;
 mod node_file;
@@ -111,12 +111,6 @@ pub enum SecretPurpose {
     Sa,
     Kubeconfig,
     Files,
-}
-
-/// A KubeadmControlPlane's reference to its provider's machine template, in either API version.
-fn machine_template_reference(control_plane: &Value) -> &Value {
-    let machines = &control_plane["spec"]["machineTemplate"];
-    machines.get("infrastructureRef").unwrap_or(&machines["spec"]["infrastructureRef"])
 }
 
 /// What could not be carried over as it was.

@@ -7,34 +7,26 @@ use serde_json::{Value, json};
 /// Cluster API's limit on a `files[].content`.
 const MAX_INLINE_BYTES: usize = 10_240;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Privacy {
-    /// Known to hold no credential, so fit for Git.
-    Public,
-    Private,
-}
-
-impl Privacy {
-    pub fn private_unless(is_harmless: bool) -> Self {
-        if is_harmless { Self::Public } else { Self::Private }
-    }
-}
-
 #[derive(Clone)]
 pub struct NodeFile {
     pub path: String,
     pub content: Vec<u8>,
     pub mode: u32,
-    pub privacy: Privacy,
+    /// Known to hold no credential, so fit for Git.
+    pub is_public: bool,
 }
 
 impl NodeFile {
     pub fn public(path: &str, content: impl Into<Vec<u8>>) -> Self {
-        Self { path: path.into(), content: content.into(), mode: 0o644, privacy: Privacy::Public }
+        Self { path: path.into(), content: content.into(), mode: 0o644, is_public: true }
+    }
+
+    pub fn private(path: &str, content: impl Into<Vec<u8>>) -> Self {
+        Self { mode: 0o600, is_public: false, ..Self::public(path, content) }
     }
 
     pub fn travels_in_secret(&self) -> bool {
-        self.privacy == Privacy::Private || self.payload().len() > MAX_INLINE_BYTES
+        !self.is_public || self.payload().len() > MAX_INLINE_BYTES
     }
 
     /// Its key in the Secret. Every `_` in the path is doubled, so two paths never share one.

@@ -31,7 +31,7 @@ pub struct Options {
 /// `tls.crt` and `tls.key`.
 type Pair = [Vec<u8>; 2];
 
-pub(crate) fn run(options: &Options, download: Option<&Download>, report: &Report) -> Result<Outcome> {
+pub fn run(options: &Options, download: Option<&Download>, report: &Report) -> Result<Outcome> {
     let node = ControlPlane::on_this_node()?;
     let name = &options.name;
     // First, so that no partial `kubectl create` leaves the CAs there without it.
@@ -50,10 +50,8 @@ pub(crate) fn run(options: &Options, download: Option<&Download>, report: &Repor
     }
     Refused::unless_empty(refusals)?;
 
-    let mut warnings = Warnings::default();
-    warnings.0.extend(node.surprises.iter().cloned());
-    let mut files = node.files(&mut warnings)?;
-    files.extend(node.takeovers(&mut Warnings::default())?.into_iter().flat_map(|takeover| takeover.files));
+    let mut warnings = Warnings(node.drift.clone());
+    let mut files = node.all_files(&mut warnings)?;
     files.extend(download.map(Download::source_file));
     files.retain(|file| file.travels_in_secret());
     if !files.is_empty() {

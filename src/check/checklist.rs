@@ -1,18 +1,19 @@
 //! Every check that comes before a handoff, and how each has ended.
 
+use planner::gate::Reason;
 use serde::Serialize;
 
 use crate::handoff::checks::Findings;
 use crate::handoff::model::reason::{Check, Topic};
 use crate::refusal::Refusal;
 
-/// What a check must have before it, to run in full.
+/// What a check needs, to run in full.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Needs {
     Cluster,
     Config,
     Template,
-    /// It judges what it can before there is one.
+    /// It runs here in part, and in full on the new machine.
     AlsoMachine,
     Machine,
     /// A new machine whose API server runs.
@@ -38,7 +39,7 @@ pub struct Line {
     pub name: &'static str,
     pub result: Verdict,
     pub description: &'static str,
-    /// What has passed here is not all of it.
+    /// Whether the new machine repeats the check in more depth.
     pub again_on_new_machine: bool,
     pub warnings: Vec<String>,
     pub refusals: Vec<Refusal>,
@@ -87,16 +88,8 @@ fn all() -> Vec<(&'static str, Needs, &'static str)> {
         (Check::ServiceAccountIssuer.into(), Config, "both sides accept each other's tokens"),
         (Topic::ClientCa.into(), Config, "client certificates stay valid"),
         (Check::Hooks.into(), Template, "both hooks are there, and lead to etcd"),
-        (
-            planner::gate::Reason::TooFewReplicas.into(),
-            Template,
-            "the control plane has a replica for each new member",
-        ),
-        (
-            planner::gate::Reason::LiteralIdentity.into(),
-            Template,
-            "no two new machines share a name or an address",
-        ),
+        (Reason::TooFewReplicas.into(), Template, "the control plane has a replica for each new member"),
+        (Reason::LiteralIdentity.into(), Template, "no two new machines share a name or an address"),
         (Check::EndpointHolder.into(), Template, "the endpoint has one address, and one holder"),
         (Topic::Changes.into(), Template, "no setting changes"),
         (Topic::AddOns.into(), Template, "the template installs no add-on"),
@@ -155,17 +148,9 @@ pub fn of(findings: &Findings, has_config: bool, has_template: bool) -> Vec<Line
 }
 
 impl Line {
-    /// The changes have a section of their own.
-    pub fn warnings_to_print(&self) -> &[String] {
-        if [Topic::Changes.into(), Topic::AddOns.into()].contains(&self.name) { &[] } else { &self.warnings }
-    }
-
     pub fn summary(&self) -> String {
-        format!(
-            "{}{}",
-            self.description,
-            if self.again_on_new_machine { " (the new machine checks more)" } else { "" }
-        )
+        let more = if self.again_on_new_machine { " (the new machine checks more)" } else { "" };
+        format!("{}{more}", self.description)
     }
 }
 

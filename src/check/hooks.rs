@@ -1,8 +1,6 @@
 //! Judges what a template's hooks will ask of `prekubeadm` and `postkubeadm`.
 
-use serde_json::Value;
-
-use crate::capi::review::Machines;
+use crate::capi::review::Bootstrap;
 use crate::capi::template::hooks::{Installed, holds, size_if_known};
 use crate::etcd::Endpoint;
 use crate::handoff::checks::Findings;
@@ -23,19 +21,13 @@ pub struct Hooks {
 
 impl Hooks {
     /// `assumed` is the size if the template does not show it.
-    pub fn read(
-        config_spec: &Value,
-        machines: &Machines,
-        assumed: Option<Size>,
-        findings: &mut Findings,
-    ) -> Self {
+    pub fn read(bootstrap: &Bootstrap, assumed: Option<Size>, findings: &mut Findings) -> Self {
         findings.judges([Check::Hooks]);
+        let config_spec = &bootstrap.view.control_plane.spec.kubeadm_config_spec;
         let stated = size_if_known(config_spec).filter(|size| size.is_several());
         let members = stated.or(assumed).or(Some(Size::ONE));
         let mut hooks = Self { members, holds: holds(config_spec), ..Self::default() };
-        if let Some(Hook::Prekubeadm(it)) =
-            parsed(config_spec, "preKubeadmCommands", "prekubeadm", machines, findings)
-        {
+        if let Some(Hook::Prekubeadm(it)) = parsed("preKubeadmCommands", "prekubeadm", bootstrap, findings) {
             hooks.members = it.members;
             hooks.waived = it.skip.waivers().names().collect();
             match Endpoint::parse_arguments(&it.endpoints) {
@@ -55,7 +47,7 @@ impl Hooks {
         if !config_spec.to_string().contains("prekubeadm") {
             hooks.waived.push(Check::ManagedControlPlane.into());
         }
-        parsed(config_spec, "postKubeadmCommands", "postkubeadm", machines, findings);
+        parsed("postKubeadmCommands", "postkubeadm", bootstrap, findings);
         hooks
     }
 
@@ -64,16 +56,11 @@ impl Hooks {
     }
 }
 
-fn parsed(
-    config_spec: &Value,
-    field: &str,
-    command: &str,
-    machines: &Machines,
-    findings: &mut Findings,
-) -> Option<Hook> {
+fn parsed(field: &str, command: &str, bootstrap: &Bootstrap, findings: &mut Findings) -> Option<Hook> {
+    let config_spec = &bootstrap.view.control_plane.spec.kubeadm_config_spec;
     let Some(hook) = Installed::find(config_spec, field, command) else {
         let mut scripts =
-            machines.files.contents.values().flatten().map(|content| String::from_utf8_lossy(content));
+            bootstrap.files.contents.values().flatten().map(|content| String::from_utf8_lossy(content));
         match config_spec[field].to_string().contains(command) || scripts.any(|script| script.contains(command)) {
             true => findings.warn(Check::Hooks, format!("{command} runs within a script, so its flags were not judged")),
             false if command == "prekubeadm" => findings.refuse(
@@ -85,15 +72,16 @@ fn parsed(
         }
         return None;
     };
-    if !hook.text.contains("|| exit") && config_spec["format"] != "ignition" && command == "prekubeadm" {
+    if !hook.text.contains("|| exit")
+        && bootstrap.view.config_spec.format != "ignition"
+        && command == "prekubeadm"
+    {
         let warning = "prekubeadm has no `|| exit 1`; should the image lack the program, kubeadm would found an empty cluster";
         findings.warn(Check::Hooks, warning);
     }
     if hook.words.iter().skip(1).any(|word| crate::text::has_placeholder(word) || word.contains('`')) {
-        findings.warn(
-            Check::Hooks,
-            format!("the machine fills in some of {command}'s arguments, so they were not judged"),
-        );
+        let warning = format!("the machine fills in some of {command}'s arguments, so they were not judged");
+        findings.warn(Check::Hooks, warning);
         return None;
     }
     let refuse = |error: clap::Error| {

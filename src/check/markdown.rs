@@ -19,7 +19,7 @@ pub fn of(plan: &Plan) -> String {
         refusals.map(|it| format!("- **{}:** {}. Fix: {}", it.name(), prose(&it.observed), prose(&it.fix)));
     section(&mut blocks, "Refusals", text::joined(refusals, "\n"));
     let warnings = plan.checks.iter().flat_map(|line| {
-        line.warnings_to_print().iter().map(|it| format!("- **{}:** {}", line.name, prose(it)))
+        plan.warnings_beyond_changes(line).into_iter().map(|it| format!("- **{}:** {}", line.name, prose(it)))
     });
     section(&mut blocks, "Warnings", text::joined(warnings, "\n"));
 

@@ -11,18 +11,20 @@ mod tasks;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use planner::gate::{Reason, twin};
 
 use self::hooks::Hooks;
-use self::plan::Plan;
+use self::plan::{Found, Move, Plan};
 use crate::capi::Warnings;
 use crate::capi::legacy::{Baseline, ControlPlane, retired};
-use crate::capi::review::{self, Machines};
+use crate::capi::review::{self, Bootstrap};
 use crate::capi::template::documents::Documents;
 use crate::capi::template::source;
 use crate::etcd::{Cluster, Endpoint, View};
 use crate::handoff::checks::{self, Findings, NewDisk, Planned, Subject, preflight};
 use crate::handoff::cluster::store;
 use crate::handoff::cluster::topology::Topology;
+use crate::handoff::commands::flags::SkipChecks;
 use crate::handoff::commands::{Reach, members};
 use crate::handoff::model::keys::StoredKeys;
 use crate::handoff::model::reason::{Check, Topic};
@@ -31,59 +33,67 @@ use crate::handoff::plan::entry;
 use crate::kubeadm::PKI;
 use crate::kubeadm::init_config::InitConfig;
 use crate::kubeadm::this_node::normal_prefix;
+use crate::output::flags::{Format, OutputFlags};
 use crate::refusal::Refused;
 use crate::report::{Outcome, Report, UsageError};
 use crate::virtual_ip::Program;
 use crate::yaml;
 
-#[derive(Default)]
-pub struct Request {
-    pub config: Option<PathBuf>,
-    pub template: Option<PathBuf>,
-    pub class: Option<PathBuf>,
-    pub members: Option<Size>,
-    pub waived: Vec<&'static str>,
-    pub reach: Reach,
-    pub as_markdown: bool,
+#[derive(Debug, clap::Args)]
+pub struct Options {
+    /// Also judge this kubeadm config, planned for the first Cluster API machine
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    skip: SkipChecks,
+    #[command(flatten)]
+    reach: Reach,
+    /// Judge the Cluster API template that you are about to apply, and print the plan; - reads standard input
+    #[arg(long, value_name = "FILE", conflicts_with = "config")]
+    template: Option<PathBuf>,
+    /// The Cluster's ClusterClass and its templates, if --template lacks them
+    #[arg(long, value_name = "FILE", requires = "template")]
+    class: Option<PathBuf>,
+    /// Judge a handoff to this many new machines [default: as in the template's hook; else 3, or as many as
+    /// keep etcd's fault tolerance]
+    #[arg(long, value_name = "N")]
+    members: Option<Size>,
 }
 
 /// What the operator is about to apply.
 struct Template {
     documents: Documents,
-    machines: Machines,
+    bootstrap: Bootstrap,
     hooks: Hooks,
 }
 
-pub async fn run(request: Request, report: &Report) -> Result<Outcome> {
-    let config = request.config.as_deref().map(load_config).transpose()?;
-    let documents = request
-        .template
-        .as_deref()
-        .map(|path| source::to_judge(path, request.class.as_deref()))
-        .transpose()?;
+pub async fn run(options: Options, output: &OutputFlags, report: &Report) -> Result<Outcome> {
+    let config = options.config.as_deref().map(load_config).transpose()?;
+    let load_template = |path| source::to_judge(path, options.class.as_deref());
+    let documents = options.template.as_deref().map(load_template).transpose()?;
     let node = match ControlPlane::on_this_node() {
         Err(error) if error.is::<Refused>() && documents.is_none() => None,
         found => Some(found?),
     };
     let mut findings = Findings::default();
     let template = match documents.zip(node.as_ref()) {
-        Some((documents, node)) => Some(Template::of(documents, node, request.members, &mut findings)?),
+        Some((documents, node)) => Some(Template::of(documents, node, options.members, &mut findings)?),
         None => None,
     };
     let planned = match (&template, &config) {
-        (Some(Template { machines, .. }), _) => Some(planned(&machines.config, machines.disk()).await),
+        (Some(Template { bootstrap, .. }), _) => Some(planned(&bootstrap.config, bootstrap.disk()).await),
         (_, Some(config)) => Some(planned(config, NewDisk::Unknown).await),
         _ => None,
     };
 
-    let (mut cluster, access) = request.reach.find()?;
+    let (mut cluster, access) = options.reach.find()?;
     let view = match cluster.view().await {
-        Err(error) if request.reach.endpoints.is_empty() => return Err(retired::explain(error)),
+        Err(error) if options.reach.endpoints.is_empty() => return Err(retired::explain(error)),
         view => view?,
     };
     let members = match &template {
         Some(template) => template.hooks.members,
-        None => request.members.or(Some(Size::fit_for(view.voters().count()))),
+        None => options.members.or(Some(Size::fit_for(view.voters().count()))),
     };
     let size = members.unwrap_or(Size::ONE);
     let keys = match view.has_quorum {
@@ -123,21 +133,20 @@ pub async fn run(request: Request, report: &Report) -> Result<Outcome> {
     let read = read.filter(|(legacy, _)| legacy.exists);
     let baseline = match node.as_ref().zip(read.as_ref()) {
         Some((node, read)) => {
-            let (mut surprises, credentials) =
-                (Warnings::default(), access.credentials(&request.reach.credentials)?);
+            let (mut drift, credentials) =
+                (Warnings::default(), access.credentials(&options.reach.credentials)?);
             let baseline =
-                Baseline::read(node, read, (&view, &access.endpoints, &credentials), &mut surprises).await?;
+                Baseline::read(node, read, (&view, &access.endpoints, &credentials), &mut drift).await?;
             findings.judges([Topic::RunningSettings]);
-            surprises.0.into_iter().for_each(|warning| findings.warn(Topic::RunningSettings, warning));
+            drift.0.into_iter().for_each(|warning| findings.warn(Topic::RunningSettings, warning));
             Some(baseline)
         }
         None => None,
     };
     let mut changes = None;
     match (&template, &baseline) {
-        (Some(template), Some(baseline)) => {
-            changes =
-                Some(review::of(&template.documents, &template.machines, baseline, &mut findings).await?)
+        (Some(Template { documents, bootstrap, .. }), Some(baseline)) => {
+            changes = Some(review::of(documents, bootstrap, baseline, &mut findings).await?)
         }
         (None, Some(baseline)) => warn_of_keepalived(baseline, &mut findings),
         _ => {}
@@ -146,34 +155,34 @@ pub async fn run(request: Request, report: &Report) -> Result<Outcome> {
         require_a_way_to_etcd(&template.hooks.endpoints, &mut cluster, &mut findings).await;
         findings.waive(&template.hooks.waived);
     }
-    findings.waive(&request.waived);
+    findings.waive(&Vec::from_iter(options.skip.waivers().names()));
 
-    let legacy = read.as_ref().map(|(legacy, _)| legacy);
-    let mut plan = Plan::new(
-        &view,
-        legacy,
-        baseline.as_ref(),
-        size,
-        checklist::of(&findings, subject.planned.is_some(), template.is_some()),
-    );
-    if let Some((template, baseline)) = template.as_ref().zip(baseline.as_ref()) {
-        let tasks =
-            tasks::of(&template.documents, &template.hooks, baseline, &view, &template.machines, &findings);
-        plan.add_the_move(&template.documents, &template.machines, changes.unwrap_or_default(), tasks);
-    }
-    plan.conclude(&findings, subject.planned.is_some(), template.is_some());
+    let (legacy, baseline) = (read.as_ref().map(|(legacy, _)| legacy), baseline.as_ref());
+    let planned = template.as_ref().zip(baseline).map(|(Template { bootstrap, hooks, .. }, baseline)| {
+        let tasks = tasks::of(bootstrap, hooks, baseline, &view, &findings);
+        Move { bootstrap, changes: changes.unwrap_or_default(), tasks }
+    });
+    let (has_config, has_template) = (subject.planned.is_some(), template.is_some());
+    let checks = checklist::of(&findings, has_config, has_template);
+    let conclusion = plan::conclusion(&findings, has_config, has_template);
+    let plan = Plan::new(Found { view: &view, legacy, baseline }, size, planned, checks, conclusion);
 
-    if request.as_markdown {
+    if output.output == Format::Markdown {
         report.say(markdown::of(&plan));
     } else {
-        report.say(format_args!("{}\n", plain::heading(&plan)));
-        members::show(&view, &keys, report);
-        if let Some(legacy) = legacy {
-            Topology::of(&view, legacy, record).await.planning(size).show(report);
+        report.say(plain::findings_and_facts(&plan, output.verbose));
+        if output.verbose || output.output == Format::Json {
+            report.say("");
+            members::show(&view, &keys, report);
+            if let Some(legacy) = legacy {
+                Topology::of(&view, legacy, record).await.planning(size).show(report);
+            }
         }
-        report.say(plain::body(&plan));
+        report.say(plain::tasks_and_conclusion(&plan));
         plan.set_fields(report);
     }
+    // The text begins with the warnings, so logging them would show each twice.
+    findings.warnings.retain(|_| output.output != Format::Text);
     findings.conclude(report)?;
     Ok(Outcome::Done)
 }
@@ -185,9 +194,8 @@ impl Template {
         asked_for: Option<Size>,
         findings: &mut Findings,
     ) -> Result<Self> {
-        let machines = Machines::of(&documents, node)?;
-        let hooks =
-            Hooks::read(&documents.pair().1["spec"]["kubeadmConfigSpec"], &machines, asked_for, findings);
+        let bootstrap = Bootstrap::of(&documents, node)?;
+        let hooks = Hooks::read(&bootstrap, asked_for, findings);
         ensure!(
             asked_for.is_none_or(|size| size == hooks.size()),
             UsageError(format!(
@@ -195,39 +203,27 @@ impl Template {
                 hooks.size()
             ))
         );
-        let is_new = |refusal: &crate::refusal::Refusal| !refusal.is(Check::MemberCount);
-        findings.refusals.extend(
-            planner::gate::twin::rules::refusals(&documents.control_plane_spec()?, hooks.size())
-                .into_iter()
-                .filter(is_new),
-        );
-        findings.judges([planner::gate::Reason::TooFewReplicas, planner::gate::Reason::LiteralIdentity]);
-        for path in &machines.files.missing_from_the_secret {
+        // The checks of the cluster judge the size itself.
+        let refusals = twin::rules::refusals(&bootstrap.view.control_plane.spec, hooks.size());
+        findings.refusals.extend(refusals.into_iter().filter(|refusal| !refusal.is(Check::MemberCount)));
+        findings.judges([Reason::TooFewReplicas, Reason::LiteralIdentity]);
+        for path in &bootstrap.files.missing_from_the_secret {
             let observed = format!(
                 "the template takes {path} from a Secret of `generate secrets`, which has no such file on this node"
             );
-            findings.refuse(
-                Check::MissingFile,
-                observed,
-                "run `generate template` again, on the node that will run `generate secrets`",
-            );
+            let fix = "run `generate template` again, on the node that will run `generate secrets`";
+            findings.refuse(Check::MissingFile, observed, fix);
         }
-        Ok(Self { documents, machines, hooks })
+        Ok(Self { documents, bootstrap, hooks })
     }
 }
 
 fn load_config(path: &Path) -> Result<InitConfig> {
-    InitConfig::load(path).map_err(|error| {
-        let kinds = ["Cluster", "ClusterClass", "KubeadmControlPlane", "List"];
-        match yaml::load(path).unwrap_or_default().iter().any(|document| kinds.contains(&document.kind())) {
-            true => UsageError(format!(
-                "{} is a Cluster API template, and no kubeadm config; give it to --template",
-                path.display()
-            ))
-            .into(),
-            false => error,
-        }
-    })
+    let kinds = ["Cluster", "ClusterClass", "KubeadmControlPlane", "List"];
+    let is_template = || yaml::load(path).is_ok_and(|all| all.iter().any(|it| kinds.contains(&it.kind())));
+    let mistake =
+        format!("{} is a Cluster API template, and no kubeadm config; give it to --template", path.display());
+    InitConfig::load(path).map_err(|error| if is_template() { UsageError(mistake).into() } else { error })
 }
 
 async fn planned(config: &InitConfig, disk: NewDisk) -> Planned<'_> {
@@ -235,10 +231,9 @@ async fn planned(config: &InitConfig, disk: NewDisk) -> Planned<'_> {
 }
 
 fn judge_the_size(members: Option<Size>, view: &View, keys: &StoredKeys, findings: &mut Findings) {
-    members
-        .and_then(|size| size.warning(view.voters().count()))
-        .into_iter()
-        .for_each(|warning| findings.warn(Check::MemberCount, warning));
+    if let Some(warning) = members.and_then(|size| size.warning(view.voters().count())) {
+        findings.warn(Check::MemberCount, warning);
+    }
     if view.has_quorum {
         findings.judges([Check::OutdatedAgent]);
     }

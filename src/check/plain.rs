@@ -1,30 +1,40 @@
-//! The plan as text.
+//! The plan as text: the findings, a count of the other checks, and then the plan itself.
 
+use super::checklist::{Line, Verdict};
 use super::plan::Plan;
 use crate::text;
 
-pub fn heading(plan: &Plan) -> String {
-    printable(&text::table(&Vec::from_iter(
-        plan.facts().into_iter().map(|(label, value)| vec![format!("{label}:"), value]),
-    )))
+/// How each result is counted: for one check, and for several.
+const COUNTED: [(Verdict, &str, &str); 7] = [
+    (Verdict::Passed, "passed", "passed"),
+    (Verdict::Refused, "refused", "refused"),
+    (Verdict::Warning, "warned", "warned"),
+    (Verdict::Skipped, "was skipped", "were skipped"),
+    (Verdict::NeedsTemplate, "needs --template", "need --template"),
+    (Verdict::OnNewMachine, "runs on the new machine", "run on the new machine"),
+    (Verdict::NotRun, "did not run", "did not run"),
+];
+
+/// All that comes before etcd's members, which only `--verbose` shows.
+pub fn findings_and_facts(plan: &Plan, is_verbose: bool) -> String {
+    let refusals = plan.checks.iter().flat_map(|line| &line.refusals).map(ToString::to_string);
+    let warnings = plan.checks.iter().flat_map(|line| {
+        let own = plan.warnings_beyond_changes(line);
+        let changes = line.warnings.len() - own.len();
+        let pointer = format!("see {} under \"What will change\"", text::count(changes, "line"));
+        let warnings = (changes > 0).then_some(pointer).into_iter().chain(own.into_iter().cloned());
+        warnings.map(|warning| format!("warning ({}): {warning}", line.name))
+    });
+    let findings = Vec::from_iter(refusals.chain(warnings)).join("\n");
+    let checks = if is_verbose { list(&plan.checks) } else { String::new() };
+    let facts =
+        Vec::from_iter(plan.facts().into_iter().map(|(label, value)| vec![format!("{label}:"), value]));
+    let blocks = [findings, count(&plan.checks, is_verbose), checks, text::table(&facts)];
+    printable(&text::joined(blocks.iter().filter(|block| !block.is_empty()), "\n\n"))
 }
 
-pub fn body(plan: &Plan) -> String {
-    let rows: Vec<_> = plan
-        .checks
-        .iter()
-        .map(|line| vec![line.result.to_string(), line.name.into(), line.summary()])
-        .collect();
-    let mut lines = vec!["\nChecks:".to_owned()];
-    for (row, line) in text::table(&rows).lines().zip(&plan.checks) {
-        lines.push(format!("  {row}"));
-        lines.extend(line.warnings_to_print().iter().map(|warning| format!("      {warning}")));
-        lines.extend(
-            line.refusals
-                .iter()
-                .map(|it| format!("      {}\n      fix: {}", it.observed, it.fix.replace('\n', "\n    "))),
-        );
-    }
+pub fn tasks_and_conclusion(plan: &Plan) -> String {
+    let mut lines = Vec::new();
     if let Some(changes) = &plan.changes {
         lines.push("\nWhat will change:".into());
         lines.extend(changes.iter().map(|change| format!("  {change}")));
@@ -35,6 +45,28 @@ pub fn body(plan: &Plan) -> String {
     }
     lines.push(format!("\n{}", plan.conclusion));
     printable(&lines.join("\n"))
+}
+
+fn count(checks: &[Line], is_verbose: bool) -> String {
+    let counts = COUNTED.iter().filter_map(|(result, one, several)| {
+        let count = checks.iter().filter(|line| line.result == *result).count();
+        (count > 0).then(|| format!("{count} {}", if count == 1 { one } else { several }))
+    });
+    let hint = if is_verbose { "" } else { " --verbose lists them." };
+    format!("{}: {}.{hint}", text::count(checks.len(), "check"), text::list(counts))
+}
+
+/// A description says what a check requires, so it is a fact only beside `passed`.
+fn list(checks: &[Line]) -> String {
+    let row = |line: &Line| {
+        let remark = match line.result {
+            Verdict::Passed => line.summary(),
+            Verdict::Refused | Verdict::Warning | Verdict::Skipped => "see above".into(),
+            _ => format!("passes if {}", line.summary()),
+        };
+        vec![String::new(), line.result.to_string(), line.name.into(), remark]
+    };
+    text::table(&Vec::from_iter(checks.iter().map(row)))
 }
 
 /// Values come from the cluster and from files, and must not steer the terminal.

@@ -1,25 +1,26 @@
-//! All that `check` has to say, before it is put into words.
+//! The result of `check`, which is also its JSON output.
+
+use std::collections::BTreeSet;
 
 use serde::Serialize;
 
 use super::checklist::Line;
 use crate::capi::legacy::Baseline;
-use crate::capi::review::{Change, Machines, describe_holder};
-use crate::capi::template::documents::Documents;
+use crate::capi::review::{Bootstrap, Change, describe_holder};
 use crate::clock::timestamp;
 use crate::etcd::{View, quorum};
 use crate::handoff::checks::Findings;
 use crate::handoff::cluster::legacy::LegacyCluster;
 use crate::handoff::model::size::{Size, tolerance};
-use crate::kube::name_of;
 use crate::kubeadm::init_config::text;
 use crate::report::Report;
+use crate::version::Version;
 use crate::{network, text};
 
 #[derive(Serialize)]
 pub struct Plan {
     date: String,
-    /// The template's.
+    /// The name of the template's Cluster.
     pub cluster: Option<String>,
     versions: Versions,
     endpoint: Endpoint,
@@ -58,79 +59,70 @@ struct Nodes {
     new_members: usize,
 }
 
+/// What was read of the legacy cluster.
+pub struct Found<'a> {
+    pub view: &'a View,
+    pub legacy: Option<&'a LegacyCluster>,
+    pub baseline: Option<&'a Baseline<'a>>,
+}
+
+/// What a template would do to it.
+pub struct Move<'a> {
+    pub bootstrap: &'a Bootstrap,
+    pub changes: Vec<Change>,
+    pub tasks: Vec<String>,
+}
+
 impl Plan {
     pub fn new(
-        view: &View,
-        legacy: Option<&LegacyCluster>,
-        baseline: Option<&Baseline>,
+        found: Found,
         size: Size,
+        planned: Option<Move>,
         checks: Vec<Line>,
+        conclusion: String,
     ) -> Self {
-        let distinct = |all: Vec<crate::version::Version>| {
-            Vec::from_iter(std::collections::BTreeSet::from_iter(all).iter().map(ToString::to_string))
-        };
+        let Found { view, legacy, baseline } = found;
+        let distinct = |all: BTreeSet<Version>| Vec::from_iter(all.iter().map(ToString::to_string));
         let running =
             legacy.iter().flat_map(|legacy| &legacy.api_servers).filter_map(|server| server.version);
         let own = baseline.and_then(|baseline| baseline.version().ok()?.parse().ok());
+        let bootstrap = planned.as_ref().map(|it| it.bootstrap);
+        let version = |value| text(value).map(|version| version.trim_start_matches('v').to_owned());
+        let (changes, tasks) = planned.map(|it| (it.changes, it.tasks)).unzip();
         Self {
             date: timestamp(),
-            cluster: None,
+            cluster: bootstrap.map(|it| it.view.cluster.name().into()),
             versions: Versions {
                 etcd_handoff: env!("CARGO_PKG_VERSION"),
                 kubernetes: distinct(running.chain(own).collect()),
                 etcd: distinct(view.statuses().map(|status| status.version).collect()),
-                planned_kubernetes: None,
-                planned_etcd: None,
+                planned_kubernetes: bootstrap
+                    .and_then(|it| version(&it.config.cluster()["kubernetesVersion"])),
+                planned_etcd: bootstrap.and_then(|it| version(&it.config.etcd()["imageTag"])),
             },
             endpoint: Endpoint {
                 address: legacy.and_then(LegacyCluster::endpoint).as_ref().map(network::authority),
-                holder: baseline
-                    .and_then(|it| it.holder.as_ref())
-                    .map(|holder| describe_holder(Some(holder), "legacy")),
-                planned: None,
+                holder: baseline.and_then(|it| Some(describe_holder(Some(it.holder.as_ref()?), "legacy"))),
+                planned: bootstrap.and_then(|it| Some(it.view.endpoint()?.to_string())),
             },
             nodes: Nodes {
                 control_planes: legacy.map(|legacy| legacy.control_planes.len()),
                 workers: legacy.map(|legacy| legacy.workers.len()),
                 etcd_members: view.voters().count(),
-                healthy_etcd_members: view.voters().filter(|voter| voter.is_healthy()).count(),
+                healthy_etcd_members: view.healthy_voters().count(),
                 new_members: size.count(),
             },
             checks,
-            changes: None,
-            tasks: None,
-            conclusion: String::new(),
+            changes,
+            tasks,
+            conclusion,
         }
     }
 
-    pub fn add_the_move(
-        &mut self,
-        documents: &Documents,
-        machines: &Machines,
-        changes: Vec<Change>,
-        tasks: Vec<String>,
-    ) {
-        self.cluster = Some(name_of(documents.pair().0).into());
-        let version = |value| text(value).map(|version| version.trim_start_matches('v').to_owned());
-        self.versions.planned_kubernetes = version(&machines.config.cluster()["kubernetesVersion"]);
-        self.versions.planned_etcd = version(&machines.config.etcd()["imageTag"]);
-        self.endpoint.planned = documents.endpoint().map(|endpoint| endpoint.to_string());
-        (self.changes, self.tasks) = (Some(changes), Some(tasks));
-    }
-
-    pub fn conclude(&mut self, findings: &Findings, has_config: bool, has_template: bool) {
-        let refused =
-            std::collections::BTreeSet::from_iter(findings.refusals.iter().map(|refusal| refusal.name()));
-        self.conclusion = match (has_config, has_template) {
-            _ if !refused.is_empty() => format!("This cluster cannot be adopted as it is. Refused: {}.", text::list(refused)),
-            (_, true) => "This cluster can be adopted with this template, as far as this node can tell. \
-                          prekubeadm will also check the new machine."
-                .into(),
-            (true, _) => "This cluster can be adopted with this config. prekubeadm will also check the new machine.".into(),
-            _ => "This cluster can be adopted, as far as it can be judged alone. `check --template` judges the move, \
-                  and prekubeadm the new machine."
-                .into(),
-        };
+    /// A check's warnings, without those that only repeat a line of `changes`.
+    pub fn warnings_beyond_changes<'a>(&self, line: &'a Line) -> Vec<&'a String> {
+        let changes = Vec::from_iter(self.changes.iter().flatten().map(ToString::to_string));
+        line.warnings.iter().filter(|warning| !changes.contains(warning)).collect()
     }
 
     /// Labels and values, for the top of the page.
@@ -174,5 +166,19 @@ impl Plan {
         if let Ok(serde_json::Value::Object(fields)) = serde_json::to_value(self) {
             fields.into_iter().for_each(|(name, value)| report.set(&name, value));
         }
+    }
+}
+
+pub fn conclusion(findings: &Findings, has_config: bool, has_template: bool) -> String {
+    let refused = BTreeSet::from_iter(findings.refusals.iter().map(|refusal| refusal.name()));
+    match (has_config, has_template) {
+        _ if !refused.is_empty() => format!("This cluster cannot be adopted as it is. Refused: {}.", text::list(refused)),
+        (_, true) => "This cluster can be adopted with this template, as far as this node can tell. \
+                      prekubeadm will also check the new machine."
+            .into(),
+        (true, _) => "This cluster can be adopted with this config. prekubeadm will also check the new machine.".into(),
+        _ => "This cluster can be adopted, as far as it can be judged alone. `check --template` judges the move, \
+              and prekubeadm the new machine."
+            .into(),
     }
 }

@@ -1,24 +1,23 @@
 //! The handoff's commands.
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::Subcommand;
 
 use crate::capi::remote::{self, target::Target};
-use crate::check::Request;
-use crate::handoff::commands::flags::SkipChecks;
+use crate::check;
 use crate::handoff::commands::hook::Hook;
 use crate::handoff::commands::{
-    Reach, abort, finish, guardian, pending_abort, prekubeadm, retire, retire_agent, status,
+    abort, finish, guardian, pending_abort, prekubeadm, retire, retire_agent, status,
 };
 use crate::handoff::model::record::AttemptId;
 use crate::handoff::model::request::Order;
-use crate::handoff::model::size::Size;
 use crate::kubeadm::flags;
 use crate::node::failsafe;
+use crate::output::flags::{Format, OutputFlags};
 use crate::report::{Outcome, Report, UsageError};
 
 #[derive(Debug, Subcommand)]
@@ -27,25 +26,7 @@ pub enum Command {
     #[command(
         after_help = "Examples:\n  etcd-handoff check\n  etcd-handoff check --template prod.yaml --output markdown"
     )]
-    Check {
-        /// Also judge this kubeadm config, planned for the first Cluster API machine
-        #[arg(long, value_name = "FILE")]
-        config: Option<PathBuf>,
-        #[command(flatten)]
-        skip: SkipChecks,
-        #[command(flatten)]
-        reach: Reach,
-        /// Judge the Cluster API template that you are about to apply, and print the plan; - reads standard input
-        #[arg(long, value_name = "FILE", conflicts_with = "config")]
-        template: Option<PathBuf>,
-        /// The Cluster's ClusterClass and its templates, if --template lacks them
-        #[arg(long, value_name = "FILE", requires = "template")]
-        class: Option<PathBuf>,
-        /// Judge a handoff to this many new machines [default: as in the template's hook; else 3, or as many as
-        /// keep etcd's fault tolerance]
-        #[arg(long, value_name = "N")]
-        members: Option<Size>,
-    },
+    Check(check::Options),
     #[command(flatten)]
     Hook(Hook),
     /// With --cluster, or on a new machine: end a hold, or resume a postkubeadm that stopped
@@ -119,20 +100,9 @@ pub struct Bound {
 }
 
 impl Command {
-    pub async fn run(self, as_markdown: bool, report: &Report) -> Result<Outcome> {
+    pub async fn run(self, output: &OutputFlags, report: &Report) -> Result<Outcome> {
         match self {
-            Self::Check { config, skip, reach, template, class, members } => {
-                let request = Request {
-                    config,
-                    waived: skip.waivers().names().collect(),
-                    reach,
-                    template,
-                    class,
-                    members,
-                    as_markdown,
-                };
-                crate::check::run(request, report).await
-            }
+            Self::Check(options) => check::run(options, output, report).await,
             Self::Hook(hook) => {
                 let program = std::env::args_os().next().unwrap_or_default();
                 hook.called_as(program.as_ref()).run(report).await
@@ -168,7 +138,9 @@ impl Command {
             }
             Self::Status { options, target, watch, all_clusters, brief } => match &target.cluster {
                 Some(name) if watch => remote::status::watch((&target, name), report).await,
-                Some(name) => remote::status::show((&target, name), as_markdown, report).await,
+                Some(name) => {
+                    remote::status::show((&target, name), output.output == Format::Markdown, report).await
+                }
                 None if all_clusters => remote::status::show_all(&target, report).await,
                 None => status::run(options, brief, report).await,
             },

@@ -47,9 +47,9 @@ enum Command {
 }
 
 impl Command {
-    async fn run(self, format: Format, report: &Report) -> Result<Outcome> {
+    async fn run(self, output: &OutputFlags, report: &Report) -> Result<Outcome> {
         match self {
-            Self::Handoff(command) => command.run(format == Format::Markdown, report).await,
+            Self::Handoff(command) => command.run(output, report).await,
             Self::Capi(command) => command.run(report).await,
             Self::Repair(command) => command.run(report).await,
             Self::Manual(command) => command.run(Cli::command(), report),
@@ -77,7 +77,7 @@ pub fn main(arguments: Vec<OsString>) -> ExitCode {
     let report = Report::new(command_name(&matches), output).with_purpose(purpose(&matches));
     let result = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Into::into);
     report.finish(result.and_then(|runtime| {
-        let result = runtime.block_on(cli.command.run(cli.flags.output, &report));
+        let result = runtime.block_on(cli.command.run(&cli.flags, &report));
         // A name lookup that hangs must not hold up the exit.
         runtime.shutdown_background();
         result

@@ -7,14 +7,14 @@ mod rights;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-
-use planner::gate::{ControlPlane, Object, Reason};
+use planner::gate::Reason;
 use serde_json::{Value, json};
 
 use self::names::Names;
 use self::rights::Scope;
 use super::gate::job_rights::{RBAC_GROUP, grants_of};
 use super::gate::options::DrainFlags;
+use super::template::documents::View;
 use super::template::{hooks, source};
 use super::{ClusterName, parse_kind_prefix, parse_namespace};
 use crate::kube;
@@ -134,8 +134,7 @@ fn scope_of(options: &Options) -> Result<(Scope, Option<String>)> {
         return Ok((scope(Names::usual(name), Some((INFRASTRUCTURE_GROUP.into(), kinds))), namespace));
     };
     let documents = source::to_judge(path, None)?;
-    let cluster: Object = kube::read(documents.pair().0)?;
-    let control_plane: ControlPlane = kube::read(documents.pair().1)?;
+    let View { cluster, control_plane, .. } = documents.view()?;
     ensure!(
         cluster.name() == name.as_str(),
         UsageError(format!("the Cluster in {} is {:?}, not {name}", source::shown(path), cluster.name()))

@@ -3,19 +3,19 @@
 use anyhow::Result;
 
 use crate::capi::Warnings;
-use crate::capi::harmless::file::is_harmless_kube_vip;
-use crate::capi::node_file::{NodeFile, Privacy};
+use crate::capi::allowlist::file::allows_kube_vip;
+use crate::capi::node_file::NodeFile;
 use crate::kubeadm::{Component, MANIFESTS, StaticPod, this_node};
 use crate::virtual_ip::keepalived::{self, Instance};
 use crate::virtual_ip::{Holder, kube_vip};
 use crate::{node, text};
 
-pub const KUBE_VIP_PATH: &str = "/etc/kubernetes/manifests/kube-vip.yaml";
+const KUBE_VIP_PATH: &str = "/etc/kubernetes/manifests/kube-vip.yaml";
 const USUAL_HAPROXY_CONFIG: &str = "/etc/haproxy/haproxy.cfg";
 
-/// Files, and a command that starts what is no static pod.
+/// What a new machine needs to hold the address: files, and a command that starts its systemd services.
 #[derive(Default)]
-pub struct Takeover {
+pub struct HolderSetup {
     pub files: Vec<NodeFile>,
     pub command: Option<String>,
     /// The manifests on this node that the files replace.
@@ -31,16 +31,16 @@ pub fn holder_of(host: &[String]) -> Result<Option<Holder>> {
     Ok(direct.or(of_kube_vip.filter(|holder| !holder.addresses.is_empty())))
 }
 
-pub fn of_kube_vip(warnings: &mut Warnings) -> Result<Takeover> {
-    let Some(mut pod) = this_node::manifest(Component::KubeVip)? else { return Ok(Takeover::default()) };
+pub fn of_kube_vip(warnings: &mut Warnings) -> Result<HolderSetup> {
+    let Some(mut pod) = this_node::manifest(Component::KubeVip)? else { return Ok(HolderSetup::default()) };
     for variable in kube_vip::refer_to_pod_fields(&mut pod.manifest.value) {
         warnings.add(format!("kube-vip's {variable} names this node, so each new machine fills in its own"));
     }
     // Only the node that ran `kubeadm init` has super-admin.conf.
     let manifest = pod.manifest.text().replace("/super-admin.conf", "/admin.conf");
-    let privacy = Privacy::private_unless(is_harmless_kube_vip(&pod.manifest));
-    let file = NodeFile { privacy, mode: 0o600, ..NodeFile::public(KUBE_VIP_PATH, manifest) };
-    Ok(Takeover { files: vec![file], command: None, pods: vec![pod.path] })
+    let file =
+        NodeFile { is_public: allows_kube_vip(&pod.manifest), ..NodeFile::private(KUBE_VIP_PATH, manifest) };
+    Ok(HolderSetup { files: vec![file], command: None, pods: vec![pod.path] })
 }
 
 /// The legacy haproxy lists the legacy API servers, so each new machine gets one that leads to its own.
@@ -48,37 +48,34 @@ pub fn of_keepalived(
     (host, port): (&[String], u16),
     api_port: u16,
     warnings: &mut Warnings,
-) -> Result<Takeover> {
+) -> Result<HolderSetup> {
     let instances = node::keepalived::instances()?;
     let Some(instance) = instances.iter().find(|it| it.holder().holds(host)) else {
-        return Ok(Takeover::default());
+        return Ok(HolderSetup::default());
     };
-    let obstacle = match () {
-        () if instances.len() > 1 => Some("it has several instances, and holds other addresses too"),
-        () if !instance.holder().identities.is_empty() => {
-            Some("it uses unicast, and the new machines' addresses are not known")
-        }
-        () => None,
-    };
-    if let Some(obstacle) = obstacle {
+    let obstacles = [
+        (instances.len() > 1, "it has several instances, and holds other addresses too"),
+        (
+            !instance.holder().identities.is_empty(),
+            "it uses unicast, and the new machines' addresses are not known",
+        ),
+    ];
+    if let Some((_, obstacle)) = obstacles.iter().find(|(applies, _)| *applies) {
         warnings.add(format!("keepalived is not carried over: {obstacle}"));
-        return Ok(Takeover::default());
+        return Ok(HolderSetup::default());
     }
 
     let config_path = keepalived::config_path()?.display().to_string();
-    // It holds VRRP's password.
-    let config = NodeFile::public(&config_path, instance.config_for_new_machines(port));
-    let mut takeover = Takeover {
-        files: vec![NodeFile { privacy: Privacy::Private, mode: 0o600, ..config }],
-        ..Takeover::default()
-    };
+    // The config holds VRRP's password.
+    let config = NodeFile::private(&config_path, instance.config_for_new_machines(port));
+    let mut setup = HolderSetup { files: vec![config], ..HolderSetup::default() };
     let mut programs = vec![("keepalived", this_node::manifest(Component::Keepalived)?)];
     if port != api_port {
         let pod = static_pod_named("haproxy")?;
         let path = pod.as_ref().and_then(|pod| keepalived::mounted_file(pod, "haproxy.cfg"));
         let path = path.map_or(USUAL_HAPROXY_CONFIG.into(), |path| path.display().to_string());
         let is_ipv6 = host.iter().any(|it| it.contains(':'));
-        takeover.files.push(NodeFile::public(&path, haproxy_config(port, api_port, is_ipv6)));
+        setup.files.push(NodeFile::public(&path, haproxy_config(port, api_port, is_ipv6)));
         programs.insert(0, ("haproxy", pod));
     }
     let mut services = Vec::new();
@@ -87,20 +84,19 @@ pub fn of_keepalived(
             services.push(name);
             continue;
         };
-        let manifest = NodeFile::public(&format!("{MANIFESTS}/{name}.yaml"), pod.manifest.text());
-        takeover.files.push(NodeFile { privacy: Privacy::Private, mode: 0o600, ..manifest });
+        setup.files.push(NodeFile::private(&format!("{MANIFESTS}/{name}.yaml"), pod.manifest.text()));
         // The legacy check script is not used, but a pod may mount it.
         let volumes = crate::kube::items(&pod.manifest.value["spec"]["volumes"]).iter();
         let scripts =
             volumes.filter_map(|it| it["hostPath"]["path"].as_str()).filter(|path| path.ends_with(".sh"));
-        takeover.files.extend(scripts.map(|path| NodeFile::public(path, "#!/bin/sh\n")));
-        takeover.pods.push(pod.path);
+        setup.files.extend(scripts.map(|path| NodeFile::public(path, "#!/bin/sh\n")));
+        setup.pods.push(pod.path);
     }
     if !services.is_empty() {
         warnings.add(format!("the machine image needs curl, and the services {}", text::list(&services)));
-        takeover.command = Some(format!("systemctl enable {0} && systemctl restart {0}", services.join(" ")));
+        setup.command = Some(format!("systemctl enable {0} && systemctl restart {0}", services.join(" ")));
     }
-    Ok(takeover)
+    Ok(setup)
 }
 
 fn static_pod_named(name: &str) -> Result<Option<StaticPod>> {

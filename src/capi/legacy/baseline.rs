@@ -24,9 +24,9 @@ pub struct Baseline<'a> {
     pub kubelet: Flags,
     /// As `kubeadm-config` has it.
     pub endpoint: Option<ApiEndpoint>,
-    /// Its host's name and addresses.
+    /// The name and the addresses of the endpoint's host.
     pub host: Vec<String>,
-    /// Who holds its address, if that is a program on this node.
+    /// What holds the endpoint's address, if that is a program on this node.
     pub holder: Option<Holder>,
 }
 
@@ -38,7 +38,7 @@ impl<'a> Baseline<'a> {
         (view, endpoints, credentials): (&View, &[Endpoint], &Credentials),
         warnings: &mut Warnings,
     ) -> Result<Self> {
-        warnings.0.extend(node.surprises.iter().cloned());
+        warnings.0.extend(node.drift.iter().cloned());
         running::compare_control_planes(cluster, workloads, warnings);
         let endpoint = cluster.config["controlPlaneEndpoint"].as_str().filter(|text| !text.is_empty());
         let endpoint: Option<ApiEndpoint> = endpoint
@@ -52,7 +52,7 @@ impl<'a> Baseline<'a> {
             }
             None => (None, Vec::new()),
         };
-        let etcd = LegacyEtcd::survey(node, view, endpoints, credentials).await?;
+        let etcd = LegacyEtcd::read(node, view, endpoints, credentials).await?;
         Ok(Self { node, cluster, workloads, etcd, kubelet: flags::of_kubelet()?, endpoint, host, holder })
     }
 
@@ -64,7 +64,7 @@ impl<'a> Baseline<'a> {
         Networks::of(self.configuration()).dns_domain
     }
 
-    /// With its `v`.
+    /// The Kubernetes version, such as v1.34.3.
     pub fn version(&self) -> Result<String> {
         let (_, tag) = super::etcd::split_image(self.node.api_server.image());
         let tag = tag.filter(|tag| tag.parse::<crate::version::Version>().is_ok());

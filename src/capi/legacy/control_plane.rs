@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::address::{self, Takeover};
+use super::address::{self, HolderSetup};
 use super::flags::{self, Flag, ThisNode};
 use super::{running, volumes};
 use crate::capi::api_endpoint::DEFAULT_PORT;
@@ -26,14 +26,14 @@ pub struct ControlPlane {
     /// `None` with external etcd.
     pub etcd: Option<StaticPod>,
     /// Where a process is not as its manifest says.
-    pub surprises: Vec<String>,
+    pub drift: Vec<String>,
 }
 
 impl ControlPlane {
     pub fn on_this_node() -> Result<Self> {
-        let mut surprises = Warnings::default();
+        let mut drift = Warnings::default();
         let mut required = |component| -> Result<StaticPod> {
-            running::manifest(component, &mut surprises)?.ok_or_else(|| {
+            running::manifest(component, &mut drift)?.ok_or_else(|| {
                 let observed = format!("{MANIFESTS} has no manifest for {component}");
                 Refusal::new(Reason::NotAControlPlane, observed, "run this as root on a legacy control plane")
                     .into()
@@ -43,8 +43,8 @@ impl ControlPlane {
             api_server: required(Component::KubeApiserver)?,
             controller_manager: required(Component::KubeControllerManager)?,
             scheduler: required(Component::KubeScheduler)?,
-            etcd: running::manifest(Component::Etcd, &mut surprises)?,
-            surprises: surprises.0,
+            etcd: running::manifest(Component::Etcd, &mut drift)?,
+            drift: drift.0,
         })
     }
 
@@ -75,7 +75,7 @@ impl ControlPlane {
         carried
     }
 
-    /// Than those in the cluster's own bundle, which the Secret `NAME-ca` carries.
+    /// Whether the client CAs hold more than the cluster's own bundle, which the Secret `NAME-ca` carries.
     fn trusts_further_authorities(&self, pod: &StaticPod) -> bool {
         let bundle = |path: Option<PathBuf>| Certificate::load_bundle(&path?).ok();
         let path = pod.file(CLIENT_CA).filter(|path| !standard::is_made_by_kubeadm(path, PKI.as_ref()));
@@ -95,13 +95,19 @@ impl ControlPlane {
         Ok(files)
     }
 
+    /// Also those for the endpoint's holder, whether or not a template uses them.
+    pub fn all_files(&self, warnings: &mut Warnings) -> Result<Vec<NodeFile>> {
+        let of_holders = self.holder_setups(&mut Warnings::default())?.into_iter().flat_map(|it| it.files);
+        Ok(self.files(warnings)?.into_iter().chain(of_holders).collect())
+    }
+
     /// What makes a new machine hold the legacy endpoint's address: for kube-vip, and for keepalived.
-    pub fn takeovers(&self, warnings: &mut Warnings) -> Result<[Takeover; 2]> {
+    pub fn holder_setups(&self, warnings: &mut Warnings) -> Result<[HolderSetup; 2]> {
         let endpoint =
             endpoint_of_this_node().filter(|_| keepalived::config_path().is_ok_and(|it| it.exists()));
         let of_keepalived = match &endpoint {
             Some((host, port)) => address::of_keepalived((host, *port), self.api_port(), warnings)?,
-            None => Takeover::default(),
+            None => HolderSetup::default(),
         };
         Ok([address::of_kube_vip(warnings)?, of_keepalived])
     }

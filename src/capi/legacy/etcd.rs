@@ -14,20 +14,19 @@ use crate::text;
 use crate::version::Version;
 
 pub const QUOTA: &str = "quota-backend-bytes";
-const DEFAULT_QUOTA_BYTES: u64 = 2 << 30;
 
 pub struct LegacyEtcd {
-    /// The members' client URLs, then this node's ways to them.
+    /// The members' client URLs, then the endpoints that this node uses.
     urls: [Vec<String>; 2],
     pub voters: usize,
     pub version: Version,
-    /// Without `is_known`, only the quota.
+    /// Only the quota, unless `is_known`.
     pub flags: Flags,
     pub is_known: bool,
 }
 
 impl LegacyEtcd {
-    pub async fn survey(
+    pub async fn read(
         node: &ControlPlane,
         view: &View,
         endpoints: &[Endpoint],
@@ -42,7 +41,7 @@ impl LegacyEtcd {
             && let Some(quota) = largest_quota(endpoints, credentials).await
         {
             flags.retain(|(name, _)| name != QUOTA);
-            flags.extend((quota != DEFAULT_QUOTA_BYTES).then(|| (QUOTA.into(), quota.to_string())));
+            flags.extend((quota != quota::DEFAULT_BYTES).then(|| (QUOTA.into(), quota.to_string())));
         }
         let advertised = view.voters().flat_map(|voter| voter.member.client_urls.clone()).collect();
         Ok(Self {
@@ -106,7 +105,7 @@ impl LegacyEtcd {
         })
     }
 
-    /// That of the member whose flags these are.
+    /// The address and name of the member from which the flags were read.
     pub fn identity_of_a_member(&self, node: &ControlPlane) -> flags::ThisNode {
         let url = crate::kubeadm::flags::last(&self.flags, "advertise-client-urls");
         let address = url.and_then(|urls| urls.split(',').next()?.parse::<Endpoint>().ok()?.address());

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use crate::capi::harmless::setting::is_listed;
+use crate::capi::allowlist::setting::is_listed;
 use crate::etcd::{Credentials, Endpoint, View, quota};
 use crate::kube::items;
 use crate::kubeadm::flags::{self, Flags};

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::etcd_flags::is_tuning;
 use crate::capi::Warnings;
-use crate::capi::harmless::setting::{has_user_or_query, is_harmless_flag, is_harmless_variable, is_listed};
+use crate::capi::allowlist::setting::{Setting, is_listed};
 use crate::capi::node_file::has_jinja_syntax;
 use crate::kube::items;
 use crate::kubeadm::flags::of_etcd_variable;
@@ -20,10 +20,8 @@ const LISTS: &str = "api-audiences controllers disable-admission-plugins enable-
 
 /// Flags of which every repetition counts, and which cannot be joined into one.
 const REPEATED: &str = "service-account-issuer tls-sni-cert-key";
-pub const KUBELET_PER_NODE: [&str; 4] = ["node-ip", "node-labels", "provider-id", "register-with-taints"];
-pub const HIDDEN: &str = "a value that is not shown";
 
-/// What tells a node from the others.
+/// This node's address and name. A value that holds either cannot go into a template.
 #[derive(Debug, Clone, Default)]
 pub struct ThisNode {
     pub address: Option<IpAddr>,
@@ -104,16 +102,6 @@ pub fn value_of(flags: &[(String, String)], name: &str) -> Option<String> {
     }
 }
 
-/// A flag's value as a message may have it.
-pub fn shown(name: &str, value: &str) -> String {
-    let describes_a_node = KUBELET_PER_NODE.contains(&name) || name == "name";
-    match value {
-        "" => "empty".into(),
-        _ if is_harmless_flag(name, value) || (describes_a_node && !has_user_or_query(value)) => value.into(),
-        _ => HIDDEN.into(),
-    }
-}
-
 /// The flags that can stand in a template, each name once. The review of the template names the others.
 pub fn portable(
     program: &str,
@@ -123,7 +111,7 @@ pub fn portable(
 ) -> Vec<Flag> {
     let mut kept: Vec<Flag> = Vec::new();
     for &(name, value) in
-        flags.iter().filter(|(name, value)| obstacle(name, value, node, is_harmless_flag).is_none())
+        flags.iter().filter(|(name, value)| obstacle(Setting::Flag, name, value, node).is_none())
     {
         match kept.iter_mut().find(|flag| flag.name == name) {
             None => kept.push(Flag { name: name.into(), value: value.into() }),
@@ -166,21 +154,16 @@ pub fn variables(component: Component, pod: &StaticPod, node: &ThisNode) -> Vec<
         } else {
             variable.clone()
         };
-        obstacle(name, value, node, is_harmless_variable).is_none().then_some(entry)
+        obstacle(Setting::Variable, name, value, node).is_none().then_some(entry)
     });
     portable.collect()
 }
 
 /// Why a flag or variable cannot stand in a template, if it cannot.
-pub fn obstacle(
-    name: &str,
-    value: &str,
-    node: &ThisNode,
-    is_harmless: fn(&str, &str) -> bool,
-) -> Option<&'static str> {
+pub fn obstacle(setting: Setting, name: &str, value: &str, node: &ThisNode) -> Option<&'static str> {
     let is_own = node.address.is_some_and(|own| mentions(value, own))
         || node.name.as_ref().is_some_and(|own| names(value, own));
-    if !is_harmless(name, value) {
+    if !setting.is_allowed(name, value) {
         Some("it may hold a credential, and the template is meant for Git; add it yourself if it holds none")
     } else if is_own && !name.eq_ignore_ascii_case("no_proxy") {
         Some("it holds this node's own address or name")

@@ -2,8 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::flags::{self, KUBELET_PER_NODE, ThisNode};
+use super::flags::{self, ThisNode};
 use crate::capi::Warnings;
+use crate::capi::allowlist::setting::KUBELET_PER_NODE;
 use crate::kubeadm::flags::{Flags, last};
 
 pub const SET_BY_KUBEADM: [&str; 6] = [

@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use serde_json::json;
 
-use super::flags::{is_per_node, shown};
+use super::flags::is_per_node;
 use crate::capi::Warnings;
+use crate::capi::allowlist::setting::Setting;
 use crate::handoff::cluster::legacy::{LegacyCluster, addresses_of};
 use crate::handoff::cluster::workloads::{MirrorPod, Workloads};
 use crate::kubeadm::flags::{self, Flags};
@@ -82,8 +83,9 @@ fn differences(sides: &[&Flags]) -> BTreeMap<String, Vec<String>> {
     let names: BTreeSet<_> = sides.iter().copied().flatten().map(|(name, _)| name).collect();
     let differing = names.into_iter().filter_map(|name| {
         let values: Vec<_> = sides.iter().map(|side| super::flags::value_of(side, name)).collect();
-        let shown =
-            values.iter().map(|value| value.as_ref().map_or("unset".into(), |value| shown(name, value)));
+        let shown = values
+            .iter()
+            .map(|value| value.as_ref().map_or("unset".into(), |value| Setting::Flag.shown(name, value)));
         values.iter().any(|value| *value != values[0]).then(|| (name.clone(), shown.collect()))
     });
     differing.collect()

@@ -9,9 +9,9 @@ use serde_json::{Value, json};
 
 use super::flags::Flag;
 use crate::capi::Warnings;
-use crate::capi::harmless::file::is_harmless_configuration;
-use crate::capi::harmless::setting::is_listed;
-use crate::capi::node_file::{NodeFile, Privacy, is_plain_path};
+use crate::capi::allowlist::file::allows_configuration;
+use crate::capi::allowlist::setting::is_listed;
+use crate::capi::node_file::{NodeFile, is_plain_path};
 use crate::files;
 use crate::kube::items;
 use crate::kubeadm::{Component, PKI, StaticPod, standard};
@@ -160,12 +160,7 @@ pub fn files(
         }
         wanted.extend(mounted_paths(pod, &String::from_utf8_lossy(&content)));
         let mode = metadata.permissions().mode() & 0o777;
-        found.push(NodeFile {
-            path: name,
-            privacy: Privacy::private_unless(is_harmless_configuration(&content)),
-            content,
-            mode,
-        });
+        found.push(NodeFile { path: name, is_public: allows_configuration(&content), content, mode });
     }
     Ok(found)
 }

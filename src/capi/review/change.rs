@@ -1,6 +1,11 @@
 //! One thing that will be different after the move.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use serde::Serialize;
+
+/// Values by their names.
+pub type Settings = BTreeMap<String, String>;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -30,18 +35,21 @@ impl Change {
     /// `None` if there is no difference.
     pub fn between(
         area: Area,
-        setting: impl Into<String>,
-        from: Option<String>,
-        to: Option<String>,
+        setting: &str,
+        from: Option<impl ToString>,
+        to: Option<impl ToString>,
     ) -> Option<Self> {
-        (from != to).then(|| Self {
-            area,
-            setting: setting.into(),
-            from,
-            to,
-            note: None,
-            comes_with_every_move: false,
-        })
+        let (from, to) = (from.map(|it| it.to_string()), to.map(|it| it.to_string()));
+        let setting = setting.into();
+        (from != to).then_some(Self { area, setting, from, to, note: None, comes_with_every_move: false })
+    }
+
+    /// The settings that differ, each with its name. `label` goes before the name.
+    pub fn among(area: Area, label: &str, old: &Settings, new: &Settings) -> Vec<(String, Self)> {
+        let names = BTreeSet::from_iter(old.keys().chain(new.keys())).into_iter();
+        let change =
+            |name: &String| Self::between(area, &format!("{label}{name}"), old.get(name), new.get(name));
+        names.filter_map(|name| Some((name.clone(), change(name)?))).collect()
     }
 
     /// With both values as a message may have them.
@@ -60,16 +68,9 @@ impl Change {
 
 impl std::fmt::Display for Change {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let setting = &self.setting;
-        match (&self.from, &self.to) {
-            (Some(from), None) => write!(f, "{setting} is not carried over, and changes from {from} to none"),
-            (from, to) => write!(
-                f,
-                "{setting} changes from {} to {}",
-                from.as_deref().unwrap_or("none"),
-                to.as_deref().unwrap_or("none")
-            ),
-        }?;
+        let [from, to] = [&self.from, &self.to].map(|value| value.as_deref().unwrap_or("none"));
+        let dropped = if self.to.is_none() { " is not carried over, and" } else { "" };
+        write!(f, "{}{dropped} changes from {from} to {to}", self.setting)?;
         self.note.iter().try_for_each(|note| write!(f, ": {note}"))
     }
 }

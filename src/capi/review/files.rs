@@ -5,48 +5,44 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use planner::gate::cluster_api::Reference;
 
 use crate::capi::legacy::ControlPlane;
-use crate::capi::template::documents::Documents;
+use crate::capi::template::documents::{Documents, View};
 use crate::capi::template::hooks::FETCH_SOURCE_PATH;
+use crate::capi::template::schema::{File, Secret, SecretKey};
 use crate::capi::{SecretPurpose, Warnings};
-use crate::kube::{items, name_of};
 use crate::virtual_ip::{self, Holder};
+use crate::yaml::typed;
 
 pub struct Files {
-    /// `None` where it is not known.
+    /// By path. `None` where the content is not known.
     pub contents: BTreeMap<PathBuf, Option<Vec<u8>>>,
     /// Those that the template expects in the Secret of `generate secrets`, which would not have them.
     pub missing_from_the_secret: Vec<String>,
 }
 
 impl Files {
-    pub fn of(documents: &Documents, node: &ControlPlane) -> Result<Self> {
-        let (cluster, control_plane) = documents.pair();
-        let spec = &control_plane["spec"]["kubeadmConfigSpec"];
-        let mut carried = node.files(&mut Warnings::default())?;
-        carried.extend(node.takeovers(&mut Warnings::default())?.into_iter().flat_map(|it| it.files));
-        let own_secret = format!("{}-{}", name_of(cluster), SecretPurpose::Files);
+    pub fn of(documents: &Documents, view: &View, node: &ControlPlane) -> Result<Self> {
+        let carried = node.all_files(&mut Warnings::default())?;
+        let own_secret = format!("{}-{}", view.cluster.name(), SecretPurpose::Files);
         let (mut contents, mut missing_from_the_secret) = (BTreeMap::new(), Vec::new());
-        for entry in items(&spec["files"]) {
-            let (path, source) =
-                (entry["path"].as_str().unwrap_or_default(), &entry["contentFrom"]["secret"]);
-            let payload = match source["name"].as_str() {
-                None => Some(entry["content"].as_str().unwrap_or_default().into()),
-                Some(name) if name == own_secret => {
-                    let file = carried
-                        .iter()
-                        .find(|file| file.travels_in_secret() && source["key"] == file.secret_key());
+        for File { path, encoding, content, content_from } in &view.config_spec.files {
+            let payload = match &content_from.secret {
+                None => Some(content.clone().into_bytes()),
+                Some(SecretKey { name, key }) if *name == own_secret => {
+                    let file =
+                        carried.iter().find(|file| file.travels_in_secret() && file.secret_key() == *key);
                     missing_from_the_secret
-                        .extend((file.is_none() && path != FETCH_SOURCE_PATH).then(|| path.to_owned()));
+                        .extend((file.is_none() && path != FETCH_SOURCE_PATH).then(|| path.clone()));
                     file.map(|file| file.payload().into_bytes())
                 }
-                Some(name) => in_a_secret(documents, name, source["key"].as_str().unwrap_or_default()),
+                Some(source) => in_a_secret(documents, source)?,
             };
-            let content = match entry["encoding"].as_str() {
-                None | Some("") => payload,
-                Some("base64") => payload.and_then(|it| decoded(&it)),
-                Some(_) => None,
+            let content = match encoding.as_str() {
+                "" => payload,
+                "base64" => payload.and_then(decoded),
+                _ => None,
             };
             contents.insert(path.into(), content);
         }
@@ -62,16 +58,14 @@ impl Files {
     }
 }
 
-fn in_a_secret(documents: &Documents, name: &str, key: &str) -> Option<Vec<u8>> {
-    let secret = documents.objects().find(|it| it["kind"] == "Secret" && name_of(it) == name)?;
-    secret["stringData"][key]
-        .as_str()
-        .map(Into::into)
-        .or_else(|| decoded(secret["data"][key].as_str()?.as_bytes()))
+fn in_a_secret(documents: &Documents, SecretKey { name, key }: &SecretKey) -> Result<Option<Vec<u8>>> {
+    let reference = Reference { kind: "Secret".into(), name: name.clone(), ..Reference::default() };
+    let Some(secret) = documents.find(&reference) else { return Ok(None) };
+    let Secret { mut data, mut string_data } = typed(secret)?;
+    Ok(string_data.remove(key).map(Into::into).or_else(|| decoded(data.remove(key)?.into())))
 }
 
-fn decoded(encoded: &[u8]) -> Option<Vec<u8>> {
-    BASE64_STANDARD
-        .decode(Vec::from_iter(encoded.iter().copied().filter(|byte| !byte.is_ascii_whitespace())))
-        .ok()
+fn decoded(mut encoded: Vec<u8>) -> Option<Vec<u8>> {
+    encoded.retain(|byte| !byte.is_ascii_whitespace());
+    BASE64_STANDARD.decode(encoded).ok()
 }

@@ -1,13 +1,10 @@
 //! The flags and variables of each program, now and on a new control plane.
 
-use std::collections::BTreeSet;
-
 use serde_json::Value;
 
-use super::change::{Area, Change};
-use super::machines::Machines;
-use crate::capi::harmless::setting::{is_harmless_flag, is_harmless_variable, is_listed};
-use crate::capi::legacy::flags::{self, HIDDEN, KUBELET_PER_NODE, ThisNode, set_by_kubeadm};
+use super::change::{Area, Change, Settings};
+use crate::capi::allowlist::setting::{KUBELET_PER_NODE, Setting, is_listed};
+use crate::capi::legacy::flags::{self, ThisNode, set_by_kubeadm};
 use crate::capi::legacy::{Baseline, etcd, kubelet};
 use crate::kube::items;
 use crate::kubeadm::cluster_config::{arguments, extra_args};
@@ -42,14 +39,13 @@ const CONSEQUENCES: [(&str, &str); 11] = [
     ),
     ("quota-backend-bytes", "a member that outgrows its quota stops all writes"),
 ];
-/// They have a line of their own.
+/// These are reported as changes of the network.
 const COMPARED_ELSEWHERE: &str = "cluster-cidr service-cluster-ip-range";
 /// What a member that kubeadm did not make has, and a new one has no use for.
 const OF_AN_EXTERNAL_MEMBER: &str = "config-file proxy logger log-outputs unsupported-arch version";
 
-pub fn changes(machines: &Machines, baseline: &Baseline) -> Vec<Change> {
-    let (config, node) = (&machines.config, baseline.node);
-    let mut changes = Vec::new();
+pub fn changes(config: &InitConfig, baseline: &Baseline) -> Vec<Change> {
+    let (node, mut changes) = (baseline.node, Vec::new());
     for (component, _, pod) in node.components() {
         let (mut old, new) = (owned(pod.flags()), planned(component, config, &owned(pod.flags())));
         if component == Component::KubeControllerManager {
@@ -62,12 +58,12 @@ pub fn changes(machines: &Machines, baseline: &Baseline) -> Vec<Change> {
     let (mut old, mut new) =
         (baseline.etcd.flags.clone(), planned(Component::Etcd, config, &baseline.etcd.flags));
     // kubeadm's defaults for etcd vary with its release, so they count only where the legacy etcd has another value.
-    let is_told = |name: &str| config.etcd_arg(name).is_some();
+    let is_set = |name: &str| config.etcd_arg(name).is_some();
     old.retain(|(name, value)| {
-        is_told(name)
+        is_set(name)
             || !set_by_kubeadm(Component::Etcd).split_whitespace().any(|it| it == format!("{name}={value}"))
     });
-    new.retain(|(name, _)| is_told(name) || old.iter().any(|flag| flag.0 == *name));
+    new.retain(|(name, _)| is_set(name) || old.iter().any(|flag| flag.0 == *name));
     old.retain(|(name, _)| node.etcd.is_some() || !is_listed(OF_AN_EXTERNAL_MEMBER, name));
     if !baseline.etcd.is_known {
         new.retain(|(name, _)| name == etcd::QUOTA);
@@ -119,22 +115,15 @@ fn planned(component: Component, config: &InitConfig, old: &Flags) -> Flags {
 }
 
 fn between(area: Area, program: &str, old: &Flags, new: &Flags, node: &ThisNode) -> Vec<Change> {
-    let names: BTreeSet<_> = old.iter().chain(new).map(|(name, _)| name.as_str()).collect();
-    let changes = names.into_iter().filter(|name| !is_listed(COMPARED_ELSEWHERE, name)).filter_map(|name| {
-        let [from, to] = [old, new].map(|side| flags::value_of(side, name));
-        let obstacle =
-            from.as_ref().filter(|_| to.is_none()).and_then(|value| match KUBELET_PER_NODE.contains(&name) {
-                true => Some("it describes this node"),
-                false => flags::obstacle(name, value, node, is_harmless_flag),
-            });
-        let consequence = CONSEQUENCES.iter().find(|(names, _)| is_listed(names, name)).map(|(_, it)| *it);
-        let change = Change::between(area, format!("{program} --{name}"), from, to)?;
-        Some(Change {
-            note: obstacle.or(consequence).map(Into::into),
-            ..change.showing(|it| flags::shown(name, it))
-        })
-    });
-    changes.collect()
+    let by_name = |side: &Flags| -> Settings {
+        let names = side.iter().map(|(name, _)| name).filter(|name| !is_listed(COMPARED_ELSEWHERE, name));
+        names.filter_map(|name| Some((name.clone(), flags::value_of(side, name)?))).collect()
+    };
+    explained(
+        Setting::Flag,
+        Change::among(area, &format!("{program} --"), &by_name(old), &by_name(new)),
+        node,
+    )
 }
 
 fn variables(
@@ -144,26 +133,29 @@ fn variables(
     config: &InitConfig,
     node: &ThisNode,
 ) -> Vec<Change> {
-    let old: Vec<_> = flags::variables_of(component, pod).collect();
-    let new: Vec<_> =
-        items(&standard::settings_of(config.cluster(), component)["extraEnvs"]).iter().collect();
-    let names: BTreeSet<_> =
-        old.iter().chain(&new).filter_map(|variable| variable["name"].as_str()).collect();
-    let changes = names.into_iter().filter_map(|name| {
-        let value = |side: &Vec<&Value>| {
-            side.iter()
-                .rfind(|it| it["name"] == name)
-                .map(|it| it["value"].as_str().unwrap_or_default().to_owned())
-        };
-        let change =
-            Change::between(area, format!("{component}'s variable {name}"), value(&old), value(&new))?;
-        let note = change
-            .from
-            .as_ref()
-            .filter(|_| change.to.is_none())
-            .and_then(|value| flags::obstacle(name, value, node, is_harmless_variable));
-        let shown = |value: &str| if is_harmless_variable(name, value) { value } else { HIDDEN }.to_owned();
-        Some(Change { note: note.map(Into::into), ..change.showing(shown) })
-    });
-    changes.collect()
+    let entry =
+        |it: &Value| Some((it["name"].as_str()?.into(), it["value"].as_str().unwrap_or_default().into()));
+    let old = flags::variables_of(component, pod).filter_map(entry).collect();
+    let new = items(&standard::settings_of(config.cluster(), component)["extraEnvs"])
+        .iter()
+        .filter_map(entry)
+        .collect();
+    explained(Setting::Variable, Change::among(area, &format!("{component}'s variable "), &old, &new), node)
+}
+
+/// Notes why a setting is dropped, or else what follows, and hides the values that may be credentials.
+fn explained(setting: Setting, changes: Vec<(String, Change)>, node: &ThisNode) -> Vec<Change> {
+    let explain = |(name, change): (String, Change)| {
+        let dropped = change.from.as_ref().filter(|_| change.to.is_none());
+        let obstacle = dropped.and_then(|value| match KUBELET_PER_NODE.contains(&name.as_str()) {
+            true => Some("it describes this node"),
+            false => flags::obstacle(setting, &name, value, node),
+        });
+        let consequence = CONSEQUENCES.iter().find(|(names, _)| is_listed(names, &name)).map(|(_, it)| *it);
+        Change {
+            note: obstacle.or(consequence).map(Into::into),
+            ..change.showing(|it| setting.shown(&name, it))
+        }
+    };
+    changes.into_iter().map(explain).collect()
 }

@@ -1,11 +1,10 @@
 //! The endpoint, and who holds its address. There must be one of each.
 
+use super::Bootstrap;
 use super::change::{Area, Change};
-use super::machines::Machines;
 use crate::capi::api_endpoint::ApiEndpoint;
 use crate::capi::legacy::Baseline;
 use crate::capi::provider::Provider;
-use crate::capi::template::documents::Documents;
 use crate::handoff::checks::Findings;
 use crate::handoff::checks::shared_endpoint::loopback_warning;
 use crate::handoff::model::reason::Check;
@@ -23,14 +22,9 @@ pub fn describe(holder: Option<&Holder>, side: &str) -> String {
     holder.map_or(OUTSIDE.into(), |holder| format!("{} on the {side} control planes", holder.program))
 }
 
-pub async fn judge(
-    documents: &Documents,
-    machines: &Machines,
-    baseline: &Baseline<'_>,
-    findings: &mut Findings,
-) -> Vec<Change> {
+pub async fn judge(bootstrap: &Bootstrap, baseline: &Baseline<'_>, findings: &mut Findings) -> Vec<Change> {
     findings.judges([EndpointHolder]);
-    let endpoint = documents.endpoint();
+    let endpoint = bootstrap.view.endpoint();
     let host = match &endpoint {
         Some(endpoint) => network::spellings_of(&endpoint.host).await,
         None => Vec::new(),
@@ -39,19 +33,19 @@ pub async fn judge(
     let is_kept = host.iter().any(|spelling| baseline.host.contains(spelling));
     let behind = baseline.holder.iter().filter(|_| is_kept).flat_map(|holder| holder.addresses.clone());
     let host: Vec<_> = host.into_iter().chain(behind).collect();
-    let new = of_the_template(machines, endpoint.as_ref(), &host, findings);
+    let new = of_the_template(bootstrap, endpoint.as_ref(), &host, findings);
     if is_kept {
         side_by_side(baseline.holder.as_ref(), new.as_ref(), findings);
-        keepalived_side_by_side(machines, &host, findings);
+        keepalived_side_by_side(bootstrap, &host, findings);
     }
-    for (place, other) in documents.stated_endpoints().filter(|(_, it)| Some(it) != endpoint.as_ref()) {
+    for (place, other) in bootstrap.view.stated_endpoints().filter(|(_, it)| Some(it) != endpoint.as_ref()) {
         let used = endpoint.as_ref().map(ToString::to_string).unwrap_or_default();
         findings.warn(
             EndpointHolder,
             format!("the new machines use the endpoint {used}, but {place} has {other}"),
         );
     }
-    let balancer = documents.infrastructure().and_then(Provider::own_balancer);
+    let balancer = bootstrap.view.provider.as_ref().and_then(Provider::own_balancer);
     if let Some((balancer, endpoint)) = balancer.as_ref().zip(endpoint.as_ref()) {
         let off = balancer.off.map(|off| format!("; {off}")).unwrap_or_default();
         let warning = format!(
@@ -60,13 +54,12 @@ pub async fn judge(
         );
         findings.warn(EndpointHolder, warning);
     }
-    if let Some(name) = mapped_to_loopback(machines, endpoint.as_ref()) {
+    if let Some(name) = mapped_to_loopback(bootstrap, endpoint.as_ref()) {
         findings.warn(Check::SharedEndpoint, loopback_warning(&name));
     }
 
-    let shown = |endpoint: &Option<ApiEndpoint>| endpoint.as_ref().map(ToString::to_string);
-    let to = shown(&endpoint).unwrap_or("the one that the provider creates".into());
-    let moved = Change::between(Area::Endpoint, "the endpoint", shown(&baseline.endpoint), Some(to)).map(|change| {
+    let to = endpoint.as_ref().map_or("the one that the provider creates".into(), ToString::to_string);
+    let moved = Change::between(Area::Endpoint, "the endpoint", baseline.endpoint.as_ref(), Some(to)).map(|change| {
         let mut note = "existing workers, kube-proxy and kubeconfigs keep using the present one, so it must lead to the new machines too".to_owned();
         if let Some(holder) = &baseline.holder {
             note += &format!("; {} is not carried over, so its address must be moved by hand", holder.program);
@@ -77,18 +70,14 @@ pub async fn judge(
         None if endpoint.is_none() => "the provider's load balancer".into(),
         new => describe(new.as_ref(), "new"),
     };
-    let held = Change::between(
-        Area::Endpoint,
-        "the endpoint's holder",
-        Some(describe(baseline.holder.as_ref(), "legacy")),
-        Some(to),
-    );
+    let from = describe(baseline.holder.as_ref(), "legacy");
+    let held = Change::between(Area::Endpoint, "the endpoint's holder", Some(from), Some(to));
     moved.into_iter().chain(held.map(Change::of_every_move)).collect()
 }
 
 /// The template's holder of its own endpoint.
 fn of_the_template(
-    machines: &Machines,
+    bootstrap: &Bootstrap,
     endpoint: Option<&ApiEndpoint>,
     host: &[String],
     findings: &mut Findings,
@@ -98,7 +87,7 @@ fn of_the_template(
         !is_resolved || holder.holds(host) || holder.addresses.iter().any(|it| text::has_placeholder(it))
     };
     let mut holders = Vec::new();
-    for of_one_file in machines.files.holders() {
+    for of_one_file in bootstrap.files.holders() {
         match (of_one_file.iter().find(may_hold), endpoint) {
             (None, Some(endpoint)) => findings.refuse(
                 EndpointHolder,
@@ -116,18 +105,16 @@ fn of_the_template(
         );
         findings.refuse(EndpointHolder, observed, "take one out of the provider's template");
     }
-    for holder in &holders {
-        if let Some((name, value)) = holder.identities.first().filter(|_| holder.program == Program::KubeVip)
-        {
-            let observed = format!(
-                "the template's kube-vip has {name} {value}, so every new machine would hold the address as one node"
-            );
-            findings.refuse(
-                EndpointHolder,
-                observed,
-                "set it with valueFrom.fieldRef: spec.nodeName or status.hostIP",
-            );
-        }
+    let kube_vips = holders.iter().filter(|holder| holder.program == Program::KubeVip);
+    for (name, value) in kube_vips.filter_map(|holder| holder.identities.first()) {
+        let observed = format!(
+            "the template's kube-vip has {name} {value}, so every new machine would hold the address as one node"
+        );
+        findings.refuse(
+            EndpointHolder,
+            observed,
+            "set it with valueFrom.fieldRef: spec.nodeName or status.hostIP",
+        );
     }
     holders.into_iter().next()
 }
@@ -166,12 +153,12 @@ fn side_by_side(old: Option<&Holder>, new: Option<&Holder>, findings: &mut Findi
     }
 }
 
-fn keepalived_side_by_side(machines: &Machines, host: &[String], findings: &mut Findings) {
+fn keepalived_side_by_side(bootstrap: &Bootstrap, host: &[String], findings: &mut Findings) {
     let holds = |instance: &Instance| instance.holder().holds(host);
     let Some(old) = crate::node::keepalived::instances().unwrap_or_default().into_iter().find(holds) else {
         return;
     };
-    let configs = machines.files.contents.iter().filter(|(path, _)| path.ends_with("keepalived.conf"));
+    let configs = bootstrap.files.contents.iter().filter(|(path, _)| path.ends_with("keepalived.conf"));
     let new = configs.filter_map(|(_, content)| content.as_deref()).flat_map(keepalived::instances);
     if let Some(clash) = new.filter(holds).find_map(|new| new.clash_with(&old)) {
         let observed =
@@ -181,8 +168,8 @@ fn keepalived_side_by_side(machines: &Machines, host: &[String], findings: &mut 
 }
 
 /// The endpoint's name, if a command maps it to loopback. That of a provider's own endpoint can only be guessed.
-fn mapped_to_loopback(machines: &Machines, endpoint: Option<&ApiEndpoint>) -> Option<String> {
-    let commands = machines.commands.iter().filter(|command| command.contains("/etc/hosts"));
+fn mapped_to_loopback(bootstrap: &Bootstrap, endpoint: Option<&ApiEndpoint>) -> Option<String> {
+    let commands = bootstrap.commands().filter(|command| command.contains("/etc/hosts"));
     let mut names = commands.filter_map(|command| command.split_once("127.0.0.1")).flat_map(|(_, rest)| {
         rest.split(['>', ';'])
             .next()

@@ -1,19 +1,19 @@
 //! What applying a template would do to the legacy cluster. `generate template` and `check --template` both ask.
 
 mod add_ons;
+mod bootstrap;
 mod change;
 mod files;
 mod flags;
 mod holder;
 mod infrastructure;
-mod machines;
 mod settings;
 
 use anyhow::Result;
+pub use bootstrap::{Bootstrap, KUBEADM_V1BETA4};
 pub use change::{Area, Change};
 pub use files::Files;
 pub use holder::describe as describe_holder;
-pub use machines::Machines;
 
 use super::Warnings;
 use super::legacy::{Baseline, volumes};
@@ -26,24 +26,21 @@ use crate::text;
 /// Each change but those that every move brings is also a warning.
 pub async fn of(
     documents: &Documents,
-    machines: &Machines,
+    bootstrap: &Bootstrap,
     baseline: &Baseline<'_>,
     findings: &mut Findings,
 ) -> Result<Vec<Change>> {
-    let mut changes = settings::changes(documents, machines, baseline)?;
-    changes.extend(holder::judge(documents, machines, baseline, findings).await);
-    changes.extend(flags::changes(machines, baseline));
-    changes.extend(add_ons::changes(documents, baseline));
+    let mut changes = settings::changes(bootstrap, baseline)?;
+    changes.extend(holder::judge(bootstrap, baseline, findings).await);
+    changes.extend(flags::changes(&bootstrap.config, baseline));
+    changes.extend(add_ons::installed(&bootstrap.view).chain(add_ons::kube_proxy(&bootstrap.view, baseline)));
     changes.sort_by_key(|change| change.area);
     findings.judges([Topic::Changes, Topic::AddOns]);
     for change in changes.iter().filter(|change| !change.comes_with_every_move) {
-        findings.warn(
-            if change.area == Area::AddOn { Topic::AddOns } else { Topic::Changes },
-            change.to_string(),
-        );
+        let topic = if change.area == Area::AddOn { Topic::AddOns } else { Topic::Changes };
+        findings.warn(topic, change.to_string());
     }
-
-    machines.doubts(documents).into_iter().for_each(|doubt| findings.warn(Topic::Changes, doubt));
+    bootstrap.caveats.iter().for_each(|caveat| findings.warn(Topic::Changes, caveat));
 
     let mut left_behind = Warnings::default();
     baseline.node.files(&mut left_behind)?;
@@ -52,11 +49,11 @@ pub async fn of(
     }
     left_behind.0.into_iter().for_each(|warning| findings.warn(Topic::RunningSettings, warning));
 
-    infrastructure::judge(documents, machines, findings);
-    let doubts = documents.class().into_iter().flat_map(|class| class.doubts());
-    doubts.for_each(|doubt| findings.warn(super::Reason::ClassNotUnderstood, doubt));
+    infrastructure::judge(documents, bootstrap, findings);
+    let caveats = documents.class().into_iter().flat_map(|class| class.caveats());
+    caveats.for_each(|caveat| findings.warn(super::Reason::ClassNotUnderstood, caveat));
     baseline.etcd.warning().into_iter().for_each(|warning| findings.warn(Topic::RunningSettings, warning));
-    let (replicas, voters) = (documents.control_plane_spec()?.replicas(), baseline.etcd.voters);
+    let (replicas, voters) = (bootstrap.view.control_plane.spec.replicas(), baseline.etcd.voters);
     if tolerance(replicas) < tolerance(voters) {
         let warning = format!(
             "the KubeadmControlPlane has {}, so etcd would stay weaker than its {voters} legacy members; \

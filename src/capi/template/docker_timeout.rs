@@ -14,10 +14,10 @@ const ENOUGH: Duration = Duration::from_secs(3600);
 const ENOUGH_AS_TEXT: &str = "1h0m0s";
 
 pub fn raise(documents: &mut Documents, warnings: &mut Warnings) {
-    let kind = documents.machine_template_reference()["kind"].clone();
+    let kind = documents.machines.kind.clone();
     let Some(template) = documents.machine_template() else {
         if kind == "DevMachineTemplate" || kind == "DockerMachineTemplate" {
-            warnings.add(format!("set bootstrapTimeout to {ENOUGH_AS_TEXT} in the control plane's {kind}"));
+            warnings.add(format!("set bootstrapTimeout to {ENOUGH_AS_TEXT} in the control plane's {kind:?}"));
         }
         return;
     };
@@ -48,6 +48,7 @@ mod tests {
     /// The machine's spec afterwards.
     fn raised(prefix: &str, version: ApiVersion, spec: &Value) -> Value {
         let mut all = Documents::skeleton(&"prod".parse().unwrap(), prefix, version)
+            .unwrap()
             .finish(&mut Warnings::default())
             .unwrap();
         all.push(Document::new(json!({
@@ -57,7 +58,7 @@ mod tests {
         })));
         let mut documents = Documents::parse(yaml::join(&all).as_bytes(), "prod").unwrap();
         raise(&mut documents, &mut Warnings::default());
-        documents.machines().unwrap()["spec"]["template"]["spec"].clone()
+        documents.machine_template().unwrap()["spec"]["template"]["spec"].clone()
     }
 
     #[test]

@@ -1,16 +1,19 @@
 //! The documents of a template, and which of them are the Cluster and its control plane.
 
 use anyhow::{Context, Result, bail, ensure};
-use planner::gate::cluster_api::{ControlPlane, ControlPlaneSpec};
-use serde_json::{Value, json};
+use planner::gate::Object;
+use planner::gate::cluster_api::{ControlPlane, Reference};
+use serde_json::{Map, Value, json};
 
 use super::class::Rendered;
+use super::schema::{self, TemplateOf, refers_to};
 use super::{tree, v1beta1};
 use crate::capi::api_endpoint::ApiEndpoint;
+use crate::capi::provider::{Cloud, Provider};
 use crate::capi::{ApiVersion, CLUSTER_GROUP, CONTROL_PLANE_GROUP, ClusterName, Warnings};
-use crate::kube::{items, name_of};
+use crate::kube::name_of;
 use crate::report::UsageError;
-use crate::yaml::{self, Document};
+use crate::yaml::{self, Document, typed};
 
 const INFRASTRUCTURE_GROUP: &str = "infrastructure.cluster.x-k8s.io";
 
@@ -18,15 +21,52 @@ pub struct Documents {
     all: Vec<Document>,
     cluster: usize,
     control_plane: usize,
+    infrastructure: Reference,
+    pub machines: Reference,
     pub api_version: ApiVersion,
-    /// If the Cluster has a class. `all` then ends with what that makes of it, from the control plane on.
+    /// If the Cluster has a class. `all` then ends with the objects rendered from it, the control plane first.
     class: Option<Rendered>,
+}
+
+/// The typed fields of a template, as they are at one moment.
+pub struct View {
+    pub cluster: Object<schema::Cluster>,
+    pub control_plane: ControlPlane,
+    pub version: String,
+    pub config_spec: schema::ConfigSpec,
+    pub cloud: Option<Cloud>,
+    /// `None` also if the cloud's cluster object is not in the template.
+    pub provider: Option<Provider>,
+    /// The endpoint in the provider's cluster object.
+    pub provider_endpoint: Option<ApiEndpoint>,
+    pub add_ons: Vec<Object<schema::AddOn>>,
+}
+
+impl View {
+    /// The one that the Cluster will have, unless the provider creates it.
+    pub fn endpoint(&self) -> Option<ApiEndpoint> {
+        self.stated_endpoints().next().map(|(_, endpoint)| endpoint)
+    }
+
+    /// Each with its place. kubeadm gets the first.
+    pub fn stated_endpoints(&self) -> impl Iterator<Item = (&'static str, ApiEndpoint)> {
+        [
+            (
+                "the clusterConfiguration",
+                self.config_spec.cluster_configuration.control_plane_endpoint.parse().ok(),
+            ),
+            ("the Cluster", self.cluster.spec.control_plane_endpoint.if_set()),
+            ("the provider's cluster object", self.provider_endpoint.clone()),
+        ]
+        .into_iter()
+        .filter_map(|(place, endpoint)| Some((place, endpoint?)))
+    }
 }
 
 impl Documents {
     /// A Cluster and a KubeadmControlPlane that refer to `{infrastructure}Cluster` and
     /// `{infrastructure}MachineTemplate`, the names that providers give their kinds.
-    pub fn skeleton(name: &ClusterName, infrastructure: &str, api_version: ApiVersion) -> Self {
+    pub fn skeleton(name: &ClusterName, infrastructure: &str, api_version: ApiVersion) -> Result<Self> {
         let control_plane_name = format!("{name}-control-plane");
         let reference =
             |group: &str, kind: &str, name: &str| json!({"apiGroup": group, "kind": kind, "name": name});
@@ -53,13 +93,7 @@ impl Documents {
         if api_version == ApiVersion::V1beta1 {
             all.iter_mut().for_each(v1beta1::convert);
         }
-        Self {
-            all: all.into_iter().map(Document::new).collect(),
-            cluster: 0,
-            control_plane: 1,
-            api_version,
-            class: None,
-        }
+        Self::of(all.into_iter().map(Document::new).collect(), None)
     }
 
     /// Reads a provider's template, in which the Cluster must be called `name`.
@@ -71,19 +105,18 @@ impl Documents {
     /// Without a `name`, there must be one Cluster.
     pub fn of(mut all: Vec<Document>, name: Option<&str>) -> Result<Self> {
         let cluster = find_cluster(&all, name)?;
-        let mut class = None;
-        let control_plane = if all[cluster].value["spec"]["topology"].is_null() {
-            let reference = &all[cluster].value["spec"]["controlPlaneRef"];
-            let control_plane_name = reference["name"].as_str().filter(|_| reference["kind"] == "KubeadmControlPlane").context(
-                "its Cluster's controlPlaneRef is not a KubeadmControlPlane; use a flavor based on kubeadm",
-            )?;
-            find(&all, CONTROL_PLANE_GROUP, "KubeadmControlPlane", control_plane_name)?
+        let Object::<schema::Cluster> { spec, .. } = typed(&all[cluster].value)?;
+        let (control_plane, infrastructure, class) = if spec.topology.is_none() {
+            let Reference { kind, name, .. } = &spec.control_plane_ref;
+            ensure!(
+                kind == "KubeadmControlPlane",
+                "its Cluster's controlPlaneRef is not a KubeadmControlPlane; use a flavor based on kubeadm"
+            );
+            (find(&all, CONTROL_PLANE_GROUP, kind, name)?, spec.infrastructure_ref, None)
         } else {
-            let rendered = Rendered::of(&all[cluster].value, &all)?;
-            let first = all.len();
+            let (first, rendered) = (all.len(), Rendered::of(&all[cluster].value, &all)?);
             all.extend(rendered.objects().map(Document::new));
-            class = Some(rendered);
-            first
+            (first, rendered.infrastructure.clone(), Some(rendered))
         };
         let version =
             all[control_plane].value["apiVersion"].as_str().and_then(|text| text.rsplit('/').next());
@@ -93,7 +126,41 @@ impl Documents {
                 "its KubeadmControlPlane is {version}; use a provider release that writes v1beta2 or v1beta1"
             )
         })?;
-        Ok(Self { all, cluster, control_plane, api_version, class })
+        let ControlPlane { spec, .. } = typed(&all[control_plane].value)?;
+        let machines = spec.infrastructure_ref().clone();
+        let documents = Self { all, cluster, control_plane, infrastructure, machines, api_version, class };
+        documents.view().map(|_| documents)
+    }
+
+    /// Fails on a value of the wrong type, in any field that is read or edited.
+    pub fn view(&self) -> Result<View> {
+        let mut add_ons = Vec::new();
+        for document in &self.all {
+            let object = &document.value;
+            match document.kind() {
+                "ClusterResourceSet" | "HelmChartProxy" => add_ons.push(typed(object)?),
+                "KubeadmConfigTemplate" => drop(typed::<Object<TemplateOf<schema::ConfigSpec>>>(object)?),
+                "MachineDeployment" | "MachinePool" => {
+                    drop(typed::<Object<TemplateOf<Map<String, Value>>>>(object)?)
+                }
+                // Every object gets annotations.
+                _ => drop(typed::<Object>(object)?),
+            }
+        }
+        let (cluster, control_plane) = (typed(self.pair().0)?, typed(self.pair().1)?);
+        let (cloud, infrastructure) = (Cloud::of(&self.infrastructure.kind), self.find(&self.infrastructure));
+        let of_provider: Object<schema::Cluster> = infrastructure.map_or(Ok(Object::default()), typed)?;
+        let mut provider = None;
+        if let Some((cloud, infrastructure)) = cloud.zip(infrastructure) {
+            let machines: Object<TemplateOf<_>> =
+                self.find(&self.machines).map_or(Ok(Object::default()), typed)?;
+            let cluster = typed::<Object<_>>(infrastructure)?.spec;
+            provider = Some(Provider { cloud, cluster, machine: machines.spec.template.spec });
+        }
+        let provider_endpoint = of_provider.spec.control_plane_endpoint.if_set();
+        let schema::Kubeadm { version, kubeadm_config_spec: config_spec } =
+            typed::<Object<_>>(self.pair().1)?.spec;
+        Ok(View { cluster, control_plane, version, config_spec, cloud, provider, provider_endpoint, add_ons })
     }
 
     /// After a change to the Cluster, which a class's patches may read.
@@ -123,31 +190,8 @@ impl Documents {
         (&self.all[self.cluster].value, &self.all[self.control_plane].value)
     }
 
-    pub fn control_plane_spec(&self) -> Result<ControlPlaneSpec> {
-        Ok(crate::kube::read::<ControlPlane>(self.pair().1)?.spec)
-    }
-
     pub fn objects(&self) -> impl Iterator<Item = &Value> {
         self.all.iter().map(|document| &document.value)
-    }
-
-    /// The one that the Cluster will have, unless the provider creates it.
-    pub fn endpoint(&self) -> Option<ApiEndpoint> {
-        self.stated_endpoints().next().map(|(_, endpoint)| endpoint)
-    }
-
-    /// Each with its place. kubeadm gets the first.
-    pub fn stated_endpoints(&self) -> impl Iterator<Item = (&'static str, ApiEndpoint)> {
-        let (cluster, control_plane) = self.pair();
-        let configured =
-            &control_plane["spec"]["kubeadmConfigSpec"]["clusterConfiguration"]["controlPlaneEndpoint"];
-        [
-            ("the clusterConfiguration", configured.as_str().and_then(|text| text.parse().ok())),
-            ("the Cluster", ApiEndpoint::of(cluster)),
-            ("the provider's cluster object", self.infrastructure().and_then(ApiEndpoint::of)),
-        ]
-        .into_iter()
-        .filter_map(|(place, endpoint)| Some((place, endpoint?)))
     }
 
     pub fn cluster(&mut self) -> &mut Value {
@@ -162,37 +206,22 @@ impl Documents {
         tree::value_at(self.control_plane(), &["spec", "kubeadmConfigSpec"])
     }
 
-    pub fn infrastructure_reference(&self) -> &Value {
-        self.class
-            .as_ref()
-            .map_or(&self.pair().0["spec"]["infrastructureRef"], Rendered::infrastructure_reference)
+    pub fn find(&self, reference: &Reference) -> Option<&Value> {
+        self.objects().find(|object| refers_to(reference, object))
+    }
+
+    pub fn has_infrastructure(&self) -> bool {
+        self.find(&self.infrastructure).is_some()
     }
 
     /// The provider's object that the Cluster refers to, if it is here.
-    pub fn infrastructure(&self) -> Option<&Value> {
-        Some(&self.all[self.position_of(self.infrastructure_reference())?].value)
-    }
-
-    pub fn infrastructure_cluster(&mut self) -> Option<&mut Value> {
-        self.position_of(self.infrastructure_reference()).map(|at| &mut self.all[at].value)
-    }
-
-    pub fn machine_template_reference(&self) -> &Value {
-        crate::capi::machine_template_reference(&self.all[self.control_plane].value)
+    pub fn infrastructure(&mut self) -> Option<&mut Value> {
+        self.all.iter_mut().map(|it| &mut it.value).find(|it| refers_to(&self.infrastructure, it))
     }
 
     /// The provider's template for the control plane's machines, if it is here.
-    pub fn machines(&self) -> Option<&Value> {
-        Some(&self.all[self.position_of(self.machine_template_reference())?].value)
-    }
-
     pub fn machine_template(&mut self) -> Option<&mut Value> {
-        self.position_of(self.machine_template_reference()).map(|at| &mut self.all[at].value)
-    }
-
-    fn position_of(&self, reference: &Value) -> Option<usize> {
-        self.objects()
-            .position(|it| it["kind"] == reference["kind"] && it["metadata"]["name"] == reference["name"])
+        self.all.iter_mut().map(|it| &mut it.value).find(|it| refers_to(&self.machines, it))
     }
 
     /// This Cluster's MachineDeployments and MachinePools.
@@ -252,7 +281,7 @@ pub fn objects_in(text: &[u8]) -> Result<Vec<Document>> {
     let mut all = Vec::new();
     for (index, document) in yaml::parse(text)?.into_iter().enumerate() {
         let objects = match document.kind() {
-            "List" => items(&document.value["items"]).iter().cloned().map(Document::new).collect(),
+            "List" => typed::<schema::List>(&document.value)?.items.into_iter().map(Document::new).collect(),
             _ => vec![document],
         };
         ensure!(
@@ -266,11 +295,7 @@ pub fn objects_in(text: &[u8]) -> Result<Vec<Document>> {
 }
 
 pub fn find_cluster(all: &[Document], name: Option<&str>) -> Result<usize> {
-    let names: Vec<_> = all
-        .iter()
-        .filter(|it| is_of(&it.value, CLUSTER_GROUP, "Cluster"))
-        .map(|it| name_of(&it.value))
-        .collect();
+    let names: Vec<_> = of_kind(all, CLUSTER_GROUP, "Cluster").map(|(_, name)| name).collect();
     ensure!(
         name.is_some() || names.len() < 2,
         "it holds the Clusters {}; give a file with one",
@@ -279,25 +304,24 @@ pub fn find_cluster(all: &[Document], name: Option<&str>) -> Result<usize> {
     find(all, CLUSTER_GROUP, "Cluster", name.or(names.first().copied()).unwrap_or_default())
 }
 
-fn is_of(object: &Value, group: &str, kind: &str) -> bool {
-    let api_version = object["apiVersion"].as_str().and_then(|text| text.split_once('/'));
-    object["kind"] == kind && api_version.is_some_and(|(its_group, _)| its_group == group)
+/// The position and the name of each object of that kind.
+fn of_kind<'a>(all: &'a [Document], group: &str, kind: &str) -> impl Iterator<Item = (usize, &'a str)> {
+    let is_it = move |document: &Document| {
+        let api_version = document.value["apiVersion"].as_str().and_then(|text| text.split_once('/'));
+        document.kind() == kind && api_version.is_some_and(|(its_group, _)| its_group == group)
+    };
+    all.iter().enumerate().filter(move |(_, it)| is_it(it)).map(|(at, it)| (at, name_of(&it.value)))
 }
 
 fn find(all: &[Document], group: &str, kind: &str, name: &str) -> Result<usize> {
-    let all: Vec<_> = all.iter().map(|document| &document.value).collect();
-    let is_kind = |document: &Value| is_of(document, group, kind);
-    let named: Vec<_> =
-        (0..all.len()).filter(|&at| is_kind(all[at]) && all[at]["metadata"]["name"] == name).collect();
-    let others: Vec<_> =
-        all.iter().filter(|it| is_kind(it)).map(|it| it["metadata"]["name"].to_string()).collect();
+    let (named, others): (Vec<_>, Vec<_>) = of_kind(all, group, kind).partition(|(_, its)| *its == name);
     match (named.as_slice(), others.as_slice()) {
-        (&[only], _) => Ok(only),
+        (&[(only, _)], _) => Ok(only),
         ([], []) => bail!("it holds no {kind}; pass the whole output of `clusterctl generate cluster`"),
         ([], _) => bail!(
             "it holds no {kind} named \"{name}\", only {}; give `clusterctl generate cluster` and this command \
              the same name",
-            others.join(", ")
+            crate::text::list(others.iter().map(|(at, _)| &all[*at].value["metadata"]["name"]))
         ),
         _ => bail!("it holds the {kind} \"{name}\" {} times; keep one", named.len()),
     }

@@ -3,9 +3,9 @@
 use std::str::FromStr;
 
 use anyhow::Result;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::documents::Documents;
+use super::documents::{Documents, View};
 use super::tree::{take, value_at};
 use crate::capi::api_endpoint::{ApiEndpoint, FIELD};
 use crate::capi::provider::Provider;
@@ -38,9 +38,10 @@ pub fn apply(
     legacy: Option<&ApiEndpoint>,
     choice: Option<EndpointChoice>,
 ) -> Result<bool> {
-    let of_the_cluster = ApiEndpoint::of(documents.pair().0);
-    let in_template = of_the_cluster.clone().or_else(|| ApiEndpoint::of(documents.infrastructure()?));
-    let balancer = documents.infrastructure().and_then(Provider::own_balancer);
+    let view = documents.view()?;
+    let of_the_cluster = view.cluster.spec.control_plane_endpoint.if_set();
+    let in_template = of_the_cluster.clone().or(view.provider_endpoint.clone());
+    let balancer = view.provider.as_ref().and_then(Provider::own_balancer);
     let choice = match (choice, &in_template, balancer) {
         (Some(choice), ..) => choice,
         // An earlier run's patch, which has set it on the provider's object too, is being written again.
@@ -61,16 +62,14 @@ pub fn apply(
         }
     };
     let chosen = match choice {
-        EndpointChoice::Provider => documents.endpoint(),
-        EndpointChoice::Given(endpoint) => Some(set(documents, endpoint)),
+        EndpointChoice::Provider => view.endpoint(),
+        EndpointChoice::Given(endpoint) => Some(set(documents, &view, endpoint)),
         EndpointChoice::Legacy => {
             let observed = "kubeadm-config has no controlPlaneEndpoint, so there is none to keep";
             let fix = "put a load balancer or virtual IP before the API servers, repoint the workers as \
                        `etcd-handoff check` describes, and pass --endpoint HOST:PORT";
-            Some(set(
-                documents,
-                legacy.cloned().ok_or_else(|| Refusal::new(Reason::NoSharedEndpoint, observed, fix))?,
-            ))
+            let legacy = legacy.ok_or_else(|| Refusal::new(Reason::NoSharedEndpoint, observed, fix))?;
+            Some(set(documents, &view, legacy.clone()))
         }
     };
     if let Some(legacy) = legacy.filter(|legacy| chosen.as_ref() != Some(legacy)) {
@@ -80,11 +79,11 @@ pub fn apply(
     Ok(chosen.is_some() && chosen.as_ref() == legacy)
 }
 
-fn set(documents: &mut Documents, endpoint: ApiEndpoint) -> ApiEndpoint {
+fn set(documents: &mut Documents, view: &View, endpoint: ApiEndpoint) -> ApiEndpoint {
     *value_at(documents.cluster(), &["spec", "controlPlaneEndpoint"]) = json!(endpoint);
     // Not every provider's schema has the field.
-    let takes_it = |object: &&mut Value| object.pointer(FIELD).is_some() || Provider::must_be_told(object);
-    if let Some(object) = documents.infrastructure_cluster().filter(takes_it) {
+    let needs_it = view.provider.as_ref().is_some_and(Provider::needs_the_endpoint);
+    if let Some(object) = documents.infrastructure().filter(|it| needs_it || it.pointer(FIELD).is_some()) {
         *value_at(object, &["spec", "controlPlaneEndpoint"]) = json!(endpoint);
     }
     take(documents.config_spec(), "/clusterConfiguration/controlPlaneEndpoint");

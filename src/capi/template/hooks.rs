@@ -4,8 +4,8 @@
 use serde_json::{Value, json};
 
 use super::tree::list_at;
-use crate::capi::harmless::setting::has_user_or_query;
-use crate::capi::node_file::{NodeFile, Privacy};
+use crate::capi::allowlist::setting::has_user_or_query;
+use crate::capi::node_file::NodeFile;
 use crate::etcd::Endpoint;
 use crate::handoff::commands::hook::{Hook, SCRIPT_NAME};
 use crate::handoff::commands::prekubeadm;
@@ -26,12 +26,8 @@ pub struct Download {
 impl Download {
     /// Tells the fetch script what to download.
     pub(in crate::capi) fn source_file(&self) -> NodeFile {
-        let file = NodeFile::public(FETCH_SOURCE_PATH, format!("{} {}\n", self.sha256, self.url));
-        if has_user_or_query(&self.url) {
-            NodeFile { privacy: Privacy::Private, mode: 0o600, ..file }
-        } else {
-            file
-        }
+        let file = if has_user_or_query(&self.url) { NodeFile::private } else { NodeFile::public };
+        file(FETCH_SOURCE_PATH, format!("{} {}\n", self.sha256, self.url))
     }
 }
 

@@ -8,16 +8,20 @@ pub(crate) mod hooks;
 mod precedence;
 pub(crate) mod provider_secrets;
 mod pruning;
+pub(crate) mod schema;
 mod settings;
 #[cfg(test)]
 mod shipped;
 pub(crate) mod source;
+#[cfg(test)]
+mod tests;
 mod tree;
 mod v1beta1;
 
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use planner::gate::twin;
 use serde_json::json;
 
 use self::documents::Documents;
@@ -26,7 +30,7 @@ pub use self::hooks::Download;
 use self::hooks::Hooks;
 use self::settings::Settings;
 use super::legacy::{Baseline, ControlPlane, retired};
-use super::review::{self, Files, Machines};
+use super::review::{self, Bootstrap, Files};
 use super::{ApiVersion, ClusterName, SecretPurpose, Warnings};
 use crate::etcd::{Cluster, CredentialFlags};
 use crate::handoff::checks::{Findings, other_stores};
@@ -83,7 +87,7 @@ pub async fn run(options: &Options, report: &Report) -> Result<Outcome> {
     let documents = merged(documents, options, size, &baseline, &mut warnings)?;
     let mut findings = Findings::default();
     other_stores::second_etcd(None, baseline.cluster, &mut findings);
-    review::of(&documents, &Machines::of(&documents, &node)?, &baseline, &mut findings).await?;
+    review::of(&documents, &Bootstrap::of(&documents, &node)?, &baseline, &mut findings).await?;
     let mut all = documents.finish(&mut warnings)?;
 
     let secrets = provider_secrets::take_from(&mut all);
@@ -104,14 +108,14 @@ pub async fn run(options: &Options, report: &Report) -> Result<Outcome> {
     Ok(super::print(&all, report))
 }
 
-/// Settles the number of new members, and the control plane's replicas with it.
+/// Decides the number of new members, and raises the control plane's replicas to match.
 fn sized(
     mut documents: Documents,
     options: &Options,
     legacy_voters: usize,
     warnings: &mut Warnings,
 ) -> Result<(Documents, Size)> {
-    let given = documents.control_plane_spec()?.replicas();
+    let given = documents.view()?.control_plane.spec.replicas();
     let enough = Size::at_least(given, legacy_voters);
     let size = options.members.unwrap_or(enough);
     if options.from.is_none() {
@@ -123,7 +127,7 @@ fn sized(
         ));
         documents = documents.with_replicas(enough.count())?;
     }
-    Refused::unless_empty(planner::gate::twin::rules::refusals(&documents.control_plane_spec()?, size))?;
+    Refused::unless_empty(twin::rules::refusals(&documents.view()?.control_plane.spec, size))?;
     size.judge(legacy_voters)?;
     warnings.0.extend(size.warning(legacy_voters));
     Ok((documents, size))
@@ -138,11 +142,7 @@ fn starting_point(options: &Options, warnings: &mut Warnings) -> Result<Document
             );
             "Dev"
         });
-        return Ok(Documents::skeleton(
-            &options.name,
-            infrastructure,
-            options.api_version.unwrap_or_default(),
-        ));
+        return Documents::skeleton(&options.name, infrastructure, options.api_version.unwrap_or_default());
     };
     let documents = source::to_merge_into(path, options.class.as_deref(), options.name.as_str(), warnings)?;
     let found = documents.api_version;
@@ -172,13 +172,13 @@ fn merged(
 
     let mut files = baseline.node.files(warnings)?;
     if endpoint::apply(&mut documents, baseline.endpoint.as_ref(), options.endpoint.clone())? {
-        let holders = Files::of(&documents, baseline.node)?.holders();
+        let holders = Files::of(&documents, &documents.view()?, baseline.node)?.holders();
         let has_its_own_keepalived =
             holders.iter().flatten().any(|holder| holder.program == Program::Keepalived);
-        let [kube_vip, keepalived] = baseline.node.takeovers(warnings)?;
-        for takeover in [kube_vip].into_iter().chain(Some(keepalived).filter(|_| !has_its_own_keepalived)) {
-            files.extend(takeover.files);
-            if let Some(command) = takeover.command {
+        let [kube_vip, keepalived] = baseline.node.holder_setups(warnings)?;
+        for setup in [kube_vip].into_iter().chain(Some(keepalived).filter(|_| !has_its_own_keepalived)) {
+            files.extend(setup.files);
+            if let Some(command) = setup.command {
                 settings.config_spec["preKubeadmCommands"] = json!([command]);
             }
         }

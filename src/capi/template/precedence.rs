@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 
 use super::documents::Documents;
 use super::settings::Settings;
-use super::tree::{self, gave_way, is_hollow, merge, take, value_at};
+use super::tree::{self, is_empty, merge, overridden, take, value_at};
 use super::v1beta1;
-use crate::capi::harmless::setting::is_listed;
+use crate::capi::allowlist::setting::is_listed;
 use crate::capi::legacy::{Baseline, flags};
 use crate::capi::{ApiVersion, Warnings};
 use crate::kube::name_of;
@@ -34,7 +34,7 @@ pub fn merge_cluster(
     if cluster["clusterNetwork"]["pods"].is_null()
         && let Some(pods) = take(documents.cluster(), "/spec/clusterNetwork/pods")
     {
-        warnings.add(gave_way(
+        warnings.add(overridden(
             "Cluster spec.clusterNetwork.pods.cidrBlocks",
             &pods["cidrBlocks"],
             &Value::Null,
@@ -96,7 +96,7 @@ fn drop_the_providers_dns(documents: &mut Documents, baseline: &Baseline, warnin
                 warnings.add(format!("{place} {role}: the provider's kubelet --{name} {value} gave way to this cluster's kubelet-config"));
                 remove_arguments(given, |it| it == name);
             }
-            if is_hollow(given) {
+            if is_empty(given) {
                 take(config_spec, &pointer);
             }
         }
@@ -130,10 +130,10 @@ fn drop_what_the_cluster_lacks(
     ];
     for pointer in fields.into_iter().map(String::from).chain(gates).collect::<Vec<_>>() {
         if own.pointer(&pointer).is_none()
-            && let Some(dropped) = take(provider, &pointer).filter(|it| !is_hollow(it))
+            && let Some(dropped) = take(provider, &pointer).filter(|it| !is_empty(it))
         {
             let running = baseline.configuration().pointer(&pointer).unwrap_or(&Value::Null);
-            warnings.add(gave_way(
+            warnings.add(overridden(
                 &format!("{CONFIGURATION}{}", pointer.replace('/', ".")),
                 &dropped,
                 running,
@@ -153,7 +153,7 @@ fn drop_what_the_cluster_lacks(
             let is_settled = running.as_ref() == Some(&value) || carried.iter().any(|flag| flag.0 == name);
             if !(is_settled || is_each_machines_own || is_listed(PROVIDERS_OWN, &name)) {
                 let place = format!("{CONFIGURATION}{}.extraArgs[{name}]", pointer.replace('/', "."));
-                warnings.add(gave_way(&place, &json!(value), &json!(running)));
+                warnings.add(overridden(&place, &json!(value), &json!(running)));
                 unwanted.push(name);
             }
         }
@@ -163,7 +163,7 @@ fn drop_what_the_cluster_lacks(
     for field in COMPONENTS.map(|(_, field)| field).into_iter().chain(["etcd", "dns", "featureGates"]) {
         if provider.get_mut(field).is_some_and(|it| {
             tree::prune(it);
-            is_hollow(it)
+            is_empty(it)
         }) {
             take(provider, &format!("/{field}"));
         }

@@ -7,15 +7,13 @@ use crate::capi::api_endpoint::DEFAULT_PORT;
 use crate::capi::legacy::etcd::split_image;
 use crate::capi::legacy::flags::Flag;
 use crate::capi::legacy::{Baseline, ControlPlane, flags, kubelet, volumes};
+use crate::capi::review::KUBEADM_V1BETA4;
 use crate::capi::{ClusterName, Warnings};
 use crate::handoff::checks::other_stores::{OVERRIDES, is_events, kept_elsewhere};
 use crate::kube::items;
 use crate::kubeadm::Component;
 use crate::pki::Certificate;
 use crate::version::Version;
-
-/// The first Kubernetes whose kubeadm has `extraEnvs` and `encryptionAlgorithm`.
-const KUBEADM_V1BETA4: Version = Version::new(1, 31, 0);
 
 /// Null and empty values in these mean "the default".
 pub struct Settings {
@@ -93,7 +91,7 @@ impl Settings {
     }
 }
 
-/// Only then does the flag stay, for an operator who has chosen to keep the second etcd.
+/// `--etcd-servers-overrides` is carried over only if the second etcd holds more than Events.
 fn is_more_than_events(overrides: &str, node: &ControlPlane) -> bool {
     let elsewhere = kept_elsewhere(&[overrides], node.api_server.flag("etcd-servers").as_slice());
     elsewhere.iter().any(|(resource, _)| !is_events(resource))

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use super::class::give_the_cluster_its_own;
+use super::class::copy_for_cluster;
 use super::documents::{Documents, find_cluster, objects_in};
 use crate::capi::Warnings;
 use crate::files;
@@ -27,7 +27,7 @@ pub fn to_merge_into(
                 class.is_none(),
                 UsageError("its Cluster has no spec.topology, so drop --class".into())
             ),
-            false => give_the_cluster_its_own(&mut all, cluster, &shared, warnings)?,
+            false => copy_for_cluster(&mut all, cluster, &shared, warnings)?,
         }
         Documents::of(all, Some(name))
     };

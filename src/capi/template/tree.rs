@@ -3,8 +3,7 @@
 use serde_json::{Map, Value};
 
 use crate::capi::Warnings;
-use crate::capi::harmless::setting::is_harmless_variable;
-use crate::capi::legacy::flags;
+use crate::capi::allowlist::setting::Setting;
 
 /// The value at `path`, with mappings made on the way wherever there are none.
 pub fn value_at<'a>(root: &'a mut Value, path: &[&str]) -> &'a mut Value {
@@ -26,9 +25,9 @@ pub fn list_at<'a>(root: &'a mut Value, path: &[&str]) -> &'a mut Vec<Value> {
 }
 
 /// Whether there is nothing in it but empty lists and mappings.
-pub fn is_hollow(value: &Value) -> bool {
+pub fn is_empty(value: &Value) -> bool {
     match value {
-        Value::Object(fields) => fields.values().all(is_hollow),
+        Value::Object(fields) => fields.values().all(is_empty),
         Value::Array(items) => items.is_empty(),
         other => other.is_null(),
     }
@@ -55,7 +54,7 @@ pub fn prune(value: &mut Value) {
 }
 
 /// Merges the cluster's settings into the provider's. Where both have a value the cluster's
-/// wins, and a warning gives both, as far as they are known to be harmless.
+/// wins, and a warning gives both, as far as the allow-list lets it show them.
 pub fn merge(provider: &mut Value, cluster: Value, place: &str, warnings: &mut Warnings) {
     match (provider, cluster) {
         (Value::Object(provider), Value::Object(cluster)) => {
@@ -69,9 +68,9 @@ pub fn merge(provider: &mut Value, cluster: Value, place: &str, warnings: &mut W
                 if provider.contains(&item) {
                     continue;
                 }
-                let rival =
+                let same =
                     provider.iter_mut().find_map(|other| Some((shared_identity(other, &item)?, other)));
-                match rival {
+                match same {
                     Some((identity, other)) => {
                         replace(other, item, &format!("{place}[{identity}]"), warnings)
                     }
@@ -93,22 +92,21 @@ fn shared_identity(one: &Value, other: &Value) -> Option<String> {
 
 fn replace(provider: &mut Value, cluster: Value, place: &str, warnings: &mut Warnings) {
     if !provider.is_null() && *provider != cluster {
-        warnings.add(gave_way(place, provider, &cluster));
+        warnings.add(overridden(place, provider, &cluster));
     }
     *provider = cluster;
 }
 
-pub fn gave_way(place: &str, provider: &Value, cluster: &Value) -> String {
+/// The warning that the cluster's value has replaced the provider's.
+pub fn overridden(place: &str, provider: &Value, cluster: &Value) -> String {
     let name = place.trim_end_matches(']').rsplit(['.', '[']).next().unwrap_or_default();
     let shown = |value: &Value| {
         let text = value["value"].as_str().or(value.as_str());
         match text {
             _ if value.is_null() => "none".to_owned(),
             _ if place.contains(".files[") => "file".into(),
-            Some(text) if place.contains("xtraArgs") => flags::shown(name, text),
-            Some(text) if place.contains("extraEnvs") && !is_harmless_variable(name, text) => {
-                flags::HIDDEN.into()
-            }
+            Some(text) if place.contains("xtraArgs") => Setting::Flag.shown(name, text),
+            Some(text) if place.contains("extraEnvs") => Setting::Variable.shown(name, text),
             Some(text) => text.into(),
             None => value.to_string(),
         }

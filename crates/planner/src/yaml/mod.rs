@@ -8,12 +8,14 @@ mod emit;
 mod input;
 mod node;
 mod parse;
+mod typed;
 
 use anyhow::{Context, Result, anyhow};
 use budget::Budget;
 pub use budget::{MAX_DEPTH, MAX_EXPANDED_BYTES, MAX_NODES};
 use node::Node;
 use serde_json::Value;
+pub use typed::typed;
 
 #[derive(Debug, Clone)]
 pub struct Document {

@@ -39,7 +39,8 @@ async fn generated_templates_and_their_plans_are_as_pinned() -> Result<()> {
         assert_pinned(&format!("{name}.yaml"), &(warnings + &generated.stdout))?;
 
         let plan = check(node, &generated.stdout).await?.json();
-        let fields = ["cluster", "endpoint", "nodes", "changes", "tasks", "warnings", "refusals", "conclusion"];
+        let fields =
+            ["cluster", "endpoint", "nodes", "changes", "tasks", "warnings", "refusals", "conclusion"];
         let mut pinned: Value = fields.map(|field| (field, plan[field].clone())).into_iter().collect();
         if name == "alone" {
             let line = |it: &Value| json!([it["name"], it["result"], it["description"]]).to_string();

@@ -38,7 +38,9 @@ async fn the_plan_is_quiet_for_our_template_and_names_each_fault_of_another() ->
     }
     assert_eq!(result_of(&node.handoff(&["check"]).await?.ok()?, "pod-cidr"), "needs-template");
     let text = node.sh(&format!("etcd-handoff check --template - <{TEMPLATE}")).await?;
-    assert_says(&text, &["Date:", "passed ", "What will change:", "What you must do", "can be adopted"]);
+    assert!(text.starts_with("warning (quorum): the legacy etcd has one voter"), "{text}");
+    assert_says(&text, &[" passed, ", "Date:", "What will change:", "What you must do", "can be adopted"]);
+    assert!(!text.contains("every member answers"), "{text}");
     let saved_on_windows = format!("\u{feff}{}", ours.replace('\n', "\r\n"));
     assert_eq!(check(node, &saved_on_windows).await?.ok()?.json()["checks"], plan["checks"]);
 
@@ -97,13 +99,26 @@ async fn the_plan_is_quiet_for_our_template_and_names_each_fault_of_another() ->
         &markdown.stdout,
         &["# Plan for moving prod", r"| none | a\|b\<i\> |", "| quota | passed |", "--signing-key"],
     );
-    assert!([changed, markdown].iter().all(|ran| !ran.to_string().contains("hunter2")));
+    let text = node.run(&["etcd-handoff", "check", "--template", TEMPLATE]).await?.ok()?;
+    assert_says(&text.stdout, &[r#"warning (changes): see 2 lines under "What will change""#]);
+    assert!(!text.stderr.contains("warning"), "{text}");
+    let verbose = node.run(&["etcd-handoff", "check", "--template", TEMPLATE, "--verbose"]).await?.ok()?;
+    assert_says(
+        &verbose.stdout,
+        &["  every member answers", "passes if the endpoint leads to it", "Topology:"],
+    );
+    assert!(!verbose.stdout.contains("no setting changes"), "{verbose}");
+    assert!([changed, markdown, text, verbose].iter().all(|ran| !ran.to_string().contains("hunter2")));
 
     assert_says(&node.handoff(&["check", "--config", TEMPLATE]).await?.exited(2)?.stderr, &["--template"]);
     assert_says(&check(node, &node.read("/etc/lab/kubeadm.yaml")?).await?.exited(2)?.stderr, &["--config"]);
     assert_says(
         &check(node, &ours.replace("v1.34.3", "${VERSION}")).await?.exited(1)?.stderr,
         &["filled in"],
+    );
+    assert_says(
+        &check(node, &ours.replace("replicas: 3", "replicas: '3'")).await?.exited(1)?.stderr,
+        &[TEMPLATE, "in the KubeadmControlPlane prod-control-plane, spec.replicas must be a whole number"],
     );
     node.run(&["etcd-handoff", "status", "-o", "markdown"]).await?.exited(2)?;
     assert_eq!(legacy.member_names(node).await?, ["legacy-1"]);

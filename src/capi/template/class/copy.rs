@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use super::rendered::{PATCH_NAME, class_name, class_of, is_class};
+use super::rendered::{PATCH_NAME, class_name, class_named, is_class};
 use crate::capi::Warnings;
 use crate::capi::template::tree::{take, value_at};
 use crate::kube::name_of;
@@ -13,16 +13,16 @@ const COPY_OF: &str = "etcd-handoff/copy-of";
 
 /// Puts the copies in the place of the shared objects, which must not be applied again. `shared` is the file
 /// of `--class`, and `all` the Cluster's, which may hold the class too.
-pub fn give_the_cluster_its_own(
+pub fn copy_for_cluster(
     all: &mut Vec<Document>,
     cluster: usize,
     shared: &[Document],
     warnings: &mut Warnings,
 ) -> Result<()> {
     let (cluster_name, old_name) =
-        (name_of(&all[cluster].value).to_owned(), class_name(&all[cluster].value).to_owned());
+        (name_of(&all[cluster].value).to_owned(), class_name(&all[cluster].value)?);
     let pool: Vec<_> = shared.iter().chain(all.iter()).cloned().collect();
-    let mut class = class_of(&all[cluster].value, &pool)?.clone();
+    let mut class = class_named(&old_name, &pool)?.clone();
     if class["metadata"]["annotations"][COPY_OF].is_string()
         && old_name.starts_with(&format!("{cluster_name}-"))
     {
@@ -35,8 +35,11 @@ pub fn give_the_cluster_its_own(
         return Ok(());
     }
 
-    let shares_it =
-        |it: &Value| it["kind"] == "Cluster" && name_of(it) != cluster_name && class_name(it) == old_name;
+    let shares_it = |it: &Value| {
+        it["kind"] == "Cluster"
+            && name_of(it) != cluster_name
+            && class_name(it).is_ok_and(|it| it == old_name)
+    };
     ensure!(
         !all.iter().any(|it| shares_it(&it.value)),
         "it holds another Cluster of the class {old_name}; give a file with this Cluster alone"
@@ -46,7 +49,7 @@ pub fn give_the_cluster_its_own(
     for pointer in ["/spec/topology/classRef/namespace", "/spec/topology/classNamespace"] {
         take(&mut all[cluster].value, pointer);
     }
-    // It would have to list the running version.
+    // That list of allowed versions may lack the running one.
     take(&mut class, "/spec/kubernetesVersions");
 
     let own_name = |name: &str| format!("{cluster_name}-{name}");
@@ -81,7 +84,7 @@ pub fn give_the_cluster_its_own(
     };
     all.retain(|it| !is_original(it) && !is_class(&it.value, &old_name));
     let copies = originals.iter().map(|original| original.value.clone()).chain([class]).map(|mut copy| {
-        // What the API server and its owners added, if the file came from `kubectl get`.
+        // Drops what the API server and its owners added, if the file came from `kubectl get`.
         let name = name_of(&copy).to_owned();
         copy["metadata"] =
             json!({"name": own_name(&name), "namespace": namespace, "annotations": {COPY_OF: name}});

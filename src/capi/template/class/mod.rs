@@ -5,6 +5,7 @@ mod copy;
 pub(super) mod go_template;
 mod patch;
 mod rendered;
+mod schema;
 
-pub use copy::give_the_cluster_its_own;
+pub use copy::copy_for_cluster;
 pub use rendered::Rendered;

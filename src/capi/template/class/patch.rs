@@ -4,8 +4,8 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::go_template;
-use crate::capi::template::tree::is_hollow;
-use crate::kube::items;
+use super::schema::{Class, Definition, Matches, Operation, Patch};
+use crate::capi::template::tree::is_empty;
 use crate::yaml;
 
 /// A template with the class's patches applied.
@@ -17,39 +17,39 @@ pub struct Patched {
     pub unknown: Vec<(String, String)>,
 }
 
-/// `role` is the field of a selector's `matchResources` that the template answers to.
-pub fn apply(class: &Value, template: &Value, role: &str, variables: &Value) -> Patched {
+/// `is_selected` tells whether a selector's `matchResources` covers the template.
+pub fn apply(
+    class: &Class,
+    template: &Value,
+    is_selected: impl Fn(&Matches) -> bool,
+    variables: &Value,
+) -> Patched {
     let mut patched = Patched { template: template.clone(), touched: Vec::new(), unknown: Vec::new() };
-    let selects = |definition: &&Value| {
-        let selector = &definition["selector"];
-        ["apiVersion", "kind"].iter().all(|it| selector[it] == template[it])
-            && selector["matchResources"][role] == true
+    let selects = |Definition { selector, .. }: &&Definition| {
+        template["apiVersion"] == *selector.api_version
+            && template["kind"] == *selector.kind
+            && is_selected(&selector.match_resources)
     };
-    for patch in items(&class["spec"]["patches"]) {
-        let name = patch["name"].as_str().unwrap_or_default();
-        let is_enabled = match patch["enabledIf"].as_str() {
-            Some(condition) => as_value(condition, variables).map(|value| value == true),
-            None => Ok(true),
-        };
-        if matches!(is_enabled, Ok(false)) {
+    for Patch { name, enabled_if, external, definitions } in &class.patches {
+        let is_enabled =
+            enabled_if.as_ref().map_or(Ok(true.into()), |condition| as_value(condition, variables));
+        if is_enabled.as_ref().is_ok_and(|value| *value != true) {
             continue;
         }
-        if patch["external"].as_object().is_some_and(|it| it.keys().any(|key| key.starts_with("generate"))) {
+        if external.keys().any(|key| key.starts_with("generate")) {
             patched.unknown.push(("/spec".into(), format!("the patch {name} runs in an extension")));
         }
-        for operation in
-            items(&patch["definitions"]).iter().filter(selects).flat_map(|it| items(&it["jsonPatches"]))
-        {
-            let path = operation["path"].as_str().unwrap_or_default().to_owned();
-            let outcome = match &is_enabled {
+        for operation in definitions.iter().filter(selects).flat_map(|it| &it.json_patches) {
+            let failure = match &is_enabled {
                 Ok(_) => {
-                    perform(operation, &mut patched.template, variables).map_err(|error| format!("{error:#}"))
+                    perform(operation, &mut patched.template, variables).err().map(|it| format!("{it:#}"))
                 }
-                Err(error) => Err(format!("{error:#}")),
+                Err(error) => Some(format!("{error:#}")),
             };
-            match outcome {
-                Ok(()) => patched.touched.push(path),
-                Err(cause) => patched
+            let path = operation.path.clone();
+            match failure {
+                None => patched.touched.push(path),
+                Some(cause) => patched
                     .unknown
                     .push((path, format!("the patch {name} cannot be worked out here: {cause}"))),
             }
@@ -58,21 +58,20 @@ pub fn apply(class: &Value, template: &Value, role: &str, variables: &Value) -> 
     patched
 }
 
-fn perform(operation: &Value, template: &mut Value, variables: &Value) -> Result<()> {
-    let value =
-        match (operation["valueFrom"]["template"].as_str(), operation["valueFrom"]["variable"].as_str()) {
-            (Some(source), _) => as_value(source, variables)?,
-            (_, Some(name)) => {
-                let pointer = format!("/{}", name.replace(['.', '['], "/").replace(']', ""));
-                variables
-                    .pointer(&pointer)
-                    .with_context(|| format!("the variable {name} has no value"))?
-                    .clone()
-            }
-            _ => operation["value"].clone(),
-        };
-    let operation =
-        serde_json::from_value(json!({"op": operation["op"], "path": operation["path"], "value": value}))?;
+fn perform(
+    Operation { op, path, value, value_from }: &Operation,
+    template: &mut Value,
+    variables: &Value,
+) -> Result<()> {
+    let value = match (&value_from.template, &value_from.variable) {
+        (Some(source), _) => as_value(source, variables)?,
+        (_, Some(name)) => {
+            let pointer = format!("/{}", name.replace(['.', '['], "/").replace(']', ""));
+            variables.pointer(&pointer).with_context(|| format!("the variable {name} has no value"))?.clone()
+        }
+        _ => value.clone(),
+    };
+    let operation = serde_json::from_value(json!({"op": op, "path": path, "value": value}))?;
     Ok(json_patch::patch(template, &[operation])?)
 }
 
@@ -89,9 +88,9 @@ pub fn between(before: &Value, after: &Value, path: &str) -> Vec<Value> {
     match (before, after) {
         _ if before == after => Vec::new(),
         // The API server may have dropped what is empty.
-        _ if is_hollow(before) => vec![add(path, after)],
+        _ if is_empty(before) => vec![add(path, after)],
         (Value::Object(old), Value::Object(new)) => {
-            let gone = old.iter().filter(|(key, value)| !new.contains_key(*key) && !is_hollow(value));
+            let gone = old.iter().filter(|(key, value)| !new.contains_key(*key) && !is_empty(value));
             let removals = gone.map(|(key, _)| match key.as_str() {
                 // v1beta2 lacks these, so a template may have lost them, and removing what is absent fails.
                 "clusterName" | "kubernetesVersion" if is_configuration => add(&below(key), &json!("")),

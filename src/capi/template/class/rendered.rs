@@ -1,25 +1,29 @@
 //! What Cluster API will make of a Cluster and its class: a control plane, and the provider's objects.
 
 use anyhow::{Context, Result, ensure};
+use planner::gate::Object;
+use planner::gate::cluster_api::Reference;
 use serde_json::{Map, Value, json};
 
 use super::patch::{self, Patched};
+use super::schema::{Class, Matches};
+use crate::capi::template::schema::{Cluster, Kubeadm, TemplateOf, Topology, refers_to};
 use crate::capi::template::tree;
 use crate::capi::{Reason, Warnings};
 use crate::kube::{items, name_of};
 use crate::refusal::Refusal;
-use crate::yaml::Document;
+use crate::yaml::{Document, typed};
 
 pub const PATCH_NAME: &str = "etcdHandoffOfThisCluster";
 /// Stands for a name that Cluster API makes up.
-const MADE_UP: &str = "not-known-until-it-is-created";
+const GENERATED_NAME: &str = "not-known-until-it-is-created";
 const SPEC: &str = "/spec/template/spec";
 
 pub struct Rendered {
     class_name: String,
     control_plane: Value,
     control_plane_naming: Option<String>,
-    infrastructure_reference: Value,
+    pub infrastructure: Reference,
     /// The control plane's template first. The others are here if the files hold them.
     parts: Vec<(Role, Patched)>,
 }
@@ -31,99 +35,83 @@ enum Role {
     Infrastructure,
 }
 
-impl Role {
-    fn reference(self, class: &Value) -> &Value {
-        let holder = match self {
-            Self::ControlPlane => &class["spec"]["controlPlane"],
-            Self::Machines => &class["spec"]["controlPlane"]["machineInfrastructure"],
-            Self::Infrastructure => &class["spec"]["infrastructure"],
-        };
-        holder.get("templateRef").unwrap_or(&holder["ref"])
-    }
-
-    fn selected_as(self) -> &'static str {
-        if self == Self::Infrastructure { "infrastructureCluster" } else { "controlPlane" }
-    }
-}
-
-pub fn class_name(cluster: &Value) -> &str {
-    let topology = &cluster["spec"]["topology"];
-    topology["classRef"]["name"].as_str().or(topology["class"].as_str()).unwrap_or_default()
+/// Empty for a Cluster without a topology.
+pub fn class_name(cluster: &Value) -> Result<String> {
+    let Object::<Cluster> { spec, .. } = typed(cluster)?;
+    Ok(spec.topology.unwrap_or_default().class_name().into())
 }
 
 pub fn is_class(object: &Value, name: &str) -> bool {
     object["kind"] == "ClusterClass" && name_of(object) == name
 }
 
-pub fn class_of<'a>(cluster: &Value, all: &'a [Document]) -> Result<&'a Value> {
-    let name = class_name(cluster);
+pub fn class_named<'a>(name: &str, all: &'a [Document]) -> Result<&'a Value> {
     let found = all.iter().map(|document| &document.value).find(|it| is_class(it, name));
     found.with_context(|| format!("its Cluster comes from the ClusterClass {name:?}; give that class and its templates with --class FILE"))
 }
 
 impl Rendered {
     pub fn of(cluster: &Value, all: &[Document]) -> Result<Self> {
-        let class = class_of(cluster, all)?;
-        let wanted = Role::ControlPlane.reference(class);
+        let class_name = class_name(cluster)?;
+        let Object::<Class> { spec: class, .. } = typed(class_named(&class_name, all)?)?;
+        let typed_cluster: Object<Cluster> = typed(cluster)?;
+        let wanted = &class.control_plane.template_ref;
+        let machines = class.control_plane.machine_infrastructure.clone().unwrap_or_default().template_ref;
         ensure!(
-            wanted["kind"] == "KubeadmControlPlaneTemplate",
+            wanted.kind == "KubeadmControlPlaneTemplate",
             "its class has no KubeadmControlPlaneTemplate; use one based on kubeadm"
         );
-        let part = |role: Role| {
-            let reference = role.reference(class);
-            let mut objects = all.iter().map(|document| &document.value);
-            let template =
-                objects.find(|it| it["kind"] == reference["kind"] && reference["name"] == name_of(it))?;
-            let mut patched =
-                patch::apply(class, template, role.selected_as(), &variables(cluster, class, role));
-            if template["apiVersion"] != reference["apiVersion"] {
-                let (kind, wanted) = (&reference["kind"], &reference["apiVersion"]);
-                patched.unknown.push((
-                    "/spec".into(),
-                    format!("the class reads its {kind} as {wanted}, and the file has another version"),
-                ));
+        let part = |role: Role, reference: &Reference| {
+            let template = all.iter().map(|document| &document.value).find(|it| refers_to(reference, it))?;
+            let is_selected = |it: &Matches| {
+                if role == Role::Infrastructure { it.infrastructure_cluster } else { it.control_plane }
+            };
+            let mut patched = patch::apply(
+                &class,
+                template,
+                is_selected,
+                &variables(cluster, &typed_cluster, &class, role),
+            );
+            let (kind, api_version) = (&reference.kind, reference.api_version.as_deref().unwrap_or_default());
+            if template["apiVersion"] != api_version {
+                let cause = format!(
+                    "the class reads its {kind:?} as {api_version:?}, and the file has another version"
+                );
+                patched.unknown.push(("/spec".into(), cause));
             }
             Some((role, patched))
         };
-        let first = part(Role::ControlPlane).with_context(|| {
+        let first = part(Role::ControlPlane, wanted).with_context(|| {
             format!(
-                "the class's KubeadmControlPlaneTemplate {} is missing; add it to the file of --class",
-                wanted["name"]
+                "the class's KubeadmControlPlaneTemplate {:?} is missing; add it to the file of --class",
+                wanted.name
             )
         })?;
+        typed::<Object<TemplateOf<Kubeadm>>>(&first.1.template)
+            .context("with the class's patches applied")?;
 
-        let made_from = |role: Role, suffix: &str| {
-            let kind = role.reference(class)["kind"].as_str().unwrap_or_default();
-            json!({"kind": kind.strip_suffix(suffix).unwrap_or(kind), "name": MADE_UP})
-        };
         let topology = &cluster["spec"]["topology"];
         let control_plane = json!({
-            "apiVersion": wanted["apiVersion"],
+            "apiVersion": wanted.api_version,
             "kind": "KubeadmControlPlane",
             "spec": {
                 "replicas": topology["controlPlane"]["replicas"],
                 "version": topology["version"],
-                "machineTemplate": {"infrastructureRef": made_from(Role::Machines, "")},
+                "machineTemplate": {"infrastructureRef": {"kind": machines.kind, "name": GENERATED_NAME}},
                 "kubeadmConfigSpec": first.1.template["spec"]["template"]["spec"]["kubeadmConfigSpec"],
             },
         });
-        let section = &class["spec"]["controlPlane"];
-        let naming =
-            section["naming"]["template"].as_str().or(section["namingStrategy"]["template"].as_str());
+        let infrastructure = &class.infrastructure.template_ref;
+        let kind = infrastructure.kind.trim_end_matches("Template").into();
+        let parts =
+            [Some(first), part(Role::Machines, &machines), part(Role::Infrastructure, infrastructure)];
         Ok(Self {
-            control_plane_naming: naming.map(Into::into),
-            class_name: name_of(class).into(),
+            control_plane_naming: class.control_plane.naming.template.clone(),
+            class_name,
             control_plane,
-            infrastructure_reference: made_from(Role::Infrastructure, "Template"),
-            parts: [first]
-                .into_iter()
-                .chain([Role::Machines, Role::Infrastructure].into_iter().filter_map(part))
-                .collect(),
+            infrastructure: Reference { kind, name: GENERATED_NAME.into(), ..Reference::default() },
+            parts: parts.into_iter().flatten().collect(),
         })
-    }
-
-    pub fn infrastructure_reference(&self) -> &Value {
-        &self.infrastructure_reference
     }
 
     /// The template for the KubeadmControlPlane's name.
@@ -140,16 +128,16 @@ impl Rendered {
     pub fn objects(&self) -> impl Iterator<Item = Value> {
         self.parts.iter().map(|(role, Patched { template, .. })| match role {
             Role::ControlPlane => self.control_plane.clone(),
-            Role::Machines => json!({"kind": template["kind"], "metadata": {"name": MADE_UP}, "spec": template["spec"]}),
+            Role::Machines => json!({"kind": template["kind"], "metadata": {"name": GENERATED_NAME}, "spec": template["spec"]}),
             Role::Infrastructure => {
-                let kind = &self.infrastructure_reference["kind"];
-                json!({"kind": kind, "metadata": {"name": MADE_UP}, "spec": template["spec"]["template"]["spec"]})
+                let kind = &self.infrastructure.kind;
+                json!({"kind": kind, "metadata": {"name": GENERATED_NAME}, "spec": template["spec"]["template"]["spec"]})
             }
         })
     }
 
     /// Why parts of what the class makes are not known.
-    pub fn doubts(&self) -> impl Iterator<Item = String> {
+    pub fn caveats(&self) -> impl Iterator<Item = String> {
         let unknown = self.parts.iter().flat_map(|(_, Patched { template, unknown, .. })| {
             let kind = template["kind"].as_str().unwrap_or_default();
             unknown.iter().map(move |(path, cause)| format!("{path} of the {kind} is not judged: {cause}"))
@@ -159,7 +147,7 @@ impl Rendered {
         unknown.chain(is_missing.then(|| missing.into()))
     }
 
-    /// `edited` are [`Self::objects`] as they should be.
+    /// Adds the patch to the class that turns [`Self::objects`] into `edited`.
     pub fn record_edits(
         &self,
         edited: &[Document],
@@ -175,7 +163,7 @@ impl Rendered {
                 Role::Machines => (SPEC.into(), &object["spec"]["template"]["spec"]),
                 Role::Infrastructure => (SPEC.into(), &object["spec"]),
             };
-            let operations = match patched.template.pointer(SPEC).filter(|spec| !tree::is_hollow(spec)) {
+            let operations = match patched.template.pointer(SPEC).filter(|spec| !tree::is_empty(spec)) {
                 None if *role == Role::ControlPlane => {
                     patch::between(&Value::Null, &json!({"kubeadmConfigSpec": after}), SPEC)
                 }
@@ -183,7 +171,9 @@ impl Rendered {
             };
             operations.iter().try_for_each(|operation| judge(operation, patched, warnings))?;
             let template = &patched.template;
-            let selector = json!({"apiVersion": template["apiVersion"], "kind": template["kind"], "matchResources": {role.selected_as(): true}});
+            let selected =
+                if *role == Role::Infrastructure { "infrastructureCluster" } else { "controlPlane" };
+            let selector = json!({"apiVersion": template["apiVersion"], "kind": template["kind"], "matchResources": {selected: true}});
             definitions.extend(
                 (!operations.is_empty()).then(|| json!({"selector": selector, "jsonPatches": operations})),
             );
@@ -207,7 +197,7 @@ fn judge(operation: &Value, patched: &Patched, warnings: &mut Warnings) -> Resul
     };
     let mut cause =
         patched.unknown.iter().find(|(unknown, _)| is_in_the_way(unknown)).map(|(_, cause)| cause.as_str());
-    if operation["value"].to_string().contains(MADE_UP) {
+    if operation["value"].to_string().contains(GENERATED_NAME) {
         cause = Some("the class puts a name there that Cluster API makes up");
     }
     if let Some(cause) = cause {
@@ -226,27 +216,26 @@ fn judge(operation: &Value, patched: &Patched, warnings: &mut Warnings) -> Resul
     Ok(())
 }
 
-fn variables(cluster: &Value, class: &Value, role: Role) -> Value {
-    let (topology, network) = (&cluster["spec"]["topology"], &cluster["spec"]["clusterNetwork"]);
-    let overrides = items(&topology["controlPlane"]["variables"]["overrides"])
-        .iter()
-        .filter(|_| role != Role::Infrastructure);
-    let given = items(&topology["variables"]).iter().chain(overrides);
+/// The built-in variables are copied from the untyped Cluster, which may hold variables of clusterctl.
+fn variables(cluster: &Value, typed: &Object<Cluster>, class: &Class, role: Role) -> Value {
+    let given: Topology = typed.spec.topology.clone().unwrap_or_default();
+    let overrides = given.control_plane.variables.overrides.iter().filter(|_| role != Role::Infrastructure);
     let mut all: Map<_, _> =
-        given.filter_map(|it| Some((it["name"].as_str()?.into(), it["value"].clone()))).collect();
-    for variable in items(&class["spec"]["variables"]) {
+        given.variables.iter().chain(overrides).map(|it| (it.name.clone(), it.value.clone())).collect();
+    for variable in &class.variables {
         fill_in_default(
             &mut all,
-            variable["name"].as_str().unwrap_or_default(),
-            &variable["schema"]["openAPIV3Schema"],
+            &variable.name,
+            variable.schema.get("openAPIV3Schema").unwrap_or(&Value::Null),
         );
     }
-    let class_name = class_name(cluster);
+    let (topology, network) = (&cluster["spec"]["topology"], &cluster["spec"]["clusterNetwork"]);
+    let class_name = given.class_name();
     let mut builtin = json!({
         "cluster": {
             "name": name_of(cluster),
-            "namespace": cluster["metadata"]["namespace"].as_str().unwrap_or(MADE_UP),
-            "uid": MADE_UP,
+            "namespace": typed.metadata.namespace.as_deref().unwrap_or(GENERATED_NAME),
+            "uid": GENERATED_NAME,
             "metadata": {"labels": cluster["metadata"]["labels"], "annotations": cluster["metadata"]["annotations"]},
             "topology": {"version": topology["version"], "class": class_name, "classRef": {"name": class_name}},
             "network": {
@@ -256,10 +245,10 @@ fn variables(cluster: &Value, class: &Value, role: Role) -> Value {
             },
         },
         "controlPlane": {
-            "name": MADE_UP,
+            "name": GENERATED_NAME,
             "version": topology["version"],
             "replicas": topology["controlPlane"]["replicas"],
-            "machineTemplate": {"infrastructureRef": {"name": MADE_UP}},
+            "machineTemplate": {"infrastructureRef": {"name": GENERATED_NAME}},
         },
     });
     tree::prune(&mut builtin);
@@ -272,10 +261,8 @@ fn fill_in_default(fields: &mut Map<String, Value>, name: &str, schema: &Value) 
         fields.entry(name).or_insert(default.clone());
     }
     if let Some(inner) = fields.get_mut(name).and_then(Value::as_object_mut) {
-        schema["properties"]
-            .as_object()
-            .into_iter()
-            .flatten()
-            .for_each(|(name, schema)| fill_in_default(inner, name, schema));
+        for (name, schema) in schema["properties"].as_object().into_iter().flatten() {
+            fill_in_default(inner, name, schema);
+        }
     }
 }

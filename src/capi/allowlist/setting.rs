@@ -2,12 +2,12 @@
 
 use crate::capi::node_file::is_plain_path;
 
-/// How the names of flags end that take a number.
+/// The last words of the flags that take a number.
 const NUMBERS: &str = "adj burst bytes chance connection container containers core cost count entries files hostpath \
     images inflight interval ipv4 ipv6 learners limit maxage maxbackup maxsize megabytes nfs ops period pids pods \
     port qps rate retention sec seconds size slice snapshots streams subset syncs threshold timeout tolerance ttl v \
     validity wals workers";
-/// How the names end that take a path. Any other name's path must begin in a usual place.
+/// The last words of the names that take a path. Any other name's path must begin in a usual place.
 const PATHS: &str = "authority cafile certfile certificate config dir file keyfile kubeconfig manifest path";
 const USUAL_PLACES: &str = "/data/ /dev/ /etc/ /home/ /mnt/ /opt/ /run/ /srv/ /tmp/ /usr/ /var/";
 
@@ -34,7 +34,34 @@ const VARIABLES: &str = "aws-default-region aws-region godebug gogc gomaxprocs g
     etcd-unsupported-arch tz";
 const PROXY_VARIABLES: &str = "all-proxy http-proxy https-proxy";
 
-pub fn is_harmless_flag(name: &str, value: &str) -> bool {
+pub const KUBELET_PER_NODE: [&str; 4] = ["node-ip", "node-labels", "provider-id", "register-with-taints"];
+pub const HIDDEN: &str = "a value that is not shown";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Setting {
+    Flag,
+    Variable,
+}
+
+impl Setting {
+    pub fn is_allowed(self, name: &str, value: &str) -> bool {
+        if self == Self::Flag { allows_flag(name, value) } else { allows_variable(name, value) }
+    }
+
+    /// The value as a message may have it.
+    pub fn shown(self, name: &str, value: &str) -> String {
+        let describes_a_node = self == Self::Flag && (KUBELET_PER_NODE.contains(&name) || name == "name");
+        match value {
+            "" if self == Self::Flag => "empty".into(),
+            _ if self.is_allowed(name, value) || (describes_a_node && !has_user_or_query(value)) => {
+                value.into()
+            }
+            _ => HIDDEN.into(),
+        }
+    }
+}
+
+fn allows_flag(name: &str, value: &str) -> bool {
     let name = normalized(name);
     let last_word = name.rsplit('-').next().unwrap_or_default();
     is_switch(value)
@@ -47,14 +74,14 @@ pub fn is_harmless_flag(name: &str, value: &str) -> bool {
         || (name == "auth-token" && value.split(',').all(|option| is_listed(AUTH_TOKEN_OPTIONS, option)))
 }
 
-pub fn is_harmless_variable(name: &str, value: &str) -> bool {
+fn allows_variable(name: &str, value: &str) -> bool {
     let name = normalized(name);
     is_switch(value)
         || is_path(&name, value)
         || (is_listed(VARIABLES, &name) && !has_user_or_query(value))
         // A proxy needs no scheme before its user.
         || (is_listed(PROXY_VARIABLES, &name) && !value.contains(['@', '?', '#']))
-        || name.strip_prefix("etcd-").is_some_and(|flag| is_harmless_flag(flag, value))
+        || name.strip_prefix("etcd-").is_some_and(|flag| allows_flag(flag, value))
 }
 
 /// Whether `text` holds a URL with user info, a query or a fragment, or `USER:PASSWORD@HOST`.
@@ -101,34 +128,34 @@ pub fn is_listed(list: &str, word: &str) -> bool {
 mod tests {
     use super::*;
 
-    fn verdicts(is_harmless: fn(&str, &str) -> bool, expected: bool, settings: &str) {
+    fn verdicts(is_allowed: fn(&str, &str) -> bool, expected: bool, settings: &str) {
         for setting in settings.split_whitespace() {
             let (name, value) = setting.split_once('=').unwrap();
-            assert_eq!(is_harmless(name, value), expected, "{setting}");
+            assert_eq!(is_allowed(name, value), expected, "{setting}");
         }
     }
 
     #[test]
-    fn a_flag_is_harmless_only_if_its_name_and_value_are_of_a_known_kind() {
+    fn a_flag_is_allowed_only_if_its_name_and_value_are_of_a_known_kind() {
         let ordinary = "profiling=false event-ttl=1h30m v=2 audit-log-maxage=30 audit-log-path=- \
             audit-policy-file=/policy/audit.yaml oidc-issuer-url=https://id.example/realm oidc-username-prefix=oidc: \
             oidc-required-claim=email=a@example.com eviction-hard=memory.available<1Gi resolv-conf=/run/resolv.conf \
             etcd-servers-overrides=/events#https://a:2379,/pods#https://b:2379 \
             listen-metrics-urls=http://0.0.0.0:2381 auth-token=jwt,pub-key=/etc/a,sign-method=RS256";
-        verdicts(is_harmless_flag, true, ordinary);
+        verdicts(allows_flag, true, ordinary);
         let doubtful = "peerPass=hunter2 pin=123456 oidc-client-secret=abc hook=https://hooks.example/T0KEN \
             oidc-issuer-url=https://id.example?key=1 master=https://T0KEN@api master=user:pw@api auth-token=abc \
             manifest-url-header=Authorization:abc signing-key=/9fKx2Qa discovery-token=12h3x";
-        verdicts(is_harmless_flag, false, doubtful);
+        verdicts(allows_flag, false, doubtful);
     }
 
     #[test]
-    fn a_variable_is_harmless_only_if_it_is_known() {
+    fn a_variable_is_allowed_only_if_it_is_known() {
         let ordinary = "GOMAXPROCS=4 HTTPS_PROXY=http://proxy:3128 no_proxy=10.0.0.0/8,.svc KUBE_FEATURE_X=true \
             SSL_CERT_FILE=/certs/ca.pem ETCD_QUOTA_BACKEND_BYTES=4294967296";
-        verdicts(is_harmless_variable, true, ordinary);
+        verdicts(allows_variable, true, ordinary);
         let doubtful = "HTTPS_PROXY=user:pw@host http_proxy=T0KEN@host DB_PASSWD=hunter2 DB_PIN=1234 \
             AWS_SECRET_ACCESS_KEY=/9fKx2Qa ETCD_DISCOVERY_PASSWORD=hunter2 APP_MODE=hunter2";
-        verdicts(is_harmless_variable, false, doubtful);
+        verdicts(allows_variable, false, doubtful);
     }
 }
