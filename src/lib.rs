@@ -16,4 +16,4 @@ use clients::{
     transient, yaml,
 };
 use output::{logging, markdown, report};
-use planner::{refusal, rule, stored_format, text, version};
+use planner::{refusal, stored_format, text, version};

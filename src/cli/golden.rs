@@ -53,7 +53,7 @@ fn the_names_of_refusals() {
         reason::Topic::VARIANTS,
         capi::Reason::VARIANTS,
         planner::gate::Reason::VARIANTS,
-        repair::member::ReplaceReason::VARIANTS,
+        planner::member::ReplaceReason::VARIANTS,
         repair::prefix::PrefixReason::VARIANTS,
         repair::storage::StorageReason::VARIANTS,
         stored_format::FormatReason::VARIANTS,

@@ -1,14 +1,9 @@
 //! The commands that repair or reshape a cluster around a move.
 
-mod access;
-mod member;
-mod prefix;
-mod storage;
-
 use anyhow::Result;
 use clap::Subcommand;
 
-use crate::repair;
+use crate::repair::{member, prefix, storage};
 use crate::report::{Outcome, Report};
 
 #[derive(Debug, Subcommand)]
@@ -29,7 +24,7 @@ pub enum Member {
     /// Replace a failed member: the static pod on this node, or a pod of a StatefulSet
     #[command(after_help = "Example:\n  etcd-handoff member replace cp-2\n  \
                             etcd-handoff member replace etcd-1 --statefulset cluster-xyz/etcd")]
-    Replace(Box<member::Flags>),
+    Replace(Box<member::Options>),
 }
 
 #[derive(Debug, Subcommand)]
@@ -38,22 +33,22 @@ pub enum Prefix {
     #[command(after_help = "Example:\n  etcd-handoff prefix migrate --backup-file backup.db \\\n    \
                             --old-registry-prefix /registry/ --new-registry-prefix /cluster-a/ \\\n    \
                             --endpoints 10.0.0.2 --ca ca.crt --cert client.crt --key client.key")]
-    Migrate(Box<prefix::Flags>),
+    Migrate(Box<prefix::Options>),
 }
 
 #[derive(Debug, Subcommand)]
 pub enum Storage {
     /// Rewrite objects in the current storage version and under the current encryption key
     #[command(after_help = "Example:\n  etcd-handoff storage migrate secrets widgets.example.com")]
-    Migrate(Box<storage::Flags>),
+    Migrate(Box<storage::Options>),
 }
 
 impl Command {
     pub async fn run(self, report: &Report) -> Result<Outcome> {
         match self {
-            Self::Member(Member::Replace(flags)) => repair::member::run(flags.into_options()?, report).await,
-            Self::Prefix(Prefix::Migrate(flags)) => flags.run(report).await,
-            Self::Storage(Storage::Migrate(flags)) => flags.run(report).await,
+            Self::Member(Member::Replace(options)) => member::run(&options, report).await,
+            Self::Prefix(Prefix::Migrate(options)) => prefix::run(&options, report).await,
+            Self::Storage(Storage::Migrate(options)) => storage::run(*options, report).await,
         }
     }
 }

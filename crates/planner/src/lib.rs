@@ -8,6 +8,7 @@
 pub mod etcd;
 pub mod gate;
 pub mod handoff;
+pub mod member;
 pub mod refusal;
 pub mod rule;
 pub mod stored_format;

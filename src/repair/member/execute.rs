@@ -5,13 +5,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
-use super::journal::{Journal, Verdict};
-use super::plan;
-use super::plan::checks::ReplaceReason;
-use super::plan::{Next, Observation, Situation, Step, checks};
-use super::site::Site;
+use planner::member::journal::Comparison;
+use planner::member::{Journal, Next, Observation, ReplaceReason, Step, next};
+
+use super::host::Host;
 use crate::etcd::membership::CommitHistory;
-use crate::etcd::{Cluster, proof};
+use crate::etcd::{Cluster, Hashes, View, proof};
 use crate::progress::Wait;
 use crate::report::Report;
 use crate::{crash_point, text, transient};
@@ -21,25 +20,36 @@ const MAX_REPEATS: u32 = 8;
 /// Short enough that `CommitHistory` can still use the previous observation.
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
-pub struct Replacement<'a> {
-    pub site: Site,
+pub struct Runner<'a, H> {
+    pub host: H,
     pub cluster: Cluster,
     pub journal: Journal,
-    pub commits: CommitHistory,
+    pub waived: Vec<ReplaceReason>,
     pub report: &'a Report,
-    pub skip_checks: &'a [ReplaceReason],
     /// In this run. The journal may be days old, or from a release that did not compare them.
     pub survivors_are_compared: bool,
+    commits: CommitHistory,
 }
 
-impl Replacement<'_> {
-    /// The site comes first: once it shows a new pod, no answer can be the old one's.
+impl<'a, H: Host> Runner<'a, H> {
+    pub fn new(
+        host: H,
+        cluster: Cluster,
+        journal: Journal,
+        waived: Vec<ReplaceReason>,
+        report: &'a Report,
+    ) -> Self {
+        let commits = CommitHistory::default();
+        Self { host, cluster, journal, waived, report, survivors_are_compared: false, commits }
+    }
+
+    /// The host comes first: once it shows a new pod, no answer from etcd can be the old pod's.
     pub async fn observe(&mut self) -> Result<Observation> {
-        let site = self.site.observe(&self.journal, &mut self.cluster).await?;
+        let host = self.host.observe(&self.journal, &mut self.cluster).await?;
         let view = self.cluster.view().await?;
         let alarms =
             if view.has_quorum { self.cluster.member(view.source)?.alarms().await? } else { Vec::new() };
-        Ok(Observation::new(view, alarms, site, &mut self.commits, Instant::now()))
+        Ok(Observation::new(view, alarms, host, &mut self.commits, Instant::now()))
     }
 
     /// Gives the last observation.
@@ -50,11 +60,11 @@ impl Replacement<'_> {
             let seen = match self.observe().await {
                 Ok(seen) => seen,
                 Err(error) => {
-                    wait.pause(passing(error)?).await?;
+                    wait.pause(if_transient(error)?).await?;
                     continue;
                 }
             };
-            let step = match plan::next(&self.journal, &seen) {
+            let step = match next(&self.journal, &seen) {
                 Next::Done => return Ok(seen),
                 Next::Wait(what) => {
                     wait.pause(what).await?;
@@ -75,22 +85,9 @@ impl Replacement<'_> {
                     crash_point::after(step.name());
                     (*times, wait) = (*times + 1, fresh_wait());
                 }
-                Err(error) => wait.pause(passing(error.context(format!("cannot {what}")))?).await?,
+                Err(error) => wait.pause(if_transient(error.context(format!("cannot {what}")))?).await?,
             }
         }
-    }
-
-    pub async fn compare_survivors(&mut self, seen: &Observation) -> Result<()> {
-        let survivors = Situation { journal: &self.journal, seen }.survivors();
-        let survivors: Vec<_> =
-            survivors.map(|view| self.cluster.member(view.member.id)).collect::<Result<_>>()?;
-        if survivors.len() > 1 {
-            let hashes = self.report.timed("compare", proof::compare(&survivors)).await?;
-            let refusals = Vec::from_iter(checks::survivors_differ(&hashes));
-            self.report.refuse_unless_waived(refusals, self.skip_checks)?;
-        }
-        self.survivors_are_compared = true;
-        Ok(())
     }
 
     async fn execute(&mut self, step: Step, seen: &Observation) -> Result<()> {
@@ -98,37 +95,33 @@ impl Replacement<'_> {
             self.compare_survivors(seen).await?;
         }
         let voter = self.cluster.member(seen.view.source)?;
-        if matches!(step, Step::RemoveMember(_) | Step::AddLearner | Step::Promote(_) | Step::StatefulSet(_))
-        {
+        if step.may_change_membership() {
             self.report.membership_may_change();
         }
         match step {
             Step::MoveLeader { from, to } => self.cluster.member(from)?.move_leader(to).await?,
             Step::RemoveMember(id) => voter.remove(id).await?,
             Step::DisarmAlarm(alarm) => voter.disarm(alarm).await?,
-            Step::AddLearner => drop(voter.add_learner(&self.journal.seat.peer_urls).await?),
+            Step::AddLearner => drop(voter.add_learner(&self.journal.identity.peer_urls).await?),
             Step::Promote(id) => voter.promote(id).await?,
-            Step::Verify => self.verify(seen).await?,
+            Step::Verify => {
+                self.journal.comparison = Some(Comparison::of(&self.compare_voters(&seen.view).await?));
+                self.host.save(Some(&self.journal)).await?
+            }
             Step::StaticPod(_) | Step::StatefulSet(_) => {
-                self.site.execute(step, &mut self.journal, seen, self.report).await?
+                self.host.execute(step, &mut self.journal, seen, self.report).await?
             }
         }
         Ok(())
     }
 
-    async fn verify(&mut self, seen: &Observation) -> Result<()> {
-        let healthy = seen.view.voters().filter(|view| view.is_healthy());
-        let voters: Vec<_> =
-            healthy.map(|view| self.cluster.member(view.member.id)).collect::<Result<_>>()?;
-        let hashes = proof::compare(&voters).await?;
-        let mismatch = (!hashes.are_equal()).then(|| hashes.to_string());
-        self.journal.verdict = Some(Verdict { revision: hashes.revision, mismatch });
-        self.site.save(&self.journal).await
+    pub async fn compare_voters(&self, view: &View) -> Result<Hashes> {
+        proof::compare(&self.cluster.members(view.healthy_voters().map(|voter| voter.member.id))?).await
     }
 }
 
-/// What to wait for, if the error may pass; else the error.
-fn passing(error: anyhow::Error) -> Result<String> {
+/// What to wait for after a transient error. Any other error is returned.
+fn if_transient(error: anyhow::Error) -> Result<String> {
     if !transient::may_pass(&error) {
         return Err(error);
     }

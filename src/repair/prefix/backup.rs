@@ -7,26 +7,27 @@ use std::pin::pin;
 use anyhow::Result;
 use futures::future::{Either, select};
 
-use super::options::Options;
-use crate::etcd::Snapshot;
+use super::Migration;
 use crate::etcd::snapshot::{self, Unnamed};
-use crate::etcd::{AnyMember, Connection};
+use crate::etcd::{AnyMember, Connection, Snapshot};
 use crate::files;
 use crate::progress::Progress;
 
-/// Gives `None` where it has to wait for the checks, and after a failure, which [`keep`] will meet again.
-pub async fn begin(etcd: &AnyMember, options: &Options, progress: &Progress) -> Option<Unnamed> {
-    // What --force overwrites may be written as late as during the checks.
-    let path = options.backup_file.as_deref().filter(|_| !options.force)?;
-    // A run that is refused must not have filled a disk.
-    let db_bytes = etcd.voters().iter().map(|(_, status)| status.db_bytes).max()?;
-    snapshot::require_room(files::parent(path), db_bytes).ok()?;
-    // A stream that waits for the disk blocks its whole connection.
-    let own = Connection::new(etcd.current().endpoint(), &options.credentials).await.ok()?;
-    Unnamed::receive(&own, path, progress).await.ok()
+impl Migration<'_> {
+    /// `None` if the snapshot has to wait for the checks, and after a failure, which [`keep`] will meet again.
+    pub(super) async fn early_snapshot(&self, progress: &Progress) -> Option<Unnamed> {
+        // What --force overwrites may be written as late as during the checks.
+        let path = self.options.backup_file().filter(|_| !self.options.force)?;
+        // A run that is refused must not have filled a disk.
+        let db_bytes = self.etcd.voters().iter().map(|(_, status)| status.db_bytes).max()?;
+        snapshot::require_room(files::parent(path), db_bytes).ok()?;
+        // A stream that waits for the disk blocks its whole connection.
+        let own = Connection::new(self.etcd.current().endpoint(), &self.credentials).await.ok()?;
+        Unnamed::receive(&own, path, progress).await.ok()
+    }
 }
 
-/// Runs `work`, and meanwhile `early`. Also gives what is left of that.
+/// Runs `work`, and meanwhile `early`. Returns the result of `work`, and a future for that of `early`.
 pub async fn beside<T, F: Future>(
     work: impl Future<Output = T>,
     early: F,

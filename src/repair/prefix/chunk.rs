@@ -1,4 +1,4 @@
-//! The unit of work: a stretch of the old prefix that fits in memory, as the survey saw it.
+//! The unit of work: a range of the old prefix that fits in memory, as the survey saw it.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -11,17 +11,18 @@ use super::prefixes::{Prefixes, show};
 use crate::etcd::scan::{KeyRange, Scan};
 use crate::etcd::{AnyMember, CALL_TIMEOUT};
 
+pub const CHUNKS_AT_ONCE: usize = 3;
 const NO_LEASE: i64 = 0;
 
-/// The chunks tile the old prefix without gaps, so a key created later falls into one of them.
+/// The chunks cover the old prefix without gaps, so a key created later falls into one of them.
 #[derive(Debug, Clone)]
 pub struct Chunk {
     pub range: KeyRange,
     /// Nothing in the range may be written after this revision.
     pub surveyed_at: i64,
     keys_by_lease: BTreeMap<i64, usize>,
-    /// The survey's own reading, as far as there was memory for it.
-    kept: Option<Vec<KeyValue>>,
+    /// The entries that the survey read, if there was memory for them.
+    pub cached: Option<Vec<KeyValue>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -44,18 +45,14 @@ pub enum Target {
 
 impl Chunk {
     pub fn new(range: KeyRange, surveyed_at: i64, entries: &[KeyValue]) -> Self {
-        Self { range, surveyed_at, keys_by_lease: count_by_lease(entries), kept: None }
+        Self { range, surveyed_at, keys_by_lease: count_by_lease(entries), cached: None }
     }
 
-    pub fn keep(&mut self, entries: Vec<KeyValue>) {
-        self.kept = Some(entries);
-    }
-
-    /// As [`Self::read`] at the current `revision`, but without the transfer if the entries were kept and
+    /// As [`Self::read`] at the current `revision`, but without the transfer if the entries are cached and
     /// their number still holds. Those may since have been overwritten, which the caller must rule out.
-    pub async fn recall(&self, etcd: &AnyMember, revision: i64) -> Result<Cow<'_, [KeyValue]>> {
-        match &self.kept {
-            Some(kept) if self.range.count(etcd).await? == kept.len() as u64 => Ok(kept.into()),
+    pub async fn read_cached(&self, etcd: &AnyMember, revision: i64) -> Result<Cow<'_, [KeyValue]>> {
+        match &self.cached {
+            Some(cached) if self.range.count(etcd).await? == cached.len() as u64 => Ok(cached.into()),
             _ => Ok(self.read(etcd, revision).await?.into()),
         }
     }

@@ -6,8 +6,7 @@ use anyhow::{Context, Result, bail};
 use etcd_client::{Compare, CompareOp, KeyValue, PutOptions, Txn, TxnOp};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::chunk;
-use super::chunk::{Chunk, Target, TargetChanged};
+use super::chunk::{self, CHUNKS_AT_ONCE, Chunk, Target, TargetChanged};
 use super::prefixes::{Prefixes, show};
 use super::survey::Survey;
 use crate::crash_point;
@@ -15,7 +14,6 @@ use crate::etcd::scan::key_after;
 use crate::etcd::{AnyMember, Error, ErrorKind, OUTAGE_TIMEOUT};
 use crate::progress::{Progress, Wait};
 
-const CHUNKS_AT_ONCE: usize = 3;
 const BATCHES_AT_ONCE: usize = 4;
 /// etcd's defaults are 128 operations and 1.5 MiB.
 const FIRST_LIMITS: Limits = Limits { keys: 128, bytes: 1 << 20 };
@@ -37,7 +35,7 @@ struct Copier<'a> {
     guards_sources: bool,
     /// The server does not publish its limits, so these shrink whenever it refuses a batch.
     limits: Cell<Limits>,
-    accounted_for: Cell<Option<i64>>,
+    own_revision: Cell<Option<i64>>,
     progress: Progress,
 }
 
@@ -56,14 +54,14 @@ pub async fn run(
         overwrite,
         guards_sources: etcd.current_revision().await? != survey.revision,
         limits: Cell::new(FIRST_LIMITS),
-        accounted_for: Cell::new(Some(survey.revision)),
+        own_revision: Cell::new(Some(survey.revision)),
         progress,
     };
     stream::iter(&survey.chunks)
         .map(Ok)
         .try_for_each_concurrent(CHUNKS_AT_ONCE, |chunk| copier.copy(chunk))
         .await?;
-    Ok(copier.accounted_for.get())
+    Ok(copier.own_revision.get())
 }
 
 impl Copier<'_> {
@@ -74,20 +72,20 @@ impl Copier<'_> {
         loop {
             let revision = self.etcd.current_revision().await?;
             let sources = match wait {
-                None => chunk.recall(self.etcd, revision).await?,
+                None => chunk.read_cached(self.etcd, revision).await?,
                 Some(_) => chunk.read(self.etcd, revision).await?.into(),
             };
             let missing = self.missing(&sources, revision).await?;
             let batches = batches(&missing, self.limits.get(), |entry| self.size(entry));
             let writes = stream::iter(batches).map(|batch| self.write(batch, chunk, revision));
-            let setbacks: Vec<_> = writes.buffer_unordered(BATCHES_AT_ONCE).try_collect().await?;
-            let Some(setback) = setbacks.into_iter().flatten().next() else {
+            let retry_causes: Vec<_> = writes.buffer_unordered(BATCHES_AT_ONCE).try_collect().await?;
+            let Some(retry_cause) = retry_causes.into_iter().flatten().next() else {
                 return self.read_back(&sources).await;
             };
 
-            tracing::debug!("reading again from {}: {setback}", show(&chunk.range.start));
+            tracing::debug!("reading again from {}: {retry_cause}", show(&chunk.range.start));
             let wait = wait.get_or_insert_with(|| Wait::up_to(OUTAGE_TIMEOUT));
-            wait.pause(format_args!("etcd to take a batch ({setback})")).await?;
+            wait.pause(format_args!("etcd to take a batch ({retry_cause})")).await?;
         }
     }
 
@@ -96,7 +94,7 @@ impl Copier<'_> {
         let revision = self.etcd.current_revision().await?;
         let targets = chunk::targets(self.etcd, self.prefixes, sources, revision).await?;
         if targets.iter().any(|target| *target != Target::Same) {
-            self.accounted_for.set(None);
+            self.own_revision.set(None);
         }
         Ok(())
     }
@@ -121,7 +119,7 @@ impl Copier<'_> {
     async fn write(&self, batch: &[&KeyValue], chunk: &Chunk, read_at: i64) -> Result<Option<String>> {
         match self.etcd.once(async |member| member.txn(self.transaction(batch, chunk, read_at)).await).await {
             Ok(response) if response.succeeded() => {
-                self.accounted_for.update(|revision| Some(revision? + 1));
+                self.own_revision.update(|revision| Some(revision? + 1));
                 self.progress.advance(batch.len() as u64);
                 crash_point::after("copy-batch");
                 Ok(None)

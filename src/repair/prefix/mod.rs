@@ -1,4 +1,4 @@
-//! `prefix migrate`: moves the keys under one prefix to another. `docs/repair.md` is the manual.
+//! `prefix migrate`: moves the keys under one prefix to another.
 //!
 //! A target that already holds its value counts as done, so a rerun does what is left.
 
@@ -11,146 +11,160 @@ mod delete;
 mod options;
 mod orphans;
 mod prefixes;
-mod reason;
 mod receipt;
 mod survey;
 mod verify;
 
-use std::ops::ControlFlow;
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::path::Path;
 
 use anyhow::Result;
-pub use options::{Mode, Options};
+pub use checks::PrefixReason;
+use options::Mode;
+pub use options::Options;
 use orphans::Orphans;
-pub use prefixes::Prefixes;
-use prefixes::show;
-pub use reason::PrefixReason;
+use prefixes::{Prefixes, show};
 use serde_json::json;
 use survey::Survey;
 
-use crate::etcd::{AnyMember, snapshot};
+use super::access::Etcd;
+use crate::etcd::{AnyMember, Credentials, snapshot};
 use crate::progress::Progress;
 use crate::report::{Outcome, Report};
 use crate::{crash_point, text};
 
-pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
-    let (prefixes, mode) = (&options.prefixes, options.mode);
-    let new = &prefixes.new;
-    let etcd = AnyMember::connect(&options.endpoints, options.credentials.clone()).await?;
-    // Before the snapshot begins, so that it holds all that the survey sees.
-    let revision = etcd.current_revision().await?;
-    let progress = Progress::hidden_bytes(snapshot::SAVING.into());
-    let early = backup::begin(&etcd, &options, &progress);
-    let (prepared, early) = backup::beside(prepare(&etcd, revision, &options, report), early).await;
-    let Work { survey, orphans, to_copy, to_delete, backup_file } = match prepared? {
-        ControlFlow::Continue(work) => work,
-        ControlFlow::Break(outcome) => return Ok(outcome),
-    };
-    let found = found(&survey, prefixes);
+/// What every step of a run needs.
+struct Migration<'a> {
+    etcd: AnyMember,
+    credentials: Credentials,
+    prefixes: Prefixes,
+    mode: Mode,
+    options: &'a Options,
+    report: &'a Report,
+}
 
-    progress.reveal();
-    let saving = async { backup::keep(&etcd, early.await, backup_file).await };
-    let snapshot = report.timed("snapshot", saving).await?;
-    drop(progress);
-    tracing::info!("saved the snapshot {snapshot}");
-    report.set("snapshot", &snapshot);
-    crash_point::after("snapshot");
+pub async fn run(options: &Options, report: &Report) -> Result<Outcome> {
+    let mode = options.mode()?;
+    let prefixes = Prefixes::new(&options.old_registry_prefix, &options.new_registry_prefix)?;
+    let Etcd { endpoints, credentials } = options.etcd().await?;
+    let etcd = AnyMember::connect(&endpoints, credentials.clone()).await?;
+    Migration { etcd, credentials, prefixes, mode, options, report }.run().await
+}
 
-    if mode == Mode::DeleteOnly {
-        report.timed("verify", verify::source_is_unchanged(&etcd, &survey)).await?;
-    } else {
-        let mut accounted_for = Some(survey.revision);
-        let orphans = orphans.to_delete(&options);
+impl Migration<'_> {
+    async fn run(&self) -> Result<Outcome> {
+        let Self { etcd, report, .. } = self;
+        // Before the snapshot begins, so that it holds all that the survey sees.
+        let revision = etcd.current_revision().await?;
+        let progress = Progress::hidden_bytes(snapshot::SAVING.into());
+        let (prepared, early) = backup::beside(self.prepare(revision), self.early_snapshot(&progress)).await;
+        let (survey, orphans, backup_file) = match prepared? {
+            Continue(work) => work,
+            Break(outcome) => return Ok(outcome),
+        };
+        progress.reveal();
+        super::save_snapshot(async { backup::keep(etcd, early.await, backup_file).await }, report).await?;
+        drop(progress);
+
+        match self.mode {
+            Mode::DeleteOnly => report.timed("verify", self.verify_source(&survey)).await?,
+            Mode::Copy | Mode::Move => self.copy_and_verify(&survey, &orphans).await?,
+        }
+        crash_point::after("verify");
+
+        if self.mode == Mode::Copy {
+            report.say(format_args!(
+                "Once {} is live, delete the old keys with --delete-only.",
+                self.prefixes.new
+            ));
+        } else {
+            self.record_deletion().await?;
+            report.timed("delete", delete::run(etcd, &self.prefixes, &survey)).await?;
+            self.remove_records().await?;
+            report.say(format_args!("Deleted {}.", self.sources(&survey)));
+        }
+        Ok(Outcome::Done)
+    }
+
+    /// Surveys and checks. Ends a dry run, and a run with nothing to copy or delete.
+    async fn prepare(&self, revision: i64) -> Result<ControlFlow<Outcome, (Survey, Orphans, &Path)>> {
+        let Self { etcd, prefixes, mode, options, report, .. } = self;
+        let Prefixes { old, new } = prefixes;
+        let survey = report.timed("survey", Survey::take(etcd, revision, prefixes, *mode)).await?;
+        let to_copy = if *mode == Mode::DeleteOnly { 0 } else { survey.keys_to_write() };
+        let to_delete = if *mode == Mode::Copy { 0 } else { survey.keys };
+        report.set("revision", survey.revision);
+        report.set("keys", json!({"found": survey.keys, "alreadyCopied": survey.already_copied, "toCopy": to_copy, "toDelete": to_delete}));
+        report.set("conflicts", &survey.conflicts);
+        report.set("siblings", &survey.siblings);
+        report.set("targetsWithoutSource", json!([]));
+        if survey.keys == 0 {
+            if !options.dry_run {
+                self.remove_records().await?;
+            }
+            report.say(format_args!("There is no key under {old}."));
+            return Ok(Break(Outcome::NothingToDo));
+        }
+
+        let orphans = self.find_orphans(&survey).await?;
+        report.set("targetsWithoutSource", Vec::from_iter(orphans.keys.iter().map(|key| show(key))));
+        report.timed("checks", self.check(&survey, &orphans)).await?;
+        let (sources, targets_to_delete) = (self.sources(&survey), self.orphans_to_delete(&orphans).len());
+        if to_copy + to_delete + targets_to_delete == 0 {
+            // The run that made the copy may have been killed before it recorded it.
+            if !options.dry_run
+                && self.recorded_copy().await?.is_none_or(|copy| copy.up_to < survey.last_write)
+            {
+                self.record_copy(survey.revision).await?;
+            }
+            report.say(format_args!("{new} already holds a copy of the {sources}."));
+            return Ok(Break(Outcome::NothingToDo));
+        }
+        if let Some(backup_file) = options.backup_file() {
+            return Ok(Continue((survey, orphans, backup_file)));
+        }
+        report.say(format_args!("Of {sources}, it would copy {to_copy} to {new} and delete {to_delete}."));
+        if targets_to_delete > 0 {
+            let targets = text::count(targets_to_delete, "key");
+            report.say(format_args!("It would also delete {targets} with no source under {new}."));
+        }
+        Ok(Break(Outcome::Done))
+    }
+
+    async fn copy_and_verify(&self, survey: &Survey, orphans: &Orphans) -> Result<()> {
+        let Self { etcd, prefixes: Prefixes { new, .. }, report, .. } = self;
+        let (to_copy, orphans) = (survey.keys_to_write(), self.orphans_to_delete(orphans));
         if to_copy + orphans.len() > 0 {
             // An earlier copy is no longer whole, and this one may be cut short.
-            receipt::remove(&etcd, prefixes).await?;
+            self.remove_receipt().await?;
         }
         if !orphans.is_empty() {
-            report.timed("delete-targets", orphans::delete(&etcd, orphans, survey.revision)).await?;
+            report.timed("delete-targets", orphans::delete(etcd, orphans, survey.revision)).await?;
             report.say(format_args!(
                 "Deleted {} under {new} that had no source.",
                 text::count(orphans.len(), "key")
             ));
         }
+        let mut own_revision = Some(survey.revision);
         if to_copy > 0 {
-            accounted_for = report.timed("copy", copy::run(&etcd, prefixes, &survey, options.force)).await?;
+            own_revision =
+                report.timed("copy", copy::run(etcd, &self.prefixes, survey, self.options.force)).await?;
         }
-        report.timed("verify", verify::copy_is_whole(&etcd, &options, &survey, accounted_for)).await?;
-        receipt::write(&etcd, prefixes, survey.revision, report).await?;
-        report.say(format_args!("Copied {to_copy} of {found} to {new}, and verified all of them."));
-    }
-    crash_point::after("verify");
-
-    if to_delete > 0 {
-        receipt::begin_deletion(&etcd, prefixes).await?;
-        report.timed("delete", delete::run(&etcd, prefixes, &survey)).await?;
-        receipt::end_deletion(&etcd, prefixes).await?;
-        report.say(format_args!("Deleted {found}."));
-    } else {
-        report.say(format_args!("Once {new} is live, delete the old keys with --delete-only."));
-    }
-    Ok(Outcome::Done)
-}
-
-/// What is left to do once the checks have passed.
-struct Work<'a> {
-    survey: Survey,
-    orphans: Orphans,
-    to_copy: usize,
-    to_delete: usize,
-    backup_file: &'a Path,
-}
-
-/// Ends the run if it is a dry run, or if there is nothing to copy or delete.
-async fn prepare<'a>(
-    etcd: &AnyMember,
-    revision: i64,
-    options: &'a Options,
-    report: &Report,
-) -> Result<ControlFlow<Outcome, Work<'a>>> {
-    let is_dry_run = options.backup_file.is_none();
-    let (prefixes, mode) = (&options.prefixes, options.mode);
-    let Prefixes { old, new } = prefixes;
-    let survey = report.timed("survey", Survey::take(etcd, revision, prefixes, mode)).await?;
-    let to_copy = if mode == Mode::DeleteOnly { 0 } else { survey.keys_to_write() };
-    let to_delete = if mode == Mode::Copy { 0 } else { survey.keys };
-    report.set("revision", survey.revision);
-    report.set("keys", json!({"found": survey.keys, "alreadyCopied": survey.already_copied, "toCopy": to_copy, "toDelete": to_delete}));
-    report.set("conflicts", &survey.conflicts);
-    report.set("siblings", &survey.siblings);
-    report.set("targetsWithoutSource", json!([]));
-    if survey.keys == 0 {
-        if !is_dry_run {
-            receipt::end_deletion(etcd, prefixes).await?;
-        }
-        report.say(format_args!("There is no key under {old}."));
-        return Ok(ControlFlow::Break(Outcome::NothingToDo));
+        report.timed("verify", self.verify_copy(survey, own_revision)).await?;
+        self.record_copy(survey.revision).await?;
+        report.say(format_args!(
+            "Copied {to_copy} of {} to {new}, and verified all of them.",
+            self.sources(survey)
+        ));
+        Ok(())
     }
 
-    let orphans = Orphans::find(etcd, options, &survey).await?;
-    report.set("targetsWithoutSource", Vec::from_iter(orphans.keys.iter().map(|key| show(key))));
-    report.timed("checks", checks::run(etcd, options, &survey, &orphans, report)).await?;
-    let targets_to_delete = orphans.to_delete(options).len();
-    let found = found(&survey, prefixes);
-    if to_copy + to_delete + targets_to_delete == 0 {
-        // The run that made the copy may have been killed before it recorded it.
-        if !is_dry_run && receipt::copied_up_to(etcd, prefixes).await? < Some(survey.last_write) {
-            receipt::write(etcd, prefixes, survey.revision, report).await?;
-        }
-        report.say(format_args!("{new} already holds a copy of the {found}."));
-        return Ok(ControlFlow::Break(Outcome::NothingToDo));
+    fn skips(&self, reason: PrefixReason) -> bool {
+        self.options.skip_check.contains(&reason)
     }
-    let Some(backup_file) = &options.backup_file else {
-        report.say(format_args!("Of {found}, it would copy {to_copy} to {new} and delete {to_delete}."));
-        if targets_to_delete > 0 {
-            let targets = text::count(targets_to_delete, "key");
-            report.say(format_args!("It would also delete {targets} with no source under {new}."));
-        }
-        return Ok(ControlFlow::Break(Outcome::Done));
-    };
-    Ok(ControlFlow::Continue(Work { survey, orphans, to_copy, to_delete, backup_file }))
-}
 
-fn found(survey: &Survey, prefixes: &Prefixes) -> String {
-    format!("{} under {}", text::count(survey.keys, "key"), prefixes.old)
+    /// Such as "20 keys under /registry".
+    fn sources(&self, survey: &Survey) -> String {
+        format!("{} under {}", text::count(survey.keys, "key"), self.prefixes.old)
+    }
 }

@@ -8,11 +8,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::api_server::Heartbeat;
 use super::chunk::{self, Target};
-use super::options::{Mode, Options};
-use super::prefixes::{Prefixes, show};
-use super::reason::PrefixReason;
-use super::receipt;
+use super::prefixes::show;
 use super::survey::Survey;
+use super::{Migration, Mode, PrefixReason};
 use crate::crash_point;
 use crate::etcd::AnyMember;
 use crate::etcd::scan::Scan;
@@ -30,56 +28,56 @@ pub struct Orphans {
     pub heartbeats: Vec<Heartbeat>,
 }
 
-impl Orphans {
+impl Migration<'_> {
     /// Those that neither this command's own deletion explains, nor an API server on the new prefix.
-    pub async fn find(etcd: &AnyMember, options: &Options, survey: &Survey) -> Result<Self> {
-        let prefixes = &options.prefixes;
-        let from = receipt::deletion_began(etcd, prefixes).await?.unwrap_or(0);
-        let until = match options.mode {
+    pub(super) async fn find_orphans(&self, survey: &Survey) -> Result<Orphans> {
+        let from = self.deletion_began().await?.unwrap_or(0);
+        let until = match self.mode {
             Mode::Copy | Mode::Move => i64::MAX,
-            Mode::DeleteOnly => receipt::of_copy(etcd, prefixes).await?.map_or(0, |copy| copy.recorded_at),
+            Mode::DeleteOnly => self.recorded_copy().await?.map_or(0, |copy| copy.recorded_at),
         };
         if until <= from {
-            return Ok(Self::default());
+            return Ok(Orphans::default());
         }
-        let found = created_in(etcd, prefixes, survey, from..until, survey.revision).await?;
-        // A deletion goes in key order. It leaves no mark if it may not write one, or is an earlier release's.
-        let may_be_moved = options.mode == Mode::Move
-            && found.keys.first().is_some_and(|first| prefixes.source_of(first) < survey.first_key);
-        Ok(Self { may_be_moved, ..found })
+        let found = self.orphans_created_in(survey, from..until, survey.revision).await?;
+        // A deletion goes in key order. It leaves no record if it may not write one, or is an earlier release's.
+        let may_be_moved = self.mode == Mode::Move
+            && found.keys.first().is_some_and(|first| self.prefixes.source_of(first) < survey.first_key);
+        Ok(Orphans { may_be_moved, ..found })
     }
 
-    pub fn to_delete(&self, options: &Options) -> &[Vec<u8>] {
+    pub(super) fn orphans_to_delete<'a>(&self, orphans: &'a Orphans) -> &'a [Vec<u8>] {
         let is_forced =
-            options.force && !self.may_be_moved && !options.skips(PrefixReason::TargetWithoutSource);
-        if is_forced { &self.keys } else { &[] }
+            self.options.force && !orphans.may_be_moved && !self.skips(PrefixReason::TargetWithoutSource);
+        if is_forced { &orphans.keys } else { &[] }
     }
-}
 
-/// The targets with no source at `revision`, of those that were `created` at these revisions.
-pub async fn created_in(
-    etcd: &AnyMember,
-    prefixes: &Prefixes,
-    survey: &Survey,
-    created: impl RangeBounds<i64>,
-    revision: i64,
-) -> Result<Orphans> {
-    let (backwards, mut orphans) = (prefixes.reversed(), Orphans::default());
-    let mut scan = Scan::new(etcd, prefixes.targets(), revision);
-    while let Some(mut page) = scan.next_page().await? {
-        page.retain(|entry| {
-            created.contains(&entry.create_revision())
-                && !prefixes.is_source(entry.key())
-                && survey.covers(prefixes, &prefixes.source_of(entry.key()))
-        });
-        orphans.heartbeats.extend(page.iter().filter_map(Heartbeat::of));
-        for (target, source) in page.iter().zip(chunk::targets(etcd, &backwards, &page, revision).await?) {
-            if source == Target::Absent || !prefixes.is_source(&prefixes.source_of(target.key())) {
-                orphans.keys.push(target.key().to_vec());
+    /// The targets with no source at `revision`, of those that were `created` at these revisions.
+    pub(super) async fn orphans_created_in(
+        &self,
+        survey: &Survey,
+        created: impl RangeBounds<i64>,
+        revision: i64,
+    ) -> Result<Orphans> {
+        let Self { etcd, prefixes, .. } = self;
+        let (backwards, mut orphans) = (prefixes.reversed(), Orphans::default());
+        let mut scan = Scan::new(etcd, prefixes.targets(), revision);
+        while let Some(mut page) = scan.next_page().await? {
+            page.retain(|entry| {
+                created.contains(&entry.create_revision())
+                    && !prefixes.is_source(entry.key())
+                    && survey.covers(prefixes, &prefixes.source_of(entry.key()))
+            });
+            orphans.heartbeats.extend(page.iter().filter_map(Heartbeat::of));
+            for (target, source) in page.iter().zip(chunk::targets(etcd, &backwards, &page, revision).await?)
+            {
+                if source == Target::Absent || !prefixes.is_source(&prefixes.source_of(target.key())) {
+                    orphans.keys.push(target.key().to_vec());
+                }
             }
         }
+        Ok(orphans)
     }
-    Ok(orphans)
 }
 
 /// Deletes none that was written after `surveyed_at`, which the snapshot might lack.

@@ -8,10 +8,9 @@ use etcd_client::{KeyValue, Txn, TxnOp};
 use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 
-use super::prefixes::Prefixes;
+use super::{Migration, Prefixes};
+use crate::etcd::ErrorKind;
 use crate::etcd::scan::Scan;
-use crate::etcd::{AnyMember, ErrorKind};
-use crate::report::Report;
 use crate::stored_format;
 
 /// Without a leading slash, so that it lies under no API server's prefix.
@@ -34,86 +33,83 @@ pub struct RecordedCopy {
     pub recorded_at: i64,
 }
 
-pub async fn copied_up_to(etcd: &AnyMember, prefixes: &Prefixes) -> Result<Option<i64>> {
-    Ok(of_copy(etcd, prefixes).await?.map(|copy| copy.up_to))
-}
+impl Migration<'_> {
+    pub(super) async fn recorded_copy(&self) -> Result<Option<RecordedCopy>> {
+        for key in covering_keys(&self.prefixes) {
+            if let Some(entry) = self.read_record(Some(key.clone())).await?
+                && let Ok(receipt) = stored_format::decode::<Receipt>(entry.value(), FORMAT, &key)
+                && self.has_target_from(entry.mod_revision()).await?
+            {
+                return Ok(Some(RecordedCopy { up_to: receipt.revision, recorded_at: entry.mod_revision() }));
+            }
+        }
+        Ok(None)
+    }
 
-pub async fn of_copy(etcd: &AnyMember, prefixes: &Prefixes) -> Result<Option<RecordedCopy>> {
-    for key in covering_keys(prefixes) {
-        if let Some(entry) = get(etcd, &key).await?
-            && let Ok(receipt) = stored_format::decode::<Receipt>(entry.value(), FORMAT, &key)
-            && has_target_from(etcd, prefixes, entry.mod_revision()).await?
+    /// False if the copy was deleted, whatever has been written in its place since.
+    async fn has_target_from(&self, revision: i64) -> Result<bool> {
+        let mut scan = Scan::new(&self.etcd, self.prefixes.targets(), self.etcd.current_revision().await?);
+        while let Some(page) = scan.next_page().await? {
+            if page
+                .iter()
+                .any(|entry| entry.create_revision() < revision && !self.prefixes.is_source(entry.key()))
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    pub(super) async fn record_copy(&self, revision: i64) -> Result<()> {
+        let Prefixes { old, new } = &self.prefixes;
+        let value =
+            serde_json::to_vec(&Receipt { format: FORMAT, old: old.clone(), new: new.clone(), revision })?;
+        if !self.apply(key(&self.prefixes).map(|key| TxnOp::put(key, value, None))).await? {
+            self.report.warn(format!(
+                "cannot record the copy under {DIRECTORY}; once {new} has changed, --delete-only needs --skip-check copy-incomplete"
+            ));
+        }
+        Ok(())
+    }
+
+    pub(super) async fn remove_receipt(&self) -> Result<()> {
+        for key in covering_keys(&self.prefixes) {
+            self.apply(Some(TxnOp::delete(key, None))).await?;
+        }
+        Ok(())
+    }
+
+    /// The revision at which an unfinished deletion of the old keys began.
+    pub(super) async fn deletion_began(&self) -> Result<Option<i64>> {
+        Ok(self.read_record(deletion_key(&self.prefixes)).await?.map(|entry| entry.mod_revision()))
+    }
+
+    /// From here on, a target with no source may be the only copy.
+    pub(super) async fn record_deletion(&self) -> Result<()> {
+        self.apply(deletion_key(&self.prefixes).map(|key| TxnOp::put(key, "", None))).await.map(drop)
+    }
+
+    pub(super) async fn remove_records(&self) -> Result<()> {
+        self.remove_receipt().await?;
+        self.apply(deletion_key(&self.prefixes).map(|key| TxnOp::delete(key, None))).await.map(drop)
+    }
+
+    async fn read_record(&self, key: Option<String>) -> Result<Option<KeyValue>> {
+        let Some(key) = key else { return Ok(None) };
+        match self.etcd.retrying(async |member| member.get(key.clone()).await).await {
+            Err(error) if error.kind == ErrorKind::Denied => Ok(None),
+            answer => Ok(answer?),
+        }
+    }
+
+    /// False without a change, for a user who may only write under the two prefixes, and in a full database.
+    async fn apply(&self, change: Option<TxnOp>) -> Result<bool> {
+        let Some(change) = change else { return Ok(false) };
+        match self.etcd.retrying(async |member| member.txn(Txn::new().and_then([change.clone()])).await).await
         {
-            return Ok(Some(RecordedCopy { up_to: receipt.revision, recorded_at: entry.mod_revision() }));
+            Err(error) if matches!(error.kind, ErrorKind::Denied | ErrorKind::NoSpace) => Ok(false),
+            answer => Ok(answer.map(|_| true)?),
         }
-    }
-    Ok(None)
-}
-
-/// The revision at which an unfinished deletion of the old keys began.
-pub async fn deletion_began(etcd: &AnyMember, prefixes: &Prefixes) -> Result<Option<i64>> {
-    let Some(key) = deletion_key(prefixes) else { return Ok(None) };
-    Ok(get(etcd, &key).await?.map(|entry| entry.mod_revision()))
-}
-
-/// From here on, a target with no source may be the only copy.
-pub async fn begin_deletion(etcd: &AnyMember, prefixes: &Prefixes) -> Result<()> {
-    let Some(key) = deletion_key(prefixes) else { return Ok(()) };
-    apply(etcd, TxnOp::put(key, "", None)).await.map(drop)
-}
-
-pub async fn end_deletion(etcd: &AnyMember, prefixes: &Prefixes) -> Result<()> {
-    remove(etcd, prefixes).await?;
-    let Some(key) = deletion_key(prefixes) else { return Ok(()) };
-    apply(etcd, TxnOp::delete(key, None)).await.map(drop)
-}
-
-async fn get(etcd: &AnyMember, key: &str) -> Result<Option<KeyValue>> {
-    match etcd.retrying(async |member| member.get(key).await).await {
-        Err(error) if error.kind == ErrorKind::Denied => Ok(None),
-        answer => Ok(answer?),
-    }
-}
-
-/// False if the copy was deleted, whatever has been written in its place since.
-async fn has_target_from(etcd: &AnyMember, prefixes: &Prefixes, revision: i64) -> Result<bool> {
-    let mut scan = Scan::new(etcd, prefixes.targets(), etcd.current_revision().await?);
-    while let Some(page) = scan.next_page().await? {
-        if page.iter().any(|entry| entry.create_revision() < revision && !prefixes.is_source(entry.key())) {
-            return Ok(true);
-        }
-    }
-    Ok(false)
-}
-
-pub async fn write(etcd: &AnyMember, prefixes: &Prefixes, revision: i64, report: &Report) -> Result<()> {
-    let Prefixes { old, new } = prefixes.clone();
-    let value = serde_json::to_vec(&Receipt { format: FORMAT, old, new, revision })?;
-    let is_written = match key(prefixes) {
-        Some(key) => apply(etcd, TxnOp::put(key, value, None)).await?,
-        None => false,
-    };
-    if !is_written {
-        report.warn(format!(
-            "cannot record the copy under {DIRECTORY}; once {} has changed, --delete-only needs --skip-check copy-incomplete",
-            prefixes.new
-        ));
-    }
-    Ok(())
-}
-
-pub async fn remove(etcd: &AnyMember, prefixes: &Prefixes) -> Result<()> {
-    for key in covering_keys(prefixes) {
-        apply(etcd, TxnOp::delete(key, None)).await?;
-    }
-    Ok(())
-}
-
-/// False for a user who may only write under the two prefixes, and in a database that is full.
-async fn apply(etcd: &AnyMember, change: TxnOp) -> Result<bool> {
-    match etcd.retrying(async |member| member.txn(Txn::new().and_then([change.clone()])).await).await {
-        Err(error) if matches!(error.kind, ErrorKind::Denied | ErrorKind::NoSpace) => Ok(false),
-        answer => Ok(answer.map(|_| true)?),
     }
 }
 

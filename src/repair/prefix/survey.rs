@@ -6,9 +6,8 @@ use anyhow::{Result, bail};
 use etcd_client::KeyValue;
 
 use super::chunk::{Chunk, SourceChanged, Target};
-use super::options::Mode;
 use super::prefixes::{Prefixes, show};
-use super::{api_server, chunk};
+use super::{Mode, api_server, chunk};
 use crate::etcd::AnyMember;
 use crate::etcd::scan::{KeyRange, Scan, key_after};
 use crate::etcd::stored::Encryption;
@@ -17,7 +16,7 @@ use crate::progress::Progress;
 /// With a prefix such as /a/pod-, every key is a sibling of its own.
 const MAX_SIBLINGS: usize = 20;
 /// What stays in memory, so that the copy need not read it again.
-const KEPT_BYTES: usize = 24 << 20;
+const CACHED_BYTES: usize = 24 << 20;
 /// What an entry takes in memory, beside its key and value.
 const ENTRY_BYTES: usize = 128;
 
@@ -73,8 +72,8 @@ impl Survey {
                 let mut chunk = Chunk::new(range, revision, &page);
                 progress.advance(page.len() as u64);
                 bytes += page.iter().map(|it| ENTRY_BYTES + it.key().len() + it.value().len()).sum::<usize>();
-                if bytes <= KEPT_BYTES {
-                    chunk.keep(page);
+                if bytes <= CACHED_BYTES {
+                    chunk.cached = Some(page);
                 }
                 survey.chunks.push(chunk);
             }

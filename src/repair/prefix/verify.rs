@@ -1,94 +1,85 @@
 //! Reads both prefixes back, to show that the old one stood still and the new one matches it.
 
 use anyhow::{Result, bail};
+use etcd_client::KeyValue;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::chunk::{self, Target, TargetChanged};
-use super::options::Options;
-use super::orphans;
-use super::prefixes::{Prefixes, show};
-use super::reason::PrefixReason;
+use super::chunk::{self, CHUNKS_AT_ONCE, Chunk, Target, TargetChanged};
+use super::prefixes::show;
 use super::survey::Survey;
-use crate::etcd::AnyMember;
+use super::{Migration, PrefixReason};
 use crate::progress::Progress;
 
-const CHUNKS_AT_ONCE: usize = 3;
-
-/// `accounted_for` is the store's revision if only this run has written since the survey. At that
-/// revision, every key is still as it was when the survey or the copy found it equal.
-pub async fn copy_is_whole(
-    etcd: &AnyMember,
-    options: &Options,
-    survey: &Survey,
-    accounted_for: Option<i64>,
-) -> Result<()> {
-    let revision = etcd.current_revision().await?;
-    if accounted_for == Some(revision) {
-        return Ok(());
-    }
-    let (prefixes, progress) = (&options.prefixes, Progress::items("verifying"));
-    progress.set_total(survey.keys as u64);
-    let verify = async |chunk: &chunk::Chunk| {
-        let sources = chunk.read(etcd, revision).await?;
-        let targets = chunk::targets(etcd, prefixes, &sources, revision).await?;
-        if let Some((source, target)) =
-            sources.iter().zip(targets).find(|(_, target)| *target != Target::Same)
-        {
+impl Migration<'_> {
+    /// `own_revision` is the store's revision if only this run has written since the survey. At that
+    /// revision, every key is still as it was when the survey or the copy found it equal.
+    pub(super) async fn verify_copy(&self, survey: &Survey, own_revision: Option<i64>) -> Result<()> {
+        let revision = self.etcd.current_revision().await?;
+        if own_revision == Some(revision) {
+            return Ok(());
+        }
+        self.for_each_difference(survey, revision, "verifying", |source, target| {
             bail!(
                 "the copy is not whole: {} {}, so something else writes under the new prefix",
-                show(&prefixes.target_of(source.key())),
+                show(&self.prefixes.target_of(source.key())),
                 if target == Target::Absent { "is missing" } else { "holds another value" }
-            );
-        }
-        progress.advance(sources.len() as u64);
-        Ok(())
-    };
-    stream::iter(&survey.chunks).map(Ok).try_for_each_concurrent(CHUNKS_AT_ONCE, verify).await?;
-    if !options.skips(PrefixReason::TargetWithoutSource) {
-        let added = orphans::created_in(etcd, prefixes, survey, survey.revision + 1.., revision).await?;
-        if let Some(key) = added.keys.first() {
+            )
+        })
+        .await?;
+        if !self.skips(PrefixReason::TargetWithoutSource)
+            && let Some(key) =
+                self.orphans_created_in(survey, survey.revision + 1.., revision).await?.keys.first()
+        {
             bail!(TargetChanged(show(key)));
         }
+        Ok(())
     }
-    Ok(())
-}
 
-pub async fn source_is_unchanged(etcd: &AnyMember, survey: &Survey) -> Result<()> {
-    let revision = etcd.current_revision().await?;
-    let verify = async |chunk: &chunk::Chunk| chunk.read(etcd, revision).await.map(drop);
-    stream::iter(&survey.chunks).map(Ok).try_for_each_concurrent(CHUNKS_AT_ONCE, verify).await
-}
-
-/// The old keys of which no copy is known.
-#[derive(Debug, Default)]
-pub struct Uncopied {
-    pub keys: usize,
-    pub first: Option<String>,
-}
-
-/// A key has a copy if it was last written by `copied_up_to`, or if its target holds its value.
-pub async fn uncopied(
-    etcd: &AnyMember,
-    prefixes: &Prefixes,
-    survey: &Survey,
-    copied_up_to: i64,
-) -> Result<Uncopied> {
-    let mut uncopied = Uncopied::default();
-    if survey.last_write <= copied_up_to {
-        return Ok(uncopied);
+    pub(super) async fn verify_source(&self, survey: &Survey) -> Result<()> {
+        let revision = self.etcd.current_revision().await?;
+        let verify = async |chunk: &Chunk| chunk.read(&self.etcd, revision).await.map(drop);
+        stream::iter(&survey.chunks).map(Ok).try_for_each_concurrent(CHUNKS_AT_ONCE, verify).await
     }
-    let progress = Progress::items("comparing");
-    progress.set_total(survey.keys as u64);
-    for chunk in &survey.chunks {
-        let sources = chunk.read(etcd, survey.revision).await?;
-        let targets = chunk::targets(etcd, prefixes, &sources, survey.revision).await?;
-        for (source, target) in sources.iter().zip(targets) {
-            if source.mod_revision() > copied_up_to && target != Target::Same {
-                uncopied.keys += 1;
-                uncopied.first.get_or_insert_with(|| show(source.key()));
-            }
+
+    /// How many old keys were written after `copied_up_to` and differ from their targets, and the first of them.
+    pub(super) async fn uncopied(
+        &self,
+        survey: &Survey,
+        copied_up_to: i64,
+    ) -> Result<Option<(usize, String)>> {
+        let mut uncopied = None;
+        if survey.last_write > copied_up_to {
+            self.for_each_difference(survey, survey.revision, "comparing", |source, _| {
+                if source.mod_revision() > copied_up_to {
+                    uncopied.get_or_insert_with(|| (0, show(source.key()))).0 += 1;
+                }
+                Ok(())
+            })
+            .await?;
         }
-        progress.advance(sources.len() as u64);
+        Ok(uncopied)
     }
-    Ok(uncopied)
+
+    /// Visits, in order, each source whose target does not hold its value at `revision`.
+    async fn for_each_difference(
+        &self,
+        survey: &Survey,
+        revision: i64,
+        label: &str,
+        mut visit: impl FnMut(&KeyValue, Target) -> Result<()>,
+    ) -> Result<()> {
+        let progress = Progress::items(label);
+        progress.set_total(survey.keys as u64);
+        let read = async |chunk: &Chunk| {
+            let sources = chunk.read(&self.etcd, revision).await?;
+            anyhow::Ok((chunk::targets(&self.etcd, &self.prefixes, &sources, revision).await?, sources))
+        };
+        let mut chunks = stream::iter(&survey.chunks).map(|chunk| read(chunk)).buffered(CHUNKS_AT_ONCE);
+        while let Some((targets, sources)) = chunks.try_next().await? {
+            let mut differences = sources.iter().zip(targets).filter(|(_, target)| *target != Target::Same);
+            differences.try_for_each(|(source, target)| visit(source, target))?;
+            progress.advance(sources.len() as u64);
+        }
+        Ok(())
+    }
 }

@@ -5,10 +5,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 
-use super::pace::Pace;
-use super::reason::StorageReason;
+use super::StorageReason;
+use super::rate_limit::RateLimiter;
 use crate::kube::discovery::{ApiResource, Discovery};
-use crate::kube::{Client, Resource, items};
+use crate::kube::{Client, Resource};
 use crate::progress::Wait;
 use crate::refusal::Refusal;
 use crate::{crash_point, kube};
@@ -53,6 +53,35 @@ impl MigrationApi {
     }
 }
 
+planner::partial_types! {
+    /// What a StorageVersionMigration has in every version of its API.
+    struct Migration {
+        spec: Spec,
+        status: Status,
+    }
+
+    struct Spec {
+        resource: Target,
+    }
+
+    struct Target {
+        group: String,
+        resource: String,
+    }
+
+    struct Status {
+        conditions: Vec<Condition>,
+        resource_version: String,
+    }
+
+    struct Condition {
+        r#type: String,
+        status: String,
+        reason: String,
+        message: String,
+    }
+}
+
 /// The API is served, but its controller has a feature gate of its own.
 #[derive(Debug, thiserror::Error)]
 #[error(
@@ -82,10 +111,8 @@ pub async fn migrate(
     // One left by an earlier run is not followed: it may have begun before the key or version changed.
     let selector = format!("{}={}", MANAGED_BY.0, MANAGED_BY.1);
     for earlier in client.list(&collection, &[("labelSelector", &selector)]).await? {
-        let target = &earlier["spec"]["resource"];
-        if target["resource"] == *resource.plural
-            && target["group"].as_str().unwrap_or_default() == resource.group
-        {
+        let target = kube::read::<Migration>(&earlier)?.spec.resource;
+        if target.resource == resource.plural && target.group == resource.group {
             client.delete(&collection.named(kube::name_of(&earlier)), None).await?;
         }
     }
@@ -105,33 +132,33 @@ pub async fn migrate(
 }
 
 async fn follow(client: &Client, collection: &Resource, name: &str, timeout: Duration) -> Result<()> {
-    let (pace, address, mut wait) = (Pace::new(0, 1), collection.named(name), Wait::up_to(timeout));
+    let (limiter, address, mut wait) = (RateLimiter::new(0, 1), collection.named(name), Wait::up_to(timeout));
     let mut clean_up = None;
     loop {
-        let migration = pace.send(async || client.get(&address).await).await?;
+        let migration = limiter.send(async || client.get(&address).await).await?;
         let migration =
             migration.with_context(|| format!("someone deleted the StorageVersionMigration {name}"))?;
-        let status = &migration["status"];
-        if kube::has_condition(&migration, "Succeeded") {
+        let Migration { status, .. } = kube::read(&migration)?;
+        let condition =
+            |name: &str| status.conditions.iter().find(|it| it.r#type == name && it.status == "True");
+        if condition("Succeeded").is_some() {
             let clean_up = clean_up.get_or_insert_with(|| Wait::up_to(CLEAN_UP_TIMEOUT));
-            if kube::has_condition(&migration, "Running")
-                && clean_up.pause("the controller to clean up").await.is_ok()
-            {
+            if condition("Running").is_some() && clean_up.pause("the controller to clean up").await.is_ok() {
                 continue;
             }
             return Ok(());
         }
-        if kube::has_condition(&migration, "Failed") {
-            let failed = items(&status["conditions"]).iter().find(|condition| condition["type"] == "Failed");
-            let cause = ["message", "reason"]
-                .into_iter()
-                .find_map(|field| failed?[field].as_str().filter(|text| !text.is_empty()));
+        if let Some(Condition { message, reason, .. }) = condition("Failed") {
+            let cause = [message, reason, "it gives no reason"].into_iter().find(|text| !text.is_empty());
             bail!(
                 "the StorageVersionMigration {name} failed ({}); --method rewrite names each object that fails",
-                cause.unwrap_or("it gives no reason")
+                cause.unwrap_or_default()
             );
         }
-        if wait.elapsed() > PICK_UP_TIMEOUT && status.as_object().is_none_or(serde_json::Map::is_empty) {
+        if wait.elapsed() > PICK_UP_TIMEOUT
+            && status.conditions.is_empty()
+            && status.resource_version.is_empty()
+        {
             bail!(NoController);
         }
         wait.pause(format_args!("the StorageVersionMigration {name}")).await?;

@@ -4,18 +4,18 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use http::StatusCode;
-use serde_json::{Value, json};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use serde_json::json;
 
-use crate::kube;
 use crate::kube::discovery::{self, ApiResource};
-use crate::kube::{ApiError, Client, Resource, items};
+use crate::kube::{ApiError, Client, Resource};
 use crate::progress::Wait;
 
 const SERVED_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Definition {
     address: Resource,
-    object: Value,
+    found: CustomResourceDefinition,
 }
 
 impl Definition {
@@ -26,30 +26,24 @@ impl Definition {
         }
         let address = Resource::new("apiextensions.k8s.io/v1", "customresourcedefinitions")
             .named(&resource.to_string());
-        Ok(client.get(&address).await?.map(|object| Self { address, object }))
+        let found = client.get_as(&address).await?;
+        Ok(found.map(|found| Self { address, found }))
     }
 
     pub fn storage_version(&self) -> &str {
-        self.versions("storage").next().unwrap_or_default()
+        self.found.spec.versions.iter().find(|version| version.storage).map_or("", |version| &version.name)
     }
 
-    pub fn stored_versions(&self) -> Vec<&str> {
-        items(&self.object["status"]["storedVersions"]).iter().filter_map(Value::as_str).collect()
-    }
-
-    fn versions(&self, flag: &str) -> impl Iterator<Item = &str> {
-        let flagged =
-            items(&self.object["spec"]["versions"]).iter().filter(move |version| version[flag] == true);
-        flagged.filter_map(|version| version["name"].as_str())
+    pub fn stored_versions(&self) -> &[String] {
+        self.found.status.as_ref().and_then(|status| status.stored_versions.as_deref()).unwrap_or_default()
     }
 
     /// The resource in its storage version if that is served, so that no conversion can lose a field.
     /// An API server takes a moment to follow an edit, and until then would store the old version.
     pub async fn served_resource(&self, client: &Client, known: &ApiResource) -> Result<ApiResource> {
         let storage = self.storage_version();
-        let version =
-            self.versions("served").find(|version| *version == storage).or(self.versions("served").next());
-        let version = version.with_context(|| format!("no version of {known} is served"))?;
+        let served = self.found.spec.versions.iter().filter(|it| it.served).min_by_key(|it| !it.storage);
+        let version = &served.with_context(|| format!("no version of {known} is served"))?.name;
         let stored_as = discovery::api_version(&known.group, storage);
         let mut wait = Wait::up_to(SERVED_TIMEOUT);
         loop {
@@ -73,12 +67,12 @@ impl Definition {
     pub async fn drop_old_versions(&self, client: &Client) -> Result<bool> {
         let mut wait = Wait::up_to(SERVED_TIMEOUT);
         while let Some(now) = self.if_unchanged(client).await? {
-            let only_storage = json!([self.storage_version()]);
-            if now["status"]["storedVersions"] == only_storage {
+            let only_storage = [self.storage_version()];
+            if now.stored_versions() == only_storage {
                 return Ok(true);
             }
             let patch = json!({
-                "metadata": {"resourceVersion": now["metadata"]["resourceVersion"]},
+                "metadata": {"resourceVersion": now.found.metadata.resource_version},
                 "status": {"storedVersions": only_storage},
             });
             match client.patch(&self.address.named("status"), &patch).await {
@@ -92,9 +86,11 @@ impl Definition {
     }
 
     /// The generation also shows a storage version that was changed and changed back.
-    async fn if_unchanged(&self, client: &Client) -> Result<Option<Value>> {
-        let identity =
-            |object: &Value| (kube::uid_of(object).to_owned(), object["metadata"]["generation"].as_i64());
-        Ok(client.get(&self.address).await?.filter(|now| identity(now) == identity(&self.object)))
+    async fn if_unchanged(&self, client: &Client) -> Result<Option<Self>> {
+        let now: Option<CustomResourceDefinition> = client.get_as(&self.address).await?;
+        let then = &self.found.metadata;
+        let now =
+            now.filter(|now| now.metadata.uid == then.uid && now.metadata.generation == then.generation);
+        Ok(now.map(|found| Self { address: self.address.clone(), found }))
     }
 }

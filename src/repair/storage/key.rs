@@ -6,16 +6,25 @@
 use std::fmt;
 use std::path::Path;
 
-use super::options::{NodeEncryption, Options};
-use super::reason::StorageReason;
+use super::StorageReason;
 use crate::etcd::decrypt;
 use crate::etcd::stored::{self, Encryption};
-use crate::kubeadm::encryption::WritingKey;
+use crate::kubeadm::encryption::{EncryptionConfig, WritingKey};
 use crate::refusal::Refusal;
 
 /// The encryption config's name for no encryption.
 pub const UNENCRYPTED: &str = "identity";
 const SECRETS: &str = "secrets";
+
+/// How the manifest on this machine tells the cluster's API server to encrypt.
+pub enum NodeEncryption {
+    /// This is no control plane of that cluster.
+    Elsewhere,
+    Off,
+    Config(EncryptionConfig),
+    /// With the error.
+    Unreadable(String),
+}
 
 pub enum ExpectedKey<'a> {
     /// By `--expect-key`.
@@ -38,18 +47,17 @@ pub enum Evidence {
 /// The operator's flags and this node's config.
 #[derive(Clone, Copy)]
 pub struct Expectations<'a> {
-    named: Option<&'a str>,
-    node: &'a NodeEncryption,
-    is_for_all: bool,
+    /// By `--expect-key`.
+    pub named: Option<&'a str>,
+    pub node: &'a NodeEncryption,
+    pub is_for_all: bool,
 }
 
 impl<'a> Expectations<'a> {
-    pub fn of(options: &'a Options) -> Self {
-        Self {
-            named: options.expect_key.as_deref(),
-            node: &options.node_encryption,
-            is_for_all: options.resources.is_empty(),
-        }
+    /// The key to count against before the values are known. [`Self::in_etcd`] gives the same key, or none, or
+    /// one that the plain values it has then seen are all under.
+    pub fn if_encrypted(self, resource: &str) -> Option<ExpectedKey<'a>> {
+        self.in_etcd(resource, &Evidence::Encrypted).ok().flatten()
     }
 
     /// For a resource whose values can be read in etcd. `None` if it has no key to prove.
@@ -179,7 +187,6 @@ mod tests {
 
     use super::Evidence::{Encrypted, Unencrypted, Unknown};
     use super::*;
-    use crate::kubeadm::encryption::EncryptionConfig;
 
     const REFUSED: &str = "key-unproven";
     const NO_KEY: &str = "no key";
@@ -225,6 +232,22 @@ mod tests {
                 Err(refusal) => refusal.name().into(),
             };
             assert!(answer.starts_with(expected), "{flags} {resource} {stored:?}: {answer}");
+        }
+    }
+
+    #[test]
+    fn one_scan_can_count_against_the_key_that_is_expected_afterwards() {
+        for node in [config(), NodeEncryption::Off, NodeEncryption::Elsewhere] {
+            for flags in ["", "--all", "new", "--all new"] {
+                for resource in ["secrets", "events", "pods", "widgets.a.io"] {
+                    let expectations = given(flags, &node);
+                    let before = expectations.if_encrypted(resource).map(|key| key.to_string());
+                    match expectations.in_etcd(resource, &Unencrypted) {
+                        Ok(Some(ExpectedKey::Unencrypted) | None) | Err(_) => {}
+                        Ok(Some(after)) => assert_eq!(before, Some(after.to_string()), "{flags} {resource}"),
+                    }
+                }
+            }
         }
     }
 

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::key::Evidence;
-use super::pace::Pace;
+use super::rate_limit::RateLimiter;
 use crate::kube::{Client, Request, Resource};
 
 /// Counts the values that pass through the providers of an encryption config.
@@ -12,12 +12,12 @@ const METRIC: &str = "apiserver_storage_transformation_operations_total{";
 const ALWAYS_THERE: &str = "apiserver_request_total{";
 
 /// The resource must have been listed, so that the server has read its values.
-pub async fn encryption_of(client: &Client, pace: &Pace, resource: &str) -> Evidence {
+pub async fn encryption_of(client: &Client, limiter: &RateLimiter, resource: &str) -> Evidence {
     let read = async || -> Result<String> {
         let page = client.send(Request::get(&Resource::path("/metrics"))).await?;
         Ok(String::from_utf8_lossy(&page).into_owned())
     };
-    match pace.send(read).await {
+    match limiter.send(read).await {
         Ok(metrics) => shown_by(&metrics, resource),
         Err(error) => Evidence::Unknown(format!("cannot read the API server's metrics ({error:#})")),
     }

@@ -5,14 +5,14 @@ use std::cell::Cell;
 use anyhow::{Result, bail, ensure};
 use serde::Serialize;
 
-use super::census::{Census, Store};
 use super::controller::{MigrationApi, NoController};
+use super::counts::{Counts, Store};
 use super::definition::Definition;
 use super::key::{Evidence, Expectations, ExpectedKey};
-use super::options::{Method, Options};
-use super::reason::StorageReason;
+use super::options::{Method, Options, StorageReason};
 use super::rewrite::{Rewriter, Tally};
 use super::{controller, metrics};
+use crate::etcd::directory;
 use crate::etcd::scan::KeyRange;
 use crate::kube::discovery::ApiResource;
 use crate::refusal::Refusal;
@@ -23,6 +23,7 @@ const MAX_PASSES: u32 = 5;
 
 pub struct Migrator<'a> {
     pub options: &'a Options,
+    pub expectations: Expectations<'a>,
     pub report: &'a Report,
     pub rewriter: Rewriter<'a>,
     pub store: Option<Store>,
@@ -33,7 +34,7 @@ pub struct Migrator<'a> {
 /// What is known about one resource; an entry of `resources` in the JSON output.
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Account {
+pub struct ResourceReport {
     pub resource: String,
     pub objects: u64,
     pub method: Option<Method>,
@@ -41,8 +42,8 @@ pub struct Account {
     #[serde(flatten)]
     pub tally: Option<Tally>,
     pub stored_versions: Option<Vec<String>>,
-    pub before: Option<Census>,
-    pub after: Option<Census>,
+    pub before: Option<Counts>,
+    pub after: Option<Counts>,
     /// What is seen to need migrating. Empty does not mean that nothing does.
     pub needs: Vec<String>,
     pub error: Option<String>,
@@ -55,25 +56,25 @@ struct Proof<'a> {
 }
 
 impl<'a> Migrator<'a> {
-    pub async fn migrate(&self, known: &ApiResource, account: &mut Account) -> Result<()> {
+    pub async fn migrate(&self, known: &ApiResource, result: &mut ResourceReport) -> Result<()> {
         let client = self.rewriter.client;
-        while account.passes < MAX_PASSES {
+        while result.passes < MAX_PASSES {
             let definition = Definition::of(client, known).await?;
             let resource = match &definition {
                 Some(definition) => definition.served_resource(client, known).await?,
                 None => known.clone(),
             };
-            let proof = self.inspect(&resource, definition.as_ref(), account).await?;
+            let proof = self.inspect(&resource, definition.as_ref(), result).await?;
             if self.options.dry_run {
                 return Ok(());
             }
-            account.passes += 1;
-            let pass = self.pass(&resource, proof.as_ref(), account).await;
+            result.passes += 1;
+            let pass = self.pass(&resource, proof.as_ref(), result).await;
             let Some(definition) = definition else { return pass };
             match pass {
                 Ok(()) if definition.drop_old_versions(client).await? => {
                     crash_point::after("drop-old-versions");
-                    account.stored_versions = Some(vec![definition.storage_version().into()]);
+                    result.stored_versions = Some(vec![definition.storage_version().into()]);
                     return Ok(());
                 }
                 Err(error) if !definition.has_changed(client).await.unwrap_or(false) => return Err(error),
@@ -88,87 +89,86 @@ impl<'a> Migrator<'a> {
         &self,
         resource: &ApiResource,
         definition: Option<&Definition>,
-        account: &mut Account,
+        result: &mut ResourceReport,
     ) -> Result<Option<Proof<'a>>> {
-        account.objects = self.rewriter.count(resource).await?;
-        account.needs.clear();
+        result.objects = self.rewriter.count(resource).await?;
+        result.needs.clear();
         if let Some(definition) = definition {
             let stored = definition.stored_versions();
             let old: Vec<_> =
                 stored.iter().filter(|version| **version != definition.storage_version()).collect();
-            account.needs.extend((!old.is_empty()).then(|| format!("{} in storedVersions", text::list(old))));
-            account.stored_versions = Some(stored.into_iter().map(Into::into).collect());
+            result.needs.extend((!old.is_empty()).then(|| format!("{} in storedVersions", text::list(old))));
+            result.stored_versions = Some(stored.to_vec());
         }
         let Some(store) = &self.store else {
-            return self.without_etcd(resource, account).await.map(|()| None);
+            return self.without_etcd(resource, result).await.map(|()| None);
         };
-        let range = store.range_of(resource, definition.is_some()).await?;
-        let mut census = store.census(resource, &range, None).await?;
-        if census.objects == 0 && account.objects > 0 {
+        let (name, kind) = (resource.to_string(), (resource.group.as_str(), resource.plural.as_str()));
+        let range = directory::range_of(&store.etcd, &store.prefix, kind, definition.is_some()).await?;
+        let mut counts =
+            store.count(resource, &range, self.expectations.if_encrypted(&name).as_ref()).await?;
+        if counts.objects == 0 && result.objects > 0 {
             let observed = format!(
                 "the API server lists {} of {resource}, but etcd has no key under {}",
-                text::count(account.objects as usize, "object"),
+                text::count(result.objects as usize, "object"),
                 range.start.escape_ascii()
             );
-            if !self.options.resources.is_empty() {
+            if !self.expectations.is_for_all {
                 let fix = "give the API server's --etcd-prefix and the etcd that holds this resource, or add --no-etcd";
-                bail!(anyhow::Error::from(Refusal::new(StorageReason::NotInEtcd, observed, fix)));
+                return Err(Refusal::new(StorageReason::NotInEtcd, observed, fix).into());
             }
             tracing::info!("{observed}; going by the API server's answers");
-            return self.without_etcd(resource, account).await.map(|()| None);
+            return self.without_etcd(resource, result).await.map(|()| None);
         }
-        let (key, refusal) =
-            match Expectations::of(self.options).in_etcd(&resource.to_string(), &census.encryption()) {
-                Ok(key) => (key, None),
-                Err(refusal) => (None, Some(refusal).filter(|_| census.objects > 0)),
-            };
-        // Which key is expected depends on the first count. Plain values need no second.
-        let is_plain =
-            matches!(key, Some(ExpectedKey::Unencrypted)) && census.encryption() == Evidence::Unencrypted;
-        if key.is_some() && !is_plain {
-            census = store.census(resource, &range, key.as_ref()).await?;
+        let (key, refusal) = match self.expectations.in_etcd(&name, &counts.encryption()) {
+            Ok(key) => (key, None),
+            Err(refusal) => (None, Some(refusal).filter(|_| counts.objects > 0)),
+        };
+        // With --all, the key that --expect-key names is not for resources that are stored in plain.
+        if matches!(key, Some(ExpectedKey::Unencrypted)) && counts.encryption() == Evidence::Unencrypted {
+            counts.under_other_key = 0;
         }
-        account.needs.extend(census.leftovers(key.as_ref()));
-        if self.options.dry_run && census.unreadable() > 0 {
-            self.report.warn(format!("{resource}: {}", unreadable(&census)));
+        result.needs.extend(counts.leftovers(key.as_ref()));
+        if self.options.dry_run && counts.unreadable() > 0 {
+            self.report.warn(format!("{resource}: {}", unreadable(&counts)));
         }
-        account.before.get_or_insert(census);
+        result.before.get_or_insert(counts);
         self.refuse(refusal)?;
         Ok(Some(Proof { range, key }))
     }
 
-    async fn without_etcd(&self, resource: &ApiResource, account: &Account) -> Result<()> {
-        if account.objects == 0 {
+    async fn without_etcd(&self, resource: &ApiResource, result: &ResourceReport) -> Result<()> {
+        if result.objects == 0 {
             return Ok(());
         }
-        let (Rewriter { client, pace }, name) = (&self.rewriter, resource.to_string());
-        let served = metrics::encryption_of(client, pace, &name).await;
-        self.refuse(Expectations::of(self.options).without_etcd(&name, &served).err())
+        let (Rewriter { client, limiter }, name) = (&self.rewriter, resource.to_string());
+        let served = metrics::encryption_of(client, limiter, &name).await;
+        self.refuse(self.expectations.without_etcd(&name, &served).err())
     }
 
     fn refuse(&self, refusal: Option<Refusal>) -> Result<()> {
-        Ok(self.report.refuse_unless_waived(Vec::from_iter(refusal), &self.options.skip_checks)?)
+        Ok(self.report.refuse_unless_waived(Vec::from_iter(refusal), &self.options.skip_check)?)
     }
 
     async fn pass(
         &self,
         resource: &ApiResource,
         proof: Option<&Proof<'_>>,
-        account: &mut Account,
+        result: &mut ResourceReport,
     ) -> Result<()> {
-        if account.objects > 0 && !self.through_controller(resource, account).await? {
-            account.method = Some(Method::Rewrite);
-            account.tally = Some(self.rewriter.rewrite_all(resource).await?);
+        if result.objects > 0 && !self.through_controller(resource, result).await? {
+            result.method = Some(Method::Rewrite);
+            result.tally = Some(self.rewriter.rewrite_all(resource).await?);
         }
         crash_point::after("pass");
         if let Some((store, Proof { range, key })) = self.store.as_ref().zip(proof) {
-            let census = account.after.insert(store.census(resource, range, key.as_ref()).await?);
+            let counts = result.after.insert(store.count(resource, range, key.as_ref()).await?);
             ensure!(
-                census.unreadable() == 0,
+                counts.unreadable() == 0,
                 "{}; to rely on the API server's answers alone, add --no-etcd",
-                unreadable(census)
+                unreadable(counts)
             );
-            let leftovers = census.leftovers(key.as_ref());
+            let leftovers = counts.leftovers(key.as_ref());
             ensure!(
                 leftovers.is_empty(),
                 "etcd still holds {}; restart every API server on the same release and encryption \
@@ -180,7 +180,7 @@ impl<'a> Migrator<'a> {
     }
 
     /// False if the rewriting is left to us.
-    async fn through_controller(&self, resource: &ApiResource, account: &mut Account) -> Result<bool> {
+    async fn through_controller(&self, resource: &ApiResource, result: &mut ResourceReport) -> Result<bool> {
         let is_optional = self.options.method == Method::Auto;
         let Some(api) = self.api.get().filter(|_| !is_optional || controller::can_migrate(resource)) else {
             return Ok(false);
@@ -190,7 +190,7 @@ impl<'a> Migrator<'a> {
         if is_optional && !orphans.is_empty() {
             return Ok(false);
         }
-        account.method = Some(Method::Controller);
+        result.method = Some(Method::Controller);
         require_none(&orphans)?;
         match controller::migrate(self.rewriter.client, api, resource, self.options.timeout).await {
             Err(error) if is_optional && error.is::<NoController>() => {
@@ -214,14 +214,14 @@ fn require_none(orphans: &[String]) -> Result<()> {
     Ok(())
 }
 
-fn unreadable(census: &Census) -> String {
+fn unreadable(counts: &Counts) -> String {
     format!(
         "etcd holds {} in an encoding other than JSON and protobuf, such as CBOR, so the result is not proven",
-        text::count(census.unreadable() as usize, "value")
+        text::count(counts.unreadable() as usize, "value")
     )
 }
 
-impl std::fmt::Display for Account {
+impl std::fmt::Display for ResourceReport {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}: {}", self.resource, text::count(self.objects as usize, "object"))?;
         match (&self.tally, self.method) {
@@ -234,9 +234,9 @@ impl std::fmt::Display for Account {
             write!(f, "\n  needs migrating: {}", text::joined(&self.needs, "; "))?;
         }
         let before = if self.after.is_some() { "before" } else { "in etcd" };
-        for (label, census) in [(before, &self.before), ("after ", &self.after)] {
-            if let Some(census) = census.as_ref().filter(|census| census.objects > 0) {
-                write!(f, "\n  {label}  {census}")?;
+        for (label, counts) in [(before, &self.before), ("after ", &self.after)] {
+            if let Some(counts) = counts.as_ref().filter(|counts| counts.objects > 0) {
+                write!(f, "\n  {label}  {counts}")?;
             }
         }
         match &self.stored_versions {

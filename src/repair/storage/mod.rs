@@ -1,79 +1,83 @@
 //! `storage migrate`: stores objects anew, in the current version and under the current key.
-//! `docs/repair.md` is the manual.
 //!
 //! Rewriting an object that is current changes nothing, so a rerun simply starts over.
 
-mod census;
 mod controller;
+mod counts;
 mod definition;
 mod key;
-pub mod manifests;
+mod manifests;
 mod metrics;
 mod migration;
 mod options;
-mod pace;
-mod reason;
+mod rate_limit;
 mod rewrite;
 mod selection;
+mod this_node;
 
-use anyhow::{Result, bail, ensure};
-use census::Store;
-pub use controller::MigrationApi;
-use migration::{Account, Migrator};
-pub use options::{EtcdOptions, Method, NodeEncryption, Options};
-use pace::Pace;
-pub use reason::StorageReason;
+use anyhow::{Result, bail};
+use controller::MigrationApi;
+use counts::Store;
+use key::Expectations;
+use migration::{Migrator, ResourceReport};
+use options::Method;
+pub use options::{Options, StorageReason};
+use rate_limit::RateLimiter;
 use rewrite::Rewriter;
 use selection::select;
+use this_node::ThisNode;
 
+use super::access::Etcd;
 use crate::etcd::scan::KeyRange;
 use crate::etcd::{AnyMember, snapshot};
-use crate::kube::Client;
 use crate::kube::discovery::Discovery;
+use crate::kube::{Access, Client};
 use crate::refusal::{Refusal, Refused};
 use crate::report::{Outcome, Report};
 use crate::text;
 
-pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
-    let client = Client::new(options.access.clone());
+pub async fn run(mut options: Options, report: &Report) -> Result<Outcome> {
+    let node = ThisNode::find(&mut options);
+    if let Some(api) = options.print_manifest {
+        return manifests::print(&options.resources, api, &options.kubeconfig, report).await;
+    }
+    let access = Access::find(&options.kubeconfig)?;
+    let (etcd, encryption) = node.sources(&options, &access)?;
+    let client = Client::new(access);
     let discovery = Discovery::read(&client).await?;
     let resources = select(&discovery, &options.resources)?;
     let api = MigrationApi::served(&discovery).filter(|_| options.method != Method::Rewrite);
     if options.method == Method::Controller && api.is_none() {
         return Err(controller::no_migration_api("use --method rewrite").into());
     }
-    let store = match &options.etcd {
-        Some(etcd) => Some(open_store(etcd, options.dry_run, report).await?),
+    let store = match etcd {
+        Some((etcd, prefix)) => Some(open_store(etcd, prefix, &options, report).await?),
         None => None,
     };
-    let pace = Pace::new(options.requests_per_second, options.concurrency);
-    let rewriter = Rewriter { client: &client, pace };
-    let migrator = Migrator { options: &options, report, rewriter, store, api: api.into() };
+    let rewriter =
+        Rewriter { client: &client, limiter: RateLimiter::new(options.qps, options.concurrency.into()) };
+    let is_for_all = options.resources.is_empty();
+    let expectations = Expectations { named: options.expect_key.as_deref(), node: &encryption, is_for_all };
+    let migrator = Migrator { options: &options, expectations, report, rewriter, store, api: api.into() };
 
     // One broken webhook must not keep the other resources on an old key.
-    let (mut accounts, mut errors) = (Vec::new(), Vec::new());
+    let (mut results, mut errors) = (Vec::new(), Vec::new());
     for resource in &resources {
-        let mut account = Account { resource: resource.to_string(), ..Account::default() };
-        let result = report.timed(&resource.to_string(), migrator.migrate(resource, &mut account)).await;
-        if let Err(error) = result {
-            account.error = Some(text::causes(error.as_ref()));
+        let mut result = ResourceReport { resource: resource.to_string(), ..ResourceReport::default() };
+        let ended = report.timed(&resource.to_string(), migrator.migrate(resource, &mut result)).await;
+        if let Err(error) = ended {
+            result.error = Some(text::causes(error.as_ref()));
             errors.push(error.context(format!("cannot migrate {resource}")));
         }
-        let is_notable = account.objects > 0 || account.error.is_some() || !account.needs.is_empty();
-        if is_notable || !options.resources.is_empty() {
-            report.say(&account);
+        let is_notable = result.objects > 0 || result.error.is_some() || !result.needs.is_empty();
+        if is_notable || !is_for_all {
+            report.say(&result);
         }
-        accounts.push(account);
+        results.push(result);
     }
-    report.set("resources", &accounts);
-    if options.resources.is_empty() {
-        errors.extend(
-            discovery
-                .failures
-                .iter()
-                .map(|failure| anyhow::anyhow!("cannot list the resources of {failure}")),
-        );
-    }
+    report.set("resources", &results);
+    let unlisted = discovery.failures.iter().filter(|_| is_for_all);
+    errors.extend(unlisted.map(|failure| anyhow::anyhow!("cannot list the resources of {failure}")));
     let refusals: Option<Vec<_>> =
         errors.iter().map(|error| Some(error.downcast_ref::<Refused>()?.0.clone())).collect();
     Refused::unless_empty(refusals.unwrap_or_default().concat())?;
@@ -81,28 +85,22 @@ pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
         bail!("{}", text::joined(errors.iter().map(|error| text::causes(error.as_ref())), "\nerror: "));
     }
     errors.pop().map_or(Ok(()), Err)?;
-    if options.dry_run && options.etcd.is_none() {
+    if options.dry_run && migrator.store.is_none() {
         report.say("Add --etcd-endpoints to see the stored versions and encryption keys.");
     }
     Ok(Outcome::Done)
 }
 
-async fn open_store(options: &EtcdOptions, dry_run: bool, report: &Report) -> Result<Store> {
-    let etcd = AnyMember::connect(&options.endpoints, options.credentials.clone()).await?;
-    let keys = KeyRange::under(format!("{}/", options.prefix).as_bytes()).count(&etcd).await?;
-    let observed = format!("etcd has no key under {}/", options.prefix);
-    ensure!(
-        keys > 0,
-        Refused(vec![Refusal::new(
-            StorageReason::NotInEtcd,
-            observed,
-            "give the API server's --etcd-prefix"
-        )])
-    );
-    if let Some(directory) = options.snapshot_dir.as_ref().filter(|_| !dry_run) {
-        let snapshot = report.timed("snapshot", snapshot::save_in(etcd.current(), directory)).await?;
-        tracing::info!("saved the snapshot {snapshot}");
-        report.set("snapshot", snapshot);
+async fn open_store(etcd: Etcd, prefix: String, options: &Options, report: &Report) -> Result<Store> {
+    let etcd = AnyMember::connect(&etcd.endpoints, etcd.credentials).await?;
+    if KeyRange::under(format!("{prefix}/").as_bytes()).count(&etcd).await? == 0 {
+        let observed = format!("etcd has no key under {prefix}/");
+        return Err(
+            Refusal::new(StorageReason::NotInEtcd, observed, "give the API server's --etcd-prefix").into()
+        );
     }
-    Ok(Store { etcd, prefix: options.prefix.clone() })
+    if let Some(directory) = options.snapshot_dir.as_ref().filter(|_| !options.dry_run) {
+        super::save_snapshot(snapshot::save_in(etcd.current(), directory), report).await?;
+    }
+    Ok(Store { etcd, prefix })
 }

@@ -12,7 +12,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
 
-use super::pace::Pace;
+use super::rate_limit::RateLimiter;
 use crate::kube::discovery::ApiResource;
 use crate::kube::{ApiError, Client, Request, Resource};
 use crate::progress::Progress;
@@ -100,7 +100,7 @@ enum Patched {
 
 pub struct Rewriter<'a> {
     pub client: &'a Client,
-    pub pace: Pace,
+    pub limiter: RateLimiter,
 }
 
 impl Rewriter<'_> {
@@ -128,7 +128,7 @@ impl Rewriter<'_> {
                 }
             };
             (page, ()) =
-                tokio::try_join!(next, work.try_for_each_concurrent(self.pace.concurrency(), &rewrite))?;
+                tokio::try_join!(next, work.try_for_each_concurrent(self.limiter.concurrency(), &rewrite))?;
             page = page.filter(|_| tally.borrow().failures.len() < MAX_FAILURES);
         }
         let tally = tally.into_inner();
@@ -161,7 +161,7 @@ impl Rewriter<'_> {
     async fn page(&self, resource: &ApiResource, token: &str) -> Result<Page> {
         let (mut token, mut expiries) = (token.to_owned(), 0);
         loop {
-            let answer = self.pace.send(async || {
+            let answer = self.limiter.send(async || {
                 let request = Request::get(&resource.collection())
                     .accept(METADATA_LIST)
                     .query(&[("limit", PAGE_SIZE), ("continue", &token)]);
@@ -227,7 +227,7 @@ impl Rewriter<'_> {
             Ok(outcome) => Ok(Some(outcome == Patched::Orphan)),
             Err(rejection) => {
                 let address = Resource::new("v1", "namespaces").named(namespace);
-                let found = self.pace.send(async || self.client.get(&address).await).await;
+                let found = self.limiter.send(async || self.client.get(&address).await).await;
                 let failed =
                     || format!("cannot tell whether the Namespace {namespace} exists, after {rejection:#}");
                 Ok(Some(found.with_context(failed)?.is_none()))
@@ -242,7 +242,7 @@ impl Rewriter<'_> {
         query: &[(&str, &str)],
     ) -> Result<Patched> {
         let address = listed.collection(resource).named(&listed.name);
-        let answer = self.pace.send(async || {
+        let answer = self.limiter.send(async || {
             let request = Request::merge_patch(&address, &serde_json::json!({})).accept(METADATA);
             self.client.json::<Object>(request.query(query)).await
         });
@@ -261,7 +261,7 @@ impl Rewriter<'_> {
     /// A list needs no further permission, and passes no admission. A new object of that name is current.
     async fn is_still_listed(&self, resource: &ApiResource, listed: &Metadata) -> Result<bool> {
         let name = listed.name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
-        let answer = self.pace.send(async || {
+        let answer = self.limiter.send(async || {
             let request = Request::get(&listed.collection(resource));
             let request = request.query(&[("fieldSelector", &format!("metadata.name={name}"))]);
             self.client.json::<Page>(request.accept(METADATA_LIST)).await

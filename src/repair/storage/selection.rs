@@ -1,6 +1,6 @@
 //! Which resources a run migrates.
 
-use super::reason::StorageReason;
+use super::StorageReason;
 use crate::kube::discovery::{ApiResource, Discovery};
 use crate::refusal::{Refusal, Refused};
 use crate::text;

@@ -2,11 +2,14 @@
 
 use std::path::Path;
 
-use serde_json::{Value, json};
+use anyhow::Result;
+use k8s_openapi::api::core::v1::VolumeMount;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
-use crate::kube::items;
 use crate::kubeadm::flags;
-use crate::text;
+use crate::repair::member::etcd_variable;
+use crate::{kube, text};
 
 const STATE_FLAG: &str = "--initial-cluster-state";
 const STATE_VARIABLE: &str = "ETCD_INITIAL_CLUSTER_STATE";
@@ -14,67 +17,80 @@ const STATE_VARIABLE: &str = "ETCD_INITIAL_CLUSTER_STATE";
 const STATE_VARIABLE_ENDINGS: [&str; 2] = ["INITIAL_STATE", "CLUSTER_STATE"];
 /// What may lie between a flag and its value.
 const SEPARATORS: [char; 8] = ['=', ' ', '\t', '\r', '\n', '\\', '"', '\''];
-const START_FIELDS: [&str; 3] = ["command", "args", "env"];
 
-#[derive(Clone, Copy)]
-pub struct Container<'a>(pub &'a Value);
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Container {
+    pub name: String,
+    #[serde(default)]
+    volume_mounts: Vec<VolumeMount>,
+    #[serde(flatten)]
+    pub start: Start,
+}
 
-impl<'a> Container<'a> {
-    /// The one of that name, else the one called etcd, else the only one.
-    pub fn find(pod_spec: &'a Value, name: Option<&str>) -> Option<Self> {
-        let all = items(&pod_spec["containers"]);
-        let named = all.iter().find(|container| container["name"] == name.unwrap_or("etcd"));
-        named.or(all.first().filter(|_| all.len() == 1 && name.is_none())).map(Self)
+/// The fields that say how a container starts. They are edited and written back, so a missing one stays null.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Start {
+    command: Option<Vec<String>>,
+    args: Option<Vec<String>>,
+    env: Option<Vec<Variable>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+struct Variable {
+    name: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    value: Option<String>,
+    /// Such as `valueFrom`, with whatever fields a later Kubernetes adds.
+    #[serde(flatten)]
+    rest: Map<String, Value>,
+}
+
+impl Container {
+    /// In a pod or a pod template: the one of that name, else the one called etcd, else the only one.
+    pub fn find(pod: &Value, name: Option<&str>) -> Result<Option<Self>> {
+        let all: Vec<Self> = kube::read(&pod["spec"]["containers"])?;
+        let is_only = all.len() == 1 && name.is_none();
+        Ok(all.into_iter().find(|container| is_only || container.name == name.unwrap_or("etcd")))
     }
 
-    pub fn name(self) -> &'a str {
-        self.0["name"].as_str().unwrap_or_default()
-    }
-
-    /// The fields that say how it starts; null where it has none.
-    pub fn start(self) -> Value {
-        START_FIELDS.into_iter().map(|field| (field, self.0[field].clone())).collect()
-    }
-
-    /// Whether something in it changes the membership by itself.
-    pub fn has_launcher(self) -> bool {
-        let text = self.text();
-        text.contains("etcd-launcher") || text.contains("member add")
-    }
-
-    /// The value of `--FLAG`, or of its `ETCD_` variable.
-    pub fn setting(self, flag: &str) -> Option<String> {
-        let from_variable = || self.variable(&format!("ETCD_{}", flag.to_uppercase().replace('-', "_")));
-        self.flag(flag).or_else(from_variable).map(|value| self.expand(&value))
-    }
-
-    pub fn variable(self, name: &str) -> Option<String> {
-        items(&self.0["env"]).iter().rfind(|variable| variable["name"] == name)?["value"]
-            .as_str()
-            .map(Into::into)
-    }
-
-    /// The mount in which `path` lies, and the path within its volume.
-    pub fn mount_of(self, path: &str) -> Option<(&'a str, String)> {
-        let mounts = items(&self.0["volumeMounts"]).iter().filter_map(|mount| {
-            let rest = Path::new(path).strip_prefix(mount["mountPath"].as_str()?).ok()?;
-            let within = Path::new(mount["subPath"].as_str().unwrap_or_default()).iter().chain(rest);
-            Some((
-                rest.iter().count(),
-                mount["name"].as_str()?,
-                text::joined(within.map(|part| part.display()), "/"),
-            ))
+    /// The volume in which `path` lies, and the path within that volume.
+    pub fn mount_of(&self, path: &str) -> Option<(String, String)> {
+        let mounts = self.volume_mounts.iter().filter_map(|mount| {
+            let rest = Path::new(path).strip_prefix(&mount.mount_path).ok()?;
+            let within = Path::new(mount.sub_path.as_deref().unwrap_or_default()).iter().chain(rest);
+            Some((rest.iter().count(), &mount.name, text::joined(within.map(|part| part.display()), "/")))
         });
-        mounts.min().map(|(_, volume, within)| (volume, within))
+        mounts.min().map(|(_, volume, within)| (volume.clone(), within))
+    }
+}
+
+impl Start {
+    /// Whether something in it changes the membership by itself.
+    pub fn has_launcher(&self) -> bool {
+        ["etcd-launcher", "member add"].iter().any(|sign| self.text().contains(sign))
     }
 
-    pub fn joins(self) -> bool {
-        self.joining() == self.start()
+    /// The value of `--FLAG`, or of its `ETCD_` variable, with the container's own variables filled in.
+    pub fn setting(&self, flag: &str) -> Option<String> {
+        let value = self.flag(flag).or_else(|| self.variable(&etcd_variable(flag)))?;
+        let known = self.env.iter().flatten().filter_map(|it| Some((&it.name, it.value.as_ref()?)));
+        Some(known.fold(value, |text, (name, value)| {
+            text.replace(&format!("$({name})"), value).replace(&format!("${{{name}}}"), value)
+        }))
     }
 
-    /// [`Self::start`] with the initial cluster state set to `existing`, wherever it is given.
-    pub fn joining(self) -> Value {
-        let mut start = self.start();
+    pub fn variable(&self, name: &str) -> Option<String> {
+        self.env.iter().flatten().rfind(|variable| variable.name == name)?.value.clone()
+    }
+
+    pub fn joins(&self) -> bool {
+        self.joining() == *self
+    }
+
+    /// With the initial cluster state set to `existing`, wherever it is given.
+    pub fn joining(&self) -> Self {
+        let mut start = self.clone();
         let flag_value = self.flag(STATE_FLAG.trim_start_matches('-'));
         let referenced = flag_value.as_deref().and_then(variable_in);
         let is_state = |name: &str| {
@@ -82,57 +98,36 @@ impl<'a> Container<'a> {
         };
 
         let mut follows_flag = false;
-        for field in ["command", "args"] {
-            for word in start[field].as_array_mut().into_iter().flatten() {
-                let Value::String(text) = word else { continue };
-                let is_value = std::mem::replace(&mut follows_flag, text == STATE_FLAG) && text == "new";
-                *text = if is_value { "existing".into() } else { with_existing(text, is_state) };
-            }
+        for word in start.command.iter_mut().chain(&mut start.args).flatten() {
+            let is_value = std::mem::replace(&mut follows_flag, word == STATE_FLAG) && word == "new";
+            *word = if is_value { "existing".into() } else { with_existing(word, is_state) };
         }
-        let existing = |name: &str| json!({"name": name, "value": "existing"});
-        let mut variables = items(&start["env"]).to_vec();
-        for variable in &mut variables {
-            if let Some(name) = variable["name"].as_str().filter(|name| is_state(name)) {
-                *variable = existing(name);
-            }
+        let existing =
+            |name: &str| Variable { name: name.into(), value: Some("existing".into()), rest: Map::new() };
+        for variable in start.env.iter_mut().flatten().filter(|variable| is_state(&variable.name)) {
+            *variable = existing(&variable.name);
         }
-        // This overrides etcd's default, and a value from envFrom. Beside the flag, etcd's own variable is fatal.
-        let needed = if flag_value.is_none() { Some(STATE_VARIABLE) } else { referenced };
-        let is_set = |name: &&str| {
-            variables.iter().any(|variable| variable["name"] == *name)
-                || self.text().contains(&format!("{name}="))
-        };
-        variables.extend(needed.filter(|name| !is_set(name)).map(existing));
-        if !variables.is_empty() {
-            start["env"] = variables.into();
+        // The variable overrides etcd's default, and a value from envFrom. etcd exits if it has the flag too.
+        if let Some(name) = if flag_value.is_none() { Some(STATE_VARIABLE) } else { referenced }
+            && self.env.iter().flatten().all(|variable| variable.name != name)
+            && !self.text().contains(&format!("{name}="))
+        {
+            start.env.get_or_insert_default().push(existing(name));
         }
         start
     }
 
-    fn text(self) -> String {
-        text::joined(
-            items(&self.0["command"]).iter().chain(items(&self.0["args"])).filter_map(Value::as_str),
-            " ",
-        )
+    fn text(&self) -> String {
+        text::joined(self.command.iter().chain(&self.args).flatten(), " ")
     }
 
     /// A script is not parsed, only cut into words: its flags may lie in a string or an array.
-    fn flag(self, name: &str) -> Option<String> {
+    fn flag(&self, name: &str) -> Option<String> {
         let text = self.text().replace(['"', '\''], "").replace('\\', " ");
         let text = text.replace("=--", " --").replace("(--", " --");
         // A single dash belongs to another command, as in `find -name`.
         let words = text.split_whitespace().filter(|word| word.starts_with("--") || !word.starts_with('-'));
         flags::last(&flags::parse_flags(words), name).map(Into::into)
-    }
-
-    /// Fills in the variables that have a value in the container's `env`.
-    fn expand(self, text: &str) -> String {
-        let known = items(&self.0["env"])
-            .iter()
-            .filter_map(|variable| variable["name"].as_str().zip(variable["value"].as_str()));
-        known.fold(text.into(), |text: String, (name, value)| {
-            text.replace(&format!("$({name})"), value).replace(&format!("${{{name}}}"), value)
-        })
     }
 }
 
@@ -166,10 +161,14 @@ fn with_existing(script: &str, is_state: impl Fn(&str) -> bool) -> String {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
-    fn container(yaml: &str) -> Value {
-        crate::yaml::parse_mapping(yaml.as_bytes()).unwrap().value
+    fn container(yaml: &str) -> Container {
+        let mut container = crate::yaml::parse_mapping(yaml.as_bytes()).unwrap().value;
+        container["name"] = "etcd".into();
+        Container::find(&json!({"spec": {"containers": [container]}}), None).unwrap().unwrap()
     }
 
     #[test]
@@ -186,9 +185,9 @@ mod tests {
             "args:\n- |\n  S=${S:-@}; renew=1; etcd --initial-cluster-state=\"$S\"",
         ];
         for form in forms {
-            let [new, existing] = ["new", "existing"].map(|state| container(&form.replace('@', state)));
-            assert_eq!(Container(&new).joining(), Container(&existing).start(), "{form}");
-            assert!(!Container(&new).joins() && Container(&existing).joins(), "{form}");
+            let [new, existing] = ["new", "existing"].map(|state| container(&form.replace('@', state)).start);
+            assert_eq!(new.joining(), existing, "{form}");
+            assert!(!new.joins() && existing.joins(), "{form}");
         }
     }
 
@@ -203,10 +202,20 @@ mod tests {
             ("{args: ['--initial-cluster-state=$(MODE)'], envFrom: [{configMapRef: {name: a}}]}", "MODE"),
         ];
         for (form, variable) in cases {
-            let joining = Container(&container(form)).joining();
-            assert_eq!(joining["env"], json!([{"name": variable, "value": "existing"}]), "{form}");
-            assert!(Container(&joining).joins(), "{form}");
+            let joining = container(form).start.joining();
+            assert_eq!(json!(joining.env), json!([{"name": variable, "value": "existing"}]), "{form}");
+            assert!(joining.joins(), "{form}");
         }
+    }
+
+    #[test]
+    fn an_edit_keeps_unknown_fields_and_absent_ones_stay_null() {
+        let start =
+            container("{args: [--initial-cluster-state=new], env: [{name: A, valueFrom: {laterRef: b}}]}")
+                .start;
+        let env = json!([{"name": "A", "valueFrom": {"laterRef": "b"}}]);
+        let expected = json!({"command": null, "args": ["--initial-cluster-state=existing"], "env": env});
+        assert_eq!(json!(start.joining()), expected);
     }
 
     #[test]
@@ -216,9 +225,9 @@ mod tests {
 env: [{name: ROOT, value: /var/run/etcd}]
 volumeMounts: [{name: run, mountPath: /var/run}, {name: data, mountPath: /var/run/etcd}, {name: tls, mountPath: /tls/a.crt, subPath: tls.crt}]",
         );
-        let volume = |flag| Container(&value).mount_of(&Container(&value).setting(flag)?);
+        let volume = |flag| value.mount_of(&value.start.setting(flag)?);
         assert_eq!(volume("data-dir").unwrap().0, "data");
-        assert_eq!(volume("cert-file").unwrap(), ("tls", "tls.crt".into()));
+        assert_eq!(volume("cert-file").unwrap(), ("tls".into(), "tls.crt".into()));
         assert_eq!(volume("wal-dir"), None);
     }
 }

@@ -3,125 +3,57 @@
 
 mod access;
 mod container;
-mod draft;
+mod execute;
+mod new_journal;
 mod observe;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use container::Container;
+use k8s_openapi::api::apps::v1::{StatefulSet, StatefulSetSpec};
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use planner::member::journal::{Owner, SavedSet};
+use planner::member::{HostState, Journal, Observation, ReplaceReason, Step};
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::journal::{Journal, Owner, SavedSet};
-use super::options::SetOptions;
-use super::plan::SetStep;
-use super::plan::checks::ReplaceReason;
-use crate::kube;
-use crate::kube::{Client, Resource};
+use super::Options;
+use super::host::Host;
+use crate::etcd::{Cluster, CredentialFlags, Endpoint, View};
+use crate::kube::{self, Access, Client, Resource};
 use crate::refusal::Refusal;
+use crate::repair::access::fall_back_to_admin_conf;
+use crate::report::Report;
 
 const JOURNAL_ANNOTATION: &str = "etcd-handoff/member-replace";
 
-pub struct StatefulSet {
+pub struct Set<'a> {
     client: Client,
-    options: SetOptions,
-    /// As it was when this run began.
+    namespace: String,
+    name: String,
+    options: &'a Options,
+    /// The StatefulSet when this run began. It stays untyped, since parts of it are written back.
     found: Value,
+    metadata: ObjectMeta,
+    spec: StatefulSetSpec,
 }
 
-impl StatefulSet {
-    pub async fn open(options: &SetOptions) -> Result<Self> {
-        let mut set = Self {
-            client: Client::new(options.access.clone()),
-            options: options.clone(),
-            found: Value::Null,
-        };
-        set.found = set.current().await?;
-        Ok(set)
-    }
-
-    pub fn journal(&self) -> Result<Option<Journal>> {
-        let annotation = self.found["metadata"]["annotations"][JOURNAL_ANNOTATION].as_str();
-        let place = format!("the annotation {JOURNAL_ANNOTATION} of the StatefulSet {self}");
-        annotation.map(|json| Journal::decode(json.as_bytes(), &place)).transpose()
-    }
-
-    /// Of two runs that begin together, one fails here.
-    pub async fn begin(&self, journal: &Journal) -> Result<()> {
-        let now = self.current().await?;
-        ensure!(
-            now["spec"] == self.found["spec"] && now["metadata"]["annotations"][JOURNAL_ANNOTATION].is_null(),
-            "someone else has just changed the StatefulSet {self}; run this again"
-        );
-        let annotations = json!({JOURNAL_ANNOTATION: serde_json::to_string(journal)?});
-        let patch = json!({"metadata": {"resourceVersion": now["metadata"]["resourceVersion"], "annotations": annotations}});
-        self.client.patch(&self.address(), &patch).await.map(drop)
-    }
-
-    pub async fn save(&self, journal: Option<&Journal>) -> Result<()> {
-        let annotations = json!({JOURNAL_ANNOTATION: journal.map(serde_json::to_string).transpose()?});
-        self.client.patch(&self.address(), &json!({"metadata": {"annotations": annotations}})).await.map(drop)
-    }
-
-    pub async fn execute(&self, step: SetStep, journal: &mut Journal) -> Result<()> {
-        let saved = saved(journal)?.clone();
-        match step {
-            SetStep::PauseOwner => self.set_pause(&saved, |_| true.into()).await,
-            SetStep::ResumeOwner => self.set_pause(&saved, |owner| owner.pause.clone()).await,
-            SetStep::HoldUpdates => {
-                self.set_strategy(json!({"type": "OnDelete", "rollingUpdate": null})).await
-            }
-            SetStep::ResumeUpdates => self.set_strategy(saved.update_strategy).await,
-            SetStep::EditTemplate => self.set_start(&saved, |container| container.joining()).await,
-            SetStep::RestoreTemplate => self.set_start(&saved, |_| saved.start.clone()).await,
-            SetStep::CondemnClaims => {
-                let old_claims = self.claim_uids(&saved.claims).await?;
-                let mut updated = journal.clone();
-                updated.stateful_set = Some(SavedSet { old_claims, ..saved });
-                self.save(Some(&updated)).await.map(|()| *journal = updated)
-            }
-            SetStep::DeleteClaims => {
-                for claim in self.claims(&saved.claims).await?.iter().flatten() {
-                    if saved.old_claims.iter().any(|uid| uid == kube::uid_of(claim)) {
-                        let address = self.collection("persistentvolumeclaims").named(kube::name_of(claim));
-                        self.client.delete(&address, Some(kube::uid_of(claim))).await?;
-                    }
-                }
-                Ok(())
-            }
-            SetStep::DeletePod | SetStep::RestartLearner => {
-                self.client.delete(&self.collection("pods").named(&saved.pod), None).await.map(drop)
-            }
+impl<'a> Set<'a> {
+    /// `path` is `NAMESPACE/NAME`, or a name in the context's namespace.
+    pub async fn open(path: &str, options: &'a Options) -> Result<Self> {
+        let mut kubeconfig = options.kubeconfig.clone();
+        // The members that --endpoints names may run in another cluster.
+        if options.endpoints.is_empty() {
+            fall_back_to_admin_conf(&mut kubeconfig);
         }
-    }
-
-    async fn set_pause(&self, saved: &SavedSet, pause: impl Fn(&Owner) -> Value) -> Result<()> {
-        let owner = saved.owner.as_ref().context("the journal names no owner")?;
-        self.client.patch(&owner_address(owner), &json!({"spec": {"pause": pause(owner)}})).await.map(drop)
-    }
-
-    async fn set_strategy(&self, strategy: Value) -> Result<()> {
-        self.client.patch(&self.address(), &json!({"spec": {"updateStrategy": strategy}})).await.map(drop)
-    }
-
-    /// The same write sets `OnDelete`, so that nobody can change the strategy back in between.
-    async fn set_start(&self, saved: &SavedSet, start: impl Fn(Container) -> Value) -> Result<()> {
-        let set = self.current().await?;
-        let mut containers = kube::items(&set["spec"]["template"]["spec"]["containers"]).to_vec();
-        for container in containers.iter_mut().filter(|container| container["name"] == *saved.container) {
-            let start = start(Container(container));
-            start
-                .as_object()
-                .into_iter()
-                .flatten()
-                .for_each(|(field, value)| container[field] = value.clone());
-        }
-        let patch = json!({
-            "metadata": {"resourceVersion": set["metadata"]["resourceVersion"]},
-            "spec": {
-                "updateStrategy": {"type": "OnDelete", "rollingUpdate": null},
-                "template": {"spec": {"containers": containers}},
-            },
-        });
-        self.client.patch(&self.address(), &patch).await.map(drop)
+        let access = Access::find(&kubeconfig)?;
+        let (namespace, name) = path.split_once('/').unwrap_or((&access.namespace, path));
+        let (namespace, name) = (namespace.into(), name.into());
+        let (found, metadata, spec) = Default::default();
+        let set = Self { client: Client::new(access), namespace, name, options, found, metadata, spec };
+        let found = set.current().await?;
+        let StatefulSet { metadata, spec, .. } = kube::read(&found)?;
+        Ok(Self { found, metadata, spec: spec.unwrap_or_default(), ..set })
     }
 
     async fn current(&self) -> Result<Value> {
@@ -131,27 +63,29 @@ impl StatefulSet {
         Ok(self.client.get(&self.address()).await?.ok_or_else(missing)?)
     }
 
-    async fn claims(&self, names: &[String]) -> Result<Vec<Option<Value>>> {
-        let claims = self.collection("persistentvolumeclaims");
-        futures::future::try_join_all(
-            names.iter().map(async |name| self.client.get(&claims.named(name)).await),
-        )
-        .await
+    async fn patch(&self, patch: Value) -> Result<()> {
+        self.client.patch(&self.address(), &patch).await.map(drop)
+    }
+
+    async fn get<T: DeserializeOwned>(&self, plural: &str, name: &str) -> Result<Option<T>> {
+        self.client.get_as(&self.core_object(plural, name)).await
+    }
+
+    /// The metadata of each claim; `None` where it does not exist.
+    async fn claims(&self, names: &[String]) -> Result<Vec<Option<ObjectMeta>>> {
+        let claims =
+            names.iter().map(|name| self.get::<PersistentVolumeClaim>("persistentvolumeclaims", name));
+        Ok(futures::future::try_join_all(claims).await?.into_iter().map(|it| Some(it?.metadata)).collect())
     }
 
     async fn claim_uids(&self, names: &[String]) -> Result<Vec<String>> {
-        Ok(self.claims(names).await?.iter().flatten().map(|claim| kube::uid_of(claim).into()).collect())
+        Ok(self.claims(names).await?.into_iter().filter_map(|claim| claim?.uid).collect())
     }
 
-    fn container(&self) -> Result<Container<'_>, Refusal> {
-        let found =
-            Container::find(&self.found["spec"]["template"]["spec"], self.options.container.as_deref());
-        found.ok_or_else(|| {
-            self.unsupported(
-                "is in none of the containers that were looked at",
-                "name its container with --container",
-            )
-        })
+    fn container(&self) -> Result<Container> {
+        let found = Container::find(&self.found["spec"]["template"], self.options.container.as_deref())?;
+        let fix = "name its container with --container";
+        Ok(found.ok_or_else(|| self.unsupported("is in none of the containers that were looked at", fix))?)
     }
 
     fn unsupported(&self, observed: &str, fix: &str) -> Refusal {
@@ -159,26 +93,97 @@ impl StatefulSet {
     }
 
     fn pod_names(&self) -> Vec<String> {
-        let spec = &self.found["spec"];
-        let first = spec["ordinals"]["start"].as_u64().unwrap_or(0);
-        (first..first + spec["replicas"].as_u64().unwrap_or(1))
-            .map(|ordinal| format!("{}-{ordinal}", self.options.name))
+        let first = self.spec.ordinals.as_ref().and_then(|ordinals| ordinals.start).unwrap_or(0);
+        (first..first + self.spec.replicas.unwrap_or(1))
+            .map(|ordinal| format!("{}-{ordinal}", self.name))
             .collect()
     }
 
     fn address(&self) -> Resource {
-        Resource::new("apps/v1", "statefulsets").within(&self.options.namespace).named(&self.options.name)
+        Resource::new("apps/v1", "statefulsets").within(&self.namespace).named(&self.name)
     }
 
-    fn collection(&self, plural: &str) -> Resource {
-        Resource::new("v1", plural).within(&self.options.namespace)
+    fn core_object(&self, plural: &str, name: &str) -> Resource {
+        Resource::new("v1", plural).within(&self.namespace).named(name)
     }
 }
 
-impl std::fmt::Display for StatefulSet {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}/{}", self.options.namespace, self.options.name)
+impl Host for Set<'_> {
+    fn journal(&self) -> Result<Option<Journal>> {
+        let place = format!("the annotation {JOURNAL_ANNOTATION} of the StatefulSet {self}");
+        journal_in(&self.metadata).map(|json| Journal::decode(json.as_bytes(), &place)).transpose()
     }
+
+    async fn connect(
+        &self,
+        given: Vec<Endpoint>,
+        credentials: &CredentialFlags,
+        _: Option<&Journal>,
+    ) -> Result<Cluster> {
+        self.etcd(given, credentials).await
+    }
+
+    async fn new_journal(&self, member: &str, view: &View) -> Result<Journal> {
+        self.journal_for(member, view).await
+    }
+
+    async fn observe(&self, journal: &Journal, _: &mut Cluster) -> Result<HostState> {
+        self.state(saved(journal)?).await.map(HostState::StatefulSet)
+    }
+
+    async fn execute(&self, step: Step, journal: &mut Journal, _: &Observation, _: &Report) -> Result<()> {
+        let Step::StatefulSet(step) = step else { bail!("{} is no step for a StatefulSet", step.name()) };
+        self.take_step(step, journal).await
+    }
+
+    /// Of two runs that begin together, one fails here.
+    async fn begin(&self, journal: &Journal) -> Result<()> {
+        let now = self.current().await?;
+        let StatefulSet { metadata, .. } = kube::read(&now)?;
+        ensure!(
+            now["spec"] == self.found["spec"] && journal_in(&metadata).is_none(),
+            "someone else has just changed the StatefulSet {self}; run this again"
+        );
+        let annotations = json!({JOURNAL_ANNOTATION: serde_json::to_string(journal)?});
+        self.patch(
+            json!({"metadata": {"resourceVersion": metadata.resource_version, "annotations": annotations}}),
+        )
+        .await
+    }
+
+    async fn save(&self, journal: Option<&Journal>) -> Result<()> {
+        let annotations = json!({JOURNAL_ANNOTATION: journal.map(serde_json::to_string).transpose()?});
+        self.patch(json!({"metadata": {"annotations": annotations}})).await
+    }
+
+    async fn left_behind(&self, journal: &Journal) -> Vec<String> {
+        let Ok(saved) = saved(journal) else { return Vec::new() };
+        let state = self.state(saved).await.ok();
+        let mut lines = Vec::new();
+        if !saved.has_launcher && state.as_ref().is_none_or(|state| state.on_delete.is_ours()) {
+            lines.push(format!(
+                "The StatefulSet {self} stays on OnDelete until then: a rollout could restart a healthy member while {} is down.",
+                saved.pod
+            ));
+        }
+        let is_paused = state.is_none_or(|state| state.owner_pause.is_some_and(|pause| pause.is_ours()));
+        if let Some(Owner { name, .. }) = saved.owner.as_ref().filter(|_| is_paused) {
+            lines.push(format!(
+                "The Cluster {name} stays paused (spec.pause), since its controller would start such a rollout."
+            ));
+        }
+        lines
+    }
+}
+
+impl std::fmt::Display for Set<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+fn journal_in(metadata: &ObjectMeta) -> Option<&String> {
+    metadata.annotations.as_ref()?.get(JOURNAL_ANNOTATION)
 }
 
 fn saved(journal: &Journal) -> Result<&SavedSet> {

@@ -1,123 +1,105 @@
 //! Turns the StatefulSet, its owner, and the member's pod and claims into what the planner needs.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
+use k8s_openapi::api::apps::v1::StatefulSet;
+use k8s_openapi::api::core::v1::{self, PodStatus};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use planner::member::journal::SavedSet;
+use planner::member::observation::{Claims, Pod, SetState, Toggle};
 use serde_json::Value;
 
-use super::container::Container;
-use super::{StatefulSet, owner_address, saved};
+use super::container::{Container, Start};
+use super::{Set, owner_address};
 use crate::kube;
-use crate::kube::{is_deleting, items};
-use crate::repair::member::journal::{Journal, SavedSet};
-use crate::repair::member::plan::observation::{Claims, Pod, SetState, Switch};
 
+/// How long after its grace period a pod may still be terminating.
 const OVERDUE_AFTER: Duration = Duration::from_secs(30);
 
-impl StatefulSet {
-    pub async fn observe(&self, journal: &Journal) -> Result<SetState> {
-        let saved = saved(journal)?;
+impl Set<'_> {
+    pub(super) async fn state(&self, saved: &SavedSet) -> Result<SetState> {
         let set = self.current().await?;
         // The controller makes the claim before the pod, so in this order a new pod never seems to lack one.
-        let pod = self.client.get(&self.collection("pods").named(&saved.pod)).await?;
+        let pod = self.client.get(&self.core_object("pods", &saved.pod)).await?;
         let claims = self.claims(&saved.claims).await?;
-        let owner_pause = match &saved.owner {
-            Some(owner) => self
-                .client
-                .get(&owner_address(owner))
-                .await?
-                .map(|cluster| Switch { found: owner.pause == true, now: cluster["spec"]["pause"] == true }),
-            None => None,
-        };
-        let (spec, status) = (&set["spec"], &set["status"]);
-        let container = Container::find(&spec["template"]["spec"], Some(&saved.container));
-        let container =
-            container.with_context(|| format!("{self} no longer has the container {}", saved.container))?;
-        let number = |value: &Value| value.as_u64().unwrap_or(0);
+        let mut owner_pause = None;
+        if let Some(owner) = &saved.owner {
+            let cluster = self.client.get(&owner_address(owner)).await?;
+            owner_pause =
+                cluster.map(|it| Toggle { found: owner.pause == true, now: it["spec"]["pause"] == true });
+        }
+        let start = self.container_in(&set, saved)?.start;
+        let found_start: Start = kube::read(&saved.start)?;
+        let StatefulSet { metadata, spec, status } = kube::read(&set)?;
+        let (strategy, status) =
+            (spec.and_then(|spec| spec.update_strategy?.type_), status.unwrap_or_default());
+        let controller =
+            metadata.owner_references.into_iter().flatten().find(|it| it.controller == Some(true));
         Ok(SetState {
             has_launcher: saved.has_launcher,
+            controller: controller.map(|owner| format!("the {} {}", owner.kind, owner.name)),
+            field_managers: metadata
+                .managed_fields
+                .into_iter()
+                .flatten()
+                .filter_map(|it| it.manager)
+                .collect(),
             owner_pause,
-            on_delete: Switch {
+            on_delete: Toggle {
                 found: saved.update_strategy["type"] == "OnDelete",
-                now: spec["updateStrategy"]["type"] == "OnDelete",
+                now: strategy.is_some_and(|it| it == "OnDelete"),
             },
-            template_joins: container.joins(),
-            template_is_edited: container.start() != saved.start
-                && container.start() == Container(&saved.start).joining(),
-            is_observed: number(&status["observedGeneration"]) >= number(&set["metadata"]["generation"]),
-            rollout_is_pending: number(&status["updatedReplicas"]) < number(&status["replicas"]),
-            ready_pods: number(&status["readyReplicas"]) as usize,
-            claims: claims
-                .iter()
-                .map(|claim| claim_state(claim.as_ref(), saved))
-                .min()
-                .unwrap_or(Claims::New),
-            pod: pod.map(|pod| pod_state(&pod, &status["updateRevision"], saved)),
+            template_joins: start.joins(),
+            template_is_edited: start != found_start && start == found_start.joining(),
+            is_observed: status.observed_generation.unwrap_or(0) >= metadata.generation.unwrap_or(0),
+            rollout_is_pending: status.updated_replicas.unwrap_or(0) < status.replicas,
+            ready_pods: status.ready_replicas.unwrap_or(0).try_into()?,
+            claims: claims.into_iter().map(|claim| claim_state(claim, saved)).min().unwrap_or(Claims::New),
+            pod: pod.map(|pod| pod_state(&pod, status.update_revision, saved)).transpose()?,
         })
-    }
-
-    pub async fn left_behind(&self, journal: &Journal) -> Vec<String> {
-        let (Ok(saved), state) = (saved(journal), self.observe(journal).await.ok()) else {
-            return Vec::new();
-        };
-        let mut lines = Vec::new();
-        let is_held = state.as_ref().is_none_or(|state| state.on_delete.is_ours());
-        if is_held && !saved.has_launcher {
-            lines.push(format!(
-                "The StatefulSet {self} stays on OnDelete until then: a rollout could restart a healthy member while {} is down.",
-                saved.pod
-            ));
-        }
-        let is_paused = state.is_none_or(|state| state.owner_pause.is_some_and(Switch::is_ours));
-        if let Some(owner) = saved.owner.as_ref().filter(|_| is_paused) {
-            lines.push(format!(
-                "The Cluster {} stays paused (spec.pause), since its controller would start such a rollout.",
-                owner.name
-            ));
-        }
-        lines
     }
 }
 
-fn claim_state(claim: Option<&Value>, saved: &SavedSet) -> Claims {
+fn claim_state(claim: Option<ObjectMeta>, saved: &SavedSet) -> Claims {
     match claim {
         None => Claims::Missing,
-        Some(claim) if is_deleting(claim) => Claims::Deleting,
-        Some(claim) if saved.old_claims.iter().any(|uid| uid == kube::uid_of(claim)) => Claims::Old,
+        Some(ObjectMeta { deletion_timestamp: Some(_), .. }) => Claims::Deleting,
+        Some(ObjectMeta { uid: Some(uid), .. }) if saved.old_claims.contains(&uid) => Claims::Old,
         Some(_) => Claims::New,
     }
 }
 
-fn pod_state(pod: &Value, update_revision: &Value, saved: &SavedSet) -> Pod {
-    Pod {
-        is_scheduled: pod["spec"]["nodeName"].is_string(),
-        is_terminating: is_deleting(pod),
-        is_ready: kube::has_condition(pod, "Ready"),
-        joins: Container::find(&pod["spec"], Some(&saved.container)).is_some_and(Container::joins),
-        is_on_template: pod["metadata"]["labels"]["controller-revision-hash"] == *update_revision,
-        condition: format!("the pod {} {}", saved.pod, condition(pod, &saved.container)),
-    }
+fn pod_state(pod: &Value, update_revision: Option<String>, saved: &SavedSet) -> Result<Pod> {
+    let v1::Pod { metadata, spec, status } = kube::read(pod)?;
+    let status = status.unwrap_or_default();
+    Ok(Pod {
+        is_scheduled: spec.is_some_and(|spec| spec.node_name.is_some()),
+        is_terminating: metadata.deletion_timestamp.is_some(),
+        is_ready: status.conditions.iter().flatten().any(|it| it.type_ == "Ready" && it.status == "True"),
+        joins: Container::find(pod, Some(&saved.container))?.is_some_and(|it| it.start.joins()),
+        condition: format!("the pod {} {}", saved.pod, condition(&metadata, status, &saved.container)),
+        is_on_template: metadata.labels.and_then(|mut it| it.remove("controller-revision-hash"))
+            == update_revision,
+    })
 }
 
-fn condition(pod: &Value, container: &str) -> String {
-    let status = &pod["status"];
-    let etcd = items(&status["containerStatuses"]).iter().find(|status| status["name"] == container);
-    let unscheduled = items(&status["conditions"])
-        .iter()
-        .find(|entry| entry["type"] == "PodScheduled" && entry["status"] == "False");
+fn condition(metadata: &ObjectMeta, status: PodStatus, container: &str) -> String {
+    let etcd = status.container_statuses.into_iter().flatten().find(|it| it.name == container);
+    let unscheduled =
+        status.conditions.into_iter().flatten().find(|it| it.type_ == "PodScheduled" && it.status == "False");
     // The deletion's timestamp is the end of its grace period.
-    let due =
-        pod["metadata"]["deletionTimestamp"].as_str().and_then(|time| humantime::parse_rfc3339(time).ok());
+    let due = metadata.deletion_timestamp.as_ref().map(|time| SystemTime::from(time.0));
     if due.is_some_and(|due| due.elapsed().is_ok_and(|late| late > OVERDUE_AFTER)) {
         "does not end; if its node is lost for good, use `kubectl delete pod --force`".into()
-    } else if is_deleting(pod) {
+    } else if due.is_some() {
         "is terminating".into()
-    } else if let Some(message) = unscheduled.and_then(|entry| entry["message"].as_str()) {
+    } else if let Some(message) = unscheduled.and_then(|it| it.message) {
         format!("is not scheduled: {message}")
-    } else if etcd.is_some_and(|etcd| etcd["restartCount"].as_u64() > Some(0) && etcd["ready"] != true) {
+    } else if etcd.as_ref().is_some_and(|etcd| etcd.restart_count > 0 && !etcd.ready) {
         "keeps exiting; `kubectl logs` tells why".into()
     } else {
-        let waiting = etcd.and_then(|etcd| etcd["state"]["waiting"]["reason"].as_str());
-        format!("is {}", waiting.or(status["phase"].as_str()).unwrap_or("new"))
+        let waiting = etcd.and_then(|etcd| etcd.state?.waiting?.reason);
+        format!("is {}", waiting.or(status.phase).unwrap_or("new".into()))
     }
 }

@@ -3,12 +3,13 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use planner::member::ReplaceReason;
 use serde_json::Value;
 
 use crate::etcd::MemberId;
 use crate::kubeadm::{Component, MANIFESTS, StaticPod};
 use crate::refusal::Refusal;
-use crate::repair::member::plan::checks::ReplaceReason;
+use crate::repair::member::etcd_variable;
 use crate::text;
 
 /// Holds the old manifest, under its own name, until the replacement is done.
@@ -58,7 +59,7 @@ pub fn forbid_founding(manifest: &mut Value, initial_cluster: &str) -> Result<()
     }
     // etcd exits when a variable and a flag give the same setting.
     if let Some(Value::Array(variables)) = container.get_mut("env") {
-        let names = JOIN_FLAGS.map(|flag| format!("ETCD_{}", flag.to_uppercase().replace('-', "_")));
+        let names = JOIN_FLAGS.map(etcd_variable);
         variables.retain(|variable| !names.iter().any(|name| variable["name"] == **name));
     }
     let field = if container["args"].is_array() { "args" } else { "command" };

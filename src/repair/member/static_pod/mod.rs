@@ -1,22 +1,26 @@
 //! A member that runs as a static pod on this node.
 
 mod access;
-mod draft;
 mod manifest;
-mod observe;
 
+use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use manifest::MANIFESTS_ASIDE;
+use planner::member::journal::Identity;
+use planner::member::observation::NodeState;
+use planner::member::{
+    HostState, Journal, NodeStep, Observation, ReplaceReason, Replacement, Step, selection,
+    wanted_initial_cluster,
+};
 
-use super::journal::{Journal, Seat};
-use super::plan::checks::ReplaceReason;
-use super::plan::{NodeStep, Situation, wanted_initial_cluster};
-use crate::etcd::Endpoint;
-use crate::kubeadm::{MANIFESTS, StaticPod, data_directory};
+use super::host::Host;
+use crate::etcd::{Cluster, CredentialFlags, Endpoint, View};
+use crate::kubeadm::{Component, MANIFESTS, StaticPod, data_directory, flags};
 use crate::node::lock::{self, Lock};
+use crate::process::Process;
 use crate::refusal::Refusal;
 use crate::report::Report;
 use crate::{files, text, yaml};
@@ -27,8 +31,9 @@ const KUBELET_REACTION: Duration = Duration::from_secs(2);
 
 pub struct Node {
     pod: StaticPod,
-    seat: Seat,
+    identity: Identity,
     data_directories: Vec<PathBuf>,
+    /// The client URLs of this node's member.
     local: Vec<Endpoint>,
     _lock: Option<Lock>,
 }
@@ -48,7 +53,7 @@ impl Node {
         let flag = |name| pod.flag(name).ok_or_else(|| unsupported(name));
         let peer_urls = flag("initial-advertise-peer-urls")?.split(',').map(Into::into).collect();
         Ok(Self {
-            seat: Seat { name: flag("name")?.into(), peer_urls },
+            identity: Identity { name: flag("name")?.into(), peer_urls },
             data_directories: [pod.host_path(flag("data-dir")?)]
                 .into_iter()
                 .chain(pod.file("wal-dir"))
@@ -59,31 +64,88 @@ impl Node {
         })
     }
 
-    pub fn journal(&self) -> Result<Option<Journal>> {
+    /// By its process, since the data may have been deleted under it, and by the lock on its
+    /// database, since a container may hide the process from us.
+    fn is_running(&self) -> bool {
+        let is_ours =
+            |process: Process| flags::last(&flags::of_process(&process), "name") == Some(&self.identity.name);
+        let is_locked = |directory: &PathBuf| {
+            let database = File::open(directory.join("member/snap/db"));
+            database.is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+        };
+        Process::all_named("etcd").any(is_ours) || self.data_directories.iter().any(is_locked)
+    }
+
+    fn manifest_in(&self, directory: &str) -> PathBuf {
+        Path::new(directory).join(self.pod.path.file_name().unwrap_or_default())
+    }
+}
+
+impl Host for Node {
+    fn journal(&self) -> Result<Option<Journal>> {
         files::read_if_present(Path::new(JOURNAL))?.map(|json| Journal::decode(&json, JOURNAL)).transpose()
     }
 
-    pub fn save(&self, journal: &Journal) -> Result<()> {
+    async fn connect(
+        &self,
+        given: Vec<Endpoint>,
+        credentials: &CredentialFlags,
+        journal: Option<&Journal>,
+    ) -> Result<Cluster> {
+        access::connect(self, given, credentials, journal).await
+    }
+
+    async fn new_journal(&self, member: &str, view: &View) -> Result<Journal> {
+        Ok(selection::on_node(view, member, &self.identity)?)
+    }
+
+    async fn observe(&self, _: &Journal, cluster: &mut Cluster) -> Result<HostState> {
+        let in_service = StaticPod::find(Path::new(MANIFESTS), Component::Etcd)?;
+        let written_for = in_service.as_ref().and_then(manifest::written_for);
+        let initial_cluster = in_service.as_ref().and_then(|pod| pod.flag("initial-cluster"));
+        let answers = if written_for.is_some() { cluster.ask(&self.local).await } else { Vec::new() };
+        let mut has_data = false;
+        for directory in &self.data_directories {
+            has_data |= !data_directory::contents(directory)?.is_empty();
+        }
+        Ok(HostState::StaticPod(NodeState {
+            in_service: in_service.is_some(),
+            written_for,
+            initial_cluster: initial_cluster.unwrap_or_default().into(),
+            is_running: self.is_running(),
+            answers_as: answers.into_iter().flatten().next().map(|status| status.member),
+            has_data,
+        }))
+    }
+
+    async fn save(&self, journal: Option<&Journal>) -> Result<()> {
+        let Some(journal) = journal else {
+            files::remove_if_present(Path::new(MANIFESTS_ASIDE))?;
+            return files::remove_if_present(Path::new(JOURNAL));
+        };
         files::create_private_dir(files::parent(Path::new(JOURNAL)))?;
         files::write_atomically(Path::new(JOURNAL), serde_json::to_vec_pretty(journal)?, 0o600)
     }
 
-    pub fn end(&self) -> Result<()> {
-        files::remove_if_present(Path::new(MANIFESTS_ASIDE))?;
-        files::remove_if_present(Path::new(JOURNAL))
+    async fn left_behind(&self, _: &Journal) -> Vec<String> {
+        let advice = format!("etcd is stopped here until then. Its manifest is in {MANIFESTS_ASIDE}.");
+        Vec::from_iter((!self.manifest_in(MANIFESTS).exists()).then_some(advice))
     }
 
-    pub fn left_behind(&self) -> Option<String> {
-        (!self.manifest_in(MANIFESTS).exists())
-            .then(|| format!("etcd is stopped here until then. Its manifest is in {MANIFESTS_ASIDE}."))
-    }
-
-    pub async fn execute(&self, step: NodeStep, situation: Situation<'_>, report: &Report) -> Result<()> {
+    async fn execute(
+        &self,
+        step: Step,
+        journal: &mut Journal,
+        seen: &Observation,
+        report: &Report,
+    ) -> Result<()> {
+        let Step::StaticPod(step) = step else { bail!("{} is no step for a static pod", step.name()) };
+        let initial_cluster = wanted_initial_cluster(Replacement { journal, seen });
         match step {
             NodeStep::StopPod => {
-                // Someone may put it back by hand, beside an empty data directory.
+                // Someone may put the manifest back by hand, beside an empty data directory.
                 let mut manifest = yaml::load_mapping(&self.manifest_in(MANIFESTS))?;
-                manifest::forbid_founding(&mut manifest.value, &wanted_initial_cluster(situation))?;
+                manifest::forbid_founding(&mut manifest.value, &initial_cluster)?;
                 files::create_private_dir(Path::new(MANIFESTS_ASIDE))?;
                 files::write_atomically(&self.manifest_in(MANIFESTS_ASIDE), manifest.text(), 0o600)?;
                 files::remove_if_present(&self.manifest_in(MANIFESTS))?;
@@ -103,14 +165,10 @@ impl Node {
             }
             NodeStep::StartPod(id) => {
                 let mut manifest = yaml::load_mapping(&self.manifest_in(MANIFESTS_ASIDE))?;
-                manifest::make_joining(&mut manifest.value, &wanted_initial_cluster(situation), id)?;
+                manifest::make_joining(&mut manifest.value, &initial_cluster, id)?;
                 files::write_atomically(&self.manifest_in(MANIFESTS), manifest.text(), 0o600)?;
             }
         }
         Ok(())
-    }
-
-    fn manifest_in(&self, directory: &str) -> PathBuf {
-        Path::new(directory).join(self.pod.path.file_name().unwrap_or_default())
     }
 }

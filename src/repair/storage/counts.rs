@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::key::{Evidence, ExpectedKey, UNENCRYPTED};
 use crate::etcd::scan::{KeyRange, Scan};
 use crate::etcd::stored::Encryption;
-use crate::etcd::{AnyMember, directory, stored};
+use crate::etcd::{AnyMember, stored};
 use crate::kube::discovery::ApiResource;
 use crate::text;
 
@@ -23,42 +23,38 @@ pub struct Store {
 
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Census {
+pub struct Counts {
     pub objects: u64,
     pub by_version: BTreeMap<String, u64>,
     pub by_key: BTreeMap<String, u64>,
     /// Objects seen to be in a version other than the storage version.
     pub in_old_version: u64,
     #[serde(skip)]
-    under_other_key: u64,
+    pub under_other_key: u64,
 }
 
 impl Store {
-    pub async fn range_of(&self, resource: &ApiResource, is_custom: bool) -> Result<KeyRange> {
-        directory::range_of(&self.etcd, &self.prefix, (&resource.group, &resource.plural), is_custom).await
-    }
-
-    pub async fn census(
+    pub async fn count(
         &self,
         resource: &ApiResource,
         range: &KeyRange,
         expected: Option<&ExpectedKey<'_>>,
-    ) -> Result<Census> {
-        let mut census = Census::default();
+    ) -> Result<Counts> {
+        let mut counts = Counts::default();
         let mut scan = Scan::new(&self.etcd, range.clone(), self.etcd.current_revision().await?);
         while let Some(page) = scan.next_page().await? {
             for entry in page {
-                census.count(resource, entry.value());
-                census.under_other_key +=
+                counts.add(resource, entry.value());
+                counts.under_other_key +=
                     u64::from(expected.is_some_and(|key| !key.holds(entry.key(), entry.value())));
             }
         }
-        Ok(census)
+        Ok(counts)
     }
 }
 
-impl Census {
-    fn count(&mut self, resource: &ApiResource, value: &[u8]) {
+impl Counts {
+    fn add(&mut self, resource: &ApiResource, value: &[u8]) {
         let (key, version) = match (Encryption::of(value), stored::type_of(value)) {
             (Some(encryption), _) => (encryption.to_string(), HIDDEN_BY_ENCRYPTION.into()),
             (None, None) => (UNENCRYPTED.into(), UNREADABLE.into()),
@@ -104,11 +100,11 @@ impl Census {
     }
 }
 
-impl std::fmt::Display for Census {
+impl std::fmt::Display for Counts {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let counts = |counts: &BTreeMap<String, u64>| {
+        let listed = |counts: &BTreeMap<String, u64>| {
             text::list(counts.iter().map(|(name, count)| format!("{count} {name}")))
         };
-        write!(f, "by version: {}; by key: {}", counts(&self.by_version), counts(&self.by_key))
+        write!(f, "by version: {}; by key: {}", listed(&self.by_version), listed(&self.by_key))
     }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 
 use crate::etcd::{Cluster, CredentialFlags, Credentials, Endpoint, ErrorKind};
-use crate::kube::{Access, KubeconfigFlags};
+use crate::kube::KubeconfigFlags;
 use crate::kubeadm::ADMIN_KUBECONFIG;
 use crate::kubeadm::this_node::EtcdAccess;
 use crate::report::UsageError;
@@ -17,8 +17,8 @@ pub struct Etcd {
 }
 
 impl Etcd {
-    /// Only ever the endpoints in `arguments`. The node lends its credentials where the run
-    /// would otherwise fail for lack of TLS.
+    /// Uses no endpoint but those in `arguments`. Uses the node's credentials only where the run would
+    /// otherwise fail for lack of TLS.
     pub fn named(arguments: &[String], given: &CredentialFlags, node: Option<&EtcdAccess>) -> Result<Self> {
         let written = endpoints(arguments, true)?;
         let says = |scheme| arguments.iter().any(|argument| argument.contains(scheme));
@@ -79,14 +79,13 @@ pub fn fall_back_to_admin_conf(flags: &mut KubeconfigFlags) -> bool {
     falls_back
 }
 
-pub fn is_node_cluster(access: &Access) -> bool {
-    Access::from_files(&[ADMIN_KUBECONFIG.into()], None).is_ok_and(|admin| admin.server == access.server)
+pub fn parse_endpoints(arguments: &[String]) -> Result<Vec<Endpoint>, UsageError> {
+    Endpoint::parse_arguments(arguments).map_err(|error| UsageError(error.to_string()))
 }
 
 /// As in etcd's Go client, an endpoint without a scheme uses TLS only if there is a CA.
 fn endpoints(arguments: &[String], has_ca: bool) -> Result<Vec<Endpoint>, UsageError> {
-    let mut endpoints =
-        Endpoint::parse_arguments(arguments).map_err(|error| UsageError(error.to_string()))?;
+    let mut endpoints = parse_endpoints(arguments)?;
     if !has_ca && !arguments.iter().any(|argument| argument.contains("https://")) {
         endpoints.iter_mut().for_each(|endpoint| endpoint.tls = false);
     }

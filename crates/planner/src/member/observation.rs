@@ -1,4 +1,4 @@
-//! What the planner is told about etcd, and about the place where the member runs.
+//! What the planner is told about etcd, and about the static pod or StatefulSet that runs the member.
 
 use std::time::Instant;
 
@@ -10,11 +10,11 @@ pub struct Observation {
     pub view: View,
     pub alarms: Vec<Alarm>,
     pub catch_up_index: Option<u64>,
-    pub site: SiteState,
+    pub host: HostState,
 }
 
 #[derive(Debug, Clone)]
-pub enum SiteState {
+pub enum HostState {
     StaticPod(NodeState),
     StatefulSet(SetState),
 }
@@ -35,12 +35,17 @@ pub struct NodeState {
 #[derive(Debug, Clone)]
 pub struct SetState {
     pub has_launcher: bool,
-    /// `None` without an owner.
-    pub owner_pause: Option<Switch>,
-    pub on_delete: Switch,
+    /// The StatefulSet's controlling owner, such as "the Etcd main".
+    pub controller: Option<String>,
+    /// The managers in its `managedFields`.
+    pub field_managers: Vec<String>,
+    /// The `spec.pause` of Kubermatic's Cluster, if that owns the StatefulSet.
+    pub owner_pause: Option<Toggle>,
+    /// Whether the update strategy is `OnDelete`.
+    pub on_delete: Toggle,
     /// Whether the template would start an empty member as `existing`.
     pub template_joins: bool,
-    /// Whether it does so through our edit.
+    /// Whether the template still has our edit.
     pub template_is_edited: bool,
     /// Whether the StatefulSet's controller has seen its latest spec.
     pub is_observed: bool,
@@ -51,8 +56,9 @@ pub struct SetState {
     pub pod: Option<Pod>,
 }
 
+/// A setting as the replacement found it, and as it is now.
 #[derive(Debug, Clone, Copy)]
-pub struct Switch {
+pub struct Toggle {
     pub found: bool,
     pub now: bool,
 }
@@ -71,6 +77,7 @@ pub struct Pod {
     pub is_scheduled: bool,
     pub is_terminating: bool,
     pub is_ready: bool,
+    /// Whether it would start an empty member as `existing`.
     pub joins: bool,
     pub is_on_template: bool,
     /// For messages, such as "etcd-1 is in CrashLoopBackOff".
@@ -81,12 +88,12 @@ impl Observation {
     pub fn new(
         mut view: View,
         alarms: Vec<Alarm>,
-        site: SiteState,
+        host: HostState,
         commits: &mut CommitHistory,
         now: Instant,
     ) -> Self {
         membership::believe_the_quorum(&mut view);
-        Self { catch_up_index: commits.catch_up_index(&view, now), view, alarms, site }
+        Self { catch_up_index: commits.catch_up_index(&view, now), view, alarms, host }
     }
 
     pub fn membership(&self) -> Membership<'_> {
@@ -94,7 +101,7 @@ impl Observation {
     }
 }
 
-impl Switch {
+impl Toggle {
     /// Whether the replacement has turned it on, and so must turn it off.
     pub fn is_ours(self) -> bool {
         self.now && !self.found

@@ -1,11 +1,10 @@
-//! What a rerun could not observe again. Written before the first change, and deleted after the last.
+//! What a rerun of `member replace` could not observe again. Written before the first change, and deleted after the last.
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::etcd::Snapshot;
-use crate::etcd::{ClusterId, Member, MemberId, View};
+use crate::etcd::{ClusterId, Hashes, Member, MemberId, Snapshot, View};
 use crate::stored_format;
 
 const FORMAT: u32 = 1;
@@ -15,27 +14,29 @@ const FORMAT: u32 = 1;
 pub struct Journal {
     format: u32,
     pub cluster: ClusterId,
-    pub seat: Seat,
-    /// `None` if it had been removed by hand.
+    #[serde(rename = "seat")]
+    pub identity: Identity,
+    /// `None` if the old member had been removed by hand.
     pub old: Option<MemberId>,
     /// The members that stay.
     pub others: Vec<Member>,
     pub snapshot: Option<Snapshot>,
-    pub verdict: Option<Verdict>,
+    #[serde(rename = "verdict")]
+    pub comparison: Option<Comparison>,
     pub stateful_set: Option<SavedSet>,
 }
 
-/// The place in the cluster that passes from the old member to the new.
+/// The name and the peer URLs that the new member takes over.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Seat {
+pub struct Identity {
     pub name: String,
     pub peer_urls: Vec<String>,
 }
 
 /// How the members' data compared, after the promotion.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Verdict {
+pub struct Comparison {
     pub revision: i64,
     /// The hashes, if they differ.
     pub mismatch: Option<String>,
@@ -64,34 +65,46 @@ pub struct SavedSet {
 pub struct Owner {
     pub api_version: String,
     pub name: String,
-    /// Null if it had none.
+    /// Its `spec.pause` as it was found; null if that was unset.
     pub pause: Value,
 }
 
-impl Seat {
-    pub fn is_taken_by(&self, member: &Member) -> bool {
+impl Identity {
+    pub fn matches(&self, member: &Member) -> bool {
         member.peer_urls.iter().any(|url| self.peer_urls.contains(url))
     }
 }
 
+impl Comparison {
+    pub fn of(hashes: &Hashes) -> Self {
+        Self { revision: hashes.revision, mismatch: (!hashes.are_equal()).then(|| hashes.to_string()) }
+    }
+}
+
 impl Journal {
-    pub fn new(view: &View, old: Option<MemberId>, seat: Seat) -> Self {
+    pub fn new(view: &View, old: Option<MemberId>, identity: Identity) -> Self {
         let others =
             view.members.iter().map(|view| view.member.clone()).filter(|member| Some(member.id) != old);
         Self {
             format: FORMAT,
             cluster: view.cluster,
-            seat,
+            identity,
             old,
             others: others.collect(),
             snapshot: None,
-            verdict: None,
+            comparison: None,
             stateful_set: None,
         }
     }
 
     pub fn decode(json: &[u8], place: &str) -> Result<Self> {
         stored_format::decode(json, FORMAT, place)
+    }
+
+    /// The members to ask for the member list. The one that is being replaced may have a list of its own.
+    pub fn trusted_voters(&self, view: &View) -> Vec<MemberId> {
+        let healthy = view.healthy_voters().map(|voter| voter.member.id);
+        healthy.filter(|id| self.others.iter().any(|other| other.id == *id)).collect()
     }
 }
 

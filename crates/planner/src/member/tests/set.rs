@@ -27,7 +27,7 @@ fn the_template_is_edited_only_while_updates_are_held_and_restored_before_the_vo
 
 #[test]
 fn what_was_found_paused_or_held_stays_so() {
-    let on = Switch { found: true, now: true };
+    let on = Toggle { found: true, now: true };
     for owner_pause in [Some(on), None] {
         let held = in_set("dLh")
             .set(|set| (set.owner_pause, set.on_delete, set.template_joins) = (owner_pause, on, true));

@@ -1,12 +1,12 @@
 //! What `--dry-run` prints: the planner's steps, if each were to go well at once.
 
 use super::next;
-use super::observation::{Claims, Observation, Pod, SiteState};
+use super::observation::{Claims, HostState, Observation, Pod};
 use super::step::{Next, NodeStep, SetStep, Step};
 use crate::etcd::{Member, MemberId, MemberView, Status};
-use crate::repair::member::journal::{Journal, Verdict};
+use crate::member::journal::{Comparison, Journal};
 
-/// etcd picks the real one.
+/// Stands for the ID that etcd will give the learner.
 const LEARNER: MemberId = MemberId(0);
 const MAX_STEPS: usize = 30;
 
@@ -34,15 +34,15 @@ pub(super) fn assume(step: Step, journal: &mut Journal, seen: &mut Observation) 
         Step::AddLearner => members.push(learner(journal)),
         Step::Promote(_) => members
             .iter_mut()
-            .for_each(|view| view.member.is_learner &= !journal.seat.is_taken_by(&view.member)),
-        Step::Verify => journal.verdict = Some(Verdict::default()),
+            .for_each(|view| view.member.is_learner &= !journal.identity.matches(&view.member)),
+        Step::Verify => journal.comparison = Some(Comparison::default()),
         Step::StaticPod(step) => assume_on_node(step, journal, seen),
         Step::StatefulSet(step) => assume_in_set(step, journal, seen),
     }
 }
 
 fn assume_on_node(step: NodeStep, journal: &Journal, seen: &mut Observation) {
-    let SiteState::StaticPod(state) = &mut seen.site else { return };
+    let HostState::StaticPod(state) = &mut seen.host else { return };
     match step {
         NodeStep::StopPod => (state.in_service, state.is_running) = (false, false),
         NodeStep::SetDataAside => state.has_data = false,
@@ -52,7 +52,7 @@ fn assume_on_node(step: NodeStep, journal: &Journal, seen: &mut Observation) {
 
 fn assume_in_set(step: SetStep, journal: &Journal, seen: &mut Observation) {
     use SetStep::*;
-    let SiteState::StatefulSet(state) = &mut seen.site else { return };
+    let HostState::StatefulSet(state) = &mut seen.host else { return };
     match step {
         PauseOwner | ResumeOwner => {
             state.owner_pause.iter_mut().for_each(|pause| pause.now = step == PauseOwner)
@@ -87,7 +87,7 @@ fn assume_in_set(step: SetStep, journal: &Journal, seen: &mut Observation) {
 }
 
 fn learner(journal: &Journal) -> MemberView {
-    let peer_urls = journal.seat.peer_urls.clone();
+    let peer_urls = journal.identity.peer_urls.clone();
     let member =
         Member { id: LEARNER, name: String::new(), peer_urls, client_urls: Vec::new(), is_learner: true };
     MemberView { member, status: Err("it has never started".into()) }
@@ -95,8 +95,8 @@ fn learner(journal: &Journal) -> MemberView {
 
 fn start(journal: &Journal, seen: &mut Observation) {
     let Some(leader) = seen.membership().leader().cloned() else { return };
-    for view in seen.view.members.iter_mut().filter(|view| journal.seat.is_taken_by(&view.member)) {
-        view.member.name.clone_from(&journal.seat.name);
+    for view in seen.view.members.iter_mut().filter(|view| journal.identity.matches(&view.member)) {
+        view.member.name.clone_from(&journal.identity.name);
         view.status = Ok(Status { member: view.member.id, ..leader.clone() });
     }
 }

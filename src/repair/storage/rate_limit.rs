@@ -19,30 +19,30 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
 const LINE_EVERY: Duration = Duration::from_secs(5);
 const DEFAULT_RETRY_AFTER: Duration = Duration::from_secs(1);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(30);
-/// After a 429 has cost a seat, this many answers in a row win it back.
-const ANSWERS_PER_SEAT: u32 = 200;
+/// After a 429 has lowered the concurrency by one, this many answers in a row raise it again.
+const ANSWERS_PER_PERMIT: u32 = 200;
 
-pub struct Pace {
+pub struct RateLimiter {
     interval: Duration,
-    next_turn: Cell<Instant>,
+    next_slot: Cell<Instant>,
     next_line: Cell<Instant>,
     /// One for each request in flight.
-    seats: Semaphore,
+    permits: Semaphore,
     concurrency: usize,
-    seats_lost: Cell<usize>,
+    permits_lost: Cell<usize>,
     answers_in_a_row: Cell<u32>,
 }
 
-impl Pace {
+impl RateLimiter {
     /// A rate of 0 means no limit.
     pub fn new(requests_per_second: u32, concurrency: usize) -> Self {
         Self {
             interval: Duration::from_secs(1).checked_div(requests_per_second).unwrap_or_default(),
-            next_turn: Cell::new(Instant::now()),
+            next_slot: Cell::new(Instant::now()),
             next_line: Cell::new(Instant::now()),
-            seats: Semaphore::new(concurrency),
+            permits: Semaphore::new(concurrency),
             concurrency,
-            seats_lost: Cell::new(0),
+            permits_lost: Cell::new(0),
             answers_in_a_row: Cell::new(0),
         }
     }
@@ -55,8 +55,8 @@ impl Pace {
     pub async fn send<T>(&self, request: impl AsyncFn() -> Result<T>) -> Result<T> {
         let (mut failing_since, mut internal_errors) = (None, 0);
         loop {
-            let seat = self.seats.acquire().await?;
-            self.turn().await;
+            let permit = self.permits.acquire().await?;
+            self.wait_for_slot().await;
             let error = match request().await {
                 Ok(answer) => {
                     self.speed_up();
@@ -69,7 +69,7 @@ impl Pace {
             }
             match error.downcast_ref::<ApiError>().map(|error| (error.status, error.retry_after)) {
                 Some((StatusCode::TOO_MANY_REQUESTS, retry_after)) => {
-                    self.slow_down(seat, retry_after.unwrap_or(DEFAULT_RETRY_AFTER)).await;
+                    self.slow_down(permit, retry_after.unwrap_or(DEFAULT_RETRY_AFTER)).await;
                 }
                 Some((StatusCode::INTERNAL_SERVER_ERROR, _)) => internal_errors += 1,
                 _ => {}
@@ -88,29 +88,29 @@ impl Pace {
     }
 
     /// An API server limits requests in flight, so fewer of them help where a pause alone would not.
-    async fn slow_down(&self, seat: SemaphorePermit<'_>, retry_after: Duration) {
+    async fn slow_down(&self, permit: SemaphorePermit<'_>, retry_after: Duration) {
         self.answers_in_a_row.set(0);
-        if self.seats_lost.get() + 1 < self.concurrency {
-            self.seats_lost.update(|lost| lost + 1);
-            seat.forget();
+        if self.permits_lost.get() + 1 < self.concurrency {
+            self.permits_lost.update(|lost| lost + 1);
+            permit.forget();
         }
         tokio::time::sleep(retry_after.min(LONGEST_RETRY_AFTER)).await;
     }
 
     fn speed_up(&self) {
-        self.answers_in_a_row.update(|answers| (answers + 1) % ANSWERS_PER_SEAT);
-        if self.answers_in_a_row.get() == 0 && self.seats_lost.get() > 0 {
-            self.seats_lost.update(|lost| lost - 1);
-            self.seats.add_permits(1);
+        self.answers_in_a_row.update(|answers| (answers + 1) % ANSWERS_PER_PERMIT);
+        if self.answers_in_a_row.get() == 0 && self.permits_lost.get() > 0 {
+            self.permits_lost.update(|lost| lost - 1);
+            self.permits.add_permits(1);
         }
     }
 
-    async fn turn(&self) {
+    async fn wait_for_slot(&self) {
         let now = Instant::now();
-        let turn = self.next_turn.get().max(now);
-        self.next_turn.set(turn + self.interval);
-        if turn > now {
-            tokio::time::sleep_until(turn).await;
+        let slot = self.next_slot.get().max(now);
+        self.next_slot.set(slot + self.interval);
+        if slot > now {
+            tokio::time::sleep_until(slot).await;
         }
     }
 }

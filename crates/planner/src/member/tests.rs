@@ -5,17 +5,18 @@
 
 mod node;
 mod refusals;
+mod selection;
 mod set;
 
 use std::time::Instant;
 
-use super::checks::before_starting;
+use super::checks::{Preflight, before_starting};
 use super::forecast::assume;
-use super::observation::{Claims, NodeState, Pod, SetState, Switch};
+use super::observation::{Claims, NodeState, Pod, SetState, Toggle};
 use super::*;
 use crate::etcd::membership::CommitHistory;
 use crate::etcd::{Alarm, AlarmKind, ClusterId, Member, MemberId, MemberView, Status, View};
-use crate::repair::member::journal::{Owner, SavedSet, Seat};
+use crate::member::journal::{Identity, Owner, SavedSet};
 use crate::text;
 use crate::version::Version;
 
@@ -38,7 +39,7 @@ fn on_node(members: &str) -> Scenario {
         answers_as: None,
         has_data: true,
     };
-    Scenario::new(members, SiteState::StaticPod(state))
+    Scenario::new(members, HostState::StaticPod(state))
 }
 
 fn in_set(members: &str) -> Scenario {
@@ -52,8 +53,10 @@ fn in_set(members: &str) -> Scenario {
     };
     let state = SetState {
         has_launcher: false,
-        owner_pause: Some(Switch { found: false, now: false }),
-        on_delete: Switch { found: false, now: false },
+        controller: None,
+        field_managers: Vec::new(),
+        owner_pause: Some(Toggle { found: false, now: false }),
+        on_delete: Toggle { found: false, now: false },
         template_joins: false,
         template_is_edited: false,
         is_observed: true,
@@ -62,7 +65,7 @@ fn in_set(members: &str) -> Scenario {
         claims: Claims::Old,
         pod: Some(pod),
     };
-    let mut scenario = Scenario::new(members, SiteState::StatefulSet(state));
+    let mut scenario = Scenario::new(members, HostState::StatefulSet(state));
     scenario.journal.stateful_set = Some(SavedSet {
         pod: "pod-1".into(),
         container: "etcd".into(),
@@ -81,7 +84,7 @@ fn with_launcher(members: &str) -> Scenario {
 }
 
 impl Scenario {
-    fn new(members: &str, site: SiteState) -> Self {
+    fn new(members: &str, host: HostState) -> Self {
         let leader = members.find('L').map(|index| MemberId(index as u64 + 1));
         let member = |(state, number)| {
             let (id, name) = (MemberId(number), format!("etcd-{number}"));
@@ -97,20 +100,20 @@ impl Scenario {
             MemberView { member, status: if state == 'd' { Err("refused".into()) } else { Ok(status) } }
         };
         let members: Vec<_> = members.chars().zip(1..).map(member).collect();
-        let seat = Seat { name: "etcd-1".into(), peer_urls: members[0].member.peer_urls.clone() };
+        let identity = Identity { name: "etcd-1".into(), peer_urls: members[0].member.peer_urls.clone() };
         let view = View {
             cluster: ClusterId(9),
             has_quorum: leader.is_some(),
             source: leader.unwrap_or(OLD),
             members,
         };
-        let journal = Journal::new(&view, Some(OLD), seat);
-        Self { journal, seen: Observation { view, alarms: Vec::new(), catch_up_index: None, site } }
+        let journal = Journal::new(&view, Some(OLD), identity);
+        Self { journal, seen: Observation { view, alarms: Vec::new(), catch_up_index: None, host } }
     }
 
     fn observed(&self) -> Observation {
-        let Observation { view, alarms, site, .. } = self.seen.clone();
-        Observation::new(view, alarms, site, &mut CommitHistory::default(), Instant::now())
+        let Observation { view, alarms, host, .. } = self.seen.clone();
+        Observation::new(view, alarms, host, &mut CommitHistory::default(), Instant::now())
     }
 
     fn with(mut self, change: impl FnOnce(&mut Self)) -> Self {
@@ -140,13 +143,13 @@ impl Scenario {
     }
 
     fn node(mut self, change: impl FnOnce(&mut NodeState)) -> Self {
-        let SiteState::StaticPod(state) = &mut self.seen.site else { panic!("it is no static pod") };
+        let HostState::StaticPod(state) = &mut self.seen.host else { panic!("it is no static pod") };
         change(state);
         self
     }
 
     fn set(mut self, change: impl FnOnce(&mut SetState)) -> Self {
-        let SiteState::StatefulSet(state) = &mut self.seen.site else { panic!("it is no StatefulSet") };
+        let HostState::StatefulSet(state) = &mut self.seen.host else { panic!("it is no StatefulSet") };
         change(state);
         self
     }
@@ -202,7 +205,11 @@ impl Scenario {
     }
 
     fn refusals(&self) -> Vec<crate::refusal::Refusal> {
-        before_starting(Situation { journal: &self.journal, seen: &self.observed() })
+        self.refusals_after(&Preflight::default())
+    }
+
+    fn refusals_after(&self, preflight: &Preflight) -> Vec<crate::refusal::Refusal> {
+        before_starting(Replacement { journal: &self.journal, seen: &self.observed() }, preflight)
     }
 }
 
@@ -269,8 +276,8 @@ fn leadership_goes_to_a_voter_that_has_caught_up() {
 }
 
 #[test]
-fn a_member_at_a_new_address_is_no_heir_to_itself() {
-    let moved = on_node("Lhh").with(|it| it.journal.seat.peer_urls = vec!["https://new:2380".into()]);
+fn a_member_at_a_new_address_is_not_given_its_own_leadership() {
+    let moved = on_node("Lhh").with(|it| it.journal.identity.peer_urls = vec!["https://new:2380".into()]);
     moved.expect("move-leader: move leadership to 2");
     assert!(moved.steps().ends_with("promote verify done"));
 }
@@ -298,7 +305,7 @@ fn under_writes_a_learner_is_held_to_the_previous_observation() {
     let before = on_node("dLh").after("start-pod");
     let later = before.clone().status(2, |leader| leader.committed_index = 110);
     let [_, seen] =
-        [before.seen, later.seen].map(|it| Observation::new(it.view, it.alarms, it.site, &mut commits, now));
+        [before.seen, later.seen].map(|it| Observation::new(it.view, it.alarms, it.host, &mut commits, now));
     assert_eq!(next(&later.journal, &seen), Step::Promote(MemberId(NEW)).into());
 }
 
@@ -324,4 +331,42 @@ fn the_forecast_changes_no_other_member() {
         with_launcher("dLh").after("verify").members(),
         "voter etcd-2 (2), voter etcd-3 (3), voter etcd-1 (0)"
     );
+}
+
+#[test]
+fn the_survivors_are_compared_before_the_old_data_is_given_up() {
+    let to_compare = |members| {
+        let Scenario { journal, seen } = on_node(members);
+        Replacement { journal: &journal, seen: &seen }.survivors_to_compare()
+    };
+    assert_eq!(to_compare("hLdh"), Some(vec![MemberId(2), MemberId(4)]));
+    assert_eq!(to_compare("dLhh").map(|all| all.len()), Some(3));
+    assert_eq!([to_compare("hL"), to_compare("L")], [None, None]);
+    assert_eq!(names_of_steps(Step::gives_up_old_data), "remove-member remove-member delete-claims");
+}
+
+#[test]
+fn every_step_in_a_stateful_set_may_change_the_membership() {
+    assert_eq!(
+        names_of_steps(|step| !step.may_change_membership()),
+        "move-leader stop-pod set-data-aside start-pod verify verify"
+    );
+}
+
+/// Of a replacement on a node, and then of one in a StatefulSet.
+fn names_of_steps(is_wanted: impl Fn(Step) -> bool) -> String {
+    let all = [on_node("Lhh"), in_set("dLh")]
+        .into_iter()
+        .flat_map(|it| forecast(it.journal.clone(), it.observed()));
+    let names = all.filter_map(|next| match next {
+        Next::Do(step) if is_wanted(step) => Some(step.name()),
+        _ => None,
+    });
+    text::joined(names, " ")
+}
+
+#[test]
+fn only_healthy_members_that_stay_are_trusted_with_the_member_list() {
+    let Scenario { journal, seen } = on_node("hLdh");
+    assert_eq!(journal.trusted_voters(&seen.view), [MemberId(2), MemberId(4)]);
 }

@@ -1,7 +1,7 @@
 //! What the planner can answer.
 
 use crate::etcd::{Alarm, MemberId};
-use crate::repair::member::journal::Journal;
+use crate::member::journal::Journal;
 use crate::text;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -69,6 +69,11 @@ impl Step {
         }
     }
 
+    /// A StatefulSet's launcher changes the membership whenever its pod restarts.
+    pub fn may_change_membership(self) -> bool {
+        matches!(self, Self::RemoveMember(_) | Self::AddLearner | Self::Promote(_) | Self::StatefulSet(_))
+    }
+
     /// Whether the old member's data is of no use, or gone, afterwards.
     pub fn gives_up_old_data(self) -> bool {
         matches!(self, Self::RemoveMember(_) | Self::StatefulSet(SetStep::DeleteClaims))
@@ -79,7 +84,7 @@ impl Step {
             Self::MoveLeader { to, .. } => format!("move leadership to {to}"),
             Self::RemoveMember(id) => format!("remove the member {id}"),
             Self::DisarmAlarm(alarm) => format!("disarm the {} alarm of {}", alarm.kind, alarm.member),
-            Self::AddLearner => format!("add a learner at {}", text::list(&journal.seat.peer_urls)),
+            Self::AddLearner => format!("add a learner at {}", text::list(&journal.identity.peer_urls)),
             Self::Promote(_) => "promote the learner".into(),
             Self::Verify => "compare the members' data".into(),
             Self::StaticPod(step) => step.describe().into(),

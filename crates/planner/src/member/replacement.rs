@@ -1,65 +1,67 @@
-//! Who is who in a replacement, and the rules that hold wherever the member runs.
+//! The old, the new and the other members of a replacement, and the rules that hold wherever the member runs.
 
-use super::observation::{Observation, SiteState};
+use super::observation::{HostState, Observation};
 use super::step::{Rule, Step, require, wait_for};
-use crate::etcd::MemberView;
-use crate::repair::member::journal::Journal;
+use crate::etcd::{MemberId, MemberView};
+use crate::member::journal::Journal;
 use crate::rule::answer;
 use crate::text;
 
 const LEADER: &str = "an answer from etcd's leader";
 
 #[derive(Clone, Copy)]
-pub struct Situation<'a> {
+pub struct Replacement<'a> {
     pub journal: &'a Journal,
     pub seen: &'a Observation,
 }
 
-impl<'a> Situation<'a> {
+impl<'a> Replacement<'a> {
     pub fn old(self) -> Option<&'a MemberView> {
         self.seen.view.member(self.journal.old?)
     }
 
-    pub fn successor(self) -> Option<&'a MemberView> {
+    pub fn new_member(self) -> Option<&'a MemberView> {
         let mut members = self.seen.view.members.iter();
         members.find(|view| {
-            Some(view.member.id) != self.journal.old && self.journal.seat.is_taken_by(&view.member)
+            Some(view.member.id) != self.journal.old && self.journal.identity.matches(&view.member)
         })
     }
 
-    fn is_bystander(self, view: &MemberView) -> bool {
-        Some(view.member.id) != self.journal.old && !self.journal.seat.is_taken_by(&view.member)
+    fn is_other(self, view: &MemberView) -> bool {
+        Some(view.member.id) != self.journal.old && !self.journal.identity.matches(&view.member)
     }
 
     /// The voters that have nothing to do with the replacement.
-    pub(super) fn bystanders(self) -> impl Iterator<Item = &'a MemberView> {
-        self.seen.view.voters().filter(move |view| self.is_bystander(view))
+    pub(super) fn other_voters(self) -> impl Iterator<Item = &'a MemberView> {
+        self.seen.view.voters().filter(move |view| self.is_other(view))
     }
 
-    /// The bystanders from which the new member may get its data.
-    pub fn survivors(self) -> impl Iterator<Item = &'a MemberView> {
-        self.bystanders().filter(|view| view.is_healthy())
+    /// The other voters from which the new member may get its data.
+    pub(super) fn survivors(self) -> impl Iterator<Item = &'a MemberView> {
+        self.other_voters().filter(|view| view.is_healthy())
     }
 
-    pub(super) fn healthy_bystanders(self) -> usize {
-        self.survivors().count()
+    /// The members whose data must be equal before the old member's is given up.
+    pub fn survivors_to_compare(self) -> Option<Vec<MemberId>> {
+        let survivors: Vec<_> = self.survivors().map(|view| view.member.id).collect();
+        (survivors.len() > 1).then_some(survivors)
     }
 
     pub(super) fn ailments(self) -> String {
-        text::list(self.bystanders().filter_map(MemberView::ailment))
+        text::list(self.other_voters().filter_map(MemberView::ailment))
     }
 
     /// With a launcher, the old member goes on counting towards quorum while its pod is away.
     pub(super) fn can_spare_old(self) -> bool {
         let membership = self.seen.membership();
-        self.old().is_none_or(|old| match &self.seen.site {
-            SiteState::StatefulSet(set) if set.has_launcher => membership.survives_absence_of(old.member.id),
+        self.old().is_none_or(|old| match &self.seen.host {
+            HostState::StatefulSet(set) if set.has_launcher => membership.survives_absence_of(old.member.id),
             _ => membership.survives_removal_of(old.member.id),
         })
     }
 
     /// Makes sure that the old member can go without an election or a loss of quorum.
-    pub(super) fn relieve_old(self) -> Rule {
+    pub(super) fn prepare_removal(self) -> Rule {
         let Some(old) = self.old().map(|old| old.member.id) else { return Ok(()) };
         require(
             self.can_spare_old(),
@@ -69,7 +71,7 @@ impl<'a> Situation<'a> {
         if membership.leader().ok_or_else(|| wait_for(LEADER))?.member != old {
             return Ok(());
         }
-        match membership.successor(|voter| self.is_bystander(voter)) {
+        match membership.successor(|voter| self.is_other(voter)) {
             Some(successor) => answer(Step::MoveLeader { from: old, to: successor.member.id }),
             None => answer(wait_for("another voter to catch up, so that it can lead")),
         }
@@ -77,7 +79,7 @@ impl<'a> Situation<'a> {
 
     /// Removing comes before adding: the peer URL is taken, and a dead voter makes etcd refuse additions.
     pub(super) fn remove_old(self) -> Rule {
-        self.relieve_old()?;
+        self.prepare_removal()?;
         self.old().map_or_else(|| self.disarm(), |old| answer(Step::RemoveMember(old.member.id)))
     }
 
@@ -88,11 +90,11 @@ impl<'a> Situation<'a> {
     }
 
     pub(super) fn add_learner(self) -> Rule<&'a MemberView> {
-        self.successor().ok_or(Step::AddLearner.into())
+        self.new_member().ok_or(Step::AddLearner.into())
     }
 
     pub(super) fn catch_up(self, new: &MemberView, hint: &str) -> Rule {
-        let (name, membership) = (&self.journal.seat.name, self.seen.membership());
+        let (name, membership) = (&self.journal.identity.name, self.seen.membership());
         let verb = if new.member.has_started() { "serve" } else { "start" };
         require(new.is_healthy(), wait_for(format_args!("{name} to {verb} ({hint})")))?;
         let backlog = membership.backlog(new).ok_or_else(|| wait_for(LEADER))?;
@@ -108,6 +110,6 @@ impl<'a> Situation<'a> {
             require(self.seen.membership().survives_promotion(), others)?;
             return answer(Step::Promote(new.member.id));
         }
-        require(self.journal.verdict.is_some(), Step::Verify)
+        require(self.journal.comparison.is_some(), Step::Verify)
     }
 }
