@@ -18,9 +18,13 @@ pub fn start(verbose: bool) {
     });
     let plain =
         (journal.is_none() || !stderr_is_the_journal()).then(|| PlainLines { started: Instant::now() });
-    // Libraries stay silent: their events could hold request bodies.
-    let ours = filter_fn(move |event| event.target().starts_with("etcd_handoff") && *event.level() <= level);
+    let ours = filter_fn(move |event| is_ours(event.target()) && *event.level() <= level);
     let _ = tracing_subscriber::registry().with(ours).with(journal).with(plain).try_init();
+}
+
+/// Other crates stay silent: their events could hold request bodies.
+fn is_ours(module: &str) -> bool {
+    matches!(module.split("::").next(), Some("etcd_handoff" | "clients"))
 }
 
 fn stderr_is_the_journal() -> bool {
@@ -46,4 +50,10 @@ impl<S: Subscriber> Layer<S> for PlainLines {
         line.push('\n');
         let _ = std::io::stderr().write_all(line.as_bytes());
     }
+}
+
+#[test]
+fn the_clients_log_too_and_their_libraries_do_not() {
+    assert!(is_ours(module_path!()) && is_ours(std::any::type_name::<crate::progress::Wait>()));
+    assert!(!is_ours(std::any::type_name::<etcd_client::Client>()));
 }
