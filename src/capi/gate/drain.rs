@@ -27,15 +27,16 @@ impl Run<'_> {
         let (workload, name) = (WorkloadCluster::of(self.management, cluster).await?, &drain.node.name);
         let mut wait = Wait::up_to(self.options.timeout).polling_at_least_every(EVICT_EVERY);
         let (mut seen, mut volumes) = (DrainObservation::default(), KnownVolumes::new());
+        let mut needs_attachments = false;
         let (mut awaited, mut since) = (String::new(), Instant::now());
         loop {
             // A drain can outlast a certificate.
             let api = workload.at_own_endpoint()?;
             seen.nodes = workload_objects::nodes(self.management, &workload).await?;
             seen.pods = workload_objects::pods(&api, std::slice::from_ref(name), &mut volumes).await?;
-            if let Some(attachments) = &mut seen.attachments {
-                *attachments =
-                    api.list(&Resource::new("storage.k8s.io/v1", "volumeattachments"), &[]).await?;
+            if needs_attachments {
+                seen.attachments =
+                    Some(api.list(&Resource::new("storage.k8s.io/v1", "volumeattachments"), &[]).await?);
             }
             let advice = seen.nodes.with_uid(&drain.node.uid).map(if_it_is_dead).unwrap_or_default();
             let obstacle = match eviction::next(drain, &seen) {
@@ -68,8 +69,7 @@ impl Run<'_> {
                     text::list(pods.into_iter().map(Pod::path))
                 ),
                 DrainStep::LookAtAttachments => {
-                    // From now on each pass reads them.
-                    seen.attachments = Some(Vec::new());
+                    needs_attachments = true;
                     continue;
                 }
                 DrainStep::AwaitDetachment(attached) => {

@@ -76,7 +76,9 @@ impl Management {
         let (collection, point) = match part {
             Part::Config => {
                 // This read puts the name into the Job's Role, where `control_plane_configs` finds it.
-                self.get_own::<Object>(&self.configs().named(name)).await?;
+                if self.job.is_some() {
+                    self.get_own::<Object>(&self.configs().named(name)).await?;
+                }
                 (self.configs(), "create-twin-config")
             }
             Part::BootstrapData { copied_from } => {
