@@ -8,8 +8,8 @@ use serde_json::json;
 
 use super::legacy::ControlPlane;
 use super::secret_object::secret;
-use super::template::Download;
-use super::{ClusterName, Reason, SecretPurpose, Warnings, gate};
+use super::template::DownloadFlags;
+use super::{ClusterName, Reason, SecretPurpose, Warnings, gate, parse_namespace};
 use crate::kubeadm::this_node::key_beside;
 use crate::kubeadm::{PKI, StaticPod};
 use crate::pki::{Certificate, PrivateKey, PublicKey};
@@ -20,18 +20,27 @@ use crate::{files, text, yaml};
 /// `clusterctl move` finds Cluster API's own Secrets by name, and others by this label.
 const MOVE_LABEL: &str = "clusterctl.cluster.x-k8s.io/move";
 
-#[derive(Debug, Clone)]
+#[derive(Debug, clap::Args)]
 pub struct Options {
+    /// The Cluster's name
     pub name: ClusterName,
+    /// The Cluster's namespace [default: none is written]
+    #[arg(short, long, value_parser = parse_namespace)]
     pub namespace: Option<String>,
-    pub etcd_ca_cert: Option<PathBuf>,
+    /// The etcd CA's key, which with external etcd is usually on an etcd host [default: beside its certificate]
+    #[arg(long, value_name = "FILE")]
     pub etcd_ca_key: Option<PathBuf>,
+    /// The etcd CA's certificate [default: the API server's --etcd-cafile]
+    #[arg(long, value_name = "FILE")]
+    pub etcd_ca_cert: Option<PathBuf>,
+    #[command(flatten)]
+    pub download: DownloadFlags,
 }
 
 /// `tls.crt` and `tls.key`.
 type Pair = [Vec<u8>; 2];
 
-pub fn run(options: &Options, download: Option<&Download>, report: &Report) -> Result<Outcome> {
+pub fn run(options: &Options, report: &Report) -> Result<Outcome> {
     let node = ControlPlane::on_this_node()?;
     let name = &options.name;
     // First, so that no partial `kubectl create` leaves the CAs there without it.
@@ -52,7 +61,7 @@ pub fn run(options: &Options, download: Option<&Download>, report: &Report) -> R
 
     let mut warnings = Warnings(node.drift.clone());
     let mut files = node.all_files(&mut warnings)?;
-    files.extend(download.map(Download::source_file));
+    files.extend(options.download.get().map(|download| download.source_file()));
     files.retain(|file| file.travels_in_secret());
     if !files.is_empty() {
         let paths = text::list(files.iter().map(|file| &file.path));

@@ -36,7 +36,7 @@ pub struct WorkloadCluster {
 impl WorkloadCluster {
     pub async fn of(management: &Management, cluster: &Cluster) -> Result<Self> {
         let HostAndPort { host, port } = cluster.spec.control_plane_endpoint.clone();
-        let endpoint = (!host.is_empty() && port != 0).then_some(ApiEndpoint { host, port });
+        let endpoint = ApiEndpoint { host, port }.if_set();
         let ca = management.authority(SecretPurpose::Ca).await?;
         let mut workload = Self { ca, endpoint, legacy_endpoint: None, current: RefCell::default() };
         workload.learn_legacy_endpoint(cluster.annotation(LEGACY_ENDPOINT_ANNOTATION));

@@ -5,6 +5,7 @@ mod docker_timeout;
 pub(crate) mod documents;
 mod endpoint;
 pub(crate) mod hooks;
+mod options;
 mod precedence;
 pub(crate) mod provider_secrets;
 mod pruning;
@@ -18,21 +19,18 @@ mod tests;
 mod tree;
 mod v1beta1;
 
-use std::path::PathBuf;
-
 use anyhow::{Result, ensure};
 use planner::gate::twin;
 use serde_json::json;
 
 use self::documents::Documents;
-pub use self::endpoint::EndpointChoice;
-pub use self::hooks::Download;
 use self::hooks::Hooks;
+pub use self::options::{DownloadFlags, Options};
 use self::settings::Settings;
 use super::legacy::{Baseline, ControlPlane, retired};
 use super::review::{self, Bootstrap, Files};
-use super::{ApiVersion, ClusterName, SecretPurpose, Warnings};
-use crate::etcd::{Cluster, CredentialFlags};
+use super::{SecretPurpose, Warnings};
+use crate::etcd::Cluster;
 use crate::handoff::checks::{Findings, other_stores};
 use crate::handoff::cluster::api::ApiAccess;
 use crate::handoff::cluster::legacy::LegacyCluster;
@@ -44,25 +42,6 @@ use crate::kubeadm::this_node::EtcdAccess;
 use crate::refusal::Refused;
 use crate::report::{Outcome, Report, UsageError};
 use crate::virtual_ip::Program;
-
-#[derive(Debug, Clone)]
-pub struct Options {
-    pub name: ClusterName,
-    pub namespace: Option<String>,
-    pub from: Option<PathBuf>,
-    pub infrastructure: Option<String>,
-    pub api_version: Option<ApiVersion>,
-    pub endpoint: Option<EndpointChoice>,
-    pub etcd_image_tag: Option<String>,
-    /// `None` for as many as the control plane has replicas.
-    pub members: Option<Size>,
-    pub hold: bool,
-    pub class: Option<PathBuf>,
-    pub provider_secrets: Option<PathBuf>,
-    pub waived: Vec<&'static str>,
-    pub download: Option<Download>,
-    pub credentials: CredentialFlags,
-}
 
 pub async fn run(options: &Options, report: &Report) -> Result<Outcome> {
     let mut warnings = Warnings::default();
@@ -93,7 +72,7 @@ pub async fn run(options: &Options, report: &Report) -> Result<Outcome> {
     let secrets = provider_secrets::take_from(&mut all);
     all.iter_mut().for_each(|document| pruning::prevent(&mut document.value));
 
-    findings.waive(&options.waived);
+    findings.waive(&Vec::from_iter(options.skip.waivers().names()));
     findings.warnings.retain(|(check, _)| *check != <&str>::from(Topic::ProviderSecrets));
     warnings.raise(report);
     findings.conclude(report)?;
@@ -191,7 +170,7 @@ fn merged(
         docker_timeout::raise(&mut documents, warnings);
     }
 
-    let download = options.download.clone();
+    let download = options.download.get();
     if download.as_ref().is_some_and(|download| download.source_file().travels_in_secret()) {
         warnings.add(format!(
             "--binary-url may hold a credential, so the template expects it in the Secret {secret}; \
@@ -201,7 +180,7 @@ fn merged(
     let hooks = Hooks {
         etcd_endpoints: baseline.etcd.endpoints()?,
         members_flag: hooks::members_flag(size),
-        hold_flag: hooks::hold_flag(options.hold),
+        hold_flag: hooks::hold_flag(!options.no_hold),
         download,
         files_secret: secret,
     };

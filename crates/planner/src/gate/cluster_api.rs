@@ -28,39 +28,93 @@ pub type KubeadmConfig = Object<Value>;
 /// An infrastructure provider's template for machines.
 pub type MachineTemplate = Object<MachineTemplateSpec>;
 
-/// v1beta1 names the version, and v1beta2 only the group.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Reference {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub api_group: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub api_version: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub namespace: Option<String>,
-    pub kind: String,
-    pub name: String,
-}
+crate::partial_types! {
+    /// v1beta1 names the version, and v1beta2 only the group.
+    #[derive(Serialize)]
+    pub struct Reference {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub api_group: Option<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub api_version: Option<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub namespace: Option<String>,
+        pub kind: String,
+        pub name: String,
+    }
 
-#[derive(Debug, Clone, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct ClusterSpec {
-    pub control_plane_ref: Reference,
-    pub control_plane_endpoint: HostAndPort,
-}
+    pub struct ClusterSpec {
+        pub control_plane_ref: Reference,
+        pub control_plane_endpoint: HostAndPort,
+    }
 
-/// Empty until the provider has set it.
-#[derive(Debug, Clone, Default, Deserialize)]
-#[serde(default)]
-pub struct HostAndPort {
-    pub host: String,
-    pub port: u16,
-}
+    /// Empty until the provider has set it.
+    pub struct HostAndPort {
+        pub host: String,
+        pub port: u16,
+    }
 
-#[derive(Debug, Clone, Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct ClusterStatus {
-    pub failure_domains: Option<FailureDomains>,
+    pub struct ClusterStatus {
+        pub failure_domains: Option<FailureDomains>,
+    }
+
+    pub struct FailureDomain {
+        pub name: String,
+        pub control_plane: bool,
+    }
+
+    pub struct ControlPlaneSpec {
+        pub replicas: Option<usize>,
+        pub kubeadm_config_spec: Value,
+        pub machine_template: ControlPlaneMachines,
+        #[serde(alias = "machineNamingStrategy")]
+        pub machine_naming: Naming,
+    }
+
+    pub struct ControlPlaneMachines {
+        pub metadata: ObjectMeta,
+        infrastructure_ref: Reference,
+        /// v1beta2 has `infrastructureRef` in here.
+        spec: Option<Box<Self>>,
+    }
+
+    pub struct Naming {
+        template: Option<String>,
+    }
+
+    pub struct ControlPlaneStatus {
+        pub replicas: Option<usize>,
+        pub updated_replicas: Option<usize>,
+    }
+
+    pub struct MachineTemplateSpec {
+        pub template: Object<Map<String, Value>>,
+    }
+
+    pub struct MachineSpec {
+        pub cluster_name: String,
+        pub version: Option<String>,
+        pub bootstrap: Bootstrap,
+        #[serde(rename = "providerID")]
+        pub provider_id: Option<String>,
+        pub failure_domain: Option<String>,
+    }
+
+    pub struct Bootstrap {
+        pub config_ref: Reference,
+        pub data_secret_name: Option<String>,
+    }
+
+    pub struct MachineStatus {
+        /// Set once Cluster API has reached the cluster, and found the Machine's Node there.
+        pub node_ref: Option<Reference>,
+        pub addresses: Vec<NodeAddress>,
+        /// In both versions they have the same fields as a Node's conditions.
+        pub conditions: Vec<NodeCondition>,
+        phase: Option<String>,
+        failure_message: Option<String>,
+        /// v1beta1 has the newer `conditions` in here.
+        v1beta2: Option<Box<Self>>,
+    }
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -68,81 +122,6 @@ pub struct ClusterStatus {
 pub enum FailureDomains {
     V1beta1(BTreeMap<String, FailureDomain>),
     V1beta2(Vec<FailureDomain>),
-}
-
-#[derive(Debug, Clone, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct FailureDomain {
-    pub name: String,
-    pub control_plane: bool,
-}
-
-#[derive(Debug, Clone, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct ControlPlaneSpec {
-    pub replicas: Option<usize>,
-    pub kubeadm_config_spec: Value,
-    pub machine_template: ControlPlaneMachines,
-    #[serde(alias = "machineNamingStrategy")]
-    pub machine_naming: Naming,
-}
-
-#[derive(Debug, Clone, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct ControlPlaneMachines {
-    pub metadata: ObjectMeta,
-    infrastructure_ref: Reference,
-    /// v1beta2 has `infrastructureRef` in here.
-    spec: Option<Box<Self>>,
-}
-
-#[derive(Debug, Clone, Default, Deserialize)]
-pub struct Naming {
-    template: Option<String>,
-}
-
-#[derive(Debug, Clone, Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct ControlPlaneStatus {
-    pub replicas: Option<usize>,
-    pub updated_replicas: Option<usize>,
-}
-
-#[derive(Debug, Clone, Default, Deserialize)]
-pub struct MachineTemplateSpec {
-    pub template: Object<Map<String, Value>>,
-}
-
-#[derive(Debug, Clone, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct MachineSpec {
-    pub cluster_name: String,
-    pub version: Option<String>,
-    pub bootstrap: Bootstrap,
-    #[serde(rename = "providerID")]
-    pub provider_id: Option<String>,
-    pub failure_domain: Option<String>,
-}
-
-#[derive(Debug, Clone, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Bootstrap {
-    pub config_ref: Reference,
-    pub data_secret_name: Option<String>,
-}
-
-#[derive(Debug, Clone, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct MachineStatus {
-    /// Set once Cluster API has reached the cluster, and found the Machine's Node there.
-    pub node_ref: Option<Reference>,
-    pub addresses: Vec<NodeAddress>,
-    /// In both versions they have the fields of a Node's.
-    pub conditions: Vec<NodeCondition>,
-    phase: Option<String>,
-    failure_message: Option<String>,
-    /// v1beta1 has the newer `conditions` in here.
-    v1beta2: Option<Box<Self>>,
 }
 
 impl Reference {

@@ -104,7 +104,7 @@ fn merged<'a>(
     own: impl IntoIterator<Item = (&'a str, &'a str)>,
 ) -> BTreeMap<String, String> {
     let own = own.into_iter().map(|(key, value)| (key.into(), value.into()));
-    inherited.into_iter().flatten().cloned().flatten().chain(own).collect()
+    inherited.into_iter().flat_map(|map| map.clone().unwrap_or_default()).chain(own).collect()
 }
 
 fn owner<Spec, Status>(object: &Object<Spec, Status>) -> OwnerReference {
