@@ -17,11 +17,13 @@ const PRE: [&str; 9] = [
     "add-learner",
     "unblock-kubeadm",
 ];
-const POST_REVERSIBLE: [&str; 6] = [
+const POST_REVERSIBLE: [&str; 8] = [
     "save-state",
+    "state-goal",
     "clean-kubeadm-config",
     "compare-data",
-    "enter-verified",
+    "verify-place",
+    "take-lead",
     "try-api-server",
     "enter-retiring",
 ];
@@ -35,13 +37,16 @@ const POST_FINAL: [&str; 8] = [
     "enter-complete",
     "tidy",
 ];
-const ABORT: [&str; 9] = [
-    "begin-abort",
+const ABORT: [&str; 12] = [
     "enter-aborting",
+    "begin-abort",
     "move-leader",
     "stop-api-server",
     "remove-member",
     "stop-etcd",
+    "clear-away",
+    "free-place",
+    "take-lead",
     "restore-objects",
     "delete-record",
     "tidy",

@@ -28,7 +28,7 @@ async fn after_an_abort_only_the_aborted_machine_may_begin_until_admission_is_re
 
     // An abort that began by itself leaves admission open, unless an operator asks for it too.
     kill_guardian(late).await?;
-    crash_after(late, "enter-aborting", &["postkubeadm"]).await?;
+    crash_after(late, "leave-place", &["postkubeadm"]).await?;
     late.handoff(&["abort"]).await?.ok()?;
     refused(first.prekubeadm(NO_KUBERNETES).await?, &["admission-closed"])?;
     first.prekubeadm(&["--skip-check", "no-cluster,admission-closed"]).await?.ok().map(drop)

@@ -18,7 +18,7 @@ mod messages;
 mod new_api_server;
 mod odd_clusters;
 pub(crate) mod recovery;
-mod released;
+mod upgrade;
 mod retire;
 mod second_handoff;
 

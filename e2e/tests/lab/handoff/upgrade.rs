@@ -1,4 +1,4 @@
-//! Holds that earlier releases began.
+//! Holds that the binaries of earlier releases began, and that this one ends.
 
 use anyhow::Result;
 use lab::cluster::{Layout, Legacy};
@@ -9,43 +9,64 @@ use super::*;
 
 const RELEASED: &str = "/usr/local/bin/released";
 
-async fn hold_as_released(legacy: &Legacy, first: &FirstMachine) -> Result<()> {
-    let (old, program) = (&legacy.control_planes[0], std::fs::read(product::released(product::FORMAT_1)?)?);
+async fn hold_as_released(commit: &str, legacy: &Legacy, first: &FirstMachine) -> Result<()> {
+    let (old, program) = (&legacy.control_planes[0], std::fs::read(product::released(commit)?)?);
     for machine in [old, first] {
         machine.write_with_mode(RELEASED, &program, 0o700)?;
     }
-    let tokens = join_tokens(old).await?.len();
     old.sh(&format!("{RELEASED} retire --on-handoff")).await?;
     first.sh(&format!("{RELEASED} prekubeadm {}", first.endpoints[0])).await?;
     first.kubeadm_init().await?.ok()?;
     first.sh(&format!("{RELEASED} postkubeadm --hold")).await?;
-    assert_eq!(join_tokens(old).await?.len(), tokens + 1, "the release leaves kubeadm's token");
-    Ok(())
+    dump(commit, legacy, first).await
 }
 
-#[tokio::test]
-#[ignore = "builds the release: e2e/run released"]
-async fn a_released_hold_can_be_aborted_and_finished() -> Result<()> {
+async fn dump(name: &str, legacy: &Legacy, first: &FirstMachine) -> Result<()> {
+    let etcd = legacy.etcd_cluster(&[])?.any_member().await?;
+    let mut keys = serde_json::Map::new();
+    for entry in etcd.range("/etcd-handoff/", etcd_client::GetOptions::new().with_prefix()).await?.kvs() {
+        keys.insert(entry.key_str()?.into(), serde_json::json!({"revision": entry.mod_revision(), "value": entry.value_str()?}));
+    }
+    let state: serde_json::Value = serde_json::from_str(&first.read("/var/lib/etcd-handoff/state.json")?)?;
+    Ok(std::fs::write(format!("/tmp/hold-{name}.json"), serde_json::to_string_pretty(&serde_json::json!({"keys": keys, "state": state}))? + "\n")?)
+}
+
+/// The release's guardian runs on throughout, and so does its agent unless it is refused.
+async fn a_hold_of_one_machine_is_aborted_and_finished(commit: &str) -> Result<()> {
     let legacy = Legacy::bare(Layout::Stacked(1)).await?;
     let (old, first) = (&legacy.control_planes[0], legacy.first_machine().await?);
     let (evidence, found) = (Evidence::plant(&legacy).await?, AsFound::note(&legacy).await?);
     let (tokens, writer) = (join_tokens(old).await?, legacy.api_writer()?);
 
-    hold_as_released(&legacy, &first).await?;
-    assert_says(&first.sh("etcd-handoff abort --reopen").await?, &["An earlier release began this handoff"]);
+    hold_as_released(commit, &legacy, &first).await?;
+    let said = first.sh("etcd-handoff abort --reopen").await?;
+    assert_eq!(said.contains("An earlier release began this handoff"), commit == product::FORMAT_1, "{said}");
     found.verify(&legacy).await?;
+    kill_guardian(&first).await?;
 
-    hold_as_released(&legacy, &first).await?;
+    hold_as_released(commit, &legacy, &first).await?;
+    if commit == product::FORMAT_1 {
+        assert_says(&refused(first.handoff(&["finish"]).await?, &["outdated-agent"])?, &[old.name()]);
+        lab::scenario::arm_retirement(&legacy).await?;
+    }
     assert_eq!(first.handoff(&["finish"]).await?.ok()?.json()["phase"], "complete");
     assert_eq!(legacy.member_names(&first).await?, ["capi-1"]);
-    wait::until("the released agent to leave", async || {
-        old.read("/etc/kubernetes/manifests-retired/etcd.yaml")
-    })
-    .await?;
+    wait::until("the agent to leave", async || old.read("/etc/kubernetes/manifests-retired/etcd.yaml")).await?;
     assert_eq!(join_tokens(&first).await?, tokens);
-    assert_says(&first.sh(&format!("{RELEASED} status")).await?, &["Phase:     complete"]);
     assert_eq!(writer.stop()?.lost_at(&legacy.api()?).await?, [""; 0]);
     evidence.verify(&legacy).await
+}
+
+#[tokio::test]
+#[ignore = "builds the release: e2e/run scenarios upgrade::"]
+async fn the_first_releases_hold_is_aborted_and_finished() -> Result<()> {
+    a_hold_of_one_machine_is_aborted_and_finished(product::FORMAT_1).await
+}
+
+#[tokio::test]
+#[ignore = "builds the release: e2e/run scenarios upgrade::"]
+async fn the_second_releases_hold_of_one_machine_is_aborted_and_finished() -> Result<()> {
+    a_hold_of_one_machine_is_aborted_and_finished(product::FORMAT_2).await
 }
 
 /// The release's own guardian and agent give way to today's, as after an upgrade and a restart.
@@ -59,6 +80,7 @@ async fn hold_several_as_released(legacy: &Legacy, machines: &[FirstMachine]) ->
         machine.kubeadm_init().await?.ok()?;
         machine.sh(&format!("{RELEASED} postkubeadm --hold")).await?;
     }
+    dump("several", legacy, &machines[0]).await?;
     for machine in machines {
         kill_guardian(machine).await?;
         machine.sh("setsid -f etcd-handoff guardian >/dev/null 2>&1").await?;
@@ -67,8 +89,8 @@ async fn hold_several_as_released(legacy: &Legacy, machines: &[FirstMachine]) ->
 }
 
 #[tokio::test]
-#[ignore = "builds the release: e2e/run released"]
-async fn a_released_hold_of_several_can_be_aborted_and_finished() -> Result<()> {
+#[ignore = "builds the release: e2e/run scenarios upgrade::"]
+async fn the_second_releases_hold_of_several_is_aborted_and_finished() -> Result<()> {
     let legacy = Legacy::bare(Layout::Stacked(1)).await?;
     let api_server_flags = lab::cluster::flags([("event-ttl", "2h")]);
     let settings = lab::cluster::Settings { api_server_flags, ..legacy.settings.clone() };
@@ -88,32 +110,3 @@ async fn a_released_hold_of_several_can_be_aborted_and_finished() -> Result<()> 
     Ok(())
 }
 
-#[tokio::test]
-#[ignore = "builds the release: e2e/run released"]
-async fn the_release_and_a_handoff_to_several_machines_refuse_each_other() -> Result<()> {
-    const THREE: &[&str] = &["--members", "3"];
-    let legacy = Legacy::bare(Layout::Stacked(1)).await?;
-    let (old, first) = (&legacy.control_planes[0], legacy.first_machine().await?);
-    let (found, program) =
-        (AsFound::note(&legacy).await?, std::fs::read(product::released(product::FORMAT_1)?)?);
-    for machine in [old, &first] {
-        machine.write_with_mode(RELEASED, &program, 0o700)?;
-    }
-    old.sh(&format!("{RELEASED} retire --on-handoff")).await?;
-    refused(old.handoff(&[&["check"], THREE].concat()).await?, &["outdated-agent"])?;
-    assert_says(&refused(first.prekubeadm(THREE).await?, &["outdated-agent"])?, &[old.name()]);
-    assert!(phase(old).await?.is_null());
-    found.verify(&legacy).await?;
-
-    lab::scenario::arm_retirement(&legacy).await?;
-    lab::scenario::Bootstrap::run(&first, THREE, &["--hold"]).await?;
-    for (machine, command) in [(old, "status"), (old, "abort"), (&first, "abort"), (&first, "finish")] {
-        let ran = machine.run(&[RELEASED, command]).await?;
-        assert_ne!(ran.status, 0, "{ran}");
-        assert_says(&ran.stderr, &["format 2"]);
-    }
-    assert_eq!(legacy.member_names(old).await?, ["capi-1", "legacy-1"]);
-    assert_eq!(phase(old).await?, "verified");
-    old.handoff(&["abort"]).await?.ok()?;
-    found.verify(&legacy).await
-}
