@@ -4,16 +4,14 @@ use std::net::IpAddr;
 use std::str::FromStr;
 
 use anyhow::{Context, Result};
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use planner::gate::cluster_api::HostAndPort;
+use serde::Serialize;
 
 use super::is_dns_label;
 
 pub const DEFAULT_PORT: u16 = 6443;
-pub const FIELD: &str = "/spec/controlPlaneEndpoint";
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct ApiEndpoint {
     pub host: String,
     pub port: u16,
@@ -21,12 +19,8 @@ pub struct ApiEndpoint {
 
 impl ApiEndpoint {
     /// The endpoint in a Cluster or in a provider's cluster object, once there is one.
-    pub fn of(object: &Value) -> Option<Self> {
-        Self::deserialize(object.pointer(FIELD)?).ok()?.if_set()
-    }
-
-    pub fn if_set(&self) -> Option<Self> {
-        (!self.host.is_empty() && self.port != 0).then(|| self.clone())
+    pub fn of(HostAndPort { host, port }: &HostAndPort) -> Option<Self> {
+        (!host.is_empty() && *port != 0).then(|| Self { host: host.clone(), port: *port })
     }
 }
 

@@ -94,8 +94,9 @@ impl Provider {
     pub fn own_balancer(&self) -> Option<Balancer> {
         let spec = &self.cluster;
         let is_on = |block: &Option<LoadBalancer>| block.as_ref().is_some_and(|it| it.enabled != Some(false));
-        let has_floating_ip = !(spec.disable_floating_ip || spec.disable_external_network)
-            && ![spec.api_server.enable_floating_ip, spec.enable_external_network].contains(&Some(false));
+        let lacks_floating_ip = spec.disable_floating_ip
+            || spec.disable_external_network
+            || [spec.api_server.enable_floating_ip, spec.enable_external_network].contains(&Some(false));
         let (field, off) = match self.cloud {
             Cloud::Aws if spec.control_plane_load_balancer.load_balancer_type != "disabled" => (
                 "spec.controlPlaneLoadBalancer",
@@ -107,7 +108,7 @@ impl Provider {
             Cloud::OpenStack if is_on(&spec.api_server.managed_load_balancer) => {
                 ("spec.apiServer.managedLoadBalancer", Some("remove it"))
             }
-            Cloud::OpenStack if has_floating_ip => (
+            Cloud::OpenStack if !lacks_floating_ip => (
                 "a floating IP",
                 Some(
                     "set spec.apiServer.enableFloatingIP to false, or in v1beta1 spec.disableAPIServerFloatingIP to true",

@@ -23,18 +23,18 @@ const MOVE_LABEL: &str = "clusterctl.cluster.x-k8s.io/move";
 #[derive(Debug, clap::Args)]
 pub struct Options {
     /// The Cluster's name
-    pub name: ClusterName,
+    name: ClusterName,
     /// The Cluster's namespace [default: none is written]
     #[arg(short, long, value_parser = parse_namespace)]
-    pub namespace: Option<String>,
+    namespace: Option<String>,
     /// The etcd CA's key, which with external etcd is usually on an etcd host [default: beside its certificate]
     #[arg(long, value_name = "FILE")]
-    pub etcd_ca_key: Option<PathBuf>,
+    etcd_ca_key: Option<PathBuf>,
     /// The etcd CA's certificate [default: the API server's --etcd-cafile]
     #[arg(long, value_name = "FILE")]
-    pub etcd_ca_cert: Option<PathBuf>,
+    etcd_ca_cert: Option<PathBuf>,
     #[command(flatten)]
-    pub download: DownloadFlags,
+    download: DownloadFlags,
 }
 
 /// `tls.crt` and `tls.key`.
@@ -61,7 +61,7 @@ pub fn run(options: &Options, report: &Report) -> Result<Outcome> {
 
     let mut warnings = Warnings(node.drift.clone());
     let mut files = node.all_files(&mut warnings)?;
-    files.extend(options.download.get().map(|download| download.source_file()));
+    files.extend(options.download.given().map(|download| download.source_file()));
     files.retain(|file| file.travels_in_secret());
     if !files.is_empty() {
         let paths = text::list(files.iter().map(|file| &file.path));

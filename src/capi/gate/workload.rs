@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use planner::gate::Cluster;
-use planner::gate::cluster_api::HostAndPort;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -35,8 +34,7 @@ pub struct WorkloadCluster {
 
 impl WorkloadCluster {
     pub async fn of(management: &Management, cluster: &Cluster) -> Result<Self> {
-        let HostAndPort { host, port } = cluster.spec.control_plane_endpoint.clone();
-        let endpoint = ApiEndpoint { host, port }.if_set();
+        let endpoint = ApiEndpoint::of(&cluster.spec.control_plane_endpoint);
         let ca = management.authority(SecretPurpose::Ca).await?;
         let mut workload = Self { ca, endpoint, legacy_endpoint: None, current: RefCell::default() };
         workload.learn_legacy_endpoint(cluster.annotation(LEGACY_ENDPOINT_ANNOTATION));

@@ -14,10 +14,9 @@ use self::names::Names;
 use self::rights::Scope;
 use super::gate::job_rights::{RBAC_GROUP, grants_of};
 use super::gate::options::DrainFlags;
-use super::template::documents::View;
+use super::template::view::View;
 use super::template::{hooks, source};
 use super::{ClusterName, parse_kind_prefix, parse_namespace};
-use crate::kube;
 use crate::report::{Outcome, Report, UsageError};
 use crate::yaml::Document;
 
@@ -147,7 +146,8 @@ fn scope_of(options: &Options) -> Result<(Scope, Option<String>)> {
     let twins = has_twins.then(|| (group.into(), vec![reference.machine_kind().into()]));
     let names = match documents.class() {
         Some(class) => {
-            let spec: Option<_> = kube::read(&class.control_plane_template()["spec"]["template"]["spec"])?;
+            let spec: Option<_> =
+                crate::yaml::typed(&class.control_plane_template()["spec"]["template"]["spec"])?;
             Names::of_class(name, class.control_plane_naming(), &spec.unwrap_or_default())
         }
         None => Names::of_control_plane(name, &control_plane),

@@ -86,9 +86,8 @@ pub fn of_keepalived(
         };
         setup.files.push(NodeFile::private(&format!("{MANIFESTS}/{name}.yaml"), pod.manifest.text()));
         // The legacy check script is not used, but a pod may mount it.
-        let volumes = crate::kube::items(&pod.manifest.value["spec"]["volumes"]).iter();
         let scripts =
-            volumes.filter_map(|it| it["hostPath"]["path"].as_str()).filter(|path| path.ends_with(".sh"));
+            pod.fields.host_volumes().filter_map(|(_, path)| path.to_str()).filter(|it| it.ends_with(".sh"));
         setup.files.extend(scripts.map(|path| NodeFile::public(path, "#!/bin/sh\n")));
         setup.pods.push(pod.path);
     }

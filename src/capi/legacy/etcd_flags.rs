@@ -26,10 +26,8 @@ pub fn is_tuning(flag: &str) -> bool {
 
 /// The pod's flags, and the variables that stand for [tuning](is_tuning).
 pub fn of_pod(pod: &StaticPod) -> Flags {
-    let variables = items(&pod.container()["env"]).iter();
-    let variables =
-        variables.filter_map(|it| Some((it["name"].as_str()?.into(), it["value"].as_str()?.into())));
-    let mut all = as_flags(variables);
+    let mut all =
+        as_flags(pod.fields.variables().iter().filter_map(|it| Some((it.name.clone(), it.value.clone()?))));
     all.retain(|(name, _)| is_tuning(name));
     [all, flags::owned(pod.flags())].concat()
 }

@@ -28,7 +28,7 @@ pub struct ThisNode {
     pub name: Option<String>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Flag {
     pub name: String,
     pub value: String,

@@ -8,9 +8,10 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use planner::gate::cluster_api::Reference;
 
 use crate::capi::legacy::ControlPlane;
-use crate::capi::template::documents::{Documents, View};
+use crate::capi::template::documents::Documents;
 use crate::capi::template::hooks::FETCH_SOURCE_PATH;
 use crate::capi::template::schema::{File, Secret, SecretKey};
+use crate::capi::template::view::View;
 use crate::capi::{SecretPurpose, Warnings};
 use crate::virtual_ip::{self, Holder};
 use crate::yaml::typed;

@@ -43,8 +43,10 @@ fn bootstrap_size(documents: &Documents, bootstrap: &Bootstrap, findings: &mut F
     let bytes = KEY_BYTES
         + yaml::to_string(&spec.into()).len()
         + bootstrap.files.contents.values().map(size_of).sum::<usize>();
-    let may_be_aws =
-        bootstrap.view.cloud.map_or(!documents.has_infrastructure(), |cloud| cloud == Cloud::Aws);
+    let may_be_aws = bootstrap
+        .view
+        .cloud
+        .map_or(documents.find(&documents.infrastructure).is_none(), |cloud| cloud == Cloud::Aws);
     let limit = match bootstrap.view.cloud {
         Some(Cloud::OpenStack) if bytes > USUAL_LIMIT / 4 * 3 => {
             "OpenStack takes 64 kB after base64, which is 48 kB of it"

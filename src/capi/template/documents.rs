@@ -3,13 +3,11 @@
 use anyhow::{Context, Result, bail, ensure};
 use planner::gate::Object;
 use planner::gate::cluster_api::{ControlPlane, Reference};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::class::Rendered;
-use super::schema::{self, TemplateOf, refers_to};
+use super::schema::{self, refers_to};
 use super::{tree, v1beta1};
-use crate::capi::api_endpoint::ApiEndpoint;
-use crate::capi::provider::{Cloud, Provider};
 use crate::capi::{ApiVersion, CLUSTER_GROUP, CONTROL_PLANE_GROUP, ClusterName, Warnings};
 use crate::kube::name_of;
 use crate::report::UsageError;
@@ -21,46 +19,12 @@ pub struct Documents {
     all: Vec<Document>,
     cluster: usize,
     control_plane: usize,
-    infrastructure: Reference,
+    /// To the provider's cluster object, and to its template for the control plane's machines.
+    pub infrastructure: Reference,
     pub machines: Reference,
     pub api_version: ApiVersion,
     /// If the Cluster has a class. `all` then ends with the objects rendered from it, the control plane first.
     class: Option<Rendered>,
-}
-
-/// The typed fields of a template, as they are at one moment.
-pub struct View {
-    pub cluster: Object<schema::Cluster>,
-    pub control_plane: ControlPlane,
-    pub version: String,
-    pub config_spec: schema::ConfigSpec,
-    pub cloud: Option<Cloud>,
-    /// `None` also if the cloud's cluster object is not in the template.
-    pub provider: Option<Provider>,
-    /// The endpoint in the provider's cluster object.
-    pub provider_endpoint: Option<ApiEndpoint>,
-    pub add_ons: Vec<Object<schema::AddOn>>,
-}
-
-impl View {
-    /// The one that the Cluster will have, unless the provider creates it.
-    pub fn endpoint(&self) -> Option<ApiEndpoint> {
-        self.stated_endpoints().next().map(|(_, endpoint)| endpoint)
-    }
-
-    /// Each with its place. kubeadm gets the first.
-    pub fn stated_endpoints(&self) -> impl Iterator<Item = (&'static str, ApiEndpoint)> {
-        [
-            (
-                "the clusterConfiguration",
-                self.config_spec.cluster_configuration.control_plane_endpoint.parse().ok(),
-            ),
-            ("the Cluster", self.cluster.spec.control_plane_endpoint.if_set()),
-            ("the provider's cluster object", self.provider_endpoint.clone()),
-        ]
-        .into_iter()
-        .filter_map(|(place, endpoint)| Some((place, endpoint?)))
-    }
 }
 
 impl Documents {
@@ -118,49 +82,16 @@ impl Documents {
             all.extend(rendered.objects().map(Document::new));
             (first, rendered.infrastructure.clone(), Some(rendered))
         };
-        let version =
-            all[control_plane].value["apiVersion"].as_str().and_then(|text| text.rsplit('/').next());
-        let version = version.unwrap_or_default();
+        let ControlPlane { api_version, spec, .. } = typed(&all[control_plane].value)?;
+        let version = api_version.rsplit('/').next().unwrap_or_default();
         let api_version = version.parse().ok().with_context(|| {
             format!(
                 "its KubeadmControlPlane is {version}; use a provider release that writes v1beta2 or v1beta1"
             )
         })?;
-        let ControlPlane { spec, .. } = typed(&all[control_plane].value)?;
         let machines = spec.infrastructure_ref().clone();
         let documents = Self { all, cluster, control_plane, infrastructure, machines, api_version, class };
         documents.view().map(|_| documents)
-    }
-
-    /// Fails on a value of the wrong type, in any field that is read or edited.
-    pub fn view(&self) -> Result<View> {
-        let mut add_ons = Vec::new();
-        for document in &self.all {
-            let object = &document.value;
-            match document.kind() {
-                "ClusterResourceSet" | "HelmChartProxy" => add_ons.push(typed(object)?),
-                "KubeadmConfigTemplate" => drop(typed::<Object<TemplateOf<schema::ConfigSpec>>>(object)?),
-                "MachineDeployment" | "MachinePool" => {
-                    drop(typed::<Object<TemplateOf<Map<String, Value>>>>(object)?)
-                }
-                // Every object gets annotations.
-                _ => drop(typed::<Object>(object)?),
-            }
-        }
-        let (cluster, control_plane) = (typed(self.pair().0)?, typed(self.pair().1)?);
-        let (cloud, infrastructure) = (Cloud::of(&self.infrastructure.kind), self.find(&self.infrastructure));
-        let of_provider: Object<schema::Cluster> = infrastructure.map_or(Ok(Object::default()), typed)?;
-        let mut provider = None;
-        if let Some((cloud, infrastructure)) = cloud.zip(infrastructure) {
-            let machines: Object<TemplateOf<_>> =
-                self.find(&self.machines).map_or(Ok(Object::default()), typed)?;
-            let cluster = typed::<Object<_>>(infrastructure)?.spec;
-            provider = Some(Provider { cloud, cluster, machine: machines.spec.template.spec });
-        }
-        let provider_endpoint = of_provider.spec.control_plane_endpoint.if_set();
-        let schema::Kubeadm { version, kubeadm_config_spec: config_spec } =
-            typed::<Object<_>>(self.pair().1)?.spec;
-        Ok(View { cluster, control_plane, version, config_spec, cloud, provider, provider_endpoint, add_ons })
     }
 
     /// After a change to the Cluster, which a class's patches may read.
@@ -208,10 +139,6 @@ impl Documents {
 
     pub fn find(&self, reference: &Reference) -> Option<&Value> {
         self.objects().find(|object| refers_to(reference, object))
-    }
-
-    pub fn has_infrastructure(&self) -> bool {
-        self.find(&self.infrastructure).is_some()
     }
 
     /// The provider's object that the Cluster refers to, if it is here.

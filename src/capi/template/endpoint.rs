@@ -5,9 +5,10 @@ use std::str::FromStr;
 use anyhow::Result;
 use serde_json::json;
 
-use super::documents::{Documents, View};
+use super::documents::Documents;
 use super::tree::{take, value_at};
-use crate::capi::api_endpoint::{ApiEndpoint, FIELD};
+use super::view::View;
+use crate::capi::api_endpoint::ApiEndpoint;
 use crate::capi::provider::Provider;
 use crate::capi::{LEGACY_ENDPOINT_ANNOTATION, Reason};
 use crate::refusal::Refusal;
@@ -39,7 +40,7 @@ pub fn apply(
     choice: Option<EndpointChoice>,
 ) -> Result<bool> {
     let view = documents.view()?;
-    let of_the_cluster = view.cluster.spec.control_plane_endpoint.if_set();
+    let of_the_cluster = ApiEndpoint::of(&view.cluster.spec.control_plane_endpoint);
     let in_template = of_the_cluster.clone().or(view.provider_endpoint.clone());
     let balancer = view.provider.as_ref().and_then(Provider::own_balancer);
     let choice = match (choice, &in_template, balancer) {
@@ -83,7 +84,9 @@ fn set(documents: &mut Documents, view: &View, endpoint: ApiEndpoint) -> ApiEndp
     *value_at(documents.cluster(), &["spec", "controlPlaneEndpoint"]) = json!(endpoint);
     // Not every provider's schema has the field.
     let needs_it = view.provider.as_ref().is_some_and(Provider::needs_the_endpoint);
-    if let Some(object) = documents.infrastructure().filter(|it| needs_it || it.pointer(FIELD).is_some()) {
+    if let Some(object) =
+        documents.infrastructure().filter(|it| needs_it || it["spec"].get("controlPlaneEndpoint").is_some())
+    {
         *value_at(object, &["spec", "controlPlaneEndpoint"]) = json!(endpoint);
     }
     take(documents.config_spec(), "/clusterConfiguration/controlPlaneEndpoint");

@@ -18,6 +18,7 @@ pub(crate) mod source;
 mod tests;
 mod tree;
 mod v1beta1;
+pub(crate) mod view;
 
 use anyhow::{Result, ensure};
 use planner::gate::twin;
@@ -170,7 +171,7 @@ fn merged(
         docker_timeout::raise(&mut documents, warnings);
     }
 
-    let download = options.download.get();
+    let download = options.download.given();
     if download.as_ref().is_some_and(|download| download.source_file().travels_in_secret()) {
         warnings.add(format!(
             "--binary-url may hold a credential, so the template expects it in the Secret {secret}; \

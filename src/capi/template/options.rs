@@ -69,8 +69,8 @@ pub struct DownloadFlags {
 }
 
 impl DownloadFlags {
-    pub fn get(&self) -> Option<Download> {
-        self.binary_url.clone().zip(self.binary_sha256.clone()).map(|(url, sha256)| Download { url, sha256 })
+    pub fn given(&self) -> Option<Download> {
+        Some(Download { url: self.binary_url.clone()?, sha256: self.binary_sha256.clone()? })
     }
 }
 

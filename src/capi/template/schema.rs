@@ -8,11 +8,11 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::EnvVar;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
 use planner::gate::Object;
-use planner::gate::cluster_api::Reference;
+use planner::gate::cluster_api::{HostAndPort, Reference};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::capi::api_endpoint::ApiEndpoint;
+use crate::capi::legacy::flags::Flag;
 use crate::kube::name_of;
 
 planner::partial_types! {
@@ -21,9 +21,9 @@ planner::partial_types! {
         pub template: Object<Spec>,
     }
 
-    /// The spec of a Cluster. That of a provider's cluster object has the endpoint in the same place.
+    /// The spec of a Cluster.
     pub struct Cluster {
-        pub control_plane_endpoint: ApiEndpoint,
+        pub control_plane_endpoint: HostAndPort,
         pub control_plane_ref: Reference,
         pub infrastructure_ref: Reference,
         pub cluster_network: Network,
@@ -165,13 +165,7 @@ planner::partial_types! {
 #[serde(untagged, expecting = "expected a mapping or a list of names and values, with every value in quotes")]
 pub enum Arguments {
     Mapping(BTreeMap<String, String>),
-    List(Vec<Argument>),
-}
-
-#[derive(Debug, Clone, PartialEq, Deserialize, serde::Serialize)]
-pub struct Argument {
-    name: String,
-    value: String,
+    List(Vec<Flag>),
 }
 
 pub fn refers_to(reference: &Reference, object: &Value) -> bool {

@@ -74,7 +74,7 @@ impl Migration<'_> {
             let sources = chunk.read(&self.etcd, revision).await?;
             anyhow::Ok((chunk::targets(&self.etcd, &self.prefixes, &sources, revision).await?, sources))
         };
-        let mut chunks = stream::iter(&survey.chunks).map(|chunk| read(chunk)).buffered(CHUNKS_AT_ONCE);
+        let mut chunks = stream::iter(&survey.chunks).map(&read).buffered(CHUNKS_AT_ONCE);
         while let Some((targets, sources)) = chunks.try_next().await? {
             let mut differences = sources.iter().zip(targets).filter(|(_, target)| *target != Target::Same);
             differences.try_for_each(|(source, target)| visit(source, target))?;

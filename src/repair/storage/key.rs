@@ -54,8 +54,8 @@ pub struct Expectations<'a> {
 }
 
 impl<'a> Expectations<'a> {
-    /// The key to count against before the values are known. [`Self::in_etcd`] gives the same key, or none, or
-    /// one that the plain values it has then seen are all under.
+    /// The key to count against in the first scan. Afterwards [`Self::in_etcd`] expects the same key, unless
+    /// all values are plain and no encryption is expected.
     pub fn if_encrypted(self, resource: &str) -> Option<ExpectedKey<'a>> {
         self.in_etcd(resource, &Evidence::Encrypted).ok().flatten()
     }

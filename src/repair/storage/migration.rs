@@ -1,4 +1,4 @@
-//! One resource, from the first count to the proof.
+//! Migrates one resource: counts its objects, rewrites them, and proves the result from etcd.
 
 use std::cell::Cell;
 
@@ -10,7 +10,7 @@ use super::counts::{Counts, Store};
 use super::definition::Definition;
 use super::key::{Evidence, Expectations, ExpectedKey};
 use super::options::{Method, Options, StorageReason};
-use super::rewrite::{Rewriter, Tally};
+use super::rewrite::{RewriteCounts, Rewriter};
 use super::{controller, metrics};
 use crate::etcd::directory;
 use crate::etcd::scan::KeyRange;
@@ -27,7 +27,7 @@ pub struct Migrator<'a> {
     pub report: &'a Report,
     pub rewriter: Rewriter<'a>,
     pub store: Option<Store>,
-    /// Cleared once it turns out that no controller is behind it.
+    /// The API for StorageVersionMigrations. Cleared once it turns out that no controller is behind it.
     pub api: Cell<Option<MigrationApi>>,
 }
 
@@ -40,7 +40,7 @@ pub struct ResourceReport {
     pub method: Option<Method>,
     pub passes: u32,
     #[serde(flatten)]
-    pub tally: Option<Tally>,
+    pub rewrites: Option<RewriteCounts>,
     pub stored_versions: Option<Vec<String>>,
     pub before: Option<Counts>,
     pub after: Option<Counts>,
@@ -124,7 +124,7 @@ impl<'a> Migrator<'a> {
             Ok(key) => (key, None),
             Err(refusal) => (None, Some(refusal).filter(|_| counts.objects > 0)),
         };
-        // With --all, the key that --expect-key names is not for resources that are stored in plain.
+        // The scan may have counted against --expect-key, which with --all does not apply to a plain resource.
         if matches!(key, Some(ExpectedKey::Unencrypted)) && counts.encryption() == Evidence::Unencrypted {
             counts.under_other_key = 0;
         }
@@ -158,7 +158,7 @@ impl<'a> Migrator<'a> {
     ) -> Result<()> {
         if result.objects > 0 && !self.through_controller(resource, result).await? {
             result.method = Some(Method::Rewrite);
-            result.tally = Some(self.rewriter.rewrite_all(resource).await?);
+            result.rewrites = Some(self.rewriter.rewrite_all(resource).await?);
         }
         crash_point::after("pass");
         if let Some((store, Proof { range, key })) = self.store.as_ref().zip(proof) {
@@ -224,9 +224,9 @@ fn unreadable(counts: &Counts) -> String {
 impl std::fmt::Display for ResourceReport {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}: {}", self.resource, text::count(self.objects as usize, "object"))?;
-        match (&self.tally, self.method) {
+        match (&self.rewrites, self.method) {
             _ if self.error.is_some() => write!(f, "; failed")?,
-            (Some(tally), _) => write!(f, "; {tally}")?,
+            (Some(rewrites), _) => write!(f, "; {rewrites}")?,
             (None, Some(_)) => write!(f, "; migrated by the built-in controller")?,
             (None, None) => {}
         }

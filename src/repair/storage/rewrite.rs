@@ -28,7 +28,7 @@ const MAX_LIST_RESTARTS: u32 = 3;
 
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Tally {
+pub struct RewriteCounts {
     /// Stored anew during the run, by us or by another client.
     pub rewritten: u64,
     pub already_current: u64,
@@ -37,7 +37,7 @@ pub struct Tally {
     failures: Vec<String>,
 }
 
-impl std::fmt::Display for Tally {
+impl std::fmt::Display for RewriteCounts {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{} rewritten, {} already current", self.rewritten, self.already_current)?;
         match self.deleted_meanwhile {
@@ -104,11 +104,11 @@ pub struct Rewriter<'a> {
 }
 
 impl Rewriter<'_> {
-    pub async fn rewrite_all(&self, resource: &ApiResource) -> Result<Tally> {
+    pub async fn rewrite_all(&self, resource: &ApiResource) -> Result<RewriteCounts> {
         let progress = Progress::items(format!("rewriting {resource}"));
-        let tally = RefCell::new(Tally::default());
+        let counts = RefCell::new(RewriteCounts::default());
         let rewrite = async |object: Object| {
-            self.rewrite(resource, &object.metadata, &tally).await;
+            self.rewrite(resource, &object.metadata, &counts).await;
             progress.advance(1);
             crash_point::after("rewrite");
             anyhow::Ok(())
@@ -119,8 +119,8 @@ impl Rewriter<'_> {
             let objects = items.unwrap_or_default();
             listed += objects.len() as u64;
             progress.set_total(listed + metadata.remaining_item_count);
-            let healthy = |_: &Object| std::future::ready(tally.borrow().failures.len() < MAX_FAILURES);
-            let work = stream::iter(objects).take_while(healthy).map(Ok);
+            let goes_on = |_: &Object| std::future::ready(counts.borrow().failures.len() < MAX_FAILURES);
+            let work = stream::iter(objects).take_while(goes_on).map(Ok);
             let next = async {
                 match metadata.r#continue.as_str() {
                     "" => Ok(None),
@@ -129,19 +129,19 @@ impl Rewriter<'_> {
             };
             (page, ()) =
                 tokio::try_join!(next, work.try_for_each_concurrent(self.limiter.concurrency(), &rewrite))?;
-            page = page.filter(|_| tally.borrow().failures.len() < MAX_FAILURES);
+            page = page.filter(|_| counts.borrow().failures.len() < MAX_FAILURES);
         }
-        let tally = tally.into_inner();
-        if !tally.failures.is_empty() {
+        let counts = counts.into_inner();
+        if !counts.failures.is_empty() {
             let stopped =
-                if tally.failures.len() >= MAX_FAILURES { ", so the rest was not tried" } else { "" };
+                if counts.failures.len() >= MAX_FAILURES { ", so the rest was not tried" } else { "" };
             bail!(
-                "{} could not be rewritten{stopped} ({tally}):\n  {}",
-                text::count(tally.failures.len(), "object"),
-                text::joined(&tally.failures, "\n  ")
+                "{} could not be rewritten{stopped} ({counts}):\n  {}",
+                text::count(counts.failures.len(), "object"),
+                text::joined(&counts.failures, "\n  ")
             );
         }
-        Ok(tally)
+        Ok(counts)
     }
 
     pub async fn count(&self, resource: &ApiResource) -> Result<u64> {
@@ -156,7 +156,7 @@ impl Rewriter<'_> {
         }
     }
 
-    /// An expired token's error carries another that goes on from the same key at a newer revision.
+    /// The error for an expired token carries a new one, which goes on from the same key at a newer revision.
     /// That is good enough, since whatever was created in between is current already.
     async fn page(&self, resource: &ApiResource, token: &str) -> Result<Page> {
         let (mut token, mut expiries) = (token.to_owned(), 0);
@@ -179,15 +179,15 @@ impl Rewriter<'_> {
         }
     }
 
-    async fn rewrite(&self, resource: &ApiResource, listed: &Metadata, tally: &RefCell<Tally>) {
+    async fn rewrite(&self, resource: &ApiResource, listed: &Metadata, counts: &RefCell<RewriteCounts>) {
         let outcome = self.patch(resource, listed, &[]).await;
-        let mut tally = tally.borrow_mut();
+        let mut counts = counts.borrow_mut();
         match outcome {
-            Ok(Patched::At(version)) if version == listed.resource_version => tally.already_current += 1,
-            Ok(Patched::At(_)) => tally.rewritten += 1,
-            Ok(Patched::Deleted) => tally.deleted_meanwhile += 1,
-            Ok(Patched::Orphan) => tally.failures.push(listed.as_orphan()),
-            Err(error) => tally.failures.push(format!("{error:#}")),
+            Ok(Patched::At(version)) if version == listed.resource_version => counts.already_current += 1,
+            Ok(Patched::At(_)) => counts.rewritten += 1,
+            Ok(Patched::Deleted) => counts.deleted_meanwhile += 1,
+            Ok(Patched::Orphan) => counts.failures.push(listed.as_orphan()),
+            Err(error) => counts.failures.push(format!("{error:#}")),
         }
     }
 
@@ -199,9 +199,9 @@ impl Rewriter<'_> {
             for object in page.items.iter().flatten().map(|object| &object.metadata) {
                 let Some(namespace) = object.namespace() else { return Ok(orphans) };
                 if !is_missing.contains_key(namespace)
-                    && let Some(verdict) = self.is_orphan(resource, object, namespace).await?
+                    && let Some(is_gone) = self.is_orphan(resource, object, namespace).await?
                 {
-                    is_missing.insert(namespace.to_owned(), verdict);
+                    is_missing.insert(namespace.to_owned(), is_gone);
                 }
                 if is_missing.get(namespace) == Some(&true) && orphans.len() < MAX_FAILURES {
                     orphans.push(object.as_orphan());

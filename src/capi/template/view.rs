@@ -1,0 +1,78 @@
+//! The typed fields of a template, as they are at one moment.
+
+use anyhow::Result;
+use planner::gate::Object;
+use planner::gate::cluster_api::{ClusterSpec, ControlPlane, Reference};
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+use super::documents::Documents;
+use super::schema::{AddOn, Cluster, ConfigSpec, Kubeadm, TemplateOf};
+use crate::capi::api_endpoint::ApiEndpoint;
+use crate::capi::provider::{Cloud, Provider};
+use crate::yaml::typed;
+
+pub struct View {
+    pub cluster: Object<Cluster>,
+    pub control_plane: ControlPlane,
+    pub version: String,
+    pub config_spec: ConfigSpec,
+    pub cloud: Option<Cloud>,
+    /// `None` also if the cloud's cluster object is not in the template.
+    pub provider: Option<Provider>,
+    /// The endpoint in the provider's cluster object.
+    pub provider_endpoint: Option<ApiEndpoint>,
+    pub add_ons: Vec<Object<AddOn>>,
+}
+
+impl Documents {
+    /// Fails on a value of the wrong type, in any field that is read or edited.
+    pub fn view(&self) -> Result<View> {
+        let mut add_ons = Vec::new();
+        for object in self.objects() {
+            // Every object gets annotations, so the metadata of each is checked.
+            match typed::<Object>(object)?.kind.as_str() {
+                "ClusterResourceSet" | "HelmChartProxy" => add_ons.push(typed(object)?),
+                "KubeadmConfigTemplate" => drop(typed::<Object<TemplateOf<ConfigSpec>>>(object)?),
+                "MachineDeployment" | "MachinePool" | "DevMachineTemplate" | "DockerMachineTemplate" => {
+                    drop(typed::<Object<TemplateOf<Map<String, Value>>>>(object)?)
+                }
+                _ => {}
+            }
+        }
+        let (cloud, mut provider) = (Cloud::of(&self.infrastructure.kind), None);
+        if let Some(cloud) = cloud
+            && let Some(cluster) = self.spec_of(&self.infrastructure)?
+        {
+            let machines: TemplateOf<_> = self.spec_of(&self.machines)?.unwrap_or_default();
+            provider = Some(Provider { cloud, cluster, machine: machines.template.spec });
+        }
+        let of_provider: Option<ClusterSpec> = self.spec_of(&self.infrastructure)?;
+        let provider_endpoint = of_provider.and_then(|spec| ApiEndpoint::of(&spec.control_plane_endpoint));
+        let (cluster, control_plane) = (typed(self.pair().0)?, typed(self.pair().1)?);
+        let Kubeadm { version, kubeadm_config_spec: config_spec } = typed::<Object<_>>(self.pair().1)?.spec;
+        Ok(View { cluster, control_plane, version, config_spec, cloud, provider, provider_endpoint, add_ons })
+    }
+
+    fn spec_of<Spec: DeserializeOwned + Default>(&self, reference: &Reference) -> Result<Option<Spec>> {
+        self.find(reference).map(|object| Ok(typed::<Object<Spec>>(object)?.spec)).transpose()
+    }
+}
+
+impl View {
+    /// The one that the Cluster will have, unless the provider creates it.
+    pub fn endpoint(&self) -> Option<ApiEndpoint> {
+        self.stated_endpoints().next().map(|(_, endpoint)| endpoint)
+    }
+
+    /// Each with its place. kubeadm gets the first.
+    pub fn stated_endpoints(&self) -> impl Iterator<Item = (&'static str, ApiEndpoint)> {
+        let configured = &self.config_spec.cluster_configuration.control_plane_endpoint;
+        let all = [
+            ("the clusterConfiguration", configured.parse().ok()),
+            ("the Cluster", ApiEndpoint::of(&self.cluster.spec.control_plane_endpoint)),
+            ("the provider's cluster object", self.provider_endpoint.clone()),
+        ];
+        all.into_iter().filter_map(|(place, endpoint)| Some((place, endpoint?)))
+    }
+}
