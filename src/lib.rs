@@ -10,10 +10,3 @@ mod node;
 mod output;
 mod repair;
 mod virtual_ip;
-
-use clients::{
-    clock, crash_point, etcd, files, https, kube, kubeadm, network, pki, process, progress, random,
-    transient, yaml,
-};
-use output::{logging, markdown, report};
-use planner::{refusal, stored_format, text, version};

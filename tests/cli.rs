@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use planner::handoff::model::reason::Check;
+use planner::handoff::model::Check;
 use serde_json::Value;
 use strum::VariantArray;
 

@@ -69,7 +69,7 @@ pub async fn run_test(name: &str) -> Result<()> {
                    systemd.mask=tmp.mount systemd.unit=run-test.service";
     qemu.args(["-append", options]).current_dir(&directory);
     let mut guest = Daemon::start(qemu, &scratch::logs()?.join("console.log"))?;
-    wait::within(SLOWDOWN * wait::PATIENCE, "the guest to power off", async || {
+    wait::within(SLOWDOWN * wait::TIMEOUT, "the guest to power off", async || {
         ensure!(!guest.is_running(), "{}", process::tail(guest.log(), 5));
         Ok(())
     })

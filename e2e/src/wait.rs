@@ -5,14 +5,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 
 /// Long enough for a machine that runs several labs at once.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const TIMEOUT: Duration = Duration::from_secs(120);
 /// Multiplies that, in a guest under emulation.
 pub(crate) const SLOWDOWN_VARIABLE: &str = "LAB_SLOWDOWN";
 
 /// Retries `attempt` until it succeeds. The error names `what` and the last failure.
 pub async fn until<T>(what: &str, attempt: impl AsyncFnMut() -> Result<T>) -> Result<T> {
     let slowdown: u32 = std::env::var(SLOWDOWN_VARIABLE).map_or(Ok(1), |factor| factor.parse())?;
-    within(slowdown * PATIENCE, what, attempt).await
+    within(slowdown * TIMEOUT, what, attempt).await
 }
 
 pub async fn within<T>(

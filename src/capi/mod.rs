@@ -17,11 +17,12 @@ mod secret_object;
 
 use std::str::FromStr;
 
+use clients::yaml;
 use planner::gate::cluster_api::CLUSTER_NAME_LABEL;
+use planner::text;
 use serde_json::Value;
 
-use crate::report::{Outcome, Report};
-use crate::{text, yaml};
+use crate::output::report::{Outcome, Report};
 
 pub const CLUSTER_GROUP: &str = "cluster.x-k8s.io";
 pub const CONTROL_PLANE_GROUP: &str = "controlplane.cluster.x-k8s.io";
@@ -42,7 +43,7 @@ pub enum Reason {
     ClassNotUnderstood,
 }
 
-impl crate::refusal::Reason for Reason {}
+impl planner::refusal::Reason for Reason {}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, clap::ValueEnum, strum::Display, strum::EnumString)]
 #[strum(serialize_all = "lowercase")]

@@ -4,18 +4,19 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use clients::kubeadm::this_node::key_beside;
+use clients::kubeadm::{PKI, StaticPod};
+use clients::pki::{Certificate, PrivateKey, PublicKey};
+use clients::{files, yaml};
+use planner::refusal::{Refusal, Refused};
+use planner::text;
 use serde_json::json;
 
 use super::legacy::ControlPlane;
 use super::secret_object::secret;
 use super::template::DownloadFlags;
 use super::{ClusterName, Reason, SecretPurpose, Warnings, gate, parse_namespace};
-use crate::kubeadm::this_node::key_beside;
-use crate::kubeadm::{PKI, StaticPod};
-use crate::pki::{Certificate, PrivateKey, PublicKey};
-use crate::refusal::{Refusal, Refused};
-use crate::report::{Outcome, Report};
-use crate::{files, text, yaml};
+use crate::output::report::{Outcome, Report};
 
 /// `clusterctl move` finds Cluster API's own Secrets by name, and others by this label.
 const MOVE_LABEL: &str = "clusterctl.cluster.x-k8s.io/move";

@@ -1,11 +1,11 @@
 //! Every check that comes before a handoff, and how each has ended.
 
 use planner::gate::Reason;
+use planner::handoff::model::{Check, WarningName};
+use planner::refusal::Refusal;
 use serde::Serialize;
 
 use crate::handoff::checks::Findings;
-use crate::handoff::model::reason::{Check, Topic};
-use crate::refusal::Refusal;
 
 /// What a check needs, to run in full.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -65,15 +65,19 @@ fn all() -> Vec<(&'static str, Needs, &'static str)> {
         (Check::ManagedControlPlane.into(), Cluster, "no KubeadmControlPlane owns the control plane"),
         (Check::LegacyApiServer.into(), AlsoMachine, "the legacy API servers are ready"),
         (Check::SecondEtcd.into(), Cluster, "all of the cluster's data is in this etcd"),
-        (Topic::OtherClients.into(), Cluster, "etcd holds no other client's keys"),
+        (WarningName::OtherClients.into(), Cluster, "etcd holds no other client's keys"),
         (Check::CertificateValidity.into(), AlsoMachine, "the CAs and the serving certificates are valid"),
         (
             Check::SharedEndpoint.into(),
             AlsoMachine,
             "workers, kube-proxy and the network plugin use a shared endpoint",
         ),
-        (Topic::RunningSettings.into(), Cluster, "what runs is what is written, on every control plane"),
-        (Topic::KubeletCertificates.into(), Cluster, "a new kubelet needs no approver"),
+        (
+            WarningName::RunningSettings.into(),
+            Cluster,
+            "what runs is what is written, on every control plane",
+        ),
+        (WarningName::KubeletCertificates.into(), Cluster, "a new kubelet needs no approver"),
         (Check::MissingFile.into(), AlsoMachine, "a new kubelet and its static pods have their files"),
         (Check::Encryption.into(), AlsoMachine, "each side can decrypt what the other writes"),
         (Check::AnonymousAuth.into(), AlsoMachine, "kubeadm's probes and joins are let in"),
@@ -86,16 +90,16 @@ fn all() -> Vec<(&'static str, Needs, &'static str)> {
         (Check::PodCidr.into(), Config, "the Nodes' pod ranges stay"),
         (Check::DnsDomain.into(), Config, "the DNS domain stays"),
         (Check::ServiceAccountIssuer.into(), Config, "both sides accept each other's tokens"),
-        (Topic::ClientCa.into(), Config, "client certificates stay valid"),
+        (WarningName::ClientCa.into(), Config, "client certificates stay valid"),
         (Check::Hooks.into(), Template, "both hooks are there, and lead to etcd"),
         (Reason::TooFewReplicas.into(), Template, "the control plane has a replica for each new member"),
         (Reason::LiteralIdentity.into(), Template, "no two new machines share a name or an address"),
         (Check::EndpointHolder.into(), Template, "the endpoint has one address, and one holder"),
-        (Topic::Changes.into(), Template, "no setting changes"),
-        (Topic::AddOns.into(), Template, "the template installs no add-on"),
-        (Topic::ProviderNetwork.into(), Template, "the template shows no barrier to the legacy hosts"),
-        (Topic::ProviderSecrets.into(), Template, "the template holds no Secret"),
-        (Topic::BootstrapSize.into(), Template, "the bootstrap data fits the provider's limit"),
+        (WarningName::Changes.into(), Template, "no setting changes"),
+        (WarningName::AddOns.into(), Template, "the template installs no add-on"),
+        (WarningName::ProviderNetwork.into(), Template, "the template shows no barrier to the legacy hosts"),
+        (WarningName::ProviderSecrets.into(), Template, "the template holds no Secret"),
+        (WarningName::BootstrapSize.into(), Template, "the bootstrap data fits the provider's limit"),
         (Check::KubeadmPreflight.into(), AlsoMachine, "kubeadm accepts the config and the machine"),
         (Check::DataDirectory.into(), Machine, "the machine has no etcd data yet"),
         (Check::DiskSpace.into(), Machine, "the data and a snapshot fit on its disk"),
@@ -178,7 +182,7 @@ mod tests {
     #[test]
     fn the_list_and_the_manual_have_every_warning() {
         let manual = include_str!("../../docs/reference.md");
-        let names = Topic::VARIANTS.iter().map(<&str>::from);
+        let names = WarningName::VARIANTS.iter().map(<&str>::from);
         for name in names {
             assert!(all().iter().any(|(known, ..)| *known == name), "the list lacks {name}");
             assert!(manual.contains(&format!("| `{name}` |")), "the manual lacks {name}");

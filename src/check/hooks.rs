@@ -1,12 +1,12 @@
 //! Judges what a template's hooks will ask of `prekubeadm` and `postkubeadm`.
 
+use clients::etcd::Endpoint;
+use planner::handoff::model::{Check, Size};
+
 use crate::capi::review::Bootstrap;
 use crate::capi::template::hooks::{Installed, holds, size_if_known};
-use crate::etcd::Endpoint;
 use crate::handoff::checks::Findings;
 use crate::handoff::commands::hook::Hook;
-use crate::handoff::model::reason::Check;
-use crate::handoff::model::size::Size;
 
 const GENERATE: &str = "let `etcd-handoff generate template --from` write the hooks";
 
@@ -79,7 +79,7 @@ fn parsed(field: &str, command: &str, bootstrap: &Bootstrap, findings: &mut Find
         let warning = "prekubeadm has no `|| exit 1`; should the image lack the program, kubeadm would found an empty cluster";
         findings.warn(Check::Hooks, warning);
     }
-    if hook.words.iter().skip(1).any(|word| crate::text::has_placeholder(word) || word.contains('`')) {
+    if hook.words.iter().skip(1).any(|word| planner::text::has_placeholder(word) || word.contains('`')) {
         let warning = format!("the machine fills in some of {command}'s arguments, so they were not judged");
         findings.warn(Check::Hooks, warning);
         return None;

@@ -1,8 +1,9 @@
 //! The plan as Markdown, for a change request.
 
+use planner::text;
+
 use super::plan::Plan;
-use crate::markdown::{escaped, prose, section, table};
-use crate::text;
+use crate::output::markdown::{escaped, prose, section, table};
 
 pub fn of(plan: &Plan) -> String {
     let title = plan.cluster.as_ref().map_or("Check of the cluster".into(), |name| {

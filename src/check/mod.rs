@@ -11,33 +11,31 @@ mod tasks;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use clients::etcd::{Cluster, Endpoint, View};
+use clients::kubeadm::PKI;
+use clients::kubeadm::init_config::InitConfig;
+use clients::kubeadm::this_node::normal_prefix;
+use clients::yaml;
 use planner::gate::{Reason, twin};
+use planner::handoff::model::{Check, Size, StoredKeys, WarningName};
+use planner::handoff::plan::entry;
+use planner::refusal::Refused;
 
 use self::hooks::Hooks;
-use self::plan::{Found, Move, Plan};
+use self::plan::{Inventory, Move, Plan};
 use crate::capi::Warnings;
 use crate::capi::legacy::{Baseline, ControlPlane, retired};
 use crate::capi::review::{self, Bootstrap};
 use crate::capi::template::documents::Documents;
 use crate::capi::template::source;
-use crate::etcd::{Cluster, Endpoint, View};
 use crate::handoff::checks::{self, Findings, NewDisk, Planned, Subject, preflight};
 use crate::handoff::cluster::store;
 use crate::handoff::cluster::topology::Topology;
 use crate::handoff::commands::flags::SkipChecks;
-use crate::handoff::commands::{Reach, members};
-use crate::handoff::model::keys::StoredKeys;
-use crate::handoff::model::reason::{Check, Topic};
-use crate::handoff::model::size::Size;
-use crate::handoff::plan::entry;
-use crate::kubeadm::PKI;
-use crate::kubeadm::init_config::InitConfig;
-use crate::kubeadm::this_node::normal_prefix;
+use crate::handoff::commands::{EtcdFlags, members};
 use crate::output::flags::{Format, OutputFlags};
-use crate::refusal::Refused;
-use crate::report::{Outcome, Report, UsageError};
+use crate::output::report::{Outcome, Report, UsageError};
 use crate::virtual_ip::Program;
-use crate::yaml;
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
@@ -47,7 +45,7 @@ pub struct Options {
     #[command(flatten)]
     skip: SkipChecks,
     #[command(flatten)]
-    reach: Reach,
+    etcd_flags: EtcdFlags,
     /// Judge the Cluster API template that you are about to apply, and print the plan; - reads standard input
     #[arg(long, value_name = "FILE", conflicts_with = "config")]
     template: Option<PathBuf>,
@@ -86,9 +84,9 @@ pub async fn run(options: Options, output: &OutputFlags, report: &Report) -> Res
         _ => None,
     };
 
-    let (mut cluster, access) = options.reach.find()?;
+    let (mut cluster, access) = options.etcd_flags.find()?;
     let view = match cluster.view().await {
-        Err(error) if options.reach.endpoints.is_empty() => return Err(retired::explain(error)),
+        Err(error) if options.etcd_flags.endpoints.is_empty() => return Err(retired::explain(error)),
         view => view?,
     };
     let members = match &template {
@@ -134,11 +132,11 @@ pub async fn run(options: Options, output: &OutputFlags, report: &Report) -> Res
     let baseline = match node.as_ref().zip(read.as_ref()) {
         Some((node, read)) => {
             let (mut drift, credentials) =
-                (Warnings::default(), access.credentials(&options.reach.credentials)?);
+                (Warnings::default(), access.credentials(&options.etcd_flags.credentials)?);
             let baseline =
                 Baseline::read(node, read, (&view, &access.endpoints, &credentials), &mut drift).await?;
-            findings.judges([Topic::RunningSettings]);
-            drift.0.into_iter().for_each(|warning| findings.warn(Topic::RunningSettings, warning));
+            findings.judges([WarningName::RunningSettings]);
+            drift.0.into_iter().for_each(|warning| findings.warn(WarningName::RunningSettings, warning));
             Some(baseline)
         }
         None => None,
@@ -165,7 +163,7 @@ pub async fn run(options: Options, output: &OutputFlags, report: &Report) -> Res
     let (has_config, has_template) = (subject.planned.is_some(), template.is_some());
     let checks = checklist::of(&findings, has_config, has_template);
     let conclusion = plan::conclusion(&findings, has_config, has_template);
-    let plan = Plan::new(Found { view: &view, legacy, baseline }, size, planned, checks, conclusion);
+    let plan = Plan::new(Inventory { view: &view, legacy, baseline }, size, planned, checks, conclusion);
 
     if output.output == Format::Markdown {
         report.say(markdown::of(&plan));
@@ -255,7 +253,7 @@ async fn require_a_way_to_etcd(endpoints: &[Endpoint], cluster: &mut Cluster, fi
     if !endpoints.is_empty() && cluster.ask(&remote).await.iter().all(Result::is_err) {
         let observed = format!(
             "none of the hook's endpoints ({}) leads to etcd from another machine",
-            crate::text::list(endpoints)
+            planner::text::list(endpoints)
         );
         findings.refuse(Check::Hooks, observed, "give prekubeadm the members' client URLs");
     }

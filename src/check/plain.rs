@@ -1,8 +1,9 @@
 //! The plan as text: the findings, a count of the other checks, and then the plan itself.
 
+use planner::text;
+
 use super::checklist::{Line, Verdict};
 use super::plan::Plan;
-use crate::text;
 
 /// How each result is counted: for one check, and for several.
 const COUNTED: [(Verdict, &str, &str); 7] = [

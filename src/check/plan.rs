@@ -2,20 +2,22 @@
 
 use std::collections::BTreeSet;
 
+use clients::clock::timestamp;
+use clients::etcd::{View, quorum};
+use clients::kubeadm::init_config::text;
+use clients::network;
+use planner::handoff::model::Size;
+use planner::handoff::model::size::tolerance;
+use planner::text;
+use planner::version::Version;
 use serde::Serialize;
 
 use super::checklist::Line;
 use crate::capi::legacy::Baseline;
 use crate::capi::review::{Bootstrap, Change, describe_holder};
-use crate::clock::timestamp;
-use crate::etcd::{View, quorum};
 use crate::handoff::checks::Findings;
 use crate::handoff::cluster::legacy::LegacyCluster;
-use crate::handoff::model::size::{Size, tolerance};
-use crate::kubeadm::init_config::text;
-use crate::report::Report;
-use crate::version::Version;
-use crate::{network, text};
+use crate::output::report::Report;
 
 #[derive(Serialize)]
 pub struct Plan {
@@ -60,7 +62,7 @@ struct Nodes {
 }
 
 /// What was read of the legacy cluster.
-pub struct Found<'a> {
+pub struct Inventory<'a> {
     pub view: &'a View,
     pub legacy: Option<&'a LegacyCluster>,
     pub baseline: Option<&'a Baseline<'a>>,
@@ -75,13 +77,13 @@ pub struct Move<'a> {
 
 impl Plan {
     pub fn new(
-        found: Found,
+        found: Inventory,
         size: Size,
         planned: Option<Move>,
         checks: Vec<Line>,
         conclusion: String,
     ) -> Self {
-        let Found { view, legacy, baseline } = found;
+        let Inventory { view, legacy, baseline } = found;
         let distinct = |all: BTreeSet<Version>| Vec::from_iter(all.iter().map(ToString::to_string));
         let running =
             legacy.iter().flat_map(|legacy| &legacy.api_servers).filter_map(|server| server.version);

@@ -1,12 +1,13 @@
 //! What the operator must do for a move, in order.
 
+use clients::etcd::View;
+use planner::handoff::model::{Check, WarningName};
+use planner::text;
+
 use super::hooks::Hooks;
 use crate::capi::legacy::Baseline;
 use crate::capi::review::Bootstrap;
-use crate::etcd::View;
 use crate::handoff::checks::Findings;
-use crate::handoff::model::reason::{Check, Topic};
-use crate::text;
 
 pub fn of(
     bootstrap: &Bootstrap,
@@ -20,15 +21,16 @@ pub fn of(
     let name =
         quoted(name) + &text::joined(namespace.iter().map(|it| format!(" --namespace {}", quoted(it))), "");
     let has_warned = |check: &str| findings.warnings.iter().any(|(name, _)| *name == check);
-    let warnings_of =
-        |topic: Topic| findings.warnings.iter().filter(move |it| it.0 == <&str>::from(topic)).map(|it| &it.1);
+    let warnings_of = |topic: WarningName| {
+        findings.warnings.iter().filter(move |it| it.0 == <&str>::from(topic)).map(|it| &it.1)
+    };
     let control_planes = text::list(baseline.cluster.control_planes.iter().map(|node| &node.metadata.name));
     let (endpoint, port) =
-        (baseline.cluster.endpoint().as_ref().map(crate::network::authority), bootstrap.config.api_port());
+        (baseline.cluster.endpoint().as_ref().map(clients::network::authority), bootstrap.config.api_port());
     let endpoint = endpoint.unwrap_or("the endpoint".into());
     let is_kept = baseline.endpoint.is_some() && bootstrap.view.endpoint() == baseline.endpoint;
     let moves_by_itself = is_kept && baseline.holder.is_some() && !bootstrap.files.holders().is_empty();
-    let urls = |of: fn(&crate::etcd::Member) -> &Vec<String>| {
+    let urls = |of: fn(&clients::etcd::Member) -> &Vec<String>| {
         text::list(view.voters().flat_map(|voter| of(&voter.member)))
     };
 
@@ -55,7 +57,7 @@ pub fn of(
             ),
         ),
         (
-            has_warned(Topic::ProviderNetwork.into()),
+            has_warned(WarningName::ProviderNetwork.into()),
             "Set the provider's network fields that the check provider-network names.",
         ),
         (
@@ -67,7 +69,7 @@ pub fn of(
             "See that the management cluster has no other ClusterResourceSet or add-on that selects this Cluster's labels.",
         ),
         (
-            has_warned(Topic::KubeletCertificates.into()),
+            has_warned(WarningName::KubeletCertificates.into()),
             "Set up an approver for the new kubelets' serving certificates.",
         ),
         (
@@ -96,7 +98,8 @@ pub fn of(
             ),
         ),
     ];
-    let clients = warnings_of(Topic::OtherClients).map(|warning| format!("Repoint a client: {warning}."));
+    let clients =
+        warnings_of(WarningName::OtherClients).map(|warning| format!("Repoint a client: {warning}."));
     let after_clients: [(bool, &str); _] = [
         (
             hooks.holds,

@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::Subcommand;
 
 use crate::capi::{gate, job, secrets, template};
-use crate::report::{Outcome, Report};
+use crate::output::report::{Outcome, Report};
 
 #[derive(Debug, Subcommand)]
 pub enum Command {

@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use clap::CommandFactory;
+use planner::handoff::model::{Change, Check, NodeStep, Phase, Step, Wait, WarningName};
+use planner::{stored_format, text};
 use strum::VariantNames;
 
 use super::Cli;
-use crate::handoff::model::{change, legacy_node, reason, record, step, wait};
-use crate::{capi, repair, stored_format, text};
+use crate::{capi, repair};
 
 /// `REWRITE=1` writes the file instead, for review with `git diff`.
 pub fn assert_pinned(name: &str, now: &str) {
@@ -49,8 +50,8 @@ fn the_help_of_every_command() {
 #[test]
 fn the_names_of_refusals() {
     let families = [
-        reason::Check::VARIANTS,
-        reason::Topic::VARIANTS,
+        Check::VARIANTS,
+        WarningName::VARIANTS,
         capi::Reason::VARIANTS,
         planner::gate::Reason::VARIANTS,
         planner::member::ReplaceReason::VARIANTS,
@@ -63,11 +64,11 @@ fn the_names_of_refusals() {
 
 #[test]
 fn the_names_of_the_handoffs_steps() {
-    use record::Phase::*;
-    let named = [step::Step::VARIANTS, change::Change::VARIANTS, legacy_node::NodeStep::VARIANTS];
+    use Phase::*;
+    let named = [Step::VARIANTS, Change::VARIANTS, NodeStep::VARIANTS];
     // These only wrap a name.
     let named = named.concat().into_iter().filter(|name| !["enter", "amend"].contains(name));
-    let phases = [Verified, Retiring, Removing, Complete].map(|phase| step::Step::Enter(phase).name());
+    let phases = [Verified, Retiring, Removing, Complete].map(|phase| Step::Enter(phase).name());
     assert_pinned(
         "steps.txt",
         &sorted(named.map(String::from).chain(phases).chain(["try-api-server".into()])),
@@ -76,7 +77,7 @@ fn the_names_of_the_handoffs_steps() {
 
 #[test]
 fn the_names_of_the_handoffs_waits() {
-    assert_pinned("waits.txt", &sorted(wait::Wait::VARIANTS));
+    assert_pinned("waits.txt", &sorted(Wait::VARIANTS));
 }
 
 #[test]

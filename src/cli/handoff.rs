@@ -6,19 +6,20 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::Subcommand;
+use clients::kubeadm::flags;
+use planner::handoff::model::AttemptId;
+use planner::handoff::model::request::RequestedCommand;
 
-use crate::capi::remote::{self, target::Target};
+use crate::capi::remote;
+use crate::capi::remote::target::Target;
 use crate::check;
 use crate::handoff::commands::hook::Hook;
 use crate::handoff::commands::{
     abort, finish, guardian, pending_abort, prekubeadm, retire, retire_agent, status,
 };
-use crate::handoff::model::record::AttemptId;
-use crate::handoff::model::request::Order;
-use crate::kubeadm::flags;
 use crate::node::failsafe;
 use crate::output::flags::{Format, OutputFlags};
-use crate::report::{Outcome, Report, UsageError};
+use crate::output::report::{Outcome, Report, UsageError};
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
@@ -38,7 +39,7 @@ pub enum Command {
         #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
         timeout: Option<Duration>,
         #[command(flatten)]
-        bound: Bound,
+        attempt: AttemptFlag,
         #[command(flatten)]
         it: finish::Options,
         #[command(flatten)]
@@ -50,7 +51,7 @@ pub enum Command {
     )]
     Abort {
         #[command(flatten)]
-        bound: Bound,
+        attempt: AttemptFlag,
         #[command(flatten)]
         it: abort::Options,
         #[command(flatten)]
@@ -89,11 +90,11 @@ pub enum Command {
     PendingAbort(pending_abort::Options),
     /// What drains or pauses an API server, and undoes that whatever becomes of its parent
     #[command(hide = true)]
-    Failsafe(failsafe::Order),
+    Failsafe(failsafe::Options),
 }
 
 #[derive(Debug, clap::Args)]
-pub struct Bound {
+pub struct AttemptFlag {
     /// Refuse unless the handoff is this attempt, as `status` shows it
     #[arg(long, value_name = "NUMBER", value_parser = |text: &str| text.parse().map(AttemptId))]
     attempt: Option<AttemptId>,
@@ -107,34 +108,35 @@ impl Command {
                 let program = std::env::args_os().next().unwrap_or_default();
                 hook.called_as(program.as_ref()).run(report).await
             }
-            Self::Finish { it, timeout, bound: Bound { attempt }, target } => {
+            Self::Finish { it, timeout, attempt: AttemptFlag { attempt }, target } => {
                 let Some(name) = &target.cluster else {
-                    let terms = finish::Terms { timeout: timeout.unwrap_or(finish::PLACES_TIMEOUT), attempt };
-                    return finish::run(it, terms, report).await;
+                    let limits =
+                        finish::Limits { timeout: timeout.unwrap_or(finish::PLACES_TIMEOUT), attempt };
+                    return finish::run(it, limits, report).await;
                 };
                 ensure!(
                     it.snapshot_dir.as_ref().is_none_or(|directory| directory.is_absolute()),
                     UsageError("with --cluster, --snapshot-dir is a directory on the machine, so write its whole path".into())
                 );
-                let order = |attempt| Order::Finish {
+                let command = |attempt| RequestedCommand::Finish {
                     attempt,
                     timeout_seconds: timeout.map(|timeout| timeout.as_secs()),
                     flags: it.flags(),
                     dry_run: it.dry_run,
                 };
-                remote::order::run((&target, name), attempt, order, report).await
+                remote::command::run((&target, name), attempt, command, report).await
             }
-            Self::Abort { it, bound: Bound { attempt }, target } => {
+            Self::Abort { it, attempt: AttemptFlag { attempt }, target } => {
                 let Some(name) = &target.cluster else {
                     return abort::run(it, attempt, report).await;
                 };
-                let order = |attempt| Order::Abort {
+                let command = |attempt| RequestedCommand::Abort {
                     attempt,
                     machine: it.machine.clone(),
                     flags: it.flags(),
                     dry_run: it.dry_run,
                 };
-                remote::order::run((&target, name), attempt, order, report).await
+                remote::command::run((&target, name), attempt, command, report).await
             }
             Self::Status { options, target, watch, all_clusters, brief } => match &target.cluster {
                 Some(name) if watch => remote::status::watch((&target, name), report).await,
@@ -148,7 +150,7 @@ impl Command {
             Self::Guardian => guardian::run(report).await,
             Self::RetireAgent(it) => retire_agent::run(it, report).await,
             Self::PendingAbort(options) => pending_abort::run(options, report).await,
-            Self::Failsafe(order) => order.carry_out().map(|()| Outcome::Done),
+            Self::Failsafe(options) => options.run().map(|()| Outcome::Done),
         }
     }
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::Subcommand;
 use clap_mangen::Man;
 
-use crate::report::{Outcome, Output, Report, UsageError};
+use crate::output::report::{Outcome, Output, Report, UsageError};
 
 #[derive(Debug, Subcommand)]
 pub enum Command {

@@ -14,9 +14,9 @@ use anyhow::Result;
 use clap::parser::ValueSource;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::logging;
 use crate::output::flags::{Format, OutputFlags};
-use crate::report::{Outcome, Output, Purpose, Report};
+use crate::output::logging;
+use crate::output::report::{Outcome, Output, Purpose, Report};
 
 const EXIT_STATUS: &str = "Exit status: 0 done or nothing to do, 1 failed, 2 usage, \
                            3 refused with etcd's membership unchanged.";
@@ -121,7 +121,7 @@ fn levels(matches: &ArgMatches) -> impl Iterator<Item = (&str, &ArgMatches)> {
 
 /// Such as "member replace".
 fn command_name(matches: &ArgMatches) -> String {
-    crate::text::joined(levels(matches).map(|(name, _)| name), " ")
+    planner::text::joined(levels(matches).map(|(name, _)| name), " ")
 }
 
 fn purpose(matches: &ArgMatches) -> Purpose {

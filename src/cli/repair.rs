@@ -3,8 +3,8 @@
 use anyhow::Result;
 use clap::Subcommand;
 
+use crate::output::report::{Outcome, Report};
 use crate::repair::{member, prefix, storage};
-use crate::report::{Outcome, Report};
 
 #[derive(Debug, Subcommand)]
 pub enum Command {

@@ -1,20 +1,17 @@
 //! What a release stored must open, whole, in every later one. The samples come from real handoffs, and
 //! never change: a new format gets a new directory beside them.
 
+use planner::handoff::model::history::Entry;
+use planner::handoff::model::record::FORMAT;
+use planner::handoff::model::request::{Answer, Request};
+use planner::handoff::model::{FailedMachine, HandoffResult, LocalState, ProgressConfigMap, Record};
+use planner::stored_format;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::cluster::unsigned_result;
-use super::model::history::Entry;
-use super::model::keys::FailedMachine;
-use super::model::progress::ProgressConfigMap;
-use super::model::record::{FORMAT, Record};
-use super::model::request::{Answer, Request};
-use super::model::result::HandoffResult;
-use super::model::state::LocalState;
 use crate::handoff::cluster::config_map;
-use crate::stored_format;
 
 macro_rules! sample {
     ($format:literal, $name:literal) => {
@@ -63,7 +60,7 @@ fn format_1_opens_whole() {
 fn a_newer_format_is_refused_by_name() {
     let newer = r#"{"format": 3, "phase": "something new"}"#;
     let error = opened::<Record>(newer).unwrap_err();
-    let refusal = &error.downcast_ref::<crate::refusal::Refused>().unwrap().0[0];
+    let refusal = &error.downcast_ref::<planner::refusal::Refused>().unwrap().0[0];
     assert!(refusal.name() == "newer-format" && refusal.observed.contains("format 3"), "{refusal}");
 }
 
@@ -77,8 +74,8 @@ fn format_2_opens_whole() {
     let result = parse(sample!(2, "result-configmap.json"));
     assert_eq!(json!(unsigned_result::read(&result).unwrap()), stored(&result, "result.json"));
     let progress = parse(sample!(2, "progress-configmap.json"));
-    let bulletin: ProgressConfigMap = config_map::PROGRESS.read_unverified(&progress).unwrap();
-    assert_eq!(json!(bulletin), stored(&progress, "progress.json"));
+    let published: ProgressConfigMap = config_map::PROGRESS.read_unverified(&progress).unwrap();
+    assert_eq!(json!(published), stored(&progress, "progress.json"));
 }
 
 #[test]
@@ -99,7 +96,7 @@ fn the_history_and_the_requests_open_whole() {
 fn a_request_gives_the_command_line_that_it_was_made_from() {
     let request: Request = serde_json::from_str(sample!(1, "request.json")).unwrap();
     assert_eq!(
-        request.order.arguments().join(" "),
+        request.command.arguments().join(" "),
         "finish --timeout=600s --endpoint-kind=vip --endpoint-timeout=60s --snapshot-dir=/srv/a b --skip-check=endpoint \
          --skip-check=new-api-server --no-drain-or-pause --dry-run"
     );

@@ -10,5 +10,3 @@ mod engine;
 #[cfg(test)]
 mod formats;
 pub mod machine;
-
-pub use planner::handoff::{model, plan};

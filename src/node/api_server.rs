@@ -4,11 +4,10 @@ use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, OwnedFd};
 
+use clients::network;
+use clients::process::Process;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::socket::{SockaddrStorage, getsockname, getsockopt, setsockopt, sockopt};
-
-use crate::network;
-use crate::process::Process;
 
 const LOOPBACK: &str = "lo";
 const ANY_DEVICE: &str = "";

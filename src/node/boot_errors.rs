@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use clients::kubeadm::process::{errors_in, without_tokens};
+use clients::{files, process};
+
 use super::systemd;
-use crate::kubeadm::process::{errors_in, without_tokens};
-use crate::{files, process};
 
 const CLOUD_INIT_OUTPUT: &str = "/var/log/cloud-init-output.log";
 /// Of the lines in which the hooks log. Whatever is above the last belongs to an earlier attempt.

@@ -8,11 +8,11 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::Result;
+use clients::crash_point;
+use clients::kubeadm::flags::{self, parse_flags};
 
 use super::api_server::{self, is_listening};
-use super::failsafe::{Hindrance, Order};
-use crate::crash_point;
-use crate::kubeadm::flags::{self, parse_flags};
+use super::failsafe::{Action, Options};
 
 /// For a client 100 ms away to finish its handshake and send its request.
 const FIRST_REQUESTS: Duration = Duration::from_millis(250);
@@ -25,8 +25,8 @@ const LIMIT: Duration = Duration::from_secs(4);
 
 /// Turns clients away, calls `stop`, and admits them again if the API server does not stop after all.
 pub async fn before(api_server: SocketAddr, stop: impl FnOnce() -> Result<()>) -> Result<()> {
-    let order = Order { hindrance: Hindrance::RefuseClients, api_server, limit: LIMIT };
-    let Some(_refusing) = (!drains_itself(api_server)).then(|| order.begin()).flatten() else {
+    let options = Options { action: Action::RefuseClients, api_server, limit: LIMIT };
+    let Some(_refusing) = (!drains_itself(api_server)).then(|| options.begin()).flatten() else {
         return stop();
     };
     crash_point::after("turn-clients-away");

@@ -16,14 +16,14 @@ use super::api_server;
 
 #[derive(Debug, Clone, Copy, clap::ValueEnum, strum::Display)]
 #[strum(serialize_all = "kebab-case")]
-pub enum Hindrance {
+pub enum Action {
     RefuseClients,
     Pause,
 }
 
 #[derive(Debug, Clone, Copy, clap::Args)]
-pub struct Order {
-    pub hindrance: Hindrance,
+pub struct Options {
+    pub action: Action,
     pub api_server: SocketAddr,
     #[arg(value_parser = humantime::parse_duration)]
     pub limit: Duration,
@@ -31,23 +31,23 @@ pub struct Order {
 
 /// The hindrance lasts until this is dropped.
 pub struct Failsafe {
-    order: Order,
+    options: Options,
     child: Child,
 }
 
-impl Order {
+impl Options {
     /// `None` if the API server is not hindered.
     pub fn begin(self) -> Option<Failsafe> {
         let mut command = Command::new("/proc/self/exe");
-        command.arg0("etcd-handoff-failsafe").arg("failsafe").arg(self.hindrance.to_string());
+        command.arg0("etcd-handoff-failsafe").arg("failsafe").arg(self.action.to_string());
         command.arg(self.api_server.to_string()).arg(humantime::format_duration(self.limit).to_string());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).process_group(0);
-        let mut failsafe = Failsafe { order: self, child: command.spawn().ok()? };
+        let mut failsafe = Failsafe { options: self, child: command.spawn().ok()? };
         failsafe.child.stdout.take()?.read_exact(&mut [0]).ok().map(|()| failsafe)
     }
 
     /// What the failsafe's process does.
-    pub fn carry_out(self) -> Result<()> {
+    pub fn run(self) -> Result<()> {
         // systemd signals every process of a unit that it stops.
         SigSet::all().thread_block()?;
         let (input_closed, end) = std::sync::mpsc::channel::<()>();
@@ -55,11 +55,11 @@ impl Order {
             let _ = std::io::stdin().read(&mut [0]);
             drop(input_closed);
         })?;
-        let is_hindered = match self.hindrance {
-            Hindrance::RefuseClients => api_server::refuse_clients(self.api_server),
-            Hindrance::Pause => api_server::signal(self.api_server, Signal::SIGSTOP),
+        let has_acted = match self.action {
+            Action::RefuseClients => api_server::refuse_clients(self.api_server),
+            Action::Pause => api_server::signal(self.api_server, Signal::SIGSTOP),
         };
-        if is_hindered && writeln!(std::io::stdout()).is_ok() {
+        if has_acted && writeln!(std::io::stdout()).is_ok() {
             let _ = end.recv_timeout(self.limit);
         }
         self.undo();
@@ -67,9 +67,9 @@ impl Order {
     }
 
     fn undo(self) {
-        match self.hindrance {
-            Hindrance::RefuseClients => api_server::admit_clients(self.api_server),
-            Hindrance::Pause => _ = api_server::signal(self.api_server, Signal::SIGCONT),
+        match self.action {
+            Action::RefuseClients => api_server::admit_clients(self.api_server),
+            Action::Pause => _ = api_server::signal(self.api_server, Signal::SIGCONT),
         }
     }
 }
@@ -78,7 +78,7 @@ impl Drop for Failsafe {
     fn drop(&mut self) {
         // This closes its input first.
         if !self.child.wait().is_ok_and(|status| status.success()) {
-            self.order.undo();
+            self.options.undo();
         }
     }
 }

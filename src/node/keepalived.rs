@@ -4,13 +4,13 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use clients::kubeadm::{Component, this_node};
+use clients::network;
+use clients::pki::tls;
+use clients::process::{self, Process};
 
-use super::shelf::{self, RETIRED};
+use super::manifests::{self, RETIRED};
 use super::systemd;
-use crate::kubeadm::{Component, this_node};
-use crate::network;
-use crate::pki::tls;
-use crate::process::{self, Process};
 use crate::virtual_ip::keepalived::{self, Instance};
 
 const UNIT: &str = "keepalived";
@@ -22,7 +22,7 @@ fn processes() -> impl Iterator<Item = Process> {
 
 /// Only one that [`stop`] can stop counts, so not a DaemonSet's.
 pub fn is_in_service() -> Result<bool> {
-    Ok(shelf::in_service(Component::Keepalived)? || processes().any(|process| process.is_of_unit(UNIT)))
+    Ok(manifests::in_service(Component::Keepalived)? || processes().any(|process| process.is_of_unit(UNIT)))
 }
 
 /// None unless it is in service, or retired.
@@ -43,7 +43,7 @@ pub async fn holds_only(host: &str) -> Result<bool> {
 /// Without `curl`, the check in a new machine's config never passes.
 pub async fn require_running() -> Result<()> {
     ensure!(processes().next().is_some(), "keepalived does not run");
-    if !shelf::in_service(Component::Keepalived)? {
+    if !manifests::in_service(Component::Keepalived)? {
         process::output_of("curl", &["--version"], TIMEOUT).await.context("keepalived's check needs curl")?;
     }
     Ok(())
@@ -73,7 +73,7 @@ pub async fn stop() -> Result<()> {
 
 pub async fn start() -> Result<()> {
     RETIRED.put_back(&[Component::Keepalived])?;
-    match shelf::in_service(Component::Keepalived)? || !systemd::is_init() {
+    match manifests::in_service(Component::Keepalived)? || !systemd::is_init() {
         true => Ok(()),
         false => systemd::systemctl(&["enable", "--now", UNIT]).await,
     }

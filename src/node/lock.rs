@@ -6,15 +6,15 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use clients::progress::Wait;
+use clients::{files, process};
 
 use super::RUN_DIRECTORY;
-use crate::progress::Wait;
-use crate::{files, process};
 
 /// The name of the lock that serialises the runs on a node.
 pub const RUN: &str = "run";
 /// Longer than any wait of a run with default timeouts, but that of `finish` for further machines.
-pub const PATIENCE: Duration = Duration::from_secs(15 * 60);
+pub const TIMEOUT: Duration = Duration::from_secs(15 * 60);
 
 #[derive(Debug)]
 pub struct Lock {

@@ -6,9 +6,9 @@ mod drain;
 pub mod failsafe;
 pub mod keepalived;
 pub mod lock;
+pub mod manifests;
+pub mod pause;
 pub mod service;
-pub mod shelf;
-pub mod standstill;
 pub mod systemd;
 
 pub const STATE_DIRECTORY: &str = "/var/lib/etcd-handoff";

@@ -9,11 +9,11 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use clients::files;
+use clients::progress::Wait;
 
 use super::lock::Lock;
 use super::{STATE_DIRECTORY, systemd};
-use crate::files;
-use crate::progress::Wait;
 
 const UNITS: &str = "/etc/systemd/system";
 const START_TIMEOUT: Duration = Duration::from_secs(60);
@@ -74,7 +74,7 @@ impl Service {
     }
 
     /// Lets systemd forget the unit. The service calls it last, so that no hook waits for the reload.
-    pub async fn sign_off(self) {
+    pub async fn reload_systemd(self) {
         if systemd::is_init() {
             let _ = systemd::systemctl(&["daemon-reload"]).await;
         }
@@ -118,7 +118,7 @@ impl Service {
 
     fn unit(self, program: &Path, arguments: &[OsString]) -> String {
         let arguments =
-            crate::text::joined(arguments.iter().map(|argument| systemd::quote(argument.as_bytes())), " ");
+            planner::text::joined(arguments.iter().map(|argument| systemd::quote(argument.as_bytes())), " ");
         format!(
             "# Written by etcd-handoff, which removes it when the handoff ends.\n\
              [Unit]\nDescription=etcd-handoff {self}\nAfter=network.target\nStartLimitIntervalSec=0\n\n\

@@ -14,7 +14,7 @@ pub fn is_init() -> bool {
 }
 
 pub async fn systemctl(arguments: &[&str]) -> Result<()> {
-    crate::process::output_of("systemctl", arguments, TIMEOUT).await.map(drop)
+    clients::process::output_of("systemctl", arguments, TIMEOUT).await.map(drop)
 }
 
 /// One argument of an `ExecStart=` line, in which nothing is expanded.

@@ -54,6 +54,6 @@ impl<S: Subscriber> Layer<S> for PlainLines {
 
 #[test]
 fn the_clients_log_too_and_their_libraries_do_not() {
-    assert!(is_ours(module_path!()) && is_ours(std::any::type_name::<crate::progress::Wait>()));
+    assert!(is_ours(module_path!()) && is_ours(std::any::type_name::<clients::progress::Wait>()));
     assert!(!is_ours(std::any::type_name::<etcd_client::Client>()));
 }

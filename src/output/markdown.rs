@@ -1,6 +1,6 @@
 //! The pieces of a Markdown report, in which values stay text.
 
-use crate::text;
+use planner::text;
 
 pub fn section(blocks: &mut Vec<String>, title: &str, body: String) {
     if !body.is_empty() {

@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-pub use crate::refusal::UsageError;
-use crate::refusal::{Reason, Refusal, Refused};
+pub use planner::refusal::UsageError;
+use planner::refusal::{Reason, Refusal, Refused};
 
 /// The version of the JSON output. Fields may be added within one version.
 pub const FORMAT: u32 = 1;
@@ -180,7 +180,8 @@ impl Report {
         for refusal in refusals {
             tracing::error!(refusal = refusal.name(), "{refusal}");
         }
-        let message = error.filter(|_| refusals.is_empty()).map(|error| crate::text::causes(error.as_ref()));
+        let message =
+            error.filter(|_| refusals.is_empty()).map(|error| planner::text::causes(error.as_ref()));
         if let Some(message) = &message {
             tracing::error!("error: {message}");
         }
@@ -234,12 +235,12 @@ impl Report {
         refusals: Vec<Refusal>,
         waived: &[impl Reason],
     ) -> Result<(), Refused> {
-        let (skipped, standing): (Vec<_>, _) =
+        let (skipped, remaining): (Vec<_>, _) =
             refusals.into_iter().partition(|refusal| waived.iter().any(|reason| refusal.is(*reason)));
         for refusal in skipped {
             self.warn(format!("skipping the check {}: {}", refusal.name, refusal.observed));
         }
-        Refused::unless_empty(standing)
+        Refused::unless_empty(remaining)
     }
 
     fn gathered(&self) -> MutexGuard<'_, Gathered> {

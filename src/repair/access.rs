@@ -3,13 +3,13 @@
 use std::path::Path;
 
 use anyhow::Result;
+use clients::etcd::{Cluster, CredentialFlags, Credentials, Endpoint, ErrorKind};
+use clients::kube::KubeconfigFlags;
+use clients::kubeadm::ADMIN_KUBECONFIG;
+use clients::kubeadm::this_node::EtcdAccess;
+use planner::text;
 
-use crate::etcd::{Cluster, CredentialFlags, Credentials, Endpoint, ErrorKind};
-use crate::kube::KubeconfigFlags;
-use crate::kubeadm::ADMIN_KUBECONFIG;
-use crate::kubeadm::this_node::EtcdAccess;
-use crate::report::UsageError;
-use crate::text;
+use crate::output::report::UsageError;
 
 pub struct Etcd {
     pub endpoints: Vec<Endpoint>,

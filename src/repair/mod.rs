@@ -6,10 +6,10 @@ pub mod prefix;
 pub mod storage;
 
 use anyhow::Result;
+use clients::crash_point;
+use clients::etcd::Snapshot;
 
-use crate::crash_point;
-use crate::etcd::Snapshot;
-use crate::report::Report;
+use crate::output::report::Report;
 
 /// Runs `saving` as the step "snapshot", and reports its result.
 async fn save_snapshot(saving: impl Future<Output = Result<Snapshot>>, report: &Report) -> Result<Snapshot> {

@@ -1,6 +1,6 @@
 //! What kube-vip and keepalived have in common.
 
-use crate::text;
+use planner::text;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "kebab-case")]

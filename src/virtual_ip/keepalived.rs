@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use clients::files;
+use clients::kubeadm::{Component, StaticPod, this_node};
+use planner::text;
 
 use super::holder::{Holder, Program};
-use crate::kubeadm::{Component, StaticPod, this_node};
-use crate::{files, text};
 
 const USUAL_CONFIG: &str = "/etc/keepalived/keepalived.conf";
 /// All of an instance's nodes must agree on these.

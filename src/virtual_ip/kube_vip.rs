@@ -1,11 +1,11 @@
 //! kube-vip's static pod, which takes each setting as a variable or as a flag.
 
 use anyhow::Result;
+use clients::kube::items;
+use clients::kubeadm::{Component, PodFields, flags, this_node};
 use serde_json::{Value, json};
 
 use super::holder::{Holder, Program};
-use crate::kube::items;
-use crate::kubeadm::{Component, PodFields, flags, this_node};
 
 /// The variables that name one node, each with its flag and the pod's field that gives every node its own.
 const PER_NODE_SETTINGS: [(&str, &str, &str); 3] = [
@@ -43,7 +43,7 @@ pub fn holder(pod: &PodFields) -> Option<Holder> {
             setting("vip_leasename", "leaseName").unwrap_or("plndr-cp-lock".into())
         ),
         // A placeholder gets its value on each machine.
-        identities: identities.filter(|(_, value)| !crate::text::has_placeholder(value)).collect(),
+        identities: identities.filter(|(_, value)| !planner::text::has_placeholder(value)).collect(),
     })
 }
 

@@ -12,7 +12,7 @@ pub fn holders_in(path: &str, content: &[u8]) -> Vec<Holder> {
         return keepalived::instances(content).iter().map(keepalived::Instance::holder).collect();
     }
     let manifest =
-        crate::yaml::parse_mapping(content).ok().filter(|_| path.starts_with(crate::kubeadm::MANIFESTS));
-    let manifest = manifest.and_then(|manifest| crate::kubeadm::PodFields::read(&manifest.value).ok());
+        clients::yaml::parse_mapping(content).ok().filter(|_| path.starts_with(clients::kubeadm::MANIFESTS));
+    let manifest = manifest.and_then(|manifest| clients::kubeadm::PodFields::read(&manifest.value).ok());
     manifest.as_ref().and_then(kube_vip::holder).into_iter().collect()
 }

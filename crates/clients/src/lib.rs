@@ -14,5 +14,3 @@ pub mod progress;
 pub mod random;
 pub mod transient;
 pub mod yaml;
-
-use planner::{refusal, text, version};

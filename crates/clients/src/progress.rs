@@ -6,8 +6,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
-
-use crate::text;
+use planner::text;
 
 /// How often long work speaks when there is no terminal.
 const LINE_EVERY: Duration = Duration::from_secs(5);

@@ -1,10 +1,10 @@
 //! Which errors may pass, so that looking again and retrying can help.
 
 use http::StatusCode;
+use planner::refusal::{Refused, UsageError};
 
 use crate::etcd;
 use crate::kube::{ApiError, NoAnswer};
-use crate::refusal::{Refused, UsageError};
 
 pub fn may_pass(error: &anyhow::Error) -> bool {
     if let Some(error) = error.downcast_ref::<etcd::Error>() {

@@ -15,7 +15,7 @@ use crate::{product, scratch, tools, wait};
 const KEYS: usize = 20_000;
 const VALUE_BYTES: usize = 1000;
 const OBJECTS: usize = 10_000;
-const PATIENCE: Duration = Duration::from_secs(900);
+const TIMEOUT: Duration = Duration::from_secs(900);
 
 struct Measured {
     took: Duration,
@@ -86,7 +86,7 @@ async fn make_mirror() -> Result<Duration> {
     let started = Instant::now();
     let mut mirror = Daemon::start(command, &scratch::logs()?.join("make-mirror.log"))?;
     while client.get(&*last).await?.is_none() {
-        ensure!(mirror.is_running() && started.elapsed() < PATIENCE, "see {}", mirror.log().display());
+        ensure!(mirror.is_running() && started.elapsed() < TIMEOUT, "see {}", mirror.log().display());
         tokio::time::sleep(Duration::from_millis(50)).await;
     }
     Ok(started.elapsed())

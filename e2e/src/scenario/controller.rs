@@ -13,7 +13,7 @@ use tokio::process::{Child, ChildStdout};
 use crate::cluster::Legacy;
 use crate::{process, scratch, tools};
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct Controller {
     child: Child,
@@ -53,7 +53,7 @@ impl Controller {
     }
 
     async fn next_line(&mut self) -> Result<String> {
-        let line = tokio::time::timeout(PATIENCE, self.lines.next_line()).await;
+        let line = tokio::time::timeout(TIMEOUT, self.lines.next_line()).await;
         line.ok().transpose()?.flatten().context("the client-go program does not answer; see client-go.log")
     }
 }

@@ -10,6 +10,9 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use planner::gate::{Cluster, Objects};
+use planner::handoff::model::request::{FORMAT, Request, RequestedCommand};
+use planner::handoff::model::{AttemptId, Phase};
+use planner::text;
 use serde_json::json;
 use tokio::time::sleep;
 
@@ -19,9 +22,6 @@ use super::workload::WorkloadCluster;
 use crate::capi::remote::etcd_status::EtcdStatusReader;
 use crate::capi::remote::request::{self, Reply, SentRequest};
 use crate::capi::remote::state::{self, HandoffState};
-use crate::handoff::model::record::{AttemptId, Phase};
-use crate::handoff::model::request::{FORMAT, Order, Request};
-use crate::text;
 
 pub const ANNOTATION: &str = "etcd-handoff/request";
 /// On the KubeadmControlPlane: the last value that was answered, and the value of a retry that has begun.
@@ -149,11 +149,13 @@ impl AnnotationHandler<'_> {
         let mut reader = EtcdStatusReader::new(self.management);
         let mut workload = WorkloadCluster::of(self.management, &objects.cluster).await?;
         let (flags, dry_run) = Default::default();
-        let order = match parse(value) {
+        let command = match parse(value) {
             // The loop of `--wait` makes a retry itself.
             Some(Asked::Retry { .. }) => return Ok(()),
-            Some(Asked::Finish(attempt)) => Order::Finish { attempt, timeout_seconds: None, flags, dry_run },
-            Some(Asked::Abort(attempt)) => Order::Abort { attempt, machine: None, flags, dry_run },
+            Some(Asked::Finish(attempt)) => {
+                RequestedCommand::Finish { attempt, timeout_seconds: None, flags, dry_run }
+            }
+            Some(Asked::Abort(attempt)) => RequestedCommand::Abort { attempt, machine: None, flags, dry_run },
             None => {
                 let advice = match state::read(&mut reader, &mut workload, objects).await? {
                     HandoffState::UnderWay(it, _) => {
@@ -169,23 +171,24 @@ impl AnnotationHandler<'_> {
             Some(sent) => sent,
             None => {
                 let state = state::read(&mut reader, &mut workload, objects).await?;
-                match state.judge(&order) {
+                match state.judge(&command) {
                     Ok(None) => {}
                     Ok(Some(needless)) => return self.answer(objects, value, Ok(needless.into())).await,
                     Err(refusal) if matches!(state, HandoffState::Unknown(_)) => bail!(refusal),
                     Err(refusal) => return self.answer(objects, value, Err(refusal.to_string())).await,
                 }
-                let request = Request { format: FORMAT, order: order.clone(), as_json: true, verbose: false };
+                let request =
+                    Request { format: FORMAT, command: command.clone(), as_json: true, verbose: false };
                 SentRequest::send(&workload, &name, &request).await?
             }
         };
-        let outcome = match sent.follow(&workload, request::PICKUP_TIMEOUT, true).await? {
+        let outcome = match sent.follow(&workload, request::CLAIM_TIMEOUT, true).await? {
             Reply::Answered { node, end } => request::outcome_in_words(&node, &end),
-            Reply::NotPickedUp => bail!(state::not_picked_up(&order, None)),
+            Reply::Unclaimed => bail!(state::unclaimed(&command, None)),
             // Another run has read the answer.
             Reply::Gone => return Ok(()),
         };
-        if let (Order::Abort { attempt, .. }, Ok(_)) = (order, &outcome)
+        if let (RequestedCommand::Abort { attempt, .. }, Ok(_)) = (command, &outcome)
             && let Ok(HandoffState::NoHandoff) = state::read(&mut reader, &mut workload, objects).await
         {
             self.events.phase(&objects.cluster, attempt, Phase::Aborting).await;

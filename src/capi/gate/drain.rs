@@ -3,9 +3,13 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use clients::crash_point;
+use clients::kube::{ApiError, Resource};
+use clients::progress::Wait;
 use http::StatusCode;
 use planner::gate::plan::eviction::{self, DrainObservation, DrainStep, OWNERS_ANNOTATION};
 use planner::gate::{Cluster, Drain, Node, Pod};
+use planner::text;
 use serde_json::json;
 
 use super::events::EventReason;
@@ -13,9 +17,6 @@ use super::retrying::{RetryingClient, with_retries};
 use super::run::Run;
 use super::workload::WorkloadCluster;
 use super::workload_objects::{self, KnownVolumes, node_address};
-use crate::kube::{ApiError, Resource};
-use crate::progress::Wait;
-use crate::{crash_point, text};
 
 const EVICT_EVERY: Duration = Duration::from_secs(2);
 /// A wait that ends sooner is not worth an Event.

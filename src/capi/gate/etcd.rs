@@ -1,18 +1,18 @@
 //! The cluster's etcd, as reached from the management cluster.
 
 use anyhow::{Result, ensure};
+use clients::etcd::{Cluster, Connection, Credentials, Endpoint, Member};
 use planner::gate::{ClosedFor, InEtcd, Keys, Objects, RecordSummary};
+use planner::handoff::model::record::FORMAT;
+use planner::handoff::model::{ClosedAdmission, RecordVersion};
+use planner::refusal::Refused;
+use planner::text;
 
 use super::management::Management;
 use super::retrying::with_retries;
 use crate::capi::SecretPurpose;
 use crate::capi::template::hooks;
-use crate::etcd::{Cluster, Connection, Credentials, Endpoint, Member};
 use crate::handoff::cluster::{admission, store};
-use crate::handoff::model::keys::ClosedAdmission;
-use crate::handoff::model::record::{FORMAT, RecordVersion};
-use crate::refusal::Refused;
-use crate::text;
 
 pub struct Etcd<'a> {
     pub management: &'a Management,

@@ -4,7 +4,11 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use clients::clock::timestamp;
+use clients::kube::Resource;
 use planner::gate::{Cluster, End, Objects, Part, Plan, Reason, Step};
+use planner::handoff::model::{AttemptId, Phase};
+use planner::text;
 use ring::digest::{SHA256, digest};
 use serde_json::{Value, json};
 
@@ -12,11 +16,7 @@ use self::EventReason::*;
 use super::annotation::{ANNOTATION, finish_or_abort};
 use super::management::Management;
 use super::retrying::is_forbidden;
-use crate::clock::timestamp;
-use crate::handoff::model::record::{AttemptId, Phase};
-use crate::kube::Resource;
-use crate::report::Report;
-use crate::text;
+use crate::output::report::Report;
 
 /// Events expire, and a hold or a refusal can outlast its Event.
 const RECORD_AGAIN_AFTER: Duration = Duration::from_secs(300);

@@ -1,8 +1,11 @@
 //! Takes the steps of a plan.
 
 use anyhow::Result;
+use clients::progress::Wait;
+use clients::{clock, crash_point, transient};
 use planner::gate::cluster_api::{CLEANUP_HOOK, PROTECTION};
 use planner::gate::{GIVEN_UP_ANNOTATION, Id, OPENED_ANNOTATION, Objects, Step};
+use planner::text;
 use serde_json::json;
 
 use super::etcd::Etcd;
@@ -10,8 +13,6 @@ use super::run::Run;
 use super::workload::WorkloadCluster;
 use crate::capi::remote::request;
 use crate::handoff::cluster::config_map::FAILURE;
-use crate::progress::Wait;
-use crate::{clock, crash_point, text, transient};
 
 impl Run<'_> {
     /// Gives `false` if what the plan was based on has changed, so that its other steps are void.

@@ -1,6 +1,9 @@
 //! `open-gate --give-up`: the plan that deletes the Cluster, and then the deletion of its Secrets.
 
 use anyhow::{Result, bail};
+use clients::crash_point;
+use clients::etcd::Endpoint;
+use clients::progress::Wait;
 use planner::gate::cluster_api::CONTROL_PLANE_LABEL;
 use planner::gate::plan::Goal;
 use planner::gate::plan::leftovers::{ClusterState, Leftovers, cluster_state};
@@ -8,11 +11,9 @@ use planner::gate::{End, Reason};
 
 use super::etcd::Etcd;
 use super::run::Run;
-use crate::capi::SecretPurpose::{self, Ca, Files, Kubeconfig, Proxy, Sa};
-use crate::crash_point;
-use crate::etcd::Endpoint;
-use crate::progress::Wait;
-use crate::report::Outcome;
+use crate::capi::SecretPurpose;
+use crate::capi::SecretPurpose::{Ca, Files, Kubeconfig, Proxy, Sa};
+use crate::output::report::Outcome;
 
 const LAST_STEP: &str = "Run `etcd-handoff retire --undo` on each legacy control plane.";
 

@@ -8,6 +8,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use clients::kube::{Request, Resource};
+use clients::progress::Wait;
 use http::StatusCode;
 use k8s_openapi::api::rbac::v1::{PolicyRule, Role};
 use planner::gate::{Object, Reason};
@@ -16,8 +18,6 @@ use serde_json::{Value, json};
 
 use super::management::Management;
 use super::retrying::{is_forbidden, unless, with_retries};
-use crate::kube::{Request, Resource};
-use crate::progress::Wait;
 
 pub const RBAC_GROUP: &str = "rbac.authorization.k8s.io";
 /// An API server learns of a new rule or policy from its cache.

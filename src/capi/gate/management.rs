@@ -3,18 +3,18 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
+use clients::kube::{self, Access, Client, KubeconfigFlags, Resource};
+use clients::pki::Authority;
 use http::StatusCode;
 use k8s_openapi::api::core::v1 as core;
 use planner::gate::cluster_api::{CLUSTER_NAME_LABEL, CONTROL_PLANE_LABEL};
 use planner::gate::{Cluster, ControlPlane, Id, Machine, Object, Objects, Secret, refusals};
+use planner::refusal::Refusal;
 use serde_json::{Value, json};
 
 use super::retrying::{RetryingClient, unless};
 use crate::capi::template::hooks;
 use crate::capi::{ApiVersion, CLUSTER_GROUP, CONTROL_PLANE_GROUP, ClusterName, SecretPurpose};
-use crate::kube::{self, Access, Client, KubeconfigFlags, Resource};
-use crate::pki::Authority;
-use crate::refusal::Refusal;
 
 pub struct Management {
     pub client: RetryingClient,

@@ -3,11 +3,15 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use clients::etcd::Endpoint;
+use clients::kube::{self, Client};
 use planner::gate::plan::unsigned_result::{Verdict, judge};
 use planner::gate::plan::{Goal, plan};
 use planner::gate::{
     AtEndpoint, End, InEtcd, Node, Object, Objects, Observation, Plan, Probe, Published, Recipient, Timestamp,
 };
+use planner::handoff::model::{FailedMachine, HandoffResult};
+use planner::text;
 use serde_json::Value;
 
 use super::etcd::Etcd;
@@ -16,13 +20,8 @@ use super::retrying::RetryingClient;
 use super::unsigned_result::EvidenceReader;
 use super::workload::WorkloadCluster;
 use super::workload_objects::{self, node_address};
-use crate::etcd::Endpoint;
-use crate::handoff::cluster::config_map::{FAILURE, NAMESPACE, PROGRESS, RESULT, Slot};
+use crate::handoff::cluster::config_map::{ConfigMapId, FAILURE, NAMESPACE, PROGRESS, RESULT};
 use crate::handoff::cluster::unsigned_result;
-use crate::handoff::model::keys::FailedMachine;
-use crate::handoff::model::result::HandoffResult;
-use crate::kube::{self, Client};
-use crate::text;
 
 /// A hold can last for hours, and a firewall may drop every attempt to reach etcd.
 const READ_ETCD_EVERY: Duration = Duration::from_secs(60);
@@ -174,7 +173,7 @@ impl<'a> Observer<'a> {
     }
 }
 
-fn ignoring(slot: Slot<'_>) -> String {
+fn ignoring(slot: ConfigMapId<'_>) -> String {
     format!("ignoring the ConfigMap {NAMESPACE}/{}, which the cluster's CA has not signed", slot.name)
 }
 

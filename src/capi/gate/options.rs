@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use clients::kube::KubeconfigFlags;
 use planner::gate::Reason;
 use planner::gate::plan::{Action, Goal};
 
 use crate::capi::{ClusterName, parse_namespace};
-use crate::kube::KubeconfigFlags;
-use crate::report::UsageError;
+use crate::output::report::UsageError;
 
 #[derive(Debug, clap::Args)]
 #[command(group = clap::ArgGroup::new("deletes_machines").args(["retry", "give_up"]))]

@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use planner::gate::Observation;
+use planner::handoff::model::Phase;
 use tokio::sync::watch;
 
 use super::events::EventRecorder;
@@ -11,7 +12,6 @@ use super::management::Management;
 use super::workload::WorkloadCluster;
 use crate::capi::remote::etcd_status::EtcdStatusReader;
 use crate::capi::remote::state::{self, HandoffState};
-use crate::handoff::model::record::Phase;
 
 /// Without a progress ConfigMap, reading the phase may cost a request to a machine.
 const READ_EVERY: Duration = Duration::from_secs(15);

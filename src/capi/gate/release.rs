@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use clients::kube::Resource;
 use k8s_openapi::api::apps::v1::Deployment;
+use planner::text;
 
 use super::retrying::RetryingClient;
-use crate::kube::Resource;
-use crate::report::Report;
-use crate::text;
+use crate::output::report::Report;
 
 /// The minor releases of 1.x under which a move has been run.
 const TESTED: [u64; 3] = [8, 12, 14];

@@ -3,13 +3,12 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use clients::kube::{ApiError, Client, Resource};
+use clients::transient;
 use http::StatusCode;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIGroup;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-
-use crate::kube::{ApiError, Client, Resource};
-use crate::transient;
 
 const RETRY_FOR: Duration = Duration::from_secs(5);
 const PAUSE: Duration = Duration::from_millis(500);

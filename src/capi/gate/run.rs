@@ -3,8 +3,12 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use clients::etcd::Endpoint;
+use clients::transient;
 use planner::gate::plan::{Action, Goal};
 use planner::gate::{End, Objects, Observation, Reason};
+use planner::refusal::Refused;
+use planner::text;
 use tokio::sync::watch;
 
 use super::annotation::AnnotationHandler;
@@ -13,10 +17,7 @@ use super::management::Management;
 use super::observe::Observer;
 use super::options::{Options, Waiver};
 use super::{phases, release};
-use crate::etcd::Endpoint;
-use crate::refusal::Refused;
-use crate::report::{Outcome, Report, UsageError};
-use crate::{text, transient};
+use crate::output::report::{Outcome, Report, UsageError};
 
 const POLL_EVERY: Duration = Duration::from_secs(2);
 /// A stranded pod can take days to move, and in a large cluster each pass reads many pods.

@@ -1,10 +1,10 @@
 //! The gate itself: a kubeconfig Secret that leads nowhere.
 
+use clients::yaml;
 use planner::gate::GATE_ANNOTATION;
 use serde_json::{Value, json};
 
 use crate::capi::{ClusterName, SecretPurpose, secret_object};
-use crate::yaml;
 
 pub fn closed(cluster: &ClusterName) -> Value {
     let name = cluster.as_str();

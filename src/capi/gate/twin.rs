@@ -1,7 +1,8 @@
 //! Reads what a twin is made from, and creates and discards its objects.
 
 use anyhow::{Context, Result, bail};
-
+use clients::kube::{Resource, discovery};
+use clients::{crash_point, random};
 use http::StatusCode;
 use planner::gate::cluster_api::{CLUSTER_NAME_LABEL, CONTROL_PLANE_LABEL, KubeadmConfig};
 use planner::gate::twin::placement::NAME_CHARACTERS;
@@ -10,8 +11,6 @@ use serde_json::Value;
 
 use super::management::Management;
 use super::retrying::{is_forbidden, unless, with_retries};
-use crate::kube::{Resource, discovery};
-use crate::{crash_point, random};
 
 pub const BOOTSTRAP_GROUP: &str = "bootstrap.cluster.x-k8s.io";
 

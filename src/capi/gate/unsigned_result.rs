@@ -4,13 +4,12 @@ use std::time::{Duration, Instant};
 
 use planner::gate::Observation;
 use planner::gate::plan::unsigned_result::Evidence;
+use planner::handoff::model::{HandoffResult, Phase};
 
 use super::management::Management;
 use super::workload::WorkloadCluster;
 use crate::capi::remote::etcd_status::{self, Depth};
 use crate::handoff::cluster::published;
-use crate::handoff::model::record::Phase;
-use crate::handoff::model::result::HandoffResult;
 
 /// A firewall may drop every attempt to reach etcd.
 const ASK_EVERY: Duration = Duration::from_secs(15);

@@ -4,6 +4,8 @@ use std::cell::RefCell;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use clients::kube::{Client, Resource};
+use clients::pki::Authority;
 use planner::gate::Cluster;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -13,9 +15,7 @@ use super::retrying::{RetryingClient, with_retries};
 use crate::capi::api_endpoint::ApiEndpoint;
 use crate::capi::{LEGACY_ENDPOINT_ANNOTATION, SecretPurpose};
 use crate::handoff::cluster::api;
-use crate::handoff::cluster::config_map::Slot;
-use crate::kube::{Client, Resource};
-use crate::pki::Authority;
+use crate::handoff::cluster::config_map::ConfigMapId;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 /// A connection to an API server that has lost its etcd hangs, and the next connection may reach another.
@@ -65,7 +65,7 @@ impl WorkloadCluster {
     }
 
     /// `None` unless the ConfigMap is there, and signed.
-    pub async fn read<T: DeserializeOwned>(&self, slot: Slot<'_>) -> Result<Option<T>> {
+    pub async fn read<T: DeserializeOwned>(&self, slot: ConfigMapId<'_>) -> Result<Option<T>> {
         slot.read(&self.get(&slot.address()).await?.unwrap_or_default(), self.ca.bundle())
     }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
+use clients::kube::{self, Client, Resource};
 use k8s_openapi::api::core::v1::{PersistentVolumeClaimSpec, PodSpec};
 use planner::gate::cluster_api::CONTROL_PLANE_LABEL;
 use planner::gate::{Node, Nodes, Object, PersistentVolume, Pod};
@@ -12,7 +13,6 @@ use serde::Deserialize;
 use super::management::Management;
 use super::retrying::{RetryingClient, with_retries};
 use super::workload::WorkloadCluster;
-use crate::kube::{self, Client, Resource};
 
 const NODES_TIMEOUT: Duration = Duration::from_secs(30);
 const PODS_TIMEOUT: Duration = Duration::from_secs(60);

@@ -7,6 +7,7 @@ mod rights;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use clients::yaml::Document;
 use planner::gate::Reason;
 use serde_json::{Value, json};
 
@@ -17,8 +18,7 @@ use super::gate::options::DrainFlags;
 use super::template::view::View;
 use super::template::{hooks, source};
 use super::{ClusterName, parse_kind_prefix, parse_namespace};
-use crate::report::{Outcome, Report, UsageError};
-use crate::yaml::Document;
+use crate::output::report::{Outcome, Report, UsageError};
 
 /// As `image/job.Dockerfile` tags it. No registry has it.
 const LOCAL_IMAGE: &str = "etcd-handoff/job";
@@ -147,7 +147,7 @@ fn scope_of(options: &Options) -> Result<(Scope, Option<String>)> {
     let names = match documents.class() {
         Some(class) => {
             let spec: Option<_> =
-                crate::yaml::typed(&class.control_plane_template()["spec"]["template"]["spec"])?;
+                clients::yaml::typed(&class.control_plane_template()["spec"]["template"]["spec"])?;
             Names::of_class(name, class.control_plane_naming(), &spec.unwrap_or_default())
         }
         None => Names::of_control_plane(name, &control_plane),

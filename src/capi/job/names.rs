@@ -4,10 +4,10 @@ use anyhow::{Result, ensure};
 use planner::gate::ControlPlane;
 use planner::gate::cluster_api::ControlPlaneSpec;
 use planner::gate::twin::placement::{self, NAME_CHARACTERS};
+use planner::text;
 
 use crate::capi::ClusterName;
-use crate::report::UsageError;
-use crate::text;
+use crate::output::report::UsageError;
 
 /// Stands for the five characters that Cluster API draws.
 const RANDOM: &str = "#####";

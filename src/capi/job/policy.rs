@@ -2,13 +2,12 @@
 //! and says nothing about what an object that is created or patched may contain.
 
 use planner::gate::twin::PLACE_LABEL;
+use planner::text;
 use serde_json::{Value, json};
 
 use super::rights::{Grant, Scope};
 use crate::capi::gate::job_rights::RBAC_GROUP;
-
 use crate::capi::{CLUSTER_GROUP, CLUSTER_NAME_LABEL, CONTROL_PLANE_GROUP};
-use crate::text;
 
 const API_VERSION: &str = "admissionregistration.k8s.io/v1";
 

@@ -1,14 +1,15 @@
 //! Who on this control plane holds the endpoint's address, and what a new machine needs to take it over.
 
 use anyhow::Result;
+use clients::kubeadm::{Component, MANIFESTS, StaticPod, this_node};
+use planner::text;
 
 use crate::capi::Warnings;
 use crate::capi::allowlist::file::allows_kube_vip;
 use crate::capi::node_file::NodeFile;
-use crate::kubeadm::{Component, MANIFESTS, StaticPod, this_node};
+use crate::node;
 use crate::virtual_ip::keepalived::{self, Instance};
 use crate::virtual_ip::{Holder, kube_vip};
-use crate::{node, text};
 
 const KUBE_VIP_PATH: &str = "/etc/kubernetes/manifests/kube-vip.yaml";
 const USUAL_HAPROXY_CONFIG: &str = "/etc/haproxy/haproxy.cfg";
@@ -99,7 +100,7 @@ pub fn of_keepalived(
 }
 
 fn static_pod_named(name: &str) -> Result<Option<StaticPod>> {
-    let paths = crate::files::entries(MANIFESTS.as_ref())?;
+    let paths = clients::files::entries(MANIFESTS.as_ref())?;
     Ok(paths.iter().filter_map(|path| StaticPod::load(path).ok()).find(|pod| pod.name() == name))
 }
 

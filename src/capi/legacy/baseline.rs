@@ -1,6 +1,10 @@
 //! The legacy cluster as one control plane sees it: what a template is made from, and compared with.
 
 use anyhow::{Context, Result};
+use clients::etcd::{Credentials, Endpoint, View};
+use clients::kubeadm::flags::{self, Flags};
+use clients::kubeadm::standard::Networks;
+use clients::network;
 use serde_json::Value;
 
 use super::control_plane::ControlPlane;
@@ -8,12 +12,8 @@ use super::etcd::LegacyEtcd;
 use super::{address, running};
 use crate::capi::Warnings;
 use crate::capi::api_endpoint::ApiEndpoint;
-use crate::etcd::{Credentials, Endpoint, View};
 use crate::handoff::cluster::legacy::LegacyCluster;
 use crate::handoff::cluster::workloads::Workloads;
-use crate::kubeadm::flags::{self, Flags};
-use crate::kubeadm::standard::Networks;
-use crate::network;
 use crate::virtual_ip::Holder;
 
 pub struct Baseline<'a> {
@@ -67,7 +67,7 @@ impl<'a> Baseline<'a> {
     /// The Kubernetes version, such as v1.34.3.
     pub fn version(&self) -> Result<String> {
         let (_, tag) = super::etcd::split_image(self.node.api_server.image());
-        let tag = tag.filter(|tag| tag.parse::<crate::version::Version>().is_ok());
+        let tag = tag.filter(|tag| tag.parse::<planner::version::Version>().is_ok());
         let version = tag.or(self.configuration()["kubernetesVersion"].as_str());
         // An image tag has "_" where the version has "+".
         Ok(version

@@ -4,6 +4,10 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use clients::kubeadm::standard::{self, COMPONENTS};
+use clients::kubeadm::{Component, MANIFESTS, PKI, StaticPod, this_node};
+use clients::pki::Certificate;
+use planner::refusal::Refusal;
 
 use super::address::{self, HolderSetup};
 use super::flags::{self, Flag, ThisNode};
@@ -11,10 +15,6 @@ use super::{running, volumes};
 use crate::capi::api_endpoint::DEFAULT_PORT;
 use crate::capi::node_file::NodeFile;
 use crate::capi::{Reason, Warnings};
-use crate::kubeadm::standard::{self, COMPONENTS};
-use crate::kubeadm::{Component, MANIFESTS, PKI, StaticPod, this_node};
-use crate::pki::Certificate;
-use crate::refusal::Refusal;
 use crate::virtual_ip::keepalived;
 
 const CLIENT_CA: &str = "client-ca-file";
@@ -63,7 +63,7 @@ impl ControlPlane {
     }
 
     pub fn identity(&self) -> ThisNode {
-        ThisNode { address: self.address(), name: crate::network::host_name().ok() }
+        ThisNode { address: self.address(), name: clients::network::host_name().ok() }
     }
 
     /// The flags that a new control plane must be told about.

@@ -1,17 +1,17 @@
 //! The legacy etcd: how to reach it, and the `etcd.local` of a member that can join it.
 
 use anyhow::{Context, Result};
+use clients::etcd::{Credentials, Endpoint, View, quota};
+use clients::kubeadm::flags::Flags;
+use clients::kubeadm::{Component, ETCD_DATA};
+use planner::text;
+use planner::version::Version;
 use serde_json::{Value, json};
 
 use super::control_plane::ControlPlane;
 use super::etcd_flags::{self, ENVIRONMENT_FILE};
 use super::flags;
 use crate::capi::Warnings;
-use crate::etcd::{Credentials, Endpoint, View, quota};
-use crate::kubeadm::flags::Flags;
-use crate::kubeadm::{Component, ETCD_DATA};
-use crate::text;
-use crate::version::Version;
 
 pub const QUOTA: &str = "quota-backend-bytes";
 
@@ -107,7 +107,7 @@ impl LegacyEtcd {
 
     /// The address and name of the member from which the flags were read.
     pub fn identity_of_a_member(&self, node: &ControlPlane) -> flags::ThisNode {
-        let url = crate::kubeadm::flags::last(&self.flags, "advertise-client-urls");
+        let url = clients::kubeadm::flags::last(&self.flags, "advertise-client-urls");
         let address = url.and_then(|urls| urls.split(',').next()?.parse::<Endpoint>().ok()?.address());
         flags::ThisNode { address: address.or(node.address()), ..node.identity() }
     }

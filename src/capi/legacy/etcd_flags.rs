@@ -2,15 +2,15 @@
 
 use std::path::Path;
 
+use clients::etcd::{Credentials, Endpoint, View, quota};
+use clients::kube::items;
+use clients::kubeadm::flags::{self, Flags};
+use clients::kubeadm::{StaticPod, parse_flags};
+use clients::process::Process;
+use clients::{files, yaml};
 use serde_json::Value;
 
 use crate::capi::allowlist::setting::is_listed;
-use crate::etcd::{Credentials, Endpoint, View, quota};
-use crate::kube::items;
-use crate::kubeadm::flags::{self, Flags};
-use crate::kubeadm::{StaticPod, parse_flags};
-use crate::process::Process;
-use crate::{files, yaml};
 
 /// Kubespray's and KubeKey's.
 pub const ENVIRONMENT_FILE: &str = "/etc/etcd.env";
@@ -69,7 +69,7 @@ fn of_process(process: &Process) -> Flags {
         Value::String(text) => Some((name.clone(), text.clone())),
         Value::Number(_) | Value::Bool(_) => Some((name.clone(), value.to_string())),
         Value::Array(list) => {
-            Some((name.clone(), crate::text::joined(list.iter().filter_map(Value::as_str), ",")))
+            Some((name.clone(), planner::text::joined(list.iter().filter_map(Value::as_str), ",")))
         }
         _ => None,
     });

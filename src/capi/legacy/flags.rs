@@ -2,15 +2,15 @@
 
 use std::net::IpAddr;
 
+use clients::kube::items;
+use clients::kubeadm::flags::of_etcd_variable;
+use clients::kubeadm::{Component, StaticPod};
 use serde_json::{Value, json};
 
 use super::etcd_flags::is_tuning;
 use crate::capi::Warnings;
 use crate::capi::allowlist::setting::{Setting, is_listed};
 use crate::capi::node_file::has_jinja_syntax;
-use crate::kube::items;
-use crate::kubeadm::flags::of_etcd_variable;
-use crate::kubeadm::{Component, StaticPod};
 
 /// Cluster API's limit on an argument's value.
 const MAX_VALUE_BYTES: usize = 1024;
@@ -192,7 +192,8 @@ mod tests {
     use super::*;
 
     fn carry(flags: &[&str]) -> (Vec<String>, String) {
-        let (given, mut warnings) = (crate::kubeadm::parse_flags(flags.iter().copied()), Warnings::default());
+        let (given, mut warnings) =
+            (clients::kubeadm::parse_flags(flags.iter().copied()), Warnings::default());
         let node = ThisNode { address: "10.0.0.2".parse().ok(), name: Some("cp-1".into()) };
         let flags = carried(Component::KubeApiserver, &given, &node, &mut warnings);
         (flags.iter().map(|flag| format!("{}={}", flag.name, flag.value)).collect(), warnings.0.join("\n"))

@@ -1,11 +1,11 @@
 //! The kubelet's flags. Its configuration file needs no carrying: it is in the cluster, as `kubelet-config`.
 
+use clients::kubeadm::flags::{Flags, last};
 use serde_json::{Value, json};
 
 use super::flags::{self, ThisNode};
 use crate::capi::Warnings;
 use crate::capi::allowlist::setting::KUBELET_PER_NODE;
-use crate::kubeadm::flags::{Flags, last};
 
 pub const SET_BY_KUBEADM: [&str; 6] = [
     "bootstrap-kubeconfig",

@@ -1,13 +1,15 @@
 //! On a retired node, etcd is out of reach on purpose.
 
+use clients::kubeadm::Component::KubeApiserver;
+use planner::refusal::Refusal;
+
 use crate::capi::Reason;
-use crate::kubeadm::Component::KubeApiserver;
-use crate::node::shelf::{self, RETIRED};
-use crate::refusal::Refusal;
+use crate::node::manifests::{self, RETIRED};
 
 /// Replaces the advice to start etcd, whose members a handoff has removed.
 pub fn explain(unreachable: anyhow::Error) -> anyhow::Error {
-    if !matches!((RETIRED.holds(KubeApiserver), shelf::in_service(KubeApiserver)), (Ok(true), Ok(false))) {
+    if !matches!((RETIRED.holds(KubeApiserver), manifests::in_service(KubeApiserver)), (Ok(true), Ok(false)))
+    {
         return unreachable;
     }
     let observed = format!(

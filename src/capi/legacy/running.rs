@@ -5,6 +5,10 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use clients::kubeadm::flags::{self, Flags};
+use clients::kubeadm::{Component, MANIFESTS, StaticPod, this_node};
+use clients::process::Process;
+use planner::text;
 use serde_json::json;
 
 use super::flags::is_per_node;
@@ -12,10 +16,6 @@ use crate::capi::Warnings;
 use crate::capi::allowlist::setting::Setting;
 use crate::handoff::cluster::legacy::{LegacyCluster, addresses_of};
 use crate::handoff::cluster::workloads::{MirrorPod, Workloads};
-use crate::kubeadm::flags::{self, Flags};
-use crate::kubeadm::{Component, MANIFESTS, StaticPod, this_node};
-use crate::process::Process;
-use crate::text;
 
 /// The kubelet looks at its manifests at least every 20 s.
 const TIME_TO_NOTICE: Duration = Duration::from_secs(25);

@@ -5,6 +5,10 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use clients::files;
+use clients::kube::items;
+use clients::kubeadm::{Component, PKI, StaticPod, standard};
+use clients::pki::Certificate;
 use serde_json::{Value, json};
 
 use super::flags::Flag;
@@ -12,10 +16,6 @@ use crate::capi::Warnings;
 use crate::capi::allowlist::file::allows_configuration;
 use crate::capi::allowlist::setting::is_listed;
 use crate::capi::node_file::{NodeFile, is_plain_path};
-use crate::files;
-use crate::kube::items;
-use crate::kubeadm::{Component, PKI, StaticPod, standard};
-use crate::pki::Certificate;
 
 const KUBEADM_VOLUMES: &str = "ca-certs etc-ca-certificates etc-pki etc-pki-ca-trust etc-pki-tls-certs etcd-certs \
     etcd-certs-* etcd-data flexvolume-dir k8s-certs kubeconfig usr-local-share-ca-certificates usr-share-ca-certificates";
@@ -216,7 +216,7 @@ mod tests {
         }
         let layout =
             [("k8s-certs", "pki", "/certs"), ("policy", "policy", "/policy"), ("log", "log", "/log")];
-        let manifest = crate::yaml::Document::new(json!({"spec": {
+        let manifest = clients::yaml::Document::new(json!({"spec": {
             "containers": [{"volumeMounts": layout.map(|(name, _, at)| json!({"name": name, "mountPath": at}))}],
             "volumes": layout.map(|(name, at, _)| json!({"name": name, "hostPath": {"path": root.path().join(at)}})),
         }}));

@@ -4,7 +4,13 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use clients::etcd::{Cluster, Endpoint, MemberId, View};
+use clients::kubeadm::cluster_config::extra_arg;
+use clients::kubeadm::this_node::normal_prefix;
 use planner::gate::Objects;
+use planner::handoff::model::history::History;
+use planner::handoff::model::request::{FORMAT, Request, RequestedCommand};
+use planner::handoff::model::{AttemptId, Goal, NewNode, Phase, Setback};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -13,21 +19,14 @@ use crate::capi::SecretPurpose;
 use crate::capi::gate::etcd::Etcd;
 use crate::capi::gate::management::Management;
 use crate::capi::gate::workload::WorkloadCluster;
-use crate::etcd::{Cluster, Endpoint, MemberId, View};
 use crate::handoff::cluster::api::ApiAccess;
 use crate::handoff::cluster::topology::Tolerance;
-use crate::handoff::commands::status::{self, Surroundings};
-use crate::handoff::model::group::{Goal, Setback};
-use crate::handoff::model::history::History;
-use crate::handoff::model::record::{AttemptId, NewNode, Phase};
-use crate::handoff::model::request::{FORMAT, Order, Request};
-use crate::kubeadm::cluster_config::extra_arg;
-use crate::kubeadm::this_node::normal_prefix;
-use crate::report::Report;
+use crate::handoff::commands::status::{self, SurveyOptions};
+use crate::output::report::Report;
 
 /// A firewall may drop every attempt.
 const ETCD_TIMEOUT: Duration = Duration::from_secs(6);
-const PICKUP_TIMEOUT: Duration = Duration::from_secs(6);
+const CLAIM_TIMEOUT: Duration = Duration::from_secs(6);
 /// The fields that every command's JSON has.
 const ENVELOPE: [&str; 10] =
     ["format", "command", "outcome", "seconds", "error", "refusals", "warnings", "advice", "steps", "waits"];
@@ -194,7 +193,7 @@ impl<'a> EtcdStatusReader<'a> {
         status::survey(
             view,
             &cluster,
-            (depth == Depth::Full).then_some(Surroundings { api, etcd_prefix }),
+            (depth == Depth::Full).then_some(SurveyOptions { api, etcd_prefix }),
             &report,
         )
         .await?;
@@ -213,12 +212,12 @@ pub async fn view(management: &Management, objects: &Objects) -> Result<(View, C
 }
 
 pub async fn ask_a_machine(workload: &WorkloadCluster, depth: Depth) -> Result<EtcdStatus> {
-    let order = Order::Status { brief: depth == Depth::Brief };
-    let request = Request { format: FORMAT, order, as_json: true, verbose: false };
+    let command = RequestedCommand::Status { brief: depth == Depth::Brief };
+    let request = Request { format: FORMAT, command, as_json: true, verbose: false };
     let sent = SentRequest::send(workload, &request::random_name()?, &request)
         .await
         .context("no machine can be asked")?;
-    let Reply::Answered { node, end } = sent.follow(workload, PICKUP_TIMEOUT, false).await? else {
+    let Reply::Answered { node, end } = sent.follow(workload, CLAIM_TIMEOUT, false).await? else {
         bail!("no machine has picked up a request for its status")
     };
     sent.delete(workload).await?;

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use planner::handoff::model::HandoffResult;
+use planner::handoff::model::history::{History, PhaseTime, Proof};
+use planner::text;
+
 use super::move_status::MoveStatus;
-use crate::handoff::model::history::{History, Proof, Stay};
-use crate::handoff::model::result::HandoffResult;
-use crate::markdown::{escaped, prose, section, table};
-use crate::text;
+use crate::output::markdown::{escaped, prose, section, table};
 
 pub fn of(status: &MoveStatus, next_step: &str) -> String {
     let result = status.result();
@@ -58,7 +59,7 @@ fn facts(status: &MoveStatus, history: Option<&History>) -> Vec<(&'static str, O
 }
 
 fn add_history(blocks: &mut Vec<String>, history: &History) {
-    let stay = |Stay { phase, at, milliseconds }: &Stay| {
+    let stay = |PhaseTime { phase, at, milliseconds }: &PhaseTime| {
         let took = milliseconds.map(|it| text::duration(Duration::from_millis(it)));
         vec![phase.to_string(), escaped(at), took.unwrap_or_default()]
     };

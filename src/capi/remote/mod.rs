@@ -3,11 +3,11 @@
 //! `request` has a machine run a command. `etcd_status` reads etcd, directly or through a request. `move_status`
 //! joins that with what `open-gate` sees, and `tree`, `next_step` and `markdown` put it into words.
 
+pub mod command;
 pub(super) mod etcd_status;
 mod markdown;
 mod move_status;
 mod next_step;
-pub mod order;
 pub(super) mod request;
 pub(super) mod state;
 pub mod status;

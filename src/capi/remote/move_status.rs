@@ -4,9 +4,12 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use anyhow::Result;
+use clients::etcd::MemberId;
+use clients::kubeadm::CONTROL_PLANE_LABELS;
 use planner::gate::cluster_api::peer_addresses;
 use planner::gate::plan::Goal;
 use planner::gate::{End, GateState, Machine, Node, Objects, Observation, Plan, Probe};
+use planner::handoff::model::{HandoffResult, Phase};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -19,13 +22,9 @@ use crate::capi::gate::management::Management;
 use crate::capi::gate::observe::Observer;
 use crate::capi::gate::workload::WorkloadCluster;
 use crate::capi::gate::workload_objects;
-use crate::etcd::MemberId;
 use crate::handoff::cluster::api;
 use crate::handoff::commands::places;
-use crate::handoff::model::record::Phase;
-use crate::handoff::model::result::HandoffResult;
-use crate::kubeadm::CONTROL_PLANE_LABELS;
-use crate::report::Report;
+use crate::output::report::Report;
 
 pub struct MoveStatus {
     pub seen: Observation,

@@ -1,14 +1,13 @@
 //! What the operator should do or wait for, in commands that work from the management cluster.
 
 use planner::gate::{End, Node, stranded};
+use planner::handoff::model::{Goal, Phase};
+use planner::text;
 
 use super::etcd_status::PlaceState;
 use super::move_status::{MachineState, MoveStatus};
 use super::state::HandoffState;
 use crate::capi::template::hooks;
-use crate::handoff::model::group::Goal;
-use crate::handoff::model::record::Phase;
-use crate::text;
 
 const OR_BACK: &str = "or `etcd-handoff abort --cluster NAME`";
 const KEEP_WAITING: &str = "keep `open-gate --wait` running";

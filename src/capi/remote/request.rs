@@ -4,20 +4,21 @@ use std::io::Write;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Result, bail};
+use clients::kube::{name_of, uid_of};
+use clients::{random, transient};
 use http::StatusCode;
+use planner::handoff::model::Setback;
+use planner::handoff::model::request::{self, Answer, BEAT_EVERY, End, LABEL, LIFETIME, NAME_START, Request};
+use planner::text;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::capi::gate::retrying::unless;
 use crate::capi::gate::workload::WorkloadCluster;
 use crate::handoff::cluster::{config_map, signed};
-use crate::handoff::model::group::Setback;
-use crate::handoff::model::request::{self, Answer, BEAT_EVERY, End, LABEL, LIFETIME, NAME_START, Request};
-use crate::kube::{name_of, uid_of};
-use crate::{random, text, transient};
 
 /// Longer than any machine waits for a better placed one to pick a request up.
-pub const PICKUP_TIMEOUT: Duration = Duration::from_secs(20);
+pub const CLAIM_TIMEOUT: Duration = Duration::from_secs(20);
 const POLL_EVERY: Duration = Duration::from_millis(300);
 const SILENT_AFTER: Duration = BEAT_EVERY.saturating_mul(12);
 /// A virtual IP may take a while to move.
@@ -32,7 +33,7 @@ pub enum Reply {
         end: End,
     },
     /// The request has been withdrawn, so no machine will pick it up.
-    NotPickedUp,
+    Unclaimed,
     /// Someone else has deleted the request.
     Gone,
 }
@@ -75,11 +76,11 @@ async fn all(workload: &WorkloadCluster) -> Result<Vec<Value>> {
 }
 
 pub async fn delete(workload: &WorkloadCluster, name: &str) -> Result<()> {
-    let delete = async |api: crate::kube::Client| match api.get(&config_map::collection().named(name)).await?
-    {
-        Some(config_map) => signed::remove(&api, &config_map).await,
-        None => Ok(()),
-    };
+    let delete =
+        async |api: clients::kube::Client| match api.get(&config_map::collection().named(name)).await? {
+            Some(config_map) => signed::remove(&api, &config_map).await,
+            None => Ok(()),
+        };
     workload.ask(delete).await
 }
 
@@ -143,7 +144,7 @@ impl SentRequest {
     pub async fn follow(
         &self,
         workload: &WorkloadCluster,
-        pickup_timeout: Duration,
+        claim_timeout: Duration,
         aloud: bool,
     ) -> Result<Reply> {
         let (started, mut last_read) = (Instant::now(), Instant::now());
@@ -183,10 +184,10 @@ impl SentRequest {
                         text::duration(SILENT_AFTER)
                     );
                 }
-                None if started.elapsed() >= pickup_timeout
+                None if started.elapsed() >= claim_timeout
                     && self.withdraw(workload, &config_map).await? =>
                 {
-                    return Ok(Reply::NotPickedUp);
+                    return Ok(Reply::Unclaimed);
                 }
                 _ => {}
             }

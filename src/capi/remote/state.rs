@@ -2,18 +2,15 @@
 
 use anyhow::Result;
 use planner::gate::Objects;
+use planner::handoff::model::request::RequestedCommand;
+use planner::handoff::model::{AttemptId, Check, HandoffResult, Phase, ProgressConfigMap, reason};
+use planner::handoff::plan::start;
+use planner::refusal::Refusal;
 
 use super::etcd_status::{Depth, EtcdStatus, EtcdStatusReader};
 use crate::capi::LEGACY_ENDPOINT_ANNOTATION;
 use crate::capi::gate::workload::WorkloadCluster;
 use crate::handoff::cluster::config_map;
-use crate::handoff::model::progress::ProgressConfigMap;
-use crate::handoff::model::reason::{self, Check};
-use crate::handoff::model::record::{AttemptId, Phase};
-use crate::handoff::model::request::Order;
-use crate::handoff::model::result::HandoffResult;
-use crate::handoff::plan::start;
-use crate::refusal::Refusal;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum HandoffState {
@@ -71,15 +68,17 @@ impl HandoffState {
     }
 
     /// `None` if the order is to be sent; else why there is nothing to do.
-    pub fn judge(&self, order: &Order) -> Result<Option<&'static str>, Refusal> {
-        match (self, order) {
-            (Self::UnderWay(found, _), _) => start::require_attempt(order.attempt(), *found).map(|()| None),
-            (Self::Unknown(cause), _) => Err(not_picked_up(order, Some(cause))),
-            (Self::Complete, Order::Abort { .. }) => {
+    pub fn judge(&self, command: &RequestedCommand) -> Result<Option<&'static str>, Refusal> {
+        match (self, command) {
+            (Self::UnderWay(found, _), _) => start::require_attempt(command.attempt(), *found).map(|()| None),
+            (Self::Unknown(cause), _) => Err(unclaimed(command, Some(cause))),
+            (Self::Complete, RequestedCommand::Abort { .. }) => {
                 Err(reason::nothing_left_to_abort("the handoff is complete"))
             }
             (Self::Complete, _) => Ok(Some("nothing to do: the handoff is complete")),
-            (Self::NoHandoff, Order::Abort { .. }) => Ok(Some("nothing to do: no handoff is in progress")),
+            (Self::NoHandoff, RequestedCommand::Abort { .. }) => {
+                Ok(Some("nothing to do: no handoff is in progress"))
+            }
             (Self::NoHandoff, _) => Err(Check::NoHandoff.refuse(
                 "no handoff is in progress",
                 "`etcd-handoff status --cluster NAME` shows the next step",
@@ -88,22 +87,21 @@ impl HandoffState {
     }
 }
 
-pub fn not_picked_up(order: &Order, cause: Option<&str>) -> Refusal {
+pub fn unclaimed(command: &RequestedCommand, cause: Option<&str>) -> Refusal {
     let observed = cause.unwrap_or("no machine has picked the request up, so it is withdrawn");
     let fix = format!(
         "the machines may be down, lack the cluster CA's key, or have a release that takes no requests; {}",
-        on_a_node(order)
+        on_a_node(command)
     );
-    Check::NotPickedUp.refuse(observed, fix)
+    Check::Unclaimed.refuse(observed, fix)
 }
 
-pub fn on_a_node(order: &Order) -> String {
-    let place = match order {
-        Order::Finish { .. } => "a new machine",
+pub fn on_a_node(command: &RequestedCommand) -> String {
+    let place = match command {
+        RequestedCommand::Finish { .. } => "a new machine",
         _ => "a new machine or a legacy control plane",
     };
-    let words = order.arguments();
-    let command =
-        shlex::try_join(words.iter().map(String::as_str)).unwrap_or_else(|_| order.command().into());
+    let words = command.arguments();
+    let command = shlex::try_join(words.iter().map(String::as_str)).unwrap_or_else(|_| command.name().into());
     format!("as root on {place}, run `etcd-handoff {command}`")
 }

@@ -3,8 +3,12 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use clients::clock::timestamp;
+use clients::transient;
 use futures::{StreamExt, stream};
 use planner::gate::{End, GateState, Objects};
+use planner::handoff::model::Phase;
+use planner::text;
 use serde::Serialize;
 
 use super::etcd_status::Depth;
@@ -15,10 +19,7 @@ use crate::capi::ClusterName;
 use crate::capi::gate::management::Management;
 use crate::capi::gate::retrying::is_forbidden;
 use crate::capi::template::hooks;
-use crate::clock::timestamp;
-use crate::handoff::model::record::Phase;
-use crate::report::{Outcome, Report};
-use crate::{text, transient};
+use crate::output::report::{Outcome, Report};
 
 const WATCH_EVERY: Duration = Duration::from_secs(3);
 const CLUSTERS_AT_ONCE: usize = 8;

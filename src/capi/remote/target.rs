@@ -1,10 +1,10 @@
 //! The flags that send a command through the management cluster.
 
 use anyhow::Result;
+use clients::kube::KubeconfigFlags;
 
 use crate::capi::gate::management::Management;
 use crate::capi::{ClusterName, parse_namespace};
-use crate::kube::KubeconfigFlags;
 
 #[derive(Debug, Clone, clap::Args)]
 #[command(next_help_heading = "From the management cluster")]

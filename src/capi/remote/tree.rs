@@ -1,14 +1,13 @@
 //! A move as a tree, in the manner of `clusterctl describe`.
 
+use clients::etcd::quorum;
 use planner::gate::GateState;
+use planner::handoff::model::history::History;
+use planner::text;
 
 use super::etcd_status::{EndpointEntry, MemberEntry};
 use super::move_status::{LegacyNodeEntry, MachineEntry, MoveStatus, WorkerCount};
 use super::state::HandoffState;
-
-use crate::etcd::quorum;
-use crate::handoff::model::history::History;
-use crate::text;
 
 /// A name, a state and details.
 type Row = [String; 3];

@@ -1,13 +1,13 @@
 //! What Cluster API will install in the cluster, or change there, once the gate opens.
 
 use ::kube::core::{Selector, SelectorExt};
+use planner::text;
 
 use super::change::{Area, Change};
 use crate::capi::CLUSTER_NAME_LABEL;
 use crate::capi::legacy::Baseline;
 use crate::capi::legacy::etcd::split_image;
 use crate::capi::template::view::View;
-use crate::text;
 
 const SKIP_KUBE_PROXY: &str = "controlplane.cluster.x-k8s.io/skip-kube-proxy";
 

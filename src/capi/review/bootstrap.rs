@@ -1,6 +1,11 @@
 //! What a new control plane boots with: the kubeadm config as Cluster API renders it, its files and its commands.
 
 use anyhow::{Context, Result};
+use clients::kubeadm::cluster_config::arguments;
+use clients::kubeadm::init_config::{InitConfig, text};
+use clients::yaml;
+use planner::text::has_placeholder;
+use planner::version::Version;
 use serde_json::{Value, json};
 
 use super::files::Files;
@@ -10,11 +15,6 @@ use crate::capi::template::documents::Documents;
 use crate::capi::template::schema::{ConfigSpec, Network};
 use crate::capi::template::view::View;
 use crate::handoff::checks::NewDisk;
-use crate::kubeadm::cluster_config::arguments;
-use crate::kubeadm::init_config::{InitConfig, text};
-use crate::text::has_placeholder;
-use crate::version::Version;
-use crate::yaml;
 
 /// Stands in where the provider has yet to create the endpoint.
 const ENDPOINT_TO_COME: &str = "made-by-the-provider.invalid:6443";

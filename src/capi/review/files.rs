@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use clients::yaml::typed;
 use planner::gate::cluster_api::Reference;
 
 use crate::capi::legacy::ControlPlane;
@@ -14,7 +15,6 @@ use crate::capi::template::schema::{File, Secret, SecretKey};
 use crate::capi::template::view::View;
 use crate::capi::{SecretPurpose, Warnings};
 use crate::virtual_ip::{self, Holder};
-use crate::yaml::typed;
 
 pub struct Files {
     /// By path. `None` where the content is not known.

@@ -1,16 +1,16 @@
 //! The flags and variables of each program, now and on a new control plane.
 
+use clients::kube::items;
+use clients::kubeadm::cluster_config::{arguments, extra_args};
+use clients::kubeadm::flags::{Flags, owned};
+use clients::kubeadm::init_config::{InitConfig, text};
+use clients::kubeadm::{Component, StaticPod, standard};
 use serde_json::Value;
 
 use super::change::{Area, Change, Settings};
 use crate::capi::allowlist::setting::{KUBELET_PER_NODE, Setting, is_listed};
 use crate::capi::legacy::flags::{self, ThisNode, set_by_kubeadm};
 use crate::capi::legacy::{Baseline, etcd, kubelet};
-use crate::kube::items;
-use crate::kubeadm::cluster_config::{arguments, extra_args};
-use crate::kubeadm::flags::{Flags, owned};
-use crate::kubeadm::init_config::{InitConfig, text};
-use crate::kubeadm::{Component, StaticPod, standard};
 
 /// What follows from a change, by the flag's name.
 const CONSEQUENCES: [(&str, &str); 11] = [

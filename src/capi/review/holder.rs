@@ -1,5 +1,10 @@
 //! The endpoint, and who holds its address. There must be one of each.
 
+use clients::network;
+use planner::handoff::model::Check;
+use planner::handoff::model::Check::EndpointHolder;
+use planner::text;
+
 use super::Bootstrap;
 use super::change::{Area, Change};
 use crate::capi::api_endpoint::ApiEndpoint;
@@ -7,11 +12,8 @@ use crate::capi::legacy::Baseline;
 use crate::capi::provider::Provider;
 use crate::handoff::checks::Findings;
 use crate::handoff::checks::shared_endpoint::loopback_warning;
-use crate::handoff::model::reason::Check;
-use crate::handoff::model::reason::Check::EndpointHolder;
 use crate::virtual_ip::keepalived::{self, Instance};
 use crate::virtual_ip::{Holder, Program};
-use crate::{network, text};
 
 const TAKE_IT_OUT: &str = "take the provider's holder out of its template, so that \
     `etcd-handoff generate template` carries the present one over";

@@ -1,12 +1,14 @@
 //! What the provider's side of a template means for a move: its network, its Secrets and its limits.
 
+use clients::yaml;
+use planner::handoff::model::WarningName;
+use planner::text;
+
 use super::Bootstrap;
 use crate::capi::provider::Cloud;
 use crate::capi::template::documents::Documents;
 use crate::capi::template::provider_secrets;
 use crate::handoff::checks::Findings;
-use crate::handoff::model::reason::Topic;
-use crate::{text, yaml};
 
 /// Three CAs and the service-account keys, as RSA-2048 in cloud-init's format.
 const KEY_BYTES: usize = 12_000;
@@ -15,22 +17,22 @@ const AWS_LIMIT: usize = 16 << 10;
 const USUAL_LIMIT: usize = 65_535;
 
 pub fn judge(documents: &Documents, bootstrap: &Bootstrap, findings: &mut Findings) {
-    findings.judges([Topic::ProviderSecrets, Topic::BootstrapSize]);
+    findings.judges([WarningName::ProviderSecrets, WarningName::BootstrapSize]);
     let secrets = Vec::from_iter(documents.objects().filter(|it| provider_secrets::holds_a_secret(it)));
     if !secrets.is_empty() {
         let warning = format!(
             "the template holds credentials ({}); take them out before it goes into Git, as `generate template` does",
             provider_secrets::names(secrets)
         );
-        findings.warn(Topic::ProviderSecrets, warning);
+        findings.warn(WarningName::ProviderSecrets, warning);
     }
     if let Some(provider) = &bootstrap.view.provider {
-        findings.judges([Topic::ProviderNetwork]);
+        findings.judges([WarningName::ProviderNetwork]);
         for barrier in provider.barriers() {
             let cloud = provider.cloud;
             let warning =
                 format!("the {cloud} provider would keep the new machines from the legacy hosts: {barrier}");
-            findings.warn(Topic::ProviderNetwork, warning);
+            findings.warn(WarningName::ProviderNetwork, warning);
         }
     }
     bootstrap_size(documents, bootstrap, findings);
@@ -68,5 +70,5 @@ fn bootstrap_size(documents: &Documents, bootstrap: &Bootstrap, findings: &mut F
         text::bytes(bytes as u64),
         largest.unwrap_or_default()
     );
-    findings.warn(Topic::BootstrapSize, warning);
+    findings.warn(WarningName::BootstrapSize, warning);
 }

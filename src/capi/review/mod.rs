@@ -15,13 +15,14 @@ pub use change::{Area, Change};
 pub use files::Files;
 pub use holder::describe as describe_holder;
 
+use planner::handoff::model::size::tolerance;
+use planner::handoff::model::{Check, Size, WarningName};
+use planner::text;
+
 use super::Warnings;
 use super::legacy::{Baseline, volumes};
 use super::template::documents::Documents;
 use crate::handoff::checks::Findings;
-use crate::handoff::model::reason::{Check, Topic};
-use crate::handoff::model::size::{Size, tolerance};
-use crate::text;
 
 /// Each change but those that every move brings is also a warning.
 pub async fn of(
@@ -35,24 +36,28 @@ pub async fn of(
     changes.extend(flags::changes(&bootstrap.config, baseline));
     changes.extend(add_ons::installed(&bootstrap.view).chain(add_ons::kube_proxy(&bootstrap.view, baseline)));
     changes.sort_by_key(|change| change.area);
-    findings.judges([Topic::Changes, Topic::AddOns]);
+    findings.judges([WarningName::Changes, WarningName::AddOns]);
     for change in changes.iter().filter(|change| !change.comes_with_every_move) {
-        let topic = if change.area == Area::AddOn { Topic::AddOns } else { Topic::Changes };
+        let topic = if change.area == Area::AddOn { WarningName::AddOns } else { WarningName::Changes };
         findings.warn(topic, change.to_string());
     }
-    bootstrap.caveats.iter().for_each(|caveat| findings.warn(Topic::Changes, caveat));
+    bootstrap.caveats.iter().for_each(|caveat| findings.warn(WarningName::Changes, caveat));
 
     let mut left_behind = Warnings::default();
     baseline.node.files(&mut left_behind)?;
     for (component, _, pod) in baseline.node.components() {
         volumes::extra(component, pod, &[], &mut left_behind);
     }
-    left_behind.0.into_iter().for_each(|warning| findings.warn(Topic::RunningSettings, warning));
+    left_behind.0.into_iter().for_each(|warning| findings.warn(WarningName::RunningSettings, warning));
 
     infrastructure::judge(documents, bootstrap, findings);
     let caveats = documents.class().into_iter().flat_map(|class| class.caveats());
     caveats.for_each(|caveat| findings.warn(super::Reason::ClassNotUnderstood, caveat));
-    baseline.etcd.warning().into_iter().for_each(|warning| findings.warn(Topic::RunningSettings, warning));
+    baseline
+        .etcd
+        .warning()
+        .into_iter()
+        .for_each(|warning| findings.warn(WarningName::RunningSettings, warning));
     let (replicas, voters) = (bootstrap.view.control_plane.spec.replicas(), baseline.etcd.voters);
     if tolerance(replicas) < tolerance(voters) {
         let warning = format!(

@@ -3,6 +3,12 @@
 use std::path::Path;
 
 use anyhow::Result;
+use clients::kube::name_of;
+use clients::kubeadm::init_config::text;
+use clients::kubeadm::standard::{COMPONENTS, Networks};
+use clients::kubeadm::{Component, MANIFESTS, StaticPod, flags};
+use clients::{files, yaml};
+use planner::version::Version;
 use serde_json::{Value, json};
 
 use super::change::{Area, Change, Settings};
@@ -12,12 +18,6 @@ use crate::capi::allowlist::setting::{HIDDEN, has_user_or_query, is_listed};
 use crate::capi::legacy::Baseline;
 use crate::capi::legacy::etcd::split_image;
 use crate::handoff::cluster::legacy::KUBELET_CONFIG;
-use crate::kube::name_of;
-use crate::kubeadm::init_config::text;
-use crate::kubeadm::standard::{COMPONENTS, Networks};
-use crate::kubeadm::{Component, MANIFESTS, StaticPod, flags};
-use crate::version::Version;
-use crate::{files, yaml};
 
 const REGISTRY: &str = "registry.k8s.io";
 const KUBELET_FILE: &str = "/var/lib/kubelet/config.yaml";
@@ -28,7 +28,7 @@ pub fn changes(bootstrap: &Bootstrap, baseline: &Baseline) -> Result<Vec<Change>
     let (node, config, planned) = (baseline.node, &bootstrap.config, bootstrap.config.cluster());
     let Networks { pods, services, dns_domain } = Networks::of(planned);
     let (version, registry) = (baseline.version()?, text(&planned["imageRepository"]));
-    let layout = |count, kind: &str| Some(crate::text::count(count, &format!("{kind} member")));
+    let layout = |count, kind: &str| Some(planner::text::count(count, &format!("{kind} member")));
     let old_layout = layout(baseline.etcd.voters, if node.etcd.is_some() { "stacked" } else { "external" });
     let members = Change::between(
         Area::Etcd,

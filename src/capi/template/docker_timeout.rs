@@ -41,9 +41,10 @@ fn timeout_in(template: &mut Value) -> Option<&mut Value> {
 
 #[cfg(test)]
 mod tests {
+    use clients::yaml::{self, Document};
+
     use super::*;
     use crate::capi::ApiVersion;
-    use crate::yaml::{self, Document};
 
     /// The machine's spec afterwards.
     fn raised(prefix: &str, version: ApiVersion, spec: &Value) -> Value {

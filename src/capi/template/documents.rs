@@ -1,6 +1,8 @@
 //! The documents of a template, and which of them are the Cluster and its control plane.
 
 use anyhow::{Context, Result, bail, ensure};
+use clients::kube::name_of;
+use clients::yaml::{self, Document, typed};
 use planner::gate::Object;
 use planner::gate::cluster_api::{ControlPlane, Reference};
 use serde_json::{Value, json};
@@ -9,9 +11,7 @@ use super::class::Rendered;
 use super::schema::{self, refers_to};
 use super::{tree, v1beta1};
 use crate::capi::{ApiVersion, CLUSTER_GROUP, CONTROL_PLANE_GROUP, ClusterName, Warnings};
-use crate::kube::name_of;
-use crate::report::UsageError;
-use crate::yaml::{self, Document, typed};
+use crate::output::report::UsageError;
 
 const INFRASTRUCTURE_GROUP: &str = "infrastructure.cluster.x-k8s.io";
 
@@ -248,7 +248,7 @@ fn find(all: &[Document], group: &str, kind: &str, name: &str) -> Result<usize> 
         ([], _) => bail!(
             "it holds no {kind} named \"{name}\", only {}; give `clusterctl generate cluster` and this command \
              the same name",
-            crate::text::list(others.iter().map(|(at, _)| &all[*at].value["metadata"]["name"]))
+            planner::text::list(others.iter().map(|(at, _)| &all[*at].value["metadata"]["name"]))
         ),
         _ => bail!("it holds the {kind} \"{name}\" {} times; keep one", named.len()),
     }

@@ -3,6 +3,7 @@
 use std::str::FromStr;
 
 use anyhow::Result;
+use planner::refusal::Refusal;
 use serde_json::json;
 
 use super::documents::Documents;
@@ -11,7 +12,6 @@ use super::view::View;
 use crate::capi::api_endpoint::ApiEndpoint;
 use crate::capi::provider::Provider;
 use crate::capi::{LEGACY_ENDPOINT_ANNOTATION, Reason};
-use crate::refusal::Refusal;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum EndpointChoice {

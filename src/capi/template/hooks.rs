@@ -1,15 +1,15 @@
 //! The two hooks as they appear in a KubeadmConfigSpec. `generate template` and the files in
 //! `capi-templates/` both get them from here.
 
+use clients::etcd::Endpoint;
+use planner::handoff::model::Size;
 use serde_json::{Value, json};
 
 use super::tree::list_at;
 use crate::capi::allowlist::setting::has_user_or_query;
 use crate::capi::node_file::NodeFile;
-use crate::etcd::Endpoint;
 use crate::handoff::commands::hook::{Hook, SCRIPT_NAME};
 use crate::handoff::commands::prekubeadm;
-use crate::handoff::model::size::Size;
 
 const PROGRAM: &str = "etcd-handoff";
 const FETCH_SCRIPT: &str = include_str!("../../../capi-templates/source/fetch-and-run");
@@ -108,7 +108,7 @@ pub struct Installed<'a> {
 impl<'a> Installed<'a> {
     /// `command` is `prekubeadm` or `postkubeadm`.
     pub fn find(config_spec: &'a Value, field: &str, command: &str) -> Option<Self> {
-        let texts = crate::kube::items(&config_spec[field]).iter().filter_map(Value::as_str);
+        let texts = clients::kube::items(&config_spec[field]).iter().filter_map(Value::as_str);
         texts.filter_map(Self::of).find(|hook| hook.runs(command))
     }
 
@@ -233,7 +233,7 @@ mod tests {
             "chmod +x /etcd-handoff && /etcd-handoff prekubeadm -ojson 10.0.0.1 10.0.0.2 --members 3",
         ] {
             let spec = json!({"preKubeadmCommands": ["true", command]});
-            let found = (size_if_known(&spec).unwrap_or_default(), crate::text::list(endpoints(&spec)));
+            let found = (size_if_known(&spec).unwrap_or_default(), planner::text::list(endpoints(&spec)));
             assert_eq!(found, (Size(3), "https://10.0.0.1:2379, https://10.0.0.2:2379".into()), "{command}");
         }
     }

@@ -27,21 +27,21 @@ use serde_json::json;
 use self::documents::Documents;
 use self::hooks::Hooks;
 pub use self::options::{DownloadFlags, Options};
+use clients::etcd::Cluster;
+use clients::kubeadm::PKI;
+use clients::kubeadm::this_node::EtcdAccess;
+use planner::handoff::model::{Size, WarningName};
+use planner::refusal::Refused;
+
 use self::settings::Settings;
 use super::legacy::{Baseline, ControlPlane, retired};
 use super::review::{self, Bootstrap, Files};
 use super::{SecretPurpose, Warnings};
-use crate::etcd::Cluster;
 use crate::handoff::checks::{Findings, other_stores};
 use crate::handoff::cluster::api::ApiAccess;
 use crate::handoff::cluster::legacy::LegacyCluster;
 use crate::handoff::cluster::workloads::Workloads;
-use crate::handoff::model::reason::Topic;
-use crate::handoff::model::size::Size;
-use crate::kubeadm::PKI;
-use crate::kubeadm::this_node::EtcdAccess;
-use crate::refusal::Refused;
-use crate::report::{Outcome, Report, UsageError};
+use crate::output::report::{Outcome, Report, UsageError};
 use crate::virtual_ip::Program;
 
 pub async fn run(options: &Options, report: &Report) -> Result<Outcome> {
@@ -74,7 +74,7 @@ pub async fn run(options: &Options, report: &Report) -> Result<Outcome> {
     all.iter_mut().for_each(|document| pruning::prevent(&mut document.value));
 
     findings.waive(&Vec::from_iter(options.skip.waivers().names()));
-    findings.warnings.retain(|(check, _)| *check != <&str>::from(Topic::ProviderSecrets));
+    findings.warnings.retain(|(check, _)| *check != <&str>::from(WarningName::ProviderSecrets));
     warnings.raise(report);
     findings.conclude(report)?;
     match (&options.provider_secrets, &options.from) {

@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use clients::etcd::CredentialFlags;
+use planner::handoff::model::Size;
 
 use super::endpoint::EndpointChoice;
 use super::hooks::Download;
 use crate::capi::{ApiVersion, ClusterName, parse_kind_prefix, parse_namespace};
-use crate::etcd::CredentialFlags;
 use crate::handoff::commands::flags::SkipChecks;
-use crate::handoff::model::size::Size;
 
 #[derive(Debug, Args)]
 pub struct Options {
@@ -80,7 +80,7 @@ fn checked(text: &str, is_valid: bool, form: &'static str) -> Result<String, &'s
 
 fn image_tag(text: &str) -> Result<String, &'static str> {
     let is_tag = text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
-    checked(text, is_tag && text.parse::<crate::version::Version>().is_ok(), "write a tag such as 3.5.21-0")
+    checked(text, is_tag && text.parse::<planner::version::Version>().is_ok(), "write a tag such as 3.5.21-0")
 }
 
 fn sha256(text: &str) -> Result<String, &'static str> {

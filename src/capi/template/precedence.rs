@@ -2,6 +2,10 @@
 //! where it has no value or a default; the provider keeps what describes its machines.
 
 use anyhow::Result;
+use clients::kube::name_of;
+use clients::kubeadm::cluster_config::{arguments, extra_args, remove_arguments, remove_extra_args};
+use clients::kubeadm::flags::{Flags, owned};
+use clients::kubeadm::standard::COMPONENTS;
 use serde_json::{Value, json};
 
 use super::documents::Documents;
@@ -11,10 +15,6 @@ use super::v1beta1;
 use crate::capi::allowlist::setting::is_listed;
 use crate::capi::legacy::{Baseline, flags};
 use crate::capi::{ApiVersion, Warnings};
-use crate::kube::name_of;
-use crate::kubeadm::cluster_config::{arguments, extra_args, remove_arguments, remove_extra_args};
-use crate::kubeadm::flags::{Flags, owned};
-use crate::kubeadm::standard::COMPONENTS;
 
 const CONFIGURATION: &str = "KubeadmControlPlane spec.kubeadmConfigSpec.clusterConfiguration";
 /// Without these, the provider's Machines get no provider ID, or their controllers no access to the cloud.
@@ -149,7 +149,7 @@ fn drop_what_the_cluster_lacks(
         let mut unwanted = Vec::new();
         for (name, value) in owned(extra_args(component)) {
             let running = flags::value_of(&running, &name);
-            let is_each_machines_own = crate::text::has_placeholder(&value) || flags::is_per_node(&name);
+            let is_each_machines_own = planner::text::has_placeholder(&value) || flags::is_per_node(&name);
             let is_settled = running.as_ref() == Some(&value) || carried.iter().any(|flag| flag.0 == name);
             if !(is_settled || is_each_machines_own || is_listed(PROVIDERS_OWN, &name)) {
                 let place = format!("{CONFIGURATION}{}.extraArgs[{name}]", pointer.replace('/', "."));

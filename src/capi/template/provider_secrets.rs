@@ -5,11 +5,11 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use clients::files;
+use clients::kube::{items, name_of};
+use clients::yaml::{self, Document};
+use planner::text;
 use serde_json::Value;
-
-use crate::kube::{items, name_of};
-use crate::yaml::{self, Document};
-use crate::{files, text};
 
 /// A ClusterResourceSet's ConfigMap holds manifests as text, and may have a Secret among them.
 pub fn holds_a_secret(object: &Value) -> bool {

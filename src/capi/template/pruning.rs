@@ -1,10 +1,10 @@
 //! Keeps Argo CD and Flux from deleting a template's objects. The Machines, which hold the only copy of the
 //! cluster's data, go with their Cluster or their control plane.
 
+use planner::text;
 use serde_json::{Value, json};
 
 use super::tree::value_at;
-use crate::text;
 
 const ARGO_CD: &str = "argocd.argoproj.io/sync-options";
 const FLUX: &str = "kustomize.toolkit.fluxcd.io/prune";

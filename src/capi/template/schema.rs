@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 
+use clients::kube::name_of;
 use k8s_openapi::api::core::v1::EnvVar;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
 use planner::gate::Object;
@@ -13,7 +14,6 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::capi::legacy::flags::Flag;
-use crate::kube::name_of;
 
 planner::partial_types! {
     /// The spec of any kind that is a template for another.

@@ -1,19 +1,19 @@
 //! The legacy cluster's settings, in the shape of Cluster API's v1beta2.
 
 use anyhow::Result;
+use clients::kube::items;
+use clients::kubeadm::Component;
+use clients::pki::Certificate;
+use planner::version::Version;
 use serde_json::{Value, json};
 
 use crate::capi::api_endpoint::DEFAULT_PORT;
 use crate::capi::legacy::etcd::split_image;
-use crate::capi::legacy::flags::Flag;
-use crate::capi::legacy::{Baseline, ControlPlane, flags, kubelet, volumes};
+use crate::capi::legacy::flags::{self, Flag};
+use crate::capi::legacy::{Baseline, ControlPlane, kubelet, volumes};
 use crate::capi::review::KUBEADM_V1BETA4;
 use crate::capi::{ClusterName, Warnings};
 use crate::handoff::checks::other_stores::{OVERRIDES, is_events, kept_elsewhere};
-use crate::kube::items;
-use crate::kubeadm::Component;
-use crate::pki::Certificate;
-use crate::version::Version;
 
 /// Null and empty values in these mean "the default".
 pub struct Settings {

@@ -3,13 +3,13 @@
 
 use std::path::Path;
 
+use clients::yaml::{self, Document};
 use serde_json::json;
 
 use super::class::go_template;
 use super::documents::Documents;
 use super::hooks::{Download, Hooks, hold_flag};
 use super::{pruning, v1beta1};
-use crate::yaml::{self, Document};
 
 /// clusterctl sets the count to 1 when it is given none, so a 1 there is no choice and counts as 3.
 const REPLICAS: &str = "${CONTROL_PLANE_MACHINE_COUNT/1/${ETCD_HANDOFF_MEMBERS:=3}}";

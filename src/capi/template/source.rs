@@ -4,13 +4,13 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use clients::files;
+use clients::yaml::Document;
 
 use super::class::copy_for_cluster;
 use super::documents::{Documents, find_cluster, objects_in};
 use crate::capi::Warnings;
-use crate::files;
-use crate::report::UsageError;
-use crate::yaml::Document;
+use crate::output::report::UsageError;
 
 /// A provider's template, ready to be edited: a class is replaced by a copy.
 pub fn to_merge_into(

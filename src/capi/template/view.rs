@@ -1,6 +1,7 @@
 //! The typed fields of a template, as they are at one moment.
 
 use anyhow::Result;
+use clients::yaml::typed;
 use planner::gate::Object;
 use planner::gate::cluster_api::{ClusterSpec, ControlPlane, Reference};
 use serde::de::DeserializeOwned;
@@ -10,7 +11,6 @@ use super::documents::Documents;
 use super::schema::{AddOn, Cluster, ConfigSpec, Kubeadm, TemplateOf};
 use crate::capi::api_endpoint::ApiEndpoint;
 use crate::capi::provider::{Cloud, Provider};
-use crate::yaml::typed;
 
 pub struct View {
     pub cluster: Object<Cluster>,

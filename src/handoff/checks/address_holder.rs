@@ -1,12 +1,14 @@
 //! Do kube-vip's and keepalived's settings name this machine's interface, and no other node's name or address?
 
 use anyhow::Result;
+use clients::network;
+use planner::handoff::model::Check::EndpointHolder;
+use planner::handoff::model::NewNode;
+use planner::text;
 
 use super::findings::Findings;
-use crate::handoff::model::reason::Check::EndpointHolder;
-use crate::handoff::model::record::NewNode;
+use crate::node;
 use crate::virtual_ip::{Program, keepalived, kube_vip};
-use crate::{network, node, text};
 
 pub fn judge(machine: &NewNode, findings: &mut Findings) -> Result<()> {
     findings.judges([EndpointHolder]);

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use clients::progress::Wait;
+use planner::handoff::model::Check::LegacyApiServer;
+use planner::text;
 
 use super::{Findings, Subject};
 use crate::handoff::cluster::api_health::{self, Health};
 use crate::handoff::cluster::legacy::{API_LEASES, LegacyCluster};
-use crate::handoff::model::reason::Check::LegacyApiServer;
-use crate::progress::Wait;
-use crate::text;
 
 /// `prekubeadm` runs once, at boot, so a single failed probe must not fail it.
 const SETTLING_TIME: Duration = Duration::from_secs(5);

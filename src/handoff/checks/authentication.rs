@@ -1,15 +1,16 @@
 //! Will those who can sign in now, and the machines that join, be let in by the new API server?
 
+use clients::kube::{self, or_default};
+use clients::kubeadm::flags::is_on;
+use clients::pki::Certificate;
+use clients::yaml;
+use planner::handoff::model::{Check, WarningName};
+use planner::text;
 use serde::Deserialize;
 
 use super::findings::Findings;
 use super::subject::Planned;
 use crate::handoff::cluster::legacy::{AUTHENTICATION, KUBELET_CONFIG, LegacyCluster};
-use crate::handoff::model::reason::{Check, Topic};
-use crate::kube::{self, or_default};
-use crate::kubeadm::flags::is_on;
-use crate::pki::Certificate;
-use crate::{text, yaml};
 
 const PROBES: [&str; 2] = ["/livez", "/readyz"];
 const CLUSTER_INFO: &str = "/api/v1/namespaces/kube-public/configmaps/cluster-info";
@@ -46,7 +47,7 @@ pub fn judge(planned: Option<&Planned>, legacy: &LegacyCluster, findings: &mut F
 
 fn kubelet_certificates(planned: Option<&Planned>, legacy: &LegacyCluster, findings: &mut Findings) {
     const CA_FLAG: &str = "kubelet-certificate-authority";
-    findings.judges([Topic::KubeletCertificates]);
+    findings.judges([WarningName::KubeletCertificates]);
     let stored = legacy.document(KUBELET_CONFIG, "kubelet");
     let is_verified = planned.map_or(!legacy.api_server_flag(CA_FLAG).is_empty(), |it| {
         it.config.api_server_arg(CA_FLAG).is_some()
@@ -57,7 +58,7 @@ fn kubelet_certificates(planned: Option<&Planned>, legacy: &LegacyCluster, findi
     });
     if by_flag || stored["serverTLSBootstrap"] == true {
         findings.warn(
-            Topic::KubeletCertificates,
+            WarningName::KubeletCertificates,
             "the kubelets have serverTLSBootstrap, and Cluster API approves no certificate request; until something \
              approves each new machine's, `kubectl logs` and `exec` fail there, and so does KubeadmControlPlane's \
              way to etcd. Install an approver, or run `kubectl certificate approve`",
@@ -67,7 +68,7 @@ fn kubelet_certificates(planned: Option<&Planned>, legacy: &LegacyCluster, findi
             "the API server has --{CA_FLAG}, and a new kubelet signs its own serving certificate, so `kubectl logs` \
              and `exec` would fail there; set serverTLSBootstrap in the ConfigMap {KUBELET_CONFIG}, and install an approver"
         );
-        findings.warn(Topic::KubeletCertificates, warning);
+        findings.warn(WarningName::KubeletCertificates, warning);
     }
 }
 
@@ -122,7 +123,7 @@ fn client_authorities(
     };
     let old = bundle(legacy.entry(AUTHENTICATION, "client-ca-file").map(str::as_bytes));
     let Some((old, new)) = old.zip(new) else { return };
-    findings.judges([Topic::ClientCa]);
+    findings.judges([WarningName::ClientCa]);
     let is_lost = |ca: &&Certificate| {
         ca.is_valid_at(std::time::SystemTime::now()) && new.iter().all(|it| it.public_key != ca.public_key)
     };
@@ -133,6 +134,6 @@ fn client_authorities(
              if they are in use, carry its --client-ca-file over",
             text::list(lost)
         );
-        findings.warn(Topic::ClientCa, warning);
+        findings.warn(WarningName::ClientCa, warning);
     }
 }

@@ -1,13 +1,14 @@
 //! Can the etcd that the kubeadm config describes join this cluster?
 
+use clients::etcd::View;
+use clients::kubeadm::cluster_config::kubernetes_version;
+use clients::kubeadm::init_config::{InitConfig, text};
+use clients::kubeadm::process;
+use planner::handoff::model::Check;
+use planner::text;
+use planner::version::Version;
+
 use super::{Findings, Planned};
-use crate::etcd::View;
-use crate::handoff::model::reason::Check;
-use crate::kubeadm::cluster_config::kubernetes_version;
-use crate::kubeadm::init_config::{InitConfig, text};
-use crate::kubeadm::process;
-use crate::text;
-use crate::version::Version;
 
 const DEFAULT_QUOTA_BYTES: u64 = 2 << 30;
 /// Earlier 3.5 releases leave promoted learners and removed members in the store that 3.6 reads.

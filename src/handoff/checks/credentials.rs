@@ -1,19 +1,19 @@
 //! Would the cluster's certificates and service-account tokens work on the new API server?
 
+use clients::kube::Resource;
+use clients::kubeadm::cluster_config::extra_args;
+use clients::kubeadm::init_config::{InitConfig, text};
+use clients::kubeadm::standard::Networks;
+use clients::pki::{Certificate, PrivateKey, PublicKey};
 use futures::future::select_ok;
+use planner::handoff::model::Check;
+use planner::text;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::sample::{Sample, SigningKey};
 use super::{Findings, Subject};
 use crate::handoff::cluster::legacy::{AUTHENTICATION, LegacyCluster};
-use crate::handoff::model::reason::Check;
-use crate::kube::Resource;
-use crate::kubeadm::cluster_config::extra_args;
-use crate::kubeadm::init_config::{InitConfig, text};
-use crate::kubeadm::standard::Networks;
-use crate::pki::{Certificate, PrivateKey, PublicKey};
-use crate::text;
 
 const APPLY_SECRETS: &str = "apply the output of `etcd-handoff generate secrets` before the Cluster; \
                              without those Secrets, Cluster API makes new keys";

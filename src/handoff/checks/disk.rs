@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use crate::files;
-use crate::kubeadm::init_config::InitConfig;
-use crate::kubeadm::{Component, standard};
+use clients::files;
+use clients::kubeadm::init_config::InitConfig;
+use clients::kubeadm::{Component, standard};
 
 pub enum NewDisk {
     /// The checks run on the new machine.

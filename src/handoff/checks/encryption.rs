@@ -3,17 +3,18 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
+use clients::etcd::{AnyMember, decrypt, directory};
+use clients::kubeadm::encryption::{EncryptionConfig, FLAG, Key};
+use clients::kubeadm::{Component, standard, this_node};
+use clients::yaml;
+use planner::handoff::model::Check;
+use planner::text;
 
 use super::disk::{NewDisk, Presence};
 use super::findings::Findings;
 use super::sample::{self, Sample};
 use super::subject::Planned;
-use crate::etcd::{AnyMember, decrypt, directory};
 use crate::handoff::cluster::legacy::LegacyCluster;
-use crate::handoff::model::reason::Check;
-use crate::kubeadm::encryption::{EncryptionConfig, FLAG, Key};
-use crate::kubeadm::{Component, standard, this_node};
-use crate::{text, yaml};
 
 const SECRETS: &str = "secrets";
 const CARRY_OVER: &str = "copy the legacy API servers' encryption config to the new machines, mount it with \

@@ -1,13 +1,11 @@
 //! Is the legacy etcd one healthy cluster that can take a learner?
 
 use anyhow::Result;
+use clients::etcd::{CALL_TIMEOUT, Cluster, Connection, ErrorKind, MemberView, proof};
+use planner::handoff::model::{Check, Size, reason};
+use planner::text;
 
 use super::{Findings, Subject};
-use crate::etcd::{CALL_TIMEOUT, Cluster, Connection, ErrorKind, MemberView, proof};
-use crate::handoff::model::reason;
-use crate::handoff::model::reason::Check;
-use crate::handoff::model::size::Size;
-use crate::text;
 
 /// The common names with which kubeadm's API server and Cluster API sign in to etcd.
 const CLIENT_NAMES: [&str; 2] = ["kube-apiserver-etcd-client", "cluster-api.x-k8s.io"];

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use crate::refusal::{Reason, Refusal, Refused};
-use crate::report::Report;
+use planner::refusal::{Reason, Refusal, Refused};
+
+use crate::output::report::Report;
 
 #[derive(Debug, Default)]
 pub struct Findings {

@@ -1,15 +1,15 @@
 //! Is there a cluster, and do the new machine's name and version fit into it?
 
 use anyhow::Result;
+use clients::kubeadm::cluster_config::kubernetes_version;
+use clients::kubeadm::init_config::InitConfig;
 use etcd_client::GetOptions;
+use planner::handoff::model::Check;
+use planner::text;
 
 use super::{Findings, Subject};
 use crate::handoff::cluster::legacy::LegacyCluster;
 use crate::handoff::cluster::objects::Node;
-use crate::handoff::model::reason::Check;
-use crate::kubeadm::cluster_config::kubernetes_version;
-use crate::kubeadm::init_config::InitConfig;
-use crate::text;
 
 const MAX_KUBELET_SKEW: i64 = 3;
 /// How many top-level directories to search for a cluster.

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use planner::handoff::model::Check::ManagedControlPlane;
+use planner::text;
+
 use super::Findings;
 use crate::handoff::cluster::objects::{CLUSTER_API_ANNOTATIONS, Node};
-use crate::handoff::model::reason::Check::ManagedControlPlane;
-use crate::text;
 
 pub fn judge<'a>(nodes: impl Iterator<Item = &'a Node>, findings: &mut Findings) {
     findings.judges([ManagedControlPlane]);

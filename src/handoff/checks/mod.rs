@@ -28,12 +28,13 @@ pub use disk::NewDisk;
 pub use findings::Findings;
 pub use subject::{Machine, Planned, Subject};
 
+use clients::etcd::{Cluster, proof};
+use planner::handoff::model::{Check, reason};
+use planner::refusal::Refused;
+
 use super::cluster::api::ApiAccess;
 use super::cluster::legacy::LegacyCluster;
 use super::cluster::workloads::Workloads;
-use super::model::reason::{self, Check};
-use crate::etcd::{Cluster, proof};
-use crate::refusal::Refused;
 
 /// Gives the legacy cluster too, unless a refusal says why it could not be read.
 pub async fn run(
@@ -71,7 +72,7 @@ pub async fn run(
 
 async fn contents(
     subject: &Subject<'_>,
-    etcd: crate::etcd::Connection,
+    etcd: clients::etcd::Connection,
 ) -> Result<(Findings, Option<(LegacyCluster, Workloads)>)> {
     let mut findings = Findings::default();
     if !subject.view.has_quorum {

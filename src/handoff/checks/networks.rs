@@ -1,16 +1,16 @@
 //! Would the new control plane give Services, names and Nodes the same addresses?
 
+use clients::kubeadm::cluster_config::extra_arg;
+use clients::kubeadm::init_config::{InitConfig, text};
+use clients::kubeadm::standard::Networks;
+use clients::kubeadm::{Component, flags};
 use ipnet::IpNet;
+use planner::handoff::model::Check;
 use serde_json::Value;
 
 use super::findings::Findings;
 use crate::handoff::cluster::legacy::{KUBELET_CONFIG, LegacyCluster};
 use crate::handoff::cluster::workloads::Workloads;
-use crate::handoff::model::reason::Check;
-use crate::kubeadm::cluster_config::extra_arg;
-use crate::kubeadm::init_config::{InitConfig, text};
-use crate::kubeadm::standard::Networks;
-use crate::kubeadm::{Component, flags};
 
 const ALLOCATES: &str = "allocate-node-cidrs";
 

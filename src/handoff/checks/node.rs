@@ -4,13 +4,14 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use anyhow::Result;
+use clients::kubeadm::init_config::InitConfig;
+use clients::kubeadm::{Component, MANIFESTS, StaticPod, data_directory};
+use clients::pki::Certificate;
+use clients::{files, network};
+use planner::handoff::model::Check;
+use planner::text;
 
 use super::{Findings, Machine, Subject};
-use crate::handoff::model::reason::Check;
-use crate::kubeadm::init_config::InitConfig;
-use crate::kubeadm::{Component, MANIFESTS, StaticPod, data_directory};
-use crate::pki::Certificate;
-use crate::{files, network, text};
 
 /// etcd allocates two log files of 64 MB in advance.
 const LOG_BYTES: u64 = 128 << 20;

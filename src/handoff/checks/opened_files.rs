@@ -3,18 +3,18 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use clients::kube::items;
+use clients::kubeadm::cluster_config::{extra_args, extra_volumes};
+use clients::kubeadm::init_config::text;
+use clients::kubeadm::{Component, MANIFESTS, flags, standard};
+use clients::yaml;
+use planner::handoff::model::Check::MissingFile;
 use serde_json::Value;
 
 use super::disk::{NewDisk, Presence};
 use super::findings::Findings;
 use super::subject::Planned;
 use crate::handoff::cluster::legacy::{KUBELET_CONFIG, LegacyCluster};
-use crate::handoff::model::reason::Check::MissingFile;
-use crate::kube::items;
-use crate::kubeadm::cluster_config::{extra_args, extra_volumes};
-use crate::kubeadm::init_config::text;
-use crate::kubeadm::{Component, MANIFESTS, flags, standard};
-use crate::yaml;
 
 /// Where `kubeadm join` puts the cluster's CA.
 const JOINED_CA: &str = "/etc/kubernetes/pki/ca.crt";
@@ -188,7 +188,7 @@ fn is_input(flag: &str) -> bool {
 
 /// A path with a placeholder gets its value only on the machine.
 fn is_literal_path(text: &str) -> bool {
-    text.starts_with('/') && !crate::text::has_placeholder(text)
+    text.starts_with('/') && !planner::text::has_placeholder(text)
 }
 
 fn references(value: &Value) -> Vec<String> {

@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use clients::etcd::scan::{KeyRange, key_after};
 use etcd_client::GetOptions;
+use planner::handoff::model::{Check, WarningName};
+use planner::text;
 
 use super::findings::Findings;
 use super::subject::Planned;
-use crate::etcd::scan::{KeyRange, key_after};
 use crate::handoff::cluster::legacy::LegacyCluster;
-use crate::handoff::model::reason::{Check, Topic};
-use crate::text;
 
 pub const OVERRIDES: &str = "etcd-servers-overrides";
 /// Finding each prefix takes one request.
@@ -79,7 +79,7 @@ pub fn second_etcd(planned: Option<&Planned>, legacy: &LegacyCluster, findings: 
 }
 
 pub async fn other_clients(legacy: &LegacyCluster, findings: &mut Findings) -> Result<()> {
-    findings.judges([Topic::OtherClients]);
+    findings.judges([WarningName::OtherClients]);
     let (own, mut cursor) = (format!("{}/", legacy.objects.prefix), vec![0]);
     for _ in 0..MAX_PREFIXES {
         // The range leaves out the cluster's own keys, since etcd counts every key in it even with a limit.
@@ -105,10 +105,13 @@ pub async fn other_clients(legacy: &LegacyCluster, findings: &mut Findings) -> R
                  give the new machines' port 2379 to {client}",
                 prefix.chars().take(80).collect::<String>()
             );
-            findings.warn(Topic::OtherClients, warning);
+            findings.warn(WarningName::OtherClients, warning);
         }
     }
-    findings.warn(Topic::OtherClients, "etcd holds further keys outside the cluster's, which are not listed");
+    findings.warn(
+        WarningName::OtherClients,
+        "etcd holds further keys outside the cluster's, which are not listed",
+    );
     Ok(())
 }
 

@@ -4,23 +4,23 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
+use clients::etcd::{Endpoint, Member};
+use clients::kube::items;
+use clients::kubeadm::init_config::InitConfig;
+use clients::pki::tls::{self, Trust};
+use clients::pki::{Authority, Certificate, Identity};
+use clients::{https, network};
 use futures::future::join_all;
+use planner::handoff::model::{Check, NewNode};
+use planner::refusal::Refusal;
+use planner::text;
 
 use super::{Findings, Subject};
-use crate::etcd::{Endpoint, Member};
-use crate::handoff::model::reason::Check;
-use crate::handoff::model::record::NewNode;
-use crate::kube::items;
-use crate::kubeadm::init_config::InitConfig;
-use crate::pki::tls::{self, Trust};
-use crate::pki::{Authority, Certificate, Identity};
-use crate::refusal::Refusal;
-use crate::{https, network, text};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The new member as its peers will see it.
-struct Joiner {
+struct NewPeer {
     /// The addresses that its peer certificate will cover.
     covered: Vec<IpAddr>,
     /// Its peer certificate, and the CA that it will trust.
@@ -29,7 +29,7 @@ struct Joiner {
 
 pub async fn judge(subject: &Subject<'_>) -> Findings {
     let joiner = match subject.planned.as_ref().zip(subject.machine.as_ref()) {
-        Some((planned, machine)) => Some(Joiner::expected(planned.config, machine.node).await),
+        Some((planned, machine)) => Some(NewPeer::expected(planned.config, machine.node).await),
         None => None,
     };
     // The check of the membership refuses a member that is down.
@@ -42,7 +42,7 @@ pub async fn judge(subject: &Subject<'_>) -> Findings {
     findings
 }
 
-impl Joiner {
+impl NewPeer {
     async fn expected(config: &InitConfig, node: &NewNode) -> Self {
         let etcd = config.pki().join("etcd");
         let existing = Identity::load(&etcd.join("peer.crt"), &etcd.join("peer.key")).ok();
@@ -75,7 +75,7 @@ impl Joiner {
     }
 }
 
-async fn try_peer(member: &Member, url: &str, joiner: Option<&Joiner>) -> Result<(), Refusal> {
+async fn try_peer(member: &Member, url: &str, joiner: Option<&NewPeer>) -> Result<(), Refusal> {
     let clients = member.client_urls.iter().filter_map(|url| url.parse::<Endpoint>().ok());
     let address = clients.filter(|it| !it.is_loopback()).find_map(|it| it.address());
     let better =

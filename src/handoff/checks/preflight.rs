@@ -2,14 +2,15 @@
 
 use std::path::Path;
 
+use clients::kubeadm::cluster_config::kubernetes_version;
+use clients::kubeadm::init_config::InitConfig;
+use clients::kubeadm::process::{self, Depth, PrintedError};
+use clients::kubeadm::{flags, parse_flags};
+use clients::{files, yaml};
+use planner::handoff::model::Check::KubeadmPreflight;
+use planner::handoff::model::NewNode;
+
 use super::findings::Findings;
-use crate::handoff::model::reason::Check::KubeadmPreflight;
-use crate::handoff::model::record::NewNode;
-use crate::kubeadm::cluster_config::kubernetes_version;
-use crate::kubeadm::init_config::InitConfig;
-use crate::kubeadm::process::{self, Depth, PrintedError};
-use crate::kubeadm::{flags, parse_flags};
-use crate::{files, yaml};
 
 /// Cluster API's Docker provider adds these to kubeadm's command line, where no hook can see them.
 const IGNORED_IN_A_CONTAINER: [&str; 3] =

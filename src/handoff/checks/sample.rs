@@ -5,11 +5,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use base64::Engine;
+use clients::etcd::AnyMember;
+use clients::etcd::scan::{KeyRange, Scan};
+use clients::etcd::stored::{self, Encryption};
 use prost::Message;
-
-use crate::etcd::AnyMember;
-use crate::etcd::scan::{KeyRange, Scan};
-use crate::etcd::stored::{self, Encryption};
 
 /// Reading every Secret of a large cluster would take long and burden etcd.
 const SAMPLING_TIME: Duration = Duration::from_millis(700);

@@ -1,12 +1,14 @@
 //! Does everything reach the API by a way that will lead to the new machines?
 
+use clients::kubeadm::init_config::text;
+use clients::{files, network};
+use planner::handoff::model::Check::SharedEndpoint;
+use planner::text;
+
 use super::findings::Findings;
 use super::subject::Subject;
 use crate::handoff::cluster::legacy::{LegacyCluster, addresses_of};
 use crate::handoff::cluster::workloads::Workloads;
-use crate::handoff::model::reason::Check::SharedEndpoint;
-use crate::kubeadm::init_config::text;
-use crate::{files, network, text};
 
 const NEW_ENDPOINT: &str = "put a load balancer or virtual IP in front of the API servers, then:\n    \
     1. in the ConfigMap kube-system/kubeadm-config, set controlPlaneEndpoint to it and add it to apiServer.certSANs\n    \

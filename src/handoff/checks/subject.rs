@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
+use clients::etcd::{Endpoint, View};
+use clients::kubeadm::init_config::InitConfig;
+use planner::handoff::model::group::UNSHARE;
+use planner::handoff::model::{AttemptId, NewNode, Phase, Record, Size};
+use planner::version::Version;
+
 use super::disk::NewDisk;
-use crate::etcd::{Endpoint, View};
-use crate::handoff::model::group::UNSHARE;
-use crate::handoff::model::record::{AttemptId, NewNode, Phase, Record};
-use crate::handoff::model::size::Size;
-use crate::kubeadm::init_config::InitConfig;
-use crate::version::Version;
 
 /// `check` knows less than `prekubeadm`, and runs fewer checks.
 pub struct Subject<'a> {

@@ -2,15 +2,15 @@
 
 use std::time::{Duration, SystemTime};
 
+use clients::etcd::Endpoint;
+use clients::kubeadm::{Component, this_node};
+use clients::pki::{Certificate, tls};
 use futures::future::join_all;
+use planner::handoff::model::Check::CertificateValidity;
 
 use super::findings::Findings;
 use super::subject::Subject;
-use crate::etcd::Endpoint;
 use crate::handoff::cluster::legacy::{AUTHENTICATION, LegacyCluster};
-use crate::handoff::model::reason::Check::CertificateValidity;
-use crate::kubeadm::{Component, this_node};
-use crate::pki::{Certificate, tls};
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 const DAY: Duration = Duration::from_secs(24 * 3600);

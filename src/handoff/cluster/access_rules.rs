@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
+use clients::kube::Resource;
+use planner::text;
 use serde_json::{Value, json};
 
 use super::objects::{Collection, Metadata, Objects, partial_object};
-use crate::kube::Resource;
-use crate::text;
 
 /// By `PLURAL/[NAMESPACE/]NAME`.
 pub type AccessRules = BTreeMap<String, Value>;
@@ -24,7 +24,7 @@ const LOCATIONS: [(&str, &str); 6] = [
 
 partial_object!(Role {
     #[prost(message, required, tag = "1")] metadata: Metadata,
-    #[prost(message, repeated, tag = "2")] #[serde(deserialize_with = "crate::kube::or_default")] rules: Vec<PolicyRule>,
+    #[prost(message, repeated, tag = "2")] #[serde(deserialize_with = "clients::kube::or_default")] rules: Vec<PolicyRule>,
 });
 partial_object!(PolicyRule {
     #[prost(string, repeated, tag = "1")] verbs: Vec<String>,

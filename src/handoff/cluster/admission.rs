@@ -4,13 +4,13 @@
 //! record is written only while this key is absent, and this key only while the record is unchanged.
 
 use anyhow::Result;
+use clients::etcd::Connection;
 use etcd_client::{Compare, CompareOp, GetOptions, Txn, TxnOp};
+use planner::handoff::model::keys::FORMAT;
+use planner::handoff::model::{ClosedAdmission, RecordVersion};
+use planner::stored_format;
 
 use super::store::{ADMISSION, record_is_at};
-use crate::etcd::Connection;
-use crate::handoff::model::keys::{ClosedAdmission, FORMAT};
-use crate::handoff::model::record::RecordVersion;
-use crate::stored_format;
 
 /// `false` if the record is no longer at `seen`, since a handoff has begun.
 pub async fn close(etcd: &Connection, seen: Option<RecordVersion>, closed: &ClosedAdmission) -> Result<bool> {

@@ -1,17 +1,16 @@
 //! What `kubeadm init` leaves in the cluster: whether it worked, and what must be tidied after it.
 
 use anyhow::{Context, Result, ensure};
+use clients::kube::{Client, Request, Resource, has_condition, items};
+use clients::kubeadm::{CONTROL_PLANE_LABEL, flags};
+use clients::yaml;
+use planner::handoff::model::{LocalState, Record};
 use serde_json::{Value, json};
 
 use super::trial::webhooks;
 use super::{api, join_token};
 use crate::handoff::cluster::config_map;
 use crate::handoff::machine::config_edit::side_effects;
-use crate::handoff::model::record::Record;
-use crate::handoff::model::state::LocalState;
-use crate::kube::{Client, Request, Resource, has_condition, items};
-use crate::kubeadm::{CONTROL_PLANE_LABEL, flags};
-use crate::yaml;
 
 const UNINITIALIZED_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 const CRI_SOCKET_ANNOTATION: &str = "kubeadm.alpha.kubernetes.io/cri-socket";

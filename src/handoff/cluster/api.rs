@@ -5,12 +5,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use clients::kube::{Access, Client, Request, Resource};
+use clients::kubeadm::ADMIN_KUBECONFIG;
+use clients::network;
+use clients::pki::Authority;
 use futures::future::{join_all, select_ok};
-
-use crate::kube::{Access, Client, Request, Resource};
-use crate::kubeadm::ADMIN_KUBECONFIG;
-use crate::network;
-use crate::pki::Authority;
 
 /// Of an admin certificate. It stays in memory, and each client gets a new one.
 pub const LIFETIME: Duration = Duration::from_secs(3600);

@@ -4,12 +4,12 @@ use std::fmt;
 use std::io::ErrorKind;
 use std::net::SocketAddr;
 
+use clients::kube::{ApiError, Client};
 use futures::future::join_all;
 use tokio::net::TcpStream;
 
 use super::api::{self, PROBE_TIMEOUT};
 use super::legacy::{LegacyCluster, addresses_of};
-use crate::kube::{ApiError, Client};
 
 pub const FIX: &str = "on that control plane, see why with `crictl ps --all --name kube-apiserver` and `crictl logs`, \
     and correct /etc/kubernetes/manifests/kube-apiserver.yaml";

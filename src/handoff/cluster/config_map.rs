@@ -5,33 +5,29 @@
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use clients::kube::{Resource, is_deleting, name_of, uid_of};
+use clients::pki::{Authority, Certificate};
+use planner::handoff::model::request::{self, Answer, Request};
+use planner::handoff::model::{AttemptId, HandoffResult, ProgressConfigMap, record, result};
+use planner::stored_format;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-
-use crate::handoff::model::progress::ProgressConfigMap;
-use crate::handoff::model::record::AttemptId;
-use crate::handoff::model::request::{self, Answer, Request};
-use crate::handoff::model::result::HandoffResult;
-use crate::handoff::model::{record, result};
-use crate::kube::{Resource, is_deleting, name_of, uid_of};
-use crate::pki::{Authority, Certificate};
-use crate::stored_format;
 
 pub const NAMESPACE: &str = "kube-system";
 /// No certificate or revocation list begins like this, so no signature of ours can serve as theirs.
 const SIGNED_PREFIX: &str = "etcd-handoff signature 1";
 
 /// What a complete handoff publishes.
-pub const RESULT: Slot =
-    Slot { name: "etcd-handoff", kind: Kind::Result, newest_format: result::NEWEST_FORMAT };
+pub const RESULT: ConfigMapId =
+    ConfigMapId { name: "etcd-handoff", kind: Kind::Result, newest_format: result::NEWEST_FORMAT };
 /// How far a handoff to several machines has come.
-pub const PROGRESS: Slot =
-    Slot { name: "etcd-handoff-progress", kind: Kind::Progress, newest_format: record::FORMAT };
+pub const PROGRESS: ConfigMapId =
+    ConfigMapId { name: "etcd-handoff-progress", kind: Kind::Progress, newest_format: record::FORMAT };
 /// Why the last machine failed, where no record says so. The next machine to pass `kubeadm init` deletes it,
 /// and so does `open-gate --give-up`.
-pub const FAILURE: Slot =
-    Slot { name: "etcd-handoff-failure", kind: Kind::Failure, newest_format: record::FORMAT };
+pub const FAILURE: ConfigMapId =
+    ConfigMapId { name: "etcd-handoff-failure", kind: Kind::Failure, newest_format: record::FORMAT };
 
 pub fn of_result(result: &HandoffResult) -> Result<Document<'static>> {
     RESULT.holding(result.history.as_ref().map(|history| history.attempt), result)
@@ -42,13 +38,13 @@ pub fn of_progress(progress: &ProgressConfigMap) -> Result<Document<'static>> {
 }
 
 /// A request and its answer share one ConfigMap.
-pub fn request_slot(name: &str, kind: Kind) -> Slot<'_> {
-    Slot { name, kind, newest_format: request::FORMAT }
+pub fn request_slot(name: &str, kind: Kind) -> ConfigMapId<'_> {
+    ConfigMapId { name, kind, newest_format: request::FORMAT }
 }
 
 pub fn of_request<'a>(request: &Request, name: &'a str) -> Result<Document<'a>> {
-    let mut document = request_slot(name, Kind::Request).holding(request.order.attempt(), request)?;
-    document.labels = json!({request::LABEL: request.order.command()});
+    let mut document = request_slot(name, Kind::Request).holding(request.command.attempt(), request)?;
+    document.labels = json!({request::LABEL: request.command.name()});
     Ok(document)
 }
 
@@ -77,7 +73,7 @@ pub enum Kind {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub struct Slot<'a> {
+pub struct ConfigMapId<'a> {
     pub name: &'a str,
     pub kind: Kind,
     pub newest_format: u32,
@@ -85,7 +81,7 @@ pub struct Slot<'a> {
 
 /// What is to be written to a slot.
 pub struct Document<'a> {
-    pub slot: Slot<'a>,
+    pub slot: ConfigMapId<'a>,
     /// `None` outside an attempt.
     attempt: Option<AttemptId>,
     json: String,
@@ -100,7 +96,7 @@ struct Signature {
     signature: String,
 }
 
-impl<'a> Slot<'a> {
+impl<'a> ConfigMapId<'a> {
     pub fn address(self) -> Resource {
         collection().named(self.name)
     }
@@ -178,7 +174,7 @@ mod tests {
 
     use super::*;
 
-    const SLOT: Slot = Slot { name: "it", kind: Kind::Request, newest_format: 1 };
+    const SLOT: ConfigMapId = ConfigMapId { name: "it", kind: Kind::Request, newest_format: 1 };
 
     fn authority(algorithm: &'static SignatureAlgorithm) -> Authority {
         let (key, mut params) = (KeyPair::generate_for(algorithm).unwrap(), CertificateParams::default());
@@ -233,13 +229,13 @@ mod tests {
             assert_eq!(SLOT.read::<Value>(&changed, ca.bundle()).unwrap(), None, "{key}");
         }
         let as_an_answer = serde_json::from_str(&good.to_string().replace("request.", "answer.")).unwrap();
-        assert!(!Slot { kind: Kind::Answer, ..SLOT }.is_signed(&as_an_answer, ca.bundle()));
+        assert!(!ConfigMapId { kind: Kind::Answer, ..SLOT }.is_signed(&as_an_answer, ca.bundle()));
     }
 
     #[test]
     fn a_newer_format_that_is_signed_is_refused() {
         let ca = authority(&rcgen::PKCS_ECDSA_P256_SHA256);
         let error = SLOT.read::<Value>(&signed_by(&ca, 2), ca.bundle()).unwrap_err();
-        assert!(error.is::<crate::refusal::Refused>(), "{error}");
+        assert!(error.is::<planner::refusal::Refused>(), "{error}");
     }
 }

@@ -5,11 +5,10 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use clients::network;
+use clients::pki::{Certificate, tls};
 use futures::future::join_all;
-
-use crate::handoff::model::record::Record;
-use crate::network;
-use crate::pki::{Certificate, tls};
+use planner::handoff::model::Record;
 
 /// A balancer that spreads evenly over six backends misses one in this many tries 1 time in 6,000.
 const CONNECTIONS: usize = 48;

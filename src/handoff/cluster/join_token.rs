@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use clients::kube::{Client, Resource};
 use k8s_openapi::api::core::v1::{Node, Secret};
-
-use crate::handoff::model::record::Record;
-use crate::kube::{Client, Resource};
+use planner::handoff::model::Record;
 
 /// The public part of the token that the edited kubeadm config asks for.
 pub const ID: &str = "etcdho";

@@ -3,22 +3,20 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
+use clients::kube::{Client, Resource, items};
+use planner::handoff::model::{Baseline, ConfigMapContents, Contents, KubeadmRun, Record, Replaced};
 use serde_json::{Value, json};
 
 use super::access_rules;
 use super::legacy::KUBELET_CONFIG;
 use super::objects::{ConfigMap, Objects};
-use crate::handoff::model::keys::Found;
-use crate::handoff::model::kubeadm_run::{Contents, KubeadmRun, Replaced};
-use crate::handoff::model::record::{ConfigMapContents, Record};
-use crate::kube::{Client, Resource, items};
 
 const CONFIG_MAPS: &str = "configmaps/";
 /// The controller manager signs cluster-info for whichever tokens exist at the time.
 const SIGNATURE: &str = "jws-kubeconfig-";
 
 /// The objects as they are, and every run of kubeadm that has led there.
-pub struct Ledger {
+pub struct KubeadmChanges {
     original: Contents,
     runs: Vec<KubeadmRun>,
     now: Contents,
@@ -34,12 +32,12 @@ pub struct Undo {
 }
 
 /// Whether the last machine's run of kubeadm has yet to be noted. The first release noted nothing.
-pub fn has_open_run(found: Option<&Found>) -> bool {
+pub fn has_open_run(found: Option<&Baseline>) -> bool {
     found.is_some_and(|found| found.kubeadm_runs.last().is_none_or(|run| run.after.is_none()))
 }
 
-impl Ledger {
-    pub async fn read(objects: &Objects, record: &Record, found: Option<&Found>) -> Result<Self> {
+impl KubeadmChanges {
+    pub async fn read(objects: &Objects, record: &Record, found: Option<&Baseline>) -> Result<Self> {
         let (mut original, mut now) = match found {
             Some(found) => (found.access_rules.clone(), access_rules::read(objects).await?),
             None => Default::default(),

@@ -3,11 +3,10 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use clients::etcd::{Cluster, Connection};
 use etcd_client::{Compare, CompareOp, PutOptions, Txn, TxnOp};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
-
-use crate::etcd::{Cluster, Connection};
 
 const LEASE_SECONDS: i64 = 15;
 const RENEW_EVERY: Duration = Duration::from_secs(3);
@@ -21,7 +20,7 @@ pub struct LeasedKey {
 impl LeasedKey {
     pub fn sign_in(cluster: Cluster, key: String, value: Vec<u8>) -> Self {
         Self::kept_by(
-            Keeper { cluster, key, is_exclusive: false, etcd: None, lease: None, written: None },
+            Renewer { cluster, key, is_exclusive: false, etcd: None, lease: None, written: None },
             value,
         )
     }
@@ -29,7 +28,7 @@ impl LeasedKey {
     /// `None` unless the key is still at the revision `seen`, which is 0 for none. Once its lease has lapsed, it is not
     /// taken again.
     pub async fn take(cluster: Cluster, key: String, seen: i64, value: Vec<u8>) -> Result<Option<Self>> {
-        let mut keeper = Keeper {
+        let mut keeper = Renewer {
             cluster,
             key,
             is_exclusive: true,
@@ -47,7 +46,7 @@ impl LeasedKey {
         Ok(etcd.txn(Txn::new().when([is_as_seen]).and_then([put])).await?.succeeded().then_some(leased))
     }
 
-    fn kept_by(keeper: Keeper, value: Vec<u8>) -> Self {
+    fn kept_by(keeper: Renewer, value: Vec<u8>) -> Self {
         let (value, wanted) = watch::channel(value);
         Self { value, task: tokio::spawn(keeper.run(wanted)) }
     }
@@ -63,7 +62,7 @@ impl LeasedKey {
     }
 }
 
-struct Keeper {
+struct Renewer {
     cluster: Cluster,
     key: String,
     is_exclusive: bool,
@@ -72,7 +71,7 @@ struct Keeper {
     written: Option<Vec<u8>>,
 }
 
-impl Keeper {
+impl Renewer {
     async fn run(mut self, mut wanted: watch::Receiver<Vec<u8>>) {
         loop {
             let value = wanted.borrow_and_update().clone();

@@ -6,19 +6,20 @@ use std::time::Duration;
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use clients::etcd::{Connection, View};
+use clients::kube::{Client, server_in};
+use clients::kubeadm::cluster_config::extra_args;
+use clients::kubeadm::init_config::text;
+use clients::kubeadm::{CONTROL_PLANE_LABELS, parse_flags};
+use clients::{network, yaml};
+use planner::handoff::model::{
+    ConfigMapContents, HandoffResult, Legacy, LegacyNode, NewNode, SavedConfigMap, SavedObjects,
+};
+use planner::version::Version;
 use serde_json::Value;
 
 use super::api::ApiAccess;
 use super::objects::{ConfigMap, Endpoints, Node, Objects, Pod};
-use crate::etcd::{Connection, View};
-use crate::handoff::model::record::{ConfigMapContents, Legacy, NewNode, SavedConfigMap, SavedObjects};
-use crate::handoff::model::result::{HandoffResult, LegacyNode};
-use crate::kube::{Client, server_in};
-use crate::kubeadm::cluster_config::extra_args;
-use crate::kubeadm::init_config::text;
-use crate::kubeadm::{CONTROL_PLANE_LABELS, parse_flags};
-use crate::version::Version;
-use crate::{network, yaml};
 
 pub const KUBEADM_CONFIG: &str = "kube-system/kubeadm-config";
 pub const KUBELET_CONFIG: &str = "kube-system/kubelet-config";

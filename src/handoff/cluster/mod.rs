@@ -13,7 +13,7 @@ pub mod leased_key;
 pub mod legacy;
 pub mod objects;
 pub mod observe;
-pub mod pause;
+pub mod pause_all;
 pub mod published;
 pub mod restore;
 pub mod retire_lock;

@@ -3,16 +3,14 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
+use clients::etcd::scan::{KeyRange, Scan};
+use clients::etcd::stored::{self, Encryption};
+use clients::etcd::{AnyMember, Connection};
+use clients::kube::{self, Resource};
 use etcd_client::GetOptions;
+use planner::handoff::model::Check;
 use prost::Message;
 use serde::de::DeserializeOwned;
-
-use crate::etcd::scan::{KeyRange, Scan};
-use crate::etcd::stored::Encryption;
-use crate::etcd::{AnyMember, Connection, stored};
-use crate::handoff::model::reason::Check;
-use crate::kube;
-use crate::kube::Resource;
 
 /// How the annotations begin that Cluster API puts on the Node of a Machine.
 pub const CLUSTER_API_ANNOTATIONS: &str = "cluster.x-k8s.io/";

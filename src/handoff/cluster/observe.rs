@@ -3,12 +3,11 @@
 use std::time::Instant;
 
 use anyhow::Result;
+use clients::etcd::membership::{self, CommitHistory};
+use clients::etcd::{self, Cluster, Unreachable, View};
+use planner::handoff::model::{EtcdState, NoQuorum};
 
 use super::store;
-use crate::etcd::membership::{self, CommitHistory};
-use crate::etcd::{self, Cluster, Unreachable, View};
-use crate::handoff::model::legacy_node::NoQuorum;
-use crate::handoff::model::observation::EtcdState;
 
 /// An etcd that does not answer is an observation, and no error.
 pub async fn at_etcd(

@@ -4,21 +4,17 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use clients::etcd::{Cluster, Connection, Endpoint};
+use clients::kube::{Access, Client};
+use clients::kubeadm::{ADMIN_KUBECONFIG, PKI};
+use clients::transient;
+use planner::handoff::model::{AttemptId, FailedMachine, HandoffResult, PublishedResult, Record};
 use serde_json::json;
 
 use super::objects::{ConfigMap, Objects};
 use super::{signed, store};
-use crate::etcd::{Cluster, Connection, Endpoint};
-use crate::handoff::cluster::config_map;
-use crate::handoff::cluster::config_map::NAMESPACE;
+use crate::handoff::cluster::config_map::{self, NAMESPACE};
 use crate::handoff::cluster::unsigned_result;
-use crate::handoff::model::keys::FailedMachine;
-use crate::handoff::model::legacy_node::PublishedResult;
-use crate::handoff::model::record::{AttemptId, Record};
-use crate::handoff::model::result::HandoffResult;
-use crate::kube::{Access, Client};
-use crate::kubeadm::{ADMIN_KUBECONFIG, PKI};
-use crate::transient;
 
 pub const API_TIMEOUT: Duration = Duration::from_secs(5);
 /// A balancer may still lead to legacy API servers, which hang without their etcd.

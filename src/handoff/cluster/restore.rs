@@ -1,20 +1,19 @@
 //! Undoes what the new machines did to the cluster's objects.
 
 use anyhow::{Result, bail};
+use clients::kube::{Client, Resource, name_of, namespace_of, uid_of};
+use planner::handoff::model::{Baseline, Record};
 use serde_json::json;
 
-use super::kubeadm_objects::Ledger;
+use super::kubeadm_objects::KubeadmChanges;
 use super::legacy::BOOTSTRAP_TOKENS;
 use super::objects::{Node, Objects};
 use super::trial::webhooks;
 use super::{join_token, published};
-use crate::handoff::model::keys::Found;
-use crate::handoff::model::record::Record;
-use crate::kube::{Client, Resource, name_of, namespace_of, uid_of};
 
 /// Fails with the first difference. It needs only etcd.
-pub async fn require_as_found(objects: &Objects, record: &Record, found: Option<&Found>) -> Result<()> {
-    if let Some(path) = Ledger::read(objects, record, found).await?.undo().changes.keys().next() {
+pub async fn require_as_found(objects: &Objects, record: &Record, found: Option<&Baseline>) -> Result<()> {
+    if let Some(path) = KubeadmChanges::read(objects, record, found).await?.undo().changes.keys().next() {
         bail!("{path} is as kubeadm left it");
     }
     require_cleared_away(objects, record, &record.new_node.name).await?;
@@ -46,10 +45,15 @@ fn is_requested_token(record: &Record, name: &str) -> bool {
 }
 
 /// [`require_as_found`] fails until each part is done, so a rerun after a crash does the rest.
-pub async fn restore(objects: &Objects, api: &Client, record: &Record, found: Option<&Found>) -> Result<()> {
+pub async fn restore(
+    objects: &Objects,
+    api: &Client,
+    record: &Record,
+    found: Option<&Baseline>,
+) -> Result<()> {
     webhooks::remove_configuration(api).await?;
     clear_away(api, record, &record.new_node.name).await?;
-    Ledger::read(objects, record, found).await?.undo().apply(api).await?;
+    KubeadmChanges::read(objects, record, found).await?.undo().apply(api).await?;
     if record.group.policy().has_helping_guardians() {
         published::withdraw_progress(api).await?;
     }

@@ -3,17 +3,17 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use clients::etcd::{CALL_TIMEOUT, Connection};
 use etcd_client::LockOptions;
 use tokio::task::JoinHandle;
 
 use super::store;
-use crate::etcd::{CALL_TIMEOUT, Connection};
 
 /// So long a run that was killed holds up the next.
 const LEASE_SECONDS: i64 = 15;
 const RENEW_EVERY: Duration = Duration::from_secs(3);
 /// Enough for another node's API server to stop.
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct RetireLock {
     etcd: Connection,
@@ -26,7 +26,7 @@ impl RetireLock {
         let lease = etcd.within(CALL_TIMEOUT, etcd.client().lease_grant(LEASE_SECONDS, None)).await?.id();
         let turn = Self { renewal: tokio::spawn(keep_alive(etcd.clone(), lease)), etcd, lease };
         let (mut client, options) = (turn.etcd.client(), LockOptions::new().with_lease(lease));
-        let locked = turn.etcd.within(PATIENCE, client.lock(store::RETIRE_LOCK, Some(options))).await;
+        let locked = turn.etcd.within(TIMEOUT, client.lock(store::RETIRE_LOCK, Some(options))).await;
         locked.context("another node's `etcd-handoff retire` has not ended").map(|_| turn)
     }
 

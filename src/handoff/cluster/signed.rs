@@ -3,14 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use clients::kube::{ApiError, Client, Request, is_deleting, items, name_of, uid_of};
+use clients::kubeadm::static_pod::Component;
+use clients::kubeadm::this_node;
+use clients::pki::{Authority, Certificate};
 use http::StatusCode;
 use serde_json::{Value, json};
 
 use crate::handoff::cluster::config_map::{self, Document, NAMESPACE};
-use crate::kube::{ApiError, Client, Request, is_deleting, items, name_of, uid_of};
-use crate::kubeadm::static_pod::Component;
-use crate::kubeadm::this_node;
-use crate::pki::{Authority, Certificate};
 
 /// Against another writer of the same name.
 const TRIES: usize = 10;

@@ -1,17 +1,15 @@
 //! The handoff's keys in etcd.
 
 use anyhow::{Result, ensure};
+use clients::etcd::{Cluster, Connection};
+use clients::random;
 use etcd_client::{Compare, CompareOp, DeleteOptions, GetOptions, Txn, TxnOp};
-
-use crate::etcd::{Cluster, Connection};
-use crate::handoff::model::group::{ClaimId, PlaceClaim};
-use crate::handoff::model::history::{self, Entry};
-use crate::handoff::model::keys::{
-    ClosedAdmission, FailedMachine, Found, GuardianStatus, Roster, StoredKeys,
+use planner::handoff::model::history::{self, Entry};
+use planner::handoff::model::{
+    Baseline, ClaimId, ClosedAdmission, FailedMachine, GuardianStatus, PlaceClaim, Record, RecordVersion,
+    Roster, StoredKeys, keys, record,
 };
-use crate::handoff::model::record::{Record, RecordVersion};
-use crate::handoff::model::{keys, record};
-use crate::{random, stored_format};
+use planner::stored_format;
 
 const PREFIX: &str = "/etcd-handoff/";
 const RECORD: &str = "/etcd-handoff/record";
@@ -92,7 +90,7 @@ fn decode_record(json: &[u8]) -> Result<Record> {
 
 /// What a write was planned on. If any of it has changed, the next observation shows why.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Seen {
+pub struct Precondition {
     pub record: Option<RecordVersion>,
     /// The revision of the driver's key, or 0. So a driver whose lease has lapsed writes nothing.
     pub driver: Option<i64>,
@@ -103,9 +101,9 @@ pub struct Seen {
 /// Another process wrote first.
 #[derive(Debug, thiserror::Error)]
 #[error("another machine acted first")]
-pub struct Overtaken;
+pub struct Conflict;
 
-impl Seen {
+impl Precondition {
     pub fn of(keys: &StoredKeys) -> Self {
         Self {
             record: keys.version,
@@ -129,13 +127,18 @@ pub fn guardian_key(claim: ClaimId) -> String {
     format!("{GUARDIANS}{}", claim.0)
 }
 
-pub async fn replace(etcd: &Connection, seen: Seen, record: &Record, mut beside: Vec<TxnOp>) -> Result<()> {
+pub async fn replace(
+    etcd: &Connection,
+    seen: Precondition,
+    record: &Record,
+    mut beside: Vec<TxnOp>,
+) -> Result<()> {
     beside.push(write(RECORD, Some(record))?);
     commit_or_fail(etcd, seen.conditions(), beside).await
 }
 
 /// What goes with an attempt's first record. If an abort had closed admission, the other machines may follow now.
-pub fn beginning(found: &Found, closed: Option<&ClosedAdmission>) -> Result<Vec<TxnOp>> {
+pub fn beginning(found: &Baseline, closed: Option<&ClosedAdmission>) -> Result<Vec<TxnOp>> {
     let reopening =
         closed.filter(|closed| closed.aborted_attempt.is_some()).map(|_| TxnOp::delete(ADMISSION, None));
     Ok([self::found(found)?, TxnOp::delete(ROSTER, None), delete_all(FAILURES)]
@@ -144,7 +147,7 @@ pub fn beginning(found: &Found, closed: Option<&ClosedAdmission>) -> Result<Vec<
         .collect())
 }
 
-pub fn found(found: &Found) -> Result<TxnOp> {
+pub fn found(found: &Baseline) -> Result<TxnOp> {
     write(FOUND, Some(found))
 }
 
@@ -160,7 +163,7 @@ pub async fn write_beside(etcd: &Connection, seen: Option<RecordVersion>, change
 /// Writes or deletes the record, and deletes what only an attempt under way needs.
 pub async fn end(
     etcd: &Connection,
-    seen: Seen,
+    seen: Precondition,
     record: Option<&Record>,
     closed: Option<&ClosedAdmission>,
 ) -> Result<()> {
@@ -219,7 +222,7 @@ async fn commit(etcd: &Connection, conditions: Vec<Compare>, changes: Vec<TxnOp>
 }
 
 async fn commit_or_fail(etcd: &Connection, conditions: Vec<Compare>, changes: Vec<TxnOp>) -> Result<()> {
-    ensure!(commit(etcd, conditions, changes).await?, Overtaken);
+    ensure!(commit(etcd, conditions, changes).await?, Conflict);
     Ok(())
 }
 

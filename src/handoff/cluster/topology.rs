@@ -4,16 +4,17 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::net::IpAddr;
 
+use clients::etcd::{Endpoint, MemberId, MemberView, View, quorum};
+use clients::kubeadm::flags;
+use clients::network;
+use planner::handoff::model::size::tolerance;
+use planner::handoff::model::{Phase, Record, Size};
+use planner::text;
 use serde::{Deserialize, Serialize};
 
 use super::api_health::{self, ApiServerHealth, Health};
 use super::legacy::{LegacyCluster, addresses_of};
-use crate::etcd::{Endpoint, MemberId, MemberView, View, quorum};
-use crate::handoff::model::record::{Phase, Record};
-use crate::handoff::model::size::{Size, tolerance};
-use crate::kubeadm::flags;
-use crate::report::Report;
-use crate::{network, text};
+use crate::output::report::Report;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
@@ -96,7 +97,7 @@ struct ControlPlane {
 }
 
 /// A member with its URLs resolved.
-struct Placed<'a> {
+struct ResolvedMember<'a> {
     view: &'a MemberView,
     addresses: Vec<IpAddr>,
     client_ports: Vec<u16>,
@@ -129,7 +130,7 @@ impl Topology {
                 .map(|(address, _)| *address)
                 .filter(|a| !a.is_loopback())
                 .collect();
-            members.push(Placed {
+            members.push(ResolvedMember {
                 view,
                 addresses,
                 client_ports: clients.iter().map(|(_, port)| *port).collect(),
@@ -173,14 +174,14 @@ impl Topology {
         }
     }
 
-    fn derive(members: &[Placed], control_planes: &[ControlPlane], ready: Option<usize>) -> Self {
-        let hosts = |node: &ControlPlane, member: &Placed| {
+    fn derive(members: &[ResolvedMember], control_planes: &[ControlPlane], ready: Option<usize>) -> Self {
+        let hosts = |node: &ControlPlane, member: &ResolvedMember| {
             node.name == member.view.member.name
                 || member.addresses.iter().any(|address| node.addresses.contains(address))
         };
         let voters: Vec<_> = members.iter().filter(|member| !member.view.member.is_learner).collect();
         let is_stacked =
-            |voter: &Placed| voter.is_new || control_planes.iter().any(|node| hosts(node, voter));
+            |voter: &ResolvedMember| voter.is_new || control_planes.iter().any(|node| hosts(node, voter));
         let stacked = voters.iter().filter(|voter| is_stacked(voter)).count();
         let layout = match stacked {
             0 => Layout::External,
@@ -192,7 +193,7 @@ impl Topology {
         for (node, servers) in
             control_planes.iter().filter_map(|node| Some((node, node.etcd_servers.as_ref()?)))
         {
-            let uses = |member: &&Placed| {
+            let uses = |member: &&ResolvedMember| {
                 servers.iter().any(|(address, port)| {
                     member.client_ports.contains(port)
                         && if address.is_loopback() {
@@ -280,8 +281,9 @@ async fn resolve(urls: impl Iterator<Item = &str>) -> Vec<(IpAddr, u16)> {
 
 #[cfg(test)]
 mod tests {
+    use clients::etcd::{ClusterId, Member, Status};
+
     use super::*;
-    use crate::etcd::{ClusterId, Member, Status};
 
     /// Members and control planes are given by the last byte of their address; 1 is loopback.
     fn topology(member_hosts: &[u8], control_planes: &[(u8, &[u8])]) -> (Layout, usize, usize, Vec<usize>) {
@@ -293,7 +295,7 @@ mod tests {
             MemberView { member, status: Ok(Status::of_follower(ClusterId(1), id, MemberId(0))) }
         };
         let views: Vec<_> = (0..member_hosts.len()).map(view).collect();
-        let place = |(view, host): (_, &u8)| Placed {
+        let place = |(view, host): (_, &u8)| ResolvedMember {
             view,
             addresses: vec![address(*host)],
             client_ports: vec![2379],

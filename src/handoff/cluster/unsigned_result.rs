@@ -1,10 +1,9 @@
 //! A result without a signature. An earlier release may have stored it, or anyone who may write ConfigMaps.
 
+use planner::handoff::model::{HandoffResult, Phase, Record};
 use serde_json::Value;
 
 use super::config_map::RESULT;
-use crate::handoff::model::record::{Phase, Record};
-use crate::handoff::model::result::HandoffResult;
 
 /// `None` if no release can have written it.
 pub fn read(config_map: &Value) -> Option<HandoffResult> {

@@ -1,12 +1,12 @@
 //! What runs in the legacy cluster, as far as the move depends on it.
 
 use anyhow::Result;
+use clients::kubeadm::flags::{self, Flags};
+use clients::kubeadm::{CONTROL_PLANE_LABELS, Component, parse_flags};
+use clients::network;
 
 use super::legacy::LegacyCluster;
 use super::objects::{Collection, ConfigMap, Container, Pod, PodSpec, Requirement, partial_object};
-use crate::kubeadm::flags::{self, Flags};
-use crate::kubeadm::{CONTROL_PLANE_LABELS, Component, parse_flags};
-use crate::network;
 
 /// Static pods with which installers give each worker a way to the API on its loopback.
 const WORKER_PROXIES: [&str; 2] = ["nginx-proxy", "haproxy"];
@@ -112,11 +112,11 @@ impl Workloads {
 
 fn is_for_control_planes(pods: &PodSpec) -> bool {
     let is_role = |key: &str| CONTROL_PLANE_LABELS.contains(&key);
-    let terms =
+    let limits =
         &pods.affinity.node_affinity.required_during_scheduling_ignored_during_execution.node_selector_terms;
     let requires_it = |it: &Requirement| is_role(&it.key) && ["Exists", "In"].contains(&it.operator.as_str());
     pods.node_selector.keys().any(|key| is_role(key))
-        || (!terms.is_empty() && terms.iter().all(|term| term.match_expressions.iter().any(requires_it)))
+        || (!limits.is_empty() && limits.iter().all(|term| term.match_expressions.iter().any(requires_it)))
 }
 
 fn flags_of(container: &Container) -> Flags {

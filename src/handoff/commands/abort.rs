@@ -3,28 +3,22 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use clients::etcd::Cluster;
+use clients::kubeadm::{block, init_config};
+use planner::handoff::model::{AttemptId, Command, Ending, FinishFlags, Intent, LocalState, Phase};
+use planner::handoff::plan::start::{self, Aborting};
+use planner::refusal::Refused;
 
 use super::abort_summary::{self, Before};
 use super::certificate::TemporaryCertificate;
+use super::etcd_flags::EtcdFlags;
 use super::flags::{ApiServerFlags, Overrides};
-use super::reach::Reach;
 use super::{advice, endings, pending_abort};
-use crate::etcd::Cluster;
-use crate::handoff::cluster::admission;
-use crate::handoff::cluster::store;
+use crate::handoff::cluster::{admission, store};
 use crate::handoff::engine::{self, Run};
 use crate::handoff::machine::state_file;
-use crate::handoff::model::flags::FinishFlags;
-use crate::handoff::model::observation::Intent;
-use crate::handoff::model::record::{AttemptId, Phase};
-use crate::handoff::model::run::Command;
-use crate::handoff::model::state::LocalState;
-use crate::handoff::model::step::Ending;
-use crate::handoff::plan::start::{self, Aborting};
-use crate::kubeadm::{block, init_config};
 use crate::node::lock::{self, Lock};
-use crate::refusal::Refused;
-use crate::report::{Outcome, Report};
+use crate::output::report::{Outcome, Report};
 
 /// The guardian holds the lock for moments, and a `postkubeadm` that waits holds it for minutes.
 const BRIEF_LOCK: Duration = Duration::from_secs(3);
@@ -45,7 +39,7 @@ pub struct Options {
     #[arg(long)]
     pub dry_run: bool,
     #[command(flatten)]
-    pub reach: Reach,
+    pub etcd_flags: EtcdFlags,
     #[command(flatten)]
     pub api_server: ApiServerFlags,
 }
@@ -60,7 +54,7 @@ impl Options {
 pub async fn run(options: Options, attempt: Option<AttemptId>, report: &Report) -> Result<Outcome> {
     let (abort, state) = (Abort { options, attempt, report }, state_file::load()?);
     if let Some(machine) = &abort.options.machine {
-        let mut cluster = abort.options.reach.cluster(state.clone().as_mut())?;
+        let mut cluster = abort.options.etcd_flags.cluster(state.clone().as_mut())?;
         let record = store::last_known_record(&mut cluster).await.ok().flatten();
         if !record.is_some_and(|record| start::is_the_only_machine(machine, &record)) {
             cluster.view().await?;
@@ -81,7 +75,7 @@ pub async fn run(options: Options, attempt: Option<AttemptId>, report: &Report) 
             if abort.reopen().await? { Ok(Outcome::Done) } else { outcome }
         }
         Err(error) if !abort.options.dry_run => {
-            pending_abort::leave(&error, attempt, &abort.options.reach, report).await;
+            pending_abort::leave(&error, attempt, &abort.options.etcd_flags, report).await;
             Err(error)
         }
         outcome => outcome,
@@ -129,7 +123,7 @@ impl<'a> Abort<'a> {
 
     fn amended(&self, mut state: LocalState) -> Result<LocalState> {
         state.no_drain_or_pause |= self.options.api_server.no_drain_or_pause;
-        self.options.reach.amend(&mut state).map(|()| state)
+        self.options.etcd_flags.amend(&mut state).map(|()| state)
     }
 
     async fn on_a_new_machine(&self, mut state: LocalState) -> Result<Outcome> {
@@ -179,24 +173,24 @@ impl<'a> Abort<'a> {
         if let Ok(lock) = Lock::take(lock::RUN, BRIEF_LOCK).await {
             return Ok((lock, None));
         }
-        let cluster = self.options.reach.cluster(Some(state))?;
+        let cluster = self.options.etcd_flags.cluster(Some(state))?;
         let mut run = Run::to_record_an_abort(self.report, cluster, state.attempt, Some(state.claim()))?;
         run.options.set_flags(self.options.flags());
         run.wait_for_a_quorum().await?;
         let before = Before::note(&run).await;
         run.until_ended().await?;
         let is_whole = run.phase().is_none_or(|phase| phase == Phase::Aborting);
-        Ok((Lock::take_or_bypass(lock::RUN, lock::PATIENCE).await?, is_whole.then_some((before, run))))
+        Ok((Lock::take_or_bypass(lock::RUN, lock::TIMEOUT).await?, is_whole.then_some((before, run))))
     }
 
     async fn on_another_machine(&self) -> Result<Outcome> {
-        if self.options.reach.endpoints.is_empty()
+        if self.options.etcd_flags.endpoints.is_empty()
             && init_config::locate(None).is_ok_and(|config| block::is_set(&config))
         {
             tracing::info!("nothing to do: prekubeadm stopped on this machine before it changed the cluster");
             return Ok(Outcome::NothingToDo);
         }
-        self.as_legacy_node(self.options.reach.find()?.0).await
+        self.as_legacy_node(self.options.etcd_flags.find()?.0).await
     }
 
     async fn as_legacy_node(&self, mut cluster: Cluster) -> Result<Outcome> {
@@ -252,7 +246,7 @@ impl<'a> Abort<'a> {
 
     /// Gives whether an abort had closed admission.
     async fn reopen(&self) -> Result<bool> {
-        let mut cluster = self.options.reach.cluster(state_file::load()?.as_mut())?;
+        let mut cluster = self.options.etcd_flags.cluster(state_file::load()?.as_mut())?;
         let was_closed =
             admission::open_if(&cluster.any_member().await?, |it| it.aborted_attempt.is_some()).await?;
         if was_closed {

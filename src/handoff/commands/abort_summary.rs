@@ -3,17 +3,15 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use clients::etcd::Member;
+use clients::network;
 use futures::future::join_all;
+use planner::handoff::model::{Check, EtcdState, Phase, Record, Sides};
+use planner::handoff::plan::start::HOW_TO_REOPEN;
+use planner::text;
 
-use crate::etcd::Member;
-use crate::handoff::cluster::kubeadm_objects::{Ledger, Undo};
+use crate::handoff::cluster::kubeadm_objects::{KubeadmChanges, Undo};
 use crate::handoff::engine::Run;
-use crate::handoff::model::observation::EtcdState;
-use crate::handoff::model::reason::Check;
-use crate::handoff::model::record::{Phase, Record};
-use crate::handoff::model::side::Sides;
-use crate::handoff::plan::start::HOW_TO_REOPEN;
-use crate::{network, text};
 
 /// For a kubelet to start one whose manifest has just come back.
 const API_SERVER_STARTS: Duration = Duration::from_secs(15);
@@ -30,11 +28,12 @@ impl Before {
     pub async fn note(run: &Run<'_>) -> Option<Self> {
         let (record, etcd) = run.record().zip(run.etcd())?;
         let found = etcd.keys.found_by_this_attempt();
-        let ledger = async { Ledger::read(&run.host.objects(etcd, record)?, record, found).await };
+        let kubeadm_changes =
+            async { KubeadmChanges::read(&run.host.objects(etcd, record)?, record, found).await };
         Some(Self {
             record: record.clone(),
             has_found: found.is_some(),
-            undo: ledger.await.ok().map(Ledger::undo),
+            undo: kubeadm_changes.await.ok().map(KubeadmChanges::undo),
         })
     }
 

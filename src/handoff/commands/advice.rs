@@ -1,8 +1,8 @@
 //! What a failure means for this machine.
 
+use planner::handoff::model::{Command, NewNode, Phase};
+
 use crate::handoff::engine::Run;
-use crate::handoff::model::record::{NewNode, Phase};
-use crate::handoff::model::run::Command;
 
 /// What takes this machine out, and no other.
 pub fn abort_command(node: &NewNode, is_one_of_several: bool) -> String {

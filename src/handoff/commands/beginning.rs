@@ -5,33 +5,28 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use clients::clock::timestamp;
+use clients::etcd::{Cluster, CredentialFlags, Endpoint, View};
+use clients::kube::items;
+use clients::kubeadm::init_config::{InitConfig, text};
+use clients::kubeadm::this_node::normal_prefix;
+use clients::{network, random};
+use planner::handoff::model::{
+    AttemptId, Baseline, Check, EndpointKind, Group, Intent, KubeadmSetup, LocalState, NewNode, Phase,
+    Record, Size, Waivers, keys, record, state,
+};
+use planner::handoff::plan::entry::{self, Entry};
+use planner::version::Version;
 
 use super::advice;
-use super::queue::Turn;
-use crate::clock::timestamp;
-use crate::etcd::{Cluster, CredentialFlags, Endpoint, View};
+use super::queue::Admitted;
 use crate::handoff::checks::{self, Machine, NewDisk, Planned, Subject, preflight};
 use crate::handoff::cluster::legacy::{KUBEADM_CONFIG, LegacyCluster};
 use crate::handoff::cluster::{access_rules, join_token};
 use crate::handoff::machine::config_edit::side_effects;
 use crate::handoff::machine::kubeadm_files;
-use crate::handoff::model::flags::EndpointKind;
-use crate::handoff::model::group::Group;
-use crate::handoff::model::keys::Found;
-use crate::handoff::model::observation::Intent;
-use crate::handoff::model::reason::{Check, Waivers};
-use crate::handoff::model::record::{AttemptId, NewNode, Phase, Record};
-use crate::handoff::model::size::Size;
-use crate::handoff::model::state::{KubeadmSetup, LocalState};
-use crate::handoff::model::{keys, record, state};
-use crate::handoff::plan::entry::{self, Entry};
-use crate::kube::items;
-use crate::kubeadm::init_config::{InitConfig, text};
-use crate::kubeadm::this_node::normal_prefix;
 use crate::node::STATE_DIRECTORY;
-use crate::report::Report;
-use crate::version::Version;
-use crate::{network, random};
+use crate::output::report::Report;
 
 /// How long what the checks have seen may be taken for the cluster's state.
 const STILL_CURRENT: Duration = Duration::from_secs(20);
@@ -64,12 +59,12 @@ impl Beginning<'_> {
     /// Gives this machine's state, and what the first one is to write.
     pub async fn check(
         &self,
-        turn: Turn,
+        turn: Admitted,
         etcd_version: Result<Version, String>,
         cluster: &mut Cluster,
         report: &Report,
-    ) -> Result<(LocalState, (Record, Found))> {
-        let Turn { view, keys, entry } = turn;
+    ) -> Result<(LocalState, (Record, Baseline))> {
+        let Admitted { view, keys, entry } = turn;
         let part = entry::part(
             &entry,
             self.size(),
@@ -130,8 +125,8 @@ impl Beginning<'_> {
             cluster = %view.cluster,
             "the checks pass: etcd cluster {} has {} and {}",
             view.cluster,
-            crate::text::count(view.voters().count(), "voter"),
-            crate::text::bytes(view.largest_db_bytes())
+            planner::text::count(view.voters().count(), "voter"),
+            planner::text::bytes(view.largest_db_bytes())
         );
 
         let mut endpoints = self.endpoints.clone();
@@ -171,7 +166,7 @@ impl Beginning<'_> {
             stored_claim: Some(part.claim),
         };
         let draft = self.draft(&state, &view, &legacy);
-        let found = Found {
+        let found = Baseline {
             format: keys::FORMAT,
             attempt,
             takes_over_keepalived,

@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use crate::etcd::Credentials;
+use clients::etcd::Credentials;
+
 use crate::node::RUN_DIRECTORY;
 
 /// Deletes the temporary certificate when it goes out of scope, however the command ends.

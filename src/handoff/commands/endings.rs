@@ -1,18 +1,16 @@
 //! What `postkubeadm` and `finish` say at their end.
 
+use clients::etcd::MemberView;
+use planner::handoff::model::reason::SINGLE_VOTER_WARNING;
+use planner::handoff::model::remedy::OPEN_GATE;
+use planner::handoff::model::{Goal, Phase, ProgressConfigMap, Side, Sides};
+use planner::refusal::Refused;
+use planner::text;
+
 use super::places;
-use crate::etcd::MemberView;
 use crate::handoff::cluster::join_token;
 use crate::handoff::engine::Run;
-use crate::handoff::model::group::Goal;
-use crate::handoff::model::progress::ProgressConfigMap;
-use crate::handoff::model::reason::SINGLE_VOTER_WARNING;
-use crate::handoff::model::record::Phase;
-use crate::handoff::model::remedy::OPEN_GATE;
-use crate::handoff::model::side::{Side, Sides};
-use crate::refusal::Refused;
-use crate::report::Report;
-use crate::text;
+use crate::output::report::Report;
 
 pub fn set_places(run: &Run, report: &Report) {
     if let Some((record, etcd)) = run.record().zip(run.etcd()) {

@@ -3,20 +3,19 @@
 use std::net::SocketAddr;
 
 use anyhow::Result;
+use clients::clock::timestamp;
+use clients::etcd::{Cluster, Connection, Endpoint, Unreachable};
+use clients::kube::Client;
+use clients::kubeadm::init_config::{InitConfig, text};
+use clients::kubeadm::this_node::normal_prefix;
+use clients::network;
+use planner::handoff::model::record::FORMAT;
+use planner::handoff::model::{FailedMachine, Place, Record};
+use planner::refusal::Refused;
 
-use crate::clock::timestamp;
-use crate::etcd::{Cluster, Connection, Endpoint, Unreachable};
 use crate::handoff::cluster::api::{self, ApiAccess};
 use crate::handoff::cluster::objects::Objects;
 use crate::handoff::cluster::{legacy, published, store};
-use crate::handoff::model::group::Place;
-use crate::handoff::model::keys::FailedMachine;
-use crate::handoff::model::record::{FORMAT, Record};
-use crate::kube::Client;
-use crate::kubeadm::init_config::{InitConfig, text};
-use crate::kubeadm::this_node::normal_prefix;
-use crate::network;
-use crate::refusal::Refused;
 
 /// What `prekubeadm` had found out when it failed.
 #[derive(Default)]
@@ -29,11 +28,12 @@ pub struct FailureContext {
 pub fn summary(error: &anyhow::Error) -> String {
     match error.downcast_ref::<Refused>() {
         Some(Refused(refusals)) => {
-            let names =
-                crate::text::list(std::collections::BTreeSet::from_iter(refusals.iter().map(|it| it.name())));
+            let names = planner::text::list(std::collections::BTreeSet::from_iter(
+                refusals.iter().map(|it| it.name()),
+            ));
             format!(
                 "prekubeadm refused ({names}): {}",
-                crate::text::joined(refusals.iter().map(|r| &r.observed), "; ")
+                planner::text::joined(refusals.iter().map(|r| &r.observed), "; ")
             )
         }
         None => format!("prekubeadm failed: {error:#}"),

@@ -4,25 +4,22 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use clients::kubeadm::block;
+use clients::kubeadm::init_config::{self, USUAL_PATHS};
+use planner::handoff::model::{
+    AttemptId, Check, Command, Ending, EndpointKind, EtcdState, FinishFlags, Phase,
+};
+use planner::handoff::plan::start::{self, Finishing};
 
 use super::certificate::TemporaryCertificate;
+use super::etcd_flags::EtcdFlags;
 use super::flags::{ApiServerFlags, Overrides};
-use super::reach::Reach;
 use super::{advice, endings};
 use crate::handoff::engine::{self, Run};
 use crate::handoff::machine::state_file;
-use crate::handoff::model::flags::{EndpointKind, FinishFlags};
-use crate::handoff::model::observation::EtcdState;
-use crate::handoff::model::reason::Check;
-use crate::handoff::model::record::{AttemptId, Phase};
-use crate::handoff::model::run::Command;
-use crate::handoff::model::step::Ending;
-use crate::handoff::plan::start::{self, Finishing};
-use crate::kubeadm::block;
-use crate::kubeadm::init_config::{self, USUAL_PATHS};
 use crate::node::lock::{self, Lock};
 use crate::node::service::Service;
-use crate::report::{Outcome, Report};
+use crate::output::report::{Outcome, Report};
 
 /// Bare metal can take that long to boot.
 pub(crate) const PLACES_TIMEOUT: Duration = Duration::from_secs(3600);
@@ -54,7 +51,7 @@ pub struct Options {
     #[arg(long)]
     pub dry_run: bool,
     #[command(flatten)]
-    pub reach: Reach,
+    pub etcd_flags: EtcdFlags,
     #[command(flatten)]
     pub api_server: ApiServerFlags,
 }
@@ -93,30 +90,30 @@ pub(crate) async fn run_as_hook(
         tracing::info!("nothing to do: no handoff began on this machine");
         return Ok(Outcome::NothingToDo);
     }
-    go_on(Command::Postkubeadm { hold }, &options, Terms::default(), report).await
+    go_on(Command::Postkubeadm { hold }, &options, Limits::default(), report).await
 }
 
 /// The flags that only `finish` has.
 #[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Terms {
+pub(crate) struct Limits {
     /// How long it waits for the remaining machines.
     pub timeout: Duration,
     pub attempt: Option<AttemptId>,
 }
 
-pub(crate) async fn run(options: Options, terms: Terms, report: &Report) -> Result<Outcome> {
-    go_on(Command::Finish, &options, terms, report).await
+pub(crate) async fn run(options: Options, limits: Limits, report: &Report) -> Result<Outcome> {
+    go_on(Command::Finish, &options, limits, report).await
 }
 
 async fn go_on(
     command: Command,
     options: &Options,
-    Terms { timeout, attempt }: Terms,
+    Limits { timeout, attempt }: Limits,
     report: &Report,
 ) -> Result<Outcome> {
     let _lock = match options.dry_run || !state_file::path().exists() {
         true => None,
-        false => Some(Lock::take(lock::RUN, lock::PATIENCE).await?),
+        false => Some(Lock::take(lock::RUN, lock::TIMEOUT).await?),
     };
     let Some(mut state) = state_file::load()? else {
         let fix = "run it on a new machine, or add --cluster with the Cluster's name, to ask one through the management cluster";
@@ -136,7 +133,7 @@ async fn go_on(
             return Ok(Outcome::NothingToDo);
         }
     };
-    options.reach.amend(&mut state)?;
+    options.etcd_flags.amend(&mut state)?;
     state.endpoint_kind = options.endpoint_kind.or(state.endpoint_kind);
     if let Some(directory) = &options.snapshot_dir {
         state.snapshot_directory = Some(std::path::absolute(directory)?);
@@ -156,7 +153,7 @@ async fn go_on(
         return engine::dry_run(&mut run).await.map(|()| Outcome::Done);
     }
     state_file::save(&state)?;
-    crate::crash_point::after("save-state");
+    clients::crash_point::after("save-state");
     let warn = |error| report.warn(format!("{error:#}"));
     if state.claim().wanted.policy().has_helping_guardians() {
         // It pauses this machine's API server for the driver, and tells the others that this machine lives.

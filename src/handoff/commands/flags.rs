@@ -1,12 +1,10 @@
 //! The flags that several commands share.
 
 use clap::Args;
+use clients::etcd::MemberId;
+use planner::handoff::model::{Check, FinishFlags, Waivers};
+use planner::text;
 use strum::VariantArray;
-
-use crate::etcd::MemberId;
-use crate::handoff::model::flags::FinishFlags;
-use crate::handoff::model::reason::{Check, Waivers};
-use crate::text;
 
 #[derive(Debug, Clone, Default, Args)]
 pub struct ApiServerFlags {

@@ -3,19 +3,17 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use planner::handoff::model::{Command, GuardianStatus, LocalState};
+use planner::handoff::plan::requests::Role;
+use planner::handoff::plan::start;
 
 use crate::handoff::cluster::leased_key::LeasedKey;
 use crate::handoff::cluster::store;
 use crate::handoff::engine::{self, BackgroundTasks, RequestWatcher, Run, Turn, WatcherConfig};
 use crate::handoff::machine::state_file;
-use crate::handoff::model::keys::GuardianStatus;
-use crate::handoff::model::run::Command;
-use crate::handoff::model::state::LocalState;
-use crate::handoff::plan::requests::Role;
-use crate::handoff::plan::start;
 use crate::node::lock::{self, Lock};
 use crate::node::service::Service;
-use crate::report::{Outcome, Output, Report};
+use crate::output::report::{Outcome, Output, Report};
 
 const WHILE_A_COMMAND_RUNS: Duration = Duration::from_millis(100);
 /// A refusal needs the operator.
@@ -30,7 +28,7 @@ pub async fn run(_: &Report) -> Result<Outcome> {
         guard(state).await?;
     }
     drop(claim);
-    Service::Guardian.sign_off().await;
+    Service::Guardian.reload_systemd().await;
     Ok(Outcome::Done)
 }
 

@@ -4,11 +4,11 @@ use std::path::Path;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
+use planner::handoff::model::Size;
 
 use super::{finish, prekubeadm};
-use crate::handoff::model::size::Size;
 use crate::output::flags::OutputFlags;
-use crate::report::{Outcome, Report};
+use crate::output::report::{Outcome, Report};
 
 /// The program also answers to the name of the script that it replaces.
 pub const SCRIPT_NAME: &str = "etcd_migration.sh";

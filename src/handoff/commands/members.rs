@@ -1,12 +1,11 @@
 //! The table of etcd's members.
 
+use clients::etcd::{MemberView, View};
+use planner::handoff::model::{Side, Sides, StoredKeys};
+use planner::text;
 use serde_json::json;
 
-use crate::etcd::{MemberView, View};
-use crate::handoff::model::keys::StoredKeys;
-use crate::handoff::model::side::{Side, Sides};
-use crate::report::Report;
-use crate::text;
+use crate::output::report::Report;
 
 /// Without a record in `keys`, the members have no side.
 pub fn show(view: &View, keys: &StoredKeys, report: &Report) {

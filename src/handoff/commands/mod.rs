@@ -6,6 +6,7 @@ mod advice;
 mod beginning;
 mod certificate;
 mod endings;
+mod etcd_flags;
 mod failure;
 pub mod finish;
 pub mod flags;
@@ -16,9 +17,8 @@ pub(crate) mod pending_abort;
 pub(crate) mod places;
 pub mod prekubeadm;
 mod queue;
-mod reach;
 pub(crate) mod retire;
 pub(crate) mod retire_agent;
 pub mod status;
 
-pub use reach::Reach;
+pub use etcd_flags::EtcdFlags;

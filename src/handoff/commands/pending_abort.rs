@@ -4,16 +4,16 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use planner::handoff::model::AttemptId;
+use planner::handoff::plan::start;
+use planner::refusal::Refused;
 
-use super::reach::Reach;
+use super::etcd_flags::EtcdFlags;
 use crate::handoff::cluster::store;
 use crate::handoff::engine::Run;
 use crate::handoff::machine::state_file;
-use crate::handoff::model::record::AttemptId;
-use crate::handoff::plan::start;
 use crate::node::service::Service;
-use crate::refusal::Refused;
-use crate::report::{Outcome, Report, UsageError};
+use crate::output::report::{Outcome, Report, UsageError};
 
 const TRY_AGAIN_AFTER: Duration = Duration::from_millis(200);
 
@@ -22,7 +22,7 @@ pub struct Options {
     #[arg(long)]
     attempt: u32,
     #[command(flatten)]
-    reach: Reach,
+    etcd_flags: EtcdFlags,
 }
 
 fn may_succeed_later(error: &anyhow::Error) -> bool {
@@ -33,18 +33,24 @@ fn may_succeed_later(error: &anyhow::Error) -> bool {
 }
 
 /// For an `abort` that has failed with `error`. `attempt` is the one that it was for, if that is known without etcd.
-pub async fn leave(error: &anyhow::Error, attempt: Option<AttemptId>, reach: &Reach, report: &Report) {
+pub async fn leave(
+    error: &anyhow::Error,
+    attempt: Option<AttemptId>,
+    etcd_flags: &EtcdFlags,
+    report: &Report,
+) {
     if !may_succeed_later(error) {
         return;
     }
     let last_known =
-        async { store::last_known_record(&mut reach.cluster(state_file::load()?.as_mut())?).await }.await;
+        async { store::last_known_record(&mut etcd_flags.cluster(state_file::load()?.as_mut())?).await }
+            .await;
     let Some(attempt) = start::pending_attempt(attempt, last_known.as_ref().ok().map(Option::as_ref)) else {
         return;
     };
     let start = async {
         let command = ["pending-abort".into(), format!("--attempt={}", attempt.0)].map(OsString::from);
-        Service::Abort.start(&[command.into(), reach.arguments()?].concat()).await
+        Service::Abort.start(&[command.into(), etcd_flags.arguments()?].concat()).await
     };
     report.advise(match start.await {
         Ok(()) => format!(
@@ -55,10 +61,10 @@ pub async fn leave(error: &anyhow::Error, attempt: Option<AttemptId>, reach: &Re
     });
 }
 
-pub async fn run(Options { attempt, reach }: Options, report: &Report) -> Result<Outcome> {
+pub async fn run(Options { attempt, etcd_flags }: Options, report: &Report) -> Result<Outcome> {
     let Some(claim) = Service::Abort.claim().await else { return Ok(Outcome::NothingToDo) };
     let (attempt, mut state) = (AttemptId(attempt), state_file::load()?);
-    let cluster = reach.cluster(state.as_mut()).context("cannot find etcd")?;
+    let cluster = etcd_flags.cluster(state.as_mut()).context("cannot find etcd")?;
     let own = state.filter(|state| state.attempt == attempt).map(|state| state.claim());
     let (mut run, mut logged) = (Run::to_record_an_abort(report, cluster, attempt, own)?, String::new());
     while Service::Abort.is_installed() {
@@ -76,6 +82,6 @@ pub async fn run(Options { attempt, reach }: Options, report: &Report) -> Result
     }
     Service::Abort.uninstall()?;
     drop(claim);
-    Service::Abort.sign_off().await;
+    Service::Abort.reload_systemd().await;
     Ok(Outcome::Done)
 }

@@ -1,16 +1,12 @@
 //! The places of a handoff, as the commands show them.
 
+use clients::etcd::View;
+use planner::handoff::model::remedy::OPEN_GATE;
+use planner::handoff::model::{EtcdState, Goal, Phase, Place, ProgressConfigMap, Record, StoredKeys};
+use planner::text;
 use serde_json::json;
 
-use crate::etcd::View;
-use crate::handoff::model::group::{Goal, Place};
-use crate::handoff::model::keys::StoredKeys;
-use crate::handoff::model::observation::EtcdState;
-use crate::handoff::model::progress::ProgressConfigMap;
-use crate::handoff::model::record::{Phase, Record};
-use crate::handoff::model::remedy::OPEN_GATE;
-use crate::report::Report;
-use crate::text;
+use crate::output::report::Report;
 
 pub fn show(record: &Record, keys: &StoredKeys, report: &Report) {
     let progress = ProgressConfigMap::of(record, keys);

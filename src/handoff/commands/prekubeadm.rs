@@ -4,32 +4,28 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
+use clients::etcd::{Cluster, CredentialFlags};
+use clients::files;
+use clients::kubeadm::init_config::{self, InitConfig};
+use clients::kubeadm::{Component, block};
+use planner::handoff::model::{Command, Ending, Intent, Phase, Size};
+use planner::handoff::plan::start::{self, Joining};
+use planner::refusal::Refused;
 
 use super::advice;
 use super::beginning::{Beginning, Outdated};
 use super::certificate::TemporaryCertificate;
+use super::etcd_flags::parse_endpoints;
 use super::failure::{self, FailureContext};
 use super::flags::{ApiServerFlags, SkipChecks};
 use super::queue::Queue;
-use super::reach::parse_endpoints;
-use crate::etcd::{Cluster, CredentialFlags};
-use crate::files;
 use crate::handoff::checks;
 use crate::handoff::engine::{self, Run};
 use crate::handoff::machine::state_file;
-use crate::handoff::model::observation::Intent;
-use crate::handoff::model::record::Phase;
-use crate::handoff::model::run::Command;
-use crate::handoff::model::size::Size;
-use crate::handoff::model::step::Ending;
-use crate::handoff::plan::start::{self, Joining};
-use crate::kubeadm::init_config::{self, InitConfig};
-use crate::kubeadm::{Component, block};
 use crate::node::STATE_DIRECTORY;
 use crate::node::lock::{self, Lock};
-use crate::node::shelf::{self, ABORTED};
-use crate::refusal::Refused;
-use crate::report::{Outcome, Report, UsageError};
+use crate::node::manifests::{self, ABORTED};
+use crate::output::report::{Outcome, Report, UsageError};
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
@@ -92,8 +88,8 @@ pub(crate) async fn run(options: Options, report: &Report) -> Result<Outcome> {
     }
 
     block::set(&config, "prekubeadm has not finished")?;
-    crate::crash_point::after("block-kubeadm");
-    let _lock = Lock::take(lock::RUN, lock::PATIENCE).await?;
+    clients::crash_point::after("block-kubeadm");
+    let _lock = Lock::take(lock::RUN, lock::TIMEOUT).await?;
     let result = prepare(&options, &config, &mut context, report).await;
     match &result {
         Ok(_) => block::lift(&config)?,
@@ -142,7 +138,7 @@ async fn prepare(
     let past_attempts = earlier.iter().flat_map(|it| it.retries.into_iter().chain([it.attempt])).collect();
     let state = earlier.as_ref();
     let (intent, rebooted) = (state.map(|state| state.intent), state_file::has_rebooted());
-    match (start::joining(intent, rebooted, shelf::in_service(Component::Etcd)?)?, state) {
+    match (start::joining(intent, rebooted, manifests::in_service(Component::Etcd)?)?, state) {
         (Joining::AlreadyDone, _) => return Ok(already_done(report)),
         (Joining::Resume(command), Some(state)) => {
             let mut run = Run::new(report, command, engine::cluster_of(state, keep_in)?, earlier.take())?;
@@ -162,7 +158,7 @@ async fn prepare(
         config: &config,
         members: options.members,
         endpoints,
-        credentials: crate::etcd::absolute(&options.credentials),
+        credentials: clients::etcd::absolute(&options.credentials),
         snapshot_directory: std::path::absolute(&options.snapshot_dir).ok().filter(|_| !options.no_snapshot),
         learner_timeout: options.learner_timeout,
         waivers: options.skip.waivers(),
@@ -208,7 +204,7 @@ async fn join(
     ABORTED.prepare()?;
     state_file::mark_this_boot(&state)?;
     state_file::save(&state)?;
-    crate::crash_point::after("save-state");
+    clients::crash_point::after("save-state");
 
     match run.until_ended().await.inspect_err(|_| advice::on_membership(run))? {
         Ending::Joined => {

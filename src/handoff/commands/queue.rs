@@ -3,17 +3,14 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use clients::etcd::{Cluster, MemberView, View};
+use clients::progress::Wait;
+use planner::handoff::model::{AttemptId, LocalState, RecordVersion, Size, StoredKeys};
+use planner::handoff::plan::entry::{self, Entry};
 
-use crate::etcd::{Cluster, MemberView, View};
 use crate::handoff::cluster::store;
 use crate::handoff::machine::state_file;
-use crate::handoff::model::keys::StoredKeys;
-use crate::handoff::model::record::{AttemptId, RecordVersion};
-use crate::handoff::model::size::Size;
-use crate::handoff::model::state::LocalState;
-use crate::handoff::plan::entry::{self, Entry};
-use crate::progress::Wait;
-use crate::report::Report;
+use crate::output::report::Report;
 
 const SETTLING_TIME: Duration = Duration::from_secs(5);
 const TURN_TIMEOUT: Duration = Duration::from_secs(10 * 60);
@@ -27,7 +24,7 @@ pub struct Queue {
 }
 
 /// The cluster when this machine's turn came.
-pub struct Turn {
+pub struct Admitted {
     pub view: View,
     pub keys: StoredKeys,
     pub entry: Entry,
@@ -44,7 +41,7 @@ impl Queue {
         cluster: &mut Cluster,
         earlier: Option<&LocalState>,
         report: &Report,
-    ) -> Result<Turn> {
+    ) -> Result<Admitted> {
         loop {
             let view = settled_view(cluster).await?;
             let keys = if view.has_quorum {
@@ -53,7 +50,7 @@ impl Queue {
                 Default::default()
             };
             if let Some(resumed) = earlier.and_then(|state| entry::resumed(self.size, &keys, state.part())) {
-                return Ok(Turn { view, keys, entry: resumed? });
+                return Ok(Admitted { view, keys, entry: resumed? });
             }
             // Without a quorum the checks refuse.
             let entry = entry::entry(self.size, &keys, self.awaited.filter(|_| view.has_quorum))?;
@@ -63,7 +60,7 @@ impl Queue {
                 self.came_at = Some(keys.version);
                 // The machine before this one may have left between the two reads.
                 let view = if entry == Entry::Later { settled_view(cluster).await? } else { view };
-                return Ok(Turn { view, keys, entry });
+                return Ok(Admitted { view, keys, entry });
             };
             let before = self.wait.elapsed();
             let paused = self.wait.pause(format_args!("this machine's turn: {obstacle}")).await;

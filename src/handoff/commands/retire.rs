@@ -3,20 +3,20 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use clients::etcd::snapshot;
+use clients::kubeadm::ADMIN_KUBECONFIG;
+use clients::progress::Wait;
+use planner::handoff::model::{NodeCommand, NodeEnding, NodeNext};
+use planner::handoff::plan::legacy_node::assume_done;
 
 use super::flags::SkipChecks;
 use super::retire_agent::AgentOptions;
-use crate::etcd::snapshot;
 use crate::handoff::engine::legacy_node::NodeRun;
 use crate::handoff::machine::legacy_node::LegacyNode;
-use crate::handoff::model::legacy_node::{NodeCommand, NodeEnding, NodeNext};
-use crate::handoff::plan::legacy_node::assume_done;
-use crate::kubeadm::ADMIN_KUBECONFIG;
 use crate::node::api_server;
 use crate::node::lock::{self, Lock};
 use crate::node::service::Service;
-use crate::progress::Wait;
-use crate::report::{Outcome, Report};
+use crate::output::report::{Outcome, Report};
 
 const SIGN_IN_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -64,7 +64,7 @@ pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
 }
 
 async fn until_ended(run: &mut NodeRun<'_>, dry_run: bool) -> Result<NodeEnding> {
-    let _lock = if dry_run { None } else { Some(Lock::take(lock::RUN, lock::PATIENCE).await?) };
+    let _lock = if dry_run { None } else { Some(Lock::take(lock::RUN, lock::TIMEOUT).await?) };
     if run.command == NodeCommand::Undo && !dry_run {
         // For a `retire` that was killed together with its failsafe.
         api_server::admit_clients(run.node.api_server);

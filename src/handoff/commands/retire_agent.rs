@@ -5,24 +5,23 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use clients::etcd::CredentialFlags;
+use clients::kubeadm::PKI;
+use planner::handoff::model::{AgentStatus, NodeCommand, NodeNext};
+use planner::handoff::plan::legacy_node::own_member;
+use planner::handoff::plan::requests::Role;
 
+use super::etcd_flags::EtcdFlags;
 use super::flags::ApiServerFlags;
-use super::reach::Reach;
-use crate::etcd::CredentialFlags;
 use crate::handoff::cluster::leased_key::LeasedKey;
 use crate::handoff::cluster::store;
 use crate::handoff::engine::legacy_node::{NodeRun, Settings};
 use crate::handoff::engine::{RequestWatcher, WatcherConfig};
 use crate::handoff::machine::legacy_node::LegacyNode;
-use crate::handoff::model::keys::AgentStatus;
-use crate::handoff::model::legacy_node::{NodeCommand, NodeNext};
-use crate::handoff::plan::legacy_node::own_member;
-use crate::handoff::plan::requests::Role;
-use crate::kubeadm::PKI;
 use crate::node::STATE_DIRECTORY;
 use crate::node::lock::{self, Lock};
 use crate::node::service::Service;
-use crate::report::{Outcome, Report};
+use crate::output::report::{Outcome, Report};
 
 const POLL_EVERY: Duration = Duration::from_millis(200);
 const AFTER_A_FAILURE: Duration = Duration::from_secs(1);
@@ -44,8 +43,8 @@ pub struct AgentOptions {
 }
 
 impl AgentOptions {
-    fn reach(&self) -> Reach {
-        Reach { endpoints: Vec::new(), credentials: self.credentials.clone() }
+    fn etcd_flags(&self) -> EtcdFlags {
+        EtcdFlags { endpoints: Vec::new(), credentials: self.credentials.clone() }
     }
 
     pub(super) fn prepare<'a>(
@@ -54,7 +53,7 @@ impl AgentOptions {
         node: &'a LegacyNode,
         report: &'a Report,
     ) -> Result<NodeRun<'a>> {
-        let (cluster, access) = self.reach().find()?;
+        let (cluster, access) = self.etcd_flags().find()?;
         let settings = Settings {
             etcd_prefix: access.prefix,
             snapshot_directory: Some(self.snapshot_dir.clone()).filter(|_| !self.no_snapshot),
@@ -76,7 +75,7 @@ impl AgentOptions {
     fn command_line(&self) -> Result<Vec<OsString>> {
         Ok(["retire-agent".into(), "--snapshot-dir".into(), std::path::absolute(&self.snapshot_dir)?.into()]
             .into_iter()
-            .chain(self.reach().credential_arguments())
+            .chain(self.etcd_flags().credential_arguments())
             .chain(self.no_snapshot.then(|| "--no-snapshot".into()))
             .chain(self.api_server.no_drain_or_pause.then(|| "--no-drain-or-pause".into()))
             .collect())
@@ -89,7 +88,7 @@ pub async fn run(options: AgentOptions, report: &Report) -> Result<Outcome> {
     let status = AgentStatus::new(node.name.clone(), node.api_server, node.observe()?.member);
     // By address, since two nodes may share a name.
     let key = format!("{}{}", store::AGENTS, node.api_server);
-    let key = LeasedKey::sign_in(options.reach().find()?.0, key, serde_json::to_vec(&status)?);
+    let key = LeasedKey::sign_in(options.etcd_flags().find()?.0, key, serde_json::to_vec(&status)?);
     let run = options.prepare(NodeCommand::Agent, &node, report)?;
     let watcher = RequestWatcher::begin(WatcherConfig {
         role: Role::LegacyNode,
@@ -97,7 +96,7 @@ pub async fn run(options: AgentOptions, report: &Report) -> Result<Outcome> {
         cluster: run.cluster.another(),
         pki: PKI.into(),
         etcd_prefix: Some(run.settings.etcd_prefix.clone()),
-        arguments: options.reach().credential_arguments(),
+        arguments: options.etcd_flags().credential_arguments(),
     });
     let mut agent = Agent { run, status, waiting_since: None, logged: None };
     tracing::info!("waiting for a handoff");
@@ -112,7 +111,7 @@ pub async fn run(options: AgentOptions, report: &Report) -> Result<Outcome> {
     }
     key.sign_out().await;
     watcher.end().await;
-    Service::Retire.sign_off().await;
+    Service::Retire.reload_systemd().await;
     drop(claim);
     Ok(Outcome::Done)
 }

@@ -4,39 +4,36 @@ use std::net::SocketAddr;
 use std::path::Path;
 
 use anyhow::Result;
+use clients::etcd::membership::CommitHistory;
+use clients::etcd::{Cluster, View};
+use clients::kubeadm::PKI;
+use clients::kubeadm::this_node::EtcdAccess;
+use planner::handoff::model::history::History;
+use planner::handoff::model::{
+    EtcdState, NewNode, Phase, PublishedResult, Record, Side, Sides, StoredKeys, reason,
+};
+use planner::handoff::plan::agents::Agents;
+use planner::handoff::plan::start;
+use planner::text;
 use serde_json::json;
 
-use super::reach::Reach;
+use super::etcd_flags::EtcdFlags;
 use super::{members, places};
-use crate::etcd::membership::CommitHistory;
-use crate::etcd::{Cluster, View};
 use crate::handoff::cluster::api::ApiAccess;
 use crate::handoff::cluster::legacy::LegacyCluster;
 use crate::handoff::cluster::topology::Topology;
 use crate::handoff::cluster::{endpoint, observe, published};
 use crate::handoff::machine::state_file;
-use crate::handoff::model::history::History;
-use crate::handoff::model::keys::StoredKeys;
-use crate::handoff::model::legacy_node::PublishedResult;
-use crate::handoff::model::observation::EtcdState;
-use crate::handoff::model::reason;
-use crate::handoff::model::record::{NewNode, Phase, Record};
-use crate::handoff::model::side::{Side, Sides};
-use crate::handoff::plan::agents::Agents;
-use crate::handoff::plan::start;
-use crate::kubeadm::PKI;
-use crate::kubeadm::this_node::EtcdAccess;
-use crate::report::{Outcome, Report};
-use crate::text;
+use crate::output::report::{Outcome, Report};
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
     #[command(flatten)]
-    pub reach: Reach,
+    pub etcd_flags: EtcdFlags,
 }
 
 /// What a survey needs beyond etcd. Without it, a survey leaves out what takes time: the topology and the endpoints.
-pub(crate) struct Surroundings {
+pub(crate) struct SurveyOptions {
     pub api: Option<ApiAccess>,
     /// For when no record names it.
     pub etcd_prefix: String,
@@ -44,17 +41,17 @@ pub(crate) struct Surroundings {
 
 pub(crate) async fn run(options: Options, is_brief: bool, report: &Report) -> Result<Outcome> {
     let mut state = state_file::load()?;
-    let mut cluster = options.reach.cluster(state.as_mut())?;
+    let mut cluster = options.etcd_flags.cluster(state.as_mut())?;
     let is_under_way = state.as_ref().is_some_and(|state| !state.intent.has_ended());
-    let view = find_members(&mut cluster, !is_under_way && options.reach.endpoints.is_empty()).await?;
+    let view = find_members(&mut cluster, !is_under_way && options.etcd_flags.endpoints.is_empty()).await?;
     let pki = state.as_ref().map_or(Path::new(PKI), |state| &state.kubeadm.pki);
-    let surroundings = match is_brief {
+    let survey_options = match is_brief {
         true => None,
         false => {
-            Some(Surroundings { api: ApiAccess::find(pki).ok(), etcd_prefix: EtcdAccess::find()?.prefix })
+            Some(SurveyOptions { api: ApiAccess::find(pki).ok(), etcd_prefix: EtcdAccess::find()?.prefix })
         }
     };
-    let (etcd, topology) = survey(view, &cluster, surroundings, report).await?;
+    let (etcd, topology) = survey(view, &cluster, survey_options, report).await?;
     if is_brief {
         return Ok(Outcome::Done);
     }
@@ -86,7 +83,7 @@ pub(crate) async fn run(options: Options, is_brief: bool, report: &Report) -> Re
 pub(crate) async fn survey(
     view: View,
     cluster: &Cluster,
-    surroundings: Option<Surroundings>,
+    survey_options: Option<SurveyOptions>,
     report: &Report,
 ) -> Result<(EtcdState, Option<Topology>)> {
     if !view.has_quorum {
@@ -100,7 +97,7 @@ pub(crate) async fn survey(
     members::show(view, &etcd.keys, report);
 
     let mut topology = None;
-    if let Some(Surroundings { api, etcd_prefix }) = &surroundings {
+    if let Some(SurveyOptions { api, etcd_prefix }) = &survey_options {
         let prefix = record.map_or(etcd_prefix, |record| &record.legacy.etcd_prefix);
         match LegacyCluster::read(cluster.member(view.source)?, prefix, api.as_ref()).await {
             Ok(kubernetes) if kubernetes.exists => {
@@ -141,7 +138,7 @@ pub(crate) async fn survey(
         let mut nodes = Vec::from_iter(record.group.nodes());
         // Afterwards the new machines may have been replaced.
         nodes.retain(|node| view.members.iter().any(|view| node.owns(&view.member)));
-        if !nodes.is_empty() && surroundings.is_some() {
+        if !nodes.is_empty() && survey_options.is_some() {
             show_endpoints(record, &nodes, report).await;
         }
     }

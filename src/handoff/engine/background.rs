@@ -3,19 +3,15 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use clients::etcd::Connection;
+use clients::transient;
+use planner::handoff::model::{LocalState, Place, ProgressConfigMap, Record};
 use tokio::task::JoinHandle;
 
 use super::host::{self, API_TIMEOUT};
-use crate::etcd::Connection;
 use crate::handoff::cluster::api::ApiAccess;
-use crate::handoff::cluster::config_map;
-use crate::handoff::cluster::{pause, signed, store};
+use crate::handoff::cluster::{config_map, pause_all, signed, store};
 use crate::handoff::machine::state_file;
-use crate::handoff::model::group::Place;
-use crate::handoff::model::progress::ProgressConfigMap;
-use crate::handoff::model::record::Record;
-use crate::handoff::model::state::LocalState;
-use crate::transient;
 
 const POLL_EVERY: Duration = Duration::from_millis(500);
 /// Someone else may overwrite or delete the ConfigMap.
@@ -58,7 +54,8 @@ async fn pause_on_request(state: LocalState) {
         (!is_forbidden).then(|| state.node.api_server())
     };
     loop {
-        let obeying = async { pause::obey(&own_member(&state).await?, &state.node.name, api_server).await };
+        let obeying =
+            async { pause_all::obey(&own_member(&state).await?, &state.node.name, api_server).await };
         if let Err(error) = obeying.await {
             tracing::debug!("cannot watch for a pause: {error:#}");
         }

@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::crash_point;
+use clients::crash_point;
+use clients::progress::{self, TimedOut};
+use planner::handoff::model::{EndpointKind, FinishFlags, LocalState, Wait};
+
 use crate::handoff::machine::config_edit::transfer_time;
-use crate::handoff::model::flags::{EndpointKind, FinishFlags};
-use crate::handoff::model::state::LocalState;
-use crate::handoff::model::wait::Wait;
-use crate::node::shelf::STOP_TIMEOUT;
-use crate::progress::{self, TimedOut};
+use crate::node::manifests::STOP_TIMEOUT;
 
 const MINUTE: Duration = Duration::from_secs(60);
 const POLL_EVERY: Duration = Duration::from_millis(200);

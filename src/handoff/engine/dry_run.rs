@@ -1,14 +1,13 @@
 //! `--dry-run`: what the loop would do if every step worked, up to its first wait, refusal or ending.
 
 use anyhow::Result;
+use planner::handoff::model::{Next, Step, Wait};
+use planner::handoff::plan::forecast::{self, Departures};
+use planner::text;
 use serde_json::json;
 
 use super::run::Run;
-use crate::handoff::model::step::{Next, Step};
-use crate::handoff::model::wait::Wait;
-use crate::handoff::plan::forecast::{self, Departures};
-use crate::report::Report;
-use crate::text;
+use crate::output::report::Report;
 
 /// No handoff has this many steps.
 const LONGEST: usize = 50;

@@ -3,27 +3,24 @@
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
+use clients::clock::timestamp;
+use clients::etcd::{Connection, Member, MemberId, proof, snapshot};
+use clients::kubeadm::block;
+use clients::network;
+use planner::handoff::model::history::History;
+use planner::handoff::model::{
+    Command, EtcdState, Failure, HandoffResult, Intent, LegacyOutcome, Phase, Place, Record, RunOptions,
+    RunState, Step, Trial,
+};
+use planner::handoff::plan::details::{self, WhoPauses};
 
 use super::host::Host;
-use crate::clock::timestamp;
-use crate::etcd::{Connection, Member, MemberId, proof, snapshot};
-use crate::handoff::cluster::kubeadm_objects::Ledger;
-use crate::handoff::cluster::{after_init, api, legacy, pause, published, restore, store, trial};
+use crate::handoff::cluster::kubeadm_objects::KubeadmChanges;
+use crate::handoff::cluster::{after_init, api, legacy, pause_all, published, restore, store, trial};
 use crate::handoff::machine::kubeadm_files::KubeadmFiles;
-use crate::handoff::model::group::Place;
-use crate::handoff::model::history::History;
-use crate::handoff::model::observation::{EtcdState, Intent};
-use crate::handoff::model::record::{Phase, Record};
-use crate::handoff::model::result::HandoffResult;
-use crate::handoff::model::run::{Command, RunOptions, RunState};
-use crate::handoff::model::step::Step;
-use crate::handoff::model::trial::{Failure, LegacyOutcome, Trial};
-use crate::handoff::plan::details::{self, Pause};
-use crate::kubeadm::block;
-use crate::network;
+use crate::node::manifests::ABORTED;
 use crate::node::service::Service;
-use crate::node::shelf::ABORTED;
-use crate::node::{keepalived, standstill};
+use crate::node::{keepalived, pause};
 
 pub struct Executor<'a, 'report> {
     pub host: &'a mut Host<'report>,
@@ -118,9 +115,11 @@ impl<'a> Executor<'a, '_> {
         let (leader, successor) = (self.host.cluster.member(from)?, self.host.cluster.member(to.id)?);
         let own = self.host.state.as_ref().filter(|state| !state.no_drain_or_pause).map(|state| &state.node);
         match (details::pause(self.etcd, self.record()?, to, own, &self.options.flags), own) {
-            (Pause::Guardians(count), _) => pause::move_leader(&leader, (&successor, to.id), count).await?,
-            (Pause::Own, Some(own)) => {
-                standstill::move_leader(&leader, (&successor, to.id), own.api_server()).await?
+            (WhoPauses::Guardians(count), _) => {
+                pause_all::move_leader(&leader, (&successor, to.id), count).await?
+            }
+            (WhoPauses::Own, Some(own)) => {
+                pause::move_leader(&leader, (&successor, to.id), own.api_server()).await?
             }
             _ => leader.move_leader(to.id).await?,
         }
@@ -225,7 +224,7 @@ impl<'a> Executor<'a, '_> {
     async fn tidy_after_kubeadm(&self) -> Result<()> {
         after_init::tidy(&self.host.local_api()?, self.host.new_machine()?, self.record()?).await?;
         if self.host.has_unnoted_kubeadm_run(self.etcd) {
-            let found = self.host.found_with(self.etcd, Ledger::ended).await?;
+            let found = self.host.found_with(self.etcd, KubeadmChanges::ended).await?;
             store::write_beside(&self.source()?, self.etcd.keys.version, store::found(&found)?).await?;
         }
         Ok(())

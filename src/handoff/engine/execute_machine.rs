@@ -3,16 +3,16 @@
 use std::path::Path;
 
 use anyhow::Result;
+use clients::etcd::Credentials;
+use clients::kubeadm::{Component, KUBELET_KUBECONFIG, block, data_directory};
+use clients::{files, network};
+use planner::handoff::model::Intent;
 
 use super::execute::Executor;
-use crate::etcd::Credentials;
 use crate::handoff::machine::kept_record;
-use crate::handoff::model::observation::Intent;
-use crate::kubeadm::{Component, KUBELET_KUBECONFIG, block, data_directory};
+use crate::node::manifests::{self, ABORTED};
 use crate::node::service::Service;
-use crate::node::shelf::{self, ABORTED};
 use crate::node::{RUN_DIRECTORY, api_server, boot_errors, systemd};
-use crate::{files, network};
 
 impl Executor<'_, '_> {
     pub(super) async fn begin_abort(&mut self, reason: &str) -> Result<()> {
@@ -31,7 +31,7 @@ impl Executor<'_, '_> {
         api_server::end_watches_of(state.node.api_server());
         ABORTED.take(&[Component::Etcd])?;
         let is_open = async |address| network::knock(address).await.is_ok();
-        shelf::wait_until_closed(self.host.peer_address()?, "etcd", is_open).await?;
+        manifests::wait_until_closed(self.host.peer_address()?, "etcd", is_open).await?;
         if systemd::is_init() {
             if let Err(error) = ABORTED.wait_until_stopped().await {
                 self.host.report.warn(format!("{error:#}; reboot this machine before another handoff"));

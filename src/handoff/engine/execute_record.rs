@@ -1,42 +1,41 @@
 //! The steps that write the handoff's keys in etcd.
 
 use anyhow::{Context, Result};
+use clients::clock::timestamp;
+use clients::etcd::{Alarm, Connection, Member};
 use etcd_client::TxnOp;
+use planner::handoff::model::history::Entry;
+use planner::handoff::model::record::FORMAT;
+use planner::handoff::model::{Change, Driver, FailedMachine, Phase, Record, SnapshotCopy};
+use planner::handoff::plan::details;
 
 use super::execute::Executor;
-use crate::clock::timestamp;
-use crate::etcd::{Alarm, Connection, Member};
 use crate::handoff::cluster::api::ApiAccess;
-use crate::handoff::cluster::kubeadm_objects::Ledger;
+use crate::handoff::cluster::kubeadm_objects::KubeadmChanges;
 use crate::handoff::cluster::leased_key::LeasedKey;
 use crate::handoff::cluster::legacy::LegacyCluster;
 use crate::handoff::cluster::published;
-use crate::handoff::cluster::store::{self, Overtaken, Seen};
+use crate::handoff::cluster::store::{self, Conflict, Precondition};
 use crate::handoff::machine::kept_record;
-use crate::handoff::model::change::Change;
-use crate::handoff::model::history::Entry;
-use crate::handoff::model::keys::{Driver, FailedMachine};
-use crate::handoff::model::record::{FORMAT, Phase, Record};
-use crate::handoff::model::result::SnapshotCopy;
-use crate::handoff::plan::details;
 
 impl Executor<'_, '_> {
     pub(super) async fn write_record(&mut self) -> Result<()> {
         let (record, found) = self.host.draft.clone().context("no check has run")?;
         kept_record::save(&record, &found)?;
         let beside = store::beginning(&found, self.etcd.keys.closed())?;
-        self.replace_record(&self.source()?, Seen::with_admission(&self.etcd.keys), &record, beside).await
+        self.replace_record(&self.source()?, Precondition::with_admission(&self.etcd.keys), &record, beside)
+            .await
     }
 
     pub(super) async fn amend(&mut self, change: &Change, alarms: &[Alarm]) -> Result<()> {
         let mut record = details::proven(self.record()?, self.run);
         change.apply(&mut record);
-        let (mut seen, mut beside) = (Seen::of(&self.etcd.keys), Vec::new());
+        let (mut seen, mut beside) = (Precondition::of(&self.etcd.keys), Vec::new());
         match change {
             Change::ClaimPlace(place) => {
-                let found = self.host.found_with(self.etcd, Ledger::with_another_run).await?;
+                let found = self.host.found_with(self.etcd, KubeadmChanges::with_another_run).await?;
                 kept_record::save(&Record { new_node: place.node.clone(), ..record.clone() }, &found)?;
-                seen = Seen::with_admission(&self.etcd.keys);
+                seen = Precondition::with_admission(&self.etcd.keys);
                 beside.extend([store::failure(&place.node.name, None)?, store::found(&found)?]);
             }
             Change::FreePlace(place) => {
@@ -46,7 +45,7 @@ impl Executor<'_, '_> {
                 // Its kubeadm is over, and the hold may go on for days. No departure waits for this.
                 if !place.is_proven()
                     && record.phase != Phase::Aborting
-                    && let Ok(found) = self.host.found_with(self.etcd, Ledger::ended).await
+                    && let Ok(found) = self.host.found_with(self.etcd, KubeadmChanges::ended).await
                 {
                     beside.push(store::found(&found)?);
                 }
@@ -68,7 +67,7 @@ impl Executor<'_, '_> {
     }
 
     pub(super) async fn enter(&mut self, phase: Phase) -> Result<()> {
-        let (record, seen) = (self.record_in(phase)?, Seen::of(&self.etcd.keys));
+        let (record, seen) = (self.record_in(phase)?, Precondition::of(&self.etcd.keys));
         match phase {
             Phase::Complete => store::end(&self.source()?, seen, Some(&record), None).await,
             _ => self.replace_record(&self.source()?, seen, &record, Vec::new()).await,
@@ -79,7 +78,7 @@ impl Executor<'_, '_> {
         let (mut record, access) = (self.record()?.clone(), ApiAccess::find(&self.host.pki()).ok());
         let now = LegacyCluster::read(self.source()?, &record.legacy.etcd_prefix, access.as_ref()).await?;
         record.legacy.adopt(members, &now.to_record(&self.etcd.view, &record.new_node));
-        self.replace_record(&self.source()?, Seen::of(&self.etcd.keys), &record, Vec::new()).await
+        self.replace_record(&self.source()?, Precondition::of(&self.etcd.keys), &record, Vec::new()).await
     }
 
     pub(super) async fn become_driver(&mut self) -> Result<()> {
@@ -91,7 +90,7 @@ impl Executor<'_, '_> {
         let (cluster, seen) =
             (self.host.cluster.another(), self.etcd.keys.driver.as_ref().map_or(0, |(_, at)| *at));
         self.host.driver_key =
-            Some(LeasedKey::take(cluster, store::DRIVER.into(), seen, driver).await?.context(Overtaken)?);
+            Some(LeasedKey::take(cluster, store::DRIVER.into(), seen, driver).await?.context(Conflict)?);
         Ok(())
     }
 
@@ -108,7 +107,13 @@ impl Executor<'_, '_> {
             .await;
         }
         let closed = details::admission_after_abort(record);
-        store::end(&self.source()?, Seen::of(keys), details::record_after_abort(keys), closed.as_ref()).await
+        store::end(
+            &self.source()?,
+            Precondition::of(keys),
+            details::record_after_abort(keys),
+            closed.as_ref(),
+        )
+        .await
     }
 
     pub(super) fn record_in(&self, phase: Phase) -> Result<Record> {
@@ -126,14 +131,14 @@ impl Executor<'_, '_> {
     async fn replace_record(
         &mut self,
         etcd: &Connection,
-        seen: Seen,
+        seen: Precondition,
         record: &Record,
         mut beside: Vec<TxnOp>,
     ) -> Result<()> {
         let entry = self.log_entry(record)?;
         beside.push(store::logged(&entry)?);
         store::replace(etcd, seen, record, beside).await?;
-        self.host.logged.add(entry.news);
+        self.host.logged.add(entry.additions);
         Ok(())
     }
 }

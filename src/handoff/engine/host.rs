@@ -7,25 +7,22 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use clients::etcd::{Cluster, Endpoint, View};
+use clients::kube::Client;
+use clients::kubeadm::PKI;
+use planner::handoff::model::history::Entry;
+use planner::handoff::model::{
+    AttemptId, Baseline, EtcdState, Intent, KubeadmRun, LocalState, Phase, Place, Record, RunOptions,
+    RunState,
+};
 
-use super::log::{self, Logged};
-use crate::etcd::{Cluster, Endpoint, View};
+use super::log::{self, WrittenLog};
 use crate::handoff::cluster::api::{self, ApiAccess};
-use crate::handoff::cluster::kubeadm_objects::{self, Ledger};
+use crate::handoff::cluster::kubeadm_objects::{self, KubeadmChanges};
 use crate::handoff::cluster::leased_key::LeasedKey;
 use crate::handoff::cluster::objects::Objects;
 use crate::handoff::machine::{kept_record, state_file};
-use crate::handoff::model::group::Place;
-use crate::handoff::model::history::Entry;
-use crate::handoff::model::keys::Found;
-use crate::handoff::model::kubeadm_run::KubeadmRun;
-use crate::handoff::model::observation::{EtcdState, Intent};
-use crate::handoff::model::record::{AttemptId, Phase, Record};
-use crate::handoff::model::run::{RunOptions, RunState};
-use crate::handoff::model::state::LocalState;
-use crate::kube::Client;
-use crate::kubeadm::PKI;
-use crate::report::Report;
+use crate::output::report::Report;
 
 pub const API_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -35,12 +32,12 @@ pub struct Host<'a> {
     /// `None` anywhere but on a new machine.
     pub state: Option<LocalState>,
     /// What `prekubeadm` is to write.
-    pub draft: Option<(Record, Found)>,
+    pub draft: Option<(Record, Baseline)>,
     /// An abort could not move the removed member's data.
     pub data_stays: bool,
     /// The driver's key, while this run has it.
     pub driver_key: Option<LeasedKey>,
-    pub logged: Logged,
+    pub logged: WrittenLog,
     api_clients: RefCell<BTreeMap<SocketAddr, (Instant, Client)>>,
 }
 
@@ -61,7 +58,7 @@ impl<'a> Host<'a> {
             draft: None,
             data_stays: false,
             driver_key: None,
-            logged: Logged::default(),
+            logged: WrittenLog::default(),
             api_clients: RefCell::default(),
         }
     }
@@ -88,7 +85,7 @@ impl<'a> Host<'a> {
     }
 
     pub fn node_name(&self) -> Result<String> {
-        self.state.as_ref().map_or_else(crate::network::host_name, |state| Ok(state.node.name.clone()))
+        self.state.as_ref().map_or_else(clients::network::host_name, |state| Ok(state.node.name.clone()))
     }
 
     /// What this run would add to the log now.
@@ -99,8 +96,8 @@ impl<'a> Host<'a> {
         run: &RunState,
         view: &View,
     ) -> Result<Entry> {
-        let news = self.logged.news(self.report.warnings(), options, run, view);
-        Ok(log::entry(attempt, self.node_name()?, phase, news))
+        let additions = self.logged.additions(self.report.warnings(), options, run, view);
+        Ok(log::entry(attempt, self.node_name()?, phase, additions))
     }
 
     pub fn pki(&self) -> PathBuf {
@@ -187,11 +184,16 @@ impl<'a> Host<'a> {
     }
 
     /// What the first machine found, with the runs of kubeadm that `runs` makes of the objects as they are now.
-    pub async fn found_with(&self, etcd: &EtcdState, runs: fn(Ledger) -> Vec<KubeadmRun>) -> Result<Found> {
+    pub async fn found_with(
+        &self,
+        etcd: &EtcdState,
+        runs: fn(KubeadmChanges) -> Vec<KubeadmRun>,
+    ) -> Result<Baseline> {
         let record = self.own_record(etcd)?;
         let found = etcd.keys.found.clone().context("what the first machine found is missing")?;
-        let ledger = Ledger::read(&self.objects(etcd, &record)?, &record, Some(&found)).await?;
-        Ok(Found { kubeadm_runs: runs(ledger), ..found })
+        let kubeadm_changes =
+            KubeadmChanges::read(&self.objects(etcd, &record)?, &record, Some(&found)).await?;
+        Ok(Baseline { kubeadm_runs: runs(kubeadm_changes), ..found })
     }
 
     /// Whether this machine's run of kubeadm has yet to be noted. After its proof, a change may be the operator's.
@@ -201,7 +203,7 @@ impl<'a> Host<'a> {
     }
 
     /// What this attempt found: from etcd, or once it has been aborted there, from this machine's copy.
-    pub fn as_found(&self, etcd: &EtcdState) -> Result<Option<(Record, Option<Found>)>> {
+    pub fn as_found(&self, etcd: &EtcdState) -> Result<Option<(Record, Option<Baseline>)>> {
         let is_ours =
             |record: &&Record| self.state.as_ref().is_none_or(|state| state.attempt == record.attempt);
         match etcd.keys.record.as_ref().filter(is_ours) {

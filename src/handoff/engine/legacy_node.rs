@@ -6,30 +6,27 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
+use clients::etcd::membership::CommitHistory;
+use clients::etcd::{Cluster, Snapshot, snapshot};
+use clients::kubeadm::PKI;
+use clients::network;
+use planner::handoff::model::{
+    NoQuorum, NodeCommand, NodeNext, NodeObservation, NodeProbe, NodeRunState, NodeStep, Phase,
+    PublishedResult, Record,
+};
+use planner::handoff::plan::{details, legacy_node};
 
 use super::log;
-use crate::etcd::Cluster;
-use crate::etcd::membership::CommitHistory;
-use crate::etcd::{Snapshot, snapshot};
 use crate::handoff::cluster::api::{self, ApiAccess};
 use crate::handoff::cluster::legacy::LegacyCluster;
-use crate::handoff::cluster::observe;
-use crate::handoff::cluster::published;
 use crate::handoff::cluster::retire_lock::RetireLock;
-use crate::handoff::cluster::store::{self, Seen};
+use crate::handoff::cluster::store::{self, Precondition};
+use crate::handoff::cluster::{observe, published};
 use crate::handoff::machine::legacy_node::{LegacyNode, Retirement};
-use crate::handoff::model::legacy_node::{
-    NoQuorum, NodeCommand, NodeNext, NodeObservation, NodeProbe, NodeRunState, NodeStep, PublishedResult,
-};
-use crate::handoff::model::record::{Phase, Record};
-use crate::handoff::plan::details;
-use crate::handoff::plan::legacy_node;
-use crate::kubeadm::PKI;
-use crate::network;
 use crate::node::keepalived;
 use crate::node::lock::{self, Lock};
 use crate::node::service::Service;
-use crate::report::Report;
+use crate::output::report::Report;
 
 const API_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -160,7 +157,7 @@ impl NodeRun<'_> {
             NodeStep::StartAgent => Service::Retire.start(&self.settings.agent_arguments).await?,
             NodeStep::StopAgent => {
                 Service::Retire.uninstall()?;
-                Lock::take(&Service::Retire.to_string(), lock::PATIENCE).await?;
+                Lock::take(&Service::Retire.to_string(), lock::TIMEOUT).await?;
             }
             NodeStep::SaveSnapshot => {
                 let directory =
@@ -190,13 +187,13 @@ impl NodeRun<'_> {
                 let held = Record { phase: Phase::Verified, ..record };
                 let (etcd, seen) = (
                     self.cluster.member(shared()?.view.source)?,
-                    Seen { record: observation.version(), ..Seen::default() },
+                    Precondition { record: observation.version(), ..Precondition::default() },
                 );
                 let (attempt, node) = (held.attempt, self.node.name.clone());
                 let entry = log::entry(attempt, node, Some(Phase::Verified), Default::default());
                 match store::replace(&etcd, seen, &held, vec![store::logged(&entry)?]).await {
                     // The next look shows why.
-                    Err(error) if error.is::<store::Overtaken>() => return Ok(()),
+                    Err(error) if error.is::<store::Conflict>() => return Ok(()),
                     written => written?,
                 }
             }
@@ -208,7 +205,7 @@ impl NodeRun<'_> {
             }
         }
         self.state.did(step, observation);
-        crate::crash_point::after(&format!("retire-{}", <&str>::from(step)));
+        clients::crash_point::after(&format!("retire-{}", <&str>::from(step)));
         Ok(())
     }
 }

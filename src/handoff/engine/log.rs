@@ -2,24 +2,29 @@
 
 use std::time::SystemTime;
 
-use crate::etcd::View;
-use crate::handoff::model::history::{Entry, FORMAT, News, Proof};
-use crate::handoff::model::record::{AttemptId, Phase};
-use crate::handoff::model::run::{RunOptions, RunState};
+use clients::etcd::View;
+use planner::handoff::model::history::{Additions, Entry, FORMAT, Proof};
+use planner::handoff::model::{AttemptId, Phase, RunOptions, RunState};
 
 /// What this run has written.
 #[derive(Default)]
-pub struct Logged {
-    written: News,
+pub struct WrittenLog {
+    written: Additions,
 }
 
-impl Logged {
+impl WrittenLog {
     /// The rest.
-    pub fn news(&self, warnings: Vec<String>, options: &RunOptions, run: &RunState, view: &View) -> News {
+    pub fn additions(
+        &self,
+        warnings: Vec<String>,
+        options: &RunOptions,
+        run: &RunState,
+        view: &View,
+    ) -> Additions {
         let waived = options.waived.names();
         let proof = run.hashes.as_ref().map(|(_, hashes)| Proof::of(hashes, view));
         let written = &self.written;
-        News {
+        Additions {
             waived: waived.filter(|name| !written.waived.contains(*name)).map(Into::into).collect(),
             warnings: warnings.into_iter().filter(|warning| !written.warnings.contains(warning)).collect(),
             proof: proof
@@ -27,14 +32,14 @@ impl Logged {
         }
     }
 
-    pub fn add(&mut self, News { waived, warnings, proof }: News) {
+    pub fn add(&mut self, Additions { waived, warnings, proof }: Additions) {
         self.written.waived.extend(waived);
         self.written.warnings.extend(warnings);
         self.written.proof = proof.or(self.written.proof.take());
     }
 }
 
-pub fn entry(attempt: AttemptId, node: String, phase: Option<Phase>, news: News) -> Entry {
+pub fn entry(attempt: AttemptId, node: String, phase: Option<Phase>, additions: Additions) -> Entry {
     let at = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
-    Entry { format: FORMAT, attempt, at, node, phase, news }
+    Entry { format: FORMAT, attempt, at, node, phase, additions }
 }

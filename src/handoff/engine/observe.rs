@@ -3,18 +3,16 @@
 use std::time::SystemTime;
 
 use anyhow::Result;
+use clients::etcd::membership::CommitHistory;
+use clients::kubeadm::{Component, block, data_directory, process};
+use planner::handoff::model::{Command, EtcdState, Kubeadm, Local, LocalState, Observation};
 
 use super::host::Host;
-use crate::etcd::membership::CommitHistory;
 use crate::handoff::cluster::observe;
 use crate::handoff::machine::kubeadm_files::KubeadmFiles;
 use crate::handoff::machine::state_file;
-use crate::handoff::model::observation::{EtcdState, Kubeadm, Local, Observation};
-use crate::handoff::model::run::Command;
-use crate::handoff::model::state::LocalState;
-use crate::kubeadm::{Component, block, data_directory, process};
+use crate::node::manifests::{self, ABORTED};
 use crate::node::service::Service;
-use crate::node::shelf::{self, ABORTED};
 
 /// What one observation needs to know of the last.
 #[derive(Default)]
@@ -47,7 +45,7 @@ impl Observer {
     ) -> Result<Local> {
         let record = etcd.and_then(|etcd| etcd.keys.record.as_ref());
         let record = record.filter(|record| record.attempt == state.attempt);
-        let etcd_manifest = shelf::in_service(Component::Etcd)?;
+        let etcd_manifest = manifests::in_service(Component::Etcd)?;
         let running = process::init_is_running();
         self.kubeadm_seen |= running || etcd_manifest;
         Ok(Local {
@@ -73,7 +71,7 @@ impl Observer {
             },
             guardian_running: is_joining && Service::Guardian.is_running(),
             etcd: host.cluster.connect(&state.node.client_url).await?.status().await.ok(),
-            api_server_in_service: shelf::in_service(Component::KubeApiserver)?,
+            api_server_in_service: manifests::in_service(Component::KubeApiserver)?,
             api_server_set_aside: ABORTED.holds_any_serving()?,
             etcd_in_place: etcd_manifest
                 || !(host.data_stays || data_directory::contents(&state.kubeadm.etcd_data)?.is_empty()),

@@ -1,18 +1,16 @@
 //! Answers the planner's questions. `Ok` is yes, and an error says why not.
 
 use anyhow::{Context, Result, ensure};
+use clients::network;
+use clients::pki::Certificate;
 use futures::future::try_join_all;
+use planner::handoff::model::{AgentStatus, EtcdState, Probe, Record};
+use planner::handoff::plan::details;
+use planner::text;
 
 use super::host::Host;
 use crate::handoff::cluster::{access_rules, after_init, api, endpoint, published, restore};
-use crate::handoff::model::keys::AgentStatus;
-use crate::handoff::model::observation::EtcdState;
-use crate::handoff::model::probe::Probe;
-use crate::handoff::model::record::Record;
-use crate::handoff::plan::details;
 use crate::node::api_server;
-use crate::pki::Certificate;
-use crate::{network, text};
 
 pub async fn answer(host: &Host<'_>, probe: Probe, etcd: &EtcdState) -> Result<()> {
     let own_record = host.own_record(etcd).ok();

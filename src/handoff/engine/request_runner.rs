@@ -8,22 +8,21 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use clients::kube::{ApiError, Client, name_of, uid_of};
+use clients::pki::Authority;
 use http::StatusCode;
+use planner::handoff::model::request::{Answer, BEAT_EVERY, End, FORMAT, Request, RequestedCommand};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::sync::watch;
 
 use crate::handoff::cluster::api::{self, ApiAccess};
-use crate::handoff::cluster::config_map;
-use crate::handoff::cluster::config_map::Kind;
-use crate::handoff::model::request::{Answer, BEAT_EVERY, End, FORMAT, Order, Request};
-use crate::kube::{ApiError, Client, name_of, uid_of};
-use crate::pki::Authority;
+use crate::handoff::cluster::config_map::{self, Kind};
 
 const API_TIMEOUT: Duration = Duration::from_secs(3);
 const BETWEEN_WRITES: Duration = Duration::from_millis(300);
 /// For the last write. An abort may have to wait for a legacy API server to start.
-const DELIVERY_PATIENCE: Duration = Duration::from_secs(60);
+const DELIVERY_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The API servers of both sides, since the command stops those of one.
 #[derive(Clone)]
@@ -78,10 +77,10 @@ impl RequestRunner {
     /// The command runs to its end, whether or not anyone still listens.
     pub async fn run(mut self, own_arguments: Vec<OsString>) {
         let request = self.request.clone();
-        if !matches!(request.order, Order::Status { .. }) {
+        if !matches!(request.command, RequestedCommand::Status { .. }) {
             tracing::info!("running `etcd-handoff {}`, as {} asks", request.arguments().join(" "), self.name);
         }
-        let (answer, news) = watch::channel(self.claim.clone());
+        let (answer, additions) = watch::channel(self.claim.clone());
         let work = async {
             let end = run_command(&request, own_arguments, &answer).await.unwrap_or_else(|error| {
                 answer.send_modify(|answer| answer.add_line(format!("error: {error:#}")));
@@ -89,19 +88,19 @@ impl RequestRunner {
             });
             answer.send_modify(|answer| answer.end = Some(end));
         };
-        tokio::join!(work, self.relay(news));
+        tokio::join!(work, self.relay(additions));
     }
 
-    async fn relay(&mut self, mut news: watch::Receiver<Answer>) {
+    async fn relay(&mut self, mut additions: watch::Receiver<Answer>) {
         let mut ended = None;
         for beat in 1.. {
-            let answer = Answer { beat, ..news.borrow_and_update().clone() };
+            let answer = Answer { beat, ..additions.borrow_and_update().clone() };
             let since_the_end = answer.end.as_ref().map(|_| ended.get_or_insert_with(Instant::now).elapsed());
             match self.write(&answer, json!({"uid": self.uid})).await {
                 Ok(()) if answer.end.is_some() => return,
-                Ok(()) => _ = tokio::time::timeout(BEAT_EVERY, news.changed()).await,
+                Ok(()) => _ = tokio::time::timeout(BEAT_EVERY, additions.changed()).await,
                 Err(error) if ApiError::status_of(&error) == Some(StatusCode::NOT_FOUND) => return,
-                Err(error) if since_the_end.is_some_and(|time| time > DELIVERY_PATIENCE) => {
+                Err(error) if since_the_end.is_some_and(|time| time > DELIVERY_TIMEOUT) => {
                     return tracing::warn!("cannot deliver the answer: {error:#}");
                 }
                 Err(error) => {
@@ -116,7 +115,7 @@ impl RequestRunner {
     /// Only to the object with this metadata.
     async fn write(&mut self, answer: &Answer, metadata: Value) -> Result<()> {
         let slot = config_map::request_slot(&self.name, Kind::Answer);
-        let data = slot.holding(self.request.order.attempt(), answer)?.signed_for(&self.uid, &self.ca)?;
+        let data = slot.holding(self.request.command.attempt(), answer)?.signed_for(&self.uid, &self.ca)?;
         let patch = json!({"metadata": metadata, "data": data});
         self.api_servers.client().await?.patch(&slot.address(), &patch).await.map(drop)
     }

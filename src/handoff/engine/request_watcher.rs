@@ -9,21 +9,20 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
+use clients::etcd::{Cluster, Connection};
+use clients::kube::{name_of, uid_of};
 use etcd_client::GetOptions;
+use planner::handoff::model::StoredKeys;
+use planner::handoff::model::request::{self, Answer, LIFETIME, NAME_START, Request};
+use planner::handoff::plan::requests::{self, Role};
 use serde_json::Value;
 use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, JoinSet};
 
 use super::request_runner::{ApiServers, RequestRunner};
-use crate::etcd::{Cluster, Connection};
 use crate::handoff::cluster::config_map::{self, NAMESPACE};
 use crate::handoff::cluster::objects::Objects;
-use crate::handoff::cluster::store;
-use crate::handoff::cluster::{legacy, signed};
-use crate::handoff::model::keys::StoredKeys;
-use crate::handoff::model::request::{self, Answer, LIFETIME, NAME_START, Request};
-use crate::handoff::plan::requests::{self, Role};
-use crate::kube::{name_of, uid_of};
+use crate::handoff::cluster::{legacy, signed, store};
 
 const POLL_EVERY: Duration = Duration::from_millis(500);
 /// An answer waits this long for a reader that was interrupted.
@@ -199,7 +198,8 @@ impl Poller {
     ) -> Result<()> {
         let (Round { etcd, keys, api_servers }, uid) = (round, uid_of(config_map));
         let WatcherConfig { role, node, pki, arguments, .. } = &self.config;
-        if requests::delay(&request.order, *role, keys).is_none_or(|delay| tracked.first.elapsed() < delay) {
+        if requests::delay(&request.command, *role, keys).is_none_or(|delay| tracked.first.elapsed() < delay)
+        {
             return Ok(());
         }
         let ca = signed::own_ca(pki).inspect_err(|error| {
@@ -207,7 +207,8 @@ impl Poller {
             tracked.look_at = Instant::now() + LOOK_AGAIN_AFTER;
         })?;
         // Whoever may update the ConfigMap can take the answer out, so only etcd knows that there was one.
-        if requests::can_act(&request.order, keys.record.as_ref()) && tracked.reserved.as_deref() != Some(uid)
+        if requests::can_act(&request.command, keys.record.as_ref())
+            && tracked.reserved.as_deref() != Some(uid)
         {
             if !store::use_request(etcd, keys.version, uid, node).await? {
                 return Ok(());

@@ -3,31 +3,27 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use clients::etcd::{self, Cluster, ErrorKind};
+use clients::kubeadm::Component;
+use clients::{crash_point, random, transient};
+use planner::handoff::model::history::Additions;
+use planner::handoff::model::reason::{self, ABORT_WAS_ASKED};
+use planner::handoff::model::{
+    AttemptId, Command, Ending, EtcdState, FinishFlags, LocalState, Next, Observation, Phase, PlaceClaim,
+    Record, RunId, RunOptions, RunState, Step, Wait,
+};
+use planner::handoff::plan::{after_a_failure, plan, start};
+use planner::refusal::Refused;
+use planner::text;
 
 use super::deadlines::Deadlines;
 use super::execute::Executor;
 use super::host::Host;
 use super::observe::Observer;
 use super::probe;
-use crate::etcd::{self, Cluster, ErrorKind};
-use crate::handoff::cluster::store::{self, Overtaken};
-use crate::handoff::model::flags::FinishFlags;
-use crate::handoff::model::group::PlaceClaim;
-use crate::handoff::model::history::News;
-use crate::handoff::model::keys::RunId;
-use crate::handoff::model::observation::{EtcdState, Observation};
-use crate::handoff::model::reason::{self, ABORT_WAS_ASKED};
-use crate::handoff::model::record::{AttemptId, Phase, Record};
-use crate::handoff::model::run::{Command, RunOptions, RunState};
-use crate::handoff::model::state::LocalState;
-use crate::handoff::model::step::{Ending, Next, Step};
-use crate::handoff::model::wait::Wait;
-use crate::handoff::plan::{after_a_failure, plan, start};
-use crate::kubeadm::Component;
-use crate::node::shelf::{self, ABORTED};
-use crate::refusal::Refused;
-use crate::report::Report;
-use crate::{crash_point, random, text, transient};
+use crate::handoff::cluster::store::{self, Conflict};
+use crate::node::manifests::{self, ABORTED};
+use crate::output::report::Report;
 
 const LAST_ENTRY_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -51,7 +47,7 @@ pub enum Turn {
 }
 
 fn options_from(command: Command, state: Option<&LocalState>) -> Result<(RunOptions, Deadlines)> {
-    let has_kube_vip = shelf::in_service(Component::KubeVip)? || ABORTED.holds(Component::KubeVip)?;
+    let has_kube_vip = manifests::in_service(Component::KubeVip)? || ABORTED.holds(Component::KubeVip)?;
     let endpoint_kind = start::endpoint_kind(state.and_then(|state| state.endpoint_kind), has_kube_vip);
     let deadlines = Deadlines::new(state, endpoint_kind);
     let options = RunOptions {
@@ -125,7 +121,7 @@ impl<'a> Run<'a> {
         let Some((record, view)) = self.record().filter(goes_on).zip(self.view()) else { return Ok(()) };
         let entry = self.host.log_entry((record.attempt, None), &self.options, &self.state, view)?;
         // The waivers of an abort say nothing of the handoff that completes.
-        if entry.news == News::default() || self.options.command.is_abort() {
+        if entry.additions == Additions::default() || self.options.command.is_abort() {
             return Ok(());
         }
         store::note(&self.host.cluster.member(view.source)?, store::logged(&entry)?).await
@@ -308,6 +304,6 @@ fn cause_to_wait(step: &Step, error: &anyhow::Error) -> Option<Wait> {
         {
             Some(Wait::Retry)
         }
-        _ => (error.is::<Overtaken>() || transient::may_pass(error)).then_some(Wait::Retry),
+        _ => (error.is::<Conflict>() || transient::may_pass(error)).then_some(Wait::Retry),
     }
 }

@@ -7,12 +7,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
+use clients::files;
+use planner::handoff::model::record::FORMAT;
+use planner::handoff::model::{AttemptId, Baseline, Record};
+use planner::stored_format;
 
-use crate::handoff::model::keys::Found;
-use crate::handoff::model::record::FORMAT;
-use crate::handoff::model::record::{AttemptId, Record};
 use crate::node::STATE_DIRECTORY;
-use crate::{files, stored_format};
 
 /// kubeadm has ended by then, so a later difference may be someone else's change, and stays.
 const LIFETIME: Duration = Duration::from_secs(3600);
@@ -23,12 +23,12 @@ fn path(name: &str) -> PathBuf {
     Path::new(STATE_DIRECTORY).join(name)
 }
 
-pub fn save(record: &Record, found: &Found) -> Result<()> {
+pub fn save(record: &Record, found: &Baseline) -> Result<()> {
     files::write_atomically(&path(FOUND), serde_json::to_vec(found)?, 0o600)?;
     files::write_atomically(&path(RECORD), serde_json::to_vec(record)?, 0o600)
 }
 
-pub fn load(attempt: AttemptId) -> Result<Option<(Record, Option<Found>)>> {
+pub fn load(attempt: AttemptId) -> Result<Option<(Record, Option<Baseline>)>> {
     let Ok(written) = path(RECORD).metadata().and_then(|file| file.modified()) else { return Ok(None) };
     if written.elapsed().is_ok_and(|age| age > LIFETIME) {
         tracing::warn!(
@@ -36,7 +36,7 @@ pub fn load(attempt: AttemptId) -> Result<Option<(Record, Option<Found>)>> {
         );
         return Ok(None);
     }
-    let found = read::<Found>(FOUND)?.filter(|found| found.attempt == attempt);
+    let found = read::<Baseline>(FOUND)?.filter(|found| found.attempt == attempt);
     Ok(read::<Record>(RECORD)?.filter(|record| record.attempt == attempt).map(|record| (record, found)))
 }
 

@@ -3,15 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use clients::etcd::{self, View};
+use clients::kubeadm::block;
+use clients::kubeadm::init_config::InitConfig;
+use clients::{files, random, yaml};
+use planner::handoff::model::{LocalState, Record};
 
 use super::config_edit;
-use crate::etcd::View;
-use crate::handoff::model::record::Record;
-use crate::handoff::model::state::LocalState;
-use crate::kubeadm::block;
-use crate::kubeadm::init_config::InitConfig;
 use crate::node::STATE_DIRECTORY;
-use crate::{etcd, files, random, yaml};
 
 /// The first line of an edited config.
 const MARK: &str = "# Edited by etcd-handoff, which keeps the original in /var/lib/etcd-handoff.\n";

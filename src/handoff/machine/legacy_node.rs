@@ -5,17 +5,19 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use clients::etcd::{Endpoint, wal};
+use clients::kubeadm::{
+    ADMIN_KUBECONFIG, Component, KUBELET_KUBECONFIG, MANIFESTS, PKI, StaticPod, this_node,
+};
+use clients::progress::Wait;
+use clients::{files, network, yaml};
+use planner::handoff::model::ControlPlane;
 
-use crate::etcd::{Endpoint, wal};
 use crate::handoff::cluster::api::{self, ApiAccess};
 use crate::handoff::machine::state_file;
-use crate::handoff::model::legacy_node::ControlPlane;
-use crate::kubeadm::{ADMIN_KUBECONFIG, Component, KUBELET_KUBECONFIG, MANIFESTS, PKI, StaticPod, this_node};
+use crate::node::manifests::{self, RETIRED};
 use crate::node::service::Service;
-use crate::node::shelf::{self, RETIRED};
 use crate::node::{api_server, keepalived, systemd};
-use crate::progress::Wait;
-use crate::{files, network, yaml};
 
 const SERVER: &str = "/clusters/0/cluster/server";
 /// For the requests that the API server took before it stopped listening.
@@ -27,7 +29,7 @@ const HEALTH_CHECKS: Duration = Duration::from_secs(6);
 /// A fact that must outlast a reboot, kept as a file beside the retired manifests.
 #[derive(Debug, Clone, Copy, strum::Display)]
 #[strum(serialize_all = "kebab-case")]
-enum Mark {
+enum Marker {
     /// The operator retired this node, so only the operator undoes it.
     ByHand,
     /// But it was armed for the handoff under way, so an abort undoes it too.
@@ -38,7 +40,7 @@ enum Mark {
     KeepalivedStopped,
 }
 
-impl Mark {
+impl Marker {
     fn path(self) -> PathBuf {
         RETIRED.path().join(format!(".{self}"))
     }
@@ -118,13 +120,13 @@ impl LegacyNode {
                 .collect(),
             member: self.etcd.as_ref().and_then(log_of).and_then(|log| wal::member_in(&log)),
             own_handoff: state_file::load()?.map(|state| state.intent),
-            api_server_in_service: shelf::in_service(Component::KubeApiserver)?,
-            touched: Mark::KubeletServer.is_set()
-                || Mark::KeepalivedStopped.is_set()
+            api_server_in_service: manifests::in_service(Component::KubeApiserver)?,
+            touched: Marker::KubeletServer.is_set()
+                || Marker::KeepalivedStopped.is_set()
                 || RETIRED.holds_any_serving()?,
-            by_hand: Mark::ByHand.is_set(),
-            was_armed: Mark::WasArmed.is_set(),
-            etcd_set_aside: Mark::EtcdMoved.is_set(),
+            by_hand: Marker::ByHand.is_set(),
+            was_armed: Marker::WasArmed.is_set(),
+            etcd_set_aside: Marker::EtcdMoved.is_set(),
             emptied: emptied_data_directory()?,
             agent_installed: Service::Retire.is_installed(),
             agent_running: Service::Retire.is_running(),
@@ -139,25 +141,25 @@ impl LegacyNode {
     }
 
     pub async fn stop_serving(&self, retirement: &Retirement) -> Result<()> {
-        let marks = [(Mark::WasArmed, retirement.was_armed), (Mark::ByHand, true)];
+        let marks = [(Marker::WasArmed, retirement.was_armed), (Marker::ByHand, true)];
         let mark = || {
             marks.iter().filter(|(_, is_due)| retirement.by_hand && *is_due).try_for_each(|(it, _)| it.set())
         };
         // First, so that the address is never on a node whose haproxy has no API server left.
         if retirement.stops_keepalived {
-            mark().and_then(|()| Mark::KeepalivedStopped.set())?;
+            mark().and_then(|()| Marker::KeepalivedStopped.set())?;
             keepalived::stop().await?;
         }
         RETIRED.take_serving(self.api_server, retirement.drains, mark).await?;
         if let Some(shared) = self.endpoint_for_the_kubelet(retirement.endpoint.as_deref())? {
-            Mark::KubeletServer.set_to(&server_in(KUBELET_KUBECONFIG)?)?;
+            Marker::KubeletServer.set_to(&server_in(KUBELET_KUBECONFIG)?)?;
             point_kubelet_at(&shared)?;
         }
-        shelf::wait_until_closed(self.api_server, "the API server", api_server::is_listening).await?;
+        manifests::wait_until_closed(self.api_server, "the API server", api_server::is_listening).await?;
         tokio::time::sleep(LAST_REQUESTS).await;
         api_server::end_watches_of(self.api_server);
         // Only now: a kubelet that starts without a pod's manifest kills it with no grace.
-        if Mark::KubeletServer.is_set() {
+        if Marker::KubeletServer.is_set() {
             restart_kubelet().await?;
         }
         tracing::info!(
@@ -169,7 +171,7 @@ impl LegacyNode {
 
     /// The data stays: with an empty directory and its manifest, etcd would restart and split the cluster.
     pub fn stop_etcd(&self) -> Result<()> {
-        Mark::EtcdMoved.set()?;
+        Marker::EtcdMoved.set()?;
         RETIRED.take(&[Component::Etcd])
     }
 
@@ -177,7 +179,7 @@ impl LegacyNode {
     pub async fn give_up_a_dead_address(&self) -> Result<()> {
         let Some(endpoint) = this_node::admin_endpoint() else { return Ok(()) };
         if keepalived::holds_only(&endpoint.0).await? && keepalived::leads_nowhere(&endpoint).await {
-            Mark::KeepalivedStopped.set()?;
+            Marker::KeepalivedStopped.set()?;
             keepalived::stop().await?;
             tracing::info!("stopped keepalived, since this node leads to no API server");
         }
@@ -187,11 +189,11 @@ impl LegacyNode {
     pub async fn resume(&self) -> Result<()> {
         RETIRED.put_back(&[Component::Etcd])?;
         RETIRED.put_back_serving(self.api_server)?;
-        if let Some(server) = files::read_if_present(&Mark::KubeletServer.path())? {
+        if let Some(server) = files::read_if_present(&Marker::KubeletServer.path())? {
             point_kubelet_at(&String::from_utf8_lossy(&server))?;
             restart_kubelet().await?;
         }
-        if Mark::KeepalivedStopped.is_set() {
+        if Marker::KeepalivedStopped.is_set() {
             // Its priority takes the address back at once, and haproxy needs a moment to notice the API server.
             let is_ready = async || {
                 api::require_ready(&ApiAccess::find(PKI.as_ref())?.client(self.api_server, HEALTH_CHECKS)?)
@@ -202,9 +204,13 @@ impl LegacyNode {
             tokio::time::sleep(HEALTH_CHECKS).await;
             keepalived::start().await?;
         }
-        for mark in
-            [Mark::KeepalivedStopped, Mark::KubeletServer, Mark::EtcdMoved, Mark::ByHand, Mark::WasArmed]
-        {
+        for mark in [
+            Marker::KeepalivedStopped,
+            Marker::KubeletServer,
+            Marker::EtcdMoved,
+            Marker::ByHand,
+            Marker::WasArmed,
+        ] {
             files::remove_if_present(&mark.path())?;
         }
         RETIRED.remove_if_empty();

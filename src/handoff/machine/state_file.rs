@@ -4,12 +4,14 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
+use clients::etcd::{CredentialFlags, Credentials};
+use clients::files;
+use clients::pki::{Authority, Certificate};
+use planner::handoff::model::LocalState;
+use planner::handoff::model::state::FORMAT;
+use planner::stored_format;
 
-use crate::etcd::{CredentialFlags, Credentials};
-use crate::handoff::model::state::{FORMAT, LocalState};
 use crate::node::{RUN_DIRECTORY, STATE_DIRECTORY};
-use crate::pki::{Authority, Certificate};
-use crate::{files, stored_format};
 
 /// etcd allocates the next file of its write-ahead log whole.
 const WAL_FILE_BYTES: u64 = 64_000_000;

@@ -4,16 +4,16 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-
+use clients::etcd::membership::CommitHistory;
+use clients::etcd::{Cluster, Hashes, View, proof};
+use clients::progress::Wait;
+use clients::{crash_point, transient};
 use planner::member::journal::Comparison;
 use planner::member::{Journal, Next, Observation, ReplaceReason, Step, next};
+use planner::text;
 
 use super::host::Host;
-use crate::etcd::membership::CommitHistory;
-use crate::etcd::{Cluster, Hashes, View, proof};
-use crate::progress::Wait;
-use crate::report::Report;
-use crate::{crash_point, text, transient};
+use crate::output::report::Report;
 
 /// A step that succeeds more often than this is being undone by someone.
 const MAX_REPEATS: u32 = 8;

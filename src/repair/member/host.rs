@@ -1,10 +1,10 @@
 //! What runs the member: a static pod on this node, or a StatefulSet.
 
 use anyhow::Result;
+use clients::etcd::{Cluster, CredentialFlags, Endpoint, View};
 use planner::member::{HostState, Journal, Observation, Step};
 
-use crate::etcd::{Cluster, CredentialFlags, Endpoint, View};
-use crate::report::Report;
+use crate::output::report::Report;
 
 pub trait Host {
     /// The journal of an unfinished replacement.

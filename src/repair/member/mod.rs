@@ -12,6 +12,8 @@ mod static_pod;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
+use clients::crash_point;
+use clients::etcd::{Endpoint, MemberView, snapshot};
 use execute::Runner;
 use host::Host;
 pub use options::Options;
@@ -19,9 +21,7 @@ use planner::member::{Next, Observation, checks, forecast, selection};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::access::parse_endpoints;
-use crate::crash_point;
-use crate::etcd::{Endpoint, MemberView, snapshot};
-use crate::report::{Outcome, Report};
+use crate::output::report::{Outcome, Report};
 
 pub async fn run(options: &Options, report: &Report) -> Result<Outcome> {
     let endpoints = parse_endpoints(&options.endpoints)?;

@@ -5,12 +5,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
-
+use clients::etcd::CredentialFlags;
+use clients::kube::KubeconfigFlags;
 use planner::member::ReplaceReason;
 
-use crate::etcd::CredentialFlags;
-use crate::kube::KubeconfigFlags;
-use crate::report::UsageError;
+use crate::output::report::UsageError;
 
 const NODE_SNAPSHOT_DIR: &str = "/var/lib/etcd-handoff";
 

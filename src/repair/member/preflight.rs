@@ -1,13 +1,13 @@
 //! Reads what the planner's checks need, before the first change.
 
 use anyhow::Result;
+use clients::etcd::{MemberId, View, proof};
 use planner::member::checks::{self, Preflight};
 use planner::member::divergence::{self, Probe};
 use planner::member::{Observation, Replacement};
 
 use super::execute::Runner;
 use super::host::Host;
-use crate::etcd::{MemberId, View, proof};
 use crate::handoff::cluster::store;
 
 impl<H: Host> Runner<'_, H> {

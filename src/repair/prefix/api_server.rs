@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use clients::etcd::AnyMember;
+use clients::progress::Wait;
 use etcd_client::KeyValue;
 
 use super::prefixes::show;
-use crate::etcd::AnyMember;
-use crate::progress::Wait;
 
 /// An API server renews its leases every 10 s.
 const LONGEST_SILENCE: Duration = Duration::from_secs(13);

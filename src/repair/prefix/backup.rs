@@ -5,13 +5,13 @@ use std::path::Path;
 use std::pin::pin;
 
 use anyhow::Result;
+use clients::etcd::snapshot::{self, Unnamed};
+use clients::etcd::{AnyMember, Connection, Snapshot};
+use clients::files;
+use clients::progress::Progress;
 use futures::future::{Either, select};
 
 use super::Migration;
-use crate::etcd::snapshot::{self, Unnamed};
-use crate::etcd::{AnyMember, Connection, Snapshot};
-use crate::files;
-use crate::progress::Progress;
 
 impl Migration<'_> {
     /// `None` if the snapshot has to wait for the checks, and after a failure, which [`keep`] will meet again.

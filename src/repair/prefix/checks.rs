@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use anyhow::Result;
+use clients::etcd::quota;
+use planner::refusal::{Reason, Refusal};
+use planner::text;
 
 use super::orphans::Orphans;
 use super::prefixes::{Prefixes, show};
 use super::survey::Survey;
 use super::{Migration, Mode, api_server};
-use crate::etcd::quota;
-use crate::refusal::{Reason, Refusal};
-use crate::text;
 
 /// Pages in etcd's database are filled to about this share, so data takes more room than its size.
 const PAGE_FILL: f64 = 0.7;

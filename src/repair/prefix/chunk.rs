@@ -4,12 +4,12 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
+use clients::etcd::scan::{KeyRange, Scan};
+use clients::etcd::{AnyMember, CALL_TIMEOUT};
 use etcd_client::KeyValue;
 use memchr::arch::all::is_equal;
 
 use super::prefixes::{Prefixes, show};
-use crate::etcd::scan::{KeyRange, Scan};
-use crate::etcd::{AnyMember, CALL_TIMEOUT};
 
 pub const CHUNKS_AT_ONCE: usize = 3;
 const NO_LEASE: i64 = 0;

@@ -3,16 +3,16 @@
 use std::cell::Cell;
 
 use anyhow::{Context, Result, bail};
+use clients::crash_point;
+use clients::etcd::scan::key_after;
+use clients::etcd::{AnyMember, Error, ErrorKind, OUTAGE_TIMEOUT};
+use clients::progress::{Progress, Wait};
 use etcd_client::{Compare, CompareOp, KeyValue, PutOptions, Txn, TxnOp};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::chunk::{self, CHUNKS_AT_ONCE, Chunk, Target, TargetChanged};
 use super::prefixes::{Prefixes, show};
 use super::survey::Survey;
-use crate::crash_point;
-use crate::etcd::scan::key_after;
-use crate::etcd::{AnyMember, Error, ErrorKind, OUTAGE_TIMEOUT};
-use crate::progress::{Progress, Wait};
 
 const BATCHES_AT_ONCE: usize = 4;
 /// etcd's defaults are 128 operations and 1.5 MiB.

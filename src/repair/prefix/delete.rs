@@ -3,14 +3,14 @@
 use std::cell::Cell;
 
 use anyhow::{Result, bail, ensure};
+use clients::crash_point;
+use clients::etcd::AnyMember;
+use clients::progress::Progress;
 use etcd_client::{Compare, CompareOp, DeleteOptions, Txn, TxnOp, TxnOpResponse};
 
 use super::chunk::{Chunk, SourceChanged};
 use super::prefixes::{Prefixes, show};
 use super::survey::Survey;
-use crate::crash_point;
-use crate::etcd::AnyMember;
-use crate::progress::Progress;
 
 pub async fn run(etcd: &AnyMember, prefixes: &Prefixes, survey: &Survey) -> Result<()> {
     let progress = Progress::items("deleting the old keys");

@@ -20,18 +20,19 @@ use std::path::Path;
 
 use anyhow::Result;
 pub use checks::PrefixReason;
+use clients::crash_point;
+use clients::etcd::{AnyMember, Credentials, snapshot};
+use clients::progress::Progress;
 use options::Mode;
 pub use options::Options;
 use orphans::Orphans;
+use planner::text;
 use prefixes::{Prefixes, show};
 use serde_json::json;
 use survey::Survey;
 
 use super::access::Etcd;
-use crate::etcd::{AnyMember, Credentials, snapshot};
-use crate::progress::Progress;
-use crate::report::{Outcome, Report};
-use crate::{crash_point, text};
+use crate::output::report::{Outcome, Report};
 
 /// What every step of a run needs.
 struct Migration<'a> {

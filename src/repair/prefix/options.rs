@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use clap::ArgAction;
 use clap::builder::BoolishValueParser;
+use clients::etcd::CredentialFlags;
 
 use super::checks::PrefixReason;
-use crate::etcd::CredentialFlags;
+use crate::output::report::UsageError;
 use crate::repair::access::{self, Etcd};
-use crate::report::UsageError;
 
 const DEFAULT_ENDPOINT: &str = "http://localhost:2379";
 

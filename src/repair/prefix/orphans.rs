@@ -3,6 +3,10 @@
 use std::ops::RangeBounds;
 
 use anyhow::{Result, ensure};
+use clients::crash_point;
+use clients::etcd::AnyMember;
+use clients::etcd::scan::Scan;
+use clients::progress::Progress;
 use etcd_client::{Compare, CompareOp, Txn, TxnOp};
 use futures::{StreamExt, TryStreamExt, stream};
 
@@ -11,10 +15,6 @@ use super::chunk::{self, Target};
 use super::prefixes::show;
 use super::survey::Survey;
 use super::{Migration, Mode, PrefixReason};
-use crate::crash_point;
-use crate::etcd::AnyMember;
-use crate::etcd::scan::Scan;
-use crate::progress::Progress;
 
 const DELETIONS_AT_ONCE: usize = 16;
 

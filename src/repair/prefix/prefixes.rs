@@ -1,7 +1,8 @@
 //! Which keys move, and where to. Prefixes are plain bytes, as in registry-migrator. No I/O.
 
-use crate::etcd::scan::KeyRange;
-use crate::report::UsageError;
+use clients::etcd::scan::KeyRange;
+
+use crate::output::report::UsageError;
 
 #[derive(Debug, Clone)]
 pub struct Prefixes {

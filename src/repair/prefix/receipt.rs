@@ -4,14 +4,14 @@
 //! can no longer tell a whole copy from one that was cut short.
 
 use anyhow::Result;
+use clients::etcd::ErrorKind;
+use clients::etcd::scan::Scan;
 use etcd_client::{KeyValue, Txn, TxnOp};
+use planner::stored_format;
 use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 
 use super::{Migration, Prefixes};
-use crate::etcd::ErrorKind;
-use crate::etcd::scan::Scan;
-use crate::stored_format;
 
 /// Without a leading slash, so that it lies under no API server's prefix.
 const DIRECTORY: &str = "etcd-handoff-copied/";

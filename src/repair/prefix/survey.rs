@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
+use clients::etcd::AnyMember;
+use clients::etcd::scan::{KeyRange, Scan, key_after};
+use clients::etcd::stored::Encryption;
+use clients::progress::Progress;
 use etcd_client::KeyValue;
 
-use super::chunk::{Chunk, SourceChanged, Target};
+use super::chunk::{self, Chunk, SourceChanged, Target};
 use super::prefixes::{Prefixes, show};
-use super::{Mode, api_server, chunk};
-use crate::etcd::AnyMember;
-use crate::etcd::scan::{KeyRange, Scan, key_after};
-use crate::etcd::stored::Encryption;
-use crate::progress::Progress;
+use super::{Mode, api_server};
 
 /// With a prefix such as /a/pod-, every key is a sibling of its own.
 const MAX_SIBLINGS: usize = 20;

@@ -1,6 +1,7 @@
 //! Reads both prefixes back, to show that the old one stood still and the new one matches it.
 
 use anyhow::{Result, bail};
+use clients::progress::Progress;
 use etcd_client::KeyValue;
 use futures::{StreamExt, TryStreamExt, stream};
 
@@ -8,7 +9,6 @@ use super::chunk::{self, CHUNKS_AT_ONCE, Chunk, Target, TargetChanged};
 use super::prefixes::show;
 use super::survey::Survey;
 use super::{Migration, PrefixReason};
-use crate::progress::Progress;
 
 impl Migration<'_> {
     /// `own_revision` is the store's revision if only this run has written since the survey. At that

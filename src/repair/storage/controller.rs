@@ -3,21 +3,21 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use clients::crash_point;
+use clients::kube::discovery::{ApiResource, Discovery};
+use clients::kube::{self, Client, Resource};
+use clients::progress::Wait;
+use planner::refusal::Refusal;
 use serde_json::{Value, json};
 
 use super::StorageReason;
 use super::rate_limit::RateLimiter;
-use crate::kube::discovery::{ApiResource, Discovery};
-use crate::kube::{Client, Resource};
-use crate::progress::Wait;
-use crate::refusal::Refusal;
-use crate::{crash_point, kube};
 
 pub const GROUP: &str = "storagemigration.k8s.io";
 const PLURAL: &str = "storageversionmigrations";
 const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "etcd-handoff");
 /// A running controller writes a status within moments, or after a leader election.
-const PICK_UP_TIMEOUT: Duration = Duration::from_secs(30);
+const START_TIMEOUT: Duration = Duration::from_secs(30);
 /// After `Succeeded`, the controller needs the migration once more, to clear the CRD's `StorageMigrating`.
 const CLEAN_UP_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -86,7 +86,7 @@ planner::partial_types! {
 #[derive(Debug, thiserror::Error)]
 #[error(
     "no controller took up the StorageVersionMigration in {}; is the feature gate StorageVersionMigrator on in kube-controller-manager?",
-    crate::text::duration(PICK_UP_TIMEOUT)
+    planner::text::duration(START_TIMEOUT)
 )]
 pub struct NoController;
 
@@ -155,7 +155,7 @@ async fn follow(client: &Client, collection: &Resource, name: &str, timeout: Dur
                 cause.unwrap_or_default()
             );
         }
-        if wait.elapsed() > PICK_UP_TIMEOUT
+        if wait.elapsed() > START_TIMEOUT
             && status.conditions.is_empty()
             && status.resource_version.is_empty()
         {

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use clients::etcd::AnyMember;
+use clients::etcd::scan::{KeyRange, Scan};
+use clients::etcd::stored::{self, Encryption};
+use clients::kube::discovery::ApiResource;
+use planner::text;
 use serde::Serialize;
 
 use super::key::{Evidence, ExpectedKey, UNENCRYPTED};
-use crate::etcd::scan::{KeyRange, Scan};
-use crate::etcd::stored::Encryption;
-use crate::etcd::{AnyMember, stored};
-use crate::kube::discovery::ApiResource;
-use crate::text;
 
 const HIDDEN_BY_ENCRYPTION: &str = "encrypted";
 const UNREADABLE: &str = "unreadable";

@@ -3,13 +3,12 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use clients::kube::discovery::{self, ApiResource};
+use clients::kube::{ApiError, Client, Resource};
+use clients::progress::Wait;
 use http::StatusCode;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use serde_json::json;
-
-use crate::kube::discovery::{self, ApiResource};
-use crate::kube::{ApiError, Client, Resource};
-use crate::progress::Wait;
 
 const SERVED_TIMEOUT: Duration = Duration::from_secs(60);
 

@@ -6,11 +6,12 @@
 use std::fmt;
 use std::path::Path;
 
+use clients::etcd::decrypt;
+use clients::etcd::stored::{self, Encryption};
+use clients::kubeadm::encryption::{EncryptionConfig, WritingKey};
+use planner::refusal::Refusal;
+
 use super::StorageReason;
-use crate::etcd::decrypt;
-use crate::etcd::stored::{self, Encryption};
-use crate::kubeadm::encryption::{EncryptionConfig, WritingKey};
-use crate::refusal::Refusal;
 
 /// The encryption config's name for no encryption.
 pub const UNENCRYPTED: &str = "identity";

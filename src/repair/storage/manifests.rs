@@ -1,14 +1,15 @@
 //! `--print-manifest`: the StorageVersionMigrations, for someone else to apply.
 
 use anyhow::Result;
+use clients::kube::discovery::Discovery;
+use clients::kube::{Access, Client, KubeconfigFlags};
+use clients::yaml;
+use planner::text;
 use serde_json::Value;
 
 use super::controller::{MigrationApi, no_migration_api};
 use super::selection::select;
-use crate::kube::discovery::Discovery;
-use crate::kube::{Access, Client, KubeconfigFlags};
-use crate::report::{Outcome, Report, UsageError};
-use crate::{text, yaml};
+use crate::output::report::{Outcome, Report, UsageError};
 
 /// With v1 or v1beta1 and named resources no cluster is needed, so that it works in a CRD's build.
 pub async fn print(

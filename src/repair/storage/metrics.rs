@@ -1,10 +1,10 @@
 //! Whether an API server encrypts a resource. Only its metrics tell.
 
 use anyhow::Result;
+use clients::kube::{Client, Request, Resource};
 
 use super::key::Evidence;
 use super::rate_limit::RateLimiter;
-use crate::kube::{Client, Request, Resource};
 
 /// Counts the values that pass through the providers of an encryption config.
 const METRIC: &str = "apiserver_storage_transformation_operations_total{";

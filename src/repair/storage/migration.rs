@@ -3,21 +3,22 @@
 use std::cell::Cell;
 
 use anyhow::{Result, bail, ensure};
+use clients::crash_point;
+use clients::etcd::directory;
+use clients::etcd::scan::KeyRange;
+use clients::kube::discovery::ApiResource;
+use planner::refusal::Refusal;
+use planner::text;
 use serde::Serialize;
 
-use super::controller::{MigrationApi, NoController};
+use super::controller::{self, MigrationApi, NoController};
 use super::counts::{Counts, Store};
 use super::definition::Definition;
 use super::key::{Evidence, Expectations, ExpectedKey};
+use super::metrics;
 use super::options::{Method, Options, StorageReason};
 use super::rewrite::{RewriteCounts, Rewriter};
-use super::{controller, metrics};
-use crate::etcd::directory;
-use crate::etcd::scan::KeyRange;
-use crate::kube::discovery::ApiResource;
-use crate::refusal::Refusal;
-use crate::report::Report;
-use crate::{crash_point, text};
+use crate::output::report::Report;
 
 const MAX_PASSES: u32 = 5;
 

@@ -16,25 +16,25 @@ mod selection;
 mod this_node;
 
 use anyhow::{Result, bail};
+use clients::etcd::scan::KeyRange;
+use clients::etcd::{AnyMember, snapshot};
+use clients::kube::discovery::Discovery;
+use clients::kube::{Access, Client};
 use controller::MigrationApi;
 use counts::Store;
 use key::Expectations;
 use migration::{Migrator, ResourceReport};
 use options::Method;
 pub use options::{Options, StorageReason};
+use planner::refusal::{Refusal, Refused};
+use planner::text;
 use rate_limit::RateLimiter;
 use rewrite::Rewriter;
 use selection::select;
 use this_node::ThisNode;
 
 use super::access::Etcd;
-use crate::etcd::scan::KeyRange;
-use crate::etcd::{AnyMember, snapshot};
-use crate::kube::discovery::Discovery;
-use crate::kube::{Access, Client};
-use crate::refusal::{Refusal, Refused};
-use crate::report::{Outcome, Report};
-use crate::text;
+use crate::output::report::{Outcome, Report};
 
 pub async fn run(mut options: Options, report: &Report) -> Result<Outcome> {
     let node = ThisNode::find(&mut options);

@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clients::etcd::CredentialFlags;
+use clients::kube::KubeconfigFlags;
+use planner::refusal::Reason;
+
 use super::controller::MigrationApi;
-use crate::etcd::CredentialFlags;
-use crate::kube::KubeconfigFlags;
-use crate::refusal::Reason;
 
 #[derive(Debug, clap::Args)]
 pub struct Options {

@@ -4,12 +4,11 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use anyhow::Result;
+use clients::kube::ApiError;
+use clients::transient;
 use http::StatusCode;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::Instant;
-
-use crate::kube::ApiError;
-use crate::transient;
 
 /// Long enough for an API server to restart.
 const RETRY_TIMEOUT: Duration = Duration::from_secs(120);

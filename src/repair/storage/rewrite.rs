@@ -8,15 +8,16 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 
 use anyhow::{Context, Result, bail};
+use clients::crash_point;
+use clients::kube::discovery::ApiResource;
+use clients::kube::{ApiError, Client, Request, Resource};
+use clients::progress::Progress;
 use futures::{StreamExt, TryStreamExt, stream};
 use http::StatusCode;
+use planner::text;
 use serde::{Deserialize, Serialize};
 
 use super::rate_limit::RateLimiter;
-use crate::kube::discovery::ApiResource;
-use crate::kube::{ApiError, Client, Request, Resource};
-use crate::progress::Progress;
-use crate::{crash_point, text};
 
 const PAGE_SIZE: &str = "500";
 const METADATA_LIST: &str =

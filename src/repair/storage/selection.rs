@@ -1,9 +1,10 @@
 //! Which resources a run migrates.
 
+use clients::kube::discovery::{ApiResource, Discovery};
+use planner::refusal::{Refusal, Refused};
+use planner::text;
+
 use super::StorageReason;
-use crate::kube::discovery::{ApiResource, Discovery};
-use crate::refusal::{Refusal, Refused};
-use crate::text;
 
 /// The resources of these names, or with no names each stored resource.
 pub fn select(discovery: &Discovery, names: &[String]) -> Result<Vec<ApiResource>, Refused> {
@@ -73,7 +74,7 @@ mod tests {
         let resource = |group, plural, kind: &str| {
             let entry =
                 json!({"name": plural, "kind": kind, "shortNames": ["short"], "verbs": ["list", "patch"]});
-            ApiResource::from_entry(group, "v1", crate::kube::read(&entry).unwrap()).unwrap()
+            ApiResource::from_entry(group, "v1", clients::kube::read(&entry).unwrap()).unwrap()
         };
         let served = [
             resource("", "services", "Service"),

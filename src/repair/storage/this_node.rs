@@ -3,15 +3,15 @@
 use std::path::Path;
 
 use anyhow::{Result, bail};
+use clients::kube::Access;
+use clients::kubeadm::encryption::EncryptionConfig;
+use clients::kubeadm::this_node::{EtcdAccess, normal_prefix};
+use clients::kubeadm::{ADMIN_KUBECONFIG, Component, MANIFESTS, StaticPod};
 
 use super::key::NodeEncryption;
 use super::options::Options;
-use crate::kube::Access;
-use crate::kubeadm::encryption::EncryptionConfig;
-use crate::kubeadm::this_node::{EtcdAccess, normal_prefix};
-use crate::kubeadm::{ADMIN_KUBECONFIG, Component, MANIFESTS, StaticPod};
+use crate::output::report::UsageError;
 use crate::repair::access::{self, Etcd};
-use crate::report::UsageError;
 
 pub struct ThisNode {
     etcd: Option<EtcdAccess>,

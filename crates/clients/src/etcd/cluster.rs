@@ -7,13 +7,13 @@ use anyhow::{Context, Result, bail, ensure};
 use futures::StreamExt;
 use futures::future::join_all;
 use futures::stream::FuturesUnordered;
+use planner::text;
 
 use super::transport::{self, Dial};
 use super::{
     ClusterId, Connection, Credentials, Endpoint, Error, ErrorKind, Member, MemberId, MemberView, Status,
     View,
 };
-use crate::text;
 
 /// How long one member has to give the member list before the next is asked too.
 const HEAD_START: Duration = Duration::from_millis(300);

@@ -1,10 +1,10 @@
 use std::time::Duration;
 
+use planner::text;
 use tonic::Code;
 
 use super::Endpoint;
 use super::endpoint::{CLIENT_PORT, PEER_PORT};
-use crate::text;
 
 /// A failed call. The change may still have been made: only a new observation tells.
 #[derive(Debug, Clone, thiserror::Error)]

@@ -9,12 +9,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use partial::Partial;
+use planner::text;
 use ring::digest::{Context as Hasher, SHA256, SHA256_OUTPUT_LEN};
 use tokio::sync::mpsc;
 
 use super::{Connection, Snapshot};
+use crate::files;
 use crate::progress::Progress;
-use crate::{files, text};
 
 pub const SAVING: &str = "saving the snapshot";
 /// The longest silence within the stream.

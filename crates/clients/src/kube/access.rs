@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kube::config::{AuthInfo, Cluster, Kubeconfig};
+use planner::text;
 use secrecy::ExposeSecret;
 use url::Url;
 
 use super::kubeconfig;
+use crate::files;
 use crate::pki::tls::Trust;
 use crate::pki::{Certificate, Identity};
-use crate::{files, text};
 
 const IN_POD: &str = "KUBERNETES_SERVICE_HOST";
 

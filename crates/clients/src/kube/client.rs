@@ -7,6 +7,7 @@ use anyhow::{Result, anyhow};
 use http::header::RETRY_AFTER;
 use http::{Response, StatusCode};
 use kube::client::{AuthError, Body};
+use planner::text;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -14,7 +15,7 @@ use tokio::sync::Mutex;
 
 use super::session::Session;
 use super::{Access, NoAnswer, Request, Resource, proxy};
-use crate::{https, text};
+use crate::https;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 const PAGE_SIZE: &str = "500";

@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
+use planner::version::Version;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::flags;
-use crate::version::Version;
 
 /// `None` unless `kubernetesVersion` is an exact one. It may be a label such as `stable`.
 pub fn kubernetes_version(cluster: &Value) -> Option<Version> {

@@ -96,7 +96,7 @@ pub struct InitConfig {
 pub fn locate(given: Option<&Path>) -> Result<PathBuf> {
     let candidates = given.map_or(USUAL_PATHS.map(Path::new).to_vec(), |path| vec![path]);
     let found = candidates.iter().find(|path| block::exists(path)).with_context(|| {
-        let paths = crate::text::joined(candidates.iter().map(|path| path.display()), " or ");
+        let paths = planner::text::joined(candidates.iter().map(|path| path.display()), " or ");
         format!("there is no kubeadm config at {paths}\n  fix: run this from preKubeadmCommands, or give --config FILE")
     })?;
     Ok(std::path::absolute(found)?)

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use nix::sys::memfd::{MFdFlags, memfd_create};
+use planner::version::Version;
 
 use crate::process::{self, Namespace, Process};
-use crate::version::Version;
 
 const TIMEOUT: Duration = Duration::from_secs(20);
 /// kubeadm's preflight pulls the images.

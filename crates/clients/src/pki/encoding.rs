@@ -11,5 +11,5 @@ pub fn short_digest(bytes: &[u8]) -> String {
 pub fn pem(label: &str, der: &[u8]) -> String {
     use base64::Engine;
     let lines = der.chunks(48).map(|line| base64::prelude::BASE64_STANDARD.encode(line));
-    format!("-----BEGIN {label}-----\n{}\n-----END {label}-----\n", crate::text::joined(lines, "\n"))
+    format!("-----BEGIN {label}-----\n{}\n-----END {label}-----\n", planner::text::joined(lines, "\n"))
 }

@@ -5,11 +5,9 @@ use std::net::IpAddr;
 use super::cluster_api::{KubeadmConfig, MachineTemplate};
 use super::{Cluster, ControlPlane, Machine, Node, Pod, Secret, Timestamp, twin};
 use crate::etcd::Member;
-use crate::handoff::model::keys::FailedMachine;
-use crate::handoff::model::progress::ProgressConfigMap;
-use crate::handoff::model::record::{NewNode, Phase, RecordVersion};
-use crate::handoff::model::result::{HandoffResult, NewMember};
-use crate::handoff::model::size::Size;
+use crate::handoff::model::{
+    FailedMachine, HandoffResult, NewMember, NewNode, Phase, ProgressConfigMap, RecordVersion, Size,
+};
 
 /// With the value `closed`, it makes the kubeconfig Secret the gate.
 pub const GATE_ANNOTATION: &str = "etcd-handoff/gate";

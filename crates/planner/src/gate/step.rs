@@ -8,8 +8,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{Id, Objects, Probe, Reason};
-use crate::handoff::model::record::RecordVersion;
-use crate::handoff::model::result::HandoffResult;
+use crate::handoff::model::{HandoffResult, RecordVersion};
 use crate::refusal::Refusal;
 use crate::text;
 

@@ -3,7 +3,7 @@
 use super::observation::HostState;
 use super::replacement::Replacement;
 use crate::etcd::{AlarmKind, Hashes, MemberId, MemberView, quorum};
-use crate::handoff::model::record::Phase;
+use crate::handoff::model::Phase;
 use crate::member::journal::Journal;
 use crate::refusal::{Reason, Refusal};
 use crate::text;

@@ -217,9 +217,9 @@ async fn a_releases_result_counts_once_the_record_or_the_operator_confirms_it() 
 }
 
 pub fn request(command: &str, attempt: &Value, dry_run: bool) -> Value {
-    let wishes = json!({"waived": [], "alsoWaived": [], "noDrainOrPause": false});
+    let flags = json!({"waived": [], "alsoWaived": [], "noDrainOrPause": false});
     json!({
-        "format": 1, "command": command, "attempt": attempt, "wishes": wishes, "dryRun": dry_run,
+        "format": 1, "command": command, "attempt": attempt, "wishes": flags, "dryRun": dry_run,
         "asJson": false, "verbose": false,
     })
 }

@@ -18,9 +18,9 @@ mod messages;
 mod new_api_server;
 mod odd_clusters;
 pub(crate) mod recovery;
-mod upgrade;
 mod retire;
 mod second_handoff;
+mod upgrade;
 
 use anyhow::{Result, ensure};
 use clients::etcd::{Connection, Member, MemberId};

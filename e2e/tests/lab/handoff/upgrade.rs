@@ -25,10 +25,16 @@ async fn dump(name: &str, legacy: &Legacy, first: &FirstMachine) -> Result<()> {
     let etcd = legacy.etcd_cluster(&[])?.any_member().await?;
     let mut keys = serde_json::Map::new();
     for entry in etcd.range("/etcd-handoff/", etcd_client::GetOptions::new().with_prefix()).await?.kvs() {
-        keys.insert(entry.key_str()?.into(), serde_json::json!({"revision": entry.mod_revision(), "value": entry.value_str()?}));
+        keys.insert(
+            entry.key_str()?.into(),
+            serde_json::json!({"revision": entry.mod_revision(), "value": entry.value_str()?}),
+        );
     }
     let state: serde_json::Value = serde_json::from_str(&first.read("/var/lib/etcd-handoff/state.json")?)?;
-    Ok(std::fs::write(format!("/tmp/hold-{name}.json"), serde_json::to_string_pretty(&serde_json::json!({"keys": keys, "state": state}))? + "\n")?)
+    Ok(std::fs::write(
+        format!("/tmp/hold-{name}.json"),
+        serde_json::to_string_pretty(&serde_json::json!({"keys": keys, "state": state}))? + "\n",
+    )?)
 }
 
 /// The release's guardian runs on throughout, and so does its agent unless it is refused.
@@ -51,7 +57,8 @@ async fn a_hold_of_one_machine_is_aborted_and_finished(commit: &str) -> Result<(
     }
     assert_eq!(first.handoff(&["finish"]).await?.ok()?.json()["phase"], "complete");
     assert_eq!(legacy.member_names(&first).await?, ["capi-1"]);
-    wait::until("the agent to leave", async || old.read("/etc/kubernetes/manifests-retired/etcd.yaml")).await?;
+    wait::until("the agent to leave", async || old.read("/etc/kubernetes/manifests-retired/etcd.yaml"))
+        .await?;
     assert_eq!(join_tokens(&first).await?, tokens);
     assert_eq!(writer.stop()?.lost_at(&legacy.api()?).await?, [""; 0]);
     evidence.verify(&legacy).await
@@ -109,4 +116,3 @@ async fn the_second_releases_hold_of_several_is_aborted_and_finished() -> Result
     assert_eq!(writer.stop()?.lost_at(&legacy.api()?).await?, [""; 0]);
     Ok(())
 }
-

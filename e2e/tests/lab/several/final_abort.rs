@@ -60,7 +60,7 @@ async fn it_goes_on_past_a_suspended_driver() -> Result<()> {
     let (first, _second) = (stage.join().await?, stage.join().await?);
     let (finish, ()) = interrupt(&first, "finish", "take-lead", async || {
         first.signal(FINISH, Signal::SIGSTOP).await?;
-        tokio::time::timeout(wait::PATIENCE, stage.abort_from(stage.old())).await??;
+        tokio::time::timeout(wait::TIMEOUT, stage.abort_from(stage.old())).await??;
         first.signal(FINISH, Signal::SIGCONT).await
     })
     .await?;

@@ -1,13 +1,13 @@
 //! The copy of a class and its templates, under names of one cluster's own.
 
 use anyhow::{Result, ensure};
+use clients::kube::name_of;
+use clients::yaml::Document;
 use serde_json::{Value, json};
 
 use super::rendered::{PATCH_NAME, class_name, class_named, is_class};
 use crate::capi::Warnings;
 use crate::capi::template::tree::{take, value_at};
-use crate::kube::name_of;
-use crate::yaml::Document;
 
 const COPY_OF: &str = "etcd-handoff/copy-of";
 

@@ -1,12 +1,12 @@
 //! Applies a class's patches to one of its templates, and writes the patch that turns the result into another.
 
 use anyhow::{Context, Result};
+use clients::yaml;
 use serde_json::{Value, json};
 
 use super::go_template;
 use super::schema::{Class, Definition, Matches, Operation, Patch};
 use crate::capi::template::tree::is_empty;
-use crate::yaml;
 
 /// A template with the class's patches applied.
 pub struct Patched {

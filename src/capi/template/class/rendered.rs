@@ -1,8 +1,11 @@
 //! What Cluster API will make of a Cluster and its class: a control plane, and the provider's objects.
 
 use anyhow::{Context, Result, ensure};
+use clients::kube::{items, name_of};
+use clients::yaml::{Document, typed};
 use planner::gate::Object;
 use planner::gate::cluster_api::Reference;
+use planner::refusal::Refusal;
 use serde_json::{Map, Value, json};
 
 use super::patch::{self, Patched};
@@ -10,9 +13,6 @@ use super::schema::{Class, Matches};
 use crate::capi::template::schema::{Cluster, Kubeadm, TemplateOf, Topology, refers_to};
 use crate::capi::template::tree;
 use crate::capi::{Reason, Warnings};
-use crate::kube::{items, name_of};
-use crate::refusal::Refusal;
-use crate::yaml::{Document, typed};
 
 pub const PATCH_NAME: &str = "etcdHandoffOfThisCluster";
 /// Stands for a name that Cluster API makes up.

@@ -6,12 +6,11 @@ pub mod webhooks;
 use std::path::Path;
 
 use anyhow::Result;
+use clients::kube::{Client, Resource};
 use k8s_openapi::kube_aggregator::pkg::apis::apiregistration::v1::{APIService, ServiceReference};
+use planner::handoff::model::{Failure, HandoffResult, LegacyOutcome, Trial};
 
 use super::published;
-use crate::handoff::model::result::HandoffResult;
-use crate::handoff::model::trial::{Failure, LegacyOutcome, Trial};
-use crate::kube::{Client, Resource};
 
 /// An APIService that an extension server serves.
 pub struct AggregatedApi {

@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use clients::kube::discovery::{ApiResource, Discovery};
+use clients::kube::{ApiError, Client, Request, Resource, items};
 use futures::{StreamExt, stream};
 use http::StatusCode;
+use planner::handoff::model::{Failure, LegacyOutcome};
 use serde_json::Value;
 
 use super::AggregatedApi;
-use crate::handoff::model::trial::{Failure, LegacyOutcome};
-use crate::kube::discovery::{ApiResource, Discovery};
-use crate::kube::{ApiError, Client, Request, Resource, items};
 
 const AT_ONCE: usize = 16;
 /// For an API server to fill the cache of a resource that nobody has asked it for yet.

@@ -7,16 +7,16 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use clients::kube::{self, Client, Request, Resource, name_of};
+use clients::progress::Wait;
+use clients::{crash_point, random};
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::admissionregistration::v1::{ValidatingWebhook, WebhookClientConfig};
+use planner::handoff::model::{Failure, LegacyOutcome};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::AggregatedApi;
-use crate::handoff::model::trial::{Failure, LegacyOutcome};
-use crate::kube::{self, Client, Request, Resource, name_of};
-use crate::progress::Wait;
-use crate::{crash_point, random};
 
 /// An API server calls mutating webhooks in the order of their configurations' names.
 const NAME: &str = "0-etcd-handoff-trial";

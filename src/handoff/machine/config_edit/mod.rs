@@ -2,16 +2,16 @@
 
 use std::time::Duration;
 
+use clients::kube::items;
+use clients::kubeadm::cluster_config::remove_extra_args;
+use clients::kubeadm::init_config::{InitConfig, text};
+use clients::network;
+use planner::handoff::model::Record;
 use serde_json::{Value, json};
+use side_effects::is_bootstrap_flag;
 
 use crate::handoff::cluster::join_token;
 use crate::handoff::cluster::legacy::KUBELET_CONFIG;
-use crate::handoff::model::record::Record;
-use crate::kube::items;
-use crate::kubeadm::cluster_config::remove_extra_args;
-use crate::kubeadm::init_config::{InitConfig, text};
-use crate::network;
-use side_effects::is_bootstrap_flag;
 
 /// What kubeadm and its etcd startup probe allow by default.
 const USUAL_WAIT: Duration = Duration::from_secs(240);

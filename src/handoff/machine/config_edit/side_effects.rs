@@ -1,11 +1,10 @@
 //! The side effects that the edited kubeadm config has on the ConfigMap `kubeadm-config`, and their removal.
 
+use clients::kubeadm::cluster_config::remove_extra_args;
+use clients::kubeadm::init_config::{InitConfig, text};
+use clients::yaml::Document;
+use planner::handoff::model::Unedited;
 use serde_json::{Value, json};
-
-use crate::handoff::model::state::Unedited;
-use crate::kubeadm::cluster_config::remove_extra_args;
-use crate::kubeadm::init_config::{InitConfig, text};
-use crate::yaml::Document;
 
 pub fn is_bootstrap_flag(name: &str) -> bool {
     name.starts_with("initial-cluster")
@@ -40,7 +39,7 @@ pub fn clean(unedited: &Unedited, stored: &Document) -> Document {
         }
     }
     if remove("/etcd", "external").is_some() && cleaned.value["etcd"]["local"].is_null() {
-        cleaned.value["etcd"]["local"] = json!({"dataDir": crate::kubeadm::ETCD_DATA});
+        cleaned.value["etcd"]["local"] = json!({"dataDir": clients::kubeadm::ETCD_DATA});
     }
     if let Some(etcd) = cleaned.value.pointer_mut("/etcd/local") {
         remove_extra_args(etcd, is_bootstrap_flag);

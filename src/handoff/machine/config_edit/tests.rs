@@ -1,7 +1,7 @@
+use clients::yaml;
 use serde_json::json;
 
 use super::*;
-use crate::yaml;
 
 fn record() -> Record {
     let mut record =

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
+use clients::etcd::{Cluster, CredentialFlags, Credentials, Dial, Endpoint, Stream};
+use clients::files;
+use clients::kube::{Client, Resource, port_forward};
+use clients::pki::tls::Trust;
+use clients::pki::{Certificate, Identity};
 use k8s_openapi::api::core::v1::{ConfigMap, KeyToPath, Pod, Secret};
 
 use super::Set;
-use crate::etcd::{Cluster, CredentialFlags, Credentials, Dial, Endpoint, Stream};
-use crate::files;
-use crate::kube::{Client, Resource, port_forward};
-use crate::pki::tls::Trust;
-use crate::pki::{Certificate, Identity};
 
 const FIX: &str = "give --etcd-cacert, --etcd-cert and --etcd-key";
 

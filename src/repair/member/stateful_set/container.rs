@@ -3,13 +3,14 @@
 use std::path::Path;
 
 use anyhow::Result;
+use clients::kube;
+use clients::kubeadm::flags;
 use k8s_openapi::api::core::v1::VolumeMount;
+use planner::text;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::kubeadm::flags;
 use crate::repair::member::etcd_variable;
-use crate::{kube, text};
 
 const STATE_FLAG: &str = "--initial-cluster-state";
 const STATE_VARIABLE: &str = "ETCD_INITIAL_CLUSTER_STATE";
@@ -166,7 +167,7 @@ mod tests {
     use super::*;
 
     fn container(yaml: &str) -> Container {
-        let mut container = crate::yaml::parse_mapping(yaml.as_bytes()).unwrap().value;
+        let mut container = clients::yaml::parse_mapping(yaml.as_bytes()).unwrap().value;
         container["name"] = "etcd".into();
         Container::find(&json!({"spec": {"containers": [container]}}), None).unwrap().unwrap()
     }

@@ -8,22 +8,22 @@ mod new_journal;
 mod observe;
 
 use anyhow::{Context, Result, bail, ensure};
+use clients::etcd::{Cluster, CredentialFlags, Endpoint, View};
+use clients::kube::{self, Access, Client, Resource};
 use container::Container;
 use k8s_openapi::api::apps::v1::{StatefulSet, StatefulSetSpec};
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use planner::member::journal::{Owner, SavedSet};
 use planner::member::{HostState, Journal, Observation, ReplaceReason, Step};
+use planner::refusal::Refusal;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::Options;
 use super::host::Host;
-use crate::etcd::{Cluster, CredentialFlags, Endpoint, View};
-use crate::kube::{self, Access, Client, Resource};
-use crate::refusal::Refusal;
+use crate::output::report::Report;
 use crate::repair::access::fall_back_to_admin_conf;
-use crate::report::Report;
 
 const JOURNAL_ANNOTATION: &str = "etcd-handoff/member-replace";
 

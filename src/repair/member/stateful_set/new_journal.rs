@@ -1,17 +1,17 @@
 //! Finds the member's pod, its claims and the StatefulSet's owner, before anything changes.
 
 use anyhow::Result;
+use clients::etcd::View;
+use clients::kube::Resource;
 use planner::member::Journal;
 use planner::member::journal::{Owner, SavedSet};
 use planner::member::selection::{self, Pods};
+use planner::refusal::Refusal;
+use planner::text;
 use serde_json::{Value, json};
 
 use super::container::Container;
 use super::{Set, owner_address};
-use crate::etcd::View;
-use crate::kube::Resource;
-use crate::refusal::Refusal;
-use crate::text;
 
 /// Kubermatic's API, since 2.20 and before.
 const KUBERMATIC: [&str; 2] = ["kubermatic.k8c.io/v1", "kubermatic.k8s.io/v1"];

@@ -3,6 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
+use clients::kube;
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{self, PodStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -12,7 +13,6 @@ use serde_json::Value;
 
 use super::container::{Container, Start};
 use super::{Set, owner_address};
-use crate::kube;
 
 /// How long after its grace period a pod may still be terminating.
 const OVERDUE_AFTER: Duration = Duration::from_secs(30);

@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use clients::etcd::{Cluster, CredentialFlags, Endpoint};
+use clients::kube::{Access, Client, Resource};
+use clients::kubeadm::ADMIN_KUBECONFIG;
+use clients::kubeadm::this_node::EtcdAccess;
 use futures::TryFutureExt;
 use k8s_openapi::api::core::v1::Pod;
 use planner::member::Journal;
 
 use super::Node;
-use crate::etcd::{Cluster, CredentialFlags, Endpoint};
-use crate::kube::{Access, Client, Resource};
-use crate::kubeadm::ADMIN_KUBECONFIG;
-use crate::kubeadm::this_node::EtcdAccess;
 
 const CLIENT_URLS: &str = "kubeadm.kubernetes.io/etcd.advertise-client-urls";
 const API_TIMEOUT: Duration = Duration::from_secs(3);

@@ -3,14 +3,14 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use clients::etcd::MemberId;
+use clients::kubeadm::{Component, MANIFESTS, StaticPod};
 use planner::member::ReplaceReason;
+use planner::refusal::Refusal;
+use planner::text;
 use serde_json::Value;
 
-use crate::etcd::MemberId;
-use crate::kubeadm::{Component, MANIFESTS, StaticPod};
-use crate::refusal::Refusal;
 use crate::repair::member::etcd_variable;
-use crate::text;
 
 /// Holds the old manifest, under its own name, until the replacement is done.
 pub const MANIFESTS_ASIDE: &str = "/etc/kubernetes/manifests-replaced";

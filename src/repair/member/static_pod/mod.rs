@@ -8,6 +8,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use clients::etcd::{Cluster, CredentialFlags, Endpoint, View};
+use clients::kubeadm::{Component, MANIFESTS, StaticPod, data_directory, flags};
+use clients::process::Process;
+use clients::{files, yaml};
 use manifest::MANIFESTS_ASIDE;
 use planner::member::journal::Identity;
 use planner::member::observation::NodeState;
@@ -15,15 +19,12 @@ use planner::member::{
     HostState, Journal, NodeStep, Observation, ReplaceReason, Replacement, Step, selection,
     wanted_initial_cluster,
 };
+use planner::refusal::Refusal;
+use planner::text;
 
 use super::host::Host;
-use crate::etcd::{Cluster, CredentialFlags, Endpoint, View};
-use crate::kubeadm::{Component, MANIFESTS, StaticPod, data_directory, flags};
 use crate::node::lock::{self, Lock};
-use crate::process::Process;
-use crate::refusal::Refusal;
-use crate::report::Report;
-use crate::{files, text, yaml};
+use crate::output::report::Report;
 
 const JOURNAL: &str = "/var/lib/etcd-handoff/replace.json";
 /// Covers a restart that the kubelet had begun before it saw the manifest go.
@@ -40,7 +41,7 @@ pub struct Node {
 
 impl Node {
     pub async fn open(dry_run: bool) -> Result<Self> {
-        let _lock = if dry_run { None } else { Some(Lock::take(lock::RUN, lock::PATIENCE).await?) };
+        let _lock = if dry_run { None } else { Some(Lock::take(lock::RUN, lock::TIMEOUT).await?) };
         let pod = manifest::find()?;
         let unsupported = |flag: &str| {
             let observed = format!("{} does not pass --{flag} to etcd", pod.path.display());

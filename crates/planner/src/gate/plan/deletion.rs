@@ -6,7 +6,7 @@ use super::{Planner, Rule, require};
 use crate::etcd::Member;
 use crate::gate::cluster_api::peer_addresses;
 use crate::gate::{AtEndpoint, Keys, Machine, Node, Step, refusals};
-use crate::handoff::model::record::Phase;
+use crate::handoff::model::Phase;
 
 impl<'a> Planner<'a> {
     pub(super) fn is_outside_etcd(&self, machine: &Machine, keys: &Keys) -> Rule {

@@ -3,7 +3,7 @@
 use super::machines::{Relation, relation};
 use super::{Decision, Planner, Rule, require};
 use crate::gate::{AtEndpoint, End, Keys, Machine, Step, refusals};
-use crate::handoff::model::record::Phase;
+use crate::handoff::model::Phase;
 
 /// The labels and annotations by which Argo CD and Flux know their objects.
 const GITOPS_MARKS: [&str; 5] = [

@@ -8,10 +8,7 @@ use crate::gate::cluster_api::KubeadmConfig;
 use crate::gate::twin::objects::Twin;
 use crate::gate::twin::{ATTEMPT_LABEL, PLACE_LABEL, placement, rules};
 use crate::gate::{End, Machine, Part, Probe, Reason, Step, TwinSources, refusals};
-use crate::handoff::model::group::PlaceState;
-use crate::handoff::model::progress::ProgressConfigMap;
-use crate::handoff::model::record::Phase;
-use crate::handoff::model::size::Size;
+use crate::handoff::model::{Phase, PlaceState, ProgressConfigMap, Size};
 use crate::refusal::Refusal;
 
 /// Ample for a cloud. Bare metal can take longer, so a Machine that is overdue is only named.

@@ -2,8 +2,7 @@
 
 use super::{Planner, Rule};
 use crate::gate::{End, Holder, Machine, Published, refusals};
-use crate::handoff::model::progress::ProgressConfigMap;
-use crate::handoff::model::record::Phase;
+use crate::handoff::model::{Phase, ProgressConfigMap};
 
 /// How a published result relates to a Machine.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

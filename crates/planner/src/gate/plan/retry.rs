@@ -4,7 +4,7 @@
 use super::machines::{Relation, holders_in, left_out_of, relation};
 use super::{Decision, Planner, Rule, require};
 use crate::gate::{AtEndpoint, ClosedFor, End, Holder, Keys, Machine, Published, Step, refusals};
-use crate::handoff::model::record::Phase;
+use crate::handoff::model::Phase;
 
 impl<'a> Planner<'a> {
     pub(super) fn retry(&mut self) -> Decision {

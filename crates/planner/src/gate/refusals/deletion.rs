@@ -4,7 +4,7 @@ use super::Reason::*;
 use super::{names, take_out};
 use crate::etcd::Member;
 use crate::gate::{Holder, Machine, Node, RecordSummary};
-use crate::handoff::model::record::Phase;
+use crate::handoff::model::Phase;
 use crate::refusal::Refusal;
 use crate::text;
 

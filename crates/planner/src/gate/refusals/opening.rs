@@ -1,12 +1,10 @@
 //! Why the gate stays closed, or the legacy Nodes stay.
 
-use super::Reason::{self, *};
-use super::names;
+use super::Reason::*;
+use super::{Reason, names};
 use crate::gate::stranded::{self, Cause};
 use crate::gate::{AtEndpoint, Machine, Node, Objects, Pod, Published, Secret};
-use crate::handoff::model::keys::FailedMachine;
-use crate::handoff::model::reason::Check;
-use crate::handoff::model::result::NewMember;
+use crate::handoff::model::{Check, FailedMachine, NewMember};
 use crate::refusal::Refusal;
 use crate::text;
 

@@ -5,9 +5,7 @@ use std::time::Duration;
 use super::Reason::*;
 use super::names;
 use crate::gate::{Holder, Machine};
-use crate::handoff::model::group::{Goal, PlaceState};
-use crate::handoff::model::progress::{PlaceProgress, ProgressConfigMap};
-use crate::handoff::model::record::Phase;
+use crate::handoff::model::{Goal, Phase, PlaceProgress, PlaceState, ProgressConfigMap};
 use crate::refusal::Refusal;
 use crate::text;
 

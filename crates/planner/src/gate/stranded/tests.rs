@@ -89,7 +89,7 @@ fn required_affinity_follows_the_schedulers_operators() {
         |name: &str| json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [name]}]});
     let mut both = named("control");
     both["matchExpressions"] = term("zone", "In", &["b"])["matchExpressions"].take();
-    for (terms, fits) in [
+    for (limits, fits) in [
         (json!([term("zone", "In", &["b", "c"])]), true),
         (json!([term("zone", "In", &["c"])]), false),
         (json!([term("zone", "In", &["c"]), term("cores", "Exists", &[])]), true),
@@ -108,9 +108,9 @@ fn required_affinity_follows_the_schedulers_operators() {
         (json!([{}]), false),
     ] {
         let required =
-            json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}});
+            json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": limits}});
         let found = cause(&pod(json!({"affinity": {"nodeAffinity": required}})));
-        assert_eq!(found, (!fits).then_some(Cause::NodeAffinity), "{terms}");
+        assert_eq!(found, (!fits).then_some(Cause::NodeAffinity), "{limits}");
     }
 }
 

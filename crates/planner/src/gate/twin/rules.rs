@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::gate::Reason;
 use crate::gate::cluster_api::ControlPlaneSpec;
-use crate::handoff::model::size::Size;
+use crate::handoff::model::Size;
 use crate::refusal::Refusal;
 use crate::text;
 

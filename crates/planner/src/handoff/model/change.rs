@@ -2,8 +2,7 @@
 
 use std::fmt;
 
-use super::group::{ClaimId, Goal, Group, Place, Setback, StatedGoal};
-use super::record::{Phase, Record};
+use super::{ClaimId, Goal, Group, Phase, Place, Record, Setback, StatedGoal};
 use crate::etcd::MemberId;
 use crate::text;
 

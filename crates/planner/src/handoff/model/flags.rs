@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::reason::Waivers;
+use super::Waivers;
 use crate::etcd::MemberId;
 
 /// The flags of `finish` or `postkubeadm`, for whichever machine comes to drive.

@@ -2,11 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::flags::FinishFlags;
-use super::policy::Policy;
-use super::reason::Check;
-use super::record::{AttemptId, NewNode, Record};
-use super::size::Size;
+use super::{AttemptId, Check, FinishFlags, NewNode, Policy, Record, Size};
 use crate::etcd::{Member, MemberId, MemberView, View};
 use crate::refusal::Refusal;
 use crate::text;

@@ -4,9 +4,8 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::record::{AttemptId, Phase};
-use crate::etcd::Hashes;
-use crate::etcd::{MemberId, View};
+use super::{AttemptId, Phase};
+use crate::etcd::{Hashes, MemberId, View};
 
 pub const FORMAT: u32 = 1;
 /// The result must fit into a ConfigMap, however often `finish` was tried. The latest are kept.
@@ -24,12 +23,12 @@ pub struct Entry {
     /// The phase that the record was written in, if it was.
     pub phase: Option<Phase>,
     #[serde(flatten)]
-    pub news: News,
+    pub additions: Additions,
 }
 
 /// What a run has to add since its last entry.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct News {
+pub struct Additions {
     pub waived: BTreeSet<String>,
     pub warnings: Vec<String>,
     pub proof: Option<Proof>,
@@ -55,7 +54,7 @@ pub struct MemberHash {
 pub struct History {
     pub attempt: AttemptId,
     pub started_at: String,
-    pub phases: Vec<Stay>,
+    pub phases: Vec<PhaseTime>,
     pub waived_checks: BTreeSet<String>,
     pub warnings: Vec<Warning>,
     pub hashes: Vec<Proof>,
@@ -63,7 +62,7 @@ pub struct History {
 
 /// The time in one phase.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Stay {
+pub struct PhaseTime {
     pub phase: Phase,
     pub at: String,
     /// `None` for the last.
@@ -94,18 +93,18 @@ impl Proof {
 impl History {
     /// `log` is in the order of writing.
     pub fn of<'a>(attempt: AttemptId, started_at: &str, log: impl IntoIterator<Item = &'a Entry>) -> Self {
-        let (mut phases, mut warnings, mut hashes) = (Vec::<Stay>::new(), Vec::new(), Vec::new());
+        let (mut phases, mut warnings, mut hashes) = (Vec::<PhaseTime>::new(), Vec::new(), Vec::new());
         let mut waived_checks = BTreeSet::new();
-        for Entry { at, node, phase, news, .. } in log.into_iter().filter(|it| it.attempt == attempt) {
+        for Entry { at, node, phase, additions, .. } in log.into_iter().filter(|it| it.attempt == attempt) {
             if let Some(phase) = phase.filter(|phase| phases.last().is_none_or(|last| last.phase != *phase)) {
                 phases.last_mut().into_iter().for_each(|last| last.milliseconds = between(&last.at, at));
-                phases.push(Stay { phase, at: at.clone(), milliseconds: None });
+                phases.push(PhaseTime { phase, at: at.clone(), milliseconds: None });
             }
-            waived_checks.extend(news.waived.iter().cloned());
-            for text in &news.warnings {
+            waived_checks.extend(additions.waived.iter().cloned());
+            for text in &additions.warnings {
                 add_once(&mut warnings, Warning { node: node.clone(), text: text.clone() }, MOST_WARNINGS);
             }
-            news.proof.iter().for_each(|proof| add_once(&mut hashes, proof.clone(), MOST_PROOFS));
+            additions.proof.iter().for_each(|proof| add_once(&mut hashes, proof.clone(), MOST_PROOFS));
         }
         Self { attempt, started_at: started_at.into(), phases, waived_checks, warnings, hashes }
     }
@@ -136,7 +135,7 @@ mod tests {
             at: format!("2026-06-01T12:00:{second}Z"),
             node: "new".into(),
             phase,
-            news: News { warnings: vec![warning.into()], ..News::default() },
+            additions: Additions { warnings: vec![warning.into()], ..Additions::default() },
         };
         let log = [
             Entry { attempt: AttemptId(0), ..entry("00", Some(Phase::Removing), "earlier") },

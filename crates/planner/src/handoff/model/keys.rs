@@ -6,10 +6,8 @@ use std::net::{IpAddr, SocketAddr};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::group::{ClaimId, Place, Setback};
 use super::history::Entry;
-use super::kubeadm_run::KubeadmRun;
-use super::record::{self, AttemptId, Record, RecordVersion};
+use super::{AttemptId, ClaimId, KubeadmRun, Place, Record, RecordVersion, Setback, record};
 use crate::etcd::{MemberId, Snapshot};
 
 /// Of the roster, what was found, an agent's status and closed admission. The other keys have the record's.
@@ -21,7 +19,7 @@ pub struct StoredKeys {
     /// The record's.
     pub version: Option<RecordVersion>,
     pub roster: Option<Roster>,
-    pub found: Option<Found>,
+    pub found: Option<Baseline>,
     /// With the revision at which it closed.
     pub closed_admission: Option<(ClosedAdmission, i64)>,
     /// The legacy nodes' agents that are signed in.
@@ -45,7 +43,7 @@ impl StoredKeys {
     }
 
     /// What the first machine of the record's attempt found. The earliest release did not note it.
-    pub fn found_by_this_attempt(&self) -> Option<&Found> {
+    pub fn found_by_this_attempt(&self) -> Option<&Baseline> {
         self.found.as_ref().filter(|found| self.record.as_ref().is_some_and(|it| it.attempt == found.attempt))
     }
 }
@@ -69,7 +67,7 @@ pub struct ArmedNode {
 /// What the first machine found: mostly what an abort puts back, besides the record's saved objects.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Found {
+pub struct Baseline {
     pub format: u32,
     pub attempt: AttemptId,
     /// The roles and bindings that kubeadm names as its own, by `PLURAL/[NAMESPACE/]NAME`.

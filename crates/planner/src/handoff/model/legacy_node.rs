@@ -5,11 +5,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use super::keys::AgentStatus;
-use super::observation::{EtcdState, Intent};
-use super::reason::Check;
-use super::record::{NewNode, Phase, Record, RecordVersion};
-use super::result::HandoffResult;
+use super::{AgentStatus, Check, EtcdState, HandoffResult, Intent, NewNode, Phase, Record, RecordVersion};
 use crate::etcd::{MemberId, View};
 use crate::refusal::Refusal;
 use crate::rule;

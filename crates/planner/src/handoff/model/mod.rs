@@ -1,26 +1,56 @@
 //! What a handoff stores, observes and does, as plain data.
 
-pub mod change;
-pub mod flags;
+mod change;
+mod flags;
 pub mod group;
 pub mod history;
 pub mod keys;
-pub mod kubeadm_run;
-pub mod legacy_node;
-pub mod observation;
-pub mod outage;
-pub mod policy;
-pub mod probe;
-pub mod progress;
+mod kubeadm_run;
+mod legacy_node;
+mod observation;
+mod outage;
+mod policy;
+mod probe;
+mod progress;
 pub mod reason;
 pub mod record;
 pub mod remedy;
 pub mod request;
 pub mod result;
-pub mod run;
-pub mod side;
+mod run;
+mod side;
 pub mod size;
 pub mod state;
-pub mod step;
-pub mod trial;
-pub mod wait;
+mod step;
+mod trial;
+mod wait;
+
+pub use change::Change;
+pub use flags::{EndpointKind, FinishFlags};
+pub use group::{ClaimId, Goal, Group, Place, PlaceClaim, PlaceState, Setback, StatedGoal};
+pub use keys::{
+    AgentStatus, ArmedNode, Baseline, ClosedAdmission, Driver, FailedMachine, GuardianStatus, Roster, RunId,
+    StoredKeys,
+};
+pub use kubeadm_run::{Contents, KubeadmRun, Replaced};
+pub use legacy_node::{
+    ControlPlane, NoQuorum, NodeCommand, NodeEnding, NodeNext, NodeObservation, NodeProbe, NodeRunState,
+    NodeStep, PublishedResult,
+};
+pub use observation::{EtcdState, Intent, Kubeadm, Local, Observation};
+pub use outage::Outage;
+pub use policy::Policy;
+pub use probe::Probe;
+pub use progress::{PlaceProgress, ProgressConfigMap};
+pub use reason::{Check, Waivers, WarningName};
+pub use record::{
+    AttemptId, ConfigMapContents, Legacy, NewNode, Phase, Record, RecordVersion, SavedConfigMap, SavedObjects,
+};
+pub use result::{HandoffResult, LegacyNode, NewMember, SnapshotCopy};
+pub use run::{Command, RunOptions, RunState};
+pub use side::{Side, Sides};
+pub use size::Size;
+pub use state::{KubeadmSetup, LocalState, Unedited};
+pub use step::{Ending, Next, Step, Warning};
+pub use trial::{Failure, LegacyOutcome, Trial};
+pub use wait::Wait;

@@ -5,11 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use super::group::PlaceClaim;
-use super::keys::StoredKeys;
-use super::probe::Probe;
-use super::record::{AttemptId, NewNode, Record};
-use super::side::Sides;
+use super::{AttemptId, NewNode, PlaceClaim, Probe, Record, Sides, StoredKeys};
 use crate::etcd::membership::Membership;
 use crate::etcd::{Alarm, Status, View};
 

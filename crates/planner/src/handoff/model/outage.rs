@@ -2,9 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use super::observation::EtcdState;
-use super::record::RecordVersion;
-use super::side::Side;
+use super::{EtcdState, RecordVersion, Side};
 
 /// Longer than an election, and shorter than `abort` waits for a quorum.
 const LASTING: Duration = Duration::from_secs(10);

@@ -1,6 +1,6 @@
 //! The questions that cost too much to ask in every observation. The planner asks each when it needs the answer.
 
-use super::group::ClaimId;
+use super::ClaimId;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Probe {

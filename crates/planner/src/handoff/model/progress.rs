@@ -7,10 +7,8 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::group::{Goal, Place, PlaceState, Setback};
-use super::keys::{FailedMachine, StoredKeys};
-use super::record::{AttemptId, FORMAT, Phase, Record};
-use super::size::Size;
+use super::record::FORMAT;
+use super::{AttemptId, FailedMachine, Goal, Phase, Place, PlaceState, Record, Setback, Size, StoredKeys};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::record::{Phase, Record};
+use super::{Phase, Record};
 use crate::etcd::{Alarm, AlarmKind, Member};
 use crate::refusal::{Reason, Refusal};
 use crate::text;
@@ -96,7 +96,7 @@ pub enum Check {
     Interrupted,
     // Requests from the management cluster
     OtherAttempt,
-    NotPickedUp,
+    Unclaimed,
 }
 
 impl Reason for Check {}
@@ -127,7 +127,7 @@ impl Check {
                 | NoSuchMachine
                 | Interrupted
                 | OtherAttempt
-                | NotPickedUp
+                | Unclaimed
         )
     }
 }
@@ -177,7 +177,7 @@ impl Waivers {
     Debug, Clone, Copy, PartialEq, Eq, strum::IntoStaticStr, strum::VariantArray, strum::VariantNames,
 )]
 #[strum(serialize_all = "kebab-case")]
-pub enum Topic {
+pub enum WarningName {
     AddOns,
     BootstrapSize,
     Changes,
@@ -189,7 +189,7 @@ pub enum Topic {
     RunningSettings,
 }
 
-impl Reason for Topic {}
+impl Reason for WarningName {}
 
 /// The record keeps only the text of an abort's reason, so these two are part of its format.
 pub const ABORT_WAS_ASKED: &str = "`etcd-handoff abort` was run";

@@ -5,9 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::group::{Group, Place, PlaceClaim};
-use super::keys::AgentStatus;
-use super::result::{LegacyNode, SnapshotCopy};
+use super::{AgentStatus, Group, LegacyNode, Place, PlaceClaim, SnapshotCopy};
 use crate::etcd::{ClusterId, Endpoint, Member, MemberId};
 use crate::yaml;
 

@@ -6,8 +6,7 @@ use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::flags::FinishFlags;
-use super::record::AttemptId;
+use super::{AttemptId, FinishFlags};
 
 pub const FORMAT: u32 = 1;
 /// How every such ConfigMap's name begins.
@@ -24,7 +23,7 @@ const MOST_LOG_BYTES: usize = 200_000;
 pub struct Request {
     pub format: u32,
     #[serde(flatten)]
-    pub order: Order,
+    pub command: RequestedCommand,
     pub as_json: bool,
     pub verbose: bool,
 }
@@ -32,7 +31,7 @@ pub struct Request {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(tag = "command", rename_all = "kebab-case", rename_all_fields = "camelCase")]
 #[strum(serialize_all = "kebab-case")]
-pub enum Order {
+pub enum RequestedCommand {
     Status {
         brief: bool,
     },
@@ -81,16 +80,16 @@ pub fn age(config_map: &Value, now: SystemTime) -> Option<Duration> {
 impl Request {
     /// The command line, without the program.
     pub fn arguments(&self) -> Vec<String> {
-        let mut words = self.order.arguments();
-        words.extend(self.order.attempt().map(|attempt| format!("--attempt={}", attempt.0)));
+        let mut words = self.command.arguments();
+        words.extend(self.command.attempt().map(|attempt| format!("--attempt={}", attempt.0)));
         words.extend(self.as_json.then(|| "--output=json".into()));
         words.extend(self.verbose.then(|| "--verbose".into()));
         words
     }
 }
 
-impl Order {
-    pub fn command(&self) -> &'static str {
+impl RequestedCommand {
+    pub fn name(&self) -> &'static str {
         self.into()
     }
 
@@ -103,7 +102,7 @@ impl Order {
 
     /// As an operator would type it on a node. Each value is joined to its flag, so that it cannot become one.
     pub fn arguments(&self) -> Vec<String> {
-        let mut words = vec![self.command().to_owned()];
+        let mut words = vec![self.name().to_owned()];
         let (flags, dry_run) = match self {
             Self::Status { brief } => {
                 return words.into_iter().chain(brief.then(|| "--brief".into())).collect();

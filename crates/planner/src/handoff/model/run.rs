@@ -3,17 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime};
 
-use super::change::Change;
-use super::flags::{EndpointKind, FinishFlags};
-use super::group::{ClaimId, PlaceClaim};
-use super::keys::RunId;
-use super::observation::Observation;
-use super::outage::Outage;
-use super::reason::{Check, Waivers};
-use super::record::{AttemptId, Phase};
-use super::step::{Step, Warning};
-use super::trial::Trial;
-use super::wait::Wait;
+use super::{
+    AttemptId, Change, Check, ClaimId, EndpointKind, FinishFlags, Observation, Outage, Phase, PlaceClaim,
+    RunId, Step, Trial, Wait, Waivers, Warning,
+};
 use crate::etcd::{AlarmKind, Hashes};
 
 /// Who runs the loop.

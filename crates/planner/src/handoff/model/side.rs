@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::record::{Phase, Record};
+use super::{Phase, Record};
 use crate::etcd::{Member, MemberView, View};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, strum::Display)]

@@ -2,8 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::policy::Policy;
-use super::reason::Check;
+use super::{Check, Policy};
 use crate::etcd::quorum;
 use crate::refusal::Refusal;
 use crate::text;

@@ -4,13 +4,8 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::flags::EndpointKind;
-use super::group::PlaceClaim;
-use super::observation::Intent;
-use super::reason::Waivers;
-use super::record::{AttemptId, NewNode};
-use crate::etcd::Snapshot;
-use crate::etcd::{ClusterId, CredentialFlags, Endpoint};
+use super::{AttemptId, EndpointKind, Intent, NewNode, PlaceClaim, Waivers};
+use crate::etcd::{ClusterId, CredentialFlags, Endpoint, Snapshot};
 
 pub const FORMAT: u32 = 1;
 /// kubeadm applies patches in alphabetical order, and of two equal flags the last wins.

@@ -2,13 +2,7 @@
 
 use std::fmt;
 
-use super::change::Change;
-use super::group::Place;
-use super::keys::Roster;
-use super::observation::Intent;
-use super::probe::Probe;
-use super::record::Phase;
-use super::wait::Wait;
+use super::{Change, Intent, Phase, Place, Probe, Roster, Wait};
 use crate::etcd::{Alarm, Member, MemberId};
 use crate::refusal::Refusal;
 use crate::{rule, text};

@@ -1,10 +1,8 @@
 //! The legacy nodes' agents. A leased key says only which runs now, so the roster remembers which have run.
 
 use crate::etcd::MemberId;
-use crate::handoff::model::keys::{AgentStatus, ArmedNode, FORMAT, Roster};
-use crate::handoff::model::observation::EtcdState;
-use crate::handoff::model::record::Record;
-use crate::handoff::model::result::LegacyNode;
+use crate::handoff::model::keys::FORMAT;
+use crate::handoff::model::{AgentStatus, ArmedNode, EtcdState, LegacyNode, Record, Roster};
 
 #[derive(Clone, Copy)]
 pub struct Agents<'a> {

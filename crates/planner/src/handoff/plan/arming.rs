@@ -2,11 +2,7 @@
 
 use super::context::{Handoff, Rule};
 use super::entry;
-use crate::handoff::model::probe::Probe;
-use crate::handoff::model::reason::Check;
-use crate::handoff::model::result::LegacyNode;
-use crate::handoff::model::step::{Step, Warning};
-use crate::handoff::model::wait::Wait;
+use crate::handoff::model::{Check, LegacyNode, Probe, Step, Wait, Warning};
 use crate::rule::answer;
 use crate::text;
 

@@ -2,11 +2,8 @@
 
 use super::context::{Context, Rule, require};
 use crate::etcd::{MemberView, Status};
-use crate::handoff::model::observation::{Intent, Kubeadm, Local};
-use crate::handoff::model::probe::Probe;
-use crate::handoff::model::reason::{ABORT_WAS_ASKED, Check};
-use crate::handoff::model::step::{Ending, Step};
-use crate::handoff::model::wait::Wait;
+use crate::handoff::model::reason::ABORT_WAS_ASKED;
+use crate::handoff::model::{Check, Ending, Intent, Kubeadm, Local, Probe, Step, Wait};
 use crate::rule::answer;
 
 impl Context<'_> {

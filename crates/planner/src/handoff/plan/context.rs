@@ -2,19 +2,10 @@
 
 use super::agents::Agents;
 use crate::etcd::{Alarm, MemberView, Status, View};
-use crate::handoff::model::change::Change;
-use crate::handoff::model::group::{Group, Place};
-use crate::handoff::model::keys::StoredKeys;
-use crate::handoff::model::observation::{EtcdState, Intent, Local, Observation};
-use crate::handoff::model::policy::Policy;
-use crate::handoff::model::probe::Probe;
-use crate::handoff::model::reason::{self, Check};
-use crate::handoff::model::record::{Phase, Record};
-use crate::handoff::model::remedy;
-use crate::handoff::model::run::{Command, RunOptions, RunState};
-use crate::handoff::model::side::Sides;
-use crate::handoff::model::step::{Next, Step, Warning};
-use crate::handoff::model::wait::Wait;
+use crate::handoff::model::{
+    Change, Check, Command, EtcdState, Group, Intent, Local, Next, Observation, Phase, Place, Policy, Probe,
+    Record, RunOptions, RunState, Sides, Step, StoredKeys, Wait, Warning, reason, remedy,
+};
 use crate::rule::{self, answer};
 use crate::text;
 

@@ -2,13 +2,7 @@
 
 use super::context::{Handoff, Rule, require};
 use crate::etcd::{AlarmKind, MemberView};
-use crate::handoff::model::change::Change;
-use crate::handoff::model::group::Place;
-use crate::handoff::model::reason::Check;
-use crate::handoff::model::remedy;
-use crate::handoff::model::side::Side;
-use crate::handoff::model::step::Step;
-use crate::handoff::model::wait::Wait;
+use crate::handoff::model::{Change, Check, Place, Side, Step, Wait, remedy};
 use crate::rule::answer;
 use crate::text;
 

@@ -3,14 +3,10 @@
 use std::collections::BTreeSet;
 
 use crate::etcd::{Member, MemberId, MemberView, View};
-use crate::handoff::model::flags::FinishFlags;
-use crate::handoff::model::group::Place;
-use crate::handoff::model::keys::{ClosedAdmission, FailedMachine, StoredKeys};
-use crate::handoff::model::observation::EtcdState;
-use crate::handoff::model::reason;
-use crate::handoff::model::record::{Legacy, NewNode, Phase, Record};
-use crate::handoff::model::result::{self, HandoffResult, NewMember, SnapshotCopy};
-use crate::handoff::model::run::RunState;
+use crate::handoff::model::{
+    ClosedAdmission, EtcdState, FailedMachine, FinishFlags, HandoffResult, Legacy, NewMember, NewNode, Phase,
+    Place, Record, RunState, SnapshotCopy, StoredKeys, reason, result,
+};
 
 /// The member that `is_local`, which needs no network; else a follower, to spare the leader.
 pub fn snapshot_source(view: &View, is_local: impl Fn(&MemberView) -> bool) -> MemberId {
@@ -33,7 +29,7 @@ pub fn required_endpoints(record: &Record) -> BTreeSet<&String> {
 
 /// Which new API servers are paused while leadership moves, since etcd drops the writes that are forwarded then.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Pause {
+pub enum WhoPauses {
     None,
     /// This run pauses the one on its own machine.
     Own,
@@ -48,9 +44,9 @@ pub fn pause(
     to: &Member,
     own: Option<&NewNode>,
     flags: &FinishFlags,
-) -> Pause {
+) -> WhoPauses {
     if [flags].into_iter().chain(record.group.flags()).any(|it| it.no_drain_or_pause) {
-        return Pause::None;
+        return WhoPauses::None;
     }
     // The request is a write, which an alarm rules out.
     if record.group.policy().has_helping_guardians() && etcd.alarms.is_empty() {
@@ -59,9 +55,11 @@ pub fn pause(
             .voters()
             .filter(|it| it.is_healthy())
             .filter_map(|it| record.group.place_of(&it.member));
-        return Pause::Guardians(places.filter(|place| etcd.keys.guardians.contains(&place.claim)).count());
+        return WhoPauses::Guardians(
+            places.filter(|place| etcd.keys.guardians.contains(&place.claim)).count(),
+        );
     }
-    if own.is_some_and(|node| node.owns(to)) { Pause::Own } else { Pause::None }
+    if own.is_some_and(|node| node.owns(to)) { WhoPauses::Own } else { WhoPauses::None }
 }
 
 /// With the revision of this run's proof.

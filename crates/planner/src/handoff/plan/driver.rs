@@ -1,14 +1,10 @@
 //! One process at a time, the driver, does the work that concerns all machines. It holds a leased key.
 
 use super::context::{Context, Handoff, Rule};
-use crate::handoff::model::change::Change;
-use crate::handoff::model::observation::Observation;
-use crate::handoff::model::reason::Check;
-use crate::handoff::model::record::Phase;
 use crate::handoff::model::remedy::THEN_FINISH;
-use crate::handoff::model::run::{Command, RunOptions, RunState};
-use crate::handoff::model::step::{Next, Step};
-use crate::handoff::model::wait::Wait;
+use crate::handoff::model::{
+    Change, Check, Command, Next, Observation, Phase, RunOptions, RunState, Step, Wait,
+};
 use crate::refusal::Refusal;
 use crate::rule::answer;
 

@@ -1,12 +1,9 @@
 //! Whether a machine may begin a handoff, take a place in one, or must wait for its turn.
 
 use super::start;
-use crate::handoff::model::group::{ClaimId, Goal, Group, PlaceClaim};
-use crate::handoff::model::keys::StoredKeys;
-use crate::handoff::model::reason::{Check, Waivers};
-use crate::handoff::model::record::{AttemptId, Phase, Record};
-use crate::handoff::model::remedy;
-use crate::handoff::model::size::Size;
+use crate::handoff::model::{
+    AttemptId, Check, ClaimId, Goal, Group, Phase, PlaceClaim, Record, Size, StoredKeys, Waivers, remedy,
+};
 use crate::refusal::Refusal;
 use crate::text;
 
@@ -36,7 +33,7 @@ pub fn entry(size: Size, keys: &StoredKeys, awaited: Option<AttemptId>) -> Resul
 
 /// The handoff that a machine is about to take part in.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Part {
+pub struct Participation {
     pub attempt: AttemptId,
     pub claim: PlaceClaim,
     /// The complete handoff whose record this one replaces, and puts back if it is aborted.
@@ -46,9 +43,15 @@ pub struct Part {
 }
 
 /// `past_attempts` are those that this machine remembers. `random` makes the numbers that are new.
-pub fn part(entry: &Entry, size: Size, keys: &StoredKeys, past_attempts: &[AttemptId], random: u32) -> Part {
+pub fn part(
+    entry: &Entry,
+    size: Size,
+    keys: &StoredKeys,
+    past_attempts: &[AttemptId],
+    random: u32,
+) -> Participation {
     let joined = keys.record.as_ref().filter(|_| *entry != Entry::First);
-    Part {
+    Participation {
         attempt: joined.map_or(AttemptId(random), |record| record.attempt),
         claim: match entry {
             Entry::Resumed(claim) => *claim,
@@ -62,7 +65,7 @@ pub fn part(entry: &Entry, size: Size, keys: &StoredKeys, past_attempts: &[Attem
 }
 
 /// Asked before the checks, which take time. The planner asks again when it writes.
-pub fn require_admission(part: &Part, keys: &StoredKeys, waived: &Waivers) -> Result<(), Refusal> {
+pub fn require_admission(part: &Participation, keys: &StoredKeys, waived: &Waivers) -> Result<(), Refusal> {
     let closed = keys.closed().filter(|_| !waived.has(Check::AdmissionClosed));
     closed.map_or(Ok(()), |closed| start::require_no_abort(closed, part.retries))
 }

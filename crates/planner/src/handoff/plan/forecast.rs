@@ -2,15 +2,11 @@
 
 use super::agents::Agents;
 use crate::etcd::{Hashes, Member, MemberId, MemberView};
-use crate::handoff::model::change::Change;
-use crate::handoff::model::keys::{Driver, RunId, StoredKeys};
-use crate::handoff::model::observation::{Intent, Local, Observation};
-use crate::handoff::model::probe::Probe;
-use crate::handoff::model::record::{FORMAT, Phase, Record};
-use crate::handoff::model::run::RunState;
-use crate::handoff::model::step::{Step, Warning};
-use crate::handoff::model::trial::Trial;
-use crate::handoff::model::wait::Wait;
+use crate::handoff::model::record::FORMAT;
+use crate::handoff::model::{
+    Change, Driver, Intent, Local, Observation, Phase, Probe, Record, RunId, RunState, Step, StoredKeys,
+    Trial, Wait, Warning,
+};
 
 /// `draft` is the record that [`Step::WriteRecord`] would write.
 pub fn assume_done(

@@ -1,14 +1,10 @@
 //! The phase `verified`: a verified machine stands by until the goal is to finish, and every open place is filled.
 
 use super::context::{Handoff, Rule};
-use crate::handoff::model::change::Change;
-use crate::handoff::model::group::{Goal, Place, Setback};
-use crate::handoff::model::reason::Check;
-use crate::handoff::model::record::Phase;
 use crate::handoff::model::remedy::{OPEN_GATE, THEN_FINISH};
-use crate::handoff::model::run::Command;
-use crate::handoff::model::step::{Ending, Next, Warning};
-use crate::handoff::model::wait::Wait;
+use crate::handoff::model::{
+    Change, Check, Command, Ending, Goal, Next, Phase, Place, Setback, Wait, Warning,
+};
 use crate::refusal::Refusal;
 use crate::rule::answer;
 use crate::text;

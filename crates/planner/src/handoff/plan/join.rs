@@ -4,16 +4,12 @@ use super::context::{Context, Decision, Handoff, Rule, require};
 use super::entry::{self, Entry};
 use super::start;
 use crate::etcd::MemberView;
-use crate::handoff::model::change::Change;
-use crate::handoff::model::group::{Goal, Place, UNSHARE};
-use crate::handoff::model::observation::{Intent, Kubeadm, Local};
-use crate::handoff::model::probe::Probe;
-use crate::handoff::model::reason::{self, Check};
-use crate::handoff::model::record::Phase;
+use crate::handoff::model::group::UNSHARE;
 use crate::handoff::model::remedy::OPEN_GATE;
-use crate::handoff::model::run::Command;
-use crate::handoff::model::step::{Ending, Next, Step};
-use crate::handoff::model::wait::Wait;
+use crate::handoff::model::{
+    Change, Check, Command, Ending, Goal, Intent, Kubeadm, Local, Next, Phase, Place, Probe, Step, Wait,
+    reason,
+};
 use crate::refusal::Refusal;
 use crate::rule::answer;
 

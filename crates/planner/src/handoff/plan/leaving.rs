@@ -2,15 +2,10 @@
 
 use super::context::{Decision, Handoff, Rule, require};
 use crate::etcd::{Alarm, MemberView};
-use crate::handoff::model::change::Change;
-use crate::handoff::model::flags::EndpointKind;
-use crate::handoff::model::group::{Place, PlaceClaim};
-use crate::handoff::model::observation::{Intent, Local};
-use crate::handoff::model::probe::Probe;
-use crate::handoff::model::reason::{self, ABORT_WAS_ASKED, Check, LEAVING_WAS_ASKED};
-use crate::handoff::model::record::Phase;
-use crate::handoff::model::step::Step;
-use crate::handoff::model::wait::Wait;
+use crate::handoff::model::reason::{self, ABORT_WAS_ASKED, LEAVING_WAS_ASKED};
+use crate::handoff::model::{
+    Change, Check, EndpointKind, Intent, Local, Phase, Place, PlaceClaim, Probe, Step, Wait,
+};
 use crate::refusal::Refusal;
 use crate::rule::answer;
 use crate::text;

@@ -2,9 +2,7 @@
 
 use super::context::{Handoff, Rule};
 use crate::etcd::Member;
-use crate::handoff::model::reason::{self, Check};
-use crate::handoff::model::side::Side;
-use crate::handoff::model::step::{Step, Warning};
+use crate::handoff::model::{Check, Side, Step, Warning, reason};
 use crate::refusal::Refusal;
 use crate::rule::answer;
 use crate::text;

@@ -32,13 +32,9 @@ mod warnings;
 use context::{Context, Decision, Handoff, Rule, require};
 pub use driver::after_a_failure;
 
-use super::model::group::Place;
-use super::model::observation::{Intent, Observation};
-use super::model::reason;
-use super::model::record::Phase;
-use super::model::run::{Command, RunOptions, RunState};
-use super::model::step::{Ending, Next, Step};
-use super::model::wait::Wait;
+use super::model::{
+    Command, Ending, Intent, Next, Observation, Phase, Place, RunOptions, RunState, Step, Wait, reason,
+};
 use crate::rule::{answer, decided};
 
 pub fn plan(observation: &Observation, run: &RunState, options: &RunOptions) -> Next {

@@ -2,14 +2,10 @@
 
 use super::context::{Handoff, Rule, require};
 use super::leaving;
-use crate::handoff::model::change::Change;
-use crate::handoff::model::group::{Goal, Place, StatedGoal};
-use crate::handoff::model::observation::{Intent, Local};
-use crate::handoff::model::probe::Probe;
-use crate::handoff::model::reason::{ABORT_WAS_ASKED, Check};
-use crate::handoff::model::record::Phase;
-use crate::handoff::model::run::Command;
-use crate::handoff::model::step::{Ending, Step};
+use crate::handoff::model::reason::ABORT_WAS_ASKED;
+use crate::handoff::model::{
+    Change, Check, Command, Ending, Goal, Intent, Local, Phase, Place, Probe, StatedGoal, Step,
+};
 use crate::rule::answer;
 
 impl Handoff<'_> {

@@ -2,12 +2,8 @@
 
 use super::context::{Context, Handoff, Rule, require};
 use crate::etcd::{Hashes, MemberView};
-use crate::handoff::model::probe::Probe;
-use crate::handoff::model::reason::Check;
 use crate::handoff::model::remedy::{self, THEN_FINISH};
-use crate::handoff::model::run::Command;
-use crate::handoff::model::step::Step;
-use crate::handoff::model::wait::Wait;
+use crate::handoff::model::{Check, Command, Probe, Step, Wait};
 use crate::rule::answer;
 use crate::text;
 

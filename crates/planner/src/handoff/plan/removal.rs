@@ -2,14 +2,8 @@
 
 use super::context::{Decision, Handoff, Rule, require};
 use crate::etcd::{MemberView, quorum};
-use crate::handoff::model::group::Place;
-use crate::handoff::model::probe::Probe;
-use crate::handoff::model::reason::Check;
-use crate::handoff::model::record::Phase;
 use crate::handoff::model::remedy::{self, THEN_FINISH};
-use crate::handoff::model::side::Side;
-use crate::handoff::model::step::{Step, Warning};
-use crate::handoff::model::wait::Wait;
+use crate::handoff::model::{Check, Phase, Place, Probe, Side, Step, Wait, Warning};
 use crate::rule::answer;
 
 /// A guardian tries for ever, and would fill the disk of the member that is to stay.

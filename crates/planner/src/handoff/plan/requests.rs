@@ -2,10 +2,8 @@
 
 use std::time::Duration;
 
-use crate::handoff::model::group::{PlaceClaim, PlaceState};
-use crate::handoff::model::keys::StoredKeys;
-use crate::handoff::model::record::{AttemptId, Phase, Record};
-use crate::handoff::model::request::Order;
+use crate::handoff::model::request::RequestedCommand;
+use crate::handoff::model::{AttemptId, Phase, PlaceClaim, PlaceState, Record, StoredKeys};
 
 /// Several times as long as a machine takes to notice a request.
 const HEAD_START: Duration = Duration::from_secs(3);
@@ -17,8 +15,8 @@ pub enum Role {
 }
 
 /// `None` if this machine must leave the request alone.
-pub fn delay(order: &Order, role: Role, keys: &StoredKeys) -> Option<Duration> {
-    let turn = match (role, order) {
+pub fn delay(command: &RequestedCommand, role: Role, keys: &StoredKeys) -> Option<Duration> {
+    let turn = match (role, command) {
         (Role::NewMachine(attempt, claim), _) => {
             let record = keys.record.as_ref()?;
             // A machine that leaves by itself would abort only its own part.
@@ -27,23 +25,23 @@ pub fn delay(order: &Order, role: Role, keys: &StoredKeys) -> Option<Duration> {
                 .filter(|own| own.leaving.is_none() || record.phase == Phase::Aborting)?;
             u32::from(own.state() != PlaceState::Verified && record.group.verified().next().is_some())
         }
-        (Role::LegacyNode, Order::Finish { .. }) => return None,
+        (Role::LegacyNode, RequestedCommand::Finish { .. }) => return None,
         (Role::LegacyNode, _) if keys.guardians.is_empty() => 0,
-        (Role::LegacyNode, Order::Status { .. }) => 1,
-        (Role::LegacyNode, Order::Abort { .. }) => 3,
+        (Role::LegacyNode, RequestedCommand::Status { .. }) => 1,
+        (Role::LegacyNode, RequestedCommand::Abort { .. }) => 3,
     };
     Some(HEAD_START * turn)
 }
 
 /// Whether the order is for the attempt under way. Any other only reads, or is refused.
-pub fn can_act(order: &Order, record: Option<&Record>) -> bool {
-    record.is_some_and(|record| Some(record.attempt) == order.attempt() && record.phase != Phase::Complete)
+pub fn can_act(command: &RequestedCommand, record: Option<&Record>) -> bool {
+    record.is_some_and(|record| Some(record.attempt) == command.attempt() && record.phase != Phase::Complete)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::handoff::model::group::ClaimId;
+    use crate::handoff::model::ClaimId;
 
     #[test]
     fn a_verified_machine_comes_first_and_one_without_a_place_never() {
@@ -61,12 +59,13 @@ mod tests {
             ..Default::default()
         };
 
-        let finish = Order::Finish { attempt, timeout_seconds: None, flags: flags(), dry_run: false };
-        let abort = Order::Abort { attempt, machine: None, flags: flags(), dry_run: false };
-        let status = Order::Status { brief: true };
-        let seconds = |order, keys: &StoredKeys| {
+        let finish =
+            RequestedCommand::Finish { attempt, timeout_seconds: None, flags: flags(), dry_run: false };
+        let abort = RequestedCommand::Abort { attempt, machine: None, flags: flags(), dry_run: false };
+        let status = RequestedCommand::Status { brief: true };
+        let seconds = |command, keys: &StoredKeys| {
             [verified, joining, Role::LegacyNode, placeless, earlier]
-                .map(|role| delay(order, role, keys).map(|it| it.as_secs()))
+                .map(|role| delay(command, role, keys).map(|it| it.as_secs()))
         };
         assert_eq!(seconds(&finish, &keys), [Some(0), Some(3), None, None, None]);
         assert_eq!(seconds(&abort, &keys), [Some(0), Some(3), Some(9), None, None]);
@@ -77,9 +76,10 @@ mod tests {
         keys.record.as_mut().unwrap().phase = Phase::Aborting;
         assert_eq!(seconds(&abort, &keys)[0], Some(3));
 
-        let stale = Order::Abort { attempt: AttemptId(0), machine: None, flags: flags(), dry_run: false };
+        let stale =
+            RequestedCommand::Abort { attempt: AttemptId(0), machine: None, flags: flags(), dry_run: false };
         assert_eq!(
-            [finish, abort, stale, status].map(|order| can_act(&order, Some(&record))),
+            [finish, abort, stale, status].map(|command| can_act(&command, Some(&record))),
             [true, true, false, false]
         );
     }

@@ -2,16 +2,10 @@
 //! come back.
 
 use super::context::{Decision, Handoff, Rule, require};
-use crate::handoff::model::change::Change;
-use crate::handoff::model::flags::EndpointKind;
-use crate::handoff::model::group::Place;
-use crate::handoff::model::keys::AgentStatus;
-use crate::handoff::model::probe::Probe;
-use crate::handoff::model::reason::Check;
-use crate::handoff::model::record::Phase;
 use crate::handoff::model::remedy::{self, THEN_FINISH};
-use crate::handoff::model::step::{Next, Step};
-use crate::handoff::model::wait::Wait;
+use crate::handoff::model::{
+    AgentStatus, Change, Check, EndpointKind, Next, Phase, Place, Probe, Step, Wait,
+};
 use crate::rule::answer;
 use crate::text;
 

@@ -1,12 +1,9 @@
 //! What a command sets out to do, given what this machine remembers of a handoff.
 
-use crate::handoff::model::flags::EndpointKind;
-use crate::handoff::model::group::Place;
-use crate::handoff::model::keys::{ClosedAdmission, StoredKeys};
-use crate::handoff::model::observation::{Intent, Observation};
-use crate::handoff::model::reason::{self, Check};
-use crate::handoff::model::record::{AttemptId, Phase, Record};
-use crate::handoff::model::run::Command;
+use crate::handoff::model::{
+    AttemptId, Check, ClosedAdmission, Command, EndpointKind, Intent, Observation, Phase, Place, Record,
+    StoredKeys, reason,
+};
 use crate::refusal::Refusal;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -3,11 +3,7 @@
 use std::time::Duration;
 
 use super::context::{Handoff, Rule, require};
-use crate::handoff::model::group::Place;
-use crate::handoff::model::reason::Check;
-use crate::handoff::model::step::{Step, Warning};
-use crate::handoff::model::trial::{Failure, LegacyOutcome, Trial};
-use crate::handoff::model::wait::Wait;
+use crate::handoff::model::{Check, Failure, LegacyOutcome, Place, Step, Trial, Wait, Warning};
 use crate::rule::answer;
 use crate::text;
 

@@ -2,12 +2,7 @@
 
 use super::context::{Handoff, Rule};
 use super::details::required_endpoints;
-use crate::handoff::model::flags::EndpointKind;
-use crate::handoff::model::group::Place;
-use crate::handoff::model::probe::Probe;
-use crate::handoff::model::reason::Check;
-use crate::handoff::model::step::Warning;
-use crate::handoff::model::wait::Wait;
+use crate::handoff::model::{Check, EndpointKind, Place, Probe, Wait, Warning};
 use crate::text;
 
 impl Handoff<'_> {

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::etcd::Hashes;
-use crate::handoff::model::record::Phase;
+use crate::handoff::model::Phase;
 use crate::member::checks::{data_mismatch, survivors_differ, to_probe};
 use crate::member::divergence::Probe;
 use crate::member::journal::Comparison;

@@ -13,8 +13,7 @@ use serde_json::{Value, json};
 use super::{Action, Goal, plan};
 use crate::gate::cluster_api::PROTECTION;
 use crate::gate::*;
-use crate::handoff::model::record::{NewNode, Phase, RecordVersion};
-use crate::handoff::model::result::HandoffResult;
+use crate::handoff::model::{HandoffResult, NewNode, Phase, RecordVersion};
 
 const LAST_YEAR: &str = "2025-06-01T00:00:00Z";
 /// The control plane and its Machine are created, and then a handoff to that Machine ends.

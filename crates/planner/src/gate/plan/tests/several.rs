@@ -5,9 +5,7 @@ use std::net::IpAddr;
 use super::*;
 use crate::gate::cluster_api::{ControlPlaneSpec, KubeadmConfig};
 use crate::gate::twin::{ATTEMPT_LABEL, PLACE_LABEL};
-use crate::handoff::model::group::PlaceState;
-use crate::handoff::model::progress::{PlaceProgress, ProgressConfigMap};
-use crate::handoff::model::size::Size;
+use crate::handoff::model::{PlaceProgress, PlaceState, ProgressConfigMap, Size};
 
 const NAMES: [&str; 4] = ["first", "second", "third", "fourth"];
 const JUST_NOW: &str = "2026-06-01T11:59:00Z";

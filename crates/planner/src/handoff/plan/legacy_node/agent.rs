@@ -3,9 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use super::context::{Decision, NodeContext, Role, Rule, require};
-use crate::handoff::model::legacy_node::{NodeNext, NodeStep};
-use crate::handoff::model::observation::EtcdState;
-use crate::handoff::model::record::{Phase, Record};
+use crate::handoff::model::{EtcdState, NodeNext, NodeStep, Phase, Record};
 use crate::rule::answer;
 use crate::text;
 

@@ -1,10 +1,7 @@
 //! `retire`, `retire --on-handoff` and `retire --undo`, as the operator runs them.
 
 use super::context::{Decision, NodeContext, Role, Rule, require};
-use crate::handoff::model::legacy_node::{NodeEnding, NodeNext, NodeProbe, NodeStep};
-use crate::handoff::model::observation::EtcdState;
-use crate::handoff::model::reason::Check;
-use crate::handoff::model::record::Phase;
+use crate::handoff::model::{Check, EtcdState, NodeEnding, NodeNext, NodeProbe, NodeStep, Phase};
 use crate::refusal::Refusal;
 use crate::rule::answer;
 

@@ -1,12 +1,10 @@
 //! Where this control plane stands in a handoff. An address can pass to a successor, so its member's ID decides.
 
 use crate::etcd::{Member, MemberId, View};
-use crate::handoff::model::legacy_node::{
-    ControlPlane, NodeEnding, NodeNext, NodeObservation, NodeProbe, NodeRunState, NodeStep, PublishedResult,
+use crate::handoff::model::{
+    ControlPlane, EtcdState, LegacyNode, NodeEnding, NodeNext, NodeObservation, NodeProbe, NodeRunState,
+    NodeStep, Phase, PublishedResult, Record,
 };
-use crate::handoff::model::observation::EtcdState;
-use crate::handoff::model::record::{Phase, Record};
-use crate::handoff::model::result::LegacyNode;
 use crate::rule::{self, answer};
 
 rule::rules_for!(NodeNext);

@@ -1,7 +1,6 @@
 //! The particulars of retiring a legacy control plane.
 
-use crate::handoff::model::legacy_node::{NodeObservation, NodeRunState, PublishedResult};
-use crate::handoff::model::reason::Check;
+use crate::handoff::model::{Check, NodeObservation, NodeRunState, PublishedResult};
 
 /// Anyone who may write ConfigMaps could forge a result, and so stop this node for good.
 pub fn counts(published: &PublishedResult, run: &NodeRunState) -> bool {

@@ -1,7 +1,6 @@
 //! What would be observed after a step, so that `--dry-run` can ask the planner for the next.
 
-use crate::handoff::model::keys::AgentStatus;
-use crate::handoff::model::legacy_node::{NodeObservation, NodeRunState, NodeStep};
+use crate::handoff::model::{AgentStatus, NodeObservation, NodeRunState, NodeStep};
 
 pub fn assume_done(step: NodeStep, observation: &mut NodeObservation, run: &mut NodeRunState) {
     run.did(step, observation);

@@ -10,7 +10,7 @@ use context::NodeContext;
 pub use context::own_member;
 pub use forecast::assume_done;
 
-use crate::handoff::model::legacy_node::{NodeCommand, NodeNext, NodeObservation, NodeRunState};
+use crate::handoff::model::{NodeCommand, NodeNext, NodeObservation, NodeRunState};
 use crate::rule::decided;
 
 pub fn plan(

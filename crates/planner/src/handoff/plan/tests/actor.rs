@@ -9,34 +9,28 @@ use super::invariants::{Before, Moment, Violation};
 use super::steps::{self, Effects};
 use super::world::{LEASE, PROOF_LIFETIME, World, time};
 use crate::etcd::View;
-use crate::handoff::model::change::Change;
-use crate::handoff::model::flags::FinishFlags;
-use crate::handoff::model::keys::RunId;
-use crate::handoff::model::observation::Observation;
-use crate::handoff::model::reason::{Check, Waivers};
-use crate::handoff::model::record::{AttemptId, Phase};
-use crate::handoff::model::run::{Command, RunOptions, RunState};
-use crate::handoff::model::step::{Ending, Next, Step};
-use crate::handoff::model::wait::Wait;
-use crate::handoff::plan::forecast;
-use crate::handoff::plan::{after_a_failure, start};
+use crate::handoff::model::{
+    AttemptId, Change, Check, Command, Ending, FinishFlags, Next, Observation, Phase, RunId, RunOptions,
+    RunState, Step, Wait, Waivers,
+};
+use crate::handoff::plan::{after_a_failure, forecast, start};
 
 const RETRY: Wait = Wait::Retry;
 
 pub struct Actor {
     name: String,
-    pub orders: RunOptions,
+    pub options: RunOptions,
     /// It runs on a new machine, under its lock.
     local: bool,
     /// The new machine on which it runs, also without the lock.
     pub host: Option<u8>,
     pub progress: RunState,
     waited: BTreeMap<Wait, u32>,
-    stage: Stage,
+    position: Position,
     observed: Moment,
 }
 
-enum Stage {
+enum Position {
     Begin,
     HasView(Result<View, String>),
     HasAction(Step, Box<Observation>),
@@ -51,11 +45,11 @@ impl Actor {
         waived.extend(world.earlier.filter(|_| !flags.contains(&"unaware")).map(|_| Check::HandoffComplete));
         let take_as_legacy =
             world.added_by_hand.iter().copied().filter(|_| flags.contains(&"take-as-legacy")).collect();
-        let wishes =
+        let finish_flags =
             FinishFlags { waived: Waivers(waived.clone()), take_as_legacy, ..FinishFlags::default() };
         let host = (local || command == Command::AskToAbort).then_some(world.machine.host);
         let state = world.machine.state.filter(|_| host.is_some());
-        let orders = RunOptions {
+        let options = RunOptions {
             command,
             endpoint_kind: world.endpoint_kind(),
             waived: Waivers(waived),
@@ -63,9 +57,9 @@ impl Actor {
             proof_lifetime: Duration::from_secs(PROOF_LIFETIME),
             follows: world.earlier.filter(|_| local),
             retries: state.and_then(|state| state.retries),
-            claim: state.map(|state| state.seat),
+            claim: state.map(|state| state.claim),
             id: RunId(*numbered),
-            flags: wishes,
+            flags: finish_flags,
             leaver: None,
         };
         let name = match (command, local) {
@@ -79,7 +73,7 @@ impl Actor {
         };
         let name = if local { world.label(name) } else { name.into() };
         let (progress, waited, observed) = Default::default();
-        Self { name, orders, local, host, progress, waited, stage: Stage::Begin, observed }
+        Self { name, options, local, host, progress, waited, position: Position::Begin, observed }
     }
 
     /// The service that a refused `abort` leaves on its node.
@@ -87,12 +81,12 @@ impl Actor {
         let mut actor = Self::new(Command::AskToAbort, false, &[], world, numbered);
         let state = world.machines().find(|it| Some(it.host) == host).and_then(|it| it.state);
         (actor.name, actor.host) = ("pending abort".into(), host);
-        (actor.progress.attempt, actor.orders.claim) = (Some(attempt), state.map(|state| state.seat));
+        (actor.progress.attempt, actor.options.claim) = (Some(attempt), state.map(|state| state.claim));
         actor
     }
 
     pub fn is_between_turns(&self) -> bool {
-        matches!(self.stage, Stage::Begin)
+        matches!(self.position, Position::Begin)
     }
 
     /// Makes one move. Gives the answer on which it has stopped, if it has.
@@ -105,20 +99,21 @@ impl Actor {
         if self.leads(world) && !cut_off {
             world.driver_until = world.etcd.now + LEASE;
         }
-        if conditions.dawdles(5) {
+        if conditions.is_late(5) {
             return Ok(None);
         }
-        let end = match std::mem::replace(&mut self.stage, Stage::Begin) {
-            Stage::Begin => {
+        let end = match std::mem::replace(&mut self.position, Position::Begin) {
+            Position::Begin => {
                 self.observed = Moment::of(world);
-                self.stage = Stage::HasView(if cut_off { Err("cut off".into()) } else { world.etcd.view() });
+                self.position =
+                    Position::HasView(if cut_off { Err("cut off".into()) } else { world.etcd.view() });
                 None
             }
-            Stage::HasView(view) => self.plan(view, world, conditions),
-            Stage::HasAction(action, _) if cut_off || conditions.loses() => {
+            Position::HasView(view) => self.plan(view, world, conditions),
+            Position::HasAction(action, _) if cut_off || conditions.loses() => {
                 self.failed(&action, "the request was lost", conditions)
             }
-            Stage::HasAction(action, seen) => self.act(&action, &seen, world, conditions)?,
+            Position::HasAction(action, seen) => self.act(&action, &seen, world, conditions)?,
         };
         match &end {
             Some(end @ Next::Done(Ending::Joined)) => {
@@ -128,8 +123,8 @@ impl Actor {
         }
         if let Some(Next::Refuse(refusal)) = &end
             && start::abort_stays_pending(refusal)
-            && self.orders.command.is_abort()
-            && self.orders.leaver.is_none()
+            && self.options.command.is_abort()
+            && self.options.leaver.is_none()
             && world.phase().is_some_and(|phase| phase.is_reversible() && phase != Phase::Aborting)
             && self.host.is_none_or(|host| world.placed_machines().any(|it| it.host == host))
         {
@@ -145,7 +140,7 @@ impl Actor {
     }
 
     fn leads(&self, world: &World) -> bool {
-        world.keys.driver.as_ref().is_some_and(|(driver, _)| driver.run == self.orders.id)
+        world.keys.driver.as_ref().is_some_and(|(driver, _)| driver.run == self.options.id)
     }
 
     pub fn resign(&mut self, world: &mut World) {
@@ -162,11 +157,11 @@ impl Actor {
     ) -> Result<(), Violation> {
         if self.leads(world) && !matches!(end, Next::Done(_)) {
             self.observed = Moment::of(world);
-            let facts = self.observe(world.etcd.view(), world);
+            let observation = self.observe(world.etcd.view(), world);
             if let Some(action) =
-                after_a_failure(&facts, &self.progress, &self.orders, Err("it gave up".into()))
+                after_a_failure(&observation, &self.progress, &self.options, Err("it gave up".into()))
             {
-                self.act(&action, &facts, world, conditions)?;
+                self.act(&action, &observation, world, conditions)?;
             }
         }
         self.resign(world);
@@ -175,16 +170,16 @@ impl Actor {
 
     fn observe(&mut self, view: Result<View, String>, world: &World) -> Observation {
         let (etcd, local) = (world.etcd_state(view), world.local().filter(|_| self.local));
-        let facts = Observation { now: time(world.etcd.now), etcd, local, answers: BTreeMap::new() };
-        self.progress.saw(&facts);
-        facts
+        let observation = Observation { now: time(world.etcd.now), etcd, local, answers: BTreeMap::new() };
+        self.progress.saw(&observation);
+        observation
     }
 
-    fn decide(&mut self, facts: &mut Observation, world: &World, conditions: &mut Conditions) -> Next {
+    fn decide(&mut self, observation: &mut Observation, world: &World, conditions: &mut Conditions) -> Next {
         // A planner that asks for ever must fail the test, and not hang it.
         for _ in 0..100 {
-            match conditions.sabotage.plan(facts, &self.progress, &self.orders) {
-                Next::Look(question) => _ = facts.answers.insert(question, world.answer(question)),
+            match conditions.sabotage.plan(observation, &self.progress, &self.options) {
+                Next::Look(question) => _ = observation.answers.insert(question, world.answer(question)),
                 Next::Consider(concern, warning) => {
                     self.progress.considered.insert(concern);
                     warning
@@ -203,10 +198,10 @@ impl Actor {
         world: &World,
         conditions: &mut Conditions,
     ) -> Option<Next> {
-        let mut facts = self.observe(view, world);
-        match self.decide(&mut facts, world, conditions) {
+        let mut observation = self.observe(view, world);
+        match self.decide(&mut observation, world, conditions) {
             Next::Do(action) => {
-                self.stage = Stage::HasAction(action, facts.into());
+                self.position = Position::HasAction(action, observation.into());
             }
             Next::Wait(delay, detail) => {
                 self.note(&Next::Wait(delay, detail.clone()), conditions);
@@ -231,7 +226,7 @@ impl Actor {
             Wait::Command => 2,
             Wait::SilentMachine => 8,
             Wait::Tie | Wait::Places => 80,
-            _ => conditions.patience(),
+            _ => conditions.timeout_in_turns(),
         };
         *turns > limit && self.waited.remove(&delay).is_some()
     }
@@ -244,23 +239,23 @@ impl Actor {
         conditions: &mut Conditions,
     ) -> Result<Option<Next>, Violation> {
         let before = Before::of(world, self.observed);
-        let orders = &self.orders.under(seen.record().and_then(|record| record.group.flags()));
-        let (facts, seen, progress) =
+        let options = &self.options.under(seen.record().and_then(|record| record.group.flags()));
+        let (observation, seen, progress) =
             (seen, seen.with_quorum().expect("no step without a quorum"), &mut self.progress);
-        if let Err(error) = (Effects { world, facts, seen, progress, orders }).of(action) {
+        if let Err(error) = (Effects { world, observation, seen, progress, options }).of(action) {
             return Ok(self.failed(action, error, conditions));
         }
         conditions.note_action(&self.name, action.name(), || describe(&Next::Do(action.clone())));
-        world.beyond_reach |= self.orders.waived.has(Check::LegacyApiServer);
-        before.judge(action, orders, world)?;
-        if let Some(host) = self.host.filter(|_| self.orders.command.is_abort()) {
+        world.beyond_reach |= self.options.waived.has(Check::LegacyApiServer);
+        before.judge(action, options, world)?;
+        if let Some(host) = self.host.filter(|_| self.options.command.is_abort()) {
             before.judge_scope(host, world)?;
         }
         if conditions.loses() {
             return Ok(self.failed(action, "the reply was lost", conditions));
         }
         for state in world.machine.state.iter_mut().filter(|_| self.local) {
-            state.was_recorded |= facts.is_recorded();
+            state.was_recorded |= observation.is_recorded();
         }
         self.waited.retain(|_, _| matches!(action, Step::TryApiServers(_)));
         Ok(None)
@@ -275,12 +270,18 @@ impl Actor {
     pub fn rehearse(mut self, world: &World, conditions: &mut Conditions) {
         let observed = self.observe(world.etcd.view(), world);
         let draft = observed.with_quorum().filter(|_| self.local).map(|shared| steps::draft(shared, world));
-        let (mut facts, mut actions) = (observed.clone(), Vec::new());
+        let (mut observation, mut actions) = (observed.clone(), Vec::new());
         for _ in 0..50 {
-            let next = self.decide(&mut facts, world, conditions);
+            let next = self.decide(&mut observation, world, conditions);
             self.note(&next, conditions);
             let Next::Do(action) = next else { break };
-            forecast::assume_done(&action, draft.as_ref(), &mut facts, &mut self.progress, self.orders.id);
+            forecast::assume_done(
+                &action,
+                draft.as_ref(),
+                &mut observation,
+                &mut self.progress,
+                self.options.id,
+            );
             actions.push(action);
         }
         conditions.note(&self.name, format_args!("{:?}", forecast::departures(&actions, &observed)));

@@ -1,23 +1,20 @@
 //! How each command opens, as the real ones do, before its loop begins.
 
 use super::actor::Actor;
-use super::stage::Stage;
+use super::scheduler::Scheduler;
 use super::world::machine::State;
-use crate::handoff::model::keys::FailedMachine;
-use crate::handoff::model::observation::{EtcdState, Intent};
-use crate::handoff::model::record::{AttemptId, Phase};
-use crate::handoff::model::run::Command;
-use crate::handoff::plan::entry::{self, Entry, Part};
+use crate::handoff::model::{AttemptId, Command, EtcdState, FailedMachine, Intent, Phase};
+use crate::handoff::plan::entry::{self, Entry, Participation};
 use crate::handoff::plan::start::{self, Aborting, Finishing, Joining};
 use crate::refusal::Refusal;
 
-const PATIENCE_FOR_A_TURN: u64 = 200;
+const QUEUE_TIMEOUT: u64 = 200;
 
 fn refused(refusal: Refusal) -> String {
     format!("refused ({}): {}", refusal.name(), refusal.observed)
 }
 
-impl Stage {
+impl Scheduler {
     /// Runs a command on a new machine. Its lock must be free.
     pub fn start(&mut self, command: Command, flags: &[&str]) {
         let remembered = self.world.machine.clone();
@@ -31,7 +28,7 @@ impl Stage {
         };
         let mut actor = Actor::new(opened, true, flags, &self.world, &mut self.numbered);
         if command == Command::Prekubeadm {
-            actor.orders.leaver = actor.orders.claim.map(|seat| seat.id);
+            actor.options.leaver = actor.options.claim.map(|claim| claim.id);
         }
         if flags.contains(&"dry-run") {
             actor.rehearse(&self.world, &mut self.conditions);
@@ -57,10 +54,10 @@ impl Stage {
             Ok(leaver) => leaver.map(|place| place.claim),
             Err(refusal) => return self.conditions.note("abort", format_args!("{}", refused(refusal))),
         };
-        let own = self.world.machine.state.map(|state| state.seat.id);
+        let own = self.world.machine.state.map(|state| state.claim.id);
         let is_local = flags.contains(&"here") && leaver.is_some() && leaver == own && self.lock_is_free();
         let mut actor = Actor::new(Command::Abort, is_local, flags, &self.world, &mut self.numbered);
-        (actor.orders.leaver, actor.progress.attempt) =
+        (actor.options.leaver, actor.progress.attempt) =
             (leaver, leaver.and(record).map(|record| record.attempt));
         match (flags.contains(&"dry-run"), is_local) {
             (true, _) => actor.rehearse(&self.world, &mut self.conditions),
@@ -93,7 +90,7 @@ impl Stage {
             Finishing::Run(intent) => state.intent = intent,
             other => return Err(format!("{other:?}")),
         }
-        machine.guardian_installed |= state.seat.wanted.is_several() && !flags.contains(&"dry-run");
+        machine.guardian_installed |= state.claim.wanted.is_several() && !flags.contains(&"dry-run");
         Ok(command)
     }
 
@@ -106,13 +103,13 @@ impl Stage {
             return self.fail("refused by the checks".into());
         };
         let earlier = world.machine.state.filter(|state| !state.intent.has_ended());
-        let resumed = earlier.and_then(|state| entry::resumed(size, &keys, (state.attempt, state.seat)));
+        let resumed = earlier.and_then(|state| entry::resumed(size, &keys, (state.attempt, state.claim)));
         let entry = resumed.unwrap_or_else(|| entry::entry(size, &keys, queued.map(|(awaited, _)| awaited)));
         let (attempt, now) = (keys.record.as_ref().map(|record| record.attempt), world.etcd.now);
         let is_sound = world.etcd.voters().all(|voter| voter.up)
             && world.etcd.alarms.is_empty()
             && world.machine.kubeadm.is_none();
-        let until = queued.map_or(now + PATIENCE_FOR_A_TURN, |(_, until)| until);
+        let until = queued.map_or(now + QUEUE_TIMEOUT, |(_, until)| until);
         let entry = match entry {
             Ok(Entry::Wait(obstacle)) if now < until => {
                 self.here().queued = attempt.zip(Some(until));
@@ -130,9 +127,10 @@ impl Stage {
         let past = Vec::from_iter(
             world.machine.state.iter().flat_map(|it| it.retries.into_iter().chain([it.attempt])),
         );
-        let Part { attempt, claim, retries, .. } = entry::part(&entry, size, &keys, &past, self.numbered);
+        let Participation { attempt, claim, retries, .. } =
+            entry::part(&entry, size, &keys, &past, self.numbered);
         let (machine, was_recorded) = (&mut self.world.machine, matches!(entry, Entry::Resumed(_)));
-        machine.state = Some(State { attempt, intent: Intent::Join, was_recorded, seat: claim, retries });
+        machine.state = Some(State { attempt, intent: Intent::Join, was_recorded, claim, retries });
         (machine.rebooted, machine.config_edited, machine.kubeadm_has_run) = (false, false, false);
         (machine.api_set_aside, machine.blocked, machine.abort_reason) = (false, true, None);
         machine.snapshot_written = machine.snapshot_written.filter(|_| was_recorded);

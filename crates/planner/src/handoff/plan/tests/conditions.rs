@@ -9,7 +9,7 @@ pub struct Conditions {
     pub sabotage: Sabotage,
     /// Every actor moves in every tick, and nothing is lost.
     pub is_regular: bool,
-    pub is_stormy: bool,
+    pub has_faults: bool,
     /// `None` where nobody will read it.
     pub log: Option<Vec<String>>,
     /// The names of the actions that have taken effect since this was last cleared.
@@ -19,21 +19,28 @@ pub struct Conditions {
 impl Conditions {
     pub fn new(seed: u64, sabotage: Sabotage) -> Self {
         let random = fastrand::Rng::with_seed(seed);
-        Self { random, sabotage, is_regular: false, is_stormy: false, log: None, actions: Default::default() }
+        Self {
+            random,
+            sabotage,
+            is_regular: false,
+            has_faults: false,
+            log: None,
+            actions: Default::default(),
+        }
     }
 
-    pub fn dawdles(&mut self, one_in: u8) -> bool {
+    pub fn is_late(&mut self, one_in: u8) -> bool {
         !self.is_regular && self.random.u8(..one_in) == 0
     }
 
     /// Whether a request or a reply is lost.
     pub fn loses(&mut self) -> bool {
-        self.is_stormy && self.random.u8(..12) == 0
+        self.has_faults && self.random.u8(..12) == 0
     }
 
     /// After how many turns a wait runs out.
-    pub fn patience(&self) -> u32 {
-        if self.is_stormy { 12 } else { 25 }
+    pub fn timeout_in_turns(&self) -> u32 {
+        if self.has_faults { 12 } else { 25 }
     }
 
     /// A line that repeats the actor's last is left out.

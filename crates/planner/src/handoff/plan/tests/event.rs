@@ -4,15 +4,12 @@ use std::str::FromStr;
 
 use super::actor::Actor;
 use super::node_actor::NodeActor;
-use super::stage::Stage;
+use super::scheduler::Scheduler;
 use super::world::control_plane::LegacyNode;
 use super::world::machine::{Flaw, Machine};
 use crate::etcd::{Alarm, AlarmKind, MemberId};
-use crate::handoff::model::keys::ClosedAdmission;
-use crate::handoff::model::legacy_node::NodeCommand;
-use crate::handoff::model::reason::Check;
 use crate::handoff::model::record::FORMAT;
-use crate::handoff::model::run::Command;
+use crate::handoff::model::{Check, ClosedAdmission, Command, NodeCommand};
 
 fn parse<T: FromStr>(word: &str) -> T {
     word.parse().unwrap_or_else(|_| panic!("{word:?} means nothing here"))
@@ -39,7 +36,7 @@ const HARMLESS: [&str; 17] = [
     "close-admission",
 ];
 
-impl Stage {
+impl Scheduler {
     /// Commands take the names of skipped checks, `no-snapshot` and `dry-run`. Nodes, members and
     /// machines count from 1. After `on MACHINE`, events are about that new machine.
     pub fn apply(&mut self, words: &[&str]) {
@@ -227,7 +224,7 @@ impl Stage {
         match fault {
             "crashes" => (actors.agent, actors.command) = (None, None),
             "agent-dies" => (actors.agent, actors.agent_is_dead) = (None, true),
-            "loses-its-lease" => (node.lease_cut, node.word) = (true, None),
+            "loses-its-lease" => (node.lease_cut, node.status) = (true, None),
             "fills-its-disk" => node.disk_full = true,
             "is-deleted" => node.is_deleted = true,
             "is-emptied" => node.emptied = true,

@@ -10,12 +10,12 @@ use std::path::Path;
 use super::conditions::Conditions;
 use super::invariants::Verdict;
 use super::sabotage::Sabotage;
-use super::stage::Stage;
+use super::scheduler::Scheduler;
 use super::world::World;
 use crate::text;
 
 /// `cluster MEMBERS`, with any of `external`, `vip`, `lenient`, `workers`, `new-endpoint`, `one-address` and `members=N`.
-fn set(members: &str, traits: &[&str]) -> Stage {
+fn set(members: &str, traits: &[&str]) -> Scheduler {
     let world = World {
         has_vip: traits.contains(&"vip"),
         lenient: traits.contains(&"lenient"),
@@ -25,39 +25,39 @@ fn set(members: &str, traits: &[&str]) -> Stage {
         ..World::new(members.parse().unwrap(), traits.contains(&"external").then_some(2))
     };
     let size = traits.iter().find_map(|it| it.strip_prefix("members=")?.parse().ok());
-    Stage::new(
+    Scheduler::new(
         world.with_size(size.unwrap_or_default()),
         Conditions { is_regular: true, ..Conditions::new(1, Sabotage::None) },
     )
 }
 
-fn show(stage: &mut Stage) {
-    let record = stage.world.keys.record.as_ref().expect("there is a record");
+fn show(scheduler: &mut Scheduler) {
+    let record = scheduler.world.keys.record.as_ref().expect("there is a record");
     let snapshots = text::list(record.snapshots.iter().map(|copy| &copy.node));
     let (phase, is_verified, reason) =
         (record.phase, record.verified_revision.is_some(), &record.abort_reason);
     let line =
         format_args!("{phase}, verified: {is_verified}, snapshots: {snapshots}, abort reason: {reason:?}");
-    stage.conditions.note("record", line);
+    scheduler.conditions.note("record", line);
     if let Some(group) = Some(&record.group).filter(|it| it.wanted.is_several()) {
         let places = group.places.iter().map(|it| format!("{} {} {}", it.number, it.node.name, it.state()));
         let (places, setback) = (text::list(places), group.setback.as_ref().map(|it| &it.name));
         let line =
             format_args!("{places}; {} open, goal: {:?}, setback: {setback:?}", group.open, group.goal());
-        stage.conditions.note("places", line);
+        scheduler.conditions.note("places", line);
     }
 }
 
-pub fn play(events: &str, stage: &mut Option<Stage>) -> Verdict {
+pub fn play(events: &str, scheduler: &mut Option<Scheduler>) -> Verdict {
     let mut has_run = false;
     for line in events.lines().filter(|line| !line.starts_with('#')) {
         let words: Vec<_> = line.split(' ').collect();
         if let ["cluster", members, traits @ ..] = &words[..] {
-            *stage = Some(set(members, traits));
+            *scheduler = Some(set(members, traits));
             continue;
         }
-        let stage = stage.as_mut().expect("a file begins with `cluster`");
-        let shown = stage.conditions.log.get_or_insert_default().len();
+        let scheduler = scheduler.as_mut().expect("a file begins with `cluster`");
+        let shown = scheduler.conditions.log.get_or_insert_default().len();
         has_run = matches!(words[0], "until" | "ticks" | "show") || words.contains(&"dry-run");
         match &words[..] {
             ["given", event @ ..] => {
@@ -65,17 +65,17 @@ pub fn play(events: &str, stage: &mut Option<Stage>) -> Verdict {
                     .iter()
                     .position(|word| *word == "until")
                     .map_or((event, None), |at| (&event[..at], Some(event[at + 1])));
-                stage.apply(event);
-                stage.settle(until)?;
-                stage.conditions.log.get_or_insert_default().truncate(shown);
+                scheduler.apply(event);
+                scheduler.settle(until)?;
+                scheduler.conditions.log.get_or_insert_default().truncate(shown);
             }
-            ["until", action] => stage.settle(Some(action))?,
-            ["ticks", count] => (0..count.parse().unwrap()).try_for_each(|_: u32| stage.tick())?,
-            ["show"] => show(stage),
-            event => stage.apply(event),
+            ["until", action] => scheduler.settle(Some(action))?,
+            ["ticks", count] => (0..count.parse().unwrap()).try_for_each(|_: u32| scheduler.tick())?,
+            ["show"] => show(scheduler),
+            event => scheduler.apply(event),
         }
     }
-    if has_run { Ok(()) } else { stage.as_mut().unwrap().settle(None) }
+    if has_run { Ok(()) } else { scheduler.as_mut().unwrap().settle(None) }
 }
 
 #[test]
@@ -88,12 +88,12 @@ fn the_planners_do_what_the_examples_say() {
     assert!(!paths.is_empty());
     let mut violations = Vec::new();
     for path in paths {
-        let (file, mut stage) = (std::fs::read_to_string(&path).unwrap(), None);
+        let (file, mut scheduler) = (std::fs::read_to_string(&path).unwrap(), None);
         let mut blocks = Vec::new();
         for block in file.trim_end().split("\n\n") {
             let events = block.split("\n----").next().unwrap();
-            let verdict = play(events, &mut stage);
-            let moves = stage.as_mut().unwrap().conditions.log.take().unwrap_or_default();
+            let verdict = play(events, &mut scheduler);
+            let moves = scheduler.as_mut().unwrap().conditions.log.take().unwrap_or_default();
             let played = text::joined([events.into(), "----".into()].into_iter().chain(moves), "\n");
             violations.extend(verdict.err().map(|violation| format!("{violation:?} in\n{played:.2000}")));
             assert!(

@@ -7,14 +7,8 @@ use super::world::etcd::{Etcd, Server};
 use super::world::machine::Flaw;
 use super::world::{PROOF_LIFETIME, World};
 use crate::etcd::Member;
-use crate::handoff::model::change::Change;
-use crate::handoff::model::group::{Place, PlaceState};
-use crate::handoff::model::legacy_node::NodeStep;
-use crate::handoff::model::reason::Check;
-use crate::handoff::model::record::Phase;
-use crate::handoff::model::run::RunOptions;
 use crate::handoff::model::size::tolerance;
-use crate::handoff::model::step::Step;
+use crate::handoff::model::{Change, Check, NodeStep, Phase, Place, PlaceState, RunOptions, Step};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Invariant {
@@ -137,11 +131,11 @@ impl Before {
     }
 
     /// Judges an action of the handoff's loop that has taken effect.
-    pub fn judge(&self, action: &Step, orders: &RunOptions, world: &World) -> Verdict {
+    pub fn judge(&self, action: &Step, options: &RunOptions, world: &World) -> Verdict {
         use Invariant::*;
         // Under an alarm an armed node cannot say that it is stopping, and to wait would prolong the alarm.
         let stops_unheard = !self.etcd.alarms.is_empty() && self.observed.an_armed_node_was_stopping;
-        self.judge_any(world, stops_unheard || orders.waived.has(Check::LegacyApiServer))?;
+        self.judge_any(world, stops_unheard || options.waived.has(Check::LegacyApiServer))?;
         let votes = |server: &Server| !server.member.is_learner;
         match action {
             Step::Promote(member) => {
@@ -152,15 +146,15 @@ impl Before {
                 self.foresee(is_open, Tie, "the legacy members lost their quorum before the proofs")?;
                 demand(learner.applied >= self.observed.committed, Quorum, "the new voter has not caught up")
             }
-            Step::RemoveMember(member) => self.judge_removal(member, orders, world),
-            Step::Enter(phase) => self.judge_entry(*phase, orders, world),
-            Step::Amend(Change::OpenPlaces, _) => self.judge_opening(orders, world),
+            Step::RemoveMember(member) => self.judge_removal(member, options, world),
+            Step::Enter(phase) => self.judge_entry(*phase, options, world),
+            Step::Amend(Change::OpenPlaces, _) => self.judge_opening(options, world),
             Step::Amend(Change::FreePlace(place), _) => {
                 let has_voter = world.etcd.voters().any(|voter| place.node.owns(&voter.member));
                 demand(!has_voter, WayBack, "a voter outlived its place")
             }
             Step::Amend(..) if world.phase() != self.phase => {
-                self.judge_entry(world.phase().expect("it was written"), orders, world)
+                self.judge_entry(world.phase().expect("it was written"), options, world)
             }
             Step::StopEtcd => demand(!world.own().is_some_and(votes), Quorum, "a voter's etcd was stopped"),
             Step::DeleteRecord => {
@@ -190,8 +184,8 @@ impl Before {
         tick + PROOF_LIFETIME >= self.observed.tick
     }
 
-    fn has_snapshot(&self, orders: &RunOptions, world: &World) -> bool {
-        !orders.wants_snapshot || world.machine.snapshot_written.is_some_and(|tick| self.is_fresh(tick))
+    fn has_snapshot(&self, options: &RunOptions, world: &World) -> bool {
+        !options.wants_snapshot || world.machine.snapshot_written.is_some_and(|tick| self.is_fresh(tick))
     }
 
     /// A member that differed, and has been removed since, does not count. Nor does a dead one among several.
@@ -209,15 +203,19 @@ impl Before {
             })
     }
 
-    fn judge_opening(&self, orders: &RunOptions, world: &World) -> Verdict {
+    fn judge_opening(&self, options: &RunOptions, world: &World) -> Verdict {
         self.foresee(
             self.is_proven(world),
             Invariant::Tie,
             "the last places opened without proof of equal data",
         )?;
-        demand(are_all_fit(orders, world), Invariant::Tie, "the last places opened beside an unfit machine")?;
-        let is_armed = |node: &LegacyNode| node.word.is_some() || node.is_deleted || node.agent_installed;
-        let are_armed = world.nodes.iter().all(is_armed) || orders.waived.has(Check::Retirement);
+        demand(
+            are_all_fit(options, world),
+            Invariant::Tie,
+            "the last places opened beside an unfit machine",
+        )?;
+        let is_armed = |node: &LegacyNode| node.status.is_some() || node.is_deleted || node.agent_installed;
+        let are_armed = world.nodes.iter().all(is_armed) || options.waived.has(Check::Retirement);
         demand(
             are_armed || world.has_suffered,
             Invariant::Tie,
@@ -236,7 +234,7 @@ impl Before {
         self.foresee(is_in_order, Removal, "a live member went before a dead one")
     }
 
-    fn judge_removal(&self, member: &Member, orders: &RunOptions, world: &World) -> Verdict {
+    fn judge_removal(&self, member: &Member, options: &RunOptions, world: &World) -> Verdict {
         use Invariant::*;
         self.foresee(self.etcd.leader != Some(member.id), Removal, "the leader was removed")?;
         if !world.legacy.contains(&member.id) {
@@ -244,12 +242,12 @@ impl Before {
         }
         demand(self.phase == Some(Phase::Removing), Removal, "a legacy member went outside `removing`")?;
         self.foresee(self.is_proven(world), Proof, "a legacy member went without proof of equal data")?;
-        demand(self.has_snapshot(orders, world), Proof, "a legacy member went without a fresh snapshot")?;
-        let is_calm = self.etcd.alarms.is_empty() || orders.waived.has(Check::Alarm);
+        demand(self.has_snapshot(options, world), Proof, "a legacy member went without a fresh snapshot")?;
+        let is_calm = self.etcd.alarms.is_empty() || options.waived.has(Check::Alarm);
         self.foresee(is_calm, Proof, "a legacy member went under an alarm")
     }
 
-    fn judge_entry(&self, to: Phase, orders: &RunOptions, world: &World) -> Verdict {
+    fn judge_entry(&self, to: Phase, options: &RunOptions, world: &World) -> Verdict {
         use Phase::*;
         let allowed = match (self.phase, to) {
             (Some(Joining | Retiring), Verified)
@@ -262,7 +260,7 @@ impl Before {
         };
         demand(allowed, Invariant::WayBack, &format!("the phase went from {:?} to {to:?}", self.phase))?;
         let has_stranger = world.added_by_hand.iter().any(|id| world.etcd.server(*id).is_some());
-        let is_excused = orders.waived.has(Check::UnknownMember);
+        let is_excused = options.waived.has(Check::UnknownMember);
         self.foresee(
             !matches!(to, Retiring | Removing) || !has_stranger || is_excused,
             Invariant::Membership,
@@ -277,12 +275,12 @@ impl Before {
             "`removing` began after an abort was asked for",
         )?;
         demand(
-            self.has_snapshot(orders, world),
+            self.has_snapshot(options, world),
             Invariant::Proof,
             "`removing` began without a fresh snapshot",
         )?;
         demand(
-            are_all_fit(orders, world),
+            are_all_fit(options, world),
             Invariant::Retirement,
             "`removing` began beside an unfit machine",
         )?;
@@ -295,15 +293,15 @@ impl Before {
                 && node.member.is_none_or(|id| world.legacy.contains(&id))
         });
         let have_retired =
-            bound.all(|node| node.set_aside && node.has_snapshot) || orders.waived.has(Check::Retirement);
+            bound.all(|node| node.set_aside && node.has_snapshot) || options.waived.has(Check::Retirement);
         demand(have_retired, Invariant::Retirement, "`removing` began before an armed node had retired")
     }
 }
 
-fn are_all_fit(orders: &RunOptions, world: &World) -> bool {
-    let needs_a_backend = !world.has_vip && !orders.waived.has(Check::Endpoint);
+fn are_all_fit(options: &RunOptions, world: &World) -> bool {
+    let needs_a_backend = !world.has_vip && !options.waived.has(Check::Endpoint);
     world.placed_machines().all(|machine| {
-        (!machine.lacks_a_webhook() || orders.waived.has(Check::NewApiServer))
+        (!machine.lacks_a_webhook() || options.waived.has(Check::NewApiServer))
             && !(needs_a_backend && machine.has(Flaw::NotInTheBalancer))
     })
 }

@@ -5,12 +5,10 @@ use super::invariants::{Before, Moment, Violation};
 use super::steps::snapshot_at;
 use super::world::etcd::{Answer, require};
 use super::world::{LEASE, World, time};
-use crate::handoff::model::keys::AgentStatus;
-use crate::handoff::model::legacy_node::{
-    NoQuorum, NodeCommand, NodeNext, NodeObservation, NodeProbe, NodeRunState, NodeStep, PublishedResult,
+use crate::handoff::model::{
+    AgentStatus, Check, NoQuorum, NodeCommand, NodeNext, NodeObservation, NodeProbe, NodeRunState, NodeStep,
+    Phase, PublishedResult, Record,
 };
-use crate::handoff::model::reason::Check;
-use crate::handoff::model::record::{Phase, Record};
 use crate::handoff::plan::legacy_node::{self, own_member};
 
 pub struct NodeActor {
@@ -19,13 +17,13 @@ pub struct NodeActor {
     index: usize,
     wants_snapshot: bool,
     progress: NodeRunState,
-    word: AgentStatus,
-    stage: Stage,
+    status: AgentStatus,
+    position: Position,
     observed: Moment,
     turns_waited: u32,
 }
 
-enum Stage {
+enum Position {
     Begin,
     HasAction(NodeStep, Box<NodeObservation>),
     /// The manifest has moved, and the API server still listens.
@@ -43,24 +41,24 @@ impl NodeActor {
             index,
             wants_snapshot: !flags.contains(&"no-snapshot"),
             progress: NodeRunState { waived, ..NodeRunState::default() },
-            word: AgentStatus::new(node.name.clone(), node.api_server(), node.observe(true).member),
-            stage: Stage::Begin,
+            status: AgentStatus::new(node.name.clone(), node.api_server(), node.observe(true).member),
+            position: Position::Begin,
             observed: Moment::default(),
             turns_waited: 0,
         }
     }
 
     pub fn is_between_turns(&self) -> bool {
-        matches!(self.stage, Stage::Begin)
+        matches!(self.position, Position::Begin)
     }
 
     /// The agent's lease is kept in the background, whatever its loop does.
     pub fn renew(&self, world: &mut World) {
         let (node, until) = (&mut world.nodes[self.index], world.etcd.now + LEASE);
-        match (&mut node.word, node.lease_cut || world.etcd.answers().is_err()) {
+        match (&mut node.status, node.lease_cut || world.etcd.answers().is_err()) {
             (_, true) => {}
-            (word, false) if world.etcd.alarms.is_empty() => *word = Some((self.word.clone(), until)),
-            (word, false) => word.iter_mut().for_each(|(_, end)| *end = until),
+            (status, false) if world.etcd.alarms.is_empty() => *status = Some((self.status.clone(), until)),
+            (status, false) => status.iter_mut().for_each(|(_, end)| *end = until),
         }
     }
 
@@ -74,15 +72,21 @@ impl NodeActor {
         if self.holds_the_turn(world) {
             world.turn = Some((self.index, world.etcd.now + LEASE));
         }
-        if conditions.dawdles(3) {
+        if conditions.is_late(3) {
             return Ok(false);
         }
-        match std::mem::replace(&mut self.stage, Stage::Begin) {
-            Stage::Begin => return Ok(self.plan(world, conditions)),
-            waiting @ Stage::HasAction(NodeStep::TakeTurn, _) if world.turn.is_some() => self.stage = waiting,
-            Stage::HasAction(action, facts) => return self.act(action, facts, world, conditions),
-            Stage::Stopping(facts) if world.nodes[self.index].listens => self.stage = Stage::Stopping(facts),
-            Stage::Stopping(facts) => self.progress.did(NodeStep::StopServing, &facts),
+        match std::mem::replace(&mut self.position, Position::Begin) {
+            Position::Begin => return Ok(self.plan(world, conditions)),
+            waiting @ Position::HasAction(NodeStep::TakeTurn, _) if world.turn.is_some() => {
+                self.position = waiting
+            }
+            Position::HasAction(action, observation) => {
+                return self.act(action, observation, world, conditions);
+            }
+            Position::Stopping(observation) if world.nodes[self.index].listens => {
+                self.position = Position::Stopping(observation)
+            }
+            Position::Stopping(observation) => self.progress.did(NodeStep::StopServing, &observation),
         }
         Ok(false)
     }
@@ -101,16 +105,21 @@ impl NodeActor {
 
     fn decide(
         &mut self,
-        facts: &mut NodeObservation,
+        observation: &mut NodeObservation,
         world: &World,
         conditions: &mut Conditions,
     ) -> NodeNext {
         let yes_if = |holds: bool| if holds { Ok(()) } else { Err("refused".to_owned()) };
-        self.progress.saw(facts);
+        self.progress.saw(observation);
         for _ in 0..100 {
-            match conditions.sabotage.plan_node(self.command, facts, &self.progress, self.wants_snapshot) {
+            match conditions.sabotage.plan_node(
+                self.command,
+                observation,
+                &self.progress,
+                self.wants_snapshot,
+            ) {
                 NodeNext::Look(NodeProbe::PublishedResult) => {
-                    facts.published = Some(
+                    observation.published = Some(
                         world
                             .result
                             .clone()
@@ -120,14 +129,15 @@ impl NodeActor {
                 }
                 NodeNext::Look(NodeProbe::NewApiServerReady) => self.progress.saw_new_api_server(
                     yes_if(world.new_api_answers() && !world.nodes[self.index].firewalled),
-                    facts,
+                    observation,
                 ),
                 NodeNext::Look(NodeProbe::OtherApiServerReady) => {
                     let mut others = world.nodes.iter().enumerate().filter(|(index, _)| *index != self.index);
-                    facts.other_api_server = Some(yes_if(others.any(|(_, node)| node.answers(&world.etcd))));
+                    observation.other_api_server =
+                        Some(yes_if(others.any(|(_, node)| node.answers(&world.etcd))));
                 }
                 NodeNext::Look(NodeProbe::TurnStands) => {
-                    facts.turn = Some(yes_if(self.holds_the_turn(world)))
+                    observation.turn = Some(yes_if(self.holds_the_turn(world)))
                 }
                 NodeNext::Skip(refusal) => {
                     conditions.note(&self.name, format_args!("skips {}", refusal.name()));
@@ -141,16 +151,17 @@ impl NodeActor {
 
     fn plan(&mut self, world: &World, conditions: &mut Conditions) -> bool {
         self.observed = Moment::of(world);
-        let mut facts = self.observe(world);
-        self.word.member = own_member(&facts.node, facts.etcd.as_ref().ok().map(|shared| &shared.view));
-        let next = self.decide(&mut facts, world, conditions);
-        next.amend(&mut self.word, &facts);
+        let mut observation = self.observe(world);
+        self.status.member =
+            own_member(&observation.node, observation.etcd.as_ref().ok().map(|shared| &shared.view));
+        let next = self.decide(&mut observation, world, conditions);
+        next.amend(&mut self.status, &observation);
         self.note(&next, conditions);
         match next {
-            NodeNext::Do(action) => self.stage = Stage::HasAction(action, facts.into()),
-            NodeNext::Rest { .. } => self.word.problem = None,
+            NodeNext::Do(action) => self.position = Position::HasAction(action, observation.into()),
+            NodeNext::Rest { .. } => self.status.problem = None,
             NodeNext::Wait(problem) => {
-                (self.word.problem, self.turns_waited) = (Some(problem), self.turns_waited + 1);
+                (self.status.problem, self.turns_waited) = (Some(problem), self.turns_waited + 1);
                 return self.command != NodeCommand::Agent && self.turns_waited > 60;
             }
             _ => return true,
@@ -161,26 +172,26 @@ impl NodeActor {
     fn act(
         &mut self,
         action: NodeStep,
-        facts: Box<NodeObservation>,
+        observation: Box<NodeObservation>,
         world: &mut World,
         conditions: &mut Conditions,
     ) -> Result<bool, Violation> {
         let (before, name) = (Before::of(world, self.observed), <&str>::from(action));
-        if let Err(error) = self.execute(action, &facts, world) {
+        if let Err(error) = self.execute(action, &observation, world) {
             conditions.note(&self.name, format_args!("{name} fails: {error}"));
-            self.word.problem = Some(error.into());
+            self.status.problem = Some(error.into());
             return Ok(self.command != NodeCommand::Agent && action != NodeStep::CallOff);
         }
         conditions.note_action(&self.name, name.into(), || name.into());
         before.judge_node(action, self.index, world, self.progress.waived.contains(&Check::LastApiServer))?;
         match action {
-            NodeStep::StopServing => self.stage = Stage::Stopping(facts),
-            _ => self.progress.did(action, &facts),
+            NodeStep::StopServing => self.position = Position::Stopping(observation),
+            _ => self.progress.did(action, &observation),
         }
         Ok(false)
     }
 
-    fn execute(&mut self, action: NodeStep, facts: &NodeObservation, world: &mut World) -> Answer {
+    fn execute(&mut self, action: NodeStep, observation: &NodeObservation, world: &mut World) -> Answer {
         let node = &mut world.nodes[self.index];
         match action {
             NodeStep::TakeTurn => {
@@ -191,21 +202,21 @@ impl NodeActor {
             NodeStep::StopAgent => node.agent_installed = false,
             NodeStep::SaveSnapshot => {
                 world.etcd.answers().and(require(!node.disk_full, "the disk is full"))?;
-                (node.has_snapshot, self.word.snapshot) = (true, Some(snapshot_at(world.etcd.now)));
+                (node.has_snapshot, self.status.snapshot) = (true, Some(snapshot_at(world.etcd.now)));
             }
             NodeStep::StopServing => {
                 node.was_armed |= self.command != NodeCommand::Agent
-                    && legacy_node::details::forestalls_the_agent(facts, &self.progress);
+                    && legacy_node::details::forestalls_the_agent(observation, &self.progress);
                 (node.set_aside, node.by_hand) = (true, node.by_hand || self.command != NodeCommand::Agent)
             }
             NodeStep::Resume => {
                 // While etcd takes no write, it cannot tell the first machine.
-                node.promised &= facts.etcd.as_ref().is_ok_and(|it| it.alarms.is_empty());
+                node.promised &= observation.etcd.as_ref().is_ok_and(|it| it.alarms.is_empty());
                 (node.set_aside, node.by_hand, node.was_armed, node.etcd_set_aside) = Default::default();
             }
             NodeStep::CallOff => {
-                let record = facts.record().expect("it was seen").clone();
-                world.swap(facts.version(), Some(Record { phase: Phase::Verified, ..record }))?
+                let record = observation.record().expect("it was seen").clone();
+                world.swap(observation.version(), Some(Record { phase: Phase::Verified, ..record }))?
             }
             NodeStep::Leave => {
                 (node.etcd_set_aside, node.agent_installed) = (true, false);
@@ -217,12 +228,12 @@ impl NodeActor {
 
     /// As `--dry-run` does.
     pub fn rehearse(mut self, world: &World, conditions: &mut Conditions) {
-        let mut facts = self.observe(world);
+        let mut observation = self.observe(world);
         for _ in 0..10 {
-            match self.decide(&mut facts, world, conditions) {
+            match self.decide(&mut observation, world, conditions) {
                 NodeNext::Do(action) => {
                     conditions.note(&self.name, format_args!("{}", <&str>::from(action)));
-                    legacy_node::assume_done(action, &mut facts, &mut self.progress);
+                    legacy_node::assume_done(action, &mut observation, &mut self.progress);
                 }
                 end => return self.note(&end, conditions),
             }

@@ -1,17 +1,10 @@
 //! The planners with one rule taken out, to show that the simulation would notice.
 
 use crate::etcd::MemberId;
-use crate::handoff::model::change::Change;
-use crate::handoff::model::keys::StoredKeys;
-use crate::handoff::model::legacy_node::{NodeCommand, NodeNext, NodeObservation, NodeRunState};
-use crate::handoff::model::observation::{EtcdState, Observation};
-use crate::handoff::model::probe::Probe;
-use crate::handoff::model::reason::Check;
-use crate::handoff::model::record::{Phase, Record};
-use crate::handoff::model::run::{Command, RunOptions, RunState};
-use crate::handoff::model::size::Size;
-use crate::handoff::model::step::{Next, Step};
-use crate::handoff::model::wait::Wait;
+use crate::handoff::model::{
+    Change, Check, Command, EtcdState, Next, NodeCommand, NodeNext, NodeObservation, NodeRunState,
+    Observation, Phase, Probe, Record, RunOptions, RunState, Size, Step, StoredKeys, Wait,
+};
 use crate::handoff::plan::{legacy_node, plan};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -47,18 +40,19 @@ pub enum Sabotage {
 
 /// A rule is taken out by showing the planner a world in which it always holds.
 impl Sabotage {
-    pub fn plan(self, facts: &Observation, progress: &RunState, orders: &RunOptions) -> Next {
+    pub fn plan(self, observation: &Observation, progress: &RunState, options: &RunOptions) -> Next {
         if self == Self::None {
-            return plan(facts, progress, orders);
+            return plan(observation, progress, options);
         }
-        let (mut facts, mut progress, mut orders) = (facts.clone(), progress.clone(), orders.clone());
+        let (mut observation, mut progress, mut options) =
+            (observation.clone(), progress.clone(), options.clone());
         match self {
-            Self::IgnoreUnknownMembers => _ = orders.waived.0.insert(Check::UnknownMember),
-            Self::AbortAllFromAnywhere if orders.command == Command::AskToAbort => orders.claim = None,
+            Self::IgnoreUnknownMembers => _ = options.waived.0.insert(Check::UnknownMember),
+            Self::AbortAllFromAnywhere if options.command == Command::AskToAbort => options.claim = None,
             Self::ForgetARefusedAbort => progress.outage = Default::default(),
             _ => {}
         }
-        if let Ok(shared) = &mut facts.etcd {
+        if let Ok(shared) = &mut observation.etcd {
             let leader = shared.view.leader().cloned();
             let removing = shared.keys.record.as_mut().filter(|record| record.phase == Phase::Removing);
             match (self, removing) {
@@ -76,9 +70,9 @@ impl Sabotage {
                     .iter_mut()
                     .flat_map(|(_, it)| &mut it.by_member)
                     .for_each(|(_, hash)| *hash = 0),
-                (Self::TrustAnOldSnapshot, Some(_)) => progress.snapshots.push(facts.now),
+                (Self::TrustAnOldSnapshot, Some(_)) => progress.snapshots.push(observation.now),
                 (Self::IgnoreAlarmsWhileRemoving, Some(_)) => shared.alarms.clear(),
-                (Self::AbortWhileRemoving, Some(record)) if orders.command == Command::Abort => {
+                (Self::AbortWhileRemoving, Some(record)) if options.command == Command::Abort => {
                     record.phase = Phase::Retiring
                 }
                 (Self::ForgetVanishedNodes, _) => {
@@ -90,7 +84,7 @@ impl Sabotage {
                         .for_each(|roster| roster.nodes.retain(|it| is_present(it.api_server)));
                 }
                 (Self::SkipTheTrial, _) => {
-                    progress.trial = Some((facts.now, Default::default()));
+                    progress.trial = Some((observation.now, Default::default()));
                     progress.tried = shared
                         .keys
                         .record
@@ -102,8 +96,8 @@ impl Sabotage {
                 _ => {}
             }
         }
-        self.mislead_several(&mut facts, &mut progress);
-        match (self, plan(&facts, &progress, &orders), facts.with_quorum()) {
+        self.mislead_several(&mut observation, &mut progress);
+        match (self, plan(&observation, &progress, &options), observation.with_quorum()) {
             (Self::SkipTheRestore, Next::Do(Step::RestoreObjects), Some(shared))
                 if shared.keys.record.is_some() =>
             {
@@ -114,12 +108,12 @@ impl Sabotage {
                     .into()
             }
             (Self::OpenWithoutProofs, Next::Do(Step::BecomeDriver), _)
-                if facts.record().is_some_and(|it| it.group.open < it.group.wanted.count()) =>
+                if observation.record().is_some_and(|it| it.group.open < it.group.wanted.count()) =>
             {
                 Step::Amend(Change::OpenPlaces, Vec::new()).into()
             }
             (Self::TryOnlyTheDriver, Next::Do(Step::TryApiServers(mut places)), _) => {
-                places.retain(|it| orders.claim.is_some_and(|own| own.id == it.claim));
+                places.retain(|it| options.claim.is_some_and(|own| own.id == it.claim));
                 Step::TryApiServers(places).into()
             }
             (Self::AskTheBalancerForAnyMachine, Next::Look(Probe::EndpointLeadsToEvery), _) => {
@@ -129,10 +123,10 @@ impl Sabotage {
         }
     }
 
-    fn mislead_several(self, facts: &mut Observation, progress: &mut RunState) {
+    fn mislead_several(self, observation: &mut Observation, progress: &mut RunState) {
         let Ok(EtcdState {
             keys: StoredKeys { record: Some(Record { group, legacy, .. }), agents, .. }, ..
-        }) = &mut facts.etcd
+        }) = &mut observation.etcd
         else {
             return;
         };
@@ -142,17 +136,17 @@ impl Sabotage {
             }
             Self::LeaveBeforeTheLegacyNodesServe if group.places.iter().any(|it| it.leaving.is_some()) => {
                 agents.clear();
-                facts
+                observation
                     .answers
                     .extend([Probe::ArmedNodesServe, Probe::AnyApiServerIsReady].map(|it| (it, Ok(()))));
-                facts.answers.extend(
+                observation.answers.extend(
                     [Probe::LegacyApiServerIsReady, Probe::EndpointLeadsElsewhere].map(|it| (it, Ok(()))),
                 );
             }
             Self::TryOnlyTheDriver => progress.tried = group.places.iter().map(|place| place.claim).collect(),
             Self::AskTheBalancerForAnyMachine => {
-                let any = facts.answers.get(&Probe::EndpointLeadsToAny).cloned();
-                facts.answers.extend(any.map(|answer| (Probe::EndpointLeadsToEvery, answer)));
+                let any = observation.answers.get(&Probe::EndpointLeadsToAny).cloned();
+                observation.answers.extend(any.map(|answer| (Probe::EndpointLeadsToEvery, answer)));
             }
             Self::ExcuseUnarmedNodes => legacy.nodes.clear(),
             Self::TakeEveryOpenPlace => group.is_opened |= group.open == group.wanted.count(),
@@ -164,29 +158,32 @@ impl Sabotage {
     pub fn plan_node(
         self,
         command: NodeCommand,
-        facts: &NodeObservation,
+        observation: &NodeObservation,
         progress: &NodeRunState,
         wants_snapshot: bool,
     ) -> NodeNext {
         if self == Self::None {
-            return legacy_node::plan(command, facts, progress, wants_snapshot);
+            return legacy_node::plan(command, observation, progress, wants_snapshot);
         }
-        let (mut facts, mut progress) = (facts.clone(), progress.clone());
-        match (self, &mut facts.etcd) {
-            (Self::StopWithoutLooking, _) => facts.new_api_server = Some(Ok(())),
-            (Self::RetireOutOfTurn, _) => (progress.has_turn, facts.turn) = (true, Some(Ok(()))),
+        let (mut observation, mut progress) = (observation.clone(), progress.clone());
+        match (self, &mut observation.etcd) {
+            (Self::StopWithoutLooking, _) => observation.new_api_server = Some(Ok(())),
+            (Self::RetireOutOfTurn, _) => (progress.has_turn, observation.turn) = (true, Some(Ok(()))),
             (Self::UndoWithoutCallingOff, _) => progress.called_off = true,
             (Self::KnowNodesByAddress, Ok(shared)) => {
                 let legacy = shared.keys.record.iter().flat_map(|record| &record.legacy.members);
                 let namesake = |id: &MemberId| shared.view.member(*id).is_none();
-                let predecessor =
-                    legacy.filter(|it| it.peer_urls == facts.node.peer_urls).map(|it| it.id).find(namesake);
+                let predecessor = legacy
+                    .filter(|it| it.peer_urls == observation.node.peer_urls)
+                    .map(|it| it.id)
+                    .find(namesake);
                 if predecessor.is_some() {
-                    (facts.node.member, facts.node.peer_urls) = (predecessor, vec![String::new()]);
+                    (observation.node.member, observation.node.peer_urls) =
+                        (predecessor, vec![String::new()]);
                 }
             }
             _ => {}
         }
-        legacy_node::plan(command, &facts, &progress, wants_snapshot)
+        legacy_node::plan(command, &observation, &progress, wants_snapshot)
     }
 }

@@ -7,13 +7,13 @@ use std::collections::BTreeMap;
 
 use super::invariants::{Invariant, Violation};
 use super::sabotage::Sabotage;
-use super::{storm, storm_of_several};
+use super::{seeded_one, seeded_several};
 
 const SEEDS: u64 = 3_000;
 const SEEDS_FOR_SEVERAL: u64 = 400;
 const LEAST_FOR_SHARES: u64 = 400;
 
-type Storm = fn(u64, Sabotage, bool) -> Result<Vec<&'static str>, Violation>;
+type Run = fn(u64, Sabotage, bool) -> Result<Vec<&'static str>, Violation>;
 
 fn number(variable: &str) -> Option<u64> {
     std::env::var(variable).ok().map(|text| text.parse().expect("a number"))
@@ -21,23 +21,24 @@ fn number(variable: &str) -> Option<u64> {
 
 #[test]
 fn every_run_to_one_machine_keeps_the_invariants_and_ends() {
-    every_run(storm::run, SEEDS);
+    every_run(seeded_one::run, SEEDS);
 }
 
 #[test]
 fn every_run_to_several_machines_keeps_the_invariants_and_ends() {
-    every_run(storm_of_several::run, SEEDS_FOR_SEVERAL);
+    every_run(seeded_several::run, SEEDS_FOR_SEVERAL);
 }
 
-fn every_run(storm: Storm, usual_seeds: u64) {
+fn every_run(run_of: Run, usual_seeds: u64) {
     let seeds = number("SEED").map_or(0..number("SEEDS").unwrap_or(usual_seeds), |seed| seed..seed + 1);
     let (threads, count) = (std::thread::available_parallelism().unwrap().get(), seeds.end - seeds.start);
     let tracing = number("SEED").is_some();
     let runs = std::thread::scope(|scope| {
         let share = |first| {
             let seeds = seeds.clone().skip(first).step_by(threads);
-            scope
-                .spawn(move || Vec::from_iter(seeds.map(|seed| (seed, storm(seed, Sabotage::None, tracing)))))
+            scope.spawn(move || {
+                Vec::from_iter(seeds.map(|seed| (seed, run_of(seed, Sabotage::None, tracing))))
+            })
         };
         let shares: Vec<_> = (0..threads).map(share).collect();
         Vec::from_iter(shares.into_iter().flat_map(|share| share.join().unwrap()))
@@ -81,7 +82,7 @@ fn a_planner_without_one_of_its_rules_is_caught() {
         (Sabotage::AbortWhileRemoving, Invariant::WayBack),
         (Sabotage::IgnoreUnknownMembers, Invariant::Membership),
     ] {
-        assert_caught(storm::run, sabotage, expected, 0);
+        assert_caught(seeded_one::run, sabotage, expected, 0);
     }
 }
 
@@ -100,15 +101,15 @@ fn a_planner_of_several_without_one_of_its_rules_is_caught() {
         (Sabotage::ForgetARefusedAbort, Invariant::FinalAbort),
         (Sabotage::TakeEveryOpenPlace, Invariant::Tie),
     ] {
-        assert_caught(storm_of_several::run, sabotage, expected, 0);
+        assert_caught(seeded_several::run, sabotage, expected, 0);
     }
     // Few runs abort just while the legacy API servers are down, so this search begins at one that does.
-    assert_caught(storm_of_several::run, Sabotage::LeaveBeforeTheLegacyNodesServe, Invariant::Strength, 2645);
+    assert_caught(seeded_several::run, Sabotage::LeaveBeforeTheLegacyNodesServe, Invariant::Strength, 2645);
 }
 
-fn assert_caught(storm: Storm, sabotage: Sabotage, expected: Invariant, first_seed: u64) {
+fn assert_caught(run_of: Run, sabotage: Sabotage, expected: Invariant, first_seed: u64) {
     let is_caught =
-        |seed: &u64| storm(*seed, sabotage, false).is_err_and(|violation| violation.invariant == expected);
+        |seed: &u64| run_of(*seed, sabotage, false).is_err_and(|violation| violation.invariant == expected);
     let seed = (first_seed..20_000).find(is_caught);
     println!("{sabotage:?} is caught at seed {seed:?}");
     assert!(seed.is_some(), "{sabotage:?} went unnoticed");

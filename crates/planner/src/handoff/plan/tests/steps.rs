@@ -3,17 +3,12 @@
 use super::world::etcd::{Answer, CLUSTER, require};
 use super::world::machine::Flaw;
 use super::world::{LEASE, World, time};
-use crate::etcd::Hashes;
-use crate::etcd::Snapshot;
-use crate::handoff::model::change::Change;
-use crate::handoff::model::group::{Group, Place};
-use crate::handoff::model::keys::{Driver, FailedMachine, Found};
-use crate::handoff::model::observation::{EtcdState, Intent, Observation};
-use crate::handoff::model::record::{FORMAT, Legacy, Phase, Record};
-use crate::handoff::model::result::{LegacyNode, SnapshotCopy};
-use crate::handoff::model::run::{RunOptions, RunState};
-use crate::handoff::model::step::Step;
-use crate::handoff::model::trial::Trial;
+use crate::etcd::{Hashes, Snapshot};
+use crate::handoff::model::record::FORMAT;
+use crate::handoff::model::{
+    Baseline, Change, Driver, EtcdState, FailedMachine, Group, Intent, Legacy, LegacyNode, Observation,
+    Phase, Place, Record, RunOptions, RunState, SnapshotCopy, Step, Trial,
+};
 use crate::handoff::plan::details;
 
 pub fn snapshot_at(tick: u64) -> Snapshot {
@@ -23,10 +18,10 @@ pub fn snapshot_at(tick: u64) -> Snapshot {
 pub struct Effects<'a> {
     pub world: &'a mut World,
     /// What the actor observed, which may be out of date by now.
-    pub facts: &'a Observation,
+    pub observation: &'a Observation,
     pub seen: &'a EtcdState,
     pub progress: &'a mut RunState,
-    pub orders: &'a RunOptions,
+    pub options: &'a RunOptions,
 }
 
 impl Effects<'_> {
@@ -39,7 +34,7 @@ impl Effects<'_> {
                 world.keys.roster = Some(roster.clone());
             }
             Step::TakeAsLegacy(members) => {
-                let mut record = self.facts.record().expect("it was seen").clone();
+                let mut record = self.observation.record().expect("it was seen").clone();
                 record.legacy.adopt(members, &legacy_side(self.seen, world));
                 self.swap(Some(record))?;
                 self.world.declare_legacy(members);
@@ -53,14 +48,14 @@ impl Effects<'_> {
                     world.keys.driver.is_none() || world.keys.driver == self.seen.keys.driver,
                     "another drives",
                 ))?;
-                let is_alone = self.facts.local.is_some() && !world.size.is_several();
+                let is_alone = self.observation.local.is_some() && !world.size.is_several();
                 let node = if is_alone { world.machine.node().name } else { "a driver".into() };
-                let driver = Driver { format: FORMAT, run: self.orders.id, node };
+                let driver = Driver { format: FORMAT, run: self.options.id, node };
                 world.etcd.committed += 1;
                 (world.keys.driver, world.driver_until) =
                     (Some((driver, world.etcd.committed as i64)), world.etcd.now + LEASE);
             }
-            Step::Resign => _ = world.keys.driver.take_if(|(driver, _)| driver.run == self.orders.id),
+            Step::Resign => _ = world.keys.driver.take_if(|(driver, _)| driver.run == self.options.id),
             Step::TryApiServers(places) => {
                 let mut trials = Vec::new();
                 for Place { node, .. } in places {
@@ -95,7 +90,7 @@ impl Effects<'_> {
     }
 
     fn amend(&mut self, change: &Change) -> Answer {
-        let mut record = details::proven(self.facts.record().expect("it was seen"), self.progress);
+        let mut record = details::proven(self.observation.record().expect("it was seen"), self.progress);
         change.apply(&mut record);
         if let Change::ClaimPlace(_) = change {
             self.require_admission()?;
@@ -116,13 +111,13 @@ impl Effects<'_> {
         self.require_admission()?;
         let record = draft(self.seen, self.world);
         let known = record.legacy.members.clone();
-        let found = Found {
+        let found = Baseline {
             takes_over_keepalived: false,
             kubeadm_runs: Vec::new(),
             format: FORMAT,
             attempt: record.attempt,
             access_rules: Default::default(),
-            earlier_record: self.facts.record().cloned(),
+            earlier_record: self.observation.record().cloned(),
         };
         self.swap(Some(record))?;
         self.world.has_opened = false;
@@ -138,7 +133,7 @@ impl Effects<'_> {
         let snapshot = machine
             .snapshot_written
             .map(|tick| SnapshotCopy { node: machine.node().name, snapshot: snapshot_at(tick) });
-        let record = self.facts.record().expect("only a handoff has phases");
+        let record = self.observation.record().expect("only a handoff has phases");
         details::record_in(phase, record, &self.seen.keys, self.progress, snapshot)
     }
 
@@ -208,9 +203,11 @@ impl Effects<'_> {
                 (world.objects_changed, world.kubeadm_config_dirty) = (false, false);
                 // The record names one machine, and without it a machine has its own copy.
                 let named = self
-                    .facts
+                    .observation
                     .record()
-                    .filter(|it| self.facts.local.as_ref().is_none_or(|local| local.attempt == it.attempt))
+                    .filter(|it| {
+                        self.observation.local.as_ref().is_none_or(|local| local.attempt == it.attempt)
+                    })
                     .map_or(world.machine.address(), |it| it.new_node.address);
                 world
                     .machines_mut()
@@ -229,7 +226,7 @@ pub fn draft(seen: &EtcdState, world: &World) -> Record {
     Record {
         format: FORMAT,
         attempt: state.attempt,
-        group: Group::begin(state.seat, &world.machine.node(), legacy.members.len()),
+        group: Group::begin(state.claim, &world.machine.node(), legacy.members.len()),
         phase: Phase::Joining,
         cluster_id: CLUSTER,
         started_at: String::new(),

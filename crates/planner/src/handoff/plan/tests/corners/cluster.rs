@@ -1,7 +1,6 @@
 use super::{after, record, seen};
 use crate::etcd::MemberId;
-use crate::handoff::model::observation::Intent;
-use crate::handoff::model::record::AttemptId;
+use crate::handoff::model::{AttemptId, Intent};
 use crate::handoff::plan::agents::Agents;
 use crate::handoff::plan::details;
 use crate::handoff::plan::start::{self, Aborting, Joining};

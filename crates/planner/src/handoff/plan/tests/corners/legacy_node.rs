@@ -1,6 +1,6 @@
 use super::super::world::{World, time};
 use super::{after, record, seen};
-use crate::handoff::model::legacy_node::{
+use crate::handoff::model::{
     ControlPlane, NodeCommand, NodeEnding, NodeNext, NodeObservation, NodeRunState, NodeStep,
 };
 use crate::handoff::plan::legacy_node::plan;
@@ -9,8 +9,8 @@ fn facts_of_the_first_node(world: &World) -> NodeObservation {
     NodeObservation::new(time(world.etcd.now), Ok(seen(world)), world.nodes[0].observe(false))
 }
 
-fn first_move(command: NodeCommand, facts: &NodeObservation) -> NodeNext {
-    plan(command, facts, &NodeRunState::default(), true)
+fn first_move(command: NodeCommand, observation: &NodeObservation) -> NodeNext {
+    plan(command, observation, &NodeRunState::default(), true)
 }
 
 #[test]
@@ -20,9 +20,14 @@ fn undo_clears_up_whatever_a_crash_has_left() {
     let leftovers: [fn(&mut ControlPlane); 3] =
         [|node| node.touched = true, |node| node.by_hand = true, |node| node.etcd_set_aside = true];
     for leave in leftovers {
-        let mut facts = untouched.clone();
-        leave(&mut facts.node);
-        assert_eq!(first_move(NodeCommand::Undo, &facts), NodeStep::Resume.into(), "{:?}", facts.node);
+        let mut observation = untouched.clone();
+        leave(&mut observation.node);
+        assert_eq!(
+            first_move(NodeCommand::Undo, &observation),
+            NodeStep::Resume.into(),
+            "{:?}",
+            observation.node
+        );
     }
 }
 
@@ -56,13 +61,13 @@ fn a_control_plane_retires_for_good_if_the_record_names_it_and_it_has_not_moved_
         // Its agent had begun, and ends what it began.
         (true, true, true, true, true),
     ] {
-        let mut facts = facts_of_the_first_node(&world);
-        let legacy = &mut record(facts.etcd.as_mut().unwrap()).legacy;
+        let mut observation = facts_of_the_first_node(&world);
+        let legacy = &mut record(observation.etcd.as_mut().unwrap()).legacy;
         legacy.api_servers.drain(..usize::from(!among_api_servers));
         legacy.nodes.drain(..usize::from(!among_nodes));
-        facts.node.etcd_servers.extend(new_member.iter().filter(|_| uses_the_new_member).cloned());
-        facts.node.touched = touched;
+        observation.node.etcd_servers.extend(new_member.iter().filter(|_| uses_the_new_member).cloned());
+        observation.node.touched = touched;
         let expected = if retires { NodeStep::StopServing } else { NodeStep::StartAgent };
-        assert_eq!(first_move(NodeCommand::Arm, &facts), expected.into(), "{facts:?}");
+        assert_eq!(first_move(NodeCommand::Arm, &observation), expected.into(), "{observation:?}");
     }
 }

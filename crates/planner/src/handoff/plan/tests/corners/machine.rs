@@ -3,17 +3,11 @@ use std::collections::BTreeMap;
 use super::super::actor::Actor;
 use super::super::world::{World, time};
 use super::{after, record, seen};
-use crate::etcd::Hashes;
-use crate::etcd::{ClusterId, MemberId, Status};
-use crate::handoff::model::change::Change;
-use crate::handoff::model::flags::EndpointKind;
-use crate::handoff::model::observation::{EtcdState, Intent, Local, Observation};
-use crate::handoff::model::probe::Probe;
-use crate::handoff::model::reason::Check;
-use crate::handoff::model::record::{AttemptId, Phase};
-use crate::handoff::model::run::{Command, RunOptions, RunState};
-use crate::handoff::model::step::{Next, Step};
-use crate::handoff::model::wait::Wait;
+use crate::etcd::{ClusterId, Hashes, MemberId, Status};
+use crate::handoff::model::{
+    AttemptId, Change, Check, Command, EndpointKind, EtcdState, Intent, Local, Next, Observation, Phase,
+    Probe, RunOptions, RunState, Step, Wait,
+};
 use crate::handoff::plan::plan;
 
 const HOLD: &str = "cluster 1; given bootstrap hold";
@@ -34,7 +28,7 @@ impl Case {
     fn after(events: &str) -> Self {
         let world = after(events);
         let (shared, local) = (seen(&world), world.local().unwrap());
-        let options = Actor::new(Command::Finish, true, &[], &world, &mut 100).orders;
+        let options = Actor::new(Command::Finish, true, &[], &world, &mut 100).options;
         Self { world, shared, local, failing: None, run: RunState::default(), options }
     }
 

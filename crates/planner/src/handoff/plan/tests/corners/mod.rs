@@ -6,14 +6,13 @@ mod legacy_node;
 mod machine;
 
 use super::world::World;
-use crate::handoff::model::observation::EtcdState;
-use crate::handoff::model::record::Record;
+use crate::handoff::model::{EtcdState, Record};
 
 /// `events` are those of the examples, with `; ` between them.
 fn after(events: &str) -> World {
-    let mut stage = None;
-    super::examples::play(&format!("{}\nticks 0", events.replace("; ", "\n")), &mut stage).unwrap();
-    stage.unwrap().world
+    let mut scheduler = None;
+    super::examples::play(&format!("{}\nticks 0", events.replace("; ", "\n")), &mut scheduler).unwrap();
+    scheduler.unwrap().world
 }
 
 fn seen(world: &World) -> EtcdState {

@@ -4,8 +4,7 @@ use std::net::SocketAddr;
 
 use super::etcd::{Etcd, url};
 use crate::etcd::MemberId;
-use crate::handoff::model::keys::AgentStatus;
-use crate::handoff::model::legacy_node::ControlPlane;
+use crate::handoff::model::{AgentStatus, ControlPlane};
 
 #[derive(Debug, Clone, Default)]
 pub struct LegacyNode {
@@ -35,7 +34,7 @@ pub struct LegacyNode {
     pub emptied: bool,
     pub agent_installed: bool,
     /// Its key in etcd, with the time at which its lease runs out.
-    pub word: Option<(AgentStatus, u64)>,
+    pub status: Option<(AgentStatus, u64)>,
     /// Or it was told to save none.
     pub has_snapshot: bool,
     /// It was signed in when the first machine last decided on `retiring`.

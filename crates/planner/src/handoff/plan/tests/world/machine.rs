@@ -4,9 +4,7 @@ use std::collections::BTreeSet;
 
 use super::etcd::url;
 use crate::etcd::{Endpoint, MemberId};
-use crate::handoff::model::group::PlaceClaim;
-use crate::handoff::model::observation::Intent;
-use crate::handoff::model::record::{AttemptId, NewNode};
+use crate::handoff::model::{AttemptId, Intent, NewNode, PlaceClaim};
 
 /// What goes wrong when kubeadm runs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, strum::EnumString, strum::VariantArray)]
@@ -50,7 +48,7 @@ pub struct State {
     pub attempt: AttemptId,
     pub intent: Intent,
     pub was_recorded: bool,
-    pub seat: PlaceClaim,
+    pub claim: PlaceClaim,
     pub retries: Option<AttemptId>,
 }
 

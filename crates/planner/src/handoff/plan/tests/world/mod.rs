@@ -11,14 +11,10 @@ use control_plane::LegacyNode;
 use etcd::{Answer, Etcd, Server, require};
 use machine::{Defect, Flaw, Machine};
 
-use crate::etcd::Hashes;
-use crate::etcd::{Alarm, AlarmKind, Member, MemberId};
-use crate::handoff::model::flags::EndpointKind;
-use crate::handoff::model::group::{Group, Place};
-use crate::handoff::model::keys::StoredKeys;
-use crate::handoff::model::record::{AttemptId, Phase, Record, RecordVersion};
-use crate::handoff::model::result::HandoffResult;
-use crate::handoff::model::size::Size;
+use crate::etcd::{Alarm, AlarmKind, Hashes, Member, MemberId};
+use crate::handoff::model::{
+    AttemptId, EndpointKind, Group, HandoffResult, Phase, Place, Record, RecordVersion, Size, StoredKeys,
+};
 
 pub const LEASE: u64 = 15;
 pub const PROOF_LIFETIME: u64 = 15 * 60;
@@ -274,8 +270,8 @@ impl World {
         }
         self.keys.driver.take_if(|_| self.driver_until < now);
         for node in &mut self.nodes {
-            node.word.iter_mut().filter(|_| !has_leader).for_each(|(_, until)| *until = now + LEASE);
-            node.word.take_if(|(_, until)| *until < now);
+            node.status.iter_mut().filter(|_| !has_leader).for_each(|(_, until)| *until = now + LEASE);
+            node.status.take_if(|(_, until)| *until < now);
         }
     }
 

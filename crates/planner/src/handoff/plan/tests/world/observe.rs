@@ -4,24 +4,23 @@ use super::World;
 use super::control_plane::LegacyNode;
 use super::machine::{Defect, Flaw, Machine};
 use crate::etcd::{ClusterId, Status, View};
-use crate::handoff::model::group::PlaceState;
-use crate::handoff::model::keys::{AgentStatus, FailedMachine, StoredKeys};
-use crate::handoff::model::observation::{EtcdState, Kubeadm, Local};
-use crate::handoff::model::probe::Probe;
-use crate::handoff::model::trial::{Failure, LegacyOutcome, Trial};
+use crate::handoff::model::{
+    AgentStatus, EtcdState, FailedMachine, Failure, Kubeadm, LegacyOutcome, Local, PlaceState, Probe,
+    StoredKeys, Trial,
+};
 
 impl World {
     /// `view` may be out of date by now.
     pub fn etcd_state(&self, view: Result<View, String>) -> Result<EtcdState, String> {
         let view = self.etcd.answers().map_err(String::from).and(view)?;
         let agents = self.nodes.iter().filter_map(|node| {
-            let (status, _) = node.word.clone()?;
+            let (status, _) = node.status.clone()?;
             Some(if node.is_outdated { AgentStatus { reads_format: 0, ..status } } else { status })
         });
         let signed_in = self.machines().filter(|machine| machine.guardian_signed_in_until >= self.etcd.now);
         let keys = StoredKeys {
             agents: agents.collect(),
-            guardians: signed_in.filter_map(|machine| Some(machine.state?.seat.id)).collect(),
+            guardians: signed_in.filter_map(|machine| Some(machine.state?.claim.id)).collect(),
             full_disks: self
                 .machines()
                 .filter(|it| it.has(Flaw::DiskFull))
@@ -97,8 +96,9 @@ impl World {
                 (placed.any(|it| self.endpoint_leads_to(it)), "api:6443 leads elsewhere")
             }
             Probe::ArmedNodesServe => {
-                let is_awaited =
-                    |it: &&LegacyNode| it.word.as_ref().is_some_and(|(word, _)| !word.is_stopped_by_hand);
+                let is_awaited = |it: &&LegacyNode| {
+                    it.status.as_ref().is_some_and(|(status, _)| !status.is_stopped_by_hand)
+                };
                 (self.nodes.iter().filter(is_awaited).all(|it| it.answers(&self.etcd)), "refused")
             }
             Probe::NodeIsGone(claim) => {
@@ -138,7 +138,7 @@ impl World {
         let stray = || Status { cluster: ClusterId(0xbad), ..self.etcd.status(&self.etcd.servers[0]) };
         Some(Local {
             attempt: state.attempt,
-            claim: state.seat,
+            claim: state.claim,
             node: machine.node(),
             abort_reason: machine.abort_reason.clone(),
             snapshot_written: machine.snapshot_written.map(super::time),

@@ -6,11 +6,10 @@ use strum::VariantArray;
 use super::conditions::Conditions;
 use super::invariants::{self, Invariant, Verdict, Violation};
 use super::sabotage::Sabotage;
-use super::stage::Stage;
+use super::scheduler::Scheduler;
 use super::world::World;
 use super::world::machine::{Defect, Flaw};
-use crate::handoff::model::observation::Intent;
-use crate::handoff::model::record::Phase;
+use crate::handoff::model::{Intent, Phase};
 
 /// Those that are there from the start. The others come as faults.
 pub const FLAWS: [Flaw; 4] =
@@ -26,23 +25,24 @@ pub fn run(seed: u64, sabotage: Sabotage, tracing: bool) -> Result<Vec<&'static 
         ([1, 2, 3, 3, 5][random.usize(..5)], Some(random.u8(1..=3)).filter(|_| random.u8(..3) == 0));
     let world =
         World { lenient: random.u8(..4) == 0, has_vip: random.u8(..4) == 0, ..World::new(members, external) };
-    let mut stage = Stage::new(world, conditions);
-    stage
-        .conditions
-        .note("--", format_args!("{members} members, external: {external:?}, vip: {}", stage.world.has_vip));
-    let endings = stage.hand_over().and_then(|first| {
-        if first != "complete" || stage.world.machine.destroyed || stage.number(3) > 1 {
+    let mut scheduler = Scheduler::new(world, conditions);
+    scheduler.conditions.note(
+        "--",
+        format_args!("{members} members, external: {external:?}, vip: {}", scheduler.world.has_vip),
+    );
+    let endings = scheduler.hand_over().and_then(|first| {
+        if first != "complete" || scheduler.world.machine.destroyed || scheduler.number(3) > 1 {
             return Ok(vec![first]);
         }
-        let joiners = stage.number(2);
-        stage.happen(&format!("grow {joiners}"));
-        Ok(vec![first, if stage.hand_over()? == "complete" { "complete twice" } else { "complete once" }])
+        let joiners = scheduler.number(2);
+        scheduler.happen(&format!("grow {joiners}"));
+        Ok(vec![first, if scheduler.hand_over()? == "complete" { "complete twice" } else { "complete once" }])
     });
-    stage.conditions.log.iter().flatten().for_each(|line| println!("{line}"));
+    scheduler.conditions.log.iter().flatten().for_each(|line| println!("{line}"));
     endings
 }
 
-impl Stage {
+impl Scheduler {
     /// From 1 to `most`.
     pub fn number(&mut self, most: usize) -> usize {
         self.conditions.random.usize(1..=most)
@@ -62,7 +62,7 @@ impl Stage {
         }
         let flaw = FLAWS.get(self.number(16) - 1).copied();
         self.world.machine.flaws.extend(flaw);
-        self.conditions.is_stormy = true;
+        self.conditions.has_faults = true;
         let one_in = [6, 15, 40][self.number(3) - 1];
         self.bootstrap();
         for _ in 0..10 + self.number(250) {
@@ -142,8 +142,8 @@ impl Stage {
     /// A dead agent's word stands until its lease runs out. Chance alone would seldom hit that moment.
     fn go_back_on_a_word(&mut self) {
         let node = self.number(self.nodes.len());
-        let word = self.world.nodes[node - 1].word.as_ref();
-        let has_confirmed = word.is_some_and(|(word, _)| word.retired_for.is_some());
+        let status = self.world.nodes[node - 1].status.as_ref();
+        let has_confirmed = status.is_some_and(|(status, _)| status.retired_for.is_some());
         let may_cancel =
             self.world.phase() == Some(Phase::Retiring) && self.nodes[node - 1].command.is_none();
         if has_confirmed && may_cancel && self.number(20) == 1 {
@@ -154,7 +154,7 @@ impl Stage {
 
     /// The operator fixes what only an operator can, then tries each way to an end.
     fn calm(&mut self) -> Verdict {
-        self.conditions.is_stormy = false;
+        self.conditions.has_faults = false;
         self.happen("heal");
         self.happen("fix api-server-down");
         self.nodes.iter_mut().for_each(|node| node.agent_is_dead = false);

@@ -1,36 +1,36 @@
 //! `finish --cluster` and `abort --cluster`.
 
 use anyhow::{Result, bail};
+use planner::handoff::model::request::{FORMAT, Request, RequestedCommand};
+use planner::handoff::model::{AttemptId, Phase};
 
 use super::etcd_status::EtcdStatusReader;
-use super::request::{self, PICKUP_TIMEOUT, Reply, SentRequest};
+use super::request::{self, CLAIM_TIMEOUT, Reply, SentRequest};
 use super::state::{self, HandoffState};
 use super::target::Target;
 use crate::capi::ClusterName;
 use crate::capi::gate::workload::WorkloadCluster;
-use crate::handoff::model::record::{AttemptId, Phase};
-use crate::handoff::model::request::{FORMAT, Order, Request};
-use crate::report::{Outcome, Output, Report};
+use crate::output::report::{Outcome, Output, Report};
 
 /// The order is for `attempt`, or else for the one that is under way now.
 pub async fn run(
     (target, name): (&Target, &ClusterName),
     attempt: Option<AttemptId>,
-    order_for: impl Fn(AttemptId) -> Order,
+    command_for: impl Fn(AttemptId) -> RequestedCommand,
     report: &Report,
 ) -> Result<Outcome> {
     let management = target.connect(name).await?;
     let objects = management.observe().await??;
     let mut workload = WorkloadCluster::of(&management, &objects.cluster).await?;
     let state = match state::read(&mut EtcdStatusReader::new(&management), &mut workload, &objects).await {
-        Err(error) if crate::transient::may_pass(&error) => {
+        Err(error) if clients::transient::may_pass(&error) => {
             HandoffState::Unknown(format!("no machine can be asked: {error:#}"))
         }
         found => found?,
     };
     let under_way = if let HandoffState::UnderWay(attempt, _) = state { Some(attempt) } else { None };
-    let order = order_for(attempt.or(under_way).unwrap_or(AttemptId(0)));
-    let mut verdict = state.judge(&order);
+    let command = command_for(attempt.or(under_way).unwrap_or(AttemptId(0)));
+    let mut verdict = state.judge(&command);
     if let Err(refusal) = &mut verdict {
         refusal.fix = management.with_name(&refusal.fix);
     }
@@ -42,20 +42,20 @@ pub async fn run(
 
     let as_json = report.output() == Output::Json;
     let request =
-        Request { format: FORMAT, order, as_json, verbose: tracing::enabled!(tracing::Level::DEBUG) };
+        Request { format: FORMAT, command, as_json, verbose: tracing::enabled!(tracing::Level::DEBUG) };
     let sent = match SentRequest::under_way(&workload, &request).await? {
         Some(sent) => sent,
         // As when etcd takes no writes, or a policy forbids the ConfigMap.
         None => SentRequest::send(&workload, &request::random_name()?, &request)
             .await
-            .inspect_err(|_| report.advise(state::on_a_node(&request.order)))?,
+            .inspect_err(|_| report.advise(state::on_a_node(&request.command)))?,
     };
     let advise = || {
         report.advise(format!("`etcd-handoff status --cluster {name}` shows where the handoff stands; it is safe to run this again"))
     };
-    let end = match sent.follow(&workload, PICKUP_TIMEOUT, true).await.inspect_err(|_| advise())? {
+    let end = match sent.follow(&workload, CLAIM_TIMEOUT, true).await.inspect_err(|_| advise())? {
         Reply::Answered { end, .. } => end,
-        Reply::NotPickedUp => return Err(state::not_picked_up(&request.order, None).into()),
+        Reply::Unclaimed => return Err(state::unclaimed(&request.command, None).into()),
         Reply::Gone => {
             advise();
             bail!("someone else has deleted the request, or has read its answer")
@@ -64,7 +64,7 @@ pub async fn run(
     if let Err(error) = sent.delete(&workload).await {
         tracing::debug!("cannot delete the request: {error:#}");
     }
-    if end.status == 0 && matches!(request.order, Order::Abort { dry_run: false, .. }) {
+    if end.status == 0 && matches!(request.command, RequestedCommand::Abort { dry_run: false, .. }) {
         tracing::info!(
             "`etcd-handoff open-gate {name} --retry` replaces the Machines that have left; `--give-up` ends the move"
         );

@@ -6,9 +6,10 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use super::failsafe::{Failsafe, Hindrance, Order};
-use crate::crash_point;
-use crate::etcd::{Connection, Error, MemberId};
+use clients::crash_point;
+use clients::etcd::{Connection, Error, MemberId};
+
+use super::failsafe::{Action, Failsafe, Options};
 
 /// After it the API server goes on, whatever etcd does. The election can take five round trips to begin:
 /// two for a read that is under way, two for ours, and one for the request. That allows 150 ms for each.
@@ -17,20 +18,20 @@ const LIMIT: Duration = Duration::from_secs(1);
 pub const SETTLE: Duration = Duration::from_millis(10);
 pub const POLL_EVERY: Duration = Duration::from_millis(5);
 
-pub struct Standstill<'a> {
+pub struct Pause<'a> {
     own: &'a Connection,
     term: u64,
-    _pause: Option<Failsafe>,
+    _failsafe: Option<Failsafe>,
 }
 
-impl<'a> Standstill<'a> {
+impl<'a> Pause<'a> {
     /// `own` is the member that `api_server` uses.
     pub async fn begin(own: &'a Connection, api_server: Option<SocketAddr>) -> Result<Self, Error> {
         let term = own.status().await?.term;
-        let _pause = api_server
-            .and_then(|api_server| Order { hindrance: Hindrance::Pause, api_server, limit: LIMIT }.begin());
+        let _failsafe = api_server
+            .and_then(|api_server| Options { action: Action::Pause, api_server, limit: LIMIT }.begin());
         crash_point::after("pause-api-server");
-        Ok(Self { own, term, _pause })
+        Ok(Self { own, term, _failsafe })
     }
 
     /// Once a member knows of the election, it keeps new writes until there is a leader.
@@ -50,13 +51,13 @@ pub async fn move_leader(
     (successor, successor_id): (&Connection, MemberId),
     api_server: SocketAddr,
 ) -> Result<(), Error> {
-    let standstill = Standstill::begin(successor, Some(api_server)).await?;
+    let pause = Pause::begin(successor, Some(api_server)).await?;
     let flush = async {
         tokio::time::sleep(SETTLE).await;
         // This read follows the forwarded writes to the leader.
         successor.current_revision().await.map(drop)
     };
-    tokio::join!(transfer(leader, (successor, successor_id), flush), standstill.until_the_election()).0
+    tokio::join!(transfer(leader, (successor, successor_id), flush), pause.until_the_election()).0
 }
 
 /// Moves leadership once `ready`, and returns as soon as the successor can act as the leader.

@@ -6,22 +6,19 @@ use strum::VariantArray;
 use super::conditions::Conditions;
 use super::invariants::{self, Invariant, Verdict, Violation, demand};
 use super::sabotage::Sabotage;
-use super::stage::Stage;
-use super::storm::{FLAWS, WAIVERS};
+use super::scheduler::Scheduler;
+use super::seeded_one::{FLAWS, WAIVERS};
 use super::world::World;
 use super::world::machine::{Defect, Flaw, Machine};
-use crate::handoff::model::group::Goal;
-use crate::handoff::model::observation::Intent;
-use crate::handoff::model::record::{Phase, Record};
-use crate::handoff::model::size::Size;
+use crate::handoff::model::{Goal, Intent, Phase, Record, Size};
 
 /// Legacy members, and each permitted number of new ones above one.
 const MOVES: [(usize, u8); 9] = [(1, 3), (1, 5), (2, 3), (3, 3), (3, 3), (3, 3), (3, 5), (4, 3), (5, 5)];
 /// Longer than the wait at a tie, and the withdrawal after it.
 const LINGERING: u32 = 450;
 
-struct Storm {
-    stage: Stage,
+struct Run {
+    scheduler: Scheduler,
     is_fair: bool,
     /// The hooks' flag.
     hold: &'static str,
@@ -42,67 +39,68 @@ pub fn run(seed: u64, sabotage: Sabotage, tracing: bool) -> Result<Vec<&'static 
         world.has_vip
     );
     conditions.note("--", what);
-    let mut storm = Storm { stage: Stage::new(world.with_size(Size(size)), conditions), is_fair, hold };
-    let endings = storm.hand_over().and_then(|first| {
-        let stage = &mut storm.stage;
-        let is_whole = stage.world.new_members().all(|server| server.up);
-        if first != "complete" || !is_whole || stage.number(6) > 1 {
+    let mut run = Run { scheduler: Scheduler::new(world.with_size(Size(size)), conditions), is_fair, hold };
+    let endings = run.hand_over().and_then(|first| {
+        let scheduler = &mut run.scheduler;
+        let is_whole = scheduler.world.new_members().all(|server| server.up);
+        if first != "complete" || !is_whole || scheduler.number(6) > 1 {
             return Ok(vec![first]);
         }
-        stage.happen("grow 0");
-        Ok(vec![first, if stage.hand_over()? == "complete" { "complete twice" } else { "complete once" }])
+        scheduler.happen("grow 0");
+        Ok(vec![first, if scheduler.hand_over()? == "complete" { "complete twice" } else { "complete once" }])
     });
-    storm.stage.conditions.log.iter().flatten().for_each(|line| println!("{line}"));
+    run.scheduler.conditions.log.iter().flatten().for_each(|line| println!("{line}"));
     endings
 }
 
-impl Storm {
+impl Run {
     fn hand_over(&mut self) -> Result<&'static str, Violation> {
-        let stage = &mut self.stage;
-        let forgotten = stage.number(stage.nodes.len() * 6);
-        (1..=stage.nodes.len())
+        let scheduler = &mut self.scheduler;
+        let forgotten = scheduler.number(scheduler.nodes.len() * 6);
+        (1..=scheduler.nodes.len())
             .filter(|node| *node != forgotten)
-            .for_each(|node| stage.happen(&format!("arm {node}")));
-        stage.conditions.is_stormy = true;
-        let one_in = [15, 40, 120][stage.number(3) - 1];
-        for _ in 0..10 + stage.number(250 * stage.world.size.count()) {
+            .for_each(|node| scheduler.happen(&format!("arm {node}")));
+        scheduler.conditions.has_faults = true;
+        let one_in = [15, 40, 120][scheduler.number(3) - 1];
+        for _ in 0..10 + scheduler.number(250 * scheduler.world.size.count()) {
             // These phases are short, and much depends on them.
-            let is_critical = matches!(self.stage.world.phase(), Some(Phase::Retiring | Phase::Removing));
-            if self.stage.number(if is_critical { one_in / 5 } else { one_in }) == 1 {
+            let is_critical = matches!(self.scheduler.world.phase(), Some(Phase::Retiring | Phase::Removing));
+            if self.scheduler.number(if is_critical { one_in / 5 } else { one_in }) == 1 {
                 self.misbehave();
             }
-            if self.stage.number(5) == 1 {
+            if self.scheduler.number(5) == 1 {
                 self.provide();
             }
             self.abort_at_the_last_moment();
             self.abort_under_an_alarm();
             self.abort_without_a_place();
-            self.stage.tick()?;
+            self.scheduler.tick()?;
         }
         self.calm()
     }
 
     /// Chance alone would seldom find every legacy API server stopped.
     fn abort_at_the_last_moment(&mut self) {
-        let stage = &mut self.stage;
-        let have_stopped = stage.world.phase() == Some(Phase::Retiring) && !stage.world.legacy_api_answers();
-        if have_stopped && stage.remote.is_none() && stage.number(10) == 1 {
-            let (machine, which) = (stage.number(stage.world.size.count()), stage.number(2) - 1);
-            stage.happen(&format!("on {machine} {}", ["abort-from-legacy", "abort-machine"][which]));
+        let scheduler = &mut self.scheduler;
+        let have_stopped =
+            scheduler.world.phase() == Some(Phase::Retiring) && !scheduler.world.legacy_api_answers();
+        if have_stopped && scheduler.remote.is_none() && scheduler.number(10) == 1 {
+            let (machine, which) = (scheduler.number(scheduler.world.size.count()), scheduler.number(2) - 1);
+            scheduler.happen(&format!("on {machine} {}", ["abort-from-legacy", "abort-machine"][which]));
         }
     }
 
     /// Nor would it often raise an alarm when nothing else stands between the guardians and the removals.
     fn abort_under_an_alarm(&mut self) {
-        let (stage, group) = (&self.stage, self.stage.world.group());
-        let is_due = stage.world.phase() == Some(Phase::Verified)
+        let (scheduler, group) = (&self.scheduler, self.scheduler.world.group());
+        let is_due = scheduler.world.phase() == Some(Phase::Verified)
             && group.is_some_and(|it| {
                 it.goal() == Some(Goal::Finish) && it.verified().count() == it.wanted.count()
             });
-        let may = is_due && !self.is_fair && stage.remote.is_none() && !stage.world.legacy.is_empty();
-        if may && self.stage.number(100) == 1 {
-            self.stage.happen("alarm 1");
-            self.stage.happen("abort-from-legacy");
+        let may = is_due && !self.is_fair && scheduler.remote.is_none() && !scheduler.world.legacy.is_empty();
+        if may && self.scheduler.number(100) == 1 {
+            self.scheduler.happen("alarm 1");
+            self.scheduler.happen("abort-from-legacy");
         }
     }
 
@@ -112,27 +110,27 @@ impl Storm {
             let was_placed = it.state.is_some_and(|state| state.was_recorded && !state.intent.has_ended());
             was_placed && !it.destroyed && world.place_of(it).is_none()
         };
-        if self.stage.remote.is_none()
-            && self.stage.number(10) == 1
+        if self.scheduler.remote.is_none()
+            && self.scheduler.number(10) == 1
             && let Some(number) = self.turn_to(is_untidy)
         {
-            self.stage.happen(&format!("on {number} abort busy"));
+            self.scheduler.happen(&format!("on {number} abort busy"));
         }
     }
 
     fn turn_to(&mut self, is_wanted: impl Fn(&World, &Machine) -> bool) -> Option<u8> {
-        let world = &self.stage.world;
+        let world = &self.scheduler.world;
         let mut hosts: Vec<_> =
             world.machines().filter(|it| is_wanted(world, it)).map(|it| it.host).collect();
         hosts.sort_unstable();
-        let host = *hosts.get(self.stage.number(hosts.len().max(1)) - 1)?;
-        self.stage.world.turn_to(host);
+        let host = *hosts.get(self.scheduler.number(hosts.len().max(1)) - 1)?;
+        self.scheduler.world.turn_to(host);
         Some(host % 10 + 1)
     }
 
     /// As `open-gate` and the provider do.
     fn provide(&mut self) {
-        let (world, machines) = (&self.stage.world, &self.stage.machines);
+        let (world, machines) = (&self.scheduler.world, &self.scheduler.machines);
         let has_room = match world.group() {
             Some(group) => {
                 world.phase() == Some(Phase::Verified)
@@ -144,7 +142,7 @@ impl Storm {
             }
         };
         if has_room && machines.values().all(|it| it.bootstrap.is_none()) {
-            self.stage.world.keys.closed_admission = None;
+            self.scheduler.world.keys.closed_admission = None;
             self.boot();
         }
     }
@@ -155,42 +153,45 @@ impl Storm {
                 || it.state.is_none_or(|state| state.intent == Intent::Aborted || !state.was_recorded);
             is_out && world.place_of(it).is_none() && world.member_of(it).is_none()
         };
-        let Some(number) = self.turn_to(is_spare).filter(|_| self.stage.here().command.is_none()) else {
+        let Some(number) = self.turn_to(is_spare).filter(|_| self.scheduler.here().command.is_none()) else {
             return;
         };
-        let stage = &mut self.stage;
-        if stage.world.machine.destroyed {
-            stage.happen(&format!("on {number} reimage"));
+        let scheduler = &mut self.scheduler;
+        if scheduler.world.machine.destroyed {
+            scheduler.happen(&format!("on {number} reimage"));
         }
-        let may_fail = stage.conditions.is_stormy && !self.is_fair;
-        let defect = Defect::VARIANTS.get(stage.number(40)).filter(|_| may_fail).copied().unwrap_or_default();
+        let may_fail = scheduler.conditions.has_faults && !self.is_fair;
+        let defect =
+            Defect::VARIANTS.get(scheduler.number(40)).filter(|_| may_fail).copied().unwrap_or_default();
         let flaws = [&FLAWS[..], &[Flaw::NotInTheBalancer]].concat();
-        let flaw = flaws.get(stage.number(40) - 1).filter(|_| stage.conditions.is_stormy);
-        stage.world.has_suffered |= defect != Defect::None;
-        (stage.world.machine.defect, stage.world.machine.flaws) =
+        let flaw = flaws.get(scheduler.number(40) - 1).filter(|_| scheduler.conditions.has_faults);
+        scheduler.world.has_suffered |= defect != Defect::None;
+        (scheduler.world.machine.defect, scheduler.world.machine.flaws) =
             (defect, flaw.into_iter().copied().collect());
-        stage.conditions.note("--", format_args!("{defect:?}, {flaw:?}"));
-        if stage.lock_is_free() {
-            stage.happen(&format!("on {number} bootstrap {}", self.hold));
+        scheduler.conditions.note("--", format_args!("{defect:?}, {flaw:?}"));
+        if scheduler.lock_is_free() {
+            scheduler.happen(&format!("on {number} bootstrap {}", self.hold));
         }
     }
 
     fn misbehave(&mut self) {
-        let is_placed = self.stage.number(5) > 1;
+        let is_placed = self.scheduler.number(5) > 1;
         let number = self.turn_to(|world, it| !is_placed || world.place_of(it).is_some()).unwrap_or(1);
-        let stage = &mut self.stage;
-        stage.world.turn_to(stage.world.hosts().start() + number - 1);
-        let (node, member) = (stage.number(stage.nodes.len()), stage.number(stage.world.legacy.len().max(1)));
-        let waiver = WAIVERS.get(stage.number(30) - 1).filter(|_| !self.is_fair).copied().unwrap_or_default();
+        let scheduler = &mut self.scheduler;
+        scheduler.world.turn_to(scheduler.world.hosts().start() + number - 1);
+        let (node, member) =
+            (scheduler.number(scheduler.nodes.len()), scheduler.number(scheduler.world.legacy.len().max(1)));
+        let waiver =
+            WAIVERS.get(scheduler.number(30) - 1).filter(|_| !self.is_fair).copied().unwrap_or_default();
         let (is_free, phase, has_remote) =
-            (stage.lock_is_free(), stage.world.phase(), stage.remote.is_some());
+            (scheduler.lock_is_free(), scheduler.world.phase(), scheduler.remote.is_some());
         let is_under_way = phase.is_some_and(|phase| phase != Phase::Complete);
         let (node_is_free, has_command) =
-            (stage.nodes[node - 1].command.is_none(), stage.here().command.is_some());
-        let own_serves = stage.world.own().is_some_and(|own| own.up && !own.member.is_learner)
-            && stage.world.machine.node_registered;
-        let is_idle = is_free && stage.here().bootstrap.is_none();
-        let event = match stage.number(if self.is_fair { 33 } else { 83 }) {
+            (scheduler.nodes[node - 1].command.is_none(), scheduler.here().command.is_some());
+        let own_serves = scheduler.world.own().is_some_and(|own| own.up && !own.member.is_learner)
+            && scheduler.world.machine.node_registered;
+        let is_idle = is_free && scheduler.here().bootstrap.is_none();
+        let event = match scheduler.number(if self.is_fair { 33 } else { 83 }) {
             1..=10 if is_free => format!("finish {waiver}"),
             11 if is_free || has_command && !has_remote => format!("abort {waiver}"),
             12 if !has_remote => format!("abort-from-legacy {waiver}"),
@@ -199,14 +200,16 @@ impl Storm {
             16..=19 => return self.boot(),
             20..=21 if is_idle => format!("bootstrap {}", self.hold),
             22..=27 => "kill".into(),
-            28..=31 => format!("elect {}", stage.number(10)),
-            32..=33 if node_is_free && !stage.world.nodes[node - 1].agent_installed => format!("arm {node}"),
-            34..=37 if !stage.world.legacy.is_empty() => format!("cut {member}"),
+            28..=31 => format!("elect {}", scheduler.number(10)),
+            32..=33 if node_is_free && !scheduler.world.nodes[node - 1].agent_installed => {
+                format!("arm {node}")
+            }
+            34..=37 if !scheduler.world.legacy.is_empty() => format!("cut {member}"),
             38..=47 => "heal".into(),
             48..=51 => "cut new".into(),
             52..=54 => "reboot".into(),
             55..=57 => "destroy".into(),
-            58..=59 if own_serves && !stage.world.legacy.is_empty() => format!("remove {member}"),
+            58..=59 if own_serves && !scheduler.world.legacy.is_empty() => format!("remove {member}"),
             60 if phase.is_some_and(Phase::is_reversible) && !has_command => "remove new".into(),
             61..=62 if node_is_free => format!("undo {node}"),
             63 if node_is_free => format!("retire {node}"),
@@ -215,43 +218,43 @@ impl Storm {
             67..=68 => format!("node {node} loses-its-lease"),
             69 => format!("node {node} fills-its-disk"),
             70..=71 if is_under_way && own_serves => "flaw over-quota".into(),
-            72 if is_under_way && !stage.world.legacy.is_empty() => format!("alarm {member}"),
+            72 if is_under_way && !scheduler.world.legacy.is_empty() => format!("alarm {member}"),
             73..=74 => "flaw api-server-down".into(),
             75..=77 => "fix api-server-down".into(),
             78 => "stop-guardian".into(),
-            79..=80 if stage.may_replace_a_member() => format!("replace {member}"),
+            79..=80 if scheduler.may_replace_a_member() => format!("replace {member}"),
             81 => "disarm".into(),
             _ => return,
         };
-        stage.happen(&format!("on {number} {event}"));
+        scheduler.happen(&format!("on {number} {event}"));
     }
 
     /// The operator fixes what only an operator can, looks away for a time, then tries each way to an end.
     fn calm(&mut self) -> Result<&'static str, Violation> {
-        self.stage.conditions.is_stormy = false;
-        self.stage.nodes.iter_mut().for_each(|node| node.agent_is_dead = false);
-        self.stage.happen("heal");
+        self.scheduler.conditions.has_faults = false;
+        self.scheduler.nodes.iter_mut().for_each(|node| node.agent_is_dead = false);
+        self.scheduler.happen("heal");
         self.on_every_machine("fix api-server-down");
-        self.stage.settle(None)?;
+        self.scheduler.settle(None)?;
         self.on_every_machine("fix over-quota");
-        self.stage.happen("disarm");
+        self.scheduler.happen("disarm");
         self.on_every_machine("start-guardian");
-        self.stage.undo_what_was_done_by_hand();
+        self.scheduler.undo_what_was_done_by_hand();
         self.does_not_linger_at_a_tie()?;
 
-        let means_to_finish = self.stage.number(3) > 1;
+        let means_to_finish = self.scheduler.number(3) > 1;
         if means_to_finish {
             self.finish()?;
-            let has_finished = self.stage.world.phase() == Some(Phase::Complete);
+            let has_finished = self.scheduler.world.phase() == Some(Phase::Complete);
             demand(
                 has_finished || !self.is_fair,
                 Invariant::Ends,
                 "nothing has failed, and yet it does not finish",
             )?;
         }
-        self.stage.happen("abort-from-legacy take-as-legacy");
-        self.stage.settle(None)?;
-        if self.stage.world.phase().is_some_and(|phase| phase != Phase::Complete) {
+        self.scheduler.happen("abort-from-legacy take-as-legacy");
+        self.scheduler.settle(None)?;
+        if self.scheduler.world.phase().is_some_and(|phase| phase != Phase::Complete) {
             self.finish()?;
         }
         self.tidy_the_unplaced()?;
@@ -259,8 +262,8 @@ impl Storm {
     }
 
     fn on_every_machine(&mut self, event: &str) {
-        let stage = &mut self.stage;
-        stage.world.hosts().for_each(|host| stage.happen(&format!("on {} {event}", host % 10 + 1)));
+        let scheduler = &mut self.scheduler;
+        scheduler.world.hosts().for_each(|host| scheduler.happen(&format!("on {} {event}", host % 10 + 1)));
     }
 
     fn does_not_linger_at_a_tie(&mut self) -> Verdict {
@@ -280,41 +283,41 @@ impl Storm {
                 && world.has_legacy_members()
                 && world.machines().any(has_guardian)
         };
-        self.stage.settle(None)?;
+        self.scheduler.settle(None)?;
         for _ in 0..LINGERING {
-            if !is_stuck(&self.stage.world) {
-                return self.stage.settle(None);
+            if !is_stuck(&self.scheduler.world) {
+                return self.scheduler.settle(None);
             }
-            self.stage.tick()?;
+            self.scheduler.tick()?;
         }
         demand(false, Invariant::Tie, "it lingers at a tie")
     }
 
     /// Takes the dead out, and lets the provider fill the places.
     fn finish(&mut self) -> Verdict {
-        self.stage.world.machines_mut().for_each(|machine| machine.flaws.clear());
-        self.stage.happen("arm all");
+        self.scheduler.world.machines_mut().for_each(|machine| machine.flaws.clear());
+        self.scheduler.happen("arm all");
         self.tidy_the_unplaced()?;
-        for _ in 0..3 * self.stage.world.size.count() {
+        for _ in 0..3 * self.scheduler.world.size.count() {
             let is_stuck = |world: &World, it: &Machine| {
                 world.place_of(it).is_some_and(|place| it.destroyed || place.verified_member.is_none())
             };
             let is_fit = |world: &World, it: &Machine| !it.destroyed && world.place_of(it).is_some();
-            match (self.stage.world.phase(), self.turn_to(is_stuck)) {
+            match (self.scheduler.world.phase(), self.turn_to(is_stuck)) {
                 (Some(Phase::Complete), _) => break,
-                (Some(Phase::Aborting), _) => self.stage.happen("abort-from-legacy"),
+                (Some(Phase::Aborting), _) => self.scheduler.happen("abort-from-legacy"),
                 (Some(Phase::Joining | Phase::Verified), Some(number)) => {
-                    self.stage.happen(&format!("on {number} abort-machine"))
+                    self.scheduler.happen(&format!("on {number} abort-machine"))
                 }
                 (None, _) => self.provide(),
                 _ => {
                     let Some(number) = self.turn_to(is_fit) else { break };
-                    self.stage.settle(None)?;
-                    self.stage.happen(&format!("on {number} finish take-as-legacy"));
+                    self.scheduler.settle(None)?;
+                    self.scheduler.happen(&format!("on {number} finish take-as-legacy"));
                     self.provide();
                 }
             }
-            self.stage.settle(None)?;
+            self.scheduler.settle(None)?;
         }
         Ok(())
     }
@@ -329,13 +332,13 @@ impl Storm {
                 && it.state.is_some_and(|state| !state.intent.has_ended())
         };
         while let Some(number) = self.turn_to(is_untidy) {
-            self.stage.happen(&format!("on {number} start-guardian anyway"));
+            self.scheduler.happen(&format!("on {number} start-guardian anyway"));
         }
-        self.stage.settle(None)
+        self.scheduler.settle(None)
     }
 
     fn ending(&self) -> Result<&'static str, Violation> {
-        let world = &self.stage.world;
+        let world = &self.scheduler.world;
         let is_tidy =
             world.machines().all(|it| it.destroyed || it.state.is_none_or(|state| state.intent.has_ended()));
         let is_lost = |machine: &Machine| machine.destroyed && world.member_of(machine).is_some();

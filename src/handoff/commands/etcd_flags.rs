@@ -4,18 +4,18 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use clients::etcd::{Cluster, CredentialFlags, Endpoint};
+use clients::kubeadm::PKI;
+use clients::kubeadm::this_node::EtcdAccess;
+use planner::handoff::model::LocalState;
 
-use crate::etcd::{Cluster, CredentialFlags, Endpoint};
 use crate::handoff::engine;
 use crate::handoff::machine::state_file;
-use crate::handoff::model::state::LocalState;
-use crate::kubeadm::PKI;
-use crate::kubeadm::this_node::EtcdAccess;
-use crate::report::UsageError;
+use crate::output::report::UsageError;
 
 /// How to reach etcd from a node that is not the first machine.
 #[derive(Debug, Clone, Default, clap::Args)]
-pub struct Reach {
+pub struct EtcdFlags {
     /// etcd endpoints [default: those that this node's manifests or the handoff name]
     #[arg(value_name = "ENDPOINT")]
     pub endpoints: Vec<String>,
@@ -23,7 +23,7 @@ pub struct Reach {
     pub credentials: CredentialFlags,
 }
 
-impl Reach {
+impl EtcdFlags {
     /// The endpoints on the command line, or else in `ETCDCTL_ENDPOINTS`.
     fn given(&self) -> Result<Vec<Endpoint>> {
         let from_environment: Vec<_> = std::env::var("ETCDCTL_ENDPOINTS").into_iter().collect();
@@ -64,7 +64,7 @@ impl Reach {
     }
 
     pub(super) fn credential_arguments(&self) -> Vec<OsString> {
-        let CredentialFlags { cacert, cert, key } = crate::etcd::absolute(&self.credentials);
+        let CredentialFlags { cacert, cert, key } = clients::etcd::absolute(&self.credentials);
         let paths = [("--etcd-cacert", cacert), ("--etcd-cert", cert), ("--etcd-key", key)];
         paths.into_iter().filter_map(|(flag, path)| Some([flag.into(), path?.into()])).flatten().collect()
     }
@@ -74,7 +74,7 @@ impl Reach {
         let fresh: Vec<_> =
             parse_endpoints(&self.endpoints)?.into_iter().filter(|e| !state.endpoints.contains(e)).collect();
         state.endpoints.extend(fresh);
-        state.credentials = crate::etcd::absolute(&self.credentials).or(&state.credentials);
+        state.credentials = clients::etcd::absolute(&self.credentials).or(&state.credentials);
         Ok(())
     }
 }

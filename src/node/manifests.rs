@@ -5,13 +5,13 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
+use clients::files;
+use clients::kubeadm::this_node::RETIRED_MANIFESTS;
+use clients::kubeadm::{Component, MANIFESTS, StaticPod};
+use clients::process::Process;
+use clients::progress::Wait;
 
 use super::{api_server, drain, systemd};
-use crate::files;
-use crate::kubeadm::this_node::RETIRED_MANIFESTS;
-use crate::kubeadm::{Component, MANIFESTS, StaticPod};
-use crate::process::Process;
-use crate::progress::Wait;
 
 /// The API server is last: its manifest marks whether the work is done, also after a crash.
 const SERVING: [Component; 4] = [
@@ -25,16 +25,16 @@ pub const STOP_TIMEOUT: Duration = Duration::from_secs(90);
 
 /// A directory for manifests that are out of service.
 #[derive(Debug, Clone, Copy)]
-pub struct Shelf(&'static str);
+pub struct ManifestStash(&'static str);
 
-pub const RETIRED: Shelf = Shelf(RETIRED_MANIFESTS);
-pub const ABORTED: Shelf = Shelf("/etc/kubernetes/manifests-aborted");
+pub const RETIRED: ManifestStash = ManifestStash(RETIRED_MANIFESTS);
+pub const ABORTED: ManifestStash = ManifestStash("/etc/kubernetes/manifests-aborted");
 
 pub fn in_service(component: Component) -> Result<bool> {
     Ok(StaticPod::find(Path::new(MANIFESTS), component)?.is_some())
 }
 
-impl Shelf {
+impl ManifestStash {
     pub fn path(self) -> &'static Path {
         Path::new(self.0)
     }

@@ -9,16 +9,13 @@ use super::node_actor::NodeActor;
 use super::sabotage::Sabotage;
 use super::world::World;
 use super::world::machine::Defect;
-use crate::handoff::model::legacy_node::NodeCommand;
-use crate::handoff::model::record::AttemptId;
-use crate::handoff::model::run::Command;
-use crate::handoff::model::step::{Ending, Next};
+use crate::handoff::model::{AttemptId, Command, Ending, Next, NodeCommand};
 use crate::handoff::plan::start;
 
 const LONGEST_RUN: u32 = 5000;
 /// Longer than any wait of an agent, or than its lease.
 const QUIET_TICKS: u32 = 25;
-const KUBEADM_PATIENCE: u32 = 25;
+const KUBEADM_TIMEOUT: u32 = 25;
 /// After a failure, a guardian signs out for longer than its lease.
 const GUARDIAN_REST: u64 = 18;
 
@@ -42,7 +39,7 @@ pub struct MachineActors {
     pub queued: Option<(AttemptId, u64)>,
 }
 
-pub struct Stage {
+pub struct Scheduler {
     pub world: World,
     pub conditions: Conditions,
     /// By the last byte of each machine's address.
@@ -55,7 +52,7 @@ pub struct Stage {
     pub numbered: u32,
 }
 
-impl Stage {
+impl Scheduler {
     pub fn new(world: World, conditions: Conditions) -> Self {
         let nodes = world.nodes.iter().map(|_| NodeActors::default()).collect();
         Self {
@@ -110,7 +107,7 @@ impl Stage {
     }
 
     pub fn tick(&mut self) -> Verdict {
-        let (kubelets_act, acting) = (!self.conditions.dawdles(2), self.world.machine.host);
+        let (kubelets_act, acting) = (!self.conditions.is_late(2), self.world.machine.host);
         self.world.tick(&mut self.conditions.random, kubelets_act);
         for host in self.world.hosts() {
             self.world.turn_to(host);
@@ -188,14 +185,14 @@ impl Stage {
             && world.etcd.answers().is_ok()
             && !world.nodes[index].lease_cut
         {
-            world.nodes[index].word = None;
+            world.nodes[index].status = None;
         }
         actors.agent_is_dead &= is_wanted;
         if is_wanted && !actors.agent_is_dead && actors.agent.is_none() {
             let flags: &[_] = if actors.saves_no_snapshot { &["no-snapshot"] } else { &[] };
             actors.agent = Some(NodeActor::new(NodeCommand::Agent, index, flags, world));
         }
-        actors.agent.iter().filter(|_| !conditions.dawdles(2)).for_each(|agent| agent.renew(world));
+        actors.agent.iter().filter(|_| !conditions.is_late(2)).for_each(|agent| agent.renew(world));
         // A command takes the node's lock between two of the agent's turns.
         let has_lock =
             actors.command.is_some() && actors.agent.as_ref().is_none_or(NodeActor::is_between_turns);
@@ -218,7 +215,7 @@ impl Stage {
     pub fn kubeadm_init(&mut self) {
         let machine = &mut self.world.machine;
         if !machine.blocked && machine.defect != Defect::PreflightFails {
-            (machine.kubeadm, machine.kubeadm_has_run) = (Some(KUBEADM_PATIENCE), true);
+            (machine.kubeadm, machine.kubeadm_has_run) = (Some(KUBEADM_TIMEOUT), true);
             (machine.etcd_manifest, machine.api_manifest) = (true, true);
         }
     }

@@ -1,4 +1,4 @@
-//! Has every new API server stand still while etcd's leadership moves, as [`standstill`] has one.
+//! Has every new API server stand still while etcd's leadership moves, as [`pause`] has one.
 //!
 //! The driver writes a key. Each machine's guardian watches it, pauses its own API server, and answers with a key
 //! of its own. That answer follows the writes that the API server has forwarded, so none is left to be dropped.
@@ -7,11 +7,11 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use clients::crash_point;
+use clients::etcd::{CALL_TIMEOUT, Connection, MemberId};
 use etcd_client::{EventType, GetOptions, PutOptions};
 
-use crate::crash_point;
-use crate::etcd::{CALL_TIMEOUT, Connection, MemberId};
-use crate::node::standstill::{self, Standstill};
+use crate::node::pause::{self, Pause};
 
 const REQUEST: &str = "/etcd-handoff/pause";
 const ANSWERS: &str = "/etcd-handoff/paused/";
@@ -29,16 +29,16 @@ pub async fn move_leader(
     let lease = leader.within(CALL_TIMEOUT, leader.client().lease_grant(LEASE_SECONDS, None)).await?.id();
     put(leader, REQUEST, lease).await?;
     crash_point::after("request-pause");
-    let all_stand_still = async {
+    let all_are_paused = async {
         let count = || GetOptions::new().with_prefix().with_count_only();
         while leader.range(ANSWERS, count()).await.is_ok_and(|found| found.count() < guardians as i64) {
-            tokio::time::sleep(standstill::POLL_EVERY).await;
+            tokio::time::sleep(pause::POLL_EVERY).await;
         }
     };
-    if tokio::time::timeout(ANSWER_TIMEOUT, all_stand_still).await.is_err() {
+    if tokio::time::timeout(ANSWER_TIMEOUT, all_are_paused).await.is_err() {
         tracing::info!("not every new API server stands still, so a write on its way may time out");
     }
-    let moved = standstill::transfer(leader, (successor, successor_id), async { Ok(()) }).await;
+    let moved = pause::transfer(leader, (successor, successor_id), async { Ok(()) }).await;
     let _ = successor.within(CALL_TIMEOUT, successor.client().lease_revoke(lease)).await;
     Ok(moved?)
 }
@@ -49,12 +49,12 @@ pub async fn obey(own: &Connection, name: &str, api_server: impl Fn() -> Option<
     loop {
         let response = requests.message().await?.context("the watch has ended")?;
         for event in response.events().iter().filter(|event| event.event_type() == EventType::Put) {
-            let standstill = Standstill::begin(own, api_server()).await?;
+            let pause = Pause::begin(own, api_server()).await?;
             let answer = async {
-                tokio::time::sleep(standstill::SETTLE).await;
+                tokio::time::sleep(pause::SETTLE).await;
                 put(own, &format!("{ANSWERS}{name}"), event.kv().map_or(0, |request| request.lease())).await
             };
-            tokio::join!(answer, standstill.until_the_election()).0?;
+            tokio::join!(answer, pause.until_the_election()).0?;
             tracing::info!("this node's API server stood still while leadership moved");
         }
     }
