@@ -2,12 +2,10 @@
 //! never change: a new format gets a new directory beside them.
 
 use planner::handoff::model::history::Entry;
-use planner::handoff::model::record::FORMAT;
 use planner::handoff::model::request::{Answer, Request};
 use planner::handoff::model::{FailedMachine, HandoffResult, LocalState, ProgressConfigMap, Record};
-use planner::stored_format;
+use planner::stored_format::{self, Stored};
 use serde::Serialize;
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::cluster::unsigned_result;
@@ -23,7 +21,7 @@ fn parse(text: &str) -> Value {
     serde_json::from_str(text).unwrap()
 }
 
-fn assert_opens_whole<T: DeserializeOwned + Serialize>(sample: &str) {
+fn assert_opens_whole<T: Stored + Serialize>(sample: &str) {
     assert_eq!(opened::<T>(sample).unwrap(), parse(sample));
 }
 
@@ -40,8 +38,8 @@ fn assert_keeps(now: &Value, sample: &Value, path: &str) {
     }
 }
 
-fn opened<T: DeserializeOwned + Serialize>(sample: &str) -> anyhow::Result<Value> {
-    Ok(json!(stored_format::decode::<T>(sample.as_bytes(), FORMAT, "the sample")?))
+fn opened<T: Stored + Serialize>(sample: &str) -> anyhow::Result<Value> {
+    Ok(json!(stored_format::decode::<T>(sample.as_bytes(), "the sample")?))
 }
 
 #[test]

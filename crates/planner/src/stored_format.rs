@@ -14,16 +14,22 @@ pub enum FormatReason {
 
 impl Reason for FormatReason {}
 
-/// Refuses a format above `newest`, whatever else the text holds. `what` names the text in messages.
-pub fn decode<T: DeserializeOwned>(json: &[u8], newest: u32, what: &str) -> Result<T> {
+/// A type whose JSON has the field `format`.
+pub trait Stored: DeserializeOwned {
+    /// The newest format that this release reads, and the one that it writes.
+    const FORMAT: u32;
+}
+
+/// Refuses a newer format, whatever else the text holds. `what` names the text in messages.
+pub fn decode<T: Stored>(json: &[u8], what: &str) -> Result<T> {
     #[derive(Deserialize)]
     struct Numbered {
         format: u32,
     }
     let damaged = || format!("{what} is damaged");
     let Numbered { format } = serde_json::from_slice(json).with_context(damaged)?;
-    if format > newest {
-        let version = env!("CARGO_PKG_VERSION");
+    if format > T::FORMAT {
+        let (version, newest) = (env!("CARGO_PKG_VERSION"), T::FORMAT);
         let observed =
             format!("{what} has format {format}, and etcd-handoff {version} knows formats up to {newest}");
         return Err(Refusal::new(

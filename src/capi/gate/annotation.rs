@@ -10,8 +10,9 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use planner::gate::{Cluster, Objects};
-use planner::handoff::model::request::{FORMAT, Request, RequestedCommand};
+use planner::handoff::model::request::{Request, RequestedCommand};
 use planner::handoff::model::{AttemptId, Phase};
+use planner::stored_format::Stored;
 use planner::text;
 use serde_json::json;
 use tokio::time::sleep;
@@ -177,8 +178,12 @@ impl AnnotationHandler<'_> {
                     Err(refusal) if matches!(state, HandoffState::Unknown(_)) => bail!(refusal),
                     Err(refusal) => return self.answer(objects, value, Err(refusal.to_string())).await,
                 }
-                let request =
-                    Request { format: FORMAT, command: command.clone(), as_json: true, verbose: false };
+                let request = Request {
+                    format: Request::FORMAT,
+                    command: command.clone(),
+                    as_json: true,
+                    verbose: false,
+                };
                 SentRequest::send(&workload, &name, &request).await?
             }
         };

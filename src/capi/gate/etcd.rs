@@ -3,9 +3,9 @@
 use anyhow::{Result, ensure};
 use clients::etcd::{Cluster, Connection, Credentials, Endpoint, Member};
 use planner::gate::{ClosedFor, InEtcd, Keys, Objects, RecordSummary};
-use planner::handoff::model::record::FORMAT;
 use planner::handoff::model::{ClosedAdmission, RecordVersion};
 use planner::refusal::Refused;
+use planner::stored_format::Stored;
 use planner::text;
 
 use super::management::Management;
@@ -65,7 +65,11 @@ impl<'a> Etcd<'a> {
 
     /// `false` if the record is no longer at `seen`.
     pub async fn close_admission(&self, machine: &str, seen: Option<RecordVersion>) -> Result<bool> {
-        let closed = ClosedAdmission { format: FORMAT, machine: machine.into(), aborted_attempt: None };
+        let closed = ClosedAdmission {
+            format: ClosedAdmission::FORMAT,
+            machine: machine.into(),
+            aborted_attempt: None,
+        };
         with_retries(async || admission::close(&self.connect().await?.0, seen, &closed).await).await
     }
 

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use clients::kube::{Client, Resource};
 use clients::pki::Authority;
 use planner::gate::Cluster;
-use serde::de::DeserializeOwned;
+use planner::stored_format::Stored;
 use serde_json::Value;
 
 use super::management::Management;
@@ -65,7 +65,7 @@ impl WorkloadCluster {
     }
 
     /// `None` unless the ConfigMap is there, and signed.
-    pub async fn read<T: DeserializeOwned>(&self, slot: ConfigMapId<'_>) -> Result<Option<T>> {
+    pub async fn read<T: Stored>(&self, slot: ConfigMapId<'_>) -> Result<Option<T>> {
         slot.read(&self.get(&slot.address()).await?.unwrap_or_default(), self.ca.bundle())
     }
 

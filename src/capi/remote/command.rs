@@ -1,8 +1,9 @@
 //! `finish --cluster` and `abort --cluster`.
 
 use anyhow::{Result, bail};
-use planner::handoff::model::request::{FORMAT, Request, RequestedCommand};
+use planner::handoff::model::request::{Request, RequestedCommand};
 use planner::handoff::model::{AttemptId, Phase};
+use planner::stored_format::Stored;
 
 use super::etcd_status::EtcdStatusReader;
 use super::request::{self, CLAIM_TIMEOUT, Reply, SentRequest};
@@ -41,8 +42,12 @@ pub async fn run(
     }
 
     let as_json = report.output() == Output::Json;
-    let request =
-        Request { format: FORMAT, command, as_json, verbose: tracing::enabled!(tracing::Level::DEBUG) };
+    let request = Request {
+        format: Request::FORMAT,
+        command,
+        as_json,
+        verbose: tracing::enabled!(tracing::Level::DEBUG),
+    };
     let sent = match SentRequest::under_way(&workload, &request).await? {
         Some(sent) => sent,
         // As when etcd takes no writes, or a policy forbids the ConfigMap.

@@ -9,8 +9,9 @@ use clients::kubeadm::cluster_config::extra_arg;
 use clients::kubeadm::this_node::normal_prefix;
 use planner::gate::Objects;
 use planner::handoff::model::history::History;
-use planner::handoff::model::request::{FORMAT, Request, RequestedCommand};
+use planner::handoff::model::request::{Request, RequestedCommand};
 use planner::handoff::model::{AttemptId, Goal, NewNode, Phase, Setback};
+use planner::stored_format::Stored;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -213,7 +214,7 @@ pub async fn view(management: &Management, objects: &Objects) -> Result<(View, C
 
 pub async fn ask_a_machine(workload: &WorkloadCluster, depth: Depth) -> Result<EtcdStatus> {
     let command = RequestedCommand::Status { brief: depth == Depth::Brief };
-    let request = Request { format: FORMAT, command, as_json: true, verbose: false };
+    let request = Request { format: Request::FORMAT, command, as_json: true, verbose: false };
     let sent = SentRequest::send(workload, &request::random_name()?, &request)
         .await
         .context("no machine can be asked")?;

@@ -6,7 +6,6 @@
 use anyhow::Result;
 use clients::etcd::Connection;
 use etcd_client::{Compare, CompareOp, GetOptions, Txn, TxnOp};
-use planner::handoff::model::keys::FORMAT;
 use planner::handoff::model::{ClosedAdmission, RecordVersion};
 use planner::stored_format;
 
@@ -39,5 +38,5 @@ pub async fn open_if(etcd: &Connection, is_meant: impl FnOnce(&ClosedAdmission) 
 async fn read_with_revision(etcd: &Connection) -> Result<Option<(ClosedAdmission, i64)>> {
     let found = etcd.range(ADMISSION, GetOptions::new()).await?;
     let Some(entry) = found.kvs().first() else { return Ok(None) };
-    Ok(Some((stored_format::decode(entry.value(), FORMAT, ADMISSION)?, entry.mod_revision())))
+    Ok(Some((stored_format::decode(entry.value(), ADMISSION)?, entry.mod_revision())))
 }

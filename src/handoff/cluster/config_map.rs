@@ -8,9 +8,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use clients::kube::{Resource, is_deleting, name_of, uid_of};
 use clients::pki::{Authority, Certificate};
 use planner::handoff::model::request::{self, Answer, Request};
-use planner::handoff::model::{AttemptId, HandoffResult, ProgressConfigMap, record, result};
-use planner::stored_format;
-use serde::de::DeserializeOwned;
+use planner::handoff::model::{AttemptId, HandoffResult, ProgressConfigMap};
+use planner::stored_format::{self, Stored};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -19,15 +18,12 @@ pub const NAMESPACE: &str = "kube-system";
 const SIGNED_PREFIX: &str = "etcd-handoff signature 1";
 
 /// What a complete handoff publishes.
-pub const RESULT: ConfigMapId =
-    ConfigMapId { name: "etcd-handoff", kind: Kind::Result, newest_format: result::NEWEST_FORMAT };
+pub const RESULT: ConfigMapId = ConfigMapId { name: "etcd-handoff", kind: Kind::Result };
 /// How far a handoff to several machines has come.
-pub const PROGRESS: ConfigMapId =
-    ConfigMapId { name: "etcd-handoff-progress", kind: Kind::Progress, newest_format: record::FORMAT };
+pub const PROGRESS: ConfigMapId = ConfigMapId { name: "etcd-handoff-progress", kind: Kind::Progress };
 /// Why the last machine failed, where no record says so. The next machine to pass `kubeadm init` deletes it,
 /// and so does `open-gate --give-up`.
-pub const FAILURE: ConfigMapId =
-    ConfigMapId { name: "etcd-handoff-failure", kind: Kind::Failure, newest_format: record::FORMAT };
+pub const FAILURE: ConfigMapId = ConfigMapId { name: "etcd-handoff-failure", kind: Kind::Failure };
 
 pub fn of_result(result: &HandoffResult) -> Result<Document<'static>> {
     RESULT.holding(result.history.as_ref().map(|history| history.attempt), result)
@@ -39,7 +35,7 @@ pub fn of_progress(progress: &ProgressConfigMap) -> Result<Document<'static>> {
 
 /// A request and its answer share one ConfigMap.
 pub fn request_slot(name: &str, kind: Kind) -> ConfigMapId<'_> {
-    ConfigMapId { name, kind, newest_format: request::FORMAT }
+    ConfigMapId { name, kind }
 }
 
 pub fn of_request<'a>(request: &Request, name: &'a str) -> Result<Document<'a>> {
@@ -76,7 +72,6 @@ pub enum Kind {
 pub struct ConfigMapId<'a> {
     pub name: &'a str,
     pub kind: Kind,
-    pub newest_format: u32,
 }
 
 /// What is to be written to a slot.
@@ -106,15 +101,15 @@ impl<'a> ConfigMapId<'a> {
     }
 
     /// `None` unless one of the CAs has signed it. So nobody else can make this fail.
-    pub fn read<T: DeserializeOwned>(self, config_map: &Value, cas: &[Certificate]) -> Result<Option<T>> {
+    pub fn read<T: Stored>(self, config_map: &Value, cas: &[Certificate]) -> Result<Option<T>> {
         self.is_signed(config_map, cas).then(|| self.read_unverified(config_map)).transpose()
     }
 
     /// Anyone may have written it.
-    pub fn read_unverified<T: DeserializeOwned>(self, config_map: &Value) -> Result<T> {
+    pub fn read_unverified<T: Stored>(self, config_map: &Value) -> Result<T> {
         let what = format!("the ConfigMap {NAMESPACE}/{}", self.name);
         let text = self.json(config_map).with_context(|| format!("{what} has no {}", self.json_key()))?;
-        stored_format::decode(text.as_bytes(), self.newest_format, &what)
+        stored_format::decode(text.as_bytes(), &what)
     }
 
     pub fn is_signed(self, config_map: &Value, cas: &[Certificate]) -> bool {
@@ -174,7 +169,16 @@ mod tests {
 
     use super::*;
 
-    const SLOT: ConfigMapId = ConfigMapId { name: "it", kind: Kind::Request, newest_format: 1 };
+    const SLOT: ConfigMapId = ConfigMapId { name: "it", kind: Kind::Request };
+
+    #[derive(Debug, PartialEq, Deserialize)]
+    struct Numbered {
+        format: u32,
+    }
+
+    impl Stored for Numbered {
+        const FORMAT: u32 = 1;
+    }
 
     fn authority(algorithm: &'static SignatureAlgorithm) -> Authority {
         let (key, mut params) = (KeyPair::generate_for(algorithm).unwrap(), CertificateParams::default());
@@ -195,7 +199,7 @@ mod tests {
         let all = algorithms.map(authority);
         let bundle = all.each_ref().map(|ca| ca.signer().clone());
         for ca in &all {
-            assert_eq!(SLOT.read(&signed_by(ca, 1), &bundle).unwrap(), Some(json!({"format": 1})));
+            assert_eq!(SLOT.read(&signed_by(ca, 1), &bundle).unwrap(), Some(Numbered { format: 1 }));
         }
         assert!(!SLOT.is_signed(&signed_by(&all[0], 1), &bundle[1..]));
     }
@@ -226,7 +230,7 @@ mod tests {
         ] {
             let mut changed = good.clone();
             changed[part][key] = value;
-            assert_eq!(SLOT.read::<Value>(&changed, ca.bundle()).unwrap(), None, "{key}");
+            assert_eq!(SLOT.read::<Numbered>(&changed, ca.bundle()).unwrap(), None, "{key}");
         }
         let as_an_answer = serde_json::from_str(&good.to_string().replace("request.", "answer.")).unwrap();
         assert!(!ConfigMapId { kind: Kind::Answer, ..SLOT }.is_signed(&as_an_answer, ca.bundle()));
@@ -235,7 +239,7 @@ mod tests {
     #[test]
     fn a_newer_format_that_is_signed_is_refused() {
         let ca = authority(&rcgen::PKCS_ECDSA_P256_SHA256);
-        let error = SLOT.read::<Value>(&signed_by(&ca, 2), ca.bundle()).unwrap_err();
+        let error = SLOT.read::<Numbered>(&signed_by(&ca, 2), ca.bundle()).unwrap_err();
         assert!(error.is::<planner::refusal::Refused>(), "{error}");
     }
 }

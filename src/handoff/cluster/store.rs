@@ -4,10 +4,10 @@ use anyhow::{Result, ensure};
 use clients::etcd::{Cluster, Connection};
 use clients::random;
 use etcd_client::{Compare, CompareOp, DeleteOptions, GetOptions, Txn, TxnOp};
-use planner::handoff::model::history::{self, Entry};
+use planner::handoff::model::history::Entry;
 use planner::handoff::model::{
     Baseline, ClaimId, ClosedAdmission, FailedMachine, GuardianStatus, PlaceClaim, Record, RecordVersion,
-    Roster, StoredKeys, keys, record,
+    Roster, StoredKeys,
 };
 use planner::stored_format;
 
@@ -46,10 +46,10 @@ pub fn decode<'a>(entries: impl Iterator<Item = (&'a str, &'a [u8], i64)>) -> Re
             RECORD => {
                 (keys.record, keys.version) = (Some(decode_record(value)?), Some(RecordVersion(revision)))
             }
-            ROSTER => keys.roster = Some(decode(value, keys::FORMAT, key)?),
-            FOUND => keys.found = Some(decode(value, keys::FORMAT, key)?),
-            ADMISSION => keys.closed_admission = Some((decode(value, keys::FORMAT, key)?, revision)),
-            DRIVER => keys.driver = Some((decode(value, record::FORMAT, key)?, revision)),
+            ROSTER => keys.roster = Some(decode(value, key)?),
+            FOUND => keys.found = Some(decode(value, key)?),
+            ADMISSION => keys.closed_admission = Some((decode(value, key)?, revision)),
+            DRIVER => keys.driver = Some((decode(value, key)?, revision)),
             _ if key == GUARDIAN || key.starts_with(GUARDIANS) => {
                 has_old_guardian |= key == GUARDIAN;
                 keys.guardians
@@ -59,14 +59,12 @@ pub fn decode<'a>(entries: impl Iterator<Item = (&'a str, &'a [u8], i64)>) -> Re
                 keys.full_disks.extend(status.filter(|it| it.is_disk_full).map(|it| it.node));
             }
             _ if key.starts_with(FAILURES) => {
-                keys.failures.push(decode(value, record::FORMAT, key)?);
+                keys.failures.push(decode(value, key)?);
                 last_failure = last_failure.max(revision);
             }
             // No step depends on the log, so an entry that cannot be read stops none.
-            _ if key.starts_with(LOG) => {
-                log.extend(decode::<Entry>(value, history::FORMAT, key).map(|it| (revision, it)))
-            }
-            _ if key.starts_with(AGENTS) => keys.agents.push(decode(value, keys::FORMAT, key)?),
+            _ if key.starts_with(LOG) => log.extend(decode::<Entry>(value, key).map(|it| (revision, it))),
+            _ if key.starts_with(AGENTS) => keys.agents.push(decode(value, key)?),
             _ => {}
         }
     }
@@ -85,7 +83,7 @@ pub async fn last_known_record(cluster: &mut Cluster) -> Result<Option<Record>> 
 }
 
 fn decode_record(json: &[u8]) -> Result<Record> {
-    stored_format::decode(json, record::FORMAT, &format!("the record at {RECORD} in etcd"))
+    stored_format::decode(json, &format!("the record at {RECORD} in etcd"))
 }
 
 /// What a write was planned on. If any of it has changed, the next observation shows why.

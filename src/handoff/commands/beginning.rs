@@ -13,9 +13,10 @@ use clients::kubeadm::this_node::normal_prefix;
 use clients::{network, random};
 use planner::handoff::model::{
     AttemptId, Baseline, Check, EndpointKind, Group, Intent, KubeadmSetup, LocalState, NewNode, Phase,
-    Record, Size, Waivers, keys, record, state,
+    Record, Size, Waivers,
 };
 use planner::handoff::plan::entry::{self, Entry};
+use planner::stored_format::Stored;
 use planner::version::Version;
 
 use super::advice;
@@ -140,7 +141,7 @@ impl Beginning<'_> {
             None => false,
         };
         let state = LocalState {
-            format: state::FORMAT,
+            format: LocalState::FORMAT,
             attempt,
             intent: Intent::Join,
             was_recorded: is_resumed,
@@ -167,7 +168,7 @@ impl Beginning<'_> {
         };
         let draft = self.draft(&state, &view, &legacy);
         let found = Baseline {
-            format: keys::FORMAT,
+            format: Baseline::FORMAT,
             attempt,
             takes_over_keepalived,
             kubeadm_runs: Vec::new(),
@@ -242,7 +243,7 @@ impl Beginning<'_> {
         let legacy_side = legacy.to_record(view, &state.node);
         Record {
             group: Group::begin(state.claim(), &state.node, legacy_side.members.len()),
-            format: record::FORMAT,
+            format: Record::FORMAT,
             attempt: state.attempt,
             phase: Phase::Joining,
             cluster_id: view.cluster,

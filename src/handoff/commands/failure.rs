@@ -9,9 +9,9 @@ use clients::kube::Client;
 use clients::kubeadm::init_config::{InitConfig, text};
 use clients::kubeadm::this_node::normal_prefix;
 use clients::network;
-use planner::handoff::model::record::FORMAT;
 use planner::handoff::model::{FailedMachine, Place, Record};
 use planner::refusal::Refused;
+use planner::stored_format::Stored;
 
 use crate::handoff::cluster::api::{self, ApiAccess};
 use crate::handoff::cluster::objects::Objects;
@@ -45,7 +45,7 @@ pub async fn tell(context: FailureContext, error: &anyhow::Error) -> Result<()> 
     let FailureContext { config: Some(config), endpoints, cluster } = context else { return Ok(()) };
     let refusals = error.downcast_ref::<Refused>().into_iter().flat_map(|all| &all.0);
     let failed = FailedMachine {
-        format: FORMAT,
+        format: FailedMachine::FORMAT,
         name: config.node_name().map_or_else(network::host_name, Ok)?,
         address: config.advertise_address().or_else(network::default_route_address),
         cause: summary(error),

@@ -5,9 +5,9 @@ use clients::clock::timestamp;
 use clients::etcd::{Alarm, Connection, Member};
 use etcd_client::TxnOp;
 use planner::handoff::model::history::Entry;
-use planner::handoff::model::record::FORMAT;
 use planner::handoff::model::{Change, Driver, FailedMachine, Phase, Record, SnapshotCopy};
 use planner::handoff::plan::details;
+use planner::stored_format::Stored;
 
 use super::execute::Executor;
 use crate::handoff::cluster::api::ApiAccess;
@@ -83,7 +83,7 @@ impl Executor<'_, '_> {
 
     pub(super) async fn become_driver(&mut self) -> Result<()> {
         let driver = serde_json::to_vec(&Driver {
-            format: FORMAT,
+            format: Driver::FORMAT,
             run: self.options.id,
             node: self.host.node_name()?,
         })?;

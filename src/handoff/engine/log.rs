@@ -3,8 +3,9 @@
 use std::time::SystemTime;
 
 use clients::etcd::View;
-use planner::handoff::model::history::{Additions, Entry, FORMAT, Proof};
+use planner::handoff::model::history::{Additions, Entry, Proof};
 use planner::handoff::model::{AttemptId, Phase, RunOptions, RunState};
+use planner::stored_format::Stored;
 
 /// What this run has written.
 #[derive(Default)]
@@ -41,5 +42,5 @@ impl WrittenLog {
 
 pub fn entry(attempt: AttemptId, node: String, phase: Option<Phase>, additions: Additions) -> Entry {
     let at = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
-    Entry { format: FORMAT, attempt, at, node, phase, additions }
+    Entry { format: Entry::FORMAT, attempt, at, node, phase, additions }
 }

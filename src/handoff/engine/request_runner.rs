@@ -11,7 +11,8 @@ use anyhow::{Context, Result};
 use clients::kube::{ApiError, Client, name_of, uid_of};
 use clients::pki::Authority;
 use http::StatusCode;
-use planner::handoff::model::request::{Answer, BEAT_EVERY, End, FORMAT, Request, RequestedCommand};
+use planner::handoff::model::request::{Answer, BEAT_EVERY, End, Request, RequestedCommand};
+use planner::stored_format::Stored;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::sync::watch;
@@ -68,7 +69,7 @@ impl RequestRunner {
         node: &str,
     ) -> Result<Self> {
         let (name, uid) = (name_of(config_map).into(), uid_of(config_map).into());
-        let claim = Answer { format: FORMAT, node: node.into(), ..Answer::default() };
+        let claim = Answer { format: Answer::FORMAT, node: node.into(), ..Answer::default() };
         let mut runner = Self { api_servers, ca, name, uid, request, claim: claim.clone() };
         runner.write(&claim, json!({"resourceVersion": config_map["metadata"]["resourceVersion"]})).await?;
         Ok(runner)

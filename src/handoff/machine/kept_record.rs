@@ -8,9 +8,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clients::files;
-use planner::handoff::model::record::FORMAT;
 use planner::handoff::model::{AttemptId, Baseline, Record};
-use planner::stored_format;
+use planner::stored_format::{self, Stored};
 
 use crate::node::STATE_DIRECTORY;
 
@@ -40,8 +39,8 @@ pub fn load(attempt: AttemptId) -> Result<Option<(Record, Option<Baseline>)>> {
     Ok(read::<Record>(RECORD)?.filter(|record| record.attempt == attempt).map(|record| (record, found)))
 }
 
-fn read<T: serde::de::DeserializeOwned>(name: &str) -> Result<Option<T>> {
-    let decode = |json: Vec<u8>| stored_format::decode(&json, FORMAT, &path(name).display().to_string());
+fn read<T: Stored>(name: &str) -> Result<Option<T>> {
+    let decode = |json: Vec<u8>| stored_format::decode(&json, &path(name).display().to_string());
     files::read_if_present(&path(name))?.map(decode).transpose()
 }
 

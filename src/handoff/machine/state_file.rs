@@ -8,7 +8,6 @@ use clients::etcd::{CredentialFlags, Credentials};
 use clients::files;
 use clients::pki::{Authority, Certificate};
 use planner::handoff::model::LocalState;
-use planner::handoff::model::state::FORMAT;
 use planner::stored_format;
 
 use crate::node::{RUN_DIRECTORY, STATE_DIRECTORY};
@@ -21,7 +20,7 @@ pub fn path() -> PathBuf {
 }
 
 pub fn load() -> Result<Option<LocalState>> {
-    let decode = |json: Vec<u8>| stored_format::decode(&json, FORMAT, &path().display().to_string());
+    let decode = |json: Vec<u8>| stored_format::decode(&json, &path().display().to_string());
     files::read_if_present(&path())?.map(decode).transpose()
 }
 

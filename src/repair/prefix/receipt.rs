@@ -7,7 +7,7 @@ use anyhow::Result;
 use clients::etcd::ErrorKind;
 use clients::etcd::scan::Scan;
 use etcd_client::{KeyValue, Txn, TxnOp};
-use planner::stored_format;
+use planner::stored_format::{self, Stored};
 use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 
@@ -15,7 +15,6 @@ use super::{Migration, Prefixes};
 
 /// Without a leading slash, so that it lies under no API server's prefix.
 const DIRECTORY: &str = "etcd-handoff-copied/";
-const FORMAT: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
 struct Receipt {
@@ -24,6 +23,10 @@ struct Receipt {
     new: String,
     /// Every key that the old prefix held at this revision was copied.
     revision: i64,
+}
+
+impl Stored for Receipt {
+    const FORMAT: u32 = 1;
 }
 
 pub struct RecordedCopy {
@@ -37,7 +40,7 @@ impl Migration<'_> {
     pub(super) async fn recorded_copy(&self) -> Result<Option<RecordedCopy>> {
         for key in covering_keys(&self.prefixes) {
             if let Some(entry) = self.read_record(Some(key.clone())).await?
-                && let Ok(receipt) = stored_format::decode::<Receipt>(entry.value(), FORMAT, &key)
+                && let Ok(receipt) = stored_format::decode::<Receipt>(entry.value(), &key)
                 && self.has_target_from(entry.mod_revision()).await?
             {
                 return Ok(Some(RecordedCopy { up_to: receipt.revision, recorded_at: entry.mod_revision() }));
@@ -62,8 +65,12 @@ impl Migration<'_> {
 
     pub(super) async fn record_copy(&self, revision: i64) -> Result<()> {
         let Prefixes { old, new } = &self.prefixes;
-        let value =
-            serde_json::to_vec(&Receipt { format: FORMAT, old: old.clone(), new: new.clone(), revision })?;
+        let value = serde_json::to_vec(&Receipt {
+            format: Receipt::FORMAT,
+            old: old.clone(),
+            new: new.clone(),
+            revision,
+        })?;
         if !self.apply(key(&self.prefixes).map(|key| TxnOp::put(key, value, None))).await? {
             self.report.warn(format!(
                 "cannot record the copy under {DIRECTORY}; once {new} has changed, --delete-only needs --skip-check copy-incomplete"

@@ -5,9 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::etcd::{ClusterId, Hashes, Member, MemberId, Snapshot, View};
-use crate::stored_format;
-
-const FORMAT: u32 = 1;
+use crate::stored_format::{self, Stored};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -24,6 +22,10 @@ pub struct Journal {
     #[serde(rename = "verdict")]
     pub comparison: Option<Comparison>,
     pub stateful_set: Option<SavedSet>,
+}
+
+impl Stored for Journal {
+    const FORMAT: u32 = 1;
 }
 
 /// The name and the peer URLs that the new member takes over.
@@ -86,7 +88,7 @@ impl Journal {
         let others =
             view.members.iter().map(|view| view.member.clone()).filter(|member| Some(member.id) != old);
         Self {
-            format: FORMAT,
+            format: Self::FORMAT,
             cluster: view.cluster,
             identity,
             old,
@@ -98,7 +100,7 @@ impl Journal {
     }
 
     pub fn decode(json: &[u8], place: &str) -> Result<Self> {
-        stored_format::decode(json, FORMAT, place)
+        stored_format::decode(json, place)
     }
 
     /// The members to ask for the member list. The one that is being replaced may have a list of its own.

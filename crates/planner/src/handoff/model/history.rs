@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 use super::{AttemptId, Phase};
 use crate::etcd::{Hashes, MemberId, View};
 
-pub const FORMAT: u32 = 1;
 /// The result must fit into a ConfigMap, however often `finish` was tried. The latest are kept.
 const MOST_WARNINGS: usize = 100;
 const MOST_PROOFS: usize = 10;
@@ -126,11 +125,12 @@ fn between(earlier: &str, later: &str) -> Option<u64> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::stored_format::Stored;
 
     #[test]
     fn a_log_gives_each_stay_once_and_leaves_out_other_attempts() {
         let entry = |second: &str, phase, warning: &str| Entry {
-            format: FORMAT,
+            format: Entry::FORMAT,
             attempt: AttemptId(7),
             at: format!("2026-06-01T12:00:{second}Z"),
             node: "new".into(),

@@ -7,11 +7,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::history::Entry;
-use super::{AttemptId, ClaimId, KubeadmRun, Place, Record, RecordVersion, Setback, record};
+use super::{AttemptId, ClaimId, KubeadmRun, Place, Record, RecordVersion, Setback};
 use crate::etcd::{MemberId, Snapshot};
-
-/// Of the roster, what was found, an agent's status and closed admission. The other keys have the record's.
-pub const FORMAT: u32 = 1;
+use crate::stored_format::Stored;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct StoredKeys {
@@ -117,7 +115,7 @@ impl AgentStatus {
     /// Of an agent that has just signed in.
     pub fn new(node: String, api_server: SocketAddr, member: Option<MemberId>) -> Self {
         let (retired_for, returned_for, snapshot, problem, is_stopped_by_hand) = Default::default();
-        let (format, reads_format) = (FORMAT, record::FORMAT);
+        let (format, reads_format) = (Self::FORMAT, Record::FORMAT);
         Self {
             format,
             node,
@@ -134,7 +132,7 @@ impl AgentStatus {
 
     /// It keeps its lease, and so looks armed, but cannot read the record.
     pub fn is_outdated(&self) -> bool {
-        self.reads_format < record::FORMAT
+        self.reads_format < Record::FORMAT
     }
 }
 
@@ -150,7 +148,11 @@ pub struct ClosedAdmission {
 
 impl ClosedAdmission {
     pub fn by_abort_of(record: &Record) -> Self {
-        Self { format: FORMAT, machine: record.new_node.name.clone(), aborted_attempt: Some(record.attempt) }
+        Self {
+            format: Self::FORMAT,
+            machine: record.new_node.name.clone(),
+            aborted_attempt: Some(record.attempt),
+        }
     }
 }
 
@@ -183,7 +185,7 @@ pub struct FailedMachine {
 
 impl FailedMachine {
     pub fn new(name: String, address: Option<IpAddr>, cause: String, at: String) -> Self {
-        Self { format: record::FORMAT, name, address, cause, at, refusals: Vec::new() }
+        Self { format: Self::FORMAT, name, address, cause, at, refusals: Vec::new() }
     }
 
     /// `None` unless the machine in this place leaves for a reason of its own.

@@ -2,9 +2,10 @@
 
 mod change;
 mod flags;
+mod format_numbers;
 pub mod group;
 pub mod history;
-pub mod keys;
+mod keys;
 mod kubeadm_run;
 mod legacy_node;
 mod observation;
@@ -13,10 +14,10 @@ mod policy;
 mod probe;
 mod progress;
 pub mod reason;
-pub mod record;
+mod record;
 pub mod remedy;
 pub mod request;
-pub mod result;
+mod result;
 mod run;
 mod side;
 pub mod size;

@@ -7,10 +7,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::{AgentStatus, Group, LegacyNode, Place, PlaceClaim, SnapshotCopy};
 use crate::etcd::{ClusterId, Endpoint, Member, MemberId};
+use crate::stored_format::Stored;
 use crate::yaml;
-
-/// A release that knows only format 1 refuses it, and so cannot half undo a handoff.
-pub const FORMAT: u32 = 2;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::IntoStaticStr)]
 #[serde(rename_all = "kebab-case")]
@@ -76,7 +74,7 @@ impl<'de> Deserialize<'de> for Record {
             let mut group = Group::begin(PlaceClaim::in_format_1(record.attempt), &record.new_node, 1);
             let is_proven = !matches!(record.phase, Phase::Joining | Phase::Aborting);
             group.places.iter_mut().for_each(|place| place.verified_in_format_1 = is_proven);
-            (record.format, record.group) = (FORMAT, group);
+            (record.format, record.group) = (Self::FORMAT, group);
         }
         Ok(record)
     }

@@ -8,7 +8,6 @@ use serde_json::Value;
 
 use super::{AttemptId, FinishFlags};
 
-pub const FORMAT: u32 = 1;
 /// How every such ConfigMap's name begins.
 pub const NAME_START: &str = "etcd-handoff-request-";
 pub const LABEL: &str = "etcd-handoff/request";

@@ -8,9 +8,6 @@ use super::history::History;
 use crate::etcd::Snapshot;
 use crate::etcd::{ClusterId, Member, MemberId};
 
-/// That of a handoff to one machine.
-pub const FORMAT: u32 = 1;
-pub const NEWEST_FORMAT: u32 = 2;
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct HandoffResult {
@@ -67,6 +64,9 @@ pub struct NewMember {
 }
 
 impl HandoffResult {
+    /// Scripts that read the result of a handoff to one machine expect this, and no list of machines.
+    pub const FORMAT_FOR_ONE_MACHINE: u32 = 1;
+
     /// Every machine that etcd was handed to, in either format.
     pub fn members(&self) -> Vec<NewMember> {
         let Self { node_name, node_address, member_id, .. } = self.clone();

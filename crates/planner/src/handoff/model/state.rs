@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 use super::{AttemptId, EndpointKind, Intent, NewNode, PlaceClaim, Waivers};
 use crate::etcd::{ClusterId, CredentialFlags, Endpoint, Snapshot};
 
-pub const FORMAT: u32 = 1;
 /// kubeadm applies patches in alphabetical order, and of two equal flags the last wins.
 pub const PATCH_FILE: &str = "etcdzz-handoff+json.json";
 

@@ -1,8 +1,8 @@
 //! The legacy nodes' agents. A leased key says only which runs now, so the roster remembers which have run.
 
 use crate::etcd::MemberId;
-use crate::handoff::model::keys::FORMAT;
 use crate::handoff::model::{AgentStatus, ArmedNode, EtcdState, LegacyNode, Record, Roster};
+use crate::stored_format::Stored;
 
 #[derive(Clone, Copy)]
 pub struct Agents<'a> {
@@ -40,7 +40,7 @@ impl<'a> Agents<'a> {
             member: it.member,
         });
         let nodes: Vec<_> = listed.iter().cloned().chain(unlisted).collect();
-        (nodes != listed).then_some(Roster { format: FORMAT, attempt: self.record.attempt, nodes })
+        (nodes != listed).then_some(Roster { format: Roster::FORMAT, attempt: self.record.attempt, nodes })
     }
 
     /// Those on the roster that are not signed in, whatever the cause.

@@ -5,8 +5,9 @@ use std::collections::BTreeSet;
 use crate::etcd::{Member, MemberId, MemberView, View};
 use crate::handoff::model::{
     ClosedAdmission, EtcdState, FailedMachine, FinishFlags, HandoffResult, Legacy, NewMember, NewNode, Phase,
-    Place, Record, RunState, SnapshotCopy, StoredKeys, reason, result,
+    Place, Record, RunState, SnapshotCopy, StoredKeys, reason,
 };
+use crate::stored_format::Stored;
 
 /// The member that `is_local`, which needs no network; else a follower, to spare the leader.
 pub fn snapshot_source(view: &View, is_local: impl Fn(&MemberView) -> bool) -> MemberId {
@@ -129,9 +130,9 @@ pub fn result_of(record: &Record, view: &View, completed_at: String) -> Option<H
     let machines: Vec<_> = record.group.places.iter().filter_map(entry).collect();
     let NewMember { node_name, node_address, member_id, .. } = machines.first()?.clone();
     let (format, machines) = if record.group.policy().lists_machines() {
-        (result::NEWEST_FORMAT, machines)
+        (HandoffResult::FORMAT, machines)
     } else {
-        (result::FORMAT, vec![])
+        (HandoffResult::FORMAT_FOR_ONE_MACHINE, vec![])
     };
     Some(HandoffResult {
         format,

@@ -2,11 +2,11 @@
 
 use super::agents::Agents;
 use crate::etcd::{Hashes, Member, MemberId, MemberView};
-use crate::handoff::model::record::FORMAT;
 use crate::handoff::model::{
     Change, Driver, Intent, Local, Observation, Phase, Probe, Record, RunId, RunState, Step, StoredKeys,
     Trial, Wait, Warning,
 };
+use crate::stored_format::Stored;
 
 /// `draft` is the record that [`Step::WriteRecord`] would write.
 pub fn assume_done(
@@ -53,7 +53,7 @@ pub fn assume_done(
             keys.record.iter_mut().for_each(|it| it.legacy.members.extend_from_slice(taken))
         }
         Step::BecomeDriver => {
-            keys.driver = Some((Driver { format: FORMAT, run: id, node: String::new() }, 0))
+            keys.driver = Some((Driver { format: Driver::FORMAT, run: id, node: String::new() }, 0))
         }
         Step::Resign => keys.driver = None,
         Step::DeleteRecord => keys.record = None,

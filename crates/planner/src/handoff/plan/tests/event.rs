@@ -8,8 +8,8 @@ use super::scheduler::Scheduler;
 use super::world::control_plane::LegacyNode;
 use super::world::machine::{Flaw, Machine};
 use crate::etcd::{Alarm, AlarmKind, MemberId};
-use crate::handoff::model::record::FORMAT;
 use crate::handoff::model::{Check, ClosedAdmission, Command, NodeCommand};
+use crate::stored_format::Stored;
 
 fn parse<T: FromStr>(word: &str) -> T {
     word.parse().unwrap_or_else(|_| panic!("{word:?} means nothing here"))
@@ -161,8 +161,11 @@ impl Scheduler {
             ["elect", choice] => self.world.etcd.elect(parse::<usize>(choice) - 1),
             ["disarm"] => self.world.etcd.alarms.clear(),
             ["close-admission"] => {
-                let closed =
-                    ClosedAdmission { format: FORMAT, machine: "doomed".into(), aborted_attempt: None };
+                let closed = ClosedAdmission {
+                    format: ClosedAdmission::FORMAT,
+                    machine: "doomed".into(),
+                    aborted_attempt: None,
+                };
                 self.world.keys.closed_admission = Some((closed, self.world.etcd.committed as i64))
             }
             ["open-admission"] => self.world.keys.closed_admission = None,

@@ -4,12 +4,12 @@ use super::world::etcd::{Answer, CLUSTER, require};
 use super::world::machine::Flaw;
 use super::world::{LEASE, World, time};
 use crate::etcd::{Hashes, Snapshot};
-use crate::handoff::model::record::FORMAT;
 use crate::handoff::model::{
     Baseline, Change, Driver, EtcdState, FailedMachine, Group, Intent, Legacy, LegacyNode, Observation,
     Phase, Place, Record, RunOptions, RunState, SnapshotCopy, Step, Trial,
 };
 use crate::handoff::plan::details;
+use crate::stored_format::Stored;
 
 pub fn snapshot_at(tick: u64) -> Snapshot {
     Snapshot { path: format!("snapshot-{tick}.db").into(), bytes: 0, sha256: String::new(), revision: 0 }
@@ -50,7 +50,7 @@ impl Effects<'_> {
                 ))?;
                 let is_alone = self.observation.local.is_some() && !world.size.is_several();
                 let node = if is_alone { world.machine.node().name } else { "a driver".into() };
-                let driver = Driver { format: FORMAT, run: self.options.id, node };
+                let driver = Driver { format: Driver::FORMAT, run: self.options.id, node };
                 world.etcd.committed += 1;
                 (world.keys.driver, world.driver_until) =
                     (Some((driver, world.etcd.committed as i64)), world.etcd.now + LEASE);
@@ -114,7 +114,7 @@ impl Effects<'_> {
         let found = Baseline {
             takes_over_keepalived: false,
             kubeadm_runs: Vec::new(),
-            format: FORMAT,
+            format: Baseline::FORMAT,
             attempt: record.attempt,
             access_rules: Default::default(),
             earlier_record: self.observation.record().cloned(),
@@ -224,7 +224,7 @@ pub fn draft(seen: &EtcdState, world: &World) -> Record {
     let (state, legacy) =
         (world.machine.state.expect("prekubeadm has saved its state"), legacy_side(seen, world));
     Record {
-        format: FORMAT,
+        format: Record::FORMAT,
         attempt: state.attempt,
         group: Group::begin(state.claim, &world.machine.node(), legacy.members.len()),
         phase: Phase::Joining,
