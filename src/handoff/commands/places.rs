@@ -72,6 +72,7 @@ pub fn next_step(record: &Record, EtcdState { keys, view, .. }: &EtcdState) -> S
             && !place.member(record, view).is_some_and(|it| it.is_healthy())
     };
     let dead = group.places.iter().filter(|place| place.leaving.is_none()).find(is_dead);
+    let is_driven = keys.driver.is_some() || group.policy().shares_the_goal();
     match (record.phase, dead, group.in_transit(), &group.setback) {
         (Phase::Complete, ..) => {
             format!("none; the handoff is complete, and `{OPEN_GATE} --wait` lets Cluster API in")
@@ -101,7 +102,9 @@ pub fn next_step(record: &Record, EtcdState { keys, view, .. }: &EtcdState) -> S
         _ if group.places.len() < group.open => {
             format!("boot the next machine, as `{OPEN_GATE} --wait` does; {OR_BACK}")
         }
-        _ if group.goal() == Some(Goal::Finish) => format!("wait, since the handoff is going on; {OR_BACK}"),
+        _ if group.goal() == Some(Goal::Finish) && is_driven => {
+            format!("wait, since the handoff is going on; {OR_BACK}")
+        }
         _ => format!("`etcd-handoff finish` on any new machine; {OR_BACK}"),
     }
 }

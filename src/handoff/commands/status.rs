@@ -88,7 +88,7 @@ pub(crate) async fn survey(
 ) -> Result<(EtcdState, Option<Topology>)> {
     if !view.has_quorum {
         members::show(&view, &StoredKeys::default(), report);
-        let fix = "start the missing members, or follow the manual's recovery page";
+        let fix = "start the missing members, or follow the manual's troubleshooting page";
         anyhow::bail!("etcd has no quorum: {}\n  fix: {fix}", view.why_no_quorum());
     }
     let etcd = observe::with_view(view, cluster, &mut CommitHistory::default()).await?;

@@ -84,18 +84,18 @@ impl NodeRun<'_> {
                 &self.state,
                 self.settings.snapshot_directory.is_some(),
             ) {
-                NodeNext::Look(NodeProbe::PublishedResult) => {
+                NodeNext::Ask(NodeProbe::PublishedResult) => {
                     observation.published = Some(self.result().await)
                 }
-                NodeNext::Look(NodeProbe::NewApiServerReady) => {
+                NodeNext::Ask(NodeProbe::NewApiServerReady) => {
                     let answer = plainly(require_one_ready(&new_api_servers(observation)).await);
                     self.state.saw_new_api_server(answer, observation);
                 }
-                NodeNext::Look(NodeProbe::OtherApiServerReady) => {
+                NodeNext::Ask(NodeProbe::OtherApiServerReady) => {
                     observation.other_api_server =
                         Some(plainly(self.require_another_api_server(observation).await));
                 }
-                NodeNext::Look(NodeProbe::TurnStands) => {
+                NodeNext::Ask(NodeProbe::TurnStands) => {
                     observation.turn = Some(plainly(self.renew_turn().await))
                 }
                 NodeNext::Skip(refusal) => {

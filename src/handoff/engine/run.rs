@@ -208,13 +208,13 @@ impl<'a> Run<'a> {
         let report = report.into();
         loop {
             match plan(observation, &self.state, &self.options) {
-                Next::Look(probe) if let Ok(etcd) = &observation.etcd => {
+                Next::Ask(probe) if let Ok(etcd) = &observation.etcd => {
                     let answer =
                         probe::answer(&self.host, probe, etcd).await.map_err(|error| format!("{error:#}"));
                     tracing::debug!("{probe:?}: {answer:?}");
                     observation.answers.insert(probe, answer);
                 }
-                Next::Consider(kind, warning) => {
+                Next::Warn(kind, warning) => {
                     self.state.considered.insert(kind);
                     report.zip(warning).into_iter().for_each(|(report, warning)| report.warn(warning));
                 }

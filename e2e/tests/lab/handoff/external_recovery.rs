@@ -1,4 +1,4 @@
-//! The recovery page's steps for external etcd. The lab's etcd hosts run it as a static pod.
+//! The troubleshooting page's steps for external etcd. The lab's etcd hosts run it as a static pod.
 
 use anyhow::Result;
 use lab::cluster::{Layout, Legacy};

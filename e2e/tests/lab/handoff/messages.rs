@@ -53,7 +53,7 @@ async fn warnings_come_while_there_is_a_way_back_and_dry_runs_name_what_would_go
 
     let finish = first.handoff(&["finish"]).await?.ok()?.stderr;
     assert_says(finish.split_once("enter the phase retiring").unwrap().0, &[&abandoned]);
-    assert_says(&first.sh("etcd-handoff status").await?, &["Next step: let more control planes join"]);
+    assert_says(&first.sh("etcd-handoff status").await?, &["Next step: none; the handoff is complete"]);
     wait::until("the node to retire", async || old.read("/etc/kubernetes/manifests-retired/etcd.yaml"))
         .await?;
     let log = old.read("/var/lib/etcd-handoff/retire.log")?;

@@ -1,4 +1,4 @@
-//! Runs the commands of the manual's recovery page, as they stand there.
+//! Runs the commands of the manual's troubleshooting page, as they stand there.
 
 use anyhow::{Context, Result};
 use clients::kube::Resource;
@@ -39,7 +39,7 @@ async fn one_legacy_member_outlives_the_loss_of_the_first_machine() -> Result<()
         &["both machines are needed for quorum"],
     );
     first.destroy().await?;
-    assert_says(&old.handoff(&["status"]).await?.exited(1)?.stderr, &["no quorum", "recovery page"]);
+    assert_says(&old.handoff(&["status"]).await?.exited(1)?.stderr, &["no quorum", "troubleshooting page"]);
 
     follow("Keep the legacy member", old).await?;
     as_found.verify(&legacy).await?;

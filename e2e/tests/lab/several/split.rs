@@ -31,7 +31,7 @@ async fn split(stage: &Stage) -> Result<[FirstMachine; 3]> {
     assert_says(&driver.exited(3)?.stderr, &["quorum"]);
     let sides = try_join_all([stage.old(), &new[0]].map(|machine| machine.handoff(&["status"]))).await?;
     for status in sides {
-        assert_says(&status.exited(1)?.stderr, &["no quorum", "recovery page"]);
+        assert_says(&status.exited(1)?.stderr, &["no quorum", "troubleshooting page"]);
     }
     Ok(new)
 }

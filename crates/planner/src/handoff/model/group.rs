@@ -23,7 +23,7 @@ pub struct Group {
     /// `None` until the first `postkubeadm`.
     #[serde(rename = "goal")]
     pub stated: Option<StatedGoal>,
-    /// Those that are taken, oldest first.
+    /// The places that are taken, oldest first.
     pub places: Vec<Place>,
     /// Why the handoff does not go on until the next `finish`.
     pub setback: Option<Setback>,
@@ -95,7 +95,7 @@ pub struct PlaceClaim {
 }
 
 impl Group {
-    /// With the first machine in its place.
+    /// A group with only the first machine in its place.
     pub fn begin(claim: PlaceClaim, node: &NewNode, legacy_members: usize) -> Self {
         let mut group =
             Self { wanted: claim.wanted, open: claim.wanted.at_a_hold(legacy_members), ..Self::default() };
@@ -132,7 +132,7 @@ impl Group {
         self.places.iter().find(|place| place.claim == claim)
     }
 
-    /// By its name or its address.
+    /// The place of the machine with this name or address.
     pub fn named(&self, machine: &str) -> Result<&Place, Refusal> {
         let is_meant = |it: &&Place| it.node.goes_by(machine);
         self.places.iter().find(is_meant).ok_or_else(|| {
@@ -169,8 +169,9 @@ impl Group {
         self.stated.as_ref().map(|stated| stated.goal)
     }
 
+    /// The flags that outlast the command that stated the goal.
     pub fn flags(&self) -> Option<&FinishFlags> {
-        self.stated.as_ref().map(|stated| &stated.flags)
+        self.stated.as_ref().filter(|_| self.policy().shares_the_goal()).map(|stated| &stated.flags)
     }
 }
 
@@ -195,7 +196,7 @@ impl Place {
         }
     }
 
-    /// A legacy member is never its own, whatever its address.
+    /// The place's etcd member. A legacy member never counts, whatever its address.
     pub fn member<'a>(&self, record: &Record, view: &'a View) -> Option<&'a MemberView> {
         view.members.iter().find(|it| self.node.owns(&it.member) && !record.legacy.has_member(it.member.id))
     }

@@ -14,7 +14,7 @@ use crate::stored_format::Stored;
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct StoredKeys {
     pub record: Option<Record>,
-    /// The record's.
+    /// The record's version.
     pub version: Option<RecordVersion>,
     pub roster: Option<Roster>,
     pub found: Option<Baseline>,
@@ -75,7 +75,7 @@ pub struct Baseline {
     /// The new machines' keepalived can hold the legacy endpoint, so a retiring node stops its own.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub takes_over_keepalived: bool,
-    /// Oldest first. Until the first has ended there is none, since the rest says what that began with.
+    /// Oldest first. Empty until the first run has ended, since the other fields say what that run began with.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub kubeadm_runs: Vec<KubeadmRun>,
 }
@@ -130,7 +130,7 @@ impl AgentStatus {
         }
     }
 
-    /// It keeps its lease, and so looks armed, but cannot read the record.
+    /// An outdated agent keeps its lease, and so looks armed, but cannot read the record.
     pub fn is_outdated(&self) -> bool {
         self.reads_format < Record::FORMAT
     }
@@ -178,7 +178,7 @@ pub struct FailedMachine {
     pub cause: String,
     /// RFC 3339, by the clock of whoever noted it.
     pub at: String,
-    /// Those of `prekubeadm`, each with its fix.
+    /// The refusals of `prekubeadm`, each with its fix.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub refusals: Vec<Setback>,
 }

@@ -10,7 +10,7 @@ use crate::etcd::{MemberId, View};
 use crate::refusal::Refusal;
 use crate::rule;
 
-/// One look at the cluster and at this control plane.
+/// One observation of the cluster and of this control plane.
 #[derive(Debug, Clone)]
 pub struct NodeObservation {
     pub now: SystemTime,
@@ -42,7 +42,7 @@ pub struct ControlPlane {
     pub api_server: SocketAddr,
     /// Its API server's `--etcd-servers`.
     pub etcd_servers: Vec<String>,
-    /// Those of its stacked member. With external etcd it has none.
+    /// The peer URLs of its stacked member. With external etcd it has none.
     pub peer_urls: Vec<String>,
     /// The member whose data it holds.
     pub member: Option<MemberId>,
@@ -53,7 +53,7 @@ pub struct ControlPlane {
     pub touched: bool,
     /// The operator retired it, so only the operator undoes that.
     pub by_hand: bool,
-    /// It was armed for the handoff under way then, so an abort undoes it too.
+    /// It was armed when the operator retired it, so an abort undoes it too.
     pub was_armed: bool,
     pub etcd_set_aside: bool,
     /// The data directory of its retired etcd, if that holds no data.
@@ -76,7 +76,7 @@ pub struct NodeRunState {
     pub snapshot_for: Option<RecordVersion>,
     /// Since when the new API server has not been seen ready, under this version of the record.
     pub unconfirmed: Option<(RecordVersion, SystemTime)>,
-    /// Since when every look has shown a guardian that could call `retiring` off.
+    /// Since when every observation has shown a guardian that could call `retiring` off.
     pub guarded: Option<SystemTime>,
     pub waived: BTreeSet<Check>,
     pub warned: bool,
@@ -93,7 +93,7 @@ pub enum NodeCommand {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum NodeNext {
-    Look(NodeProbe),
+    Ask(NodeProbe),
     /// Warn that this refusal is skipped, and plan again on the same observation.
     Skip(Refusal),
     Do(NodeStep),
@@ -201,7 +201,7 @@ impl NodeRunState {
         }
     }
 
-    /// Notes a look, before it is planned on. Without a quorum, or under an alarm, no record can be written.
+    /// Notes an observation, before it is planned on. Without a quorum, or under an alarm, no record can be written.
     pub fn saw(&mut self, observation: &NodeObservation) {
         let is_guarded =
             observation.etcd.as_ref().is_ok_and(|it| !it.keys.guardians.is_empty() && it.alarms.is_empty());

@@ -1,4 +1,4 @@
-//! One look at etcd and at this machine: all that the planner may know of them.
+//! One observation of etcd and of this machine: all that the planner may know of them.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};

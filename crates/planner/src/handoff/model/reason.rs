@@ -201,7 +201,7 @@ pub fn was_asked_for(abort_reason: &str) -> bool {
 }
 
 pub fn no_quorum(cause: &str) -> Refusal {
-    let fix = "start the missing members again; if they are lost for good, follow the manual's recovery page";
+    let fix = "start the missing members again; if they are lost for good, follow the manual's troubleshooting page";
     Check::Quorum.refuse(format!("etcd has no quorum: {cause}"), fix)
 }
 
@@ -223,7 +223,7 @@ pub fn other_handoff(other: &Record) -> Refusal {
 }
 
 pub fn nothing_left_to_abort(observed: impl Into<String>) -> Refusal {
-    let fix = "there is nothing to abort; the manual's recovery page shows how to restore a snapshot";
+    let fix = "there is nothing to abort; the manual's troubleshooting page shows how to restore a snapshot";
     Check::TooLateToAbort.refuse(observed, fix)
 }
 
@@ -271,4 +271,4 @@ pub fn full_disks(nodes: &BTreeSet<String>) -> Option<Refusal> {
 }
 
 pub const SINGLE_VOTER_WARNING: &str = "the legacy etcd has one voter, so once the new member is promoted, \
-    both machines are needed for quorum; if either is lost before the handoff ends, follow the manual's recovery page";
+    both machines are needed for quorum; if either is lost before the handoff ends, follow the manual's troubleshooting page";

@@ -10,9 +10,9 @@ use crate::{rule, text};
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Next {
     /// Answer this question, and plan again on the same observation.
-    Look(Probe),
+    Ask(Probe),
     /// Give this warning, if there is one, and plan again on the same observation.
-    Consider(Warning, Option<String>),
+    Warn(Warning, Option<String>),
     Do(Step),
     /// With what stands in the way.
     Wait(Wait, String),

@@ -11,12 +11,16 @@ pub struct Agents<'a> {
 }
 
 impl<'a> Agents<'a> {
-    /// Those signed in whose API servers this handoff will stop.
+    /// The agents that are signed in, and whose API servers this handoff will stop.
     pub fn signed_in(self) -> impl Iterator<Item = &'a AgentStatus> {
-        self.etcd.keys.agents.iter().filter(move |agent| self.takes_part(agent.member))
+        self.etcd
+            .keys
+            .agents
+            .iter()
+            .filter(move |agent| self.takes_part(agent.member) && !agent.is_outdated())
     }
 
-    /// A member that joined later stays. One that someone else has removed leaves nothing to wait for.
+    /// Whether the handoff will remove this member. It leaves one that joined later, and one that is gone already.
     fn takes_part(self, member: Option<MemberId>) -> bool {
         member.is_none_or(|id| self.record.legacy.has_member(id) && self.etcd.view.member(id).is_some())
     }
@@ -26,7 +30,7 @@ impl<'a> Agents<'a> {
         roster.map_or(&[], |roster| &roster.nodes)
     }
 
-    /// The roster as it should be, unless it is so.
+    /// The roster with the agents that it lacks, if it lacks any.
     pub fn longer_roster(self) -> Option<Roster> {
         let listed = self.listed();
         // A node whose member was replaced is listed anew.
@@ -43,7 +47,7 @@ impl<'a> Agents<'a> {
         (nodes != listed).then_some(Roster { format: Roster::FORMAT, attempt: self.record.attempt, nodes })
     }
 
-    /// Those on the roster that are not signed in, whatever the cause.
+    /// The nodes on the roster that are not signed in, whatever the cause.
     pub fn vanished(self) -> Vec<&'a str> {
         let is_present =
             |node: &ArmedNode| self.etcd.keys.agents.iter().any(|it| it.api_server == node.api_server);

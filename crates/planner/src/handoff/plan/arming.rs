@@ -9,7 +9,7 @@ use crate::text;
 impl Handoff<'_> {
     /// Where arming is the operator's choice, the roster remembers it.
     pub(super) fn keep_the_roster(&self) -> Rule {
-        // Under an alarm it cannot be written, and neither can the next phase.
+        // Under an alarm the roster cannot be written, and neither can the next phase.
         if self.policy.requires_arming() || !self.record.phase.is_reversible() || !self.etcd.alarms.is_empty()
         {
             return Ok(());
@@ -17,10 +17,12 @@ impl Handoff<'_> {
         self.agents().longer_roster().map_or(Ok(()), |roster| answer(Step::WriteRoster(roster)))
     }
 
+    pub(super) fn agents_are_current(&self) -> Rule {
+        if self.waives(Check::Retirement) { Ok(()) } else { Ok(entry::require_current_agents(self.keys)?) }
+    }
+
     pub(super) fn every_node_is_armed(&self) -> Rule {
-        if !self.waives(Check::Retirement) {
-            entry::require_current_agents(self.keys)?;
-        }
+        self.agents_are_current()?;
         let missing =
             if self.policy.requires_arming() { self.not_signed_in()? } else { self.agents().vanished() };
         if missing.is_empty() {
@@ -53,14 +55,16 @@ impl Handoff<'_> {
     fn not_signed_in(&self) -> Rule<Vec<&str>> {
         let mut names = Vec::new();
         for (index, node) in self.record.legacy.nodes.iter().enumerate() {
-            if !self.keys.agents.iter().any(|agent| node.runs(agent)) && !self.is_gone(index, node)? {
+            if !self.keys.agents.iter().any(|agent| node.runs(agent) && !agent.is_outdated())
+                && !self.is_gone(index, node)?
+            {
                 names.push(node.name.as_str());
             }
         }
         Ok(names)
     }
 
-    /// It has neither a member nor a Node.
+    /// Whether the legacy control plane has neither a member nor a Node.
     fn is_gone(&self, index: usize, node: &LegacyNode) -> Rule<bool> {
         let has_member =
             self.view.members.iter().any(|view| self.is_legacy(view) && node.hosts(&view.member));

@@ -3,7 +3,7 @@
 use super::context::{Context, Rule, require};
 use crate::etcd::{MemberView, Status};
 use crate::handoff::model::reason::ABORT_WAS_ASKED;
-use crate::handoff::model::{Check, Ending, Intent, Kubeadm, Local, Probe, Step, Wait};
+use crate::handoff::model::{Check, Ending, Intent, Kubeadm, Local, Probe, Record, Step, Wait};
 use crate::rule::answer;
 
 impl Context<'_> {
@@ -15,7 +15,7 @@ impl Context<'_> {
         }
     }
 
-    /// For a machine that no record has a place for. Holds once nothing of the handoff runs on it.
+    /// For a machine that no record has a place for. Passes once nothing of the handoff runs on it.
     pub(super) fn stop_everything(&self, local: &Local, reason: &str) -> Rule {
         require(local.intent != Intent::Completed, Ending::Complete)?;
         require(local.intent != Intent::Aborted, Ending::Aborted)?;
@@ -30,9 +30,12 @@ impl Context<'_> {
             return answer(Check::RecordMissing.refuse(observed, fix));
         }
         require(local.intent == Intent::Abort, Step::BeginAbort(reason.into()))?;
-        // A learner at this address may be that of the machine that has it now.
+        // The address may have passed to another machine, and then the learner is that machine's.
         let is_recorded = |view: &&MemberView| {
-            self.keys.record.as_ref().is_some_and(|it| it.group.place_of(&view.member).is_some())
+            let lists = |it: &Record| {
+                it.group.place_of(&view.member).is_some() || it.legacy.has_member(view.member.id)
+            };
+            self.keys.record.as_ref().is_some_and(lists)
         };
         if let Some(learner) = own.filter(|own| !is_recorded(own)) {
             return answer(Step::RemoveMember(learner.member.clone()));
@@ -66,7 +69,7 @@ impl Context<'_> {
         require(!is_due, Step::RestoreObjects)
     }
 
-    /// It is `false` only if the operator has said to go on without one.
+    /// Gives `false` only if the operator has said to go on without one.
     pub(super) fn api_server_answers(&self, probe: Probe) -> Rule<bool> {
         let Err(cause) = self.ask(probe)? else { return Ok(true) };
         if self.waives(Check::LegacyApiServer) {

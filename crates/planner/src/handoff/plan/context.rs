@@ -19,9 +19,9 @@ pub struct Context<'a> {
     pub keys: &'a StoredKeys,
     pub local: Option<&'a Local>,
     pub run: &'a RunState,
-    /// With the flags that the record holds.
+    /// This command's options, with the flags that the record holds.
     pub options: RunOptions,
-    /// That of the handoff that this run deals with.
+    /// The record, unless it belongs to another attempt than this run's.
     own_record: Option<&'a Record>,
 }
 
@@ -71,7 +71,7 @@ impl<'a> Context<'a> {
     }
 
     pub fn ask(&self, probe: Probe) -> Rule<Result<(), String>> {
-        self.observation.answers.get(&probe).cloned().ok_or(Next::Look(probe))
+        self.observation.answers.get(&probe).cloned().ok_or(Next::Ask(probe))
     }
 
     /// Waits; once the deadline has passed, planning goes on.
@@ -98,7 +98,7 @@ impl<'a> Context<'a> {
     pub fn consider(&self, kind: Warning, warning: impl FnOnce() -> Rule<Option<String>>) -> Rule {
         match self.run.considered.contains(&kind) {
             true => Ok(()),
-            false => Err(Next::Consider(kind, warning()?)),
+            false => Err(Next::Warn(kind, warning()?)),
         }
     }
 
@@ -135,12 +135,12 @@ impl<'a> Handoff<'a> {
         self.member_of(place).filter(|view| !view.member.is_learner)
     }
 
-    /// It has a healthy voter, which counts towards quorum.
+    /// Whether the place has a healthy voter, which counts towards quorum.
     pub fn votes(&self, place: &Place) -> bool {
         self.voter_of(place).is_some_and(MemberView::is_healthy)
     }
 
-    /// Its guardian is not signed in.
+    /// Whether the guardian of the place is not signed in.
     pub fn is_silent(&self, place: &Place) -> bool {
         !self.keys.guardians.contains(&place.claim)
     }
@@ -159,6 +159,10 @@ impl<'a> Handoff<'a> {
 
     pub fn has_legacy_members(&self) -> bool {
         self.view.members.iter().any(|view| self.is_legacy(view))
+    }
+
+    pub fn has_new_members(&self) -> bool {
+        self.group.places.iter().any(|place| self.member_of(place).is_some())
     }
 
     /// The leader, if it is a new machine's member.

@@ -7,7 +7,7 @@ use crate::rule::answer;
 use crate::text;
 
 impl Handoff<'_> {
-    /// Holds unless `step` disarms such an alarm before the members that stay are proven equal.
+    /// Passes unless `step` disarms such an alarm before the members that stay are proven equal.
     pub(super) fn may_disarm(&self, step: &Step) -> Rule {
         let disarmed = match step {
             Step::DisarmAlarm(alarm) => std::slice::from_ref(alarm),

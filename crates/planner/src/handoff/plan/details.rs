@@ -22,7 +22,7 @@ pub fn member_to_abort_through(view: &View, legacy: &Legacy) -> MemberId {
     other.map_or(view.source, |it| it.member.id)
 }
 
-/// Those that must lead to the new machines: the new one, and the legacy one if workers use it.
+/// The control-plane endpoints that must lead to the new machines: the new one, and the legacy one if workers use it.
 pub fn required_endpoints(record: &Record) -> BTreeSet<&String> {
     let for_workers = record.legacy.endpoint.iter().filter(|_| record.legacy.has_workers);
     record.new_node.endpoint.iter().chain(for_workers).collect()
@@ -63,7 +63,7 @@ pub fn pause(
     if own.is_some_and(|node| node.owns(to)) { WhoPauses::Own } else { WhoPauses::None }
 }
 
-/// With the revision of this run's proof.
+/// The record, with the revision of this run's proof.
 pub fn proven(record: &Record, run: &RunState) -> Record {
     let proof = run.hashes.as_ref().filter(|(_, hashes)| hashes.are_equal());
     Record {
@@ -72,7 +72,7 @@ pub fn proven(record: &Record, run: &RunState) -> Record {
     }
 }
 
-/// `own` is the driver's snapshot.
+/// The record as it enters `phase`. `own` is the driver's snapshot.
 pub fn record_in(
     phase: Phase,
     record: &Record,

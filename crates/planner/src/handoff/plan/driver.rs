@@ -13,7 +13,7 @@ impl Handoff<'_> {
         self.keys.driver.as_ref().is_some_and(|(driver, _)| driver.run == self.options.id)
     }
 
-    /// Holds once this run is the driver.
+    /// Passes once this run is the driver.
     pub(super) fn become_driver(&self) -> Rule {
         if self.is_driver() {
             return Ok(());

@@ -9,10 +9,10 @@ use crate::text;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Entry {
-    /// The checks judge any record that is there.
+    /// The machine begins a handoff. The checks judge any record that is there.
     First,
     Later,
-    /// It has a place already, and has not started etcd.
+    /// The machine has a place already, and has not started etcd.
     Resumed(PlaceClaim),
     /// With what stands in the way.
     Wait(String),

@@ -112,14 +112,14 @@ fn learner_of(local: &Local) -> MemberView {
     MemberView { member, status: Err("it has never started".into()) }
 }
 
-/// What would go.
+/// The members and API servers that a dry run says would go.
 #[derive(Debug, Default, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Departures {
     pub members: Vec<String>,
     /// By the names of their nodes.
     pub api_servers: Vec<String>,
-    /// Nothing would stop these.
+    /// Nothing would stop these API servers.
     pub api_servers_without_etcd: Vec<String>,
 }
 

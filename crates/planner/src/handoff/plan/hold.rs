@@ -10,8 +10,8 @@ use crate::rule::answer;
 use crate::text;
 
 impl Handoff<'_> {
-    /// For a verified machine, while none is leaving. Holds once the legacy side is to retire.
-    pub(super) fn hold_until_due(&self, own: &Place) -> Rule {
+    /// For a verified machine, while none is leaving. Passes once the legacy side is to retire.
+    pub(super) fn retirement_is_due(&self, own: &Place) -> Rule {
         self.halt_unless_still_wanted()?;
         if self.record.phase == Phase::Retiring {
             let observed = "the driver stopped while the legacy API servers were retiring";

@@ -14,7 +14,7 @@ use crate::refusal::Refusal;
 use crate::rule::answer;
 
 impl Context<'_> {
-    /// For the first machine. A later one whose handoff ended while its checks ran must not begin another.
+    /// Begins the record. A later machine whose handoff ended while its checks ran must not begin another.
     pub(super) fn begin(&self, local: &Local) -> Decision {
         require(local.claim.is_first, entry::has_ended())?;
         if let Some(other) = &self.keys.record {
@@ -43,7 +43,7 @@ impl Context<'_> {
 }
 
 impl Handoff<'_> {
-    /// For a later machine.
+    /// Adds a later machine to the record.
     pub(super) fn claim_a_place(&self, local: &Local) -> Decision {
         if let Entry::Wait(obstacle) = entry::entry(local.claim.wanted, self.keys, Some(local.attempt))? {
             return answer(entry::turn_never_came(&obstacle, Some(self.group)));
@@ -60,12 +60,12 @@ impl Handoff<'_> {
         self.write(Change::ClaimPlace(self.group.next_place(local.claim.id, &local.node).into()))
     }
 
-    /// Before the proofs, one more beside so many new machines must leave the legacy members their quorum.
+    /// Whether one more new machine leaves the legacy members their own quorum, which they keep until the proofs.
     fn has_room_beside(&self, machines: usize) -> bool {
         self.group.is_opened || machines < self.group.at_a_hold(self.record, self.view)
     }
 
-    /// For `prekubeadm`.
+    /// All that `prekubeadm` does once the machine has a place.
     pub(super) fn add_learner(&self, own: &Place, local: &Local) -> Decision {
         // The guardian comes first, so that it cleans up after a crash in any later step.
         require(local.guardian_running, Step::StartGuardian)?;
@@ -80,12 +80,16 @@ impl Handoff<'_> {
         answer(Ending::Joined)
     }
 
-    /// For the guardian and `postkubeadm`.
+    /// Promotes this machine's member and proves its data equal. The guardian and `postkubeadm` both do it.
     pub(super) fn verify(&self, own: &Place, local: &Local) -> Decision {
-        let member = match self.become_voter(own, local).and_then(|it| self.prove(own, local).and(Ok(it))) {
-            Err(Next::Refuse(refusal)) => return self.fail_to_verify(refusal, local),
+        let member = match self.become_voter(own, local) {
+            Err(Next::Refuse(refusal)) => return self.withdraw_or_refuse(refusal),
             member => member?,
         };
+        match self.prove(own, local) {
+            Err(Next::Refuse(refusal)) => return self.fail_the_proof(refusal, local),
+            proof => proof?,
+        }
         // The warnings come within this machine's turn, since one trial must not meet another.
         if self.options.command != Command::Guardian && self.group.goal() == Some(Goal::Hold) {
             self.warn_at_a_hold(own)?;
@@ -93,11 +97,17 @@ impl Handoff<'_> {
         self.write(Change::VerifyPlace(own.claim, member.member.id))
     }
 
-    fn fail_to_verify(&self, refusal: Refusal, local: &Local) -> Decision {
+    fn fail_the_proof(&self, refusal: Refusal, local: &Local) -> Decision {
         if !self.policy.withdraws_unproven_machines() {
             // A guardian that tried again and again would hash the database for ever.
             require(self.options.command != Command::Guardian || local.intent == Intent::Hold, Step::Hold)?;
-        } else if self.has_legacy_members() && !refusal.is(Check::Alarm) {
+        }
+        self.withdraw_or_refuse(refusal)
+    }
+
+    fn withdraw_or_refuse(&self, refusal: Refusal) -> Decision {
+        if self.policy.withdraws_unproven_machines() && self.has_legacy_members() && !refusal.is(Check::Alarm)
+        {
             return answer(Step::BeginAbort(refusal.observed));
         }
         answer(refusal)
@@ -172,7 +182,7 @@ impl Handoff<'_> {
         Ok(format!("the learner {what}; see the output of kubeadm, and `journalctl -u kubelet`"))
     }
 
-    /// kubeadm has succeeded, others could join this machine, and its data is equal.
+    /// Passes once kubeadm has succeeded, others could join this machine, and its data is equal.
     fn prove(&self, own: &Place, local: &Local) -> Rule {
         if local.kubeadm == Kubeadm::Running {
             self.wait(Wait::Kubeadm, "")?;

@@ -10,11 +10,10 @@ use crate::refusal::Refusal;
 use crate::rule::answer;
 use crate::text;
 
-const FINISH: &str =
-    "run `etcd-handoff finish` on a new machine; if they are all lost, follow the manual's recovery page";
+const FINISH: &str = "run `etcd-handoff finish` on a new machine; if they are all lost, follow the manual's troubleshooting page";
 
 impl<'a> Handoff<'a> {
-    /// Holds once the record says what `abort` was asked for.
+    /// Passes once the record says what `abort` was asked for.
     pub(super) fn record_the_abort(&self) -> Rule {
         // A machine that is out, or on its way out, clears only itself up.
         let is_out = |claim: PlaceClaim| self.group.place(claim.id).is_none_or(|own| own.leaving.is_some());
@@ -34,7 +33,7 @@ impl<'a> Handoff<'a> {
             reason::nothing_left_to_abort("the handoff is complete"),
         )?;
         // If recovery has dropped every new member, there is no way forward to exclude.
-        if self.options.leaver.is_some() || self.group.places.iter().any(|it| self.member_of(it).is_some()) {
+        if self.options.leaver.is_some() || self.has_new_members() {
             let too_late =
                 Check::TooLateToAbort.refuse("the removal of the legacy members has begun", FINISH);
             require(self.record.phase != Phase::Removing, too_late)?;
@@ -51,7 +50,7 @@ impl<'a> Handoff<'a> {
         if self.has_legacy_members() || self.member_of(place).is_none() { Ok(()) } else { Err(no_way_back()) }
     }
 
-    /// In the order in which their members go. Two machines that see each other alive agree on it.
+    /// The places, in the order in which their members go. Two machines that see each other alive agree on it.
     pub(super) fn in_leaving_order(&self) -> Vec<&'a Place> {
         let mut places: Vec<_> = self.group.places.iter().rev().collect();
         places.sort_by_key(|place| self.votes(place));
@@ -68,7 +67,7 @@ impl<'a> Handoff<'a> {
         first.filter(|first| self.votes(place) && first.claim != place.claim)
     }
 
-    /// For this machine.
+    /// Takes this machine out, after any that is ahead of it.
     pub(super) fn withdraw(&self, own: &Place, local: &Local) -> Decision {
         let reason = own.leaving.as_ref().or(self.record.abort_reason.as_ref());
         require(
@@ -81,7 +80,7 @@ impl<'a> Handoff<'a> {
         }
     }
 
-    /// Holds once no other machine is leaving.
+    /// Passes once no other machine is leaving.
     pub(super) fn take_the_leavers_out(&self) -> Rule {
         // Under an alarm a place cannot be freed, and that must not hold up the member that raised it.
         let is_stuck = |place| self.member_of(place).is_none() && !self.etcd.alarms.is_empty();
@@ -102,7 +101,7 @@ impl<'a> Handoff<'a> {
             |alarm: &&Alarm| self.view.member(alarm.member).is_none_or(|raiser| Some(raiser) == member);
         let own_alarm = self.etcd.alarms.iter().find(is_its_own);
         match local {
-            // Under its alarm nobody can write, and that cannot wait for kubeadm.
+            // Under this member's alarm nobody can write, so its removal must not wait for kubeadm.
             Some(local) if own_alarm.is_none() => self.kubeadm_has_exited(local)?,
             None if !self.is_silent(place) => self.wait(Wait::Guardian, &place.node.name)?,
             _ => {}
@@ -151,7 +150,7 @@ impl<'a> Handoff<'a> {
         answer(Step::RemoveMember(leaver.member.clone()))
     }
 
-    /// Holds if no legacy member is fit to lead.
+    /// Passes if no legacy member is fit to lead.
     fn hand_leadership_back(&self, leader: &MemberView) -> Rule {
         match self.etcd.membership().successor(|view| self.is_legacy(view)) {
             Some(to) => answer(Step::MoveLeader { from: leader.member.id, to: to.member.clone() }),
@@ -161,10 +160,9 @@ impl<'a> Handoff<'a> {
 
     /// An API server whose manifest has just been moved still answers, so its agent must say that it stays.
     fn agents_have_returned(&self) -> Rule {
-        let away =
-            self.agents().signed_in().filter(|it| it.returned_for != self.keys.version && !it.is_outdated());
+        let away = self.agents().signed_in().filter(|it| it.returned_for != self.keys.version);
         let away: Vec<_> = away.map(|agent| &agent.node).collect();
-        // Under an alarm they cannot write their answer.
+        // Under an alarm the agents cannot write their answer.
         if away.is_empty() || !self.etcd.alarms.is_empty() {
             Ok(())
         } else {
@@ -181,7 +179,7 @@ impl<'a> Handoff<'a> {
         })
     }
 
-    /// For when every place is free. A machine's request for its learner can land even after that.
+    /// A machine's request to add its learner can land even after its place was freed.
     pub(super) fn no_trace_in_etcd(&self) -> Rule {
         let is_late = |it: &&MemberView| it.member.is_learner && self.record.new_node.owns(&it.member);
         if let Some(learner) = self.view.members.iter().find(is_late) {

@@ -3,6 +3,8 @@
 //! Its rules, in the order in which a handoff meets them: `join`, `own_machine`, `hold`, `retiring` and `removal`;
 //! `leaving` and `clear_up` are the way back. Before the loop, `start` and `entry` decide what a command sets out to
 //! do. `legacy_node` plans `retire`.
+//!
+//! A rule passes with `Ok`, or ends planning with the answer as its `Err`, so that `?` puts rules in order.
 
 pub mod agents;
 mod arming;
@@ -58,14 +60,14 @@ enum Work<'a> {
 }
 
 impl Context<'_> {
-    /// There is none, or it is another attempt's.
+    /// etcd has no record, or only that of another attempt.
     fn without_a_record(&self) -> Decision {
         let Some(local) = self.local else { return answer(Ending::Aborted) };
         if self.is_beginning(local) {
             return self.begin(local);
         }
         self.stop_everything(local, self.why_the_record_is_gone(local))?;
-        // kubeadm may have outlived an abort from elsewhere. Under a later handoff, the objects are that one's.
+        // kubeadm may have outlived an abort from elsewhere. Under a later handoff, the objects belong to that handoff.
         let is_as_before =
             self.keys.record.as_ref().is_none_or(|it| Some(it.attempt) == self.options.follows);
         if local.was_recorded && is_as_before {
@@ -80,7 +82,7 @@ impl<'a> Handoff<'a> {
         self.take_as_legacy()?;
         let next = match self.work_for_the_driver() {
             Ok(work) => decided(self.drive(work)),
-            Err(open @ (Next::Look(_) | Next::Consider(..))) => open,
+            Err(open @ (Next::Ask(_) | Next::Warn(..))) => open,
             Err(_) if self.is_driver() => Step::Resign.into(),
             Err(next) => next,
         };
@@ -90,21 +92,21 @@ impl<'a> Handoff<'a> {
         Err(next)
     }
 
-    /// Holds once all is done that needs no driver.
+    /// Passes once all is done that needs no driver.
     fn work_for_the_driver(&self) -> Rule<Work<'a>> {
         if self.options.command.is_abort() {
             self.record_the_abort()?;
         }
         require(self.options.command != Command::AskToAbort, Ending::Holding)?;
         if let Some(local) = self.local {
-            self.look_after(local)?;
+            self.own_machine_is_settled(local)?;
         }
         let has_left = self.options.leaver.is_some_and(|leaver| self.group.place(leaver).is_none());
         require(!has_left || self.record.phase == Phase::Aborting, Ending::Aborted)?;
         self.take_the_leavers_out()?;
         match self.own_place() {
             Some(own) if self.record.phase == Phase::Removing => Ok(Work::Remove(own)),
-            Some(own) => self.hold_until_due(own).map(|()| Work::Retire),
+            Some(own) => self.retirement_is_due(own).map(|()| Work::Retire),
             None => self.no_trace_in_etcd().map(|()| Work::Restore),
         }
     }

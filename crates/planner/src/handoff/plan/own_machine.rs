@@ -9,9 +9,10 @@ use crate::handoff::model::{
 use crate::rule::answer;
 
 impl Handoff<'_> {
-    /// Holds once this machine is verified, or has left a handoff that is being aborted.
-    pub(super) fn look_after(&self, local: &Local) -> Rule {
+    /// Passes once this machine is verified, or has left a handoff that is being aborted.
+    pub(super) fn own_machine_is_settled(&self, local: &Local) -> Rule {
         let phase = self.record.phase;
+        self.abort_if_no_new_member_is_left()?;
         let own = self.own_place().filter(|own| phase.is_reversible() || self.member_of(own).is_some());
         let Some(own) = own else { return self.without_a_place(local) };
         if !phase.is_reversible() || self.may_go_back(own).is_err() {
@@ -37,7 +38,15 @@ impl Handoff<'_> {
         require(local.intent != Intent::Join, Step::Hold)
     }
 
-    /// There is no way back, so whatever an abort has begun is undone.
+    /// In `removing` the legacy API servers have stopped, and only an abort brings them back.
+    fn abort_if_no_new_member_is_left(&self) -> Rule {
+        if self.record.phase != Phase::Removing || self.has_new_members() || !self.has_legacy_members() {
+            return Ok(());
+        }
+        self.write_despite_alarms(Change::Abort("every new member was removed".into()))
+    }
+
+    /// Undoes whatever an abort has begun, for a machine that has no way back.
     fn stay(&self, own: &Place, local: &Local) -> Rule {
         if self.record.dismisses(own) {
             let staying = self.group.places.iter().filter(|place| self.member_of(place).is_some());
@@ -65,12 +74,13 @@ impl Handoff<'_> {
         }
     }
 
-    /// Each `finish` states it once. So does `postkubeadm`, unless the machines share a goal that is stated already.
+    /// Each `finish` states the goal once. So does `postkubeadm`, unless the machines share a goal that is stated already.
     pub(super) fn state_the_goal(&self) -> Rule {
         let is_open = self.group.stated.is_none() || !self.policy.shares_the_goal();
         let goal = match self.options.command {
             _ if self.run.has_stated_the_goal => return Ok(()),
-            Command::Finish => Goal::Finish,
+            // The write brings the record to this release's format, which an outdated agent cannot read.
+            Command::Finish => self.agents_are_current().map(|()| Goal::Finish)?,
             Command::Postkubeadm { hold: true } if is_open => Goal::Hold,
             Command::Postkubeadm { hold: false } if is_open => Goal::Finish,
             _ => return Ok(()),

@@ -8,7 +8,7 @@ use crate::rule::answer;
 use crate::text;
 
 impl Context<'_> {
-    /// With `may_be_earlier`, one that an earlier run on this machine saved counts too.
+    /// With `may_be_earlier`, a snapshot that an earlier run on this machine saved counts too.
     pub(super) fn has_fresh_snapshot(&self, may_be_earlier: bool) -> bool {
         let on_disk = self.local.and_then(|local| local.snapshot_written);
         let saved = on_disk
@@ -29,7 +29,7 @@ impl Context<'_> {
         Ok(hashes)
     }
 
-    /// No member's hash differs, and each of `voters` has one.
+    /// Passes if no member's hash differs, and each of `voters` has one.
     pub(super) fn are_equal<'v>(
         &self,
         mut voters: impl Iterator<Item = &'v MemberView>,
@@ -57,12 +57,12 @@ impl Handoff<'_> {
         self.policy.reuses_the_first_snapshot() && self.options.command != Command::Finish
     }
 
-    /// Other control planes could join.
+    /// Passes once other control planes could join with the ConfigMap `kubeadm-config`.
     pub(super) fn kubeadm_config_is_clean(&self) -> Rule {
         require(self.ask(Probe::KubeadmConfigClean)?.is_ok(), Step::CleanKubeadmConfig)
     }
 
-    /// Every voter answers, and has the same hash.
+    /// Passes if every voter answers, and has the same hash.
     pub(super) fn every_voter_is_equal(&self) -> Rule {
         let ailments = text::joined(self.view.voters().filter_map(MemberView::ailment), "; ");
         if !ailments.is_empty() {

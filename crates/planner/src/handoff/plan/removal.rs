@@ -6,7 +6,7 @@ use crate::handoff::model::remedy::{self, THEN_FINISH};
 use crate::handoff::model::{Check, Phase, Place, Probe, Side, Step, Wait, Warning};
 use crate::rule::answer;
 
-/// A guardian tries for ever, and would fill the disk of the member that is to stay.
+/// A guardian retries for ever, and its snapshots would fill the disk of the member that is to stay.
 const MOST_SNAPSHOTS: usize = 3;
 
 impl Handoff<'_> {
@@ -29,7 +29,7 @@ impl Handoff<'_> {
         answer(step)
     }
 
-    /// It moves once, to whichever new member can take it soonest.
+    /// Leadership moves once, to whichever new member can take it soonest.
     fn move_leadership(&self, own: &Place) -> Rule<Step> {
         let successor = self.etcd.membership().successor(|view| self.sides().of(&view.member) == Side::New);
         if successor.is_none() && !self.votes(own) {
@@ -64,11 +64,12 @@ impl Handoff<'_> {
     /// Asked before each step, since the phase may be resumed a day after it began.
     fn proofs_still_hold(&self) -> Rule {
         self.no_alarm_unless_waived()?;
-        // Among several new members, etcd can do without one.
-        if self.group.places.len() == 1 {
-            self.new_disks_have_room()?;
-        }
-        if let Err(cause) = self.ask(Probe::NewApiServerIsReady)? {
+        // Among several new machines, the cluster can do without one.
+        let readiness = match &self.group.places[..] {
+            [only] => self.new_disks_have_room().map(|()| Probe::ApiServerIsReady(only.claim))?,
+            _ => Probe::NewApiServerIsReady,
+        };
+        if let Err(cause) = self.ask(readiness)? {
             self.wait(Wait::LocalApiServer, &cause)?;
             return answer(
                 Check::LocalApiServer.refuse(cause, format!("fix this node's control plane, {THEN_FINISH}")),
@@ -79,7 +80,7 @@ impl Handoff<'_> {
             let remove = remedy::remove_member(hashes.outvoted());
             format!(
                 "remove the member that differs with {remove}, {THEN_FINISH}; if it is this node's, follow the manual's \
-                 recovery page"
+                 troubleshooting page"
             )
         })?;
         if self.has_fresh_snapshot(true) {

@@ -14,7 +14,7 @@ pub enum Role {
     LegacyNode,
 }
 
-/// `None` if this machine must leave the request alone.
+/// How long this machine waits before it claims the request. `None` if it must leave the request alone.
 pub fn delay(command: &RequestedCommand, role: Role, keys: &StoredKeys) -> Option<Duration> {
     let turn = match (role, command) {
         (Role::NewMachine(attempt, claim), _) => {
@@ -33,7 +33,7 @@ pub fn delay(command: &RequestedCommand, role: Role, keys: &StoredKeys) -> Optio
     Some(HEAD_START * turn)
 }
 
-/// Whether the order is for the attempt under way. Any other only reads, or is refused.
+/// Whether the command is for the attempt under way. Any other only reads, or is refused.
 pub fn can_act(command: &RequestedCommand, record: Option<&Record>) -> bool {
     record.is_some_and(|record| Some(record.attempt) == command.attempt() && record.phase != Phase::Complete)
 }

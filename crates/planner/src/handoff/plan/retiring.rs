@@ -9,7 +9,7 @@ use crate::handoff::model::{
 use crate::rule::answer;
 use crate::text;
 
-/// Each time, the legacy API servers stop and start, and their nodes save another snapshot.
+/// In each try at `retiring` the legacy API servers stop and start, and their nodes save another snapshot.
 const MOST_TIMES_RETIRING: u32 = 3;
 
 impl Handoff<'_> {
@@ -123,7 +123,8 @@ impl Handoff<'_> {
         if pending.is_empty() { Ok(()) } else { self.wait(Wait::Retirement, &text::list(pending)) }
     }
 
-    /// These two run out while the legacy API servers are down, and are refused once those are back.
+    /// The waits for the endpoint and for the agents run out while the legacy API servers are down. The refusal
+    /// comes only once those are back.
     fn no_wait_has_run_out(&self) -> Rule {
         let expired = |wait, check| self.run.expired.get(&wait).filter(|_| !self.waives(check));
         if let Some(seen) = expired(Wait::Endpoint, Check::Endpoint) {

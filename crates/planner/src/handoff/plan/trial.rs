@@ -20,7 +20,7 @@ impl Handoff<'_> {
         (covers && self.observation.is_recent(*at, limit)).then_some(trial)
     }
 
-    /// Runs one, unless there is a fresh one.
+    /// Runs a trial, unless there is a fresh one.
     fn trial(&self, places: &[Place]) -> Rule<&Trial> {
         self.trial_within(self.options.proof_lifetime, places)
             .ok_or_else(|| Step::TryApiServers(places.into()).into())

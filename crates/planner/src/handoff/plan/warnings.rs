@@ -43,7 +43,7 @@ impl Handoff<'_> {
         self.warn_of_the_cluster()?;
         match self.agents().signed_in().next() {
             None => self.warn_of_few_snapshots(),
-            // Whether they save one shows only once they have retired.
+            // Whether the agents save a snapshot shows only once they have retired.
             Some(_) => Ok(()),
         }
     }

@@ -9,7 +9,7 @@ use crate::text;
 
 /// While the phase is `retiring`, losing the new machine leaves no API server at all.
 const LOST_AFTER: Duration = Duration::from_secs(5);
-/// Longer than the guardian's lease. A first machine that lives calls `retiring` off if its API server fails.
+/// Longer than the guardian's lease. A new machine that lives calls `retiring` off if its API server fails.
 const FIREWALLED_AFTER: Duration = Duration::from_secs(20);
 
 impl NodeContext<'_> {

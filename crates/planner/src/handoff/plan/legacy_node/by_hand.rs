@@ -20,7 +20,7 @@ impl<'a> NodeContext<'a> {
     }
 
     pub(super) fn retire_now(&self) -> Decision {
-        // Once it has stopped, a moment without etcd changes nothing.
+        // Once the API server has stopped, a moment without etcd changes nothing.
         if !self.has_stopped() || !matches!(self.role()?, Role::Unknown(_)) {
             let etcd = self.still_has_etcd()?;
             if self.node.api_server_in_service {
@@ -30,7 +30,7 @@ impl<'a> NodeContext<'a> {
             }
         }
         require(self.has_stopped(), NodeStep::StopServing)?;
-        // It stops this node's etcd once that has been removed.
+        // The agent stops this node's etcd once that has been removed.
         require(self.node.agent_running, NodeStep::StartAgent)?;
         answer(NodeEnding::Retired)
     }
@@ -62,7 +62,7 @@ impl<'a> NodeContext<'a> {
                 .observation
                 .other_api_server
                 .as_ref()
-                .ok_or(NodeNext::Look(NodeProbe::OtherApiServerReady))?
+                .ok_or(NodeNext::Ask(NodeProbe::OtherApiServerReady))?
             {
                 Ok(()) => return Ok(()),
                 Err(cause) => cause,
@@ -88,7 +88,7 @@ impl<'a> NodeContext<'a> {
 
     /// Asked last: if the turn has lapsed, the API server that was seen ready may be leaving too.
     fn still_has_its_turn(&self) -> Rule {
-        let turn = self.observation.turn.as_ref().ok_or(NodeNext::Look(NodeProbe::TurnStands))?;
+        let turn = self.observation.turn.as_ref().ok_or(NodeNext::Ask(NodeProbe::TurnStands))?;
         let Err(cause) = turn else { return Ok(()) };
         answer(NodeNext::Fail(format!(
             "this run has lost its lock in etcd, so another node may be retiring: {cause}\n  fix: run `etcd-handoff retire` again"
@@ -104,13 +104,12 @@ impl<'a> NodeContext<'a> {
             // The removal began while this run was stopping the agent, which has work left.
             let goes_on = run.waived.contains(&Check::MemberRemoved);
             require(goes_on || !run.stopped_agent || run.started_agent, NodeStep::StartAgent)?;
-            let fix =
-                "leave this node retired, unless the manual's recovery page tells you to skip this check";
+            let fix = "leave this node retired, unless the manual's troubleshooting page tells you to skip this check";
             self.refuse_unless_waived(Check::MemberRemoved, observed.into(), fix)?;
         }
         self.has_its_data(NodeNext::Fail)?;
         require(!node.agent_installed, NodeStep::StopAgent)?;
-        // The first machine may have read this node's status already. A new version of the record voids that.
+        // The driver may have read this node's status already. A new version of the record voids that.
         if let Ok(etcd) = &self.observation.etcd
             && etcd.keys.record.as_ref().is_some_and(|record| record.phase == Phase::Retiring)
         {

@@ -22,7 +22,7 @@ pub enum Role<'a> {
     Legacy(&'a EtcdState, &'a Record),
     /// A handoff has removed its etcd.
     Removed,
-    /// With the cause.
+    /// etcd does not answer, for this cause.
     Unknown(&'a str),
 }
 
@@ -45,7 +45,7 @@ impl<'a> NodeContext<'a> {
             Err(_) if self.is_named_in_the_result()? => return Ok(Role::Removed),
             Err(no_quorum) => return Ok(Role::Unknown(&no_quorum.cause)),
         };
-        // It has left before, in a handoff whose record may be gone.
+        // This node has left before, in a handoff whose record may be gone.
         if self.node.etcd_set_aside && !self.has_etcd_in(&etcd.view) {
             return Ok(Role::Removed);
         }
@@ -70,7 +70,7 @@ impl<'a> NodeContext<'a> {
 
     fn is_named_in_the_result(&self) -> Rule<bool> {
         let published =
-            self.observation.published.as_ref().ok_or(NodeNext::Look(NodeProbe::PublishedResult))?;
+            self.observation.published.as_ref().ok_or(NodeNext::Ask(NodeProbe::PublishedResult))?;
         Ok(published.as_ref().filter(|it| super::details::counts(it, self.run)).is_some_and(
             |PublishedResult { result, .. }| match self.is_stacked() {
                 // etcd bars a removed ID for good.
@@ -100,20 +100,20 @@ impl<'a> NodeContext<'a> {
         etcd.keys.agents.iter().any(|agent| agent.api_server == self.node.api_server)
     }
 
-    /// Only a run that has seen it stop knows: an API server answers for a moment after its manifest has moved.
+    /// Only a run that has seen the API server stop knows: an API server answers for a moment after its manifest has moved.
     pub fn has_stopped(&self) -> bool {
         self.run.stopped && !self.node.api_server_in_service
     }
 
     pub fn new_api_server(&self) -> Rule<&'a Result<(), String>> {
-        self.observation.new_api_server.as_ref().ok_or(NodeNext::Look(NodeProbe::NewApiServerReady))
+        self.observation.new_api_server.as_ref().ok_or(NodeNext::Ask(NodeProbe::NewApiServerReady))
     }
 
-    /// Without it, a retired etcd would found an empty cluster that the API servers accept.
+    /// Without its data, a retired etcd would found an empty cluster that the API servers accept.
     pub fn has_its_data(&self, otherwise: fn(String) -> NodeNext) -> Rule {
         let Some(directory) = &self.node.emptied else { return Ok(()) };
         answer(otherwise(format!(
-            "{} holds no etcd data, so this node stays retired\n  fix: restore a snapshot there, as the manual's recovery page shows",
+            "{} holds no etcd data, so this node stays retired\n  fix: restore a snapshot there, as the manual's troubleshooting page shows",
             directory.display()
         )))
     }

@@ -179,8 +179,8 @@ impl Actor {
         // A planner that asks for ever must fail the test, and not hang it.
         for _ in 0..100 {
             match conditions.sabotage.plan(observation, &self.progress, &self.options) {
-                Next::Look(question) => _ = observation.answers.insert(question, world.answer(question)),
-                Next::Consider(concern, warning) => {
+                Next::Ask(question) => _ = observation.answers.insert(question, world.answer(question)),
+                Next::Warn(concern, warning) => {
                     self.progress.considered.insert(concern);
                     warning
                         .iter()

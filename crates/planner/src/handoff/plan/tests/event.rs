@@ -1,4 +1,4 @@
-//! What the operator does and what goes wrong, in the words that the examples and the storms both use.
+//! What the operator does and what goes wrong, in the words that the examples and the seeded runs both use.
 
 use std::str::FromStr;
 

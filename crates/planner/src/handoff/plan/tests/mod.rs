@@ -1,4 +1,4 @@
-//! The planners in a model of a cluster: in written `examples`, and in the seeded storms of the `simulation`.
+//! The planners in a model of a cluster: in written `examples`, and in the seeded runs of the `simulation`.
 
 mod actor;
 mod commands;

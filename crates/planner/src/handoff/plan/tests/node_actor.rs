@@ -118,7 +118,7 @@ impl NodeActor {
                 &self.progress,
                 self.wants_snapshot,
             ) {
-                NodeNext::Look(NodeProbe::PublishedResult) => {
+                NodeNext::Ask(NodeProbe::PublishedResult) => {
                     observation.published = Some(
                         world
                             .result
@@ -127,16 +127,16 @@ impl NodeActor {
                             .map(|result| PublishedResult { result, is_proven: true }),
                     )
                 }
-                NodeNext::Look(NodeProbe::NewApiServerReady) => self.progress.saw_new_api_server(
+                NodeNext::Ask(NodeProbe::NewApiServerReady) => self.progress.saw_new_api_server(
                     yes_if(world.new_api_answers() && !world.nodes[self.index].firewalled),
                     observation,
                 ),
-                NodeNext::Look(NodeProbe::OtherApiServerReady) => {
+                NodeNext::Ask(NodeProbe::OtherApiServerReady) => {
                     let mut others = world.nodes.iter().enumerate().filter(|(index, _)| *index != self.index);
                     observation.other_api_server =
                         Some(yes_if(others.any(|(_, node)| node.answers(&world.etcd))));
                 }
-                NodeNext::Look(NodeProbe::TurnStands) => {
+                NodeNext::Ask(NodeProbe::TurnStands) => {
                     observation.turn = Some(yes_if(self.holds_the_turn(world)))
                 }
                 NodeNext::Skip(refusal) => {

@@ -116,8 +116,8 @@ impl Sabotage {
                 places.retain(|it| options.claim.is_some_and(|own| own.id == it.claim));
                 Step::TryApiServers(places).into()
             }
-            (Self::AskTheBalancerForAnyMachine, Next::Look(Probe::EndpointLeadsToEvery), _) => {
-                Next::Look(Probe::EndpointLeadsToAny)
+            (Self::AskTheBalancerForAnyMachine, Next::Ask(Probe::EndpointLeadsToEvery), _) => {
+                Next::Ask(Probe::EndpointLeadsToAny)
             }
             (_, next, _) => next,
         }

@@ -1,4 +1,4 @@
-//! One seeded run: a stormy part with faults and an erratic operator, then a calm part. If that completes
+//! One seeded run: a part with faults and an erratic operator, then a calm part. If that completes
 //! the handoff, the cluster may grow and be handed over once more.
 
 use strum::VariantArray;
@@ -109,7 +109,7 @@ impl Scheduler {
             37..=38 => "reboot".into(),
             39 => "destroy".into(),
             40..=41 if own_serves && !self.world.legacy.is_empty() => format!("remove {member}"),
-            42 if phase.is_some_and(Phase::is_reversible) && self.here().command.is_none() => {
+            42 if is_under_way && !self.world.legacy.is_empty() && self.here().command.is_none() => {
                 "remove new".into()
             }
             43..=44 if node_is_free => format!("arm {node}"),
@@ -139,7 +139,7 @@ impl Scheduler {
         matches!(self.world.phase(), Some(Phase::Verified | Phase::Retiring)) && self.world.legacy.len() > 1
     }
 
-    /// A dead agent's word stands until its lease runs out. Chance alone would seldom hit that moment.
+    /// A dead agent's status stands until its lease runs out. Chance alone would seldom hit that moment.
     fn go_back_on_a_word(&mut self) {
         let node = self.number(self.nodes.len());
         let status = self.world.nodes[node - 1].status.as_ref();

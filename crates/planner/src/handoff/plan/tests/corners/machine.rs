@@ -48,7 +48,7 @@ impl Case {
         };
         loop {
             match plan(&observation, &self.run, &RunOptions { command, ..self.options.clone() }) {
-                Next::Look(probe) => {
+                Next::Ask(probe) => {
                     let earlier = observation.answers.insert(probe, self.world.answer(probe));
                     assert_eq!(earlier, None, "it asks twice");
                 }
