@@ -93,7 +93,7 @@ pub fn unclaimed(command: &RequestedCommand, cause: Option<&str>) -> Refusal {
         "the machines may be down, lack the cluster CA's key, or have a release that takes no requests; {}",
         on_a_node(command)
     );
-    Check::Unclaimed.refuse(observed, fix)
+    Check::NotPickedUp.refuse(observed, fix)
 }
 
 pub fn on_a_node(command: &RequestedCommand) -> String {

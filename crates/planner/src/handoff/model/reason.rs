@@ -96,7 +96,7 @@ pub enum Check {
     Interrupted,
     // Requests from the management cluster
     OtherAttempt,
-    Unclaimed,
+    NotPickedUp,
 }
 
 impl Reason for Check {}
@@ -127,7 +127,7 @@ impl Check {
                 | NoSuchMachine
                 | Interrupted
                 | OtherAttempt
-                | Unclaimed
+                | NotPickedUp
         )
     }
 }
