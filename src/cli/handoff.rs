@@ -7,8 +7,8 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::Subcommand;
 use clients::kubeadm::flags;
-use planner::handoff::model::AttemptId;
 use planner::handoff::model::request::RequestedCommand;
+use planner::handoff::model::{self, AttemptId};
 
 use crate::capi::remote;
 use crate::capi::remote::target::Target;
@@ -110,9 +110,8 @@ impl Command {
             }
             Self::Finish { it, timeout, attempt: AttemptFlag { attempt }, target } => {
                 let Some(name) = &target.cluster else {
-                    let limits =
-                        finish::Limits { timeout: timeout.unwrap_or(finish::PLACES_TIMEOUT), attempt };
-                    return finish::run(it, limits, report).await;
+                    let timeout = timeout.unwrap_or(finish::PLACES_TIMEOUT);
+                    return finish::run(model::Command::Finish, &it, timeout, attempt, report).await;
                 };
                 ensure!(
                     it.snapshot_dir.as_ref().is_none_or(|directory| directory.is_absolute()),
@@ -147,7 +146,7 @@ impl Command {
                 None => status::run(options, brief, report).await,
             },
             Self::Retire(it) => retire::run(it, report).await,
-            Self::Guardian => guardian::run(report).await,
+            Self::Guardian => guardian::run().await,
             Self::RetireAgent(it) => retire_agent::run(it, report).await,
             Self::PendingAbort(options) => pending_abort::run(options, report).await,
             Self::Failsafe(options) => options.run().map(|()| Outcome::Done),

@@ -10,6 +10,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clients::crash_point;
 use clients::kubeadm::flags::{self, parse_flags};
+use clients::progress::poll_while;
 
 use super::api_server::{self, is_listening};
 use super::failsafe::{Action, Options};
@@ -42,12 +43,7 @@ pub async fn is_left_running(api_server: SocketAddr) -> bool {
 }
 
 async fn closes_within(limit: Duration, api_server: SocketAddr) -> bool {
-    let closing = async {
-        while is_listening(api_server).await {
-            tokio::time::sleep(POLL_EVERY).await;
-        }
-    };
-    tokio::time::timeout(limit, closing).await.is_ok()
+    poll_while(limit, POLL_EVERY, || is_listening(api_server)).await
 }
 
 /// Such an API server first fails its health checks and serves on, which suits every balancer.

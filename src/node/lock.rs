@@ -56,6 +56,11 @@ impl Lock {
         Self::wait_for(|| Self::try_take(name), timeout).await
     }
 
+    /// Takes [`RUN`]. A run that changes nothing needs no lock, and so no root.
+    pub async fn for_a_run_unless(changes_nothing: bool) -> Result<Option<Self>> {
+        if changes_nothing { Ok(None) } else { Self::take(RUN, TIMEOUT).await.map(Some) }
+    }
+
     pub async fn take_or_bypass(name: &str, timeout: Duration) -> Result<Self> {
         Self::wait_for(
             || Self::try_take(name)?.map_or_else(|| Self::try_bypass(name), |lock| Ok(Some(lock))),

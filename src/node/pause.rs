@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use clients::crash_point;
 use clients::etcd::{Connection, Error, MemberId};
+use clients::progress::poll_while;
 
 use super::failsafe::{Action, Failsafe, Options};
 
@@ -36,12 +37,8 @@ impl<'a> Pause<'a> {
 
     /// Once a member knows of the election, it keeps new writes until there is a leader.
     pub async fn until_the_election(self) {
-        let election = async {
-            while self.own.status().await.is_ok_and(|status| status.term == self.term) {
-                tokio::time::sleep(POLL_EVERY).await;
-            }
-        };
-        let _ = tokio::time::timeout(LIMIT, election).await;
+        let is_same_term = || async { self.own.status().await.is_ok_and(|status| status.term == self.term) };
+        poll_while(LIMIT, POLL_EVERY, is_same_term).await;
     }
 }
 

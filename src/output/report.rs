@@ -16,9 +16,8 @@ use planner::refusal::{Reason, Refusal, Refused};
 /// The version of the JSON output. Fields may be added within one version.
 pub const FORMAT: u32 = 1;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Output {
-    #[default]
     Text,
     Json,
 }
@@ -238,7 +237,7 @@ impl Report {
         let (skipped, remaining): (Vec<_>, _) =
             refusals.into_iter().partition(|refusal| waived.iter().any(|reason| refusal.is(*reason)));
         for refusal in skipped {
-            self.warn(format!("skipping the check {}: {}", refusal.name, refusal.observed));
+            self.warn(skipping(&refusal));
         }
         Refused::unless_empty(remaining)
     }
@@ -246,6 +245,11 @@ impl Report {
     fn gathered(&self) -> MutexGuard<'_, Gathered> {
         self.gathered.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// The warning that stands for a refusal which `--skip-check` has waived.
+pub fn skipping(refusal: &Refusal) -> String {
+    format!("skipping the check {}: {}", refusal.name, refusal.observed)
 }
 
 fn seconds(time: Duration) -> f64 {

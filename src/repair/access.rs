@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
-use clients::etcd::{Cluster, CredentialFlags, Credentials, Endpoint, ErrorKind};
+use clients::etcd::{Cluster, CredentialFlags, Credentials, Endpoint, ErrorKind, parse_endpoints};
 use clients::kube::KubeconfigFlags;
 use clients::kubeadm::ADMIN_KUBECONFIG;
 use clients::kubeadm::this_node::EtcdAccess;
@@ -77,10 +77,6 @@ pub fn fall_back_to_admin_conf(flags: &mut KubeconfigFlags) -> bool {
         flags.kubeconfig = Some(ADMIN_KUBECONFIG.into());
     }
     falls_back
-}
-
-pub fn parse_endpoints(arguments: &[String]) -> Result<Vec<Endpoint>, UsageError> {
-    Endpoint::parse_arguments(arguments).map_err(|error| UsageError(error.to_string()))
 }
 
 /// As in etcd's Go client, an endpoint without a scheme uses TLS only if there is a CA.

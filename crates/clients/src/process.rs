@@ -67,7 +67,7 @@ impl Process {
         groups.lines().any(|group| group.ends_with(&format!("/{service}.service")))
     }
 
-    pub fn shares_our(&self, namespace: Namespace) -> bool {
+    pub(crate) fn shares_our(&self, namespace: Namespace) -> bool {
         let of = |directory: &Path| fs::read_link(directory.join(namespace.to_string())).ok();
         of(&self.directory) == of(Path::new("/proc/self"))
     }

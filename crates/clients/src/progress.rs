@@ -131,3 +131,17 @@ impl Wait {
         Ok(())
     }
 }
+
+/// Polls quietly, at a fixed `interval`, while `condition` holds. Returns whether it ended within `limit`.
+pub async fn poll_while<F: Future<Output = bool>>(
+    limit: Duration,
+    interval: Duration,
+    condition: impl Fn() -> F,
+) -> bool {
+    let polling = async {
+        while condition().await {
+            tokio::time::sleep(interval).await;
+        }
+    };
+    tokio::time::timeout(limit, polling).await.is_ok()
+}

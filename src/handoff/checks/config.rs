@@ -1,6 +1,6 @@
 //! Can the etcd that the kubeadm config describes join this cluster?
 
-use clients::etcd::View;
+use clients::etcd::{View, quota};
 use clients::kubeadm::cluster_config::kubernetes_version;
 use clients::kubeadm::init_config::{InitConfig, text};
 use clients::kubeadm::process;
@@ -10,7 +10,6 @@ use planner::version::Version;
 
 use super::{Findings, Planned};
 
-const DEFAULT_QUOTA_BYTES: u64 = 2 << 30;
 /// Earlier 3.5 releases leave promoted learners and removed members in the store that 3.6 reads.
 const SAFE_BEFORE_3_6: Version = Version::new(3, 5, 26);
 const SET_TAG: &str = "set etcd.local.imageTag in the ClusterConfiguration";
@@ -60,7 +59,7 @@ pub fn judge(planned: &Planned, view: &View, findings: &mut Findings) {
 /// A learner over its quota raises NOSPACE for the whole cluster.
 fn quota(config: &InitConfig, view: &View, findings: &mut Findings) {
     let quota = match config.etcd_arg("quota-backend-bytes").map(|value| (value, value.parse::<i64>())) {
-        None | Some((_, Ok(0))) => DEFAULT_QUOTA_BYTES,
+        None | Some((_, Ok(0))) => quota::DEFAULT_BYTES,
         // A negative quota turns it off.
         Some((_, Ok(bytes))) => bytes.try_into().unwrap_or(u64::MAX),
         Some((value, Err(_))) => {
@@ -84,7 +83,7 @@ fn quota(config: &InitConfig, view: &View, findings: &mut Findings) {
             ),
             format!(
                 "set quota-backend-bytes in etcd.local.extraArgs to \"{}\", or compact and defragment etcd",
-                (size * 2).next_power_of_two().max(DEFAULT_QUOTA_BYTES)
+                (size * 2).next_power_of_two().max(quota::DEFAULT_BYTES)
             ),
         );
     }

@@ -1,11 +1,10 @@
 //! Would the cluster's certificates and service-account tokens work on the new API server?
 
-use clients::kube::Resource;
+use clients::kube::{Client, Resource};
 use clients::kubeadm::cluster_config::extra_args;
 use clients::kubeadm::init_config::{InitConfig, text};
 use clients::kubeadm::standard::Networks;
 use clients::pki::{Certificate, PrivateKey, PublicKey};
-use futures::future::select_ok;
 use planner::handoff::model::Check;
 use planner::text;
 use serde::Deserialize;
@@ -13,6 +12,7 @@ use serde::de::DeserializeOwned;
 
 use super::sample::{Sample, SigningKey};
 use super::{Findings, Subject};
+use crate::handoff::cluster::api;
 use crate::handoff::cluster::legacy::{AUTHENTICATION, LegacyCluster};
 
 const APPLY_SECRETS: &str = "apply the output of `etcd-handoff generate secrets` before the Cluster; \
@@ -42,11 +42,9 @@ pub async fn judge(subject: &Subject<'_>, legacy: &LegacyCluster, secrets: &Samp
 
 /// The first answer of a legacy API server. It is no error if none is in reach.
 async fn ask<T: DeserializeOwned>(legacy: &LegacyCluster, path: &str) -> Option<T> {
-    let (path, servers) = (Resource::path(path), &legacy.objects.api_servers);
-    if servers.is_empty() {
-        return None;
-    }
-    select_ok(servers.iter().map(|server| Box::pin(server.get_as(&path)))).await.ok()?.0
+    let path = &Resource::path(path);
+    let get = |server: Client| async move { server.get_as(path).await };
+    api::first_answer(&legacy.objects.api_servers, get).await.ok()?
 }
 
 fn authorities(config: &InitConfig, legacy: &LegacyCluster, findings: &mut Findings) {

@@ -123,9 +123,7 @@ pub async fn stores(subject: &Subject<'_>, cluster: &mut Cluster) -> Result<Find
     findings.refusals.extend(source.alarms().await?.iter().map(reason::alarm));
     authentication(&source, &mut findings).await?;
 
-    let voters =
-        view.voters().filter(|voter| voter.is_healthy()).map(|voter| cluster.member(voter.member.id));
-    let voters = voters.collect::<Result<Vec<_>>>()?;
+    let voters = cluster.healthy_voters(view)?;
     if voters.len() > 1 {
         equality(&voters, view.largest_db_bytes(), &mut findings).await?;
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use planner::refusal::{Reason, Refusal, Refused};
 
-use crate::output::report::Report;
+use crate::output::report::{self, Report};
 
 #[derive(Debug, Default)]
 pub struct Findings {
@@ -47,8 +47,7 @@ impl Findings {
     pub fn waive(&mut self, waived: &[&'static str]) {
         for refusal in self.refusals.extract_if(.., |refusal| waived.contains(&refusal.name())) {
             self.skipped.insert(refusal.name());
-            let warning = format!("skipping the check {}: {}", refusal.name(), refusal.observed);
-            self.warnings.push((refusal.name(), warning));
+            self.warnings.push((refusal.name(), report::skipping(&refusal)));
         }
     }
 

@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
-use clients::etcd::{Endpoint, Member};
+use clients::etcd::{Endpoint, Member, endpoints_in};
 use clients::kube::items;
 use clients::kubeadm::init_config::InitConfig;
 use clients::pki::tls::{self, Trust};
@@ -76,8 +76,8 @@ impl NewPeer {
 }
 
 async fn try_peer(member: &Member, url: &str, joiner: Option<&NewPeer>) -> Result<(), Refusal> {
-    let clients = member.client_urls.iter().filter_map(|url| url.parse::<Endpoint>().ok());
-    let address = clients.filter(|it| !it.is_loopback()).find_map(|it| it.address());
+    let address =
+        endpoints_in(&member.client_urls).filter(|it| !it.is_loopback()).find_map(|it| it.address());
     let better =
         address.map(|address| Endpoint::at(address, 2380).to_string()).filter(|better| better != url);
     let better = better.unwrap_or("https://<its address>:2380".into());

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use clients::etcd::Endpoint;
+use clients::etcd::endpoints_in;
 use clients::kubeadm::{Component, this_node};
 use clients::pki::{Certificate, tls};
 use futures::future::join_all;
@@ -28,10 +28,7 @@ pub async fn of_etcd(subject: &Subject<'_>) -> Findings {
     let ports = members.flat_map(|member| {
         let urls = [("peer", &member.peer_urls), ("server", &member.client_urls)];
         urls.into_iter().filter_map(move |(kind, urls)| {
-            let endpoint = urls
-                .iter()
-                .filter_map(|url| url.parse::<Endpoint>().ok())
-                .find(|it| it.tls && !it.is_loopback())?;
+            let endpoint = endpoints_in(urls).find(|it| it.tls && !it.is_loopback())?;
             Some((format!("the {kind} certificate of {member}"), endpoint.host(), endpoint.port))
         })
     });

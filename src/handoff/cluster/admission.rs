@@ -5,16 +5,15 @@
 
 use anyhow::Result;
 use clients::etcd::Connection;
-use etcd_client::{Compare, CompareOp, GetOptions, Txn, TxnOp};
+use etcd_client::{Compare, CompareOp, TxnOp};
 use planner::handoff::model::{ClosedAdmission, RecordVersion};
 use planner::stored_format;
 
-use super::store::{ADMISSION, record_is_at};
+use super::store::{self, ADMISSION, record_is_at};
 
 /// `false` if the record is no longer at `seen`, since a handoff has begun.
 pub async fn close(etcd: &Connection, seen: Option<RecordVersion>, closed: &ClosedAdmission) -> Result<bool> {
-    let put = TxnOp::put(ADMISSION, serde_json::to_vec(closed)?, None);
-    Ok(etcd.txn(Txn::new().when([record_is_at(seen)]).and_then([put])).await?.succeeded())
+    store::commit(etcd, vec![record_is_at(seen)], vec![store::write(ADMISSION, Some(closed))?]).await
 }
 
 pub async fn read(etcd: &Connection) -> Result<Option<ClosedAdmission>> {
@@ -32,11 +31,10 @@ pub async fn open_if(etcd: &Connection, is_meant: impl FnOnce(&ClosedAdmission) 
         return Ok(false);
     };
     let unchanged = Compare::mod_revision(ADMISSION, CompareOp::Equal, revision);
-    Ok(etcd.txn(Txn::new().when([unchanged]).and_then([TxnOp::delete(ADMISSION, None)])).await?.succeeded())
+    store::commit(etcd, vec![unchanged], vec![TxnOp::delete(ADMISSION, None)]).await
 }
 
 async fn read_with_revision(etcd: &Connection) -> Result<Option<(ClosedAdmission, i64)>> {
-    let found = etcd.range(ADMISSION, GetOptions::new()).await?;
-    let Some(entry) = found.kvs().first() else { return Ok(None) };
+    let Some(entry) = etcd.get(ADMISSION).await? else { return Ok(None) };
     Ok(Some((stored_format::decode(entry.value(), ADMISSION)?, entry.mod_revision())))
 }

@@ -1,7 +1,8 @@
 //! Admin access to single API servers. The shared endpoint would not tell which one answered.
 
+use std::fmt::Display;
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -24,24 +25,17 @@ pub enum ApiAccess {
 impl ApiAccess {
     /// The cluster CA's key serves before kubeadm has written a kubeconfig, and after one has expired.
     pub fn find(pki: &Path) -> Result<Self> {
-        Authority::load(&pki.join("ca.crt"), &pki.join("ca.key"))
-            .map(|ca| Self::ClusterCa(ca.into()))
-            .or_else(|no_ca| {
-                let access = Access::from_files(&[PathBuf::from(ADMIN_KUBECONFIG)], None);
-                Ok(Self::Kubeconfig(
-                    access
-                        .with_context(|| format!("this node has no access to Kubernetes: {no_ca:#}"))?
-                        .into(),
-                ))
-            })
-    }
-
-    pub fn client(&self, address: SocketAddr, timeout: Duration) -> Result<Client> {
-        self.client_of(&address.to_string(), timeout)
+        let no_ca = match Authority::load(&pki.join("ca.crt"), &pki.join("ca.key")) {
+            Ok(ca) => return Ok(Self::ClusterCa(ca.into())),
+            Err(error) => error,
+        };
+        let access = Access::from_files(&[ADMIN_KUBECONFIG.into()], None)
+            .with_context(|| format!("this node has no access to Kubernetes: {no_ca:#}"))?;
+        Ok(Self::Kubeconfig(access.into()))
     }
 
     /// `authority` is `HOST:PORT`.
-    pub fn client_of(&self, authority: &str, timeout: Duration) -> Result<Client> {
+    pub fn client(&self, authority: impl Display, timeout: Duration) -> Result<Client> {
         let server = format!("https://{authority}").parse()?;
         let access = match self {
             Self::ClusterCa(ca) => as_admin(ca, server)?,
@@ -75,10 +69,22 @@ pub async fn require_ready(client: &Client) -> Result<()> {
     client.send(Request::get(&Resource::path("/readyz"))).await.map(drop)
 }
 
+/// The first successful answer, when all of `clients` are asked at once.
+pub async fn first_answer<T, F: Future<Output = Result<T>>>(
+    clients: &[Client],
+    ask: impl Fn(Client) -> F,
+) -> Result<T> {
+    anyhow::ensure!(!clients.is_empty(), "none is known");
+    let asking: Vec<_> = clients.iter().map(|client| Box::pin(ask(client.clone()))).collect();
+    Ok(select_ok(asking).await?.0)
+}
+
 /// The first of `clients` whose API server says that it is ready.
 pub async fn first_ready(clients: &[Client]) -> Result<Client> {
-    anyhow::ensure!(!clients.is_empty(), "none is known");
-    let asking =
-        clients.iter().map(|client| Box::pin(async { require_ready(client).await.map(|()| client.clone()) }));
-    Ok(select_ok(asking).await?.0)
+    first_answer(clients, |client| async { require_ready(&client).await.map(|()| client) }).await
+}
+
+/// The same for the API servers at `addresses`, with this node's credentials.
+pub async fn first_ready_at(addresses: &[SocketAddr], pki: &Path, timeout: Duration) -> Result<Client> {
+    first_ready(&ApiAccess::find(pki)?.clients(addresses, timeout)).await
 }

@@ -128,16 +128,8 @@ async fn fill_config_map(api: &Client, address: &Resource, contents: &Value) -> 
 
 /// The API server notes who last changed each key.
 async fn kubeadm_wrote_kubelet_config(api_servers: &[Client]) -> bool {
-    let ask = |api: &Client| {
-        let api = api.clone();
-        Box::pin(async move { api.get(&config_map_at(KUBELET_CONFIG)?).await })
-    };
-    if api_servers.is_empty() {
-        return false;
-    }
-    let Ok((Some(object), _)) = futures::future::select_ok(api_servers.iter().map(ask)).await else {
-        return false;
-    };
+    let get = |api: Client| async move { api.get(&config_map_at(KUBELET_CONFIG)?).await };
+    let Ok(Some(object)) = super::api::first_answer(api_servers, get).await else { return false };
     items(&object["metadata"]["managedFields"])
         .iter()
         .any(|entry| entry["manager"] == "kubeadm" && entry["fieldsV1"]["f:data"]["f:kubelet"].is_object())

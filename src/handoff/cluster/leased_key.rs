@@ -19,23 +19,14 @@ pub struct LeasedKey {
 
 impl LeasedKey {
     pub fn sign_in(cluster: Cluster, key: String, value: Vec<u8>) -> Self {
-        Self::kept_by(
-            Renewer { cluster, key, is_exclusive: false, etcd: None, lease: None, written: None },
-            value,
-        )
+        Self::kept_by(Renewer::new(cluster, key), value)
     }
 
     /// `None` unless the key is still at the revision `seen`, which is 0 for none. Once its lease has lapsed, it is not
     /// taken again.
     pub async fn take(cluster: Cluster, key: String, seen: i64, value: Vec<u8>) -> Result<Option<Self>> {
-        let mut keeper = Renewer {
-            cluster,
-            key,
-            is_exclusive: true,
-            etcd: None,
-            lease: None,
-            written: Some(value.clone()),
-        };
+        let mut keeper =
+            Renewer { is_exclusive: true, written: Some(value.clone()), ..Renewer::new(cluster, key) };
         let etcd = keeper.connection().await?;
         let lease = etcd.within(CALL_TIMEOUT, etcd.client().lease_grant(LEASE_SECONDS, None)).await?.id();
         let is_as_seen = Compare::mod_revision(keeper.key.clone(), CompareOp::Equal, seen);
@@ -72,6 +63,10 @@ struct Renewer {
 }
 
 impl Renewer {
+    fn new(cluster: Cluster, key: String) -> Self {
+        Self { cluster, key, is_exclusive: false, etcd: None, lease: None, written: None }
+    }
+
     async fn run(mut self, mut wanted: watch::Receiver<Vec<u8>>) {
         loop {
             let value = wanted.borrow_and_update().clone();

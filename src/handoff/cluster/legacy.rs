@@ -8,9 +8,9 @@ use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use clients::etcd::{Connection, View};
 use clients::kube::{Client, server_in};
+use clients::kubeadm::CONTROL_PLANE_LABELS;
 use clients::kubeadm::cluster_config::extra_args;
 use clients::kubeadm::init_config::text;
-use clients::kubeadm::{CONTROL_PLANE_LABELS, parse_flags};
 use clients::{network, yaml};
 use planner::handoff::model::{
     ConfigMapContents, HandoffResult, Legacy, LegacyNode, NewNode, SavedConfigMap, SavedObjects,
@@ -202,13 +202,8 @@ impl From<ConfigMap> for ConfigMapContents {
 impl ApiServer {
     fn of(node: &Node, pod: &Pod) -> Option<Self> {
         let container = pod.spec.containers.first()?;
-        let flags = parse_flags(container.command.iter().chain(&container.args).map(String::as_str));
         let tag = container.image.split('@').next()?.rsplit(':').next()?;
-        Some(Self {
-            node: node.metadata.name.clone(),
-            version: tag.parse().ok(),
-            flags: flags.into_iter().map(|(flag, value)| (flag.into(), value.into())).collect(),
-        })
+        Some(Self { node: node.metadata.name.clone(), version: tag.parse().ok(), flags: container.flags() })
     }
 }
 

@@ -7,6 +7,7 @@ use clients::etcd::scan::{KeyRange, Scan};
 use clients::etcd::stored::{self, Encryption};
 use clients::etcd::{AnyMember, Connection};
 use clients::kube::{self, Resource};
+use clients::kubeadm::flags::{self, Flags};
 use etcd_client::GetOptions;
 use planner::handoff::model::Check;
 use prost::Message;
@@ -115,6 +116,12 @@ partial_object!(EndpointPort {
     #[prost(uint32, tag = "2")]
     port: u32,
 });
+
+impl Container {
+    pub fn flags(&self) -> Flags {
+        flags::owned(flags::parse_flags(self.command.iter().chain(&self.args).map(String::as_str)))
+    }
+}
 
 impl Kind for ConfigMap {
     const PLURAL: &str = "configmaps";

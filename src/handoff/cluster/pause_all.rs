@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use clients::crash_point;
 use clients::etcd::{CALL_TIMEOUT, Connection, MemberId};
+use clients::progress::poll_while;
 use etcd_client::{EventType, GetOptions, PutOptions};
 
 use crate::node::pause::{self, Pause};
@@ -29,13 +30,11 @@ pub async fn move_leader(
     let lease = leader.within(CALL_TIMEOUT, leader.client().lease_grant(LEASE_SECONDS, None)).await?.id();
     put(leader, REQUEST, lease).await?;
     crash_point::after("request-pause");
-    let all_are_paused = async {
-        let count = || GetOptions::new().with_prefix().with_count_only();
-        while leader.range(ANSWERS, count()).await.is_ok_and(|found| found.count() < guardians as i64) {
-            tokio::time::sleep(pause::POLL_EVERY).await;
-        }
+    let lacks_an_answer = || async {
+        let answers = leader.range(ANSWERS, GetOptions::new().with_prefix().with_count_only()).await;
+        answers.is_ok_and(|answers| answers.count() < guardians as i64)
     };
-    if tokio::time::timeout(ANSWER_TIMEOUT, all_are_paused).await.is_err() {
+    if !poll_while(ANSWER_TIMEOUT, pause::POLL_EVERY, lacks_an_answer).await {
         tracing::info!("not every new API server stands still, so a write on its way may time out");
     }
     let moved = pause::transfer(leader, (successor, successor_id), async { Ok(()) }).await;

@@ -81,7 +81,7 @@ pub async fn find(connections: usize, cluster: &Cluster) -> Option<PublishedResu
         return Some(PublishedResult { result, is_proven: true });
     }
     let claimed = unsigned_result::read(&config_map)?;
-    match is_in_the_record(&claimed, cluster.another()).await {
+    match is_in_the_record(&claimed, cluster.clone()).await {
         Ok(is_confirmed) => is_confirmed.then_some(PublishedResult { result: claimed, is_proven: true }),
         Err(_) => Some(PublishedResult { result: claimed, is_proven: false }),
     }

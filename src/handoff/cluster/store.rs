@@ -27,13 +27,8 @@ pub const RETIRE_LOCK: &str = "/etcd-handoff/retire-lock";
 pub const AGENTS: &str = "/etcd-handoff/retirers/";
 
 pub async fn read(etcd: &Connection) -> Result<StoredKeys> {
-    decode(
-        etcd.range(PREFIX, GetOptions::new().with_prefix())
-            .await?
-            .kvs()
-            .iter()
-            .map(|entry| (entry.key_str().unwrap_or_default(), entry.value(), entry.mod_revision())),
-    )
+    let stored = etcd.range(PREFIX, GetOptions::new().with_prefix()).await?;
+    decode(stored.kvs().iter().map(|it| (it.key_str().unwrap_or_default(), it.value(), it.mod_revision())))
 }
 
 /// `entries` are keys with their values and revisions.
@@ -208,14 +203,14 @@ fn delete_all(prefix: &str) -> TxnOp {
     TxnOp::delete(prefix, Some(DeleteOptions::new().with_prefix()))
 }
 
-fn write(key: &str, value: Option<&impl serde::Serialize>) -> Result<TxnOp> {
+pub(super) fn write(key: &str, value: Option<&impl serde::Serialize>) -> Result<TxnOp> {
     Ok(match value {
         Some(value) => TxnOp::put(key, serde_json::to_vec(value)?, None),
         None => TxnOp::delete(key, None),
     })
 }
 
-async fn commit(etcd: &Connection, conditions: Vec<Compare>, changes: Vec<TxnOp>) -> Result<bool> {
+pub(super) async fn commit(etcd: &Connection, conditions: Vec<Compare>, changes: Vec<TxnOp>) -> Result<bool> {
     Ok(etcd.txn(Txn::new().when(conditions).and_then(changes)).await?.succeeded())
 }
 

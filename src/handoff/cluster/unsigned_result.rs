@@ -13,14 +13,14 @@ pub fn read(config_map: &Value) -> Option<HandoffResult> {
 
 /// Whether the record is that of a complete handoff, with the same machines, members, Nodes and endpoint.
 pub fn is_confirmed(claimed: &HandoffResult, record: &Record) -> bool {
-    let (result, legacy, members) = (claimed, &record.legacy, claimed.members());
+    let (legacy, members) = (&record.legacy, claimed.members());
     let machines = members.iter().map(|member| (&member.node_name, member.node_address));
     record.phase == Phase::Complete
-        && result.cluster_id == record.cluster_id
+        && claimed.cluster_id == record.cluster_id
         && machines.eq(record.group.nodes().map(|node| (&node.name, node.address)))
-        && result.removed_members == legacy.members
-        && result.legacy_nodes == legacy.nodes
-        && result.legacy_endpoint == legacy.endpoint
+        && claimed.removed_members == legacy.members
+        && claimed.legacy_nodes == legacy.nodes
+        && claimed.legacy_endpoint == legacy.endpoint
 }
 
 #[cfg(test)]

@@ -1,8 +1,8 @@
 //! What runs in the legacy cluster, as far as the move depends on it.
 
 use anyhow::Result;
-use clients::kubeadm::flags::{self, Flags};
-use clients::kubeadm::{CONTROL_PLANE_LABELS, Component, parse_flags};
+use clients::kubeadm::flags::Flags;
+use clients::kubeadm::{CONTROL_PLANE_LABELS, Component};
 use clients::network;
 
 use super::legacy::LegacyCluster;
@@ -59,7 +59,7 @@ impl Workloads {
             use Component::*;
             for component in [KubeApiserver, KubeControllerManager, KubeScheduler, Etcd] {
                 let pod: Option<Pod> = objects.get(&format!("kube-system/{component}-{node}")).await?;
-                let flags = pod.as_ref().and_then(|pod| pod.spec.containers.first()).map(flags_of);
+                let flags = pod.as_ref().and_then(|pod| pod.spec.containers.first()).map(Container::flags);
                 found.mirror_pods.extend(flags.map(|flags| MirrorPod {
                     component,
                     node: node.clone(),
@@ -117,8 +117,4 @@ fn is_for_control_planes(pods: &PodSpec) -> bool {
     let requires_it = |it: &Requirement| is_role(&it.key) && ["Exists", "In"].contains(&it.operator.as_str());
     pods.node_selector.keys().any(|key| is_role(key))
         || (!limits.is_empty() && limits.iter().all(|term| term.match_expressions.iter().any(requires_it)))
-}
-
-fn flags_of(container: &Container) -> Flags {
-    flags::owned(parse_flags(container.command.iter().chain(&container.args).map(String::as_str)))
 }

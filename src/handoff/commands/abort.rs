@@ -160,8 +160,7 @@ impl<'a> Abort<'a> {
             (Aborting::AsLegacyNode, _) => self.as_legacy_node(engine::cluster_of(&state, None)?).await,
             (Aborting::AsNewMachine, _) => {
                 let certificate = TemporaryCertificate::unless(self.options.dry_run);
-                let cluster =
-                    engine::cluster_of(&state, certificate.as_ref().map(TemporaryCertificate::directory))?;
+                let cluster = engine::cluster_of(&state, certificate.directory())?;
                 self.go_back(&mut Run::new(self.report, Command::Abort, cluster, Some(state))?, &advice).await
             }
         }
@@ -218,7 +217,7 @@ impl<'a> Abort<'a> {
         }
         run.options.set_flags(self.options.flags());
         if self.options.dry_run {
-            return engine::dry_run(run).await.map(|()| Outcome::Done);
+            return engine::dry_run(run).await;
         }
         run.wait_for_a_quorum().await?;
         let before = Before::note(run).await;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use clients::etcd::Member;
 use clients::network;
+use clients::progress::poll_while;
 use futures::future::join_all;
 use planner::handoff::model::{Check, EtcdState, Phase, Record, Sides};
 use planner::handoff::plan::start::HOW_TO_REOPEN;
@@ -89,18 +90,11 @@ async fn stopped_api_servers(record: &Record, gone: &[&Member]) -> Option<String
         !nodes.any(|node| gone.iter().any(|member| node.hosts(member)))
     };
     let name_if_stopped = async |address: &SocketAddr| {
-        let listens = async {
-            while network::knock(*address).await.is_err() {
-                tokio::time::sleep(POLL_EVERY).await;
-            }
-        };
-        tokio::time::timeout(API_SERVER_STARTS, listens).await.err().map(|_| legacy.node_at(*address))
+        let is_closed = || async { network::knock(*address).await.is_err() };
+        (!poll_while(API_SERVER_STARTS, POLL_EVERY, is_closed).await).then(|| legacy.node_at(*address))
     };
-    let stopped: Vec<_> = join_all(legacy.api_servers.iter().filter(may_return).map(name_if_stopped))
-        .await
-        .into_iter()
-        .flatten()
-        .collect();
+    let names = join_all(legacy.api_servers.iter().filter(may_return).map(name_if_stopped)).await;
+    let stopped: Vec<_> = names.into_iter().flatten().collect();
     let advice = "If it was retired, run `etcd-handoff retire --undo` there.";
     (!stopped.is_empty()).then(|| format!("No API server listens on {}. {advice}", text::list(stopped)))
 }

@@ -6,20 +6,20 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clients::clock::timestamp;
-use clients::etcd::{Cluster, CredentialFlags, Endpoint, View};
+use clients::etcd::{Cluster, Endpoint, View, endpoints_in};
 use clients::kube::items;
 use clients::kubeadm::init_config::{InitConfig, text};
 use clients::kubeadm::this_node::normal_prefix;
 use clients::{network, random};
 use planner::handoff::model::{
-    AttemptId, Baseline, Check, EndpointKind, Group, Intent, KubeadmSetup, LocalState, NewNode, Phase,
-    Record, Size, Waivers,
+    AttemptId, Baseline, Check, EndpointKind, Group, Intent, KubeadmSetup, LocalState, NewNode, Phase, Record,
 };
 use planner::handoff::plan::entry::{self, Entry};
 use planner::stored_format::Stored;
 use planner::version::Version;
 
 use super::advice;
+use super::prekubeadm::Options;
 use super::queue::Admitted;
 use crate::handoff::checks::{self, Machine, NewDisk, Planned, Subject, preflight};
 use crate::handoff::cluster::legacy::{KUBEADM_CONFIG, LegacyCluster};
@@ -39,17 +39,12 @@ pub struct Outdated;
 pub struct Beginning<'a> {
     pub path: &'a Path,
     pub config: &'a InitConfig,
-    pub members: Option<Size>,
+    pub options: &'a Options,
     pub endpoints: Vec<Endpoint>,
-    pub credentials: CredentialFlags,
     /// `None` with `--no-snapshot`.
     pub snapshot_directory: Option<PathBuf>,
-    pub learner_timeout: Duration,
-    pub waivers: Waivers,
-    pub dry_run: bool,
     /// kubeadm's preflight checks have passed, and were slow.
     pub has_pulled: Cell<bool>,
-    pub no_drain_or_pause: bool,
     /// An attempt that has not come as far as starting etcd.
     pub earlier: Option<LocalState>,
     /// The handoffs that this machine has been part of, as far as it remembers.
@@ -66,19 +61,15 @@ impl Beginning<'_> {
         report: &Report,
     ) -> Result<(LocalState, (Record, Baseline))> {
         let Admitted { view, keys, entry } = turn;
-        let part = entry::part(
-            &entry,
-            self.size(),
-            &keys,
-            &self.past_attempts,
-            u32::from_be_bytes(random::bytes()?),
-        );
-        entry::require_admission(&part, &keys, &self.waivers)?;
+        let (options, size, waivers) = (self.options, self.options.size(), self.options.skip.waivers());
+        let part =
+            entry::part(&entry, size, &keys, &self.past_attempts, u32::from_be_bytes(random::bytes()?));
+        entry::require_admission(&part, &keys, &waivers)?;
         let (attempt, is_resumed) = (part.attempt, matches!(entry, Entry::Resumed(_)));
         let own_record = keys.record.as_ref().filter(|record| record.attempt == attempt);
         let node = self.new_node(&view)?;
         if let Some(LocalState { node: before, .. }) = self.earlier.as_ref().filter(|_| is_resumed) {
-            let abort = advice::abort_command(before, self.size().is_several());
+            let abort = advice::abort_command(before, size.is_several());
             report.advise(format!(
                 "this machine's handoff has begun: run `{abort}` before you delete the machine"
             ));
@@ -96,7 +87,7 @@ impl Beginning<'_> {
             endpoints: &self.endpoints,
             view: &view,
             record: keys.record.as_ref(),
-            members: self.members,
+            members: options.members,
             etcd_prefix: &prefix,
             pki: &pki,
             planned: Some(Planned { config: self.config, etcd_version, disk: NewDisk::Here }),
@@ -107,7 +98,7 @@ impl Beginning<'_> {
             }),
         };
         let (mut findings, legacy) = checks::run(&subject, cluster).await?;
-        let waived = Vec::from_iter(self.waivers.names());
+        let waived = Vec::from_iter(waivers.names());
         findings.waive(&waived);
         // Last, since it may pull images for minutes.
         if findings.refusals.is_empty()
@@ -115,7 +106,7 @@ impl Beginning<'_> {
             && !self.has_pulled.get()
         {
             let started = Instant::now();
-            preflight::of_this_machine(self.config, &node, self.dry_run, &mut findings).await;
+            preflight::of_this_machine(self.config, &node, options.dry_run, &mut findings).await;
             self.has_pulled.set(findings.refusals.is_empty() && started.elapsed() > STILL_CURRENT);
             ensure!(!self.has_pulled.get(), Outdated);
         }
@@ -140,6 +131,7 @@ impl Beginning<'_> {
             Some((host, _)) => crate::node::keepalived::holds_only(&host).await?,
             None => false,
         };
+        let same_cluster = self.earlier.as_ref().filter(|earlier| earlier.cluster_id == view.cluster);
         let state = LocalState {
             format: LocalState::FORMAT,
             attempt,
@@ -149,19 +141,15 @@ impl Beginning<'_> {
             cluster_id: view.cluster,
             node,
             endpoints,
-            credentials: self.credentials.clone(),
+            credentials: clients::etcd::absolute(&options.credentials),
             kubeadm: self.kubeadm_setup(&legacy, own_record)?,
             snapshot_directory: self.snapshot_directory.clone(),
-            snapshot: self
-                .earlier
-                .as_ref()
-                .filter(|e| e.cluster_id == view.cluster)
-                .and_then(|e| e.snapshot.clone()),
-            learner_timeout_seconds: self.learner_timeout.as_secs().max(1),
+            snapshot: same_cluster.and_then(|earlier| earlier.snapshot.clone()),
+            learner_timeout_seconds: options.learner_timeout.as_secs().max(1),
             database_bytes: view.largest_db_bytes(),
-            waived: self.waivers.clone(),
+            waived: waivers.clone(),
             endpoint_kind: takes_over_keepalived.then_some(EndpointKind::Vip),
-            no_drain_or_pause: self.no_drain_or_pause,
+            no_drain_or_pause: options.api_server.no_drain_or_pause,
             follows: part.earlier_record.as_ref().map(|record| record.attempt),
             retries: part.retries,
             stored_claim: Some(part.claim),
@@ -178,21 +166,11 @@ impl Beginning<'_> {
         Ok((state, (draft, found)))
     }
 
-    fn size(&self) -> Size {
-        self.members.unwrap_or(Size::ONE)
-    }
-
     fn new_node(&self, view: &View) -> Result<NewNode> {
         let config = self.config;
         let towards_a_peer = || {
-            let peers = view
-                .members
-                .iter()
-                .flat_map(|view| &view.member.peer_urls)
-                .filter_map(|url| url.parse().ok());
-            peers
-                .chain(self.endpoints.clone())
-                .find_map(|peer: Endpoint| network::source_address(peer.address()?))
+            let peers = view.members.iter().flat_map(|view| endpoints_in(&view.member.peer_urls));
+            peers.chain(self.endpoints.clone()).find_map(|peer| network::source_address(peer.address()?))
         };
         let address =
             config.advertise_address().or_else(network::default_route_address).or_else(towards_a_peer);

@@ -7,21 +7,22 @@ use clients::etcd::Credentials;
 use crate::node::RUN_DIRECTORY;
 
 /// Deletes the temporary certificate when it goes out of scope, however the command ends.
-pub struct TemporaryCertificate;
+pub struct TemporaryCertificate(Option<&'static Path>);
 
 impl TemporaryCertificate {
-    pub fn unless(dry_run: bool) -> Option<Self> {
-        (!dry_run).then(|| Self)
+    pub fn unless(dry_run: bool) -> Self {
+        Self((!dry_run).then_some(Path::new(RUN_DIRECTORY)))
     }
 
-    pub fn directory(&self) -> &Path {
-        Path::new(RUN_DIRECTORY)
+    /// `None` in a dry run, which writes nothing.
+    pub fn directory(&self) -> Option<&Path> {
+        self.0
     }
 }
 
 impl Drop for TemporaryCertificate {
     fn drop(&mut self) {
-        if let Err(error) = Credentials::delete_temporary(Path::new(RUN_DIRECTORY)) {
+        if let Some(Err(error)) = self.0.map(Credentials::delete_temporary) {
             tracing::warn!("{error:#}");
         }
     }

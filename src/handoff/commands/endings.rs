@@ -10,12 +10,18 @@ use planner::text;
 use super::places;
 use crate::handoff::cluster::join_token;
 use crate::handoff::engine::Run;
-use crate::output::report::Report;
+use crate::output::report::{Outcome, Report};
 
 pub fn set_places(run: &Run, report: &Report) {
     if let Some((record, etcd)) = run.record().zip(run.etcd()) {
         places::set(&ProgressConfigMap::of(record, &etcd.keys), report);
     }
+}
+
+pub fn already_complete(report: &Report) -> Outcome {
+    tracing::info!("nothing to do: the handoff to this machine is complete");
+    report.set("phase", Phase::Complete);
+    Outcome::NothingToDo
 }
 
 pub fn aborted(reason: &str, is_one_of_several: bool) -> String {

@@ -4,14 +4,13 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use clients::etcd::{Cluster, CredentialFlags, Endpoint};
+use clients::etcd::{Cluster, CredentialFlags, Endpoint, parse_endpoints};
 use clients::kubeadm::PKI;
 use clients::kubeadm::this_node::EtcdAccess;
 use planner::handoff::model::LocalState;
 
 use crate::handoff::engine;
 use crate::handoff::machine::state_file;
-use crate::output::report::UsageError;
 
 /// How to reach etcd from a node that is not the first machine.
 #[derive(Debug, Clone, Default, clap::Args)]
@@ -27,7 +26,7 @@ impl EtcdFlags {
     /// The endpoints on the command line, or else in `ETCDCTL_ENDPOINTS`.
     fn given(&self) -> Result<Vec<Endpoint>> {
         let from_environment: Vec<_> = std::env::var("ETCDCTL_ENDPOINTS").into_iter().collect();
-        parse_endpoints(if self.endpoints.is_empty() { &from_environment } else { &self.endpoints })
+        Ok(parse_endpoints(if self.endpoints.is_empty() { &from_environment } else { &self.endpoints })?)
     }
 
     pub(crate) fn find(&self) -> Result<(Cluster, EtcdAccess)> {
@@ -77,8 +76,4 @@ impl EtcdFlags {
         state.credentials = clients::etcd::absolute(&self.credentials).or(&state.credentials);
         Ok(())
     }
-}
-
-pub(super) fn parse_endpoints(arguments: &[String]) -> Result<Vec<Endpoint>> {
-    Ok(Endpoint::parse_arguments(arguments).map_err(|error| UsageError(error.to_string()))?)
 }

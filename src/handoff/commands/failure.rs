@@ -99,8 +99,6 @@ async fn any_api_server(
     let shared =
         text(&config.cluster()["controlPlaneEndpoint"]).and_then(|it| network::host_and_port(it, port));
     let mut clients = access.clients(&addresses, published::API_TIMEOUT);
-    clients.extend(
-        shared.and_then(|it| access.client_of(&network::authority(&it), published::API_TIMEOUT).ok()),
-    );
+    clients.extend(shared.and_then(|it| access.client(network::authority(&it), published::API_TIMEOUT).ok()));
     api::first_ready(&clients).await
 }

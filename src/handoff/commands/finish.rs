@@ -6,9 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use clients::kubeadm::block;
 use clients::kubeadm::init_config::{self, USUAL_PATHS};
-use planner::handoff::model::{
-    AttemptId, Check, Command, Ending, EndpointKind, EtcdState, FinishFlags, Phase,
-};
+use planner::handoff::model::{AttemptId, Check, Command, Ending, EndpointKind, EtcdState, FinishFlags};
 use planner::handoff::plan::start::{self, Finishing};
 
 use super::certificate::TemporaryCertificate;
@@ -17,7 +15,7 @@ use super::flags::{ApiServerFlags, Overrides};
 use super::{advice, endings};
 use crate::handoff::engine::{self, Run};
 use crate::handoff::machine::state_file;
-use crate::node::lock::{self, Lock};
+use crate::node::lock::Lock;
 use crate::node::service::Service;
 use crate::output::report::{Outcome, Report};
 
@@ -90,31 +88,18 @@ pub(crate) async fn run_as_hook(
         tracing::info!("nothing to do: no handoff began on this machine");
         return Ok(Outcome::NothingToDo);
     }
-    go_on(Command::Postkubeadm { hold }, &options, Limits::default(), report).await
+    run(Command::Postkubeadm { hold }, &options, Duration::ZERO, None, report).await
 }
 
-/// The flags that only `finish` has.
-#[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Limits {
-    /// How long it waits for the remaining machines.
-    pub timeout: Duration,
-    pub attempt: Option<AttemptId>,
-}
-
-pub(crate) async fn run(options: Options, limits: Limits, report: &Report) -> Result<Outcome> {
-    go_on(Command::Finish, &options, limits, report).await
-}
-
-async fn go_on(
+/// Only `finish` has a `timeout`, for the remaining machines to join, and an `attempt` that it insists on.
+pub(crate) async fn run(
     command: Command,
     options: &Options,
-    Limits { timeout, attempt }: Limits,
+    timeout: Duration,
+    attempt: Option<AttemptId>,
     report: &Report,
 ) -> Result<Outcome> {
-    let _lock = match options.dry_run || !state_file::path().exists() {
-        true => None,
-        false => Some(Lock::take(lock::RUN, lock::TIMEOUT).await?),
-    };
+    let _lock = Lock::for_a_run_unless(options.dry_run || !state_file::path().exists()).await?;
     let Some(mut state) = state_file::load()? else {
         let fix = "run it on a new machine, or add --cluster with the Cluster's name, to ask one through the management cluster";
         return Err(Check::NoHandoff.refuse("no handoff began on this machine", fix).into());
@@ -127,11 +112,7 @@ async fn go_on(
         Finishing::WasAborted => {
             bail!(endings::aborted(state.abort_reason.as_deref().unwrap_or_default(), is_one_of_several))
         }
-        Finishing::AlreadyDone => {
-            tracing::info!("nothing to do: the handoff to this machine is complete");
-            report.set("phase", Phase::Complete);
-            return Ok(Outcome::NothingToDo);
-        }
+        Finishing::AlreadyDone => return Ok(endings::already_complete(report)),
     };
     options.etcd_flags.amend(&mut state)?;
     state.endpoint_kind = options.endpoint_kind.or(state.endpoint_kind);
@@ -140,7 +121,7 @@ async fn go_on(
     }
 
     let certificate = TemporaryCertificate::unless(options.dry_run);
-    let cluster = engine::cluster_of(&state, certificate.as_ref().map(TemporaryCertificate::directory))?;
+    let cluster = engine::cluster_of(&state, certificate.directory())?;
     let mut run = Run::new(report, command, cluster, Some(state.clone()))?;
     (run.deadlines.chosen, run.deadlines.for_places) = (options.endpoint_timeout, timeout);
     let flags = FinishFlags {
@@ -150,7 +131,7 @@ async fn go_on(
     };
     run.options.set_flags(flags);
     if options.dry_run {
-        return engine::dry_run(&mut run).await.map(|()| Outcome::Done);
+        return engine::dry_run(&mut run).await;
     }
     state_file::save(&state)?;
     clients::crash_point::after("save-state");
@@ -164,10 +145,9 @@ async fn go_on(
     endings::set_places(&run, report);
     match ending {
         Ok(Ending::Complete) => {
-            run.etcd()
-                .and_then(EtcdState::sides)
-                .into_iter()
-                .for_each(|sides| endings::complete(sides, report));
+            if let Some(sides) = run.etcd().and_then(EtcdState::sides) {
+                endings::complete(sides, report);
+            }
             Ok(Outcome::Done)
         }
         Ok(Ending::Holding) => {

@@ -19,7 +19,7 @@ const WHILE_A_COMMAND_RUNS: Duration = Duration::from_millis(100);
 /// A refusal needs the operator.
 const AFTER_A_FAILURE: Duration = Duration::from_secs(30);
 
-pub async fn run(_: &Report) -> Result<Outcome> {
+pub async fn run() -> Result<Outcome> {
     let Some(claim) = Service::Guardian.claim().await else { return Ok(Outcome::NothingToDo) };
     // On a disk that takes no write, an attempt ends without the file saying so.
     let mut ended = None;

@@ -4,21 +4,20 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use clients::etcd::{Cluster, CredentialFlags};
+use clients::etcd::{Cluster, CredentialFlags, parse_endpoints};
 use clients::files;
 use clients::kubeadm::init_config::{self, InitConfig};
 use clients::kubeadm::{Component, block};
-use planner::handoff::model::{Command, Ending, Intent, Phase, Size};
+use planner::handoff::model::{Command, Ending, Intent, Size};
 use planner::handoff::plan::start::{self, Joining};
 use planner::refusal::Refused;
 
-use super::advice;
 use super::beginning::{Beginning, Outdated};
 use super::certificate::TemporaryCertificate;
-use super::etcd_flags::parse_endpoints;
 use super::failure::{self, FailureContext};
 use super::flags::{ApiServerFlags, SkipChecks};
 use super::queue::Queue;
+use super::{advice, endings};
 use crate::handoff::checks;
 use crate::handoff::engine::{self, Run};
 use crate::handoff::machine::state_file;
@@ -68,7 +67,7 @@ impl Options {
 pub(crate) async fn run(options: Options, report: &Report) -> Result<Outcome> {
     let config = match init_config::locate(options.config.as_deref()) {
         Err(_) if state_file::load()?.is_some_and(|state| state.intent == Intent::Completed) => {
-            return Ok(already_done(report));
+            return Ok(endings::already_complete(report));
         }
         Err(error) => {
             if !options.dry_run {
@@ -114,12 +113,6 @@ pub fn block_after_usage_error(config: Option<&Path>) {
     }
 }
 
-fn already_done(report: &Report) -> Outcome {
-    tracing::info!("nothing to do: the handoff to this machine is complete");
-    report.set("phase", Phase::Complete);
-    Outcome::NothingToDo
-}
-
 async fn prepare(
     options: &Options,
     path: &Path,
@@ -132,14 +125,14 @@ async fn prepare(
     let size = options.size();
     size.require_odd()?;
     let certificate = TemporaryCertificate::unless(options.dry_run);
-    let keep_in = certificate.as_ref().map(TemporaryCertificate::directory);
+    let keep_in = certificate.directory();
 
     let mut earlier = state_file::load()?;
     let past_attempts = earlier.iter().flat_map(|it| it.retries.into_iter().chain([it.attempt])).collect();
     let state = earlier.as_ref();
     let (intent, rebooted) = (state.map(|state| state.intent), state_file::has_rebooted());
     match (start::joining(intent, rebooted, manifests::in_service(Component::Etcd)?)?, state) {
-        (Joining::AlreadyDone, _) => return Ok(already_done(report)),
+        (Joining::AlreadyDone, _) => return Ok(endings::already_complete(report)),
         (Joining::Resume(command), Some(state)) => {
             let mut run = Run::new(report, command, engine::cluster_of(state, keep_in)?, earlier.take())?;
             run.options.leaver = run.options.claim.map(|claim| claim.id);
@@ -156,21 +149,16 @@ async fn prepare(
     let beginning = Beginning {
         path,
         config: &config,
-        members: options.members,
+        options,
         endpoints,
-        credentials: clients::etcd::absolute(&options.credentials),
         snapshot_directory: std::path::absolute(&options.snapshot_dir).ok().filter(|_| !options.no_snapshot),
-        learner_timeout: options.learner_timeout,
-        waivers: options.skip.waivers(),
-        dry_run: options.dry_run,
         has_pulled: false.into(),
-        no_drain_or_pause: options.api_server.no_drain_or_pause,
         past_attempts,
         earlier: earlier.filter(|state| !state.intent.has_ended()),
     };
     let mut queue = Queue::new(size);
     let outcome = loop {
-        match join(&beginning, &mut queue, &mut cluster, options.dry_run, report).await {
+        match join(&beginning, &mut queue, &mut cluster, report).await {
             Err(error) if error.is::<Refused>() && queue.was_overtaken(&mut cluster).await => {
                 tracing::info!("another machine has acted meanwhile, so the checks run again")
             }
@@ -186,17 +174,16 @@ async fn join(
     beginning: &Beginning<'_>,
     queue: &mut Queue,
     cluster: &mut Cluster,
-    dry_run: bool,
     report: &Report,
 ) -> Result<Outcome> {
     let turn = queue.turn(cluster, beginning.earlier.as_ref(), report);
     let (turn, etcd_version) = futures::join!(turn, checks::joiner_etcd_version(beginning.config));
     let (state, draft) =
         report.timed("checks", beginning.check(turn?, etcd_version, cluster, report)).await?;
-    let run = &mut Run::new(report, Command::Prekubeadm, cluster.another(), Some(state.clone()))?;
+    let run = &mut Run::new(report, Command::Prekubeadm, cluster.clone(), Some(state.clone()))?;
     run.host.draft = Some(draft);
-    if dry_run {
-        return engine::dry_run(run).await.map(|()| Outcome::Done);
+    if beginning.options.dry_run {
+        return engine::dry_run(run).await;
     }
     // What an aborted attempt moved aside is kubeadm's to write again, but for kube-vip.
     ABORTED.put_back(&[Component::KubeVip])?;
@@ -223,7 +210,7 @@ async fn join(
 /// Goes on with an attempt that is past its checks. `None` if it was aborted, so that a new one can begin.
 async fn resume(mut run: Run<'_>, dry_run: bool) -> Result<Option<Outcome>> {
     if dry_run {
-        return engine::dry_run(&mut run).await.map(|()| Some(Outcome::Done));
+        return engine::dry_run(&mut run).await.map(Some);
     }
     if run.until_ended().await.inspect_err(|_| advice::on_membership(&run))? == Ending::Aborted {
         return Ok(None);

@@ -14,7 +14,7 @@ use super::retire_agent::AgentOptions;
 use crate::handoff::engine::legacy_node::NodeRun;
 use crate::handoff::machine::legacy_node::LegacyNode;
 use crate::node::api_server;
-use crate::node::lock::{self, Lock};
+use crate::node::lock::Lock;
 use crate::node::service::Service;
 use crate::output::report::{Outcome, Report};
 
@@ -64,7 +64,7 @@ pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
 }
 
 async fn until_ended(run: &mut NodeRun<'_>, dry_run: bool) -> Result<NodeEnding> {
-    let _lock = if dry_run { None } else { Some(Lock::take(lock::RUN, lock::TIMEOUT).await?) };
+    let _lock = Lock::for_a_run_unless(dry_run).await?;
     if run.command == NodeCommand::Undo && !dry_run {
         // For a `retire` that was killed together with its failsafe.
         api_server::admit_clients(run.node.api_server);

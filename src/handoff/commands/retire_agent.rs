@@ -93,7 +93,7 @@ pub async fn run(options: AgentOptions, report: &Report) -> Result<Outcome> {
     let watcher = RequestWatcher::begin(WatcherConfig {
         role: Role::LegacyNode,
         node: node.name.clone(),
-        cluster: run.cluster.another(),
+        cluster: run.cluster.clone(),
         pki: PKI.into(),
         etcd_prefix: Some(run.settings.etcd_prefix.clone()),
         arguments: options.etcd_flags().credential_arguments(),

@@ -7,18 +7,18 @@ use planner::text;
 use serde_json::json;
 
 use super::run::Run;
-use crate::output::report::Report;
+use crate::output::report::{Outcome, Report};
 
 /// No handoff has this many steps.
 const LONGEST: usize = 50;
 
-pub async fn dry_run(run: &mut Run<'_>) -> Result<()> {
+pub async fn dry_run(run: &mut Run<'_>) -> Result<Outcome> {
     let (report, observed) = (run.host.report, run.observe().await?);
     let (mut observation, mut steps) = (observed.clone(), Vec::new());
     // It ends in a warning at worst, so the rest would follow.
     run.state.expired.insert(Wait::NewNode, String::new());
     let end = loop {
-        match run.decide(&mut observation, report).await {
+        match run.decide(&mut observation).await {
             Next::Do(step) if steps.len() < LONGEST => {
                 let draft = run.host.draft.as_ref().map(|(record, _)| record);
                 forecast::assume_done(&step, draft, &mut observation, &mut run.state, run.options.id);
@@ -47,7 +47,7 @@ pub async fn dry_run(run: &mut Run<'_>) -> Result<()> {
         }
         _ => {}
     }
-    Ok(())
+    Ok(Outcome::Done)
 }
 
 fn show(departures: &Departures, report: &Report) {

@@ -157,10 +157,7 @@ impl<'a> Executor<'a, '_> {
 
     /// Of the healthy voters. The planner sees whether they are enough.
     async fn compare_data(&mut self) -> Result<()> {
-        let voters = self.etcd.view.voters().filter(|voter| voter.is_healthy());
-        let voters =
-            voters.map(|voter| self.host.cluster.member(voter.member.id)).collect::<Result<Vec<_>>>()?;
-        let hashes = proof::compare(&voters).await?;
+        let hashes = proof::compare(&self.host.cluster.healthy_voters(&self.etcd.view)?).await?;
         tracing::info!(revision = hashes.revision, equal = hashes.are_equal(), "{hashes}");
         self.host.report.set("verifiedRevision", hashes.are_equal().then_some(hashes.revision));
         self.run.hashes = Some((SystemTime::now(), hashes));

@@ -88,7 +88,7 @@ impl Executor<'_, '_> {
             node: self.host.node_name()?,
         })?;
         let (cluster, seen) =
-            (self.host.cluster.another(), self.etcd.keys.driver.as_ref().map_or(0, |(_, at)| *at));
+            (self.host.cluster.clone(), self.etcd.keys.driver.as_ref().map_or(0, |(_, at)| *at));
         self.host.driver_key =
             Some(LeasedKey::take(cluster, store::DRIVER.into(), seen, driver).await?.context(Conflict)?);
         Ok(())

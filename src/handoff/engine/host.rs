@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use clients::etcd::{Cluster, Endpoint, View};
+use clients::etcd::{Cluster, Endpoint, View, endpoints_in};
 use clients::kube::Client;
 use clients::kubeadm::PKI;
 use planner::handoff::model::history::Entry;
@@ -106,7 +106,7 @@ impl<'a> Host<'a> {
 
     pub fn peer_address(&self) -> Result<SocketAddr> {
         let node = &self.new_machine()?.node;
-        let peer = node.peer_urls.iter().find_map(|url| url.parse::<Endpoint>().ok());
+        let peer = endpoints_in(&node.peer_urls).next();
         let address = peer.as_ref().and_then(Endpoint::address).unwrap_or(node.address);
         Ok(SocketAddr::new(address, peer.map_or(2380, |peer| peer.port)))
     }
@@ -128,7 +128,7 @@ impl<'a> Host<'a> {
 
     /// Whichever is first to say that it is ready.
     pub async fn ready_api(&self, addresses: &[SocketAddr]) -> Result<Client> {
-        api::first_ready(&ApiAccess::find(&self.pki())?.clients(addresses, API_TIMEOUT)).await
+        api::first_ready_at(addresses, &self.pki(), API_TIMEOUT).await
     }
 
     pub async fn legacy_api(&self, record: &Record) -> Result<Client> {

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use clients::etcd::membership::CommitHistory;
-use clients::etcd::{Cluster, Snapshot, snapshot};
+use clients::etcd::{Cluster, Connection, Snapshot, snapshot};
 use clients::kubeadm::PKI;
 use clients::network;
 use planner::handoff::model::{
@@ -26,7 +26,7 @@ use crate::handoff::machine::legacy_node::{LegacyNode, Retirement};
 use crate::node::keepalived;
 use crate::node::lock::{self, Lock};
 use crate::node::service::Service;
-use crate::output::report::Report;
+use crate::output::report::{self, Report};
 
 const API_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -99,7 +99,7 @@ impl NodeRun<'_> {
                     observation.turn = Some(plainly(self.renew_turn().await))
                 }
                 NodeNext::Skip(refusal) => {
-                    self.report.warn(format!("skipping the check {}: {}", refusal.name(), refusal.observed));
+                    self.report.warn(report::skipping(&refusal));
                     self.state.warned = true;
                 }
                 next => return next,
@@ -107,13 +107,17 @@ impl NodeRun<'_> {
         }
     }
 
+    /// The member that gave the observation.
+    fn source(&self, observation: &NodeObservation) -> Result<Connection> {
+        self.cluster.member(observation.etcd.as_ref().ok().context("etcd has no quorum")?.view.source)
+    }
+
     async fn renew_turn(&self) -> Result<()> {
         self.turn.as_ref().context("it was never taken")?.renew().await
     }
 
     async fn require_another_api_server(&self, observation: &NodeObservation) -> Result<()> {
-        let etcd =
-            self.cluster.member(observation.etcd.as_ref().ok().context("etcd has no quorum")?.view.source)?;
+        let etcd = self.source(observation)?;
         let access = ApiAccess::find(PKI.as_ref())?;
         let mut others =
             LegacyCluster::read(etcd, &self.settings.etcd_prefix, Some(&access)).await?.api_addresses;
@@ -151,9 +155,7 @@ impl NodeRun<'_> {
     pub async fn execute(&mut self, step: NodeStep, observation: &NodeObservation) -> Result<()> {
         let shared = || observation.etcd.as_ref().ok().context("etcd has no quorum");
         match step {
-            NodeStep::TakeTurn => {
-                self.turn = Some(RetireLock::take(self.cluster.member(shared()?.view.source)?).await?)
-            }
+            NodeStep::TakeTurn => self.turn = Some(RetireLock::take(self.source(observation)?).await?),
             NodeStep::StartAgent => Service::Retire.start(&self.settings.agent_arguments).await?,
             NodeStep::StopAgent => {
                 Service::Retire.uninstall()?;
@@ -185,10 +187,8 @@ impl NodeRun<'_> {
                 let record = shared()?.keys.record.clone().context("there is no record")?;
                 tracing::warn!("calling the retirement off, so that the legacy API servers stay");
                 let held = Record { phase: Phase::Verified, ..record };
-                let (etcd, seen) = (
-                    self.cluster.member(shared()?.view.source)?,
-                    Precondition { record: observation.version(), ..Precondition::default() },
-                );
+                let etcd = self.source(observation)?;
+                let seen = Precondition { record: observation.version(), ..Precondition::default() };
                 let (attempt, node) = (held.attempt, self.node.name.clone());
                 let entry = log::entry(attempt, node, Some(Phase::Verified), Default::default());
                 match store::replace(&etcd, seen, &held, vec![store::logged(&entry)?]).await {
@@ -215,5 +215,5 @@ fn new_api_servers(observation: &NodeObservation) -> Vec<SocketAddr> {
 }
 
 async fn require_one_ready(api_servers: &[SocketAddr]) -> Result<()> {
-    api::first_ready(&ApiAccess::find(PKI.as_ref())?.clients(api_servers, API_TIMEOUT)).await.map(drop)
+    api::first_ready_at(api_servers, PKI.as_ref(), API_TIMEOUT).await.map(drop)
 }

@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::sync::watch;
 
-use crate::handoff::cluster::api::{self, ApiAccess};
+use crate::handoff::cluster::api;
 use crate::handoff::cluster::config_map::{self, Kind};
 
 const API_TIMEOUT: Duration = Duration::from_secs(3);
@@ -44,8 +44,7 @@ impl ApiServers {
         {
             return Ok(client.clone());
         }
-        let client =
-            api::first_ready(&ApiAccess::find(&self.pki)?.clients(&self.addresses, API_TIMEOUT)).await?;
+        let client = api::first_ready_at(&self.addresses, &self.pki, API_TIMEOUT).await?;
         Ok(self.current.insert((Instant::now(), client)).1.clone())
     }
 }

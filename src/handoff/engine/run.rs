@@ -155,7 +155,7 @@ impl<'a> Run<'a> {
 
     pub async fn turn(&mut self) -> Result<Turn> {
         let mut observation = self.observe().await?;
-        match self.decide(&mut observation, self.host.report).await {
+        match self.decide(&mut observation).await {
             Next::Do(step) => self.act(step, &observation).await,
             Next::Wait(wait, detail) => {
                 self.state.waits_for(wait);
@@ -199,13 +199,8 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// Plans until the planner has no more questions, and gives its warnings to `report`.
-    pub async fn decide(
-        &mut self,
-        observation: &mut Observation,
-        report: impl Into<Option<&Report>>,
-    ) -> Next {
-        let report = report.into();
+    /// Plans until the planner has no more questions, and reports its warnings.
+    pub async fn decide(&mut self, observation: &mut Observation) -> Next {
         loop {
             match plan(observation, &self.state, &self.options) {
                 Next::Ask(probe) if let Ok(etcd) = &observation.etcd => {
@@ -216,7 +211,7 @@ impl<'a> Run<'a> {
                 }
                 Next::Warn(kind, warning) => {
                     self.state.considered.insert(kind);
-                    report.zip(warning).into_iter().for_each(|(report, warning)| report.warn(warning));
+                    warning.into_iter().for_each(|warning| self.host.report.warn(warning));
                 }
                 next => return next,
             }

@@ -9,8 +9,8 @@ use std::time::Duration;
 use anyhow::Result;
 use clients::files;
 use planner::handoff::model::{AttemptId, Baseline, Record};
-use planner::stored_format::{self, Stored};
 
+use super::state_file;
 use crate::node::STATE_DIRECTORY;
 
 /// kubeadm has ended by then, so a later difference may be someone else's change, and stays.
@@ -35,13 +35,9 @@ pub fn load(attempt: AttemptId) -> Result<Option<(Record, Option<Baseline>)>> {
         );
         return Ok(None);
     }
-    let found = read::<Baseline>(FOUND)?.filter(|found| found.attempt == attempt);
-    Ok(read::<Record>(RECORD)?.filter(|record| record.attempt == attempt).map(|record| (record, found)))
-}
-
-fn read<T: Stored>(name: &str) -> Result<Option<T>> {
-    let decode = |json: Vec<u8>| stored_format::decode(&json, &path(name).display().to_string());
-    files::read_if_present(&path(name))?.map(decode).transpose()
+    let found = state_file::read::<Baseline>(&path(FOUND))?.filter(|it| it.attempt == attempt);
+    let record = state_file::read::<Record>(&path(RECORD))?.filter(|it| it.attempt == attempt);
+    Ok(record.map(|record| (record, found)))
 }
 
 pub fn delete() -> Result<()> {

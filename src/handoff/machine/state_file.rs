@@ -8,7 +8,7 @@ use clients::etcd::{CredentialFlags, Credentials};
 use clients::files;
 use clients::pki::{Authority, Certificate};
 use planner::handoff::model::LocalState;
-use planner::stored_format;
+use planner::stored_format::{self, Stored};
 
 use crate::node::{RUN_DIRECTORY, STATE_DIRECTORY};
 
@@ -20,8 +20,13 @@ pub fn path() -> PathBuf {
 }
 
 pub fn load() -> Result<Option<LocalState>> {
-    let decode = |json: Vec<u8>| stored_format::decode(&json, &path().display().to_string());
-    files::read_if_present(&path())?.map(decode).transpose()
+    read(&path())
+}
+
+/// Reads a JSON file, and refuses one in a newer format.
+pub(super) fn read<T: Stored>(path: &Path) -> Result<Option<T>> {
+    let decode = |json: Vec<u8>| stored_format::decode(&json, &path.display().to_string());
+    files::read_if_present(path)?.map(decode).transpose()
 }
 
 pub fn save(state: &LocalState) -> Result<()> {

@@ -116,7 +116,7 @@ impl<'a, H: Host> Runner<'a, H> {
     }
 
     pub async fn compare_voters(&self, view: &View) -> Result<Hashes> {
-        proof::compare(&self.cluster.members(view.healthy_voters().map(|voter| voter.member.id))?).await
+        proof::compare(&self.cluster.healthy_voters(view)?).await
     }
 }
 

@@ -13,6 +13,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
 use clients::crash_point;
+use clients::etcd::parse_endpoints;
 use clients::etcd::{Endpoint, MemberView, snapshot};
 use execute::Runner;
 use host::Host;
@@ -20,7 +21,6 @@ pub use options::Options;
 use planner::member::{Next, Observation, checks, forecast, selection};
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::access::parse_endpoints;
 use crate::output::report::{Outcome, Report};
 
 pub async fn run(options: &Options, report: &Report) -> Result<Outcome> {

@@ -9,9 +9,8 @@ use clients::etcd::CredentialFlags;
 use clients::kube::KubeconfigFlags;
 use planner::member::ReplaceReason;
 
+use crate::node::STATE_DIRECTORY;
 use crate::output::report::UsageError;
-
-const NODE_SNAPSHOT_DIR: &str = "/var/lib/etcd-handoff";
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
@@ -69,7 +68,7 @@ impl Options {
         Ok(match &self.snapshot_dir {
             None if self.no_snapshot => None,
             None if self.statefulset.is_some() => Some(state_dir()?),
-            None => Some(NODE_SNAPSHOT_DIR.into()),
+            None => Some(STATE_DIRECTORY.into()),
             // The journal names the snapshot to later runs, from other directories.
             Some(directory) => Some(std::path::absolute(directory)?),
         })

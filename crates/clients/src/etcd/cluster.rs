@@ -12,12 +12,13 @@ use planner::text;
 use super::transport::{self, Dial};
 use super::{
     ClusterId, Connection, Credentials, Endpoint, Error, ErrorKind, Member, MemberId, MemberView, Status,
-    View,
+    View, endpoints_in,
 };
 
 /// How long one member has to give the member list before the next is asked too.
 const HEAD_START: Duration = Duration::from_millis(300);
 
+#[derive(Clone)]
 pub struct Cluster {
     credentials: Credentials,
     dial: Dial,
@@ -71,14 +72,6 @@ impl Cluster {
         Self { id: Some(id), ..self }
     }
 
-    /// The same cluster, for a task of its own.
-    pub fn another(&self) -> Self {
-        let (dial, credentials) = (self.dial.clone(), self.credentials.clone());
-        let (endpoints, connections, routes) =
-            (self.endpoints.clone(), self.connections.clone(), self.routes.clone());
-        Self { credentials, dial, endpoints, connections, routes, id: self.id }
-    }
-
     pub async fn connect(&mut self, endpoint: &Endpoint) -> Result<Connection, Error> {
         if let Some(connection) = self.connections.get(endpoint) {
             return Ok(connection.clone());
@@ -113,6 +106,10 @@ impl Cluster {
 
     pub fn members(&self, ids: impl IntoIterator<Item = MemberId>) -> Result<Vec<Connection>> {
         ids.into_iter().map(|id| self.member(id)).collect()
+    }
+
+    pub fn healthy_voters(&self, view: &View) -> Result<Vec<Connection>> {
+        self.members(view.healthy_voters().map(|voter| voter.member.id))
     }
 
     /// Also asks `endpoint` in future views, after the others.
@@ -173,13 +170,8 @@ impl Cluster {
         {
             return vec![known.clone()];
         }
-        let advertised = member.client_urls.iter().filter_map(|url| url.parse::<Endpoint>().ok());
-        let peer_hosts: Vec<_> = member
-            .peer_urls
-            .iter()
-            .filter_map(|url| url.parse::<Endpoint>().ok())
-            .map(|peer| peer.host())
-            .collect();
+        let advertised = endpoints_in(&member.client_urls);
+        let peer_hosts: Vec<_> = endpoints_in(&member.peer_urls).map(|peer| peer.host()).collect();
         let unclaimed = self.endpoints.iter().filter(|endpoint| {
             !self.routes.values().any(|route| route == *endpoint)
                 && (member.has_started() || peer_hosts.contains(&endpoint.host()))
@@ -253,7 +245,7 @@ async fn find(
             Ok(status) => format!("{endpoint} is member {}", status.member),
             Err(error) => error.to_string(),
         };
-        if member.client_urls.iter().any(|url| url.parse().is_ok_and(|url: Endpoint| url == *endpoint)) {
+        if endpoints_in(&member.client_urls).any(|advertised| advertised == *endpoint) {
             causes.push(cause);
         }
     }

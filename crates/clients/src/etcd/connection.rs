@@ -91,7 +91,7 @@ impl Connection {
     }
 
     /// Whether a compaction has taken this revision out of the member's history.
-    pub async fn has_dropped(&self, revision: i64) -> Result<bool> {
+    pub(crate) async fn has_dropped(&self, revision: i64) -> Result<bool> {
         match self.range("health", GetOptions::new().with_revision(revision).with_count_only()).await {
             Err(error) if error.kind == ErrorKind::Compacted => Ok(true),
             other => other.map(|_| false),

@@ -22,4 +22,15 @@ pub use connection::{CALL_TIMEOUT, Connection};
 pub use credentials::{Credentials, absolute};
 pub use error::{Error, ErrorKind};
 pub use planner::etcd::*;
+use planner::refusal::UsageError;
 pub use transport::{Dial, Stream};
+
+/// Those of `urls` that are network addresses. A member may also advertise a Unix socket.
+pub fn endpoints_in(urls: &[String]) -> impl Iterator<Item = Endpoint> {
+    urls.iter().filter_map(|url| url.parse().ok())
+}
+
+/// The endpoints on a command line.
+pub fn parse_endpoints(arguments: &[String]) -> Result<Vec<Endpoint>, UsageError> {
+    Endpoint::parse_arguments(arguments).map_err(|error| UsageError(error.to_string()))
+}

@@ -96,7 +96,7 @@ impl StaticPod {
 }
 
 /// Follows the deepest of `mounts`, each a mount point and its source, that holds `path`.
-pub fn through_mounts<'a>(path: &str, mounts: impl Iterator<Item = (&'a str, PathBuf)>) -> PathBuf {
+pub(crate) fn through_mounts<'a>(path: &str, mounts: impl Iterator<Item = (&'a str, PathBuf)>) -> PathBuf {
     let translations = mounts.filter_map(|(mount_point, source)| {
         let rest = Path::new(path).strip_prefix(mount_point).ok()?;
         Some((rest.components().count(), source.components().chain(rest.components()).collect()))

@@ -5,7 +5,6 @@ use anyhow::{Context, Result, ensure};
 use rcgen::{
     CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, KeyPair, KeyUsagePurpose,
 };
-use ring::rand::{SecureRandom, SystemRandom};
 use rustls::SignatureScheme;
 use rustls::sign::Signer;
 
@@ -112,9 +111,7 @@ impl Authority {
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
         params.use_authority_key_identifier_extension = self.signer.key_identifier.is_some();
-        let mut serial = [0; 16];
-        SystemRandom::new().fill(&mut serial).ok().context("the system gave no random numbers")?;
-        params.serial_number = Some(serial.to_vec().into());
+        params.serial_number = Some(crate::random::bytes::<16>()?.to_vec().into());
 
         let key = KeyPair::generate()?;
         let issuer = rcgen::Issuer::from_ca_cert_der(self.signer.der(), CaKey::new(&self.key)?)

@@ -27,7 +27,7 @@ pub struct Certificate {
 }
 
 impl Certificate {
-    pub fn from_der(der: &[u8]) -> Result<Self> {
+    pub(crate) fn from_der(der: &[u8]) -> Result<Self> {
         use x509_parser::extensions::ParsedExtension::SubjectKeyIdentifier;
         let (_, parsed) =
             X509Certificate::from_der(der).map_err(|error| anyhow!("bad certificate: {error}"))?;
@@ -69,7 +69,7 @@ impl Certificate {
     }
 
     /// The operating system's CAs, or those that `SSL_CERT_FILE` and `SSL_CERT_DIR` name.
-    pub fn of_the_system() -> Result<Vec<Self>> {
+    pub(crate) fn of_the_system() -> Result<Vec<Self>> {
         let found = rustls_native_certs::load_native_certs().certs;
         ensure!(!found.is_empty(), "this system has no CA bundle");
         Ok(found.iter().filter_map(|der| Self::from_der(der).ok()).collect())

@@ -92,29 +92,16 @@ struct Verifier {
 impl Verifier {
     fn new(trust: &Trust, provider: Arc<CryptoProvider>, presented: Arc<Presented>) -> Result<Self> {
         let algorithms = provider.signature_verification_algorithms;
-        let roots = match trust {
-            Trust::Anyone => {
-                return Ok(Self {
-                    presented,
-                    standard: None,
-                    roots: Vec::new(),
-                    any_name: false,
-                    algorithms,
-                });
-            }
-            Trust::Roots(roots) | Trust::RootsForAnyName(roots) => roots,
-        };
-        let mut store = RootCertStore::empty();
-        store.add_parsable_certificates(roots.iter().map(|root| root.der().clone()));
-        let standard = WebPkiServerVerifier::builder_with_provider(store.into(), provider).build();
-        let standard = standard.context("there is no usable CA certificate")?;
-        Ok(Self {
-            presented,
-            standard: Some(standard),
-            roots: roots.clone(),
-            any_name: matches!(trust, Trust::RootsForAnyName(_)),
-            algorithms,
-        })
+        let (mut standard, mut trusted) = (None, Vec::new());
+        if let Trust::Roots(roots) | Trust::RootsForAnyName(roots) = trust {
+            let mut store = RootCertStore::empty();
+            store.add_parsable_certificates(roots.iter().map(|root| root.der().clone()));
+            let verifier = WebPkiServerVerifier::builder_with_provider(store.into(), provider).build();
+            standard = Some(verifier.context("there is no usable CA certificate")?);
+            trusted.clone_from(roots);
+        }
+        let any_name = matches!(trust, Trust::RootsForAnyName(_));
+        Ok(Self { presented, standard, roots: trusted, any_name, algorithms })
     }
 
     /// Hand-made etcd certificates often say CA:TRUE, which Go allows a server and webpki does not.

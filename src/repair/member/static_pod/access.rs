@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use clients::etcd::{Cluster, CredentialFlags, Endpoint};
+use clients::etcd::{Cluster, CredentialFlags, Endpoint, endpoints_in};
 use clients::kube::{Access, Client, Resource};
 use clients::kubeadm::ADMIN_KUBECONFIG;
 use clients::kubeadm::this_node::EtcdAccess;
@@ -23,8 +23,8 @@ pub async fn connect(
     given: &CredentialFlags,
     journal: Option<&Journal>,
 ) -> Result<Cluster> {
-    let others = journal.iter().flat_map(|journal| &journal.others).flat_map(|member| &member.client_urls);
-    endpoints.extend(others.filter_map(|url| url.parse().ok()));
+    let others = journal.iter().flat_map(|journal| &journal.others);
+    endpoints.extend(others.flat_map(|member| endpoints_in(&member.client_urls)));
     if endpoints.is_empty() {
         endpoints = endpoints_from_kubernetes().await.unwrap_or_else(|error| {
             tracing::debug!("cannot ask Kubernetes for the other members: {error:#}");

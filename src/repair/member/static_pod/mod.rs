@@ -23,7 +23,7 @@ use planner::refusal::Refusal;
 use planner::text;
 
 use super::host::Host;
-use crate::node::lock::{self, Lock};
+use crate::node::lock::Lock;
 use crate::output::report::Report;
 
 const JOURNAL: &str = "/var/lib/etcd-handoff/replace.json";
@@ -41,7 +41,7 @@ pub struct Node {
 
 impl Node {
     pub async fn open(dry_run: bool) -> Result<Self> {
-        let _lock = if dry_run { None } else { Some(Lock::take(lock::RUN, lock::TIMEOUT).await?) };
+        let _lock = Lock::for_a_run_unless(dry_run).await?;
         let pod = manifest::find()?;
         let unsupported = |flag: &str| {
             let observed = format!("{} does not pass --{flag} to etcd", pod.path.display());
