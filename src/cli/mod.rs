@@ -58,7 +58,7 @@ impl Command {
 }
 
 pub fn main(arguments: Vec<OsString>) -> ExitCode {
-    let matches = match Cli::command().try_get_matches_from(&arguments).and_then(without_misfits) {
+    let matches = match Cli::command().try_get_matches_from(&arguments).and_then(reject_conflicts) {
         Ok(matches) => matches,
         Err(error) if error.use_stderr() => {
             handoff::block_after_usage_error(&arguments);
@@ -85,25 +85,25 @@ pub fn main(arguments: Vec<OsString>) -> ExitCode {
 }
 
 /// The rules that clap cannot express, since they cross levels or concern flags that a variable may set.
-fn without_misfits(matches: ArgMatches) -> Result<ArgMatches, clap::Error> {
+fn reject_conflicts(matches: ArgMatches) -> Result<ArgMatches, clap::Error> {
     let (command, format) =
         (command_name(&matches), matches.get_one::<Format>("output").copied().unwrap_or_default());
     let has = |ids: &[&str]| given(&matches).any(|id| ids.contains(&id));
-    let (has_a_seat, is_remote) =
+    let (takes_cluster, is_remote) =
         (["status", "finish", "abort"].contains(&command.as_str()), has(&["cluster", "all_clusters"]));
-    let misfit =
+    let conflict =
         if format == Format::Markdown && command != "check" && !(command == "status" && has(&["cluster"])) {
             "only `check` and `status --cluster` have --output markdown"
-        } else if has_a_seat && has(&["watch"]) && format != Format::Text {
+        } else if takes_cluster && has(&["watch"]) && format != Format::Text {
             "--watch prints only text"
-        } else if has_a_seat && !is_remote && has(&["namespace", "kubeconfig", "context"]) {
+        } else if takes_cluster && !is_remote && has(&["namespace", "kubeconfig", "context"]) {
             "--namespace, --kubeconfig and --context find a Cluster, so add --cluster NAME"
-        } else if has_a_seat && is_remote && has(&["etcd-cacert", "etcd-cert", "etcd-key"]) {
+        } else if takes_cluster && is_remote && has(&["etcd-cacert", "etcd-cert", "etcd-key"]) {
             "with --cluster, etcd's credentials come from the Cluster's Secrets, so drop the --etcd flags"
         } else {
             return Ok(matches);
         };
-    Err(Cli::command().error(clap::error::ErrorKind::ArgumentConflict, misfit))
+    Err(Cli::command().error(clap::error::ErrorKind::ArgumentConflict, conflict))
 }
 
 /// The IDs of the arguments that are on the command line.
@@ -172,7 +172,7 @@ mod tests {
         ] {
             let words = std::iter::once("etcd-handoff").chain(line.split(' '));
             assert_eq!(
-                Cli::command().try_get_matches_from(words).and_then(without_misfits).is_ok(),
+                Cli::command().try_get_matches_from(words).and_then(reject_conflicts).is_ok(),
                 fits,
                 "{line}"
             );

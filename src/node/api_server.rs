@@ -31,11 +31,11 @@ pub fn end_watches_of(api_server: SocketAddr) {
 
 /// Binds the listening socket to loopback. `false` where the kernel lends no sockets, as before Linux 5.6.
 pub fn refuse_clients(api_server: SocketAddr) -> bool {
-    tie_listeners(api_server, LOOPBACK) > 0
+    bind_listeners(api_server, LOOPBACK) > 0
 }
 
 pub fn admit_clients(api_server: SocketAddr) {
-    tie_listeners(api_server, ANY_DEVICE);
+    bind_listeners(api_server, ANY_DEVICE);
 }
 
 /// Also true of one that turns clients away.
@@ -43,12 +43,12 @@ pub async fn is_listening(api_server: SocketAddr) -> bool {
     listeners(api_server).next().is_some() || network::knock(api_server).await.is_ok()
 }
 
-fn tie_listeners(api_server: SocketAddr, device: &str) -> usize {
-    let tie = |socket: &OwnedFd| {
+fn bind_listeners(api_server: SocketAddr, device: &str) -> usize {
+    let bind = |socket: &OwnedFd| {
         setsockopt(socket, sockopt::BindToDevice, &OsString::from(device))
             .inspect_err(|error| tracing::debug!("cannot change the API server's listener: {error}"))
     };
-    listeners(api_server).filter(|socket| tie(socket).is_ok()).count()
+    listeners(api_server).filter(|socket| bind(socket).is_ok()).count()
 }
 
 fn listeners(api_server: SocketAddr) -> impl Iterator<Item = OwnedFd> {

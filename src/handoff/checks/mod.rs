@@ -61,12 +61,12 @@ pub async fn run(
         futures::join!(peers::judge(subject), validity::of_etcd(subject), contents(subject, source))
     };
     // Comparing a large store counts its keys, which delays etcd's writes. Reads beside that would prolong the delay.
-    let ((reach, validity, contents), stores) = match proof::is_large(subject.view.largest_db_bytes()) {
+    let ((peers, validity, contents), stores) = match proof::is_large(subject.view.largest_db_bytes()) {
         true => (others.await, etcd::stores(subject, cluster).await),
         false => futures::join!(others, etcd::stores(subject, cluster)),
     };
     let (contents, legacy) = contents?;
-    [stores?, reach, validity, contents].into_iter().for_each(|more| findings.absorb(more));
+    [stores?, peers, validity, contents].into_iter().for_each(|more| findings.absorb(more));
     Ok((findings, legacy))
 }
 

@@ -81,11 +81,11 @@ pub async fn read(objects: &Objects) -> Result<AccessRules> {
     Ok(futures::future::try_join_all(LOCATIONS.map(in_location)).await?.into_iter().flatten().collect())
 }
 
-pub async fn require_as_found(objects: &Objects, found: &AccessRules) -> Result<()> {
+pub async fn require_as_found(objects: &Objects, baseline: &AccessRules) -> Result<()> {
     let now = read(objects).await?;
-    let changes = now.iter().filter(|(path, object)| found.get(*path) != Some(object));
+    let changes = now.iter().filter(|(path, object)| baseline.get(*path) != Some(object));
     let changes: Vec<_> = changes
-        .map(|(path, _)| format!("{} {path}", if found.contains_key(path) { "reset" } else { "created" }))
+        .map(|(path, _)| format!("{} {path}", if baseline.contains_key(path) { "reset" } else { "created" }))
         .collect();
     ensure!(changes.is_empty(), "kubeadm init has {}", text::list(changes));
     Ok(())

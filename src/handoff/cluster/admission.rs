@@ -11,9 +11,13 @@ use planner::stored_format;
 
 use super::store::{self, ADMISSION, record_is_at};
 
-/// `false` if the record is no longer at `seen`, since a handoff has begun.
-pub async fn close(etcd: &Connection, seen: Option<RecordVersion>, closed: &ClosedAdmission) -> Result<bool> {
-    store::commit(etcd, vec![record_is_at(seen)], vec![store::write(ADMISSION, Some(closed))?]).await
+/// `false` if the record is no longer at `expected`, since a handoff has begun.
+pub async fn close(
+    etcd: &Connection,
+    expected: Option<RecordVersion>,
+    closed: &ClosedAdmission,
+) -> Result<bool> {
+    store::commit(etcd, vec![record_is_at(expected)], vec![store::write(ADMISSION, Some(closed))?]).await
 }
 
 pub async fn read(etcd: &Connection) -> Result<Option<ClosedAdmission>> {

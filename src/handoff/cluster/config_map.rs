@@ -34,24 +34,24 @@ pub fn of_progress(progress: &ProgressConfigMap) -> Result<Document<'static>> {
 }
 
 /// A request and its answer share one ConfigMap.
-pub fn request_slot(name: &str, kind: Kind) -> ConfigMapId<'_> {
+pub fn request_id(name: &str, kind: Kind) -> ConfigMapId<'_> {
     ConfigMapId { name, kind }
 }
 
 pub fn of_request<'a>(request: &Request, name: &'a str) -> Result<Document<'a>> {
-    let mut document = request_slot(name, Kind::Request).holding(request.command.attempt(), request)?;
+    let mut document = request_id(name, Kind::Request).holding(request.command.attempt(), request)?;
     document.labels = json!({request::LABEL: request.command.name()});
     Ok(document)
 }
 
 /// `None` unless it is signed.
 pub fn request_in(config_map: &Value, cas: &[Certificate]) -> Result<Option<Request>> {
-    request_slot(name_of(config_map), Kind::Request).read(config_map, cas)
+    request_id(name_of(config_map), Kind::Request).read(config_map, cas)
 }
 
 /// `None` until a machine has picked the request up, and signed for that.
 pub fn answer_in(config_map: &Value, cas: &[Certificate]) -> Result<Option<Answer>> {
-    request_slot(name_of(config_map), Kind::Answer).read(config_map, cas)
+    request_id(name_of(config_map), Kind::Answer).read(config_map, cas)
 }
 
 pub fn collection() -> Resource {
@@ -76,7 +76,7 @@ pub struct ConfigMapId<'a> {
 
 /// What is to be written to a slot.
 pub struct Document<'a> {
-    pub slot: ConfigMapId<'a>,
+    pub id: ConfigMapId<'a>,
     /// `None` outside an attempt.
     attempt: Option<AttemptId>,
     json: String,
@@ -97,7 +97,7 @@ impl<'a> ConfigMapId<'a> {
     }
 
     pub fn holding(self, attempt: Option<AttemptId>, value: &impl Serialize) -> Result<Document<'a>> {
-        Ok(Document { slot: self, attempt, json: serde_json::to_string_pretty(value)?, labels: json!({}) })
+        Ok(Document { id: self, attempt, json: serde_json::to_string_pretty(value)?, labels: json!({}) })
     }
 
     /// `None` unless one of the CAs has signed it. So nobody else can make this fail.
@@ -150,14 +150,14 @@ impl<'a> ConfigMapId<'a> {
 impl Document<'_> {
     /// The ConfigMap's `data`, which is good only for the one with this UID.
     pub fn signed_for(&self, uid: &str, ca: &Authority) -> Result<Value> {
-        let Self { slot, attempt, json, .. } = self;
-        let signature = BASE64_STANDARD.encode(ca.sign(slot.message(*attempt, uid, json).as_bytes())?);
+        let Self { id, attempt, json, .. } = self;
+        let signature = BASE64_STANDARD.encode(ca.sign(id.message(*attempt, uid, json).as_bytes())?);
         let signature = serde_json::to_string(&Signature { attempt: *attempt, signature })?;
-        Ok(json!({slot.json_key(): json, slot.signature_key(): signature}))
+        Ok(json!({id.json_key(): json, id.signature_key(): signature}))
     }
 
     pub fn is_in(&self, config_map: &Value, cas: &[Certificate]) -> bool {
-        self.slot.json(config_map) == Some(&self.json) && self.slot.is_signed(config_map, cas)
+        self.id.json(config_map) == Some(&self.json) && self.id.is_signed(config_map, cas)
     }
 }
 
@@ -169,7 +169,7 @@ mod tests {
 
     use super::*;
 
-    const SLOT: ConfigMapId = ConfigMapId { name: "it", kind: Kind::Request };
+    const ID: ConfigMapId = ConfigMapId { name: "it", kind: Kind::Request };
 
     #[derive(Debug, PartialEq, Deserialize)]
     struct Numbered {
@@ -188,7 +188,7 @@ mod tests {
     }
 
     fn signed_by(ca: &Authority, format: u32) -> Value {
-        let document = SLOT.holding(Some(AttemptId(7)), &json!({"format": format})).unwrap();
+        let document = ID.holding(Some(AttemptId(7)), &json!({"format": format})).unwrap();
         json!({"metadata": {"uid": "one"}, "data": document.signed_for("one", ca).unwrap()})
     }
 
@@ -199,9 +199,9 @@ mod tests {
         let all = algorithms.map(authority);
         let bundle = all.each_ref().map(|ca| ca.signer().clone());
         for ca in &all {
-            assert_eq!(SLOT.read(&signed_by(ca, 1), &bundle).unwrap(), Some(Numbered { format: 1 }));
+            assert_eq!(ID.read(&signed_by(ca, 1), &bundle).unwrap(), Some(Numbered { format: 1 }));
         }
-        assert!(!SLOT.is_signed(&signed_by(&all[0], 1), &bundle[1..]));
+        assert!(!ID.is_signed(&signed_by(&all[0], 1), &bundle[1..]));
     }
 
     #[test]
@@ -210,7 +210,7 @@ mod tests {
         let issued = ca.issue_client("system:node:a", "system:nodes", Duration::from_secs(60)).unwrap();
         let kubelet =
             Authority::from_pem(issued.certificate_pem.as_bytes(), issued.key_pem.as_bytes()).unwrap();
-        assert!(!SLOT.is_signed(&signed_by(&kubelet, 1), &[ca.signer().clone(), kubelet.signer().clone()]));
+        assert!(!ID.is_signed(&signed_by(&kubelet, 1), &[ca.signer().clone(), kubelet.signer().clone()]));
     }
 
     #[test]
@@ -230,16 +230,16 @@ mod tests {
         ] {
             let mut changed = good.clone();
             changed[part][key] = value;
-            assert_eq!(SLOT.read::<Numbered>(&changed, ca.bundle()).unwrap(), None, "{key}");
+            assert_eq!(ID.read::<Numbered>(&changed, ca.bundle()).unwrap(), None, "{key}");
         }
         let as_an_answer = serde_json::from_str(&good.to_string().replace("request.", "answer.")).unwrap();
-        assert!(!ConfigMapId { kind: Kind::Answer, ..SLOT }.is_signed(&as_an_answer, ca.bundle()));
+        assert!(!ConfigMapId { kind: Kind::Answer, ..ID }.is_signed(&as_an_answer, ca.bundle()));
     }
 
     #[test]
     fn a_newer_format_that_is_signed_is_refused() {
         let ca = authority(&rcgen::PKCS_ECDSA_P256_SHA256);
-        let error = SLOT.read::<Numbered>(&signed_by(&ca, 2), ca.bundle()).unwrap_err();
+        let error = ID.read::<Numbered>(&signed_by(&ca, 2), ca.bundle()).unwrap_err();
         assert!(error.is::<planner::refusal::Refused>(), "{error}");
     }
 }

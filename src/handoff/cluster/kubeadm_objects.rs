@@ -32,14 +32,14 @@ pub struct Undo {
 }
 
 /// Whether the last machine's run of kubeadm has yet to be noted. The first release noted nothing.
-pub fn has_open_run(found: Option<&Baseline>) -> bool {
-    found.is_some_and(|found| found.kubeadm_runs.last().is_none_or(|run| run.after.is_none()))
+pub fn has_open_run(baseline: Option<&Baseline>) -> bool {
+    baseline.is_some_and(|baseline| baseline.kubeadm_runs.last().is_none_or(|run| run.after.is_none()))
 }
 
 impl KubeadmChanges {
-    pub async fn read(objects: &Objects, record: &Record, found: Option<&Baseline>) -> Result<Self> {
-        let (mut original, mut now) = match found {
-            Some(found) => (found.access_rules.clone(), access_rules::read(objects).await?),
+    pub async fn read(objects: &Objects, record: &Record, baseline: Option<&Baseline>) -> Result<Self> {
+        let (mut original, mut now) = match baseline {
+            Some(baseline) => (baseline.access_rules.clone(), access_rules::read(objects).await?),
             None => Default::default(),
         };
         for saved in &record.saved.config_maps {
@@ -47,7 +47,7 @@ impl KubeadmChanges {
             original.extend(saved.contents.clone().map(entry));
             now.extend(objects.get::<ConfigMap>(&saved.path()).await?.map(Into::into).map(entry));
         }
-        let mut runs = found.map(|found| found.kubeadm_runs.clone()).unwrap_or_default();
+        let mut runs = baseline.map(|baseline| baseline.kubeadm_runs.clone()).unwrap_or_default();
         if runs.is_empty() {
             runs.push(KubeadmRun { before: original.clone(), after: None });
         }

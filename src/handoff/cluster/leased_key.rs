@@ -18,35 +18,35 @@ pub struct LeasedKey {
 }
 
 impl LeasedKey {
-    pub fn sign_in(cluster: Cluster, key: String, value: Vec<u8>) -> Self {
-        Self::kept_by(Renewer::new(cluster, key), value)
+    pub fn publish(cluster: Cluster, key: String, value: Vec<u8>) -> Self {
+        Self::renewed_by(Renewer::new(cluster, key), value)
     }
 
-    /// `None` unless the key is still at the revision `seen`, which is 0 for none. Once its lease has lapsed, it is not
+    /// `None` unless the key is still at the revision `expected`, which is 0 for none. Once its lease has lapsed, it is not
     /// taken again.
-    pub async fn take(cluster: Cluster, key: String, seen: i64, value: Vec<u8>) -> Result<Option<Self>> {
-        let mut keeper =
+    pub async fn take(cluster: Cluster, key: String, expected: i64, value: Vec<u8>) -> Result<Option<Self>> {
+        let mut renewer =
             Renewer { is_exclusive: true, written: Some(value.clone()), ..Renewer::new(cluster, key) };
-        let etcd = keeper.connection().await?;
+        let etcd = renewer.connection().await?;
         let lease = etcd.within(CALL_TIMEOUT, etcd.client().lease_grant(LEASE_SECONDS, None)).await?.id();
-        let is_as_seen = Compare::mod_revision(keeper.key.clone(), CompareOp::Equal, seen);
-        let put = TxnOp::put(keeper.key.clone(), value.clone(), Some(PutOptions::new().with_lease(lease)));
-        keeper.lease = Some(lease);
+        let is_unchanged = Compare::mod_revision(renewer.key.clone(), CompareOp::Equal, expected);
+        let put = TxnOp::put(renewer.key.clone(), value.clone(), Some(PutOptions::new().with_lease(lease)));
+        renewer.lease = Some(lease);
         // Dropped, it revokes the lease, so a lost reply leaves no key behind.
-        let leased = Self::kept_by(keeper, value);
-        Ok(etcd.txn(Txn::new().when([is_as_seen]).and_then([put])).await?.succeeded().then_some(leased))
+        let leased = Self::renewed_by(renewer, value);
+        Ok(etcd.txn(Txn::new().when([is_unchanged]).and_then([put])).await?.succeeded().then_some(leased))
     }
 
-    fn kept_by(keeper: Renewer, value: Vec<u8>) -> Self {
+    fn renewed_by(renewer: Renewer, value: Vec<u8>) -> Self {
         let (value, wanted) = watch::channel(value);
-        Self { value, task: tokio::spawn(keeper.run(wanted)) }
+        Self { value, task: tokio::spawn(renewer.run(wanted)) }
     }
 
     pub fn set(&self, value: Vec<u8>) {
         self.value.send_if_modified(|current| std::mem::replace(current, value) != *current);
     }
 
-    pub async fn sign_out(self) {
+    pub async fn release(self) {
         drop(self.value);
         // Should this fail, the lease runs out.
         let _ = tokio::time::timeout(Duration::from_secs(5), self.task).await;

@@ -14,7 +14,7 @@ pub async fn at_etcd(
     cluster: &mut Cluster,
     history: &mut CommitHistory,
 ) -> Result<Result<EtcdState, NoQuorum>> {
-    let look = async {
+    let observation = async {
         let mut view = cluster.view().await?;
         if !view.has_quorum {
             return Ok(Err(NoQuorum { cause: view.why_no_quorum(), view: Some(view) }));
@@ -22,7 +22,7 @@ pub async fn at_etcd(
         membership::believe_the_quorum(&mut view);
         with_view(view, cluster, history).await.map(Ok)
     };
-    match look.await {
+    match observation.await {
         Err(error) if error.is::<Unreachable>() || error.is::<etcd::Error>() => {
             Ok(Err(NoQuorum { cause: error.to_string(), view: None }))
         }

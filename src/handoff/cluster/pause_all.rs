@@ -43,7 +43,11 @@ pub async fn move_leader(
 }
 
 /// Answers each request, through this machine's `own` member, until the watch breaks. `api_server` is the one to pause.
-pub async fn obey(own: &Connection, name: &str, api_server: impl Fn() -> Option<SocketAddr>) -> Result<()> {
+pub async fn answer_requests(
+    own: &Connection,
+    name: &str,
+    api_server: impl Fn() -> Option<SocketAddr>,
+) -> Result<()> {
     let mut requests = own.within(CALL_TIMEOUT, own.client().watch(REQUEST, None)).await?;
     loop {
         let response = requests.message().await?.context("the watch has ended")?;

@@ -35,17 +35,18 @@ pub async fn signed_result(api: &Client, pki: &Path) -> Result<Option<HandoffRes
 }
 
 /// For the operator's view from the management cluster. The machine's own log has it all, so this may fail.
-pub async fn tell_of_failure(
+pub async fn publish_failure(
     api: impl Future<Output = Result<Client>>,
     pki: &Path,
     attempt: Option<AttemptId>,
     failed: &FailedMachine,
 ) {
-    let tell = async {
+    let publish = async {
         let (ca, notice) = (signed::own_ca(pki)?, config_map::FAILURE.holding(attempt, failed)?);
         signed::write(&api.await?, &ca, &notice).await
     };
-    if let Err(error) = tokio::time::timeout(API_TIMEOUT, tell).await.unwrap_or_else(|late| Err(late.into()))
+    if let Err(error) =
+        tokio::time::timeout(API_TIMEOUT, publish).await.unwrap_or_else(|late| Err(late.into()))
     {
         tracing::debug!("cannot publish why this machine failed: {error:#}");
     }

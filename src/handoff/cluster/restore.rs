@@ -12,8 +12,8 @@ use super::trial::webhooks;
 use super::{join_token, published};
 
 /// Fails with the first difference. It needs only etcd.
-pub async fn require_as_found(objects: &Objects, record: &Record, found: Option<&Baseline>) -> Result<()> {
-    if let Some(path) = KubeadmChanges::read(objects, record, found).await?.undo().changes.keys().next() {
+pub async fn require_as_found(objects: &Objects, record: &Record, baseline: Option<&Baseline>) -> Result<()> {
+    if let Some(path) = KubeadmChanges::read(objects, record, baseline).await?.undo().changes.keys().next() {
         bail!("{path} is as kubeadm left it");
     }
     require_cleared_away(objects, record, &record.new_node.name).await?;
@@ -49,11 +49,11 @@ pub async fn restore(
     objects: &Objects,
     api: &Client,
     record: &Record,
-    found: Option<&Baseline>,
+    baseline: Option<&Baseline>,
 ) -> Result<()> {
     webhooks::remove_configuration(api).await?;
     clear_away(api, record, &record.new_node.name).await?;
-    KubeadmChanges::read(objects, record, found).await?.undo().apply(api).await?;
+    KubeadmChanges::read(objects, record, baseline).await?.undo().apply(api).await?;
     if record.group.policy().has_helping_guardians() {
         published::withdraw_progress(api).await?;
     }

@@ -24,10 +24,10 @@ pub struct RetireLock {
 impl RetireLock {
     pub async fn take(etcd: Connection) -> Result<Self> {
         let lease = etcd.within(CALL_TIMEOUT, etcd.client().lease_grant(LEASE_SECONDS, None)).await?.id();
-        let turn = Self { renewal: tokio::spawn(keep_alive(etcd.clone(), lease)), etcd, lease };
-        let (mut client, options) = (turn.etcd.client(), LockOptions::new().with_lease(lease));
-        let locked = turn.etcd.within(TIMEOUT, client.lock(store::RETIRE_LOCK, Some(options))).await;
-        locked.context("another node's `etcd-handoff retire` has not ended").map(|_| turn)
+        let lock = Self { renewal: tokio::spawn(keep_alive(etcd.clone(), lease)), etcd, lease };
+        let (mut client, options) = (lock.etcd.client(), LockOptions::new().with_lease(lease));
+        let locked = lock.etcd.within(TIMEOUT, client.lock(store::RETIRE_LOCK, Some(options))).await;
+        locked.context("another node's `etcd-handoff retire` has not ended").map(|_| lock)
     }
 
     /// Fails once the lease has run out, as it does while this process is suspended or cut off.

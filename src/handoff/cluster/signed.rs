@@ -39,7 +39,7 @@ pub async fn write(api: &Client, ca: &Authority, document: &Document<'_>) -> Res
     let is_lost_race = |error: &anyhow::Error| {
         matches!(ApiError::status_of(error), Some(StatusCode::CONFLICT | StatusCode::NOT_FOUND))
     };
-    let attempt = async || write_over(api, ca, document, api.get(&document.slot.address()).await?).await;
+    let attempt = async || write_over(api, ca, document, api.get(&document.id.address()).await?).await;
     for _ in 1..TRIES {
         match attempt().await {
             Err(error) if is_lost_race(&error) => tracing::debug!("writing again: {error:#}"),
@@ -71,7 +71,7 @@ pub async fn write_over(
     let mut wanted = empty(document);
     wanted["metadata"]["resourceVersion"] = current["metadata"]["resourceVersion"].clone();
     wanted["data"] = document.signed_for(uid_of(&current), ca)?;
-    api.replace(&document.slot.address(), &wanted).await
+    api.replace(&document.id.address(), &wanted).await
 }
 
 /// Fails unless the API server would admit the document. Nothing is stored.
@@ -95,6 +95,6 @@ pub async fn remove(api: &Client, config_map: &Value) -> Result<()> {
 }
 
 fn empty(document: &Document<'_>) -> Value {
-    let metadata = json!({"name": document.slot.name, "namespace": NAMESPACE, "labels": document.labels});
+    let metadata = json!({"name": document.id.name, "namespace": NAMESPACE, "labels": document.labels});
     json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata})
 }

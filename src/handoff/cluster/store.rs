@@ -15,7 +15,7 @@ const PREFIX: &str = "/etcd-handoff/";
 const RECORD: &str = "/etcd-handoff/record";
 pub const ADMISSION: &str = "/etcd-handoff/admission-closed";
 const ROSTER: &str = "/etcd-handoff/roster";
-const FOUND: &str = "/etcd-handoff/found";
+const BASELINE: &str = "/etcd-handoff/found";
 const FAILURES: &str = "/etcd-handoff/failures/";
 const LOG: &str = "/etcd-handoff/log/";
 const USED_REQUESTS: &str = "/etcd-handoff/used-requests/";
@@ -42,7 +42,7 @@ pub fn decode<'a>(entries: impl Iterator<Item = (&'a str, &'a [u8], i64)>) -> Re
                 (keys.record, keys.version) = (Some(decode_record(value)?), Some(RecordVersion(revision)))
             }
             ROSTER => keys.roster = Some(decode(value, key)?),
-            FOUND => keys.found = Some(decode(value, key)?),
+            BASELINE => keys.found = Some(decode(value, key)?),
             ADMISSION => keys.closed_admission = Some((decode(value, key)?, revision)),
             DRIVER => keys.driver = Some((decode(value, key)?, revision)),
             _ if key == GUARDIAN || key.starts_with(GUARDIANS) => {
@@ -73,8 +73,8 @@ pub fn decode<'a>(entries: impl Iterator<Item = (&'a str, &'a [u8], i64)>) -> Re
 
 /// Through any member that answers, which needs no quorum.
 pub async fn last_known_record(cluster: &mut Cluster) -> Result<Option<Record>> {
-    let found = cluster.any_member().await?.range(RECORD, GetOptions::new().with_serializable()).await?;
-    found.kvs().first().map(|entry| decode_record(entry.value())).transpose()
+    let stored = cluster.any_member().await?.range(RECORD, GetOptions::new().with_serializable()).await?;
+    stored.kvs().first().map(|entry| decode_record(entry.value())).transpose()
 }
 
 fn decode_record(json: &[u8]) -> Result<Record> {
@@ -122,54 +122,54 @@ pub fn guardian_key(claim: ClaimId) -> String {
 
 pub async fn replace(
     etcd: &Connection,
-    seen: Precondition,
+    expected: Precondition,
     record: &Record,
     mut beside: Vec<TxnOp>,
 ) -> Result<()> {
     beside.push(write(RECORD, Some(record))?);
-    commit_or_fail(etcd, seen.conditions(), beside).await
+    commit_or_fail(etcd, expected.conditions(), beside).await
 }
 
 /// What goes with an attempt's first record. If an abort had closed admission, the other machines may follow now.
-pub fn beginning(found: &Baseline, closed: Option<&ClosedAdmission>) -> Result<Vec<TxnOp>> {
+pub fn beginning(baseline: &Baseline, closed: Option<&ClosedAdmission>) -> Result<Vec<TxnOp>> {
     let reopening =
         closed.filter(|closed| closed.aborted_attempt.is_some()).map(|_| TxnOp::delete(ADMISSION, None));
-    Ok([self::found(found)?, TxnOp::delete(ROSTER, None), delete_all(FAILURES)]
+    Ok([self::baseline(baseline)?, TxnOp::delete(ROSTER, None), delete_all(FAILURES)]
         .into_iter()
         .chain(reopening)
         .collect())
 }
 
-pub fn found(found: &Baseline) -> Result<TxnOp> {
-    write(FOUND, Some(found))
+pub fn baseline(baseline: &Baseline) -> Result<TxnOp> {
+    write(BASELINE, Some(baseline))
 }
 
 pub fn roster(roster: &Roster) -> Result<TxnOp> {
     write(ROSTER, Some(roster))
 }
 
-/// Writes a key beside the record, if that is still at `seen`.
-pub async fn write_beside(etcd: &Connection, seen: Option<RecordVersion>, change: TxnOp) -> Result<()> {
-    commit_or_fail(etcd, vec![record_is_at(seen)], vec![change]).await
+/// Writes a key beside the record, if that is still at `expected`.
+pub async fn write_beside(etcd: &Connection, expected: Option<RecordVersion>, change: TxnOp) -> Result<()> {
+    commit_or_fail(etcd, vec![record_is_at(expected)], vec![change]).await
 }
 
 /// Writes or deletes the record, and deletes what only an attempt under way needs.
 pub async fn end(
     etcd: &Connection,
-    seen: Precondition,
+    expected: Precondition,
     record: Option<&Record>,
     closed: Option<&ClosedAdmission>,
 ) -> Result<()> {
     let mut changes = vec![
         write(RECORD, record)?,
-        TxnOp::delete(FOUND, None),
+        TxnOp::delete(BASELINE, None),
         TxnOp::delete(ROSTER, None),
         delete_all(FAILURES),
         delete_all(LOG),
         delete_all(USED_REQUESTS),
     ];
     changes.extend(closed.map(|closed| write(ADMISSION, Some(closed))).transpose()?);
-    commit_or_fail(etcd, seen.conditions(), changes).await
+    commit_or_fail(etcd, expected.conditions(), changes).await
 }
 
 /// Notes why the machine of this name failed, or forgets that.
@@ -184,19 +184,19 @@ pub fn logged(entry: &Entry) -> Result<TxnOp> {
 
 /// Writes a failure or an entry only while an attempt is under way, since its end deletes them.
 pub async fn note(etcd: &Connection, note: TxnOp) -> Result<()> {
-    commit(etcd, vec![Compare::mod_revision(FOUND, CompareOp::Greater, 0)], vec![note]).await.map(drop)
+    commit(etcd, vec![Compare::mod_revision(BASELINE, CompareOp::Greater, 0)], vec![note]).await.map(drop)
 }
 
-/// Gives `true` to one caller for each ID, and only while the record is at `seen`. The attempt's end forgets the ID.
+/// Gives `true` to one caller for each ID, and only while the record is at `expected`. The attempt's end forgets the ID.
 pub async fn use_request(
     etcd: &Connection,
-    seen: Option<RecordVersion>,
+    expected: Option<RecordVersion>,
     id: &str,
     node: &str,
 ) -> Result<bool> {
     let key = format!("{USED_REQUESTS}{id}");
     let is_unused = Compare::mod_revision(key.as_str(), CompareOp::Equal, 0);
-    commit(etcd, vec![is_unused, record_is_at(seen)], vec![TxnOp::put(key, node, None)]).await
+    commit(etcd, vec![is_unused, record_is_at(expected)], vec![TxnOp::put(key, node, None)]).await
 }
 
 fn delete_all(prefix: &str) -> TxnOp {

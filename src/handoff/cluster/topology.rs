@@ -38,7 +38,7 @@ pub struct Topology {
     least_during_handoff: Option<Tolerance>,
     /// What is wrong with each API server that is not ready.
     #[serde(skip)]
-    ailments: Vec<String>,
+    unready: Vec<String>,
     #[serde(skip)]
     ready_api_servers: Option<usize>,
     #[serde(skip)]
@@ -153,9 +153,9 @@ impl Topology {
             let server = servers.iter().find(|server| server.node.as_ref() == Some(&used.node));
             used.ready = server.and_then(|server| server.health.is_ready());
         }
-        let is_ailing =
+        let is_unready =
             |server: &&ApiServerHealth| !server.health.is_ready().unwrap_or(self.ready_api_servers.is_none());
-        self.ailments = servers.iter().filter(is_ailing).map(ToString::to_string).collect();
+        self.unready = servers.iter().filter(is_unready).map(ToString::to_string).collect();
     }
 
     /// For a handoff to so many machines that has yet to begin.
@@ -234,7 +234,7 @@ impl Topology {
             now: Tolerance { members_may_fail: spare, machines_may_fail, api_servers_may_fail },
             after_handoff: None,
             least_during_handoff: None,
-            ailments: Vec::new(),
+            unready: Vec::new(),
             ready_api_servers: ready,
             legacy_voters: voters.len(),
             size: Size::ONE,
@@ -250,7 +250,7 @@ impl Topology {
         for server in &self.api_servers {
             report.say(format_args!("  the API server on {} uses {}", server.node, server.description));
         }
-        self.ailments.iter().for_each(|ailment| report.say(format_args!("  {ailment}")));
+        self.unready.iter().for_each(|server| report.say(format_args!("  {server}")));
         if self.has_no_api_server() {
             report.say(format_args!("  no API server serves\n  fix: {}", api_health::FIX));
         }

@@ -21,19 +21,19 @@ const POLL_EVERY: Duration = Duration::from_millis(100);
 /// What the abort is about to delete, and the summary needs. Another machine may do the work.
 pub struct Before {
     pub record: Record,
-    has_found: bool,
+    has_baseline: bool,
     undo: Option<Undo>,
 }
 
 impl Before {
     pub async fn note(run: &Run<'_>) -> Option<Self> {
         let (record, etcd) = run.record().zip(run.etcd())?;
-        let found = etcd.keys.found_by_this_attempt();
+        let baseline = etcd.keys.found_by_this_attempt();
         let kubeadm_changes =
-            async { KubeadmChanges::read(&run.host.objects(etcd, record)?, record, found).await };
+            async { KubeadmChanges::read(&run.host.objects(etcd, record)?, record, baseline).await };
         Some(Self {
             record: record.clone(),
-            has_found: found.is_some(),
+            has_baseline: baseline.is_some(),
             undo: kubeadm_changes.await.ok().map(KubeadmChanges::undo),
         })
     }
@@ -52,7 +52,7 @@ impl Before {
             lines.extend(may_be_edits.map(ToString::to_string));
             lines.extend((!edited.is_empty()).then(|| format!("Your edits to {} stay.", text::list(edited))));
         }
-        if !self.has_found {
+        if !self.has_baseline {
             lines.push("An earlier release began this handoff, so any role or binding that kubeadm init created stays.".into());
         }
         lines

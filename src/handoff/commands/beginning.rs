@@ -55,12 +55,12 @@ impl Beginning<'_> {
     /// Gives this machine's state, and what the first one is to write.
     pub async fn check(
         &self,
-        turn: Admitted,
+        admitted: Admitted,
         etcd_version: Result<Version, String>,
         cluster: &mut Cluster,
         report: &Report,
     ) -> Result<(LocalState, (Record, Baseline))> {
-        let Admitted { view, keys, entry } = turn;
+        let Admitted { view, keys, entry } = admitted;
         let (options, size, waivers) = (self.options, self.options.size(), self.options.skip.waivers());
         let part =
             entry::part(&entry, size, &keys, &self.past_attempts, u32::from_be_bytes(random::bytes()?));
@@ -155,7 +155,7 @@ impl Beginning<'_> {
             stored_claim: Some(part.claim),
         };
         let draft = self.draft(&state, &view, &legacy);
-        let found = Baseline {
+        let baseline = Baseline {
             format: Baseline::FORMAT,
             attempt,
             takes_over_keepalived,
@@ -163,7 +163,7 @@ impl Beginning<'_> {
             access_rules: access_rules::read(&legacy.objects).await?,
             earlier_record: part.earlier_record,
         };
-        Ok((state, (draft, found)))
+        Ok((state, (draft, baseline)))
     }
 
     fn new_node(&self, view: &View) -> Result<NewNode> {

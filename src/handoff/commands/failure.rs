@@ -41,7 +41,7 @@ pub fn summary(error: &anyhow::Error) -> String {
 }
 
 /// Beside the record of a handoff to several machines; else in the API.
-pub async fn tell(context: FailureContext, error: &anyhow::Error) -> Result<()> {
+pub async fn publish(context: FailureContext, error: &anyhow::Error) -> Result<()> {
     let FailureContext { config: Some(config), endpoints, cluster } = context else { return Ok(()) };
     let refusals = error.downcast_ref::<Refused>().into_iter().flat_map(|all| &all.0);
     let failed = FailedMachine {
@@ -62,7 +62,7 @@ pub async fn tell(context: FailureContext, error: &anyhow::Error) -> Result<()> 
     {
         return Ok(());
     }
-    published::tell_of_failure(any_api_server(&config, &endpoints, etcd), &config.pki(), None, &failed).await;
+    published::publish_failure(any_api_server(&config, &endpoints, etcd), &config.pki(), None, &failed).await;
     Ok(())
 }
 

@@ -78,7 +78,7 @@ async fn guard(mut on_disk: LocalState) -> Result<()> {
             None if began < resume_at => {}
             None => {
                 let cluster = engine::cluster_of(&on_disk, None)?;
-                key = Some(LeasedKey::sign_in(cluster, store::guardian_key(on_disk.claim().id), status))
+                key = Some(LeasedKey::publish(cluster, store::guardian_key(on_disk.claim().id), status))
             }
         }
         if changed || lock.is_none() {
@@ -101,7 +101,7 @@ async fn guard(mut on_disk: LocalState) -> Result<()> {
             tracing::error!("{error:#}");
             run.step_down(Some(&error)).await;
             // An abort on a legacy node must not wait for a guardian that cannot go on.
-            sign_out(&mut key).await;
+            release(&mut key).await;
             resume_at = Instant::now() + AFTER_A_FAILURE;
             run.try_again();
         }
@@ -110,7 +110,7 @@ async fn guard(mut on_disk: LocalState) -> Result<()> {
     if let Some(tasks) = tasks {
         tasks.end().await;
     }
-    sign_out(&mut key).await;
+    release(&mut key).await;
     watcher.end().await;
     Ok(())
 }
@@ -125,8 +125,8 @@ async fn take_the_lock(run: &mut Run<'_>) -> Result<Option<Lock>> {
     Ok(is_dismissed.then_some(bypass))
 }
 
-async fn sign_out(key: &mut Option<LeasedKey>) {
+async fn release(key: &mut Option<LeasedKey>) {
     if let Some(key) = key.take() {
-        key.sign_out().await;
+        key.release().await;
     }
 }

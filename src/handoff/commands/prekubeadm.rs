@@ -95,7 +95,7 @@ pub(crate) async fn run(options: Options, report: &Report) -> Result<Outcome> {
         Err(error) => {
             block::set(&config, &failure::summary(error)).unwrap_or_else(|error| tracing::warn!("{error:#}"));
             context.config = context.config.or_else(|| InitConfig::load(&config).ok());
-            if let Err(error) = failure::tell(context, error).await {
+            if let Err(error) = failure::publish(context, error).await {
                 tracing::debug!("cannot tell the cluster: {error:#}");
             }
             report.advise("kubeadm init is blocked until a run of prekubeadm succeeds");
@@ -159,7 +159,7 @@ async fn prepare(
     let mut queue = Queue::new(size);
     let outcome = loop {
         match join(&beginning, &mut queue, &mut cluster, report).await {
-            Err(error) if error.is::<Refused>() && queue.was_overtaken(&mut cluster).await => {
+            Err(error) if error.is::<Refused>() && queue.another_has_acted(&mut cluster).await => {
                 tracing::info!("another machine has acted meanwhile, so the checks run again")
             }
             Err(error) if error.is::<Outdated>() => tracing::info!("{error}"),

@@ -20,7 +20,7 @@ pub struct Queue {
     wait: Wait,
     awaited: Option<AttemptId>,
     /// The record's version when this machine's turn came, if it has.
-    came_at: Option<Option<RecordVersion>>,
+    admitted_at: Option<Option<RecordVersion>>,
 }
 
 /// The cluster when this machine's turn came.
@@ -32,7 +32,7 @@ pub struct Admitted {
 
 impl Queue {
     pub fn new(size: Size) -> Self {
-        Self { size, wait: Wait::up_to(TURN_TIMEOUT), awaited: None, came_at: None }
+        Self { size, wait: Wait::up_to(TURN_TIMEOUT), awaited: None, admitted_at: None }
     }
 
     /// `earlier` is an attempt of this machine's that has not come as far as starting etcd.
@@ -57,7 +57,7 @@ impl Queue {
             self.awaited =
                 keys.record.as_ref().filter(|_| entry != Entry::First).map(|record| record.attempt);
             let Entry::Wait(obstacle) = entry else {
-                self.came_at = Some(keys.version);
+                self.admitted_at = Some(keys.version);
                 // The machine before this one may have left between the two reads.
                 let view = if entry == Entry::Later { settled_view(cluster).await? } else { view };
                 return Ok(Admitted { view, keys, entry });
@@ -71,9 +71,9 @@ impl Queue {
     }
 
     /// Whether another machine has acted since this one's turn came, so that a refusal may be about that one.
-    pub async fn was_overtaken(&mut self, cluster: &mut Cluster) -> bool {
+    pub async fn another_has_acted(&mut self, cluster: &mut Cluster) -> bool {
         let may_try_again = self.size.is_several() && self.wait.elapsed() < TURN_TIMEOUT;
-        let Some(before) = self.came_at.take().filter(|_| may_try_again) else { return false };
+        let Some(before) = self.admitted_at.take().filter(|_| may_try_again) else { return false };
         let keys = async { store::read(&cluster.any_member().await?).await };
         let (Ok(keys), Ok(state)) = (keys.await, state_file::load()) else { return false };
         keys.version != before

@@ -47,12 +47,12 @@ pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
     let mut run = options.agent.prepare(command, &node, report)?;
     run.state.waived.extend(options.skip.waivers().0);
     if command == NodeCommand::Undo {
-        node.neighbours().iter().for_each(|endpoint| run.cluster.add_endpoint(endpoint));
+        node.peer_endpoints().iter().for_each(|endpoint| run.cluster.add_endpoint(endpoint));
     }
 
     let ending = until_ended(&mut run, options.dry_run).await;
-    if let Some(turn) = run.turn.take() {
-        turn.end().await;
+    if let Some(lock) = run.retire_lock.take() {
+        lock.end().await;
     }
     let ending = ending?;
     if ending == NodeEnding::NothingToUndo {

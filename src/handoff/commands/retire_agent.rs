@@ -68,7 +68,7 @@ impl AgentOptions {
             settings,
             state: Default::default(),
             snapshot: None,
-            turn: None,
+            retire_lock: None,
         })
     }
 
@@ -88,7 +88,7 @@ pub async fn run(options: AgentOptions, report: &Report) -> Result<Outcome> {
     let status = AgentStatus::new(node.name.clone(), node.api_server, node.observe()?.member);
     // By address, since two nodes may share a name.
     let key = format!("{}{}", store::AGENTS, node.api_server);
-    let key = LeasedKey::sign_in(options.etcd_flags().find()?.0, key, serde_json::to_vec(&status)?);
+    let key = LeasedKey::publish(options.etcd_flags().find()?.0, key, serde_json::to_vec(&status)?);
     let run = options.prepare(NodeCommand::Agent, &node, report)?;
     let watcher = RequestWatcher::begin(WatcherConfig {
         role: Role::LegacyNode,
@@ -103,13 +103,13 @@ pub async fn run(options: AgentOptions, report: &Report) -> Result<Outcome> {
 
     while Service::Retire.is_installed() {
         let pause = agent.turn().await.unwrap_or_else(|error| {
-            agent.complain(format!("{error:#}"), true);
+            agent.note_problem(format!("{error:#}"), true);
             AFTER_A_FAILURE
         });
         key.set(serde_json::to_vec(&agent.status)?);
         tokio::time::sleep(pause).await;
     }
-    key.sign_out().await;
+    key.release().await;
     watcher.end().await;
     Service::Retire.reload_systemd().await;
     drop(claim);
@@ -138,7 +138,7 @@ impl Agent<'_> {
             NodeNext::Wait(problem) => {
                 let has_lasted =
                     self.waiting_since.get_or_insert_with(Instant::now).elapsed() > WORTH_LOGGING_AFTER;
-                self.complain(problem, has_lasted);
+                self.note_problem(problem, has_lasted);
                 return Ok(POLL_EVERY);
             }
             _ => POLL_EVERY,
@@ -148,7 +148,7 @@ impl Agent<'_> {
         Ok(pause)
     }
 
-    fn complain(&mut self, problem: String, in_the_log: bool) {
+    fn note_problem(&mut self, problem: String, in_the_log: bool) {
         if in_the_log && self.logged.replace(problem.clone()).as_ref() != Some(&problem) {
             tracing::warn!("{problem}");
         }

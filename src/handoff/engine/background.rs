@@ -25,7 +25,7 @@ pub struct BackgroundTasks {
 impl BackgroundTasks {
     pub fn begin(state: &LocalState) -> Self {
         let publisher =
-            ProgressPublisher { state: state.clone(), etcd: None, published: None, has_complained: false };
+            ProgressPublisher { state: state.clone(), etcd: None, published: None, has_warned: false };
         Self {
             tasks: [tokio::spawn(publisher.clone().run()), tokio::spawn(pause_on_request(state.clone()))],
             publisher,
@@ -54,9 +54,10 @@ async fn pause_on_request(state: LocalState) {
         (!is_forbidden).then(|| state.node.api_server())
     };
     loop {
-        let obeying =
-            async { pause_all::obey(&own_member(&state).await?, &state.node.name, api_server).await };
-        if let Err(error) = obeying.await {
+        let answering = async {
+            pause_all::answer_requests(&own_member(&state).await?, &state.node.name, api_server).await
+        };
+        if let Err(error) = answering.await {
             tracing::debug!("cannot watch for a pause: {error:#}");
         }
         tokio::time::sleep(POLL_EVERY).await;
@@ -71,7 +72,7 @@ struct ProgressPublisher {
     etcd: Option<Connection>,
     /// With when it was last seen there.
     published: Option<(ProgressConfigMap, Instant)>,
-    has_complained: bool,
+    has_warned: bool,
 }
 
 impl ProgressPublisher {
@@ -101,12 +102,12 @@ impl ProgressPublisher {
         };
         match write.await {
             Err(error) if transient::may_pass(&error) => return Err(error),
-            Err(error) if !self.has_complained => {
+            Err(error) if !self.has_warned => {
                 tracing::warn!("`open-gate` creates no further machine until this is fixed: {error:#}");
-                self.has_complained = true;
+                self.has_warned = true;
             }
             Err(_) => {}
-            Ok(_) => (self.published, self.has_complained) = (Some((due, Instant::now())), false),
+            Ok(_) => (self.published, self.has_warned) = (Some((due, Instant::now())), false),
         }
         Ok(())
     }

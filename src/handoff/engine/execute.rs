@@ -64,10 +64,15 @@ impl<'a> Executor<'a, '_> {
                 restore::clear_away(&self.host.any_api(self.record()?).await?, self.record()?, node).await?
             }
             Step::RestoreObjects => {
-                if let Some((record, found)) = &self.host.as_found(self.etcd)? {
+                if let Some((record, baseline)) = &self.host.record_and_baseline(self.etcd)? {
                     let objects = self.host.objects_through(&record.legacy.api_servers, self.etcd, record)?;
-                    restore::restore(&objects, &self.host.legacy_api(record).await?, record, found.as_ref())
-                        .await?
+                    restore::restore(
+                        &objects,
+                        &self.host.legacy_api(record).await?,
+                        record,
+                        baseline.as_ref(),
+                    )
+                    .await?
                 }
             }
             Step::StartGuardian => Service::Guardian.start(&["guardian".into()]).await?,
@@ -76,7 +81,7 @@ impl<'a> Executor<'a, '_> {
                 KubeadmFiles::wanted(state, self.record()?, &self.etcd.view)?.put_in_place(state)?;
             }
             Step::UnblockKubeadm => block::lift(&self.host.new_machine()?.kubeadm.config)?,
-            Step::Hold => self.host.remember(|state| state.intent = Intent::Hold)?,
+            Step::Hold => self.host.update_state(|state| state.intent = Intent::Hold)?,
             Step::BeginAbort(reason) => self.begin_abort(reason).await?,
             Step::StopApiServer => {
                 ABORTED
@@ -89,7 +94,7 @@ impl<'a> Executor<'a, '_> {
         }
         self.run.did(step, SystemTime::now());
         if self.host.own_place(self.etcd).is_some() {
-            self.host.remember(|state| state.was_recorded = true)?;
+            self.host.update_state(|state| state.was_recorded = true)?;
         }
         Ok(())
     }
@@ -152,7 +157,7 @@ impl<'a> Executor<'a, '_> {
         })?;
         tracing::info!(path = %saved.path.display(), sha256 = saved.sha256, "saved {saved}");
         self.host.report.set("snapshot", &saved);
-        self.host.remember(|state| state.snapshot = Some(saved))
+        self.host.update_state(|state| state.snapshot = Some(saved))
     }
 
     /// Of the healthy voters. The planner sees whether they are enough.
@@ -184,7 +189,7 @@ impl<'a> Executor<'a, '_> {
     /// The legacy nodes stop theirs as they retire, so this machine must be able to take the address by then.
     async fn try_keepalived(&self) -> Result<Option<Failure>> {
         let is_taken_over =
-            self.etcd.keys.found_by_this_attempt().is_some_and(|found| found.takes_over_keepalived);
+            self.etcd.keys.found_by_this_attempt().is_some_and(|baseline| baseline.takes_over_keepalived);
         let endpoint = self.record()?.legacy.endpoint.as_deref().filter(|_| is_taken_over);
         let Some((_, port)) = endpoint.and_then(|it| network::host_and_port(it, 6443)) else {
             return Ok(None);
@@ -221,8 +226,8 @@ impl<'a> Executor<'a, '_> {
     async fn tidy_after_kubeadm(&self) -> Result<()> {
         after_init::tidy(&self.host.local_api()?, self.host.new_machine()?, self.record()?).await?;
         if self.host.has_unnoted_kubeadm_run(self.etcd) {
-            let found = self.host.found_with(self.etcd, KubeadmChanges::ended).await?;
-            store::write_beside(&self.source()?, self.etcd.keys.version, store::found(&found)?).await?;
+            let baseline = self.host.baseline_with(self.etcd, KubeadmChanges::ended).await?;
+            store::write_beside(&self.source()?, self.etcd.keys.version, store::baseline(&baseline)?).await?;
         }
         Ok(())
     }

@@ -23,7 +23,7 @@ impl Executor<'_, '_> {
         if !block::is_set(config) {
             block::set(config, &format!("the handoff was aborted, because {reason}"))?;
         }
-        self.host.remember(|state| (state.intent, state.abort_reason) = (Intent::Abort, Some(reason)))
+        self.host.update_state(|state| (state.intent, state.abort_reason) = (Intent::Abort, Some(reason)))
     }
 
     pub(super) async fn stop_etcd(&mut self) -> Result<()> {
@@ -64,7 +64,7 @@ impl Executor<'_, '_> {
         files::remove_if_present(&self.host.new_machine()?.kubeadm.patch_file())?;
         Credentials::delete_temporary(Path::new(RUN_DIRECTORY))?;
         ABORTED.remove_if_empty();
-        self.host.remember(|state| state.intent = intent)?;
+        self.host.update_state(|state| state.intent = intent)?;
         kept_record::delete()?;
         Service::Guardian.uninstall()
     }

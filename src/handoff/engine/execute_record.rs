@@ -20,9 +20,9 @@ use crate::handoff::machine::kept_record;
 
 impl Executor<'_, '_> {
     pub(super) async fn write_record(&mut self) -> Result<()> {
-        let (record, found) = self.host.draft.clone().context("no check has run")?;
-        kept_record::save(&record, &found)?;
-        let beside = store::beginning(&found, self.etcd.keys.closed())?;
+        let (record, baseline) = self.host.draft.clone().context("no check has run")?;
+        kept_record::save(&record, &baseline)?;
+        let beside = store::beginning(&baseline, self.etcd.keys.closed())?;
         self.replace_record(&self.source()?, Precondition::with_admission(&self.etcd.keys), &record, beside)
             .await
     }
@@ -30,13 +30,13 @@ impl Executor<'_, '_> {
     pub(super) async fn amend(&mut self, change: &Change, alarms: &[Alarm]) -> Result<()> {
         let mut record = details::proven(self.record()?, self.run);
         change.apply(&mut record);
-        let (mut seen, mut beside) = (Precondition::of(&self.etcd.keys), Vec::new());
+        let (mut expected, mut beside) = (Precondition::of(&self.etcd.keys), Vec::new());
         match change {
             Change::ClaimPlace(place) => {
-                let found = self.host.found_with(self.etcd, KubeadmChanges::with_another_run).await?;
-                kept_record::save(&Record { new_node: place.node.clone(), ..record.clone() }, &found)?;
-                seen = Precondition::with_admission(&self.etcd.keys);
-                beside.extend([store::failure(&place.node.name, None)?, store::found(&found)?]);
+                let baseline = self.host.baseline_with(self.etcd, KubeadmChanges::with_another_run).await?;
+                kept_record::save(&Record { new_node: place.node.clone(), ..record.clone() }, &baseline)?;
+                expected = Precondition::with_admission(&self.etcd.keys);
+                beside.extend([store::failure(&place.node.name, None)?, store::baseline(&baseline)?]);
             }
             Change::FreePlace(place) => {
                 if let Some(failed) = FailedMachine::in_place(place, timestamp()) {
@@ -45,9 +45,9 @@ impl Executor<'_, '_> {
                 // Its kubeadm is over, and the hold may go on for days. No departure waits for this.
                 if !place.is_proven()
                     && record.phase != Phase::Aborting
-                    && let Ok(found) = self.host.found_with(self.etcd, KubeadmChanges::ended).await
+                    && let Ok(baseline) = self.host.baseline_with(self.etcd, KubeadmChanges::ended).await
                 {
-                    beside.push(store::found(&found)?);
+                    beside.push(store::baseline(&baseline)?);
                 }
             }
             _ => {}
@@ -61,16 +61,16 @@ impl Executor<'_, '_> {
         for alarm in alarms {
             through.disarm(*alarm).await?;
         }
-        self.replace_record(&through, seen, &record, beside).await?;
+        self.replace_record(&through, expected, &record, beside).await?;
         // kubeadm has exited, so any abort from now on finds all that it wrote.
         if matches!(change, Change::VerifyPlace(..)) { kept_record::delete() } else { Ok(()) }
     }
 
     pub(super) async fn enter(&mut self, phase: Phase) -> Result<()> {
-        let (record, seen) = (self.record_in(phase)?, Precondition::of(&self.etcd.keys));
+        let (record, expected) = (self.record_in(phase)?, Precondition::of(&self.etcd.keys));
         match phase {
-            Phase::Complete => store::end(&self.source()?, seen, Some(&record), None).await,
-            _ => self.replace_record(&self.source()?, seen, &record, Vec::new()).await,
+            Phase::Complete => store::end(&self.source()?, expected, Some(&record), None).await,
+            _ => self.replace_record(&self.source()?, expected, &record, Vec::new()).await,
         }
     }
 
@@ -87,10 +87,10 @@ impl Executor<'_, '_> {
             run: self.options.id,
             node: self.host.node_name()?,
         })?;
-        let (cluster, seen) =
+        let (cluster, expected) =
             (self.host.cluster.clone(), self.etcd.keys.driver.as_ref().map_or(0, |(_, at)| *at));
         self.host.driver_key =
-            Some(LeasedKey::take(cluster, store::DRIVER.into(), seen, driver).await?.context(Conflict)?);
+            Some(LeasedKey::take(cluster, store::DRIVER.into(), expected, driver).await?.context(Conflict)?);
         Ok(())
     }
 
@@ -98,7 +98,7 @@ impl Executor<'_, '_> {
         let (record, keys) = (self.record()?, &self.etcd.keys);
         // The cause of an abort that nobody asked for would go with the record.
         if let Some(failed) = details::failure_behind_abort(record, timestamp()) {
-            published::tell_of_failure(
+            published::publish_failure(
                 self.host.legacy_api(record),
                 &self.host.pki(),
                 Some(record.attempt),
@@ -131,13 +131,13 @@ impl Executor<'_, '_> {
     async fn replace_record(
         &mut self,
         etcd: &Connection,
-        seen: Precondition,
+        expected: Precondition,
         record: &Record,
         mut beside: Vec<TxnOp>,
     ) -> Result<()> {
         let entry = self.log_entry(record)?;
         beside.push(store::logged(&entry)?);
-        store::replace(etcd, seen, record, beside).await?;
+        store::replace(etcd, expected, record, beside).await?;
         self.host.logged.add(entry.additions);
         Ok(())
     }

@@ -67,7 +67,7 @@ impl<'a> Host<'a> {
         self.state.as_ref().context("only a new machine can do this")
     }
 
-    pub fn remember(&mut self, change: impl FnOnce(&mut LocalState)) -> Result<()> {
+    pub fn update_state(&mut self, change: impl FnOnce(&mut LocalState)) -> Result<()> {
         let mut state = self.state.clone().context("only a new machine can do this")?;
         change(&mut state);
         if self.state.as_ref() == Some(&state) {
@@ -157,7 +157,7 @@ impl<'a> Host<'a> {
 
     pub async fn resign(&mut self) {
         if let Some(key) = self.driver_key.take() {
-            key.sign_out().await;
+            key.release().await;
         }
     }
 
@@ -184,16 +184,16 @@ impl<'a> Host<'a> {
     }
 
     /// What the first machine found, with the runs of kubeadm that `runs` makes of the objects as they are now.
-    pub async fn found_with(
+    pub async fn baseline_with(
         &self,
         etcd: &EtcdState,
         runs: fn(KubeadmChanges) -> Vec<KubeadmRun>,
     ) -> Result<Baseline> {
         let record = self.own_record(etcd)?;
-        let found = etcd.keys.found.clone().context("what the first machine found is missing")?;
+        let baseline = etcd.keys.found.clone().context("what the first machine found is missing")?;
         let kubeadm_changes =
-            KubeadmChanges::read(&self.objects(etcd, &record)?, &record, Some(&found)).await?;
-        Ok(Baseline { kubeadm_runs: runs(kubeadm_changes), ..found })
+            KubeadmChanges::read(&self.objects(etcd, &record)?, &record, Some(&baseline)).await?;
+        Ok(Baseline { kubeadm_runs: runs(kubeadm_changes), ..baseline })
     }
 
     /// Whether this machine's run of kubeadm has yet to be noted. After its proof, a change may be the operator's.
@@ -203,7 +203,7 @@ impl<'a> Host<'a> {
     }
 
     /// What this attempt found: from etcd, or once it has been aborted there, from this machine's copy.
-    pub fn as_found(&self, etcd: &EtcdState) -> Result<Option<(Record, Option<Baseline>)>> {
+    pub fn record_and_baseline(&self, etcd: &EtcdState) -> Result<Option<(Record, Option<Baseline>)>> {
         let is_ours =
             |record: &&Record| self.state.as_ref().is_none_or(|state| state.attempt == record.attempt);
         match etcd.keys.record.as_ref().filter(is_ours) {

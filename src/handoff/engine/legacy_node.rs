@@ -47,7 +47,7 @@ pub struct NodeRun<'a> {
     pub state: NodeRunState,
     /// The latest that this run has saved.
     pub snapshot: Option<Snapshot>,
-    pub turn: Option<RetireLock>,
+    pub retire_lock: Option<RetireLock>,
 }
 
 impl NodeRun<'_> {
@@ -75,7 +75,7 @@ impl NodeRun<'_> {
 
     /// Plans until the planner has no more questions.
     pub async fn decide(&mut self, observation: &mut NodeObservation) -> NodeNext {
-        let plainly = |answer: Result<()>| answer.map_err(|error| format!("{error:#}"));
+        let to_answer = |answer: Result<()>| answer.map_err(|error| format!("{error:#}"));
         self.state.saw(observation);
         loop {
             match legacy_node::plan(
@@ -88,15 +88,15 @@ impl NodeRun<'_> {
                     observation.published = Some(self.result().await)
                 }
                 NodeNext::Ask(NodeProbe::NewApiServerReady) => {
-                    let answer = plainly(require_one_ready(&new_api_servers(observation)).await);
+                    let answer = to_answer(require_one_ready(&new_api_servers(observation)).await);
                     self.state.saw_new_api_server(answer, observation);
                 }
                 NodeNext::Ask(NodeProbe::OtherApiServerReady) => {
                     observation.other_api_server =
-                        Some(plainly(self.require_another_api_server(observation).await));
+                        Some(to_answer(self.require_another_api_server(observation).await));
                 }
                 NodeNext::Ask(NodeProbe::TurnStands) => {
-                    observation.turn = Some(plainly(self.renew_turn().await))
+                    observation.turn = Some(to_answer(self.renew_lock().await))
                 }
                 NodeNext::Skip(refusal) => {
                     self.report.warn(report::skipping(&refusal));
@@ -112,8 +112,8 @@ impl NodeRun<'_> {
         self.cluster.member(observation.etcd.as_ref().ok().context("etcd has no quorum")?.view.source)
     }
 
-    async fn renew_turn(&self) -> Result<()> {
-        self.turn.as_ref().context("it was never taken")?.renew().await
+    async fn renew_lock(&self) -> Result<()> {
+        self.retire_lock.as_ref().context("it was never taken")?.renew().await
     }
 
     async fn require_another_api_server(&self, observation: &NodeObservation) -> Result<()> {
@@ -155,7 +155,7 @@ impl NodeRun<'_> {
     pub async fn execute(&mut self, step: NodeStep, observation: &NodeObservation) -> Result<()> {
         let shared = || observation.etcd.as_ref().ok().context("etcd has no quorum");
         match step {
-            NodeStep::TakeTurn => self.turn = Some(RetireLock::take(self.source(observation)?).await?),
+            NodeStep::TakeTurn => self.retire_lock = Some(RetireLock::take(self.source(observation)?).await?),
             NodeStep::StartAgent => Service::Retire.start(&self.settings.agent_arguments).await?,
             NodeStep::StopAgent => {
                 Service::Retire.uninstall()?;
@@ -188,10 +188,10 @@ impl NodeRun<'_> {
                 tracing::warn!("calling the retirement off, so that the legacy API servers stay");
                 let held = Record { phase: Phase::Verified, ..record };
                 let etcd = self.source(observation)?;
-                let seen = Precondition { record: observation.version(), ..Precondition::default() };
+                let expected = Precondition { record: observation.version(), ..Precondition::default() };
                 let (attempt, node) = (held.attempt, self.node.name.clone());
                 let entry = log::entry(attempt, node, Some(Phase::Verified), Default::default());
-                match store::replace(&etcd, seen, &held, vec![store::logged(&entry)?]).await {
+                match store::replace(&etcd, expected, &held, vec![store::logged(&entry)?]).await {
                     // The next look shows why.
                     Err(error) if error.is::<store::Conflict>() => return Ok(()),
                     written => written?,

@@ -39,7 +39,7 @@ pub async fn answer(host: &Host<'_>, probe: Probe, etcd: &EtcdState) -> Result<(
             host.new_api(record()?).await.context("no new API server is ready").map(drop)
         }
         Probe::LegacyApiServerIsReady => {
-            let (record, _) = host.as_found(etcd)?.context("there is no record")?;
+            let (record, _) = host.record_and_baseline(etcd)?.context("there is no record")?;
             host.legacy_api(&record).await.map(drop)
         }
         Probe::AnyApiServerIsReady => host.any_api(record()?).await.map(drop),
@@ -66,16 +66,16 @@ pub async fn answer(host: &Host<'_>, probe: Probe, etcd: &EtcdState) -> Result<(
             after_init::require_tidy(&host.local_api()?, host.new_machine()?, record()?).await
         }
         Probe::AccessRulesAsFound => {
-            let Some(found) = etcd.keys.found_by_this_attempt() else { return Ok(()) };
-            access_rules::require_as_found(&host.objects(etcd, record()?)?, &found.access_rules).await
+            let Some(baseline) = etcd.keys.found_by_this_attempt() else { return Ok(()) };
+            access_rules::require_as_found(&host.objects(etcd, record()?)?, &baseline.access_rules).await
         }
         Probe::ObjectsAsFound => {
-            let Some((record, found)) = &host.as_found(etcd)? else { return Ok(()) };
+            let Some((record, baseline)) = &host.record_and_baseline(etcd)? else { return Ok(()) };
             let objects = host.objects_through(&record.legacy.api_servers, etcd, record)?;
             if record.group.policy().has_helping_guardians() {
                 published::require_no_progress(&objects, &host.pki()).await?;
             }
-            restore::require_as_found(&objects, record, found.as_ref()).await
+            restore::require_as_found(&objects, record, baseline.as_ref()).await
         }
         Probe::ResultPublished => {
             let published = published::signed_result(&host.new_api(record()?).await?, &host.pki()).await?;

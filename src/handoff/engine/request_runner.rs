@@ -114,10 +114,10 @@ impl RequestRunner {
 
     /// Only to the object with this metadata.
     async fn write(&mut self, answer: &Answer, metadata: Value) -> Result<()> {
-        let slot = config_map::request_slot(&self.name, Kind::Answer);
-        let data = slot.holding(self.request.command.attempt(), answer)?.signed_for(&self.uid, &self.ca)?;
+        let id = config_map::request_id(&self.name, Kind::Answer);
+        let data = id.holding(self.request.command.attempt(), answer)?.signed_for(&self.uid, &self.ca)?;
         let patch = json!({"metadata": metadata, "data": data});
-        self.api_servers.client().await?.patch(&slot.address(), &patch).await.map(drop)
+        self.api_servers.client().await?.patch(&id.address(), &patch).await.map(drop)
     }
 }
 

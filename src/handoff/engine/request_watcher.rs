@@ -27,7 +27,7 @@ use crate::handoff::cluster::{legacy, signed, store};
 const POLL_EVERY: Duration = Duration::from_millis(500);
 /// An answer waits this long for a reader that was interrupted.
 const KEEP_ANSWERS: Duration = Duration::from_secs(600);
-const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(60);
+const RECHECK_AFTER: Duration = Duration::from_secs(60);
 /// The newest come first, so a heap of junk delays no request.
 const MOST_IN_A_ROUND: usize = 10;
 
@@ -73,7 +73,7 @@ struct Poller {
 #[derive(Clone)]
 struct Tracked {
     first: Instant,
-    look_at: Instant,
+    check_at: Instant,
     /// At which it had no signed request. Its sender signs it a moment after creating it.
     unsigned_revision: Option<i64>,
     /// The UID that this machine has marked as used, and has yet to claim.
@@ -164,7 +164,7 @@ impl Poller {
     ) -> Result<()> {
         let api = round.api_servers.client().await?;
         let Some(config_map) = api.get(&config_map::collection().named(name)).await? else { return Ok(()) };
-        (tracked.look_at, tracked.unsigned_revision) = (Instant::now() + LOOK_AGAIN_AFTER, None);
+        (tracked.check_at, tracked.unsigned_revision) = (Instant::now() + RECHECK_AFTER, None);
 
         let cas = signed::trusted_cas(&self.config.pki)?;
         let is_expired = request::age(&config_map, SystemTime::now()).is_some_and(|age| age > LIFETIME);
@@ -181,7 +181,7 @@ impl Poller {
                     false
                 }
                 (Some(request), None) => {
-                    tracked.look_at = Instant::now();
+                    tracked.check_at = Instant::now();
                     return self.claim(round, &config_map, request, tracked).await;
                 }
             };
@@ -204,7 +204,7 @@ impl Poller {
         }
         let ca = signed::own_ca(pki).inspect_err(|error| {
             tracing::warn!("leaving {} to another machine: {error:#}", name_of(config_map));
-            tracked.look_at = Instant::now() + LOOK_AGAIN_AFTER;
+            tracked.check_at = Instant::now() + RECHECK_AFTER;
         })?;
         // Whoever may update the ConfigMap can take the answer out, so only etcd knows that there was one.
         if requests::can_act(&request.command, keys.record.as_ref())
@@ -225,11 +225,11 @@ impl Poller {
 impl Tracked {
     fn new() -> Self {
         let now = Instant::now();
-        Self { first: now, look_at: now, unsigned_revision: None, reserved: None, beat: None }
+        Self { first: now, check_at: now, unsigned_revision: None, reserved: None, beat: None }
     }
 
     fn is_due(&self, revision: i64) -> bool {
-        self.look_at <= Instant::now() || self.unsigned_revision.is_some_and(|seen| seen != revision)
+        self.check_at <= Instant::now() || self.unsigned_revision.is_some_and(|seen| seen != revision)
     }
 }
 

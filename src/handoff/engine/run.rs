@@ -109,14 +109,14 @@ impl<'a> Run<'a> {
     pub async fn until_ended(&mut self) -> Result<Ending> {
         let ending = self.take_turns().await;
         self.step_down(ending.as_ref().err()).await;
-        if let Ok(Err(error)) = tokio::time::timeout(LAST_ENTRY_TIMEOUT, self.log_the_rest()).await {
+        if let Ok(Err(error)) = tokio::time::timeout(LAST_ENTRY_TIMEOUT, self.flush_log()).await {
             tracing::debug!("cannot add to the handoff's log: {error:#}");
         }
         ending
     }
 
     /// What this run has found since it last wrote the record.
-    async fn log_the_rest(&self) -> Result<()> {
+    async fn flush_log(&self) -> Result<()> {
         let goes_on = |record: &&Record| !matches!(record.phase, Phase::Complete | Phase::Aborting);
         let Some((record, view)) = self.record().filter(goes_on).zip(self.view()) else { return Ok(()) };
         let entry = self.host.log_entry((record.attempt, None), &self.options, &self.state, view)?;

@@ -16,14 +16,14 @@ use crate::node::STATE_DIRECTORY;
 /// kubeadm has ended by then, so a later difference may be someone else's change, and stays.
 const LIFETIME: Duration = Duration::from_secs(3600);
 const RECORD: &str = "record.json";
-const FOUND: &str = "found.json";
+const BASELINE: &str = "found.json";
 
 fn path(name: &str) -> PathBuf {
     Path::new(STATE_DIRECTORY).join(name)
 }
 
-pub fn save(record: &Record, found: &Baseline) -> Result<()> {
-    files::write_atomically(&path(FOUND), serde_json::to_vec(found)?, 0o600)?;
+pub fn save(record: &Record, baseline: &Baseline) -> Result<()> {
+    files::write_atomically(&path(BASELINE), serde_json::to_vec(baseline)?, 0o600)?;
     files::write_atomically(&path(RECORD), serde_json::to_vec(record)?, 0o600)
 }
 
@@ -35,11 +35,11 @@ pub fn load(attempt: AttemptId) -> Result<Option<(Record, Option<Baseline>)>> {
         );
         return Ok(None);
     }
-    let found = state_file::read::<Baseline>(&path(FOUND))?.filter(|it| it.attempt == attempt);
+    let baseline = state_file::read::<Baseline>(&path(BASELINE))?.filter(|it| it.attempt == attempt);
     let record = state_file::read::<Record>(&path(RECORD))?.filter(|it| it.attempt == attempt);
-    Ok(record.map(|record| (record, found)))
+    Ok(record.map(|record| (record, baseline)))
 }
 
 pub fn delete() -> Result<()> {
-    [RECORD, FOUND].into_iter().try_for_each(|name| files::remove_if_present(&path(name)))
+    [RECORD, BASELINE].into_iter().try_for_each(|name| files::remove_if_present(&path(name)))
 }

@@ -134,7 +134,7 @@ impl LegacyNode {
     }
 
     /// Where the members that its own joined probably take clients, for when its own does not run.
-    pub fn neighbours(&self) -> Vec<Endpoint> {
+    pub fn peer_endpoints(&self) -> Vec<Endpoint> {
         let entries = self.etcd.iter().flat_map(|etcd| urls_in(etcd, "initial-cluster"));
         let peers = entries.filter_map(|entry| entry.split_once('=')?.1.parse::<Endpoint>().ok());
         peers.filter_map(|peer| Some(Endpoint::at(peer.address()?, 2379))).collect()

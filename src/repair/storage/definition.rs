@@ -14,7 +14,7 @@ const SERVED_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Definition {
     address: Resource,
-    found: CustomResourceDefinition,
+    crd: CustomResourceDefinition,
 }
 
 impl Definition {
@@ -25,23 +25,23 @@ impl Definition {
         }
         let address = Resource::new("apiextensions.k8s.io/v1", "customresourcedefinitions")
             .named(&resource.to_string());
-        let found = client.get_as(&address).await?;
-        Ok(found.map(|found| Self { address, found }))
+        let crd = client.get_as(&address).await?;
+        Ok(crd.map(|crd| Self { address, crd }))
     }
 
     pub fn storage_version(&self) -> &str {
-        self.found.spec.versions.iter().find(|version| version.storage).map_or("", |version| &version.name)
+        self.crd.spec.versions.iter().find(|version| version.storage).map_or("", |version| &version.name)
     }
 
     pub fn stored_versions(&self) -> &[String] {
-        self.found.status.as_ref().and_then(|status| status.stored_versions.as_deref()).unwrap_or_default()
+        self.crd.status.as_ref().and_then(|status| status.stored_versions.as_deref()).unwrap_or_default()
     }
 
     /// The resource in its storage version if that is served, so that no conversion can lose a field.
     /// An API server takes a moment to follow an edit, and until then would store the old version.
     pub async fn served_resource(&self, client: &Client, known: &ApiResource) -> Result<ApiResource> {
         let storage = self.storage_version();
-        let served = self.found.spec.versions.iter().filter(|it| it.served).min_by_key(|it| !it.storage);
+        let served = self.crd.spec.versions.iter().filter(|it| it.served).min_by_key(|it| !it.storage);
         let version = &served.with_context(|| format!("no version of {known} is served"))?.name;
         let stored_as = discovery::api_version(&known.group, storage);
         let mut wait = Wait::up_to(SERVED_TIMEOUT);
@@ -71,7 +71,7 @@ impl Definition {
                 return Ok(true);
             }
             let patch = json!({
-                "metadata": {"resourceVersion": now.found.metadata.resource_version},
+                "metadata": {"resourceVersion": now.crd.metadata.resource_version},
                 "status": {"storedVersions": only_storage},
             });
             match client.patch(&self.address.named("status"), &patch).await {
@@ -87,9 +87,9 @@ impl Definition {
     /// The generation also shows a storage version that was changed and changed back.
     async fn if_unchanged(&self, client: &Client) -> Result<Option<Self>> {
         let now: Option<CustomResourceDefinition> = client.get_as(&self.address).await?;
-        let then = &self.found.metadata;
+        let then = &self.crd.metadata;
         let now =
             now.filter(|now| now.metadata.uid == then.uid && now.metadata.generation == then.generation);
-        Ok(now.map(|found| Self { address: self.address.clone(), found }))
+        Ok(now.map(|crd| Self { address: self.address.clone(), crd }))
     }
 }

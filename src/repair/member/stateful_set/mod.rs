@@ -33,7 +33,7 @@ pub struct Set<'a> {
     name: String,
     options: &'a Options,
     /// The StatefulSet when this run began. It stays untyped, since parts of it are written back.
-    found: Value,
+    original: Value,
     metadata: ObjectMeta,
     spec: StatefulSetSpec,
 }
@@ -49,11 +49,11 @@ impl<'a> Set<'a> {
         let access = Access::find(&kubeconfig)?;
         let (namespace, name) = path.split_once('/').unwrap_or((&access.namespace, path));
         let (namespace, name) = (namespace.into(), name.into());
-        let (found, metadata, spec) = Default::default();
-        let set = Self { client: Client::new(access), namespace, name, options, found, metadata, spec };
-        let found = set.current().await?;
-        let StatefulSet { metadata, spec, .. } = kube::read(&found)?;
-        Ok(Self { found, metadata, spec: spec.unwrap_or_default(), ..set })
+        let (original, metadata, spec) = Default::default();
+        let set = Self { client: Client::new(access), namespace, name, options, original, metadata, spec };
+        let original = set.current().await?;
+        let StatefulSet { metadata, spec, .. } = kube::read(&original)?;
+        Ok(Self { original, metadata, spec: spec.unwrap_or_default(), ..set })
     }
 
     async fn current(&self) -> Result<Value> {
@@ -83,7 +83,7 @@ impl<'a> Set<'a> {
     }
 
     fn container(&self) -> Result<Container> {
-        let found = Container::find(&self.found["spec"]["template"], self.options.container.as_deref())?;
+        let found = Container::find(&self.original["spec"]["template"], self.options.container.as_deref())?;
         let fix = "name its container with --container";
         Ok(found.ok_or_else(|| self.unsupported("is in none of the containers that were looked at", fix))?)
     }
@@ -141,7 +141,7 @@ impl Host for Set<'_> {
         let now = self.current().await?;
         let StatefulSet { metadata, .. } = kube::read(&now)?;
         ensure!(
-            now["spec"] == self.found["spec"] && journal_in(&metadata).is_none(),
+            now["spec"] == self.original["spec"] && journal_in(&metadata).is_none(),
             "someone else has just changed the StatefulSet {self}; run this again"
         );
         let annotations = json!({JOURNAL_ANNOTATION: serde_json::to_string(journal)?});

@@ -36,7 +36,7 @@ impl Set<'_> {
             container: container.name,
             has_launcher,
             owner: if has_launcher { None } else { self.owner().await? },
-            update_strategy: self.found["spec"]["updateStrategy"].clone(),
+            update_strategy: self.original["spec"]["updateStrategy"].clone(),
             start: json!(container.start),
         });
         Ok(journal)

@@ -30,7 +30,7 @@ impl Set<'_> {
                 cluster.map(|it| Toggle { found: owner.pause == true, now: it["spec"]["pause"] == true });
         }
         let start = self.container_in(&set, saved)?.start;
-        let found_start: Start = kube::read(&saved.start)?;
+        let original_start: Start = kube::read(&saved.start)?;
         let StatefulSet { metadata, spec, status } = kube::read(&set)?;
         let (strategy, status) =
             (spec.and_then(|spec| spec.update_strategy?.type_), status.unwrap_or_default());
@@ -51,7 +51,7 @@ impl Set<'_> {
                 now: strategy.is_some_and(|it| it == "OnDelete"),
             },
             template_joins: start.joins(),
-            template_is_edited: start != found_start && start == found_start.joining(),
+            template_is_edited: start != original_start && start == original_start.joining(),
             is_observed: status.observed_generation.unwrap_or(0) >= metadata.generation.unwrap_or(0),
             rollout_is_pending: status.updated_replicas.unwrap_or(0) < status.replicas,
             ready_pods: status.ready_replicas.unwrap_or(0).try_into()?,
