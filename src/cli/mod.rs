@@ -20,7 +20,7 @@ use crate::output::report::{Outcome, Output, Purpose, Report};
 
 const EXIT_STATUS: &str = "Exit status: 0 done or nothing to do, 1 failed, 2 usage, \
                            3 refused with etcd's membership unchanged.";
-/// With these a run changes nothing, and its result is its output.
+/// With these commands and flags a run changes nothing, so it fails if its output cannot be written.
 const PRINTING_COMMANDS: [&str; 5] = ["check", "completions", "generate", "man", "status"];
 const PRINTING_FLAGS: [&str; 2] = ["dry_run", "print_manifest"];
 

@@ -1,7 +1,7 @@
 //! The handoff: moves etcd from a legacy cluster onto new machines.
 //!
-//! `plan` decides, over the plain data of `model`. `engine` observes and executes, through `cluster`
-//! and `machine`. `commands` set its goal, and word the result.
+//! The `planner` crate decides. `engine` observes and executes, through `cluster` and `machine`. `commands` set
+//! the goal and report the result, and `checks` run before a handoff begins.
 
 pub mod checks;
 pub mod cluster;

@@ -17,7 +17,7 @@ pub fn processes(address: SocketAddr) -> impl Iterator<Item = Process> {
     Process::on_host_network("kube-apiserver").filter(move |process| process.has_word(&flag))
 }
 
-/// Whether any got it. One that has ended needs no signal.
+/// Signals the API server. Returns whether any process received the signal.
 pub fn signal(api_server: SocketAddr, signal: Signal) -> bool {
     processes(api_server).filter(|process| kill(process.id, signal).is_ok()).count() > 0
 }
@@ -29,7 +29,7 @@ pub fn end_watches_of(api_server: SocketAddr) {
     signal(api_server, Signal::SIGTERM);
 }
 
-/// Binds the listening socket to loopback. `false` where the kernel lends no sockets, as before Linux 5.6.
+/// Binds the listening socket to loopback. `false` if it cannot be had from the process, as before Linux 5.6.
 pub fn refuse_clients(api_server: SocketAddr) -> bool {
     bind_listeners(api_server, LOOPBACK) > 0
 }
@@ -38,7 +38,7 @@ pub fn admit_clients(api_server: SocketAddr) {
     bind_listeners(api_server, ANY_DEVICE);
 }
 
-/// Also true of one that turns clients away.
+/// Whether the API server listens, even if its socket is bound to loopback.
 pub async fn is_listening(api_server: SocketAddr) -> bool {
     listeners(api_server).next().is_some() || network::knock(api_server).await.is_ok()
 }

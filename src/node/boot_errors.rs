@@ -1,4 +1,4 @@
-//! What kubeadm and the kubelet have said of a boot that failed.
+//! The errors that kubeadm and the kubelet logged during a failed boot.
 
 use std::time::Duration;
 
@@ -8,11 +8,12 @@ use clients::{files, process};
 use super::systemd;
 
 const CLOUD_INIT_OUTPUT: &str = "/var/log/cloud-init-output.log";
-/// Of the lines in which the hooks log. Whatever is above the last belongs to an earlier attempt.
+/// Part of the line that `prekubeadm` logs on success. Output before the last such line is from an earlier
+/// attempt.
 const HAND_OVER: &str = "kubeadm init may start";
 const MAX_CHARS: usize = 300;
 
-/// Their last errors, as far as their logs are at hand.
+/// The last error of kubeadm and of the kubelet, as far as their logs can be read.
 pub async fn last() -> Vec<String> {
     let cloud_init = files::read(CLOUD_INIT_OUTPUT.as_ref()).unwrap_or_default();
     // Ignition runs kubeadm in a unit.

@@ -1,8 +1,8 @@
 //! Turns new clients away from this node's API server, so that it can stop without failing a request.
 //!
-//! An API server that stops fails each client that has connected, but not yet asked. A balancer cannot
-//! repeat that request, whereas it takes a refused connection to another server. The kernel refuses
-//! them once the listening socket is tied to the loopback device, which lasts only as long as the socket.
+//! An API server that stops fails each client that has connected but not yet sent its request. A load balancer
+//! cannot retry that request, but it does retry a refused connection on another server. The kernel refuses
+//! connections once the listening socket is bound to the loopback device, and that ends with the socket.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -15,7 +15,7 @@ use clients::progress::poll_while;
 use super::api_server::{self, is_listening};
 use super::failsafe::{Action, Options};
 
-/// For a client 100 ms away to finish its handshake and send its request.
+/// The time for a client 100 ms away to finish its handshake and send its request.
 const FIRST_REQUESTS: Duration = Duration::from_millis(250);
 /// A running kubelet acts on a moved manifest well within this.
 const KUBELET_ACTS: Duration = Duration::from_secs(3);
@@ -37,7 +37,7 @@ pub async fn before(api_server: SocketAddr, stop: impl FnOnce() -> Result<()>) -
     Ok(())
 }
 
-/// Whether it listens on, well after its manifest has moved.
+/// Whether the API server still listens, well after its manifest has moved.
 pub async fn is_left_running(api_server: SocketAddr) -> bool {
     !drains_itself(api_server) && !closes_within(SLOW_KUBELET_ACTS, api_server).await
 }
@@ -46,7 +46,7 @@ async fn closes_within(limit: Duration, api_server: SocketAddr) -> bool {
     poll_while(limit, POLL_EVERY, || is_listening(api_server)).await
 }
 
-/// Such an API server first fails its health checks and serves on, which suits every balancer.
+/// With `--shutdown-delay-duration`, an API server fails its health checks before it stops, and needs no drain.
 fn drains_itself(api_server: SocketAddr) -> bool {
     api_server::processes(api_server).any(|process| delays_shutdown(&process.words))
 }

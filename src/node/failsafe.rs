@@ -1,7 +1,7 @@
-//! A process of its own that hinders the API server for a moment, and undoes that whatever becomes of this one.
+//! A child process that drains or pauses the API server briefly, and undoes that whatever happens to its parent.
 //!
-//! It stops when its input closes, as when this process dies of any signal, or when its time is up,
-//! as when this process is suspended.
+//! It undoes the action when its input closes, as when the parent is killed, or when its time is up, as when the
+//! parent is suspended.
 
 use std::io::{Read, Write};
 use std::net::SocketAddr;
@@ -29,14 +29,14 @@ pub struct Options {
     pub limit: Duration,
 }
 
-/// The hindrance lasts until this is dropped.
+/// The action lasts until this is dropped.
 pub struct Failsafe {
     options: Options,
     child: Child,
 }
 
 impl Options {
-    /// `None` if the API server is not hindered.
+    /// Starts the child process. `None` if the action did not take effect.
     pub fn begin(self) -> Option<Failsafe> {
         let mut command = Command::new("/proc/self/exe");
         command.arg0("etcd-handoff-failsafe").arg("failsafe").arg(self.action.to_string());
@@ -46,7 +46,7 @@ impl Options {
         failsafe.child.stdout.take()?.read_exact(&mut [0]).ok().map(|()| failsafe)
     }
 
-    /// What the failsafe's process does.
+    /// The body of the child process.
     pub fn run(self) -> Result<()> {
         // systemd signals every process of a unit that it stops.
         SigSet::all().thread_block()?;
@@ -76,7 +76,7 @@ impl Options {
 
 impl Drop for Failsafe {
     fn drop(&mut self) {
-        // This closes its input first.
+        // `wait` closes the child's input first, which tells it to undo the action.
         if !self.child.wait().is_ok_and(|status| status.success()) {
             self.options.undo();
         }

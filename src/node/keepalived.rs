@@ -20,18 +20,18 @@ fn processes() -> impl Iterator<Item = Process> {
     Process::on_host_network(UNIT)
 }
 
-/// Only one that [`stop`] can stop counts, so not a DaemonSet's.
+/// Whether keepalived runs in a way that [`stop`] can stop, which excludes a DaemonSet.
 pub fn is_in_service() -> Result<bool> {
     Ok(manifests::in_service(Component::Keepalived)? || processes().any(|process| process.is_of_unit(UNIT)))
 }
 
-/// None unless it is in service, or retired.
+/// The configured VRRP instances, if keepalived is in service or retired.
 pub fn instances() -> Result<Vec<Instance>> {
     let is_in_use = this_node::manifest(Component::Keepalived)?.is_some() || is_in_service()?;
     if is_in_use { keepalived::on_this_node() } else { Ok(Vec::new()) }
 }
 
-/// Whether it is in service for this host's address, and for nothing else.
+/// Whether keepalived is in service for the address of `host`, and for nothing else.
 pub async fn holds_only(host: &str) -> Result<bool> {
     if !is_in_service()? {
         return Ok(false);
@@ -40,7 +40,8 @@ pub async fn holds_only(host: &str) -> Result<bool> {
     Ok(matches!(&keepalived::on_this_node()?[..], [only] if only.holder().holds(&host)))
 }
 
-/// Without `curl`, the check in a new machine's config never passes.
+/// Fails unless keepalived runs. As a service it also needs `curl`, for the health check in a new machine's
+/// config.
 pub async fn require_running() -> Result<()> {
     ensure!(processes().next().is_some(), "keepalived does not run");
     if !manifests::in_service(Component::Keepalived)? {
@@ -61,7 +62,7 @@ pub async fn leads_nowhere((host, port): &(String, u16)) -> bool {
     true
 }
 
-/// It gives up its addresses as it stops, and tells the other nodes. It stays off after a reboot.
+/// Stops keepalived, also across reboots. It releases its addresses as it stops, and tells the other nodes.
 pub async fn stop() -> Result<()> {
     RETIRED.take(&[Component::Keepalived])?;
     if RETIRED.holds(Component::Keepalived)? {

@@ -34,7 +34,7 @@ impl Lock {
             File::options().create(true).truncate(false).write(true).open(&path).with_context(failed)?;
         match file.try_lock() {
             Ok(()) => {
-                // Only `try_bypass` reads it, so a full disk stops nobody.
+                // Only `try_bypass` reads the process ID, so a failed write on a full disk is ignored.
                 let _ = write!(file, "{:<10}", std::process::id());
                 Ok(Some(Self { _file: file }))
             }
@@ -43,7 +43,7 @@ impl Lock {
         }
     }
 
-    /// While the holder is suspended, as by Ctrl-Z, one other process at a time may stand in for it.
+    /// While the holder is suspended, as by Ctrl-Z, one other process at a time may bypass the lock.
     pub fn try_bypass(name: &str) -> Result<Option<Self>> {
         let holder = std::fs::read_to_string(path_of(name)).ok().and_then(|id| id.trim().parse().ok());
         match holder.is_some_and(process::is_suspended) {

@@ -20,7 +20,7 @@ const SERVING: [Component; 4] = [
     Component::KubeVip,
     Component::KubeApiserver,
 ];
-/// The kubelet looks at its manifests at least every 20 s, and gives a pod 30 s to stop.
+/// The kubelet rereads its manifests at least every 20 s, and gives a pod 30 s to stop.
 pub const STOP_TIMEOUT: Duration = Duration::from_secs(90);
 
 /// A directory for manifests that are out of service.
@@ -43,12 +43,12 @@ impl ManifestStash {
         Ok(StaticPod::find(self.path(), component)?.is_some())
     }
 
-    /// A new directory takes a disk block, which an abort may not get.
+    /// Creates the directory in advance, since that takes a disk block, which an abort may not get.
     pub fn prepare(self) -> Result<()> {
         files::create_private_dir(self.path())
     }
 
-    /// It stays if the operator keeps anything there.
+    /// Removes the directory, unless the operator keeps anything in it.
     pub fn remove_if_empty(self) {
         let _ = std::fs::remove_dir(self.path());
     }
@@ -75,7 +75,8 @@ impl ManifestStash {
             stop()?
         }
         if systemd::is_init() && drain::is_left_running(api_server).await {
-            // In its first moments, as at the end of `kubeadm init`, a kubelet overlooks a removal for good.
+            // Just after it starts, as at the end of `kubeadm init`, a kubelet can miss a manifest's removal for
+            // good.
             tracing::warn!("the kubelet has not stopped the API server; restarting the kubelet");
             if let Err(error) = systemd::systemctl(&["try-restart", "kubelet"]).await {
                 tracing::warn!("{error:#}");
@@ -87,7 +88,7 @@ impl ManifestStash {
         Ok(())
     }
 
-    /// A kubelet that is stopped before it has got to a pod leaves that pod running for good.
+    /// Waits for the stashed pods to end. If the kubelet were stopped first, they would keep running.
     pub(crate) async fn wait_until_stopped(self) -> Result<()> {
         let runs = |component: Component| Process::on_host_network(component.into()).next().is_some();
         let mut wait = Wait::up_to(STOP_TIMEOUT).polling_at_least_every(Duration::from_millis(100));
@@ -99,7 +100,7 @@ impl ManifestStash {
         Ok(())
     }
 
-    /// True also half-way through [`Self::take_serving`].
+    /// Whether any of [`SERVING`] is stashed, which is also true half-way through [`Self::take_serving`].
     pub fn holds_any_serving(self) -> Result<bool> {
         SERVING.into_iter().try_fold(false, |any, component| Ok(any || self.holds(component)?))
     }
@@ -109,7 +110,8 @@ impl ManifestStash {
         self.put_back(&SERVING)
     }
 
-    /// A manifest that kubeadm has written since, as after a reset and a join, is the newer one, and stays.
+    /// Moves the manifests back. One that kubeadm has written since, as after a reset and a join, is newer and is
+    /// kept.
     pub fn put_back(self, components: &[Component]) -> Result<()> {
         for component in components {
             for pod in StaticPod::all(self.path(), *component)? {

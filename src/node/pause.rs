@@ -1,4 +1,4 @@
-//! Holds this node's API server still for the moment in which etcd's leadership moves.
+//! Pauses this node's API server while etcd's leadership moves.
 //!
 //! A leader that is handing over drops the writes that followers forward, and tells nobody. Their
 //! clients wait 7 s for an error. A write that is held back for a moment instead goes through.
@@ -12,10 +12,10 @@ use clients::progress::poll_while;
 
 use super::failsafe::{Action, Failsafe, Options};
 
-/// After it the API server goes on, whatever etcd does. The election can take five round trips to begin:
-/// two for a read that is under way, two for ours, and one for the request. That allows 150 ms for each.
+/// The longest pause, whatever etcd does. The election can take five round trips to begin: two for a read that is
+/// under way, two for ours, and one for the request. That allows 150 ms for each.
 const LIMIT: Duration = Duration::from_secs(1);
-/// For this node's member to take in what the API server has already sent.
+/// The time for this node's member to receive what the API server has already sent.
 pub const SETTLE: Duration = Duration::from_millis(10);
 pub const POLL_EVERY: Duration = Duration::from_millis(5);
 
@@ -35,14 +35,15 @@ impl<'a> Pause<'a> {
         Ok(Self { own, term, _failsafe })
     }
 
-    /// Once a member knows of the election, it keeps new writes until there is a leader.
+    /// Ends the pause when the election begins. From then on, the member queues new writes until there is a
+    /// leader.
     pub async fn until_the_election(self) {
         let is_same_term = || async { self.own.status().await.is_ok_and(|status| status.term == self.term) };
         poll_while(LIMIT, POLL_EVERY, is_same_term).await;
     }
 }
 
-/// To this node's member, the successor.
+/// Moves leadership to this node's member, the successor, with `api_server` paused.
 pub async fn move_leader(
     leader: &Connection,
     (successor, successor_id): (&Connection, MemberId),

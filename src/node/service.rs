@@ -29,7 +29,7 @@ pub enum Service {
 }
 
 impl Service {
-    /// The service holds this for as long as it runs.
+    /// Takes the lock that the service holds while it runs. `None` if another instance has it.
     pub async fn claim(self) -> Option<Lock> {
         Lock::take(&self.to_string(), Duration::from_millis(400)).await.ok()
     }
@@ -55,7 +55,7 @@ impl Service {
 
         let mut wait = Wait::up_to(START_TIMEOUT).polling_at_least_every(Duration::from_millis(50));
         let mut launched: Option<Instant> = None;
-        // One with little to do may have ended and removed itself already.
+        // A service with little to do may have ended and uninstalled itself already.
         while !self.is_running() && self.is_installed() {
             if launched.is_none_or(|at| at.elapsed() > START_AGAIN_AFTER) {
                 launched = Some(Instant::now());
@@ -66,7 +66,7 @@ impl Service {
         Ok(())
     }
 
-    /// The running service notices this, and ends.
+    /// Removes the service's files. A running instance notices that, and ends.
     pub fn uninstall(self) -> Result<()> {
         [self.boot_link(), self.definition(), self.program_copy()]
             .iter()
@@ -132,7 +132,7 @@ impl Service {
         format!("etcd-handoff-{self}.service")
     }
 
-    /// Without systemd the file still says that the service is wanted.
+    /// The unit file. Without systemd, it only marks the service as installed.
     fn definition(self) -> PathBuf {
         Path::new(if systemd::is_init() { UNITS } else { STATE_DIRECTORY }).join(self.unit_name())
     }

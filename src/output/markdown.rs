@@ -1,4 +1,4 @@
-//! The pieces of a Markdown report, in which values stay text.
+//! The pieces of a Markdown report. Values are escaped, so that they cannot become markup.
 
 use planner::text;
 
@@ -16,7 +16,7 @@ pub fn table(heads: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String 
     )
 }
 
-/// A message, whose commands stay code.
+/// Escapes a message, but keeps the commands in backticks as code.
 pub fn prose(message: &str) -> String {
     let parts: Vec<_> = message.split('`').collect();
     let is_fit_for_code =

@@ -22,7 +22,7 @@ pub enum Output {
     Json,
 }
 
-/// How a command ended well.
+/// How a successful command ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Outcome {
@@ -36,7 +36,7 @@ pub enum Outcome {
 pub(crate) enum Purpose {
     Change,
     Print,
-    /// It gathers fields and warnings for another report, and shows nothing.
+    /// The report only gathers fields and warnings for another report, and prints nothing.
     Gather,
 }
 
@@ -112,7 +112,8 @@ impl Report {
         self.printed(writeln!(io::stdout(), "{text}"));
     }
 
-    /// Takes note of a write to standard output. A closed pipe is the choice of its reader, such as `head`.
+    /// Records a failed write to standard output. A closed pipe is no failure, since a reader such as `head` chose
+    /// it.
     pub(crate) fn printed(&self, written: io::Result<()>) {
         if let Err(error) = written.and_then(|()| io::stdout().flush())
             && error.kind() != io::ErrorKind::BrokenPipe

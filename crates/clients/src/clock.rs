@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-/// In RFC 3339, to the second.
+/// The current time in RFC 3339, to the second.
 pub fn timestamp() -> String {
     humantime::format_rfc3339_seconds(SystemTime::now()).to_string()
 }

@@ -1,8 +1,8 @@
 //! Lets a test kill the process after a step. Without the `crash-points` feature this is empty.
 
-/// Dies at once, as under SIGKILL, if `ETCD_HANDOFF_CRASH_AFTER` names `step`.
-/// `STEP:N` waits for the step's Nth time. With `ETCD_HANDOFF_PAUSE_FILE` it does not die, but
-/// creates that file and stands still until the test removes it.
+/// Dies at once, as under SIGKILL, if `ETCD_HANDOFF_CRASH_AFTER` names `step`. `STEP:N` waits for the step's Nth
+/// time. With `ETCD_HANDOFF_PAUSE_FILE` it does not die, but creates that file and blocks until the test removes
+/// it.
 #[cfg(feature = "crash-points")]
 pub fn after(step: &str) {
     use std::sync::atomic::{AtomicU32, Ordering};

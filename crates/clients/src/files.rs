@@ -54,8 +54,8 @@ pub fn rewrite(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
     write_atomically(&target, contents, metadata.permissions().mode() & 0o7777)
 }
 
-/// Like [`rewrite`], for a small JSON or YAML file on the way back. On a full disk it writes over the
-/// old contents, which takes no new block, and pads with line ends so that one write is the whole change.
+/// Like [`rewrite`], for a small JSON or YAML file that an abort must write. On a full disk it writes over the old
+/// contents, which takes no new block, and pads with line ends so that one write is the whole change.
 pub fn rewrite_even_if_full(path: &Path, contents: &str) -> Result<()> {
     let is_full =
         |error: &std::io::Error| matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded);

@@ -65,7 +65,7 @@ pub fn is_loopback(host: &str) -> bool {
     host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
 }
 
-/// Also true of a name that the hosts file maps to loopback.
+/// Like [`is_loopback`], but also true of a name that resolves only to loopback.
 pub async fn leads_to_loopback(host: &str) -> bool {
     is_loopback(host) || resolve(host).await.is_ok_and(|addresses| addresses.iter().all(IpAddr::is_loopback))
 }

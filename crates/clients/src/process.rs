@@ -26,7 +26,7 @@ pub enum Namespace {
 }
 
 impl Process {
-    /// Those that the kernel calls `name`, also in containers.
+    /// The processes that the kernel calls `name`, also in containers.
     pub fn all_named(name: &str) -> impl Iterator<Item = Self> {
         const KEPT_BY_THE_KERNEL: usize = 15;
         let name = name.get(..KEPT_BY_THE_KERNEL).unwrap_or(name);
@@ -39,7 +39,7 @@ impl Process {
         })
     }
 
-    /// Those in this node's network namespace, where static pods and host services run.
+    /// The processes called `name` in this node's network namespace, where static pods and host services run.
     pub fn on_host_network(name: &str) -> impl Iterator<Item = Self> {
         Self::all_named(name).filter(|process| process.shares_our(Namespace::Network))
     }
@@ -72,7 +72,7 @@ impl Process {
         of(&self.directory) == of(Path::new("/proc/self"))
     }
 
-    /// Copies of its sockets, as far as the kernel lends them. Each keeps its socket open while it is held.
+    /// Duplicates of its sockets, where the kernel allows that. Each keeps its socket open while it is held.
     pub fn sockets(&self) -> impl Iterator<Item = OwnedFd> + use<> {
         let id = rustix::process::Pid::from_raw(self.id.as_raw());
         let handle = id.and_then(|id| pidfd_open(id, PidfdFlags::empty()).ok());

@@ -1,4 +1,4 @@
-//! Long work and waits: both say what they are doing, and a wait has a deadline.
+//! Progress bars for long work, and waits with a deadline. Both log what they are doing.
 
 use std::fmt::Display;
 use std::io::IsTerminal;
@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use planner::text;
 
-/// How often long work speaks when there is no terminal.
+/// How often long work logs a line when there is no terminal.
 const LINE_EVERY: Duration = Duration::from_secs(5);
 
 /// A bar on a terminal, a line every few seconds elsewhere.
@@ -16,7 +16,7 @@ pub struct Progress {
     bar: ProgressBar,
     label: String,
     show: fn(u64) -> String,
-    /// `None` until it is revealed.
+    /// When the last line was logged. `None` while the progress is hidden.
     last_line: Mutex<Option<Instant>>,
 }
 

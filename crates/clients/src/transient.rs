@@ -1,4 +1,4 @@
-//! Which errors may pass, so that looking again and retrying can help.
+//! Which errors are transient, so that observing again and retrying can help.
 
 use http::StatusCode;
 use planner::refusal::{Refused, UsageError};
@@ -22,7 +22,7 @@ pub fn may_pass(error: &anyhow::Error) -> bool {
     }
 }
 
-/// For a wait of hours, in which credentials are renewed and objects are created: only these outlast it.
+/// Whether an error should end even a wait of hours, in which credentials may be renewed and objects created.
 pub fn is_final(error: &anyhow::Error) -> bool {
     ApiError::status_of(error) == Some(StatusCode::FORBIDDEN)
         || error.is::<Refused>()

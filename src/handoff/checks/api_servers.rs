@@ -52,7 +52,8 @@ fn is_down(health: Health, is_remote: bool) -> bool {
     health == Health::NotReady || (health == Health::Closed && !is_remote)
 }
 
-/// `None` if this machine cannot tell. A running API server keeps a lease in etcd, which no firewall hides.
+/// Whether any API server serves; `None` if this machine cannot tell. A running one keeps a lease in etcd, which
+/// shows even through a firewall.
 fn any_serves(servers: &[Health], has_lease: bool, is_remote: bool) -> Option<bool> {
     if servers.contains(&Health::Ready) {
         return Some(true);

@@ -40,7 +40,7 @@ pub async fn judge(subject: &Subject<'_>, legacy: &LegacyCluster, secrets: &Samp
     }
 }
 
-/// The first answer of a legacy API server. It is no error if none is in reach.
+/// The first answer of a legacy API server, or `None` if none is reachable.
 async fn ask<T: DeserializeOwned>(legacy: &LegacyCluster, path: &str) -> Option<T> {
     let path = &Resource::path(path);
     let get = |server: Client| async move { server.get_as(path).await };

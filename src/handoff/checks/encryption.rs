@@ -24,7 +24,7 @@ const CARRY_OVER: &str = "copy the legacy API servers' encryption config to the 
 /// The new API server's EncryptionConfiguration.
 struct Keys(EncryptionConfig);
 
-/// Gives the sample of Secrets, in which the check of the credentials looks for service-account tokens.
+/// Returns the sample of Secrets, which the credentials check searches for service-account tokens.
 pub async fn judge(
     planned: Option<&Planned<'_>>,
     legacy: &LegacyCluster,

@@ -9,7 +9,7 @@ use crate::output::report::{self, Report};
 #[derive(Debug, Default)]
 pub struct Findings {
     pub refusals: Vec<Refusal>,
-    /// Each with the name of its check.
+    /// Each warning with the name of its check.
     pub warnings: Vec<(&'static str, String)>,
     /// The checks that have run. Only those can have passed.
     pub judged: BTreeSet<&'static str>,

@@ -36,7 +36,7 @@ use super::cluster::api::ApiAccess;
 use super::cluster::legacy::LegacyCluster;
 use super::cluster::workloads::Workloads;
 
-/// Gives the legacy cluster too, unless a refusal says why it could not be read.
+/// Also returns the legacy cluster, unless a refusal says why it could not be read.
 pub async fn run(
     subject: &Subject<'_>,
     cluster: &mut Cluster,
@@ -60,7 +60,8 @@ pub async fn run(
     let others = async {
         futures::join!(peers::judge(subject), validity::of_etcd(subject), contents(subject, source))
     };
-    // Comparing a large store counts its keys, which delays etcd's writes. Reads beside that would prolong the delay.
+    // Comparing a large store counts its keys, which delays etcd's writes. Concurrent reads would prolong the
+    // delay.
     let ((peers, validity, contents), stores) = match proof::is_large(subject.view.largest_db_bytes()) {
         true => (others.await, etcd::stores(subject, cluster).await),
         false => futures::join!(others, etcd::stores(subject, cluster)),

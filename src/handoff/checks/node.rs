@@ -98,7 +98,7 @@ pub fn judge(
     disk_space(&data, machine.snapshot_directory, view.largest_db_bytes(), findings)
 }
 
-/// kubeadm reuses a certificate that it finds, without looking at its addresses.
+/// kubeadm reuses an existing certificate without checking its addresses.
 fn certificates_on_disk(config: &InitConfig, machine: &Machine, findings: &mut Findings) {
     let (pki, address) = (config.pki(), machine.node.address.to_string());
     let leaves = [

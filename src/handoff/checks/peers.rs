@@ -23,7 +23,7 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 struct NewPeer {
     /// The addresses that its peer certificate will cover.
     covered: Vec<IpAddr>,
-    /// Its peer certificate, and the CA that it will trust.
+    /// TLS settings with its peer certificate, and the CA that it will trust.
     tls: Option<tls::ClientConfig>,
 }
 
@@ -32,7 +32,7 @@ pub async fn judge(subject: &Subject<'_>) -> Findings {
         Some((planned, machine)) => Some(NewPeer::expected(planned.config, machine.node).await),
         None => None,
     };
-    // The check of the membership refuses a member that is down.
+    // Members that are down are skipped, since the membership check refuses them.
     let live = subject.view.voters().filter(|voter| voter.status.is_ok());
     let urls = live.flat_map(|voter| voter.member.peer_urls.iter().map(|url| (&voter.member, url)));
     let results = join_all(urls.map(|(member, url)| try_peer(member, url, joiner.as_ref()))).await;

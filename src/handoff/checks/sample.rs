@@ -12,9 +12,9 @@ use prost::Message;
 
 /// Reading every Secret of a large cluster would take long and burden etcd.
 const SAMPLING_TIME: Duration = Duration::from_millis(700);
-/// The limit instead, while no value shows the key with which the new API server will write.
+/// Replaces [`SAMPLING_TIME`] while no value shows the key with which the new API server will write.
 const SEARCHING_TIME: Duration = Duration::from_secs(20);
-/// Small, since each Secret may weigh a megabyte.
+/// The first page is small, since each Secret may be a megabyte.
 const FIRST_PAGE: usize = 16;
 
 #[derive(Message, serde::Deserialize)]
@@ -58,7 +58,7 @@ impl Sample {
     }
 }
 
-/// Reads for longer if no value is encrypted with `sought`, which is a provider's type and a key's name.
+/// Samples `range`, and for longer if no value is encrypted with `sought`: a provider's type and a key's name.
 pub async fn of(etcd: &AnyMember, range: KeyRange, sought: Option<(String, String)>) -> Result<Sample> {
     let mut scan = Scan::new(etcd, range.clone(), 0).expecting(FIRST_PAGE);
     let (mut sample, mut read, started) = (Sample::default(), 0, Instant::now());

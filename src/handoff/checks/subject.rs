@@ -10,7 +10,7 @@ use planner::version::Version;
 
 use super::disk::NewDisk;
 
-/// `check` knows less than `prekubeadm`, and runs fewer checks.
+/// What the checks examine. `check` can fill in less than `prekubeadm`, and so runs fewer checks.
 pub struct Subject<'a> {
     pub endpoints: &'a [Endpoint],
     pub view: &'a View,
@@ -33,9 +33,9 @@ pub struct Planned<'a> {
 /// The new machine, on which the checks run.
 pub struct Machine<'a> {
     pub node: &'a NewNode,
-    /// The attempt under way, if this machine has or takes a part in it.
+    /// The attempt under way, if this machine is part of it or is joining it.
     pub attempt: Option<AttemptId>,
-    /// Where a snapshot is still to be saved.
+    /// Where the snapshot will be saved. `None` if none is needed.
     pub snapshot_directory: Option<&'a Path>,
 }
 

@@ -68,7 +68,7 @@ pub async fn of_kubernetes(legacy: &LegacyCluster) -> Findings {
     findings
 }
 
-/// Leaves out a port that does not answer, since another check reports that.
+/// Checks the certificate on each port. A port that does not answer is left to another check.
 async fn served(ports: Vec<(String, String, u16)>) -> Findings {
     let asking = ports.iter().map(|(_, host, port)| tls::served_certificate(host, *port, TIMEOUT));
     let mut findings = Findings::default();

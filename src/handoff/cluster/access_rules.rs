@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::objects::{Collection, Metadata, Objects, partial_object};
 
-/// By `PLURAL/[NAMESPACE/]NAME`.
+/// Roles and bindings, keyed by `PLURAL/[NAMESPACE/]NAME`.
 pub type AccessRules = BTreeMap<String, Value>;
 
 /// Each kind, with a namespace in which kubeadm creates objects of it.

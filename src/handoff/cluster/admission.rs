@@ -11,7 +11,7 @@ use planner::stored_format;
 
 use super::store::{self, ADMISSION, record_is_at};
 
-/// `false` if the record is no longer at `expected`, since a handoff has begun.
+/// Closes admission. `false` if the record is no longer at `expected`, because a handoff has begun.
 pub async fn close(
     etcd: &Connection,
     expected: Option<RecordVersion>,
@@ -29,7 +29,7 @@ pub async fn open(etcd: &Connection, machine: &str) -> Result<()> {
     open_if(etcd, |closed| closed.machine == machine).await.map(drop)
 }
 
-/// Gives whether it was closed in that way, and is open now.
+/// Opens admission if `is_meant` accepts the stored key. Returns whether it did.
 pub async fn open_if(etcd: &Connection, is_meant: impl FnOnce(&ClosedAdmission) -> bool) -> Result<bool> {
     let Some((_, revision)) = read_with_revision(etcd).await?.filter(|(closed, _)| is_meant(closed)) else {
         return Ok(false);

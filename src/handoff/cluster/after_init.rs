@@ -15,7 +15,8 @@ use crate::handoff::machine::config_edit::side_effects;
 const UNINITIALIZED_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 const CRI_SOCKET_ANNOTATION: &str = "kubeadm.alpha.kubernetes.io/cri-socket";
 
-/// Asks that machine's own API server: the shared endpoint may be answering from a legacy node.
+/// Fails unless `kubeadm init` succeeded on the machine `name`. `local` is that machine's own API server, since
+/// the shared endpoint may lead to a legacy node.
 pub async fn require_success(local: &Client, name: &str, marks_control_plane: bool) -> Result<()> {
     api::require_ready(local).await?;
     let secrets = Request::get(&Resource::new("v1", "secrets")).query(&[("limit", "1")]);

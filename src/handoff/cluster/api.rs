@@ -12,9 +12,9 @@ use clients::network;
 use clients::pki::Authority;
 use futures::future::{join_all, select_ok};
 
-/// Of an admin certificate. It stays in memory, and each client gets a new one.
+/// The lifetime of an admin certificate. It is never written to disk, and each client gets a new one.
 pub const LIFETIME: Duration = Duration::from_secs(3600);
-/// For finding out whether an API server's port is open.
+/// How long to wait when testing whether an API server's port is open.
 pub const PROBE_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub enum ApiAccess {
@@ -23,7 +23,8 @@ pub enum ApiAccess {
 }
 
 impl ApiAccess {
-    /// The cluster CA's key serves before kubeadm has written a kubeconfig, and after one has expired.
+    /// Prefers the cluster CA's key, which works before kubeadm has written a kubeconfig, and after one has
+    /// expired.
     pub fn find(pki: &Path) -> Result<Self> {
         let no_ca = match Authority::load(&pki.join("ca.crt"), &pki.join("ca.key")) {
             Ok(ca) => return Ok(Self::ClusterCa(ca.into())),
@@ -44,7 +45,7 @@ impl ApiAccess {
         Ok(Client::new(Access { direct: true, ..access }).with_timeout(timeout))
     }
 
-    /// Leaves out the addresses that a firewall keeps silent, so that they delay no request.
+    /// Clients for the addresses that accept a connection. One that a firewall drops would delay every request.
     pub async fn reachable_clients(&self, addresses: &[SocketAddr], timeout: Duration) -> Vec<Client> {
         let probe = async |address: &SocketAddr| {
             matches!(tokio::time::timeout(PROBE_TIMEOUT, network::knock(*address)).await, Ok(Ok(())))

@@ -17,9 +17,9 @@ pub const NAMESPACE: &str = "kube-system";
 /// No certificate or revocation list begins like this, so no signature of ours can serve as theirs.
 const SIGNED_PREFIX: &str = "etcd-handoff signature 1";
 
-/// What a complete handoff publishes.
+/// The result that a complete handoff publishes.
 pub const RESULT: ConfigMapId = ConfigMapId { name: "etcd-handoff", kind: Kind::Result };
-/// How far a handoff to several machines has come.
+/// The progress of a handoff to several machines.
 pub const PROGRESS: ConfigMapId = ConfigMapId { name: "etcd-handoff-progress", kind: Kind::Progress };
 /// Why the last machine failed, where no record says so. The next machine to pass `kubeadm init` deletes it,
 /// and so does `open-gate --give-up`.
@@ -44,12 +44,12 @@ pub fn of_request<'a>(request: &Request, name: &'a str) -> Result<Document<'a>> 
     Ok(document)
 }
 
-/// `None` unless it is signed.
+/// The request in a ConfigMap, if it is signed.
 pub fn request_in(config_map: &Value, cas: &[Certificate]) -> Result<Option<Request>> {
     request_id(name_of(config_map), Kind::Request).read(config_map, cas)
 }
 
-/// `None` until a machine has picked the request up, and signed for that.
+/// The signed answer in a ConfigMap. There is none until a machine has claimed the request.
 pub fn answer_in(config_map: &Value, cas: &[Certificate]) -> Result<Option<Answer>> {
     request_id(name_of(config_map), Kind::Answer).read(config_map, cas)
 }
@@ -74,13 +74,13 @@ pub struct ConfigMapId<'a> {
     pub kind: Kind,
 }
 
-/// What is to be written to a slot.
+/// JSON that is ready to be signed and written to a ConfigMap.
 pub struct Document<'a> {
     pub id: ConfigMapId<'a>,
     /// `None` outside an attempt.
     attempt: Option<AttemptId>,
     json: String,
-    /// The ConfigMap's.
+    /// The ConfigMap's labels.
     pub labels: Value,
 }
 
@@ -100,12 +100,12 @@ impl<'a> ConfigMapId<'a> {
         Ok(Document { id: self, attempt, json: serde_json::to_string_pretty(value)?, labels: json!({}) })
     }
 
-    /// `None` unless one of the CAs has signed it. So nobody else can make this fail.
+    /// `None` unless one of `cas` has signed the JSON, so a forged ConfigMap cannot cause an error.
     pub fn read<T: Stored>(self, config_map: &Value, cas: &[Certificate]) -> Result<Option<T>> {
         self.is_signed(config_map, cas).then(|| self.read_unverified(config_map)).transpose()
     }
 
-    /// Anyone may have written it.
+    /// Reads the JSON without checking its signature, so anyone may have written it.
     pub fn read_unverified<T: Stored>(self, config_map: &Value) -> Result<T> {
         let what = format!("the ConfigMap {NAMESPACE}/{}", self.name);
         let text = self.json(config_map).with_context(|| format!("{what} has no {}", self.json_key()))?;
@@ -124,7 +124,7 @@ impl<'a> ConfigMapId<'a> {
         !is_deleting(config_map) && verify() == Some(true)
     }
 
-    /// Whether it has anything, signed or not.
+    /// Whether the ConfigMap holds JSON of this kind, signed or not.
     pub fn is_filled(self, config_map: &Value) -> bool {
         self.json(config_map).is_some()
     }
@@ -148,7 +148,7 @@ impl<'a> ConfigMapId<'a> {
 }
 
 impl Document<'_> {
-    /// The ConfigMap's `data`, which is good only for the one with this UID.
+    /// The signed `data`, which is valid only in the ConfigMap with this UID.
     pub fn signed_for(&self, uid: &str, ca: &Authority) -> Result<Value> {
         let Self { id, attempt, json, .. } = self;
         let signature = BASE64_STANDARD.encode(ca.sign(id.message(*attempt, uid, json).as_bytes())?);

@@ -1,4 +1,5 @@
-//! The objects that `kubeadm init` overwrites: notes them around each machine's run, and undoes the runs.
+//! The objects that `kubeadm init` overwrites: records them before and after each machine's run, and undoes the
+//! runs.
 
 use std::collections::BTreeMap;
 
@@ -15,23 +16,23 @@ const CONFIG_MAPS: &str = "configmaps/";
 /// The controller manager signs cluster-info for whichever tokens exist at the time.
 const SIGNATURE: &str = "jws-kubeconfig-";
 
-/// The objects as they are, and every run of kubeadm that has led there.
+/// The objects before the handoff and now, with every run of kubeadm in between.
 pub struct KubeadmChanges {
     original: Contents,
     runs: Vec<KubeadmRun>,
     now: Contents,
 }
 
-/// What an abort is to do.
+/// The changes with which an abort undoes kubeadm's.
 pub struct Undo {
-    /// By path. `None` is to be deleted.
+    /// The contents to restore, by path. `None` deletes the object.
     pub changes: BTreeMap<String, Option<Value>>,
     pub replaced: Vec<Replaced>,
-    /// The paths of the objects in which someone else's edit stays.
+    /// The paths of the objects that keep someone else's edit.
     pub edited: Vec<String>,
 }
 
-/// Whether the last machine's run of kubeadm has yet to be noted. The first release noted nothing.
+/// Whether the end of the last run of kubeadm has yet to be recorded. The first release recorded no runs.
 pub fn has_open_run(baseline: Option<&Baseline>) -> bool {
     baseline.is_some_and(|baseline| baseline.kubeadm_runs.last().is_none_or(|run| run.after.is_none()))
 }
@@ -51,7 +52,8 @@ impl KubeadmChanges {
         if runs.is_empty() {
             runs.push(KubeadmRun { before: original.clone(), after: None });
         }
-        // kubeadm is told to leave this one alone, and only --skip-phases on its command line overrules that.
+        // kubeadm is told to leave kubelet-config alone, and only --skip-phases on its command line overrules
+        // that. So a change there is usually someone else's.
         let path = format!("{CONFIG_MAPS}{KUBELET_CONFIG}");
         let differs = |run: &KubeadmRun| run.after.is_none() && run.before.get(&path) != now.get(&path);
         if runs.iter().any(differs) && !kubeadm_wrote_kubelet_config(&objects.api_servers).await {
@@ -63,7 +65,7 @@ impl KubeadmChanges {
         Ok(Self { original, runs, now })
     }
 
-    /// The runs, once the last has ended.
+    /// The runs, with the last one marked as ended now.
     pub fn ended(mut self) -> Vec<KubeadmRun> {
         if let Some(last) = self.runs.last_mut().filter(|run| run.after.is_none()) {
             last.end(self.now);
@@ -71,7 +73,7 @@ impl KubeadmChanges {
         self.runs
     }
 
-    /// The runs, with one that is about to begin. One whose end an earlier release did not note stays open.
+    /// The runs, plus one that is about to begin. A run whose end an earlier release did not record stays open.
     pub fn with_another_run(mut self) -> Vec<KubeadmRun> {
         self.runs.push(KubeadmRun { before: self.now, after: None });
         self.runs
@@ -126,7 +128,7 @@ async fn fill_config_map(api: &Client, address: &Resource, contents: &Value) -> 
     api.replace(address, &object).await.map(drop)
 }
 
-/// The API server notes who last changed each key.
+/// Goes by `managedFields`, in which the API server records who last changed each key.
 async fn kubeadm_wrote_kubelet_config(api_servers: &[Client]) -> bool {
     let get = |api: Client| async move { api.get(&config_map_at(KUBELET_CONFIG)?).await };
     let Ok(Some(object)) = super::api::first_answer(api_servers, get).await else { return false };

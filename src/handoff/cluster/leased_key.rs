@@ -1,4 +1,4 @@
-//! A leased key in etcd that says "this process is alive", kept up in the background.
+//! A key in etcd that shows that this process is alive. A background task renews its lease.
 
 use std::time::Duration;
 
@@ -22,8 +22,8 @@ impl LeasedKey {
         Self::renewed_by(Renewer::new(cluster, key), value)
     }
 
-    /// `None` unless the key is still at the revision `expected`, which is 0 for none. Once its lease has lapsed, it is not
-    /// taken again.
+    /// Takes a key that only one process may hold. `None` unless the key is still at the revision `expected`,
+    /// which is 0 if it was absent. Once its lease has expired, the key is not taken again.
     pub async fn take(cluster: Cluster, key: String, expected: i64, value: Vec<u8>) -> Result<Option<Self>> {
         let mut renewer =
             Renewer { is_exclusive: true, written: Some(value.clone()), ..Renewer::new(cluster, key) };
@@ -32,7 +32,7 @@ impl LeasedKey {
         let is_unchanged = Compare::mod_revision(renewer.key.clone(), CompareOp::Equal, expected);
         let put = TxnOp::put(renewer.key.clone(), value.clone(), Some(PutOptions::new().with_lease(lease)));
         renewer.lease = Some(lease);
-        // Dropped, it revokes the lease, so a lost reply leaves no key behind.
+        // Dropping `leased` revokes the lease, so a lost reply leaves no key behind.
         let leased = Self::renewed_by(renewer, value);
         Ok(etcd.txn(Txn::new().when([is_unchanged]).and_then([put])).await?.succeeded().then_some(leased))
     }
@@ -48,7 +48,7 @@ impl LeasedKey {
 
     pub async fn release(self) {
         drop(self.value);
-        // Should this fail, the lease runs out.
+        // If the revocation fails, the lease expires by itself.
         let _ = tokio::time::timeout(Duration::from_secs(5), self.task).await;
     }
 }

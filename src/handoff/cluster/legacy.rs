@@ -45,7 +45,7 @@ pub struct LegacyCluster {
     pub workers: Vec<Node>,
     pub api_servers: Vec<ApiServer>,
     pub api_addresses: Vec<SocketAddr>,
-    /// One for each of those, if this machine has credentials.
+    /// A client for each of `api_addresses`, if this machine has credentials.
     pub api_clients: BTreeMap<SocketAddr, Client>,
     bootstrap_tokens: Vec<String>,
 }
@@ -77,7 +77,7 @@ impl LegacyCluster {
             let pod: Option<Pod> =
                 objects.get(&format!("kube-system/kube-apiserver-{}", node.metadata.name)).await?;
             api_servers.extend(pod.and_then(|pod| ApiServer::of(node, &pod)));
-            // A node that is retired for now may serve again when an abort needs it.
+            // A temporarily retired node is missing from the Service, but may serve again when an abort needs it.
             let port = api_addresses.first().map_or(6443, SocketAddr::port);
             let addresses = addresses_of(node);
             if !api_addresses.iter().any(|known| addresses.contains(&known.ip())) {
@@ -115,7 +115,7 @@ impl LegacyCluster {
         document.map(|document| document.value).unwrap_or_default()
     }
 
-    /// As PEM. The controller manager publishes the first source, so a young cluster has only kubeadm's.
+    /// The cluster's CA, as PEM. A new cluster may lack kube-root-ca.crt, and then only cluster-info has it.
     pub fn published_ca(&self) -> Option<Vec<u8>> {
         self.entry(ROOT_CA, "ca.crt").map(Into::into).or_else(|| {
             let kubeconfig = self.document(CLUSTER_INFO, "kubeconfig");
@@ -211,7 +211,7 @@ fn is_control_plane(node: &Node) -> bool {
     CONTROL_PLANE_LABELS.iter().any(|label| node.metadata.labels.contains_key(*label))
 }
 
-/// Their UIDs. A control plane may lack its label, so the result's own machines are left out by name.
+/// The UIDs of the workers. A control plane may lack its label, so the result's machines are left out by name.
 pub fn workers_among(nodes: Vec<Node>, result: &HandoffResult) -> Vec<String> {
     let new = result.members().into_iter().map(|member| member.node_name);
     let known: Vec<_> = new.chain(result.legacy_nodes.iter().map(|it| it.name.clone())).collect();

@@ -13,7 +13,7 @@ use planner::handoff::model::Check;
 use prost::Message;
 use serde::de::DeserializeOwned;
 
-/// How the annotations begin that Cluster API puts on the Node of a Machine.
+/// The prefix of the annotations that Cluster API puts on the Node of a Machine.
 pub const CLUSTER_API_ANNOTATIONS: &str = "cluster.x-k8s.io/";
 
 pub trait Kind: Message + Default + DeserializeOwned {
@@ -161,7 +161,7 @@ impl Collection {
 pub struct Objects {
     pub etcd: Connection,
     pub prefix: String,
-    /// Asked in turn for an object that is encrypted at rest.
+    /// The API servers to ask, one after another, for an object that is encrypted at rest.
     pub api_servers: Vec<kube::Client>,
 }
 
@@ -205,7 +205,7 @@ impl Objects {
         Ok(self.all(&Collection::of::<Node>(), "", slim).await?.into_iter().map(|(_, node)| node).collect())
     }
 
-    /// What `keep` keeps of each object whose path begins with `start`, and that path.
+    /// Each object whose path begins with `start`, reduced by `keep` to save memory, with its path.
     pub async fn all<T: Message + Default + DeserializeOwned, Kept>(
         &self,
         collection: &Collection,

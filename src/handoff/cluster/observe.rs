@@ -9,7 +9,7 @@ use planner::handoff::model::{EtcdState, NoQuorum};
 
 use super::store;
 
-/// An etcd that does not answer is an observation, and no error.
+/// An etcd that does not answer yields `NoQuorum`, not an error, since the planner must see that.
 pub async fn at_etcd(
     cluster: &mut Cluster,
     history: &mut CommitHistory,
@@ -30,7 +30,7 @@ pub async fn at_etcd(
     }
 }
 
-/// The rest of an observation, for a view that a quorum vouches for.
+/// Completes an observation from a view that a quorum has confirmed.
 pub async fn with_view(view: View, cluster: &Cluster, history: &mut CommitHistory) -> Result<EtcdState> {
     let source = cluster.member(view.source)?;
     let keys = store::read(&source).await?;

@@ -1,4 +1,4 @@
-//! Has every new API server stand still while etcd's leadership moves, as [`pause`] has one.
+//! Pauses every new API server while etcd's leadership moves, as [`pause`] does for one.
 //!
 //! The driver writes a key. Each machine's guardian watches it, pauses its own API server, and answers with a key
 //! of its own. That answer follows the writes that the API server has forwarded, so none is left to be dropped.
@@ -16,12 +16,12 @@ use crate::node::pause::{self, Pause};
 
 const REQUEST: &str = "/etcd-handoff/pause";
 const ANSWERS: &str = "/etcd-handoff/paused/";
-/// All these keys go with the lease, also if the driver dies.
+/// The request and the answers share a lease, so they are deleted even if the driver dies.
 const LEASE_SECONDS: i64 = 5;
-/// The others are standing still meanwhile, and for only a second in all.
+/// Short, since the API servers that have answered are paused meanwhile, and resume after a second.
 const ANSWER_TIMEOUT: Duration = Duration::from_millis(500);
 
-/// `guardians` is how many can answer.
+/// Requests the pause, waits for so many `guardians` to answer, and moves leadership.
 pub async fn move_leader(
     leader: &Connection,
     (successor, successor_id): (&Connection, MemberId),
@@ -42,7 +42,7 @@ pub async fn move_leader(
     Ok(moved?)
 }
 
-/// Answers each request, through this machine's `own` member, until the watch breaks. `api_server` is the one to pause.
+/// Pauses `api_server` for each request, and answers through this machine's `own` member, until the watch breaks.
 pub async fn answer_requests(
     own: &Connection,
     name: &str,

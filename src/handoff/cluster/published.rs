@@ -17,7 +17,8 @@ use crate::handoff::cluster::config_map::{self, NAMESPACE};
 use crate::handoff::cluster::unsigned_result;
 
 pub const API_TIMEOUT: Duration = Duration::from_secs(5);
-/// A balancer may still lead to legacy API servers, which hang without their etcd.
+/// How many connections to try at once. A load balancer may still lead to legacy API servers, which hang without
+/// their etcd.
 pub const ENOUGH_CONNECTIONS: usize = 12;
 
 pub async fn publish(api: &Client, pki: &Path, result: &HandoffResult) -> Result<()> {
@@ -34,7 +35,7 @@ pub async fn signed_result(api: &Client, pki: &Path) -> Result<Option<HandoffRes
         .read(&api.get(&config_map::RESULT.address()).await?.unwrap_or_default(), &signed::trusted_cas(pki)?)
 }
 
-/// For the operator's view from the management cluster. The machine's own log has it all, so this may fail.
+/// Publishes a failure for `status --cluster`. An error is ignored, since the machine's own log has the cause too.
 pub async fn publish_failure(
     api: impl Future<Output = Result<Client>>,
     pki: &Path,
@@ -52,7 +53,8 @@ pub async fn publish_failure(
     }
 }
 
-/// Only a signed one counts, or whoever creates that name again and again could hold an abort up.
+/// Fails while the progress ConfigMap exists. Only a signed one counts, or anyone who kept creating that name
+/// could block an abort.
 pub async fn require_no_progress(objects: &Objects, pki: &Path) -> Result<()> {
     let stored = match objects.get::<ConfigMap>(&format!("{NAMESPACE}/{}", config_map::PROGRESS.name)).await {
         Err(error) if transient::may_pass(&error) => return Err(error),
@@ -69,7 +71,7 @@ pub async fn withdraw_progress(api: &Client) -> Result<()> {
     signed::remove(api, &current).await
 }
 
-/// Through the shared endpoint, on the first of so many connections that answers.
+/// Reads the result through the shared endpoint, on whichever of `connections` answers first.
 pub async fn find(connections: usize, cluster: &Cluster) -> Option<PublishedResult> {
     let access = Access::from_files(&[ADMIN_KUBECONFIG.into()], None).ok()?;
     let ask = async || {
@@ -88,7 +90,8 @@ pub async fn find(connections: usize, cluster: &Cluster) -> Option<PublishedResu
     }
 }
 
-/// The result's addresses only show the way: whatever answers there needs a certificate of etcd's CA.
+/// Whether etcd's record confirms an unsigned result. Its addresses are safe to dial, since whatever answers needs
+/// a certificate of etcd's CA.
 async fn is_in_the_record(claimed: &HandoffResult, mut cluster: Cluster) -> Result<bool> {
     add_members(claimed, &mut cluster);
     Ok(record_that_confirms(claimed, &cluster.any_member().await?).await?.is_some())

@@ -11,7 +11,7 @@ use super::objects::{Node, Objects};
 use super::trial::webhooks;
 use super::{join_token, published};
 
-/// Fails with the first difference. It needs only etcd.
+/// Fails with the first difference from the baseline. It reads from etcd, so it needs no API server.
 pub async fn require_as_found(objects: &Objects, record: &Record, baseline: Option<&Baseline>) -> Result<()> {
     if let Some(path) = KubeadmChanges::read(objects, record, baseline).await?.undo().changes.keys().next() {
         bail!("{path} is as kubeadm left it");
@@ -60,7 +60,7 @@ pub async fn restore(
     Ok(())
 }
 
-/// Deletes the join tokens of a new machine's `kubeadm init`, all else that it left, and last its Node.
+/// Deletes what a new machine left in the cluster. Its Node goes last, since that marks the work as done.
 pub async fn clear_away(api: &Client, record: &Record, name: &str) -> Result<()> {
     delete_tokens(api, record).await?;
     let address = Resource::new("v1", "nodes").named(name);

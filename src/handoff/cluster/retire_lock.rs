@@ -9,7 +9,7 @@ use tokio::task::JoinHandle;
 
 use super::store;
 
-/// So long a run that was killed holds up the next.
+/// How long a killed run blocks the next one.
 const LEASE_SECONDS: i64 = 15;
 const RENEW_EVERY: Duration = Duration::from_secs(3);
 /// Enough for another node's API server to stop.
@@ -37,7 +37,7 @@ impl RetireLock {
     }
 
     pub async fn end(self) {
-        // Should this fail, the lease runs out.
+        // If the revocation fails, the lease expires by itself.
         let _ = self.etcd.within(CALL_TIMEOUT, self.etcd.client().lease_revoke(self.lease)).await;
     }
 }

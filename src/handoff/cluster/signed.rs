@@ -12,29 +12,30 @@ use serde_json::{Value, json};
 
 use crate::handoff::cluster::config_map::{self, Document, NAMESPACE};
 
-/// Against another writer of the same name.
+/// How often a write is tried when it races with another writer of the same ConfigMap.
 const TRIES: usize = 10;
 
-/// What this node signs with.
+/// The CA with which this node signs.
 pub fn own_ca(pki: &Path) -> Result<Authority> {
     let key = ca_file(pki, "ca.key", "cluster-signing-key-file");
     Authority::load(&ca_file(pki, "ca.crt", "root-ca-file"), &key)
         .context("cannot sign with the cluster's CA")
 }
 
-/// What this node verifies with, also if it has no key.
+/// The CAs with which this node verifies. It needs no key for that.
 pub fn trusted_cas(pki: &Path) -> Result<Vec<Certificate>> {
     Certificate::load_bundle(&ca_file(pki, "ca.crt", "root-ca-file"))
 }
 
-/// An installer may keep it elsewhere on a legacy node, whose controller manager then names it.
+/// A file of the cluster's CA. An installer may keep it outside `pki`; the controller manager's `flag` then names
+/// it.
 fn ca_file(pki: &Path, name: &str, flag: &str) -> PathBuf {
     let usual = pki.join(name);
     let named = || this_node::manifest(Component::KubeControllerManager).ok()??.file(flag);
     if usual.exists() { usual } else { named().unwrap_or(usual) }
 }
 
-/// Gives the ConfigMap. It is safe to repeat.
+/// Writes the document, and returns the ConfigMap. It is safe to repeat.
 pub async fn write(api: &Client, ca: &Authority, document: &Document<'_>) -> Result<Value> {
     let is_lost_race = |error: &anyhow::Error| {
         matches!(ApiError::status_of(error), Some(StatusCode::CONFLICT | StatusCode::NOT_FOUND))
@@ -49,7 +50,7 @@ pub async fn write(api: &Client, ca: &Authority, document: &Document<'_>) -> Res
     attempt().await
 }
 
-/// Fails unless the ConfigMap is still `current`.
+/// Writes the document, unless the ConfigMap has changed since it was read as `current`.
 pub async fn write_over(
     api: &Client,
     ca: &Authority,
@@ -67,7 +68,7 @@ pub async fn write_over(
         Some(current) => current,
         None => create().await?,
     };
-    // No other metadata stays: a stranger's owner reference would have the ConfigMap collected.
+    // Other metadata is dropped: a foreign owner reference could get the ConfigMap garbage-collected.
     let mut wanted = empty(document);
     wanted["metadata"]["resourceVersion"] = current["metadata"]["resourceVersion"].clone();
     wanted["data"] = document.signed_for(uid_of(&current), ca)?;
@@ -79,13 +80,13 @@ pub async fn try_writing(api: &Client, ca: &Authority, document: &Document<'_>) 
     let mut wanted = empty(document);
     wanted["data"] = document.signed_for("", ca)?;
     match api.send(Request::post(&config_map::collection(), &wanted).dry_run()).await {
-        // Admission comes before the check of the name.
+        // The name is checked after admission, so a conflict means that the document was admitted.
         Err(error) if ApiError::status_of(&error) == Some(StatusCode::CONFLICT) => Ok(()),
         outcome => outcome.map(drop),
     }
 }
 
-/// Also if someone has given it a finalizer.
+/// Deletes the ConfigMap, even if someone has given it a finalizer.
 pub async fn remove(api: &Client, config_map: &Value) -> Result<()> {
     let (address, uid) = (config_map::collection().named(name_of(config_map)), uid_of(config_map));
     if !items(&config_map["metadata"]["finalizers"]).is_empty() {

@@ -19,7 +19,7 @@ const BASELINE: &str = "/etcd-handoff/found";
 const FAILURES: &str = "/etcd-handoff/failures/";
 const LOG: &str = "/etcd-handoff/log/";
 const USED_REQUESTS: &str = "/etcd-handoff/used-requests/";
-/// The rest are leased, and go when their process does. A guardian of format 1 has the first.
+/// The keys from here on are leased, and go when their process does. Only a guardian of format 1 writes this one.
 const GUARDIAN: &str = "/etcd-handoff/guardian";
 const GUARDIANS: &str = "/etcd-handoff/guardians/";
 pub const DRIVER: &str = "/etcd-handoff/driver";
@@ -71,7 +71,7 @@ pub fn decode<'a>(entries: impl Iterator<Item = (&'a str, &'a [u8], i64)>) -> Re
     Ok(keys)
 }
 
-/// Through any member that answers, which needs no quorum.
+/// Reads the record from any member that answers. It needs no quorum, so it may be stale.
 pub async fn last_known_record(cluster: &mut Cluster) -> Result<Option<Record>> {
     let stored = cluster.any_member().await?.range(RECORD, GetOptions::new().with_serializable()).await?;
     stored.kvs().first().map(|entry| decode_record(entry.value())).transpose()
@@ -81,11 +81,11 @@ fn decode_record(json: &[u8]) -> Result<Record> {
     stored_format::decode(json, &format!("the record at {RECORD} in etcd"))
 }
 
-/// What a write was planned on. If any of it has changed, the next observation shows why.
+/// The revisions on which a write was planned. If any has changed, the write fails with [`Conflict`].
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Precondition {
     pub record: Option<RecordVersion>,
-    /// The revision of the driver's key, or 0. So a driver whose lease has lapsed writes nothing.
+    /// The revision of the driver's key, or 0. It keeps a driver whose lease has expired from writing.
     pub driver: Option<i64>,
     /// The revision of the key that closes admission, or 0, for a write that depends on it.
     pub admission: Option<i64>,
@@ -130,7 +130,7 @@ pub async fn replace(
     commit_or_fail(etcd, expected.conditions(), beside).await
 }
 
-/// What goes with an attempt's first record. If an abort had closed admission, the other machines may follow now.
+/// The writes that accompany an attempt's first record. They reopen admission if an abort had closed it.
 pub fn beginning(baseline: &Baseline, closed: Option<&ClosedAdmission>) -> Result<Vec<TxnOp>> {
     let reopening =
         closed.filter(|closed| closed.aborted_attempt.is_some()).map(|_| TxnOp::delete(ADMISSION, None));
@@ -148,7 +148,7 @@ pub fn roster(roster: &Roster) -> Result<TxnOp> {
     write(ROSTER, Some(roster))
 }
 
-/// Writes a key beside the record, if that is still at `expected`.
+/// Writes another key, provided that the record is still at `expected`.
 pub async fn write_beside(etcd: &Connection, expected: Option<RecordVersion>, change: TxnOp) -> Result<()> {
     commit_or_fail(etcd, vec![record_is_at(expected)], vec![change]).await
 }
@@ -172,22 +172,22 @@ pub async fn end(
     commit_or_fail(etcd, expected.conditions(), changes).await
 }
 
-/// Notes why the machine of this name failed, or forgets that.
+/// Stores why the machine of this name failed. `None` deletes that.
 pub fn failure(name: &str, failed: Option<&FailedMachine>) -> Result<TxnOp> {
     write(&format!("{FAILURES}{name}"), failed)
 }
 
-/// Under a key of its own, so that no writer overwrites another.
+/// Stores a log entry under a random key, so that no writer overwrites another.
 pub fn logged(entry: &Entry) -> Result<TxnOp> {
     write(&format!("{LOG}{}", hex::encode(random::bytes::<8>()?)), Some(entry))
 }
 
-/// Writes a failure or an entry only while an attempt is under way, since its end deletes them.
+/// Writes a failure or a log entry, but only while an attempt is under way: later, nothing would delete it.
 pub async fn note(etcd: &Connection, note: TxnOp) -> Result<()> {
     commit(etcd, vec![Compare::mod_revision(BASELINE, CompareOp::Greater, 0)], vec![note]).await.map(drop)
 }
 
-/// Gives `true` to one caller for each ID, and only while the record is at `expected`. The attempt's end forgets the ID.
+/// Marks a request as used, if the record is at `expected`. Only one caller gets `true` for each ID in an attempt.
 pub async fn use_request(
     etcd: &Connection,
     expected: Option<RecordVersion>,

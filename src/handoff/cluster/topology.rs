@@ -33,7 +33,7 @@ pub struct Topology {
     now: Tolerance,
     /// `None` once the handoff is complete.
     after_handoff: Option<Tolerance>,
-    /// The least at any point of the move that `check` was asked about.
+    /// The lowest tolerance at any point of the planned handoff. Only `check` sets it.
     #[serde(skip_serializing_if = "Option::is_none")]
     least_during_handoff: Option<Tolerance>,
     /// What is wrong with each API server that is not ready.
@@ -61,13 +61,13 @@ struct ApiServerUse {
 #[serde(rename_all = "camelCase")]
 pub struct Tolerance {
     members_may_fail: usize,
-    /// Whichever they are, with etcd's quorum and an API server left.
+    /// How many machines may fail, in the worst case, with etcd's quorum and an API server left.
     pub machines_may_fail: usize,
     api_servers_may_fail: usize,
 }
 
 impl Tolerance {
-    /// Of so many stacked control planes.
+    /// The tolerance of `size` stacked control planes.
     fn of(size: Size) -> Self {
         let members = tolerance(size.count());
         Self {
@@ -101,7 +101,7 @@ struct ResolvedMember<'a> {
     view: &'a MemberView,
     addresses: Vec<IpAddr>,
     client_ports: Vec<u16>,
-    /// It is a new machine's, whose Node may not have registered yet.
+    /// Whether it runs on a new machine, whose Node may not have registered yet.
     is_new: bool,
 }
 
@@ -158,7 +158,7 @@ impl Topology {
         self.unready = servers.iter().filter(is_unready).map(ToString::to_string).collect();
     }
 
-    /// For a handoff to so many machines that has yet to begin.
+    /// Adds the tolerances during and after a planned handoff to `size` machines.
     pub fn planning(self, size: Size) -> Self {
         let (now, after) = (self.now, Tolerance::of(size));
         let least = Tolerance {

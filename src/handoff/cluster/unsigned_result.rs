@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::config_map::RESULT;
 
-/// `None` if no release can have written it.
+/// Reads the result without trusting it. `None` if no release could have written it.
 pub fn read(config_map: &Value) -> Option<HandoffResult> {
     let is_dated = |it: &HandoffResult| humantime::parse_rfc3339(&it.completed_at).is_ok();
     RESULT.read_unverified(config_map).ok().filter(is_dated)

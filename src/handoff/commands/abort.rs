@@ -20,7 +20,8 @@ use crate::handoff::machine::state_file;
 use crate::node::lock::{self, Lock};
 use crate::output::report::{Outcome, Report};
 
-/// The guardian holds the lock for moments, and a `postkubeadm` that waits holds it for minutes.
+/// How long to wait for the node's lock. The guardian holds it for moments, and a waiting `postkubeadm` for
+/// minutes.
 const BRIEF_LOCK: Duration = Duration::from_secs(3);
 const HAS_LEFT: &str =
     "this machine has left its handoff; if that goes on without it, abort it from another node";
@@ -82,7 +83,7 @@ pub async fn run(options: Options, attempt: Option<AttemptId>, report: &Report) 
     }
 }
 
-/// The end of an abort of the whole handoff.
+/// Closes admission if that is due, and prints the summary of an abort of the whole handoff.
 async fn conclude(before: Option<Before>, run: &mut Run<'_>, advice: &str) -> Result<()> {
     if let Some((before, etcd)) = before.as_ref().zip(run.observe().await?.with_quorum())
         && let Some(closed) = start::admission_to_close(&before.record, &etcd.keys)
@@ -110,7 +111,7 @@ impl<'a> Abort<'a> {
         let mut run = Run::new(self.report, Command::Abort, cluster, None)?;
         let leaver = start::leaver(machine, run.observe_or_refuse().await?.record())?.clone();
 
-        // Its guardian does the work, unless this runs on that very machine.
+        // The leaving machine's guardian does the work, unless this command runs on that machine.
         let own = state.filter(|state| state.claim().id == leaver.claim);
         let needs_the_lock = own.is_some() && !self.options.dry_run;
         let lock = if needs_the_lock { Lock::take(lock::RUN, BRIEF_LOCK).await.ok() } else { None };
@@ -166,8 +167,8 @@ impl<'a> Abort<'a> {
         }
     }
 
-    /// Takes the lock. A run that keeps it is told through the record, and goes back by itself.
-    /// If the whole handoff is being aborted in that way, this also gives what the summary needs.
+    /// Takes the node's lock. If another run holds it, this records the abort in etcd, and that run carries it
+    /// out. If the whole handoff is aborted in that way, this also returns what the summary needs.
     async fn take_over(&self, state: &mut LocalState) -> Result<(Lock, Option<(Option<Before>, Run<'a>)>)> {
         if let Ok(lock) = Lock::take(lock::RUN, BRIEF_LOCK).await {
             return Ok((lock, None));
@@ -193,10 +194,10 @@ impl<'a> Abort<'a> {
     }
 
     async fn as_legacy_node(&self, mut cluster: Cluster) -> Result<Outcome> {
-        // Dead endpoints are an error of their own, and no reason to wait for a quorum.
+        // Unreachable endpoints fail at once, rather than after the wait for a quorum.
         cluster.view().await?;
         let mut run = Run::new(self.report, Command::Abort, cluster, None)?;
-        // Without a quorum there is no record to compare, and the run would take whichever it sees later.
+        // --attempt needs a quorum now, or the run would abort whichever attempt it sees later.
         match self.attempt {
             Some(_) => run.observe_or_refuse().await?,
             None => run.observe().await?,
@@ -243,7 +244,7 @@ impl<'a> Abort<'a> {
         Ok(Outcome::Done)
     }
 
-    /// Gives whether an abort had closed admission.
+    /// Reopens admission. Returns whether an abort had closed it.
     async fn reopen(&self) -> Result<bool> {
         let mut cluster = self.options.etcd_flags.cluster(state_file::load()?.as_mut())?;
         let was_closed =

@@ -1,4 +1,4 @@
-//! What `abort` says at its end, from the cluster as it is then.
+//! The summary that `abort` prints: what still differs from the cluster before the handoff.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -14,11 +14,11 @@ use planner::text;
 use crate::handoff::cluster::kubeadm_objects::{KubeadmChanges, Undo};
 use crate::handoff::engine::Run;
 
-/// For a kubelet to start one whose manifest has just come back.
+/// The time that a kubelet needs to start an API server whose manifest has just come back.
 const API_SERVER_STARTS: Duration = Duration::from_secs(15);
 const POLL_EVERY: Duration = Duration::from_millis(100);
 
-/// What the abort is about to delete, and the summary needs. Another machine may do the work.
+/// What the summary needs, read beforehand because the abort deletes it, perhaps from another machine.
 pub struct Before {
     pub record: Record,
     has_baseline: bool,
@@ -59,7 +59,7 @@ impl Before {
     }
 }
 
-/// `run` has seen the handoff end.
+/// Prints the summary, once `run` has seen the handoff end.
 pub async fn show(before: Option<Before>, run: &Run<'_>, advice: &str) {
     let (report, now) = (run.host.report, run.etcd());
     let mut stays = match before.zip(now) {
@@ -82,7 +82,8 @@ pub async fn show(before: Option<Before>, run: &Run<'_>, advice: &str) {
     report.set("remains", stays);
 }
 
-/// Nothing brings back a node that was retired by hand, or whose agent has died. One whose member is `gone` must not come back.
+/// Names the legacy API servers that stay down: those retired by hand, or whose agent has died. A node whose
+/// member is `gone` is left out, since it must not come back.
 async fn stopped_api_servers(record: &Record, gone: &[&Member]) -> Option<String> {
     let legacy = &record.legacy;
     let may_return = |address: &&SocketAddr| {

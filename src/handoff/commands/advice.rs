@@ -4,7 +4,7 @@ use planner::handoff::model::{Command, NewNode, Phase};
 
 use crate::handoff::engine::Run;
 
-/// What takes this machine out, and no other.
+/// The command that takes only this machine out of the handoff.
 pub fn abort_command(node: &NewNode, is_one_of_several: bool) -> String {
     match is_one_of_several {
         true => format!("etcd-handoff abort --machine {}", node.name),

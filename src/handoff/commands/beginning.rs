@@ -1,4 +1,4 @@
-//! The beginning of an attempt: the checks, and from them its state and its record.
+//! Begins an attempt: runs the checks, and builds this machine's state and the record from what they read.
 
 use std::cell::Cell;
 use std::path::{Path, PathBuf};
@@ -29,7 +29,7 @@ use crate::handoff::machine::kubeadm_files;
 use crate::node::STATE_DIRECTORY;
 use crate::output::report::Report;
 
-/// How long what the checks have seen may be taken for the cluster's state.
+/// How long the checks' results count as current.
 const STILL_CURRENT: Duration = Duration::from_secs(20);
 
 #[derive(Debug, thiserror::Error)]
@@ -43,16 +43,16 @@ pub struct Beginning<'a> {
     pub endpoints: Vec<Endpoint>,
     /// `None` with `--no-snapshot`.
     pub snapshot_directory: Option<PathBuf>,
-    /// kubeadm's preflight checks have passed, and were slow.
+    /// Whether kubeadm's preflight checks have passed slowly, as when they pull images. They do not run again.
     pub has_pulled: Cell<bool>,
-    /// An attempt that has not come as far as starting etcd.
+    /// This machine's earlier attempt, if it stopped before etcd started.
     pub earlier: Option<LocalState>,
-    /// The handoffs that this machine has been part of, as far as it remembers.
+    /// The attempts that this machine has been part of, as far as its state file says.
     pub past_attempts: Vec<AttemptId>,
 }
 
 impl Beginning<'_> {
-    /// Gives this machine's state, and what the first one is to write.
+    /// Runs the checks. Returns this machine's state, and the record and baseline that the first machine writes.
     pub async fn check(
         &self,
         admitted: Admitted,
@@ -100,7 +100,7 @@ impl Beginning<'_> {
         let (mut findings, legacy) = checks::run(&subject, cluster).await?;
         let waived = Vec::from_iter(waivers.names());
         findings.waive(&waived);
-        // Last, since it may pull images for minutes.
+        // kubeadm's preflight runs last, since it may pull images for minutes.
         if findings.refusals.is_empty()
             && !waived.contains(&Check::KubeadmPreflight.into())
             && !self.has_pulled.get()
@@ -199,7 +199,7 @@ impl Beginning<'_> {
         let config = self.config;
         let own_patches = Path::new(STATE_DIRECTORY).join("patches");
         let patches = std::path::absolute(config.patch_directory().map_or(own_patches, PathBuf::from))?;
-        // An earlier machine's kubeadm has overwritten the cluster's.
+        // An earlier machine's kubeadm has overwritten kubeadm-config, so the record's copy is the original.
         let saved = record.and_then(|record| record.saved.document(KUBEADM_CONFIG, "ClusterConfiguration"));
         Ok(KubeadmSetup {
             config: self.path.to_owned(),

@@ -1,4 +1,4 @@
-//! What `postkubeadm` and `finish` say at their end.
+//! The closing messages of `postkubeadm` and `finish`.
 
 use clients::etcd::MemberView;
 use planner::handoff::model::reason::SINGLE_VOTER_WARNING;

@@ -1,4 +1,4 @@
-//! The way to etcd that the operator names, or that this node's manifests do.
+//! The endpoints and credentials for etcd, from the command line or from this node's manifests.
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -12,7 +12,7 @@ use planner::handoff::model::LocalState;
 use crate::handoff::engine;
 use crate::handoff::machine::state_file;
 
-/// How to reach etcd from a node that is not the first machine.
+/// How to reach etcd, beyond what this node's manifests or its handoff say.
 #[derive(Debug, Clone, Default, clap::Args)]
 pub struct EtcdFlags {
     /// etcd endpoints [default: those that this node's manifests or the handoff name]
@@ -48,7 +48,7 @@ impl EtcdFlags {
         Ok((Cluster::new(access.endpoints.clone(), credentials), access))
     }
 
-    /// That of this machine's handoff if it has had one, and else this node's.
+    /// The etcd of this machine's handoff if it has had one, and else the one in this node's manifests.
     pub(super) fn cluster(&self, state: Option<&mut LocalState>) -> Result<Cluster> {
         match state {
             Some(state) => self.amend(state).and_then(|()| engine::cluster_of(state, None)),
@@ -56,7 +56,7 @@ impl EtcdFlags {
         }
     }
 
-    /// For a service, which has neither this process's directory nor its environment.
+    /// These flags as arguments for a service, which has neither this process's directory nor its environment.
     pub(super) fn arguments(&self) -> Result<Vec<OsString>> {
         let endpoints = self.given()?.iter().map(|endpoint| endpoint.to_string().into()).collect();
         Ok([self.credential_arguments(), endpoints].concat())
@@ -68,7 +68,7 @@ impl EtcdFlags {
         paths.into_iter().filter_map(|(flag, path)| Some([flag.into(), path?.into()])).flatten().collect()
     }
 
-    /// Adds what the operator gave to what the first machine remembers.
+    /// Adds the operator's endpoints and credentials to those in a new machine's state.
     pub(super) fn amend(&self, state: &mut LocalState) -> Result<()> {
         let fresh: Vec<_> =
             parse_endpoints(&self.endpoints)?.into_iter().filter(|e| !state.endpoints.contains(e)).collect();

@@ -1,4 +1,4 @@
-//! Tells the cluster why `prekubeadm` failed, so that nobody needs this machine's log.
+//! Publishes why `prekubeadm` failed, so that the operator does not need this machine's log.
 
 use std::net::SocketAddr;
 
@@ -40,7 +40,7 @@ pub fn summary(error: &anyhow::Error) -> String {
     }
 }
 
-/// Beside the record of a handoff to several machines; else in the API.
+/// Stores the failure in etcd during a handoff to several machines, and otherwise in a ConfigMap.
 pub async fn publish(context: FailureContext, error: &anyhow::Error) -> Result<()> {
     let FailureContext { config: Some(config), endpoints, cluster } = context else { return Ok(()) };
     let refusals = error.downcast_ref::<Refused>().into_iter().flat_map(|all| &all.0);
@@ -66,7 +66,8 @@ pub async fn publish(context: FailureContext, error: &anyhow::Error) -> Result<(
     Ok(())
 }
 
-/// Gives whether a handoff to several machines is under way. A machine that has a place is shown there.
+/// Returns whether a handoff to several machines is under way. A machine that has a place needs no entry, since
+/// its place shows the failure.
 async fn note_beside_the_record(etcd: &Connection, failed: &FailedMachine) -> Result<bool> {
     let is_published = |it: &Record| it.phase.is_undecided() && it.group.policy().has_helping_guardians();
     let Some(Record { group, .. }) = store::read(etcd).await?.record.filter(is_published) else {
@@ -81,7 +82,8 @@ async fn note_beside_the_record(etcd: &Connection, failed: &FailedMachine) -> Re
     Ok(true)
 }
 
-/// A new endpoint leads nowhere yet. Then etcd names the API servers, or with stacked etcd its hosts have them.
+/// The shared endpoint may lead nowhere yet. So this also tries the API servers that etcd names, or else etcd's
+/// hosts.
 async fn any_api_server(
     config: &InitConfig,
     endpoints: &[Endpoint],

@@ -19,7 +19,7 @@ use crate::node::lock::Lock;
 use crate::node::service::Service;
 use crate::output::report::{Outcome, Report};
 
-/// Bare metal can take that long to boot.
+/// The default wait for the remaining machines. Bare metal can take that long to boot.
 pub(crate) const PLACES_TIMEOUT: Duration = Duration::from_secs(3600);
 
 #[derive(Debug, clap::Args)]
@@ -137,7 +137,8 @@ pub(crate) async fn run(
     clients::crash_point::after("save-state");
     let warn = |error| report.warn(format!("{error:#}"));
     if state.claim().wanted.policy().has_helping_guardians() {
-        // It pauses this machine's API server for the driver, and tells the others that this machine lives.
+        // The guardian pauses this machine's API server for the driver, and shows the others that this machine is
+        // alive.
         keep_guardian_running().await.unwrap_or_else(warn);
     }
 
@@ -151,7 +152,8 @@ pub(crate) async fn run(
             Ok(Outcome::Done)
         }
         Ok(Ending::Holding) => {
-            // Without it nothing on this machine would answer an alarm, or an abort from elsewhere.
+            // Without the guardian, nothing on this machine would react to an alarm, or to an abort from
+            // elsewhere.
             keep_guardian_running().await.inspect_err(|_| advice::on_membership(&run))?;
             endings::holding(&run, report);
             Ok(Outcome::Holding)

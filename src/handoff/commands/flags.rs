@@ -36,7 +36,7 @@ fn waivable(name: &str) -> Result<Check, String> {
     }
 }
 
-/// Those that `finish` and `abort` both have.
+/// The flags with which `finish` and `abort` override a refusal.
 #[derive(Debug, Clone, Default, Args)]
 pub struct Overrides {
     /// Count this voter, which was added by hand since the handoff began, as a legacy member; may be repeated

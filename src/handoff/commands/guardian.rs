@@ -16,12 +16,12 @@ use crate::node::service::Service;
 use crate::output::report::{Outcome, Output, Report};
 
 const WHILE_A_COMMAND_RUNS: Duration = Duration::from_millis(100);
-/// A refusal needs the operator.
+/// The pause after a failure is long, since a refusal usually needs the operator.
 const AFTER_A_FAILURE: Duration = Duration::from_secs(30);
 
 pub async fn run() -> Result<Outcome> {
     let Some(claim) = Service::Guardian.claim().await else { return Ok(Outcome::NothingToDo) };
-    // On a disk that takes no write, an attempt ends without the file saying so.
+    // On a full or read-only disk, the state file cannot record that the attempt has ended.
     let mut ended = None;
     while let Some(state) = live_state()?.filter(|state| Some(state.part()) != ended) {
         ended = Some(state.part());
@@ -32,11 +32,11 @@ pub async fn run() -> Result<Outcome> {
     Ok(Outcome::Done)
 }
 
-/// That of an attempt under way. Without one, the guardian removes itself.
+/// The state of an attempt under way. Without one, the guardian uninstalls itself.
 fn live_state() -> Result<Option<LocalState>> {
     let load = || anyhow::Ok(state_file::load()?.filter(|state| !state.intent.has_ended()));
     let state = load()?;
-    // Only under the lock, or a new prekubeadm could lose its guardian.
+    // Uninstall only under the lock, or a new prekubeadm could lose its guardian.
     if state.is_none()
         && let Some(_lock) = Lock::try_take(lock::RUN)?
         && load()?.is_none()
@@ -115,7 +115,7 @@ async fn guard(mut on_disk: LocalState) -> Result<()> {
     Ok(())
 }
 
-/// A suspended command keeps the lock for as long as it likes, and must not hold up the way back.
+/// Takes the node's lock. A suspended command may hold it indefinitely, so during an abort this bypasses it.
 async fn take_the_lock(run: &mut Run<'_>) -> Result<Option<Lock>> {
     if let Some(lock) = Lock::try_take(lock::RUN)? {
         return Ok(Some(lock));

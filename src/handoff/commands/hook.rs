@@ -1,4 +1,4 @@
-//! The command lines of the two hooks. The program runs them, and reads them out of templates, with this one parser.
+//! The command lines of the two hooks. One parser serves both to run them and to read them out of templates.
 
 use std::path::Path;
 
@@ -10,7 +10,7 @@ use super::{finish, prekubeadm};
 use crate::output::flags::OutputFlags;
 use crate::output::report::{Outcome, Report};
 
-/// The program also answers to the name of the script that it replaces.
+/// The program can also be run under the name of the script that it replaces.
 pub const SCRIPT_NAME: &str = "etcd_migration.sh";
 
 #[derive(Debug, Subcommand)]
@@ -42,7 +42,7 @@ impl Hook {
         Ok(CommandLine::try_parse_from(words)?.hook.called_as(program.as_ref()))
     }
 
-    /// The script's contract is one machine, so its name counts as `--members 1`.
+    /// The script hands off to one machine, so its name implies `--members 1`.
     pub fn called_as(mut self, program: &Path) -> Self {
         if let Self::Prekubeadm(it) = &mut self
             && program.ends_with(SCRIPT_NAME)

@@ -1,4 +1,4 @@
-//! The handoff's commands. Each prepares a loop, and words the result.
+//! The handoff's commands. Each sets up a loop, and reports the result.
 
 pub mod abort;
 mod abort_summary;

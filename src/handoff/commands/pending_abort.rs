@@ -32,7 +32,8 @@ fn may_succeed_later(error: &anyhow::Error) -> bool {
     }
 }
 
-/// For an `abort` that has failed with `error`. `attempt` is the one that it was for, if that is known without etcd.
+/// Starts the service after `abort` has failed with `error`, if a retry may succeed. `attempt` is the one to
+/// abort, if that is known without etcd.
 pub async fn leave(
     error: &anyhow::Error,
     attempt: Option<AttemptId>,

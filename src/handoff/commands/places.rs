@@ -39,7 +39,7 @@ pub fn set(progress: &ProgressConfigMap, report: &Report) {
     report.set("failures", &progress.failures);
 }
 
-/// One for each place that is wanted, taken or not.
+/// A JSON entry for each wanted place, taken or not.
 fn entries(progress: &ProgressConfigMap) -> Vec<serde_json::Value> {
     let mut open = progress.places_open.saturating_sub(progress.machines.len());
     let entry = |number| match progress.machines.iter().find(|machine| machine.place == number) {
@@ -53,7 +53,7 @@ fn entries(progress: &ProgressConfigMap) -> Vec<serde_json::Value> {
     (1..=progress.places_wanted.count()).map(entry).collect()
 }
 
-/// What happens if the operator does nothing, where that is not just to hold.
+/// What happens if the operator does nothing, unless the handoff simply holds.
 pub fn outlook(record: &Record, view: &View) -> Option<&'static str> {
     let group = &record.group;
     let is_held = group.setback.is_some() || group.goal() != Some(Goal::Finish);

@@ -104,7 +104,7 @@ pub(crate) async fn run(options: Options, report: &Report) -> Result<Outcome> {
     result
 }
 
-/// If the named config does not exist, kubeadm is about to read the usual one.
+/// Blocks kubeadm. If the named config does not exist, kubeadm will read the default one, so that is blocked.
 pub fn block_after_usage_error(config: Option<&Path>) {
     if let Ok(config) = init_config::locate(config).or_else(|_| init_config::locate(None))
         && !init_config::is_for_join(&config)
@@ -185,7 +185,7 @@ async fn join(
     if beginning.options.dry_run {
         return engine::dry_run(run).await;
     }
-    // What an aborted attempt moved aside is kubeadm's to write again, but for kube-vip.
+    // kubeadm writes an aborted attempt's manifests again, except kube-vip's, which must be put back.
     ABORTED.put_back(&[Component::KubeVip])?;
     files::remove_if_present(ABORTED.path())?;
     ABORTED.prepare()?;
@@ -207,7 +207,7 @@ async fn join(
     }
 }
 
-/// Goes on with an attempt that is past its checks. `None` if it was aborted, so that a new one can begin.
+/// Resumes an attempt that has passed its checks. `None` if it was aborted, so that a new one can begin.
 async fn resume(mut run: Run<'_>, dry_run: bool) -> Result<Option<Outcome>> {
     if dry_run {
         return engine::dry_run(&mut run).await.map(Some);

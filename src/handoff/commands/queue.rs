@@ -1,4 +1,4 @@
-//! Machines join one at a time: waiting for this one's turn, and seeing whether another came between.
+//! Machines join one at a time. This waits for this machine's turn, and detects another machine acting meanwhile.
 
 use std::time::Duration;
 
@@ -19,7 +19,7 @@ pub struct Queue {
     size: Size,
     wait: Wait,
     awaited: Option<AttemptId>,
-    /// The record's version when this machine's turn came, if it has.
+    /// The record's version when this machine's turn came. `None` before that.
     admitted_at: Option<Option<RecordVersion>>,
 }
 
@@ -35,7 +35,7 @@ impl Queue {
         Self { size, wait: Wait::up_to(TURN_TIMEOUT), awaited: None, admitted_at: None }
     }
 
-    /// `earlier` is an attempt of this machine's that has not come as far as starting etcd.
+    /// Waits for this machine's turn. `earlier` is its own attempt, if one stopped before etcd started.
     pub async fn turn(
         &mut self,
         cluster: &mut Cluster,
@@ -70,7 +70,8 @@ impl Queue {
         }
     }
 
-    /// Whether another machine has acted since this one's turn came, so that a refusal may be about that one.
+    /// Whether the record has changed since this machine's turn came. A refusal may then be due to another
+    /// machine.
     pub async fn another_has_acted(&mut self, cluster: &mut Cluster) -> bool {
         let may_try_again = self.size.is_several() && self.wait.elapsed() < TURN_TIMEOUT;
         let Some(before) = self.admitted_at.take().filter(|_| may_try_again) else { return false };
@@ -81,7 +82,8 @@ impl Queue {
     }
 }
 
-/// A machine gets one try at boot, so a moment's election or a late route should not cost it that.
+/// Waits briefly for a healthy etcd. A machine gets one try at boot, which an election or a late route should not
+/// fail.
 async fn settled_view(cluster: &mut Cluster) -> Result<View> {
     let mut wait = Wait::up_to(SETTLING_TIME);
     loop {

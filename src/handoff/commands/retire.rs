@@ -66,7 +66,7 @@ pub async fn run(options: Options, report: &Report) -> Result<Outcome> {
 async fn until_ended(run: &mut NodeRun<'_>, dry_run: bool) -> Result<NodeEnding> {
     let _lock = Lock::for_a_run_unless(dry_run).await?;
     if run.command == NodeCommand::Undo && !dry_run {
-        // For a `retire` that was killed together with its failsafe.
+        // Undoes the drain of a `retire` that was killed together with its failsafe.
         api_server::admit_clients(run.node.api_server);
     }
     let (mut wait, mut observation) = (Wait::up_to(SIGN_IN_TIMEOUT), run.observe().await?);

@@ -25,7 +25,7 @@ use crate::output::report::{Outcome, Report};
 
 const POLL_EVERY: Duration = Duration::from_millis(200);
 const AFTER_A_FAILURE: Duration = Duration::from_secs(1);
-/// In a good handoff, etcd is out of this node's reach for a moment when its member goes.
+/// Even in a successful handoff, etcd is briefly unreachable when this node's member is removed.
 const WORTH_LOGGING_AFTER: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone, clap::Args)]
@@ -86,7 +86,7 @@ pub async fn run(options: AgentOptions, report: &Report) -> Result<Outcome> {
     let Some(claim) = Service::Retire.claim().await else { return Ok(Outcome::NothingToDo) };
     let node = LegacyNode::find()?;
     let status = AgentStatus::new(node.name.clone(), node.api_server, node.observe()?.member);
-    // By address, since two nodes may share a name.
+    // The key has the address, since two nodes may share a name.
     let key = format!("{}{}", store::AGENTS, node.api_server);
     let key = LeasedKey::publish(options.etcd_flags().find()?.0, key, serde_json::to_vec(&status)?);
     let run = options.prepare(NodeCommand::Agent, &node, report)?;
@@ -124,9 +124,9 @@ struct Agent<'a> {
 }
 
 impl Agent<'_> {
-    /// Gives the time to the next turn.
+    /// Observes, plans and executes once. Returns the pause before the next turn.
     async fn turn(&mut self) -> Result<Duration> {
-        // It says nothing new while the operator's `retire` is at work.
+        // The agent does nothing while the operator's `retire` holds the lock.
         let Some(_lock) = Lock::try_take(lock::RUN)? else { return Ok(POLL_EVERY) };
         let mut observation = self.run.observe().await?;
         self.status.member =

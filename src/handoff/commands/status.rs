@@ -1,4 +1,4 @@
-//! `status`: where things stand. It changes nothing.
+//! `status`: shows etcd's members and the state of the handoff. It changes nothing.
 
 use std::net::SocketAddr;
 use std::path::Path;
@@ -32,10 +32,10 @@ pub struct Options {
     pub etcd_flags: EtcdFlags,
 }
 
-/// What a survey needs beyond etcd. Without it, a survey leaves out what takes time: the topology and the endpoints.
+/// What [`survey`] needs for its slow parts, the topology and the endpoints. Without it, they are left out.
 pub(crate) struct SurveyOptions {
     pub api: Option<ApiAccess>,
-    /// For when no record names it.
+    /// The API servers' `--etcd-prefix`, used if there is no record.
     pub etcd_prefix: String,
 }
 
@@ -79,7 +79,7 @@ pub(crate) async fn run(options: Options, is_brief: bool, report: &Report) -> Re
     Ok(Outcome::Done)
 }
 
-/// Shows all that is the same from wherever etcd can be reached.
+/// Shows the part of the status that is the same on every machine that reaches etcd.
 pub(crate) async fn survey(
     view: View,
     cluster: &Cluster,
@@ -136,7 +136,7 @@ pub(crate) async fn survey(
     if let Some(record) = record {
         places::show(record, &etcd.keys, report);
         let mut nodes = Vec::from_iter(record.group.nodes());
-        // Afterwards the new machines may have been replaced.
+        // After the handoff, the new machines may have been replaced.
         nodes.retain(|node| view.members.iter().any(|view| node.owns(&view.member)));
         if !nodes.is_empty() && survey_options.is_some() {
             show_endpoints(record, &nodes, report).await;
@@ -149,7 +149,8 @@ pub(crate) async fn survey(
     Ok((etcd, topology))
 }
 
-/// The members that a legacy node knows are gone once the handoff is complete.
+/// Reads the members. After a complete handoff, those that a legacy node knows are gone, and the published result
+/// names the new ones.
 async fn find_members(cluster: &mut Cluster, may_have_moved: bool) -> Result<View> {
     let error = match cluster.view().await {
         Err(error) if may_have_moved => error,
@@ -222,7 +223,7 @@ fn show_agents(etcd: &EtcdState, report: &Report) {
     report.set("vanishedRetirers", vanished);
 }
 
-/// What stands in the way of every other step.
+/// A problem that blocks every other step, with its fix.
 fn obstacle(etcd: &EtcdState) -> Option<String> {
     let is_under_way = |record: &&Record| record.phase != Phase::Complete;
     let record = etcd.keys.record.as_ref().filter(is_under_way);

@@ -1,4 +1,4 @@
-//! What the guardian of one among several machines does in the background, also while a command has the lock.
+//! A guardian's background tasks in a handoff to several machines. They run even while a command has the lock.
 
 use std::time::{Duration, Instant};
 
@@ -14,7 +14,7 @@ use crate::handoff::cluster::{config_map, pause_all, signed, store};
 use crate::handoff::machine::state_file;
 
 const POLL_EVERY: Duration = Duration::from_millis(500);
-/// Someone else may overwrite or delete the ConfigMap.
+/// How often to compare the progress ConfigMap, which someone else may overwrite or delete.
 const CHECK_EVERY: Duration = Duration::from_secs(5);
 
 pub struct BackgroundTasks {
@@ -70,7 +70,7 @@ async fn pause_on_request(state: LocalState) {
 struct ProgressPublisher {
     state: LocalState,
     etcd: Option<Connection>,
-    /// With when it was last seen there.
+    /// The progress in the ConfigMap, and when that was last confirmed.
     published: Option<(ProgressConfigMap, Instant)>,
     has_warned: bool,
 }
@@ -93,7 +93,8 @@ impl ProgressPublisher {
         }
         let api =
             ApiAccess::find(&self.state.kubeadm.pki)?.client(self.state.node.api_server(), API_TIMEOUT)?;
-        // Read in this order, and written only if unchanged, an older state never replaces a newer one.
+        // Reading the ConfigMap before etcd, and writing it only if unchanged, keeps an older state from replacing
+        // a newer one.
         let current = api.get(&config_map::PROGRESS.address()).await?;
         let Some(due) = self.read().await? else { return Ok(()) };
         let pki = &self.state.kubeadm.pki;
@@ -112,7 +113,7 @@ impl ProgressPublisher {
         Ok(())
     }
 
-    /// `None` unless this machine has been verified, and still has its place.
+    /// The progress to publish. `None` unless this machine has been verified, and still has its place.
     async fn read(&mut self) -> Result<Option<ProgressConfigMap>> {
         let etcd = match &self.etcd {
             Some(etcd) => etcd,

@@ -19,12 +19,12 @@ pub struct Deadlines {
     pub chosen: Option<Duration>,
     /// `--timeout`.
     pub for_places: Duration,
-    /// Those that were recorded with the goal.
+    /// The flags that were recorded with the goal.
     pub flags: FinishFlags,
     endpoint_kind: EndpointKind,
     learner: Duration,
     transfer: Duration,
-    /// Summed since the last step, so that two waits that take turns still run out.
+    /// The time in each wait since the last step. It is summed so that two alternating waits still time out.
     spent: BTreeMap<Wait, Duration>,
     current: Option<(Wait, progress::Wait)>,
 }
@@ -43,7 +43,7 @@ impl Deadlines {
         }
     }
 
-    /// Long enough for the other proofs to be made meanwhile.
+    /// How long a proof stays valid: long enough for the other proofs to be made meanwhile.
     pub fn proof_lifetime(&self) -> Duration {
         15 * MINUTE + self.transfer
     }
@@ -64,7 +64,7 @@ impl Deadlines {
             Wait::Command => Duration::from_secs(3),
             Wait::Places => self.for_places,
             Wait::Tie => crash_point::duration("TIE").unwrap_or(15 * MINUTE),
-            // For a guardian that is starting again.
+            // Long enough for a guardian to restart.
             Wait::SilentMachine => MINUTE / 3,
             Wait::ArmedNodes => MINUTE,
             Wait::LearnerStart => self.learner,
@@ -90,7 +90,7 @@ impl Deadlines {
         self.current = None;
     }
 
-    /// After a timeout, that wait starts from zero.
+    /// Sleeps once within `wait`. After a timeout, that wait starts from zero.
     pub async fn pause(&mut self, wait: Wait, detail: &str) -> Result<(), TimedOut> {
         if wait == Wait::Operator {
             self.restart();
@@ -100,7 +100,7 @@ impl Deadlines {
         if let Some((other, pace)) = self.current.take_if(|(current, _)| *current != wait) {
             *self.spent.entry(other).or_default() += pace.elapsed();
         }
-        // The handoff goes on, so the next setback gets its whole time.
+        // The handoff is advancing again, so the next setback gets the full time at the tie.
         if matches!(wait, Wait::Driver | Wait::Command) {
             self.spent.remove(&Wait::Tie);
         }

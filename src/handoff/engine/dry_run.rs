@@ -15,7 +15,7 @@ const LONGEST: usize = 50;
 pub async fn dry_run(run: &mut Run<'_>) -> Result<Outcome> {
     let (report, observed) = (run.host.report, run.observe().await?);
     let (mut observation, mut steps) = (observed.clone(), Vec::new());
-    // It ends in a warning at worst, so the rest would follow.
+    // The wait for the new Node ends in a warning at worst, so the forecast continues past it.
     run.state.expired.insert(Wait::NewNode, String::new());
     let end = loop {
         match run.decide(&mut observation).await {

@@ -26,7 +26,7 @@ pub struct Executor<'a, 'report> {
     pub host: &'a mut Host<'report>,
     pub run: &'a mut RunState,
     pub options: &'a RunOptions,
-    /// As it was when the step was planned.
+    /// The state of etcd on which the step was planned.
     pub etcd: &'a EtcdState,
 }
 
@@ -108,7 +108,8 @@ impl<'a> Executor<'a, '_> {
         self.host.cluster.member(self.etcd.view.source)
     }
 
-    /// The leader, which judges a change by its own links, and needs no forwarding.
+    /// The connection for a membership change: the leader's, which judges the change by its own links and need not
+    /// forward it.
     fn changing_membership(&self) -> Result<Connection> {
         self.host.report.membership_may_change();
         self.host
@@ -128,7 +129,7 @@ impl<'a> Executor<'a, '_> {
             }
             _ => leader.move_leader(to.id).await?,
         }
-        // The old leader is about to be removed, and would leave a question unanswered.
+        // The old leader is about to be removed, and a request to it could hang.
         self.host.cluster.prefer(successor.endpoint());
         Ok(())
     }
@@ -160,7 +161,7 @@ impl<'a> Executor<'a, '_> {
         self.host.update_state(|state| state.snapshot = Some(saved))
     }
 
-    /// Of the healthy voters. The planner sees whether they are enough.
+    /// Compares the data of the healthy voters. The planner decides whether they are enough.
     async fn compare_data(&mut self) -> Result<()> {
         let hashes = proof::compare(&self.host.cluster.healthy_voters(&self.etcd.view)?).await?;
         tracing::info!(revision = hashes.revision, equal = hashes.are_equal(), "{hashes}");
@@ -169,7 +170,7 @@ impl<'a> Executor<'a, '_> {
         Ok(())
     }
 
-    /// One after another, since they share a webhook configuration.
+    /// Tries the API servers one after another, since their trials share a webhook configuration.
     async fn try_api_servers(&mut self, places: &[Place]) -> Result<()> {
         let (legacy, result) = (self.host.legacy_api(self.record()?).await.ok(), self.result()?);
         let mut trials = Vec::new();
@@ -186,7 +187,8 @@ impl<'a> Executor<'a, '_> {
         Ok(())
     }
 
-    /// The legacy nodes stop theirs as they retire, so this machine must be able to take the address by then.
+    /// The legacy nodes stop keepalived as they retire, so this machine's must be able to take the address by
+    /// then.
     async fn try_keepalived(&self) -> Result<Option<Failure>> {
         let is_taken_over =
             self.etcd.keys.found_by_this_attempt().is_some_and(|baseline| baseline.takes_over_keepalived);

@@ -48,7 +48,7 @@ impl Executor<'_, '_> {
             Ok(aside) => {
                 aside.iter().for_each(|it| tracing::info!("this node's etcd data is now in {}", it.display()))
             }
-            // It cannot come back: etcd bars a removed member for good.
+            // Data that stays is harmless, since etcd never readmits a removed member.
             Err(error) => {
                 let data = state.kubeadm.etcd_data.display();
                 self.host

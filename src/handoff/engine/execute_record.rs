@@ -42,7 +42,8 @@ impl Executor<'_, '_> {
                 if let Some(failed) = FailedMachine::in_place(place, timestamp()) {
                     beside.push(store::failure(&failed.name, Some(&failed))?);
                 }
-                // Its kubeadm is over, and the hold may go on for days. No departure waits for this.
+                // Record the end of that machine's kubeadm run, since the hold may last for days. An error here
+                // must not keep the machine from leaving.
                 if !place.is_proven()
                     && record.phase != Phase::Aborting
                     && let Ok(baseline) = self.host.baseline_with(self.etcd, KubeadmChanges::ended).await
@@ -62,7 +63,7 @@ impl Executor<'_, '_> {
             through.disarm(*alarm).await?;
         }
         self.replace_record(&through, expected, &record, beside).await?;
-        // kubeadm has exited, so any abort from now on finds all that it wrote.
+        // kubeadm has exited, so any later abort sees all that it wrote, and the local copy is not needed.
         if matches!(change, Change::VerifyPlace(..)) { kept_record::delete() } else { Ok(()) }
     }
 
@@ -96,7 +97,7 @@ impl Executor<'_, '_> {
 
     pub(super) async fn delete_record(&self) -> Result<()> {
         let (record, keys) = (self.record()?, &self.etcd.keys);
-        // The cause of an abort that nobody asked for would go with the record.
+        // An automatic abort's cause is only in the record, so it is published before that is deleted.
         if let Some(failed) = details::failure_behind_abort(record, timestamp()) {
             published::publish_failure(
                 self.host.legacy_api(record),
@@ -127,7 +128,7 @@ impl Executor<'_, '_> {
         self.host.log_entry((record.attempt, Some(record.phase)), self.options, self.run, &self.etcd.view)
     }
 
-    /// With an entry in the log.
+    /// Replaces the record, and adds an entry to the log in the same transaction.
     async fn replace_record(
         &mut self,
         etcd: &Connection,

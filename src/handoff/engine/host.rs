@@ -31,9 +31,9 @@ pub struct Host<'a> {
     pub cluster: Cluster,
     /// `None` anywhere but on a new machine.
     pub state: Option<LocalState>,
-    /// What `prekubeadm` is to write.
+    /// The record and the baseline that `prekubeadm` is to write.
     pub draft: Option<(Record, Baseline)>,
-    /// An abort could not move the removed member's data.
+    /// Whether an abort failed to move the removed member's data aside.
     pub data_stays: bool,
     /// The driver's key, while this run has it.
     pub driver_key: Option<LeasedKey>,
@@ -75,7 +75,7 @@ impl<'a> Host<'a> {
         }
         let state = self.state.insert(state);
         match state_file::save(state) {
-            // The record tells a later run as much.
+            // An abort must work on a full disk. A later run learns of it from the record.
             Err(error) if matches!(state.intent, Intent::Abort | Intent::Aborted) => {
                 self.report.warn(format!("going back all the same: {error:#}"));
                 Ok(())
@@ -126,7 +126,7 @@ impl<'a> Host<'a> {
         Ok(client)
     }
 
-    /// Whichever is first to say that it is ready.
+    /// Whichever API server at `addresses` is first to say that it is ready.
     pub async fn ready_api(&self, addresses: &[SocketAddr]) -> Result<Client> {
         api::first_ready_at(addresses, &self.pki(), API_TIMEOUT).await
     }
@@ -183,7 +183,7 @@ impl<'a> Host<'a> {
         })
     }
 
-    /// What the first machine found, with the runs of kubeadm that `runs` makes of the objects as they are now.
+    /// The stored baseline, with its kubeadm runs updated by `runs` from the objects as they are now.
     pub async fn baseline_with(
         &self,
         etcd: &EtcdState,
@@ -196,13 +196,14 @@ impl<'a> Host<'a> {
         Ok(Baseline { kubeadm_runs: runs(kubeadm_changes), ..baseline })
     }
 
-    /// Whether this machine's run of kubeadm has yet to be noted. After its proof, a change may be the operator's.
+    /// Whether the end of this machine's kubeadm run has yet to be recorded. Never once it is verified, since a
+    /// later change may be the operator's.
     pub fn has_unnoted_kubeadm_run(&self, etcd: &EtcdState) -> bool {
         self.own_place(etcd).is_some_and(|own| !own.is_proven())
             && kubeadm_objects::has_open_run(etcd.keys.found.as_ref())
     }
 
-    /// What this attempt found: from etcd, or once it has been aborted there, from this machine's copy.
+    /// This attempt's record and baseline: from etcd, or from this machine's copy once an abort has deleted them.
     pub fn record_and_baseline(&self, etcd: &EtcdState) -> Result<Option<(Record, Option<Baseline>)>> {
         let is_ours =
             |record: &&Record| self.state.as_ref().is_none_or(|state| state.attempt == record.attempt);

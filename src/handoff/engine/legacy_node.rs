@@ -1,4 +1,4 @@
-//! The loop's parts on a legacy control plane, for `retire` and for its agent.
+//! Observing, planning and executing on a legacy control plane, for `retire` and its agent.
 
 use std::ffi::OsString;
 use std::net::SocketAddr;
@@ -45,7 +45,7 @@ pub struct NodeRun<'a> {
     pub cluster: Cluster,
     pub settings: Settings,
     pub state: NodeRunState,
-    /// The latest that this run has saved.
+    /// The latest snapshot that this run has saved.
     pub snapshot: Option<Snapshot>,
     pub retire_lock: Option<RetireLock>,
 }
@@ -61,7 +61,7 @@ impl NodeRun<'_> {
     }
 
     async fn result(&self) -> Option<PublishedResult> {
-        // The agent asks again in a moment.
+        // One connection is enough for the agent, which asks again in a moment.
         let connections = if self.command == NodeCommand::Agent { 1 } else { published::ENOUGH_CONNECTIONS };
         let found = published::find(connections, &self.cluster).await?;
         if !legacy_node::details::counts(&found, &self.state) {
@@ -192,7 +192,7 @@ impl NodeRun<'_> {
                 let (attempt, node) = (held.attempt, self.node.name.clone());
                 let entry = log::entry(attempt, node, Some(Phase::Verified), Default::default());
                 match store::replace(&etcd, expected, &held, vec![store::logged(&entry)?]).await {
-                    // The next look shows why.
+                    // The record has changed, and the next observation shows how.
                     Err(error) if error.is::<store::Conflict>() => return Ok(()),
                     written => written?,
                 }

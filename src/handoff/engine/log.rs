@@ -7,14 +7,14 @@ use planner::handoff::model::history::{Additions, Entry, Proof};
 use planner::handoff::model::{AttemptId, Phase, RunOptions, RunState};
 use planner::stored_format::Stored;
 
-/// What this run has written.
+/// What this run has written to the log, so that it writes nothing twice.
 #[derive(Default)]
 pub struct WrittenLog {
     written: Additions,
 }
 
 impl WrittenLog {
-    /// The rest.
+    /// The waivers, warnings and proof that are not in the log yet.
     pub fn additions(
         &self,
         warnings: Vec<String>,

@@ -14,7 +14,7 @@ use crate::handoff::machine::state_file;
 use crate::node::manifests::{self, ABORTED};
 use crate::node::service::Service;
 
-/// What one observation needs to know of the last.
+/// The state that is carried from one observation to the next.
 #[derive(Default)]
 pub struct Observer {
     commits: CommitHistory,
@@ -27,7 +27,7 @@ impl Observer {
             observe::at_etcd(&mut host.cluster, &mut self.commits).await?.map_err(|lack| lack.cause);
         let mut local = None;
         if let Some(state) = host.state.clone() {
-            // Its guardian tells the others, and may not be running.
+            // This machine's guardian reports a full disk in etcd, but it may not be running.
             let full = state_file::is_disk_full(&state).then(|| state.node.name.clone());
             etcd.iter_mut().for_each(|etcd| etcd.keys.full_disks.extend(full.clone()));
             local =

@@ -96,7 +96,7 @@ pub async fn answer(host: &Host<'_>, probe: Probe, etcd: &EtcdState) -> Result<(
     }
 }
 
-/// Each required endpoint must lead to at least so many of the new machines.
+/// Each required endpoint must lead to at least `machines` of the new machines.
 async fn endpoints_lead_to(machines: usize, record: &Record) -> Result<()> {
     let servers: Vec<_> = record.group.nodes().map(|node| (node.name.clone(), node.api_server())).collect();
     for required in details::required_endpoints(record) {

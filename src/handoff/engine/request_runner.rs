@@ -22,7 +22,7 @@ use crate::handoff::cluster::config_map::{self, Kind};
 
 const API_TIMEOUT: Duration = Duration::from_secs(3);
 const BETWEEN_WRITES: Duration = Duration::from_millis(300);
-/// For the last write. An abort may have to wait for a legacy API server to start.
+/// How long to retry writing the final answer. After an abort, a legacy API server may have yet to start.
 const DELIVERY_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The API servers of both sides, since the command stops those of one.
@@ -112,7 +112,7 @@ impl RequestRunner {
         }
     }
 
-    /// Only to the object with this metadata.
+    /// Writes the answer. `metadata` is a precondition: the ConfigMap's UID or its resource version.
     async fn write(&mut self, answer: &Answer, metadata: Value) -> Result<()> {
         let id = config_map::request_id(&self.name, Kind::Answer);
         let data = id.holding(self.request.command.attempt(), answer)?.signed_for(&self.uid, &self.ca)?;

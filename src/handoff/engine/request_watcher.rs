@@ -1,6 +1,6 @@
 //! Watches for requests from the management cluster, for a guardian or for a legacy node's agent.
 //!
-//! It looks for them in etcd, which it can reach throughout, and goes to an API server only once there is one.
+//! It polls etcd, which stays reachable throughout, and contacts an API server only once there is a request.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -25,10 +25,10 @@ use crate::handoff::cluster::objects::Objects;
 use crate::handoff::cluster::{legacy, signed, store};
 
 const POLL_EVERY: Duration = Duration::from_millis(500);
-/// An answer waits this long for a reader that was interrupted.
+/// How long an answer is kept for a reader that was interrupted.
 const KEEP_ANSWERS: Duration = Duration::from_secs(600);
 const RECHECK_AFTER: Duration = Duration::from_secs(60);
-/// The newest come first, so a heap of junk delays no request.
+/// The newest requests are handled first, so a flood of junk delays no real one.
 const MOST_IN_A_ROUND: usize = 10;
 
 pub struct WatcherConfig {
@@ -64,7 +64,7 @@ impl RequestWatcher {
 struct Poller {
     config: WatcherConfig,
     objects: Option<Objects>,
-    /// By the request's name.
+    /// The known requests, by name.
     tracked: BTreeMap<String, Tracked>,
     runners: JoinSet<()>,
 }
@@ -74,15 +74,15 @@ struct Poller {
 struct Tracked {
     first: Instant,
     check_at: Instant,
-    /// At which it had no signed request. Its sender signs it a moment after creating it.
+    /// The revision at which the ConfigMap held no signed request. Its sender signs it a moment after creating it.
     unsigned_revision: Option<i64>,
     /// The UID that this machine has marked as used, and has yet to claim.
     reserved: Option<String>,
-    /// The answer's latest beat, and since when it has been that.
+    /// The answer's heartbeat counter, and when it last changed.
     beat: Option<(u64, Instant)>,
 }
 
-/// What the requests of one round are judged by.
+/// What is read once for all the requests of a round.
 struct Round {
     etcd: Connection,
     keys: StoredKeys,
@@ -168,7 +168,7 @@ impl Poller {
 
         let cas = signed::trusted_cas(&self.config.pki)?;
         let is_expired = request::age(&config_map, SystemTime::now()).is_some_and(|age| age > LIFETIME);
-        // What is signed and cannot be read stays, since a later release may understand it.
+        // A signed request that cannot be read is kept, since a later release may understand it.
         let is_abandoned =
             match (config_map::request_in(&config_map, &cas)?, config_map::answer_in(&config_map, &cas)?) {
                 (_, Some(Answer { beat, .. })) => {
@@ -188,7 +188,8 @@ impl Poller {
         if is_abandoned { signed::remove(&api, &config_map).await } else { Ok(()) }
     }
 
-    /// If it is this machine's turn, and no machine has claimed it before.
+    /// Claims the request and starts its command, if it is this machine's turn and no machine has claimed it
+    /// before.
     async fn claim(
         &mut self,
         round: &Round,
@@ -206,7 +207,8 @@ impl Poller {
             tracing::warn!("leaving {} to another machine: {error:#}", name_of(config_map));
             tracked.check_at = Instant::now() + RECHECK_AFTER;
         })?;
-        // Whoever may update the ConfigMap can take the answer out, so only etcd knows that there was one.
+        // Whoever may update the ConfigMap could remove the answer to replay the request, so its use is recorded
+        // in etcd.
         if requests::can_act(&request.command, keys.record.as_ref())
             && tracked.reserved.as_deref() != Some(uid)
         {
@@ -233,7 +235,7 @@ impl Tracked {
     }
 }
 
-/// When each request's ConfigMap last changed, by its name.
+/// The revision at which each request's ConfigMap last changed, by name.
 async fn revisions(objects: &Objects) -> Result<BTreeMap<String, i64>> {
     let directory = format!("{}/configmaps/{NAMESPACE}/", objects.prefix);
     let options = GetOptions::new().with_prefix().with_keys_only();

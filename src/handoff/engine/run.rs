@@ -33,9 +33,9 @@ pub struct Run<'a> {
     pub state: RunState,
     pub deadlines: Deadlines,
     observer: Observer,
-    /// The latest with a quorum.
+    /// The latest observation of etcd that had a quorum.
     last: Option<EtcdState>,
-    /// With whether it succeeded.
+    /// The latest step, and whether it succeeded.
     last_step: Option<(Step, bool)>,
 }
 
@@ -79,7 +79,8 @@ impl<'a> Run<'a> {
         Ok(Self { host, options, state, deadlines, observer, last: None, last_step: None })
     }
 
-    /// Records an abort of this attempt, and leaves the rest to whoever is at work. A new machine gives its `claim`.
+    /// A run that only records an abort of `attempt`, for another run to carry out. A new machine gives its
+    /// `claim`.
     pub fn to_record_an_abort(
         report: &'a Report,
         cluster: Cluster,
@@ -99,7 +100,7 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    /// Gives every wait its time again. Unequal hashes stay, or the database would be hashed for ever.
+    /// Restarts every deadline. Unequal hashes are kept, or the database would be hashed again and again.
     pub fn try_again(&mut self) {
         self.state.expired.clear();
         self.deadlines.restart();
@@ -115,19 +116,19 @@ impl<'a> Run<'a> {
         ending
     }
 
-    /// What this run has found since it last wrote the record.
+    /// Logs the warnings, waivers and proof that came after this run last wrote the record.
     async fn flush_log(&self) -> Result<()> {
         let goes_on = |record: &&Record| !matches!(record.phase, Phase::Complete | Phase::Aborting);
         let Some((record, view)) = self.record().filter(goes_on).zip(self.view()) else { return Ok(()) };
         let entry = self.host.log_entry((record.attempt, None), &self.options, &self.state, view)?;
-        // The waivers of an abort say nothing of the handoff that completes.
+        // An abort's waivers are not logged, since they do not apply to a handoff that goes on to complete.
         if entry.additions == Additions::default() || self.options.command.is_abort() {
             return Ok(());
         }
         store::note(&self.host.cluster.member(view.source)?, store::logged(&entry)?).await
     }
 
-    /// Lets another machine drive. After a failure it says why, so that the others do not just meet the same.
+    /// Gives up the driver's key. A failure is recorded first, so that the next driver does not repeat it.
     pub async fn step_down(&mut self, failure: Option<&anyhow::Error>) {
         if let Some(error) = failure.filter(|_| self.host.driver_key.is_some())
             && let Ok(observation) = self.observe().await
@@ -180,7 +181,7 @@ impl<'a> Run<'a> {
         Ok(observation)
     }
 
-    /// For a command that must see the cluster before its first step. At the deadline, the planner refuses next.
+    /// Waits for a quorum before the first step. After a timeout it returns too, and the planner then refuses.
     pub async fn wait_for_a_quorum(&mut self) -> Result<()> {
         while !self.state.expired.contains_key(&Wait::Quorum) {
             let began = Instant::now();
@@ -190,7 +191,7 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    /// For a command that must read the record before it can give its options.
+    /// Observes, and refuses without a quorum: for a command whose options depend on the record.
     pub async fn observe_or_refuse(&mut self) -> Result<Observation> {
         let observation = self.observe().await?;
         match &observation.etcd {
@@ -239,7 +240,7 @@ impl<'a> Run<'a> {
         crash_point::after(&name);
         self.last_step = Some((step.clone(), true));
         match previous {
-            // Trying again is part of a wait.
+            // A repeated trial counts against the wait for the new API server, so the deadlines run on.
             Some(_) if matches!(step, Step::TryApiServers(_)) => {}
             // A step that succeeds without effect must not spin for ever.
             Some((_, true)) => {
@@ -271,7 +272,7 @@ impl<'a> Run<'a> {
         self.last.as_ref()?.keys.record.as_ref().filter(|record| Some(record.attempt) == attempt)
     }
 
-    /// As last seen.
+    /// The state of etcd when it last had a quorum.
     pub fn etcd(&self) -> Option<&EtcdState> {
         self.last.as_ref()
     }
@@ -289,7 +290,7 @@ impl<'a> Run<'a> {
     }
 }
 
-/// What to wait for before trying a failed step again, unless that is of no use.
+/// What to wait for before retrying a failed step. `None` if a retry cannot help.
 fn cause_to_wait(step: &Step, error: &anyhow::Error) -> Option<Wait> {
     match error.downcast_ref::<etcd::Error>().map(|error| error.kind) {
         Some(ErrorKind::Unsettled) => Some(Wait::EtcdSettling),

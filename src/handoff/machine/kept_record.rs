@@ -1,4 +1,4 @@
-//! A new machine's copy of the record, and of what was found with it.
+//! A new machine's copy of the record and the baseline.
 //!
 //! An abort from a legacy node cannot stop a kubeadm that is cut off. Once that reaches the endpoint
 //! again it overwrites the cluster's objects, and only this copy still says what they were.
@@ -13,7 +13,7 @@ use planner::handoff::model::{AttemptId, Baseline, Record};
 use super::state_file;
 use crate::node::STATE_DIRECTORY;
 
-/// kubeadm has ended by then, so a later difference may be someone else's change, and stays.
+/// How long the copy is used. kubeadm has ended by then, so a later difference may be someone else's change.
 const LIFETIME: Duration = Duration::from_secs(3600);
 const RECORD: &str = "record.json";
 const BASELINE: &str = "found.json";

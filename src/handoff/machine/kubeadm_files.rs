@@ -15,7 +15,7 @@ use crate::node::STATE_DIRECTORY;
 /// The first line of an edited config.
 const MARK: &str = "# Edited by etcd-handoff, which keeps the original in /var/lib/etcd-handoff.\n";
 
-/// The files as they should be for the members of the moment.
+/// The kubeadm config and the etcd patch as they should be for the current members.
 pub struct KubeadmFiles {
     config: String,
     patch: String,

@@ -20,7 +20,7 @@ use crate::node::service::Service;
 use crate::node::{api_server, keepalived, systemd};
 
 const SERVER: &str = "/clusters/0/cluster/server";
-/// For the requests that the API server took before it stopped listening.
+/// The time for requests that the API server accepted before it stopped listening.
 const LAST_REQUESTS: Duration = Duration::from_secs(2);
 const API_SERVER_START: Duration = Duration::from_secs(60);
 /// By default haproxy uses a server after two checks, two seconds apart.
@@ -32,7 +32,7 @@ const HEALTH_CHECKS: Duration = Duration::from_secs(6);
 enum Marker {
     /// The operator retired this node, so only the operator undoes it.
     ByHand,
-    /// But it was armed for the handoff under way, so an abort undoes it too.
+    /// The node was retired by hand while armed for the handoff under way, so an abort undoes that too.
     WasArmed,
     EtcdMoved,
     /// Holds the address that the kubelet used before.
@@ -65,7 +65,7 @@ pub struct Retirement {
     pub was_armed: bool,
     pub drains: bool,
     pub stops_keepalived: bool,
-    /// The cluster's, as `HOST:PORT`.
+    /// The cluster's shared endpoint, as `HOST:PORT`.
     pub endpoint: Option<String>,
 }
 
@@ -74,7 +74,7 @@ pub struct LegacyNode {
     pub name: String,
     pub api_server: SocketAddr,
     etcd_servers: Vec<String>,
-    /// Its stacked member.
+    /// The manifest of its stacked etcd member, if it has one.
     etcd: Option<StaticPod>,
 }
 
@@ -133,7 +133,7 @@ impl LegacyNode {
         })
     }
 
-    /// Where the members that its own joined probably take clients, for when its own does not run.
+    /// The likely client endpoints of the members in `--initial-cluster`, for when this node's member is down.
     pub fn peer_endpoints(&self) -> Vec<Endpoint> {
         let entries = self.etcd.iter().flat_map(|etcd| urls_in(etcd, "initial-cluster"));
         let peers = entries.filter_map(|entry| entry.split_once('=')?.1.parse::<Endpoint>().ok());
@@ -145,7 +145,7 @@ impl LegacyNode {
         let mark = || {
             marks.iter().filter(|(_, is_due)| retirement.by_hand && *is_due).try_for_each(|(it, _)| it.set())
         };
-        // First, so that the address is never on a node whose haproxy has no API server left.
+        // keepalived stops first, so that the address is never on a node whose haproxy has no API server left.
         if retirement.stops_keepalived {
             mark().and_then(|()| Marker::KeepalivedStopped.set())?;
             keepalived::stop().await?;
@@ -158,7 +158,7 @@ impl LegacyNode {
         manifests::wait_until_closed(self.api_server, "the API server", api_server::is_listening).await?;
         tokio::time::sleep(LAST_REQUESTS).await;
         api_server::end_watches_of(self.api_server);
-        // Only now: a kubelet that starts without a pod's manifest kills it with no grace.
+        // The kubelet restarts last: one that starts without a pod's manifest kills that pod with no grace period.
         if Marker::KubeletServer.is_set() {
             restart_kubelet().await?;
         }
@@ -169,13 +169,14 @@ impl LegacyNode {
         Ok(())
     }
 
-    /// The data stays: with an empty directory and its manifest, etcd would restart and split the cluster.
+    /// Stops etcd, and keeps its data: on an empty directory, a restored manifest would start a second cluster.
     pub fn stop_etcd(&self) -> Result<()> {
         Marker::EtcdMoved.set()?;
         RETIRED.take(&[Component::Etcd])
     }
 
-    /// A node that was away during the handoff would take the address back, and lead its clients nowhere.
+    /// Stops a keepalived that leads to no API server. On a node that was down during the handoff, it would take
+    /// the address back.
     pub async fn give_up_a_dead_address(&self) -> Result<()> {
         let Some(endpoint) = this_node::admin_endpoint() else { return Ok(()) };
         if keepalived::holds_only(&endpoint.0).await? && keepalived::leads_nowhere(&endpoint).await {
@@ -194,7 +195,8 @@ impl LegacyNode {
             restart_kubelet().await?;
         }
         if Marker::KeepalivedStopped.is_set() {
-            // Its priority takes the address back at once, and haproxy needs a moment to notice the API server.
+            // keepalived takes the address back at once, so the API server must be ready, and haproxy must have
+            // noticed.
             let is_ready = async || {
                 api::require_ready(&ApiAccess::find(PKI.as_ref())?.client(self.api_server, HEALTH_CHECKS)?)
                     .await

@@ -1,4 +1,4 @@
-//! `state.json` on the first machine's disk, and the credentials that it leads to.
+//! `state.json` on a new machine's disk, and the etcd credentials that it names.
 
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -12,7 +12,7 @@ use planner::stored_format::{self, Stored};
 
 use crate::node::{RUN_DIRECTORY, STATE_DIRECTORY};
 
-/// etcd allocates the next file of its write-ahead log whole.
+/// etcd allocates each file of its write-ahead log whole, so a disk with less room counts as full.
 const WAL_FILE_BYTES: u64 = 64_000_000;
 
 pub fn path() -> PathBuf {
@@ -38,7 +38,7 @@ pub fn save(state: &LocalState) -> Result<()> {
     files::write_atomically(&path(), json, 0o600)
 }
 
-/// Leaves a mark that a reboot wipes.
+/// Writes a file in /run, whose absence later shows a reboot.
 pub fn mark_this_boot(state: &LocalState) -> Result<()> {
     files::write_atomically(&boot_mark(), state.attempt.0.to_string(), 0o600)
 }

@@ -26,7 +26,7 @@ pub struct Runner<'a, H> {
     pub journal: Journal,
     pub waived: Vec<ReplaceReason>,
     pub report: &'a Report,
-    /// In this run. The journal may be days old, or from a release that did not compare them.
+    /// Whether this run has compared the survivors. The journal may be days old, or from a release that did not.
     pub survivors_are_compared: bool,
     commits: CommitHistory,
 }
@@ -43,7 +43,7 @@ impl<'a, H: Host> Runner<'a, H> {
         Self { host, cluster, journal, waived, report, survivors_are_compared: false, commits }
     }
 
-    /// The host comes first: once it shows a new pod, no answer from etcd can be the old pod's.
+    /// Observes the host before etcd: once the host shows a new pod, no answer from etcd can be the old pod's.
     pub async fn observe(&mut self) -> Result<Observation> {
         let host = self.host.observe(&self.journal, &mut self.cluster).await?;
         let view = self.cluster.view().await?;
@@ -52,7 +52,7 @@ impl<'a, H: Host> Runner<'a, H> {
         Ok(Observation::new(view, alarms, host, &mut self.commits, Instant::now()))
     }
 
-    /// Gives the last observation.
+    /// Runs the loop until the replacement is done, and returns the last observation.
     pub async fn drive(&mut self, timeout: Duration) -> Result<Observation> {
         let fresh_wait = || Wait::up_to(timeout).polling_at_least_every(LONGEST_PAUSE);
         let (mut wait, mut repeats) = (fresh_wait(), HashMap::new());

@@ -17,7 +17,7 @@ pub trait Host {
         journal: Option<&Journal>,
     ) -> Result<Cluster>;
 
-    /// Saves nothing.
+    /// Builds the journal of a new replacement, without saving it.
     async fn new_journal(&self, member: &str, view: &View) -> Result<Journal>;
 
     async fn observe(&self, journal: &Journal, cluster: &mut Cluster) -> Result<HostState>;
@@ -35,7 +35,7 @@ pub trait Host {
         self.save(Some(journal)).await
     }
 
-    /// `None` ends the replacement.
+    /// Saves the journal. `None` deletes it, which ends the replacement.
     async fn save(&self, journal: Option<&Journal>) -> Result<()>;
 
     /// Advice on what an unfinished replacement has not put back.

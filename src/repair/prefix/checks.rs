@@ -18,7 +18,8 @@ const PAGE_FILL: f64 = 0.7;
 /// The JSON output has all the keys.
 const KEYS_SHOWN: usize = 20;
 
-/// Those that `--skip-check` does not offer would lose data whatever the operator knows.
+/// The names of the refusals. Those that `--skip-check` does not offer would lose data whatever the operator
+/// knows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::IntoStaticStr, strum::VariantNames, clap::ValueEnum)]
 #[strum(serialize_all = "kebab-case")]
 pub enum PrefixReason {

@@ -20,16 +20,17 @@ const DELETIONS_AT_ONCE: usize = 16;
 
 #[derive(Debug, Default)]
 pub struct Orphans {
-    /// In order.
+    /// The orphaned keys, in order.
     pub keys: Vec<Vec<u8>>,
     /// Whether they may be all that is left of sources that an earlier run deleted.
     pub may_be_moved: bool,
-    /// Under the new prefix. An API server that runs there would lose its objects to `--force`.
+    /// The heartbeats under the new prefix. An API server that runs there would lose its objects to `--force`.
     pub heartbeats: Vec<Heartbeat>,
 }
 
 impl Migration<'_> {
-    /// Those that neither this command's own deletion explains, nor an API server on the new prefix.
+    /// The orphans that are explained neither by this command's own deletion nor by an API server on the new
+    /// prefix.
     pub(super) async fn find_orphans(&self, survey: &Survey) -> Result<Orphans> {
         let from = self.deletion_began().await?.unwrap_or(0);
         let until = match self.mode {

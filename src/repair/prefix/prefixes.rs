@@ -24,7 +24,7 @@ impl Prefixes {
         Err(UsageError(format!("cannot move {old:?} to {new:?}: {mistake}")))
     }
 
-    /// As with /registry and /registry-gardener.
+    /// Whether the old prefix matches the new one, as /registry matches /registry-gardener.
     pub fn new_lies_under_old(&self) -> bool {
         self.new.starts_with(&self.old)
     }
@@ -81,7 +81,8 @@ impl Prefixes {
         surplus.is_some_and(|surplus| self.source_suffix(source).starts_with(surplus.as_bytes()))
     }
 
-    /// For /registry-gardener/x under /registry, that is /registry-gardener.
+    /// The sibling prefix that the old one matches by accident: /registry-gardener for /registry-gardener/x under
+    /// /registry.
     pub fn sibling_of<'a>(&self, source: &'a [u8]) -> Option<&'a [u8]> {
         let rest_of_segment = self.source_suffix(source).iter().take_while(|byte| **byte != b'/').count();
         (rest_of_segment > 0 && !self.old.ends_with('/')).then(|| &source[..self.old.len() + rest_of_segment])

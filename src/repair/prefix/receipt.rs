@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Migration, Prefixes};
 
-/// Without a leading slash, so that it lies under no API server's prefix.
+/// The records' prefix has no leading slash, so that it lies under no API server's.
 const DIRECTORY: &str = "etcd-handoff-copied/";
 
 #[derive(Serialize, Deserialize)]
@@ -91,7 +91,7 @@ impl Migration<'_> {
         Ok(self.read_record(deletion_key(&self.prefixes)).await?.map(|entry| entry.mod_revision()))
     }
 
-    /// From here on, a target with no source may be the only copy.
+    /// Records that the deletion has begun. From then on, a target with no source may be the only copy.
     pub(super) async fn record_deletion(&self) -> Result<()> {
         self.apply(deletion_key(&self.prefixes).map(|key| TxnOp::put(key, "", None))).await.map(drop)
     }
@@ -109,7 +109,8 @@ impl Migration<'_> {
         }
     }
 
-    /// False without a change, for a user who may only write under the two prefixes, and in a full database.
+    /// Applies the change. False if there is none, if the user may write only under the two prefixes, or if the
+    /// database is full.
     async fn apply(&self, change: Option<TxnOp>) -> Result<bool> {
         let Some(change) = change else { return Ok(false) };
         match self.etcd.retrying(async |member| member.txn(Txn::new().and_then([change.clone()])).await).await
@@ -120,7 +121,7 @@ impl Migration<'_> {
     }
 }
 
-/// The same with and without trailing slashes.
+/// The key that records a deletion. It is the same for prefixes with and without trailing slashes.
 fn deletion_key(Prefixes { old, new }: &Prefixes) -> Option<String> {
     let bare =
         |prefix: &str| prefix.strip_suffix('/').filter(|bare| !bare.is_empty()).unwrap_or(prefix).into();
@@ -128,12 +129,13 @@ fn deletion_key(Prefixes { old, new }: &Prefixes) -> Option<String> {
     Some(key(&Prefixes { old, new })? + "-deleting")
 }
 
-/// The refusal `sibling-prefix` may tell the operator to add slashes, between the copy and the deletion.
+/// The keys under which the copy may be recorded. The refusal `sibling-prefix` may tell the operator to add
+/// slashes between the copy and the deletion.
 fn covering_keys(prefixes: &Prefixes) -> Vec<String> {
     [Some(prefixes), prefixes.without_slashes().as_ref()].into_iter().flatten().filter_map(key).collect()
 }
 
-/// `None` if it would be one of the keys that move.
+/// The key that records a copy. `None` if it would be one of the keys that move.
 fn key(Prefixes { old, new }: &Prefixes) -> Option<String> {
     let hash = digest(&SHA256, format!("{old}\0{new}").as_bytes());
     Some(format!("{DIRECTORY}{}", hex::encode(&hash.as_ref()[..16])))

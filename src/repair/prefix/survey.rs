@@ -13,7 +13,7 @@ use super::chunk::{self, Chunk, SourceChanged, Target};
 use super::prefixes::{Prefixes, show};
 use super::{Mode, api_server};
 
-/// With a prefix such as /a/pod-, every key is a sibling of its own.
+/// Limits the siblings that are listed. With a prefix such as /a/pod-, every key is a sibling of its own.
 const MAX_SIBLINGS: usize = 20;
 /// What stays in memory, so that the copy need not read it again.
 const CACHED_BYTES: usize = 24 << 20;

@@ -1,4 +1,4 @@
-//! Reads both prefixes back, to show that the old one stood still and the new one matches it.
+//! Reads both prefixes back, to show that the old one is unchanged and the new one matches it.
 
 use anyhow::{Result, bail};
 use clients::progress::Progress;

@@ -108,7 +108,7 @@ pub async fn migrate(
 ) -> Result<()> {
     let collection = api.collection();
     let mut manifest = api.manifest(&resource.group, &resource.version, &resource.plural);
-    // One left by an earlier run is not followed: it may have begun before the key or version changed.
+    // A migration left by an earlier run is replaced: it may have begun before the key or version changed.
     let selector = format!("{}={}", MANAGED_BY.0, MANAGED_BY.1);
     for earlier in client.list(&collection, &[("labelSelector", &selector)]).await? {
         let target = kube::read::<Migration>(&earlier)?.spec.resource;
@@ -124,7 +124,7 @@ pub async fn migrate(
     let name = kube::name_of(&created);
     tracing::info!("created the StorageVersionMigration {name} for {resource}");
     let result = follow(client, &collection, name, timeout).await;
-    // One that failed or is still running stays, for the operator to look at.
+    // A migration that failed or is still running is kept, for the operator to inspect.
     if result.as_ref().err().is_none_or(|error| error.is::<NoController>()) {
         client.delete(&collection.named(name), None).await?;
     }

@@ -23,14 +23,14 @@ pub enum NodeEncryption {
     Elsewhere,
     Off,
     Config(EncryptionConfig),
-    /// With the error.
+    /// The config cannot be read, with the error.
     Unreadable(String),
 }
 
 pub enum ExpectedKey<'a> {
-    /// By `--expect-key`.
+    /// The key that `--expect-key` names.
     Named(&'a str),
-    /// First in this node's config.
+    /// The first key in this node's config.
     Configured(WritingKey, &'a Path),
     /// This node's API server has no key for the resource.
     Unencrypted,
@@ -41,14 +41,14 @@ pub enum ExpectedKey<'a> {
 pub enum Evidence {
     Encrypted,
     Unencrypted,
-    /// With the reason.
+    /// Neither can be shown, with the reason.
     Unknown(String),
 }
 
 /// The operator's flags and this node's config.
 #[derive(Clone, Copy)]
 pub struct Expectations<'a> {
-    /// By `--expect-key`.
+    /// The key that `--expect-key` names.
     pub named: Option<&'a str>,
     pub node: &'a NodeEncryption,
     pub is_for_all: bool,
@@ -61,7 +61,7 @@ impl<'a> Expectations<'a> {
         self.in_etcd(resource, &Evidence::Encrypted).ok().flatten()
     }
 
-    /// For a resource whose values can be read in etcd. `None` if it has no key to prove.
+    /// The key to expect of a resource whose values can be read in etcd. `None` if it has no key to prove.
     pub fn in_etcd(self, resource: &str, stored: &Evidence) -> Result<Option<ExpectedKey<'a>>, Refusal> {
         let configured = self.configured(resource);
         let may_be_encrypted = *stored != Evidence::Unencrypted
@@ -100,7 +100,7 @@ impl<'a> Expectations<'a> {
         }
     }
 
-    /// For a resource of which there are only the API server's answers.
+    /// Refuses if a resource has a key to prove, since the API server's answers alone cannot prove one.
     pub fn without_etcd(self, resource: &str, served: &Evidence) -> Result<(), Refusal> {
         let served = match self.configured(resource) {
             Some(ExpectedKey::Configured(..)) => &Evidence::Encrypted,

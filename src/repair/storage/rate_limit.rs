@@ -25,7 +25,7 @@ pub struct RateLimiter {
     interval: Duration,
     next_slot: Cell<Instant>,
     next_line: Cell<Instant>,
-    /// One for each request in flight.
+    /// One permit for each request in flight.
     permits: Semaphore,
     concurrency: usize,
     permits_lost: Cell<usize>,

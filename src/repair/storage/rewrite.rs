@@ -23,7 +23,7 @@ const PAGE_SIZE: &str = "500";
 const METADATA_LIST: &str =
     "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
-/// So many failures have one cause, such as a missing permission, and more would say nothing new.
+/// The run stops after so many failures, which then have one cause, such as a missing permission.
 const MAX_FAILURES: usize = 20;
 const MAX_LIST_RESTARTS: u32 = 3;
 
@@ -60,7 +60,7 @@ struct Object {
     metadata: Metadata,
 }
 
-/// Of an object or of a list.
+/// The metadata of an object or of a list.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Metadata {

@@ -11,8 +11,8 @@ use crate::progress::Wait;
 /// Long enough for an election, or for a lone member to restart.
 pub const OUTAGE_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Keeps to its endpoints, unlike [`Cluster`]: they may be a Service or a tunnel, behind which the
-/// members' own addresses mean nothing.
+/// Uses only the given endpoints, unlike [`Cluster`]: they may be a Service or a tunnel, behind which the members'
+/// own addresses are unreachable.
 pub struct AnyMember {
     voters: Vec<(Connection, Status)>,
     current: AtomicUsize,
@@ -60,7 +60,7 @@ impl AnyMember {
         &self.voters[self.current.load(Ordering::Relaxed)].0
     }
 
-    /// One try. After a failure that may pass, the next call goes to another member.
+    /// Tries the call once. After a transient failure, the next call goes to another member.
     pub async fn once<T>(&self, call: impl AsyncFnOnce(&Connection) -> Result<T, Error>) -> Result<T, Error> {
         let index = self.current.load(Ordering::Relaxed);
         let result = call(&self.voters[index].0).await;
@@ -70,7 +70,7 @@ impl AnyMember {
         result
     }
 
-    /// For a call that is safe to repeat.
+    /// Retries the call through an outage. It must be safe to repeat.
     pub async fn retrying<T>(&self, call: impl AsyncFn(&Connection) -> Result<T, Error>) -> Result<T, Error> {
         let mut wait = Wait::up_to(OUTAGE_TIMEOUT);
         loop {

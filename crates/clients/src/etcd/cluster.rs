@@ -1,4 +1,4 @@
-//! Finds a cluster's members from a few endpoints, and looks at all of them.
+//! Finds a cluster's members from a few endpoints, and reads the status of each.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -22,7 +22,7 @@ const HEAD_START: Duration = Duration::from_millis(300);
 pub struct Cluster {
     credentials: Credentials,
     dial: Dial,
-    /// Best first: those given, and those that member lists have named since.
+    /// The endpoints to ask, best first: those given, and those that member lists have named since.
     endpoints: Vec<Endpoint>,
     connections: HashMap<Endpoint, Connection>,
     /// Where each member last answered.
@@ -81,7 +81,7 @@ impl Cluster {
         Ok(connection)
     }
 
-    /// Whichever answers now, with or without a quorum.
+    /// A connection to any member that answers now, with or without a quorum.
     pub async fn any_member(&mut self) -> anyhow::Result<Connection> {
         let source = self.view().await?.source;
         self.member(source)

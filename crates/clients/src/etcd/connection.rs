@@ -12,7 +12,7 @@ use super::{Alarm, AlarmKind, ClusterId, Credentials, Endpoint, Error, ErrorKind
 
 /// A little over etcd's own limit of 7 s, so that its reason arrives first.
 pub const CALL_TIMEOUT: Duration = Duration::from_secs(8);
-/// For questions that a live member answers at once.
+/// The limit for calls that a live member answers at once.
 pub(super) const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_RESPONSE_BYTES: usize = 64 << 20;
 
@@ -103,7 +103,8 @@ impl Connection {
         if !self.has_dropped(1).await? {
             return Ok(None);
         }
-        // Only a watch is told the number. Without a compaction it would read the whole history.
+        // Only a watch reports the compacted revision. Without a compaction, that watch would read the whole
+        // history.
         let refusal = async {
             let from_the_start = WatchOptions::new().with_start_revision(1);
             let mut watch = self.client().watch("health", Some(from_the_start)).await?;

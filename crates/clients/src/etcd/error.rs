@@ -47,7 +47,7 @@ const MESSAGES: &[(&str, ErrorKind)] = &[
     ("which is in sync with leader", ErrorKind::LearnerBehind),
     ("rpc not supported for learner", ErrorKind::Learner),
     ("can only promote a learner member", ErrorKind::MembershipChanged),
-    // Also the answer to adding a URL again within a second: its ID would be the removed one.
+    // etcd also says this if a URL is added again within a second, since it would get the removed member's ID.
     ("member not found", ErrorKind::MembershipChanged),
     ("Peer URLs already exists", ErrorKind::MembershipChanged),
     ("too many learner members", ErrorKind::MembershipChanged),

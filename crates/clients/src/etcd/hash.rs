@@ -10,9 +10,9 @@ use crate::progress::Wait;
 
 /// HashKV reads the whole database.
 const HASH_TIMEOUT: Duration = Duration::from_secs(300);
-/// For members to apply a revision, or finish a compaction.
+/// The time for members to apply a revision, or finish a compaction.
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(60);
-/// With a large database, one attempt alone can use up that time.
+/// With a large database, one attempt alone can take longer than [`CATCH_UP_TIMEOUT`].
 const LEAST_ATTEMPTS: usize = 3;
 
 /// Hashes the data of `voters` at the current revision. Learners refuse to.
@@ -72,7 +72,7 @@ pub(super) async fn kept_hashes_agree(voters: &[Connection], revision: i64) -> R
     Ok(kept.windows(2).all(|pair| pair[0] == pair[1]).then_some(revision))
 }
 
-/// The median, and not the highest or the lowest, so that a member with a history of its own is the one that stands out.
+/// The median of the voters' revisions, so that a member with a diverged history is the one that stands out.
 pub(super) async fn middle_revision(voters: &[Connection]) -> Result<i64, Error> {
     let mut revisions = try_join_all(voters.iter().map(Connection::current_revision)).await?;
     revisions.sort_unstable();
@@ -97,11 +97,11 @@ struct Answer {
     member: MemberId,
     hash: u32,
     compacted_at: i64,
-    /// It will never reach the revision, so the hash is of all that it has.
+    /// The member will never reach the revision, so the hash covers all that it has.
     has_lost_writes: bool,
 }
 
-/// Gives nothing if the store has been compacted up to `revision`, and written to since.
+/// One member's hash at `revision`. `None` if its store has been compacted up to there, and written to since.
 async fn hash_at(voter: &Connection, revision: i64) -> Result<Option<Answer>, Error> {
     const LATEST: i64 = 0;
     // A linearizable read returns once this member has applied all that its own cluster has committed.

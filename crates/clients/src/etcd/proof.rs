@@ -24,11 +24,11 @@ const RANGES_AT_ONCE: usize = 2;
 const ONE_MORE_RANGE_PER: Duration = Duration::from_millis(25);
 /// Bounds the pages in memory.
 const MOST_RANGES_AT_ONCE: usize = 6;
-/// After a long search of the index, so that no write waits for two in a row.
+/// A pause after a long search of the index, so that no write waits for two in a row.
 const PAUSE_AFTER_STALL: Duration = Duration::from_millis(100);
-/// For a range to be read on all members between two compactions.
+/// How long to keep trying to read a range on all members between two compactions.
 const COMPACTIONS_TIMEOUT: Duration = Duration::from_secs(60);
-/// As a range's start it is the first key, and as its end there is no end.
+/// etcd's key for "no bound", at either end of a range.
 const UNBOUNDED: &[u8] = &[0];
 /// A scan can split only a range that has an end. The last range covers any key beyond.
 const AFTER_TEXT: &[u8] = &[u8::MAX];
@@ -168,7 +168,7 @@ async fn read_on_all(
 #[derive(Clone)]
 struct Revisions {
     revision: i64,
-    /// One that has lost writes never reaches the revision, and is read as far as it has come.
+    /// Each voter's revision. A voter that has lost writes never reaches `revision`, and is read at its own.
     reached: Vec<i64>,
 }
 

@@ -15,7 +15,7 @@ const MAX_PAGE_KEYS: usize = 2048;
 /// etcd takes about 20 ms to count so many keys, and applies no write meanwhile.
 const KEYS_THAT_STALL: usize = 100_000;
 const SPLIT_LEVELS: usize = 3;
-/// For a page from one particular member, which may be behind a slow link.
+/// The limit for a page from one particular member, which may be behind a slow link.
 const SLOW_PAGE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The keys from `start` up to, but not including, `end`.

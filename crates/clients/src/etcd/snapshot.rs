@@ -29,14 +29,15 @@ const SYNC_EVERY_BYTES: u64 = 8 << 20;
 /// Two of etcd's log files.
 const SPARE_BYTES: u64 = 128 << 20;
 
-/// With the file's sum in place of an earlier release's, if the file is on this machine.
+/// Earlier releases recorded the trailer as the SHA-256. This puts in the whole file's, if the file is on this
+/// machine.
 pub fn with_sum_of_file(snapshot: Snapshot) -> Snapshot {
     let is_trailer = trailer(&snapshot.path).is_ok_and(|trailer| hex::encode(trailer) == snapshot.sha256);
     let sum_of_file = is_trailer.then(|| verify(&snapshot.path).ok()).flatten();
     Snapshot { sha256: sum_of_file.unwrap_or(snapshot.sha256), ..snapshot }
 }
 
-/// For a machine on which etcd runs, since etcd dies when its disk is full.
+/// Fails unless a snapshot leaves room to spare, since an etcd on the same disk dies when that is full.
 pub fn require_room(directory: &Path, database_bytes: u64) -> Result<()> {
     let (free, needed) = (files::disk_of(directory)?.free_bytes, database_bytes + SPARE_BYTES);
     ensure!(

@@ -63,7 +63,7 @@ async fn open(endpoint: Endpoint, credentials: &Credentials, dial: &Dial) -> Res
     }
     let name = ServerName::try_from(endpoint.host()).context("TLS cannot verify this host name")?;
     let connector = tokio_rustls::TlsConnector::from(credentials.tls()?);
-    // Only a root cause is shown, so this one must say when it happened.
+    // Messages show only the root cause, so a reset must itself say that it came in the handshake.
     let handshake =
         connector.connect(name, dial(endpoint).await?).await.map_err(|error| match error.kind() {
             std::io::ErrorKind::ConnectionReset => anyhow::anyhow!("connection reset in the TLS handshake"),

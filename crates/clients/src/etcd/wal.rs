@@ -1,4 +1,4 @@
-//! Whose data a directory holds. The head of etcd's log says so, also while etcd does not run.
+//! Reads a member's ID from the head of its write-ahead log, which works while etcd is stopped.
 
 use std::fs::File;
 use std::io::Read;

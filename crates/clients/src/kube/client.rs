@@ -98,7 +98,8 @@ impl Client {
         self.list_only(collection, query, |object| super::read(&object)).await?.into_iter().collect()
     }
 
-    /// What `keep` keeps of each, so that no more than a page is in memory whole.
+    /// Like [`Self::list`], but reduces each object with `keep`, so that only one page of whole objects is in
+    /// memory.
     pub async fn list_only<T>(
         &self,
         collection: &Resource,

@@ -147,7 +147,7 @@ fn is_version(text: &str) -> bool {
     text.strip_prefix('v').is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
 }
 
-/// As the API server computes it.
+/// The `storageVersionHash` that an API server would publish for this version and kind.
 fn storage_version_hash(api_version: &str, kind: &str) -> String {
     let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
     let hash = digest(&SHA256, format!("{group}/{version}/{kind}").as_bytes());

@@ -27,7 +27,7 @@ pub fn of(access: &Access) -> Result<Option<Url>> {
     Ok(Some(proxy))
 }
 
-/// Without its user and password.
+/// The proxy's URL for messages, without its user and password.
 pub fn shown(proxy: &Url) -> String {
     let port = proxy.port().map(|port| format!(":{port}")).unwrap_or_default();
     format!("{}://{}{port}", proxy.scheme(), proxy.host_str().unwrap_or_default())

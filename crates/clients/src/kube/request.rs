@@ -18,7 +18,7 @@ pub struct Request {
     resource: Resource,
     query: Vec<(String, String)>,
     accept: &'static str,
-    /// With its media type.
+    /// The body's media type and text.
     body: Option<(&'static str, String)>,
 }
 
@@ -70,7 +70,7 @@ impl Request {
         Ok(format!("{} {}{}", self.method, server.origin().ascii_serialization(), self.url(server)?.path()))
     }
 
-    /// Has no path of the server's own in it, since the kube crate puts that in front.
+    /// The HTTP request, without the server's own path prefix, which the kube crate adds.
     pub(super) fn into_http(self, server: &Url) -> Result<http::Request<Body>> {
         let mut url = self.url(&server.join("/")?)?;
         if !self.query.is_empty() {

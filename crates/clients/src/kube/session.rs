@@ -62,7 +62,7 @@ impl Session {
 }
 
 fn config_for(access: &Access, mut user: AuthInfo) -> Result<kube::Config> {
-    // The crate panics on such a token.
+    // The kube crate panics on a token that is no valid header value.
     let is_sendable = user.token.iter().all(|token| HeaderValue::from_str(token.expose_secret()).is_ok());
     ensure!(is_sendable, "the token has a line break or another control character in it");
     user.auth_provider = user.auth_provider.map(oidc).transpose()?;

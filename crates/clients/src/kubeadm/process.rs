@@ -35,11 +35,11 @@ pub async fn default_etcd_tag(kubernetes: Option<Version>) -> Result<String> {
 /// How much [`preflight`] asks of kubeadm.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Depth {
-    /// Only whether the config is valid.
+    /// Validate the config.
     Config,
-    /// Also its preflight checks of this machine.
+    /// Validate the config, and run the preflight checks of this machine.
     Machine,
-    /// Also to pull the images, as `kubeadm init` is about to.
+    /// Do both, and pull the images, as `kubeadm init` is about to.
     Images,
 }
 
@@ -64,7 +64,7 @@ pub async fn version() -> Result<Version> {
 
 /// Why `kubeadm init` would stop before it changes anything. It is an error if kubeadm cannot be asked.
 pub async fn preflight(config: &str, depth: Depth) -> Result<Vec<PrintedError>> {
-    // In memory, since the config may hold a token.
+    // The config goes into a file in memory, since it may hold a token.
     let mut file = std::fs::File::from(memfd_create("kubeadm.yaml", MFdFlags::empty())?);
     file.write_all(config.as_bytes())?;
     let flag = format!("--config=/proc/self/fd/{}", file.as_raw_fd());

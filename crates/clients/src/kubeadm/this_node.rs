@@ -10,7 +10,7 @@ use crate::etcd::{CredentialFlags, Credentials, Endpoint};
 use crate::kube::server_in;
 use crate::pki::{Authority, Certificate};
 
-/// Where `retire` and `abort` keep the manifests that they take out of service.
+/// Where `retire` keeps the manifests that it takes out of service.
 pub const RETIRED_MANIFESTS: &str = "/etc/kubernetes/manifests-retired";
 
 /// The component's manifest, in service or retired.

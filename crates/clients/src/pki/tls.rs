@@ -17,9 +17,9 @@ use super::{Certificate, Identity};
 /// Which server certificates to accept.
 #[derive(Debug, Clone)]
 pub enum Trust {
-    /// Those signed by one of these CAs, for the host that was dialled.
+    /// Certificates signed by one of these CAs, for the host that was dialled.
     Roots(Vec<Certificate>),
-    /// Those signed by one of these CAs, for any name. A port-forward has chosen the server already.
+    /// Certificates signed by one of these CAs, for any name. A port-forward has chosen the server already.
     RootsForAnyName(Vec<Certificate>),
     /// Any server: for looking at a certificate, or when a kubeconfig asks for it.
     Anyone,

@@ -13,7 +13,7 @@ use serde_json::Value;
 use super::AggregatedApi;
 
 const AT_ONCE: usize = 16;
-/// For an API server to fill the cache of a resource that nobody has asked it for yet.
+/// The time that an API server needs to fill the cache of a resource on its first request.
 const CACHE_FILL_TIME: Duration = Duration::from_secs(1);
 
 pub async fn failures(

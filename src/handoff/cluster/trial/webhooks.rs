@@ -73,7 +73,7 @@ struct Configuration {
     webhooks: Option<Vec<ValidatingWebhook>>,
 }
 
-/// Each server once. A server is optional only if every webhook on it is.
+/// The servers to dial, each once. A server is optional only if every webhook on it is.
 async fn targets(api: &Client, aggregated: &[AggregatedApi]) -> Result<Vec<Target>> {
     let mut targets = Vec::new();
     for plural in [MUTATING, "validatingwebhookconfigurations"] {
@@ -109,7 +109,7 @@ async fn targets(api: &Client, aggregated: &[AggregatedApi]) -> Result<Vec<Targe
 }
 
 impl Target {
-    /// The same server, at [`PATH`].
+    /// A target on the same server as `client_config`, but at [`PATH`].
     fn new(name: String, mut client_config: WebhookClientConfig) -> Option<Self> {
         match &mut client_config.url {
             Some(url) => *url = url::Url::parse(url).and_then(|url| url.join(PATH)).ok()?.into(),
@@ -121,7 +121,7 @@ impl Target {
 
 struct Dialer {
     targets: Vec<Target>,
-    /// New each time, so that no earlier configuration can answer.
+    /// Random for each trial, so that the configuration of an earlier one cannot match.
     label: String,
 }
 

@@ -16,7 +16,7 @@ use crate::handoff::cluster::legacy::KUBELET_CONFIG;
 /// What kubeadm and its etcd startup probe allow by default.
 const USUAL_WAIT: Duration = Duration::from_secs(240);
 const PROBE_PERIOD: Duration = Duration::from_secs(10);
-/// A slow link or disk.
+/// The rate that is assumed for a slow link or disk.
 const TRANSFER_BYTES_PER_SECOND: u64 = 4 << 20;
 
 /// The extra time that a member needs to receive a database of this size. A small one needs none.
@@ -24,7 +24,7 @@ pub fn transfer_time(database_bytes: u64) -> Duration {
     Duration::from_secs(database_bytes / TRANSFER_BYTES_PER_SECOND / 60 * 60)
 }
 
-/// Editing the result again changes nothing.
+/// Makes the config join the legacy cluster. Editing the result again changes nothing.
 pub fn edit(config: &mut InitConfig, record: &Record, patch_directory: &str, transfer: Duration) {
     let node = &record.new_node;
     config.init_mut()["nodeRegistration"]["name"] = node.name.as_str().into();
@@ -36,7 +36,7 @@ pub fn edit(config: &mut InitConfig, record: &Record, patch_directory: &str, tra
     {
         append(&mut config.cluster_mut()["apiServer"]["certSANs"], &host);
     }
-    // Left by the shell script. They would reach kubeadm-config, and break every later join.
+    // The old shell script set these flags. They would reach kubeadm-config, and break every later join.
     if let Some(etcd) = config.cluster_mut().pointer_mut("/etcd/local") {
         remove_extra_args(etcd, is_bootstrap_flag);
     }
@@ -55,7 +55,7 @@ pub fn edit(config: &mut InitConfig, record: &Record, patch_directory: &str, tra
     }
 }
 
-/// Left to itself, kubeadm makes a join token that nothing tells from an operator's. `secret` is its secret part.
+/// Gives kubeadm's join token a known ID, so that it can be told from an operator's. `secret` is its secret part.
 pub fn name_the_token(config: &mut InitConfig, secret: &str) {
     let (named, unnamed): (Vec<_>, Vec<_>) = items(&config.init()["bootstrapTokens"])
         .iter()

@@ -15,7 +15,7 @@ use super::Set;
 const FIX: &str = "give --etcd-cacert, --etcd-cert and --etcd-key";
 
 impl Set<'_> {
-    /// Without `endpoints`, by port-forward.
+    /// Connects to `endpoints`, or by port-forward if there are none.
     pub(super) async fn etcd(&self, endpoints: Vec<Endpoint>, given: &CredentialFlags) -> Result<Cluster> {
         let is_direct = !endpoints.is_empty();
         let listens = self.container()?.start.setting("listen-client-urls").unwrap_or_default();
@@ -120,7 +120,7 @@ async fn pod_at<'a>(
     let Some(address) = endpoint.address() else {
         return Ok(pods.iter().find(|pod| endpoint.host().split('.').next() == Some(pod)));
     };
-    // One by one, since a Role cannot limit a list to these pods.
+    // The pods are read one by one, since a Role cannot limit a list to them.
     for name in pods {
         let pod: Option<Pod> =
             client.get_as(&Resource::new("v1", "pods").within(namespace).named(name)).await?;

@@ -42,13 +42,13 @@ struct Variable {
     name: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     value: Option<String>,
-    /// Such as `valueFrom`, with whatever fields a later Kubernetes adds.
+    /// The other fields, such as `valueFrom`, and any that a later Kubernetes adds.
     #[serde(flatten)]
     rest: Map<String, Value>,
 }
 
 impl Container {
-    /// In a pod or a pod template: the one of that name, else the one called etcd, else the only one.
+    /// Finds etcd's container in a pod or a pod template: the one called `name`, else "etcd", else the only one.
     pub fn find(pod: &Value, name: Option<&str>) -> Result<Option<Self>> {
         let all: Vec<Self> = kube::read(&pod["spec"]["containers"])?;
         let is_only = all.len() == 1 && name.is_none();
@@ -89,7 +89,7 @@ impl Start {
         self.joining() == *self
     }
 
-    /// With the initial cluster state set to `existing`, wherever it is given.
+    /// A copy with the initial cluster state set to `existing`, wherever it is given.
     pub fn joining(&self) -> Self {
         let mut start = self.clone();
         let flag_value = self.flag(STATE_FLAG.trim_start_matches('-'));

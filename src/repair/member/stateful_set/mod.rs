@@ -136,7 +136,7 @@ impl Host for Set<'_> {
         self.take_step(step, journal).await
     }
 
-    /// Of two runs that begin together, one fails here.
+    /// Saves the journal only if the StatefulSet is unchanged, so one of two concurrent runs fails here.
     async fn begin(&self, journal: &Journal) -> Result<()> {
         let now = self.current().await?;
         let StatefulSet { metadata, .. } = kube::read(&now)?;

@@ -49,7 +49,7 @@ pub fn make_joining(manifest: &mut Value, initial_cluster: &str, id: MemberId) -
     Ok(())
 }
 
-/// On empty data, etcd then joins a cluster or exits.
+/// Edits the manifest so that on empty data etcd joins a cluster or exits, and never founds one.
 pub fn forbid_founding(manifest: &mut Value, initial_cluster: &str) -> Result<()> {
     let container = manifest.pointer_mut("/spec/containers/0").context("etcd's manifest has no container")?;
     for field in ["command", "args"] {

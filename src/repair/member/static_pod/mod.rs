@@ -65,8 +65,8 @@ impl Node {
         })
     }
 
-    /// By its process, since the data may have been deleted under it, and by the lock on its
-    /// database, since a container may hide the process from us.
+    /// Whether etcd runs. This checks for its process, since the data may have been deleted under it, and for the
+    /// lock on its database, since a container may hide the process.
     fn is_running(&self) -> bool {
         let is_ours =
             |process: Process| flags::last(&flags::of_process(&process), "name") == Some(&self.identity.name);
