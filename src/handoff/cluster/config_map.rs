@@ -197,7 +197,7 @@ mod tests {
         let algorithms =
             [&rcgen::PKCS_ECDSA_P256_SHA256, &rcgen::PKCS_ECDSA_P384_SHA384, &rcgen::PKCS_ED25519];
         let all = algorithms.map(authority);
-        let bundle = all.each_ref().map(|ca| ca.signer().clone());
+        let bundle = all.each_ref().map(|ca| ca.bundle()[0].clone());
         for ca in &all {
             assert_eq!(ID.read(&signed_by(ca, 1), &bundle).unwrap(), Some(Numbered { format: 1 }));
         }
@@ -210,7 +210,9 @@ mod tests {
         let issued = ca.issue_client("system:node:a", "system:nodes", Duration::from_secs(60)).unwrap();
         let kubelet =
             Authority::from_pem(issued.certificate_pem.as_bytes(), issued.key_pem.as_bytes()).unwrap();
-        assert!(!ID.is_signed(&signed_by(&kubelet, 1), &[ca.signer().clone(), kubelet.signer().clone()]));
+        assert!(
+            !ID.is_signed(&signed_by(&kubelet, 1), &[ca.bundle()[0].clone(), kubelet.bundle()[0].clone()])
+        );
     }
 
     #[test]

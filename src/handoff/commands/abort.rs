@@ -213,8 +213,8 @@ impl<'a> Abort<'a> {
     }
 
     async fn go_back(&self, run: &mut Run<'_>, advice: &str) -> Result<Outcome> {
-        if let Some(found) = run.host.state.as_ref().map(|state| state.attempt).or(run.state.attempt) {
-            start::require_attempt(self.attempt, found)?;
+        if let Some(actual) = run.attempt() {
+            start::require_attempt(self.attempt, actual)?;
         }
         run.options.set_flags(self.options.flags());
         if self.options.dry_run {

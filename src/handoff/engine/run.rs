@@ -266,10 +266,14 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
+    /// This machine's attempt, or on any other node the one that this run has seen.
+    pub fn attempt(&self) -> Option<AttemptId> {
+        self.host.state.as_ref().map(|state| state.attempt).or(self.state.attempt)
+    }
+
     /// This handoff's record, as last seen.
     pub fn record(&self) -> Option<&Record> {
-        let attempt = self.host.state.as_ref().map(|state| state.attempt).or(self.state.attempt);
-        self.last.as_ref()?.keys.record.as_ref().filter(|record| Some(record.attempt) == attempt)
+        self.last.as_ref()?.keys.record.as_ref().filter(|record| Some(record.attempt) == self.attempt())
     }
 
     /// The state of etcd when it last had a quorum.

@@ -227,8 +227,8 @@ impl LegacyNode {
         }
         let is_own = |server: &str| {
             network::host_and_port(server, 443).is_some_and(|(host, port)| {
-                let own = |ip: std::net::IpAddr| ip == self.api_server.ip() || ip.is_loopback();
-                port == self.api_server.port() && (host == "localhost" || host.parse().is_ok_and(own))
+                port == self.api_server.port()
+                    && (network::is_loopback(&host) || host.parse() == Ok(self.api_server.ip()))
             })
         };
         if !is_own(&server_in(KUBELET_KUBECONFIG)?) {

@@ -26,6 +26,15 @@ pub fn admin_endpoint() -> Option<(String, u16)> {
     server_in(&crate::yaml::load_mapping(ADMIN_KUBECONFIG.as_ref()).ok()?.value)
 }
 
+/// etcd's flags for its CA, and for a certificate and key that also work as a client's.
+pub const PEER_FILE_FLAGS: [&str; 3] = ["trusted-ca-file", "peer-cert-file", "peer-key-file"];
+
+/// The files that a pod's flags for the CA, the certificate and the key name.
+pub fn files_of(pod: &StaticPod, flags: [&str; 3]) -> CredentialFlags {
+    let [cacert, cert, key] = flags.map(|flag| pod.file(flag));
+    CredentialFlags { cacert, cert, key }
+}
+
 /// What this node's manifests say about etcd. On a node without any, nothing.
 #[derive(Debug, Clone, Default)]
 pub struct EtcdAccess {
@@ -42,14 +51,9 @@ impl EtcdAccess {
         let etcd_flag = |name| etcd.as_ref().and_then(|pod| pod.flag(name));
         let urls = [api_flag("etcd-servers"), etcd_flag("advertise-client-urls")];
         let urls: Vec<String> = urls.into_iter().flatten().map(Into::into).collect();
-        let files_of = |pod: &StaticPod, [cacert, cert, key]: [&str; 3]| CredentialFlags {
-            cacert: pod.file(cacert),
-            cert: pod.file(cert),
-            key: pod.file(key),
-        };
         let files = match (&api_server, &etcd) {
             (Some(pod), _) => files_of(pod, ["etcd-cafile", "etcd-certfile", "etcd-keyfile"]),
-            (None, Some(pod)) => files_of(pod, ["trusted-ca-file", "peer-cert-file", "peer-key-file"]),
+            (None, Some(pod)) => files_of(pod, PEER_FILE_FLAGS),
             (None, None) => CredentialFlags::default(),
         };
         let endpoints = Endpoint::parse_arguments(&urls)

@@ -44,6 +44,7 @@ impl Identity {
 #[derive(Debug, Clone)]
 pub struct Authority {
     bundle: Vec<Certificate>,
+    /// The certificate in the bundle to which the key belongs.
     signer: Certificate,
     key: PrivateKey,
 }
@@ -78,11 +79,6 @@ impl Authority {
 
     pub fn bundle(&self) -> &[Certificate] {
         &self.bundle
-    }
-
-    /// The certificate in the bundle to which the key belongs.
-    pub fn signer(&self) -> &Certificate {
-        &self.signer
     }
 
     /// Signs with the CA's own key. `message` must not begin like a certificate, or the signature would issue one.

@@ -17,7 +17,6 @@ use crate::files;
 pub struct Certificate {
     der: CertificateDer<'static>,
     pub subject: String,
-    pub common_name: Option<String>,
     pub dns_names: Vec<String>,
     pub addresses: Vec<IpAddr>,
     pub not_before: SystemTime,
@@ -35,12 +34,9 @@ impl Certificate {
             parsed.subject_alternative_name().ok().flatten().map_or(&[][..], |san| &san.value.general_names);
         let time =
             |seconds: i64| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds.try_into().unwrap_or(0));
-        let common_name =
-            parsed.subject().iter_common_name().find_map(|name| name.as_str().ok()).map(Into::into);
         Ok(Self {
             der: der.to_vec().into(),
             subject: parsed.subject().to_string(),
-            common_name,
             dns_names: names.iter().filter_map(dns_name).collect(),
             addresses: names.iter().filter_map(address).collect(),
             not_before: time(parsed.validity().not_before.timestamp()),

@@ -6,7 +6,7 @@ use anyhow::Result;
 use clients::etcd::{Cluster, CredentialFlags, Endpoint, endpoints_in};
 use clients::kube::{Access, Client, Resource};
 use clients::kubeadm::ADMIN_KUBECONFIG;
-use clients::kubeadm::this_node::EtcdAccess;
+use clients::kubeadm::this_node::{EtcdAccess, PEER_FILE_FLAGS, files_of};
 use futures::TryFutureExt;
 use k8s_openapi::api::core::v1::Pod;
 use planner::member::Journal;
@@ -33,10 +33,8 @@ pub async fn connect(
         endpoints.extend(endpoints_from_manifest(node));
         endpoints.retain(|endpoint| !node.local.contains(endpoint));
     }
-    let [cacert, cert, key] =
-        ["trusted-ca-file", "peer-cert-file", "peer-key-file"].map(|it| node.pod.file(it));
     let files =
-        if cacert.is_some() { CredentialFlags { cacert, cert, key } } else { CredentialFlags::default() };
+        Some(files_of(&node.pod, PEER_FILE_FLAGS)).filter(|it| it.cacert.is_some()).unwrap_or_default();
     let credentials = EtcdAccess { files, ..EtcdAccess::default() }.credentials(given)?;
     let mut cluster = Cluster::new(Vec::new(), credentials);
     endpoints.iter().chain(&node.local).for_each(|endpoint| cluster.add_endpoint(endpoint));
