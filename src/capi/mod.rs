@@ -13,7 +13,6 @@ mod node_file;
 mod provider;
 pub(crate) mod remote;
 pub(crate) mod review;
-mod secret_object;
 
 use std::str::FromStr;
 
@@ -112,20 +111,6 @@ pub enum SecretPurpose {
     Sa,
     Kubeconfig,
     Files,
-}
-
-/// What could not be carried over as it was.
-#[derive(Debug, Default)]
-pub(crate) struct Warnings(pub Vec<String>);
-
-impl Warnings {
-    fn add(&mut self, warning: impl Into<String>) {
-        self.0.push(warning.into());
-    }
-
-    fn raise(self, report: &Report) {
-        self.0.into_iter().for_each(|warning| report.warn(warning));
-    }
 }
 
 /// Prints YAML for kubectl, or sets `items` in the JSON output.

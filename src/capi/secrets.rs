@@ -8,14 +8,15 @@ use clients::kubeadm::this_node::key_beside;
 use clients::kubeadm::{PKI, StaticPod};
 use clients::pki::{Certificate, PrivateKey, PublicKey};
 use clients::{files, yaml};
+use planner::gate::GATE_ANNOTATION;
+use planner::gate::cluster_api::CLUSTER_NAME_LABEL;
 use planner::refusal::{Refusal, Refused};
 use planner::text;
-use serde_json::json;
+use serde_json::{Map, Value, json};
 
 use super::legacy::ControlPlane;
-use super::secret_object::secret;
 use super::template::DownloadFlags;
-use super::{ClusterName, Reason, SecretPurpose, Warnings, gate, parse_namespace};
+use super::{ClusterName, Reason, SecretPurpose, parse_namespace};
 use crate::output::report::{Outcome, Report};
 
 /// `clusterctl move` finds Cluster API's own Secrets by name, and others by this label.
@@ -45,7 +46,7 @@ pub fn run(options: &Options, report: &Report) -> Result<Outcome> {
     let node = ControlPlane::on_this_node()?;
     let name = &options.name;
     // First, so that no partial `kubectl create` leaves the CAs there without it.
-    let mut secrets = vec![gate::secret::closed(name)];
+    let mut secrets = vec![gate(name)];
     let mut refusals = Vec::new();
     for (purpose, pair) in [
         (SecretPurpose::Ca, cluster_ca(&node)),
@@ -60,7 +61,7 @@ pub fn run(options: &Options, report: &Report) -> Result<Outcome> {
     }
     Refused::unless_empty(refusals)?;
 
-    let mut warnings = Warnings(node.drift.clone());
+    let mut warnings = node.drift.clone();
     let mut files = node.all_files(&mut warnings)?;
     files.extend(options.download.given().map(|download| download.source_file()));
     files.retain(|file| file.travels_in_secret());
@@ -75,12 +76,46 @@ pub fn run(options: &Options, report: &Report) -> Result<Outcome> {
     if let Some(namespace) = &options.namespace {
         secrets.iter_mut().for_each(|secret| secret["metadata"]["namespace"] = json!(namespace));
     }
-    warnings.raise(report);
+    warnings.iter().for_each(|warning| report.warn(warning));
     files::make_output_private()?;
     tracing::info!(
         "this output holds private keys: give it to `kubectl create -f -` once, and keep it out of Git"
     );
     Ok(super::print(&secrets.into_iter().map(yaml::Document::new).collect::<Vec<_>>(), report))
+}
+
+/// Opaque, so that KubeadmControlPlane does not take ownership and delete it along with the Cluster.
+fn secret(
+    cluster: &ClusterName,
+    purpose: SecretPurpose,
+    data: impl IntoIterator<Item = (impl Into<String>, Vec<u8>)>,
+) -> Value {
+    let data: Map<_, _> =
+        data.into_iter().map(|(key, bytes)| (key.into(), json!(BASE64_STANDARD.encode(bytes)))).collect();
+    json!({
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"name": cluster.secret(purpose), "labels": {CLUSTER_NAME_LABEL: cluster.as_str()}},
+        "type": "Opaque",
+        "data": data,
+    })
+}
+
+/// The gate: a kubeconfig Secret whose server does not exist.
+fn gate(cluster: &ClusterName) -> Value {
+    let name = cluster.as_str();
+    let kubeconfig = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{"name": name, "cluster": {"server": "https://etcd-handoff-gate.invalid"}}],
+        "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
+        "users": [{"name": name, "user": {}}],
+        "current-context": name,
+    });
+    let data = [("value", yaml::to_string(&kubeconfig).into_bytes())];
+    let mut secret = secret(cluster, SecretPurpose::Kubeconfig, data);
+    secret["metadata"]["annotations"] = json!({GATE_ANNOTATION: "closed"});
+    secret
 }
 
 fn file_or(pod: &StaticPod, flag: &str, usual: &str) -> PathBuf {

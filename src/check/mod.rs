@@ -23,7 +23,6 @@ use planner::refusal::Refused;
 
 use self::hooks::Hooks;
 use self::plan::{Inventory, Move, Plan};
-use crate::capi::Warnings;
 use crate::capi::legacy::{Baseline, ControlPlane, retired};
 use crate::capi::review::{self, Bootstrap};
 use crate::capi::template::documents::Documents;
@@ -131,12 +130,10 @@ pub async fn run(options: Options, output: &OutputFlags, report: &Report) -> Res
     let read = read.filter(|(legacy, _)| legacy.exists);
     let baseline = match node.as_ref().zip(read.as_ref()) {
         Some((node, read)) => {
-            let (mut drift, credentials) =
-                (Warnings::default(), access.credentials(&options.etcd_flags.credentials)?);
-            let baseline =
-                Baseline::read(node, read, (&view, &access.endpoints, &credentials), &mut drift).await?;
+            let credentials = access.credentials(&options.etcd_flags.credentials)?;
+            let baseline = Baseline::read(node, read, (&view, &access.endpoints, &credentials)).await?;
             findings.judges([WarningName::RunningSettings]);
-            drift.0.into_iter().for_each(|warning| findings.warn(WarningName::RunningSettings, warning));
+            baseline.drift.iter().for_each(|warning| findings.warn(WarningName::RunningSettings, warning));
             Some(baseline)
         }
         None => None,

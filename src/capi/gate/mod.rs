@@ -18,7 +18,6 @@ mod phases;
 mod release;
 pub mod retrying;
 mod run;
-pub mod secret;
 pub mod twin;
 mod unsigned_result;
 pub mod workload;

@@ -4,7 +4,6 @@ use anyhow::Result;
 use clients::kubeadm::{Component, MANIFESTS, StaticPod, this_node};
 use planner::text;
 
-use crate::capi::Warnings;
 use crate::capi::allowlist::file::allows_kube_vip;
 use crate::capi::node_file::NodeFile;
 use crate::node;
@@ -32,10 +31,10 @@ pub fn holder_of(host: &[String]) -> Result<Option<Holder>> {
     Ok(direct.or(of_kube_vip.filter(|holder| !holder.addresses.is_empty())))
 }
 
-pub fn of_kube_vip(warnings: &mut Warnings) -> Result<HolderSetup> {
+pub fn of_kube_vip(warnings: &mut Vec<String>) -> Result<HolderSetup> {
     let Some(mut pod) = this_node::manifest(Component::KubeVip)? else { return Ok(HolderSetup::default()) };
     for variable in kube_vip::refer_to_pod_fields(&mut pod.manifest.value) {
-        warnings.add(format!("kube-vip's {variable} names this node, so each new machine fills in its own"));
+        warnings.push(format!("kube-vip's {variable} names this node, so each new machine fills in its own"));
     }
     // Only the node that ran `kubeadm init` has super-admin.conf.
     let manifest = pod.manifest.text().replace("/super-admin.conf", "/admin.conf");
@@ -48,7 +47,7 @@ pub fn of_kube_vip(warnings: &mut Warnings) -> Result<HolderSetup> {
 pub fn of_keepalived(
     (host, port): (&[String], u16),
     api_port: u16,
-    warnings: &mut Warnings,
+    warnings: &mut Vec<String>,
 ) -> Result<HolderSetup> {
     let instances = node::keepalived::instances()?;
     let Some(instance) = instances.iter().find(|it| it.holder().holds(host)) else {
@@ -62,7 +61,7 @@ pub fn of_keepalived(
         ),
     ];
     if let Some((_, obstacle)) = obstacles.iter().find(|(applies, _)| *applies) {
-        warnings.add(format!("keepalived is not carried over: {obstacle}"));
+        warnings.push(format!("keepalived is not carried over: {obstacle}"));
         return Ok(HolderSetup::default());
     }
 
@@ -93,7 +92,7 @@ pub fn of_keepalived(
         setup.pods.push(pod.path);
     }
     if !services.is_empty() {
-        warnings.add(format!("the machine image needs curl, and the services {}", text::list(&services)));
+        warnings.push(format!("the machine image needs curl, and the services {}", text::list(&services)));
         setup.command = Some(format!("systemctl enable {0} && systemctl restart {0}", services.join(" ")));
     }
     Ok(setup)

@@ -10,7 +10,6 @@ use serde_json::Value;
 use super::control_plane::ControlPlane;
 use super::etcd::LegacyEtcd;
 use super::{address, running};
-use crate::capi::Warnings;
 use crate::capi::api_endpoint::ApiEndpoint;
 use crate::handoff::cluster::legacy::LegacyCluster;
 use crate::handoff::cluster::workloads::Workloads;
@@ -28,18 +27,17 @@ pub struct Baseline<'a> {
     pub host: Vec<String>,
     /// What holds the endpoint's address, if that is a program on this node.
     pub holder: Option<Holder>,
+    /// Warnings about processes that differ from their manifests, and about control planes that differ.
+    pub drift: Vec<String>,
 }
 
 impl<'a> Baseline<'a> {
-    /// The warnings tell where what runs is not what is written, or is not the same on every control plane.
     pub async fn read(
         node: &'a ControlPlane,
         (cluster, workloads): &'a (LegacyCluster, Workloads),
         (view, endpoints, credentials): (&View, &[Endpoint], &Credentials),
-        warnings: &mut Warnings,
     ) -> Result<Self> {
-        warnings.0.extend(node.drift.iter().cloned());
-        running::compare_control_planes(cluster, workloads, warnings);
+        let drift = [node.drift.clone(), running::compare_control_planes(cluster, workloads)].concat();
         let endpoint = cluster.config["controlPlaneEndpoint"].as_str().filter(|text| !text.is_empty());
         let endpoint: Option<ApiEndpoint> = endpoint
             .map(str::parse)
@@ -53,7 +51,8 @@ impl<'a> Baseline<'a> {
             None => (None, Vec::new()),
         };
         let etcd = LegacyEtcd::read(node, view, endpoints, credentials).await?;
-        Ok(Self { node, cluster, workloads, etcd, kubelet: flags::of_kubelet()?, endpoint, host, holder })
+        let kubelet = flags::of_kubelet()?;
+        Ok(Self { node, cluster, workloads, etcd, kubelet, endpoint, host, holder, drift })
     }
 
     pub fn configuration(&self) -> &Value {

@@ -12,9 +12,9 @@ use planner::refusal::Refusal;
 use super::address::{self, HolderSetup};
 use super::flags::{self, Flag, ThisNode};
 use super::{running, volumes};
+use crate::capi::Reason;
 use crate::capi::api_endpoint::DEFAULT_PORT;
 use crate::capi::node_file::NodeFile;
-use crate::capi::{Reason, Warnings};
 use crate::virtual_ip::keepalived;
 
 const CLIENT_CA: &str = "client-ca-file";
@@ -31,7 +31,7 @@ pub struct ControlPlane {
 
 impl ControlPlane {
     pub fn on_this_node() -> Result<Self> {
-        let mut drift = Warnings::default();
+        let mut drift = Vec::new();
         let mut required = |component| -> Result<StaticPod> {
             running::manifest(component, &mut drift)?.ok_or_else(|| {
                 let observed = format!("{MANIFESTS} has no manifest for {component}");
@@ -44,7 +44,7 @@ impl ControlPlane {
             controller_manager: required(Component::KubeControllerManager)?,
             scheduler: required(Component::KubeScheduler)?,
             etcd: running::manifest(Component::Etcd, &mut drift)?,
-            drift: drift.0,
+            drift,
         })
     }
 
@@ -67,7 +67,12 @@ impl ControlPlane {
     }
 
     /// The flags that a new control plane must be told about.
-    pub fn carried_flags(&self, component: Component, pod: &StaticPod, warnings: &mut Warnings) -> Vec<Flag> {
+    pub fn carried_flags(
+        &self,
+        component: Component,
+        pod: &StaticPod,
+        warnings: &mut Vec<String>,
+    ) -> Vec<Flag> {
         let mut carried = flags::carried(component, &pod.flags(), &self.identity(), warnings);
         if let Some(path) = pod.flag(CLIENT_CA).filter(|_| self.trusts_further_authorities(pod)) {
             carried.push(Flag { name: CLIENT_CA.into(), value: path.into() });
@@ -84,10 +89,10 @@ impl ControlPlane {
     }
 
     /// The files that the carried flags and volumes need.
-    pub fn files(&self, warnings: &mut Warnings) -> Result<Vec<NodeFile>> {
+    pub fn files(&self, warnings: &mut Vec<String>) -> Result<Vec<NodeFile>> {
         let mut files: Vec<NodeFile> = Vec::new();
         for (component, _, pod) in self.components() {
-            let carried = self.carried_flags(component, pod, &mut Warnings::default());
+            let carried = self.carried_flags(component, pod, &mut Vec::new());
             files.extend(volumes::files(component, pod, &carried, warnings)?);
         }
         files.sort_by(|one, other| one.path.cmp(&other.path));
@@ -96,13 +101,13 @@ impl ControlPlane {
     }
 
     /// Also those for the endpoint's holder, whether or not a template uses them.
-    pub fn all_files(&self, warnings: &mut Warnings) -> Result<Vec<NodeFile>> {
-        let of_holders = self.holder_setups(&mut Warnings::default())?.into_iter().flat_map(|it| it.files);
+    pub fn all_files(&self, warnings: &mut Vec<String>) -> Result<Vec<NodeFile>> {
+        let of_holders = self.holder_setups(&mut Vec::new())?.into_iter().flat_map(|it| it.files);
         Ok(self.files(warnings)?.into_iter().chain(of_holders).collect())
     }
 
     /// What makes a new machine hold the legacy endpoint's address: for kube-vip, and for keepalived.
-    pub fn holder_setups(&self, warnings: &mut Warnings) -> Result<[HolderSetup; 2]> {
+    pub fn holder_setups(&self, warnings: &mut Vec<String>) -> Result<[HolderSetup; 2]> {
         let endpoint =
             endpoint_of_this_node().filter(|_| keepalived::config_path().is_ok_and(|it| it.exists()));
         let of_keepalived = match &endpoint {

@@ -11,7 +11,6 @@ use serde_json::{Value, json};
 use super::control_plane::ControlPlane;
 use super::etcd_flags::{self, ENVIRONMENT_FILE};
 use super::flags;
-use crate::capi::Warnings;
 
 pub const QUOTA: &str = "quota-backend-bytes";
 
@@ -79,7 +78,7 @@ impl LegacyEtcd {
         })
     }
 
-    pub fn local(&self, node: &ControlPlane, image_tag: Option<&str>, warnings: &mut Warnings) -> Value {
+    pub fn local(&self, node: &ControlPlane, image_tag: Option<&str>, warnings: &mut Vec<String>) -> Value {
         let given = self.flags.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         // Of a member that kubeadm did not make, the other flags name its own files and addresses.
         let given: Vec<_> =
@@ -88,7 +87,7 @@ impl LegacyEtcd {
         let Some(pod) = &node.etcd else {
             let version = self.version;
             if image_tag.is_none() {
-                warnings.add(format!(
+                warnings.push(format!(
                     "etcd's imageTag is {version}-0, after the running version; if your registry lacks that tag, \
                      name another of the same minor with --etcd-image-tag"
                 ));

@@ -8,7 +8,6 @@ use clients::kubeadm::{Component, StaticPod};
 use serde_json::{Value, json};
 
 use super::etcd_flags::is_tuning;
-use crate::capi::Warnings;
 use crate::capi::allowlist::setting::{Setting, is_listed};
 use crate::capi::node_file::has_jinja_syntax;
 
@@ -82,7 +81,7 @@ pub fn carried(
     component: Component,
     flags: &[(&str, &str)],
     node: &ThisNode,
-    warnings: &mut Warnings,
+    warnings: &mut Vec<String>,
 ) -> Vec<Flag> {
     let kubeadm = || set_by_kubeadm(component).split_whitespace();
     let flags: Vec<_> =
@@ -107,7 +106,7 @@ pub fn portable(
     program: &str,
     flags: &[(&str, &str)],
     node: &ThisNode,
-    warnings: &mut Warnings,
+    warnings: &mut Vec<String>,
 ) -> Vec<Flag> {
     let mut kept: Vec<Flag> = Vec::new();
     for &(name, value) in
@@ -122,7 +121,7 @@ pub fn portable(
                 if name != "service-account-issuer" {
                     earlier.value = value.into();
                 }
-                warnings.add(format!(
+                warnings.push(format!(
                     "{program} has --{name} more than once, and Cluster API takes one: kept {}; \
                      add the others with a kubeadm patch if they matter",
                     earlier.value
@@ -192,11 +191,10 @@ mod tests {
     use super::*;
 
     fn carry(flags: &[&str]) -> (Vec<String>, String) {
-        let (given, mut warnings) =
-            (clients::kubeadm::parse_flags(flags.iter().copied()), Warnings::default());
+        let (given, mut warnings) = (clients::kubeadm::parse_flags(flags.iter().copied()), Vec::new());
         let node = ThisNode { address: "10.0.0.2".parse().ok(), name: Some("cp-1".into()) };
         let flags = carried(Component::KubeApiserver, &given, &node, &mut warnings);
-        (flags.iter().map(|flag| format!("{}={}", flag.name, flag.value)).collect(), warnings.0.join("\n"))
+        (flags.iter().map(|flag| format!("{}={}", flag.name, flag.value)).collect(), warnings.join("\n"))
     }
 
     #[test]

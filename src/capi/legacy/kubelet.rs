@@ -4,7 +4,6 @@ use clients::kubeadm::flags::{Flags, last};
 use serde_json::{Value, json};
 
 use super::flags::{self, ThisNode};
-use crate::capi::Warnings;
 use crate::capi::allowlist::setting::KUBELET_PER_NODE;
 
 pub const SET_BY_KUBEADM: [&str; 6] = [
@@ -17,12 +16,13 @@ pub const SET_BY_KUBEADM: [&str; 6] = [
 ];
 
 /// A `nodeRegistration` for the first machine and for the later ones.
-pub fn node_registration(given: &Flags, node: &ThisNode, warnings: &mut Warnings) -> Value {
+pub fn node_registration(given: &Flags, node: &ThisNode, warnings: &mut Vec<String>) -> Value {
     let socket = last(given, "container-runtime-endpoint");
     let mut all: Vec<_> = given.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
     all.retain(|(name, _)| !KUBELET_PER_NODE.contains(name) && !SET_BY_KUBEADM.contains(name));
     for (name, path) in all.iter().filter(|(name, value)| name.contains("config") && value.starts_with('/')) {
-        warnings.add(format!("kubelet --{name} needs {path}; provide it in the machine image or in `files`"));
+        warnings
+            .push(format!("kubelet --{name} needs {path}; provide it in the machine image or in `files`"));
     }
     json!({
         "criSocket": socket.filter(|socket| !socket.ends_with("/run/containerd/containerd.sock")),

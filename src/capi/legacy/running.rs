@@ -12,7 +12,6 @@ use planner::text;
 use serde_json::json;
 
 use super::flags::is_per_node;
-use crate::capi::Warnings;
 use crate::capi::allowlist::setting::Setting;
 use crate::handoff::cluster::legacy::{LegacyCluster, addresses_of};
 use crate::handoff::cluster::workloads::{MirrorPod, Workloads};
@@ -21,7 +20,7 @@ use crate::handoff::cluster::workloads::{MirrorPod, Workloads};
 const TIME_TO_NOTICE: Duration = Duration::from_secs(25);
 
 /// The component's manifest, with the flags of its process if that has others.
-pub fn manifest(component: Component, warnings: &mut Warnings) -> Result<Option<StaticPod>> {
+pub fn manifest(component: Component, warnings: &mut Vec<String>) -> Result<Option<StaticPod>> {
     let Some(mut pod) = this_node::manifest(component)? else { return Ok(None) };
     let written = flags::owned(pod.flags());
     // A value such as `$(POD_IP)` is filled in when the container starts.
@@ -47,14 +46,14 @@ pub fn manifest(component: Component, warnings: &mut Warnings) -> Result<Option<
     let differences = differences(&[&running, &written]).into_iter().map(|(name, values)| {
         format!("--{name} is {} in the process, and {} in the file", values[0], values[1])
     });
-    warnings.add(format!(
+    warnings.push(format!(
         "{component} does not run as {} says, and the process is believed: {}",
         pod.path.display(),
         text::joined(differences, "; ")
     ));
     let runs_it = |other: &StaticPod| flags::owned(other.flags()) == running;
     if let Some(other) = StaticPod::all(Path::new(MANIFESTS), component)?.into_iter().find(runs_it) {
-        warnings.add(format!(
+        warnings.push(format!(
             "the kubelet runs {}; move it out of {MANIFESTS} if that is a backup",
             other.path.display()
         ));
@@ -92,8 +91,9 @@ fn differences(sides: &[&Flags]) -> BTreeMap<String, Vec<String>> {
 }
 
 /// Names each flag in which the control planes' mirror pods differ.
-pub fn compare_control_planes(legacy: &LegacyCluster, workloads: &Workloads, warnings: &mut Warnings) {
+pub fn compare_control_planes(legacy: &LegacyCluster, workloads: &Workloads) -> Vec<String> {
     use Component::*;
+    let mut warnings = Vec::new();
     for component in [KubeApiserver, KubeControllerManager, KubeScheduler, Etcd] {
         let shared_flags = |pod: &MirrorPod| -> Flags {
             let node = legacy.control_planes.iter().find(|node| node.metadata.name == pod.node);
@@ -108,10 +108,11 @@ pub fn compare_control_planes(legacy: &LegacyCluster, workloads: &Workloads, war
             workloads.of(component).map(|pod| (&pod.node, shared_flags(pod))).unzip();
         for (name, values) in differences(&Vec::from_iter(&sides)) {
             let values = nodes.iter().zip(values).map(|(node, value)| format!("{value} on {node}"));
-            warnings.add(format!(
+            warnings.push(format!(
                 "the control planes differ: {component} --{name} is {}; a template takes this node's",
                 text::list(values)
             ));
         }
     }
+    warnings
 }

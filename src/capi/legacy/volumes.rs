@@ -12,7 +12,6 @@ use clients::pki::Certificate;
 use serde_json::{Value, json};
 
 use super::flags::Flag;
-use crate::capi::Warnings;
 use crate::capi::allowlist::file::allows_configuration;
 use crate::capi::allowlist::setting::is_listed;
 use crate::capi::node_file::{NodeFile, is_plain_path};
@@ -70,16 +69,21 @@ fn mounts(pod: &StaticPod) -> impl Iterator<Item = Mount<'_>> {
 }
 
 /// The volumes that kubeadm does not add by itself, as `extraVolumes`.
-pub fn extra(component: Component, pod: &StaticPod, flags: &[Flag], warnings: &mut Warnings) -> Vec<Value> {
+pub fn extra(
+    component: Component,
+    pod: &StaticPod,
+    flags: &[Flag],
+    warnings: &mut Vec<String>,
+) -> Vec<Value> {
     let spec = &pod.manifest.value["spec"];
     for volume in items(&spec["volumes"]).iter().filter(|volume| volume["hostPath"].is_null()) {
-        warnings.add(format!(
+        warnings.push(format!(
             "{component}'s volume {} is no hostPath; carry it with a kubeadm patch",
             volume["name"]
         ));
     }
     for container in items(&spec["containers"]).iter().skip(1).chain(items(&spec["initContainers"])) {
-        warnings.add(format!(
+        warnings.push(format!(
             "{component}'s container {} is not carried over; add it with a kubeadm patch",
             container["name"]
         ));
@@ -114,7 +118,7 @@ pub fn files(
     component: Component,
     pod: &StaticPod,
     flags: &[Flag],
-    warnings: &mut Warnings,
+    warnings: &mut Vec<String>,
 ) -> Result<Vec<NodeFile>> {
     let (outputs, inputs): (Vec<_>, Vec<_>) =
         flags.iter().partition(|flag| OUTPUT_FLAGS.contains(&flag.name.as_str()));
@@ -132,7 +136,7 @@ pub fn files(
         if walk(path, 0, &mut inside)? {
             wanted.extend(inside);
         } else {
-            warnings.add(format!(
+            warnings.push(format!(
                 "{component}'s volume {} is too large to carry whole; only the files that its flags name are carried",
                 path.display()
             ));
@@ -147,7 +151,7 @@ pub fn files(
         let Some(metadata) = path.metadata().ok().filter(|metadata| !metadata.is_dir()) else { continue };
         let name = path.to_string_lossy().into_owned();
         if !metadata.is_file() || metadata.len() > MAX_FILE_BYTES || !is_plain_path(&name) {
-            warnings.add(format!(
+            warnings.push(format!(
                 "{component} uses {name:?}, which is not carried over, being a socket, over 256 KiB or oddly named; \
                  provide it in the machine image"
             ));
@@ -155,7 +159,7 @@ pub fn files(
         }
         let content = files::read(&path)?;
         if Certificate::bundle_from_pem(&content).is_ok_and(|bundle| bundle.len() > MAX_CERTIFICATES) {
-            warnings.add(format!("{component} uses the trust store {name}, which is not carried over; the machine image needs one there"));
+            warnings.push(format!("{component} uses the trust store {name}, which is not carried over; the machine image needs one there"));
             continue;
         }
         wanted.extend(mounted_paths(pod, &String::from_utf8_lossy(&content)));
@@ -224,14 +228,14 @@ mod tests {
         let flags = [("audit-log-path", "/log/audit.log"), ("audit-webhook-config-file", "/certs/hook.conf")];
         let flags = flags.map(|(name, value)| Flag { name: name.into(), value: value.into() });
 
-        let found = files(Component::KubeApiserver, &pod, &flags, &mut Warnings::default()).unwrap();
+        let found = files(Component::KubeApiserver, &pod, &flags, &mut Vec::new()).unwrap();
         let found: BTreeSet<_> = found
             .iter()
             .map(|file| (file.path.rsplit('/').next().unwrap(), file.travels_in_secret()))
             .collect();
         assert_eq!(found, [("audit.yaml", false), ("hook.conf", true), ("hook.key", true)].into());
         let names = |flags| {
-            let volumes = extra(Component::KubeApiserver, &pod, flags, &mut Warnings::default());
+            let volumes = extra(Component::KubeApiserver, &pod, flags, &mut Vec::new());
             Vec::from_iter(volumes.iter().map(|volume| volume["name"].clone()))
         };
         assert_eq!(names(&flags[..1]), ["policy", "log"]);

@@ -8,12 +8,12 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use clients::yaml::typed;
 use planner::gate::cluster_api::Reference;
 
+use crate::capi::SecretPurpose;
 use crate::capi::legacy::ControlPlane;
 use crate::capi::template::documents::Documents;
 use crate::capi::template::hooks::FETCH_SOURCE_PATH;
 use crate::capi::template::schema::{File, Secret, SecretKey};
 use crate::capi::template::view::View;
-use crate::capi::{SecretPurpose, Warnings};
 use crate::virtual_ip::{self, Holder};
 
 pub struct Files {
@@ -25,7 +25,7 @@ pub struct Files {
 
 impl Files {
     pub fn of(documents: &Documents, view: &View, node: &ControlPlane) -> Result<Self> {
-        let carried = node.all_files(&mut Warnings::default())?;
+        let carried = node.all_files(&mut Vec::new())?;
         let own_secret = format!("{}-{}", view.cluster.name(), SecretPurpose::Files);
         let (mut contents, mut missing_from_the_secret) = (BTreeMap::new(), Vec::new());
         for File { path, encoding, content, content_from } in &view.config_spec.files {

@@ -19,7 +19,6 @@ use planner::handoff::model::size::tolerance;
 use planner::handoff::model::{Check, Size, WarningName};
 use planner::text;
 
-use super::Warnings;
 use super::legacy::{Baseline, volumes};
 use super::template::documents::Documents;
 use crate::handoff::checks::Findings;
@@ -43,12 +42,12 @@ pub async fn of(
     }
     bootstrap.caveats.iter().for_each(|caveat| findings.warn(WarningName::Changes, caveat));
 
-    let mut left_behind = Warnings::default();
+    let mut left_behind = Vec::new();
     baseline.node.files(&mut left_behind)?;
     for (component, _, pod) in baseline.node.components() {
         volumes::extra(component, pod, &[], &mut left_behind);
     }
-    left_behind.0.into_iter().for_each(|warning| findings.warn(WarningName::RunningSettings, warning));
+    left_behind.into_iter().for_each(|warning| findings.warn(WarningName::RunningSettings, warning));
 
     infrastructure::judge(documents, bootstrap, findings);
     let caveats = documents.class().into_iter().flat_map(|class| class.caveats());

@@ -13,7 +13,6 @@ use serde_json::{Value, json};
 
 use super::change::{Area, Change, Settings};
 use super::{Bootstrap, Files};
-use crate::capi::Warnings;
 use crate::capi::allowlist::setting::{HIDDEN, has_user_or_query, is_listed};
 use crate::capi::legacy::Baseline;
 use crate::capi::legacy::etcd::split_image;
@@ -141,7 +140,7 @@ fn static_pods(planned: &Files, baseline: &Baseline) -> Result<Vec<Change>> {
     let names: Vec<_> = names.chain(kubeadms.map(|component| component.to_string())).collect();
     // The endpoint's holder is reported as a change of its own.
     let holders: Vec<_> =
-        baseline.node.holder_setups(&mut Warnings::default())?.into_iter().flat_map(|it| it.pods).collect();
+        baseline.node.holder_setups(&mut Vec::new())?.into_iter().flat_map(|it| it.pods).collect();
     let is_hidden =
         |path: &Path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
     let paths =

@@ -7,17 +7,17 @@ use serde_json::{Value, json};
 
 use super::documents::Documents;
 use super::tree::value_at;
-use crate::capi::Warnings;
 
 const ENOUGH: Duration = Duration::from_secs(3600);
 /// As the provider writes it back, so that GitOps sees no difference.
 const ENOUGH_AS_TEXT: &str = "1h0m0s";
 
-pub fn raise(documents: &mut Documents, warnings: &mut Warnings) {
+pub fn raise(documents: &mut Documents, warnings: &mut Vec<String>) {
     let kind = documents.machines.kind.clone();
     let Some(template) = documents.machine_template() else {
         if kind == "DevMachineTemplate" || kind == "DockerMachineTemplate" {
-            warnings.add(format!("set bootstrapTimeout to {ENOUGH_AS_TEXT} in the control plane's {kind:?}"));
+            warnings
+                .push(format!("set bootstrapTimeout to {ENOUGH_AS_TEXT} in the control plane's {kind:?}"));
         }
         return;
     };
@@ -50,7 +50,7 @@ mod tests {
     fn raised(prefix: &str, version: ApiVersion, spec: &Value) -> Value {
         let mut all = Documents::skeleton(&"prod".parse().unwrap(), prefix, version)
             .unwrap()
-            .finish(&mut Warnings::default())
+            .finish(&mut Vec::new())
             .unwrap();
         all.push(Document::new(json!({
             "kind": format!("{prefix}MachineTemplate"),
@@ -58,7 +58,7 @@ mod tests {
             "spec": {"template": {"spec": spec}},
         })));
         let mut documents = Documents::parse(yaml::join(&all).as_bytes(), "prod").unwrap();
-        raise(&mut documents, &mut Warnings::default());
+        raise(&mut documents, &mut Vec::new());
         documents.machine_template().unwrap()["spec"]["template"]["spec"].clone()
     }
 

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::class::Rendered;
 use super::schema::{self, refers_to};
 use super::{tree, v1beta1};
-use crate::capi::{ApiVersion, CLUSTER_GROUP, CONTROL_PLANE_GROUP, ClusterName, Warnings};
+use crate::capi::{ApiVersion, CLUSTER_GROUP, CONTROL_PLANE_GROUP, ClusterName};
 use crate::output::report::UsageError;
 
 const INFRASTRUCTURE_GROUP: &str = "infrastructure.cluster.x-k8s.io";
@@ -194,7 +194,7 @@ impl Documents {
     }
 
     /// With a class, what was done to its rendered objects becomes its last patch.
-    pub fn finish(mut self, warnings: &mut Warnings) -> Result<Vec<Document>> {
+    pub fn finish(mut self, warnings: &mut Vec<String>) -> Result<Vec<Document>> {
         if let Some(class) = self.class {
             let edited = self.all.split_off(self.control_plane);
             class.record_edits(&edited, &mut self.all, warnings)?;

@@ -34,9 +34,9 @@ use planner::handoff::model::{Size, WarningName};
 use planner::refusal::Refused;
 
 use self::settings::Settings;
+use super::SecretPurpose;
 use super::legacy::{Baseline, ControlPlane, retired};
 use super::review::{self, Bootstrap, Files};
-use super::{SecretPurpose, Warnings};
 use crate::handoff::checks::{Findings, other_stores};
 use crate::handoff::cluster::api::ApiAccess;
 use crate::handoff::cluster::legacy::LegacyCluster;
@@ -45,7 +45,7 @@ use crate::output::report::{Outcome, Report, UsageError};
 use crate::virtual_ip::Program;
 
 pub async fn run(options: &Options, report: &Report) -> Result<Outcome> {
-    let mut warnings = Warnings::default();
+    let mut warnings = Vec::new();
     let documents = starting_point(options, &mut warnings)?;
 
     let (node, access) = (ControlPlane::on_this_node()?, EtcdAccess::find()?);
@@ -60,8 +60,8 @@ pub async fn run(options: &Options, report: &Report) -> Result<Outcome> {
     );
     let workloads = Workloads::read(&legacy).await?;
     let read = (legacy, workloads);
-    let baseline =
-        Baseline::read(&node, &read, (&view, &access.endpoints, &credentials), &mut warnings).await?;
+    let baseline = Baseline::read(&node, &read, (&view, &access.endpoints, &credentials)).await?;
+    warnings.extend(baseline.drift.clone());
     let (documents, size) = sized(documents, options, baseline.etcd.voters, &mut warnings)?;
 
     let documents = merged(documents, options, size, &baseline, &mut warnings)?;
@@ -75,7 +75,7 @@ pub async fn run(options: &Options, report: &Report) -> Result<Outcome> {
 
     findings.waive(&Vec::from_iter(options.skip.waivers().names()));
     findings.warnings.retain(|(check, _)| *check != <&str>::from(WarningName::ProviderSecrets));
-    warnings.raise(report);
+    warnings.iter().for_each(|warning| report.warn(warning));
     findings.conclude(report)?;
     match (&options.provider_secrets, &options.from) {
         (Some(path), _) => provider_secrets::write(&secrets, path)?,
@@ -93,7 +93,7 @@ fn sized(
     mut documents: Documents,
     options: &Options,
     legacy_voters: usize,
-    warnings: &mut Warnings,
+    warnings: &mut Vec<String>,
 ) -> Result<(Documents, Size)> {
     let given = documents.view()?.control_plane.spec.replicas();
     let enough = Size::at_least(given, legacy_voters);
@@ -101,7 +101,7 @@ fn sized(
     if options.from.is_none() {
         documents = documents.with_replicas(enough.count().max(size.count()))?;
     } else if options.members.is_none() && enough.count() != given {
-        warnings.add(format!(
+        warnings.push(format!(
             "the control plane's replicas are raised from {given} to {enough}, an odd number that tolerates \
              as many failures as the legacy etcd"
         ));
@@ -109,16 +109,17 @@ fn sized(
     }
     Refused::unless_empty(twin::rules::refusals(&documents.view()?.control_plane.spec, size))?;
     size.judge(legacy_voters)?;
-    warnings.0.extend(size.warning(legacy_voters));
+    warnings.extend(size.warning(legacy_voters));
     Ok((documents, size))
 }
 
-fn starting_point(options: &Options, warnings: &mut Warnings) -> Result<Documents> {
+fn starting_point(options: &Options, warnings: &mut Vec<String>) -> Result<Documents> {
     let Some(path) = &options.from else {
         let infrastructure = options.infrastructure.as_deref().unwrap_or_else(|| {
-            warnings.add(
+            warnings.push(
                 "the template refers to a DevCluster and a DevMachineTemplate that it does not hold; \
-                 merge it into your provider's with --from, or name its kinds with --infrastructure",
+                 merge it into your provider's with --from, or name its kinds with --infrastructure"
+                    .into(),
             );
             "Dev"
         });
@@ -141,7 +142,7 @@ fn merged(
     options: &Options,
     size: Size,
     baseline: &Baseline,
-    warnings: &mut Warnings,
+    warnings: &mut Vec<String>,
 ) -> Result<Documents> {
     if let Some(namespace) = &options.namespace {
         documents.move_to(namespace)?;
@@ -173,7 +174,7 @@ fn merged(
 
     let download = options.download.given();
     if download.as_ref().is_some_and(|download| download.source_file().travels_in_secret()) {
-        warnings.add(format!(
+        warnings.push(format!(
             "--binary-url may hold a credential, so the template expects it in the Secret {secret}; \
              give `generate secrets` the same --binary-url and --binary-sha256"
         ));
@@ -186,7 +187,7 @@ fn merged(
         files_secret: secret,
     };
     for replaced in hooks.install(documents.config_spec()) {
-        warnings.add(format!("replaced the earlier hook `{replaced}`"));
+        warnings.push(format!("replaced the earlier hook `{replaced}`"));
     }
     Ok(documents)
 }

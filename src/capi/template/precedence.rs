@@ -12,9 +12,9 @@ use super::documents::Documents;
 use super::settings::Settings;
 use super::tree::{self, is_empty, merge, overridden, take, value_at};
 use super::v1beta1;
+use crate::capi::ApiVersion;
 use crate::capi::allowlist::setting::is_listed;
 use crate::capi::legacy::{Baseline, flags};
-use crate::capi::{ApiVersion, Warnings};
 
 const CONFIGURATION: &str = "KubeadmControlPlane spec.kubeadmConfigSpec.clusterConfiguration";
 /// Without these, the provider's Machines get no provider ID, or their controllers no access to the cloud.
@@ -24,7 +24,7 @@ const PROVIDERS_OWN: &str = "cloud-config cloud-provider external-cloud-volume-p
 pub fn merge_cluster(
     mut documents: Documents,
     settings: &Settings,
-    warnings: &mut Warnings,
+    warnings: &mut Vec<String>,
 ) -> Result<Documents> {
     let mut cluster = json!({"clusterNetwork": settings.network});
     tree::prune(&mut cluster);
@@ -34,7 +34,7 @@ pub fn merge_cluster(
     if cluster["clusterNetwork"]["pods"].is_null()
         && let Some(pods) = take(documents.cluster(), "/spec/clusterNetwork/pods")
     {
-        warnings.add(overridden(
+        warnings.push(overridden(
             "Cluster spec.clusterNetwork.pods.cidrBlocks",
             &pods["cidrBlocks"],
             &Value::Null,
@@ -57,12 +57,12 @@ pub fn merge_control_plane(
     documents: &mut Documents,
     settings: Settings,
     baseline: &Baseline,
-    warnings: &mut Warnings,
+    warnings: &mut Vec<String>,
 ) {
     let mut own = json!({"version": settings.version, "kubeadmConfigSpec": settings.config_spec});
     let provider = value_at(documents.config_spec(), &["clusterConfiguration"]);
     if take(provider, "/etcd/external").is_some() {
-        warnings.add("dropped the provider's etcd.external: the new control plane has stacked etcd");
+        warnings.push("dropped the provider's etcd.external: the new control plane has stacked etcd".into());
     }
     // It is where the provider's machines have their disk.
     if provider["etcd"]["local"]["dataDir"].is_string() {
@@ -83,7 +83,7 @@ pub fn merge_control_plane(
 }
 
 /// Of a kubelet's flags, only these describe the cluster. The others are the provider's to set.
-fn drop_the_providers_dns(documents: &mut Documents, baseline: &Baseline, warnings: &mut Warnings) {
+fn drop_the_providers_dns(documents: &mut Documents, baseline: &Baseline, warnings: &mut Vec<String>) {
     let mut drop_from = |config_spec: &mut Value, place: &str| {
         for role in ["initConfiguration", "joinConfiguration"] {
             let pointer = format!("/{role}/nodeRegistration/kubeletExtraArgs");
@@ -93,7 +93,7 @@ fn drop_the_providers_dns(documents: &mut Documents, baseline: &Baseline, warnin
                     && flags::value_of(&baseline.kubelet, name).as_ref() != Some(value)
             };
             for (name, value) in owned(arguments(given)).into_iter().filter(is_foreign) {
-                warnings.add(format!("{place} {role}: the provider's kubelet --{name} {value} gave way to this cluster's kubelet-config"));
+                warnings.push(format!("{place} {role}: the provider's kubelet --{name} {value} gave way to this cluster's kubelet-config"));
                 remove_arguments(given, |it| it == name);
             }
             if is_empty(given) {
@@ -112,7 +112,7 @@ fn drop_what_the_cluster_lacks(
     provider: &mut Value,
     own: &Value,
     baseline: &Baseline,
-    warnings: &mut Warnings,
+    warnings: &mut Vec<String>,
 ) {
     // In v1beta1 the first three override the Cluster's.
     let gates = provider["featureGates"]
@@ -133,7 +133,7 @@ fn drop_what_the_cluster_lacks(
             && let Some(dropped) = take(provider, &pointer).filter(|it| !is_empty(it))
         {
             let running = baseline.configuration().pointer(&pointer).unwrap_or(&Value::Null);
-            warnings.add(overridden(
+            warnings.push(overridden(
                 &format!("{CONFIGURATION}{}", pointer.replace('/', ".")),
                 &dropped,
                 running,
@@ -153,7 +153,7 @@ fn drop_what_the_cluster_lacks(
             let is_settled = running.as_ref() == Some(&value) || carried.iter().any(|flag| flag.0 == name);
             if !(is_settled || is_each_machines_own || is_listed(PROVIDERS_OWN, &name)) {
                 let place = format!("{CONFIGURATION}{}.extraArgs[{name}]", pointer.replace('/', "."));
-                warnings.add(overridden(&place, &json!(value), &json!(running)));
+                warnings.push(overridden(&place, &json!(value), &json!(running)));
                 unwanted.push(name);
             }
         }

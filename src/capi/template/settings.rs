@@ -7,12 +7,12 @@ use clients::pki::Certificate;
 use planner::version::Version;
 use serde_json::{Value, json};
 
+use crate::capi::ClusterName;
 use crate::capi::api_endpoint::DEFAULT_PORT;
 use crate::capi::legacy::etcd::split_image;
 use crate::capi::legacy::flags::{self, Flag};
 use crate::capi::legacy::{Baseline, ControlPlane, kubelet, volumes};
 use crate::capi::review::KUBEADM_V1BETA4;
-use crate::capi::{ClusterName, Warnings};
 use crate::handoff::checks::other_stores::{OVERRIDES, is_events, kept_elsewhere};
 
 /// Null and empty values in these mean "the default".
@@ -27,7 +27,7 @@ impl Settings {
         name: &ClusterName,
         baseline: &Baseline,
         local_etcd: Value,
-        warnings: &mut Warnings,
+        warnings: &mut Vec<String>,
     ) -> Result<Self> {
         let (node, configuration) = (baseline.node, baseline.configuration());
         let (version, domain) = (baseline.version()?, baseline.dns_domain());
@@ -97,11 +97,11 @@ fn is_more_than_events(overrides: &str, node: &ControlPlane) -> bool {
     elsewhere.iter().any(|(resource, _)| !is_events(resource))
 }
 
-fn drop_variables(cluster: &mut Value, warnings: &mut Warnings) {
+fn drop_variables(cluster: &mut Value, warnings: &mut Vec<String>) {
     for place in ["apiServer", "controllerManager", "scheduler", "etcd/local"] {
         let dropped = super::tree::take(cluster, &format!("/{place}/extraEnvs")).unwrap_or_default();
         for variable in items(&dropped) {
-            warnings.add(format!(
+            warnings.push(format!(
                 "{place}'s variable {} is not carried over: that needs Kubernetes 1.31",
                 variable["name"]
             ));

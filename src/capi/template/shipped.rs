@@ -35,7 +35,7 @@ fn render(source: &str, hooks: &Hooks, change: impl FnOnce(&mut Documents)) -> S
     change(&mut documents);
     hooks.install(documents.config_spec());
     documents.values().for_each(pruning::prevent);
-    yaml::join(&documents.finish(&mut crate::capi::Warnings::default()).unwrap())
+    yaml::join(&documents.finish(&mut Vec::new()).unwrap())
 }
 
 fn cluster_class_patch() -> String {

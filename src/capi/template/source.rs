@@ -9,7 +9,6 @@ use clients::yaml::Document;
 
 use super::class::copy_for_cluster;
 use super::documents::{Documents, find_cluster, objects_in};
-use crate::capi::Warnings;
 use crate::output::report::UsageError;
 
 /// A provider's template, ready to be edited: a class is replaced by a copy.
@@ -17,7 +16,7 @@ pub fn to_merge_into(
     path: &Path,
     class: Option<&Path>,
     name: &str,
-    warnings: &mut Warnings,
+    warnings: &mut Vec<String>,
 ) -> Result<Documents> {
     let (mut all, shared) = read_both(path, class)?;
     let prepare = || {

@@ -2,7 +2,6 @@
 
 use serde_json::{Map, Value};
 
-use crate::capi::Warnings;
 use crate::capi::allowlist::setting::Setting;
 
 /// The value at `path`, with mappings made on the way wherever there are none.
@@ -55,7 +54,7 @@ pub fn prune(value: &mut Value) {
 
 /// Merges the cluster's settings into the provider's. Where both have a value the cluster's
 /// wins, and a warning gives both, as far as the allow-list lets it show them.
-pub fn merge(provider: &mut Value, cluster: Value, place: &str, warnings: &mut Warnings) {
+pub fn merge(provider: &mut Value, cluster: Value, place: &str, warnings: &mut Vec<String>) {
     match (provider, cluster) {
         (Value::Object(provider), Value::Object(cluster)) => {
             for (key, value) in cluster {
@@ -90,9 +89,9 @@ fn shared_identity(one: &Value, other: &Value) -> Option<String> {
         .map(String::from)
 }
 
-fn replace(provider: &mut Value, cluster: Value, place: &str, warnings: &mut Warnings) {
+fn replace(provider: &mut Value, cluster: Value, place: &str, warnings: &mut Vec<String>) {
     if !provider.is_null() && *provider != cluster {
-        warnings.add(overridden(place, provider, &cluster));
+        warnings.push(overridden(place, provider, &cluster));
     }
     *provider = cluster;
 }

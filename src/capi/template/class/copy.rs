@@ -6,7 +6,6 @@ use clients::yaml::Document;
 use serde_json::{Value, json};
 
 use super::rendered::{PATCH_NAME, class_name, class_named, is_class};
-use crate::capi::Warnings;
 use crate::capi::template::tree::{take, value_at};
 
 const COPY_OF: &str = "etcd-handoff/copy-of";
@@ -17,7 +16,7 @@ pub fn copy_for_cluster(
     all: &mut Vec<Document>,
     cluster: usize,
     shared: &[Document],
-    warnings: &mut Warnings,
+    warnings: &mut Vec<String>,
 ) -> Result<()> {
     let (cluster_name, old_name) =
         (name_of(&all[cluster].value).to_owned(), class_name(&all[cluster].value)?);
@@ -64,7 +63,7 @@ pub fn copy_for_cluster(
         let is_it =
             |it: &&Document| it.value["kind"] == reference["kind"] && reference["name"] == name_of(&it.value);
         let Some(template) = pool.iter().find(is_it) else {
-            warnings.add(format!(
+            warnings.push(format!(
                 "the {} {} is in neither file, so the class's copy shares it",
                 reference["kind"], reference["name"]
             ));

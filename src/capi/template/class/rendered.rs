@@ -10,9 +10,9 @@ use serde_json::{Map, Value, json};
 
 use super::patch::{self, Patched};
 use super::schema::{Class, Matches};
+use crate::capi::Reason;
 use crate::capi::template::schema::{Cluster, Kubeadm, TemplateOf, Topology, refers_to};
 use crate::capi::template::tree;
-use crate::capi::{Reason, Warnings};
 
 pub const PATCH_NAME: &str = "etcdHandoffOfThisCluster";
 /// Stands for a name that Cluster API makes up.
@@ -152,7 +152,7 @@ impl Rendered {
         &self,
         edited: &[Document],
         all: &mut [Document],
-        warnings: &mut Warnings,
+        warnings: &mut Vec<String>,
     ) -> Result<()> {
         let mut definitions = Vec::new();
         for ((role, patched), Document { value: object, .. }) in self.parts.iter().zip(edited) {
@@ -188,7 +188,7 @@ impl Rendered {
 }
 
 /// An operation must not depend on, or write over, what is not known.
-fn judge(operation: &Value, patched: &Patched, warnings: &mut Warnings) -> Result<(), Refusal> {
+fn judge(operation: &Value, patched: &Patched, warnings: &mut Vec<String>) -> Result<(), Refusal> {
     let path = operation["path"].as_str().unwrap_or_default();
     let holds = |outer: &str, inner: &str| format!("{inner}/").starts_with(&format!("{outer}/"));
     // Two patches may well append to one list.
@@ -211,7 +211,7 @@ fn judge(operation: &Value, patched: &Patched, warnings: &mut Warnings) -> Resul
     }
     let is_set_already = patched.template.pointer(path).is_some_and(|it| !items(it).is_empty());
     if is_set_already && patched.touched.iter().any(|touched| holds(path, touched)) {
-        warnings.add(format!("the class's copy sets all of {path}, so its variables no longer change that"));
+        warnings.push(format!("the class's copy sets all of {path}, so its variables no longer change that"));
     }
     Ok(())
 }
