@@ -42,8 +42,7 @@ impl FromStr for ApiEndpoint {
 
 impl std::fmt::Display for ApiEndpoint {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Self { host, port } = self;
-        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
+        f.write_str(&clients::network::authority(&(self.host.clone(), self.port)))
     }
 }
 

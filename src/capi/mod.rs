@@ -25,6 +25,8 @@ use crate::output::report::{Outcome, Report};
 
 pub const CLUSTER_GROUP: &str = "cluster.x-k8s.io";
 pub const CONTROL_PLANE_GROUP: &str = "controlplane.cluster.x-k8s.io";
+const BOOTSTRAP_GROUP: &str = "bootstrap.cluster.x-k8s.io";
+const INFRASTRUCTURE_GROUP: &str = "infrastructure.cluster.x-k8s.io";
 
 /// On a Cluster that gets another endpoint than the legacy cluster has.
 pub(crate) const LEGACY_ENDPOINT_ANNOTATION: &str = "etcd-handoff/legacy-endpoint";

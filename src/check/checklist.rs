@@ -16,8 +16,6 @@ enum Needs {
     /// It runs here in part, and in full on the new machine.
     AlsoMachine,
     Machine,
-    /// A new machine whose API server runs.
-    Handoff,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, strum::Display)]
@@ -114,11 +112,11 @@ fn all() -> Vec<(&'static str, Needs, &'static str)> {
         (Check::NoOpenPlace.into(), Machine, "the handoff has a place for it"),
         (
             Check::NewApiServer.into(),
-            Handoff,
+            Machine,
             "its API server reads every resource, and reaches every webhook",
         ),
-        (Check::Endpoint.into(), Handoff, "the endpoint leads to it"),
-        (Check::Retirement.into(), Handoff, "the legacy API servers have stopped"),
+        (Check::Endpoint.into(), Machine, "the endpoint leads to it"),
+        (Check::Retirement.into(), Machine, "the legacy API servers have stopped"),
     ]
 }
 
@@ -142,7 +140,7 @@ pub fn of(findings: &Findings, has_config: bool, has_template: bool) -> Vec<Line
             _ if findings.judged.contains(name) => Verdict::Passed,
             Needs::Config if !has_config => Verdict::NeedsTemplate,
             Needs::Template if !has_template => Verdict::NeedsTemplate,
-            Needs::AlsoMachine | Needs::Machine | Needs::Handoff => Verdict::OnNewMachine,
+            Needs::AlsoMachine | Needs::Machine => Verdict::OnNewMachine,
             _ => Verdict::NotRun,
         };
         let again_on_new_machine = needs == Needs::AlsoMachine && result != Verdict::OnNewMachine;

@@ -4,7 +4,7 @@ use clients::etcd::Endpoint;
 use planner::handoff::model::{Check, Size};
 
 use crate::capi::review::Bootstrap;
-use crate::capi::template::hooks::{Installed, holds, size_if_known};
+use crate::capi::template::hooks::{Installed, field_of, holds, size_if_known};
 use crate::handoff::checks::Findings;
 use crate::handoff::commands::hook::Hook;
 
@@ -27,7 +27,7 @@ impl Hooks {
         let stated = size_if_known(config_spec).filter(|size| size.is_several());
         let members = stated.or(assumed).or(Some(Size::ONE));
         let mut hooks = Self { members, holds: holds(config_spec), ..Self::default() };
-        if let Some(Hook::Prekubeadm(it)) = parsed("preKubeadmCommands", "prekubeadm", bootstrap, findings) {
+        if let Some(Hook::Prekubeadm(it)) = parsed("prekubeadm", bootstrap, findings) {
             hooks.members = it.members;
             hooks.waived = it.skip.waivers().names().collect();
             match Endpoint::parse_arguments(&it.endpoints) {
@@ -47,7 +47,7 @@ impl Hooks {
         if !config_spec.to_string().contains("prekubeadm") {
             hooks.waived.push(Check::ManagedControlPlane.into());
         }
-        parsed("postKubeadmCommands", "postkubeadm", bootstrap, findings);
+        parsed("postkubeadm", bootstrap, findings);
         hooks
     }
 
@@ -56,9 +56,10 @@ impl Hooks {
     }
 }
 
-fn parsed(field: &str, command: &str, bootstrap: &Bootstrap, findings: &mut Findings) -> Option<Hook> {
+fn parsed(command: &str, bootstrap: &Bootstrap, findings: &mut Findings) -> Option<Hook> {
     let config_spec = &bootstrap.view.control_plane.spec.kubeadm_config_spec;
-    let Some(hook) = Installed::find(config_spec, field, command) else {
+    let Some(hook) = Installed::find(config_spec, command) else {
+        let field = field_of(command);
         let mut scripts =
             bootstrap.files.contents.values().flatten().map(|content| String::from_utf8_lossy(content));
         match config_spec[field].to_string().contains(command) || scripts.any(|script| script.contains(command)) {
@@ -88,5 +89,5 @@ fn parsed(field: &str, command: &str, bootstrap: &Bootstrap, findings: &mut Find
         let cause = error.to_string().lines().next().unwrap_or_default().replace("error: ", "");
         findings.refuse(Check::Hooks, format!("{command} would stop: {cause}"), GENERATE);
     };
-    hook.parse().map_err(refuse).ok()
+    Hook::parse(&hook.words).map_err(refuse).ok()
 }

@@ -6,12 +6,12 @@ use super::plan::Plan;
 use crate::output::markdown::{escaped, prose, section, table};
 
 pub fn of(plan: &Plan) -> String {
-    let title = plan.cluster.as_ref().map_or("Check of the cluster".into(), |name| {
+    let title = plan.facts.cluster.as_ref().map_or("Check of the cluster".into(), |name| {
         format!("Plan for moving {} into Cluster API", escaped(name))
     });
     let mut blocks = vec![format!("# {title}"), format!("**{}**", prose(&plan.conclusion))];
     blocks.push(text::joined(
-        plan.facts().iter().map(|(label, value)| format!("- **{label}:** {}", escaped(value))),
+        plan.facts.labelled().iter().map(|(label, value)| format!("- **{label}:** {}", escaped(value))),
         "\n",
     ));
 

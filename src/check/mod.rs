@@ -22,7 +22,7 @@ use planner::handoff::plan::entry;
 use planner::refusal::Refused;
 
 use self::hooks::Hooks;
-use self::plan::{Inventory, Move, Plan};
+use self::plan::{Facts, Plan};
 use crate::capi::legacy::{Baseline, ControlPlane, retired};
 use crate::capi::review::{self, Bootstrap};
 use crate::capi::template::documents::Documents;
@@ -99,12 +99,8 @@ pub async fn run(options: Options, output: &OutputFlags, report: &Report) -> Res
     };
     let record = keys.record.as_ref();
     let of_the_hook = template.iter().flat_map(|template| template.hooks.endpoints.clone());
-    let endpoints: Vec<_> = access
-        .endpoints
-        .iter()
-        .cloned()
-        .chain(of_the_hook.filter(|it| !access.endpoints.contains(it)))
-        .collect();
+    let mut endpoints = access.endpoints.clone();
+    endpoints.extend(of_the_hook.filter(|it| !access.endpoints.contains(it)));
     let prefix = planned
         .as_ref()
         .map_or(access.prefix.clone(), |it| normal_prefix(it.config.api_server_arg("etcd-prefix")));
@@ -153,14 +149,15 @@ pub async fn run(options: Options, output: &OutputFlags, report: &Report) -> Res
     findings.waive(&Vec::from_iter(options.skip.waivers().names()));
 
     let (legacy, baseline) = (read.as_ref().map(|(legacy, _)| legacy), baseline.as_ref());
-    let planned = template.as_ref().zip(baseline).map(|(Template { bootstrap, hooks, .. }, baseline)| {
-        let tasks = tasks::of(bootstrap, hooks, baseline, &view, &findings);
-        Move { bootstrap, changes: changes.unwrap_or_default(), tasks }
-    });
+    let reviewed = template.as_ref().zip(baseline);
     let (has_config, has_template) = (subject.planned.is_some(), template.is_some());
-    let checks = checklist::of(&findings, has_config, has_template);
-    let conclusion = plan::conclusion(&findings, has_config, has_template);
-    let plan = Plan::new(Inventory { view: &view, legacy, baseline }, size, planned, checks, conclusion);
+    let plan = Plan {
+        facts: Facts::of(&view, legacy, baseline, reviewed.map(|(it, _)| &it.bootstrap), size),
+        checks: checklist::of(&findings, has_config, has_template),
+        changes,
+        tasks: reviewed.map(|(it, baseline)| tasks::of(&it.bootstrap, &it.hooks, baseline, &view, &findings)),
+        conclusion: plan::conclusion(&findings, has_config, has_template),
+    };
 
     if output.output == Format::Markdown {
         report.say(markdown::of(&plan));

@@ -28,8 +28,9 @@ pub fn findings_and_facts(plan: &Plan, is_verbose: bool) -> String {
     });
     let findings = Vec::from_iter(refusals.chain(warnings)).join("\n");
     let checks = if is_verbose { list(&plan.checks) } else { String::new() };
-    let facts =
-        Vec::from_iter(plan.facts().into_iter().map(|(label, value)| vec![format!("{label}:"), value]));
+    let facts = Vec::from_iter(
+        plan.facts.labelled().into_iter().map(|(label, value)| vec![format!("{label}:"), value]),
+    );
     let blocks = [findings, count(&plan.checks, is_verbose), checks, text::table(&facts)];
     printable(&text::joined(blocks.iter().filter(|block| !block.is_empty()), "\n\n"))
 }

@@ -21,17 +21,23 @@ use crate::output::report::Report;
 
 #[derive(Serialize)]
 pub struct Plan {
+    #[serde(flatten)]
+    pub facts: Facts,
+    pub checks: Vec<Line>,
+    /// `None` without a template.
+    pub changes: Option<Vec<Change>>,
+    pub tasks: Option<Vec<String>>,
+    pub conclusion: String,
+}
+
+#[derive(Serialize)]
+pub struct Facts {
     date: String,
     /// The name of the template's Cluster.
     pub cluster: Option<String>,
     versions: Versions,
     endpoint: Endpoint,
     nodes: Nodes,
-    pub checks: Vec<Line>,
-    /// `None` without a template.
-    pub changes: Option<Vec<Change>>,
-    pub tasks: Option<Vec<String>>,
-    pub conclusion: String,
 }
 
 #[derive(Serialize)]
@@ -61,36 +67,19 @@ struct Nodes {
     new_members: usize,
 }
 
-/// What was read of the legacy cluster.
-pub struct Inventory<'a> {
-    pub view: &'a View,
-    pub legacy: Option<&'a LegacyCluster>,
-    pub baseline: Option<&'a Baseline<'a>>,
-}
-
-/// What a template would do to it.
-pub struct Move<'a> {
-    pub bootstrap: &'a Bootstrap,
-    pub changes: Vec<Change>,
-    pub tasks: Vec<String>,
-}
-
-impl Plan {
-    pub fn new(
-        found: Inventory,
+impl Facts {
+    pub fn of(
+        view: &View,
+        legacy: Option<&LegacyCluster>,
+        baseline: Option<&Baseline>,
+        bootstrap: Option<&Bootstrap>,
         size: Size,
-        planned: Option<Move>,
-        checks: Vec<Line>,
-        conclusion: String,
     ) -> Self {
-        let Inventory { view, legacy, baseline } = found;
         let distinct = |all: BTreeSet<Version>| Vec::from_iter(all.iter().map(ToString::to_string));
         let running =
             legacy.iter().flat_map(|legacy| &legacy.api_servers).filter_map(|server| server.version);
         let own = baseline.and_then(|baseline| baseline.version().ok()?.parse().ok());
-        let bootstrap = planned.as_ref().map(|it| it.bootstrap);
         let version = |value| text(value).map(|version| version.trim_start_matches('v').to_owned());
-        let (changes, tasks) = planned.map(|it| (it.changes, it.tasks)).unzip();
         Self {
             date: timestamp(),
             cluster: bootstrap.map(|it| it.view.cluster.name().into()),
@@ -114,21 +103,11 @@ impl Plan {
                 healthy_etcd_members: view.healthy_voters().count(),
                 new_members: size.count(),
             },
-            checks,
-            changes,
-            tasks,
-            conclusion,
         }
     }
 
-    /// A check's warnings, without those that only repeat a line of `changes`.
-    pub fn warnings_beyond_changes<'a>(&self, line: &'a Line) -> Vec<&'a String> {
-        let changes = Vec::from_iter(self.changes.iter().flatten().map(ToString::to_string));
-        line.warnings.iter().filter(|warning| !changes.contains(warning)).collect()
-    }
-
     /// Labels and values, for the top of the page.
-    pub fn facts(&self) -> Vec<(&'static str, String)> {
+    pub fn labelled(&self) -> Vec<(&'static str, String)> {
         let Self { versions, endpoint, nodes, .. } = self;
         let then = |now: String, planned: &Option<String>| {
             planned.as_ref().map_or(now.clone(), |it| format!("{now}; planned: {it}"))
@@ -162,6 +141,14 @@ impl Plan {
                 ),
             ),
         ]
+    }
+}
+
+impl Plan {
+    /// A check's warnings, without those that only repeat a line of `changes`.
+    pub fn warnings_beyond_changes<'a>(&self, line: &'a Line) -> Vec<&'a String> {
+        let changes = Vec::from_iter(self.changes.iter().flatten().map(ToString::to_string));
+        line.warnings.iter().filter(|warning| !changes.contains(warning)).collect()
     }
 
     pub fn set_fields(&self, report: &Report) {

@@ -21,9 +21,6 @@ pub fn of(
     let name =
         quoted(name) + &text::joined(namespace.iter().map(|it| format!(" --namespace {}", quoted(it))), "");
     let has_warned = |check: &str| findings.warnings.iter().any(|(name, _)| *name == check);
-    let warnings_of = |topic: WarningName| {
-        findings.warnings.iter().filter(move |it| it.0 == <&str>::from(topic)).map(|it| &it.1)
-    };
     let control_planes = text::list(baseline.cluster.control_planes.iter().map(|node| &node.metadata.name));
     let (endpoint, port) =
         (baseline.cluster.endpoint().as_ref().map(clients::network::authority), bootstrap.config.api_port());
@@ -40,94 +37,64 @@ pub fn of(
     let stop_etcd =
         baseline.node.etcd.is_none().then(|| format!(" Stop and disable the legacy etcd{second}."));
 
-    let before_clients: [(bool, &str); _] = [
-        (!findings.refusals.is_empty(), "Fix what the checks refuse, and run this again."),
-        (
-            true,
-            &format!(
-                "Open ports 2379 and 2380 in both directions between the new machines and the etcd members, and among \
-             the new machines. The members use {client_urls} and {peer_urls}."
-            ),
-        ),
-        (
-            true,
-            &format!(
-                "Let the new machines reach the legacy API servers ({api_servers}), every kubelet on port 10250, and the \
-             pod network. Let the legacy nodes and each other reach their port {port}."
-            ),
-        ),
-        (
-            has_warned(WarningName::ProviderNetwork.into()),
-            "Set the provider's network fields that the check provider-network names.",
-        ),
-        (
-            moves_by_itself,
-            &format!("Put the new machines on the same network segment as the holder of {endpoint}."),
-        ),
-        (
-            true,
-            "See that the management cluster has no other ClusterResourceSet or add-on that selects this Cluster's labels.",
-        ),
-        (
-            has_warned(WarningName::KubeletCertificates.into()),
-            "Set up an approver for the new kubelets' serving certificates.",
-        ),
-        (
-            true,
-            &format!(
-                "Create the Secrets: `etcd-handoff generate secrets {name}` here, into `kubectl create -f -` on the management cluster."
-            ),
-        ),
-        (
-            true,
-            &format!(
-                "Run `etcd-handoff retire --on-handoff` on each legacy control plane: {control_planes}."
-            ),
-        ),
-        (
-            true,
-            &format!(
-                "Start `etcd-handoff open-gate {name} --wait --delete-legacy-nodes`, or the Job of `generate job`, and apply \
-             the template. `etcd-handoff status --cluster {name} --watch` follows the move."
-            ),
-        ),
-        (
-            !moves_by_itself,
-            &format!(
-                "As each new control plane appears, add its address and port {port} as a backend of {endpoint}."
-            ),
-        ),
-    ];
-    let clients =
-        warnings_of(WarningName::OtherClients).map(|warning| format!("Repoint a client: {warning}."));
-    let after_clients: [(bool, &str); _] = [
-        (
-            hooks.holds,
-            &format!(
-                "At the hold, try the new API servers. Then run `etcd-handoff finish --cluster {name}`, or `etcd-handoff abort --cluster {name}`."
-            ),
-        ),
-        (!moves_by_itself, &format!("Take the legacy control planes out of the backends of {endpoint}.")),
-        (true, "Point etcd's backups and monitoring at the new members."),
-        (
-            !is_kept,
-            &format!(
-                "Repoint kubeconfigs, the legacy workers' kubelets and the ConfigMap kube-system/kube-proxy before you give up {endpoint}."
-            ),
-        ),
-        (
-            true,
-            &format!(
-                "Run `systemctl disable --now kubelet` on the legacy control planes, and never run their installer again.{}",
-                stop_etcd.unwrap_or_default()
-            ),
-        ),
-    ];
-    let due = |(is_due, task): (bool, &str)| is_due.then(|| task.to_owned());
-    before_clients
-        .into_iter()
-        .filter_map(due)
-        .chain(clients)
-        .chain(after_clients.into_iter().filter_map(due))
-        .collect()
+    let mut tasks = Vec::new();
+    if !findings.refusals.is_empty() {
+        tasks.push("Fix what the checks refuse, and run this again.".into());
+    }
+    tasks.push(format!(
+        "Open ports 2379 and 2380 in both directions between the new machines and the etcd members, and among \
+         the new machines. The members use {client_urls} and {peer_urls}."
+    ));
+    tasks.push(format!(
+        "Let the new machines reach the legacy API servers ({api_servers}), every kubelet on port 10250, and the \
+         pod network. Let the legacy nodes and each other reach their port {port}."
+    ));
+    if has_warned(WarningName::ProviderNetwork.into()) {
+        tasks.push("Set the provider's network fields that the check provider-network names.".into());
+    }
+    if moves_by_itself {
+        tasks.push(format!("Put the new machines on the same network segment as the holder of {endpoint}."));
+    }
+    tasks.push(String::from(
+        "See that the management cluster has no other ClusterResourceSet or add-on that selects this Cluster's labels.",
+    ));
+    if has_warned(WarningName::KubeletCertificates.into()) {
+        tasks.push("Set up an approver for the new kubelets' serving certificates.".into());
+    }
+    tasks.push(format!(
+        "Create the Secrets: `etcd-handoff generate secrets {name}` here, into `kubectl create -f -` on the management cluster."
+    ));
+    tasks.push(format!(
+        "Run `etcd-handoff retire --on-handoff` on each legacy control plane: {control_planes}."
+    ));
+    tasks.push(format!(
+        "Start `etcd-handoff open-gate {name} --wait --delete-legacy-nodes`, or the Job of `generate job`, and apply \
+         the template. `etcd-handoff status --cluster {name} --watch` follows the move."
+    ));
+    if !moves_by_itself {
+        tasks.push(format!(
+            "As each new control plane appears, add its address and port {port} as a backend of {endpoint}."
+        ));
+    }
+    let clients = findings.warnings.iter().filter(|it| it.0 == <&str>::from(WarningName::OtherClients));
+    tasks.extend(clients.map(|(_, warning)| format!("Repoint a client: {warning}.")));
+    if hooks.holds {
+        tasks.push(format!(
+            "At the hold, try the new API servers. Then run `etcd-handoff finish --cluster {name}`, or `etcd-handoff abort --cluster {name}`."
+        ));
+    }
+    if !moves_by_itself {
+        tasks.push(format!("Take the legacy control planes out of the backends of {endpoint}."));
+    }
+    tasks.push("Point etcd's backups and monitoring at the new members.".into());
+    if !is_kept {
+        tasks.push(format!(
+            "Repoint kubeconfigs, the legacy workers' kubelets and the ConfigMap kube-system/kube-proxy before you give up {endpoint}."
+        ));
+    }
+    tasks.push(format!(
+        "Run `systemctl disable --now kubelet` on the legacy control planes, and never run their installer again.{}",
+        stop_etcd.unwrap_or_default()
+    ));
+    tasks
 }

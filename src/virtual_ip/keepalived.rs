@@ -7,7 +7,7 @@ use clients::files;
 use clients::kubeadm::{Component, StaticPod, this_node};
 use planner::text;
 
-use super::holder::{Holder, Program};
+use super::{Holder, Program};
 
 const USUAL_CONFIG: &str = "/etc/keepalived/keepalived.conf";
 /// All of an instance's nodes must agree on these.

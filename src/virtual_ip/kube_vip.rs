@@ -5,7 +5,7 @@ use clients::kube::items;
 use clients::kubeadm::{Component, PodFields, flags, this_node};
 use serde_json::{Value, json};
 
-use super::holder::{Holder, Program};
+use super::{Holder, Program};
 
 /// The variables that name one node, each with its flag and the pod's field that gives every node its own.
 const PER_NODE_SETTINGS: [(&str, &str, &str); 3] = [

@@ -1,10 +1,41 @@
 //! The programs that hold a control plane's virtual IP, and what their settings say.
 
-mod holder;
 pub mod keepalived;
 pub mod kube_vip;
 
-pub use holder::{Holder, Program};
+use planner::text;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Program {
+    KubeVip,
+    Keepalived,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Holder {
+    pub program: Program,
+    /// Addresses or names.
+    pub addresses: Vec<String>,
+    pub interface: Option<String>,
+    /// kube-vip's lease, or keepalived's router ID. Holders with different ones hold the address at once.
+    pub election: String,
+    /// The settings, with their values, that can be right for one node only.
+    pub identities: Vec<(String, String)>,
+}
+
+impl Holder {
+    /// `host` lists an endpoint's name, and the addresses to which it resolves.
+    pub fn holds(&self, host: &[String]) -> bool {
+        self.addresses.iter().any(|address| host.contains(address))
+    }
+}
+
+impl std::fmt::Display for Holder {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} with the address {}", self.program, text::list(&self.addresses))
+    }
+}
 
 /// Every holder that one of a machine's files sets up.
 pub fn holders_in(path: &str, content: &[u8]) -> Vec<Holder> {

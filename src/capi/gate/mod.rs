@@ -19,7 +19,6 @@ mod release;
 pub mod retrying;
 mod run;
 pub mod twin;
-mod unsigned_result;
 pub mod workload;
 pub mod workload_objects;
 

@@ -5,26 +5,27 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use clients::etcd::Endpoint;
 use clients::kube::{self, Client};
-use planner::gate::plan::unsigned_result::{Verdict, judge};
+use planner::gate::plan::unsigned_result::{Evidence, Verdict, judge};
 use planner::gate::plan::{Goal, plan};
 use planner::gate::{
     AtEndpoint, End, InEtcd, Node, Object, Objects, Observation, Plan, Probe, Published, Recipient, Timestamp,
 };
-use planner::handoff::model::{FailedMachine, HandoffResult};
+use planner::handoff::model::{FailedMachine, HandoffResult, Phase};
 use planner::text;
 use serde_json::Value;
 
 use super::etcd::Etcd;
 use super::management::Management;
 use super::retrying::RetryingClient;
-use super::unsigned_result::EvidenceReader;
 use super::workload::WorkloadCluster;
 use super::workload_objects::{self, node_address};
+use crate::capi::remote::etcd_status::{self, Depth};
 use crate::handoff::cluster::config_map::{ConfigMapId, FAILURE, NAMESPACE, PROGRESS, RESULT};
-use crate::handoff::cluster::unsigned_result;
+use crate::handoff::cluster::{published, unsigned_result};
 
 /// A hold can last for hours, and a firewall may drop every attempt to reach etcd.
 const READ_ETCD_EVERY: Duration = Duration::from_secs(60);
+const READ_EVIDENCE_EVERY: Duration = Duration::from_secs(15);
 
 pub struct Observer<'a> {
     management: &'a Management,
@@ -34,15 +35,17 @@ pub struct Observer<'a> {
     pub trusts_unsigned_result: bool,
     /// What etcd showed last, when, and the names of the Machines at that time.
     pub last_in_etcd: Option<(InEtcd, Instant, Vec<String>)>,
-    evidence: EvidenceReader,
+    /// The last unsigned result that was looked into, when, and what was found.
+    last_evidence: Option<(HandoffResult, Instant, Evidence)>,
     /// About the unsigned ConfigMaps at the endpoint.
     pub warnings: Vec<String>,
 }
 
 impl<'a> Observer<'a> {
     pub fn new(management: &'a Management) -> Self {
-        let (etcd_endpoints, trusts_unsigned_result, last_in_etcd, evidence, warnings) = Default::default();
-        Self { management, etcd_endpoints, trusts_unsigned_result, last_in_etcd, evidence, warnings }
+        let (etcd_endpoints, trusts_unsigned_result, last_in_etcd, last_evidence, warnings) =
+            Default::default();
+        Self { management, etcd_endpoints, trusts_unsigned_result, last_in_etcd, last_evidence, warnings }
     }
 
     /// The plan never ends with [`End::Look`].
@@ -148,7 +151,7 @@ impl<'a> Observer<'a> {
         // The later of two clocks: a result that is wrongly taken for an earlier one protects its Machine less.
         let mut at = result.completed_at.parse().ok().max(kube::read::<Object>(config_map)?.created());
         if !is_signed {
-            let evidence = self.evidence.about(&result, seen, self.management, workload).await;
+            let evidence = self.evidence(&result, seen, workload).await;
             match judge(evidence, at, self.trusts_unsigned_result, &seen.objects) {
                 Verdict::Ignored => return Ok(None),
                 Verdict::Unconfirmed => return Ok(Some(AtEndpoint::Unconfirmed)),
@@ -170,6 +173,42 @@ impl<'a> Observer<'a> {
         }
         let legacy_nodes = nodes_named(api, result.legacy_nodes.iter().map(|it| &it.name)).await?;
         Ok(Some(AtEndpoint::Published(Published { result, at, recipients, legacy_nodes }.into())))
+    }
+
+    /// Asks etcd, or else a machine, whether an unsigned result is true.
+    async fn evidence(
+        &mut self,
+        claimed: &HandoffResult,
+        seen: &Observation,
+        workload: &WorkloadCluster,
+    ) -> Evidence {
+        if seen.under_way().is_some_and(|signed| signed.phase.is_reversible()) {
+            return Evidence::Refuted;
+        }
+        if let Some((.., evidence)) = self
+            .last_evidence
+            .as_ref()
+            .filter(|(it, at, _)| it == claimed && at.elapsed() < READ_EVIDENCE_EVERY)
+        {
+            return *evidence;
+        }
+        let record = async {
+            let (view, cluster) = etcd_status::view(self.management, &seen.objects).await?;
+            published::record_that_confirms(claimed, &cluster.member(view.source)?).await
+        };
+        let evidence = match record.await {
+            Ok(record) => {
+                record.map_or(Evidence::Refuted, |it| Evidence::Confirmed(it.started_at.parse().ok()))
+            }
+            Err(_) if seen.objects.gate().is_none() => Evidence::Unknown,
+            // The machines take requests only until the handoff is complete.
+            Err(_) => match etcd_status::ask_a_machine(workload, Depth::Brief).await {
+                Ok(status) if status.phase != Some(Phase::Complete) => Evidence::Refuted,
+                _ => Evidence::Unknown,
+            },
+        };
+        self.last_evidence = Some((claimed.clone(), Instant::now(), evidence));
+        evidence
     }
 }
 

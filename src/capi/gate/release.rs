@@ -8,6 +8,7 @@ use k8s_openapi::api::apps::v1::Deployment;
 use planner::text;
 
 use super::retrying::RetryingClient;
+use crate::capi::legacy::etcd::split_image;
 use crate::output::report::Report;
 
 /// The minor releases of 1.x under which a move has been run.
@@ -44,8 +45,7 @@ fn warning(managers: &[Deployment]) -> Option<String> {
 }
 
 fn release_of(image: &str) -> Option<semver::Version> {
-    let (_, tag) = image.split('@').next()?.rsplit_once(':')?;
-    tag.trim_start_matches('v').parse().ok()
+    split_image(image).1?.trim_start_matches('v').parse().ok()
 }
 
 #[cfg(test)]

@@ -11,8 +11,7 @@ use serde_json::Value;
 
 use super::management::Management;
 use super::retrying::{is_forbidden, unless, with_retries};
-
-pub const BOOTSTRAP_GROUP: &str = "bootstrap.cluster.x-k8s.io";
+use crate::capi::BOOTSTRAP_GROUP;
 
 impl Management {
     pub async fn twin_sources(&self, objects: &Objects) -> Result<TwinSources> {

@@ -6,9 +6,8 @@ use std::time::Duration;
 use anyhow::Result;
 use clients::kube::{self, Client, Resource};
 use k8s_openapi::api::core::v1::{PersistentVolumeClaimSpec, PodSpec};
-use planner::gate::cluster_api::CONTROL_PLANE_LABEL;
+use planner::gate::cluster_api::{CONTROL_PLANE_LABEL, TemplateOf};
 use planner::gate::{Node, Nodes, Object, PersistentVolume, Pod};
-use serde::Deserialize;
 
 use super::management::Management;
 use super::retrying::{RetryingClient, with_retries};
@@ -23,12 +22,6 @@ const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
 /// The volumes that are bound to a pod's claims, by the pod's UID and the claim's name. While a pod exists its
 /// claims cannot be deleted, so they stay bound to the same volumes.
 pub type KnownVolumes = BTreeMap<(String, String), PersistentVolume>;
-
-/// The spec of a ReplicaSet, a StatefulSet, a Job or a ReplicationController.
-#[derive(Default, Deserialize)]
-struct ControllerSpec {
-    template: Object<PodSpec>,
-}
 
 pub fn node_address(name: &str) -> Resource {
     Resource::new("v1", "nodes").named(name)
@@ -67,7 +60,7 @@ pub async fn pods(api: &RetryingClient, nodes: &[String], known: &mut KnownVolum
         {
             let Some((mut pod, template)) = found? else { continue };
             if let Some(controller) = template {
-                let controller: Option<Object<ControllerSpec>> = api.get(&controller).await?;
+                let controller: Option<Object<TemplateOf<PodSpec>>> = api.get(&controller).await?;
                 pod.pinned_to =
                     controller.and_then(|it| it.spec.template.spec.node_name).filter(|it| !it.is_empty());
             }

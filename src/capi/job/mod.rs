@@ -17,12 +17,11 @@ use super::gate::job_rights::{RBAC_GROUP, grants_of};
 use super::gate::options::DrainFlags;
 use super::template::view::View;
 use super::template::{hooks, source};
-use super::{ClusterName, parse_kind_prefix, parse_namespace};
+use super::{ClusterName, INFRASTRUCTURE_GROUP, parse_kind_prefix, parse_namespace};
 use crate::output::report::{Outcome, Report, UsageError};
 
 /// As `image/job.Dockerfile` tags it. No registry has it.
 const LOCAL_IMAGE: &str = "etcd-handoff/job";
-const INFRASTRUCTURE_GROUP: &str = "infrastructure.cluster.x-k8s.io";
 /// How the kinds of the common providers begin.
 const PROVIDERS: [&str; 14] = [
     "AWS",
@@ -144,11 +143,11 @@ fn scope_of(options: &Options) -> Result<(Scope, Option<String>)> {
         hooks::size_if_known(&control_plane.spec.kubeadm_config_spec).is_none_or(|size| size.is_several());
     let group = reference.group().unwrap_or(INFRASTRUCTURE_GROUP);
     let twins = has_twins.then(|| (group.into(), vec![reference.machine_kind().into()]));
-    let names = match documents.class() {
+    let names = match &documents.class {
         Some(class) => {
             let spec: Option<_> =
                 clients::yaml::typed(&class.control_plane_template()["spec"]["template"]["spec"])?;
-            Names::of_class(name, class.control_plane_naming(), &spec.unwrap_or_default())
+            Names::of_class(name, class.control_plane_naming.as_deref(), &spec.unwrap_or_default())
         }
         None => Names::of_control_plane(name, &control_plane),
     };

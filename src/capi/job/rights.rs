@@ -4,8 +4,7 @@ use serde_json::{Value, json};
 
 use super::names::{Names, Pattern};
 use crate::capi::gate::job_rights::{RBAC_GROUP, grants_of};
-use crate::capi::gate::twin::BOOTSTRAP_GROUP;
-use crate::capi::{CLUSTER_GROUP, CONTROL_PLANE_GROUP, ClusterName, SecretPurpose};
+use crate::capi::{BOOTSTRAP_GROUP, CLUSTER_GROUP, CONTROL_PLANE_GROUP, ClusterName, SecretPurpose};
 
 /// What the rights can be narrowed to.
 pub struct Scope {

@@ -50,7 +50,7 @@ pub async fn of(
     left_behind.into_iter().for_each(|warning| findings.warn(WarningName::RunningSettings, warning));
 
     infrastructure::judge(documents, bootstrap, findings);
-    let caveats = documents.class().into_iter().flat_map(|class| class.caveats());
+    let caveats = documents.class.iter().flat_map(|class| class.caveats());
     caveats.for_each(|caveat| findings.warn(super::Reason::ClassNotUnderstood, caveat));
     baseline
         .etcd

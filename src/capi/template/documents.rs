@@ -10,10 +10,8 @@ use serde_json::{Value, json};
 use super::class::Rendered;
 use super::schema::{self, refers_to};
 use super::{tree, v1beta1};
-use crate::capi::{ApiVersion, CLUSTER_GROUP, CONTROL_PLANE_GROUP, ClusterName};
+use crate::capi::{ApiVersion, CLUSTER_GROUP, CONTROL_PLANE_GROUP, ClusterName, INFRASTRUCTURE_GROUP};
 use crate::output::report::UsageError;
-
-const INFRASTRUCTURE_GROUP: &str = "infrastructure.cluster.x-k8s.io";
 
 pub struct Documents {
     all: Vec<Document>,
@@ -24,7 +22,7 @@ pub struct Documents {
     pub machines: Reference,
     pub api_version: ApiVersion,
     /// If the Cluster has a class. `all` then ends with the objects rendered from it, the control plane first.
-    class: Option<Rendered>,
+    pub class: Option<Rendered>,
 }
 
 impl Documents {
@@ -110,10 +108,6 @@ impl Documents {
         };
         *place = json!(replicas);
         self.render_again()
-    }
-
-    pub fn class(&self) -> Option<&Rendered> {
-        self.class.as_ref()
     }
 
     /// The Cluster, and its KubeadmControlPlane.

@@ -46,7 +46,7 @@ pub fn apply(
     let choice = match (choice, &in_template, balancer) {
         (Some(choice), ..) => choice,
         // An earlier run's patch, which has set it on the provider's object too, is being written again.
-        (None, Some(endpoint), _) if documents.class().is_some() && of_the_cluster.is_some() => {
+        (None, Some(endpoint), _) if documents.class.is_some() && of_the_cluster.is_some() => {
             EndpointChoice::Given(endpoint.clone())
         }
         (None, Some(_), _) => EndpointChoice::Provider,

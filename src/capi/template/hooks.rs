@@ -68,25 +68,19 @@ impl Hooks {
 
     /// Each hook, with the field that it belongs in.
     pub fn commands(&self, ignition: bool) -> [(&'static str, String); 2] {
-        let program = self.program(ignition);
-        let endpoints = shell_quote(&self.etcd_endpoints.join(","));
-        // cloud-init goes on after a failed command, and would run kubeadm.
-        [
-            (
-                "preKubeadmCommands",
-                format!("{program} prekubeadm{} {endpoints} || exit 1", self.members_flag),
-            ),
-            ("postKubeadmCommands", format!("{program} postkubeadm{} || exit 1", self.hold_flag)),
-        ]
-    }
-
-    fn program(&self, ignition: bool) -> String {
-        match (&self.download, ignition) {
+        let program = match (&self.download, ignition) {
             (Some(_), _) => format!("sh {FETCH_SCRIPT_PATH}"),
             // Flatcar's /usr is read-only, so its images carry the binary in /opt/bin.
             (None, true) => format!("PATH=$PATH:/opt/bin {PROGRAM}"),
             (None, false) => PROGRAM.to_string(),
-        }
+        };
+        let endpoints = shell_quote(&self.etcd_endpoints.join(","));
+        // Without `|| exit 1`, cloud-init goes on after a failed command and runs kubeadm.
+        [
+            ("prekubeadm", format!("{} {endpoints}", self.members_flag)),
+            ("postkubeadm", self.hold_flag.clone()),
+        ]
+        .map(|(command, arguments)| (field_of(command), format!("{program} {command}{arguments} || exit 1")))
     }
 }
 
@@ -98,6 +92,11 @@ pub fn hold_flag(holds: bool) -> String {
     if holds { " --hold".into() } else { String::new() }
 }
 
+/// The field of a KubeadmConfigSpec in which `prekubeadm` or `postkubeadm` belongs.
+pub fn field_of(command: &str) -> &'static str {
+    if command == "prekubeadm" { "preKubeadmCommands" } else { "postKubeadmCommands" }
+}
+
 /// A command of a template that runs a hook.
 pub struct Installed<'a> {
     pub text: &'a str,
@@ -107,8 +106,8 @@ pub struct Installed<'a> {
 
 impl<'a> Installed<'a> {
     /// `command` is `prekubeadm` or `postkubeadm`.
-    pub fn find(config_spec: &'a Value, field: &str, command: &str) -> Option<Self> {
-        let texts = clients::kube::items(&config_spec[field]).iter().filter_map(Value::as_str);
+    pub fn find(config_spec: &'a Value, command: &str) -> Option<Self> {
+        let texts = clients::kube::items(&config_spec[field_of(command)]).iter().filter_map(Value::as_str);
         texts.filter_map(Self::of).find(|hook| hook.runs(command))
     }
 
@@ -131,19 +130,15 @@ impl<'a> Installed<'a> {
     fn runs(&self, command: &str) -> bool {
         self.words.iter().any(|word| word == command)
     }
-
-    pub fn parse(&self) -> Result<Hook, clap::Error> {
-        Hook::parse(&self.words)
-    }
 }
 
 pub fn runs_prekubeadm(config_spec: &Value) -> bool {
-    Installed::find(config_spec, "preKubeadmCommands", "prekubeadm").is_some()
+    Installed::find(config_spec, "prekubeadm").is_some()
 }
 
 /// `None` if the hook is missing, is hidden in a script, or cannot be read until the machine fills it in.
 fn prekubeadm_options(config_spec: &Value) -> Option<prekubeadm::Options> {
-    match Installed::find(config_spec, "preKubeadmCommands", "prekubeadm")?.parse().ok()? {
+    match Hook::parse(&Installed::find(config_spec, "prekubeadm")?.words).ok()? {
         Hook::Prekubeadm(it) => Some(it),
         Hook::Postkubeadm(_) => None,
     }
@@ -162,8 +157,8 @@ pub fn endpoints(config_spec: &Value) -> Vec<Endpoint> {
 
 /// Whether the installed hook stops after verifying.
 pub fn holds(config_spec: &Value) -> bool {
-    let hook = Installed::find(config_spec, "postKubeadmCommands", "postkubeadm");
-    matches!(hook.map(|hook| hook.parse()), Some(Ok(Hook::Postkubeadm(it))) if it.hold)
+    let hook = Installed::find(config_spec, "postkubeadm");
+    matches!(hook.map(|hook| Hook::parse(&hook.words)), Some(Ok(Hook::Postkubeadm(it))) if it.hold)
 }
 
 /// Always quotes, since a clusterctl variable may stand here for a value that needs it.

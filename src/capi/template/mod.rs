@@ -70,7 +70,7 @@ pub async fn run(options: &Options, report: &Report) -> Result<Outcome> {
     review::of(&documents, &Bootstrap::of(&documents, &node)?, &baseline, &mut findings).await?;
     let mut all = documents.finish(&mut warnings)?;
 
-    let secrets = provider_secrets::take_from(&mut all);
+    let secrets: Vec<_> = all.extract_if(.., |it| provider_secrets::holds_a_secret(&it.value)).collect();
     all.iter_mut().for_each(|document| pruning::prevent(&mut document.value));
 
     findings.waive(&Vec::from_iter(options.skip.waivers().names()));

@@ -28,7 +28,7 @@ pub fn merge_cluster(
 ) -> Result<Documents> {
     let mut cluster = json!({"clusterNetwork": settings.network});
     tree::prune(&mut cluster);
-    if documents.class().is_some() {
+    if documents.class.is_some() {
         cluster["topology"] = json!({"version": settings.version});
     }
     if cluster["clusterNetwork"]["pods"].is_null()

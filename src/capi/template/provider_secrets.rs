@@ -33,10 +33,6 @@ pub fn names<'a>(objects: impl IntoIterator<Item = &'a Value>) -> String {
     text::list(objects.into_iter().map(name))
 }
 
-pub fn take_from(all: &mut Vec<Document>) -> Vec<Document> {
-    all.extract_if(.., |document| holds_a_secret(&document.value)).collect()
-}
-
 pub fn where_to_get(secrets: &[Document], source: &str) -> String {
     format!(
         "the template leaves out the provider's credentials ({}); apply them from {source} outside Git, \

@@ -8,7 +8,6 @@ use std::collections::BTreeMap;
 use clients::kube::name_of;
 use k8s_openapi::api::core::v1::EnvVar;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
-use planner::gate::Object;
 use planner::gate::cluster_api::{HostAndPort, Reference};
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -16,11 +15,6 @@ use serde_json::{Map, Value};
 use crate::capi::legacy::flags::Flag;
 
 planner::partial_types! {
-    /// The spec of any kind that is a template for another.
-    pub struct TemplateOf<Spec: Default> {
-        pub template: Object<Spec>,
-    }
-
     /// The spec of a Cluster.
     pub struct Cluster {
         pub control_plane_endpoint: HostAndPort,

@@ -54,11 +54,8 @@ fn read_both(path: &Path, class: Option<&Path>) -> Result<(Vec<Document>, Vec<Do
         !are_both_piped,
         UsageError("only one file can be standard input; join the two, and drop --class".into())
     );
+    let objects_of = |path| objects_in(&read(path)?).with_context(|| format!("cannot use {}", shown(path)));
     Ok((objects_of(path)?, class.map(objects_of).transpose()?.unwrap_or_default()))
-}
-
-fn objects_of(path: &Path) -> Result<Vec<Document>> {
-    objects_in(&read(path)?).with_context(|| format!("cannot use {}", shown(path)))
 }
 
 fn read(path: &Path) -> Result<Vec<u8>> {

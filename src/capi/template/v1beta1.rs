@@ -1,7 +1,8 @@
 //! Rewrites what this program itself generates from v1beta2 to v1beta1. A provider's documents
 //! are never converted: they keep the version that they came in.
 
-use serde_json::{Map, Value, json};
+use clients::kubeadm::cluster_config::arguments;
+use serde_json::{Value, json};
 
 use super::tree::take;
 use crate::capi::ApiVersion;
@@ -19,17 +20,10 @@ pub fn convert(value: &mut Value) {
     for (key, field) in fields {
         match (key.as_str(), &*field) {
             ("apiVersion", Value::String(version)) => *field = json!(version.replace("/v1beta2", "/v1beta1")),
-            ("extraArgs" | "kubeletExtraArgs", Value::Array(arguments)) => {
-                *field = arguments_as_map(arguments)
+            ("extraArgs" | "kubeletExtraArgs", Value::Array(_)) => {
+                *field = Value::from_iter(arguments(field))
             }
             _ => convert(field),
         }
     }
-}
-
-fn arguments_as_map(arguments: &[Value]) -> Value {
-    let pairs = arguments
-        .iter()
-        .filter_map(|argument| Some((argument["name"].as_str()?.into(), argument["value"].clone())));
-    Value::Object(pairs.collect::<Map<_, _>>())
 }

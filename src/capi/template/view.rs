@@ -3,12 +3,11 @@
 use anyhow::Result;
 use clients::yaml::typed;
 use planner::gate::Object;
-use planner::gate::cluster_api::{ClusterSpec, ControlPlane, Reference};
+use planner::gate::cluster_api::{ClusterSpec, ControlPlane, MachineTemplate, Reference, TemplateOf};
 use serde::de::DeserializeOwned;
-use serde_json::{Map, Value};
 
 use super::documents::Documents;
-use super::schema::{AddOn, Cluster, ConfigSpec, Kubeadm, TemplateOf};
+use super::schema::{AddOn, Cluster, ConfigSpec, Kubeadm};
 use crate::capi::api_endpoint::ApiEndpoint;
 use crate::capi::provider::{Cloud, Provider};
 
@@ -35,7 +34,7 @@ impl Documents {
                 "ClusterResourceSet" | "HelmChartProxy" => add_ons.push(typed(object)?),
                 "KubeadmConfigTemplate" => drop(typed::<Object<TemplateOf<ConfigSpec>>>(object)?),
                 "MachineDeployment" | "MachinePool" | "DevMachineTemplate" | "DockerMachineTemplate" => {
-                    drop(typed::<Object<TemplateOf<Map<String, Value>>>>(object)?)
+                    drop(typed::<MachineTemplate>(object)?)
                 }
                 _ => {}
             }

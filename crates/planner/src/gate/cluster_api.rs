@@ -26,7 +26,7 @@ pub type Machine = Object<MachineSpec, MachineStatus>;
 /// A twin gets a copy of the spec, which therefore stays untyped.
 pub type KubeadmConfig = Object<Value>;
 /// An infrastructure provider's template for machines.
-pub type MachineTemplate = Object<MachineTemplateSpec>;
+pub type MachineTemplate = Object<TemplateOf<Map<String, Value>>>;
 
 crate::partial_types! {
     /// v1beta1 names the version, and v1beta2 only the group.
@@ -86,8 +86,9 @@ crate::partial_types! {
         pub updated_replicas: Option<usize>,
     }
 
-    pub struct MachineTemplateSpec {
-        pub template: Object<Map<String, Value>>,
+    /// The spec of any kind that holds a template for another, such as a ReplicaSet.
+    pub struct TemplateOf<Spec: Default> {
+        pub template: Object<Spec>,
     }
 
     pub struct MachineSpec {

@@ -4,14 +4,14 @@ use anyhow::{Context, Result, ensure};
 use clients::kube::{items, name_of};
 use clients::yaml::{Document, typed};
 use planner::gate::Object;
-use planner::gate::cluster_api::Reference;
+use planner::gate::cluster_api::{Reference, TemplateOf};
 use planner::refusal::Refusal;
 use serde_json::{Map, Value, json};
 
 use super::patch::{self, Patched};
 use super::schema::{Class, Matches};
 use crate::capi::Reason;
-use crate::capi::template::schema::{Cluster, Kubeadm, TemplateOf, Topology, refers_to};
+use crate::capi::template::schema::{Cluster, Kubeadm, Topology, refers_to};
 use crate::capi::template::tree;
 
 pub const PATCH_NAME: &str = "etcdHandoffOfThisCluster";
@@ -22,7 +22,8 @@ const SPEC: &str = "/spec/template/spec";
 pub struct Rendered {
     class_name: String,
     control_plane: Value,
-    control_plane_naming: Option<String>,
+    /// The Go template for the KubeadmControlPlane's name.
+    pub control_plane_naming: Option<String>,
     pub infrastructure: Reference,
     /// The control plane's template first. The others are here if the files hold them.
     parts: Vec<(Role, Patched)>,
@@ -112,11 +113,6 @@ impl Rendered {
             infrastructure: Reference { kind, name: GENERATED_NAME.into(), ..Reference::default() },
             parts: parts.into_iter().flatten().collect(),
         })
-    }
-
-    /// The template for the KubeadmControlPlane's name.
-    pub fn control_plane_naming(&self) -> Option<&str> {
-        self.control_plane_naming.as_deref()
     }
 
     /// The KubeadmControlPlaneTemplate, patched.
