@@ -28,7 +28,7 @@ pub const CONTROL_PLANE_GROUP: &str = "controlplane.cluster.x-k8s.io";
 const BOOTSTRAP_GROUP: &str = "bootstrap.cluster.x-k8s.io";
 const INFRASTRUCTURE_GROUP: &str = "infrastructure.cluster.x-k8s.io";
 
-/// On a Cluster that gets another endpoint than the legacy cluster has.
+/// A Cluster annotation with the legacy endpoint. It is set if the Cluster gets a different endpoint.
 pub(crate) const LEGACY_ENDPOINT_ANNOTATION: &str = "etcd-handoff/legacy-endpoint";
 
 /// The refusals of `generate`. Those of `open-gate` are `planner::gate::Reason`.
@@ -103,7 +103,7 @@ pub fn parse_kind_prefix(text: &str) -> Result<String, &'static str> {
         .ok_or("write the kind of the provider's cluster without \"Cluster\", such as VSphere")
 }
 
-/// The end of a Secret's name. All but `Files` are Cluster API's own.
+/// The suffix of a Secret's name. Cluster API defines all but `Files`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "lowercase")]
 pub enum SecretPurpose {

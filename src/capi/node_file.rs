@@ -12,7 +12,7 @@ pub struct NodeFile {
     pub path: String,
     pub content: Vec<u8>,
     pub mode: u32,
-    /// Known to hold no credential, so fit for Git.
+    /// Whether the file is known to hold no credential, and so may be stored in Git.
     pub is_public: bool,
 }
 
@@ -29,17 +29,17 @@ impl NodeFile {
         !self.is_public || self.payload().len() > MAX_INLINE_BYTES
     }
 
-    /// Its key in the Secret. Every `_` in the path is doubled, so two paths never share one.
+    /// The file's key in the Secret. Every `_` in the path is doubled, so two paths never share a key.
     pub fn secret_key(&self) -> String {
         self.path.trim_start_matches('/').replace('_', "__").replace('/', "_.")
     }
 
-    /// What goes into the template or the Secret.
+    /// The content as the template or the Secret stores it: plain text, or else base64.
     pub fn payload(&self) -> String {
         self.as_plain_text().map_or_else(|| BASE64.encode(&self.content), String::from)
     }
 
-    /// Its entry in a KubeadmConfigSpec's `files`.
+    /// The file's entry in a KubeadmConfigSpec's `files`.
     pub fn entry(&self, secret_name: &str) -> Value {
         if !self.travels_in_secret() {
             return self.inline_entry();

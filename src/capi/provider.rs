@@ -120,12 +120,12 @@ impl Provider {
         Some(Balancer { field, off })
     }
 
-    /// Whether it takes an endpoint from its own object only, and not from the Cluster.
+    /// Whether the provider reads the endpoint only from its own cluster object, and not from the Cluster.
     pub fn needs_the_endpoint(&self) -> bool {
         self.cloud == Cloud::OpenStack || (self.cloud == Cloud::Aws && self.own_balancer().is_none())
     }
 
-    /// What keeps the new machines from the legacy hosts, each with the fields to set.
+    /// The network settings that would keep the new machines from reaching the legacy hosts, each with its fix.
     pub fn barriers(&self) -> Vec<&'static str> {
         let (spec, network) = (&self.cluster, &self.cluster.network);
         let blocks_etcd =

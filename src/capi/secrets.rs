@@ -45,7 +45,7 @@ type Pair = [Vec<u8>; 2];
 pub fn run(options: &Options, report: &Report) -> Result<Outcome> {
     let node = ControlPlane::on_this_node()?;
     let name = &options.name;
-    // First, so that no partial `kubectl create` leaves the CAs there without it.
+    // The gate comes first, so that a partial `kubectl create` cannot create the CAs without it.
     let mut secrets = vec![gate(name)];
     let mut refusals = Vec::new();
     for (purpose, pair) in [
@@ -84,7 +84,7 @@ pub fn run(options: &Options, report: &Report) -> Result<Outcome> {
     Ok(super::print(&secrets.into_iter().map(yaml::Document::new).collect::<Vec<_>>(), report))
 }
 
-/// Opaque, so that KubeadmControlPlane does not take ownership and delete it along with the Cluster.
+/// The type is Opaque, so that KubeadmControlPlane does not adopt the Secret and delete it with the Cluster.
 fn secret(
     cluster: &ClusterName,
     purpose: SecretPurpose,
@@ -182,7 +182,7 @@ fn service_account_keys(node: &ControlPlane) -> Result<Pair> {
     Ok([text::joined(public.iter().map(public_key_pem), "").into_bytes(), key_pem])
 }
 
-/// The API server takes public keys, certificates and private keys for this.
+/// Reads a `--service-account-key-file`, which may hold public keys, certificates or a private key.
 fn verifying_keys(path: &Path) -> Result<Vec<PublicKey>> {
     let pem = files::read(path)?;
     let mut keys = PublicKey::all_from_pem(&pem).unwrap_or_default();

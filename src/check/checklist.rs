@@ -1,4 +1,4 @@
-//! Every check that comes before a handoff, and how each has ended.
+//! Every check that runs before a handoff, and its result.
 
 use planner::gate::Reason;
 use planner::handoff::model::{Check, WarningName};
@@ -13,7 +13,7 @@ enum Needs {
     Cluster,
     Config,
     Template,
-    /// It runs here in part, and in full on the new machine.
+    /// The check runs here in part, and in full on the new machine.
     AlsoMachine,
     Machine,
 }

@@ -20,7 +20,7 @@ pub struct Hooks {
 }
 
 impl Hooks {
-    /// `assumed` is the size if the template does not show it.
+    /// `assumed` is the `--members` to use if the hook cannot be read.
     pub fn read(bootstrap: &Bootstrap, assumed: Option<Size>, findings: &mut Findings) -> Self {
         findings.judges([Check::Hooks]);
         let config_spec = &bootstrap.view.control_plane.spec.kubeadm_config_spec;
@@ -43,7 +43,7 @@ impl Hooks {
                 }
             }
         }
-        // A template without the hook adds no member, so it may be that of the cluster's present owner.
+        // A template without the hook adds no member. It may describe the KubeadmControlPlane that owns this cluster.
         if !config_spec.to_string().contains("prekubeadm") {
             hooks.waived.push(Check::ManagedControlPlane.into());
         }

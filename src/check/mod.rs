@@ -57,7 +57,7 @@ pub struct Options {
     members: Option<Size>,
 }
 
-/// What the operator is about to apply.
+/// The template of `--template`, with what is derived from it.
 struct Template {
     documents: Documents,
     bootstrap: Bootstrap,
@@ -173,7 +173,7 @@ pub async fn run(options: Options, output: &OutputFlags, report: &Report) -> Res
         report.say(plain::tasks_and_conclusion(&plan));
         plan.set_fields(report);
     }
-    // The text begins with the warnings, so logging them would show each twice.
+    // The text output already lists the warnings, so they are not logged again.
     findings.warnings.retain(|_| output.output != Format::Text);
     findings.conclude(report)?;
     Ok(Outcome::Done)
@@ -195,7 +195,7 @@ impl Template {
                 hooks.size()
             ))
         );
-        // The checks of the cluster judge the size itself.
+        // `checks::run` reports an invalid member count, so that refusal is left out here.
         let refusals = twin::rules::refusals(&bootstrap.view.control_plane.spec, hooks.size());
         findings.refusals.extend(refusals.into_iter().filter(|refusal| !refusal.is(Check::MemberCount)));
         findings.judges([Reason::TooFewReplicas, Reason::LiteralIdentity]);

@@ -5,7 +5,7 @@ use planner::text;
 use super::checklist::{Line, Verdict};
 use super::plan::Plan;
 
-/// How each result is counted: for one check, and for several.
+/// The wording of each result in the summary line: for one check, and for several.
 const COUNTED: [(Verdict, &str, &str); 7] = [
     (Verdict::Passed, "passed", "passed"),
     (Verdict::Refused, "refused", "refused"),
@@ -16,7 +16,7 @@ const COUNTED: [(Verdict, &str, &str); 7] = [
     (Verdict::NotRun, "did not run", "did not run"),
 ];
 
-/// All that comes before etcd's members, which only `--verbose` shows.
+/// The first part of the output. With `--verbose`, etcd's members follow it.
 pub fn findings_and_facts(plan: &Plan, is_verbose: bool) -> String {
     let refusals = plan.checks.iter().flat_map(|line| &line.refusals).map(ToString::to_string);
     let warnings = plan.checks.iter().flat_map(|line| {
@@ -58,7 +58,7 @@ fn count(checks: &[Line], is_verbose: bool) -> String {
     format!("{}: {}.{hint}", text::count(checks.len(), "check"), text::list(counts))
 }
 
-/// A description says what a check requires, so it is a fact only beside `passed`.
+/// A description states a requirement, so it is printed as a fact only if the check passed.
 fn list(checks: &[Line]) -> String {
     let row = |line: &Line| {
         let remark = match line.result {
@@ -71,7 +71,7 @@ fn list(checks: &[Line]) -> String {
     text::table(&Vec::from_iter(checks.iter().map(row)))
 }
 
-/// Values come from the cluster and from files, and must not steer the terminal.
+/// Replaces control characters, so that a value from the cluster or a file cannot inject terminal escapes.
 fn printable(text: &str) -> String {
     text.replace(|c: char| c.is_control() && c != '\n', " ")
 }

@@ -10,7 +10,7 @@ use planner::text;
 use super::{Holder, Program};
 
 const USUAL_CONFIG: &str = "/etc/keepalived/keepalived.conf";
-/// All of an instance's nodes must agree on these.
+/// The settings that must be the same on every node of a VRRP instance.
 const SHARED: [&str; 8] = [
     "interface",
     "virtual_router_id",
@@ -33,7 +33,7 @@ struct Statement {
 #[derive(Clone)]
 pub struct Instance(Statement);
 
-/// Where this node keeps the configuration: where its static pod mounts it from, or else the usual place.
+/// The path of keepalived's configuration on this node: the one that its static pod mounts, or else the default.
 pub fn config_path() -> Result<PathBuf> {
     let pod = this_node::manifest(Component::Keepalived)?;
     Ok(pod.as_ref().and_then(|pod| mounted_file(pod, "keepalived.conf")).unwrap_or(USUAL_CONFIG.into()))

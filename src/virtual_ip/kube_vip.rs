@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{Holder, Program};
 
-/// The variables that name one node, each with its flag and the pod's field that gives every node its own.
+/// The variables whose value is specific to a node, each with its flag and the pod field that can replace it.
 const PER_NODE_SETTINGS: [(&str, &str, &str); 3] = [
     ("vip_nodename", "nodeName", "spec.nodeName"),
     ("bgp_routerid", "bgpRouterID", "status.hostIP"),
@@ -47,7 +47,7 @@ pub fn holder(pod: &PodFields) -> Option<Holder> {
     })
 }
 
-/// Replaces a node's own name and address by references to the pod's fields. Gives the changed variables.
+/// Replaces a node's own name and address with references to the pod's fields. Returns the changed variables.
 pub fn refer_to_pod_fields(pod: &mut Value) -> Vec<&'static str> {
     let holder = PodFields::read(pod).ok().as_ref().and_then(holder);
     let literal = holder.map(|holder| holder.identities).unwrap_or_default();

@@ -15,12 +15,12 @@ pub enum Program {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Holder {
     pub program: Program,
-    /// Addresses or names.
+    /// The virtual IPs, as addresses or DNS names.
     pub addresses: Vec<String>,
     pub interface: Option<String>,
-    /// kube-vip's lease, or keepalived's router ID. Holders with different ones hold the address at once.
+    /// kube-vip's lease, or keepalived's router ID. Two holders that differ in this would both claim the address.
     pub election: String,
-    /// The settings, with their values, that can be right for one node only.
+    /// The settings whose literal values are specific to one node.
     pub identities: Vec<(String, String)>,
 }
 

@@ -15,7 +15,7 @@ const CONFIGURATIONS: [(&str, &str); 3] = [
          percentageOfNodesToScore podInitialBackoffSeconds podMaxBackoffSeconds profiles",
     ),
 ];
-/// Any other plugin's arguments can be anything.
+/// The built-in scheduler plugins. Any other plugin's arguments could hold a credential.
 const SCHEDULER_PLUGINS: &str = "DefaultPreemption DynamicResources InterPodAffinity NodeAffinity \
     NodeResourcesBalancedAllocation NodeResourcesFit PodTopologySpread VolumeBinding";
 
@@ -47,7 +47,7 @@ pub fn allows_configuration(content: &[u8]) -> bool {
 
 pub fn allows_kube_vip(manifest: &Document) -> bool {
     let pod = &manifest.value;
-    // A comment may be a setting that was turned off.
+    // A comment could hold a disabled setting with a password.
     !manifest.text().contains('#')
         && has_only(pod, "apiVersion kind metadata spec status")
         && has_plain_metadata(pod)
@@ -75,7 +75,7 @@ fn is_plain_kube_vip(container: &Value) -> bool {
         && all(&container["env"], is_known_variable)
 }
 
-/// An annotation can hold a whole earlier version of the object.
+/// Annotations are not allowed, because one can hold a whole earlier version of the object.
 fn has_plain_metadata(object: &Value) -> bool {
     has_only(&object["metadata"], "creationTimestamp labels name namespace")
 }

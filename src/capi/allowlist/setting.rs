@@ -29,7 +29,7 @@ const TEXT_FLAGS: &str = "address admission-control allow-metric-labels allowed-
 /// etcd's `--auth-token` names a kind of token, and the files of its keys.
 const AUTH_TOKEN_OPTIONS: &str = "simple jwt pub-key=/* priv-key=/* sign-method=* ttl=*";
 
-/// As [`normalized`] spells them.
+/// The environment variables that are allowed, as [`normalized`] spells them.
 const VARIABLES: &str = "aws-default-region aws-region godebug gogc gomaxprocs gomemlimit gotraceback lang no-proxy \
     etcd-unsupported-arch tz";
 const PROXY_VARIABLES: &str = "all-proxy http-proxy https-proxy";
@@ -48,7 +48,7 @@ impl Setting {
         if self == Self::Flag { allows_flag(name, value) } else { allows_variable(name, value) }
     }
 
-    /// The value as a message may have it.
+    /// The value for a message: hidden, unless it is known to hold no credential.
     pub fn shown(self, name: &str, value: &str) -> String {
         let describes_a_node = self == Self::Flag && (KUBELET_PER_NODE.contains(&name) || name == "name");
         match value {
@@ -69,7 +69,7 @@ fn allows_flag(name: &str, value: &str) -> bool {
         || is_path(&name, value)
         || (is_listed(NUMBERS, last_word) && value.parse::<f64>().is_ok())
         || (is_listed(TEXT_FLAGS, &name) && !has_user_or_query(value))
-        // Here a `#` stands between a resource and its servers.
+        // In this flag, `#` separates a resource from its servers, and is no URL fragment.
         || (name == "etcd-servers-overrides" && !has_user_or_query(&value.replace('#', " ")))
         || (name == "auth-token" && value.split(',').all(|option| is_listed(AUTH_TOKEN_OPTIONS, option)))
 }
@@ -79,7 +79,7 @@ fn allows_variable(name: &str, value: &str) -> bool {
     is_switch(value)
         || is_path(&name, value)
         || (is_listed(VARIABLES, &name) && !has_user_or_query(value))
-        // A proxy needs no scheme before its user.
+        // A proxy's address may have user info without a scheme, which `has_user_or_query` can miss.
         || (is_listed(PROXY_VARIABLES, &name) && !value.contains(['@', '?', '#']))
         || name.strip_prefix("etcd-").is_some_and(|flag| allows_flag(flag, value))
 }
@@ -94,7 +94,7 @@ pub(super) fn is_switch(value: &str) -> bool {
     value.is_empty() || ["true", "false"].iter().any(|switch| value.eq_ignore_ascii_case(switch))
 }
 
-/// As Go writes one, such as `1h30m` or `0.5s`.
+/// Whether the value is a Go duration, such as `1h30m` or `0.5s`.
 fn is_duration(value: &str) -> bool {
     let is_digit = |c: char| c.is_ascii_digit() || c == '.';
     let mut units = value.split(is_digit).filter(|unit| !unit.is_empty());
@@ -104,7 +104,7 @@ fn is_duration(value: &str) -> bool {
             && units.all(|unit| is_listed("h m s ms us ns", unit)))
 }
 
-/// A base64 key can begin with a slash too.
+/// A leading slash is not enough to tell a path, because a base64 key can begin with one.
 fn is_path(name: &str, value: &str) -> bool {
     let is_named_so = is_listed(PATHS, name.rsplit('-').next().unwrap_or_default());
     let is_in_usual_place = USUAL_PLACES.split_whitespace().any(|place| value.starts_with(place));
@@ -116,7 +116,7 @@ pub(super) fn normalized(name: &str) -> String {
     name.to_ascii_lowercase().replace('_', "-")
 }
 
-/// `list` holds words, each with at most one `*`.
+/// Whether `word` matches an entry of `list`. Entries are separated by spaces, and may have one `*` each.
 pub fn is_listed(list: &str, word: &str) -> bool {
     list.split_whitespace().any(|entry| match entry.split_once('*') {
         Some((start, end)) => word.strip_prefix(start).is_some_and(|rest| rest.ends_with(end)),

@@ -1,8 +1,8 @@
 //! The annotation by which a Cluster asks `open-gate --wait` to finish, abort or retry.
 //!
-//! Git keeps an annotation for ever, so each value names the attempt or the Machine that it is meant for.
-//! A restart loses nothing: the request to the machines has a name made from the value, so a new run finds it,
-//! and the answer is noted on the KubeadmControlPlane before that request is deleted.
+//! GitOps reapplies an annotation indefinitely, so each value names the attempt or the Machine that it is for. A
+//! restart loses nothing: the request ConfigMap's name is derived from the value, so a new run finds it, and the
+//! answer is recorded on the KubeadmControlPlane before the request is deleted.
 
 use std::convert::Infallible;
 use std::pin::pin;
@@ -40,7 +40,7 @@ enum Asked<'a> {
     Retry { machine: &'a str },
 }
 
-/// Anything may follow a second colon, so that the same can be asked again.
+/// Text after a second colon is ignored, so that the operator can repeat a request with a new value.
 fn parse(value: &str) -> Option<Asked<'_>> {
     let mut parts = value.split(':').map(str::trim);
     match (parts.next()?, parts.next().filter(|it| !it.is_empty())?) {
@@ -101,7 +101,7 @@ impl AnnotationHandler<'_> {
         }
     }
 
-    /// Tries again after each error, until this run or another has answered.
+    /// Relays the request, and retries after each error until this run or another has answered it.
     async fn handle(&self, value: &str) {
         loop {
             match self.management.observe().await {
@@ -119,7 +119,7 @@ impl AnnotationHandler<'_> {
         }
     }
 
-    /// A machine that has picked the request up goes on all the same.
+    /// Deletes the request. A machine that has already claimed it continues regardless.
     async fn withdraw(&self, cluster: &Cluster, value: &str) {
         let name = request::name(&fingerprint(cluster, value));
         let delete =
@@ -131,7 +131,7 @@ impl AnnotationHandler<'_> {
         }
     }
 
-    /// The control plane may be at full size before the answer to `finish` has been read.
+    /// Answers a pending request and deletes all requests. The wait can end before the answer to `finish` is read.
     pub async fn wind_up(&self) {
         let rest = async {
             let objects = self.management.observe().await??;
@@ -151,7 +151,7 @@ impl AnnotationHandler<'_> {
         let mut workload = WorkloadCluster::of(self.management, &objects.cluster).await?;
         let (flags, dry_run) = Default::default();
         let command = match parse(value) {
-            // The loop of `--wait` makes a retry itself.
+            // `Run::advance` handles a retry.
             Some(Asked::Retry { .. }) => return Ok(()),
             Some(Asked::Finish(attempt)) => {
                 RequestedCommand::Finish { attempt, timeout_seconds: None, flags, dry_run }
@@ -218,7 +218,7 @@ impl AnnotationHandler<'_> {
             .map(|()| None)
     }
 
-    /// From now on this value of the annotation does nothing.
+    /// Records the outcome, and marks the value as answered so that it is not acted on again.
     pub async fn answer(
         &self,
         objects: &Objects,

@@ -23,7 +23,7 @@ const EVICT_EVERY: Duration = Duration::from_secs(2);
 const EVENT_AFTER: Duration = Duration::from_secs(3);
 
 impl Run<'_> {
-    /// Gives `false` if the drain is called off.
+    /// Returns `false` if the drain is cancelled.
     pub async fn drain(&self, cluster: &Cluster, drain: &Drain) -> Result<bool> {
         let (workload, name) = (WorkloadCluster::of(self.management, cluster).await?, &drain.node.name);
         let mut wait = Wait::up_to(self.options.timeout).polling_at_least_every(EVICT_EVERY);
@@ -31,7 +31,7 @@ impl Run<'_> {
         let mut needs_attachments = false;
         let (mut awaited, mut since) = (String::new(), Instant::now());
         loop {
-            // A drain can outlast a certificate.
+            // A new client for each pass, because a drain can outlast the client's certificate.
             let api = workload.at_own_endpoint()?;
             seen.nodes = workload_objects::nodes(self.management, &workload).await?;
             seen.pods = workload_objects::pods(&api, std::slice::from_ref(name), &mut volumes).await?;
@@ -97,8 +97,8 @@ impl Run<'_> {
     }
 }
 
-/// A Node that is only cut off still runs its pods. Cluster API does not wait for such a Node, but then it
-/// destroys the machine, which here only the operator can do.
+/// A Node that is not Ready may only be partitioned, and still run its pods. Cluster API skips such a Node because it
+/// then destroys the machine. Here only the operator can do that.
 fn if_it_is_dead(node: &Node) -> String {
     let name = node.name();
     let advice = format!(
@@ -108,7 +108,7 @@ fn if_it_is_dead(node: &Node) -> String {
     if node.is_ready() { String::new() } else { advice }
 }
 
-/// Asks once, and gives the pod's state in words.
+/// Requests the eviction once, and describes the pod's state.
 async fn evict(api: &RetryingClient, pod: &Pod) -> Result<&'static str> {
     if pod.is_terminating {
         return Ok("terminating");

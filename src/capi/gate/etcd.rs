@@ -20,13 +20,13 @@ pub struct Etcd<'a> {
 }
 
 impl<'a> Etcd<'a> {
-    /// At the `given` endpoints, else at those in the prekubeadm hook.
+    /// The legacy etcd, at the `given` endpoints or else at those in the prekubeadm hook.
     pub fn legacy(management: &'a Management, given: &[Endpoint], objects: &Objects) -> Self {
         let in_hook = || hooks::endpoints(&objects.control_plane.spec.kubeadm_config_spec);
         Self { management, endpoints: if given.is_empty() { in_hook() } else { given.to_vec() } }
     }
 
-    /// Fails only if etcd holds what this release must not interpret.
+    /// Fails only if etcd's keys are refused, as for a newer format. Other errors become part of the observation.
     pub async fn observe(&self) -> Result<InEtcd> {
         let (members, keys) = match self.connect().await {
             Ok((voter, members)) => (members, with_retries(async || self.keys(&voter).await).await),
@@ -41,9 +41,9 @@ impl<'a> Etcd<'a> {
     }
 
     async fn keys(&self, voter: &Connection) -> Result<Keys> {
-        // An abort closes admission too, but leaves no deletion to complete. The next `--retry` takes that key over.
+        // An abort also closes admission, but has no deletion to resume. The next `--retry` overwrites that key.
         let closed_admission = match admission::read(voter).await?.filter(|it| it.aborted_attempt.is_none()) {
-            // The Machine is read after the key, since it may be newer than any earlier list.
+            // The Machine is read again here, because the key may name one that the earlier list lacks.
             Some(it) => Some(ClosedFor {
                 is_gone: self.management.machine(&it.machine).await?.is_none(),
                 machine: it.machine,
@@ -63,7 +63,7 @@ impl<'a> Etcd<'a> {
         Ok(Keys { record, closed_admission })
     }
 
-    /// `false` if the record is no longer at `seen`.
+    /// Returns `false` if the record has changed since version `seen`.
     pub async fn close_admission(&self, machine: &str, seen: Option<RecordVersion>) -> Result<bool> {
         let closed = ClosedAdmission {
             format: ClosedAdmission::FORMAT,
@@ -84,7 +84,7 @@ impl<'a> Etcd<'a> {
         }
     }
 
-    /// A voter, and the members that it lists.
+    /// A connection to a voter, and the member list.
     async fn connect(&self) -> Result<(Connection, Vec<Member>)> {
         let mut cluster = self.cluster().await?;
         let view = cluster.view().await?;

@@ -18,7 +18,7 @@ use super::management::Management;
 use super::retrying::is_forbidden;
 use crate::output::report::Report;
 
-/// Events expire, and a hold or a refusal can outlast its Event.
+/// Events expire, so the Event of a long hold or refusal is written again.
 const RECORD_AGAIN_AFTER: Duration = Duration::from_secs(300);
 const MOST_CHARACTERS: usize = 2000;
 
@@ -51,7 +51,7 @@ pub struct EventRecorder<'a> {
     is_forbidden: Cell<bool>,
 }
 
-/// Short, and the same in every run for this Cluster.
+/// A short hash of `text` and the Cluster's UID, for object names that are the same in every run.
 pub fn fingerprint(cluster: &Cluster, text: &str) -> String {
     hex::encode(&digest(&SHA256, format!("{} {text}", cluster.uid()).as_bytes()).as_ref()[..8])
 }
@@ -98,7 +98,7 @@ impl<'a> EventRecorder<'a> {
                 (MachineDeleted, format!("Deleted the Machine {it}, which etcd does not need"))
             }
             Step::DeleteGate { result, .. } => {
-                // The last phases pass faster than they are polled.
+                // The last phases are too short for polling to see, so their Events come from the result's history.
                 if let Some(history) = &result.history {
                     for stay in &history.phases {
                         self.phase(cluster, history.attempt, stay.phase).await;
@@ -112,7 +112,7 @@ impl<'a> EventRecorder<'a> {
         self.record(cluster, reason, &message).await
     }
 
-    /// Where a plan has left a run that waits. What both its refusal and a warning say is recorded once.
+    /// Records how a plan ended. A problem that is both its refusal and a warning gets one Event.
     pub async fn end_of(&self, cluster: &Cluster, plan: &Plan) {
         let mut warnings: Vec<_> = plan.warnings.iter().collect();
         match (plan.trouble(), &plan.end) {
@@ -134,7 +134,7 @@ impl<'a> EventRecorder<'a> {
         }
     }
 
-    /// No step depends on an Event, so this never fails.
+    /// Errors are only logged, because no step depends on an Event.
     pub async fn record(&self, cluster: &Cluster, reason: EventReason, message: &str) {
         let name = format!("{}.{}", cluster.name(), fingerprint(cluster, &format!("{reason} {message}")));
         let is_recent = self.recorded.borrow().get(&name).is_some_and(|at| at.elapsed() < RECORD_AGAIN_AFTER);

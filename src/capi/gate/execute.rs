@@ -1,4 +1,4 @@
-//! Takes the steps of a plan.
+//! Executes the steps of a plan.
 
 use anyhow::Result;
 use clients::progress::Wait;
@@ -15,7 +15,7 @@ use crate::capi::remote::request;
 use crate::handoff::cluster::config_map::FAILURE;
 
 impl Run<'_> {
-    /// Gives `false` if what the plan was based on has changed, so that its other steps are void.
+    /// Returns `false`, and skips the remaining steps, if the state that the plan was based on has changed.
     pub async fn execute(&self, steps: &[Step], objects: &Objects) -> Result<bool> {
         let mut closed_for = None;
         for step in steps {
@@ -126,7 +126,7 @@ impl Run<'_> {
         request::delete_all(&workload).await
     }
 
-    /// Also takes off the hooks that have come back since the Machine was deleted.
+    /// Whether the Machine is gone. If not, removes the hooks that were added again since its deletion.
     async fn is_gone(&self, machine: &Id, objects: &Objects) -> Result<bool> {
         let found = self.management.machine(&machine.name).await?;
         let Some(found) = found.filter(|found| found.uid() == machine.uid) else { return Ok(true) };
@@ -134,7 +134,7 @@ impl Run<'_> {
         if found.has_our_hook() {
             self.set_protection(machine, false).await?;
         }
-        // So can KubeadmControlPlane, from its cache.
+        // KubeadmControlPlane can add its hook again from a stale cache.
         if found.annotation(CLEANUP_HOOK).is_some() && objects.machines.len() > 1 {
             self.management.annotate_machine(machine, json!({CLEANUP_HOOK: null})).await?;
         }

@@ -21,7 +21,7 @@ impl Run<'_> {
     pub async fn give_up(&mut self, goal: Goal) -> Result<Outcome> {
         let Self { management, options, report, .. } = *self;
         match self.advance(goal).await? {
-            // An earlier run may have come further.
+            // An earlier run may have deleted the Cluster, and left its Secrets.
             End::Await(missing) if missing.is(Reason::ClusterMissing) => {
                 let (cluster, machines) =
                     (management.cluster().await?, management.machines_with(CONTROL_PLANE_LABEL).await?);

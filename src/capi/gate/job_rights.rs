@@ -1,8 +1,8 @@
 //! How the pod of the Job from `generate job` gets its rights, and gives them up.
 //!
-//! Cluster API makes up the names of the Machines and of their Secrets, so no Role can list them beforehand.
-//! The pod adds each name to a second Role when it needs it, and an admission policy allows only this
-//! Cluster's names. At its end the pod deletes both RoleBindings.
+//! Cluster API generates the names of the Machines and their Secrets, so no Role can list them beforehand. The pod
+//! adds each name to a second Role when it needs it, and an admission policy allows only this Cluster's names. When
+//! it is done, the pod deletes both RoleBindings.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -20,7 +20,7 @@ use super::management::Management;
 use super::retrying::{is_forbidden, unless, with_retries};
 
 pub const RBAC_GROUP: &str = "rbac.authorization.k8s.io";
-/// An API server learns of a new rule or policy from its cache.
+/// A new rule or policy takes effect only once it reaches the API server's cache.
 const TAKES_EFFECT_WITHIN: Duration = Duration::from_secs(10);
 
 /// The name of the second Role, and of its RoleBinding.
@@ -29,14 +29,14 @@ pub fn grants_of(job: &str) -> String {
 }
 
 impl Management {
-    /// Makes the RoleBindings go when the Job is deleted, and proves that the policy is in force.
+    /// Makes the Job own its RoleBindings, and verifies that the admission policy is in force.
     pub async fn begin_job(&self, job: &str) -> Result<()> {
         let address = Resource::new("batch/v1", "jobs").within(&self.namespace).named(job);
         let found: Object =
             self.client.get(&address).await?.with_context(|| format!("{address} is missing"))?;
         let owner = json!({"apiVersion": "batch/v1", "kind": "Job", "name": job, "uid": found.uid()});
         for binding in self.bindings(job) {
-            // With --whole-namespace there is only one.
+            // With --whole-namespace, the second RoleBinding does not exist.
             let patched =
                 self.client.patch(&binding, &json!({"metadata": {"ownerReferences": [owner]}})).await;
             unless(StatusCode::NOT_FOUND, patched)?;
@@ -60,7 +60,7 @@ impl Management {
 
     pub async fn end_job(&self, job: &str) -> Result<()> {
         for binding in self.bindings(job) {
-            // A retry is forbidden if only the answer to the last deletion was lost.
+            // If the last deletion succeeded but its response was lost, the retry is forbidden.
             let deleted = with_retries(async || self.client.0.delete(&binding, None).await).await;
             unless(StatusCode::FORBIDDEN, deleted).context("cannot end the Job's rights")?;
         }
@@ -68,7 +68,7 @@ impl Management {
         Ok(())
     }
 
-    /// This and the next two are for an object of this Cluster whose name the Job's Role may lack.
+    /// `get_own`, `patch_own` and `delete_own` add the object's name to the Job's Role if access is forbidden.
     pub async fn get_own<T: DeserializeOwned>(&self, object: &Resource) -> Result<Option<T>> {
         self.with_right("get", object, async || self.client.get(object).await).await
     }
@@ -125,7 +125,7 @@ impl Management {
         self.client.0.patch(&address, &patch).await.map(drop)
     }
 
-    /// The names in this collection that the Job has asked for, also in an earlier pod.
+    /// The names of this resource that the Job has added to its Role, including those from an earlier pod.
     pub async fn granted_names(&self, job: &str, plural: &str) -> Result<BTreeSet<String>> {
         let role: Role = self.client.get(&self.role(job)).await?.unwrap_or_default();
         let rules =
@@ -141,7 +141,7 @@ impl Management {
         self.rbac("roles").named(&grants_of(job))
     }
 
-    /// The last one carries the right to delete both.
+    /// In the order of deletion: the second RoleBinding grants the right to delete both.
     fn bindings(&self, job: &str) -> [Resource; 2] {
         [&grants_of(job), job].map(|name| self.rbac("rolebindings").named(name))
     }

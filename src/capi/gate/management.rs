@@ -40,14 +40,14 @@ async fn connect(flags: &KubeconfigFlags) -> Result<(RetryingClient, ApiVersion)
 }
 
 impl Management {
-    /// Without a namespace, in the context's.
+    /// `namespace` defaults to that of the kubeconfig's context.
     pub async fn of(flags: &KubeconfigFlags, name: &ClusterName, namespace: Option<&str>) -> Result<Self> {
         let (client, version) = connect(flags).await?;
         let namespace = namespace.unwrap_or(&client.0.access().namespace).to_owned();
         Ok(Self { client, version, name: name.clone(), namespace, job: None })
     }
 
-    /// One for each Cluster. Without a namespace, in all of them.
+    /// One for each Cluster in `namespace`, or in all namespaces.
     pub async fn all(flags: &KubeconfigFlags, namespace: Option<&str>) -> Result<Vec<Self>> {
         let (client, version) = connect(flags).await?;
         let everywhere = Resource::new(&format!("{CLUSTER_GROUP}/{version}"), "clusters");
@@ -59,7 +59,7 @@ impl Management {
         Ok(client.list(&collection, &[]).await?.into_iter().filter_map(of).collect())
     }
 
-    /// Advice says `--cluster NAME`. With this Cluster's name and namespace in it, it can be pasted.
+    /// Replaces `--cluster NAME` in advice with this Cluster's name and namespace, so that it can be pasted.
     pub fn with_name(&self, advice: &str) -> String {
         advice.replace("--cluster NAME", &format!("--cluster {} -n {}", self.name, self.namespace))
     }
@@ -84,7 +84,7 @@ impl Management {
         self.collection(CONTROL_PLANE_GROUP, "kubeadmcontrolplanes")
     }
 
-    /// The refusal names what does not exist yet.
+    /// The inner error is a refusal that names the missing Cluster or KubeadmControlPlane.
     pub async fn observe(&self) -> Result<Result<Objects, Refusal>> {
         let missing =
             |what| Ok(Err(refusals::cluster_missing(&self.namespace, &format!("{what} {}", self.name))));
@@ -126,7 +126,8 @@ impl Management {
         self.client.get(&self.secrets().named(&self.name.secret(purpose))).await
     }
 
-    /// The namespaces with a gate of this Cluster's name. A user who may not list Secrets sees the likely ones.
+    /// The namespaces with a gate of this Cluster's name. Without the right to list Secrets, only `default` and the
+    /// context's namespace are searched.
     pub async fn namespaces_with_gate(&self) -> Vec<String> {
         let (secrets, name) = (Resource::new("v1", "secrets"), self.name.secret(SecretPurpose::Kubeconfig));
         let everywhere =
@@ -158,7 +159,7 @@ impl Management {
             .map(drop)
     }
 
-    /// `open-gate` keeps what it must remember here, since it may not change the Cluster.
+    /// `open-gate` stores its state in these annotations, because it may not modify the Cluster.
     pub async fn annotate_control_plane(&self, objects: &Objects, annotations: Value) -> Result<()> {
         let patch = json!({"metadata": {"annotations": annotations}});
         self.patch_own(&self.control_planes().named(objects.control_plane.name()), &patch).await

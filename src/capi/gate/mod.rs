@@ -1,8 +1,8 @@
 //! `open-gate`: lets KubeadmControlPlane into the cluster once the handoff is complete. In a handoff to
 //! several machines it first creates all but one of them, as twins.
 //!
-//! `planner::gate` decides, `observe` reads, `execute` writes, and `run` repeats the three. Nothing is kept from
-//! one pass to the next, so a rerun picks up anywhere. With `--wait`, `annotation` and `phases` run alongside.
+//! `planner::gate` decides, `observe` reads, `execute` writes, and `run` repeats the three. Each pass starts from a
+//! new observation, so a rerun resumes anywhere. With `--wait`, `annotation` and `phases` run concurrently.
 
 mod annotation;
 mod drain;

@@ -23,21 +23,21 @@ use crate::capi::remote::etcd_status::{self, Depth};
 use crate::handoff::cluster::config_map::{ConfigMapId, FAILURE, NAMESPACE, PROGRESS, RESULT};
 use crate::handoff::cluster::{published, unsigned_result};
 
-/// A hold can last for hours, and a firewall may drop every attempt to reach etcd.
+/// etcd is read seldom, because a hold can last for hours and a firewall may make each attempt time out.
 const READ_ETCD_EVERY: Duration = Duration::from_secs(60);
 const READ_EVIDENCE_EVERY: Duration = Duration::from_secs(15);
 
 pub struct Observer<'a> {
     management: &'a Management,
-    /// If empty, those in the prekubeadm hook.
+    /// From `--etcd-endpoints`. If empty, the endpoints in the prekubeadm hook are used.
     pub etcd_endpoints: Vec<Endpoint>,
     /// The operator has waived `unsigned-result`.
     pub trusts_unsigned_result: bool,
-    /// What etcd showed last, when, and the names of the Machines at that time.
+    /// The cached observation of etcd, its time, and the names of the Machines at that time.
     pub last_in_etcd: Option<(InEtcd, Instant, Vec<String>)>,
-    /// The last unsigned result that was looked into, when, and what was found.
+    /// The unsigned result that was checked last, the time, and the evidence.
     last_evidence: Option<(HandoffResult, Instant, Evidence)>,
-    /// About the unsigned ConfigMaps at the endpoint.
+    /// Warnings about unsigned ConfigMaps at the endpoint.
     pub warnings: Vec<String>,
 }
 
@@ -81,7 +81,7 @@ impl<'a> Observer<'a> {
         Ok(())
     }
 
-    /// While a run only waits, it reads etcd again when a Machine comes or goes, and otherwise seldom.
+    /// Uses the cache until it expires, the set of Machines changes, or a plan has steps.
     async fn etcd(&mut self, objects: &Objects) -> Result<InEtcd> {
         let machines = objects.machine_names();
         self.last_in_etcd.take_if(|(_, at, then)| *then != machines || at.elapsed() >= READ_ETCD_EVERY);
@@ -93,8 +93,8 @@ impl<'a> Observer<'a> {
         Ok(seen)
     }
 
-    /// Also fills in the progress and the failure. Fails on a signed result that cannot be understood, since that
-    /// is no proof that there is none.
+    /// Reads the result, and fills in the progress and the failure in `seen`. An unreadable signed result is an
+    /// error, because it must not be taken for an absent one.
     async fn endpoint(&mut self, seen: &mut Observation) -> Result<AtEndpoint> {
         self.warnings.clear();
         let unreachable =
@@ -105,14 +105,14 @@ impl<'a> Observer<'a> {
         };
         let read = async {
             let api = workload.at_own_endpoint()?;
-            // In this order, a handoff that completes meanwhile is not taken for one that was aborted.
+            // The progress is read first, so that a handoff that completes in between does not look aborted.
             let progress: Value = api.get(&PROGRESS.address()).await?.unwrap_or_default();
             anyhow::Ok((progress, api.get(&RESULT.address()).await?.unwrap_or_default(), api))
         };
         let (progress, result, api) = match read.await {
             Ok(found) => found,
             Err(error) => {
-                // A new endpoint leads nowhere if the first machine has failed.
+                // If the first machine has failed, a new endpoint has no backend, so the legacy one is asked why.
                 if let Some(legacy) = &workload.legacy_endpoint {
                     seen.failure = last_failure(&workload.client_of(legacy)?, &workload).await;
                 }
@@ -137,7 +137,7 @@ impl<'a> Observer<'a> {
         Ok(AtEndpoint::NoResult { endpoint: api.0.access().server.origin().ascii_serialization() })
     }
 
-    /// `None` if the ConfigMap holds no result that may count.
+    /// `None` if the ConfigMap has no result, or has an unsigned one that is ignored.
     async fn result(
         &mut self,
         config_map: &Value,
@@ -148,7 +148,8 @@ impl<'a> Observer<'a> {
         let signed: Option<HandoffResult> = RESULT.read(config_map, workload.ca.bundle())?;
         let is_signed = signed.is_some();
         let Some(result) = signed.or_else(|| unsigned_result::read(config_map)) else { return Ok(None) };
-        // The later of two clocks: a result that is wrongly taken for an earlier one protects its Machine less.
+        // Takes the later time, because a result that is mistaken for an earlier handoff's does not protect its
+        // Machine.
         let mut at = result.completed_at.parse().ok().max(kube::read::<Object>(config_map)?.created());
         if !is_signed {
             let evidence = self.evidence(&result, seen, workload).await;
@@ -216,7 +217,7 @@ fn ignoring(slot: ConfigMapId<'_>) -> String {
     format!("ignoring the ConfigMap {NAMESPACE}/{}, which the cluster's CA has not signed", slot.name)
 }
 
-/// The notice only explains a failure, so an error in reading it stops nothing.
+/// The failure ConfigMap is only informative, so errors in reading it are ignored.
 async fn last_failure(api: &Client, workload: &WorkloadCluster) -> Option<FailedMachine> {
     FAILURE.read(&api.get(&FAILURE.address()).await.ok()??, workload.ca.bundle()).ok()?
 }

@@ -17,7 +17,7 @@ use crate::capi::remote::state::{self, HandoffState};
 const READ_EVERY: Duration = Duration::from_secs(15);
 const READ_A_HOLD_EVERY: Duration = Duration::from_secs(60);
 
-/// Such a request can take seconds, so this runs beside the loop whose `observations` it gets.
+/// Runs concurrently with the main loop, which sends `observations`, because reading the phase can take seconds.
 pub async fn record(
     management: &Management,
     events: &EventRecorder<'_>,

@@ -17,7 +17,7 @@ const TESTED: [u64; 3] = [8, 12, 14];
 const MANAGERS: &str = "cluster.x-k8s.io/provider in (cluster-api,bootstrap-kubeadm,control-plane-kubeadm)";
 const TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Says nothing to a user who may not list Deployments, such as the Job.
+/// Does nothing for a user who may not list Deployments, such as the Job.
 pub async fn warn_if_untested(client: &RetryingClient, report: &Report) {
     let (all, query) = (Resource::new("apps/v1", "deployments"), [("labelSelector", MANAGERS)]);
     match tokio::time::timeout(TIMEOUT, client.list(&all, &query)).await {

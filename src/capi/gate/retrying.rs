@@ -1,4 +1,4 @@
-//! Retries errors that pass in a moment, such as the 429 of an API server that has just started.
+//! Retries transient errors, such as the 429 of an API server that has just started.
 
 use std::time::{Duration, Instant};
 
@@ -13,7 +13,7 @@ use serde_json::Value;
 const RETRY_FOR: Duration = Duration::from_secs(5);
 const PAUSE: Duration = Duration::from_millis(500);
 
-/// `attempt` must be safe to repeat, since only its answer may have been lost.
+/// `attempt` must be idempotent, since it may have succeeded and only lost its response.
 pub async fn with_retries<T>(mut attempt: impl AsyncFnMut() -> Result<T>) -> Result<T> {
     let started = Instant::now();
     loop {
@@ -27,7 +27,7 @@ pub async fn with_retries<T>(mut attempt: impl AsyncFnMut() -> Result<T>) -> Res
     }
 }
 
-/// For a request that may also end with this status. Gives `false` if it has.
+/// Turns an error with this status into `Ok(false)`, and success into `Ok(true)`.
 pub fn unless<T>(status: StatusCode, outcome: Result<T>) -> Result<bool> {
     match outcome {
         Err(error) if ApiError::status_of(&error) == Some(status) => Ok(false),

@@ -20,7 +20,7 @@ use super::{phases, release};
 use crate::output::report::{Outcome, Report, UsageError};
 
 const POLL_EVERY: Duration = Duration::from_secs(2);
-/// A stranded pod can take days to move, and in a large cluster each pass reads many pods.
+/// The longest pause while a pod is stranded. That can last for days, and each pass may read many pods.
 const JUDGE_PODS_AT_LEAST_EVERY: Duration = Duration::from_secs(60);
 /// A hold can last for hours, so an unchanged obstacle is seldom logged again.
 const REPEAT_EVERY: Duration = Duration::from_secs(300);
@@ -31,7 +31,7 @@ pub struct Run<'a> {
     pub report: &'a Report,
     pub events: &'a EventRecorder<'a>,
     pub observer: Observer<'a>,
-    /// Hands `phases` each observation from before the result.
+    /// Sends observations to `phases`, until the handoff has a result.
     observations: watch::Sender<Observation>,
     has_changed_anything: bool,
 }
@@ -127,14 +127,14 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// Does all that can be done now.
+    /// Executes every step that is possible now.
     pub async fn advance(&mut self, goal: Goal) -> Result<End> {
         loop {
             let objects = match self.management.observe().await? {
                 Ok(objects) => objects,
                 Err(missing) => return Ok(End::Await(missing)),
             };
-            // A retry that the annotation asks for is made here and not alongside, so that no twin is made meanwhile.
+            // A retry from the annotation runs in this loop, so that no twin is created concurrently.
             if is_waiting(goal)
                 && let Some(value) = self.annotation().retry_that_is_due(&objects).await?
             {
@@ -154,7 +154,7 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// Plans once, and executes that plan. Gives `None` if the plan was overtaken.
+    /// Plans once, and executes the plan. `None` if the state changed meanwhile, so that a new plan is needed.
     async fn pass(&mut self, objects: Objects, goal: Goal) -> Result<Option<End>> {
         let Self { management, report, .. } = *self;
         let mut seen = Observation { objects, ..Observation::default() };

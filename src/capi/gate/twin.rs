@@ -24,7 +24,8 @@ impl Management {
         Ok(TwinSources { configs: self.control_plane_configs(objects).await?, template, random })
     }
 
-    /// A list would show the Job other clusters' join tokens. It reads the oldest Machine's, and those it has made.
+    /// The Job may not list KubeadmConfigs, which hold other clusters' join tokens. It reads the oldest Machine's,
+    /// and those that it has created, by name.
     async fn control_plane_configs(&self, objects: &Objects) -> Result<Vec<KubeadmConfig>> {
         let selector = format!("{CLUSTER_NAME_LABEL}={},{CONTROL_PLANE_LABEL}", self.name);
         let job = match (self.client.list(&self.configs(), &[("labelSelector", &selector)]).await, &self.job)
@@ -40,7 +41,7 @@ impl Management {
         Ok(configs)
     }
 
-    /// Those of the provider's templates and of its machines.
+    /// The API collections of the provider's machine templates and of its machines.
     async fn provider_collections(&self, objects: &Objects) -> Result<(Resource, Resource)> {
         let reference = objects.control_plane.spec.infrastructure_ref();
         let (group, kind, machine_kind) =
@@ -98,7 +99,7 @@ impl Management {
         Ok(())
     }
 
-    /// The KubeadmConfig goes last, since it is how a rerun finds the others.
+    /// The KubeadmConfig is deleted last, because a rerun finds the twin's other objects through it.
     pub async fn discard_twin(&self, objects: &Objects, config: &Id) -> Result<()> {
         let address = self.provider_collections(objects).await?.1.named(&config.name);
         if let Some(machine) = self.get_own::<Object>(&address).await? {
@@ -107,7 +108,8 @@ impl Management {
         }
         let address = self.secrets().named(&config.name);
         if let Some(secret) = self.get_own::<Object>(&address).await? {
-            // The Job may delete no Secret but the gate. There this one goes with its owner, the KubeadmConfig.
+            // The Job may delete only the gate Secret. It leaves this one to be garbage-collected with the
+            // KubeadmConfig.
             unless(StatusCode::FORBIDDEN, self.client.delete(&address, secret.uid()).await)?;
             crash_point::after("discard-twin-part");
         }

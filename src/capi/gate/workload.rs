@@ -1,4 +1,4 @@
-//! The API of the cluster that is being moved, for an administrator whose key is only ever in memory.
+//! An administrator's client for the cluster that is being moved. Its key is kept only in memory.
 
 use std::cell::RefCell;
 use std::time::{Duration, Instant};
@@ -18,15 +18,15 @@ use crate::handoff::cluster::api;
 use crate::handoff::cluster::config_map::ConfigMapId;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
-/// A connection to an API server that has lost its etcd hangs, and the next connection may reach another.
+/// Short, because an API server that has lost its etcd hangs, and the next connection may reach a healthy one.
 const BRIEF_TIMEOUT: Duration = Duration::from_secs(4);
 const NO_ENDPOINT: &str = "the Cluster has no controlPlaneEndpoint yet";
 
-/// A new control-plane endpoint leads nowhere before a handoff and after an abort, so the legacy one is tried too.
+/// A new control-plane endpoint has no backend before a handoff or after an abort, so the legacy one is tried too.
 pub struct WorkloadCluster {
     pub ca: Authority,
     pub endpoint: Option<ApiEndpoint>,
-    /// If it is known, and is not the Cluster's.
+    /// `None` if it is unknown, or is the same as `endpoint`.
     pub legacy_endpoint: Option<ApiEndpoint>,
     /// The client that answered last, and when its certificate was signed.
     current: RefCell<Option<(Client, Instant)>>,
@@ -47,7 +47,7 @@ impl WorkloadCluster {
         self.legacy_endpoint = endpoint.or(self.legacy_endpoint.take());
     }
 
-    /// Only through the Cluster's own endpoint, which is all that Cluster API will have.
+    /// A client for the Cluster's own endpoint, which is the only one that Cluster API will use.
     pub fn at_own_endpoint(&self) -> Result<RetryingClient> {
         Ok(RetryingClient(
             self.client_of(self.endpoint.as_ref().context(NO_ENDPOINT)?)?.with_timeout(TIMEOUT),
@@ -69,7 +69,7 @@ impl WorkloadCluster {
         slot.read(&self.get(&slot.address()).await?.unwrap_or_default(), self.ca.bundle())
     }
 
-    /// Through whichever endpoint answers. `request` must be safe to repeat.
+    /// Sends `request` to whichever endpoint answers. It is retried, so it must be idempotent.
     pub async fn ask<T>(&self, request: impl AsyncFn(Client) -> Result<T>) -> Result<T> {
         with_retries(async || request(self.client().await?).await.inspect_err(|_| drop(self.current.take())))
             .await

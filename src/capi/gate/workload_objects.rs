@@ -1,4 +1,4 @@
-//! Reads Nodes, and pods with their volumes and with what their controllers would create next.
+//! Reads the workload cluster's Nodes and pods, with each pod's volumes and its controller's `nodeName`.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -15,7 +15,7 @@ use super::workload::WorkloadCluster;
 
 const NODES_TIMEOUT: Duration = Duration::from_secs(30);
 const PODS_TIMEOUT: Duration = Duration::from_secs(60);
-/// The API server may scan every pod for each list, so for more Nodes one list of all pods is cheaper.
+/// The API server may scan every pod for each list, so above this many Nodes one list of all pods is cheaper.
 const MOST_LISTS: usize = 6;
 const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
 
@@ -28,7 +28,7 @@ pub fn node_address(name: &str) -> Resource {
 }
 
 pub async fn nodes(management: &Management, workload: &WorkloadCluster) -> Result<Nodes> {
-    // These two fields are most of a Node, and there may be thousands.
+    // These two fields are dropped to save memory: they are most of a Node, and there may be thousands.
     let slim = |node| {
         let mut node: Node = kube::read(&node)?;
         (node.metadata.managed_fields, node.status.images) = (None, None);
@@ -41,7 +41,7 @@ pub async fn nodes(management: &Management, workload: &WorkloadCluster) -> Resul
     Ok(Nodes { all, worker_machines: management.machines_with(&format!("!{CONTROL_PLANE_LABEL}")).await? })
 }
 
-/// The unfinished pods that are on these Nodes, or on none.
+/// The unfinished pods that are on these Nodes or unscheduled.
 pub async fn pods(api: &RetryingClient, nodes: &[String], known: &mut KnownVolumes) -> Result<Vec<Pod>> {
     let nodes: Vec<_> = nodes.iter().map(String::as_str).chain([""]).collect();
     let selectors = match nodes.len() <= MOST_LISTS {
@@ -77,11 +77,11 @@ pub async fn pods(api: &RetryingClient, nodes: &[String], known: &mut KnownVolum
     Ok(pods)
 }
 
-/// Also gives the address of the pod's controller, if only its template can tell whether a successor gets a `nodeName`.
+/// Also returns the pod's controller, if its template must be read to tell whether a replacement gets a `nodeName`.
 fn slim(object: &Object<PodSpec>) -> (Pod, Option<Resource>) {
     let pod = Pod::of(object);
     let Some(owner) = object.controller().filter(|_| !pod.belongs_to_node) else { return (pod, None) };
-    // The scheduler's binding leaves no managed field, so whoever manages `nodeName` has set it at creation.
+    // The scheduler's binding adds no managed field, so a managed `nodeName` was set when the pod was created.
     let managers = object.metadata.managed_fields.as_deref().unwrap_or_default();
     let was_named = managers
         .iter()

@@ -20,9 +20,9 @@ use super::template::{hooks, source};
 use super::{ClusterName, INFRASTRUCTURE_GROUP, parse_kind_prefix, parse_namespace};
 use crate::output::report::{Outcome, Report, UsageError};
 
-/// As `image/job.Dockerfile` tags it. No registry has it.
+/// The tag of a local build of `image/job.Dockerfile`. The image is in no registry.
 const LOCAL_IMAGE: &str = "etcd-handoff/job";
-/// How the kinds of the common providers begin.
+/// The prefixes of the common providers' kinds.
 const PROVIDERS: [&str; 14] = [
     "AWS",
     "Azure",
@@ -39,12 +39,12 @@ const PROVIDERS: [&str; 14] = [
     "Tinkerbell",
     "VSphere",
 ];
-/// A hold may last for as long as a review does.
+/// The Job's `--timeout`. It is long, because a hold can wait for a change review.
 const TIMEOUT: &str = "30d";
 /// How long a finished Job keeps its logs. If its pod could not delete the RoleBindings, they go with the Job.
 const KEPT_SECONDS: u32 = 24 * 60 * 60;
 const NAME_END: &str = "-open-gate";
-/// A Job's name is also a label's value.
+/// A Job's name is also a label's value, which limits its length.
 const LONGEST_NAME: usize = 63;
 
 #[derive(Debug, clap::Args)]
@@ -101,7 +101,7 @@ pub fn run(options: &Options, report: &Report) -> Result<Outcome> {
             role["rules"] = rules.into();
         }
         binding["roleRef"] = json!({"apiGroup": RBAC_GROUP, "kind": "Role", "name": name});
-        // Without a namespace, a subject is in that of its binding.
+        // A subject without a namespace defaults to the namespace of its RoleBinding.
         binding["subjects"] = json!([in_namespace(json!({"kind": "ServiceAccount", "name": scope.job}))]);
         [role, binding]
     };
@@ -112,7 +112,7 @@ pub fn run(options: &Options, report: &Report) -> Result<Outcome> {
     } else {
         objects.extend(policy::objects(&scope, namespace.as_deref(), &labels));
         objects.extend(role_and_binding(&scope.job, Some(scope.rules_by_name())));
-        // Without the field `rules`, a tool that applies this again leaves the pod's rules alone.
+        // `rules` is omitted, so that applying this Role again keeps the rules that the pod has added.
         objects.extend(role_and_binding(&grants_of(&scope.job), None));
     }
     let mut batch = object("batch/v1", "Job", &scope.job);
@@ -120,7 +120,7 @@ pub fn run(options: &Options, report: &Report) -> Result<Outcome> {
     Ok(super::print(&Vec::from_iter(objects.into_iter().chain([batch]).map(Document::new)), report))
 }
 
-/// With the namespace, if it is known.
+/// Also returns the Job's namespace, if it is known.
 fn scope_of(options: &Options) -> Result<(Scope, Option<String>)> {
     let start = options.name.as_str().chars().take(LONGEST_NAME - NAME_END.len()).collect::<String>();
     let job = start.trim_end_matches(['.', '-']).replace('.', "-") + NAME_END;
@@ -138,7 +138,7 @@ fn scope_of(options: &Options) -> Result<(Scope, Option<String>)> {
         UsageError(format!("the Cluster in {} is {:?}, not {name}", source::shown(path), cluster.name()))
     );
     let reference = control_plane.spec.infrastructure_ref();
-    // A hook that is hidden in a script may ask for any number.
+    // A hook inside a script cannot be read, so it is assumed to ask for several machines.
     let has_twins =
         hooks::size_if_known(&control_plane.spec.kubeadm_config_spec).is_none_or(|size| size.is_several());
     let group = reference.group().unwrap_or(INFRASTRUCTURE_GROUP);
@@ -151,7 +151,7 @@ fn scope_of(options: &Options) -> Result<(Scope, Option<String>)> {
         }
         None => Names::of_control_plane(name, &control_plane),
     };
-    // Rights to a whole namespace need no pattern.
+    // --whole-namespace needs no name pattern, so an unsupported naming template is no error.
     let names = if options.whole_namespace { names.unwrap_or_else(|_| Names::usual(name)) } else { names? };
     Ok((scope(names, twins), namespace.or(cluster.metadata.namespace)))
 }
@@ -188,7 +188,7 @@ fn job(options: &Options, account: &str) -> Value {
         "template": {"spec": {
             "serviceAccountName": account,
             "restartPolicy": "Never",
-            // It may be killed at any point, so there is nothing to wait for.
+            // `open-gate` is safe to kill at any point, so it needs no grace period.
             "terminationGracePeriodSeconds": 1,
             "containers": [container],
         }},

@@ -1,4 +1,4 @@
-//! The names that a Cluster's objects will have. Cluster API makes some of them up, so they are patterns.
+//! The names that a Cluster's objects will have. Cluster API generates some of them, so they are patterns.
 
 use anyhow::{Result, ensure};
 use planner::gate::ControlPlane;
@@ -9,9 +9,9 @@ use planner::text;
 use crate::capi::ClusterName;
 use crate::output::report::UsageError;
 
-/// Stands for the five characters that Cluster API draws.
+/// Stands for the five random characters of a generated name.
 const RANDOM: &str = "#####";
-/// What the providers' templates put after the Cluster's name.
+/// The suffixes that the providers' templates add to the Cluster's name.
 const USUAL_ENDS: [&str; 6] = ["", "-control-plane", "-controlplane", "-cp", "-kcp", "-mt-0"];
 
 /// Each name that an object may have, with `#` for a random character.
@@ -21,7 +21,7 @@ pub struct Pattern(Vec<String>);
 pub struct Names {
     pub control_plane: Pattern,
     pub machine_template: Pattern,
-    /// Also those of each one's KubeadmConfig, bootstrap Secret and provider's machine.
+    /// A Machine shares its name with its KubeadmConfig, its bootstrap Secret and the provider's machine.
     pub machines: Pattern,
 }
 
@@ -57,7 +57,7 @@ impl Names {
         })
     }
 
-    /// `naming` is the class's for its control plane, and `spec` is that in its KubeadmControlPlaneTemplate.
+    /// `naming` is the class's template for the control plane's name. `spec` is from its KubeadmControlPlaneTemplate.
     pub fn of_class(cluster: &ClusterName, naming: Option<&str>, spec: &ControlPlaneSpec) -> Result<Self> {
         let name = own(cluster, naming, cluster.as_str())?;
         Ok(Self {
@@ -70,7 +70,7 @@ impl Names {
     }
 }
 
-/// What `naming` yields, provided that it sets this Cluster's objects apart from any other's.
+/// The name that `naming` generates. Fails if it could also be the name of another Cluster's object.
 fn own(cluster: &ClusterName, naming: Option<&str>, owner: &str) -> Result<String> {
     if let Some(naming) = naming {
         let name = placement::filled(naming, cluster.as_str(), owner, RANDOM);

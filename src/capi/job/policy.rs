@@ -13,7 +13,7 @@ const API_VERSION: &str = "admissionregistration.k8s.io/v1";
 
 /// The ValidatingAdmissionPolicy and its binding. A JSON string or list is also a CEL literal.
 pub fn objects(scope: &Scope, namespace: Option<&str>, labels: &Value) -> [Value; 2] {
-    // Neither belongs to a namespace.
+    // Both objects are cluster-scoped, so their name includes the Job's namespace.
     let name = text::joined([Some(scope.job.as_str()), namespace].into_iter().flatten(), ".");
     let metadata = json!({"name": name, "labels": labels});
     let account = format!(
@@ -102,7 +102,7 @@ fn validations(scope: &Scope) -> Vec<Value> {
             &["object.type == 'cluster.x-k8s.io/secret'"],
             "the Job may create no Secret but bootstrap data",
         ),
-        // Else the bootstrap provider, or the machine, would be given any Secret that the Job names.
+        // Without this check, the Job could pass any Secret to the bootstrap provider or to a machine.
         check(
             &format!("variables.resource == 'machines' && {creates}"),
             &[&format!("object.spec.clusterName == {cluster}"), &names_its_parts.join(" && ")],
@@ -111,7 +111,7 @@ fn validations(scope: &Scope) -> Vec<Value> {
     ]
 }
 
-/// Whether the rule `r` asks for no more than this grant.
+/// A CEL expression that is true if the RBAC rule `r` stays within this grant.
 fn allows(grant: &Grant<'_>) -> String {
     let Grant { group, resources, verbs, names } = grant;
     format!(

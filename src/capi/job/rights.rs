@@ -6,7 +6,7 @@ use super::names::{Names, Pattern};
 use crate::capi::gate::job_rights::{RBAC_GROUP, grants_of};
 use crate::capi::{BOOTSTRAP_GROUP, CLUSTER_GROUP, CONTROL_PLANE_GROUP, ClusterName, SecretPurpose};
 
-/// What the rights can be narrowed to.
+/// The objects to which the Job's rights are limited.
 pub struct Scope {
     pub cluster: ClusterName,
     /// The name of the Job, and of its ServiceAccount, Role and RoleBinding.
@@ -54,7 +54,7 @@ impl Scope {
             .collect()
     }
 
-    /// The Job adds each unknown name to a second Role when it needs it, as far as the policy lets it.
+    /// The rules for names that are known now. The Job adds the others to a second Role, within the admission policy.
     pub fn rules_by_name(&self) -> Vec<Value> {
         let (mut rules, grants) = (self.common_rules(), grants_of(&self.job));
         rules.extend(self.grants().iter().filter(|it| it.names.exact().is_some()).map(Grant::rule));
@@ -79,7 +79,7 @@ impl Scope {
             rule("", &["secrets"], &[&ca, &etcd], &["get"]),
             rule("", &["secrets"], &[&gate], &["get", "delete"]),
             rule("", &["events"], &[], &["create"]),
-            // With these the Job ends its own rights.
+            // The next two rules let the Job give up its own rights.
             rule("batch", &["jobs"], &[&self.job], &["get"]),
             rule(RBAC_GROUP, &["rolebindings"], &[&self.job, &grants_of(&self.job)], &["patch", "delete"]),
         ];
@@ -87,7 +87,7 @@ impl Scope {
             self.twin_parts().iter().map(|(group, resources)| rule(group, resources, &[], &["create"])),
         );
         if self.twins.is_some() {
-            // For owner references, where OwnerReferencesPermissionEnforcement is on. No request can use them.
+            // OwnerReferencesPermissionEnforcement requires these for owner references. They allow no other request.
             rules.push(rule(CONTROL_PLANE_GROUP, &["kubeadmcontrolplanes/finalizers"], &[], &["update"]));
             rules.push(rule(BOOTSTRAP_GROUP, &["kubeadmconfigs/finalizers"], &[], &["update"]));
         }
@@ -96,7 +96,7 @@ impl Scope {
 }
 
 impl Grant<'_> {
-    /// For every object of its kind, unless the name is known.
+    /// The RBAC rule. It covers every object of the resource, unless the exact name is known.
     fn rule(&self) -> Value {
         rule(self.group, &self.resources, self.names.exact().as_slice(), self.verbs)
     }

@@ -1,4 +1,4 @@
-//! Who on this control plane holds the endpoint's address, and what a new machine needs to take it over.
+//! Which program on this control plane holds the endpoint's address, and what a new machine needs to take it over.
 
 use anyhow::Result;
 use clients::kubeadm::{Component, MANIFESTS, StaticPod, this_node};
@@ -22,7 +22,7 @@ pub struct HolderSetup {
     pub pods: Vec<std::path::PathBuf>,
 }
 
-/// The holder on this node of a host's address. `host` is its name and its addresses.
+/// The program on this node that holds the address of `host`, which lists a name and its addresses.
 pub fn holder_of(host: &[String]) -> Result<Option<Holder>> {
     let of_kube_vip = kube_vip::on_this_node()?;
     let of_keepalived = node::keepalived::instances()?.iter().map(Instance::holder).collect::<Vec<_>>();
@@ -43,7 +43,7 @@ pub fn of_kube_vip(warnings: &mut Vec<String>) -> Result<HolderSetup> {
     Ok(HolderSetup { files: vec![file], command: None, pods: vec![pod.path] })
 }
 
-/// The legacy haproxy lists the legacy API servers, so each new machine gets one that leads to its own.
+/// The legacy haproxy lists the legacy API servers, so each new machine gets a config for its own API server.
 pub fn of_keepalived(
     (host, port): (&[String], u16),
     api_port: u16,

@@ -21,7 +21,7 @@ pub struct Baseline<'a> {
     pub workloads: &'a Workloads,
     pub etcd: LegacyEtcd,
     pub kubelet: Flags,
-    /// As `kubeadm-config` has it.
+    /// The `controlPlaneEndpoint` in `kubeadm-config`.
     pub endpoint: Option<ApiEndpoint>,
     /// The name and the addresses of the endpoint's host.
     pub host: Vec<String>,

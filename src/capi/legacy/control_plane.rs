@@ -25,7 +25,7 @@ pub struct ControlPlane {
     pub scheduler: StaticPod,
     /// `None` with external etcd.
     pub etcd: Option<StaticPod>,
-    /// Where a process is not as its manifest says.
+    /// Warnings about processes whose flags differ from their manifests.
     pub drift: Vec<String>,
 }
 
@@ -66,7 +66,7 @@ impl ControlPlane {
         ThisNode { address: self.address(), name: clients::network::host_name().ok() }
     }
 
-    /// The flags that a new control plane must be told about.
+    /// The flags that kubeadm would not set by itself, and that the template must therefore carry.
     pub fn carried_flags(
         &self,
         component: Component,
@@ -100,7 +100,7 @@ impl ControlPlane {
         Ok(files)
     }
 
-    /// Also those for the endpoint's holder, whether or not a template uses them.
+    /// [`Self::files`] and the files of the endpoint's holder, whether or not a template uses them.
     pub fn all_files(&self, warnings: &mut Vec<String>) -> Result<Vec<NodeFile>> {
         let of_holders = self.holder_setups(&mut Vec::new())?.into_iter().flat_map(|it| it.files);
         Ok(self.files(warnings)?.into_iter().chain(of_holders).collect())
@@ -118,7 +118,7 @@ impl ControlPlane {
     }
 }
 
-/// The spellings of the host in `admin.conf`, and its port. `generate secrets` works without the cluster.
+/// The name, addresses and port of the server in `admin.conf`, which can be read while the cluster is down.
 fn endpoint_of_this_node() -> Option<(Vec<String>, u16)> {
     let (host, port) = this_node::admin_endpoint()?;
     let resolved = std::net::ToSocketAddrs::to_socket_addrs(&(host.as_str(), port)).into_iter().flatten();

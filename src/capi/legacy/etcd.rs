@@ -19,7 +19,7 @@ pub struct LegacyEtcd {
     urls: [Vec<String>; 2],
     pub voters: usize,
     pub version: Version,
-    /// Only the quota, unless `is_known`.
+    /// A member's flags. Unless `is_known`, this has only the quota.
     pub flags: Flags,
     pub is_known: bool,
 }
@@ -80,7 +80,7 @@ impl LegacyEtcd {
 
     pub fn local(&self, node: &ControlPlane, image_tag: Option<&str>, warnings: &mut Vec<String>) -> Value {
         let given = self.flags.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-        // Of a member that kubeadm did not make, the other flags name its own files and addresses.
+        // Only an external member's tuning flags are carried. The others name its own files and addresses.
         let given: Vec<_> =
             given.filter(|(name, _)| node.etcd.is_some() || etcd_flags::is_tuning(name)).collect();
         let arguments = flags::carried(Component::Etcd, &given, &self.identity_of_a_member(node), warnings);

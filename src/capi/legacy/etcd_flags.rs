@@ -1,4 +1,4 @@
-//! How the legacy etcd is set: by flags, by variables or by a file, on this node or on hosts of its own.
+//! Reads the legacy etcd's settings from its flags, variables or config file, on this node or on external hosts.
 
 use std::path::Path;
 
@@ -12,10 +12,10 @@ use serde_json::Value;
 
 use crate::capi::allowlist::setting::is_listed;
 
-/// Kubespray's and KubeKey's.
+/// Where Kubespray and KubeKey put etcd's variables.
 pub const ENVIRONMENT_FILE: &str = "/etc/etcd.env";
-/// What means the same to every etcd from 3.4, and needs no file. etcd ignores a variable that it does not
-/// know, and stops at such a flag.
+/// The flags that mean the same in every etcd from 3.4, and need no file. Only these are converted from variables,
+/// because etcd ignores an unknown variable but exits on an unknown flag.
 const TUNING: &str = "auto-compaction-* backend-batch-* cipher-suites election-timeout grpc-keepalive-* \
     heartbeat-interval listen-metrics-urls log-level max-concurrent-streams max-request-bytes max-snapshots \
     max-txn-ops max-wals metrics quota-backend-bytes snapshot-count tls-max-version tls-min-version";
@@ -32,7 +32,7 @@ pub fn of_pod(pod: &StaticPod) -> Flags {
     [all, flags::owned(pod.flags())].concat()
 }
 
-/// All the settings of a member that is no static pod here, if any source tells them.
+/// The flags of an external member: from a local process, the environment file, or the member's `/debug/vars`.
 pub async fn of_external_member(
     view: &View,
     endpoints: &[Endpoint],
@@ -62,7 +62,7 @@ pub async fn of_external_member(
 
 fn of_process(process: &Process) -> Flags {
     let given = [as_flags(process.variables()), flags::of_process(process)].concat();
-    // With a file, etcd ignores all else.
+    // With `--config-file`, etcd ignores all other flags and variables.
     let Some(path) = flags::last(&given, "config-file") else { return given };
     let file = yaml::load_mapping(&process.file(path)).map(|document| document.value).unwrap_or_default();
     let settings = file.as_object().into_iter().flatten().filter_map(|(name, value)| match value {

@@ -1,4 +1,4 @@
-//! Which of a component's flags and variables a new control plane must be told about.
+//! Which of a component's flags and variables the template carries to a new control plane.
 
 use std::net::IpAddr;
 
@@ -33,8 +33,8 @@ pub struct Flag {
     pub value: String,
 }
 
-/// What kubeadm writes by itself. `NAME` follows from the node, the Secrets or the Cluster, whatever
-/// its value here. `NAME=VALUE` is a default, and another value is carried over.
+/// The flags that kubeadm sets by itself. A bare `NAME` is derived from the node, the Secrets or the Cluster, and is
+/// never carried over. `NAME=VALUE` is a default, so only another value is carried over.
 pub fn set_by_kubeadm(component: Component) -> &'static str {
     match component {
         Component::KubeApiserver => {
@@ -56,7 +56,7 @@ pub fn set_by_kubeadm(component: Component) -> &'static str {
         Component::KubeScheduler => {
             "authentication-kubeconfig authorization-kubeconfig kubeconfig bind-address=127.0.0.1 leader-elect=true"
         }
-        // kubeadm spells etcd's gated features to suit the version that it starts.
+        // kubeadm chooses the flags for etcd's feature gates by etcd's version, so both forms are listed.
         Component::Etcd => {
             "advertise-client-urls cert-file client-cert-auth data-dir experimental-initial-corrupt-check \
              experimental-watch-progress-notify-interval force-new-cluster initial-advertise-peer-urls \
@@ -91,7 +91,7 @@ pub fn carried(
     flags
 }
 
-/// What a program makes of a flag that it is given once or several times.
+/// The effective value of a flag that may be repeated.
 pub fn value_of(flags: &[(String, String)], name: &str) -> Option<String> {
     let mut values: Vec<_> = flags.iter().filter(|flag| flag.0 == name).map(|flag| flag.1.as_str()).collect();
     values.dedup();
@@ -101,7 +101,7 @@ pub fn value_of(flags: &[(String, String)], name: &str) -> Option<String> {
     }
 }
 
-/// The flags that can stand in a template, each name once. The review of the template names the others.
+/// The flags that a template can carry, each name once. `review` reports those that are left out.
 pub fn portable(
     program: &str,
     flags: &[(&str, &str)],
@@ -132,7 +132,7 @@ pub fn portable(
     kept
 }
 
-/// The container's variables, but for those that stand for etcd's flags: etcd stops if it is given both.
+/// The container's variables, except those that stand for etcd's flags: etcd exits if it is given both.
 pub fn variables_of(component: Component, pod: &StaticPod) -> impl Iterator<Item = &Value> {
     let is_a_flag = move |flag: String| {
         let is_kubeadms =
@@ -144,7 +144,7 @@ pub fn variables_of(component: Component, pod: &StaticPod) -> impl Iterator<Item
     items(&pod.container()["env"]).iter().filter(is_a_variable)
 }
 
-/// Those that can stand in a template, as `extraEnvs`.
+/// The container's variables that a template can carry, as `extraEnvs`.
 pub fn variables(component: Component, pod: &StaticPod, node: &ThisNode) -> Vec<Value> {
     let portable = variables_of(component, pod).filter_map(|variable| {
         let [name, value] = ["name", "value"].map(|field| variable[field].as_str().unwrap_or_default());
@@ -158,7 +158,7 @@ pub fn variables(component: Component, pod: &StaticPod, node: &ThisNode) -> Vec<
     portable.collect()
 }
 
-/// Why a flag or variable cannot stand in a template, if it cannot.
+/// Why a template cannot carry a flag or variable. `None` if it can.
 pub fn obstacle(setting: Setting, name: &str, value: &str, node: &ThisNode) -> Option<&'static str> {
     let is_own = node.address.is_some_and(|own| mentions(value, own))
         || node.name.as_ref().is_some_and(|own| names(value, own));

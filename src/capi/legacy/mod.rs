@@ -1,5 +1,5 @@
-//! What a legacy control plane has that a default kubeadm node lacks. What runs counts, not `kubeadm-config`,
-//! since manifests are often edited by hand.
+//! How a legacy control plane differs from a default kubeadm node. This reads what is running rather than
+//! `kubeadm-config`, since manifests are often edited by hand.
 
 pub mod address;
 mod baseline;

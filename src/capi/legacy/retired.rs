@@ -1,4 +1,4 @@
-//! On a retired node, etcd is out of reach on purpose.
+//! Explains why etcd does not answer on a retired node.
 
 use clients::kubeadm::Component::KubeApiserver;
 use planner::refusal::Refusal;
@@ -6,7 +6,7 @@ use planner::refusal::Refusal;
 use crate::capi::Reason;
 use crate::node::manifests::{self, RETIRED};
 
-/// Replaces the advice to start etcd, whose members a handoff has removed.
+/// On a retired node, replaces the error's advice to start etcd: a handoff has removed those members.
 pub fn explain(unreachable: anyhow::Error) -> anyhow::Error {
     if !matches!((RETIRED.holds(KubeApiserver), manifests::in_service(KubeApiserver)), (Ok(true), Ok(false)))
     {

@@ -69,7 +69,7 @@ pub fn manifest(component: Component, warnings: &mut Vec<String>) -> Result<Opti
 
 fn processes_of(component: Component, pod: &StaticPod) -> Vec<Flags> {
     let all = Process::on_host_network(component.into());
-    // One that is ending has no command line. Another etcd may run beside the pod's.
+    // An exiting process has no command line. The data directory tells the pod's etcd from a second one.
     let is_this_pods = |flags: &Flags| {
         !flags.is_empty()
             && (component != Component::Etcd || flags::last(flags, "data-dir") == pod.flag("data-dir"))
@@ -77,7 +77,7 @@ fn processes_of(component: Component, pod: &StaticPod) -> Vec<Flags> {
     all.map(|process| flags::of_process(&process)).filter(is_this_pods).collect()
 }
 
-/// Each flag that is not the same on all sides, with every side's value as it may be shown.
+/// Each flag whose value differs between the `sides`, with every side's value. Credentials are hidden.
 fn differences(sides: &[&Flags]) -> BTreeMap<String, Vec<String>> {
     let names: BTreeSet<_> = sides.iter().copied().flatten().map(|(name, _)| name).collect();
     let differing = names.into_iter().filter_map(|name| {

@@ -22,7 +22,7 @@ const OUTPUT_FLAGS: [&str; 3] = ["audit-log-path", "log-dir", "log-file"];
 /// Bootstrap data has to fit into a Secret, and on most clouds into much less.
 const MAX_FILE_BYTES: u64 = 256 << 10;
 const MAX_FILES_IN_VOLUME: usize = 20;
-/// A file with more is a copy of a trust store.
+/// A bundle with more certificates is taken for a copy of the system's trust store.
 const MAX_CERTIFICATES: usize = 20;
 
 struct Mount<'a> {
@@ -38,7 +38,7 @@ impl Mount<'_> {
         is_listed(KUBEADM_VOLUMES, self.name)
     }
 
-    /// kubeadm made it for a place such as another `certificatesDir`, and will not on a new machine.
+    /// Whether a flag needs this kubeadm mount, which a new machine will lack, as with a custom `certificatesDir`.
     fn is_still_needed(&self, component: Component, pod: &StaticPod, flags: &[Flag]) -> bool {
         let is_unseen = |path: &str| standard::host_path(&Value::Null, component, path).is_none();
         let is_through_this = |path: &&str| {
@@ -92,7 +92,7 @@ pub fn extra(
     let wanted =
         mounts(pod).filter(|mount| !mount.is_kubeadms() || mount.is_still_needed(component, pod, flags));
     let volumes = wanted.enumerate().map(|(index, mount)| {
-        // kubeadm mounts each volume once, and drops its own for one of the same name.
+        // Names must be unique: kubeadm mounts each volume once, and an extra volume replaces its own of that name.
         let name = match names.insert(mount.name) {
             _ if mount.is_kubeadms() => format!("legacy-{}", mount.name),
             true => mount.name.into(),
@@ -180,7 +180,7 @@ fn mounted_paths(pod: &StaticPod, text: &str) -> Vec<PathBuf> {
     mounted.map(|path| pod.host_path(&path.to_string_lossy())).collect()
 }
 
-/// Collects what is under `path`, and says whether that is all of it.
+/// Collects the files under `path`. Returns `false` if there are too many, or they are nested too deeply.
 fn walk(path: &Path, depth: usize, found: &mut Vec<PathBuf>) -> Result<bool> {
     if !path.is_dir() {
         found.push(path.into());

@@ -13,7 +13,7 @@ use crate::capi::ClusterName;
 use crate::capi::gate::workload::WorkloadCluster;
 use crate::output::report::{Outcome, Output, Report};
 
-/// The order is for `attempt`, or else for the one that is under way now.
+/// Sends the command for `attempt`, which defaults to the attempt that is under way.
 pub async fn run(
     (target, name): (&Target, &ClusterName),
     attempt: Option<AttemptId>,
@@ -50,7 +50,7 @@ pub async fn run(
     };
     let sent = match SentRequest::under_way(&workload, &request).await? {
         Some(sent) => sent,
-        // As when etcd takes no writes, or a policy forbids the ConfigMap.
+        // Sending fails if etcd takes no writes, or if a policy forbids the ConfigMap.
         None => SentRequest::send(&workload, &request::random_name()?, &request)
             .await
             .inspect_err(|_| report.advise(state::on_a_node(&request.command)))?,

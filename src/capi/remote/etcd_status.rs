@@ -1,4 +1,4 @@
-//! What `status` sees of etcd: read from here if every member answers, else by a machine that is asked.
+//! etcd's status: read directly if every member answers, or else through a request to a machine.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -25,14 +25,14 @@ use crate::handoff::cluster::topology::Tolerance;
 use crate::handoff::commands::status::{self, SurveyOptions};
 use crate::output::report::Report;
 
-/// A firewall may drop every attempt.
+/// Short, because a firewall between here and etcd may drop packets silently.
 const ETCD_TIMEOUT: Duration = Duration::from_secs(6);
 const CLAIM_TIMEOUT: Duration = Duration::from_secs(6);
 /// The fields that every command's JSON has.
 const ENVELOPE: [&str; 10] =
     ["format", "command", "outcome", "seconds", "error", "refusals", "warnings", "advice", "steps", "waits"];
 
-/// The JSON of `status`, as far as `status --cluster` puts it into words. A machine answers in that form.
+/// The fields of the JSON of `status` that `status --cluster` displays. A machine answers a request with that JSON.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct EtcdStatus {
@@ -57,7 +57,7 @@ pub struct EtcdStatus {
     /// The machine that was asked, if one was.
     #[serde(skip)]
     pub node: Option<String>,
-    /// All of that JSON, without the envelope.
+    /// The whole JSON of `status`, without the `ENVELOPE` fields.
     #[serde(skip)]
     pub fields: Map<String, Value>,
 }
@@ -66,7 +66,7 @@ pub struct EtcdStatus {
 #[serde(default, rename_all = "camelCase")]
 pub struct PlaceEntry {
     pub place: usize,
-    /// `None` if it is not taken.
+    /// The machine's name. `None` if the place is free.
     pub name: Option<String>,
     pub address: Option<IpAddr>,
     pub state: PlaceState,
@@ -145,7 +145,7 @@ pub enum Depth {
 
 pub struct EtcdStatusReader<'a> {
     management: &'a Management,
-    /// The last time, only a machine could see every member.
+    /// Whether to ask a machine before trying etcd, because the last read needed one.
     asks_first: bool,
 }
 
@@ -154,7 +154,7 @@ impl<'a> EtcdStatusReader<'a> {
         Self { management, asks_first: false }
     }
 
-    /// Without `workload` no machine is asked, as after a handoff, when none takes requests any more.
+    /// Without `workload`, no machine is asked. Machines stop taking requests once the handoff is complete.
     pub async fn read(
         &mut self,
         objects: &Objects,
@@ -202,7 +202,7 @@ impl<'a> EtcdStatusReader<'a> {
     }
 }
 
-/// Through the legacy members while the gate is closed, and through the Machines.
+/// Connects to etcd at the Machines' addresses, and at the legacy endpoints while the gate is closed.
 pub async fn view(management: &Management, objects: &Objects) -> Result<(View, Cluster)> {
     let mut etcd = Etcd::legacy(management, &[], objects);
     etcd.endpoints.retain(|_| objects.gate().is_some());

@@ -1,7 +1,7 @@
 //! `status`, `finish` and `abort` with `--cluster`: a move as seen and steered from the management cluster.
 //!
-//! `request` has a machine run a command. `etcd_status` reads etcd, directly or through a request. `move_status`
-//! joins that with what `open-gate` sees, and `tree`, `next_step` and `markdown` put it into words.
+//! `request` runs a command on a machine. `etcd_status` reads etcd, directly or through a request. `move_status`
+//! joins that with what `open-gate` observes, and `tree`, `next_step` and `markdown` format the result.
 
 pub mod command;
 pub(super) mod etcd_status;

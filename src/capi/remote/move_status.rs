@@ -1,4 +1,4 @@
-//! All that can be seen of one move, from the management cluster, the moved cluster's API and etcd.
+//! The status of one move, gathered from the management cluster, the workload cluster's API and etcd.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -30,9 +30,9 @@ pub struct MoveStatus {
     pub seen: Observation,
     /// What a plain `open-gate` would do.
     pub plan: Plan,
-    /// Without etcd, what the progress ConfigMap tells.
+    /// If etcd cannot be read, this holds what the progress ConfigMap shows.
     pub etcd: EtcdStatus,
-    /// Why etcd was not seen, if it was not.
+    /// Why etcd could not be read.
     pub etcd_error: Option<String>,
     pub gate: GateState,
 }
@@ -41,7 +41,7 @@ pub struct MoveStatus {
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum MachineState {
-    /// It is booting, or has left the handoff.
+    /// The Machine is booting, or has left the handoff.
     NoMember,
     Failed,
     Joining,
@@ -66,7 +66,7 @@ pub struct MachineEntry {
 #[derive(Debug, Serialize)]
 pub struct LegacyNodeEntry {
     pub name: String,
-    /// `None` if that is unknown, or no longer matters.
+    /// Whether `retire --on-handoff` runs there. `None` if that is unknown, or the handoff is complete.
     pub armed: Option<bool>,
 }
 

@@ -13,7 +13,7 @@ const OR_BACK: &str = "or `etcd-handoff abort --cluster NAME`";
 const KEEP_WAITING: &str = "keep `open-gate --wait` running";
 
 impl MoveStatus {
-    /// Its commands have the Cluster's name in them, so that they can be pasted.
+    /// The next step, with the Cluster's name filled in so that its commands can be pasted.
     pub fn next_step(&self, with_namespace: bool) -> String {
         let flag = if with_namespace { format!(" -n {}", self.namespace()) } else { String::new() };
         let cluster = format!("{}{flag}", self.name());
@@ -128,7 +128,8 @@ impl MoveStatus {
         }
     }
 
-    /// A drain that was waived, or made by hand, may have left a pod without a Node. And a deleted Node can come back.
+    /// The last checks: a deleted Node can register again, and a waived or manual drain can leave a pod
+    /// unschedulable.
     fn without_legacy_nodes(&self) -> String {
         let seen = &self.seen;
         let Some((nodes, pods)) = seen.nodes.as_ref().zip(seen.pods.as_ref()) else {

@@ -1,4 +1,4 @@
-//! Has a machine run a command, through a ConfigMap in the cluster that is being moved, and follows the answer.
+//! Sends a command to a machine through a ConfigMap in the workload cluster, and waits for the answer.
 
 use std::io::Write;
 use std::time::{Duration, Instant, SystemTime};
@@ -17,11 +17,11 @@ use crate::capi::gate::retrying::unless;
 use crate::capi::gate::workload::WorkloadCluster;
 use crate::handoff::cluster::{config_map, signed};
 
-/// Longer than any machine waits for a better placed one to pick a request up.
+/// Longer than the delay with which any machine defers to others before it claims a request.
 pub const CLAIM_TIMEOUT: Duration = Duration::from_secs(20);
 const POLL_EVERY: Duration = Duration::from_millis(300);
 const SILENT_AFTER: Duration = BEAT_EVERY.saturating_mul(12);
-/// A virtual IP may take a while to move.
+/// How long the API may be unreachable, as it is while a virtual IP moves.
 const OUTAGE_TIMEOUT: Duration = Duration::from_secs(180);
 
 /// The request's ConfigMap, as it was when it was sent or found.
@@ -32,7 +32,7 @@ pub enum Reply {
         node: String,
         end: End,
     },
-    /// The request has been withdrawn, so no machine will pick it up.
+    /// No machine claimed the request in time, so it was withdrawn.
     Unclaimed,
     /// Someone else has deleted the request.
     Gone,
@@ -48,7 +48,7 @@ pub struct Ending {
     advice: Vec<String>,
 }
 
-/// For a request that has asked for JSON.
+/// Summarises the command's JSON output. `Err` if the command failed.
 pub fn outcome_in_words(node: &str, end: &End) -> Result<String, String> {
     let Ending { outcome, error, refusals, advice } = serde_json::from_str(&end.output).unwrap_or_default();
     if end.status == 0 {
@@ -84,7 +84,7 @@ pub async fn delete(workload: &WorkloadCluster, name: &str) -> Result<()> {
     workload.ask(delete).await
 }
 
-/// For when no machine is left to delete what an interrupted run has sent.
+/// Deletes every request. After a handoff or an abort, no machine is left to clean up an interrupted run's.
 pub async fn delete_all(workload: &WorkloadCluster) -> Result<()> {
     for name in all(workload).await?.iter().map(name_of).filter(|name| name.starts_with(NAME_START)) {
         delete(workload, name).await?;
@@ -104,7 +104,7 @@ impl SentRequest {
         Ok(config_map::request_in(&found, workload.ca.bundle())?.map(|_| Self(found)))
     }
 
-    /// The same request, if it has not ended: an earlier run was interrupted, and its command goes on.
+    /// Finds an identical request that is still open. It is from an interrupted run, whose command continues.
     pub async fn under_way(workload: &WorkloadCluster, request: &Request) -> Result<Option<Self>> {
         let is_it = |it: &Value| {
             let is_open = match config_map::answer_in(it, workload.ca.bundle()) {
@@ -122,10 +122,11 @@ impl SentRequest {
         delete(workload, name_of(&self.0)).await
     }
 
-    /// Gives `false` if a machine has picked the request up at the last moment.
+    /// Deletes the request. Returns `false` if a machine has just claimed it.
     async fn withdraw(&self, workload: &WorkloadCluster, seen: &Value) -> Result<bool> {
         let version = &seen["metadata"]["resourceVersion"];
-        // A machine's answer may have been taken out, so nothing proves that none has picked the request up.
+        // The ConfigMap has changed but has no valid answer. Someone may have removed one, so the command may have
+        // run.
         if *version != self.0["metadata"]["resourceVersion"] {
             self.delete(workload).await?;
             bail!(
@@ -140,7 +141,8 @@ impl SentRequest {
             .await
     }
 
-    /// With `aloud`, the command's log is repeated on standard error, and an outage of the API is waited out.
+    /// Waits for the answer. With `is_foreground`, copies the command's log to standard error and tolerates API
+    /// outages.
     pub async fn follow(
         &self,
         workload: &WorkloadCluster,
@@ -158,7 +160,7 @@ impl SentRequest {
                     if aloud && transient::may_pass(&error) && last_read.elapsed() < OUTAGE_TIMEOUT =>
                 {
                     tracing::debug!("cannot read the answer: {error:#}");
-                    // The machine may have been cut off too, so its silence does not count.
+                    // The outage may also keep the machine from sending heartbeats, so their timeout restarts.
                     last_beat = Instant::now();
                     continue;
                 }
@@ -167,7 +169,7 @@ impl SentRequest {
                 }
             };
             last_read = Instant::now();
-            // Someone else can put an older answer back, or take it out.
+            // Anyone who can write ConfigMaps can replay or remove an answer, so only a later heartbeat counts.
             let is_news = |answer: &Answer| latest.as_ref().is_none_or(|latest| answer.beat > latest.beat);
             if let Some(answer) = config_map::answer_in(&config_map, workload.ca.bundle())?.filter(is_news) {
                 if aloud {

@@ -17,7 +17,7 @@ pub enum HandoffState {
     NoHandoff,
     UnderWay(AttemptId, Phase),
     Complete,
-    /// Says why.
+    /// The state cannot be read, for this reason.
     Unknown(String),
 }
 
@@ -36,7 +36,7 @@ pub async fn read(
     let by_progress = progress
         .filter(|it| it.phase != Phase::Complete)
         .map(|it| HandoffState::UnderWay(it.attempt, it.phase));
-    // After an abort only the legacy endpoint answers. If the Cluster does not name that, etcd's record must.
+    // After an abort only the legacy endpoint answers. Unless the Cluster names it, it is read from etcd below.
     if let Some(state) =
         by_progress.clone().filter(|_| objects.cluster.annotation(LEGACY_ENDPOINT_ANNOTATION).is_some())
     {
@@ -47,7 +47,8 @@ pub async fn read(
             workload.learn_legacy_endpoint(etcd.legacy_endpoint.as_deref());
             HandoffState::of(&etcd, objects)
         }
-        // An earlier release did not sign its result.
+        // The gate was opened, so the handoff is complete. An earlier release's result is unsigned, and is not found
+        // above.
         Err(_) if objects.is_marked_as_opened() => HandoffState::Complete,
         Err(error) => by_progress.unwrap_or_else(|| HandoffState::Unknown(format!("{error:#}"))),
     })
@@ -67,7 +68,7 @@ impl HandoffState {
         }
     }
 
-    /// `None` if the order is to be sent; else why there is nothing to do.
+    /// `None` if the command should be sent, or else a message that says why there is nothing to do.
     pub fn judge(&self, command: &RequestedCommand) -> Result<Option<&'static str>, Refusal> {
         match (self, command) {
             (Self::UnderWay(found, _), _) => start::require_attempt(command.attempt(), *found).map(|()| None),

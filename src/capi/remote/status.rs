@@ -137,7 +137,7 @@ fn is_a_move(objects: &Objects) -> bool {
         || hooks::runs_prekubeadm(&objects.control_plane.spec.kubeadm_config_spec)
 }
 
-/// One Cluster that cannot be read must not hide the others.
+/// `None` for a Cluster that is not being moved. An error goes into the row, so that it hides no other Cluster.
 async fn line_of(management: &Management) -> Option<Line> {
     let objects = match management.observe().await {
         Ok(objects) => Ok(objects.ok().filter(is_a_move)?),

@@ -16,7 +16,7 @@ use crate::capi::template::schema::{ConfigSpec, Network};
 use crate::capi::template::view::View;
 use crate::handoff::checks::NewDisk;
 
-/// Stands in where the provider has yet to create the endpoint.
+/// A placeholder for an endpoint that the provider has yet to create.
 const ENDPOINT_TO_COME: &str = "made-by-the-provider.invalid:6443";
 /// The first Kubernetes whose kubeadm has v1beta4, and with it `extraEnvs` and `encryptionAlgorithm`.
 pub const KUBEADM_V1BETA4: Version = Version::new(1, 31, 0);
@@ -31,7 +31,7 @@ pub struct Bootstrap {
     pub view: View,
     pub config: InitConfig,
     pub files: Files,
-    /// Where a machine may boot with something other than `config`, which alone is judged.
+    /// Warnings about settings in which a machine may differ from `config`, which is all that is checked.
     pub caveats: Vec<String>,
 }
 
@@ -81,8 +81,8 @@ fn differences_of_joiners(spec: &ConfigSpec) -> impl Iterator<Item = String> {
     })
 }
 
-/// `given` is the clusterConfiguration. Leaves out what only the machine can fill in, and `address` stands
-/// in for the machine's own.
+/// Renders kubeadm's config from the clusterConfiguration `given`. Values that only the machine can fill in are left
+/// out, and `address` stands in for the machine's own.
 fn render(view: &View, given: &Value, address: Option<String>) -> Result<InitConfig> {
     let version = &view.version;
     let is_v1beta4 = version.parse::<Version>().ok().with_context(|| {
@@ -125,7 +125,7 @@ fn render(view: &View, given: &Value, address: Option<String>) -> Result<InitCon
     InitConfig::parse(yaml::join(&documents).as_bytes())
 }
 
-/// Gives flags the shape of this kubeadm, whichever they have in Cluster API's version.
+/// Converts `extraArgs` to the form of this kubeadm version, and drops what only a machine can fill in.
 fn adapt(value: &mut Value, is_v1beta4: bool) {
     let Some(fields) = value.as_object_mut() else { return };
     fields.retain(|name, field| !field.is_null() && name != "timeoutForControlPlane");

@@ -22,10 +22,10 @@ pub enum Area {
 pub struct Change {
     pub area: Area,
     pub setting: String,
-    /// `None` where it is unset, or absent.
+    /// The present value. `None` if it is unset.
     pub from: Option<String>,
     pub to: Option<String>,
-    /// Its consequence or its cause, where one is known.
+    /// The consequence or the cause of the change, if one is known.
     pub note: Option<String>,
     #[serde(skip)]
     pub comes_with_every_move: bool,
@@ -52,7 +52,7 @@ impl Change {
         names.filter_map(|name| Some((name.clone(), change(name)?))).collect()
     }
 
-    /// With both values as a message may have them.
+    /// Passes both values through `shown`, which hides credentials.
     pub fn showing(self, shown: impl Fn(&str) -> String) -> Self {
         Self { from: self.from.as_deref().map(&shown), to: self.to.as_deref().map(&shown), ..self }
     }

@@ -17,9 +17,9 @@ use crate::capi::template::view::View;
 use crate::virtual_ip::{self, Holder};
 
 pub struct Files {
-    /// By path. `None` where the content is not known.
+    /// Each file's content by its path. `None` if the content is not known.
     pub contents: BTreeMap<PathBuf, Option<Vec<u8>>>,
-    /// Those that the template expects in the Secret of `generate secrets`, which would not have them.
+    /// The files that the template takes from the Secret of `generate secrets`, but that it would not contain.
     pub missing_from_the_secret: Vec<String>,
 }
 

@@ -39,9 +39,9 @@ const CONSEQUENCES: [(&str, &str); 11] = [
     ),
     ("quota-backend-bytes", "a member that outgrows its quota stops all writes"),
 ];
-/// These are reported as changes of the network.
+/// `review::settings` reports these flags, as changes of the network.
 const COMPARED_ELSEWHERE: &str = "cluster-cidr service-cluster-ip-range";
-/// What a member that kubeadm did not make has, and a new one has no use for.
+/// Flags of an external etcd member that do not apply to a member that kubeadm creates.
 const OF_AN_EXTERNAL_MEMBER: &str = "config-file proxy logger log-outputs unsupported-arch version";
 
 pub fn changes(config: &InitConfig, baseline: &Baseline) -> Vec<Change> {
@@ -82,7 +82,7 @@ pub fn changes(config: &InitConfig, baseline: &Baseline) -> Vec<Change> {
     changes
 }
 
-/// What kubeadm will give the component. A flag that follows from the machine counts as unchanged from `old`.
+/// The flags that kubeadm will give the component. Those that depend on the machine are copied from `old`.
 fn planned(component: Component, config: &InitConfig, old: &Flags) -> Flags {
     let entries = set_by_kubeadm(component).split_whitespace();
     let mut flags = owned(entries.clone().filter_map(|entry| entry.split_once('=')));

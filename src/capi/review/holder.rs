@@ -1,4 +1,4 @@
-//! The endpoint, and who holds its address. There must be one of each.
+//! Checks that the cluster will have one endpoint, and that its address will have one holder.
 
 use clients::network;
 use planner::handoff::model::Check;
@@ -19,7 +19,7 @@ const TAKE_IT_OUT: &str = "take the provider's holder out of its template, so th
     `etcd-handoff generate template` carries the present one over";
 const OUTSIDE: &str = "a load balancer outside the cluster";
 
-/// Who holds an endpoint's address, if that is a program on these control planes.
+/// Describes what holds an endpoint's address. `side` is "legacy" or "new".
 pub fn describe(holder: Option<&Holder>, side: &str) -> String {
     holder.map_or(OUTSIDE.into(), |holder| format!("{} on the {side} control planes", holder.program))
 }
@@ -31,7 +31,7 @@ pub async fn judge(bootstrap: &Bootstrap, baseline: &Baseline<'_>, findings: &mu
         Some(endpoint) => network::spellings_of(&endpoint.host).await,
         None => Vec::new(),
     };
-    // Another name or port for the same address is still that address.
+    // The address counts as kept even if the template gives it another name or port.
     let is_kept = host.iter().any(|spelling| baseline.host.contains(spelling));
     let behind = baseline.holder.iter().filter(|_| is_kept).flat_map(|holder| holder.addresses.clone());
     let host: Vec<_> = host.into_iter().chain(behind).collect();
@@ -77,7 +77,7 @@ pub async fn judge(bootstrap: &Bootstrap, baseline: &Baseline<'_>, findings: &mu
     moved.into_iter().chain(held.map(Change::of_every_move)).collect()
 }
 
-/// The template's holder of its own endpoint.
+/// The program in the template that holds the address of the template's endpoint.
 fn of_the_template(
     bootstrap: &Bootstrap,
     endpoint: Option<&ApiEndpoint>,
@@ -121,7 +121,7 @@ fn of_the_template(
     holders.into_iter().next()
 }
 
-/// The legacy and the new control planes run together until the end, on one address.
+/// Checks that the legacy and the new holder can share the address, since both run until the handoff ends.
 fn side_by_side(old: Option<&Holder>, new: Option<&Holder>, findings: &mut Findings) {
     match (old, new) {
         (None, None) => {}
@@ -169,7 +169,7 @@ fn keepalived_side_by_side(bootstrap: &Bootstrap, host: &[String], findings: &mu
     }
 }
 
-/// The endpoint's name, if a command maps it to loopback. That of a provider's own endpoint can only be guessed.
+/// The endpoint's name, if a command maps it to loopback. If the provider creates it, any `api*` name counts.
 fn mapped_to_loopback(bootstrap: &Bootstrap, endpoint: Option<&ApiEndpoint>) -> Option<String> {
     let commands = bootstrap.commands().filter(|command| command.contains("/etc/hosts"));
     let mut names = commands.filter_map(|command| command.split_once("127.0.0.1")).flat_map(|(_, rest)| {

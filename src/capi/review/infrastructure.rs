@@ -10,7 +10,7 @@ use crate::capi::template::documents::Documents;
 use crate::capi::template::provider_secrets;
 use crate::handoff::checks::Findings;
 
-/// Three CAs and the service-account keys, as RSA-2048 in cloud-init's format.
+/// The size of three CAs and the service-account keys, as RSA-2048 in cloud-init's format.
 const KEY_BYTES: usize = 12_000;
 const AWS_LIMIT: usize = 16 << 10;
 /// Azure's limit. OpenStack has it too, but counts after base64.

@@ -1,4 +1,4 @@
-//! What applying a template would do to the legacy cluster. `generate template` and `check --template` both ask.
+//! What applying a template would do to the legacy cluster, for `generate template` and `check --template`.
 
 mod add_ons;
 mod bootstrap;
@@ -23,7 +23,7 @@ use super::legacy::{Baseline, volumes};
 use super::template::documents::Documents;
 use crate::handoff::checks::Findings;
 
-/// Each change but those that every move brings is also a warning.
+/// Returns the changes. Each also becomes a warning, unless every move makes it.
 pub async fn of(
     documents: &Documents,
     bootstrap: &Bootstrap,

@@ -20,7 +20,7 @@ use crate::handoff::cluster::legacy::KUBELET_CONFIG;
 
 const REGISTRY: &str = "registry.k8s.io";
 const KUBELET_FILE: &str = "/var/lib/kubelet/config.yaml";
-/// What kubeadm fills in on each node.
+/// The fields of the kubelet's configuration that kubeadm fills in on each node.
 const KUBELET_PER_NODE: &str = "address apiVersion containerRuntimeEndpoint kind providerID resolvConf";
 
 pub fn changes(bootstrap: &Bootstrap, baseline: &Baseline) -> Result<Vec<Change>> {
@@ -82,7 +82,7 @@ pub fn changes(bootstrap: &Bootstrap, baseline: &Baseline) -> Result<Vec<Change>
     Ok(changes)
 }
 
-/// What kubeadm acts on without a component's flag.
+/// The ClusterConfiguration settings that do not show in any component's flags.
 fn of_kubeadm(cluster: &Value) -> Settings {
     let settings = json!({
         "featureGates": cluster["featureGates"],

@@ -9,7 +9,7 @@ use super::documents::Documents;
 use super::tree::value_at;
 
 const ENOUGH: Duration = Duration::from_secs(3600);
-/// As the provider writes it back, so that GitOps sees no difference.
+/// The provider's canonical form of `ENOUGH`, so that GitOps sees no drift.
 const ENOUGH_AS_TEXT: &str = "1h0m0s";
 
 pub fn raise(documents: &mut Documents, warnings: &mut Vec<String>) {
@@ -29,7 +29,7 @@ pub fn raise(documents: &mut Documents, warnings: &mut Vec<String>) {
     }
 }
 
-/// `None` for any other provider or backend.
+/// The `bootstrapTimeout` field of a Docker machine template. `None` for any other provider or backend.
 fn timeout_in(template: &mut Value) -> Option<&mut Value> {
     let machine = match template["kind"].as_str()? {
         "DockerMachineTemplate" => value_at(template, &["spec", "template", "spec"]),
@@ -46,7 +46,7 @@ mod tests {
     use super::*;
     use crate::capi::ApiVersion;
 
-    /// The machine's spec afterwards.
+    /// Raises the timeout, and returns the machine's spec.
     fn raised(prefix: &str, version: ApiVersion, spec: &Value) -> Value {
         let mut all = Documents::skeleton(&"prod".parse().unwrap(), prefix, version)
             .unwrap()

@@ -17,11 +17,11 @@ pub struct Documents {
     all: Vec<Document>,
     cluster: usize,
     control_plane: usize,
-    /// To the provider's cluster object, and to its template for the control plane's machines.
+    /// References to the provider's cluster object, and to its template for the control plane's machines.
     pub infrastructure: Reference,
     pub machines: Reference,
     pub api_version: ApiVersion,
-    /// If the Cluster has a class. `all` then ends with the objects rendered from it, the control plane first.
+    /// Set if the Cluster has a class. `all` then ends with the objects rendered from it, the control plane first.
     pub class: Option<Rendered>,
 }
 
@@ -92,7 +92,7 @@ impl Documents {
         documents.view().map(|_| documents)
     }
 
-    /// After a change to the Cluster, which a class's patches may read.
+    /// Renders the class again. Call it after editing the Cluster, because the class's patches may read the Cluster.
     pub fn render_again(self) -> Result<Self> {
         let Self { mut all, cluster, control_plane, class: Some(_), .. } = self else { return Ok(self) };
         all.truncate(control_plane);
@@ -100,7 +100,7 @@ impl Documents {
         Self::of(all, Some(&name))
     }
 
-    /// With a class, the Cluster holds the number.
+    /// Sets the control plane's replicas, which with a class are in the Cluster's topology.
     pub fn with_replicas(mut self, replicas: usize) -> Result<Self> {
         let place = match self.class {
             Some(_) => tree::value_at(self.cluster(), &["spec", "topology", "controlPlane", "replicas"]),
@@ -154,7 +154,7 @@ impl Documents {
         })
     }
 
-    /// The workers' KubeadmConfigTemplates, but for those that another Cluster in the file uses.
+    /// The workers' KubeadmConfigTemplates, except those that another Cluster in the file uses.
     pub fn worker_configs(&mut self) -> impl Iterator<Item = &mut Value> {
         let own = &self.pair().0["metadata"]["name"];
         let others = self.objects().filter(|it| it["spec"]["clusterName"] != *own);
@@ -170,7 +170,8 @@ impl Documents {
         self.all.iter_mut().map(|document| &mut document.value)
     }
 
-    /// Sets the namespace where there is none. References may name one too, so none is changed.
+    /// Sets the namespace of the objects that have none. An existing one is never changed, since references may name
+    /// it.
     pub fn move_to(&mut self, namespace: &str) -> Result<()> {
         let present = self.cluster()["metadata"]["namespace"].clone();
         ensure!(
@@ -187,7 +188,7 @@ impl Documents {
         Ok(())
     }
 
-    /// With a class, what was done to its rendered objects becomes its last patch.
+    /// The documents to print. With a class, the edits to its rendered objects become its last patch.
     pub fn finish(mut self, warnings: &mut Vec<String>) -> Result<Vec<Document>> {
         if let Some(class) = self.class {
             let edited = self.all.split_off(self.control_plane);
@@ -197,7 +198,7 @@ impl Documents {
     }
 }
 
-/// The objects in a file, with any `List` opened.
+/// The objects in a file, with each `List` replaced by its items.
 pub fn objects_in(text: &[u8]) -> Result<Vec<Document>> {
     let mut all = Vec::new();
     for (index, document) in yaml::parse(text)?.into_iter().enumerate() {

@@ -45,7 +45,7 @@ pub fn apply(
     let balancer = view.provider.as_ref().and_then(Provider::own_balancer);
     let choice = match (choice, &in_template, balancer) {
         (Some(choice), ..) => choice,
-        // An earlier run's patch, which has set it on the provider's object too, is being written again.
+        // An earlier run's patch set the endpoint on the provider's object, and the new patch must do so again.
         (None, Some(endpoint), _) if documents.class.is_some() && of_the_cluster.is_some() => {
             EndpointChoice::Given(endpoint.clone())
         }

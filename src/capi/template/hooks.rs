@@ -1,5 +1,5 @@
-//! The two hooks as they appear in a KubeadmConfigSpec. `generate template` and the files in
-//! `capi-templates/` both get them from here.
+//! The two hooks as they appear in a KubeadmConfigSpec. Both `generate template` and the files in `capi-templates/`
+//! are generated from this module.
 
 use clients::etcd::Endpoint;
 use planner::handoff::model::Size;
@@ -24,7 +24,7 @@ pub struct Download {
 }
 
 impl Download {
-    /// Tells the fetch script what to download.
+    /// The file that tells the fetch script what to download.
     pub(in crate::capi) fn source_file(&self) -> NodeFile {
         let file = if has_user_or_query(&self.url) { NodeFile::private } else { NodeFile::public };
         file(FETCH_SOURCE_PATH, format!("{} {}\n", self.sha256, self.url))
@@ -100,7 +100,7 @@ pub fn field_of(command: &str) -> &'static str {
 /// A command of a template that runs a hook.
 pub struct Installed<'a> {
     pub text: &'a str,
-    /// From the program up to the first operator of the shell.
+    /// The hook's words, from the program's name up to the next shell operator.
     pub words: Vec<String>,
 }
 
@@ -112,7 +112,7 @@ impl<'a> Installed<'a> {
     }
 
     fn of(text: &'a str) -> Option<Self> {
-        // A script of several lines does other things too, and is its author's to change.
+        // A script of several lines is not treated as a hook, because replacing it would drop its other commands.
         let words = shlex::split(text).filter(|_| !text.trim().contains('\n'))?;
         let is_operator =
             |word: &String| word.starts_with(['|', '&', ';', '>', '<']) || word.starts_with("2>");
@@ -144,7 +144,7 @@ fn prekubeadm_options(config_spec: &Value) -> Option<prekubeadm::Options> {
     }
 }
 
-/// What the installed hook asks for, if it can be read.
+/// The `--members` of the prekubeadm hook, if the hook can be read.
 pub fn size_if_known(config_spec: &Value) -> Option<Size> {
     prekubeadm_options(config_spec).map(|options| options.size())
 }

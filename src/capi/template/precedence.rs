@@ -1,5 +1,5 @@
-//! Merges the running cluster's settings into a provider's template. The cluster's behaviour wins, also
-//! where it has no value or a default; the provider keeps what describes its machines.
+//! Merges the running cluster's settings into a provider's template. The cluster's settings win, even those that are
+//! unset or default. The provider keeps the settings that describe its machines.
 
 use anyhow::Result;
 use clients::kube::name_of;
@@ -17,10 +17,10 @@ use crate::capi::allowlist::setting::is_listed;
 use crate::capi::legacy::{Baseline, flags};
 
 const CONFIGURATION: &str = "KubeadmControlPlane spec.kubeadmConfigSpec.clusterConfiguration";
-/// Without these, the provider's Machines get no provider ID, or their controllers no access to the cloud.
+/// The provider's flags that are always kept. Machines need them for a provider ID, and controllers for cloud access.
 const PROVIDERS_OWN: &str = "cloud-config cloud-provider external-cloud-volume-plugin";
 
-/// The Cluster first, since a class's patches may read it.
+/// Call this before `merge_control_plane`, because a class's patches may read the Cluster.
 pub fn merge_cluster(
     mut documents: Documents,
     settings: &Settings,
@@ -64,7 +64,7 @@ pub fn merge_control_plane(
     if take(provider, "/etcd/external").is_some() {
         warnings.push("dropped the provider's etcd.external: the new control plane has stacked etcd".into());
     }
-    // It is where the provider's machines have their disk.
+    // The provider's `dataDir` is kept, because that is where its machines mount etcd's disk.
     if provider["etcd"]["local"]["dataDir"].is_string() {
         take(&mut own, "/kubeadmConfigSpec/clusterConfiguration/etcd/local/dataDir");
     }
@@ -82,7 +82,7 @@ pub fn merge_control_plane(
     merge(value_at(documents.control_plane(), &["spec"]), own, "KubeadmControlPlane spec", warnings);
 }
 
-/// Of a kubelet's flags, only these describe the cluster. The others are the provider's to set.
+/// Drops the provider's kubelet DNS flags that differ from the cluster's. Its other kubelet flags are kept.
 fn drop_the_providers_dns(documents: &mut Documents, baseline: &Baseline, warnings: &mut Vec<String>) {
     let mut drop_from = |config_spec: &mut Value, place: &str| {
         for role in ["initConfiguration", "joinConfiguration"] {
@@ -159,7 +159,7 @@ fn drop_what_the_cluster_lacks(
         }
         remove_extra_args(component, |name| unwanted.iter().any(|it| it == name));
     }
-    // v1beta2 rejects what is left empty.
+    // v1beta2 rejects empty sections.
     for field in COMPONENTS.map(|(_, field)| field).into_iter().chain(["etcd", "dns", "featureGates"]) {
         if provider.get_mut(field).is_some_and(|it| {
             tree::prune(it);

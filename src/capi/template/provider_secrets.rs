@@ -41,7 +41,7 @@ pub fn where_to_get(secrets: &[Document], source: &str) -> String {
     )
 }
 
-/// Never over a file that holds anything else, which may be the only copy.
+/// Never overwrites a file with other content, which may be the only copy of some credentials.
 pub fn write(secrets: &[Document], path: &Path) -> Result<()> {
     let text = yaml::join(secrets);
     if files::read_if_present(path)?.is_none_or(|present| present != text.as_bytes()) {

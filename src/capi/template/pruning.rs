@@ -1,5 +1,5 @@
-//! Keeps Argo CD and Flux from deleting a template's objects. The Machines, which hold the only copy of the
-//! cluster's data, go with their Cluster or their control plane.
+//! Keeps Argo CD and Flux from pruning a template's objects. Deleting the Cluster or its control plane would delete
+//! the Machines, which hold the only copy of the cluster's data.
 
 use planner::text;
 use serde_json::{Value, json};

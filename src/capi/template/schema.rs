@@ -35,7 +35,7 @@ planner::partial_types! {
     }
 
     pub struct Topology {
-        /// In v1beta1.
+        /// v1beta1's name for `classRef.name`.
         pub class: Option<String>,
         pub class_ref: Reference,
         pub variables: Vec<Variable>,
@@ -52,7 +52,7 @@ planner::partial_types! {
         pub overrides: Vec<Variable>,
     }
 
-    /// With a `value` in a Cluster, and with a `schema` in a ClusterClass.
+    /// A topology variable. It has a `value` in a Cluster, and a `schema` in a ClusterClass.
     pub struct Variable {
         pub name: String,
         pub value: Value,

@@ -15,7 +15,7 @@ use crate::capi::legacy::{Baseline, ControlPlane, kubelet, volumes};
 use crate::capi::review::KUBEADM_V1BETA4;
 use crate::handoff::checks::other_stores::{OVERRIDES, is_events, kept_elsewhere};
 
-/// Null and empty values in these mean "the default".
+/// A null or empty value in these fields means the default.
 pub struct Settings {
     pub version: String,
     pub network: Value,
@@ -48,7 +48,8 @@ impl Settings {
                 (Component::KubeControllerManager, "cluster-name") => flag.value != name.as_str(),
                 _ => true,
             });
-            // Without the flag, kubeadm would write the Cluster's name, and turn allocation on with a pod CIDR.
+            // These defaults are made explicit. kubeadm would use the Cluster's name, and allocate node CIDRs if
+            // there is a pod CIDR.
             if component == Component::KubeControllerManager {
                 let has_pod_cidr = pod.flag("cluster-cidr").is_some();
                 let defaults =
@@ -109,7 +110,7 @@ fn drop_variables(cluster: &mut Value, warnings: &mut Vec<String>) {
     }
 }
 
-/// The configured names, the legacy endpoint, and whatever else the serving certificate was given by hand.
+/// The API server's certSANs: the configured ones, the legacy endpoint, and any added to the certificate by hand.
 fn alternative_names(baseline: &Baseline) -> Result<Vec<String>> {
     let (node, configuration, domain) = (baseline.node, baseline.configuration(), baseline.dns_domain());
     let mut names = Vec::new();

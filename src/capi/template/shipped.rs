@@ -11,10 +11,10 @@ use super::documents::Documents;
 use super::hooks::{Download, Hooks, hold_flag};
 use super::{pruning, v1beta1};
 
-/// clusterctl sets the count to 1 when it is given none, so a 1 there is no choice and counts as 3.
+/// clusterctl's default count is 1, so a count of 1 is treated as unset and becomes 3.
 const REPLICAS: &str = "${CONTROL_PLANE_MACHINE_COUNT/1/${ETCD_HANDOFF_MEMBERS:=3}}";
 const MEMBERS_FLAG: &str = " --members ${ETCD_HANDOFF_MEMBERS:=${CONTROL_PLANE_MACHINE_COUNT/1/3}}";
-/// One replica is no choice either, so the hook then has no flag, and refuses to lower the fault tolerance.
+/// With one replica the hook gets no `--members`, so that it refuses to lower the fault tolerance.
 const MEMBERS_FLAG_OF_A_CLASS: &str = "{{ with .etcdHandoffMembers }} --members {{ . }}\
     {{ else }}{{ with .builtin.controlPlane.replicas }}{{ if ne (print .) `1` }} --members {{ . }}\
     {{ end }}{{ end }}{{ end }}";

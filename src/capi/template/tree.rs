@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 
 use crate::capi::allowlist::setting::Setting;
 
-/// The value at `path`, with mappings made on the way wherever there are none.
+/// The value at `path`. Missing parents are created as mappings.
 pub fn value_at<'a>(root: &'a mut Value, path: &[&str]) -> &'a mut Value {
     path.iter().fold(root, |value, key| {
         if !value.is_object() {
@@ -14,7 +14,7 @@ pub fn value_at<'a>(root: &'a mut Value, path: &[&str]) -> &'a mut Value {
     })
 }
 
-/// The list at `path`, made if there is none.
+/// The list at `path`, which is created if it is missing.
 pub fn list_at<'a>(root: &'a mut Value, path: &[&str]) -> &'a mut Vec<Value> {
     let value = value_at(root, path);
     if !value.is_array() {
@@ -23,7 +23,7 @@ pub fn list_at<'a>(root: &'a mut Value, path: &[&str]) -> &'a mut Vec<Value> {
     value.as_array_mut().expect("just made a list")
 }
 
-/// Whether there is nothing in it but empty lists and mappings.
+/// Whether the value holds only nulls, empty lists and empty mappings.
 pub fn is_empty(value: &Value) -> bool {
     match value {
         Value::Object(fields) => fields.values().all(is_empty),
@@ -81,7 +81,7 @@ pub fn merge(provider: &mut Value, cluster: Value, place: &str, warnings: &mut V
     }
 }
 
-/// What makes two entries of a list the same flag, volume or file.
+/// The name or path that two list entries share, if they are the same flag, volume or file.
 fn shared_identity(one: &Value, other: &Value) -> Option<String> {
     ["name", "mountPath", "path"]
         .iter()

@@ -1,4 +1,4 @@
-//! The typed fields of a template, as they are at one moment.
+//! A typed snapshot of a template's fields.
 
 use anyhow::Result;
 use clients::yaml::typed;
@@ -17,7 +17,7 @@ pub struct View {
     pub version: String,
     pub config_spec: ConfigSpec,
     pub cloud: Option<Cloud>,
-    /// `None` also if the cloud's cluster object is not in the template.
+    /// `None` for an unknown provider, or if the provider's cluster object is not in the template.
     pub provider: Option<Provider>,
     /// The endpoint in the provider's cluster object.
     pub provider_endpoint: Option<ApiEndpoint>,
@@ -59,12 +59,12 @@ impl Documents {
 }
 
 impl View {
-    /// The one that the Cluster will have, unless the provider creates it.
+    /// The Cluster's control-plane endpoint. `None` if the provider has yet to create it.
     pub fn endpoint(&self) -> Option<ApiEndpoint> {
         self.stated_endpoints().next().map(|(_, endpoint)| endpoint)
     }
 
-    /// Each with its place. kubeadm gets the first.
+    /// Every endpoint in the template, with the object that states it. kubeadm uses the first.
     pub fn stated_endpoints(&self) -> impl Iterator<Item = (&'static str, ApiEndpoint)> {
         let configured = &self.config_spec.cluster_configuration.control_plane_endpoint;
         let all = [

@@ -21,15 +21,15 @@ const OUR_HOOK: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/etcd-
 
 pub type Cluster = Object<ClusterSpec, ClusterStatus>;
 pub type ControlPlane = Object<ControlPlaneSpec, ControlPlaneStatus>;
-/// Behind the gate a Machine has no nodeRef, so it is known by its addresses.
+/// While the gate is closed a Machine has no nodeRef, so it is identified by its addresses.
 pub type Machine = Object<MachineSpec, MachineStatus>;
-/// A twin gets a copy of the spec, which therefore stays untyped.
+/// The spec stays untyped, because a twin gets an exact copy of it.
 pub type KubeadmConfig = Object<Value>;
 /// An infrastructure provider's template for machines.
 pub type MachineTemplate = Object<TemplateOf<Map<String, Value>>>;
 
 crate::partial_types! {
-    /// v1beta1 names the version, and v1beta2 only the group.
+    /// An object reference. v1beta1 sets `apiVersion`, and v1beta2 sets `apiGroup`.
     #[derive(Serialize)]
     pub struct Reference {
         #[serde(skip_serializing_if = "Option::is_none")]
@@ -47,7 +47,7 @@ crate::partial_types! {
         pub control_plane_endpoint: HostAndPort,
     }
 
-    /// Empty until the provider has set it.
+    /// A control-plane endpoint. Both fields are empty until the provider sets them.
     pub struct HostAndPort {
         pub host: String,
         pub port: u16,
@@ -109,7 +109,7 @@ crate::partial_types! {
         /// Set once Cluster API has reached the cluster, and found the Machine's Node there.
         pub node_ref: Option<Reference>,
         pub addresses: Vec<NodeAddress>,
-        /// In both versions they have the same fields as a Node's conditions.
+        /// A Machine's conditions have the same fields as a Node's, in both API versions.
         pub conditions: Vec<NodeCondition>,
         phase: Option<String>,
         failure_message: Option<String>,
@@ -169,20 +169,20 @@ impl Machine {
         self.provider_id().is_some() && self.provider_id() == node.provider_id()
     }
 
-    /// Our hook tells our `skip-remediation` from one that the operator set for another reason.
+    /// The pre-terminate hook shows that `open-gate` set `skip-remediation`, and not the operator.
     pub fn has_our_hook(&self) -> bool {
         self.annotation(OUR_HOOK).is_some()
     }
 
     /// Whether KubeadmControlPlane would make this Machine the same way now.
     pub fn is_up_to_date(&self, control_plane: &ControlPlane) -> bool {
-        // Before Cluster API 1.9 there is only a count.
+        // Cluster API before 1.9 has no UpToDate condition, only a count of updated replicas.
         let ControlPlaneStatus { replicas, updated_replicas } = control_plane.status;
         let all_are = updated_replicas.is_some() && updated_replicas == replicas;
         self.condition("UpToDate").map_or(all_are, |it| it.status == "True")
     }
 
-    /// What Cluster API knows of the Machine's boot, in words.
+    /// The Machine's phase and provisioning error, for a message.
     pub fn provisioning(&self) -> String {
         let trouble = self.condition("InfrastructureReady").filter(|it| it.status != "True");
         let message = self.status.failure_message.as_ref().or(trouble.and_then(|it| it.message.as_ref()));

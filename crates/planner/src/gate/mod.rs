@@ -1,7 +1,7 @@
 //! The decisions of `open-gate`, and the plain data that they are made from.
 //!
-//! The gate is a kubeconfig Secret that leads nowhere. While it exists, Cluster API cannot reach the cluster, so
-//! it gives the first machine `kubeadm init` and removes no etcd member.
+//! The gate is a kubeconfig Secret whose server does not exist. While it is there, Cluster API cannot reach the
+//! cluster, so it gives the first machine `kubeadm init` and removes no etcd member.
 
 pub mod cluster_api;
 mod object;

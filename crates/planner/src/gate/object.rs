@@ -16,16 +16,16 @@ pub struct Object<Spec = IgnoredAny, Status = IgnoredAny> {
     pub metadata: ObjectMeta,
     pub spec: Spec,
     pub status: Status,
-    /// Only a Secret has one.
+    /// A Secret's type. Empty for other kinds.
     pub r#type: String,
 }
 
 pub type Node = Object<NodeSpec, NodeStatus>;
 pub type PersistentVolume = Object<PersistentVolumeSpec>;
-/// Without its data, so that no key can end up in a plan.
+/// A Secret without its data, so that no key can end up in a plan.
 pub type Secret = Object;
 
-/// Names one object, and not a later one of the same name.
+/// Identifies one object. The UID tells it from a later one of the same name.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Id {
     pub name: String,

@@ -9,11 +9,11 @@ use crate::handoff::model::{
     FailedMachine, HandoffResult, NewMember, NewNode, Phase, ProgressConfigMap, RecordVersion, Size,
 };
 
-/// With the value `closed`, it makes the kubeconfig Secret the gate.
+/// A kubeconfig Secret is the gate if it has this annotation with the value `closed`.
 pub const GATE_ANNOTATION: &str = "etcd-handoff/gate";
-/// `--give-up` sets it on the gate before it deletes the Cluster. It holds etcd's endpoints, for a rerun.
+/// `--give-up` sets this on the gate before it deletes the Cluster. The value is etcd's endpoints, for a rerun.
 pub const GIVEN_UP_ANNOTATION: &str = "etcd-handoff/given-up";
-/// On the KubeadmControlPlane, once `open-gate` has deleted the gate.
+/// `open-gate` sets this on the KubeadmControlPlane after it has deleted the gate.
 pub const OPENED_ANNOTATION: &str = "etcd-handoff/gate-opened";
 
 /// An observation that is made only when the planner asks for it.
@@ -24,7 +24,7 @@ pub enum Probe {
     GatesElsewhere,
     TwinSources,
     Nodes,
-    /// The pods on the Nodes of these names, and those on none.
+    /// The pods on the named Nodes, and the unscheduled pods.
     Pods(Vec<String>),
 }
 
@@ -37,7 +37,7 @@ pub struct Observation {
     pub progress: Option<ProgressConfigMap>,
     /// The Nodes that have the names of the machines in `progress`.
     pub progress_nodes: Vec<Node>,
-    /// Why the last machine failed, where no record says so.
+    /// The failure ConfigMap: why the last machine failed, if etcd has no record of that.
     pub failure: Option<FailedMachine>,
     pub twin_sources: Option<TwinSources>,
     pub nodes: Option<Nodes>,
@@ -110,7 +110,7 @@ pub struct TwinSources {
 
 #[derive(Clone)]
 pub struct InEtcd {
-    /// Empty if no member answers. A member lists them also without quorum.
+    /// etcd's members, which can be listed without quorum. Empty if no member answers.
     pub members: Vec<Member>,
     /// The handoff's keys, or why they cannot be read.
     pub keys: Result<Keys, String>,
@@ -128,14 +128,14 @@ pub struct RecordSummary {
     pub phase: Phase,
     pub started_at: Option<Timestamp>,
     pub first_machine: NewNode,
-    /// `None` in a handoff to one machine.
+    /// The machines that hold a place. `None` in a handoff to one machine.
     pub holders: Option<Vec<Holder>>,
 }
 
 /// The host name and the address of a machine that holds a place in a handoff.
 pub type Holder = (String, IpAddr);
 
-/// The Machine whose deletion admission is closed for.
+/// Admission to etcd is closed until this Machine has been deleted.
 #[derive(Clone)]
 pub struct ClosedFor {
     pub machine: String,
@@ -154,7 +154,7 @@ impl Observation {
         (!self.objects.came_after(published.at)).then_some(published)
     }
 
-    /// A later Machine may get the host name or address of one that failed, so the time counts too.
+    /// The Machine's latest failure. Host names and addresses are reused, so creation times are compared too.
     pub fn failure_of(&self, machine: &Machine) -> Option<&FailedMachine> {
         let is_its = |it: &&FailedMachine| {
             machine.name() == it.name
@@ -199,7 +199,7 @@ impl Published {
 }
 
 impl Recipient {
-    /// Provider IDs decide where both sides have one, since a new machine may reuse a name or an address.
+    /// Compares provider IDs if both sides have one, since a new machine may reuse a name or an address.
     pub fn is(&self, machine: &Machine) -> bool {
         match machine.provider_id().zip(self.node.provider_id()) {
             Some((machines, nodes)) => machines == nodes,
@@ -215,7 +215,7 @@ impl Secret {
 }
 
 impl Objects {
-    /// `None` unless the gate is closed.
+    /// The kubeconfig Secret, if it is the gate.
     pub fn gate(&self) -> Option<&Secret> {
         self.kubeconfig.as_ref().filter(|secret| secret.is_gate())
     }
@@ -235,8 +235,8 @@ impl Objects {
             || self.gate().is_some_and(|it| it.annotation(GIVEN_UP_ANNOTATION).is_some())
     }
 
-    /// Whether a handoff at this time was another Cluster's. The Cluster's age alone does not tell, since
-    /// `clusterctl move` creates it anew.
+    /// Whether a handoff at the time `at` belongs to an earlier Cluster. The creation time alone is not enough,
+    /// because `clusterctl move` recreates the Cluster.
     pub fn came_after(&self, at: Option<Timestamp>) -> bool {
         self.cluster.was_created_after(at) && !self.is_marked_as_opened() && self.shortfall().is_some()
     }
@@ -269,7 +269,7 @@ impl Objects {
 }
 
 impl AtEndpoint {
-    /// Whether a handoff may have completed or not.
+    /// Whether the endpoint leaves it unknown if a handoff has completed.
     pub fn is_inconclusive(&self) -> bool {
         matches!(self, Self::Unreachable { .. } | Self::Unconfirmed)
     }

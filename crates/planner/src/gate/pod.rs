@@ -1,4 +1,4 @@
-//! A pod, with only what decides whether it can leave its Node. A large cluster has very many.
+//! A pod, reduced to the fields that decide whether it can be evicted. This saves memory in a large cluster.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ pub struct Pod {
     pub namespace: String,
     pub name: String,
     pub uid: String,
-    /// `None` while it waits for the scheduler.
+    /// The Node's name. `None` until the pod is scheduled.
     pub node: Option<String>,
     /// Its controller's UID.
     pub controller: Option<String>,
@@ -25,9 +25,9 @@ pub struct Pod {
     pub written_host_paths: Vec<HostPathVolumeSource>,
     /// The names of its PersistentVolumeClaims.
     pub claims: Vec<String>,
-    /// What those claims are bound to. This and the next come from other objects than the pod.
+    /// The volumes bound to `claims`. The caller fills in this and `pinned_to`, from other objects.
     pub volumes: Vec<PersistentVolume>,
-    /// The `nodeName` that its controller would give its successor, past the scheduler.
+    /// The `nodeName` that the controller would give a replacement pod, bypassing the scheduler.
     pub pinned_to: Option<String>,
 }
 
@@ -41,7 +41,7 @@ impl Pod {
             let mut mounts = containers.flat_map(|container| container.volume_mounts.iter().flatten());
             mounts.any(|mount| mount.name == volume.name && mount.read_only != Some(true))
         };
-        // An ephemeral volume is made anew for each pod, so it matters only for a pod that stays.
+        // Each pod gets a new ephemeral volume, so its claim matters only if the pod is not evicted.
         let claim_of = |volume: &Volume| match volume.ephemeral.is_some() && belongs_to_node {
             true => Some(format!("{}-{}", pod.name(), volume.name)),
             false => volume.persistent_volume_claim.as_ref().map(|claim| claim.claim_name.clone()),

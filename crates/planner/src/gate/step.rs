@@ -1,4 +1,4 @@
-//! What the gate's planner answers.
+//! The plan that the planner of `open-gate` returns.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -12,7 +12,7 @@ use crate::handoff::model::{HandoffResult, RecordVersion};
 use crate::refusal::Refusal;
 use crate::text;
 
-/// All that can be done now, in order, and where that leaves the run.
+/// The steps that can be taken now, in order, and the state of the run after them.
 pub struct Plan {
     pub warnings: Vec<String>,
     pub steps: Vec<Step>,
@@ -34,11 +34,11 @@ pub enum Step {
         gate: Id,
         result: Box<HandoffResult>,
     },
-    /// KubeadmControlPlane does not watch a Secret that it does not own, so it would miss the gate's deletion.
+    /// Annotates the KubeadmControlPlane. It does not watch the gate Secret, and would miss its deletion.
     WakeControlPlane,
-    /// If the drain is called off, the rest of the plan is void.
+    /// If the drain is cancelled, the remaining steps are skipped.
     Drain(Drain),
-    /// If the record is no longer at `seen`, the rest of the plan is void.
+    /// If etcd's record has changed since version `seen`, the remaining steps are skipped.
     CloseAdmission {
         machine: String,
         seen: Option<RecordVersion>,
@@ -47,7 +47,7 @@ pub enum Step {
         machine: String,
     },
     DeleteMachine(Id),
-    /// Behind the gate, KubeadmControlPlane never takes its own hook off a Machine that is not the last.
+    /// Removes KubeadmControlPlane's cleanup hook. While the gate is closed, it does so only for the last Machine.
     SkipCleanup(Id),
     AwaitDeletion(Id),
     MarkAsGivenUp {
@@ -60,7 +60,7 @@ pub enum Step {
 
 pub enum Part {
     Config,
-    /// A Secret with the data of the one that is named.
+    /// The bootstrap Secret, whose data comes from the Secret `copied_from`.
     BootstrapData {
         copied_from: String,
     },
@@ -73,26 +73,26 @@ pub enum Part {
 pub struct Drain {
     pub node: Id,
     pub is_worker: bool,
-    /// The UIDs of the Nodes that no pod may count on, this one among them.
+    /// The UIDs of the Nodes that evicted pods cannot move to, including this one.
     pub going: Rc<BTreeSet<String>>,
     /// The operator has waived `stranded-pod`.
     pub may_strand: bool,
 }
 
 pub enum End {
-    /// The plan is not complete without this observation, so none of its steps may be taken.
+    /// The planner needs this observation first. None of the plan's steps may be taken.
     Look(Probe),
     Refuse(Refusal),
-    /// A refusal that time may lift.
+    /// A refusal that may clear by itself, so `--wait` plans again.
     Await(Refusal),
-    /// The gate is open, and the control plane has this shortfall.
+    /// The gate is open, and the control plane is not at full size. The text says why.
     Growing(String),
     FullSize,
     /// These Machines were deleted.
     Retried(Vec<String>),
     /// An interrupted `--retry` had deleted this Machine, and is now complete.
     RetryResumed(String),
-    /// The Machines are gone, and the Cluster is going.
+    /// The Machines are gone, and the Cluster is being deleted.
     GivenUp,
 }
 
@@ -113,7 +113,7 @@ impl Plan {
         Some(refusal)
     }
 
-    /// The refusal, unless every move meets it on its way.
+    /// The refusal, unless it is one of the waits that every move goes through.
     pub fn trouble(&self) -> Option<&Refusal> {
         use Reason::*;
         let ordinary = [MachineMissing, EndpointUnreachable, HandoffIncomplete, NotFullSize, NoNewWorker];

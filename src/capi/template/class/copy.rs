@@ -1,4 +1,4 @@
-//! The copy of a class and its templates, under names of one cluster's own.
+//! Copies a ClusterClass and its templates, under names that are specific to one cluster.
 
 use anyhow::{Result, ensure};
 use clients::kube::name_of;
@@ -10,8 +10,8 @@ use crate::capi::template::tree::{take, value_at};
 
 const COPY_OF: &str = "etcd-handoff/copy-of";
 
-/// Puts the copies in the place of the shared objects, which must not be applied again. `shared` is the file
-/// of `--class`, and `all` the Cluster's, which may hold the class too.
+/// Replaces the class and its templates in `all` with copies, so that the shared ones are not applied again. `shared`
+/// is the file of `--class`. `all` is the Cluster's file, which may hold the class too.
 pub fn copy_for_cluster(
     all: &mut Vec<Document>,
     cluster: usize,
@@ -25,7 +25,7 @@ pub fn copy_for_cluster(
     if class["metadata"]["annotations"][COPY_OF].is_string()
         && old_name.starts_with(&format!("{cluster_name}-"))
     {
-        // An earlier run's output, whose patch is about to be written again.
+        // The class is already a copy from an earlier run. Its patch is removed here, and written again later.
         for document in all.iter_mut().filter(|it| is_class(&it.value, &old_name)) {
             if let Some(patches) = document.value.pointer_mut("/spec/patches").and_then(Value::as_array_mut) {
                 patches.retain(|patch| patch["name"] != PATCH_NAME);
@@ -48,7 +48,7 @@ pub fn copy_for_cluster(
     for pointer in ["/spec/topology/classRef/namespace", "/spec/topology/classNamespace"] {
         take(&mut all[cluster].value, pointer);
     }
-    // That list of allowed versions may lack the running one.
+    // The class's list of allowed Kubernetes versions may lack the running one.
     take(&mut class, "/spec/kubernetesVersions");
 
     let own_name = |name: &str| format!("{cluster_name}-{name}");
@@ -97,7 +97,7 @@ pub fn copy_for_cluster(
     Ok(())
 }
 
-/// Every reference of a class's spec to a template.
+/// Every reference to a template in a class's spec.
 fn references(value: &mut Value) -> Vec<&mut Value> {
     match value {
         Value::Array(items) => items.iter_mut().flat_map(references).collect(),

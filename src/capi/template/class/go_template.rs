@@ -5,7 +5,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use gotmpl::{Template, TemplateError, Value};
 use regex_lite::Regex;
 
-/// A function of its arguments as text. `None` if they do not fit.
+/// A template function whose arguments are converted to text. It returns `None` if they are invalid.
 type OnText = fn(&[&str]) -> Option<Value>;
 
 const ON_TEXT: [(&str, OnText); 16] = [
@@ -29,7 +29,7 @@ const ON_TEXT: [(&str, OnText); 16] = [
         Some(Value::from_entries(parts.map(|(name, number)| (name.into(), Value::Uint(number)))))
     }),
     ("semverCompare", |it| {
-        // Any other form of constraint means something else to this crate than to Sprig.
+        // The semver crate and Sprig agree only on constraints that begin with `<` or `>`.
         let constraint =
             Some(it.first()?.replace('v', "")).filter(|it| it.trim_start().starts_with(['<', '>']))?;
         Some(Value::Bool(semver::VersionReq::parse(&constraint).ok()?.matches(&version(it.get(1)?)?)))

@@ -1,5 +1,5 @@
-//! A Cluster that comes from a ClusterClass. It gets a copy of the class, whose last patch holds all that the
-//! handoff adds, so that no other cluster rolls.
+//! Support for a Cluster with a ClusterClass. The Cluster gets a copy of the class, with the handoff's changes in a
+//! last patch, so that the class's other clusters are not rolled out.
 
 mod copy;
 pub(super) mod go_template;

@@ -1,4 +1,4 @@
-//! Applies a class's patches to one of its templates, and writes the patch that turns the result into another.
+//! Applies a class's patches to one of its templates, and computes the JSON patch between two templates.
 
 use anyhow::{Context, Result};
 use clients::yaml;
@@ -11,9 +11,9 @@ use crate::capi::template::tree::is_empty;
 /// A template with the class's patches applied.
 pub struct Patched {
     pub template: Value,
-    /// The places that the patches write to.
+    /// The JSON pointers that the patches write to.
     pub touched: Vec<String>,
-    /// The places whose value could not be worked out, each with the cause.
+    /// The JSON pointers whose value could not be computed, each with the cause.
     pub unknown: Vec<(String, String)>,
 }
 
@@ -87,12 +87,13 @@ pub fn between(before: &Value, after: &Value, path: &str) -> Vec<Value> {
     let is_configuration = path.ends_with("/clusterConfiguration");
     match (before, after) {
         _ if before == after => Vec::new(),
-        // The API server may have dropped what is empty.
+        // The API server may drop an empty value, so the whole value is added instead of its parts.
         _ if is_empty(before) => vec![add(path, after)],
         (Value::Object(old), Value::Object(new)) => {
             let gone = old.iter().filter(|(key, value)| !new.contains_key(*key) && !is_empty(value));
             let removals = gone.map(|(key, _)| match key.as_str() {
-                // v1beta2 lacks these, so a template may have lost them, and removing what is absent fails.
+                // These fields are emptied, not removed: conversion to v1beta2 drops them, and a `remove` would then
+                // fail.
                 "clusterName" | "kubernetesVersion" if is_configuration => add(&below(key), &json!("")),
                 "networking" if is_configuration => add(&below(key), &json!({})),
                 _ => json!({"op": "remove", "path": below(key)}),

@@ -15,7 +15,7 @@ use crate::capi::template::schema::{Cluster, Kubeadm, Topology, refers_to};
 use crate::capi::template::tree;
 
 pub const PATCH_NAME: &str = "etcdHandoffOfThisCluster";
-/// Stands for a name that Cluster API makes up.
+/// Stands for a name that Cluster API generates.
 const GENERATED_NAME: &str = "not-known-until-it-is-created";
 const SPEC: &str = "/spec/template/spec";
 
@@ -120,7 +120,7 @@ impl Rendered {
         &self.parts[0].1.template
     }
 
-    /// One for each part.
+    /// The objects that Cluster API will create from the templates, in the order of `parts`.
     pub fn objects(&self) -> impl Iterator<Item = Value> {
         self.parts.iter().map(|(role, Patched { template, .. })| match role {
             Role::ControlPlane => self.control_plane.clone(),
@@ -132,7 +132,7 @@ impl Rendered {
         })
     }
 
-    /// Why parts of what the class makes are not known.
+    /// Warnings about the parts of the class that could not be rendered.
     pub fn caveats(&self) -> impl Iterator<Item = String> {
         let unknown = self.parts.iter().flat_map(|(_, Patched { template, unknown, .. })| {
             let kind = template["kind"].as_str().unwrap_or_default();
@@ -143,7 +143,7 @@ impl Rendered {
         unknown.chain(is_missing.then(|| missing.into()))
     }
 
-    /// Adds the patch to the class that turns [`Self::objects`] into `edited`.
+    /// Appends a patch to the class, which turns [`Self::objects`] into `edited`.
     pub fn record_edits(
         &self,
         edited: &[Document],
@@ -183,11 +183,11 @@ impl Rendered {
     }
 }
 
-/// An operation must not depend on, or write over, what is not known.
+/// Refuses an operation that reads or overwrites a value that could not be rendered.
 fn judge(operation: &Value, patched: &Patched, warnings: &mut Vec<String>) -> Result<(), Refusal> {
     let path = operation["path"].as_str().unwrap_or_default();
     let holds = |outer: &str, inner: &str| format!("{inner}/").starts_with(&format!("{outer}/"));
-    // Two patches may well append to one list.
+    // Two patches that append to the same list do not conflict.
     let is_in_the_way = |unknown: &str| {
         (holds(unknown, path) || holds(path, unknown)) && !(unknown == path && path.ends_with("/-"))
     };
@@ -212,7 +212,8 @@ fn judge(operation: &Value, patched: &Patched, warnings: &mut Vec<String>) -> Re
     Ok(())
 }
 
-/// The built-in variables are copied from the untyped Cluster, which may hold variables of clusterctl.
+/// The variables that patches see. The built-in ones come from the untyped Cluster, which may hold clusterctl's
+/// `${VARIABLES}`.
 fn variables(cluster: &Value, typed: &Object<Cluster>, class: &Class, role: Role) -> Value {
     let given: Topology = typed.spec.topology.clone().unwrap_or_default();
     let overrides = given.control_plane.variables.overrides.iter().filter(|_| role != Role::Infrastructure);

@@ -1,6 +1,6 @@
 //! Whether etcd can do without a Machine. `--retry` and `--give-up` share these rules.
 //!
-//! Wherever a rule takes a `cause`, etcd does not answer, and that says why.
+//! A rule with a `cause` parameter applies when etcd does not answer, and `cause` is the error.
 
 use super::{Planner, Rule, require};
 use crate::etcd::Member;
@@ -10,7 +10,7 @@ use crate::handoff::model::Phase;
 
 impl<'a> Planner<'a> {
     pub(super) fn is_outside_etcd(&self, machine: &Machine, keys: &Keys) -> Rule {
-        // The record exists from before the learner is added, whatever addresses the Machine shows.
+        // The record is written before the learner is added, so it is checked before the member list.
         if let Some(record) = &keys.record {
             require(record.phase == Phase::Complete, refusals::handoff_in_progress(record, machine.name()))?;
             let is_its_own = self.member_of(machine)?.is_some_and(|member| record.first_machine.owns(member));
@@ -31,7 +31,7 @@ impl<'a> Planner<'a> {
         Ok(self.etcd()?.members.iter().find(runs))
     }
 
-    /// Before every Machine goes without etcd's word, the endpoint must show that no handoff went to any of them.
+    /// If etcd does not answer, all Machines may be deleted only if the endpoint shows no handoff to any of them.
     pub(super) fn cannot_have_completed(&self, cause: &str) -> Rule {
         require(
             !matches!(self.endpoint()?, AtEndpoint::Unreachable { .. }),
@@ -52,7 +52,7 @@ impl<'a> Planner<'a> {
         self.has_no_unsigned_result(cause)?;
         let doubtful = |doubt: &str| refusals::handoff_may_be_complete(cause, doubt);
         match self.endpoint()? {
-            // Only the clocks say that this result is not the Machine's, which is too little to destroy it.
+            // Only timestamps suggest that this result is not the Machine's, which is too weak a reason to delete it.
             AtEndpoint::Published(published) if published.recipient_that_is(machine).is_some() => {
                 let name = machine.name();
                 Err(doubtful(&format!(
@@ -70,7 +70,7 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// A handoff to one machine shows in the API only by its Node, which an abort deletes.
+    /// A handoff to one machine has no progress ConfigMap. Its only trace in the API is the Node, until an abort.
     fn has_no_node(&self, machine: &Machine, cause: &str) -> Rule {
         let is_its = |node: &&Node| {
             let addresses = node.status.addresses.iter().flatten().map(|it| it.address.parse().ok());
@@ -81,7 +81,7 @@ impl<'a> Planner<'a> {
         found.map_or(Ok(()), |node| Err(refusals::has_a_node(machine, node, cause).into()))
     }
 
-    /// A machine that is still booting could join etcd at any moment until it is destroyed.
+    /// Closes admission, because a machine that is still booting could join etcd until it is destroyed.
     pub(super) fn close_admission(&mut self, machine: &str, keys: &Keys) {
         let seen = keys.record.as_ref().map(|record| record.version);
         self.steps.push(Step::CloseAdmission { machine: machine.into(), seen });

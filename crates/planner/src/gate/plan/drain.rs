@@ -1,4 +1,4 @@
-//! Which legacy Nodes go, in which order, and whether their pods can do without them.
+//! Which legacy Nodes are drained, in which order, and whether their pods can run elsewhere.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::{Planner, Rule, require};
 use crate::gate::{Drain, End, Node, Nodes, Probe, Published, Step, refusals};
 
-/// The Nodes that a pod can count on: neither those with these UIDs, nor those whose Machine is being deleted.
+/// The Nodes that evicted pods can move to: all but those in `going` and those whose Machine is being deleted.
 pub fn remaining<'a>(nodes: &'a Nodes, going: &BTreeSet<String>) -> Vec<&'a Node> {
     let deleting: Vec<_> = nodes.worker_machines.iter().filter(|machine| machine.is_deleting()).collect();
     let stays = |node: &&Node| !going.contains(node.uid()) && !deleting.iter().any(|it| it.runs_node(node));
@@ -22,7 +22,7 @@ impl<'a> Planner<'a> {
         let goal = self.goal;
         let control_planes = self.legacy_control_planes(published);
         let workers = if goal.drain_workers { self.legacy_workers(published)? } else { Vec::new() };
-        // Their hosts are retired, so the legacy control planes take no pod even if they stay for now.
+        // The legacy control planes are retired, so no pod can move there, even if this run does not drain them.
         let going = Rc::new(control_planes.iter().chain(&workers).map(|node| node.uid().into()).collect());
         let control_planes = if goal.drain_control_planes { control_planes } else { Vec::new() };
         let leaving = [control_planes.as_slice(), &workers].concat();
@@ -70,7 +70,7 @@ impl<'a> Planner<'a> {
         let uids = published.result.legacy_workers.as_ref().ok_or_else(refusals::workers_unknown)?;
         let mut legacy: Vec<_> = self.nodes()?.legacy_workers(uids).collect();
         legacy.retain(|node| self.objects.machine_that_runs(node).is_none());
-        // An interrupted run goes on with the Node that it has cordoned.
+        // Cordoned Nodes come first, so that a rerun resumes an interrupted drain.
         legacy.sort_by_key(|node| (!node.is_cordoned(), node.name()));
         Ok(legacy)
     }

@@ -1,4 +1,4 @@
-//! The drain of one Node, step by step. Its pods are judged again before each step.
+//! The drain of one Node, step by step. Its pods are checked again before each step.
 
 use std::collections::BTreeSet;
 
@@ -7,13 +7,13 @@ use k8s_openapi::api::storage::v1::VolumeAttachment;
 use super::drain::{has_a_new_worker, remaining};
 use crate::gate::{Drain, Node, Nodes, PersistentVolume, Pod};
 
-/// On the Node: the UIDs of its pods' controllers, so that a rerun too waits for their new pods.
+/// A Node annotation with the UIDs of the evicted pods' controllers, so that a rerun also awaits their new pods.
 pub const OWNERS_ANNOTATION: &str = "etcd-handoff/evicted-owners";
 
 #[derive(Default)]
 pub struct DrainObservation {
     pub nodes: Nodes,
-    /// The pods on the Node, and those on none.
+    /// The pods on the Node, and the unscheduled pods.
     pub pods: Vec<Pod>,
     /// `None` until the planner asks for them.
     pub attachments: Option<Vec<VolumeAttachment>>,
@@ -35,12 +35,12 @@ pub enum DrainStep<'a> {
     /// The plan that asked for this drain no longer holds.
     CallOff,
     Cordon(Cordoned),
-    /// Evicts those that are not terminating yet, and waits for all.
+    /// Evicts the pods that are not terminating yet, and waits for all of them.
     Evict(Vec<&'a Pod>),
-    /// If the new Nodes are full, the next legacy Node must keep its pods.
+    /// Waits for the replacement pods to be scheduled. If the new Nodes are full, no further Node is drained.
     AwaitScheduling(Vec<&'a Pod>),
     LookAtAttachments,
-    /// Some CSI drivers, such as vSphere's, find the machine through its Node, so they detach nothing without it.
+    /// Waits for these volumes. Some CSI drivers, such as vSphere's, cannot detach one once the Node is deleted.
     AwaitDetachment(BTreeSet<String>),
     DeleteNode,
 }
@@ -63,7 +63,7 @@ pub fn next<'a>(drain: &Drain, seen: &'a DrainObservation) -> DrainStep<'a> {
     };
 
     let is_successor = |pod: &Pod| pod.controller.as_ref().is_some_and(|uid| cordoned.owners.contains(uid));
-    // A successor that was given up, or that tolerates the cordon, would come back here for ever.
+    // A replacement pod that is stranded, or tolerates the cordon, returns to this Node after every eviction.
     let comes_back =
         |pod: &Pod| is_stranded(pod) || (is_successor(pod) && pod.unschedulable_on(&[node]).is_none());
     leaving.retain(|pod| cordoned.pods.contains(&pod.uid) || !comes_back(pod));
@@ -80,7 +80,7 @@ pub fn next<'a>(drain: &Drain, seen: &'a DrainObservation) -> DrainStep<'a> {
     if attached.is_empty() { DrainStep::DeleteNode } else { DrainStep::AwaitDetachment(attached) }
 }
 
-/// The Node's status drops a volume when its detachment begins, and the VolumeAttachment when that has ended.
+/// Reads both sources: the Node's status drops a volume when detaching begins, the VolumeAttachment when it ends.
 fn attached_to(node: &Node, attachments: &[VolumeAttachment]) -> BTreeSet<String> {
     let in_status = node.status.volumes_attached.iter().flatten().map(|volume| &volume.name);
     let in_attachments = attachments
@@ -92,7 +92,7 @@ fn attached_to(node: &Node, attachments: &[VolumeAttachment]) -> BTreeSet<String
     in_status.chain(in_attachments).cloned().collect()
 }
 
-/// A VolumeAttachment has the volume's own name, and a Node's status has one made of its driver and handle.
+/// A VolumeAttachment uses the volume's name, and a Node's status uses its CSI driver and handle.
 fn goes_by(volume: &PersistentVolume, name: &str) -> bool {
     let csi =
         volume.spec.csi.as_ref().map(|it| format!("kubernetes.io/csi/{}^{}", it.driver, it.volume_handle));

@@ -21,7 +21,8 @@ impl<'a> Planner<'a> {
         Ok(None)
     }
 
-    /// There is no gate and no mark. The gate was deleted by hand or by a run that then died, or it never existed.
+    /// For a Cluster with neither the gate nor the opened annotation. The gate may have been deleted by hand or by a
+    /// run that then died, or may never have existed.
     fn needs_no_gate(&self) -> Rule {
         let (objects, endpoint) = (self.objects, self.endpoint()?);
         if let AtEndpoint::Published(published) = endpoint
@@ -30,7 +31,7 @@ impl<'a> Planner<'a> {
         {
             return Ok(());
         }
-        // KubeadmControlPlane makes a CA if it finds none. It also adopts some that were there before it.
+        // KubeadmControlPlane generates a missing CA, but can also own an older one, so the age is checked too.
         let is_generated = |ca: &Secret| {
             ca.is_owned_by("KubeadmControlPlane") && ca.created() >= objects.control_plane.created()
         };
@@ -38,7 +39,7 @@ impl<'a> Planner<'a> {
             let elsewhere = self.seen.gates_elsewhere.as_ref().ok_or(Probe::GatesElsewhere)?;
             return Err(refusals::secrets_missing(objects, elsewhere).into());
         }
-        // With Secrets of the operator's own making, a handoff works without the gate.
+        // An operator who creates the CA Secrets by hand can run a handoff without the gate.
         let is_past_the_handoff =
             objects.shortfall().is_none() || (objects.has_a_node() && endpoint.is_inconclusive());
         require(is_past_the_handoff, End::Await(refusals::gate_missing(objects, endpoint)))

@@ -1,4 +1,4 @@
-//! `open-gate --give-up`, while the Cluster exists: it may go once etcd needs none of its Machines.
+//! The first half of `open-gate --give-up`: deletes the Cluster, provided that etcd needs none of its Machines.
 
 use super::machines::{Relation, relation};
 use super::{Decision, Planner, Rule, require};
@@ -27,7 +27,7 @@ impl Planner<'_> {
             Ok(keys) => {
                 self.has_no_handoff(keys)?;
                 machines.iter().try_for_each(|machine| self.is_outside_etcd(machine, keys))?;
-                // Whichever Machine this names, a run that sees the mark on the gate leaves admission closed.
+                // Any name will do: other runs leave admission closed while the gate is marked as given up.
                 self.close_admission(machines.first().map_or(cluster.name(), Machine::name), keys);
             }
             Err(cause) => self.may_give_up_without_etcd(cause)?,
@@ -45,7 +45,7 @@ impl Planner<'_> {
         Err(End::GivenUp)
     }
 
-    /// The record counts even if there is no Machine, since someone may have deleted a member's by hand.
+    /// Checks the record even if no Machine exists, since someone may have deleted a member's Machine by hand.
     fn has_no_handoff(&self, keys: &Keys) -> Rule {
         let Some(record) = &keys.record else { return Ok(()) };
         require(record.phase == Phase::Complete, refusals::handoff_in_progress(record, "each Machine"))?;
@@ -55,7 +55,7 @@ impl Planner<'_> {
         )
     }
 
-    /// The operator's word counts only where the cluster answers, and shows no sign of a handoff.
+    /// `--skip-check membership-unknown` is accepted only if the cluster's API answers and shows no handoff.
     fn may_give_up_without_etcd(&mut self, cause: &str) -> Rule {
         if let Some(progress) = self.seen.under_way() {
             return Err(refusals::not_aborted(progress.phase).into());

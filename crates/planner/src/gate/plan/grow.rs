@@ -1,4 +1,4 @@
-//! Behind the closed gate: one twin for each open place, one at a time.
+//! While the gate is closed, creates one twin for each open place, one at a time.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use crate::gate::{End, Machine, Part, Probe, Reason, Step, TwinSources, refusals
 use crate::handoff::model::{Phase, PlaceState, ProgressConfigMap, Size};
 use crate::refusal::Refusal;
 
-/// Ample for a cloud. Bare metal can take longer, so a Machine that is overdue is only named.
+/// How long a Machine may take to boot. Bare metal can take longer, so an overdue Machine is only reported.
 const REPORTS_WITHIN: Duration = Duration::from_mins(15);
 
 impl Planner<'_> {
@@ -20,7 +20,7 @@ impl Planner<'_> {
         refusals.into_iter().next().map_or(Ok(()), |refusal| Err(refusal.into()))
     }
 
-    /// Holds only if no handoff to several machines is under way. Else it says what is awaited.
+    /// Returns `Ok` only if no handoff to several machines is under way. Otherwise it says what to wait for.
     pub(super) fn grow(&mut self) -> Rule {
         let machines = &self.objects.machines;
         let Some(progress) = self.seen.under_way() else {
@@ -51,7 +51,7 @@ impl Planner<'_> {
             self.warnings.push(format!("the handoff was {}", Refusal::from(setback.clone())));
         }
         let of_placed = progress.machines.iter().zip(&assignment.placed).filter_map(|(place, machine)| {
-            // A guardian signs in some time after its machine has claimed a place.
+            // A joining machine is silent until its guardian has started, so it does not count as down.
             let is_down = place.is_silent && place.state != PlaceState::Joining;
             let deleting = machine.is_deleting().then(|| refusals::deleting(machine, Some(place)));
             deleting.or(is_down.then(|| refusals::silent(place)))
@@ -73,8 +73,8 @@ impl Planner<'_> {
         is_overdue.then(|| refusals::never_reported(booting, REPORTS_WITHIN))
     }
 
-    /// The KubeadmConfig is a plan of its own. It gives the twin its name, and two runs that each made one then
-    /// agree on the older. The Machine is last, so nothing boots from half a twin.
+    /// The KubeadmConfig is created in a pass of its own. It fixes the twin's name, so two concurrent runs then agree
+    /// on the older one. The Machine is created last, so that nothing boots from an incomplete twin.
     fn make_twin(&mut self, model: &Machine, progress: &ProgressConfigMap) -> Rule {
         let objects = self.objects;
         let TwinSources { configs, template, random } =

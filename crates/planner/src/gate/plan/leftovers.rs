@@ -1,4 +1,4 @@
-//! The end of `open-gate --give-up`: once the Cluster and its Machines are gone, its Secrets go.
+//! The second half of `open-gate --give-up`: deletes the Secrets, once the Cluster and its Machines are gone.
 
 use crate::gate::{Cluster, GIVEN_UP_ANNOTATION, Machine, Secret, refusals};
 use crate::refusal::Refusal;
@@ -15,11 +15,11 @@ pub struct Leftovers {
 pub enum ClusterState {
     Gone,
     Going,
-    /// As by GitOps. Its Secrets must stay, since without the gate Cluster API would make a new cluster.
+    /// Recreated, for example by GitOps. The Secrets must stay, or Cluster API would create a new cluster.
     CreatedAgain,
 }
 
-/// Asked again before each Secret is deleted.
+/// The caller checks this before it deletes each Secret.
 pub fn cluster_state(cluster: Option<&Cluster>) -> ClusterState {
     match cluster {
         None => ClusterState::Gone,
@@ -29,7 +29,7 @@ pub fn cluster_state(cluster: Option<&Cluster>) -> ClusterState {
 }
 
 impl Leftovers {
-    /// For when the Cluster or its KubeadmControlPlane is `missing`: whether these are what is left of a move.
+    /// Whether the Secrets may be deleted. `missing` is the refusal that the Cluster or its control plane is missing.
     pub fn may_go(
         &self,
         cluster: Option<&Cluster>,
@@ -48,13 +48,13 @@ impl Leftovers {
         }
     }
 
-    /// etcd's endpoints, if `--give-up` may have left admission closed there. That is reopened before any Secret
-    /// goes, so it has been if the etcd CA is gone.
+    /// etcd's endpoints, if admission may still be closed. It is reopened before any Secret is deleted, so a missing
+    /// etcd CA shows that it is open.
     pub fn admission_to_reopen(&self) -> Option<&str> {
         self.etcd_ca.as_ref().and(self.noted_endpoints())
     }
 
-    /// The gate goes last, since a rerun starts from it.
+    /// The gate is deleted last, because a rerun needs it to recognise the leftovers.
     pub fn in_order_of_deletion(&self) -> Vec<&Secret> {
         self.others.iter().chain(&self.etcd_ca).chain(&self.kubeconfig).collect()
     }

@@ -1,4 +1,4 @@
-//! Which Machine is which machine of a handoff. Host names and addresses are reused, so times count too.
+//! Matches Machines to the machines of a handoff. Host names and addresses are reused, so times are compared too.
 
 use super::{Planner, Rule};
 use crate::gate::{End, Holder, Machine, Published, refusals};
@@ -17,7 +17,7 @@ pub fn relation(published: &Published, machine: &Machine) -> Relation {
     if !machine.was_created_after(published.at) {
         return published.recipient_that_is(machine).map_or(Relation::Foreign, |_| Relation::Own);
     }
-    // `clusterctl move` creates a Machine anew for the same Node. A Node registered since is another machine.
+    // `clusterctl move` recreates a Machine for the same Node. A Node newer than the result is another machine.
     let mut nodes = published.recipients.iter().map(|recipient| &recipient.node);
     let was_moved =
         nodes.any(|node| machine.shares_provider_id(node) && !node.was_created_after(published.at));
@@ -39,13 +39,13 @@ pub fn holders_in(progress: &ProgressConfigMap) -> Vec<Holder> {
 }
 
 pub struct Assignment<'a> {
-    /// In the order of the places.
+    /// The Machines that hold a place, in the order of the places.
     pub placed: Vec<&'a Machine>,
     pub placeless: Vec<&'a Machine>,
 }
 
 impl<'a> Planner<'a> {
-    /// Whether more than one Machine belongs behind the gate.
+    /// Whether more than one Machine is expected while the gate is closed.
     pub(super) fn expects_several(&self) -> bool {
         self.objects.members.is_several() || self.objects.has_twins()
     }
@@ -68,7 +68,7 @@ impl<'a> Planner<'a> {
         }))
     }
 
-    /// A place that has no Machine of its own may be any Machine's, so then none counts as placeless.
+    /// Matches each place to a Machine. Waits if a place has no match, since any Machine might then hold it.
     pub(super) fn assign(&self, holders: &[Holder]) -> Rule<Assignment<'a>> {
         let machines = &self.objects.machines;
         let mut placed: Vec<&Machine> = Vec::new();

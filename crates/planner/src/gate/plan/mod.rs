@@ -36,7 +36,7 @@ pub struct Goal {
     pub drain_workers: bool,
     /// The operator has waived `stranded-pod`.
     pub may_strand: bool,
-    /// The operator has waived `membership-unknown`, and so vouches for an etcd that cannot be reached.
+    /// The operator has waived `membership-unknown`, so Machines may be deleted although etcd does not answer.
     pub without_etcd: bool,
 }
 
@@ -71,7 +71,7 @@ impl<'a> Planner<'a> {
         self.seen.nodes.as_ref().ok_or(Probe::Nodes.into())
     }
 
-    /// A run that waits logs only what it waits for, so a fix that needs the operator goes into a warning.
+    /// `--wait` logs a refusal without its fix, so a fix that needs the operator is repeated as a warning.
     fn warn_of(&mut self, trouble: &Refusal) {
         self.warnings.push(format!("{}; fix: {}", trouble.observed, trouble.fix));
     }

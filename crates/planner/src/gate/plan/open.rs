@@ -1,4 +1,4 @@
-//! From the closed gate to a control plane at full size, without the legacy Nodes.
+//! Plain `open-gate`: opens the gate, waits for the control plane's full size, and drains the legacy Nodes.
 
 use super::machines::{Relation, left_out_of, relation};
 use super::{Decision, Planner, Rule, require};
@@ -21,8 +21,8 @@ impl<'a> Planner<'a> {
             None => {}
         }
 
-        // A dead Machine that stayed protected could not be replaced, and full size would never come. Once
-        // KubeadmControlPlane sees a healthy majority, its own checks guard the quorum.
+        // A protected Machine cannot be replaced if it dies, so twins are released before full size. Once
+        // KubeadmControlPlane sees a healthy majority, its own checks protect the quorum.
         let has_majority =
             objects.has_twins() && objects.healthy_machines() >= quorum(objects.machines.len());
         if objects.shortfall().is_none() || has_majority {
@@ -85,9 +85,10 @@ impl<'a> Planner<'a> {
         Err(End::Await(failure.unwrap_or(obstacle)))
     }
 
-    /// KubeadmControlPlane would remove a member that has no Machine, and wait for a Machine that has no member.
+    /// Requires the result to name exactly these Machines. KubeadmControlPlane would remove a member that has no
+    /// Machine, and wait for a Machine that has no member.
     fn names_every_machine(&self, published: &Published) -> Rule {
-        // `--retry` without etcd does not wait for a lone Machine to go, so the one before may still be there.
+        // `--retry` without etcd does not wait for a single Machine's deletion, so that Machine may still be listed.
         let machines = match published.recipients.len() == 1 && !self.objects.has_twins() {
             true => vec![self.only_machine()?],
             false => self.objects.machines.iter().collect(),

@@ -12,7 +12,7 @@ impl<'a> Planner<'a> {
         require(!self.objects.is_being_deleted(), refusals::cluster_deleting(self.objects))?;
         let keys = self.etcd()?.keys.as_ref();
         let closed_for = keys.ok().and_then(|keys| keys.closed_admission.as_ref());
-        // The Machine that is there now is the new attempt, and must be left to make it.
+        // An earlier `--retry` deleted its Machine. The present one is the replacement, and must not be deleted.
         if let Some(ClosedFor { machine, is_gone: true }) = closed_for {
             self.steps.push(Step::OpenAdmission { machine: machine.clone() });
             return Err(End::RetryResumed(machine.clone()));
@@ -25,14 +25,14 @@ impl<'a> Planner<'a> {
         if let AtEndpoint::Published(published) = self.endpoint()?
             && candidates.iter().any(|machine| relation(published, machine) != Relation::Earlier)
         {
-            // No machine can begin another handoff now, so admission stays as it is.
+            // The handoff is complete and no other can begin, so admission need not be closed.
             return self.replace(&strays(published, &candidates)?, None, false);
         }
 
         let is_lone = places.is_none() && candidates.len() == 1;
         let unneeded = match places {
             Some((phase, holders)) => self.placeless(phase, &holders)?,
-            // Once the last Machine is gone the next one boots, so none goes while etcd needs any.
+            // Deleting the last Machine boots a new one, so none is deleted while etcd needs any of them.
             None => self.needs_none_of(&candidates).and(Ok(candidates))?,
         };
         keys.err().into_iter().for_each(|cause| self.warn_of_open_admission(cause));
@@ -49,7 +49,7 @@ impl<'a> Planner<'a> {
         Ok(record.and_then(|record| Some((record.phase, record.holders.clone()?))))
     }
 
-    /// Its deletion may have begun already, and wait for our hook.
+    /// The Machine to replace in a handoff to one machine. It may already be terminating, blocked by our hook.
     fn lone_machine(&self, closed_for: Option<&ClosedFor>) -> Rule<&'a Machine> {
         let machines = self.objects.machines.as_slice();
         let interrupted =
@@ -76,22 +76,23 @@ impl<'a> Planner<'a> {
             Err(cause) => cause,
         };
         match machines {
-            // A new endpoint never answers if the first machine has failed, so there the operator's word must do.
+            // If the only machine has failed, a new endpoint never answers, so the waiver must be enough.
             [only] => self.is_no_member(only)?,
             _ => self.cannot_have_completed(cause)?,
         }
         machines.iter().try_for_each(|machine| self.may_go_without_etcd(machine, cause))
     }
 
-    /// Admission is closed in the name of the Machine that goes last, so that any rerun knows when to reopen it.
-    /// A lone Machine needs no help with KubeadmControlPlane's hook, and is awaited only to reopen admission.
+    /// Admission is closed for the Machine that is deleted last, so that a rerun knows when to reopen it.
+    /// KubeadmControlPlane removes its own hook from a single Machine, which is awaited only to reopen admission.
     fn replace(&mut self, unneeded: &[&Machine], keys: Option<&Keys>, is_lone: bool) -> Decision {
         let (last, others) = unneeded.split_first().ok_or_else(refusals::machine_missing)?;
         unneeded.iter().try_for_each(|machine| self.is_no_member(machine))?;
         keys.into_iter().for_each(|keys| self.close_admission(last.name(), keys));
         for batch in [others, &[last]] {
             for machine in batch {
-                // In this order, a `--wait` that still runs elsewhere does not protect the Machine again.
+                // The deletion precedes the release, so that a concurrent `--wait` does not protect the Machine
+                // again.
                 self.steps.push(Step::DeleteMachine(machine.id()));
                 self.steps.extend(machine.has_our_hook().then(|| Step::Release(machine.id())));
                 self.steps.extend((!is_lone).then(|| Step::SkipCleanup(machine.id())));
@@ -105,7 +106,7 @@ impl<'a> Planner<'a> {
     }
 }
 
-/// The Machines that a complete handoff did not go to, if there are any and there is no doubt about them.
+/// The Machines that a complete handoff left out. Refuses if there are none, or if any resembles a recipient.
 fn strays<'a>(published: &Published, machines: &[&'a Machine]) -> Rule<Vec<&'a Machine>> {
     let strays = left_out_of(published, machines).unwrap_or_default();
     let is_clear = strays.iter().all(|machine| published.recipient_that_is(machine).is_none());

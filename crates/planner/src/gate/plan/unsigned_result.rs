@@ -1,12 +1,11 @@
-//! Whether a result without a signature counts. An earlier release may have written it, or anyone who may write
-//! ConfigMaps.
+//! Whether to trust an unsigned result. An earlier release may have written it, or anyone who can write ConfigMaps.
 
 use crate::gate::{Objects, Timestamp};
 
 /// What etcd's record, the signed progress or a machine says of the result.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Evidence {
-    /// By the record of the handoff that began then.
+    /// etcd's record confirms the result. Holds the time at which that handoff began.
     Confirmed(Option<Timestamp>),
     Refuted,
     Unknown,
@@ -14,7 +13,7 @@ pub enum Evidence {
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Verdict {
-    /// The result counts as written `at` that time, and `voucher` says on whose word.
+    /// The result is trusted, as written `at` that time. `confirmed_by` names the source, for a warning.
     Counts {
         at: Option<Timestamp>,
         voucher: &'static str,
@@ -23,11 +22,11 @@ pub enum Verdict {
     Ignored,
 }
 
-/// `claimed` is the result's own time. With `is_waived` the operator vouches for it.
+/// `claimed` is the time that the result states. `is_waived` is `--skip-check unsigned-result`.
 pub fn judge(evidence: Evidence, claimed: Option<Timestamp>, is_waived: bool, objects: &Objects) -> Verdict {
     match evidence {
         Evidence::Confirmed(began) => {
-            // Whatever time it claims, an earlier handoff's result must stay an earlier one.
+            // An earlier Cluster's result must not pass as this Cluster's by stating a later time.
             let at = if objects.came_after(began) { began } else { claimed.max(began) };
             Verdict::Counts { at, voucher: "etcd's record" }
         }

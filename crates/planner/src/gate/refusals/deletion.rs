@@ -26,7 +26,7 @@ pub fn handoff_complete(node: &str) -> Refusal {
     HandoffComplete.refuse(observed, "keep the Machine, and run `open-gate --wait`")
 }
 
-/// `machine` is a Machine's name, or words for any of them.
+/// `machine` is a Machine's name, or a phrase such as "each Machine".
 pub fn handoff_in_progress(record: &RecordSummary, machine: &str) -> Refusal {
     let (node, phase) = (&record.first_machine.name, record.phase);
     let observed = format!(
@@ -37,7 +37,7 @@ pub fn handoff_in_progress(record: &RecordSummary, machine: &str) -> Refusal {
     StillAMember.refuse(observed, if phase.is_reversible() { ABORT_FIRST } else { keep })
 }
 
-/// Only the progress ConfigMap tells of this handoff, since etcd does not answer.
+/// etcd does not answer, but the progress ConfigMap shows a handoff.
 pub fn not_aborted(phase: Phase) -> Refusal {
     let keep = "keep the Machines, since the legacy members are being removed";
     let fix = if phase.is_reversible() { ABORT_FIRST } else { keep };
@@ -55,7 +55,7 @@ pub fn all_hold_places(holders: &[Holder]) -> Refusal {
     StillAMember.refuse(format!("every Machine holds a place in the handoff: {names}"), fix)
 }
 
-/// The Machine is a member, and no record says why.
+/// The Machine is an etcd member, although no handoff is recorded for it.
 pub fn still_a_member(member: &Member, machine: &Machine) -> Refusal {
     let observed =
         format!("{} is etcd member {} ({})", machine.name(), member.id, text::list(&member.peer_urls));
@@ -90,13 +90,13 @@ pub fn admission_out_of_reach(cause: &str) -> Refusal {
     MembershipUnknown.refuse(cause, fix)
 }
 
-/// Nothing says which Machines etcd needs, and the operator may have meant only one of them.
+/// Neither etcd nor the API answers. This cannot be waived, since it is unknown which Machines etcd needs.
 pub fn nothing_answers(cause: &str) -> Refusal {
     let fix = "keep the Machines; run this where etcd can be reached, such as on a legacy control plane";
     MembershipUnknown.refuse(format!("{cause}; the control-plane endpoint does not answer either"), fix)
 }
 
-/// The legacy etcd does not answer after a complete handoff either, and `doubt` says why that may be the cause.
+/// The legacy etcd also stops answering after a complete handoff. `doubt` says why one may have completed.
 pub fn handoff_may_be_complete(cause: &str, doubt: &str) -> Refusal {
     let fix = "keep the Machine, which holds the only copy of the data if its handoff has completed; run this \
                where the endpoint and etcd can be reached, or pass --etcd-endpoints";

@@ -1,4 +1,4 @@
-//! The names and the words of the gate's refusals.
+//! The names and the messages of the refusals of `open-gate`.
 //!
 //! After a handoff the Machines hold the only live copy of the data, and from the management cluster a complete
 //! handoff can look like one that never began. So no fix says to delete a Machine or the Cluster.

@@ -11,7 +11,7 @@ use crate::text;
 
 const REPLACE_IT: &str = "run `open-gate --retry`, which replaces that Machine and keeps the others";
 
-/// Nothing is wrong; the handoff is just not complete.
+/// The handoff is proceeding normally, but is not complete.
 pub fn under_way(progress: &ProgressConfigMap) -> Refusal {
     let ProgressConfigMap { phase, machines, places_wanted, .. } = progress;
     let states = text::list(machines.iter().map(|it| {

@@ -9,14 +9,14 @@ const CORDONED: &str = "node.kubernetes.io/unschedulable";
 const MIRRORING_TAINTS: [&str; 3] =
     [CORDONED, "node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
 
-/// One of the selector's terms must hold, and an empty term holds nowhere.
+/// At least one of the selector's terms must match. An empty term matches no Node.
 pub fn selects(selector: &NodeSelector, node: &Node) -> bool {
     selector.node_selector_terms.iter().any(|term| {
         let labels = term.match_expressions.as_deref().unwrap_or_default();
         let fields = term.match_fields.as_deref().unwrap_or_default();
         !(labels.is_empty() && fields.is_empty())
             && labels.iter().all(|it| holds(it, node.label(&it.key)))
-            // The API allows no field but the name.
+            // `matchFields` supports only `metadata.name`.
             && fields.iter().all(|it| holds(it, Some(node.name())))
     })
 }
@@ -40,7 +40,7 @@ fn holds(requirement: &NodeSelectorRequirement, found: Option<&str>) -> bool {
 /// The taints that keep the pod off the Node, as `kubectl taint` writes them.
 pub fn barring_taints(pod: &Pod, node: &Node) -> impl Iterator<Item = String> {
     let bars = move |taint: &&Taint| {
-        // A pod that names its Node never meets the scheduler, and the kubelet heeds only NoExecute.
+        // A pod with a `nodeName` bypasses the scheduler, and the kubelet enforces only NoExecute.
         let applies =
             taint.effect == "NoExecute" || (taint.effect == "NoSchedule" && pod.pinned_to.is_none());
         applies && !MIRRORING_TAINTS.contains(&taint.key.as_str()) && !tolerates(pod, taint)

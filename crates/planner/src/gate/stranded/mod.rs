@@ -1,7 +1,7 @@
-//! Whether a pod survives the loss of its Node: the rule behind every drain.
+//! Whether a pod can run elsewhere, with its data, once its Node is drained.
 //!
-//! It judges what the spec and the volumes demand of a Node. It does not judge free resources, or
-//! affinity between pods, which change with every pod that is scheduled.
+//! This checks what the pod's spec and volumes require of a Node. It ignores free resources and affinity between
+//! pods, which change whenever a pod is scheduled.
 
 mod matching;
 #[cfg(test)]
@@ -14,7 +14,7 @@ use std::path::Path;
 use super::{Node, Pod};
 use crate::text;
 
-/// Every host has its own copy of these, so a pod that writes there takes nothing along.
+/// Every host has its own copy of these directories, so a pod that writes there loses no data by moving.
 const SYSTEM_DIRECTORIES: [&str; 19] = [
     "/boot",
     "/dev",
@@ -49,14 +49,14 @@ pub enum Cause {
     NodeSelector(String),
     NodeAffinity,
     Taints(BTreeSet<String>),
-    /// The Nodes that fit.
+    /// These Nodes fit the pod, but are cordoned or not Ready.
     Unavailable(Vec<String>),
 }
 
 impl Pod {
-    /// Why it cannot do without the Nodes that are `leaving`.
+    /// Why the pod cannot run on a `remaining` Node once the `leaving` ones are drained. `None` if it can.
     pub fn stranded_by(&self, leaving: &[&Node], remaining: &[&Node]) -> Option<Cause> {
-        // A terminating pod counts for its successor, if it will have one.
+        // A terminating pod with a controller is still checked, because its replacement needs a Node.
         if self.belongs_to_node || (self.is_terminating && self.controller.is_none()) {
             return None;
         }
@@ -66,12 +66,12 @@ impl Pod {
                 self.data_on_the_host().or(no_controller).or_else(|| self.unschedulable_on(remaining))
             }
             Some(_) => None,
-            // A pod that is restarting has no Node for a moment, and must be able to come back.
+            // An unscheduled pod that fits a leaving Node may be restarting, so it must fit a remaining Node too.
             None => self.fitting(leaving).ok().and_then(|_| self.unschedulable_on(remaining)),
         }
     }
 
-    /// Why none of these Nodes can run it now.
+    /// Why none of these Nodes can run the pod now.
     pub fn unschedulable_on(&self, nodes: &[&Node]) -> Option<Cause> {
         match self.fitting(nodes) {
             Err(cause) => Some(cause),
@@ -80,7 +80,8 @@ impl Pod {
         }
     }
 
-    /// The Nodes that meet its demands, Ready and schedulable or not. Else the demand that leaves none.
+    /// The Nodes that meet the pod's constraints, whether or not they are Ready. Fails with the first that none
+    /// meets.
     fn fitting<'a>(&self, nodes: &[&'a Node]) -> Result<Vec<&'a Node>, Cause> {
         let mut left = nodes.to_vec();
         let mut keep = |fits: &dyn Fn(&Node) -> bool, cause: Cause| {
@@ -111,7 +112,7 @@ impl Pod {
         if left.is_empty() { Err(Cause::Taints(taints)) } else { Ok(left) }
     }
 
-    /// Nothing ties such a pod to its Node, so it would start elsewhere with an empty directory.
+    /// Finds data in a `hostPath`. The scheduler would move such a pod, and it would start with an empty directory.
     fn data_on_the_host(&self) -> Option<Cause> {
         let untied =
             self.volumes.iter().find(|it| it.spec.host_path.is_some() && it.spec.node_affinity.is_none());

@@ -5,6 +5,6 @@ pub(super) mod objects;
 pub mod placement;
 pub mod rules;
 
-/// On each of a twin's objects: the handoff, and the place in it, that the twin was made for.
+/// Labels on each of a twin's objects: the attempt and the place that the twin was created for.
 pub const ATTEMPT_LABEL: &str = "etcd-handoff/attempt";
 pub const PLACE_LABEL: &str = "etcd-handoff/place";

@@ -20,19 +20,19 @@ pub struct Twin<'a> {
     pub name: &'a str,
     /// The attempt and the place that the twin is made for.
     pub labels: [(&'a str, &'a str); 2],
-    /// The Machine that it is a twin of.
+    /// The Machine that the twin is copied from.
     pub model: &'a Machine,
     pub objects: &'a Objects,
 }
 
 impl Twin<'_> {
     pub fn config(&self, models: &KubeadmConfig) -> Value {
-        // The Machine takes this object over. Until then it is deleted with the control plane.
+        // The Machine will adopt this object. Until then the control plane owns it, for garbage collection.
         let metadata = self.metadata(owner(&self.objects.control_plane), &ObjectMeta::default(), []);
         json!({"apiVersion": models.api_version, "kind": models.kind, "metadata": metadata, "spec": models.spec})
     }
 
-    /// Without its data, which holds the CAs' keys and so stays out of every plan.
+    /// The bootstrap Secret without its data, which holds the CAs' keys and must stay out of a plan.
     pub fn secret(&self, config: &KubeadmConfig) -> Value {
         let labels = self.labels.into_iter().chain([(CLUSTER_NAME_LABEL, self.objects.cluster.name())]);
         let labels = BTreeMap::from_iter(labels);
@@ -44,7 +44,7 @@ impl Twin<'_> {
         let (control_plane, inner) = (&self.objects.control_plane, &template.spec.template);
         let reference = control_plane.spec.infrastructure_ref();
         let group_kind = format!("{}.{}", reference.kind, reference.group().unwrap_or_default());
-        // By these, KubeadmControlPlane judges whether the machine is up to date.
+        // KubeadmControlPlane reads these annotations to decide whether the machine is up to date.
         let cloned_from = [
             ("cluster.x-k8s.io/cloned-from-name", template.name()),
             ("cluster.x-k8s.io/cloned-from-groupkind", &group_kind),
@@ -69,7 +69,7 @@ impl Twin<'_> {
         let mut spec = json!({
             "clusterName": model.spec.cluster_name,
             "version": model.spec.version,
-            // With its data named already, the bootstrap provider neither waits for the init lock nor writes a join.
+            // With `dataSecretName` set, the bootstrap provider neither takes the init lock nor writes a join config.
             "bootstrap": {"configRef": own(&model.spec.bootstrap.config_ref), "dataSecretName": self.name},
             "infrastructureRef": own(control_plane.spec.infrastructure_ref()),
         });

@@ -4,7 +4,7 @@ use crate::gate::Objects;
 use crate::gate::cluster_api::FailureDomains;
 
 const LONGEST_NAME: usize = 63;
-/// Kubernetes' own choice for generated names: without vowels, they spell no words.
+/// The alphabet of Kubernetes' generated names.
 pub const NAME_CHARACTERS: &str = "bcdfghjklmnpqrstvwxz2456789";
 
 pub fn name(Objects { cluster, control_plane, .. }: &Objects, random: &str) -> String {
@@ -12,7 +12,7 @@ pub fn name(Objects { cluster, control_plane, .. }: &Objects, random: &str) -> S
     named(naming, cluster.name(), control_plane.name(), random)
 }
 
-/// `None` if the naming template uses more than these three variables.
+/// Fills in a naming template. `None` if it uses more than these three variables.
 pub fn filled(naming: &str, cluster: &str, control_plane: &str, random: &str) -> Option<String> {
     let filled = naming
         .replace(' ', "")
@@ -22,7 +22,7 @@ pub fn filled(naming: &str, cluster: &str, control_plane: &str, random: &str) ->
     (!filled.contains('{')).then_some(filled)
 }
 
-/// By the naming template if that can be filled in, else as Cluster API does without one.
+/// A Machine's name: from the naming template if that can be filled in, else Cluster API's default.
 pub fn named(naming: Option<&str>, cluster: &str, control_plane: &str, random: &str) -> String {
     let name = naming.and_then(|naming| filled(naming, cluster, control_plane, random));
     let name = name.unwrap_or_else(|| format!("{control_plane}-{random}"));
@@ -32,7 +32,7 @@ pub fn named(naming: Option<&str>, cluster: &str, control_plane: &str, random: &
     name.chars().take(LONGEST_NAME - random.len()).chain(random.chars()).collect()
 }
 
-/// Of the domains that are fit for control planes, the one with the fewest.
+/// The control-plane failure domain with the fewest Machines.
 pub fn failure_domain(objects: &Objects) -> Option<&str> {
     let domains: Vec<_> = match objects.cluster.status.failure_domains.as_ref()? {
         FailureDomains::V1beta1(by_name) => by_name.iter().collect(),

@@ -1,5 +1,5 @@
-//! What a KubeadmControlPlane must be like to have twins, which all boot from one init config.
-//! `generate template`, `check` and `open-gate` all ask.
+//! What a KubeadmControlPlane must satisfy to have twins, which all boot from one init config. `generate template`,
+//! `check` and `open-gate` share these rules.
 
 use std::net::IpAddr;
 
@@ -63,7 +63,7 @@ fn field<'a>(parent: &'a Value, name: &str) -> &'a Value {
     entry.map_or(&parent[name], |entry| &entry["value"])
 }
 
-/// A word such as `PROVIDER_ID` is for a provider or a command to replace: no host name or address has a `_`.
+/// A value with a `_`, such as `PROVIDER_ID`, is a placeholder, since no host name or address has one.
 fn is_literal(value: &str) -> bool {
     let means_any = value.parse::<IpAddr>().is_ok_and(|address| address.is_unspecified());
     !(value.is_empty() || means_any || text::has_placeholder(value) || value.contains('_'))

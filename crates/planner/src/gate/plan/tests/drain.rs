@@ -7,7 +7,7 @@ const BOTH: Goal = Goal { drain_workers: true, ..DELETE_NODES };
 const REFUSED: &str = "await stranded-pod";
 const DELETES_OLD: &str = "drain and delete the Node old";
 
-/// It is Ready, and has its name as a label.
+/// A Ready Node, with its name as a label.
 pub fn node(name: &str) -> Node {
     let mut node: Node = object(name, NOON);
     node.metadata.labels = parse(json!({name: "", "any": ""}));
@@ -19,7 +19,7 @@ pub fn machine_of(node: &str) -> Machine {
     parse(json!({"status": {"nodeRef": {"name": node}}}))
 }
 
-/// It selects the Nodes with that label.
+/// A pod that selects the Nodes with this label.
 pub fn pod(name: &str, node: Option<&str>, label: &str) -> Pod {
     Pod {
         namespace: "shop".into(),

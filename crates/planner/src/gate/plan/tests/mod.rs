@@ -16,11 +16,11 @@ use crate::gate::*;
 use crate::handoff::model::{HandoffResult, NewNode, Phase, RecordVersion};
 
 const LAST_YEAR: &str = "2025-06-01T00:00:00Z";
-/// The control plane and its Machine are created, and then a handoff to that Machine ends.
+/// The control plane and its Machine are created in the morning, and a handoff to that Machine ends at noon.
 const MORNING: &str = "2026-06-01T09:00:00Z";
 const NOON: &str = "2026-06-01T12:00:00Z";
 const EVENING: &str = "2026-06-01T18:00:00Z";
-/// That of the Machine `first`, as in the stored record.
+/// The address of the Machine `first`, as in the stored record.
 const OWN_ADDRESS: &str = "10.77.0.4";
 const OTHER_ADDRESS: &str = "10.77.0.40";
 
@@ -146,7 +146,7 @@ impl Observation {
             .node(|it| it.spec.provider_id = Some(nodes.into()))
     }
 
-    /// The places of an earlier record stay.
+    /// Keeps the places of a record that was set before.
     fn record(self, phase: Phase, started_at: &str) -> Self {
         self.keys(|keys| {
             let (first_machine, started_at) = (stored("/newNode"), started_at.parse().ok());

@@ -29,7 +29,7 @@ fn config(name: &str, created: &str, made_for: Option<(&str, &str)>) -> KubeadmC
     config
 }
 
-/// So many Machines, of which the oldest `placed` are verified. Two places are open.
+/// Several Machines, of which the oldest `placed` are verified. Two places are open.
 pub fn holding(machines: usize, placed: usize) -> Observation {
     let machine = |index: usize| {
         let (name, created) = (NAMES[index], if index == 0 { MORNING } else { JUST_NOW });
@@ -242,7 +242,7 @@ fn a_twin_in_trouble_is_named_with_its_cause() {
     assert!(failed.refusal(WAIT).contains("the Machine second has failed: its disk is full"));
     assert!(plan(&failed, WAIT).warnings[0].contains("open-gate --retry"));
     assert_eq!(holding(2, 1).failure("second", 3, LAST_YEAR).plan(WAIT), "await machine-failed");
-    // These are about the Machine that had the address before.
+    // These failures belong to an earlier Machine with the same address.
     assert_eq!(holding(2, 1).failure("host-1", 1, MORNING).plan(WAIT), WAITS);
     assert_eq!(holding(1, 1).failure("host-1", 1, NOON).plan(WAIT), BEGINS_A_TWIN);
 
