@@ -33,7 +33,7 @@ pub enum Verdict {
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Line {
+pub struct CheckResult {
     pub name: &'static str,
     pub result: Verdict,
     pub description: &'static str,
@@ -120,7 +120,7 @@ fn all() -> Vec<(&'static str, Needs, &'static str)> {
     ]
 }
 
-pub fn of(findings: &Findings, has_config: bool, has_template: bool) -> Vec<Line> {
+pub fn of(findings: &Findings, has_config: bool, has_template: bool) -> Vec<CheckResult> {
     let mut all = all();
     let found =
         findings.refusals.iter().map(Refusal::name).chain(findings.warnings.iter().map(|(name, _)| *name));
@@ -144,12 +144,12 @@ pub fn of(findings: &Findings, has_config: bool, has_template: bool) -> Vec<Line
             _ => Verdict::NotRun,
         };
         let again_on_new_machine = needs == Needs::AlsoMachine && result != Verdict::OnNewMachine;
-        Line { name, result, description, again_on_new_machine, warnings, refusals }
+        CheckResult { name, result, description, again_on_new_machine, warnings, refusals }
     };
     all.into_iter().map(line).collect()
 }
 
-impl Line {
+impl CheckResult {
     pub fn summary(&self) -> String {
         let more = if self.again_on_new_machine { " (the new machine checks more)" } else { "" };
         format!("{}{more}", self.description)

@@ -4,14 +4,14 @@ use clients::etcd::Endpoint;
 use planner::handoff::model::{Check, Size};
 
 use crate::capi::review::Bootstrap;
-use crate::capi::template::hooks::{Installed, field_of, holds, size_if_known};
+use crate::capi::template::hooks::{InstalledHook, field_of, holds, size_if_known};
 use crate::handoff::checks::Findings;
 use crate::handoff::commands::hook::Hook;
 
 const GENERATE: &str = "let `etcd-handoff generate template --from` write the hooks";
 
 #[derive(Default)]
-pub struct Hooks {
+pub struct HookFlags {
     /// `None` if `prekubeadm` will have no `--members`.
     pub members: Option<Size>,
     pub holds: bool,
@@ -19,7 +19,7 @@ pub struct Hooks {
     pub waived: Vec<&'static str>,
 }
 
-impl Hooks {
+impl HookFlags {
     /// `assumed` is the `--members` to use if the hook cannot be read.
     pub fn read(bootstrap: &Bootstrap, assumed: Option<Size>, findings: &mut Findings) -> Self {
         findings.judges([Check::Hooks]);
@@ -58,7 +58,7 @@ impl Hooks {
 
 fn parsed(command: &str, bootstrap: &Bootstrap, findings: &mut Findings) -> Option<Hook> {
     let config_spec = &bootstrap.view.control_plane.spec.kubeadm_config_spec;
-    let Some(hook) = Installed::find(config_spec, command) else {
+    let Some(hook) = InstalledHook::find(config_spec, command) else {
         let field = field_of(command);
         let mut scripts =
             bootstrap.files.contents.values().flatten().map(|content| String::from_utf8_lossy(content));

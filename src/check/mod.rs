@@ -21,7 +21,7 @@ use planner::handoff::model::{Check, Size, StoredKeys, WarningName};
 use planner::handoff::plan::entry;
 use planner::refusal::Refused;
 
-use self::hooks::Hooks;
+use self::hooks::HookFlags;
 use self::plan::{Facts, Plan};
 use crate::capi::legacy::{Baseline, ControlPlane, retired};
 use crate::capi::review::{self, Bootstrap};
@@ -61,7 +61,7 @@ pub struct Options {
 struct Template {
     documents: Documents,
     bootstrap: Bootstrap,
-    hooks: Hooks,
+    hooks: HookFlags,
 }
 
 pub async fn run(options: Options, output: &OutputFlags, report: &Report) -> Result<Outcome> {
@@ -143,7 +143,7 @@ pub async fn run(options: Options, output: &OutputFlags, report: &Report) -> Res
         _ => {}
     }
     if let Some(template) = &template {
-        require_a_way_to_etcd(&template.hooks.endpoints, &mut cluster, &mut findings).await;
+        require_reachable_endpoint(&template.hooks.endpoints, &mut cluster, &mut findings).await;
         findings.waive(&template.hooks.waived);
     }
     findings.waive(&Vec::from_iter(options.skip.waivers().names()));
@@ -187,7 +187,7 @@ impl Template {
         findings: &mut Findings,
     ) -> Result<Self> {
         let bootstrap = Bootstrap::of(&documents, node)?;
-        let hooks = Hooks::read(&bootstrap, asked_for, findings);
+        let hooks = HookFlags::read(&bootstrap, asked_for, findings);
         ensure!(
             asked_for.is_none_or(|size| size == hooks.size()),
             UsageError(format!(
@@ -242,7 +242,7 @@ fn warn_of_keepalived(baseline: &Baseline, findings: &mut Findings) {
     }
 }
 
-async fn require_a_way_to_etcd(endpoints: &[Endpoint], cluster: &mut Cluster, findings: &mut Findings) {
+async fn require_reachable_endpoint(endpoints: &[Endpoint], cluster: &mut Cluster, findings: &mut Findings) {
     let remote: Vec<_> = endpoints.iter().filter(|endpoint| !endpoint.is_loopback()).cloned().collect();
     if !endpoints.is_empty() && cluster.ask(&remote).await.iter().all(Result::is_err) {
         let observed = format!(

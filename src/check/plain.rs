@@ -2,7 +2,7 @@
 
 use planner::text;
 
-use super::checklist::{Line, Verdict};
+use super::checklist::{CheckResult, Verdict};
 use super::plan::Plan;
 
 /// The wording of each result in the summary line: for one check, and for several.
@@ -49,7 +49,7 @@ pub fn tasks_and_conclusion(plan: &Plan) -> String {
     printable(&lines.join("\n"))
 }
 
-fn count(checks: &[Line], is_verbose: bool) -> String {
+fn count(checks: &[CheckResult], is_verbose: bool) -> String {
     let counts = COUNTED.iter().filter_map(|(result, one, several)| {
         let count = checks.iter().filter(|line| line.result == *result).count();
         (count > 0).then(|| format!("{count} {}", if count == 1 { one } else { several }))
@@ -59,8 +59,8 @@ fn count(checks: &[Line], is_verbose: bool) -> String {
 }
 
 /// A description states a requirement, so it is printed as a fact only if the check passed.
-fn list(checks: &[Line]) -> String {
-    let row = |line: &Line| {
+fn list(checks: &[CheckResult]) -> String {
+    let row = |line: &CheckResult| {
         let remark = match line.result {
             Verdict::Passed => line.summary(),
             Verdict::Refused | Verdict::Warning | Verdict::Skipped => "see above".into(),

@@ -12,7 +12,7 @@ use planner::text;
 use planner::version::Version;
 use serde::Serialize;
 
-use super::checklist::Line;
+use super::checklist::CheckResult;
 use crate::capi::legacy::Baseline;
 use crate::capi::review::{Bootstrap, Change, describe_holder};
 use crate::handoff::checks::Findings;
@@ -23,7 +23,7 @@ use crate::output::report::Report;
 pub struct Plan {
     #[serde(flatten)]
     pub facts: Facts,
-    pub checks: Vec<Line>,
+    pub checks: Vec<CheckResult>,
     /// `None` without a template.
     pub changes: Option<Vec<Change>>,
     pub tasks: Option<Vec<String>>,
@@ -146,7 +146,7 @@ impl Facts {
 
 impl Plan {
     /// A check's warnings, without those that only repeat a line of `changes`.
-    pub fn warnings_beyond_changes<'a>(&self, line: &'a Line) -> Vec<&'a String> {
+    pub fn warnings_beyond_changes<'a>(&self, line: &'a CheckResult) -> Vec<&'a String> {
         let changes = Vec::from_iter(self.changes.iter().flatten().map(ToString::to_string));
         line.warnings.iter().filter(|warning| !changes.contains(warning)).collect()
     }

@@ -4,14 +4,14 @@ use clients::etcd::View;
 use planner::handoff::model::{Check, WarningName};
 use planner::text;
 
-use super::hooks::Hooks;
+use super::hooks::HookFlags;
 use crate::capi::legacy::Baseline;
 use crate::capi::review::Bootstrap;
 use crate::handoff::checks::Findings;
 
 pub fn of(
     bootstrap: &Bootstrap,
-    hooks: &Hooks,
+    hooks: &HookFlags,
     baseline: &Baseline,
     view: &View,
     findings: &Findings,

@@ -31,22 +31,22 @@ const RETRYING: &str = "etcd-handoff/retrying";
 
 const POLL_EVERY: Duration = Duration::from_millis(1500);
 const AFTER_A_FAILURE: Duration = Duration::from_secs(15);
-const WIND_UP_TIMEOUT: Duration = Duration::from_secs(20);
+const FINISH_PENDING_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Debug, PartialEq, Eq)]
-enum Asked<'a> {
+enum AnnotationRequest<'a> {
     Finish(AttemptId),
     Abort(AttemptId),
     Retry { machine: &'a str },
 }
 
 /// Text after a second colon is ignored, so that the operator can repeat a request with a new value.
-fn parse(value: &str) -> Option<Asked<'_>> {
+fn parse(value: &str) -> Option<AnnotationRequest<'_>> {
     let mut parts = value.split(':').map(str::trim);
     match (parts.next()?, parts.next().filter(|it| !it.is_empty())?) {
-        ("finish", attempt) => attempt.parse().ok().map(AttemptId).map(Asked::Finish),
-        ("abort", attempt) => attempt.parse().ok().map(AttemptId).map(Asked::Abort),
-        ("retry", machine) => Some(Asked::Retry { machine }),
+        ("finish", attempt) => attempt.parse().ok().map(AttemptId).map(AnnotationRequest::Finish),
+        ("abort", attempt) => attempt.parse().ok().map(AttemptId).map(AnnotationRequest::Abort),
+        ("retry", machine) => Some(AnnotationRequest::Retry { machine }),
         _ => None,
     }
 }
@@ -75,17 +75,19 @@ impl AnnotationHandler<'_> {
         loop {
             let value = value_on(&cluster).map(String::from);
             let mut changed = pin!(self.next_change(value.as_deref()));
-            cluster =
-                match value.as_deref().filter(|value| !matches!(parse(value), Some(Asked::Retry { .. }))) {
-                    None => changed.await,
-                    Some(value) => tokio::select! {
-                        () = self.handle(value) => changed.await,
-                        cluster = &mut changed => {
-                            self.withdraw(&cluster, value).await;
-                            cluster
-                        }
-                    },
-                };
+            cluster = match value
+                .as_deref()
+                .filter(|value| !matches!(parse(value), Some(AnnotationRequest::Retry { .. })))
+            {
+                None => changed.await,
+                Some(value) => tokio::select! {
+                    () = self.handle(value) => changed.await,
+                    cluster = &mut changed => {
+                        self.withdraw(&cluster, value).await;
+                        cluster
+                    }
+                },
+            };
         }
     }
 
@@ -132,7 +134,7 @@ impl AnnotationHandler<'_> {
     }
 
     /// Answers a pending request and deletes all requests. The wait can end before the answer to `finish` is read.
-    pub async fn wind_up(&self) {
+    pub async fn finish_pending(&self) {
         let rest = async {
             let objects = self.management.observe().await??;
             if let Some(value) = unanswered(&objects) {
@@ -140,7 +142,7 @@ impl AnnotationHandler<'_> {
             }
             request::delete_all(&WorkloadCluster::of(self.management, &objects.cluster).await?).await
         };
-        if let Ok(Err(error)) = tokio::time::timeout(WIND_UP_TIMEOUT, rest).await {
+        if let Ok(Err(error)) = tokio::time::timeout(FINISH_PENDING_TIMEOUT, rest).await {
             tracing::debug!("cannot clear the requests away: {error:#}");
         }
     }
@@ -152,11 +154,13 @@ impl AnnotationHandler<'_> {
         let (flags, dry_run) = Default::default();
         let command = match parse(value) {
             // `Run::advance` handles a retry.
-            Some(Asked::Retry { .. }) => return Ok(()),
-            Some(Asked::Finish(attempt)) => {
+            Some(AnnotationRequest::Retry { .. }) => return Ok(()),
+            Some(AnnotationRequest::Finish(attempt)) => {
                 RequestedCommand::Finish { attempt, timeout_seconds: None, flags, dry_run }
             }
-            Some(Asked::Abort(attempt)) => RequestedCommand::Abort { attempt, machine: None, flags, dry_run },
+            Some(AnnotationRequest::Abort(attempt)) => {
+                RequestedCommand::Abort { attempt, machine: None, flags, dry_run }
+            }
             None => {
                 let advice = match state::read(&mut reader, &mut workload, objects).await? {
                     HandoffState::UnderWay(it, _) => {
@@ -174,7 +178,9 @@ impl AnnotationHandler<'_> {
                 let state = state::read(&mut reader, &mut workload, objects).await?;
                 match state.judge(&command) {
                     Ok(None) => {}
-                    Ok(Some(needless)) => return self.answer(objects, value, Ok(needless.into())).await,
+                    Ok(Some(nothing_to_do)) => {
+                        return self.answer(objects, value, Ok(nothing_to_do.into())).await;
+                    }
                     Err(refusal) if matches!(state, HandoffState::Unknown(_)) => bail!(refusal),
                     Err(refusal) => return self.answer(objects, value, Err(refusal.to_string())).await,
                 }
@@ -188,7 +194,7 @@ impl AnnotationHandler<'_> {
             }
         };
         let outcome = match sent.follow(&workload, request::CLAIM_TIMEOUT, true).await? {
-            Reply::Answered { node, end } => request::outcome_in_words(&node, &end),
+            Reply::Answered { node, end } => request::summary(&node, &end),
             Reply::Unclaimed => bail!(state::unclaimed(&command, None)),
             // Another run has read the answer.
             Reply::Gone => return Ok(()),
@@ -204,9 +210,9 @@ impl AnnotationHandler<'_> {
     }
 
     /// The annotation's value, if it asks for a retry that is to be made now.
-    pub async fn retry_that_is_due(&self, objects: &Objects) -> Result<Option<String>> {
+    pub async fn pending_retry(&self, objects: &Objects) -> Result<Option<String>> {
         let Some(value) = unanswered(objects) else { return Ok(None) };
-        let Some(Asked::Retry { machine }) = parse(value) else { return Ok(None) };
+        let Some(AnnotationRequest::Retry { machine }) = parse(value) else { return Ok(None) };
         // An interrupted retry may have deleted the Machine that is named, and not yet the others.
         let was_begun = objects.control_plane.annotation(RETRYING) == Some(value);
         if objects.machines.iter().any(|it| it.name() == machine || (was_begun && it.is_deleting())) {
@@ -243,9 +249,9 @@ mod tests {
     #[test]
     fn a_value_counts_only_if_it_says_what_it_is_meant_for() {
         for value in ["finish:7", "finish:7:again", " finish: 7\n"] {
-            assert_eq!(parse(value), Some(Asked::Finish(AttemptId(7))), "{value}");
+            assert_eq!(parse(value), Some(AnnotationRequest::Finish(AttemptId(7))), "{value}");
         }
-        assert_eq!(parse("retry:prod-x:2"), Some(Asked::Retry { machine: "prod-x" }));
+        assert_eq!(parse("retry:prod-x:2"), Some(AnnotationRequest::Retry { machine: "prod-x" }));
         for value in ["finish", "abort:", "abort:now", "retry", "retry:", "Finish:7", "give-up:7"] {
             assert_eq!(parse(value), None, "{value}");
         }

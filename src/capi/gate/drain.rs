@@ -39,9 +39,9 @@ impl Run<'_> {
                 seen.attachments =
                     Some(api.list(&Resource::new("storage.k8s.io/v1", "volumeattachments"), &[]).await?);
             }
-            let advice = seen.nodes.with_uid(&drain.node.uid).map(if_it_is_dead).unwrap_or_default();
+            let advice = seen.nodes.with_uid(&drain.node.uid).map(not_ready_advice).unwrap_or_default();
             let obstacle = match eviction::next(drain, &seen) {
-                DrainStep::CallOff => return Ok(false),
+                DrainStep::Cancel => return Ok(false),
                 DrainStep::Cordon(cordoned) => {
                     let annotations = json!({OWNERS_ANNOTATION: text::joined(&cordoned.owners, ",")});
                     let metadata = json!({"uid": drain.node.uid, "annotations": annotations});
@@ -69,7 +69,7 @@ impl Run<'_> {
                     "a Node with room for {}; add workers if there is none, or --skip-check stranded-pod",
                     text::list(pods.into_iter().map(Pod::path))
                 ),
-                DrainStep::LookAtAttachments => {
+                DrainStep::ReadAttachments => {
                     needs_attachments = true;
                     continue;
                 }
@@ -99,7 +99,7 @@ impl Run<'_> {
 
 /// A Node that is not Ready may only be partitioned, and still run its pods. Cluster API skips such a Node because it
 /// then destroys the machine. Here only the operator can do that.
-fn if_it_is_dead(node: &Node) -> String {
+fn not_ready_advice(node: &Node) -> String {
     let name = node.name();
     let advice = format!(
         "; {name} is not Ready, so bring its kubelet back, or power the machine off and then run \

@@ -56,7 +56,7 @@ impl<'a> Etcd<'a> {
             phase: record.phase,
             started_at: record.started_at.parse().ok(),
             first_machine: record.new_node,
-            holders: Some(record.group)
+            participants: Some(record.group)
                 .filter(|group| group.wanted.is_several())
                 .map(|group| group.places.into_iter().map(|it| (it.node.name, it.node.address)).collect()),
         });

@@ -115,7 +115,7 @@ impl<'a> EventRecorder<'a> {
     /// Records how a plan ended. A problem that is both its refusal and a warning gets one Event.
     pub async fn end_of(&self, cluster: &Cluster, plan: &Plan) {
         let mut warnings: Vec<_> = plan.warnings.iter().collect();
-        match (plan.trouble(), &plan.end) {
+        match (plan.problem(), &plan.end) {
             (Some(refusal), _) => {
                 warnings.retain(|warning| !warning.contains(&refusal.observed));
                 self.record(cluster, Refused, &refusal.to_string()).await

@@ -29,7 +29,7 @@ impl Run<'_> {
                 continue;
             }
             tracing::info!("going to {step}");
-            let still_holds = self.take(step, objects).await;
+            let still_holds = self.execute_step(step, objects).await;
             if let (Err(_), Some(machine)) = (&still_holds, closed_for) {
                 self.report.advise(format!(
                     "admission may be closed, so that no handoff can begin; run this again to reopen it once \
@@ -44,7 +44,7 @@ impl Run<'_> {
         Ok(true)
     }
 
-    async fn take(&self, step: &Step, objects: &Objects) -> Result<bool> {
+    async fn execute_step(&self, step: &Step, objects: &Objects) -> Result<bool> {
         let (management, client) = (self.management, &self.management.client);
         let etcd = Etcd::legacy(management, &self.observer.etcd_endpoints, objects);
         match step {
@@ -103,8 +103,8 @@ impl Run<'_> {
                 client.delete(&management.cluster_address(), objects.cluster.uid()).await?;
                 crash_point::after("delete-cluster");
             }
-            Step::ForgetFailure => {
-                if let Err(error) = self.forget_failure(objects).await {
+            Step::DeleteFailureNotice => {
+                if let Err(error) = self.delete_failure_notice(objects).await {
                     let name = FAILURE.name;
                     self.report.warn(format!(
                         "the legacy cluster may keep the ConfigMap kube-system/{name}: {error:#}"
@@ -120,7 +120,7 @@ impl Run<'_> {
         self.management.annotate_machine(machine, annotations).await
     }
 
-    async fn forget_failure(&self, objects: &Objects) -> Result<()> {
+    async fn delete_failure_notice(&self, objects: &Objects) -> Result<()> {
         let workload = WorkloadCluster::of(self.management, &objects.cluster).await?;
         workload.ask(async |api| api.delete(&FAILURE.address(), None).await).await?;
         request::delete_all(&workload).await

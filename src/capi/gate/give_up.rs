@@ -25,7 +25,7 @@ impl Run<'_> {
             End::Await(missing) if missing.is(Reason::ClusterMissing) => {
                 let (cluster, machines) =
                     (management.cluster().await?, management.machines_with(CONTROL_PLANE_LABEL).await?);
-                self.leftovers().await?.may_go(cluster.as_ref(), &machines, missing)?
+                self.leftovers().await?.require_deletable(cluster.as_ref(), &machines, missing)?
             }
             end => _ = self.conclude(end)?,
         }
@@ -72,8 +72,8 @@ impl Run<'_> {
         loop {
             match cluster_state(self.management.cluster().await?.as_ref()) {
                 ClusterState::Gone => return Ok(()),
-                ClusterState::Going => wait.pause(format_args!("the Cluster {name} to be gone")).await?,
-                ClusterState::CreatedAgain => bail!(
+                ClusterState::Deleting => wait.pause(format_args!("the Cluster {name} to be gone")).await?,
+                ClusterState::Recreated => bail!(
                     "the Cluster {name} has been created again, so its gate stays\n  fix: take it out of Git or \
                      whatever applies it, then run this again"
                 ),

@@ -17,7 +17,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::management::Management;
-use super::retrying::{is_forbidden, unless, with_retries};
+use super::retrying::{is_forbidden, tolerate_status, with_retries};
 
 pub const RBAC_GROUP: &str = "rbac.authorization.k8s.io";
 /// A new rule or policy takes effect only once it reaches the API server's cache.
@@ -39,13 +39,13 @@ impl Management {
             // With --whole-namespace, the second RoleBinding does not exist.
             let patched =
                 self.client.patch(&binding, &json!({"metadata": {"ownerReferences": [owner]}})).await;
-            unless(StatusCode::NOT_FOUND, patched)?;
+            tolerate_status(StatusCode::NOT_FOUND, patched)?;
         }
 
         let any_secret = json!({"rules": [{"apiGroups": [""], "resources": ["secrets"], "verbs": ["get"]}]});
         let dry_run = Request::merge_patch(&self.role(job), &any_secret).dry_run();
         let mut wait = Wait::up_to(TAKES_EFFECT_WITHIN);
-        while unless(
+        while tolerate_status(
             StatusCode::FORBIDDEN,
             with_retries(async || self.client.0.send(dry_run.clone()).await).await,
         )? {
@@ -62,7 +62,7 @@ impl Management {
         for binding in self.bindings(job) {
             // If the last deletion succeeded but its response was lost, the retry is forbidden.
             let deleted = with_retries(async || self.client.0.delete(&binding, None).await).await;
-            unless(StatusCode::FORBIDDEN, deleted).context("cannot end the Job's rights")?;
+            tolerate_status(StatusCode::FORBIDDEN, deleted).context("cannot end the Job's rights")?;
         }
         tracing::info!("deleted the Job's RoleBindings");
         Ok(())

@@ -12,7 +12,7 @@ use planner::gate::{Cluster, ControlPlane, Id, Machine, Object, Objects, Secret,
 use planner::refusal::Refusal;
 use serde_json::{Value, json};
 
-use super::retrying::{RetryingClient, unless};
+use super::retrying::{RetryingClient, tolerate_status};
 use crate::capi::template::hooks;
 use crate::capi::{ApiVersion, CLUSTER_GROUP, CONTROL_PLANE_GROUP, ClusterName, SecretPurpose};
 
@@ -60,7 +60,7 @@ impl Management {
     }
 
     /// Replaces `--cluster NAME` in advice with this Cluster's name and namespace, so that it can be pasted.
-    pub fn with_name(&self, advice: &str) -> String {
+    pub fn fill_in_cluster(&self, advice: &str) -> String {
         advice.replace("--cluster NAME", &format!("--cluster {} -n {}", self.name, self.namespace))
     }
 
@@ -155,8 +155,11 @@ impl Management {
     /// Does nothing if the Machine is gone.
     pub async fn annotate_machine(&self, machine: &Id, annotations: Value) -> Result<()> {
         let patch = json!({"metadata": {"uid": machine.uid, "annotations": annotations}});
-        unless(StatusCode::NOT_FOUND, self.patch_own(&self.machines().named(&machine.name), &patch).await)
-            .map(drop)
+        tolerate_status(
+            StatusCode::NOT_FOUND,
+            self.patch_own(&self.machines().named(&machine.name), &patch).await,
+        )
+        .map(drop)
     }
 
     /// `open-gate` stores its state in these annotations, because it may not modify the Cluster.

@@ -126,12 +126,12 @@ impl<'a> Observer<'a> {
         if let Some(found) = self.result(&result, seen, &workload, &api).await? {
             return Ok(found);
         }
-        self.warnings.extend(RESULT.is_filled(&result).then(|| ignoring(RESULT)));
+        self.warnings.extend(RESULT.is_filled(&result).then(|| unsigned_warning(RESULT)));
         if seen.progress.is_none() && PROGRESS.is_filled(&progress) {
             self.warnings.push(format!(
                 "{}; if an earlier release began this handoff, install this one on each new machine, and run \
                  `systemctl restart etcd-handoff-guardian` there",
-                ignoring(PROGRESS)
+                unsigned_warning(PROGRESS)
             ));
         }
         Ok(AtEndpoint::NoResult { endpoint: api.0.access().server.origin().ascii_serialization() })
@@ -156,10 +156,10 @@ impl<'a> Observer<'a> {
             match judge(evidence, at, self.trusts_unsigned_result, &seen.objects) {
                 Verdict::Ignored => return Ok(None),
                 Verdict::Unconfirmed => return Ok(Some(AtEndpoint::Unconfirmed)),
-                Verdict::Counts { at: confirmed, voucher } => {
+                Verdict::Counts { at: confirmed, confirmed_by } => {
                     at = confirmed;
                     self.warnings.push(format!(
-                        "the result is not signed, as when an earlier release wrote it; {voucher} confirms its \
+                        "the result is not signed, as when an earlier release wrote it; {confirmed_by} confirms its \
                          machines and legacy control planes, and nothing confirms the rest"
                     ));
                 }
@@ -213,8 +213,11 @@ impl<'a> Observer<'a> {
     }
 }
 
-fn ignoring(slot: ConfigMapId<'_>) -> String {
-    format!("ignoring the ConfigMap {NAMESPACE}/{}, which the cluster's CA has not signed", slot.name)
+fn unsigned_warning(config_map_id: ConfigMapId<'_>) -> String {
+    format!(
+        "ignoring the ConfigMap {NAMESPACE}/{}, which the cluster's CA has not signed",
+        config_map_id.name
+    )
 }
 
 /// The failure ConfigMap is only informative, so errors in reading it are ignored.

@@ -28,7 +28,7 @@ pub async fn with_retries<T>(mut attempt: impl AsyncFnMut() -> Result<T>) -> Res
 }
 
 /// Turns an error with this status into `Ok(false)`, and success into `Ok(true)`.
-pub fn unless<T>(status: StatusCode, outcome: Result<T>) -> Result<bool> {
+pub fn tolerate_status<T>(status: StatusCode, outcome: Result<T>) -> Result<bool> {
     match outcome {
         Err(error) if ApiError::status_of(&error) == Some(status) => Ok(false),
         outcome => outcome.map(|_| true),
@@ -62,7 +62,7 @@ impl RetryingClient {
     }
 
     pub async fn create_unless_present(&self, collection: &Resource, object: &Value) -> Result<()> {
-        with_retries(async || unless(StatusCode::CONFLICT, self.0.create(collection, object).await))
+        with_retries(async || tolerate_status(StatusCode::CONFLICT, self.0.create(collection, object).await))
             .await
             .map(drop)
     }

@@ -52,9 +52,9 @@ pub async fn run(options: &Options, report: &Report) -> Result<Outcome> {
     let mut run =
         Run { management, options, report, events, observer, observations, has_changed_anything: false };
 
-    let Some(job) = &options.job else { return run.pursue(goal).await };
+    let Some(job) = &options.job else { return run.run_goal(goal).await };
     let outcome = match management.begin_job(job).await {
-        Ok(()) => run.pursue(goal).await,
+        Ok(()) => run.run_goal(goal).await,
         Err(error) => Err(error),
     };
     match &outcome {
@@ -69,7 +69,7 @@ pub async fn run(options: &Options, report: &Report) -> Result<Outcome> {
 }
 
 impl<'a> Run<'a> {
-    async fn pursue(&mut self, goal: Goal) -> Result<Outcome> {
+    async fn run_goal(&mut self, goal: Goal) -> Result<Outcome> {
         self.report.set("dryRun", self.options.dry_run);
         if goal.action == Action::GiveUp {
             return self.give_up(goal).await;
@@ -88,7 +88,7 @@ impl<'a> Run<'a> {
             never = phases::record(self.management, self.events, observations) => match never {},
             outcome = self.wait(Goal { action: Action::Open, ..goal }) => outcome?,
         };
-        annotation.wind_up().await;
+        annotation.finish_pending().await;
         Ok(outcome)
     }
 
@@ -135,8 +135,8 @@ impl<'a> Run<'a> {
                 Err(missing) => return Ok(End::Await(missing)),
             };
             // A retry from the annotation runs in this loop, so that no twin is created concurrently.
-            if is_waiting(goal)
-                && let Some(value) = self.annotation().retry_that_is_due(&objects).await?
+            if is_in_wait_loop(goal)
+                && let Some(value) = self.annotation().pending_retry(&objects).await?
             {
                 self.observer.last_in_etcd = None;
                 let outcome = match self
@@ -159,16 +159,16 @@ impl<'a> Run<'a> {
         let Self { management, report, .. } = *self;
         let mut seen = Observation { objects, ..Observation::default() };
         let mut plan = self.observer.plan(&mut seen, goal).await?;
-        plan.warnings.iter_mut().for_each(|warning| *warning = management.with_name(warning));
+        plan.warnings.iter_mut().for_each(|warning| *warning = management.fill_in_cluster(warning));
         if let End::Refuse(refusal) | End::Await(refusal) = &mut plan.end {
-            refusal.fix = management.with_name(&refusal.fix);
+            refusal.fix = management.fill_in_cluster(&refusal.fix);
         }
         let objects = &seen.objects;
         report.set("gate", plan.gate_state(objects));
         report.set("machines", objects.machine_names());
         seen.progress.iter().for_each(|progress| report.set("progress", progress));
         plan.warnings.iter().for_each(|warning| report.warn(warning));
-        if is_waiting(goal) && objects.gate().is_some() && seen.own_result().is_none() {
+        if is_in_wait_loop(goal) && objects.gate().is_some() && seen.own_result().is_none() {
             self.observations.send_replace(seen.clone());
         }
 
@@ -176,7 +176,7 @@ impl<'a> Run<'a> {
         if !self.execute(&plan.steps, objects).await? {
             return Ok(None);
         }
-        if is_waiting(goal) {
+        if is_in_wait_loop(goal) {
             self.events.end_of(&objects.cluster, &plan).await;
         }
         self.describe(objects, &plan.end);
@@ -227,6 +227,6 @@ impl<'a> Run<'a> {
 }
 
 /// With `--retry --wait`, the wait begins only after the retry.
-fn is_waiting(goal: Goal) -> bool {
+fn is_in_wait_loop(goal: Goal) -> bool {
     goal.wait && goal.action == Action::Open
 }

@@ -10,7 +10,7 @@ use planner::gate::{Id, Object, Objects, Part, TwinSources};
 use serde_json::Value;
 
 use super::management::Management;
-use super::retrying::{is_forbidden, unless, with_retries};
+use super::retrying::{is_forbidden, tolerate_status, with_retries};
 use crate::capi::BOOTSTRAP_GROUP;
 
 impl Management {
@@ -110,7 +110,7 @@ impl Management {
         if let Some(secret) = self.get_own::<Object>(&address).await? {
             // The Job may delete only the gate Secret. It leaves this one to be garbage-collected with the
             // KubeadmConfig.
-            unless(StatusCode::FORBIDDEN, self.client.delete(&address, secret.uid()).await)?;
+            tolerate_status(StatusCode::FORBIDDEN, self.client.delete(&address, secret.uid()).await)?;
             crash_point::after("discard-twin-part");
         }
         self.delete_own(&self.configs().named(&config.name), &config.uid).await

@@ -65,8 +65,8 @@ impl WorkloadCluster {
     }
 
     /// `None` unless the ConfigMap is there, and signed.
-    pub async fn read<T: Stored>(&self, slot: ConfigMapId<'_>) -> Result<Option<T>> {
-        slot.read(&self.get(&slot.address()).await?.unwrap_or_default(), self.ca.bundle())
+    pub async fn read<T: Stored>(&self, config_map_id: ConfigMapId<'_>) -> Result<Option<T>> {
+        config_map_id.read(&self.get(&config_map_id.address()).await?.unwrap_or_default(), self.ca.bundle())
     }
 
     /// Sends `request` to whichever endpoint answers. It is retried, so it must be idempotent.

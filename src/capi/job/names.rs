@@ -53,15 +53,15 @@ impl Names {
         Ok(Self {
             control_plane: Pattern(vec![name.into()]),
             machine_template: Pattern(vec![spec.infrastructure_ref().name.clone()]),
-            machines: Pattern(vec![own(cluster, spec.naming_template(), name)?]),
+            machines: Pattern(vec![generated_name(cluster, spec.naming_template(), name)?]),
         })
     }
 
     /// `naming` is the class's template for the control plane's name. `spec` is from its KubeadmControlPlaneTemplate.
     pub fn of_class(cluster: &ClusterName, naming: Option<&str>, spec: &ControlPlaneSpec) -> Result<Self> {
-        let name = own(cluster, naming, cluster.as_str())?;
+        let name = generated_name(cluster, naming, cluster.as_str())?;
         Ok(Self {
-            machines: Pattern(vec![own(cluster, spec.naming_template(), &name)?]),
+            machines: Pattern(vec![generated_name(cluster, spec.naming_template(), &name)?]),
             control_plane: Pattern(vec![name]),
             machine_template: Pattern(
                 ["", "-control-plane"].map(|it| format!("{cluster}{it}-{RANDOM}")).into(),
@@ -71,7 +71,7 @@ impl Names {
 }
 
 /// The name that `naming` generates. Fails if it could also be the name of another Cluster's object.
-fn own(cluster: &ClusterName, naming: Option<&str>, owner: &str) -> Result<String> {
+fn generated_name(cluster: &ClusterName, naming: Option<&str>, owner: &str) -> Result<String> {
     if let Some(naming) = naming {
         let name = placement::filled(naming, cluster.as_str(), owner, RANDOM);
         ensure!(

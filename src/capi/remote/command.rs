@@ -33,10 +33,10 @@ pub async fn run(
     let command = command_for(attempt.or(under_way).unwrap_or(AttemptId(0)));
     let mut verdict = state.judge(&command);
     if let Err(refusal) = &mut verdict {
-        refusal.fix = management.with_name(&refusal.fix);
+        refusal.fix = management.fill_in_cluster(&refusal.fix);
     }
-    if let Some(needless) = verdict? {
-        tracing::info!("{needless}");
+    if let Some(nothing_to_do) = verdict? {
+        tracing::info!("{nothing_to_do}");
         report.set("phase", (state == HandoffState::Complete).then_some(Phase::Complete));
         return Ok(Outcome::NothingToDo);
     }
@@ -53,7 +53,7 @@ pub async fn run(
         // Sending fails if etcd takes no writes, or if a policy forbids the ConfigMap.
         None => SentRequest::send(&workload, &request::random_name()?, &request)
             .await
-            .inspect_err(|_| report.advise(state::on_a_node(&request.command)))?,
+            .inspect_err(|_| report.advise(state::manual_command_advice(&request.command)))?,
     };
     let advise = || {
         report.advise(format!("`etcd-handoff status --cluster {name}` shows where the handoff stands; it is safe to run this again"))

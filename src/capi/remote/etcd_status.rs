@@ -15,7 +15,7 @@ use planner::stored_format::Stored;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::request::{self, Ending, Reply, SentRequest};
+use super::request::{self, CommandOutcome, Reply, SentRequest};
 use crate::capi::SecretPurpose;
 use crate::capi::gate::etcd::Etcd;
 use crate::capi::gate::management::Management;
@@ -223,7 +223,7 @@ pub async fn ask_a_machine(workload: &WorkloadCluster, depth: Depth) -> Result<E
     };
     sent.delete(workload).await?;
     if end.status != 0 {
-        let Ending { error, .. } = serde_json::from_str(&end.output).unwrap_or_default();
+        let CommandOutcome { error, .. } = serde_json::from_str(&end.output).unwrap_or_default();
         bail!("`status` fails on {node}: {}", error.as_deref().unwrap_or("it was refused"));
     }
     EtcdStatus::of(serde_json::from_str(&end.output).unwrap_or_default(), Some(node))

@@ -42,7 +42,7 @@ fn facts(status: &MoveStatus, history: Option<&History>) -> Vec<(&'static str, O
         .map(|it| format!("{} of {} Ready; {} legacy, {} new", it.ready, it.total, it.legacy, it.new));
     vec![
         ("Namespace", Some(status.namespace().into())),
-        ("Phase", Some(status.phase_in_words())),
+        ("Phase", Some(status.phase_text())),
         ("Gate", Some(status.gate.to_string())),
         ("Attempt", history.map(|it| it.attempt.0.to_string())),
         ("Started", history.map(|it| it.started_at.clone())),

@@ -175,7 +175,7 @@ impl MoveStatus {
         }
     }
 
-    pub fn phase_in_words(&self) -> String {
+    pub fn phase_text(&self) -> String {
         let without = if self.etcd_error.is_some() { "unknown" } else { "none" };
         self.phase().map_or(without.into(), |phase| phase.to_string())
     }

@@ -9,7 +9,7 @@ use super::move_status::{MachineState, MoveStatus};
 use super::state::HandoffState;
 use crate::capi::template::hooks;
 
-const OR_BACK: &str = "or `etcd-handoff abort --cluster NAME`";
+const OR_ABORT: &str = "or `etcd-handoff abort --cluster NAME`";
 const KEEP_WAITING: &str = "keep `open-gate --wait` running";
 
 impl MoveStatus {
@@ -30,17 +30,17 @@ impl MoveStatus {
                 "etcd takes no writes until the alarm {alarm} is disarmed; see docs/troubleshooting.md"
             );
         }
-        if let Some(refusal) = plan.trouble().or(plan.refusal().filter(|_| has_failed)) {
+        if let Some(refusal) = plan.problem().or(plan.refusal().filter(|_| has_failed)) {
             return format!("{}\n  fix: {}", refusal.observed, refusal.fix);
         }
         match (self.state(), &plan.end) {
-            (_, End::FullSize) => self.afterwards(),
+            (_, End::FullSize) => self.after_handoff(),
             (_, End::Growing(_)) if self.seen.objects.gate().is_some() => {
                 "`open-gate --wait` lets Cluster API in, if it is not running".into()
             }
             (_, End::Growing(shortfall)) => format!("{KEEP_WAITING}; {shortfall}"),
             (HandoffState::UnderWay(_, phase), _) => self.under_way(phase),
-            (HandoffState::NoHandoff, _) => self.before(),
+            (HandoffState::NoHandoff, _) => self.before_handoff(),
             (HandoffState::Unknown(_), _) => {
                 "run `etcd-handoff retire --on-handoff` on each legacy control plane, which also answers this command; \
                  else `etcd-handoff status` there shows more"
@@ -50,12 +50,14 @@ impl MoveStatus {
         }
     }
 
-    fn before(&self) -> String {
+    fn before_handoff(&self) -> String {
         const AFTER_AN_ABORT: &str =
             "`open-gate --retry` starts over, and `open-gate --give-up` ends the move";
         match (self.seen.objects.machines.as_slice(), &self.etcd.obstacle) {
-            ([], None) => self.arm().unwrap_or(format!("{KEEP_WAITING}, and wait for the first Machine")),
-            ([only], None) => self.arm().unwrap_or(format!(
+            ([], None) => {
+                self.arming_advice().unwrap_or(format!("{KEEP_WAITING}, and wait for the first Machine"))
+            }
+            ([only], None) => self.arming_advice().unwrap_or(format!(
                 "wait for {} to begin the handoff; after an abort, {AFTER_AN_ABORT}",
                 only.name()
             )),
@@ -63,7 +65,7 @@ impl MoveStatus {
         }
     }
 
-    fn arm(&self) -> Option<String> {
+    fn arming_advice(&self) -> Option<String> {
         let mut unarmed = self.legacy_control_planes();
         unarmed.retain(|node| node.armed == Some(false));
         let names = text::list(unarmed.iter().map(|node| &node.name));
@@ -91,26 +93,28 @@ impl MoveStatus {
             }
             (_, Some((name, ..)), ..) => {
                 format!(
-                    "bring {name} back, or take it out with `etcd-handoff abort --machine {name} --cluster NAME`; {OR_BACK}"
+                    "bring {name} back, or take it out with `etcd-handoff abort --machine {name} --cluster NAME`; {OR_ABORT}"
                 )
             }
-            (_, _, Some((name, state, _)), _) => format!("wait for {name}, which is {state}; {OR_BACK}"),
+            (_, _, Some((name, state, _)), _) => format!("wait for {name}, which is {state}; {OR_ABORT}"),
             (.., Some(setback)) => format!(
                 "the handoff holds ({}): {}\n  fix: {}\n  from here, that is `etcd-handoff finish --cluster NAME`",
                 setback.name, setback.observed, setback.fix
             ),
             _ if places.iter().any(|it| it.state == PlaceState::Open) => {
-                format!("{KEEP_WAITING}, which adds the next machine; {OR_BACK}")
+                format!("{KEEP_WAITING}, which adds the next machine; {OR_ABORT}")
             }
-            (Phase::Retiring, ..) => format!("wait, since the handoff is going on; {OR_BACK}"),
-            _ if holds => self.arm().unwrap_or(format!("`etcd-handoff finish --cluster NAME`; {OR_BACK}")),
-            _ => self.arm().unwrap_or(format!(
-                "wait; if the handoff has stopped, `etcd-handoff finish --cluster NAME`; {OR_BACK}"
+            (Phase::Retiring, ..) => format!("wait, since the handoff is going on; {OR_ABORT}"),
+            _ if holds => {
+                self.arming_advice().unwrap_or(format!("`etcd-handoff finish --cluster NAME`; {OR_ABORT}"))
+            }
+            _ => self.arming_advice().unwrap_or(format!(
+                "wait; if the handoff has stopped, `etcd-handoff finish --cluster NAME`; {OR_ABORT}"
             )),
         }
     }
 
-    fn afterwards(&self) -> String {
+    fn after_handoff(&self) -> String {
         let legacy_workers = self.workers().map(|count| count.legacy);
         let knows_them = self.result().is_some_and(|result| result.legacy_workers.is_some());
         match legacy_workers {

@@ -13,7 +13,7 @@ use planner::text;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::capi::gate::retrying::unless;
+use crate::capi::gate::retrying::tolerate_status;
 use crate::capi::gate::workload::WorkloadCluster;
 use crate::handoff::cluster::{config_map, signed};
 
@@ -41,7 +41,7 @@ pub enum Reply {
 /// The fields of every command's JSON that say how it ended.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Ending {
+pub struct CommandOutcome {
     outcome: String,
     pub error: Option<String>,
     refusals: Vec<Setback>,
@@ -49,8 +49,9 @@ pub struct Ending {
 }
 
 /// Summarises the command's JSON output. `Err` if the command failed.
-pub fn outcome_in_words(node: &str, end: &End) -> Result<String, String> {
-    let Ending { outcome, error, refusals, advice } = serde_json::from_str(&end.output).unwrap_or_default();
+pub fn summary(node: &str, end: &End) -> Result<String, String> {
+    let CommandOutcome { outcome, error, refusals, advice } =
+        serde_json::from_str(&end.output).unwrap_or_default();
     if end.status == 0 {
         return Ok(format!("{outcome} on {node}"));
     }
@@ -137,7 +138,9 @@ impl SentRequest {
         let address = config_map::collection().named(name_of(seen));
         let unchanged = json!({"preconditions": {"resourceVersion": version}});
         workload
-            .ask(async |api| unless(StatusCode::CONFLICT, api.delete_with(&address, &unchanged).await))
+            .ask(async |api| {
+                tolerate_status(StatusCode::CONFLICT, api.delete_with(&address, &unchanged).await)
+            })
             .await
     }
 
@@ -147,7 +150,7 @@ impl SentRequest {
         &self,
         workload: &WorkloadCluster,
         claim_timeout: Duration,
-        aloud: bool,
+        is_foreground: bool,
     ) -> Result<Reply> {
         let (started, mut last_read) = (Instant::now(), Instant::now());
         let (mut latest, mut last_beat) = (None::<Answer>, Instant::now());
@@ -157,7 +160,9 @@ impl SentRequest {
                 Ok(Some(config_map)) if uid_of(&config_map) == uid_of(&self.0) => config_map,
                 Ok(_) => return Ok(Reply::Gone),
                 Err(error)
-                    if aloud && transient::may_pass(&error) && last_read.elapsed() < OUTAGE_TIMEOUT =>
+                    if is_foreground
+                        && transient::may_pass(&error)
+                        && last_read.elapsed() < OUTAGE_TIMEOUT =>
                 {
                     tracing::debug!("cannot read the answer: {error:#}");
                     // The outage may also keep the machine from sending heartbeats, so their timeout restarts.
@@ -170,10 +175,10 @@ impl SentRequest {
             };
             last_read = Instant::now();
             // Anyone who can write ConfigMaps can replay or remove an answer, so only a later heartbeat counts.
-            let is_news = |answer: &Answer| latest.as_ref().is_none_or(|latest| answer.beat > latest.beat);
-            if let Some(answer) = config_map::answer_in(&config_map, workload.ca.bundle())?.filter(is_news) {
-                if aloud {
-                    repeat(&answer, latest.as_ref());
+            let is_newer = |answer: &Answer| latest.as_ref().is_none_or(|latest| answer.beat > latest.beat);
+            if let Some(answer) = config_map::answer_in(&config_map, workload.ca.bundle())?.filter(is_newer) {
+                if is_foreground {
+                    print_new_lines(&answer, latest.as_ref());
                 }
                 (latest, last_beat) = (Some(answer), Instant::now());
             }
@@ -197,7 +202,7 @@ impl SentRequest {
     }
 }
 
-fn repeat(answer: &Answer, before: Option<&Answer>) {
+fn print_new_lines(answer: &Answer, before: Option<&Answer>) {
     if before.is_none() {
         tracing::info!("{} has picked the request up; it goes on even if you interrupt this", answer.node);
     }

@@ -92,12 +92,12 @@ pub fn unclaimed(command: &RequestedCommand, cause: Option<&str>) -> Refusal {
     let observed = cause.unwrap_or("no machine has picked the request up, so it is withdrawn");
     let fix = format!(
         "the machines may be down, lack the cluster CA's key, or have a release that takes no requests; {}",
-        on_a_node(command)
+        manual_command_advice(command)
     );
     Check::NotPickedUp.refuse(observed, fix)
 }
 
-pub fn on_a_node(command: &RequestedCommand) -> String {
+pub fn manual_command_advice(command: &RequestedCommand) -> String {
     let place = match command {
         RequestedCommand::Finish { .. } => "a new machine",
         _ => "a new machine or a legacy control plane",

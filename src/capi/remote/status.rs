@@ -33,7 +33,7 @@ pub async fn show(
     let status = StatusReader::new(&management).read(management.observe().await??, Depth::Full).await?;
     let next = status.next_step(target.namespace.is_some());
     status.etcd.warnings.iter().for_each(|warning| report.warn(warning));
-    report.say(if as_markdown { markdown::of(&status, &next) } else { in_words(&status, &next) });
+    report.say(if as_markdown { markdown::of(&status, &next) } else { as_text(&status, &next) });
 
     status.etcd.fields.iter().for_each(|(field, value)| report.set(field, value));
     report.set("cluster", status.name());
@@ -70,7 +70,7 @@ pub async fn watch((target, name): (&Target, &ClusterName), report: &Report) -> 
                 Ok(status) => {
                     status.etcd.warnings.iter().for_each(|warning| report.warn(warning));
                     let next = status.next_step(target.namespace.is_some());
-                    (in_words(&status, &next), matches!(status.plan.end, End::FullSize))
+                    (as_text(&status, &next), matches!(status.plan.end, End::FullSize))
                 }
             },
         };
@@ -85,19 +85,19 @@ pub async fn watch((target, name): (&Target, &ClusterName), report: &Report) -> 
     }
 }
 
-fn in_words(status: &MoveStatus, next_step: &str) -> String {
+fn as_text(status: &MoveStatus, next_step: &str) -> String {
     format!("{}\n\nNext step: {next_step}", tree::of(status))
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Line {
+struct ClusterRow {
     namespace: String,
     cluster: String,
     gate: Option<GateState>,
     phase: Option<Phase>,
     #[serde(skip)]
-    phase_in_words: String,
+    phase_text: String,
     machines: usize,
     next_step: Option<String>,
     error: Option<String>,
@@ -110,7 +110,7 @@ pub async fn show_all(target: &Target, report: &Report) -> Result<Outcome> {
                 report.advise("add --namespace to look in one namespace only");
             }
         })?;
-    let lines: Vec<_> = stream::iter(&all).map(line_of).buffered(CLUSTERS_AT_ONCE).collect().await;
+    let lines: Vec<_> = stream::iter(&all).map(row_of).buffered(CLUSTERS_AT_ONCE).collect().await;
     let lines: Vec<_> = lines.into_iter().flatten().collect();
     let mut rows =
         vec![["NAMESPACE", "CLUSTER", "GATE", "PHASE", "MACHINES", "NEXT STEP"].map(String::from).to_vec()];
@@ -120,7 +120,7 @@ pub async fn show_all(target: &Target, report: &Report) -> Result<Outcome> {
             line.namespace.clone(),
             line.cluster.clone(),
             line.gate.map_or("unknown".into(), |gate| gate.to_string()),
-            line.phase_in_words.clone(),
+            line.phase_text.clone(),
             line.machines.to_string(),
             words.unwrap_or_default().into(),
         ]);
@@ -138,7 +138,7 @@ fn is_a_move(objects: &Objects) -> bool {
 }
 
 /// `None` for a Cluster that is not being moved. An error goes into the row, so that it hides no other Cluster.
-async fn line_of(management: &Management) -> Option<Line> {
+async fn row_of(management: &Management) -> Option<ClusterRow> {
     let objects = match management.observe().await {
         Ok(objects) => Ok(objects.ok().filter(is_a_move)?),
         Err(error) => Err(error),
@@ -146,12 +146,12 @@ async fn line_of(management: &Management) -> Option<Line> {
     let machines = objects.as_ref().map_or(0, |objects| objects.machines.len());
     let read = async { StatusReader::new(management).read(objects?, Depth::Brief).await }.await;
     let status = read.as_ref().ok();
-    Some(Line {
+    Some(ClusterRow {
         namespace: management.namespace.clone(),
         cluster: management.name.to_string(),
         gate: status.map(|it| it.gate),
         phase: status.and_then(MoveStatus::phase),
-        phase_in_words: status.map_or("unknown".into(), MoveStatus::phase_in_words),
+        phase_text: status.map_or("unknown".into(), MoveStatus::phase_text),
         machines,
         next_step: status.map(|it| it.next_step(true)),
         error: read.as_ref().err().map(|error| text::causes(error.as_ref())),

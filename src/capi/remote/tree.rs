@@ -57,7 +57,7 @@ fn handoff(status: &MoveStatus) -> Row {
         (HandoffState::NoHandoff, _) => "no handoff is in progress".into(),
         _ => String::new(),
     };
-    row(format_args!("Cluster/{}", status.name()), status.phase_in_words(), details)
+    row(format_args!("Cluster/{}", status.name()), status.phase_text(), details)
 }
 
 fn gate(status: &MoveStatus) -> Row {
@@ -81,8 +81,8 @@ fn machines(status: &MoveStatus) -> (Row, Vec<Row>) {
 }
 
 fn role_of(MemberEntry { role, id, healthy, error, .. }: &MemberEntry) -> String {
-    let trouble = error.as_deref().unwrap_or("it has no leader");
-    if *healthy { format!("{role} {id}") } else { format!("{role} {id}: {trouble}") }
+    let problem = error.as_deref().unwrap_or("it has no leader");
+    if *healthy { format!("{role} {id}") } else { format!("{role} {id}: {problem}") }
 }
 
 fn legacy_members(status: &MoveStatus) -> (Row, Vec<Row>) {

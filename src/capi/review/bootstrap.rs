@@ -17,7 +17,7 @@ use crate::capi::template::view::View;
 use crate::handoff::checks::NewDisk;
 
 /// A placeholder for an endpoint that the provider has yet to create.
-const ENDPOINT_TO_COME: &str = "made-by-the-provider.invalid:6443";
+const PLACEHOLDER_ENDPOINT: &str = "made-by-the-provider.invalid:6443";
 /// The first Kubernetes whose kubeadm has v1beta4, and with it `extraEnvs` and `encryptionAlgorithm`.
 pub const KUBEADM_V1BETA4: Version = Version::new(1, 31, 0);
 /// The fields of a ClusterConfiguration that mean the same to kubeadm as to Cluster API.
@@ -49,7 +49,7 @@ impl Bootstrap {
                 "clusterConfiguration{field} is {given}, which Cluster API before 1.11 uses in place of {judged}; remove it"
             ))
         });
-        let caveats = overrides.chain(differences_of_joiners(&view.config_spec)).collect();
+        let caveats = overrides.chain(join_config_warnings(&view.config_spec)).collect();
         Ok(Self { files: Files::of(documents, &view, node)?, view, config, caveats })
     }
 
@@ -68,7 +68,7 @@ impl Bootstrap {
     }
 }
 
-fn differences_of_joiners(spec: &ConfigSpec) -> impl Iterator<Item = String> {
+fn join_config_warnings(spec: &ConfigSpec) -> impl Iterator<Item = String> {
     let (init, join) = (&spec.init_configuration, &spec.join_configuration);
     let join_port = join.control_plane.as_ref().and_then(|it| it.local_api_endpoint.bind_port);
     let fields = [
@@ -101,7 +101,7 @@ fn render(view: &View, given: &Value, address: Option<String>) -> Result<InitCon
         "kind": "ClusterConfiguration",
         "kubernetesVersion": version,
         "clusterName": view.cluster.name(),
-        "controlPlaneEndpoint": view.endpoint().map_or(ENDPOINT_TO_COME.into(), |it| it.to_string()),
+        "controlPlaneEndpoint": view.endpoint().map_or(PLACEHOLDER_ENDPOINT.into(), |it| it.to_string()),
         "networking": {"podSubnet": pods, "serviceSubnet": services, "dnsDomain": domain},
     });
     for (field, value) in given.as_object().into_iter().flatten() {

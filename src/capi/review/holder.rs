@@ -37,8 +37,8 @@ pub async fn judge(bootstrap: &Bootstrap, baseline: &Baseline<'_>, findings: &mu
     let host: Vec<_> = host.into_iter().chain(behind).collect();
     let new = of_the_template(bootstrap, endpoint.as_ref(), &host, findings);
     if is_kept {
-        side_by_side(baseline.holder.as_ref(), new.as_ref(), findings);
-        keepalived_side_by_side(bootstrap, &host, findings);
+        judge_coexistence(baseline.holder.as_ref(), new.as_ref(), findings);
+        judge_keepalived_coexistence(bootstrap, &host, findings);
     }
     for (place, other) in bootstrap.view.stated_endpoints().filter(|(_, it)| Some(it) != endpoint.as_ref()) {
         let used = endpoint.as_ref().map(ToString::to_string).unwrap_or_default();
@@ -122,7 +122,7 @@ fn of_the_template(
 }
 
 /// Checks that the legacy and the new holder can share the address, since both run until the handoff ends.
-fn side_by_side(old: Option<&Holder>, new: Option<&Holder>, findings: &mut Findings) {
+fn judge_coexistence(old: Option<&Holder>, new: Option<&Holder>, findings: &mut Findings) {
     match (old, new) {
         (None, None) => {}
         (None, Some(new)) => findings.refuse(
@@ -155,7 +155,7 @@ fn side_by_side(old: Option<&Holder>, new: Option<&Holder>, findings: &mut Findi
     }
 }
 
-fn keepalived_side_by_side(bootstrap: &Bootstrap, host: &[String], findings: &mut Findings) {
+fn judge_keepalived_coexistence(bootstrap: &Bootstrap, host: &[String], findings: &mut Findings) {
     let holds = |instance: &Instance| instance.holder().holds(host);
     let Some(old) = crate::node::keepalived::instances().unwrap_or_default().into_iter().find(holds) else {
         return;

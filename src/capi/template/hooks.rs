@@ -51,7 +51,7 @@ impl Hooks {
         let mut replaced = Vec::new();
         for (field, command) in commands {
             let list = list_at(config_spec, &[field]);
-            let earlier = list.extract_if(.., |entry| entry.as_str().and_then(Installed::of).is_some());
+            let earlier = list.extract_if(.., |entry| entry.as_str().and_then(InstalledHook::of).is_some());
             replaced.extend(
                 earlier.filter_map(|entry| entry.as_str().filter(|old| *old != command).map(String::from)),
             );
@@ -98,13 +98,13 @@ pub fn field_of(command: &str) -> &'static str {
 }
 
 /// A command of a template that runs a hook.
-pub struct Installed<'a> {
+pub struct InstalledHook<'a> {
     pub text: &'a str,
     /// The hook's words, from the program's name up to the next shell operator.
     pub words: Vec<String>,
 }
 
-impl<'a> Installed<'a> {
+impl<'a> InstalledHook<'a> {
     /// `command` is `prekubeadm` or `postkubeadm`.
     pub fn find(config_spec: &'a Value, command: &str) -> Option<Self> {
         let texts = clients::kube::items(&config_spec[field_of(command)]).iter().filter_map(Value::as_str);
@@ -133,12 +133,12 @@ impl<'a> Installed<'a> {
 }
 
 pub fn runs_prekubeadm(config_spec: &Value) -> bool {
-    Installed::find(config_spec, "prekubeadm").is_some()
+    InstalledHook::find(config_spec, "prekubeadm").is_some()
 }
 
 /// `None` if the hook is missing, is hidden in a script, or cannot be read until the machine fills it in.
 fn prekubeadm_options(config_spec: &Value) -> Option<prekubeadm::Options> {
-    match Hook::parse(&Installed::find(config_spec, "prekubeadm")?.words).ok()? {
+    match Hook::parse(&InstalledHook::find(config_spec, "prekubeadm")?.words).ok()? {
         Hook::Prekubeadm(it) => Some(it),
         Hook::Postkubeadm(_) => None,
     }
@@ -157,7 +157,7 @@ pub fn endpoints(config_spec: &Value) -> Vec<Endpoint> {
 
 /// Whether the installed hook stops after verifying.
 pub fn holds(config_spec: &Value) -> bool {
-    let hook = Installed::find(config_spec, "postkubeadm");
+    let hook = InstalledHook::find(config_spec, "postkubeadm");
     matches!(hook.map(|hook| Hook::parse(&hook.words)), Some(Ok(Hook::Postkubeadm(it))) if it.hold)
 }
 

@@ -46,7 +46,7 @@ use crate::virtual_ip::Program;
 
 pub async fn run(options: &Options, report: &Report) -> Result<Outcome> {
     let mut warnings = Vec::new();
-    let documents = starting_point(options, &mut warnings)?;
+    let documents = load_documents(options, &mut warnings)?;
 
     let (node, access) = (ControlPlane::on_this_node()?, EtcdAccess::find()?);
     let credentials = access.credentials(&options.credentials)?;
@@ -62,9 +62,9 @@ pub async fn run(options: &Options, report: &Report) -> Result<Outcome> {
     let read = (legacy, workloads);
     let baseline = Baseline::read(&node, &read, (&view, &access.endpoints, &credentials)).await?;
     warnings.extend(baseline.drift.clone());
-    let (documents, size) = sized(documents, options, baseline.etcd.voters, &mut warnings)?;
+    let (documents, size) = choose_size(documents, options, baseline.etcd.voters, &mut warnings)?;
 
-    let documents = merged(documents, options, size, &baseline, &mut warnings)?;
+    let documents = merge_settings(documents, options, size, &baseline, &mut warnings)?;
     let mut findings = Findings::default();
     other_stores::second_etcd(None, baseline.cluster, &mut findings);
     review::of(&documents, &Bootstrap::of(&documents, &node)?, &baseline, &mut findings).await?;
@@ -89,7 +89,7 @@ pub async fn run(options: &Options, report: &Report) -> Result<Outcome> {
 }
 
 /// Decides the number of new members, and raises the control plane's replicas to match.
-fn sized(
+fn choose_size(
     mut documents: Documents,
     options: &Options,
     legacy_voters: usize,
@@ -113,7 +113,7 @@ fn sized(
     Ok((documents, size))
 }
 
-fn starting_point(options: &Options, warnings: &mut Vec<String>) -> Result<Documents> {
+fn load_documents(options: &Options, warnings: &mut Vec<String>) -> Result<Documents> {
     let Some(path) = &options.from else {
         let infrastructure = options.infrastructure.as_deref().unwrap_or_else(|| {
             warnings.push(
@@ -137,7 +137,7 @@ fn starting_point(options: &Options, warnings: &mut Vec<String>) -> Result<Docum
     Ok(documents)
 }
 
-fn merged(
+fn merge_settings(
     mut documents: Documents,
     options: &Options,
     size: Size,

@@ -184,8 +184,8 @@ impl Machine {
 
     /// The Machine's phase and provisioning error, for a message.
     pub fn provisioning(&self) -> String {
-        let trouble = self.condition("InfrastructureReady").filter(|it| it.status != "True");
-        let message = self.status.failure_message.as_ref().or(trouble.and_then(|it| it.message.as_ref()));
+        let problem = self.condition("InfrastructureReady").filter(|it| it.status != "True");
+        let message = self.status.failure_message.as_ref().or(problem.and_then(|it| it.message.as_ref()));
         let phase = format!("its phase is {}", self.status.phase.as_deref().unwrap_or("unknown"));
         message.and_then(|it| it.lines().next()).map_or(phase.clone(), |line| format!("{phase}: {line}"))
     }

@@ -129,11 +129,11 @@ pub struct RecordSummary {
     pub started_at: Option<Timestamp>,
     pub first_machine: NewNode,
     /// The machines that hold a place. `None` in a handoff to one machine.
-    pub holders: Option<Vec<Holder>>,
+    pub participants: Option<Vec<Participant>>,
 }
 
 /// The host name and the address of a machine that holds a place in a handoff.
-pub type Holder = (String, IpAddr);
+pub type Participant = (String, IpAddr);
 
 /// Admission to etcd is closed until this Machine has been deleted.
 #[derive(Clone)]

@@ -55,7 +55,7 @@ pub enum Step {
     },
     DeleteCluster,
     /// Deletes the failure notice and the requests in the legacy cluster's API.
-    ForgetFailure,
+    DeleteFailureNotice,
 }
 
 pub enum Part {
@@ -114,7 +114,7 @@ impl Plan {
     }
 
     /// The refusal, unless it is one of the waits that every move goes through.
-    pub fn trouble(&self) -> Option<&Refusal> {
+    pub fn problem(&self) -> Option<&Refusal> {
         use Reason::*;
         let ordinary = [MachineMissing, EndpointUnreachable, HandoffIncomplete, NotFullSize, NoNewWorker];
         self.refusal().filter(|it| !ordinary.iter().any(|reason| it.is(*reason)))
@@ -154,7 +154,9 @@ impl fmt::Display for Step {
             Self::AwaitDeletion(machine) => write!(f, "wait until the Machine {machine} is gone"),
             Self::MarkAsGivenUp { .. } => f.write_str("mark the gate as given up"),
             Self::DeleteCluster => f.write_str("delete the Cluster"),
-            Self::ForgetFailure => f.write_str("delete what the machines have noted in the legacy cluster"),
+            Self::DeleteFailureNotice => {
+                f.write_str("delete what the machines have noted in the legacy cluster")
+            }
         }
     }
 }

@@ -48,7 +48,7 @@ impl<'a> Planner<'a> {
         require(!is_unconfirmed, refusals::handoff_may_be_complete(cause, doubt))
     }
 
-    pub(super) fn may_go_without_etcd(&self, machine: &Machine, cause: &str) -> Rule {
+    pub(super) fn may_delete_without_etcd(&self, machine: &Machine, cause: &str) -> Rule {
         self.has_no_unsigned_result(cause)?;
         let doubtful = |doubt: &str| refusals::handoff_may_be_complete(cause, doubt);
         match self.endpoint()? {

@@ -33,25 +33,25 @@ pub struct Cordoned {
 #[derive(Debug)]
 pub enum DrainStep<'a> {
     /// The plan that asked for this drain no longer holds.
-    CallOff,
+    Cancel,
     Cordon(Cordoned),
     /// Evicts the pods that are not terminating yet, and waits for all of them.
     Evict(Vec<&'a Pod>),
     /// Waits for the replacement pods to be scheduled. If the new Nodes are full, no further Node is drained.
     AwaitScheduling(Vec<&'a Pod>),
-    LookAtAttachments,
+    ReadAttachments,
     /// Waits for these volumes. Some CSI drivers, such as vSphere's, cannot detach one once the Node is deleted.
     AwaitDetachment(BTreeSet<String>),
     DeleteNode,
 }
 
 pub fn next<'a>(drain: &Drain, seen: &'a DrainObservation) -> DrainStep<'a> {
-    let Some(node) = seen.nodes.with_uid(&drain.node.uid) else { return DrainStep::CallOff };
+    let Some(node) = seen.nodes.with_uid(&drain.node.uid) else { return DrainStep::Cancel };
     let remaining = remaining(&seen.nodes, &drain.going);
     let is_stranded = |pod: &Pod| pod.stranded_by(&[node], &remaining).is_some();
     let would_strand = !drain.may_strand && seen.pods.iter().any(is_stranded);
     if would_strand || (drain.is_worker && !has_a_new_worker(&seen.nodes)) {
-        return DrainStep::CallOff;
+        return DrainStep::Cancel;
     }
     let (here, mut unscheduled): (Vec<_>, Vec<_>) = seen.pods.iter().partition(|pod| pod.node.is_some());
     let (staying, mut leaving): (Vec<_>, Vec<_>) = here.into_iter().partition(|pod| pod.belongs_to_node);
@@ -74,9 +74,9 @@ pub fn next<'a>(drain: &Drain, seen: &'a DrainObservation) -> DrainStep<'a> {
     if !unscheduled.is_empty() {
         return DrainStep::AwaitScheduling(unscheduled);
     }
-    let Some(attachments) = &seen.attachments else { return DrainStep::LookAtAttachments };
+    let Some(attachments) = &seen.attachments else { return DrainStep::ReadAttachments };
     let mut attached = attached_to(node, attachments);
-    attached.retain(|name| !staying.iter().flat_map(|pod| &pod.volumes).any(|volume| goes_by(volume, name)));
+    attached.retain(|name| !staying.iter().flat_map(|pod| &pod.volumes).any(|volume| has_name(volume, name)));
     if attached.is_empty() { DrainStep::DeleteNode } else { DrainStep::AwaitDetachment(attached) }
 }
 
@@ -93,7 +93,7 @@ fn attached_to(node: &Node, attachments: &[VolumeAttachment]) -> BTreeSet<String
 }
 
 /// A VolumeAttachment uses the volume's name, and a Node's status uses its CSI driver and handle.
-fn goes_by(volume: &PersistentVolume, name: &str) -> bool {
+fn has_name(volume: &PersistentVolume, name: &str) -> bool {
     let csi =
         volume.spec.csi.as_ref().map(|it| format!("kubernetes.io/csi/{}^{}", it.driver, it.volume_handle));
     volume.name() == name || csi.as_deref() == Some(name)

@@ -41,7 +41,7 @@ impl Planner<'_> {
         self.steps.extend([Step::MarkAsGivenUp { gate: gate.id() }, Step::DeleteCluster]);
         self.steps.extend(machines.iter().filter(|it| it.has_our_hook()).map(Machine::id).map(Step::Release));
         self.steps.extend(machines.iter().map(Machine::id).map(Step::AwaitDeletion));
-        self.steps.push(Step::ForgetFailure);
+        self.steps.push(Step::DeleteFailureNotice);
         Err(End::GivenUp)
     }
 
@@ -63,7 +63,7 @@ impl Planner<'_> {
         self.cannot_have_completed(cause)?;
         for machine in &self.objects.machines {
             self.is_no_member(machine)?;
-            self.may_go_without_etcd(machine, cause)?;
+            self.may_delete_without_etcd(machine, cause)?;
         }
         require(self.goal.without_etcd, refusals::etcd_unreachable(cause))?;
         self.warn_of_open_admission(cause);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::machines::{Assignment, holders_in};
+use super::machines::{Assignment, participants_in};
 use super::{Planner, Rule, require};
 use crate::gate::cluster_api::KubeadmConfig;
 use crate::gate::twin::objects::Twin;
@@ -29,24 +29,27 @@ impl Planner<'_> {
         };
         let under_way = || End::Await(refusals::under_way(progress));
         require(progress.phase == Phase::Verified, under_way())?;
-        let assignment = self.assign(&holders_in(progress))?;
-        self.needs_no_operator(progress, &assignment)?;
-        if let Some(booting) = assignment.placeless.first() {
+        let assignment = self.assign(&participants_in(progress))?;
+        self.has_no_failed_machine(progress, &assignment)?;
+        if let Some(booting) = assignment.unplaced.first() {
             return Err(End::Await(refusals::booting(booting)));
         }
         let all_are_verified = progress.machines.iter().all(|it| it.state == PlaceState::Verified);
         require(all_are_verified && progress.machines.len() < progress.places_open, under_way())?;
 
         self.can_have_twins(progress.places_wanted)?;
-        let model = &machines[0];
-        require(model.is_up_to_date(&self.objects.control_plane), End::Await(refusals::outdated(model)))?;
+        let original = &machines[0];
+        require(
+            original.is_up_to_date(&self.objects.control_plane),
+            End::Await(refusals::outdated(original)),
+        )?;
         if self.goal.wait {
-            self.make_twin(model, progress)?;
+            self.make_twin(original, progress)?;
         }
         Err(under_way())
     }
 
-    fn needs_no_operator(&mut self, progress: &ProgressConfigMap, assignment: &Assignment<'_>) -> Rule {
+    fn has_no_failed_machine(&mut self, progress: &ProgressConfigMap, assignment: &Assignment<'_>) -> Rule {
         if let Some(setback) = &progress.setback {
             self.warnings.push(format!("the handoff was {}", Refusal::from(setback.clone())));
         }
@@ -57,15 +60,15 @@ impl Planner<'_> {
             deleting.or(is_down.then(|| refusals::silent(place)))
         });
         let (leaving, booting): (Vec<&Machine>, _) =
-            assignment.placeless.iter().partition(|it| it.is_deleting());
-        let troubles: Vec<_> = of_placed.chain(booting.iter().filter_map(|it| self.trouble_of(it))).collect();
-        troubles.iter().for_each(|trouble| self.warn_of(trouble));
-        // A `--retry` may be deleting a placeless Machine, so that is awaited without a warning.
+            assignment.unplaced.iter().partition(|it| it.is_deleting());
+        let problems: Vec<_> = of_placed.chain(booting.iter().filter_map(|it| self.problem_of(it))).collect();
+        problems.iter().for_each(|problem| self.warn_of(problem));
+        // A `--retry` may be deleting a Machine that holds no place, so that is awaited without a warning.
         let leaving = leaving.first().map(|machine| refusals::deleting(machine, None));
-        leaving.into_iter().chain(troubles).next().map_or(Ok(()), |trouble| Err(End::Await(trouble)))
+        leaving.into_iter().chain(problems).next().map_or(Ok(()), |problem| Err(End::Await(problem)))
     }
 
-    fn trouble_of(&self, booting: &Machine) -> Option<Refusal> {
+    fn problem_of(&self, booting: &Machine) -> Option<Refusal> {
         if let Some(failure) = self.seen.failure_of(booting) {
             return Some(refusals::machine_failed(Reason::MachineFailed, booting, failure));
         }
@@ -75,31 +78,32 @@ impl Planner<'_> {
 
     /// The KubeadmConfig is created in a pass of its own. It fixes the twin's name, so two concurrent runs then agree
     /// on the older one. The Machine is created last, so that nothing boots from an incomplete twin.
-    fn make_twin(&mut self, model: &Machine, progress: &ProgressConfigMap) -> Rule {
+    fn make_twin(&mut self, original: &Machine, progress: &ProgressConfigMap) -> Rule {
         let objects = self.objects;
         let TwinSources { configs, template, random } =
             self.seen.twin_sources.as_ref().ok_or(Probe::TwinSources)?;
-        let bootstrap = &model.spec.bootstrap;
-        let models_config = configs.iter().find(|config| config.name() == bootstrap.config_ref.name);
-        let Some((models_config, copied_from)) = models_config.zip(bootstrap.data_secret_name.clone()) else {
-            return Err(End::Await(refusals::outdated(model)));
+        let bootstrap = &original.spec.bootstrap;
+        let original_config = configs.iter().find(|config| config.name() == bootstrap.config_ref.name);
+        let Some((original_config, copied_from)) = original_config.zip(bootstrap.data_secret_name.clone())
+        else {
+            return Err(End::Await(refusals::outdated(original)));
         };
 
         let is_free = |place: &usize| progress.machines.iter().all(|it| it.place != *place);
         let place = (1..=progress.places_open).find(is_free).unwrap_or_default().to_string();
         let attempt = progress.attempt.0.to_string();
         let labels = [(ATTEMPT_LABEL, attempt.as_str()), (PLACE_LABEL, &place)];
-        let half_made = configs.iter().filter(|config| self.is_half_made(config));
+        let incomplete = configs.iter().filter(|config| self.is_incomplete_twin(config));
         let (fitting, stale): (Vec<_>, Vec<_>) =
-            half_made.partition(|config| labels.iter().all(|(key, value)| config.label(key) == Some(value)));
+            incomplete.partition(|config| labels.iter().all(|(key, value)| config.label(key) == Some(value)));
         self.steps.extend(stale.iter().map(|config| Step::DiscardTwin(config.id())));
 
         let begun = fitting.into_iter().min_by_key(|config| (config.created(), config.name()));
         let name = begun.map_or_else(|| placement::name(objects, random), |config| config.name().into());
-        let twin = Twin { name: &name, labels, model, objects };
+        let twin = Twin { name: &name, labels, original, objects };
         let mut create = |part, object| self.steps.push(Step::Create { part, name: name.clone(), object });
         match begun {
-            None => create(Part::Config, twin.config(models_config)),
+            None => create(Part::Config, twin.config(original_config)),
             Some(config) => {
                 create(Part::BootstrapData { copied_from }, twin.secret(config));
                 create(Part::Infrastructure, twin.infrastructure(template));
@@ -110,7 +114,7 @@ impl Planner<'_> {
     }
 
     /// Whether this KubeadmConfig is that of a twin whose Machine was never created.
-    fn is_half_made(&self, config: &KubeadmConfig) -> bool {
+    fn is_incomplete_twin(&self, config: &KubeadmConfig) -> bool {
         config.label(PLACE_LABEL).is_some()
             && !config.is_deleting()
             && !config.is_owned_by("Machine")

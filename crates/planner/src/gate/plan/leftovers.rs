@@ -14,23 +14,23 @@ pub struct Leftovers {
 #[derive(Debug, PartialEq, Eq)]
 pub enum ClusterState {
     Gone,
-    Going,
+    Deleting,
     /// Recreated, for example by GitOps. The Secrets must stay, or Cluster API would create a new cluster.
-    CreatedAgain,
+    Recreated,
 }
 
 /// The caller checks this before it deletes each Secret.
 pub fn cluster_state(cluster: Option<&Cluster>) -> ClusterState {
     match cluster {
         None => ClusterState::Gone,
-        Some(cluster) if cluster.is_deleting() => ClusterState::Going,
-        Some(_) => ClusterState::CreatedAgain,
+        Some(cluster) if cluster.is_deleting() => ClusterState::Deleting,
+        Some(_) => ClusterState::Recreated,
     }
 }
 
 impl Leftovers {
     /// Whether the Secrets may be deleted. `missing` is the refusal that the Cluster or its control plane is missing.
-    pub fn may_go(
+    pub fn require_deletable(
         &self,
         cluster: Option<&Cluster>,
         machines: &[Machine],
@@ -38,8 +38,8 @@ impl Leftovers {
     ) -> Result<(), Refusal> {
         let is_left_over = match cluster_state(cluster) {
             ClusterState::Gone => self.gate().is_some(),
-            ClusterState::Going => self.noted_endpoints().is_some(),
-            ClusterState::CreatedAgain => false,
+            ClusterState::Deleting => self.recorded_endpoints().is_some(),
+            ClusterState::Recreated => false,
         };
         match (is_left_over, machines) {
             (false, _) => Err(missing),
@@ -51,7 +51,7 @@ impl Leftovers {
     /// etcd's endpoints, if admission may still be closed. It is reopened before any Secret is deleted, so a missing
     /// etcd CA shows that it is open.
     pub fn admission_to_reopen(&self) -> Option<&str> {
-        self.etcd_ca.as_ref().and(self.noted_endpoints())
+        self.etcd_ca.as_ref().and(self.recorded_endpoints())
     }
 
     /// The gate is deleted last, because a rerun needs it to recognise the leftovers.
@@ -63,7 +63,7 @@ impl Leftovers {
         self.kubeconfig.as_ref().filter(|secret| secret.is_gate())
     }
 
-    fn noted_endpoints(&self) -> Option<&str> {
+    fn recorded_endpoints(&self) -> Option<&str> {
         self.gate()?.annotation(GIVEN_UP_ANNOTATION)
     }
 }

@@ -1,7 +1,7 @@
 //! Matches Machines to the machines of a handoff. Host names and addresses are reused, so times are compared too.
 
 use super::{Planner, Rule};
-use crate::gate::{End, Holder, Machine, Published, refusals};
+use crate::gate::{End, Machine, Participant, Published, refusals};
 use crate::handoff::model::{Phase, ProgressConfigMap};
 
 /// How a published result relates to a Machine.
@@ -34,14 +34,14 @@ pub fn left_out_of<'a>(published: &Published, machines: &[&'a Machine]) -> Rule<
     Ok(left)
 }
 
-pub fn holders_in(progress: &ProgressConfigMap) -> Vec<Holder> {
+pub fn participants_in(progress: &ProgressConfigMap) -> Vec<Participant> {
     progress.machines.iter().map(|it| (it.name.clone(), it.address)).collect()
 }
 
 pub struct Assignment<'a> {
     /// The Machines that hold a place, in the order of the places.
     pub placed: Vec<&'a Machine>,
-    pub placeless: Vec<&'a Machine>,
+    pub unplaced: Vec<&'a Machine>,
 }
 
 impl<'a> Planner<'a> {
@@ -69,26 +69,29 @@ impl<'a> Planner<'a> {
     }
 
     /// Matches each place to a Machine. Waits if a place has no match, since any Machine might then hold it.
-    pub(super) fn assign(&self, holders: &[Holder]) -> Rule<Assignment<'a>> {
+    pub(super) fn assign(&self, participants: &[Participant]) -> Rule<Assignment<'a>> {
         let machines = &self.objects.machines;
         let mut placed: Vec<&Machine> = Vec::new();
-        for holder in holders {
+        for participant in participants {
             let is_free = |machine: &Machine| placed.iter().all(|other| other.name() != machine.name());
-            let found = machines.iter().find(|machine| self.is(machine, holder) && is_free(machine));
-            placed.push(found.ok_or_else(|| End::Await(refusals::place_without_machine(holder, machines)))?);
+            let found = machines.iter().find(|machine| self.is(machine, participant) && is_free(machine));
+            placed.push(
+                found.ok_or_else(|| End::Await(refusals::place_without_machine(participant, machines)))?,
+            );
         }
-        let placeless = machines.iter().filter(|machine| !holders.iter().any(|it| self.is(machine, it)));
-        Ok(Assignment { placed, placeless: placeless.collect() })
+        let unplaced = machines.iter().filter(|machine| !participants.iter().any(|it| self.is(machine, it)));
+        Ok(Assignment { placed, unplaced: unplaced.collect() })
     }
 
     /// Whether a complete handoff went to any of these Machines, as far as the progress ConfigMap tells.
     pub(super) fn may_have_completed(&self) -> bool {
-        let mut holders =
-            self.seen.progress.iter().filter(|it| it.phase == Phase::Complete).flat_map(holders_in);
-        holders.any(|holder| self.objects.machines.iter().any(|machine| self.is(machine, &holder)))
+        let mut participants =
+            self.seen.progress.iter().filter(|it| it.phase == Phase::Complete).flat_map(participants_in);
+        participants
+            .any(|participant| self.objects.machines.iter().any(|machine| self.is(machine, &participant)))
     }
 
-    fn is(&self, machine: &Machine, (name, address): &Holder) -> bool {
+    fn is(&self, machine: &Machine, (name, address): &Participant) -> bool {
         self.seen.is_known_as(machine, name, Some(*address))
     }
 }

@@ -72,7 +72,7 @@ impl<'a> Planner<'a> {
     }
 
     /// `--wait` logs a refusal without its fix, so a fix that needs the operator is repeated as a warning.
-    fn warn_of(&mut self, trouble: &Refusal) {
-        self.warnings.push(format!("{}; fix: {}", trouble.observed, trouble.fix));
+    fn warn_of(&mut self, problem: &Refusal) {
+        self.warnings.push(format!("{}; fix: {}", problem.observed, problem.fix));
     }
 }

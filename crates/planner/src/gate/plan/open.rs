@@ -93,8 +93,8 @@ impl<'a> Planner<'a> {
             true => vec![self.only_machine()?],
             false => self.objects.machines.iter().collect(),
         };
-        let strays = left_out_of(published, &machines)?;
-        require(strays.is_empty(), End::Await(refusals::left_out_of_the_result(&strays)))
+        let unused_machines = left_out_of(published, &machines)?;
+        require(unused_machines.is_empty(), End::Await(refusals::left_out_of_the_result(&unused_machines)))
     }
 
     fn protect(&mut self, machine: &Machine) {

@@ -1,9 +1,9 @@
 //! `open-gate --retry`. cloud-init runs once, so a second attempt needs a new Machine. The Machines that hold no
 //! place in a handoff go, which after an abort is all of them.
 
-use super::machines::{Relation, holders_in, left_out_of, relation};
+use super::machines::{Relation, left_out_of, participants_in, relation};
 use super::{Decision, Planner, Rule, require};
-use crate::gate::{AtEndpoint, ClosedFor, End, Holder, Keys, Machine, Published, Step, refusals};
+use crate::gate::{AtEndpoint, ClosedFor, End, Keys, Machine, Participant, Published, Step, refusals};
 use crate::handoff::model::Phase;
 
 impl<'a> Planner<'a> {
@@ -20,37 +20,37 @@ impl<'a> Planner<'a> {
         let places = self.places()?;
         let candidates = match places.is_some() || self.has_several() {
             true => self.objects.machines.iter().collect(),
-            false => vec![self.lone_machine(closed_for)?],
+            false => vec![self.single_machine(closed_for)?],
         };
         if let AtEndpoint::Published(published) = self.endpoint()?
             && candidates.iter().any(|machine| relation(published, machine) != Relation::Earlier)
         {
             // The handoff is complete and no other can begin, so admission need not be closed.
-            return self.replace(&strays(published, &candidates)?, None, false);
+            return self.replace(&unused_machines(published, &candidates)?, None, false);
         }
 
-        let is_lone = places.is_none() && candidates.len() == 1;
+        let is_single = places.is_none() && candidates.len() == 1;
         let unneeded = match places {
-            Some((phase, holders)) => self.placeless(phase, &holders)?,
+            Some((phase, participants)) => self.unplaced(phase, &participants)?,
             // Deleting the last Machine boots a new one, so none is deleted while etcd needs any of them.
             None => self.needs_none_of(&candidates).and(Ok(candidates))?,
         };
         keys.err().into_iter().for_each(|cause| self.warn_of_open_admission(cause));
-        self.replace(&unneeded, keys.ok(), is_lone)
+        self.replace(&unneeded, keys.ok(), is_single)
     }
 
     /// The phase and the places of a handoff to several machines, if one is under way.
-    fn places(&self) -> Rule<Option<(Phase, Vec<Holder>)>> {
+    fn places(&self) -> Rule<Option<(Phase, Vec<Participant>)>> {
         let Ok(keys) = &self.etcd()?.keys else {
             self.endpoint()?;
-            return Ok(self.seen.under_way().map(|progress| (progress.phase, holders_in(progress))));
+            return Ok(self.seen.under_way().map(|progress| (progress.phase, participants_in(progress))));
         };
         let record = keys.record.as_ref().filter(|record| record.phase != Phase::Complete);
-        Ok(record.and_then(|record| Some((record.phase, record.holders.clone()?))))
+        Ok(record.and_then(|record| Some((record.phase, record.participants.clone()?))))
     }
 
     /// The Machine to replace in a handoff to one machine. It may already be terminating, blocked by our hook.
-    fn lone_machine(&self, closed_for: Option<&ClosedFor>) -> Rule<&'a Machine> {
+    fn single_machine(&self, closed_for: Option<&ClosedFor>) -> Rule<&'a Machine> {
         let machines = self.objects.machines.as_slice();
         let interrupted =
             closed_for.and_then(|closed| machines.iter().find(|it| it.name() == closed.machine));
@@ -60,14 +60,14 @@ impl<'a> Planner<'a> {
         }
     }
 
-    fn placeless(&self, phase: Phase, holders: &[Holder]) -> Rule<Vec<&'a Machine>> {
+    fn unplaced(&self, phase: Phase, participants: &[Participant]) -> Rule<Vec<&'a Machine>> {
         require(phase != Phase::Aborting, refusals::abort_under_way())?;
-        let placeless = self.assign(holders)?.placeless;
-        require(!placeless.is_empty(), refusals::all_hold_places(holders))?;
+        let unplaced = self.assign(participants)?.unplaced;
+        require(!unplaced.is_empty(), refusals::all_hold_places(participants))?;
         if let Err(cause) = &self.etcd()?.keys {
             require(self.goal.without_etcd, refusals::admission_out_of_reach(cause))?;
         }
-        Ok(placeless)
+        Ok(unplaced)
     }
 
     fn needs_none_of(&self, machines: &[&Machine]) -> Rule {
@@ -80,12 +80,12 @@ impl<'a> Planner<'a> {
             [only] => self.is_no_member(only)?,
             _ => self.cannot_have_completed(cause)?,
         }
-        machines.iter().try_for_each(|machine| self.may_go_without_etcd(machine, cause))
+        machines.iter().try_for_each(|machine| self.may_delete_without_etcd(machine, cause))
     }
 
     /// Admission is closed for the Machine that is deleted last, so that a rerun knows when to reopen it.
     /// KubeadmControlPlane removes its own hook from a single Machine, which is awaited only to reopen admission.
-    fn replace(&mut self, unneeded: &[&Machine], keys: Option<&Keys>, is_lone: bool) -> Decision {
+    fn replace(&mut self, unneeded: &[&Machine], keys: Option<&Keys>, is_single: bool) -> Decision {
         let (last, others) = unneeded.split_first().ok_or_else(refusals::machine_missing)?;
         unneeded.iter().try_for_each(|machine| self.is_no_member(machine))?;
         keys.into_iter().for_each(|keys| self.close_admission(last.name(), keys));
@@ -95,9 +95,9 @@ impl<'a> Planner<'a> {
                 // again.
                 self.steps.push(Step::DeleteMachine(machine.id()));
                 self.steps.extend(machine.has_our_hook().then(|| Step::Release(machine.id())));
-                self.steps.extend((!is_lone).then(|| Step::SkipCleanup(machine.id())));
+                self.steps.extend((!is_single).then(|| Step::SkipCleanup(machine.id())));
             }
-            if !is_lone || keys.is_some() {
+            if !is_single || keys.is_some() {
                 self.steps.extend(batch.iter().map(|machine| Step::AwaitDeletion(machine.id())));
             }
         }
@@ -107,9 +107,9 @@ impl<'a> Planner<'a> {
 }
 
 /// The Machines that a complete handoff left out. Refuses if there are none, or if any resembles a recipient.
-fn strays<'a>(published: &Published, machines: &[&'a Machine]) -> Rule<Vec<&'a Machine>> {
-    let strays = left_out_of(published, machines).unwrap_or_default();
-    let is_clear = strays.iter().all(|machine| published.recipient_that_is(machine).is_none());
-    require(!strays.is_empty() && is_clear, refusals::handoff_complete(&published.node_names()))?;
-    Ok(strays)
+fn unused_machines<'a>(published: &Published, machines: &[&'a Machine]) -> Rule<Vec<&'a Machine>> {
+    let unused_machines = left_out_of(published, machines).unwrap_or_default();
+    let is_clear = unused_machines.iter().all(|machine| published.recipient_that_is(machine).is_none());
+    require(!unused_machines.is_empty() && is_clear, refusals::handoff_complete(&published.node_names()))?;
+    Ok(unused_machines)
 }

@@ -16,7 +16,7 @@ pub enum Verdict {
     /// The result is trusted, as written `at` that time. `confirmed_by` names the source, for a warning.
     Counts {
         at: Option<Timestamp>,
-        voucher: &'static str,
+        confirmed_by: &'static str,
     },
     Unconfirmed,
     Ignored,
@@ -28,9 +28,9 @@ pub fn judge(evidence: Evidence, claimed: Option<Timestamp>, is_waived: bool, ob
         Evidence::Confirmed(began) => {
             // An earlier Cluster's result must not pass as this Cluster's by stating a later time.
             let at = if objects.came_after(began) { began } else { claimed.max(began) };
-            Verdict::Counts { at, voucher: "etcd's record" }
+            Verdict::Counts { at, confirmed_by: "etcd's record" }
         }
-        Evidence::Unknown if is_waived => Verdict::Counts { at: claimed, voucher: "--skip-check" },
+        Evidence::Unknown if is_waived => Verdict::Counts { at: claimed, confirmed_by: "--skip-check" },
         Evidence::Unknown if !objects.came_after(claimed) => Verdict::Unconfirmed,
         Evidence::Unknown | Evidence::Refuted => Verdict::Ignored,
     }

@@ -1,9 +1,9 @@
 //! Why `--retry` or `--give-up` deletes nothing.
 
 use super::Reason::*;
-use super::{names, take_out};
+use super::{abort_machine_advice, names};
 use crate::etcd::Member;
-use crate::gate::{Holder, Machine, Node, RecordSummary};
+use crate::gate::{Machine, Node, Participant, RecordSummary};
 use crate::handoff::model::Phase;
 use crate::refusal::Refusal;
 use crate::text;
@@ -49,9 +49,9 @@ pub fn abort_under_way() -> Refusal {
     StillAMember.refuse("the handoff is still being aborted", fix)
 }
 
-pub fn all_hold_places(holders: &[Holder]) -> Refusal {
-    let names = text::list(holders.iter().map(|(name, _)| name));
-    let fix = format!("to replace one, {}; to start over, {ABORT_FIRST}", take_out("<its name>"));
+pub fn all_hold_places(participants: &[Participant]) -> Refusal {
+    let names = text::list(participants.iter().map(|(name, _)| name));
+    let fix = format!("to replace one, {}; to start over, {ABORT_FIRST}", abort_machine_advice("<its name>"));
     StillAMember.refuse(format!("every Machine holds a place in the handoff: {names}"), fix)
 }
 

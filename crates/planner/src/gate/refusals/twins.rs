@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Reason::*;
 use super::names;
-use crate::gate::{Holder, Machine};
+use crate::gate::{Machine, Participant};
 use crate::handoff::model::{Goal, Phase, PlaceProgress, PlaceState, ProgressConfigMap};
 use crate::refusal::Refusal;
 use crate::text;
@@ -52,16 +52,16 @@ pub fn never_reported(machine: &Machine, within: Duration) -> Refusal {
 pub fn silent(PlaceProgress { name, place, .. }: &PlaceProgress) -> Refusal {
     let observed =
         format!("{name} holds place {place}, but its guardian is gone, so the machine may be down");
-    MachineSilent.refuse(observed, format!("if it stays down, {}", take_out(name)))
+    MachineSilent.refuse(observed, format!("if it stays down, {}", abort_machine_advice(name)))
 }
 
 pub fn deleting(machine: &Machine, holds: Option<&PlaceProgress>) -> Refusal {
-    let fix = holds.map_or(REPLACE_IT.into(), |place| take_out(&place.name));
+    let fix = holds.map_or(REPLACE_IT.into(), |place| abort_machine_advice(&place.name));
     let observed = format!("the Machine {} is being deleted", machine.name());
     MachineDeleting.refuse(observed, format!("do not release it by hand; {fix}"))
 }
 
-pub fn place_without_machine((name, address): &Holder, machines: &[Machine]) -> Refusal {
+pub fn place_without_machine((name, address): &Participant, machines: &[Machine]) -> Refusal {
     let observed = format!(
         "{name} ({address}) holds a place, and no Machine of its own among {} has that name, address or provider ID",
         names(machines)
@@ -83,6 +83,6 @@ pub fn left_out_of_the_result(machines: &[&Machine]) -> Refusal {
     SeveralMachines.refuse(observed, "run `open-gate --retry`, which keeps the Machines that took part")
 }
 
-pub fn take_out(name: &str) -> String {
+pub fn abort_machine_advice(name: &str) -> String {
     format!("run `etcd-handoff abort --machine {name} --cluster NAME`, then `open-gate --retry`")
 }

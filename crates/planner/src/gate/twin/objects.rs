@@ -21,15 +21,15 @@ pub struct Twin<'a> {
     /// The attempt and the place that the twin is made for.
     pub labels: [(&'a str, &'a str); 2],
     /// The Machine that the twin is copied from.
-    pub model: &'a Machine,
+    pub original: &'a Machine,
     pub objects: &'a Objects,
 }
 
 impl Twin<'_> {
-    pub fn config(&self, models: &KubeadmConfig) -> Value {
+    pub fn config(&self, original_config: &KubeadmConfig) -> Value {
         // The Machine will adopt this object. Until then the control plane owns it, for garbage collection.
         let metadata = self.metadata(owner(&self.objects.control_plane), &ObjectMeta::default(), []);
-        json!({"apiVersion": models.api_version, "kind": models.kind, "metadata": metadata, "spec": models.spec})
+        json!({"apiVersion": original_config.api_version, "kind": original_config.kind, "metadata": metadata, "spec": original_config.spec})
     }
 
     /// The bootstrap Secret without its data, which holds the CAs' keys and must stay out of a plan.
@@ -55,9 +55,9 @@ impl Twin<'_> {
     }
 
     pub fn machine(&self) -> Value {
-        let (model, control_plane) = (self.model, &self.objects.control_plane);
+        let (original, control_plane) = (self.original, &self.objects.control_plane);
         let configuration =
-            model.annotation(CONFIGURATION_ANNOTATION).map(|it| (CONFIGURATION_ANNOTATION, it));
+            original.annotation(CONFIGURATION_ANNOTATION).map(|it| (CONFIGURATION_ANNOTATION, it));
         let annotations = PROTECTION.map(|key| (key, "etcd-handoff")).into_iter().chain(configuration);
         let metadata = self.metadata(controller(control_plane), &ObjectMeta::default(), annotations);
 
@@ -67,16 +67,16 @@ impl Twin<'_> {
             ..it.clone()
         };
         let mut spec = json!({
-            "clusterName": model.spec.cluster_name,
-            "version": model.spec.version,
+            "clusterName": original.spec.cluster_name,
+            "version": original.spec.version,
             // With `dataSecretName` set, the bootstrap provider neither takes the init lock nor writes a join config.
-            "bootstrap": {"configRef": own(&model.spec.bootstrap.config_ref), "dataSecretName": self.name},
+            "bootstrap": {"configRef": own(&original.spec.bootstrap.config_ref), "dataSecretName": self.name},
             "infrastructureRef": own(control_plane.spec.infrastructure_ref()),
         });
         if let Some(domain) = placement::failure_domain(self.objects) {
             spec["failureDomain"] = json!(domain);
         }
-        json!({"apiVersion": model.api_version, "kind": "Machine", "metadata": metadata, "spec": spec})
+        json!({"apiVersion": original.api_version, "kind": "Machine", "metadata": metadata, "spec": spec})
     }
 
     /// The control plane's labels and annotations override those of `base`, and `annotations` override both.
@@ -88,7 +88,7 @@ impl Twin<'_> {
     ) -> ObjectMeta {
         let wanted = &self.objects.control_plane.spec.machine_template.metadata;
         let membership = [CLUSTER_NAME_LABEL, CONTROL_PLANE_LABEL, CONTROL_PLANE_NAME_LABEL];
-        let membership = membership.into_iter().filter_map(|key| Some((key, self.model.label(key)?)));
+        let membership = membership.into_iter().filter_map(|key| Some((key, self.original.label(key)?)));
         ObjectMeta {
             name: Some(self.name.into()),
             labels: Some(merged([&base.labels, &wanted.labels], membership.chain(self.labels))),

@@ -116,11 +116,11 @@ fn the_secrets_go_only_if_they_are_all_that_is_left_of_a_move() {
     going.metadata.deletion_timestamp = time(NOON);
     assert_eq!(
         [None, Some(&going), Some(&cluster)].map(cluster_state),
-        [ClusterState::Gone, ClusterState::Going, ClusterState::CreatedAgain]
+        [ClusterState::Gone, ClusterState::Deleting, ClusterState::Recreated]
     );
     let refusal = |leftovers: Leftovers, cluster, machines: &[Machine]| {
         let missing = refusals::cluster_missing("fleet", "Cluster prod");
-        leftovers.may_go(cluster, machines, missing).err().map(|refusal| refusal.name())
+        leftovers.require_deletable(cluster, machines, missing).err().map(|refusal| refusal.name())
     };
     assert_eq!(refusal(leftovers(false), None, &[]), None);
     assert_eq!(refusal(leftovers(true), Some(&going), &[]), None);
@@ -146,11 +146,14 @@ fn admission_is_reopened_while_the_etcd_ca_exists_and_the_gate_goes_last() {
 fn an_unsigned_result_counts_only_on_the_word_of_the_record_or_the_operator() {
     let [last_year, noon, evening] = [LAST_YEAR, NOON, EVENING].map(|it| it.parse().ok());
     let judged = |evidence, claimed, is_waived| judge(evidence, claimed, is_waived, &booting().objects);
-    let by_the_record = |at| Verdict::Counts { at, voucher: "etcd's record" };
+    let by_the_record = |at| Verdict::Counts { at, confirmed_by: "etcd's record" };
     assert_eq!(judged(Evidence::Confirmed(noon), evening, false), by_the_record(evening));
     assert_eq!(judged(Evidence::Confirmed(noon), last_year, false), by_the_record(noon));
     assert_eq!(judged(Evidence::Confirmed(last_year), evening, false), by_the_record(last_year));
-    assert_eq!(judged(Evidence::Unknown, noon, true), Verdict::Counts { at: noon, voucher: "--skip-check" });
+    assert_eq!(
+        judged(Evidence::Unknown, noon, true),
+        Verdict::Counts { at: noon, confirmed_by: "--skip-check" }
+    );
     assert_eq!(judged(Evidence::Unknown, noon, false), Verdict::Unconfirmed);
     assert_eq!(judged(Evidence::Unknown, last_year, false), Verdict::Ignored);
     assert_eq!(judged(Evidence::Refuted, noon, true), Verdict::Ignored);

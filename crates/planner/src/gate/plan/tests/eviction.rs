@@ -38,11 +38,11 @@ impl Case {
     fn next(&self) -> String {
         let names = |pods: Vec<&Pod>| list(pods.iter().map(|pod| &pod.name));
         match next(&self.drain, &self.seen) {
-            DrainStep::CallOff => "call off".into(),
+            DrainStep::Cancel => "call off".into(),
             DrainStep::Cordon(it) => format!("cordon with {} of {}", list(it.pods), list(it.owners)),
             DrainStep::Evict(pods) => format!("evict {}", names(pods)),
             DrainStep::AwaitScheduling(pods) => format!("await room for {}", names(pods)),
-            DrainStep::LookAtAttachments => "look at attachments".into(),
+            DrainStep::ReadAttachments => "look at attachments".into(),
             DrainStep::AwaitDetachment(volumes) => format!("await {}", list(volumes)),
             DrainStep::DeleteNode => "delete".into(),
         }

@@ -150,9 +150,14 @@ impl Observation {
     fn record(self, phase: Phase, started_at: &str) -> Self {
         self.keys(|keys| {
             let (first_machine, started_at) = (stored("/newNode"), started_at.parse().ok());
-            let holders = keys.record.take().and_then(|record| record.holders);
-            keys.record =
-                Some(RecordSummary { version: RecordVersion(7), phase, started_at, first_machine, holders })
+            let participants = keys.record.take().and_then(|record| record.participants);
+            keys.record = Some(RecordSummary {
+                version: RecordVersion(7),
+                phase,
+                started_at,
+                first_machine,
+                participants,
+            })
         })
     }
 

@@ -40,10 +40,10 @@ pub fn holding(machines: usize, placed: usize) -> Observation {
         machine
     };
     let place = |index: usize| json!({"place": index + 1, "name": host(index), "address": address(index), "state": "verified", "isSilent": false});
-    let holders = (0..placed).map(|index| (host(index), address(index))).collect();
+    let participants = (0..placed).map(|index| (host(index), address(index))).collect();
     let mut seen = booting()
         .record(Phase::Verified, NOON)
-        .keys(|keys| keys.record.as_mut().unwrap().holders = Some(holders));
+        .keys(|keys| keys.record.as_mut().unwrap().participants = Some(participants));
     seen.objects.machines = (0..machines).map(machine).collect();
     seen.objects.members = Size(3);
     let template = json!({"infrastructureRef": {"kind": "DevMachineTemplate"}});
@@ -107,7 +107,7 @@ impl Observation {
         self.with(|it| change(&mut it.objects.control_plane.spec))
     }
 
-    fn half_made(self, config: KubeadmConfig) -> Self {
+    fn incomplete(self, config: KubeadmConfig) -> Self {
         self.with(|it| it.twin_sources.as_mut().unwrap().configs.push(config))
     }
 }
@@ -202,12 +202,12 @@ fn a_rerun_completes_the_oldest_half_made_twin_and_discards_those_of_another_att
     let mut discarded = config("discarded", LAST_YEAR, Some(("9", "2")));
     discarded.metadata.deletion_timestamp = time(NOON);
     let seen = holding(1, 1)
-        .half_made(config("rival", NOON, Some(("9", "2"))))
-        .half_made(config("begun", JUST_NOW, Some(("9", "2"))))
-        .half_made(config("stale", MORNING, Some(("8", "2"))))
-        .half_made(config("not-ours", MORNING, None))
-        .half_made(discarded)
-        .half_made(of_a_deleted_machine);
+        .incomplete(config("rival", NOON, Some(("9", "2"))))
+        .incomplete(config("begun", JUST_NOW, Some(("9", "2"))))
+        .incomplete(config("stale", MORNING, Some(("8", "2"))))
+        .incomplete(config("not-ours", MORNING, None))
+        .incomplete(discarded)
+        .incomplete(of_a_deleted_machine);
     assert_eq!(
         seen.plan(WAIT),
         "discard the half-made twin stale; create the Secret begun; create the DevMachine begun; \
@@ -246,9 +246,9 @@ fn a_twin_in_trouble_is_named_with_its_cause() {
     assert_eq!(holding(2, 1).failure("host-1", 1, MORNING).plan(WAIT), WAITS);
     assert_eq!(holding(1, 1).failure("host-1", 1, NOON).plan(WAIT), BEGINS_A_TWIN);
 
-    let trouble = json!([{"type": "InfrastructureReady", "status": "False", "message": "quota exceeded"}]);
+    let problem = json!([{"type": "InfrastructureReady", "status": "False", "message": "quota exceeded"}]);
     let overdue = holding(2, 1).with(|it| it.now = EVENING.parse().unwrap());
-    let overdue = overdue.nth(1, |it| it.status.conditions = parse(trouble));
+    let overdue = overdue.nth(1, |it| it.status.conditions = parse(problem));
     assert_eq!(overdue.plan(WAIT), "await machine-silent");
     assert!(
         overdue.refusal(WAIT).contains("second has not reported") && overdue.refusal(WAIT).contains("quota")
