@@ -74,18 +74,15 @@ impl DownloadFlags {
     }
 }
 
-fn checked(text: &str, is_valid: bool, form: &'static str) -> Result<String, &'static str> {
-    if is_valid { Ok(text.into()) } else { Err(form) }
-}
-
 fn image_tag(text: &str) -> Result<String, &'static str> {
     let is_tag = text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
-    checked(text, is_tag && text.parse::<planner::version::Version>().is_ok(), "write a tag such as 3.5.21-0")
+    let is_version = text.parse::<planner::version::Version>().is_ok();
+    (is_tag && is_version).then(|| text.into()).ok_or("write a tag such as 3.5.21-0")
 }
 
 fn sha256(text: &str) -> Result<String, &'static str> {
     let is_valid = text.len() == 64 && text.chars().all(|c| c.is_ascii_hexdigit());
-    checked(&text.to_lowercase(), is_valid, "write the 64 hex digits that sha256sum prints")
+    is_valid.then(|| text.to_lowercase()).ok_or("write the 64 hex digits that sha256sum prints")
 }
 
 fn binary_url(text: &str) -> Result<String, &'static str> {

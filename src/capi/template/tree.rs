@@ -43,9 +43,7 @@ pub fn prune(value: &mut Value) {
     match value {
         Value::Object(fields) => fields.retain(|_, field| {
             prune(field);
-            !(field.is_null()
-                || field.as_array().is_some_and(Vec::is_empty)
-                || field.as_object().is_some_and(Map::is_empty))
+            !is_empty(field)
         }),
         Value::Array(items) => items.iter_mut().for_each(prune),
         _ => {}
