@@ -144,7 +144,7 @@ impl Scheduler {
             ["sleep", time] => {
                 let seconds = parse::<humantime::Duration>(time).as_secs();
                 self.world.etcd.now += seconds;
-                // Only the first machine sleeps. A legacy node goes on renewing its turn.
+                // Only the new machine sleeps. A legacy node goes on renewing its turn.
                 self.world.turn.iter_mut().for_each(|(_, until)| *until += seconds);
             }
             ["flaw", flaw] => _ = self.world.machine.flaws.insert(parse(flaw)),

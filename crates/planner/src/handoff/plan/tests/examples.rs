@@ -1,9 +1,9 @@
 //! Plays the scenarios in `examples/`, and compares what the planners do with what the files say.
 //!
 //! A block is some events, a line `----`, and the moves that follow, up to an empty line. `event.rs` has
-//! the events. After them the stage runs until all is quiet, or to the action that `until NAME` names.
+//! the events. After them the scheduler runs until all is quiet, or to the step that `until NAME` names.
 //! An event after `given` runs to its end at once, and its moves are not shown.
-//! `REWRITE=1 cargo test --lib examples` writes the moves into the files, for review with `git diff`.
+//! `REWRITE=1 cargo test -p planner examples` writes the moves into the files, for review with `git diff`.
 
 use std::path::Path;
 

@@ -1,7 +1,7 @@
 //! Drives the real planners against the model, under seeded faults.
 //!
-//! `SEEDS=1000000 cargo test --release --lib every_run` runs more seeds.
-//! `SEED=7 cargo test --lib every_run_to_one -- --nocapture` replays one as a trace.
+//! `SEEDS=1000000 cargo test -p planner --release every_run` runs more seeds.
+//! `SEED=7 cargo test -p planner every_run_to_one -- --nocapture` replays one as a trace.
 
 use std::collections::BTreeMap;
 

@@ -1,21 +1,8 @@
-use super::{after, record, seen};
+use super::{Case, HOLD, after, record, seen};
 use crate::etcd::MemberId;
-use crate::handoff::model::{AttemptId, Intent};
+use crate::handoff::model::{Intent, RunId, Step, reason};
 use crate::handoff::plan::agents::Agents;
-use crate::handoff::plan::details;
-use crate::handoff::plan::start::{self, Aborting, Joining};
-
-#[test]
-fn a_rerun_goes_through_the_checks_again_unless_etcd_has_started() {
-    assert_eq!(start::joining(Some(Intent::Join), false, false), Ok(Joining::Begin));
-}
-
-#[test]
-fn the_first_machine_of_a_complete_handoff_is_a_legacy_node_of_the_next() {
-    let mut shared = seen(&after("cluster 1; given bootstrap hold"));
-    let aborting = start::aborting(AttemptId(99), Intent::Completed, Some(record(&mut shared)));
-    assert_eq!(aborting, Ok(Aborting::AsLegacyNode));
-}
+use crate::handoff::plan::{details, forecast};
 
 #[test]
 fn a_snapshot_comes_from_the_local_member_or_else_from_a_follower() {
@@ -53,4 +40,44 @@ fn an_armed_node_is_known_by_its_name_or_by_its_address() {
     (renamed.name, stranger.name) = ("renamed".into(), "stranger".into());
     (readdressed.addresses, stranger.addresses) = (vec![], vec![]);
     assert_eq!(Agents { etcd: &shared, record: &record }.unarmed(), ["stranger"]);
+}
+
+#[test]
+fn the_roster_gains_each_node_that_arms_later() {
+    let mut shared = seen(&after("cluster 3; given arm all; given bootstrap hold"));
+    let (record, whole) = (record(&mut shared).clone(), shared.keys.roster.clone());
+    shared.keys.roster.as_mut().unwrap().nodes.truncate(1);
+    assert_eq!(Agents { etcd: &shared, record: &record }.longer_roster(), whole);
+}
+
+#[test]
+fn a_node_that_armed_and_has_lost_its_member_is_not_unarmed() {
+    let mut shared = seen(&after("cluster 3; given arm all; given bootstrap hold"));
+    let record = record(&mut shared).clone();
+    shared.view.members.remove(0);
+    assert_eq!(Agents { etcd: &shared, record: &record }.unarmed(), [""; 0]);
+}
+
+#[test]
+fn only_an_abort_that_nobody_asked_for_is_a_failure() {
+    let mut shared = seen(&after(HOLD));
+    for (reason, cause) in
+        [(reason::ABORT_WAS_ASKED, None), ("it broke", Some("the handoff was aborted, because it broke"))]
+    {
+        record(&mut shared).abort_reason = Some(reason.into());
+        let failure = details::failure_behind_abort(record(&mut shared), String::new());
+        assert_eq!(failure.map(|it| it.cause).as_deref(), cause);
+    }
+}
+
+#[test]
+fn a_dry_run_assumes_a_hold_and_a_disarmed_alarm() {
+    let mut case = Case::after(&format!("{HOLD}; alarm 1; alarm new"));
+    case.local.intent = Intent::Join;
+    let (mut observation, alarms) = (case.observation(), &case.shared.alarms);
+    for step in [Step::Hold, Step::DisarmAlarm(alarms[0])] {
+        forecast::assume_done(&step, None, &mut observation, &mut case.run, RunId(1));
+    }
+    assert_eq!(observation.with_quorum().unwrap().alarms, [alarms[1]]);
+    assert_eq!(observation.local.unwrap().intent, Intent::Hold);
 }

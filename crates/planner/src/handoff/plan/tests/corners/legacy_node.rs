@@ -1,11 +1,13 @@
 use super::super::world::{World, time};
-use super::{after, record, seen};
+use super::{HOLD, after, record, seen};
 use crate::handoff::model::{
-    ControlPlane, NodeCommand, NodeEnding, NodeNext, NodeObservation, NodeRunState, NodeStep,
+    Check, ControlPlane, NodeCommand, NodeEnding, NodeNext, NodeObservation, NodeRunState, NodeStep,
+    PublishedResult,
 };
-use crate::handoff::plan::legacy_node::plan;
+use crate::handoff::plan::details::result_of;
+use crate::handoff::plan::legacy_node::{details, plan};
 
-fn facts_of_the_first_node(world: &World) -> NodeObservation {
+fn first_node(world: &World) -> NodeObservation {
     NodeObservation::new(time(world.etcd.now), Ok(seen(world)), world.nodes[0].observe(false))
 }
 
@@ -15,7 +17,7 @@ fn first_move(command: NodeCommand, observation: &NodeObservation) -> NodeNext {
 
 #[test]
 fn undo_clears_up_whatever_a_crash_has_left() {
-    let untouched = facts_of_the_first_node(&after("cluster 1"));
+    let untouched = first_node(&after("cluster 1"));
     assert_eq!(first_move(NodeCommand::Undo, &untouched), NodeEnding::NothingToUndo.into());
     let leftovers: [fn(&mut ControlPlane); 3] =
         [|node| node.touched = true, |node| node.by_hand = true, |node| node.etcd_set_aside = true];
@@ -35,16 +37,16 @@ fn undo_clears_up_whatever_a_crash_has_left() {
 fn undo_calls_the_retirement_off_unless_an_alarm_bars_the_write() {
     let mut world = after("cluster 1; given bootstrap hold; given finish until enter-retiring");
     world.nodes[0].set_aside = true;
-    assert_eq!(first_move(NodeCommand::Undo, &facts_of_the_first_node(&world)), NodeStep::CallOff.into());
+    assert_eq!(first_move(NodeCommand::Undo, &first_node(&world)), NodeStep::CallOff.into());
     world.raise_alarm(world.legacy[0]);
-    assert_eq!(first_move(NodeCommand::Undo, &facts_of_the_first_node(&world)), NodeStep::Resume.into());
+    assert_eq!(first_move(NodeCommand::Undo, &first_node(&world)), NodeStep::Resume.into());
 }
 
 #[test]
 fn undo_is_refused_where_the_member_is_gone_and_its_manifest_is_not() {
     let mut world = after("cluster 1; given bootstrap");
     world.nodes[0].set_aside = true;
-    let next = first_move(NodeCommand::Undo, &facts_of_the_first_node(&world));
+    let next = first_move(NodeCommand::Undo, &first_node(&world));
     assert!(matches!(&next, NodeNext::Refuse(refusal) if refusal.name() == "member-removed"), "{next:?}");
 }
 
@@ -61,7 +63,7 @@ fn a_control_plane_retires_for_good_if_the_record_names_it_and_it_has_not_moved_
         // Its agent had begun, and ends what it began.
         (true, true, true, true, true),
     ] {
-        let mut observation = facts_of_the_first_node(&world);
+        let mut observation = first_node(&world);
         let legacy = &mut record(observation.etcd.as_mut().unwrap()).legacy;
         legacy.api_servers.drain(..usize::from(!among_api_servers));
         legacy.nodes.drain(..usize::from(!among_nodes));
@@ -70,4 +72,29 @@ fn a_control_plane_retires_for_good_if_the_record_names_it_and_it_has_not_moved_
         let expected = if retires { NodeStep::StopServing } else { NodeStep::StartAgent };
         assert_eq!(first_move(NodeCommand::Arm, &observation), expected.into(), "{observation:?}");
     }
+}
+
+#[test]
+fn an_unproven_result_counts_only_if_that_check_is_skipped() {
+    let shared = seen(&after("cluster 1; given bootstrap"));
+    let result = result_of(shared.keys.record.as_ref().unwrap(), &shared.view, String::new());
+    let published = PublishedResult { result: result.unwrap(), is_proven: false };
+    let skipping = NodeRunState { waived: [Check::UnsignedResult].into(), ..NodeRunState::default() };
+    assert!(!details::counts(&published, &NodeRunState::default()) && details::counts(&published, &skipping));
+}
+
+#[test]
+fn an_abort_undoes_a_plain_retire_only_on_a_node_that_was_armed() {
+    for (arming, expected) in [("; given arm 1", true), ("", false)] {
+        let observation = first_node(&after(&format!("{HOLD}{arming}")));
+        assert_eq!(details::forestalls_the_agent(&observation, &NodeRunState::default()), expected);
+    }
+}
+
+#[test]
+fn keepalived_lets_go_of_the_legacy_endpoint_only_if_the_new_machines_take_it_over() {
+    let mut observation = first_node(&after("cluster 1 new-endpoint; given bootstrap hold"));
+    assert_eq!(details::endpoint_taken_over(&observation), None);
+    observation.etcd.as_mut().unwrap().keys.found.as_mut().unwrap().takes_over_keepalived = true;
+    assert_eq!(details::endpoint_taken_over(&observation), Some("old:6443"));
 }

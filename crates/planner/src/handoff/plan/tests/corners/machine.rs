@@ -1,62 +1,11 @@
-use std::collections::BTreeMap;
-
-use super::super::actor::Actor;
-use super::super::world::{World, time};
-use super::{after, record, seen};
+use super::super::world::time;
+use super::{Case, HOLD, record, seen};
 use crate::etcd::{ClusterId, Hashes, MemberId, Status};
 use crate::handoff::model::{
-    AttemptId, Change, Check, Command, EndpointKind, EtcdState, Intent, Local, Next, Observation, Phase,
-    Probe, RunOptions, RunState, Step, Wait,
+    AttemptId, Change, Check, ClaimId, Command, EndpointKind, Intent, Kubeadm, Next, Probe, Step, Wait,
 };
-use crate::handoff::plan::plan;
 
-const HOLD: &str = "cluster 1; given bootstrap hold";
 const LEARNER: &str = "cluster 1; given prekubeadm until joined";
-
-/// What the first machine's planner is handed.
-struct Case {
-    world: World,
-    shared: EtcdState,
-    local: Local,
-    /// The world answers the other probes.
-    failing: Option<Probe>,
-    run: RunState,
-    options: RunOptions,
-}
-
-impl Case {
-    fn after(events: &str) -> Self {
-        let world = after(events);
-        let (shared, local) = (seen(&world), world.local().unwrap());
-        let options = Actor::new(Command::Finish, true, &[], &world, &mut 100).options;
-        Self { world, shared, local, failing: None, run: RunState::default(), options }
-    }
-
-    fn aborting(events: &str) -> Self {
-        let mut case = Self::after(events);
-        (record(&mut case.shared).phase, case.local.intent) = (Phase::Aborting, Intent::Abort);
-        case
-    }
-
-    fn plan(&self, command: Command) -> Next {
-        let probes = BTreeMap::from_iter(self.failing.map(|probe| (probe, Err("no".into()))));
-        let mut observation = Observation {
-            now: time(self.world.etcd.now),
-            etcd: Ok(self.shared.clone()),
-            local: Some(self.local.clone()),
-            answers: probes,
-        };
-        loop {
-            match plan(&observation, &self.run, &RunOptions { command, ..self.options.clone() }) {
-                Next::Ask(probe) => {
-                    let earlier = observation.answers.insert(probe, self.world.answer(probe));
-                    assert_eq!(earlier, None, "it asks twice");
-                }
-                plan => return plan,
-            }
-        }
-    }
-}
 
 fn abort_because(reason: &str) -> Next {
     Step::BeginAbort(reason.into()).into()
@@ -171,4 +120,72 @@ fn objects_are_put_back_only_if_this_attempt_can_have_changed_them() {
     assert_eq!(case.plan(Command::Abort), Step::RestoreObjects.into());
     case.local.was_recorded = false;
     assert_eq!(case.plan(Command::Abort), Step::Tidy(Intent::Aborted).into());
+}
+
+#[test]
+fn a_learner_that_a_later_handoff_lists_as_legacy_stays() {
+    let mut case = Case::aborting(LEARNER);
+    let later = record(&mut case.shared);
+    (later.attempt, later.group.places) = (AttemptId(99), vec![]);
+    later.legacy.members.push(case.world.own().unwrap().member.clone());
+    assert_eq!(case.plan(Command::Abort), Step::Tidy(Intent::Aborted).into());
+}
+
+#[test]
+fn an_abort_leaves_another_machines_learner_alone() {
+    let mut case = Case::aborting(LEARNER);
+    let learner = case.world.own().unwrap().member.clone();
+    assert_eq!(case.ask(|it| it.no_trace_in_etcd()), Err(Step::RemoveMember(learner).into()));
+    record(&mut case.shared).new_node.peer_urls.clear();
+    assert_eq!(case.ask(|it| it.no_trace_in_etcd()), Ok(()));
+}
+
+#[test]
+fn an_abort_waits_for_kubeadm_unless_this_members_alarm_stops_all_writes() {
+    let waiting = Next::Wait(Wait::Kubeadm, String::new());
+    for (raiser, expected) in [(MemberId(1), waiting), (MemberId(2), Step::StopApiServer.into())] {
+        let mut case = Case::aborting(HOLD);
+        case.world.raise_alarm(raiser);
+        (case.shared.alarms, case.local.kubeadm) = (case.world.etcd.alarms.clone(), Kubeadm::Running);
+        assert_eq!(case.plan(Command::Abort), expected);
+    }
+}
+
+#[test]
+fn a_machine_that_was_taken_out_deletes_its_node_unless_that_may_be_anothers() {
+    let taken_out = || {
+        let mut case = Case::after(&format!("{LEARNER}; remove new"));
+        (case.local.claim.id, case.local.intent) = (ClaimId(99), Intent::Abort);
+        case.failing = Some(Probe::OwnNodeIsGone);
+        case
+    };
+    let tidy = Step::Tidy(Intent::Aborted).into();
+    assert_eq!(taken_out().plan(Command::Guardian), tidy, "a machine of its name has a place");
+
+    let mut case = taken_out();
+    case.local.node.name = "gone".into();
+    assert_eq!(case.plan(Command::Guardian), Step::ClearAway("gone".into()).into());
+    case.local.was_recorded = false;
+    assert_eq!(case.plan(Command::Guardian), tidy);
+}
+
+#[test]
+fn no_legacy_member_goes_while_the_only_new_one_is_down() {
+    let mut case = Case::after("cluster 3; given bootstrap hold; given finish until enter-removing");
+    case.shared.view.members[3].status = Err("down".into());
+    case.run.expired.insert(Wait::NewMembers, String::new());
+    let next = case.ask(|it| it.remove_legacy_members(it.own_place().unwrap()).map(drop));
+    let Err(Next::Refuse(refusal)) = next else { panic!("{next:?}") };
+    assert!(refusal.observed.starts_with("the new members would be no quorum"), "{refusal}");
+}
+
+#[test]
+fn a_guardian_holds_after_a_failed_proof_but_not_while_its_member_is_a_learner() {
+    let mut case = Case::after("cluster 3; given prekubeadm until joined; kubeadm; kill");
+    let [.., legacy, learner] = &mut case.shared.view.members[..] else { panic!("there are four") };
+    (learner.status, legacy.status) = (legacy.status.clone(), Err("down".into()));
+    case.shared.view.members[1].status = Err("down".into());
+    (case.shared.catch_up_index, case.run.expired) = (Some(0), [(Wait::Members, String::new())].into());
+    let next = case.plan(Command::Guardian);
+    assert!(matches!(&next, Next::Refuse(refusal) if refusal.is(Check::Quorum)), "{next:?}");
 }
