@@ -120,10 +120,19 @@ pub fn run(options: &Options, report: &Report) -> Result<Outcome> {
     Ok(super::print(&Vec::from_iter(objects.into_iter().chain([batch]).map(Document::new)), report))
 }
 
+/// A name that has to be altered gets a hash, so that two Clusters never share a Job and its rights.
+fn job_name(cluster: &str) -> String {
+    if cluster.len() + NAME_END.len() <= LONGEST_NAME && !cluster.contains('.') {
+        return format!("{cluster}{NAME_END}");
+    }
+    let hash = ring::digest::digest(&ring::digest::SHA256, cluster.as_bytes());
+    let end = format!("-{}{NAME_END}", hex::encode(&hash.as_ref()[..4]));
+    cluster.replace('.', "-").chars().take(LONGEST_NAME - end.len()).chain(end.chars()).collect()
+}
+
 /// Also returns the Job's namespace, if it is known.
 fn scope_of(options: &Options) -> Result<(Scope, Option<String>)> {
-    let start = options.name.as_str().chars().take(LONGEST_NAME - NAME_END.len()).collect::<String>();
-    let job = start.trim_end_matches(['.', '-']).replace('.', "-") + NAME_END;
+    let job = job_name(options.name.as_str());
     let scope = |names, twins| Scope { cluster: options.name.clone(), job, names, twins };
     let (name, namespace) = (&options.name, options.namespace.clone());
     let Some(path) = &options.from else {
@@ -193,4 +202,20 @@ fn job(options: &Options, account: &str) -> Value {
             "containers": [container],
         }},
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn each_cluster_has_a_job_of_its_own() {
+        let long = "a".repeat(60);
+        let jobs = ["a-b", "a.b", &format!("{long}1"), &format!("{long}2")].map(job_name);
+        assert_eq!(jobs[0], "a-b-open-gate");
+        assert!(jobs.iter().all(|job| job.len() <= LONGEST_NAME && !job.contains('.')), "{jobs:?}");
+        assert_eq!(BTreeSet::from(jobs).len(), 4);
+    }
 }

@@ -55,8 +55,9 @@ pub async fn run(
             .await
             .inspect_err(|_| report.advise(state::manual_command_advice(&request.command)))?,
     };
+    let cluster = format!("{name} -n {}", management.namespace);
     let advise = || {
-        report.advise(format!("`etcd-handoff status --cluster {name}` shows where the handoff stands; it is safe to run this again"))
+        report.advise(format!("`etcd-handoff status --cluster {cluster}` shows where the handoff stands; it is safe to run this again"))
     };
     let end = match sent.follow(&workload, CLAIM_TIMEOUT, true).await.inspect_err(|_| advise())? {
         Reply::Answered { end, .. } => end,
@@ -71,7 +72,7 @@ pub async fn run(
     }
     if end.status == 0 && matches!(request.command, RequestedCommand::Abort { dry_run: false, .. }) {
         tracing::info!(
-            "`etcd-handoff open-gate {name} --retry` replaces the Machines that have left; `--give-up` ends the move"
+            "`etcd-handoff open-gate {cluster} --retry` replaces the Machines that have left; `--give-up` ends the move"
         );
     }
     report.relay(end.status, end.output);
