@@ -8,8 +8,7 @@ use planner::stored_format::{self, Stored};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::cluster::unsigned_result;
-use crate::handoff::cluster::config_map;
+use super::cluster::{config_map, store, unsigned_result};
 
 macro_rules! sample {
     ($format:literal, $name:literal) => {
@@ -74,6 +73,28 @@ fn format_2_opens_whole() {
     let progress = parse(sample!(2, "progress-configmap.json"));
     let published: ProgressConfigMap = config_map::PROGRESS.read_unverified(&progress).unwrap();
     assert_eq!(json!(published), stored(&progress, "progress.json"));
+}
+
+/// Each sample has the keys in etcd and the first machine's `state.json`, from a hold that the release began.
+#[test]
+fn a_releases_hold_opens_with_its_machine_verified_and_guarded() {
+    for (sample, places, is_agent_outdated) in [
+        (include_str!("../../tests/golden/hold-fb611d8.json"), 1, true),
+        (include_str!("../../tests/golden/hold-6a14d11-one.json"), 1, false),
+        (include_str!("../../tests/golden/hold-6a14d11-several.json"), 2, false),
+    ] {
+        let hold = parse(sample);
+        let entries = hold["keys"].as_object().unwrap().iter().map(|(key, entry)| {
+            (key.as_str(), entry["value"].as_str().unwrap().as_bytes(), entry["revision"].as_i64().unwrap())
+        });
+        let keys = store::decode(entries).unwrap();
+        let state: LocalState = stored_format::decode(hold["state"].to_string().as_bytes(), "state").unwrap();
+        let record = keys.record.unwrap();
+        let own = record.place_in(state.attempt, state.claim()).unwrap();
+        assert!(own.is_proven() && keys.guardians.contains(&own.claim));
+        assert_eq!(record.group.verified().count(), places);
+        assert_eq!(keys.agents[0].is_outdated(), is_agent_outdated);
+    }
 }
 
 #[test]

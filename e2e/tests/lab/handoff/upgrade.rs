@@ -17,24 +17,7 @@ async fn hold_as_released(commit: &str, legacy: &Legacy, first: &FirstMachine) -
     old.sh(&format!("{RELEASED} retire --on-handoff")).await?;
     first.sh(&format!("{RELEASED} prekubeadm {}", first.endpoints[0])).await?;
     first.kubeadm_init().await?.ok()?;
-    first.sh(&format!("{RELEASED} postkubeadm --hold")).await?;
-    dump(commit, legacy, first).await
-}
-
-async fn dump(name: &str, legacy: &Legacy, first: &FirstMachine) -> Result<()> {
-    let etcd = legacy.etcd_cluster(&[])?.any_member().await?;
-    let mut keys = serde_json::Map::new();
-    for entry in etcd.range("/etcd-handoff/", etcd_client::GetOptions::new().with_prefix()).await?.kvs() {
-        keys.insert(
-            entry.key_str()?.into(),
-            serde_json::json!({"revision": entry.mod_revision(), "value": entry.value_str()?}),
-        );
-    }
-    let state: serde_json::Value = serde_json::from_str(&first.read("/var/lib/etcd-handoff/state.json")?)?;
-    Ok(std::fs::write(
-        format!("/tmp/hold-{name}.json"),
-        serde_json::to_string_pretty(&serde_json::json!({"keys": keys, "state": state}))? + "\n",
-    )?)
+    first.sh(&format!("{RELEASED} postkubeadm --hold")).await.map(drop)
 }
 
 /// The release's guardian runs on throughout, and so does its agent unless it is refused.
@@ -48,7 +31,6 @@ async fn a_hold_of_one_machine_is_aborted_and_finished(commit: &str) -> Result<(
     let said = first.sh("etcd-handoff abort --reopen").await?;
     assert_eq!(said.contains("An earlier release began this handoff"), commit == product::FORMAT_1, "{said}");
     found.verify(&legacy).await?;
-    kill_guardian(&first).await?;
 
     hold_as_released(commit, &legacy, &first).await?;
     if commit == product::FORMAT_1 {
@@ -87,7 +69,6 @@ async fn hold_several_as_released(legacy: &Legacy, machines: &[FirstMachine]) ->
         machine.kubeadm_init().await?.ok()?;
         machine.sh(&format!("{RELEASED} postkubeadm --hold")).await?;
     }
-    dump("several", legacy, &machines[0]).await?;
     for machine in machines {
         kill_guardian(machine).await?;
         machine.sh("setsid -f etcd-handoff guardian >/dev/null 2>&1").await?;
