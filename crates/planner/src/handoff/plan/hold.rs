@@ -115,7 +115,9 @@ impl Handoff<'_> {
 
     /// At a tie, a split between the two sides would stop etcd on both.
     fn shrink_if_stuck(&self) -> Rule {
-        let Some(setback) = self.why_it_is_stuck().filter(|_| self.beyond_the_hold() > 0) else {
+        // With no legacy member left, no machine may leave.
+        let can_shrink = self.beyond_the_hold() > 0 && self.has_legacy_members();
+        let Some(setback) = self.why_it_is_stuck().filter(|_| can_shrink) else {
             return Ok(());
         };
         self.wait(Wait::Tie, &setback.observed)?;

@@ -1,6 +1,6 @@
 //! The particulars of retiring a legacy control plane.
 
-use crate::handoff::model::{Check, NodeObservation, NodeRunState, PublishedResult};
+use crate::handoff::model::{Check, NodeObservation, NodeRunState, Phase, PublishedResult};
 
 /// Anyone who may write ConfigMaps could forge a result, and so stop this node for good.
 pub fn counts(published: &PublishedResult, run: &NodeRunState) -> bool {
@@ -10,7 +10,7 @@ pub fn counts(published: &PublishedResult, run: &NodeRunState) -> bool {
 /// Whether a `retire` that stops this node now only does early what its agent was to do. An abort then undoes it too.
 pub fn forestalls_the_agent(observation: &NodeObservation, run: &NodeRunState) -> bool {
     let is_armed = observation.node.agent_installed && !observation.node.by_hand && !run.started_agent;
-    is_armed && observation.record().is_some_and(|record| record.phase.is_reversible())
+    is_armed && observation.record().is_some_and(|record| record.phase != Phase::Complete)
 }
 
 /// The legacy endpoint, if the new machines' keepalived takes its address over. This node's must then let go of it.

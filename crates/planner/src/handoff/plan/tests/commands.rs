@@ -120,6 +120,10 @@ impl Scheduler {
             }
             Err(refusal) => return self.fail(refused(refusal)),
             Ok(_) if !is_sound => return self.fail("refused by the checks".into()),
+            // Another machine's record may appear after the checks, but they always see this machine's own.
+            Ok(Entry::First) if earlier.is_some_and(|state| Some(state.attempt) == attempt) => {
+                return self.fail("refused by the checks".into());
+            }
             Ok(entry) => entry,
         };
 

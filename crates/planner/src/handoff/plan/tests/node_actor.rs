@@ -210,7 +210,7 @@ impl NodeActor {
                 (node.set_aside, node.by_hand) = (true, node.by_hand || self.command != NodeCommand::Agent)
             }
             NodeStep::Resume => {
-                // While etcd takes no write, it cannot tell the first machine.
+                // While etcd takes no write, it cannot tell the driver.
                 node.promised &= observation.etcd.as_ref().is_ok_and(|it| it.alarms.is_empty());
                 (node.set_aside, node.by_hand, node.was_armed, node.etcd_set_aside) = Default::default();
             }

@@ -69,7 +69,7 @@ impl Scheduler {
             if self.number(one_in) == 1 {
                 self.misbehave();
             }
-            self.go_back_on_a_word();
+            self.cancel_after_confirming();
             self.tick()?;
         }
         self.calm()?;
@@ -140,7 +140,7 @@ impl Scheduler {
     }
 
     /// A dead agent's status stands until its lease runs out. Chance alone would seldom hit that moment.
-    fn go_back_on_a_word(&mut self) {
+    fn cancel_after_confirming(&mut self) {
         let node = self.number(self.nodes.len());
         let status = self.world.nodes[node - 1].status.as_ref();
         let has_confirmed = status.is_some_and(|(status, _)| status.retired_for.is_some());
@@ -173,6 +173,9 @@ impl Scheduler {
                 _ => self.happen(&format!("{command} take-as-legacy")),
             }
         }
+        self.settle(None)?;
+        // In `removing` that was refused.
+        self.undo_what_was_done_by_hand();
         self.settle(None)
     }
 

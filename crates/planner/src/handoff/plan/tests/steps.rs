@@ -91,6 +91,7 @@ impl Effects<'_> {
 
     fn amend(&mut self, change: &Change) -> Answer {
         let mut record = details::proven(self.observation.record().expect("it was seen"), self.progress);
+        let was_removing = record.phase == Phase::Removing;
         change.apply(&mut record);
         if let Change::ClaimPlace(_) = change {
             self.require_admission()?;
@@ -98,6 +99,10 @@ impl Effects<'_> {
         self.swap(Some(record))?;
         match change {
             Change::OpenPlaces => self.world.has_opened = true,
+            // No abort brings back a legacy member that was removed.
+            Change::Abort(_) if was_removing => {
+                self.world.legacy.retain(|id| self.world.etcd.server(*id).is_some())
+            }
             Change::ClaimPlace(place) => self.world.keys.failures.retain(|it| it.name != place.node.name),
             Change::FreePlace(place) => FailedMachine::in_place(place, String::new())
                 .into_iter()

@@ -92,3 +92,16 @@ fn a_finish_that_gives_up_beyond_the_hold_notes_that_so_that_the_guardians_shrin
     let next = case.plan(Command::Finish);
     assert!(matches!(next, Next::Do(Step::Amend(Change::NoteSetback(_), _))), "{next:?}");
 }
+
+#[test]
+fn a_hold_shrinks_only_while_there_are_legacy_members_to_leave_the_quorum_to() {
+    let mut case = Case::after(TWO_OF_THREE);
+    case.run.expired.insert(Wait::Tie, String::new());
+    case.shared.view.members.retain(|view| view.member.id != MemberId(3));
+    record(&mut case.shared).group.open = 1;
+    let next = case.plan(Command::Guardian);
+    assert!(matches!(next, Next::Do(Step::Amend(Change::Shrink(..), _))), "{next:?}");
+    // As if both had been replaced by hand.
+    record(&mut case.shared).legacy.members.clear();
+    assert_eq!(case.plan(Command::Guardian), Next::Wait(Wait::Operator, String::new()));
+}
