@@ -35,7 +35,7 @@ pub async fn move_leader(
         answers.is_ok_and(|answers| answers.count() < guardians as i64)
     };
     if !poll_while(ANSWER_TIMEOUT, pause::POLL_EVERY, lacks_an_answer).await {
-        tracing::info!("not every new API server stands still, so a write on its way may time out");
+        tracing::info!("not every new API server is paused, so a write on its way may time out");
     }
     let moved = pause::transfer(leader, (successor, successor_id), async { Ok(()) }).await;
     let _ = successor.within(CALL_TIMEOUT, successor.client().lease_revoke(lease)).await;
@@ -58,7 +58,7 @@ pub async fn answer_requests(
                 put(own, &format!("{ANSWERS}{name}"), event.kv().map_or(0, |request| request.lease())).await
             };
             tokio::join!(answer, pause.until_the_election()).0?;
-            tracing::info!("this node's API server stood still while leadership moved");
+            tracing::info!("this node's API server was paused while leadership moved");
         }
     }
 }

@@ -63,7 +63,7 @@ async fn a_removal_that_is_resumed_a_day_later_makes_its_proofs_again() -> Resul
 
     etcd.disarm(etcd.alarms().await?[0]).await?;
     let finish = first.handoff(&["finish"]).await?.ok()?;
-    assert_eq!(steps(&finish)[..3], ["compare-data", "save-snapshot", "remove-member"]);
+    assert_eq!(steps(&finish)[..4], ["take-lead", "compare-data", "save-snapshot", "remove-member"]);
     assert_says(
         &finish.json()["remains"].to_string(),
         &[finish.json()["snapshot"]["path"].as_str().unwrap()],

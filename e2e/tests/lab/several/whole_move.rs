@@ -37,7 +37,7 @@ async fn hand_over(legacy: &Legacy) -> Result<Vec<FirstMachine>> {
     assert_eq!(handoff.margins.voters.iter().max(), Some(&(legacy.etcd.len() + 3)));
     for machine in &machines {
         let log = machine.read("/var/lib/etcd-handoff/guardian.log")?;
-        assert_says(&log, &["stood still while leadership moved"]);
+        assert_says(&log, &["was paused while leadership moved"]);
     }
     for retired in &legacy.control_planes {
         assert_eq!(retired.processes(&["kube-apiserver"])?, [0; 0], "on {}", retired.name());
