@@ -3,12 +3,15 @@
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use super::{AgentStatus, Check, EtcdState, HandoffResult, Intent, NewNode, Phase, Record, RecordVersion};
 use crate::etcd::{MemberId, View};
 use crate::refusal::Refusal;
 use crate::rule;
+
+/// Of the time between two observations, only so much counts. This node may have been suspended, or its clock set.
+const LONGEST_GAP: Duration = Duration::from_secs(5);
 
 /// One observation of the cluster and of this control plane.
 #[derive(Debug, Clone)]
@@ -76,8 +79,10 @@ pub struct NodeRunState {
     pub snapshot_for: Option<RecordVersion>,
     /// Since when the new API server has not been seen ready, under this version of the record.
     pub unconfirmed: Option<(RecordVersion, SystemTime)>,
-    /// Since when every observation has shown a guardian that could call `retiring` off.
-    pub guarded: Option<SystemTime>,
+    /// For how much of that time, up to now, a guardian could have called `retiring` off.
+    pub guarded_for: Duration,
+    /// The time of the last observation, if a guardian could then.
+    pub last_guarded: Option<SystemTime>,
     pub waived: BTreeSet<Check>,
     pub warned: bool,
 }
@@ -203,9 +208,17 @@ impl NodeRunState {
 
     /// Notes an observation, before it is planned on. Without a quorum, or under an alarm, no record can be written.
     pub fn saw(&mut self, observation: &NodeObservation) {
-        let is_guarded =
-            observation.etcd.as_ref().is_ok_and(|it| !it.keys.guardians.is_empty() && it.alarms.is_empty());
-        self.guarded = self.guarded.or(Some(observation.now)).filter(|_| is_guarded);
+        let is_unconfirmed =
+            self.unconfirmed.is_some_and(|(version, _)| Some(version) == observation.version());
+        let is_guarded = is_unconfirmed
+            && observation
+                .etcd
+                .as_ref()
+                .is_ok_and(|it| !it.keys.guardians.is_empty() && it.alarms.is_empty());
+        let gap = self.last_guarded.filter(|_| is_guarded).map(|at| observation.now.duration_since(at));
+        self.guarded_for =
+            gap.map_or(Duration::ZERO, |gap| self.guarded_for + gap.unwrap_or_default().min(LONGEST_GAP));
+        self.last_guarded = is_guarded.then_some(observation.now);
     }
 
     /// Notes the answer to [`NodeProbe::NewApiServerReady`].

@@ -1,6 +1,6 @@
 //! The background half of `retire`: it follows the handoff's phase.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use super::context::{Decision, NodeContext, Role, Rule, require};
 use crate::handoff::model::{EtcdState, NodeNext, NodeStep, Phase, Record};
@@ -45,27 +45,24 @@ impl NodeContext<'_> {
 
     /// Under an alarm nobody can call `retiring` off, so without the new API server none would serve even reads.
     fn serve_if_stranded(&self, etcd: &EtcdState) -> Rule {
-        if etcd.alarms.is_empty() || !self.is_unconfirmed_for(LOST_AFTER)? {
+        if etcd.alarms.is_empty() || !self.is_long_unconfirmed()? {
             return Ok(());
         }
         self.resume_unless_retired_by_hand()?;
         answer(NodeNext::Wait("etcd has an alarm, and the new API server is not ready".into()))
     }
 
-    fn is_unconfirmed_for(&self, limit: Duration) -> Rule<bool> {
+    fn is_long_unconfirmed(&self) -> Rule<bool> {
         let since = self.new_api_server()?.as_ref().err().and(self.run.unconfirmed);
-        Ok(self.has_lasted(since.map(|(_, since)| since), limit))
-    }
-
-    fn has_lasted(&self, since: Option<SystemTime>, limit: Duration) -> bool {
-        since.is_some_and(|since| self.observation.now.duration_since(since).is_ok_and(|time| time >= limit))
+        let lasted = since.and_then(|(_, since)| self.observation.now.duration_since(since).ok());
+        Ok(lasted.is_some_and(|time| time >= LOST_AFTER))
     }
 
     fn new_side_is_lost(&self, etcd: &EtcdState) -> Rule<bool> {
         let is_new = |member| self.observation.new_nodes().iter().any(|node| node.owns(member));
         let member_answers = etcd.view.members.iter().any(|it| is_new(&it.member) && it.is_healthy());
         let is_suspect = etcd.keys.guardians.is_empty() && (self.node.touched || !member_answers);
-        Ok(is_suspect && self.is_unconfirmed_for(LOST_AFTER)?)
+        Ok(is_suspect && self.is_long_unconfirmed()?)
     }
 
     fn stop_once_relieved(&self, etcd: &EtcdState, record: &Record) -> Rule {
@@ -76,15 +73,12 @@ impl NodeContext<'_> {
         require(self.is_signed_in(etcd), NodeNext::Wait("this node has not signed in to etcd".into()))?;
         if let Err(cause) = self.new_api_server()? {
             let would_be_called_off =
-                record.phase == Phase::Retiring && self.has_lasted(self.run.guarded, FIREWALLED_AFTER);
+                record.phase == Phase::Retiring && self.run.guarded_for >= FIREWALLED_AFTER;
             let problem = format!(
                 "the API server of {} is not ready, so this one stays: {cause}",
                 text::joined(self.observation.new_nodes().iter().map(|node| &node.name), " or ")
             );
-            require(
-                would_be_called_off && self.is_unconfirmed_for(FIREWALLED_AFTER)?,
-                NodeNext::Wait(problem),
-            )?;
+            require(would_be_called_off, NodeNext::Wait(problem))?;
         }
         answer(NodeStep::StopServing)
     }

@@ -170,8 +170,11 @@ impl Effects<'_> {
             Step::Enter(phase) => {
                 self.swap(Some(self.record_in(*phase)))?;
                 for node in self.world.nodes.iter_mut().filter(|_| *phase == Phase::Retiring) {
-                    node.promised |=
-                        seen.keys.agents.iter().any(|retirer| retirer.api_server == node.api_server());
+                    // A node that was reset since the observation is another one, at the same address.
+                    node.promised |= seen.keys.agents.iter().any(|agent| {
+                        agent.api_server == node.api_server()
+                            && agent.member.is_none_or(|id| Some(id) == node.member)
+                    });
                 }
             }
             Step::DeleteRecord => {

@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use super::super::world::{World, time};
 use super::{HOLD, after, record, seen};
 use crate::handoff::model::{
@@ -97,4 +99,15 @@ fn keepalived_lets_go_of_the_legacy_endpoint_only_if_the_new_machines_take_it_ov
     assert_eq!(details::endpoint_taken_over(&observation), None);
     observation.etcd.as_mut().unwrap().keys.found.as_mut().unwrap().takes_over_keepalived = true;
     assert_eq!(details::endpoint_taken_over(&observation), Some("old:6443"));
+}
+
+#[test]
+fn a_jump_of_the_clock_does_not_count_as_time_in_which_a_guardian_could_act() {
+    let (mut observation, mut run) = (first_node(&after(HOLD)), NodeRunState::default());
+    run.saw_new_api_server(Err("no".into()), &mut observation);
+    for seconds in [0, 2, 86_400] {
+        observation.now += Duration::from_secs(seconds);
+        run.saw(&observation);
+    }
+    assert_eq!(run.guarded_for, Duration::from_secs(7));
 }
