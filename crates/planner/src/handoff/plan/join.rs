@@ -151,8 +151,9 @@ impl Handoff<'_> {
             return self.wait_for_members("too few voters are healthy to add another");
         }
         let voters = self.group.places.iter().filter_map(|place| self.voter_of(place)).count();
-        let has_closed = "its place has closed: with it, the legacy members would be no quorum";
-        require(self.has_room_beside(voters), Step::BeginAbort(has_closed.into()))?;
+        if !self.has_room_beside(voters) {
+            return self.give_up(own, "its place has closed: with it, the legacy members would be no quorum");
+        }
         answer(Step::Promote(member.member.clone()))
     }
 

@@ -4,7 +4,7 @@ use super::context::{Decision, Handoff, Rule, require};
 use crate::etcd::{Alarm, MemberView};
 use crate::handoff::model::reason::{self, ABORT_WAS_ASKED, LEAVING_WAS_ASKED};
 use crate::handoff::model::{
-    Change, Check, EndpointKind, Intent, Local, Phase, Place, PlaceClaim, Probe, Step, Wait,
+    Change, Check, EndpointKind, Intent, Local, Phase, Place, PlaceClaim, Probe, Step, Wait, remedy,
 };
 use crate::refusal::Refusal;
 use crate::rule::answer;
@@ -37,9 +37,13 @@ impl<'a> Handoff<'a> {
             let too_late =
                 Check::TooLateToAbort.refuse("the removal of the legacy members has begun", FINISH);
             require(self.record.phase != Phase::Removing, too_late)?;
-            if !self.has_legacy_members() {
+            let way_back = match &change {
+                Change::LeavePlace(place, _) => self.may_go_back(place),
+                _ => self.has_legacy_members().then_some(()).ok_or_else(no_way_back),
+            };
+            if let Err(refusal) = way_back {
                 self.local.map_or(Ok(()), undo_what_an_abort_began)?;
-                return answer(no_way_back());
+                return answer(refusal);
             }
         }
         self.write_despite_alarms(change)
@@ -47,7 +51,15 @@ impl<'a> Handoff<'a> {
 
     /// Without the legacy members, a new member may hold the only copy.
     pub(super) fn may_go_back(&self, place: &Place) -> Result<(), Refusal> {
-        if self.has_legacy_members() || self.member_of(place).is_none() { Ok(()) } else { Err(no_way_back()) }
+        match self.member_of(place).filter(|_| !self.has_legacy_members()) {
+            None => Ok(()),
+            Some(view) if view.is_healthy() => Err(no_way_back()),
+            Some(view) => {
+                let (remove, name) = (remedy::remove_ailing([view]), &place.node.name);
+                let fix = format!("if {name} is lost, remove its member with {remove}, and run this again");
+                Err(Refusal { fix, ..no_way_back() })
+            }
+        }
     }
 
     /// The places, in the order in which their members go. Two machines that see each other alive agree on it.
