@@ -59,6 +59,14 @@ fn a_node_that_armed_and_has_lost_its_member_is_not_unarmed() {
 }
 
 #[test]
+fn a_node_whose_agent_has_stopped_is_unarmed_again() {
+    let mut shared = seen(&after("cluster 3 external; given arm all; given bootstrap hold"));
+    let record = record(&mut shared).clone();
+    shared.keys.agents.remove(0);
+    assert_eq!(Agents { etcd: &shared, record: &record }.unarmed(), ["api-1"]);
+}
+
+#[test]
 fn only_an_abort_that_nobody_asked_for_is_a_failure() {
     let mut shared = seen(&after(HOLD));
     for (reason, cause) in
