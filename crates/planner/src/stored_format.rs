@@ -16,7 +16,7 @@ impl Reason for FormatReason {}
 
 /// A type whose JSON has the field `format`.
 pub trait Stored: DeserializeOwned {
-    /// The newest format that this release reads, and the one that it writes.
+    /// The newest format that this release reads.
     const FORMAT: u32;
 }
 

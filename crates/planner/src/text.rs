@@ -12,6 +12,16 @@ pub fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
     if text.is_empty() { "none".into() } else { text }
 }
 
+/// The first few, and how many more there are.
+pub fn first<T: Display>(items: impl IntoIterator<Item = T>, most: usize, separator: &str) -> String {
+    let mut items = items.into_iter();
+    let named = joined(items.by_ref().take(most), separator);
+    match items.count() {
+        0 => named,
+        others => format!("{named}{separator}and {others} more"),
+    }
+}
+
 /// "1 member", "3 members".
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })

@@ -8,7 +8,7 @@ use crate::gate::cluster_api::KubeadmConfig;
 use crate::gate::twin::objects::Twin;
 use crate::gate::twin::{ATTEMPT_LABEL, PLACE_LABEL, placement, rules};
 use crate::gate::{End, Machine, Part, Probe, Reason, Step, TwinSources, refusals};
-use crate::handoff::model::{Phase, PlaceState, ProgressConfigMap, Size};
+use crate::handoff::model::{PlaceState, ProgressConfigMap, Size};
 use crate::refusal::Refusal;
 
 /// How long a Machine may take to boot. Bare metal can take longer, so an overdue Machine is only reported.
@@ -28,7 +28,7 @@ impl Planner<'_> {
             return require(!is_aborted, End::Await(refusals::no_handoff(machines)));
         };
         let under_way = || End::Await(refusals::under_way(progress));
-        require(progress.phase == Phase::Verified, under_way())?;
+        require(progress.phase.is_a_hold(), under_way())?;
         let assignment = self.assign(&participants_in(progress))?;
         self.has_no_failed_machine(progress, &assignment)?;
         if let Some(booting) = assignment.unplaced.first() {

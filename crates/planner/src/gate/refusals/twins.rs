@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Reason::*;
 use super::names;
 use crate::gate::{Machine, Participant};
-use crate::handoff::model::{Goal, Phase, PlaceProgress, PlaceState, ProgressConfigMap};
+use crate::handoff::model::{Goal, PlaceProgress, PlaceState, ProgressConfigMap};
 use crate::refusal::Refusal;
 use crate::text;
 
@@ -26,7 +26,7 @@ pub fn under_way(progress: &ProgressConfigMap) -> Refusal {
         taken >= progress.places_open && machines.iter().all(|it| it.state == PlaceState::Verified);
     if let Some(setback) = &progress.setback {
         observed += &format!("; it was refused ({}): {}", setback.name, setback.observed);
-    } else if is_settled && *phase == Phase::Verified && progress.goal == Some(Goal::Hold) {
+    } else if is_settled && phase.is_a_hold() && progress.goal.is_some_and(|goal| goal != Goal::Finish) {
         observed += "; it holds until `etcd-handoff finish`";
     }
     let fix = "add --wait, which creates a Machine for each open place; `etcd-handoff finish --cluster NAME` ends a hold";

@@ -1,8 +1,9 @@
 //! The changes to the record, other than a driver's change of phase.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
-use super::{ClaimId, Goal, Group, Phase, Place, Record, Setback, StatedGoal};
+use super::{ClaimId, Goal, Group, Phase, Place, Record, Setback, Standby, StatedGoal, Subject, Switch};
 use crate::etcd::MemberId;
 use crate::text;
 
@@ -18,6 +19,19 @@ pub enum Change {
     NoteSetback(Setback),
     /// The goal becomes to hold, so that only another `finish` goes on.
     Halt(Setback),
+    #[strum(serialize = "enter-retiring")]
+    BeginSwitch(Box<Switch>),
+    /// With the time, and the leaders that have proven themselves.
+    #[strum(serialize = "enter-switched")]
+    ProveSwitch(String, BTreeSet<String>),
+    /// The switch has failed. These standbys of the new machines are to stop.
+    GoBack(Setback, BTreeSet<Standby>),
+    /// With the signs that the operator has waived.
+    Undo(BTreeSet<Subject>),
+    /// The new machines stop these standbys, and run the others.
+    StopStandbys(BTreeSet<Standby>),
+    #[strum(serialize = "enter-verified")]
+    EndReturn(Option<Setback>),
     /// With the reason.
     LeavePlace(Box<Place>, String),
     /// These leave, so that the legacy members are a quorum again.
@@ -39,25 +53,54 @@ impl Change {
                 record.legacy.api_servers.retain(|listed| *listed != place.node.api_server());
                 group.places.push(Place::clone(place))
             }
-            Self::StateGoal(goal) => (group.stated, group.setback) = (Some(StatedGoal::clone(goal)), None),
+            Self::StateGoal(stated) => {
+                group.is_opened &= stated.goal != Goal::Switch;
+                (group.stated, group.setback) = (Some(StatedGoal::clone(stated)), None)
+            }
             Self::VerifyPlace(claim, member) => {
                 let own = group.places.iter_mut().filter(|place| place.claim == *claim);
                 own.for_each(|place| place.verified_member = Some(*member));
-                (record.phase, group.setback) = (Phase::Verified, None);
+                group.setback = None;
+                if record.phase == Phase::Joining {
+                    record.phase = Phase::Verified;
+                }
             }
             Self::OpenPlaces => (group.open, group.is_opened) = (group.wanted.count(), true),
             Self::ClosePlaces(open) => group.open = *open,
             Self::NoteSetback(setback) => {
-                (record.phase, group.setback) = (Phase::Verified, Some(setback.clone()))
+                group.setback = Some(setback.clone());
+                record.leave_retiring();
             }
             Self::Halt(setback) => {
-                record.phase = Phase::Verified;
-                hold(group, setback);
+                hold(group, Some(setback));
+                record.leave_retiring();
+            }
+            Self::BeginSwitch(switch) => {
+                (record.phase, record.switch) = (Phase::Retiring, Some(Switch::clone(switch)))
+            }
+            Self::ProveSwitch(at, leaders) => {
+                record.switch.iter_mut().for_each(|it| (it.proven_at, it.leaders) = (Some(at.clone()), leaders.clone()));
+                record.phase = Phase::Switched;
+            }
+            Self::GoBack(setback, broken) => {
+                hold(group, Some(setback));
+                record.stopped.extend(broken);
+                record.go_back();
+            }
+            Self::Undo(skipped) => {
+                let cause = group.setback.clone().filter(|_| record.phase == Phase::Returning);
+                hold(group, cause.as_ref());
+                group.stated.iter_mut().for_each(|stated| stated.flags.skipped.extend(skipped.clone()));
+                record.go_back();
+            }
+            Self::StopStandbys(stopped) => record.stopped = stopped.clone(),
+            Self::EndReturn(setback) => {
+                (record.phase, record.switch, group.setback) = (Phase::Verified, None, setback.clone())
             }
             Self::LeavePlace(place, reason) => dismiss(place, reason, record),
             Self::Shrink(places, setback) => {
                 let reason = format!("the handoff did not go on: {}", setback.observed);
-                hold(group, setback);
+                hold(group, Some(setback));
                 places.iter().for_each(|place| dismiss(place, &reason, record));
             }
             Self::FreePlace(freed) => {
@@ -77,15 +120,15 @@ impl Change {
                     let reason = place.leaving.take().or(reason.clone());
                     place.leaving = reason.filter(|_| !staying.contains(&place.claim));
                 }
-                record.phase = Phase::Verified;
+                (record.phase, record.switch) = (Phase::Verified, None);
             }
         }
     }
 }
 
-fn hold(group: &mut Group, setback: &Setback) {
+fn hold(group: &mut Group, setback: Option<&Setback>) {
     group.stated.iter_mut().for_each(|stated| stated.goal = Goal::Hold);
-    (group.is_opened, group.setback) = (false, Some(setback.clone()));
+    (group.is_opened, group.setback) = (false, setback.cloned());
 }
 
 /// When the last machine leaves, the handoff is aborted.
@@ -94,8 +137,11 @@ fn dismiss(leaver: &Place, reason: &str, record: &mut Record) {
     own.for_each(|place| place.leaving = Some(reason.into()));
     if record.group.places.iter().all(|place| place.leaving.is_some()) {
         (record.phase, record.abort_reason) = (Phase::Aborting, Some(reason.into()));
-    } else if record.phase == Phase::Retiring {
-        record.phase = Phase::Verified;
+    } else if record.group.verified().next().is_none() && record.phase == Phase::Switched {
+        hold(&mut record.group, None);
+        record.go_back();
+    } else {
+        record.leave_retiring();
     }
 }
 
@@ -116,6 +162,17 @@ impl fmt::Display for Change {
             Self::NoteSetback(setback) | Self::Halt(setback) => {
                 write!(f, "hold, because {}", setback.observed)
             }
+            Self::BeginSwitch(_) => f.write_str("note the baseline, and enter the phase retiring"),
+            Self::ProveSwitch(..) => f.write_str("enter the phase switched"),
+            Self::GoBack(setback, _) => {
+                write!(f, "bring the legacy control planes back, because {}", setback.observed)
+            }
+            Self::Undo(_) => f.write_str("bring the legacy control planes back"),
+            Self::StopStandbys(stopped) if stopped.is_empty() => {
+                f.write_str("have the new machines start what the way back has stopped")
+            }
+            Self::StopStandbys(stopped) => write!(f, "have the new machines stop {}", text::list(stopped)),
+            Self::EndReturn(_) => f.write_str("enter the phase verified"),
             Self::LeavePlace(place, reason) => {
                 write!(f, "record that {} leaves, because {reason}", place.node.name)
             }

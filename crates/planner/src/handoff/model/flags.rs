@@ -5,10 +5,10 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::Waivers;
+use super::{Subject, Waivers};
 use crate::etcd::MemberId;
 
-/// The flags of `finish` or `postkubeadm`, for whichever machine comes to drive.
+/// The flags of `switch`, `finish` or `postkubeadm`, for whichever machine comes to drive.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct FinishFlags {
@@ -20,6 +20,9 @@ pub struct FinishFlags {
     pub no_drain_or_pause: bool,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub take_as_legacy: BTreeSet<MemberId>,
+    /// The Nodes and Leases that are not to count as vital signs.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub skipped: BTreeSet<Subject>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]

@@ -15,5 +15,6 @@ macro_rules! formats {
 }
 
 formats!(1: AgentStatus, Answer, Baseline, ClosedAdmission, Entry, LocalState, Request, Roster);
-// A release that knows only format 1 refuses the record, and so cannot half undo a handoff.
-formats!(2: Driver, FailedMachine, HandoffResult, ProgressConfigMap, Record);
+formats!(2: Driver, FailedMachine, HandoffResult);
+// These two have format 2 until a switch needs more: see `Record::needed_format`.
+formats!(3: ProgressConfigMap, Record);

@@ -1,8 +1,10 @@
 //! The new machines of a handoff: their places, and the goal that they share.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
-use super::{AttemptId, Check, FinishFlags, NewNode, Policy, Record, Size};
+use super::{AttemptId, Check, FinishFlags, NewNode, Policy, Record, Size, Subject};
 use crate::etcd::{Member, MemberId, MemberView, View};
 use crate::refusal::Refusal;
 use crate::text;
@@ -64,6 +66,7 @@ pub enum PlaceState {
 #[strum(serialize_all = "kebab-case")]
 pub enum Goal {
     Hold,
+    Switch,
     Finish,
 }
 
@@ -167,6 +170,11 @@ impl Group {
 
     pub fn goal(&self) -> Option<Goal> {
         self.stated.as_ref().map(|stated| stated.goal)
+    }
+
+    /// The vital signs that were waived with the goal.
+    pub fn skipped(&self) -> BTreeSet<Subject> {
+        self.stated.iter().flat_map(|stated| stated.flags.skipped.clone()).collect()
     }
 
     /// The flags that outlast the command that stated the goal.

@@ -95,9 +95,15 @@ pub struct AgentStatus {
     pub format: u32,
     pub node: String,
     pub api_server: SocketAddr,
-    /// The `retiring` record for which it stopped. An answer to an earlier one does not count.
+    /// The `retiring` record for which it has saved its snapshot. An answer to an earlier one does not count.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub saved_for: Option<RecordVersion>,
+    /// The record for which it has stopped.
     pub retired_for: Option<RecordVersion>,
-    /// The `aborting` record for which it has put everything back.
+    /// etcd's revision just after its API server last stopped, while that is stopped.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stopped_at: Option<i64>,
+    /// The record for which it has put everything back.
     pub returned_for: Option<RecordVersion>,
     pub snapshot: Option<Snapshot>,
     pub problem: Option<String>,
@@ -109,24 +115,51 @@ pub struct AgentStatus {
     /// The newest format of the record that it reads. An agent that knows only the first does not say.
     #[serde(default)]
     pub reads_format: u32,
+    #[serde(default)]
+    pub clients: Clients,
+    /// Of the certificates that this node needs to keep its member, and to come back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_expiry: Option<Expiry>,
+}
+
+/// Who is connected to a legacy host, by address or by program.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Clients {
+    /// At the host's own address, and not at a virtual IP.
+    pub api_server: Vec<String>,
+    /// Without the API servers, the members and this program.
+    pub etcd: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Expiry {
+    /// RFC 3339.
+    pub at: String,
+    pub certificate: String,
 }
 
 impl AgentStatus {
     /// Of an agent that has just signed in.
     pub fn new(node: String, api_server: SocketAddr, member: Option<MemberId>) -> Self {
         let (retired_for, returned_for, snapshot, problem, is_stopped_by_hand) = Default::default();
+        let (saved_for, stopped_at, clients, first_expiry) = Default::default();
         let (format, reads_format) = (Self::FORMAT, Record::FORMAT);
         Self {
             format,
             node,
             api_server,
+            saved_for,
             retired_for,
+            stopped_at,
             returned_for,
             snapshot,
             problem,
             is_stopped_by_hand,
             member,
             reads_format,
+            clients,
+            first_expiry,
         }
     }
 

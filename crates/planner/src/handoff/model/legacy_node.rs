@@ -76,7 +76,8 @@ pub struct NodeRunState {
     pub started_agent: bool,
     pub stopped_agent: bool,
     pub called_off: bool,
-    pub snapshot_for: Option<RecordVersion>,
+    /// The record under which it last saved a snapshot, and when.
+    pub snapshot: Option<(Option<RecordVersion>, SystemTime)>,
     /// Since when the new API server has not been seen ready, under this version of the record.
     pub unconfirmed: Option<(RecordVersion, SystemTime)>,
     /// For how much of that time, up to now, a guardian could have called `retiring` off.
@@ -104,6 +105,8 @@ pub enum NodeNext {
     Do(NodeStep),
     /// With what stands in the way.
     Wait(String),
+    /// The agent has its snapshot, and waits for the others to say the same.
+    Saved,
     /// The agent has nothing to do, and says this of itself.
     Rest {
         retired_for: Option<RecordVersion>,
@@ -138,7 +141,7 @@ pub enum NodeStep {
     SaveSnapshot,
     StopServing,
     Resume,
-    /// Take the phase back to `verified`, which brings every legacy API server back.
+    /// Take the phase back, which brings every legacy API server back.
     CallOff,
     /// Move etcd's manifest aside, and end the agent.
     Leave,
@@ -158,6 +161,14 @@ impl NodeNext {
     /// Brings an agent's status up to date. Without a quorum nothing has changed, so it stands.
     pub fn amend(&self, status: &mut AgentStatus, observation: &NodeObservation) {
         status.is_stopped_by_hand = observation.node.by_hand && !observation.node.api_server_in_service;
+        match self {
+            Self::Saved => status.saved_for = observation.version(),
+            Self::Do(NodeStep::StopServing | NodeStep::Resume) => status.stopped_at = None,
+            Self::Rest { retired_for, .. } => {
+                status.stopped_at = retired_for.and(status.stopped_at.or(observation.revision()))
+            }
+            _ => {}
+        }
         (status.retired_for, status.returned_for) = match self {
             Self::Rest { retired_for, returned_for } => (*retired_for, *returned_for),
             _ if observation.etcd.is_err() => return,
@@ -179,10 +190,14 @@ impl NodeObservation {
         self.record().into_iter().flat_map(|record| record.group.nodes()).collect()
     }
 
-    /// A new machine is about to stop its API server, once the legacy ones are back.
-    pub fn a_machine_is_leaving(&self) -> bool {
+    fn revision(&self) -> Option<i64> {
+        self.etcd.as_ref().ok()?.view.statuses().map(|status| status.revision).max()
+    }
+
+    /// The new side waits for the legacy API servers to be back.
+    pub fn is_awaited_back(&self) -> bool {
         self.record().is_some_and(|record| {
-            record.phase == Phase::Aborting || record.group.places.iter().any(|place| place.leaving.is_some())
+            matches!(record.phase, Phase::Aborting | Phase::Returning) || record.group.places.iter().any(|place| place.leaving.is_some())
         })
     }
 
@@ -198,7 +213,7 @@ impl NodeRunState {
             NodeStep::TakeTurn => self.has_turn = true,
             NodeStep::StartAgent => self.started_agent = true,
             NodeStep::StopAgent => self.stopped_agent = true,
-            NodeStep::SaveSnapshot => self.snapshot_for = observation.version(),
+            NodeStep::SaveSnapshot => self.snapshot = Some((observation.version(), observation.now)),
             NodeStep::StopServing => self.stopped = true,
             NodeStep::Resume => (self.stopped, self.resumed) = (false, true),
             NodeStep::CallOff => self.called_off = true,

@@ -20,9 +20,11 @@ pub mod request;
 mod result;
 mod run;
 mod side;
+mod signs;
 pub mod size;
 pub mod state;
 mod step;
+mod switch;
 mod trial;
 mod wait;
 
@@ -30,7 +32,7 @@ pub use change::Change;
 pub use flags::{EndpointKind, FinishFlags};
 pub use group::{ClaimId, Goal, Group, Place, PlaceClaim, PlaceState, Setback, StatedGoal};
 pub use keys::{
-    AgentStatus, ArmedNode, Baseline, ClosedAdmission, Driver, FailedMachine, GuardianStatus, Roster, RunId,
+    AgentStatus, ArmedNode, Baseline, Clients, ClosedAdmission, Expiry, Driver, FailedMachine, GuardianStatus, Roster, RunId,
     StoredKeys,
 };
 pub use kubeadm_run::{Contents, KubeadmRun, Replaced};
@@ -38,7 +40,7 @@ pub use legacy_node::{
     ControlPlane, NoQuorum, NodeCommand, NodeEnding, NodeNext, NodeObservation, NodeProbe, NodeRunState,
     NodeStep, PublishedResult,
 };
-pub use observation::{EtcdState, Intent, Kubeadm, Local, Observation};
+pub use observation::{EtcdState, Intent, Kubeadm, Local, Observation, Standbys};
 pub use outage::Outage;
 pub use policy::Policy;
 pub use probe::Probe;
@@ -50,8 +52,10 @@ pub use record::{
 pub use result::{HandoffResult, LegacyNode, NewMember, SnapshotCopy};
 pub use run::{Command, RunOptions, RunState};
 pub use side::{Side, Sides};
+pub use signs::{Lease, Probes, Reading, Watch, WatchedLease};
 pub use size::Size;
 pub use state::{KubeadmSetup, LocalState, Unedited};
 pub use step::{Ending, Next, Step, Warning};
+pub use switch::{RequestCounts, Standby, Subject, Switch, runs_on};
 pub use trial::{Failure, LegacyOutcome, Trial};
 pub use wait::Wait;

@@ -1,11 +1,11 @@
 //! One observation of etcd and of this machine: all that the planner may know of them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use super::{AttemptId, NewNode, PlaceClaim, Probe, Record, Sides, StoredKeys};
+use super::{AttemptId, NewNode, PlaceClaim, Probe, Record, Sides, Standby, StoredKeys};
 use crate::etcd::membership::Membership;
 use crate::etcd::{Alarm, Status, View};
 
@@ -88,6 +88,14 @@ pub struct Local {
     pub api_server_set_aside: bool,
     /// This attempt's etcd manifest or data is still in place.
     pub etcd_in_place: bool,
+    pub standbys: Standbys,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Standbys {
+    /// Those of [`Record::stopped`] that are in service here.
+    pub to_stop: BTreeSet<Standby>,
+    pub stopped: BTreeSet<Standby>,
 }
 
 /// Where a new machine means to go. It outlasts the run that chose it, and a reboot.

@@ -28,9 +28,15 @@ pub enum Probe {
     /// It leads to another API server than this machine's.
     EndpointLeadsElsewhere,
     LegacyEndpointLeadsHere,
+    /// The legacy endpoint leads to a legacy API server.
+    EndpointLeadsToLegacy,
+    /// No worker's kubelet is known to use a legacy control plane's own address.
+    KubeletsUseTheEndpoint,
     /// The legacy endpoint and the new one are two names of one address.
     EndpointsAreOne,
     // The cluster's objects
+    /// They can be read. The reading goes into the run's `Watch`.
+    VitalSigns,
     KubeadmConfigClean,
     AccessRulesAsFound,
     /// What kubeadm wrote has been undone.

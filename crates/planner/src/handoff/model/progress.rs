@@ -8,7 +8,6 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use super::{AttemptId, FailedMachine, Goal, Phase, Place, PlaceState, Record, Setback, Size, StoredKeys};
-use crate::stored_format::Stored;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -55,7 +54,7 @@ impl ProgressConfigMap {
         let mut machines: Vec<_> = group.places.iter().map(progress).collect();
         machines.sort_by_key(|machine| machine.place);
         Self {
-            format: Self::FORMAT,
+            format: record.needed_format(),
             attempt: record.attempt,
             started_at: record.started_at.clone(),
             phase: record.phase,

@@ -77,6 +77,7 @@ pub enum Check {
     UnsignedResult,
     AdmissionClosed,
     NewApiServer,
+    VitalSigns,
     // Whether the new machines fit the cluster
     AnonymousAuth,
     CertificateValidity,
@@ -116,6 +117,7 @@ impl Check {
                 | DataEquality
                 | HandoffInProgress
                 | LocalApiServer
+                | VitalSigns
                 | NoHandoff
                 | RecordMissing
                 | TooLateToAbort
@@ -225,6 +227,21 @@ pub fn other_handoff(other: &Record) -> Refusal {
 pub fn nothing_left_to_abort(observed: impl Into<String>) -> Refusal {
     let fix = "there is nothing to abort; the manual's troubleshooting page shows how to restore a snapshot";
     Check::TooLateToAbort.refuse(observed, fix)
+}
+
+const FINISH: &str =
+    "run `etcd-handoff finish` on a new machine; if they are all lost, follow the manual's troubleshooting page";
+
+pub fn removal_has_begun() -> Refusal {
+    Check::TooLateToAbort.refuse("the removal of the legacy members has begun", FINISH)
+}
+
+pub fn too_late_to_undo(phase: Phase) -> Refusal {
+    if phase == Phase::Complete { nothing_left_to_abort("the handoff is complete") } else { removal_has_begun() }
+}
+
+pub fn no_way_back() -> Refusal {
+    Check::NoWayBack.refuse("someone else has removed every legacy member", FINISH)
 }
 
 pub fn alarm(alarm: &Alarm) -> Refusal {

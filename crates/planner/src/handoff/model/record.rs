@@ -1,13 +1,12 @@
 //! The handoff's record in etcd: its phase, and what cannot be observed again. Plain data.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::{AgentStatus, Group, LegacyNode, Place, PlaceClaim, SnapshotCopy};
+use super::{AgentStatus, Goal, Group, LegacyNode, Place, PlaceClaim, SnapshotCopy, Standby, Switch};
 use crate::etcd::{ClusterId, Endpoint, Member, MemberId};
-use crate::stored_format::Stored;
 use crate::yaml;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::IntoStaticStr)]
@@ -17,6 +16,8 @@ pub enum Phase {
     Joining,
     Verified,
     Retiring,
+    Switched,
+    Returning,
     Removing,
     Complete,
     Aborting,
@@ -30,7 +31,16 @@ impl Phase {
 
     /// Whether the handoff can still end either way.
     pub fn is_undecided(self) -> bool {
-        matches!(self, Self::Joining | Self::Verified | Self::Retiring)
+        self.is_reversible() && self != Self::Aborting
+    }
+
+    /// Whether the handoff can rest here, and machines join.
+    pub fn is_a_hold(self) -> bool {
+        matches!(self, Self::Verified | Self::Switched)
+    }
+
+    pub fn stops_the_legacy_side(self) -> bool {
+        matches!(self, Self::Retiring | Self::Switched | Self::Removing)
     }
 }
 
@@ -64,6 +74,12 @@ pub struct Record {
     pub abort_reason: Option<String>,
     #[serde(default)]
     pub group: Group,
+    /// `None` in a handoff that retires the legacy side without the vital signs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub switch: Option<Switch>,
+    /// What the new machines keep stopped until the next switch, so that the legacy one is elected.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub stopped: BTreeSet<Standby>,
 }
 
 /// Format 1 is a handoff to one machine, without a group. It is read as format 2, and written back as that.
@@ -74,7 +90,7 @@ impl<'de> Deserialize<'de> for Record {
             let mut group = Group::begin(PlaceClaim::in_format_1(record.attempt), &record.new_node, 1);
             let is_proven = !matches!(record.phase, Phase::Joining | Phase::Aborting);
             group.places.iter_mut().for_each(|place| place.verified_in_format_1 = is_proven);
-            (record.format, record.group) = (Self::FORMAT, group);
+            (record.format, record.group) = (2, group);
         }
         Ok(record)
     }
@@ -82,11 +98,35 @@ impl<'de> Deserialize<'de> for Record {
 
 impl Serialize for Record {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        Self::serialize(self, serializer)
+        Self::serialize(&Self { format: self.needed_format(), ..self.clone() }, serializer)
     }
 }
 
 impl Record {
+    /// A release that does not know the format refuses the record, and so cannot half undo a handoff.
+    pub fn needed_format(&self) -> u32 {
+        let has_switched = self.switch.is_some() || !self.stopped.is_empty();
+        if has_switched || self.group.goal() == Some(Goal::Switch) { 3 } else { 2 }
+    }
+
+    /// Where `retiring` and `switched` go back to.
+    pub fn way_back(&self) -> Phase {
+        if self.switch.is_some() { Phase::Returning } else { Phase::Verified }
+    }
+
+    pub(super) fn go_back(&mut self) {
+        if matches!(self.phase, Phase::Retiring | Phase::Switched) {
+            self.phase = self.way_back();
+        }
+    }
+
+    /// Any setback ends `retiring`. A switched handoff stays so.
+    pub(super) fn leave_retiring(&mut self) {
+        if self.phase == Phase::Retiring {
+            self.go_back();
+        }
+    }
+
     /// The place of a machine that made this claim in this attempt.
     pub fn place_in(&self, attempt: AttemptId, claim: PlaceClaim) -> Option<&Place> {
         self.group.place(claim.id).filter(|_| self.attempt == attempt)

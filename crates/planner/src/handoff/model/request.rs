@@ -6,7 +6,7 @@ use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{AttemptId, FinishFlags};
+use super::{AttemptId, FinishFlags, Subject};
 
 /// How every such ConfigMap's name begins.
 pub const NAME_START: &str = "etcd-handoff-request-";
@@ -38,6 +38,13 @@ pub enum RequestedCommand {
         attempt: AttemptId,
         timeout_seconds: Option<u64>,
         #[serde(rename = "wishes")]
+        flags: FinishFlags,
+        dry_run: bool,
+    },
+    Switch {
+        attempt: AttemptId,
+        undo: bool,
+        timeout_seconds: Option<u64>,
         flags: FinishFlags,
         dry_run: bool,
     },
@@ -95,8 +102,13 @@ impl RequestedCommand {
     pub fn attempt(&self) -> Option<AttemptId> {
         match self {
             Self::Status { .. } => None,
-            Self::Finish { attempt, .. } | Self::Abort { attempt, .. } => Some(*attempt),
+            Self::Finish { attempt, .. } | Self::Switch { attempt, .. } | Self::Abort { attempt, .. } => Some(*attempt),
         }
+    }
+
+    /// A legacy control plane can take any command but those that go on.
+    pub fn needs_a_new_machine(&self) -> bool {
+        matches!(self, Self::Finish { .. } | Self::Switch { undo: false, .. })
     }
 
     /// As an operator would type it on a node. Each value is joined to its flag, so that it cannot become one.
@@ -106,7 +118,8 @@ impl RequestedCommand {
             Self::Status { brief } => {
                 return words.into_iter().chain(brief.then(|| "--brief".into())).collect();
             }
-            Self::Finish { timeout_seconds, flags, dry_run, .. } => {
+            Self::Finish { timeout_seconds, flags, dry_run, .. } | Self::Switch { timeout_seconds, flags, dry_run, .. } => {
+                words.extend(matches!(self, Self::Switch { undo: true, .. }).then(|| "--undo".into()));
                 words.extend(timeout_seconds.map(|it| format!("--timeout={it}s")));
                 let kind = flags.endpoint_kind.and_then(|kind| kind.to_possible_value());
                 words.extend(kind.map(|kind| format!("--endpoint-kind={}", kind.get_name())));
@@ -123,6 +136,11 @@ impl RequestedCommand {
         };
         words.extend(flags.waived.names().map(|name| format!("--skip-check={name}")));
         words.extend(flags.take_as_legacy.iter().map(|id| format!("--take-as-legacy={id}")));
+        words.extend(flags.skipped.iter().filter_map(|subject| match subject {
+            Subject::Node(name) => Some(format!("--skip-node={name}")),
+            Subject::Lease(path) => Some(format!("--skip-lease={path}")),
+            _ => None,
+        }));
         words.extend(flags.no_drain_or_pause.then(|| "--no-drain-or-pause".into()));
         words.extend(dry_run.then(|| "--dry-run".into()));
         words

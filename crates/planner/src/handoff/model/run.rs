@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use super::{
     AttemptId, Change, Check, ClaimId, EndpointKind, FinishFlags, Observation, Outage, Phase, PlaceClaim,
-    RunId, Step, Trial, Wait, Waivers, Warning,
+    RunId, Step, Trial, Wait, Waivers, Warning, Watch,
 };
 use crate::etcd::{AlarmKind, Hashes};
 
@@ -17,6 +17,9 @@ pub enum Command {
     Postkubeadm {
         hold: bool,
     },
+    Switch,
+    /// `switch --undo`, which needs no lock, and so runs anywhere.
+    Undo,
     Finish,
     Abort,
     /// An `abort` without the machine's lock. It only records the abort, for the run that has the lock.
@@ -79,7 +82,9 @@ pub struct RunState {
     /// The machines whose API servers the trial covered.
     pub tried: Vec<ClaimId>,
     pub has_stated_the_goal: bool,
+    pub has_awaited_places: bool,
     pub times_retiring: u32,
+    pub signs: Watch,
     /// The waits whose deadline has passed, each with what it last saw.
     pub expired: BTreeMap<Wait, String>,
     pub considered: BTreeSet<Warning>,
@@ -103,10 +108,16 @@ impl RunState {
         match step {
             Step::SaveSnapshot => self.snapshots.push(now),
             Step::Enter(Phase::Retiring) => self.times_retiring += 1,
-            Step::Amend(Change::StateGoal(_), _) => self.has_stated_the_goal = true,
+            Step::Amend(Change::BeginSwitch(_), _) => {
+                // The trial is made again once the legacy side has stopped, and each wait gets its full time.
+                (self.trial, self.times_retiring) = (None, self.times_retiring + 1);
+                self.expired.retain(|wait, _| *wait == Wait::Places);
+            }
+            Step::Amend(Change::StateGoal(_) | Change::Undo(_), _) => self.has_stated_the_goal = true,
+            Step::DeleteProbes => self.signs.probes.iter_mut().for_each(|probes| probes.are_deleted = true),
             Step::TryApiServers(places) => self.tried = places.iter().map(|place| place.claim).collect(),
             Step::BecomeDriver => {
-                self.times_retiring = 0;
+                (self.times_retiring, self.signs.probes) = (0, None);
                 self.expired.retain(|wait, _| *wait == Wait::Places);
             }
             _ => {}
@@ -115,6 +126,7 @@ impl RunState {
 
     /// Notes a wait. A guardian outlasts many stages of a handoff, and must not judge one by the last.
     pub fn waits_for(&mut self, wait: Wait) {
+        self.has_awaited_places |= wait == Wait::Places;
         match wait {
             Wait::Operator => {
                 *self = Self { attempt: self.attempt, outage: self.outage.clone(), ..Self::default() }

@@ -1,8 +1,9 @@
 //! What the planner can answer.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
-use super::{Change, Intent, Phase, Place, Probe, Roster, Wait};
+use super::{Change, Intent, Phase, Place, Probe, Roster, Standby, Wait};
 use crate::etcd::{Alarm, Member, MemberId};
 use crate::refusal::Refusal;
 use crate::{rule, text};
@@ -37,6 +38,10 @@ pub enum Warning {
     Snapshots,
     Setback,
     NewMembers,
+    FailingBefore,
+    Probes,
+    Lingering,
+    Unproven,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -67,6 +72,9 @@ pub enum Step {
     SaveSnapshot,
     CompareData,
     TryApiServers(Vec<Place>),
+    /// Give the controller manager and the scheduler work, in place of any from before.
+    CreateProbes,
+    DeleteProbes,
     // etcd's membership
     AddLearner,
     Promote(Member),
@@ -93,6 +101,8 @@ pub enum Step {
     StopApiServer,
     RestartApiServer,
     StopEtcd,
+    StopOwnStandbys(BTreeSet<Standby>),
+    StartOwnStandbys(BTreeSet<Standby>),
     Tidy(Intent),
 }
 
@@ -131,6 +141,10 @@ impl fmt::Display for Step {
                 let names = text::list(places.iter().map(|place| &place.node.name));
                 return write!(f, "test that the API server on {names} serves and admits what a legacy one does");
             }
+            Self::CreateProbes => "give the controller manager and the scheduler work that starts no container",
+            Self::DeleteProbes => "delete that work",
+            Self::StopOwnStandbys(standbys) => return write!(f, "stop this node's {}", text::list(standbys)),
+            Self::StartOwnStandbys(standbys) => return write!(f, "start this node's {}", text::list(standbys)),
             Self::AddLearner => "add this node to etcd as a learner",
             Self::Promote(member) => return write!(f, "promote {member} to a voter"),
             Self::MoveLeader { to, .. } => return write!(f, "move leadership to {to}"),
@@ -145,7 +159,7 @@ impl fmt::Display for Step {
             Self::StartGuardian => "start the guardian, which will promote the learner",
             Self::EditConfig => "edit the kubeadm config and write its etcd patch",
             Self::UnblockKubeadm => "let kubeadm start",
-            Self::Hold => "hold, until `etcd-handoff finish` or `etcd-handoff abort`",
+            Self::Hold => "hold, until `etcd-handoff switch`, `finish` or `abort`",
             Self::BeginAbort(reason) => return write!(f, "block kubeadm and go back, because {reason}"),
             Self::StopApiServer => "stop this node's API server, controller manager and scheduler",
             Self::RestartApiServer => "start this node's API server again",

@@ -1,16 +1,19 @@
 //! What a trial of the new API server showed.
 
-use std::fmt;
-
 /// Only what the new API server failed at.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Trial {
     /// Why it would not admit the handoff's result.
     pub result_rejected: Option<String>,
-    pub failures: Vec<Failure>,
+    /// Each with its machine, among several.
+    pub failures: Vec<(Option<String>, Failure)>,
 }
 
 impl Trial {
+    pub fn new(result_rejected: Option<String>, failures: Vec<Failure>) -> Self {
+        Self { result_rejected, failures: failures.into_iter().map(|failure| (None, failure)).collect() }
+    }
+
     /// Of all these machines. Among several, each failure names its own.
     pub fn of_all(mut trials: Vec<(&str, Self)>) -> Self {
         let mut all = Self::default();
@@ -24,15 +27,13 @@ impl Trial {
     fn absorb(&mut self, machine: &str, other: Self) {
         let rejected = other.result_rejected.map(|cause| format!("on {machine}: {cause}"));
         self.result_rejected = self.result_rejected.take().or(rejected);
-        let named =
-            |failure: Failure| Failure { task: format!("{} from {machine}", failure.task), ..failure };
-        self.failures.extend(other.failures.into_iter().map(named));
+        self.failures.extend(other.failures.into_iter().map(|(_, failure)| (Some(machine.into()), failure)));
     }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Failure {
-    /// Completes "the new API server cannot ...".
+    /// Completes "the new API server cannot ...". It is the same in every trial, since a switch records it.
     pub task: String,
     pub cause: String,
     /// It is a webhook with `failurePolicy: Ignore`, so requests succeed without it.
@@ -54,13 +55,14 @@ impl LegacyOutcome {
     }
 }
 
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+impl Failure {
+    pub fn describe(&self, machine: Option<&str>) -> String {
         let legacy = match self.legacy {
             LegacyOutcome::Succeeds => "a legacy API server can",
             LegacyOutcome::Fails => "neither can a legacy API server",
             LegacyOutcome::Unknown => "not compared with a legacy API server",
         };
-        write!(f, "it cannot {} ({legacy}): {}", self.task, self.cause)
+        let from = machine.map(|machine| format!(" from {machine}")).unwrap_or_default();
+        format!("it cannot {}{from} ({legacy}): {}", self.task, self.cause)
     }
 }

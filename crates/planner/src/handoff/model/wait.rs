@@ -36,6 +36,10 @@ pub enum Wait {
     SilentMachine,
     ArmedNodes,
     NewMembers,
+    Baseline,
+    VitalSigns,
+    NewSide,
+    Recovery,
 }
 
 impl Wait {
@@ -67,7 +71,7 @@ impl fmt::Display for Wait {
             Self::LegacyApiServer => "a legacy API server to answer",
             Self::LegacyBackend => "the load balancer to use a legacy API server",
             Self::ApiServerStop => "this node's API server to stop",
-            Self::Operator => "`etcd-handoff finish` or `etcd-handoff abort`",
+            Self::Operator => "`etcd-handoff switch`, `finish` or `abort`",
             Self::EtcdSettling => "etcd to accept a change, which needs its members connected for 5 s",
             Self::Retry => "a step to succeed",
             Self::Admission => "`etcd-handoff open-gate --retry` to end",
@@ -81,6 +85,10 @@ impl fmt::Display for Wait {
             Self::SilentMachine => "a machine that has no guardian to leave by itself",
             Self::ArmedNodes => "every legacy API server to serve again",
             Self::NewMembers => "the new members to be healthy",
+            Self::Baseline => "a sign of life before the switch",
+            Self::VitalSigns => "the vital signs",
+            Self::NewSide => "a new API server to serve",
+            Self::Recovery => "the cluster to work on the legacy control planes again",
         })
     }
 }

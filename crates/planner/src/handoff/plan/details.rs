@@ -60,7 +60,8 @@ pub fn pause(
             places.filter(|place| etcd.keys.guardians.contains(&place.claim)).count(),
         );
     }
-    if own.is_some_and(|node| node.owns(to)) { WhoPauses::Own } else { WhoPauses::None }
+    // While switched, every write comes through this machine, whichever member is to lead.
+    if own.is_some_and(|node| node.owns(to) || record.phase == Phase::Switched) { WhoPauses::Own } else { WhoPauses::None }
 }
 
 /// The record, with the revision of this run's proof.

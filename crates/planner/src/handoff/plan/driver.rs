@@ -1,7 +1,6 @@
 //! One process at a time, the driver, does the work that concerns all machines. It holds a leased key.
 
 use super::context::{Context, Handoff, Rule};
-use crate::handoff::model::remedy::THEN_FINISH;
 use crate::handoff::model::{
     Change, Check, Command, Next, Observation, Phase, RunOptions, RunState, Step, Wait,
 };
@@ -34,8 +33,14 @@ impl Handoff<'_> {
             return Ok(());
         }
         self.no_alarm_stands()?;
-        // A command comes first, since an operator reads its output.
-        if self.options.command == Command::Guardian && self.policy.shares_the_goal() {
+        // A command comes first, since an operator reads its output. But the last machine's hook comes before a
+        // `finish` that has waited for it: it has just made the proofs, and making them again would prolong the tie.
+        let is_last_in_line = match self.options.command {
+            Command::Guardian => self.policy.shares_the_goal() && self.record.phase != Phase::Returning,
+            Command::Finish => self.run.has_awaited_places && self.record.phase == Phase::Switched,
+            _ => false,
+        };
+        if is_last_in_line {
             self.wait(Wait::Command, "")?;
         }
         answer(Step::BecomeDriver)
@@ -53,9 +58,9 @@ pub fn after_a_failure(
     let handoff = context.handoff().filter(Handoff::is_driver)?;
     let refusal = cause.unwrap_or_else(|cause| {
         Check::Interrupted
-            .refuse(format!("the driver failed: {cause}"), format!("fix the cause; {THEN_FINISH}"))
+            .refuse(format!("the driver failed: {cause}"), format!("fix the cause; {}", handoff.then_again()))
     });
     let is_going_on =
-        matches!(handoff.record.phase, Phase::Verified | Phase::Retiring) && handoff.group.setback.is_none();
+        matches!(handoff.record.phase, Phase::Verified | Phase::Retiring | Phase::Switched) && handoff.group.setback.is_none();
     is_going_on.then(|| Step::Amend(Change::NoteSetback(refusal.into()), Vec::new()))
 }

@@ -27,9 +27,14 @@ pub fn assume_done(
         Step::Amend(change, _) => {
             etcd.alarms.clear();
             keys.record.iter_mut().for_each(|record| change.apply(record));
-            if matches!(change, Change::Abort(_) | Change::LeavePlace(..)) {
+            if let Change::BeginSwitch(_) = change {
+                run.considered.insert(Warning::Snapshots);
+                satisfy(&[Probe::EndpointLeadsToAny]);
+                agents_follow(keys);
+            }
+            if matches!(change, Change::Abort(_) | Change::LeavePlace(..) | Change::Undo(_)) {
                 if keys.agents.iter().any(|agent| agent.retired_for.is_some()) {
-                    satisfy(&[Probe::LegacyApiServerIsReady, Probe::EndpointLeadsElsewhere]);
+                    satisfy(&[Probe::LegacyApiServerIsReady, Probe::EndpointLeadsElsewhere, Probe::EndpointLeadsToLegacy]);
                 }
                 satisfy(&[Probe::ArmedNodesServe]);
                 agents_follow(keys);
@@ -63,6 +68,10 @@ pub fn assume_done(
             run.hashes = Some((*now, Hashes { revision: 0, by_member }));
         }
         Step::TryApiServers(_) => run.trial = Some((*now, Trial::default())),
+        Step::CreateProbes => {
+            run.signs.created_probes(keys.version, Default::default());
+            run.signs.assume_renewed();
+        }
         Step::AddLearner => members.extend(local.iter().map(learner_of)),
         Step::Promote(_) => members.iter_mut().for_each(|view| view.member.is_learner = false),
         Step::MoveLeader { to, .. } => members
@@ -96,13 +105,17 @@ fn assume_done_here(step: &Step, local: &mut Local) {
                 (*step == Step::RestartApiServer, false)
         }
         Step::StopEtcd => (local.etcd_in_place, local.etcd) = (false, None),
+        Step::StopOwnStandbys(_) => local.standbys.to_stop.clear(),
+        Step::StartOwnStandbys(_) => local.standbys.stopped.clear(),
         Step::Tidy(intent) => local.intent = *intent,
         _ => {}
     }
 }
 
 fn agents_follow(keys: &mut StoredKeys) {
-    keys.agents.iter_mut().for_each(|it| (it.retired_for, it.returned_for) = (keys.version, keys.version));
+    for agent in &mut keys.agents {
+        (agent.retired_for, agent.returned_for, agent.stopped_at) = (keys.version, keys.version, Some(0));
+    }
 }
 
 fn learner_of(local: &Local) -> MemberView {
@@ -129,6 +142,9 @@ pub fn departures(steps: &[Step], observation: &Observation) -> Departures {
     let Some((etcd, record)) = observation.with_quorum().zip(observation.record()) else { return departures };
     let agents = Agents { etcd, record };
     for step in steps {
+        if let Step::Amend(Change::BeginSwitch(_), _) = step {
+            departures.api_servers = agents.signed_in().map(|agent| agent.node.clone()).collect();
+        }
         let Step::RemoveMember(member) = step else { continue };
         departures.members.push(member.to_string());
         if record.legacy.has_member(member.id) {

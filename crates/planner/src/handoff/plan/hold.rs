@@ -1,6 +1,7 @@
-//! The phase `verified`: a verified machine stands by until the goal is to finish, and every open place is filled.
+//! A hold, switched or not: a verified machine stands by until the goal lies further on, and every open place is filled.
 
-use super::context::{Handoff, Rule};
+use super::Work;
+use super::context::{Decision, Handoff, Rule, require};
 use crate::handoff::model::remedy::{OPEN_GATE, THEN_FINISH};
 use crate::handoff::model::{
     Change, Check, Command, Ending, Goal, Next, Phase, Place, Setback, Wait, Warning,
@@ -9,22 +10,51 @@ use crate::refusal::Refusal;
 use crate::rule::answer;
 use crate::text;
 
-impl Handoff<'_> {
-    /// For a verified machine, while none is leaving. Passes once the legacy side is to retire.
-    pub(super) fn retirement_is_due(&self, own: &Place) -> Rule {
+impl<'a> Handoff<'a> {
+    /// For a verified machine. Passes once there is work for a driver.
+    pub(super) fn work_before_the_removal(&self, own: &Place) -> Rule<Work<'a>> {
         self.halt_unless_still_wanted()?;
-        if self.record.phase == Phase::Retiring {
-            let observed = "the driver stopped while the legacy API servers were retiring";
-            let interrupted = Check::Interrupted.refuse(observed, "run `etcd-handoff finish`");
-            return if self.keys.driver.is_some() { Ok(()) } else { self.set_back(interrupted) };
+        match self.record.phase {
+            Phase::Returning => return Ok(Work::Return),
+            Phase::Retiring if self.keys.driver.is_some() => return Ok(Work::Retire),
+            Phase::Retiring => {
+                let observed = "the driver stopped while the legacy API servers were retiring";
+                return self.set_back(Check::Interrupted.refuse(observed, format!("run {}", self.command_to_go_on())));
+            }
+            _ => {}
         }
         self.keep_the_tie_closed()?;
         self.state_the_goal()?;
-        if self.is_due() { Ok(()) } else { self.stand_by(own) }
+        // A `switch` leaves the rest to a `finish` that has come after it.
+        let has_arrived = self.options.command == Command::Switch && self.record.phase == Phase::Switched;
+        match self.lead_from_the_legacy_side() {
+            Some(step) => Ok(Work::MoveLeader(step)),
+            None if has_arrived => answer(Ending::Holding),
+            None if self.is_due() => Ok(Work::Retire),
+            None => match self.stand_by(own)? {},
+        }
+    }
+
+    /// Whether the goal lies beyond where the handoff is.
+    pub(super) fn is_going_on(&self) -> bool {
+        match self.group.goal() {
+            Some(Goal::Finish) => true,
+            Some(Goal::Switch) => self.record.phase != Phase::Switched,
+            Some(Goal::Hold) | None => false,
+        }
+    }
+
+    fn command_to_go_on(&self) -> &'static str {
+        if self.group.goal() == Some(Goal::Switch) { "`etcd-handoff switch`" } else { "`etcd-handoff finish`" }
+    }
+
+    /// Ends a fix.
+    pub(super) fn then_again(&self) -> String {
+        format!("then run {}", self.command_to_go_on())
     }
 
     fn halt_unless_still_wanted(&self) -> Rule {
-        if self.group.goal() != Some(Goal::Finish) || !self.etcd.alarms.is_empty() {
+        if !self.is_going_on() || !self.etcd.alarms.is_empty() {
             return Ok(());
         }
         // A guardian runs only while no command has the machine's lock.
@@ -33,11 +63,11 @@ impl Handoff<'_> {
             // An operator may have tried to abort meanwhile, from where nothing remembers it.
             Some(cause) => format!("etcd {cause}, and could not have recorded an abort meanwhile"),
             None if is_abandoned && self.group.setback.is_none() => {
-                "the command that was to finish the handoff has stopped".into()
+                format!("{} has stopped", self.command_to_go_on())
             }
             None => return Ok(()),
         };
-        let interrupted = Check::Interrupted.refuse(observed, "to go on, run `etcd-handoff finish`");
+        let interrupted = Check::Interrupted.refuse(observed, format!("to go on, run {}", self.command_to_go_on()));
         self.write(Change::Halt(self.group.setback.clone().unwrap_or(interrupted.into())))
     }
 
@@ -45,7 +75,7 @@ impl Handoff<'_> {
         let group = self.group;
         // With no legacy member left, there is nothing to protect by waiting for more machines.
         let is_filled = group.places.len() >= group.open || !self.has_legacy_members();
-        group.goal() == Some(Goal::Finish)
+        self.is_going_on()
             && group.setback.is_none()
             && group.in_transit().is_none()
             && is_filled
@@ -55,17 +85,19 @@ impl Handoff<'_> {
         self.write(Change::NoteSetback(refusal.into()))
     }
 
-    fn stand_by(&self, own: &Place) -> Rule {
+    fn stand_by(&self, own: &Place) -> Decision {
         let is_full = self.group.places.len() == self.group.wanted.count();
         match (self.options.command, self.group.setback.clone()) {
             (Command::Guardian, _) => {
                 self.shrink_if_stuck()?;
                 Err(Next::Wait(Wait::Operator, String::new()))
             }
-            (command, Some(setback)) if command == Command::Finish || is_full => {
-                answer(Refusal::from(setback))
-            }
-            (Command::Finish, _) => {
+            (Command::Finish | Command::Switch, Some(setback)) => answer(Refusal::from(setback)),
+            (_, Some(setback)) if is_full => answer(Refusal::from(setback)),
+            (Command::Finish | Command::Switch, None) => {
+                let overruled = Check::Interrupted
+                    .refuse("another command has changed the goal meanwhile", "see `etcd-handoff status`");
+                require(self.is_going_on(), overruled)?;
                 self.wait(Wait::Places, &self.vacancy())?;
                 let observed = format!("not every place was filled in time: {}", self.vacancy());
                 let fix = format!(

@@ -2,15 +2,13 @@
 
 use super::context::{Decision, Handoff, Rule, require};
 use crate::etcd::{Alarm, MemberView};
-use crate::handoff::model::reason::{self, ABORT_WAS_ASKED, LEAVING_WAS_ASKED};
+use crate::handoff::model::reason::{self, ABORT_WAS_ASKED, LEAVING_WAS_ASKED, no_way_back};
 use crate::handoff::model::{
-    Change, Check, EndpointKind, Intent, Local, Phase, Place, PlaceClaim, Probe, Step, Wait, remedy,
+    Change, EndpointKind, Intent, Local, Phase, Place, PlaceClaim, Probe, Step, Wait, remedy,
 };
 use crate::refusal::Refusal;
 use crate::rule::answer;
 use crate::text;
-
-const FINISH: &str = "run `etcd-handoff finish` on a new machine; if they are all lost, follow the manual's troubleshooting page";
 
 impl<'a> Handoff<'a> {
     /// Passes once the record says what `abort` was asked for.
@@ -34,9 +32,7 @@ impl<'a> Handoff<'a> {
         )?;
         // If recovery has dropped every new member, there is no way forward to exclude.
         if self.options.leaver.is_some() || self.has_new_members() {
-            let too_late =
-                Check::TooLateToAbort.refuse("the removal of the legacy members has begun", FINISH);
-            require(self.record.phase != Phase::Removing, too_late)?;
+            require(self.record.phase != Phase::Removing, reason::removal_has_begun())?;
             let way_back = match &change {
                 Change::LeavePlace(place, _) => self.may_go_back(place),
                 _ => self.has_legacy_members().then_some(()).ok_or_else(no_way_back),
@@ -140,7 +136,11 @@ impl<'a> Handoff<'a> {
         // An API server cannot run on a learner, so only a voter's has clients to hand back.
         if !leaver.member.is_learner {
             self.quorum_survives_removal_of(leaver)?;
-            self.agents_have_returned()?;
+            // One machine leaves a switched handoff without ending the switch.
+            let needs_the_legacy_side = self.record.phase != Phase::Switched;
+            if needs_the_legacy_side {
+                self.agents_have_returned()?;
+            }
             self.another_api_server_answers()?;
             if self.leader()?.member == leaver.member.id {
                 self.hand_leadership_back(leaver)?;
@@ -151,7 +151,7 @@ impl<'a> Handoff<'a> {
             {
                 self.wait_until(Probe::EndpointLeadsElsewhere, Wait::LegacyBackend)?;
             }
-            if leaver.is_healthy() {
+            if leaver.is_healthy() && needs_the_legacy_side {
                 // An API server whose manifest is back may not serve yet.
                 self.wait_until(Probe::ArmedNodesServe, Wait::ArmedNodes)?;
                 let leader = self.new_leader().filter(|_| self.record.phase == Phase::Aborting);
@@ -171,7 +171,7 @@ impl<'a> Handoff<'a> {
     }
 
     /// An API server whose manifest has just been moved still answers, so its agent must say that it stays.
-    fn agents_have_returned(&self) -> Rule {
+    pub(super) fn agents_have_returned(&self) -> Rule {
         let away = self.agents().signed_in().filter(|it| it.returned_for != self.keys.version);
         let away: Vec<_> = away.map(|agent| &agent.node).collect();
         // Under an alarm the agents cannot write their answer.
@@ -206,8 +206,4 @@ impl<'a> Handoff<'a> {
 pub(super) fn undo_what_an_abort_began(local: &Local) -> Rule {
     require(!local.api_server_set_aside, Step::RestartApiServer)?;
     require(local.intent != Intent::Abort, Step::Hold)
-}
-
-fn no_way_back() -> Refusal {
-    Check::NoWayBack.refuse("someone else has removed every legacy member", FINISH)
 }

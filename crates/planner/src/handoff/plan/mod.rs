@@ -1,7 +1,7 @@
 //! Every safety decision of a handoff. [`plan`] is handed one observation, and answers with the next thing to do.
 //!
-//! Its rules, in the order in which a handoff meets them: `join`, `own_machine`, `hold`, `retiring` and `removal`;
-//! `leaving` and `clear_up` are the way back. Before the loop, `start` and `entry` decide what a command sets out to
+//! Its rules, in the order in which a handoff meets them: `join`, `own_machine`, `hold`, `retiring`, `switching` and
+//! `removal`; `returning`, `leaving` and `clear_up` are the ways back. Before the loop, `start` and `entry` decide what a command sets out to
 //! do. `legacy_node` plans `retire`.
 //!
 //! A rule passes with `Ok`, or ends planning with the answer as its `Err`, so that `?` puts rules in order.
@@ -25,7 +25,10 @@ mod proofs;
 mod removal;
 pub mod requests;
 mod retiring;
+mod returning;
+pub mod signs;
 pub mod start;
+mod switching;
 #[cfg(test)]
 mod tests;
 mod trial;
@@ -55,6 +58,8 @@ pub fn plan(observation: &Observation, run: &RunState, options: &RunOptions) -> 
 /// The work that concerns all machines, which only the driver does.
 enum Work<'a> {
     Retire,
+    Return,
+    MoveLeader(Step),
     Remove(&'a Place),
     Restore,
 }
@@ -83,6 +88,8 @@ impl<'a> Handoff<'a> {
         let next = match self.work_for_the_driver() {
             Ok(work) => decided(self.drive(work)),
             Err(open @ (Next::Ask(_) | Next::Warn(..))) => open,
+            // The way back asks this of the driver's own machine too.
+            Err(own @ Next::Do(Step::StopOwnStandbys(_) | Step::StartOwnStandbys(_))) => own,
             Err(_) if self.is_driver() => Step::Resign.into(),
             Err(next) => next,
         };
@@ -98,15 +105,25 @@ impl<'a> Handoff<'a> {
             self.record_the_abort()?;
         }
         require(self.options.command != Command::AskToAbort, Ending::Holding)?;
+        if self.options.command == Command::Undo {
+            return self.undo_the_switch().map(|()| Work::Return);
+        }
+        self.go_back_if_no_api_server_serves()?;
         if let Some(local) = self.local {
             self.own_machine_is_settled(local)?;
         }
         let has_left = self.options.leaver.is_some_and(|leaver| self.group.place(leaver).is_none());
         require(!has_left || self.record.phase == Phase::Aborting, Ending::Aborted)?;
-        self.take_the_leavers_out()?;
+        // Nodes run out of time during a return, so that comes first, unless a leaver's alarm holds it up.
+        let is_urgent = self.record.phase == Phase::Returning && self.etcd.alarms.is_empty();
+        if !is_urgent || self.own_place().is_none() {
+            self.take_the_leavers_out()?;
+        }
         match self.own_place() {
-            Some(own) if self.record.phase == Phase::Removing => Ok(Work::Remove(own)),
-            Some(own) => self.retirement_is_due(own).map(|()| Work::Retire),
+            Some(own) if self.record.phase == Phase::Removing => {
+                require(self.options.command != Command::Switch, reason::removal_has_begun()).map(|()| Work::Remove(own))
+            }
+            Some(own) => self.work_before_the_removal(own),
             None => self.no_trace_in_etcd().map(|()| Work::Restore),
         }
     }
@@ -115,8 +132,13 @@ impl<'a> Handoff<'a> {
         self.become_driver()?;
         match work {
             Work::Retire => self.retire_the_legacy_side(),
+            Work::Return => self.return_to_the_hold(),
+            Work::MoveLeader(step) => answer(step),
             Work::Remove(own) => self.remove_legacy_members(own),
-            Work::Restore => self.restore_objects().and(answer(Step::DeleteRecord)),
+            Work::Restore => {
+                self.restore_objects()?;
+                self.signs_are_back_after_the_abort().and(answer(Step::DeleteRecord))
+            }
         }
     }
 }

@@ -4,7 +4,7 @@ use super::context::{Handoff, Rule, require};
 use super::leaving;
 use crate::handoff::model::reason::ABORT_WAS_ASKED;
 use crate::handoff::model::{
-    Change, Check, Command, Ending, Goal, Intent, Local, Phase, Place, Probe, StatedGoal, Step,
+    Change, Check, Command, Ending, Goal, Intent, Local, Phase, Place, Probe, Standbys, StatedGoal, Step,
 };
 use crate::rule::answer;
 
@@ -22,6 +22,7 @@ impl Handoff<'_> {
         } else {
             self.withdraw_if_failed(own, local)?;
         }
+        self.standbys_are_as_recorded(own, local)?;
 
         if phase == Phase::Complete {
             require(local.intent == Intent::Completed, Step::Tidy(Intent::Completed))?;
@@ -36,6 +37,15 @@ impl Handoff<'_> {
             match self.verify(own, local)? {}
         }
         require(local.intent != Intent::Join, Step::Hold)
+    }
+
+    fn standbys_are_as_recorded(&self, own: &Place, local: &Local) -> Rule {
+        let Standbys { to_stop, stopped } = &local.standbys;
+        // Without legacy members, no legacy standby could take over.
+        let is_due = own.is_proven() && self.has_legacy_members();
+        require(!is_due || to_stop.is_empty(), Step::StopOwnStandbys(to_stop.clone()))?;
+        let to_start = if is_due { stopped - &self.record.stopped } else { stopped.clone() };
+        require(to_start.is_empty(), Step::StartOwnStandbys(to_start))
     }
 
     /// In `removing` the legacy API servers have stopped, and only an abort brings them back.
@@ -74,13 +84,14 @@ impl Handoff<'_> {
         }
     }
 
-    /// Each `finish` states the goal once. So does `postkubeadm`, unless the machines share a goal that is stated already.
+    /// Each `switch` and `finish` states the goal once. So does `postkubeadm`, unless the machines share a goal that is stated already.
     pub(super) fn state_the_goal(&self) -> Rule {
         let is_open = self.group.stated.is_none() || !self.policy.shares_the_goal();
         let goal = match self.options.command {
             _ if self.run.has_stated_the_goal => return Ok(()),
             // The write brings the record to this release's format, which an outdated agent cannot read.
             Command::Finish => self.agents_are_current().map(|()| Goal::Finish)?,
+            Command::Switch => self.agents_are_current().map(|()| Goal::Switch)?,
             Command::Postkubeadm { hold: true } if is_open => Goal::Hold,
             Command::Postkubeadm { hold: false } if is_open => Goal::Finish,
             _ => return Ok(()),

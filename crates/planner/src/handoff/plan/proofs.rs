@@ -3,7 +3,7 @@
 use super::context::{Context, Handoff, Rule, require};
 use crate::etcd::{Hashes, MemberView};
 use crate::handoff::model::remedy::{self, THEN_FINISH};
-use crate::handoff::model::{Check, Command, Probe, Step, Wait};
+use crate::handoff::model::{Check, Command, Phase, Probe, Step, Wait};
 use crate::rule::answer;
 use crate::text;
 
@@ -54,7 +54,9 @@ impl Context<'_> {
 
 impl Handoff<'_> {
     pub(super) fn may_reuse_the_first_snapshot(&self) -> bool {
-        self.policy.reuses_the_first_snapshot() && self.options.command != Command::Finish
+        let is_newest = self.record.phase == Phase::Switched && self.own_place() == self.group.places.last();
+        (self.policy.reuses_the_first_snapshot() || is_newest)
+            && !matches!(self.options.command, Command::Finish | Command::Switch)
     }
 
     /// Passes once other control planes could join with the ConfigMap `kubeadm-config`.

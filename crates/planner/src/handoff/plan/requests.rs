@@ -25,10 +25,10 @@ pub fn delay(command: &RequestedCommand, role: Role, keys: &StoredKeys) -> Optio
                 .filter(|own| own.leaving.is_none() || record.phase == Phase::Aborting)?;
             u32::from(own.state() != PlaceState::Verified && record.group.verified().next().is_some())
         }
-        (Role::LegacyNode, RequestedCommand::Finish { .. }) => return None,
+        (Role::LegacyNode, _) if command.needs_a_new_machine() => return None,
         (Role::LegacyNode, _) if keys.guardians.is_empty() => 0,
         (Role::LegacyNode, RequestedCommand::Status { .. }) => 1,
-        (Role::LegacyNode, RequestedCommand::Abort { .. }) => 3,
+        (Role::LegacyNode, _) => 3,
     };
     Some(HEAD_START * turn)
 }

@@ -2,10 +2,10 @@
 //! come back.
 
 use super::context::{Decision, Handoff, Rule, require};
-use crate::handoff::model::remedy::{self, THEN_FINISH};
 use crate::handoff::model::{
-    AgentStatus, Change, Check, EndpointKind, Next, Phase, Place, Probe, Step, Wait,
+    AgentStatus, Change, Check, EndpointKind, Goal, Next, Phase, Place, Probe, Step, Wait, Warning, reason, remedy,
 };
+use crate::refusal::Refusal;
 use crate::rule::answer;
 use crate::text;
 
@@ -16,7 +16,7 @@ impl Handoff<'_> {
     pub(super) fn retire_the_legacy_side(&self) -> Decision {
         let decision = match self.record.phase {
             Phase::Retiring => self.while_retiring(),
-            _ => self.before_retiring(),
+            _ => self.go_on_from_a_hold(),
         };
         match decision {
             Err(Next::Refuse(refusal)) => self.set_back(refusal),
@@ -24,36 +24,84 @@ impl Handoff<'_> {
         }
     }
 
-    fn before_retiring(&self) -> Decision {
+    fn go_on_from_a_hold(&self) -> Decision {
+        let (is_switched, finishes) = (self.record.phase == Phase::Switched, self.group.goal() == Some(Goal::Finish));
         self.both_sides_are_fit()?;
         // With no legacy member left, there is nothing to protect by holding on.
         if !self.has_legacy_members() {
+            require(finishes, reason::no_way_back())?;
             self.warn_of_nodes_without_etcd()?;
             self.every_voter_is_equal()?;
-            return self.enter(Phase::Retiring);
+            return self.enter(if is_switched { Phase::Removing } else { Phase::Retiring });
         }
         self.every_node_is_armed()?;
+        require(finishes || self.can_stop_the_legacy_side(), self.cannot_switch())?;
+        self.standbys_run()?;
         self.balancer_leads_to_every_machine()?;
         self.warn_before_retiring()?;
         self.api_servers_pass_the_trial()?;
         let observed =
             format!("the retirement of the legacy nodes was called off {MOST_TIMES_RETIRING} times");
-        let fix = format!("see `journalctl -t etcd-handoff` here and there; {THEN_FINISH}");
+        let fix = format!("see `journalctl -t etcd-handoff` here and there; {}", self.then_again());
         require(self.run.times_retiring < MOST_TIMES_RETIRING, Check::Retirement.refuse(observed, fix))?;
         self.data_is_safe()?;
+        if is_switched {
+            self.is_still_switched()?;
+        } else if self.can_stop_the_legacy_side() {
+            return self.begin_the_switch();
+        }
         if self.group.places.len() < self.group.wanted.count() {
             return self.write(Change::OpenPlaces);
         }
-        self.enter(Phase::Retiring)
+        if !self.can_stop_the_legacy_side() {
+            let warning = "the vital signs are not proven, since not every legacy control plane is known to stop \
+                           while there is a way back";
+            self.warn(Warning::Unproven, warning.into())?;
+        }
+        if is_switched { self.begin_the_removal() } else { self.enter(Phase::Retiring) }
+    }
+
+    fn cannot_switch(&self) -> Refusal {
+        let (observed, fix) = match self.waives(Check::Retirement) {
+            true => ("the check retirement is skipped".into(), "a switch needs every legacy control plane armed, so run it without --skip-check retirement; if prekubeadm had that flag, only `etcd-handoff finish` goes on"),
+            false => (
+                format!("`etcd-handoff retire --on-handoff` does not run on {}", text::list(self.agents().unarmed())),
+                "run it there; then run `etcd-handoff switch`",
+            ),
+        };
+        Check::Retirement.refuse(format!("nothing would stop the legacy side: {observed}"), fix)
+    }
+
+    /// Days may have passed since the switch. The agents save new snapshots, before they confirm.
+    fn is_still_switched(&self) -> Rule {
+        self.legacy_side_has_left()?;
+        self.signs_hold().map(drop)
+    }
+
+    fn begin_the_removal(&self) -> Decision {
+        if self.has_legacy_members() {
+            self.warn_of_few_snapshots()?;
+        }
+        self.enter(Phase::Removing)
     }
 
     /// The legacy API servers are leaving, so any doubt brings them back at once. In the hold, the same rules then
     /// wait or refuse.
     fn while_retiring(&self) -> Decision {
         let or_call_off = |rule: Rule| match rule {
-            Err(Next::Refuse(_) | Next::Wait(Wait::LocalApiServer, _)) => self.enter(Phase::Verified),
+            Err(Next::Refuse(_) | Next::Wait(Wait::LocalApiServer, _)) => self.enter(self.record.way_back()),
             rule => rule,
         };
+        if self.record.switch.is_some() {
+            if !self.has_legacy_members() {
+                return self.enter_switched(Default::default());
+            }
+            self.go_back_if_a_sign_has_failed()?;
+            or_call_off(self.both_sides_are_fit().and_then(|()| self.balancer_leads_to_every_machine()))?;
+            self.every_node_is_armed()?;
+            self.legacy_side_has_left()?;
+            return self.prove_the_switch();
+        }
         or_call_off(self.both_sides_are_fit())?;
         if self.has_legacy_members() {
             if !self.trial_has_passed() {
@@ -64,15 +112,17 @@ impl Handoff<'_> {
         } else {
             or_call_off(self.every_voter_is_equal())?;
         }
+        self.legacy_side_has_left()?;
+        self.begin_the_removal()
+    }
+
+    fn legacy_side_has_left(&self) -> Rule {
         self.agents_have_retired()?;
         // A virtual IP moves only once the legacy nodes have let go of it.
         if self.options.endpoint_kind == EndpointKind::Vip && !self.waives(Check::Endpoint) {
             self.wait_until(Probe::EndpointLeadsToAny, Wait::Endpoint)?;
         }
-        if self.has_legacy_members() {
-            self.warn_of_few_snapshots()?;
-        }
-        self.enter(Phase::Removing)
+        Ok(())
     }
 
     fn both_sides_are_fit(&self) -> Rule {
@@ -96,7 +146,7 @@ impl Handoff<'_> {
         let Err(cause) = readiness else { return Ok(()) };
         self.wait(Wait::LocalApiServer, &cause)?;
         let take_out = remedy::abort_machine(Some(&place.node.name));
-        let fix = format!("fix that control plane, or take it out with {take_out}; {THEN_FINISH}");
+        let fix = format!("fix that control plane, or take it out with {take_out}; {}", self.then_again());
         answer(Check::LocalApiServer.refuse(cause, fix))
     }
 
@@ -138,13 +188,13 @@ impl Handoff<'_> {
                      yourself that it has them all and add --skip-check endpoint"
                 }
             };
-            return answer(Check::Endpoint.refuse(seen, format!("{fix}; {THEN_FINISH}")));
+            return answer(Check::Endpoint.refuse(seen, format!("{fix}; {}", self.then_again())));
         }
         let Some(seen) = expired(Wait::Retirement, Check::Retirement) else { return Ok(()) };
         let observed = format!(
-            "these legacy nodes ran `retire --on-handoff`, but their API servers are still running: {seen}"
+            "these legacy nodes ran `retire --on-handoff`, but have not saved a snapshot and stopped: {seen}"
         );
-        let fix = format!("see `journalctl -t etcd-handoff` there, and fix the cause; {THEN_FINISH}");
+        let fix = format!("see `journalctl -t etcd-handoff` there, and fix the cause; {}", self.then_again());
         answer(Check::Retirement.refuse(observed, fix))
     }
 }

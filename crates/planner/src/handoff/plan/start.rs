@@ -41,20 +41,20 @@ pub enum Finishing {
     WasAborted,
 }
 
-/// For `postkubeadm` and `finish`.
+/// For `postkubeadm`, `switch` and `finish`.
 pub fn finishing(command: Command, intent: Intent) -> Result<Finishing, Refusal> {
     Ok(match (intent, command) {
         (Intent::Completed, _) => Finishing::AlreadyDone,
         (Intent::Aborted, _) => Finishing::WasAborted,
-        (Intent::Join, Command::Finish) => {
+        (Intent::Join, Command::Finish | Command::Switch) => {
             let fix = "let kubeadm init end and run `etcd-handoff postkubeadm`, or run `etcd-handoff abort`";
             return Err(
-                Check::NoHandoff.refuse("there is no hold to end, since postkubeadm has not run", fix)
+                Check::NoHandoff.refuse("there is no hold yet, since postkubeadm has not run", fix)
             );
         }
         // Also if the abort has not reached the record yet.
         (Intent::Abort, _) => Finishing::Run(Intent::Abort),
-        (_, Command::Postkubeadm { hold: true }) => Finishing::Run(Intent::Hold),
+        (_, Command::Postkubeadm { hold: true } | Command::Switch) => Finishing::Run(Intent::Hold),
         _ => Finishing::Run(Intent::Finish),
     })
 }

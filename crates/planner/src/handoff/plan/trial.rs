@@ -1,14 +1,17 @@
 //! The trial: each new API server is asked what a legacy one is, and must do as well.
 
-use std::time::Duration;
+use std::collections::BTreeSet;
+use std::time::{Duration, SystemTime};
 
 use super::context::{Handoff, Rule, require};
-use crate::handoff::model::{Check, Failure, LegacyOutcome, Place, Step, Trial, Wait, Warning};
+use crate::handoff::model::{Check, LegacyOutcome, Place, Step, Trial, Wait, Warning};
 use crate::rule::answer;
 use crate::text;
 
 /// A new node's network often comes up a little after its API server.
 const TRY_AGAIN_AFTER: Duration = Duration::from_secs(5);
+/// A network plugin that has just lost its API server gets so long to settle.
+const SETTLES_WITHIN: Duration = Duration::from_secs(20);
 /// One missing route can fail hundreds of resources.
 const MOST_NAMED: usize = 5;
 
@@ -28,13 +31,13 @@ impl Handoff<'_> {
 
     pub(super) fn trial_has_passed(&self) -> bool {
         self.trial(&self.group.places)
-            .is_ok_and(|trial| self.waives(Check::NewApiServer) || shortfall(trial).is_none())
+            .is_ok_and(|trial| self.waives(Check::NewApiServer) || self.shortfall(trial).is_none())
     }
 
     pub(super) fn api_servers_pass_the_trial(&self) -> Rule {
         let places = &self.group.places;
         let trial = self.trial(places)?;
-        match shortfall(trial) {
+        match self.shortfall(trial) {
             Some(shortfall) if self.waives(Check::NewApiServer) => {
                 self.warn(Warning::Trial, format!("skipping the check new-api-server: {shortfall}"))?
             }
@@ -45,12 +48,32 @@ impl Handoff<'_> {
                 self.wait(Wait::NewApiServer, &shortfall)?;
                 let observed = format!("a new API server is no substitute for the legacy ones: {shortfall}");
                 let fix = "give the new machines the routes, firewall rules, network plugin and files that the legacy \
-                           control planes have; then run `etcd-handoff finish`";
-                return answer(Check::NewApiServer.refuse(observed, fix));
+                           control planes have";
+                return answer(Check::NewApiServer.refuse(observed, format!("{fix}; {}", self.then_again())));
             }
             None => {}
         }
         self.warn_of_optional_webhooks(trial)
+    }
+
+    /// For `retiring`: what falls short for good, in a trial after the legacy side has stopped.
+    pub(super) fn shortfall_since(&self, stop: SystemTime) -> Rule<Option<String>> {
+        if self.waives(Check::NewApiServer) {
+            return Ok(None);
+        }
+        let places = &self.group.places;
+        let Some(shortfall) = self.shortfall(self.trial(places)?) else { return Ok(None) };
+        if self.run.trial.as_ref().is_some_and(|(at, _)| *at < stop + SETTLES_WITHIN) {
+            require(self.trial_within(TRY_AGAIN_AFTER, places).is_some(), Step::TryApiServers(places.clone()))?;
+            self.wait(Wait::NewApiServer, &shortfall)?;
+        }
+        Ok(Some(shortfall))
+    }
+
+    /// The baseline for the trials in which no legacy API server can be asked.
+    pub(super) fn tasks_that_fail_on_both_sides(&self) -> BTreeSet<String> {
+        let failures = self.run.trial.iter().flat_map(|(_, trial)| &trial.failures);
+        failures.filter(|(_, it)| it.legacy == LegacyOutcome::Fails).map(|(_, it)| it.task.clone()).collect()
     }
 
     /// For a hold: what `finish` would refuse is a warning.
@@ -59,35 +82,34 @@ impl Handoff<'_> {
         let warning = |lack| {
             format!("`etcd-handoff finish` will refuse while this node's API server falls short: {lack}")
         };
-        self.consider(Warning::Trial, || Ok(shortfall(trial).map(warning)))?;
+        self.consider(Warning::Trial, || Ok(self.shortfall(trial).map(warning)))?;
         self.warn_of_optional_webhooks(trial)
     }
 
     fn warn_of_optional_webhooks(&self, trial: &Trial) -> Rule {
-        let skipped = summary(losses(trial).filter(|failure| failure.is_optional).map(Failure::to_string));
+        let skipped = summary(self.losses(trial, true));
         let warning = skipped
             .map(|them| format!("a new API server admits requests without an optional webhook: {them}"));
         self.consider(Warning::OptionalWebhooks, || Ok(warning))
     }
-}
 
-/// What fails on the legacy side too is no loss.
-fn losses(trial: &Trial) -> impl Iterator<Item = &Failure> {
-    trial.failures.iter().filter(|failure| failure.legacy != LegacyOutcome::Fails)
-}
+    /// What fails on the legacy side too, or did before the switch, is no loss.
+    fn losses(&self, trial: &Trial, are_optional: bool) -> impl Iterator<Item = String> {
+        let failed_before = |task| self.record.switch.as_ref().is_some_and(|it| it.excused_tasks.contains(task));
+        let losses = trial.failures.iter().filter(move |(_, it)| {
+            it.is_optional == are_optional && it.legacy != LegacyOutcome::Fails && !failed_before(&it.task)
+        });
+        losses.map(|(machine, failure)| failure.describe(machine.as_deref()))
+    }
 
-/// What the cluster would lose, or what would keep the handoff from completing.
-fn shortfall(trial: &Trial) -> Option<String> {
-    let rejected =
-        trial.result_rejected.iter().map(|cause| format!("it would reject the handoff's result: {cause}"));
-    summary(losses(trial).filter(|failure| !failure.is_optional).map(Failure::to_string).chain(rejected))
+    /// What the cluster would lose, or what would keep the handoff from completing.
+    fn shortfall(&self, trial: &Trial) -> Option<String> {
+        let rejected =
+            trial.result_rejected.iter().map(|cause| format!("it would reject the handoff's result: {cause}"));
+        summary(self.losses(trial, false).chain(rejected))
+    }
 }
 
 fn summary(problems: impl Iterator<Item = String>) -> Option<String> {
-    let mut problems: Vec<_> = problems.collect();
-    if problems.len() > MOST_NAMED {
-        let others = problems.split_off(MOST_NAMED).len();
-        problems.push(format!("and {others} more"));
-    }
-    (!problems.is_empty()).then(|| text::joined(problems, "; "))
+    Some(text::first(problems, MOST_NAMED, "; ")).filter(|summary| !summary.is_empty())
 }

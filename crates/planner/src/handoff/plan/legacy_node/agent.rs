@@ -3,14 +3,17 @@
 use std::time::Duration;
 
 use super::context::{Decision, NodeContext, Role, Rule, require};
-use crate::handoff::model::{EtcdState, NodeNext, NodeStep, Phase, Record};
+use crate::handoff::model::{EtcdState, Goal, NodeNext, NodeStep, Phase, Record};
+use crate::handoff::plan::agents::Agents;
 use crate::rule::answer;
 use crate::text;
 
-/// While the phase is `retiring`, losing the new machine leaves no API server at all.
+/// Once the legacy side has stopped, losing the new machines leaves no API server at all.
 const LOST_AFTER: Duration = Duration::from_secs(5);
 /// Longer than the guardian's lease. A new machine that lives calls `retiring` off if its API server fails.
 const FIREWALLED_AFTER: Duration = Duration::from_secs(20);
+/// A switched handoff that is finished later than this gets new snapshots.
+const SNAPSHOT_LIFETIME: Duration = Duration::from_secs(15 * 60);
 
 impl NodeContext<'_> {
     pub(super) fn follow_the_phase(&self, wants_snapshot: bool) -> Decision {
@@ -18,11 +21,12 @@ impl NodeContext<'_> {
         match self.role()? {
             Role::Removed => return self.retire_for_good(),
             Role::Unknown(cause) => return answer(NodeNext::Wait(cause.into())),
-            Role::Legacy(etcd, record) if matches!(record.phase, Phase::Retiring | Phase::Removing) => {
-                if record.phase == Phase::Retiring {
+            Role::Legacy(etcd, record) if record.phase.stops_the_legacy_side() => {
+                if record.phase.is_reversible() {
                     self.serve_if_stranded(etcd)?;
                     require(!self.new_side_is_lost(etcd)?, NodeStep::CallOff)?;
-                    require(!wants_snapshot || self.run.snapshot_for == version, NodeStep::SaveSnapshot)?;
+                    require(!wants_snapshot || !self.snapshot_is_due(record), NodeStep::SaveSnapshot)?;
+                    self.all_have_saved(etcd, record)?;
                 }
                 self.stop_once_relieved(etcd, record)?;
                 return answer(NodeNext::Rest { retired_for: version, returned_for: None });
@@ -30,8 +34,28 @@ impl NodeContext<'_> {
             Role::Legacy(..) | Role::Uninvolved(_) => {}
         }
         self.resume_unless_retired_by_hand()?;
-        let returned_for = version.filter(|_| self.observation.a_machine_is_leaving());
+        let returned_for = version.filter(|_| self.observation.is_awaited_back());
         answer(NodeNext::Rest { retired_for: None, returned_for })
+    }
+
+    fn snapshot_is_due(&self, record: &Record) -> bool {
+        let (observation, group) = (self.observation, &record.group);
+        if self.run.snapshot.is_some_and(|(version, _)| version == observation.version()) {
+            return false;
+        }
+        let age = self.run.snapshot.and_then(|(_, at)| observation.now.duration_since(at).ok());
+        // Once the last place is open, a snapshot would prolong the tie.
+        let is_finishing = group.goal() == Some(Goal::Finish) && group.setback.is_none() && !group.is_opened;
+        record.phase == Phase::Retiring || (is_finishing && age.is_none_or(|age| age > SNAPSHOT_LIFETIME))
+    }
+
+    /// The nodes stop together: a Node that is tied to the first would run out of time while the last still saves.
+    fn all_have_saved(&self, etcd: &EtcdState, record: &Record) -> Rule {
+        let has_stopped = self.has_stopped();
+        let agents = Agents { etcd, record }.signed_in();
+        let mut awaited = agents.filter(|it| !has_stopped || it.api_server == self.node.api_server);
+        let have_saved = awaited.all(|it| it.saved_for == self.observation.version());
+        require(record.phase != Phase::Retiring || have_saved, NodeNext::Saved)
     }
 
     fn resume_unless_retired_by_hand(&self) -> Rule {
@@ -43,7 +67,7 @@ impl NodeContext<'_> {
         answer(NodeStep::Resume)
     }
 
-    /// Under an alarm nobody can call `retiring` off, so without the new API server none would serve even reads.
+    /// Under an alarm nobody can take the phase back, so without the new API server none would serve even reads.
     fn serve_if_stranded(&self, etcd: &EtcdState) -> Rule {
         if etcd.alarms.is_empty() || !self.is_long_unconfirmed()? {
             return Ok(());
@@ -73,7 +97,7 @@ impl NodeContext<'_> {
         require(self.is_signed_in(etcd), NodeNext::Wait("this node has not signed in to etcd".into()))?;
         if let Err(cause) = self.new_api_server()? {
             let would_be_called_off =
-                record.phase == Phase::Retiring && self.run.guarded_for >= FIREWALLED_AFTER;
+                record.phase.is_reversible() && self.run.guarded_for >= FIREWALLED_AFTER;
             let problem = format!(
                 "the API server of {} is not ready, so this one stays: {cause}",
                 text::joined(self.observation.new_nodes().iter().map(|node| &node.name), " or ")

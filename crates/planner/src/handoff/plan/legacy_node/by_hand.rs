@@ -57,7 +57,7 @@ impl<'a> NodeContext<'a> {
     fn is_not_the_last(&self, etcd: &EtcdState) -> Rule {
         // In these phases the others are leaving too, though they may still answer.
         let cause = match etcd.keys.record.as_ref().map(|record| record.phase) {
-            Some(Phase::Retiring | Phase::Removing) => "the legacy ones are retiring",
+            Some(phase) if phase.stops_the_legacy_side() => "the legacy ones are retiring",
             _ => match self
                 .observation
                 .other_api_server
@@ -72,7 +72,7 @@ impl<'a> NodeContext<'a> {
         let is_new_itself =
             self.observation.new_nodes().iter().any(|node| node.api_server() == self.node.api_server);
         if let Some(record) =
-            self.observation.record().filter(|_| !is_new_itself && !self.observation.a_machine_is_leaving())
+            self.observation.record().filter(|_| !is_new_itself && !self.observation.is_awaited_back())
             && self.new_api_server()?.is_ok()
         {
             // An abort that begins now must know to wait for this node.
@@ -111,7 +111,7 @@ impl<'a> NodeContext<'a> {
         require(!node.agent_installed, NodeStep::StopAgent)?;
         // The driver may have read this node's status already. A new version of the record voids that.
         if let Ok(etcd) = &self.observation.etcd
-            && etcd.keys.record.as_ref().is_some_and(|record| record.phase == Phase::Retiring)
+            && etcd.keys.record.as_ref().is_some_and(|record| matches!(record.phase, Phase::Retiring | Phase::Switched))
         {
             require(run.called_off || !etcd.alarms.is_empty(), NodeStep::CallOff)?;
         }

@@ -10,8 +10,8 @@ use super::steps::{self, Effects};
 use super::world::{LEASE, PROOF_LIFETIME, World, time};
 use crate::etcd::View;
 use crate::handoff::model::{
-    AttemptId, Change, Check, Command, Ending, FinishFlags, Next, Observation, Phase, RunId, RunOptions,
-    RunState, Step, Wait, Waivers,
+    AttemptId, Change, Check, Command, Ending, FinishFlags, Next, Observation, Phase, Probe, RunId, RunOptions,
+    RunState, Step, Subject, Wait, Waivers,
 };
 use crate::handoff::plan::{after_a_failure, forecast, start};
 
@@ -37,7 +37,7 @@ enum Position {
 }
 
 impl Actor {
-    /// `flags` are the names of skipped checks, `no-snapshot` and `take-as-legacy`.
+    /// `flags` are the names of skipped checks, `no-snapshot`, `take-as-legacy`, `skip-node` and `skip-lease`.
     pub fn new(command: Command, local: bool, flags: &[&str], world: &World, numbered: &mut u32) -> Self {
         *numbered += 1;
         let mut waived: std::collections::BTreeSet<Check> =
@@ -45,8 +45,11 @@ impl Actor {
         waived.extend(world.earlier.filter(|_| !flags.contains(&"unaware")).map(|_| Check::HandoffComplete));
         let take_as_legacy =
             world.added_by_hand.iter().copied().filter(|_| flags.contains(&"take-as-legacy")).collect();
+        let skipped =
+            [("skip-node", Subject::Node("worker".into())), ("skip-lease", Subject::Lease("apps/operator".into()))];
+        let skipped = skipped.into_iter().filter(|(flag, _)| flags.contains(flag)).map(|(_, it)| it).collect();
         let finish_flags =
-            FinishFlags { waived: Waivers(waived.clone()), take_as_legacy, ..FinishFlags::default() };
+            FinishFlags { waived: Waivers(waived.clone()), take_as_legacy, skipped, ..FinishFlags::default() };
         let host = (local || command == Command::AskToAbort).then_some(world.machine.host);
         let state = world.machine.state.filter(|_| host.is_some());
         let options = RunOptions {
@@ -66,6 +69,8 @@ impl Actor {
             (Command::Prekubeadm, _) => "prekubeadm",
             (Command::Guardian, _) => "guardian",
             (Command::Postkubeadm { .. }, _) => "postkubeadm",
+            (Command::Switch, _) => "switch",
+            (Command::Undo, _) => "switch --undo",
             (Command::Finish, _) => "finish",
             (Command::Abort, true) => "abort",
             (Command::Abort, false) => "abort on a legacy node",
@@ -179,6 +184,10 @@ impl Actor {
         // A planner that asks for ever must fail the test, and not hang it.
         for _ in 0..100 {
             match conditions.sabotage.plan(observation, &self.progress, &self.options) {
+                Next::Ask(Probe::VitalSigns) => {
+                    let answer = world.read_the_signs().map(|it| self.progress.signs.saw(it, observation.now));
+                    observation.answers.insert(Probe::VitalSigns, answer);
+                }
                 Next::Ask(question) => _ = observation.answers.insert(question, world.answer(question)),
                 Next::Warn(concern, warning) => {
                     self.progress.considered.insert(concern);
@@ -221,7 +230,9 @@ impl Actor {
         let limit = match delay {
             Wait::Operator => return false,
             // kubeadm gives up well before these two do.
-            Wait::Kubeadm | Wait::Guardian => 500,
+            Wait::Kubeadm | Wait::Guardian | Wait::VitalSigns => 500,
+            Wait::Recovery => 30,
+            Wait::Baseline | Wait::NewSide => 6,
             Wait::NewApiServer => 5,
             Wait::Command => 2,
             Wait::SilentMachine => 8,
@@ -300,19 +311,21 @@ fn describe(next: &Next) -> String {
         Next::Do(action @ (Step::MoveLeader { to: member, .. } | Step::RemoveMember(member))) => {
             format!("{} {member}", action.name())
         }
-        Next::Do(Step::Amend(Change::NoteSetback(it), _)) => {
-            format!("note-setback ({}): {}", it.name, it.observed)
+        Next::Do(Step::Amend(change @ (Change::NoteSetback(it) | Change::GoBack(it, _)), _)) => {
+            format!("{} ({}): {}", <&str>::from(change), it.name, it.observed)
         }
         Next::Do(
             action @ (Step::WriteRoster(_)
             | Step::ClearAway(_)
+            | Step::StopOwnStandbys(_)
+            | Step::StartOwnStandbys(_)
             | Step::Amend(
                 Change::StateGoal(_) | Change::LeavePlace(..) | Change::Shrink(..) | Change::FreePlace(_),
                 _,
             )),
         ) => action.to_string(),
         Next::Do(action) => action.name(),
-        Next::Wait(Wait::CatchUp, _) => "waits (catch-up)".into(),
+        Next::Wait(wait @ (Wait::CatchUp | Wait::VitalSigns | Wait::Recovery), _) => format!("waits ({})", wait.name()),
         Next::Wait(delay, detail) => format!("waits ({}) {detail}", delay.name()).trim_end().into(),
         Next::Refuse(refusal) => {
             format!("refused ({}): {}; fix: {}", refusal.name(), refusal.observed, refusal.fix)

@@ -16,12 +16,16 @@ fn parse<T: FromStr>(word: &str) -> T {
 }
 
 /// The events after which still nothing has failed.
-const HARMLESS: [&str; 17] = [
+const HARMLESS: [&str; 21] = [
     "on",
     "prekubeadm",
     "kubeadm",
     "postkubeadm",
     "bootstrap",
+    "switch",
+    "switch-undo",
+    "ail",
+    "cure",
     "finish",
     "abort",
     "abort-machine",
@@ -55,6 +59,14 @@ impl Scheduler {
             ["bootstrap", ..] => {
                 self.start(Command::Prekubeadm, &[]);
                 self.here().bootstrap = Some(postkubeadm);
+            }
+            ["switch", flags @ ..] => self.start(Command::Switch, flags),
+            ["switch-undo", flags @ ..] => {
+                let actor = Actor::new(Command::Undo, false, flags, &self.world, &mut self.numbered);
+                match flags.contains(&"dry-run") {
+                    true => actor.rehearse(&self.world, &mut self.conditions),
+                    false => self.remote = Some(actor),
+                }
             }
             ["finish", flags @ ..] => self.start(Command::Finish, flags),
             ["abort", ..] if self.here().command.is_some() || words.contains(&"busy") => {
@@ -149,6 +161,8 @@ impl Scheduler {
             }
             ["flaw", flaw] => _ = self.world.machine.flaws.insert(parse(flaw)),
             ["fix", flaw] => _ = self.world.machine.flaws.remove(&parse(flaw)),
+            ["ail", ailment] => _ = self.world.traffic.ailments.insert(parse(ailment)),
+            ["cure"] => self.world.traffic.ailments.clear(),
             ["cut", "new"] => self.world.machine.partitioned = true,
             ["heal"] => {
                 self.world.legacy.clone().into_iter().for_each(|id| self.world.etcd.set_up(id, true));

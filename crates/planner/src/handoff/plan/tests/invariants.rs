@@ -5,10 +5,11 @@ use std::collections::BTreeSet;
 use super::world::control_plane::LegacyNode;
 use super::world::etcd::{Etcd, Server};
 use super::world::machine::Flaw;
+use super::world::traffic::Ailment;
 use super::world::{PROOF_LIFETIME, World};
 use crate::etcd::Member;
 use crate::handoff::model::size::tolerance;
-use crate::handoff::model::{Change, Check, NodeStep, Phase, Place, PlaceState, RunOptions, Step};
+use crate::handoff::model::{Change, Check, NodeStep, Phase, Place, PlaceState, RunOptions, Standby, Step, Subject};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Invariant {
@@ -20,6 +21,9 @@ pub enum Invariant {
     Proof,
     /// `removing` begins only once the new API server has passed its trial, and every armed node has retired.
     Retirement,
+    /// No legacy member is removed unless the vital signs held after the last legacy API server stopped. The
+    /// exception is a legacy side that nothing can stop.
+    VitalSigns,
     /// No step stops the last API server that serves.
     Service,
     /// Before `removing`, an abort restores the cluster; `aborting` and `removing` exclude each other.
@@ -125,7 +129,8 @@ impl Before {
             "a current member's etcd was stopped",
         )?;
         if action == NodeStep::CallOff {
-            demand(self.phase == Some(Phase::Retiring), Invariant::WayBack, "a call-off outside `retiring`")?;
+            let was_stopping = matches!(self.phase, Some(Phase::Retiring | Phase::Switched));
+            demand(was_stopping, Invariant::WayBack, "a call-off outside `retiring` and `switched`")?;
         }
         self.judge_any(world, is_waived)
     }
@@ -153,6 +158,7 @@ impl Before {
                 let has_voter = world.etcd.voters().any(|voter| place.node.owns(&voter.member));
                 demand(!has_voter, WayBack, "a voter outlived its place")
             }
+            Step::Amend(Change::EndReturn(None), _) => self.judge_return(options, world),
             Step::Amend(..) if world.phase() != self.phase => {
                 self.judge_entry(world.phase().expect("it was written"), options, world)
             }
@@ -250,11 +256,12 @@ impl Before {
     fn judge_entry(&self, to: Phase, options: &RunOptions, world: &World) -> Verdict {
         use Phase::*;
         let allowed = match (self.phase, to) {
-            (Some(Joining | Retiring), Verified)
+            (Some(Joining | Retiring | Returning), Verified)
             | (Some(Verified), Retiring)
-            | (Some(Retiring), Removing) => true,
-            (Some(Joining | Verified | Retiring), Aborting) => true,
-            (Some(Removing), Complete) | (Some(Aborting), Verified) => !world.has_legacy_members(),
+            | (Some(Retiring), Switched)
+            | (Some(Retiring | Switched), Returning | Removing) => true,
+            (Some(Joining | Verified | Retiring | Switched | Returning), Aborting) => true,
+            (Some(Removing), Complete) | (Some(Aborting | Switched), Verified) => !world.has_legacy_members(),
             (Some(Removing), Aborting) => world.new_members().count() == 0,
             _ => false,
         };
@@ -294,7 +301,41 @@ impl Before {
         });
         let have_retired =
             bound.all(|node| node.set_aside && node.has_snapshot) || options.waived.has(Check::Retirement);
-        demand(have_retired, Invariant::Retirement, "`removing` began before an armed node had retired")
+        demand(have_retired, Invariant::Retirement, "`removing` began before an armed node had retired")?;
+        self.judge_signs(options, world)
+    }
+
+    fn judge_signs(&self, options: &RunOptions, world: &World) -> Verdict {
+        let has_unarmed = !world.size.is_several() && world.nodes.iter().any(|node| !node.promised);
+        if has_unarmed || options.waived.has(Check::Retirement) {
+            return Ok(());
+        }
+        let (traffic, record) = (&world.traffic, world.keys.record.as_ref().expect("it was written"));
+        let (excused, skipped) = (record.switch.as_ref().map(|it| &it.excused), record.group.skipped());
+        let counts = |it: Subject| !excused.is_some_and(|all| all.contains(&it)) && !skipped.contains(&it);
+        let is_there = !traffic.has(Ailment::WorkerDeleted);
+        let is_broken = |it: Standby| traffic.leaders.get(&it).is_none_or(|leader| traffic.is_broken(it, leader));
+        let is_idle = is_broken(Standby::KubeScheduler) && !traffic.has(Ailment::ProbesRejected);
+        for (fails, what) in [
+            (counts(Subject::Node("worker".into())) && is_there && traffic.worker_renewed <= traffic.legacy_served, "the worker"),
+            (counts(Subject::Lease("apps/operator".into())) && traffic.operator_renewed <= traffic.legacy_served, "the operator"),
+            (counts(Subject::ApiService("v1.metrics".into())) && traffic.has(Ailment::TiedApiService), "the APIService"),
+            (counts(Subject::Machine("new-1".into())) && traffic.has(Ailment::TiedMirrorPods), "the mirror pods"),
+            (traffic.has(Ailment::TiedWebhook) && !options.waived.has(Check::NewApiServer), "the webhook"),
+            (is_broken(Standby::KubeControllerManager) || is_idle, "the controllers"),
+        ] {
+            self.foresee(!fails, Invariant::VitalSigns, &format!("`removing` began without proof from {what}"))?;
+        }
+        Ok(())
+    }
+
+    /// For a way back that ends without a word of anything that still fails.
+    fn judge_return(&self, options: &RunOptions, world: &World) -> Verdict {
+        self.judge_entry(Phase::Verified, options, world)?;
+        let has_address = !world.traffic.has_new_address_holder || options.waived.has(Check::Endpoint);
+        let is_back = world.legacy_api_answers() && has_address;
+        let is_excused = !world.has_legacy_members() || options.waived.has(Check::LegacyApiServer);
+        self.foresee(is_back || is_excused, Invariant::WayBack, "the way back ended before the legacy side served")
     }
 }
 
@@ -312,6 +353,10 @@ pub fn is_no_weaker(world: &World) -> Verdict {
         return Ok(());
     }
     let (members, api_servers) = (tolerance(world.legacy.len()), world.nodes.len().min(world.size.count()));
+    // A switch leaves the API servers of a hold, less those that the operator takes out.
+    let staying = world.places().iter().filter(|it| it.state() == PlaceState::Verified).count();
+    let has_switched = world.keys.record.as_ref().is_some_and(|it| it.switch.is_some()) || world.places().is_empty();
+    let api_servers = if has_switched { api_servers.min(staying) } else { api_servers };
     demand(
         world.etcd.tolerance() >= members,
         Invariant::Strength,
@@ -344,6 +389,8 @@ pub fn as_found(world: &World) -> Verdict {
         WayBack,
         "the earlier record is lost",
     )?;
+    let is_broken = |(controller, leader): (&Standby, _)| world.traffic.is_broken(*controller, leader);
+    demand(!world.traffic.leaders.iter().any(is_broken), WayBack, "a broken controller still leads")?;
     let mut with_etcd = world.nodes.iter().filter(|node| node.reaches(&world.etcd));
     demand(with_etcd.all(|node| node.serves(&world.etcd)), WayBack, "a legacy API server has not come back")
 }

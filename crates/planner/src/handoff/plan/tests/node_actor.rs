@@ -7,7 +7,7 @@ use super::world::etcd::{Answer, require};
 use super::world::{LEASE, World, time};
 use crate::handoff::model::{
     AgentStatus, Check, NoQuorum, NodeCommand, NodeNext, NodeObservation, NodeProbe, NodeRunState, NodeStep,
-    Phase, PublishedResult, Record,
+    PublishedResult,
 };
 use crate::handoff::plan::legacy_node::{self, own_member};
 
@@ -159,7 +159,7 @@ impl NodeActor {
         self.note(&next, conditions);
         match next {
             NodeNext::Do(action) => self.position = Position::HasAction(action, observation.into()),
-            NodeNext::Rest { .. } => self.status.problem = None,
+            NodeNext::Rest { .. } | NodeNext::Saved => self.status.problem = None,
             NodeNext::Wait(problem) => {
                 (self.status.problem, self.turns_waited) = (Some(problem), self.turns_waited + 1);
                 return self.command != NodeCommand::Agent && self.turns_waited > 60;
@@ -215,8 +215,8 @@ impl NodeActor {
                 (node.set_aside, node.by_hand, node.was_armed, node.etcd_set_aside) = Default::default();
             }
             NodeStep::CallOff => {
-                let record = observation.record().expect("it was seen").clone();
-                world.swap(observation.version(), Some(Record { phase: Phase::Verified, ..record }))?
+                let record = legacy_node::details::called_off(observation, &node.name);
+                world.swap(observation.version(), record)?
             }
             NodeStep::Leave => {
                 (node.etcd_set_aside, node.agent_installed) = (true, false);
@@ -245,7 +245,7 @@ impl NodeActor {
         match next {
             NodeNext::Rest { retired_for: Some(_), .. } => note(format_args!("confirms")),
             NodeNext::Rest { returned_for: Some(_), .. } => note(format_args!("has returned")),
-            NodeNext::Do(_) | NodeNext::Rest { .. } => {}
+            NodeNext::Do(_) | NodeNext::Rest { .. } | NodeNext::Saved => {}
             NodeNext::Wait(what) => conditions.note(&self.name, format_args!("waits: {what}")),
             NodeNext::Refuse(it) => {
                 conditions.note(&self.name, format_args!("refused ({}): {}", it.name(), it.observed))

@@ -1,9 +1,11 @@
 //! The planners with one rule taken out, to show that the simulation would notice.
 
+use std::time::SystemTime;
+
 use crate::etcd::MemberId;
 use crate::handoff::model::{
     Change, Check, Command, EtcdState, Next, NodeCommand, NodeNext, NodeObservation, NodeRunState,
-    Observation, Phase, Probe, Record, RunOptions, RunState, Size, Step, StoredKeys, Wait,
+    Observation, Phase, Probe, Record, RunOptions, RunState, Size, Standby, Step, StoredKeys, Wait,
 };
 use crate::handoff::plan::{legacy_node, plan};
 
@@ -24,6 +26,13 @@ pub enum Sabotage {
     UndoWithoutCallingOff,
     KnowNodesByAddress,
     RetireOutOfTurn,
+    RemoveWithoutSwitching,
+    TrustEarlierRenewals,
+    TrustAControllerThatWorks,
+    TrustAControllerThatLeads,
+    IgnoreApisAndMachines,
+    TrustTheTrialFromBefore,
+    ReturnWithoutTheAddress,
     // Of several machines
     RemoveBeforeAllHaveJoined,
     LeaveBeforeTheLegacyNodesServe,
@@ -50,6 +59,26 @@ impl Sabotage {
             Self::IgnoreUnknownMembers => _ = options.waived.0.insert(Check::UnknownMember),
             Self::AbortAllFromAnywhere if options.command == Command::AskToAbort => options.claim = None,
             Self::ForgetARefusedAbort => progress.outage = Default::default(),
+            Self::RemoveWithoutSwitching => _ = options.waived.0.insert(Check::Retirement),
+            Self::TrustEarlierRenewals => progress.signs.leases.retain(|subject, _| {
+                Standby::CONTROLLERS.iter().any(|controller| controller.lease() == *subject)
+            }),
+            Self::TrustAControllerThatWorks => {
+                let worked = progress.signs.probes.iter_mut().flat_map(|probes| probes.worked.values_mut());
+                worked.for_each(|(at, _)| *at = SystemTime::UNIX_EPOCH)
+            }
+            Self::TrustAControllerThatLeads => {
+                let done = (SystemTime::UNIX_EPOCH, None);
+                progress.signs.probes.iter_mut().for_each(|it| _ = it.worked.insert(Standby::KubeScheduler, done.clone()))
+            }
+            Self::IgnoreApisAndMachines => progress.signs.faults.clear(),
+            Self::TrustTheTrialFromBefore if observation.record().is_some_and(|it| it.switch.is_some()) => {
+                progress.trial.iter_mut().for_each(|(_, trial)| trial.failures.clear())
+            }
+            Self::ReturnWithoutTheAddress => {
+                observation.etcd.iter_mut().flat_map(|it| &mut it.keys.record).flat_map(|it| &mut it.switch).for_each(|it| it.shares_the_address = false);
+                observation.answers.insert(Probe::EndpointLeadsToLegacy, Ok(()));
+            }
             _ => {}
         }
         if let Ok(shared) = &mut observation.etcd {

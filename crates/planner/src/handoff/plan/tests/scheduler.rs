@@ -94,7 +94,9 @@ impl Scheduler {
             self.tick()?;
             // Guardians take turns at a refusal that only the operator can lift.
             let has_acted = self.conditions.actions.iter().any(|action| action != "take-lead");
-            quiet = if has_acted || self.is_busy() { 0 } else { quiet + 1 };
+            // The vital signs take longer than that.
+            let is_watching = self.world.traffic.probes.is_some() && self.world.keys.driver.is_some();
+            quiet = if has_acted || is_watching || self.is_busy() { 0 } else { quiet + 1 };
             match until {
                 Some(name) if self.conditions.actions.iter().any(|action| action == name) => return Ok(()),
                 None if quiet > QUIET_TICKS && (self.lock_is_free() || self.world.machine.destroyed) => {

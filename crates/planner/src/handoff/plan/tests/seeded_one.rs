@@ -9,6 +9,7 @@ use super::sabotage::Sabotage;
 use super::scheduler::Scheduler;
 use super::world::World;
 use super::world::machine::{Defect, Flaw};
+use super::world::traffic::Ailment;
 use crate::handoff::model::{Intent, Phase};
 
 /// Those that are there from the start. The others come as faults.
@@ -62,10 +63,11 @@ impl Scheduler {
         }
         let flaw = FLAWS.get(self.number(16) - 1).copied();
         self.world.machine.flaws.extend(flaw);
+        self.draw_ailments();
         self.conditions.has_faults = true;
         let one_in = [6, 15, 40][self.number(3) - 1];
         self.bootstrap();
-        for _ in 0..10 + self.number(250) {
+        for _ in 0..10 + self.number(350) {
             if self.number(one_in) == 1 {
                 self.misbehave();
             }
@@ -74,6 +76,13 @@ impl Scheduler {
         }
         self.calm()?;
         self.ending()
+    }
+
+    /// One in three clusters has something that breaks a vital sign.
+    pub fn draw_ailments(&mut self) {
+        let ailment = Ailment::VARIANTS.get(self.number(3 * Ailment::VARIANTS.len()) - 1).copied();
+        self.conditions.note("--", format_args!("{ailment:?}"));
+        self.world.traffic.ailments = ailment.into_iter().collect();
     }
 
     fn bootstrap(&mut self) {
@@ -94,7 +103,7 @@ impl Scheduler {
         let node_is_free = self.nodes[node - 1].command.is_none();
         let own_serves = self.world.own().is_some_and(|own| own.up && !own.member.is_learner)
             && self.world.machine.node_registered;
-        let event = match self.number(65) {
+        let event = match self.number(76) {
             1..=8 if is_free => format!("finish {waiver}"),
             9..=10 if is_free || self.here().command.is_some() && self.remote.is_none() => {
                 format!("abort {waiver}")
@@ -125,6 +134,9 @@ impl Scheduler {
             59 => "flaw api-server-down".into(),
             60 => "fix api-server-down".into(),
             63 if self.may_replace_a_member() => format!("replace {member}"),
+            66..=72 if is_free => format!("switch {waiver}"),
+            73..=75 if self.remote.is_none() => "switch-undo".into(),
+            76 => "ail worker-down".into(),
             61..=62 => {
                 self.happen("reboot");
                 "sleep 1day".into()
@@ -136,7 +148,7 @@ impl Scheduler {
 
     /// A recorded member stays, or the handoff would take the legacy side for gone.
     pub fn may_replace_a_member(&self) -> bool {
-        matches!(self.world.phase(), Some(Phase::Verified | Phase::Retiring)) && self.world.legacy.len() > 1
+        matches!(self.world.phase(), Some(Phase::Verified | Phase::Retiring | Phase::Switched)) && self.world.legacy.len() > 1
     }
 
     /// A dead agent's status stands until its lease runs out. Chance alone would seldom hit that moment.
@@ -145,8 +157,8 @@ impl Scheduler {
         let status = self.world.nodes[node - 1].status.as_ref();
         let has_confirmed = status.is_some_and(|(status, _)| status.retired_for.is_some());
         let may_cancel =
-            self.world.phase() == Some(Phase::Retiring) && self.nodes[node - 1].command.is_none();
-        if has_confirmed && may_cancel && self.number(20) == 1 {
+            matches!(self.world.phase(), Some(Phase::Retiring | Phase::Switched)) && self.nodes[node - 1].command.is_none();
+        if has_confirmed && may_cancel && self.number(60) == 1 {
             self.happen(&format!("node {node} agent-dies"));
             self.happen(&format!("undo {node}"));
         }
@@ -162,6 +174,9 @@ impl Scheduler {
         self.happen("fix over-quota");
         self.happen("disarm");
         self.undo_what_was_done_by_hand();
+        if self.number(2) == 1 {
+            self.happen("cure");
+        }
         let skipped = usize::from(self.number(3) == 1);
         for command in ["finish", "abort", "finish"].into_iter().skip(skipped) {
             self.settle(None)?;

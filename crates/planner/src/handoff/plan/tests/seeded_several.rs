@@ -10,7 +10,7 @@ use super::scheduler::Scheduler;
 use super::seeded_one::{FLAWS, WAIVERS};
 use super::world::World;
 use super::world::machine::{Defect, Flaw, Machine};
-use crate::handoff::model::{Goal, Intent, Phase, Record, Size};
+use crate::handoff::model::{Goal, Group, Intent, Phase, Record, Size};
 
 /// Legacy members, and each permitted number of new ones above one.
 const MOVES: [(usize, u8); 9] = [(1, 3), (1, 5), (2, 3), (3, 3), (3, 3), (3, 3), (3, 5), (4, 3), (5, 5)];
@@ -60,11 +60,12 @@ impl Run {
         (1..=scheduler.nodes.len())
             .filter(|node| *node != forgotten)
             .for_each(|node| scheduler.happen(&format!("arm {node}")));
+        scheduler.draw_ailments();
         scheduler.conditions.has_faults = true;
         let one_in = [15, 40, 120][scheduler.number(3) - 1];
         for _ in 0..10 + scheduler.number(250 * scheduler.world.size.count()) {
             // These phases are short, and much depends on them.
-            let is_critical = matches!(self.scheduler.world.phase(), Some(Phase::Retiring | Phase::Removing));
+            let is_critical = self.scheduler.world.phase() == Some(Phase::Removing) || self.is_about_to_remove();
             if self.scheduler.number(if is_critical { one_in / 5 } else { one_in }) == 1 {
                 self.misbehave();
             }
@@ -79,12 +80,18 @@ impl Run {
         self.calm()
     }
 
+    fn is_about_to_remove(&self) -> bool {
+        let world = &self.scheduler.world;
+        let is_due = |it: &Group| it.goal() == Some(Goal::Finish) && it.verified().count() == it.wanted.count();
+        world.phase().is_some_and(Phase::is_undecided) && world.group().is_some_and(|it| is_due(it) && it.setback.is_none())
+    }
+
     /// Chance alone would seldom find every legacy API server stopped.
     fn abort_at_the_last_moment(&mut self) {
         let scheduler = &mut self.scheduler;
         let have_stopped =
             scheduler.world.phase() == Some(Phase::Retiring) && !scheduler.world.legacy_api_answers();
-        if have_stopped && scheduler.remote.is_none() && scheduler.number(10) == 1 {
+        if have_stopped && scheduler.remote.is_none() && scheduler.number(80) == 1 {
             let (machine, which) = (scheduler.number(scheduler.world.size.count()), scheduler.number(2) - 1);
             scheduler.happen(&format!("on {machine} {}", ["abort-from-legacy", "abort-machine"][which]));
         }
@@ -92,11 +99,7 @@ impl Run {
 
     /// Nor would it often raise an alarm when nothing else stands between the guardians and the removals.
     fn abort_under_an_alarm(&mut self) {
-        let (scheduler, group) = (&self.scheduler, self.scheduler.world.group());
-        let is_due = scheduler.world.phase() == Some(Phase::Verified)
-            && group.is_some_and(|it| {
-                it.goal() == Some(Goal::Finish) && it.verified().count() == it.wanted.count()
-            });
+        let (scheduler, is_due) = (&self.scheduler, self.is_about_to_remove());
         let may = is_due && !self.is_fair && scheduler.remote.is_none() && !scheduler.world.legacy.is_empty();
         if may && self.scheduler.number(100) == 1 {
             self.scheduler.happen("alarm 1");
@@ -133,7 +136,7 @@ impl Run {
         let (world, machines) = (&self.scheduler.world, &self.scheduler.machines);
         let has_room = match world.group() {
             Some(group) => {
-                world.phase() == Some(Phase::Verified)
+                world.phase().is_some_and(Phase::is_a_hold)
                     && group.in_transit().is_none()
                     && group.places.len() < group.open
             }
@@ -191,8 +194,10 @@ impl Run {
         let own_serves = scheduler.world.own().is_some_and(|own| own.up && !own.member.is_learner)
             && scheduler.world.machine.node_registered;
         let is_idle = is_free && scheduler.here().bootstrap.is_none();
-        let event = match scheduler.number(if self.is_fair { 33 } else { 83 }) {
-            1..=10 if is_free => format!("finish {waiver}"),
+        let event = match scheduler.number(if self.is_fair { 33 } else { 84 }) {
+            1..=6 if is_free => format!("finish {waiver}"),
+            7..=9 if is_free => format!("switch {waiver}"),
+            10 if !has_remote => "switch-undo".into(),
             11 if is_free || has_command && !has_remote => format!("abort {waiver}"),
             12 if !has_remote => format!("abort-from-legacy {waiver}"),
             13..=14 if !has_remote => format!("abort-machine {waiver}"),
@@ -224,6 +229,7 @@ impl Run {
             78 => "stop-guardian".into(),
             79..=80 if scheduler.may_replace_a_member() => format!("replace {member}"),
             81 => "disarm".into(),
+            84 => "ail worker-down".into(),
             _ => return,
         };
         scheduler.happen(&format!("on {number} {event}"));
@@ -276,7 +282,7 @@ impl Run {
                 && group.setback.is_none()
                 && group.places.len() < group.open;
             group.places.len() > group.wanted.at_a_hold(world.old_voters())
-                && record.phase == Phase::Verified
+                && record.phase.is_a_hold()
                 && !is_awaiting
                 && group.in_transit().is_none_or(|place| place.leaving.is_none())
                 && world.etcd.takes_writes().is_ok()
@@ -296,6 +302,7 @@ impl Run {
     /// Takes the dead out, and lets the provider fill the places.
     fn finish(&mut self) -> Verdict {
         self.scheduler.world.machines_mut().for_each(|machine| machine.flaws.clear());
+        self.scheduler.happen("cure");
         self.scheduler.happen("arm all");
         self.tidy_the_unplaced()?;
         for _ in 0..3 * self.scheduler.world.size.count() {
@@ -306,7 +313,7 @@ impl Run {
             match (self.scheduler.world.phase(), self.turn_to(is_stuck)) {
                 (Some(Phase::Complete), _) => break,
                 (Some(Phase::Aborting), _) => self.scheduler.happen("abort-from-legacy"),
-                (Some(Phase::Joining | Phase::Verified), Some(number)) => {
+                (Some(Phase::Joining | Phase::Verified | Phase::Switched), Some(number)) => {
                     self.scheduler.happen(&format!("on {number} abort-machine"))
                 }
                 (None, _) => self.provide(),

@@ -2,11 +2,12 @@
 
 use super::world::etcd::{Answer, CLUSTER, require};
 use super::world::machine::Flaw;
+use super::world::traffic::Ailment;
 use super::world::{LEASE, World, time};
 use crate::etcd::{Hashes, Snapshot};
 use crate::handoff::model::{
     Baseline, Change, Driver, EtcdState, FailedMachine, Group, Intent, Legacy, LegacyNode, Observation,
-    Phase, Place, Record, RunOptions, RunState, SnapshotCopy, Step, Trial,
+    Phase, Place, Record, RunOptions, RunState, SnapshotCopy, Standby, Step, Trial,
 };
 use crate::handoff::plan::details;
 use crate::stored_format::Stored;
@@ -66,6 +67,17 @@ impl Effects<'_> {
                 }
                 self.progress.trial = Some((now, Trial::of_all(trials)));
             }
+            Step::CreateProbes => {
+                require(world.legacy_api_answers() || world.new_api_answers(), "connection refused")?;
+                world.etcd.takes_writes()?;
+                let is_rejected = world.traffic.has(Ailment::ProbesRejected);
+                world.traffic.probes = (!is_rejected).then(Default::default);
+                let rejected = Standby::CONTROLLERS.into_iter().filter(|_| is_rejected).map(|it| (it, "denied".into()));
+                self.progress.signs.created_probes(self.seen.keys.version, rejected.collect());
+            }
+            Step::DeleteProbes => world.traffic.probes = None,
+            Step::StopOwnStandbys(standbys) => world.machine.stopped.extend(standbys),
+            Step::StartOwnStandbys(standbys) => world.machine.stopped.retain(|it| !standbys.contains(it)),
             Step::ClearAway(name) => {
                 require(world.legacy_api_answers() || world.new_api_answers(), "connection refused")?;
                 world
@@ -99,6 +111,7 @@ impl Effects<'_> {
         self.swap(Some(record))?;
         match change {
             Change::OpenPlaces => self.world.has_opened = true,
+            Change::BeginSwitch(_) => self.note_promises(),
             // No abort brings back a legacy member that was removed.
             Change::Abort(_) if was_removing => {
                 self.world.legacy.retain(|id| self.world.etcd.server(*id).is_some())
@@ -110,6 +123,15 @@ impl Effects<'_> {
             _ => {}
         }
         Ok(())
+    }
+
+    fn note_promises(&mut self) {
+        for node in &mut self.world.nodes {
+            // A node that was reset since the observation is another one, at the same address.
+            node.promised |= self.seen.keys.agents.iter().any(|agent| {
+                agent.api_server == node.api_server() && agent.member.is_none_or(|id| Some(id) == node.member)
+            });
+        }
     }
 
     fn write_the_first_record(&mut self) -> Answer {
@@ -169,12 +191,8 @@ impl Effects<'_> {
             Step::WriteRecord => self.write_the_first_record()?,
             Step::Enter(phase) => {
                 self.swap(Some(self.record_in(*phase)))?;
-                for node in self.world.nodes.iter_mut().filter(|_| *phase == Phase::Retiring) {
-                    // A node that was reset since the observation is another one, at the same address.
-                    node.promised |= seen.keys.agents.iter().any(|agent| {
-                        agent.api_server == node.api_server()
-                            && agent.member.is_none_or(|id| Some(id) == node.member)
-                    });
+                if *phase == Phase::Retiring {
+                    self.note_promises();
                 }
             }
             Step::DeleteRecord => {
@@ -205,7 +223,9 @@ impl Effects<'_> {
             Step::RestartApiServer => {
                 (world.machine.api_manifest, world.machine.api_set_aside) = (true, false)
             }
-            Step::StopEtcd => (world.machine.etcd_manifest, world.machine.data_of) = (false, None),
+            Step::StopEtcd => {
+                (world.machine.etcd_manifest, world.machine.data_of, world.machine.stopped) = Default::default()
+            }
             Step::RestoreObjects => {
                 require(world.legacy_api_answers(), "connection refused").and(world.etcd.takes_writes())?;
                 (world.objects_changed, world.kubeadm_config_dirty) = (false, false);
@@ -244,6 +264,8 @@ pub fn draft(seen: &EtcdState, world: &World) -> Record {
         verified_revision: None,
         snapshots: vec![],
         abort_reason: None,
+        switch: None,
+        stopped: Default::default(),
     }
 }
 

@@ -214,7 +214,7 @@ impl Etcd {
             term: self.term,
             committed_index: self.committed,
             applied_index: server.applied,
-            revision: 0,
+            revision: self.now as i64,
             db_bytes: 0,
             db_bytes_in_use: 0,
             is_learner: server.member.is_learner,

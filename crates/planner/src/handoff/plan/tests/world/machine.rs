@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::etcd::url;
 use crate::etcd::{Endpoint, MemberId};
-use crate::handoff::model::{AttemptId, Intent, NewNode, PlaceClaim};
+use crate::handoff::model::{AttemptId, Intent, NewNode, PlaceClaim, Standby};
 
 /// What goes wrong when kubeadm runs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, strum::EnumString, strum::VariantArray)]
@@ -79,6 +79,7 @@ pub struct Machine {
     pub api_manifest: bool,
     pub api_set_aside: bool,
     pub api_listens: bool,
+    pub stopped: BTreeSet<Standby>,
     pub snapshot_written: Option<u64>,
 }
 

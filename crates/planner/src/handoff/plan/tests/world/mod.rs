@@ -4,12 +4,14 @@ pub mod control_plane;
 pub mod etcd;
 pub mod machine;
 mod observe;
+pub mod traffic;
 
 use std::time::{Duration, SystemTime};
 
 use control_plane::LegacyNode;
 use etcd::{Answer, Etcd, Server, require};
 use machine::{Defect, Flaw, Machine};
+use traffic::Traffic;
 
 use crate::etcd::{Alarm, AlarmKind, Hashes, Member, MemberId};
 use crate::handoff::model::{
@@ -54,6 +56,7 @@ pub struct World {
     /// The operator has asked to abort this handoff, on this new machine or on a legacy node, and etcd did not take that.
     pub unwritten_abort: Option<(AttemptId, Option<u8>)>,
     pub nodes: Vec<LegacyNode>,
+    pub traffic: Traffic,
     pub objects_changed: bool,
     /// kubeadm wrote them when the record was gone, so only its own machine can put them back.
     pub changed_after_abort: bool,
@@ -245,6 +248,7 @@ impl World {
             }
         }
         self.turn_to(acting);
+        self.run_traffic();
     }
 
     pub fn raise_alarm(&mut self, member: MemberId) {

@@ -3,10 +3,11 @@
 use super::World;
 use super::control_plane::LegacyNode;
 use super::machine::{Defect, Flaw, Machine};
+use super::traffic::Ailment;
 use crate::etcd::{ClusterId, Status, View};
 use crate::handoff::model::{
     AgentStatus, EtcdState, FailedMachine, Failure, Kubeadm, LegacyOutcome, Local, PlaceState, Probe,
-    StoredKeys, Trial,
+    Standby, Standbys, StoredKeys, Trial,
 };
 
 impl World {
@@ -44,7 +45,8 @@ impl World {
     }
 
     fn endpoint_leads_to(&self, machine: &Machine) -> bool {
-        let is_free = !self.has_vip || !self.legacy_api_answers();
+        let can_hold = !machine.stopped.contains(&Standby::AddressHolder);
+        let is_free = !self.has_vip || (can_hold && !self.legacy_api_answers());
         self.api_answers(machine) && is_free && !machine.has(Flaw::NotInTheBalancer)
     }
 
@@ -66,7 +68,14 @@ impl World {
             Probe::LegacyEndpointLeadsHere => {
                 (!machine.has(Flaw::NotInTheLegacyBalancer), "old:6443 leads elsewhere")
             }
-            Probe::EndpointsAreOne => (self.endpoints_are_one, "they differ"),
+            Probe::EndpointLeadsToLegacy => {
+                (self.legacy_api_answers() && !self.traffic.has_new_address_holder, "api:6443 leads to a new machine")
+            }
+            Probe::KubeletsUseTheEndpoint => {
+                (!self.traffic.has(Ailment::VisiblyTiedWorker), "the Node worker would lose the API")
+            }
+            Probe::VitalSigns => unreachable!("its answer is a reading"),
+            Probe::EndpointsAreOne => (self.endpoints_are_one || !self.endpoint_changes, "they differ"),
             Probe::AccessRulesAsFound => {
                 (!machine.has(Flaw::AccessRulesReset), "kubeadm init has reset a role")
             }
@@ -81,7 +90,10 @@ impl World {
                     if is_alone { "not ready" } else { "one is not ready" },
                 )
             }
-            Probe::NewApiServerIsReady => (placed.any(is_ready), "none is ready"),
+            Probe::NewApiServerIsReady => {
+                let stays = |it: &&Machine| self.place_of(it).is_some_and(|it| it.state() == PlaceState::Verified);
+                (placed.filter(stays).any(is_ready), "none is ready")
+            }
             Probe::AnyApiServerIsReady => {
                 let stays = |it: &&Machine| {
                     self.place_of(it).is_some_and(|place| place.state() == PlaceState::Verified)
@@ -124,13 +136,18 @@ impl World {
             (Flaw::UnreachableWebhook, 1, false, compared),
             (Flaw::ManyUnreachableWebhooks, 5, false, compared),
             (Flaw::UnreachableOptionalWebhook, 1, true, compared),
-            (Flaw::WebhookDownForAll, 1, false, LegacyOutcome::Fails),
+            (Flaw::WebhookDownForAll, 1, false, if self.legacy_api_answers() { LegacyOutcome::Fails } else { compared }),
         ] {
+            let task = if flaw == Flaw::WebhookDownForAll { "reach a dead webhook" } else { "reach a webhook" };
             let failure =
-                Failure { task: "reach a webhook".into(), cause: "no route".into(), is_optional, legacy };
+                Failure { task: task.into(), cause: "no route".into(), is_optional, legacy };
             failures.extend(std::iter::repeat_n(failure, if machine.has(flaw) { count } else { 0 }));
         }
-        Trial { result_rejected: machine.has(Flaw::ResultRejected).then(|| "denied".into()), failures }
+        if self.traffic.has(Ailment::TiedWebhook) && !self.legacy_api_answers() {
+            let (task, cause) = ("reach a tied webhook".into(), "it has lost the API".into());
+            failures.push(Failure { task, cause, is_optional: false, legacy: compared });
+        }
+        Trial::new(machine.has(Flaw::ResultRejected).then(|| "denied".into()), failures)
     }
 
     pub fn local(&self) -> Option<Local> {
@@ -160,6 +177,10 @@ impl World {
             api_server_in_service: machine.api_manifest,
             api_server_set_aside: machine.api_set_aside,
             etcd_in_place: machine.etcd_manifest || machine.data_of.is_some(),
+            standbys: Standbys {
+                to_stop: self.keys.record.as_ref().map(|it| &it.stopped - &machine.stopped).unwrap_or_default(),
+                stopped: machine.stopped.clone(),
+            },
         })
     }
 }
