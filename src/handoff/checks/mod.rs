@@ -20,6 +20,7 @@ pub mod preflight;
 mod sample;
 pub mod shared_endpoint;
 mod subject;
+mod tied_workers;
 mod validity;
 
 use anyhow::Result;

@@ -7,6 +7,7 @@ use planner::text;
 
 use super::findings::Findings;
 use super::subject::Subject;
+use super::tied_workers;
 use crate::handoff::cluster::legacy::{LegacyCluster, addresses_of};
 use crate::handoff::cluster::workloads::Workloads;
 
@@ -50,6 +51,7 @@ pub async fn judge(
             }
             None => {
                 resolvable(subject, host, findings).await;
+                tied_workers::judge(legacy, &address, findings).await;
                 shared = address;
             }
         }
