@@ -1,6 +1,10 @@
 //! Tries whether the new API server serves and admits what a legacy one does. The planner judges the outcome.
 
+mod issuers;
+mod kubelets;
+mod oidc;
 mod reads;
+mod reviews;
 pub mod webhooks;
 
 use std::path::Path;
@@ -27,16 +31,22 @@ pub async fn run(new: &Client, legacy: Option<&Client>, pki: &Path, result: &Han
             return Trial { result_rejected: None, failures: unproven("serve the aggregated APIs", error) };
         }
     };
-    let (calls, reads, admitted) = futures::join!(
+    let machines = result.members();
+    let (calls, reads, nodes, reviews, tokens, admitted) = futures::join!(
         webhooks::failures(new, legacy, &aggregated),
         reads::failures(new, legacy, &aggregated),
+        kubelets::failure(new, legacy, &machines),
+        reviews::failures(new, legacy),
+        oidc::failures(new, legacy),
         published::try_publishing(new, pki, result)
     );
     let calls = calls.unwrap_or_else(|error| unproven("reach the webhooks", error));
     let reads = reads.unwrap_or_else(|error| unproven("read every resource", error));
+    let nodes = nodes.map_or_else(|error| unproven(kubelets::TASK, error), Vec::from_iter);
+    let tokens = tokens.unwrap_or_else(|error| unproven("verify OIDC tokens", error));
     Trial {
         result_rejected: admitted.err().map(|error| format!("{error:#}")),
-        failures: [calls, reads].concat(),
+        failures: [nodes, reviews, tokens, calls, reads].concat(),
     }
 }
 
@@ -47,6 +57,22 @@ async fn aggregated_apis(api: &Client) -> Result<Vec<AggregatedApi>> {
     Ok(specs
         .filter_map(|it| Some(AggregatedApi { group: it.group?, version: it.version?, service: it.service? }))
         .collect())
+}
+
+/// Puts a question to the new API server and, only if that fails, to the legacy one.
+/// `task` must be the same in every trial, since a later one is compared with an earlier one by it.
+async fn compare<'a, F: Future<Output = Result<()>>>(
+    task: &str,
+    new: &'a Client,
+    legacy: Option<&'a Client>,
+    ask: impl Fn(&'a Client) -> F,
+) -> Option<Failure> {
+    let cause = format!("{:#}", ask(new).await.err()?);
+    let legacy = match legacy {
+        Some(legacy) => LegacyOutcome::of(&ask(legacy).await),
+        None => LegacyOutcome::Unknown,
+    };
+    Some(Failure { task: task.into(), cause, is_optional: false, legacy })
 }
 
 /// A test that cannot run has failed, which the operator may waive.
