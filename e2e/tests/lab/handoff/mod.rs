@@ -20,6 +20,7 @@ mod odd_clusters;
 pub(crate) mod recovery;
 mod retire;
 mod second_handoff;
+mod sign_in;
 mod upgrade;
 
 use anyhow::{Result, ensure};
