@@ -1,4 +1,4 @@
-//! One real handoff, from three stacked control planes to three new machines, told as it happens.
+//! One real handoff, from three stacked control planes to three new machines: hold, switch, undo, switch and finish.
 
 use std::time::Duration;
 
@@ -61,13 +61,13 @@ pub async fn run(options: &Options) -> Result<()> {
     let before = legacy.member_names(&legacy.etcd[0]).await?;
     println!("Booting three new machines, with the files that Cluster API would write...");
     let machines = legacy.new_machines(3).await?;
-    println!(
-        "Writing through haproxy: {REST:?} at rest, then prekubeadm, kubeadm init and postkubeadm on each..."
-    );
-    let handoff = HandoffToSeveral::run(&legacy, &machines, REST).await?;
-    let HandoffToSeveral { bootstraps, observed, margins } = &handoff;
-    for hook in bootstraps.iter().flat_map(|bootstrap| [&bootstrap.pre, &bootstrap.post]) {
-        print!("\n{}\n{}", hook.command, hook.stderr);
+    println!("Writing through haproxy: {REST:?} at rest, then hold, switch, undo, switch and finish...");
+    let handoff = HandoffToSeveral::rehearse(&legacy, &machines, REST).await?;
+    let HandoffToSeveral { bootstraps, commands, observed, margins } = &handoff;
+    let mut all = Vec::from_iter(bootstraps.iter().flat_map(|it| [&it.pre, &it.post]).chain(commands));
+    all.sort_by_key(|ran| ran.started);
+    for ran in all {
+        print!("\n{}\n{}", ran.command, ran.stderr);
     }
 
     let each = |measure: fn(&Bootstrap) -> f64| {
@@ -85,6 +85,7 @@ pub async fn run(options: &Options) -> Result<()> {
         ("kubeadm init", each(|bootstrap| bootstrap.init.took.as_secs_f64())),
         ("Both hooks", each(Bootstrap::hook_seconds)),
         ("Waits left out of that", OUTSIDE_WAITS.map(waited).join(", ")),
+        ("switch, undo, switch, finish", text::joined(commands.iter().map(|ran| seconds(ran.took)), ", ")),
         ("Writes acknowledged", observed.acknowledged().to_string()),
         ("Writes lost", observed.lost.len().to_string()),
         ("Writes refused", format!("{} on new connections, {} on a kept one", failed[0], failed[1])),

@@ -6,13 +6,12 @@ use anyhow::Result;
 
 use super::{Samples, Table};
 use crate::cluster::{Layout, Legacy, Settings};
-use crate::network::Lab;
 use crate::scenario::{AsFound, Bootstrap, Observed, Traffic, arm_retirement};
 
 /// The new control plane's controllers are still starting when the hold begins.
-const REST: Duration = Duration::from_secs(6);
+pub const REST: Duration = Duration::from_secs(6);
 /// The balancer needs a moment to notice an API server that has gone.
-const AFTERWARDS: Duration = Duration::from_secs(3);
+pub const AFTERWARDS: Duration = Duration::from_secs(3);
 
 struct Run {
     took: Duration,
@@ -21,7 +20,7 @@ struct Run {
 }
 
 pub async fn measure(runs: usize, bare: bool) -> Result<String> {
-    let lab = if bare { Lab::bare()? } else { Lab::kind().await? };
+    let (lab, machines) = super::lab(bare).await?;
     let legacy = Legacy::start(&lab, Layout::Stacked(1), Settings::default()).await?;
     let (first, found) = (legacy.first_machine().await?, AsFound::note(&legacy).await?);
     arm_retirement(&legacy).await?;
@@ -50,6 +49,5 @@ pub async fn measure(runs: usize, bare: bool) -> Result<String> {
     times("Longest delay of a watch event", |run| run.observed.watched.longest_delay);
     let failed = Samples::of(&results, |run| run.observed.fresh.failures().len() as f64);
     table.row("Writes failed, new connections", [failed.show(0, "")]);
-    let machines = if bare { "bare machines" } else { "kind nodes" };
     Ok(format!("{runs} runs; one stacked control plane, on {machines}.\n\n{table}"))
 }

@@ -8,8 +8,16 @@ use etcd_client::{Txn, TxnOp};
 use futures::{StreamExt, TryStreamExt};
 use serde_json::json;
 
+use crate::cluster::{Settings, flags};
+
 /// etcd keeps its last 5,000 transactions in memory, and sends a new member a snapshot only after that many.
 const LOG_LENGTH: usize = 6500;
+
+/// For an etcd that is to be filled.
+pub fn roomy() -> Settings {
+    let etcd_flags = flags([("quota-backend-bytes", "10000000000"), ("snapshot-count", "1000")]);
+    Settings { etcd_flags, ..Settings::default() }
+}
 
 /// `kind` is Event or Secret. The API server keeps no Events in memory.
 pub async fn objects(etcd: &Connection, kind: &str, numbers: Range<usize>, padding: usize) -> Result<()> {

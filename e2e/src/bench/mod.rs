@@ -8,7 +8,9 @@ mod plot;
 mod repair;
 mod size;
 mod stalls;
+mod switch;
 mod table;
+mod usage;
 
 use std::fs;
 use std::path::PathBuf;
@@ -17,7 +19,7 @@ use anyhow::{Result, ensure};
 use clap::ValueEnum;
 pub use table::{Samples, Table, seconds};
 
-use crate::network::isolated;
+use crate::network::{Lab, isolated};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Section {
@@ -29,6 +31,14 @@ pub enum Section {
     External3,
     /// Stalls while a hold is aborted
     Abort,
+    /// What clients see of `switch` and its undoing at 3+2, and what a switched handoff costs at rest
+    Switch,
+    /// A switch that a tied worker makes fail, at the first of --megabytes
+    FailedSwitch,
+    /// The time and memory of `switch`, with --nodes
+    ManyNodes,
+    /// The time at 3+3, with and without a switch before it, at the first of --megabytes
+    Tie,
     /// The checks and the proof, with 500,000 keys
     Keys,
     /// The hooks on a joining machine
@@ -49,18 +59,22 @@ pub struct Options {
     sections: Vec<Section>,
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
     runs: u8,
-    /// Measure the three layouts and `abort` on bare machines, which is quicker, instead of on kind nodes
+    /// Measure the three layouts, `abort`, `switch` and `failed-switch` on bare machines, which is quicker, instead of on kind nodes
     #[arg(long)]
     bare: bool,
     /// The sizes of the database in the section `size`
     #[arg(long, value_delimiter = ',', default_value = "100,1000,4000,8000")]
     megabytes: Vec<u64>,
+    /// The number of fake Nodes in the section `many-nodes`
+    #[arg(long, default_value_t = 5000)]
+    nodes: usize,
 }
 
 pub fn run(options: &Options) -> Result<()> {
     use crate::cluster::Layout::{External, Stacked};
     let sections = if options.sections.is_empty() { Section::value_variants() } else { &options.sections };
     let (runs, bare) = (options.runs.into(), options.bare);
+    let bytes = options.megabytes[0] * usage::MB;
     let mut failed = Vec::new();
     for section in sections {
         let name = &section.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();
@@ -70,6 +84,10 @@ pub fn run(options: &Options) -> Result<()> {
             Section::Stacked3 => stalls::measure(name, Stacked(3), runs, bare),
             Section::External3 => stalls::measure(name, External(3), runs, bare),
             Section::Abort => isolated(name, async || abort::measure(runs, bare).await),
+            Section::Switch => isolated(name, async || switch::there_and_back(runs, bare).await),
+            Section::FailedSwitch => isolated(name, async || switch::failed(bytes, runs, bare).await),
+            Section::ManyNodes => isolated(name, async || switch::many_nodes(options.nodes, runs).await),
+            Section::Tie => switch::tie(bytes, runs),
             Section::Keys => isolated(name, async || hooks::many_keys(runs).await),
             Section::Joiner => isolated(name, hooks::on_a_joiner),
             Section::Size => size::measure(&options.megabytes, runs),
@@ -90,6 +108,11 @@ pub fn run(options: &Options) -> Result<()> {
     }
     ensure!(failed.is_empty(), "not measured: {}", failed.join(", "));
     Ok(())
+}
+
+/// With the words for its machines.
+async fn lab(bare: bool) -> Result<(Lab, &'static str)> {
+    Ok(if bare { (Lab::bare()?, "bare machines") } else { (Lab::kind().await?, "kind nodes") })
 }
 
 pub fn output(file: &str) -> Result<PathBuf> {

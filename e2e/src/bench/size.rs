@@ -5,14 +5,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
+use super::usage::{MB, watching, with_peak};
 use super::{Samples, Table, filler, seconds};
-use crate::cluster::{FirstMachine, Layout, Legacy, Settings, etcd_endpoint, flags};
+use crate::cluster::{Layout, Legacy, etcd_endpoint};
 use crate::machine::Machine;
 use crate::network::{Lab, isolated};
 use crate::process::Ran;
 use crate::scenario::{Evidence, Traffic, arm_retirement};
 
-const MB: u64 = 1_000_000;
 const REST: Duration = Duration::from_secs(10);
 
 pub fn measure(sizes: &[u64], runs: usize) -> Result<String> {
@@ -35,8 +35,7 @@ pub fn measure(sizes: &[u64], runs: usize) -> Result<String> {
 }
 
 async fn at_size(bytes: u64, runs: usize) -> Result<Vec<(&'static str, String)>> {
-    let etcd_flags = flags([("quota-backend-bytes", "10000000000"), ("snapshot-count", "1000")]);
-    let settings = Settings { etcd_flags, ..Settings::default() };
+    let settings = filler::roomy();
     let legacy = Legacy::start(&Lab::bare()?, Layout::Stacked(1), settings.clone()).await?;
     let (old, first) = (&legacy.etcd[0], legacy.first_machine_with("capi-1", settings).await?);
     // Stands for a disk of its own. On the shared one, its sync of the whole database holds up the legacy log.
@@ -53,7 +52,7 @@ async fn at_size(bytes: u64, runs: usize) -> Result<Vec<(&'static str, String)>>
             first.sh("rm /var/lib/etcd-handoff/snapshot-*; sync").await?;
         }
         let by_hand = save_with_etcdctl(old, &first).await?;
-        let (pre, peak) = with_peak(&first, "prekubeadm").await?;
+        let (pre, peak) = with_peak(&first, &["prekubeadm", &first.endpoints[0]]).await?;
         starts.push((pre, peak, by_hand));
     }
     let (init, guardian_peak) = watching(&first, async { first.kubeadm_init().await?.ok() }).await?;
@@ -67,15 +66,17 @@ async fn at_size(bytes: u64, runs: usize) -> Result<Vec<(&'static str, String)>>
     let check = old.handoff(&["check"]).await?;
     ensure!(check.json()["verifiedRevision"].is_i64(), "{check}");
     drop(pause);
-    let ((post, post_peak), retire_peak) = watching(old, with_peak(&first, "postkubeadm")).await?;
+    let hook = ["postkubeadm", &first.endpoints[0]];
+    let ((post, post_peak), retire_peak) = watching(old, with_peak(&first, &hook)).await?;
     let observed = traffic.stop(&legacy).await?;
     observed.ensure_nothing_lost()?;
     evidence.verify(&legacy).await?;
     ensure!(legacy.member_names(&first).await? == ["capi-1"], "{post}");
 
     let retirement = post.json()["waits"]["retirement"].as_f64().context("there was no retirement")?;
-    // The retirement and its snapshot follow the proof, and only the quick removal follows them.
-    let proven = post.started + post.took.saturating_sub(Duration::from_secs_f64(retirement));
+    let signs = post.json()["waits"]["vital-signs"].as_f64().unwrap_or(0.0);
+    // The retirement, its snapshot and the vital signs follow the proof, and only the quick removal follows them.
+    let proven = post.started + post.took.saturating_sub(Duration::from_secs_f64(retirement + signs));
     let stall = |ran: &Ran| observed.longest_stall_during(ran);
     Ok(vec![
         ("Database", format!("{} MB", size / MB)),
@@ -129,38 +130,4 @@ async fn save_with_etcdctl(member: &Machine, on: &Machine) -> Result<Ran> {
     let ran = on.run(&save).await?.ok()?;
     on.sh("rm /var/lib/by-hand.db; sync").await?;
     Ok(ran)
-}
-
-fn megabytes(kibibytes: &str) -> Result<f64> {
-    Ok(kibibytes.trim_end_matches("kB").trim().parse::<f64>()? * 1024.0 / MB as f64)
-}
-
-async fn with_peak(first: &FirstMachine, hook: &str) -> Result<(Ran, f64)> {
-    let words = [
-        "time",
-        "--format=%M",
-        "--output=/run/peak",
-        "etcd-handoff",
-        hook,
-        &first.endpoints[0],
-        "--output=json",
-    ];
-    let ran = first.run(&words).await?.ok()?;
-    Ok((ran, megabytes(&first.read("/run/peak")?)?))
-}
-
-/// Also gives the high-water mark of the product's background process on `machine` during `work`.
-async fn watching<T>(machine: &Machine, work: impl Future<Output = Result<T>>) -> Result<(T, f64)> {
-    let (mut work, mut peak) = (std::pin::pin!(work), None::<f64>);
-    loop {
-        for id in machine.processes(&["etcd-handoff"])? {
-            let status = machine.read(&format!("/proc/{id}/status")).unwrap_or_default();
-            if let Some(mark) = status.lines().find_map(|line| line.strip_prefix("VmHWM:")) {
-                peak = Some(megabytes(mark)?.max(peak.unwrap_or_default()));
-            }
-        }
-        if let Ok(result) = tokio::time::timeout(Duration::from_millis(100), &mut work).await {
-            return Ok((result?, peak.context("the product had no background process")?));
-        }
-    }
 }

@@ -12,6 +12,8 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 
 use anyhow::Result;
+pub(crate) use bootstrap::KUBECONFIG;
+pub(crate) use node::{lease_of, node_leases, now, ready};
 pub(crate) use pods::{MANIFESTS, manifests_in};
 
 /// A file here, named after a static pod, keeps that pod from starting.

@@ -91,12 +91,12 @@ fn new_node(name: &str) -> Result<Value> {
     }))
 }
 
-fn ready() -> Value {
+pub fn ready() -> Value {
     json!([{"type": "Ready", "status": "True", "lastHeartbeatTime": now(), "lastTransitionTime": now()}])
 }
 
 /// With six decimals, as a lease needs.
-fn now() -> String {
+pub fn now() -> String {
     let now = OffsetDateTime::now_utc();
     format!(
         "{}T{:02}:{:02}:{:02}.{:06}Z",
@@ -112,14 +112,20 @@ fn owner(node: &Value) -> Value {
     json!([{"apiVersion": "v1", "kind": "Node", "name": name_of(node), "uid": uid_of(node), "controller": true}])
 }
 
+pub fn node_leases() -> Resource {
+    Resource::new("coordination.k8s.io/v1", "leases").within("kube-node-lease")
+}
+
+pub fn lease_of(node: &Value) -> Value {
+    json!({
+        "metadata": {"name": name_of(node), "ownerReferences": owner(node)},
+        "spec": {"holderIdentity": name_of(node), "leaseDurationSeconds": 40, "renewTime": now()},
+    })
+}
+
 async fn renew_lease(client: &Client, node: &Value) -> Result<()> {
-    let (leases, name) =
-        (Resource::new("coordination.k8s.io/v1", "leases").within("kube-node-lease"), name_of(node));
-    let lease = json!({
-        "metadata": {"name": name, "ownerReferences": owner(node)},
-        "spec": {"holderIdentity": name, "leaseDurationSeconds": 40, "renewTime": now()},
-    });
-    if client.patch(&leases.named(name), &lease).await.is_err() {
+    let (leases, lease) = (node_leases(), lease_of(node));
+    if client.patch(&leases.named(name_of(node)), &lease).await.is_err() {
         client.create(&leases, &lease).await?;
     }
     Ok(())

@@ -7,7 +7,7 @@ use clients::kube::{Client, Resource, has_condition, items, name_of};
 use serde_json::{Value, json};
 
 use crate::cluster::Legacy;
-use crate::wait;
+use crate::{kubelet, wait};
 
 const MEMBERS: &str = "etcd's members";
 const PASSWORD: &str = "ZnJvbSBiZWZvcmUgdGhlIGhhbmRvZmY=";
@@ -144,17 +144,39 @@ impl AsFound {
 /// since, or if its kubelet no longer renews its lease, which the Node would show only much later.
 pub async fn stays_ready(api: Client, node: &str) -> Result<impl Future<Output = Result<()>> + use<>> {
     let address = Resource::new("v1", "nodes").named(node);
-    let lease = Resource::new("coordination.k8s.io/v1", "leases").within("kube-node-lease").named(node);
+    let node = node.to_owned();
     let since = wait::until("the Node to be Ready", async || ready_since(&api, &address).await).await?;
     Ok(async move {
-        let renewed =
-            async || anyhow::Ok(api.get(&lease).await?.unwrap_or_default()["spec"]["renewTime"].clone());
-        let last = renewed().await?;
-        let again = async || (renewed().await? != last).then_some(()).context("it is not renewed");
-        wait::until(&format!("a renewal of {lease}"), again).await?;
+        next_renewal(&api, &node).await?;
         ensure!(ready_since(&api, &address).await? == since, "{address} was not Ready for a time");
         Ok(())
     })
+}
+
+pub(super) async fn next_renewal(api: &Client, node: &str) -> Result<()> {
+    let lease = kubelet::node_leases().named(node);
+    let renewed =
+        async || anyhow::Ok(api.get(&lease).await?.unwrap_or_default()["spec"]["renewTime"].clone());
+    let last = renewed().await?;
+    let again = async || (renewed().await? != last).then_some(()).context("it is not renewed");
+    wait::until(&format!("a renewal of {lease}"), again).await
+}
+
+/// Waits until a controller manager has made a new Deployment's pod, and a scheduler has judged it.
+/// No Node suits the pod, so this needs no image and no real kubelet.
+pub async fn a_deployment_works(api: &Client) -> Result<()> {
+    let name = format!("trial-{:x}", fastrand::u32(..));
+    let (deployments, labels) =
+        (Resource::new("apps/v1", "deployments").within("default"), json!({"run": name}));
+    let pod = json!({"nodeSelector": labels, "containers": [{"name": "none", "image": "lab/none"}]});
+    let spec = json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}});
+    api.create(&deployments, &json!({"metadata": {"name": name}, "spec": spec})).await?;
+    wait::until_true("a Deployment's pod to be made and judged", async || {
+        let pods = api.list(&in_default("pods"), &[("labelSelector", &format!("run={name}"))]).await?;
+        Ok(pods.iter().any(|pod| pod["status"]["conditions"][0]["reason"] == "Unschedulable"))
+    })
+    .await?;
+    api.delete(&deployments.named(&name), None).await.map(drop)
 }
 
 async fn ready_since(api: &Client, node: &Resource) -> Result<Value> {

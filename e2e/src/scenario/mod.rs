@@ -2,8 +2,11 @@
 
 mod controller;
 mod evidence;
+mod hold;
+mod leases;
 mod margins;
 mod several;
+mod tied_worker;
 mod traffic;
 mod watcher;
 
@@ -11,17 +14,21 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 pub use controller::{Controller, Felt};
-pub use evidence::{AsFound, Evidence, stays_ready};
+pub use evidence::{AsFound, Evidence, a_deployment_works, stays_ready};
+pub use hold::{finish_with, hold_alone, reach_the_hold};
+pub use leases::Leases;
 pub use margins::{Gauge, Margins};
 pub use several::HandoffToSeveral;
+pub use tied_worker::{Route, route_kubelet};
 pub use traffic::{Observed, Traffic};
 pub use watcher::Watched;
 
 use crate::cluster::{FirstMachine, Legacy};
 use crate::process::Ran;
 
-/// The waits that depend on others: the balancer, etcd's five-second rule, the kubelet and the legacy API servers.
-pub const OUTSIDE_WAITS: [&str; 4] = ["endpoint", "etcd-settling", "new-node", "retirement"];
+/// The waits that depend on others: the balancer, etcd's five-second rule, the kubelet, the legacy API servers,
+/// and the holders of Leases.
+pub const OUTSIDE_WAITS: [&str; 5] = ["endpoint", "etcd-settling", "new-node", "retirement", "vital-signs"];
 
 /// The three commands that Cluster API runs on the first machine.
 pub struct Bootstrap {

@@ -2,15 +2,19 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
-use super::{Bootstrap, Gauge, Margins, Observed, under_writes};
+use super::hold::size_of_a_hold;
+use super::{Bootstrap, Gauge, Margins, Observed, finish_with, reach_the_hold, under_writes};
 use crate::cluster::{FirstMachine, Legacy};
+use crate::process::Ran;
 
 /// One that went well, what the clients saw of it, and how much could have failed meanwhile.
 pub struct HandoffToSeveral {
     /// In the order of the machines.
     pub bootstraps: Vec<Bootstrap>,
+    /// What the operator ran besides.
+    pub commands: Vec<Ran>,
     pub observed: Observed,
     pub margins: Margins,
 }
@@ -18,7 +22,7 @@ pub struct HandoffToSeveral {
 impl HandoffToSeveral {
     /// As [`super::Handoff::run`], with the same hooks on one machine after another.
     pub async fn run(legacy: &Legacy, machines: &[FirstMachine], rest: Duration) -> Result<Self> {
-        let (members, gauge) = (machines.len().to_string(), Gauge::start(legacy)?);
+        let members = machines.len().to_string();
         let boot_all = async || {
             let mut bootstraps = Vec::new();
             for (number, machine) in (1..).zip(machines) {
@@ -28,10 +32,36 @@ impl HandoffToSeveral {
                 ensure!(bootstrap.post.json()[field] == due, "{}", bootstrap.post);
                 bootstraps.push(bootstrap);
             }
-            Ok(bootstraps)
+            Ok((bootstraps, Vec::new()))
         };
-        let (bootstraps, observed) = under_writes(legacy, machines, rest, boot_all).await?;
-        Ok(Self { bootstraps, observed, margins: gauge.stop()? })
+        Self::watch(legacy, machines, rest, boot_all).await
+    }
+
+    /// The same by way of a hold, a switch, its undoing and another switch. The hold must lack one machine.
+    pub async fn rehearse(legacy: &Legacy, machines: &[FirstMachine], rest: Duration) -> Result<Self> {
+        let hand_over = async || {
+            let (mut bootstraps, mut commands) = (reach_the_hold(legacy, machines).await?, Vec::new());
+            for command in [&["switch"][..], &["switch", "--undo"], &["switch"]] {
+                commands.push(machines[0].handoff(command).await?.ok()?);
+            }
+            let last = machines.get(bootstraps.len()).context("the hold has every machine")?;
+            let (finish, bootstrap) = finish_with(&machines[0], &[], last).await?;
+            bootstraps.push(bootstrap);
+            commands.push(finish);
+            Ok((bootstraps, commands))
+        };
+        Self::watch(legacy, machines, rest, hand_over).await
+    }
+
+    async fn watch(
+        legacy: &Legacy,
+        machines: &[FirstMachine],
+        rest: Duration,
+        hand_over: impl AsyncFnOnce() -> Result<(Vec<Bootstrap>, Vec<Ran>)>,
+    ) -> Result<Self> {
+        let gauge = Gauge::start(legacy)?;
+        let ((bootstraps, commands), observed) = under_writes(legacy, machines, rest, hand_over).await?;
+        Ok(Self { bootstraps, commands, observed, margins: gauge.stop()? })
     }
 
     /// The fifth invariant, for a move in which nothing failed.
@@ -41,7 +71,8 @@ impl HandoffToSeveral {
             margins.fewest_failures_tolerated >= at_the_start.cast_signed(),
             "etcd was weakened: {margins}"
         );
-        let due = legacy.control_planes.len().min(self.bootstraps.len());
+        // While switched, only the machines of the hold serve.
+        let due = legacy.control_planes.len().min(size_of_a_hold(legacy, self.bootstraps.len()));
         ensure!(margins.fewest_api_servers >= due, "fewer than {due} API servers were ready: {margins}");
         Ok(())
     }

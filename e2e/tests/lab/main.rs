@@ -16,3 +16,4 @@ mod release;
 mod scenarios;
 mod several;
 mod storage_migrate;
+mod switch;

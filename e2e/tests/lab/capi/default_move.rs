@@ -6,13 +6,14 @@ use lab::capi::{LabProvider, Management};
 use lab::cluster::{Layout, Legacy};
 use lab::network::Lab;
 use lab::{process, wait};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::drain::{create_volume, local_volume};
 use super::generate::customised;
 use super::gitops::{any_image, full_hold};
 use super::operator::{LONG, Operator, patched, step};
 use crate::handoff::assert_says;
+use crate::switch::states::{await_switched, ensure_held};
 
 /// A StatefulSet whose volume is on the legacy control plane.
 async fn deploy_a_database(legacy: &Legacy) -> Result<Resource> {
@@ -43,6 +44,27 @@ async fn running_database(legacy: &Legacy) -> Result<(String, String)> {
     Ok((uid_of(&pod).into(), pod["status"]["containerStatuses"][0]["containerID"].to_string()))
 }
 
+async fn switch_undo_and_switch(operator: &Operator<'_>, attempt: &Value) -> Result<()> {
+    let (legacy, old) = (operator.legacy, &operator.legacy.control_planes[0]);
+    let by_annotation = async |command: &str| {
+        step(&format!("{command}, by annotation"));
+        operator.request(&format!("{command}:{attempt}")).await?;
+        operator.event(&format!("{command}:{attempt}: done on")).await
+    };
+    step("switch");
+    operator.ask(&["switch"]).await?.ok()?;
+    await_switched(legacy, old).await?;
+    assert_eq!(operator.status().await?["phase"], "switched");
+    operator.event("HandoffSwitched").await?;
+
+    by_annotation("undo").await?;
+    ensure_held(legacy, old).await?;
+    operator.event("HandoffReturning").await?;
+
+    by_annotation("switch").await?;
+    await_switched(legacy, old).await
+}
+
 #[tokio::test]
 #[ignore = "slow: e2e/run capi"]
 async fn it_stops_at_the_hold_and_its_drain_waits_for_a_local_volume() -> Result<()> {
@@ -59,9 +81,12 @@ async fn it_stops_at_the_hold_and_its_drain_waits_for_a_local_volume() -> Result
         let template = operator.prepare_a_hold(&objects, &[]).await?;
         let mut job = operator.start_job(&template, &["--delete-legacy-nodes"]).await?;
         operator.apply(&template).await?;
-        assert_eq!(full_hold(&operator).await?["phase"], "verified");
+        let hold = full_hold(&operator).await?;
+        assert_eq!(hold["phase"], "verified");
         let members = legacy.member_names(&legacy.etcd[0]).await?;
         assert!(members.len() == 4 && members.contains(&"legacy-1".into()), "{members:?}");
+
+        switch_undo_and_switch(&operator, &hold["attempt"]).await?;
 
         step("finish");
         operator.ask(&["finish"]).await?.ok()?;

@@ -126,7 +126,7 @@ impl Operator<'_> {
         start_pod(self.management, JOB).await
     }
 
-    /// Runs `status`, `finish` or `abort` with `--cluster`.
+    /// Runs `status`, `switch`, `finish` or `abort` with `--cluster`.
     pub async fn ask(&self, arguments: &[&str]) -> Result<Ran> {
         self.management.handoff(&[arguments, &["--cluster", NAME]].concat()).await
     }

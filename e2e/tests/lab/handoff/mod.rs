@@ -140,6 +140,10 @@ pub(crate) async fn kill_guardian(machine: &Machine) -> Result<()> {
     machine.signal(&["etcd-handoff", "guardian"], Signal::SIGKILL).await
 }
 
+pub(crate) async fn start_guardian(machine: &Machine) -> Result<()> {
+    machine.sh("setsid -f etcd-handoff guardian >>/var/lib/etcd-handoff/guardian.log 2>&1").await.map(drop)
+}
+
 /// The phase, as a node that takes no part sees it.
 pub(crate) async fn phase(machine: &Machine) -> Result<serde_json::Value> {
     Ok(machine.handoff(&["status"]).await?.ok()?.json()["phase"].clone())

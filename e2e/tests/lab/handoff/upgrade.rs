@@ -71,7 +71,7 @@ async fn hold_several_as_released(legacy: &Legacy, machines: &[FirstMachine]) ->
     }
     for machine in machines {
         kill_guardian(machine).await?;
-        machine.sh("setsid -f etcd-handoff guardian >/dev/null 2>&1").await?;
+        start_guardian(machine).await?;
     }
     lab::scenario::arm_retirement(legacy).await
 }

@@ -9,7 +9,7 @@ mod final_abort;
 mod last_place;
 mod second_handoff;
 mod split;
-mod stage;
+pub(crate) mod stage;
 mod takeover;
 mod tie;
 mod turns;

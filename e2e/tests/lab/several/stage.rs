@@ -31,7 +31,11 @@ impl Stage {
     /// With every legacy control plane armed, and crash points on every machine.
     pub async fn set(layout: Layout) -> Result<Self> {
         let lab = Lab::bare_running(product::with_crash_points()?)?;
-        let legacy = Legacy::start(&lab, layout, Settings::default()).await?;
+        Self::around(Legacy::start(&lab, layout, Settings::default()).await?).await
+    }
+
+    /// The same for a cluster in any lab.
+    pub async fn around(legacy: Legacy) -> Result<Self> {
         arm_retirement(&legacy).await?;
         let (evidence, found) = (Evidence::plant(&legacy).await?, AsFound::note(&legacy).await?);
         let traffic = Traffic::start(&legacy, Duration::ZERO).await?;
