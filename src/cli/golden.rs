@@ -68,7 +68,7 @@ fn the_names_of_the_handoffs_steps() {
     let named = [Step::VARIANTS, Change::VARIANTS, NodeStep::VARIANTS];
     // These only wrap a name.
     let named = named.concat().into_iter().filter(|name| !["enter", "amend"].contains(name));
-    let phases = [Verified, Retiring, Removing, Complete].map(|phase| Step::Enter(phase).name());
+    let phases = [Verified, Retiring, Returning, Removing, Complete].map(|phase| Step::Enter(phase).name());
     assert_pinned(
         "steps.txt",
         &sorted(named.map(String::from).chain(phases).chain(["try-api-server".into()])),

@@ -15,7 +15,7 @@ use crate::capi::remote::target::Target;
 use crate::check;
 use crate::handoff::commands::hook::Hook;
 use crate::handoff::commands::{
-    abort, finish, guardian, pending_abort, prekubeadm, retire, retire_agent, status,
+    abort, finish, guardian, pending_abort, prekubeadm, retire, retire_agent, status, switch,
 };
 use crate::node::failsafe;
 use crate::output::flags::{Format, OutputFlags};
@@ -30,7 +30,19 @@ pub enum Command {
     Check(check::Options),
     #[command(flatten)]
     Hook(Hook),
-    /// With --cluster, or on a new machine: end a hold, or resume a postkubeadm that stopped
+    /// With --cluster, or on a new machine: stop the legacy control planes, and see that the cluster works without them
+    #[command(
+        after_help = "Examples:\n  etcd-handoff switch --cluster prod --dry-run\n  etcd-handoff switch --cluster prod\n  etcd-handoff switch --undo --cluster prod"
+    )]
+    Switch {
+        #[command(flatten)]
+        attempt: AttemptFlag,
+        #[command(flatten)]
+        it: switch::Options,
+        #[command(flatten)]
+        target: Target,
+    },
+    /// With --cluster, or on a new machine: switch unless that is done, and remove the legacy members for good
     #[command(
         after_help = "Examples:\n  etcd-handoff finish --cluster prod --dry-run\n  etcd-handoff finish --cluster prod\n  etcd-handoff finish"
     )]
@@ -108,15 +120,26 @@ impl Command {
                 let program = std::env::args_os().next().unwrap_or_default();
                 hook.called_as(program.as_ref()).run(report).await
             }
+            Self::Switch { it, attempt: AttemptFlag { attempt }, target } => {
+                let Some(name) = &target.cluster else {
+                    return switch::run(&it, attempt, report).await;
+                };
+                require_whole_path(&it.finish)?;
+                let command = |attempt| RequestedCommand::Switch {
+                    attempt,
+                    undo: it.undo,
+                    timeout_seconds: it.timeout.map(|timeout| timeout.as_secs()),
+                    flags: it.finish.flags(),
+                    dry_run: it.finish.dry_run,
+                };
+                remote::command::run((&target, name), attempt, command, report).await
+            }
             Self::Finish { it, timeout, attempt: AttemptFlag { attempt }, target } => {
                 let Some(name) = &target.cluster else {
                     let timeout = timeout.unwrap_or(finish::PLACES_TIMEOUT);
                     return finish::run(model::Command::Finish, &it, timeout, attempt, report).await;
                 };
-                ensure!(
-                    it.snapshot_dir.as_ref().is_none_or(|directory| directory.is_absolute()),
-                    UsageError("with --cluster, --snapshot-dir is a directory on the machine, so write its whole path".into())
-                );
+                require_whole_path(&it)?;
                 let command = |attempt| RequestedCommand::Finish {
                     attempt,
                     timeout_seconds: timeout.map(|timeout| timeout.as_secs()),
@@ -152,6 +175,16 @@ impl Command {
             Self::Failsafe(options) => options.run().map(|()| Outcome::Done),
         }
     }
+}
+
+fn require_whole_path(options: &finish::Options) -> Result<()> {
+    ensure!(
+        options.snapshot_dir.as_ref().is_none_or(|directory| directory.is_absolute()),
+        UsageError(
+            "with --cluster, --snapshot-dir is a directory on the machine, so write its whole path".into()
+        )
+    );
+    Ok(())
 }
 
 /// A mistyped `prekubeadm` must keep kubeadm from starting, like any other failure of it.

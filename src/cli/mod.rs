@@ -89,8 +89,10 @@ fn reject_conflicts(matches: ArgMatches) -> Result<ArgMatches, clap::Error> {
     let (command, format) =
         (command_name(&matches), matches.get_one::<Format>("output").copied().unwrap_or_default());
     let has = |ids: &[&str]| given(&matches).any(|id| ids.contains(&id));
-    let (takes_cluster, is_remote) =
-        (["status", "finish", "abort"].contains(&command.as_str()), has(&["cluster", "all_clusters"]));
+    let (takes_cluster, is_remote) = (
+        ["status", "switch", "finish", "abort"].contains(&command.as_str()),
+        has(&["cluster", "all_clusters"]),
+    );
     let conflict =
         if format == Format::Markdown && command != "check" && !(command == "status" && has(&["cluster"])) {
             "only `check` and `status --cluster` have --output markdown"
@@ -161,6 +163,12 @@ mod tests {
             ("open-gate prod --give-up --etcd-endpoints a --dry-run", true),
             ("abort --kubeconfig management", false),
             ("finish -n fleet", false),
+            ("switch --undo --cluster prod --skip-node a,b --skip-lease x/y", true),
+            ("switch -n fleet", false),
+            ("switch --undo --timeout 1s", false),
+            ("switch --skip-check vital-signs", false),
+            ("switch --skip-lease y", false),
+            ("switch --skip-node node/a", false),
             ("abort --cluster prod 10.0.0.1", false),
             ("abort --cluster prod --etcd-cacert ca.crt", false),
             ("status --watch", false),

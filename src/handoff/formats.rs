@@ -55,10 +55,10 @@ fn format_1_opens_whole() {
 
 #[test]
 fn a_newer_format_is_refused_by_name() {
-    let newer = r#"{"format": 3, "phase": "something new"}"#;
+    let newer = r#"{"format": 4, "phase": "something new"}"#;
     let error = opened::<Record>(newer).unwrap_err();
     let refusal = &error.downcast_ref::<planner::refusal::Refused>().unwrap().0[0];
-    assert!(refusal.name() == "newer-format" && refusal.observed.contains("format 3"), "{refusal}");
+    assert!(refusal.name() == "newer-format" && refusal.observed.contains("format 4"), "{refusal}");
 }
 
 #[test]
@@ -78,10 +78,10 @@ fn format_2_opens_whole() {
 /// Each sample has the keys in etcd and the first machine's `state.json`, from a hold that the release began.
 #[test]
 fn a_releases_hold_opens_with_its_machine_verified_and_guarded() {
-    for (sample, places, is_agent_outdated) in [
-        (include_str!("../../tests/golden/hold-fb611d8.json"), 1, true),
-        (include_str!("../../tests/golden/hold-6a14d11-one.json"), 1, false),
-        (include_str!("../../tests/golden/hold-6a14d11-several.json"), 2, false),
+    for (sample, places) in [
+        (include_str!("../../tests/golden/hold-fb611d8.json"), 1),
+        (include_str!("../../tests/golden/hold-6a14d11-one.json"), 1),
+        (include_str!("../../tests/golden/hold-6a14d11-several.json"), 2),
     ] {
         let hold = parse(sample);
         let entries = hold["keys"].as_object().unwrap().iter().map(|(key, entry)| {
@@ -93,7 +93,7 @@ fn a_releases_hold_opens_with_its_machine_verified_and_guarded() {
         let own = record.place_in(state.attempt, state.claim()).unwrap();
         assert!(own.is_proven() && keys.guardians.contains(&own.claim));
         assert_eq!(record.group.verified().count(), places);
-        assert_eq!(keys.agents[0].is_outdated(), is_agent_outdated);
+        assert!(keys.agents[0].is_outdated());
     }
 }
 

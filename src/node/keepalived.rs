@@ -9,7 +9,7 @@ use clients::network;
 use clients::pki::tls;
 use clients::process::{self, Process};
 
-use super::manifests::{self, RETIRED};
+use super::manifests::{self, ManifestStash};
 use super::systemd;
 use crate::virtual_ip::keepalived::{self, Instance};
 
@@ -63,17 +63,17 @@ pub async fn leads_nowhere((host, port): &(String, u16)) -> bool {
 }
 
 /// Stops keepalived, also across reboots. It releases its addresses as it stops, and tells the other nodes.
-pub async fn stop() -> Result<()> {
-    RETIRED.take(&[Component::Keepalived])?;
-    if RETIRED.holds(Component::Keepalived)? {
+pub async fn stop(stash: ManifestStash) -> Result<()> {
+    stash.take(&[Component::Keepalived])?;
+    if stash.holds(Component::Keepalived)? {
         Ok(())
     } else {
         systemd::systemctl(&["disable", "--now", UNIT]).await
     }
 }
 
-pub async fn start() -> Result<()> {
-    RETIRED.put_back(&[Component::Keepalived])?;
+pub async fn start(stash: ManifestStash) -> Result<()> {
+    stash.put_back(&[Component::Keepalived])?;
     match manifests::in_service(Component::Keepalived)? || !systemd::is_init() {
         true => Ok(()),
         false => systemd::systemctl(&["enable", "--now", UNIT]).await,

@@ -3,7 +3,7 @@
 use std::fs::{File, TryLockError};
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use clients::progress::Wait;
@@ -77,6 +77,11 @@ impl Lock {
             }
             wait.pause("another etcd-handoff on this machine to end").await?;
         }
+    }
+
+    /// It changes whenever any process takes the lock.
+    pub fn last_taken(name: &str) -> Option<SystemTime> {
+        path_of(name).metadata().and_then(|file| file.modified()).ok()
     }
 
     pub fn is_held(name: &str) -> bool {

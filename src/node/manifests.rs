@@ -29,6 +29,8 @@ pub struct ManifestStash(&'static str);
 
 pub const RETIRED: ManifestStash = ManifestStash(RETIRED_MANIFESTS);
 pub const ABORTED: ManifestStash = ManifestStash("/etc/kubernetes/manifests-aborted");
+/// A new machine's standbys, between the way back from a switch and the next switch.
+pub const STOPPED: ManifestStash = ManifestStash("/etc/kubernetes/manifests-stopped");
 
 pub fn in_service(component: Component) -> Result<bool> {
     Ok(StaticPod::find(Path::new(MANIFESTS), component)?.is_some())
@@ -56,6 +58,10 @@ impl ManifestStash {
     pub fn take(self, components: &[Component]) -> Result<()> {
         self.prepare()?;
         move_all(components, Path::new(MANIFESTS), self.path())
+    }
+
+    pub fn move_to(self, other: Self, components: &[Component]) -> Result<()> {
+        move_all(components, self.path(), other.path())
     }
 
     /// Calls `first`, then moves the manifests. [`api_server::is_listening`] tells when the kubelet acts on that.

@@ -2,6 +2,7 @@
 
 pub mod api_server;
 pub mod boot_errors;
+pub mod connections;
 mod drain;
 pub mod failsafe;
 pub mod keepalived;
@@ -9,6 +10,7 @@ pub mod lock;
 pub mod manifests;
 pub mod pause;
 pub mod service;
+pub mod standbys;
 pub mod systemd;
 
 pub const STATE_DIRECTORY: &str = "/var/lib/etcd-handoff";

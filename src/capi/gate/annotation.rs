@@ -1,4 +1,4 @@
-//! The annotation by which a Cluster asks `open-gate --wait` to finish, abort or retry.
+//! The annotation by which a Cluster asks `open-gate --wait` to switch, undo, finish, abort or retry.
 //!
 //! GitOps reapplies an annotation indefinitely, so each value names the attempt or the Machine that it is for. A
 //! restart loses nothing: the request ConfigMap's name is derived from the value, so a new run finds it, and the
@@ -33,8 +33,10 @@ const POLL_EVERY: Duration = Duration::from_millis(1500);
 const AFTER_A_FAILURE: Duration = Duration::from_secs(15);
 const FINISH_PENDING_TIMEOUT: Duration = Duration::from_secs(20);
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum AnnotationRequest<'a> {
+    Switch(AttemptId),
+    Undo(AttemptId),
     Finish(AttemptId),
     Abort(AttemptId),
     Retry { machine: &'a str },
@@ -44,6 +46,8 @@ enum AnnotationRequest<'a> {
 fn parse(value: &str) -> Option<AnnotationRequest<'_>> {
     let mut parts = value.split(':').map(str::trim);
     match (parts.next()?, parts.next().filter(|it| !it.is_empty())?) {
+        ("switch", attempt) => attempt.parse().ok().map(AttemptId).map(AnnotationRequest::Switch),
+        ("undo", attempt) => attempt.parse().ok().map(AttemptId).map(AnnotationRequest::Undo),
         ("finish", attempt) => attempt.parse().ok().map(AttemptId).map(AnnotationRequest::Finish),
         ("abort", attempt) => attempt.parse().ok().map(AttemptId).map(AnnotationRequest::Abort),
         ("retry", machine) => Some(AnnotationRequest::Retry { machine }),
@@ -51,8 +55,10 @@ fn parse(value: &str) -> Option<AnnotationRequest<'_>> {
     }
 }
 
-pub fn finish_or_abort(AttemptId(attempt): AttemptId) -> String {
-    format!("{ANNOTATION}=finish:{attempt} or {ANNOTATION}=abort:{attempt}")
+/// The annotations that apply to a hold, switched or not.
+pub fn choices(AttemptId(attempt): AttemptId, phase: Phase) -> String {
+    let first = if phase == Phase::Switched { "undo" } else { "switch" };
+    format!("{ANNOTATION}={first}:{attempt}, {ANNOTATION}=finish:{attempt} or {ANNOTATION}=abort:{attempt}")
 }
 
 fn value_on(cluster: &Cluster) -> Option<&str> {
@@ -147,7 +153,7 @@ impl AnnotationHandler<'_> {
         }
     }
 
-    /// Sends a `finish` or an `abort` to the machines, unless an earlier run has, and answers with how it ends.
+    /// Sends a command to the machines, unless an earlier run has, and answers with how it ends.
     async fn relay(&self, objects: &Objects, value: &str) -> Result<()> {
         let mut reader = EtcdStatusReader::new(self.management);
         let mut workload = WorkloadCluster::of(self.management, &objects.cluster).await?;
@@ -155,6 +161,10 @@ impl AnnotationHandler<'_> {
         let command = match parse(value) {
             // `Run::advance` handles a retry.
             Some(AnnotationRequest::Retry { .. }) => return Ok(()),
+            Some(request @ (AnnotationRequest::Switch(attempt) | AnnotationRequest::Undo(attempt))) => {
+                let undo = request == AnnotationRequest::Undo(attempt);
+                RequestedCommand::Switch { attempt, undo, timeout_seconds: None, flags, dry_run }
+            }
             Some(AnnotationRequest::Finish(attempt)) => {
                 RequestedCommand::Finish { attempt, timeout_seconds: None, flags, dry_run }
             }
@@ -163,10 +173,10 @@ impl AnnotationHandler<'_> {
             }
             None => {
                 let advice = match state::read(&mut reader, &mut workload, objects).await? {
-                    HandoffState::UnderWay(it, _) => {
-                        format!("it must name the attempt: write {}", finish_or_abort(it))
+                    HandoffState::UnderWay(it, phase) => {
+                        format!("it must name the attempt: write {}", choices(it, phase))
                     }
-                    _ => "write finish:ATTEMPT, abort:ATTEMPT or retry:MACHINE; the Events name them".into(),
+                    _ => "write switch:ATTEMPT, undo:ATTEMPT, finish:ATTEMPT, abort:ATTEMPT or retry:MACHINE; the Events name them".into(),
                 };
                 return self.answer(objects, value, Err(advice)).await;
             }
@@ -251,6 +261,8 @@ mod tests {
         for value in ["finish:7", "finish:7:again", " finish: 7\n"] {
             assert_eq!(parse(value), Some(AnnotationRequest::Finish(AttemptId(7))), "{value}");
         }
+        assert_eq!(parse("switch:7:again"), Some(AnnotationRequest::Switch(AttemptId(7))));
+        assert_eq!(parse("undo:7"), Some(AnnotationRequest::Undo(AttemptId(7))));
         assert_eq!(parse("retry:prod-x:2"), Some(AnnotationRequest::Retry { machine: "prod-x" }));
         for value in ["finish", "abort:", "abort:now", "retry", "retry:", "Finish:7", "give-up:7"] {
             assert_eq!(parse(value), None, "{value}");

@@ -13,7 +13,7 @@ use ring::digest::{SHA256, digest};
 use serde_json::{Value, json};
 
 use self::EventReason::*;
-use super::annotation::{ANNOTATION, finish_or_abort};
+use super::annotation::{ANNOTATION, choices};
 use super::management::Management;
 use super::retrying::is_forbidden;
 use crate::output::report::Report;
@@ -27,6 +27,8 @@ pub enum EventReason {
     HandoffJoining,
     HandoffVerified,
     HandoffRetiring,
+    HandoffSwitched,
+    HandoffReturning,
     HandoffRemoving,
     HandoffComplete,
     HandoffAborting,
@@ -62,14 +64,19 @@ impl<'a> EventRecorder<'a> {
     }
 
     pub async fn phase(&self, cluster: &Cluster, attempt: AttemptId, phase: Phase) {
-        let verified = format!(
-            "the first machine's data is proven equal; to end a hold, annotate the Cluster with {}",
-            finish_or_abort(attempt)
-        );
+        let holding =
+            |proof| format!("{proof}; to end a hold, annotate the Cluster with {}", choices(attempt, phase));
+        let [verified, switched] = [
+            "the first machine's data is proven equal",
+            "only the new control planes serve, and the legacy members still vote",
+        ]
+        .map(holding);
         let (reason, meaning) = match phase {
             Phase::Joining => (HandoffJoining, "the first machine is joining etcd"),
             Phase::Verified => (HandoffVerified, verified.as_str()),
             Phase::Retiring => (HandoffRetiring, "the legacy API servers are stopping"),
+            Phase::Switched => (HandoffSwitched, switched.as_str()),
+            Phase::Returning => (HandoffReturning, "the legacy control planes are coming back"),
             Phase::Removing => {
                 (HandoffRemoving, "the legacy members are being removed; there is no way back")
             }

@@ -41,7 +41,7 @@ pub async fn record(
                     Ok(mut workload) => state::read(&mut reader, &mut workload, objects).await,
                     Err(error) => Err(error),
                 };
-                let holds = matches!(state, Ok(HandoffState::UnderWay(_, Phase::Verified)));
+                let holds = matches!(state, Ok(HandoffState::UnderWay(_, phase)) if phase.is_a_hold());
                 next_read = Instant::now() + if holds { READ_A_HOLD_EVERY } else { READ_EVERY };
                 match state {
                     Ok(HandoffState::UnderWay(attempt, phase)) => Some((attempt, phase)),

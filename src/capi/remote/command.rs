@@ -1,4 +1,4 @@
-//! `finish --cluster` and `abort --cluster`.
+//! `switch --cluster`, `finish --cluster` and `abort --cluster`.
 
 use anyhow::{Result, bail};
 use planner::handoff::model::request::{Request, RequestedCommand};

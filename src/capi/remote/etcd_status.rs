@@ -23,6 +23,7 @@ use crate::capi::gate::workload::WorkloadCluster;
 use crate::handoff::cluster::api::ApiAccess;
 use crate::handoff::cluster::topology::Tolerance;
 use crate::handoff::commands::status::{self, SurveyOptions};
+use crate::handoff::commands::switch_status::{LegacyClients, SwitchStatus};
 use crate::output::report::Report;
 
 /// Short, because a firewall between here and etcd may drop packets silently.
@@ -50,6 +51,8 @@ pub struct EtcdStatus {
     pub retirers: Vec<String>,
     pub vanished_retirers: Vec<String>,
     pub stopped_retirers: Vec<String>,
+    pub switch: Option<SwitchStatus>,
+    pub legacy_clients: Vec<LegacyClients>,
     pub obstacle: Option<String>,
     pub legacy_endpoint: Option<String>,
     pub history: Option<History>,
@@ -133,6 +136,15 @@ impl EtcdStatus {
         let status = Self::deserialize(&fields).context("cannot read what `status` has printed")?;
         fields.retain(|field, _| !ENVELOPE.contains(&field.as_str()));
         Ok(Self { fields, node, ..status })
+    }
+
+    /// The lines about a switch and the legacy hosts' clients, as `status` on a node has them.
+    pub fn about_the_legacy_hosts(&self) -> Vec<String> {
+        self.switch
+            .iter()
+            .flat_map(SwitchStatus::lines)
+            .chain(LegacyClients::lines(&self.legacy_clients))
+            .collect()
     }
 }
 

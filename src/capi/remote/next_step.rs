@@ -91,6 +91,9 @@ impl MoveStatus {
                 "wait for the legacy members to go; if that has stopped, `etcd-handoff finish --cluster NAME`"
                     .into()
             }
+            (Phase::Returning, ..) => format!(
+                "wait for the legacy control planes to come back; if that has stopped, `etcd-handoff switch --undo --cluster NAME`; {OR_ABORT}"
+            ),
             (_, Some((name, ..)), ..) => {
                 format!(
                     "bring {name} back, or take it out with `etcd-handoff abort --machine {name} --cluster NAME`; {OR_ABORT}"
@@ -98,16 +101,19 @@ impl MoveStatus {
             }
             (_, _, Some((name, state, _)), _) => format!("wait for {name}, which is {state}; {OR_ABORT}"),
             (.., Some(setback)) => format!(
-                "the handoff holds ({}): {}\n  fix: {}\n  from here, that is `etcd-handoff finish --cluster NAME`",
+                "the handoff holds ({}): {}\n  fix: {}\n  from here, add --cluster NAME to that command",
                 setback.name, setback.observed, setback.fix
             ),
             _ if places.iter().any(|it| it.state == PlaceState::Open) => {
                 format!("{KEEP_WAITING}, which adds the next machine; {OR_ABORT}")
             }
             (Phase::Retiring, ..) => format!("wait, since the handoff is going on; {OR_ABORT}"),
-            _ if holds => {
-                self.arming_advice().unwrap_or(format!("`etcd-handoff finish --cluster NAME`; {OR_ABORT}"))
-            }
+            (Phase::Switched, ..) if etcd.goal != Some(Goal::Finish) => self.arming_advice().unwrap_or(format!(
+                "`etcd-handoff finish --cluster NAME`; or `etcd-handoff switch --undo --cluster NAME`; {OR_ABORT}"
+            )),
+            _ if holds => self.arming_advice().unwrap_or(format!(
+                "`etcd-handoff switch --cluster NAME`, and then `etcd-handoff finish --cluster NAME`; {OR_ABORT}"
+            )),
             _ => self.arming_advice().unwrap_or(format!(
                 "wait; if the handoff has stopped, `etcd-handoff finish --cluster NAME`; {OR_ABORT}"
             )),

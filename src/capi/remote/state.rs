@@ -1,4 +1,4 @@
-//! Which attempt is under way, and whether `finish` or `abort` should be sent to it.
+//! Which attempt is under way, and whether a command should be sent to it.
 
 use anyhow::Result;
 use planner::gate::Objects;
@@ -73,9 +73,10 @@ impl HandoffState {
         match (self, command) {
             (Self::UnderWay(found, _), _) => start::require_attempt(command.attempt(), *found).map(|()| None),
             (Self::Unknown(cause), _) => Err(unclaimed(command, Some(cause))),
-            (Self::Complete, RequestedCommand::Abort { .. }) => {
-                Err(reason::nothing_left_to_abort("the handoff is complete"))
-            }
+            (
+                Self::Complete,
+                RequestedCommand::Abort { .. } | RequestedCommand::Switch { undo: true, .. },
+            ) => Err(reason::nothing_left_to_abort("the handoff is complete")),
             (Self::Complete, _) => Ok(Some("nothing to do: the handoff is complete")),
             (Self::NoHandoff, RequestedCommand::Abort { .. }) => {
                 Ok(Some("nothing to do: no handoff is in progress"))
@@ -98,9 +99,10 @@ pub fn unclaimed(command: &RequestedCommand, cause: Option<&str>) -> Refusal {
 }
 
 pub fn manual_command_advice(command: &RequestedCommand) -> String {
-    let place = match command {
-        RequestedCommand::Finish { .. } => "a new machine",
-        _ => "a new machine or a legacy control plane",
+    let place = if command.needs_a_new_machine() {
+        "a new machine"
+    } else {
+        "a new machine or a legacy control plane"
     };
     let words = command.arguments();
     let command = shlex::try_join(words.iter().map(String::as_str)).unwrap_or_else(|_| command.name().into());

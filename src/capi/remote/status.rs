@@ -19,6 +19,7 @@ use crate::capi::ClusterName;
 use crate::capi::gate::management::Management;
 use crate::capi::gate::retrying::is_forbidden;
 use crate::capi::template::hooks;
+use crate::handoff::commands::switch_status::SwitchStatus;
 use crate::output::report::{Outcome, Report};
 
 const WATCH_EVERY: Duration = Duration::from_secs(3);
@@ -67,9 +68,11 @@ pub async fn watch((target, name): (&Target, &ClusterName), report: &Report) -> 
             observed => match async { reader.read(observed??, Depth::Full).await }.await {
                 Err(error) if transient::is_final(&error) => return Err(error),
                 Err(error) => (text::causes(error.as_ref()), false),
-                Ok(status) => {
+                Ok(mut status) => {
                     status.etcd.warnings.iter().for_each(|warning| report.warn(warning));
                     let next = status.next_step(target.namespace.is_some());
+                    // The counts change at every reading.
+                    status.etcd.switch.iter_mut().for_each(SwitchStatus::drop_the_requests);
                     (as_text(&status, &next), matches!(status.plan.end, End::FullSize))
                 }
             },
@@ -86,7 +89,11 @@ pub async fn watch((target, name): (&Target, &ClusterName), report: &Report) -> 
 }
 
 fn as_text(status: &MoveStatus, next_step: &str) -> String {
-    format!("{}\n\nNext step: {next_step}", tree::of(status))
+    let notes = Some(status.etcd.about_the_legacy_hosts().join("\n")).filter(|notes| !notes.is_empty());
+    text::joined(
+        [tree::of(status)].into_iter().chain(notes).chain([format!("Next step: {next_step}")]),
+        "\n\n",
+    )
 }
 
 #[derive(Serialize)]

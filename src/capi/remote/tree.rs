@@ -105,6 +105,7 @@ fn legacy_members(status: &MoveStatus) -> (Row, Vec<Row>) {
 fn legacy_control_planes(status: &MoveStatus) -> (Row, Vec<Row>) {
     let leaf = |LegacyNodeEntry { name, armed }| match armed {
         Some(true) if status.etcd.stopped_retirers.contains(&name) => row(name, "stopped", "by `retire`"),
+        Some(true) if status.etcd.switch.is_some() => row(name, "stopped", "by the switch"),
         Some(true) => row(name, "armed", ""),
         Some(false) => row(name, "not-armed", "`retire --on-handoff` does not run there"),
         None if status.result().is_some() => row(name, "left-over", "its Node still exists"),

@@ -31,10 +31,7 @@ pub async fn judge(legacy: &LegacyCluster, endpoint: &str, findings: &mut Findin
 }
 
 fn describe(tied: &[(String, String)]) -> String {
-    let mut names = text::list(tied.iter().take(MOST_NAMED).map(|(worker, _)| worker));
-    if tied.len() > MOST_NAMED {
-        names += &format!(" and {} more", tied.len() - MOST_NAMED);
-    }
+    let names = text::first(tied.iter().map(|(worker, _)| worker), MOST_NAMED, ", ");
     let servers: BTreeSet<_> = tied.iter().map(|(_, server)| server).collect();
     format!(
         "the kubelet of {names} reaches the API at {}, which is a control plane itself and goes away with it",
@@ -51,7 +48,7 @@ mod tests {
         let tied: Vec<_> = (1..=7).map(|it| (format!("w{it}"), format!("cp{}:6443", it % 2))).collect();
         assert!(
             describe(&tied)
-                .contains("of w1, w2, w3, w4, w5 and 2 more reaches the API at cp0:6443 or cp1:6443,")
+                .contains("of w1, w2, w3, w4, w5, and 2 more reaches the API at cp0:6443 or cp1:6443,")
         );
         assert!(describe(&tied[..5]).contains("w4, w5 reaches"));
     }

@@ -76,6 +76,16 @@ pub async fn require_leads_elsewhere(record: &Record, own: &Certificate) -> Resu
         .with_context(|| format!("{endpoint} leads to no other API server"))
 }
 
+pub async fn require_leads_to_legacy(record: &Record) -> Result<()> {
+    let (Some(endpoint), servers) = (&record.legacy.endpoint, &record.legacy.api_servers) else {
+        return Ok(());
+    };
+    let legacy = join_all(servers.iter().map(|address| served_at(*address, UNMATCHED_NAME))).await;
+    find(endpoint, servers, |served| legacy.iter().flatten().any(|it| it == served))
+        .await
+        .with_context(|| format!("{endpoint} leads to no legacy API server"))
+}
+
 fn host_and_port(endpoint: &str) -> Result<(String, u16)> {
     network::host_and_port(endpoint, 6443).context("it is no address")
 }

@@ -11,7 +11,7 @@ use planner::handoff::model::{
 };
 use planner::stored_format;
 
-const PREFIX: &str = "/etcd-handoff/";
+pub const PREFIX: &str = "/etcd-handoff/";
 const RECORD: &str = "/etcd-handoff/record";
 pub const ADMISSION: &str = "/etcd-handoff/admission-closed";
 const ROSTER: &str = "/etcd-handoff/roster";

@@ -232,6 +232,8 @@ impl Beginning<'_> {
             verified_revision: None,
             snapshots: Vec::new(),
             abort_reason: None,
+            switch: None,
+            stopped: Default::default(),
         }
     }
 }

@@ -3,7 +3,7 @@
 use clients::etcd::MemberView;
 use planner::handoff::model::reason::SINGLE_VOTER_WARNING;
 use planner::handoff::model::remedy::OPEN_GATE;
-use planner::handoff::model::{Goal, Phase, ProgressConfigMap, Side, Sides};
+use planner::handoff::model::{Command, Goal, Phase, ProgressConfigMap, Side, Sides};
 use planner::refusal::Refused;
 use planner::text;
 
@@ -47,15 +47,23 @@ pub fn advise_after(error: &anyhow::Error, run: &Run, report: &Report) {
     // Without a quorum, or under an alarm, no setback can be recorded.
     if group.policy().shares_the_goal() && group.goal() == Some(Goal::Finish) && group.setback.is_none() {
         return report.advise(match record.phase {
-            Phase::Joining | Phase::Verified | Phase::Retiring => {
-                "`etcd-handoff status` shows whether the handoff holds; `etcd-handoff finish` goes on, and `etcd-handoff abort` goes back"
-            }
             Phase::Removing => "the guardians go on with the removals by themselves, once this is mended",
             Phase::Aborting | Phase::Complete => return,
+            _ => "`etcd-handoff status` shows whether the handoff holds; `etcd-handoff finish` goes on, and `etcd-handoff abort` goes back",
         });
     }
-    if error.is::<Refused>() && matches!(record.phase, Phase::Joining | Phase::Verified) {
-        report.advise("the handoff holds; `etcd-handoff finish` goes on, and `etcd-handoff abort` goes back");
+    let command = if run.options.command == Command::Switch { "switch" } else { "finish" };
+    match record.phase {
+        Phase::Joining | Phase::Verified if error.is::<Refused>() => report.advise(format!(
+            "the handoff holds; `etcd-handoff {command}` goes on, and `etcd-handoff abort` goes back"
+        )),
+        Phase::Switched => {
+            report.advise("the handoff stays switched; `etcd-handoff switch --undo` goes back")
+        }
+        Phase::Returning => {
+            report.advise("the legacy control planes are coming back; see `etcd-handoff status`")
+        }
+        _ => {}
     }
     places::outlook(record, view).into_iter().for_each(|it| report.advise(it));
 }
@@ -78,7 +86,7 @@ pub fn holding(run: &Run, report: &Report) {
             state.node.name
         )),
         None => report.say(
-            "Run `etcd-handoff finish` here to go on. To go back, and before you delete this machine, run `etcd-handoff abort`.",
+            "Run `etcd-handoff switch` here to go on, and then `etcd-handoff finish`. To go back, and before you delete this machine, run `etcd-handoff abort`.",
         ),
     }
 }
@@ -129,4 +137,5 @@ pub fn complete(sides: Sides, report: &Report) {
     ));
     remains.iter().for_each(|task| report.say(format_args!("  - {task}")));
     report.set("remains", remains);
+    report.set("vitalSignsProven", record.switch.as_ref().is_some_and(|switch| switch.proven_at.is_some()));
 }

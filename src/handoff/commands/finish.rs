@@ -1,4 +1,4 @@
-//! `postkubeadm` and `finish`: everything after `kubeadm init`.
+//! `postkubeadm`, `switch` and `finish`: everything after `kubeadm init`.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -12,7 +12,7 @@ use planner::handoff::plan::start::{self, Finishing};
 use super::certificate::TemporaryCertificate;
 use super::etcd_flags::EtcdFlags;
 use super::flags::{ApiServerFlags, Overrides};
-use super::{advice, endings};
+use super::{advice, endings, switch};
 use crate::handoff::engine::{self, Run};
 use crate::handoff::machine::state_file;
 use crate::node::lock::Lock;
@@ -91,7 +91,7 @@ pub(crate) async fn run_as_hook(
     run(Command::Postkubeadm { hold }, &options, Duration::ZERO, None, report).await
 }
 
-/// Only `finish` has a `timeout`, for the remaining machines to join, and an `attempt` that it insists on.
+/// Only `switch` and `finish` have a `timeout`, for machines to join, and an `attempt` that they insist on.
 pub(crate) async fn run(
     command: Command,
     options: &Options,
@@ -142,6 +142,8 @@ pub(crate) async fn run(
         keep_guardian_running().await.unwrap_or_else(warn);
     }
 
+    let before =
+        if command == Command::Switch { run.observe().await?.record().map(|it| it.phase) } else { None };
     let ending = run.until_ended().await;
     endings::set_places(&run, report);
     match ending {
@@ -155,6 +157,9 @@ pub(crate) async fn run(
             // Without the guardian, nothing on this machine would react to an alarm, or to an abort from
             // elsewhere.
             keep_guardian_running().await.inspect_err(|_| advice::on_membership(&run))?;
+            if command == Command::Switch {
+                return Ok(switch::conclude(&run, before, report));
+            }
             endings::holding(&run, report);
             Ok(Outcome::Holding)
         }

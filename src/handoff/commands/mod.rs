@@ -20,5 +20,7 @@ mod queue;
 pub(crate) mod retire;
 pub(crate) mod retire_agent;
 pub mod status;
+pub mod switch;
+pub(crate) mod switch_status;
 
 pub use etcd_flags::EtcdFlags;

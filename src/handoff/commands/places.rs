@@ -57,7 +57,7 @@ fn entries(progress: &ProgressConfigMap) -> Vec<serde_json::Value> {
 pub fn outlook(record: &Record, view: &View) -> Option<&'static str> {
     let group = &record.group;
     let is_held = group.setback.is_some() || group.goal() != Some(Goal::Finish);
-    (record.phase == Phase::Verified && is_held && group.beyond_the_hold(record, view) > 0).then_some(
+    (record.phase.is_a_hold() && is_held && group.beyond_the_hold(record, view) > 0).then_some(
         "the legacy members are no quorum by themselves now, so unless the handoff goes on within 15 minutes, \
          the newest machines withdraw",
     )
@@ -84,6 +84,11 @@ pub fn next_step(record: &Record, EtcdState { keys, view, .. }: &EtcdState) -> S
             "the driver removes the legacy members; if that stops, run `etcd-handoff finish` on a new machine"
                 .into()
         }
+        (Phase::Returning, ..) => {
+            format!(
+                "wait for the legacy control planes to come back; if no new machine runs, `etcd-handoff switch --undo` on a legacy one; {OR_BACK}"
+            )
+        }
         (_, Some(dead), ..) => {
             format!(
                 "bring {0} back, or take it out with `etcd-handoff abort --machine {0}`; {OR_BACK}",
@@ -102,9 +107,12 @@ pub fn next_step(record: &Record, EtcdState { keys, view, .. }: &EtcdState) -> S
         _ if group.places.len() < group.open => {
             format!("boot the next machine, as `{OPEN_GATE} --wait` does; {OR_BACK}")
         }
-        _ if group.goal() == Some(Goal::Finish) && is_driven => {
+        _ if record.is_going_on() && is_driven => {
             format!("wait, since the handoff is going on; {OR_BACK}")
         }
-        _ => format!("`etcd-handoff finish` on any new machine; {OR_BACK}"),
+        (Phase::Switched, ..) => {
+            format!("`etcd-handoff finish` on any new machine; or `etcd-handoff switch --undo`; {OR_BACK}")
+        }
+        _ => format!("`etcd-handoff switch` on any new machine, and then `etcd-handoff finish`; {OR_BACK}"),
     }
 }

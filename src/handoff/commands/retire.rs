@@ -22,7 +22,7 @@ const SIGN_IN_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
-    /// Do not stop now: wait in the background, and stop just before this cluster's members are removed
+    /// Do not stop now: wait in the background, and stop when the handoff switches to the new machines
     #[arg(long)]
     pub on_handoff: bool,
     /// Put this control plane back into service, and stop waiting for a handoff
@@ -110,7 +110,7 @@ fn describe(ending: NodeEnding, node: &LegacyNode, dry_run: bool) -> String {
         NodeEnding::Armed => (
             format!("start {}", Service::Retire.unit_name()),
             format!(
-                "{name} keeps serving. Just before the legacy members are removed, it will save a snapshot and stop its \
+                "{name} keeps serving. At the switch, it will save a snapshot and stop its \
                  control plane.\n`etcd-handoff retire --undo` cancels this."
             ),
         ),

@@ -5,18 +5,21 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use clients::etcd::CredentialFlags;
+use clients::etcd::{Connection, CredentialFlags};
 use clients::kubeadm::PKI;
-use planner::handoff::model::{AgentStatus, NodeCommand, NodeNext};
+use clients::progress::poll_while;
+use planner::handoff::model::{AgentStatus, NodeCommand, NodeNext, NodeObservation, Phase, RecordVersion};
 use planner::handoff::plan::legacy_node::own_member;
 use planner::handoff::plan::requests::Role;
 
 use super::etcd_flags::EtcdFlags;
 use super::flags::ApiServerFlags;
+use crate::handoff::cluster::changes::{Changes, IDLE};
 use crate::handoff::cluster::leased_key::LeasedKey;
 use crate::handoff::cluster::store;
 use crate::handoff::engine::legacy_node::{NodeRun, Settings};
 use crate::handoff::engine::{RequestWatcher, WatcherConfig};
+use crate::handoff::machine::dependents::{self, ClientFinder};
 use crate::handoff::machine::legacy_node::LegacyNode;
 use crate::node::STATE_DIRECTORY;
 use crate::node::lock::{self, Lock};
@@ -27,6 +30,8 @@ const POLL_EVERY: Duration = Duration::from_millis(200);
 const AFTER_A_FAILURE: Duration = Duration::from_secs(1);
 /// Even in a successful handoff, etcd is briefly unreachable when this node's member is removed.
 const WORTH_LOGGING_AFTER: Duration = Duration::from_secs(10);
+const FIND_CLIENTS_EVERY: Duration = Duration::from_secs(30);
+const READ_CERTIFICATES_EVERY: Duration = Duration::from_secs(3600);
 
 #[derive(Debug, Clone, clap::Args)]
 pub struct AgentOptions {
@@ -98,16 +103,27 @@ pub async fn run(options: AgentOptions, report: &Report) -> Result<Outcome> {
         etcd_prefix: Some(run.settings.etcd_prefix.clone()),
         arguments: options.etcd_flags().credential_arguments(),
     });
-    let mut agent = Agent { run, status, waiting_since: None, logged: None };
+    let mut agent = Agent {
+        run,
+        status,
+        waiting_since: None,
+        logged: None,
+        finder: ClientFinder::default(),
+        surveyed: None,
+    };
+    let mut changes = Changes::default();
     tracing::info!("waiting for a handoff");
 
     while Service::Retire.is_installed() {
         let pause = agent.turn().await.unwrap_or_else(|error| {
             agent.note_problem(format!("{error:#}"), true);
-            AFTER_A_FAILURE
+            Pause::For(AFTER_A_FAILURE)
         });
         key.set(serde_json::to_vec(&agent.status)?);
-        tokio::time::sleep(pause).await;
+        match pause {
+            Pause::For(time) => tokio::time::sleep(time).await,
+            Pause::Idle(etcd) => idle(&mut changes, &etcd).await,
+        }
     }
     key.release().await;
     watcher.end().await;
@@ -116,36 +132,85 @@ pub async fn run(options: AgentOptions, report: &Report) -> Result<Outcome> {
     Ok(Outcome::Done)
 }
 
+enum Pause {
+    For(Duration),
+    Idle(Connection),
+}
+
+/// Sleeps until the handoff's keys change, or the operator runs a command on this node.
+async fn idle(changes: &mut Changes, etcd: &Connection) {
+    let last_run = Lock::last_taken(lock::RUN);
+    let is_quiet = || async { Lock::last_taken(lock::RUN) == last_run };
+    tokio::select! {
+        () = changes.wait(etcd, store::PREFIX, IDLE) => {}
+        _ = poll_while(IDLE, 2 * POLL_EVERY, is_quiet) => {}
+    }
+}
+
 struct Agent<'a> {
     run: NodeRun<'a>,
     status: AgentStatus,
     waiting_since: Option<Instant>,
     logged: Option<String>,
+    finder: ClientFinder,
+    /// The record under which the dependents were last looked for; when the clients were, and the certificates.
+    surveyed: Option<(Option<RecordVersion>, Instant, Instant)>,
 }
 
 impl Agent<'_> {
     /// Observes, plans and executes once. Returns the pause before the next turn.
-    async fn turn(&mut self) -> Result<Duration> {
+    async fn turn(&mut self) -> Result<Pause> {
         // The agent does nothing while the operator's `retire` holds the lock.
-        let Some(_lock) = Lock::try_take(lock::RUN)? else { return Ok(POLL_EVERY) };
+        let Some(_lock) = Lock::try_take(lock::RUN)? else { return Ok(Pause::For(POLL_EVERY)) };
         let mut observation = self.run.observe().await?;
         self.status.member =
             own_member(&observation.node, observation.etcd.as_ref().ok().map(|shared| &shared.view));
         let next = self.run.decide(&mut observation).await;
         next.amend(&mut self.status, &observation);
         let pause = match next {
-            NodeNext::Do(step) => self.run.execute(step, &observation).await.map(|()| Duration::ZERO)?,
+            NodeNext::Do(step) => {
+                self.run.execute(step, &observation).await.map(|()| Pause::For(Duration::ZERO))?
+            }
             NodeNext::Wait(problem) => {
                 let has_lasted =
                     self.waiting_since.get_or_insert_with(Instant::now).elapsed() > WORTH_LOGGING_AFTER;
                 self.note_problem(problem, has_lasted);
-                return Ok(POLL_EVERY);
+                return Ok(Pause::For(POLL_EVERY));
             }
-            _ => POLL_EVERY,
+            NodeNext::Rest { .. } if self.is_at_rest(&observation) => {
+                self.survey(&observation).await;
+                Pause::Idle(self.run.source(&observation)?)
+            }
+            _ => Pause::For(POLL_EVERY),
         };
         (self.status.problem, self.waiting_since, self.logged) = (None, None, None);
         self.status.snapshot.clone_from(&self.run.snapshot);
         Ok(pause)
+    }
+
+    /// In the other phases, or while the new side is in doubt, things change without a write to any key.
+    fn is_at_rest(&self, observation: &NodeObservation) -> bool {
+        let phase = observation.record().map(|record| record.phase);
+        phase.is_none_or(|it| it.is_a_hold() || matches!(it, Phase::Joining | Phase::Complete))
+            && observation.new_api_server.as_ref().is_none_or(Result::is_ok)
+    }
+
+    async fn survey(&mut self, observation: &NodeObservation) {
+        let (node, now) = (self.run.node, Instant::now());
+        let Some(record) = observation.record().filter(|record| record.phase.is_a_hold()) else {
+            return (self.status.clients, self.surveyed) = Default::default();
+        };
+        let last = self.surveyed.filter(|(version, ..)| *version == observation.version());
+        let clients_at = last.map(|(_, at, _)| at).filter(|at| now - *at < FIND_CLIENTS_EVERY);
+        let certificates_at = last.map(|(.., at)| at).filter(|at| now - *at < READ_CERTIFICATES_EVERY);
+        if clients_at.is_none() {
+            self.status.clients = self.finder.find(node.api_server, record);
+        }
+        if certificates_at.is_none() {
+            self.status.first_expiry = dependents::first_expiry(record, node.is_stacked()).await;
+        }
+        self.surveyed =
+            Some((observation.version(), clients_at.unwrap_or(now), certificates_at.unwrap_or(now)));
     }
 
     fn note_problem(&mut self, problem: String, in_the_log: bool) {

@@ -18,6 +18,7 @@ use planner::text;
 use serde_json::json;
 
 use super::etcd_flags::EtcdFlags;
+use super::switch_status::{LegacyClients, SwitchStatus};
 use super::{members, places};
 use crate::handoff::cluster::api::ApiAccess;
 use crate::handoff::cluster::legacy::LegacyCluster;
@@ -143,6 +144,7 @@ pub(crate) async fn survey(
         }
     }
     show_agents(&etcd, report);
+    show_the_switch(&etcd, survey_options.as_ref(), report).await;
     report.set("obstacle", obstacle(&etcd));
     let outlook = record.and_then(|record| places::outlook(record, view));
     outlook.into_iter().for_each(|it| report.warn(it));
@@ -206,7 +208,9 @@ fn show_agents(etcd: &EtcdState, report: &Report) {
     let record = etcd.keys.record.as_ref();
     if !armed.is_empty() || record.is_none_or(|record| record.phase != Phase::Complete) {
         let serving = armed.iter().filter(|node| !stopped.contains(node));
-        report.say(format_args!("Will retire by themselves: {}", text::list(serving)));
+        let is_switched = record.is_some_and(|record| record.phase == Phase::Switched);
+        let state = if is_switched { "Stopped by the switch" } else { "Will retire by themselves" };
+        report.say(format_args!("{state}: {}", text::list(serving)));
     }
     if !stopped.is_empty() {
         report.say(format_args!("Stopped by `retire`: {}", text::list(&stopped)));
@@ -221,6 +225,27 @@ fn show_agents(etcd: &EtcdState, report: &Report) {
     report.set("retirers", armed);
     report.set("stoppedRetirers", stopped);
     report.set("vanishedRetirers", vanished);
+}
+
+async fn show_the_switch(etcd: &EtcdState, survey_options: Option<&SurveyOptions>, report: &Report) {
+    let (agents, mut status) = (&etcd.keys.agents, None);
+    if let Some(record @ Record { phase: Phase::Switched, switch: Some(switch), .. }) = &etcd.keys.record {
+        let status = status.insert(SwitchStatus::of(switch, agents));
+        if let Some(SurveyOptions { api, .. }) = survey_options {
+            status.read(switch, record, api.as_ref()).await;
+        }
+        status.lines().into_iter().for_each(|line| report.say(line));
+    }
+    let clients = LegacyClients::of(agents);
+    LegacyClients::lines(&clients).into_iter().for_each(|line| report.say(line));
+    let stopped = etcd.keys.record.as_ref().map(|record| record.stopped.clone()).unwrap_or_default();
+    if !stopped.is_empty() {
+        report
+            .say(format_args!("Stopped on the new machines until the next switch: {}", text::list(&stopped)));
+    }
+    report.set("switch", status);
+    report.set("legacyClients", clients);
+    report.set("stoppedStandbys", stopped);
 }
 
 /// A problem that blocks every other step, with its fix.
@@ -241,9 +266,8 @@ fn obstacle(etcd: &EtcdState) -> Option<String> {
     let sides = Sides { record, view: &etcd.view };
     let unknown: Vec<_> = sides.members(Side::Unknown).map(|view| &view.member).collect();
     let refusal = (!unknown.is_empty()).then(|| reason::unknown_members(&unknown));
-    let refusal = refusal
-        .or_else(|| reason::full_disks(&etcd.keys.full_disks))
-        .filter(|_| record.phase == Phase::Verified)?;
+    let refusal =
+        refusal.or_else(|| reason::full_disks(&etcd.keys.full_disks)).filter(|_| record.phase.is_a_hold())?;
     Some(format!(
         "`etcd-handoff finish` would refuse ({}): {}\n  fix: {}",
         refusal.name(),

@@ -4,18 +4,20 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clients::etcd::Connection;
+use clients::kube::Client;
 use clients::transient;
 use planner::handoff::model::{LocalState, Place, ProgressConfigMap, Record};
 use tokio::task::JoinHandle;
 
 use super::host::{self, API_TIMEOUT};
-use crate::handoff::cluster::api::ApiAccess;
+use crate::handoff::cluster::api::{self, ApiAccess};
+use crate::handoff::cluster::changes::Changes;
 use crate::handoff::cluster::{config_map, pause_all, signed, store};
 use crate::handoff::machine::state_file;
 
-const POLL_EVERY: Duration = Duration::from_millis(500);
+const AFTER_A_FAILURE: Duration = Duration::from_millis(500);
 /// How often to compare the progress ConfigMap, which someone else may overwrite or delete.
-const CHECK_EVERY: Duration = Duration::from_secs(5);
+const CHECK_EVERY: Duration = Duration::from_secs(10);
 
 pub struct BackgroundTasks {
     publisher: ProgressPublisher,
@@ -24,8 +26,13 @@ pub struct BackgroundTasks {
 
 impl BackgroundTasks {
     pub fn begin(state: &LocalState) -> Self {
-        let publisher =
-            ProgressPublisher { state: state.clone(), etcd: None, published: None, has_warned: false };
+        let publisher = ProgressPublisher {
+            state: state.clone(),
+            etcd: None,
+            api: None,
+            published: None,
+            has_warned: false,
+        };
         Self {
             tasks: [tokio::spawn(publisher.clone().run()), tokio::spawn(pause_on_request(state.clone()))],
             publisher,
@@ -60,7 +67,7 @@ async fn pause_on_request(state: LocalState) {
         if let Err(error) = answering.await {
             tracing::debug!("cannot watch for a pause: {error:#}");
         }
-        tokio::time::sleep(POLL_EVERY).await;
+        tokio::time::sleep(AFTER_A_FAILURE).await;
     }
 }
 
@@ -70,6 +77,8 @@ async fn pause_on_request(state: LocalState) {
 struct ProgressPublisher {
     state: LocalState,
     etcd: Option<Connection>,
+    /// With the time at which its certificate was made.
+    api: Option<(Client, Instant)>,
     /// The progress in the ConfigMap, and when that was last confirmed.
     published: Option<(ProgressConfigMap, Instant)>,
     has_warned: bool,
@@ -77,22 +86,25 @@ struct ProgressPublisher {
 
 impl ProgressPublisher {
     async fn run(mut self) {
+        let mut changes = Changes::default();
         loop {
-            if let Err(error) = self.publish().await {
-                tracing::debug!("cannot publish the progress: {error:#}");
-                self.etcd = None;
+            match (self.publish().await, &self.etcd) {
+                (Ok(()), Some(etcd)) => changes.wait(etcd, store::PREFIX, CHECK_EVERY).await,
+                (outcome, _) => {
+                    tracing::debug!("cannot publish the progress: {outcome:?}");
+                    self.etcd = None;
+                    tokio::time::sleep(AFTER_A_FAILURE).await;
+                }
             }
-            tokio::time::sleep(POLL_EVERY).await;
         }
     }
 
     async fn publish(&mut self) -> Result<()> {
-        self.published.take_if(|(_, seen)| seen.elapsed() > CHECK_EVERY);
+        self.published.take_if(|(_, seen)| seen.elapsed() >= CHECK_EVERY);
         if self.read().await?.is_none_or(|due| self.published.as_ref().is_some_and(|(it, _)| *it == due)) {
             return Ok(());
         }
-        let api =
-            ApiAccess::find(&self.state.kubeadm.pki)?.client(self.state.node.api_server(), API_TIMEOUT)?;
+        let api = self.api()?;
         // Reading the ConfigMap before etcd, and writing it only if unchanged, keeps an older state from replacing
         // a newer one.
         let current = api.get(&config_map::PROGRESS.address()).await?;
@@ -111,6 +123,15 @@ impl ProgressPublisher {
             Ok(_) => (self.published, self.has_warned) = (Some((due, Instant::now())), false),
         }
         Ok(())
+    }
+
+    fn api(&mut self) -> Result<Client> {
+        if let Some((client, _)) = self.api.as_ref().filter(|(_, made)| made.elapsed() < api::LIFETIME / 2) {
+            return Ok(client.clone());
+        }
+        let client =
+            ApiAccess::find(&self.state.kubeadm.pki)?.client(self.state.node.api_server(), API_TIMEOUT)?;
+        Ok(self.api.insert((client, Instant::now())).0.clone())
     }
 
     /// The progress to publish. `None` unless this machine has been verified, and still has its place.

@@ -12,7 +12,8 @@ use crate::node::manifests::STOP_TIMEOUT;
 
 const MINUTE: Duration = Duration::from_secs(60);
 const POLL_EVERY: Duration = Duration::from_millis(200);
-const POLL_IN_A_HOLD_EVERY: Duration = Duration::from_millis(500);
+/// Each reading lists every Lease.
+const READ_THE_SIGNS_EVERY: Duration = Duration::from_secs(1);
 
 pub struct Deadlines {
     /// `--endpoint-timeout`.
@@ -81,6 +82,13 @@ impl Deadlines {
             Wait::ApiServerStop => STOP_TIMEOUT,
             Wait::Postkubeadm | Wait::EtcdSettling | Wait::Retry => MINUTE,
             Wait::Quorum | Wait::Members | Wait::LegacyBackend => MINUTE / 2,
+            // Longer than a kubelet takes to renew its Lease.
+            Wait::Baseline => Duration::from_secs(15),
+            // Each sign has its own, shorter deadline.
+            Wait::VitalSigns => 11 * MINUTE,
+            // Longer than an election in etcd.
+            Wait::NewSide => Duration::from_secs(10),
+            Wait::Recovery => MINUTE,
             Wait::Operator => Duration::MAX,
         }
     }
@@ -92,11 +100,6 @@ impl Deadlines {
 
     /// Sleeps once within `wait`. After a timeout, that wait starts from zero.
     pub async fn pause(&mut self, wait: Wait, detail: &str) -> Result<(), TimedOut> {
-        if wait == Wait::Operator {
-            self.restart();
-            tokio::time::sleep(POLL_IN_A_HOLD_EVERY).await;
-            return Ok(());
-        }
         if let Some((other, pace)) = self.current.take_if(|(current, _)| *current != wait) {
             *self.spent.entry(other).or_default() += pace.elapsed();
         }
@@ -106,9 +109,10 @@ impl Deadlines {
         }
         let limit = self.limit(wait);
         let left = limit.saturating_sub(self.spent.get(&wait).copied().unwrap_or_default());
-        let (_, pace) = self
-            .current
-            .get_or_insert((wait, progress::Wait::up_to(left).polling_at_least_every(POLL_EVERY)));
+        let reads_the_signs = matches!(wait, Wait::Baseline | Wait::VitalSigns | Wait::Recovery);
+        let interval = if reads_the_signs { READ_THE_SIGNS_EVERY } else { POLL_EVERY };
+        let (_, pace) =
+            self.current.get_or_insert((wait, progress::Wait::up_to(left).polling_at_least_every(interval)));
         pace.pause(wait.describe(detail)).await.map_err(|timed_out| {
             self.spent.remove(&wait);
             self.current = None;

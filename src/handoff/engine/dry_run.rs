@@ -15,8 +15,8 @@ const LONGEST: usize = 50;
 pub async fn dry_run(run: &mut Run<'_>) -> Result<Outcome> {
     let (report, observed) = (run.host.report, run.observe().await?);
     let (mut observation, mut steps) = (observed.clone(), Vec::new());
-    // The wait for the new Node ends in a warning at worst, so the forecast continues past it.
-    run.state.expired.insert(Wait::NewNode, String::new());
+    // These waits end in a warning at worst, so the forecast continues past them.
+    run.state.expired.extend([Wait::NewNode, Wait::Baseline].map(|wait| (wait, String::new())));
     let end = loop {
         match run.decide(&mut observation).await {
             Next::Do(step) if steps.len() < LONGEST => {

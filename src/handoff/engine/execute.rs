@@ -20,7 +20,7 @@ use crate::handoff::cluster::{after_init, api, legacy, pause_all, published, res
 use crate::handoff::machine::kubeadm_files::KubeadmFiles;
 use crate::node::manifests::ABORTED;
 use crate::node::service::Service;
-use crate::node::{keepalived, pause};
+use crate::node::{keepalived, pause, standbys};
 
 pub struct Executor<'a, 'report> {
     pub host: &'a mut Host<'report>,
@@ -47,6 +47,10 @@ impl<'a> Executor<'a, '_> {
             Step::SaveSnapshot => self.save_snapshot().await?,
             Step::CompareData => self.compare_data().await?,
             Step::TryApiServers(places) => self.try_api_servers(places).await?,
+            Step::CreateProbes => self.create_probes().await?,
+            Step::DeleteProbes => self.delete_probes().await,
+            Step::StopOwnStandbys(due) => self.stop_standbys(due).await?,
+            Step::StartOwnStandbys(due) => standbys::start(due).await?,
             Step::AddLearner => {
                 _ = self.changing_membership()?.add_learner(&self.host.new_machine()?.node.peer_urls).await?
             }
@@ -172,17 +176,17 @@ impl<'a> Executor<'a, '_> {
 
     /// Tries the API servers one after another, since their trials share a webhook configuration.
     async fn try_api_servers(&mut self, places: &[Place]) -> Result<()> {
-        let (legacy, result) = (self.host.legacy_api(self.record()?).await.ok(), self.result()?);
+        let (record, result) = (self.record()?, self.result()?);
+        let legacy =
+            if record.phase.stops_the_legacy_side() { None } else { self.host.legacy_api(record).await.ok() };
         let mut trials = Vec::new();
         for Place { node, .. } in places {
             let api = self.host.api_at(node.api_server())?;
-            trials.push((
-                node.name.as_str(),
-                trial::run(&api, legacy.as_ref(), &self.host.pki(), &result).await,
-            ));
+            trials
+                .push((node.name.as_str(), trial::run(&api, legacy.as_ref(), &self.host.pki, &result).await));
         }
         let mut all = Trial::of_all(trials);
-        all.failures.extend(self.try_keepalived().await?);
+        all.failures.extend(self.try_keepalived().await?.map(|failure| (None, failure)));
         self.run.trial = Some((SystemTime::now(), all));
         Ok(())
     }
@@ -190,8 +194,7 @@ impl<'a> Executor<'a, '_> {
     /// The legacy nodes stop keepalived as they retire, so this machine's must be able to take the address by
     /// then.
     async fn try_keepalived(&self) -> Result<Option<Failure>> {
-        let is_taken_over =
-            self.etcd.keys.found_by_this_attempt().is_some_and(|baseline| baseline.takes_over_keepalived);
+        let is_taken_over = super::signs::is_held_by_keepalived(self.etcd);
         let endpoint = self.record()?.legacy.endpoint.as_deref().filter(|_| is_taken_over);
         let Some((_, port)) = endpoint.and_then(|it| network::host_and_port(it, 6443)) else {
             return Ok(None);
@@ -222,7 +225,7 @@ impl<'a> Executor<'a, '_> {
         let last = self.log_entry(&record)?;
         result.history =
             Some(History::of(record.attempt, &record.started_at, self.etcd.keys.log.iter().chain([&last])));
-        published::publish(&self.host.new_api(&record).await?, &self.host.pki(), &result).await
+        published::publish(&self.host.new_api(&record).await?, &self.host.pki, &result).await
     }
 
     async fn tidy_after_kubeadm(&self) -> Result<()> {

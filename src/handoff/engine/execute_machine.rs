@@ -12,7 +12,7 @@ use super::execute::Executor;
 use crate::handoff::machine::kept_record;
 use crate::node::manifests::{self, ABORTED};
 use crate::node::service::Service;
-use crate::node::{RUN_DIRECTORY, api_server, boot_errors, systemd};
+use crate::node::{RUN_DIRECTORY, api_server, boot_errors, standbys, systemd};
 
 impl Executor<'_, '_> {
     pub(super) async fn begin_abort(&mut self, reason: &str) -> Result<()> {
@@ -29,6 +29,7 @@ impl Executor<'_, '_> {
     pub(super) async fn stop_etcd(&mut self) -> Result<()> {
         let state = self.host.new_machine()?;
         api_server::end_watches_of(state.node.api_server());
+        ABORTED.prepare().and(standbys::hand_to_the_abort().await)?;
         ABORTED.take(&[Component::Etcd])?;
         let is_open = async |address| network::knock(address).await.is_ok();
         manifests::wait_until_closed(self.host.peer_address()?, "etcd", is_open).await?;

@@ -51,6 +51,7 @@ impl Executor<'_, '_> {
                     beside.push(store::baseline(&baseline)?);
                 }
             }
+            Change::BeginSwitch(_) => self.count_requests(&mut record).await,
             _ => {}
         }
         let through = match alarms.is_empty() && record.phase != Phase::Aborting {
@@ -76,7 +77,7 @@ impl Executor<'_, '_> {
     }
 
     pub(super) async fn take_as_legacy(&mut self, members: &[Member]) -> Result<()> {
-        let (mut record, access) = (self.record()?.clone(), ApiAccess::find(&self.host.pki()).ok());
+        let (mut record, access) = (self.record()?.clone(), ApiAccess::find(&self.host.pki).ok());
         let now = LegacyCluster::read(self.source()?, &record.legacy.etcd_prefix, access.as_ref()).await?;
         record.legacy.adopt(members, &now.to_record(&self.etcd.view, &record.new_node));
         self.replace_record(&self.source()?, Precondition::of(&self.etcd.keys), &record, Vec::new()).await
@@ -101,7 +102,7 @@ impl Executor<'_, '_> {
         if let Some(failed) = details::failure_behind_abort(record, timestamp()) {
             published::publish_failure(
                 self.host.legacy_api(record),
-                &self.host.pki(),
+                &self.host.pki,
                 Some(record.attempt),
                 &failed,
             )

@@ -31,6 +31,7 @@ pub struct Host<'a> {
     pub cluster: Cluster,
     /// `None` anywhere but on a new machine.
     pub state: Option<LocalState>,
+    pub pki: PathBuf,
     /// The record and the baseline that `prekubeadm` is to write.
     pub draft: Option<(Record, Baseline)>,
     /// Whether an abort failed to move the removed member's data aside.
@@ -54,6 +55,7 @@ impl<'a> Host<'a> {
         Self {
             report,
             cluster,
+            pki: state.as_ref().map_or(PKI.into(), |state| state.kubeadm.pki.clone()),
             state,
             draft: None,
             data_stays: false,
@@ -100,10 +102,6 @@ impl<'a> Host<'a> {
         Ok(log::entry(attempt, self.node_name()?, phase, additions))
     }
 
-    pub fn pki(&self) -> PathBuf {
-        self.state.as_ref().map_or(PKI.into(), |state| state.kubeadm.pki.clone())
-    }
-
     pub fn peer_address(&self) -> Result<SocketAddr> {
         let node = &self.new_machine()?.node;
         let peer = endpoints_in(&node.peer_urls).next();
@@ -121,14 +119,14 @@ impl<'a> Host<'a> {
         {
             return Ok(client.clone());
         }
-        let client = ApiAccess::find(&self.pki())?.client(address, API_TIMEOUT)?;
+        let client = ApiAccess::find(&self.pki)?.client(address, API_TIMEOUT)?;
         cached.insert(address, (Instant::now(), client.clone()));
         Ok(client)
     }
 
     /// Whichever API server at `addresses` is first to say that it is ready.
     pub async fn ready_api(&self, addresses: &[SocketAddr]) -> Result<Client> {
-        api::first_ready_at(addresses, &self.pki(), API_TIMEOUT).await
+        api::first_ready(&addresses.iter().map(|it| self.api_at(*it)).collect::<Result<Vec<_>>>()?).await
     }
 
     pub async fn legacy_api(&self, record: &Record) -> Result<Client> {
@@ -175,7 +173,7 @@ impl<'a> Host<'a> {
         etcd: &EtcdState,
         record: &Record,
     ) -> Result<Objects> {
-        let api_servers = ApiAccess::find(&self.pki()).map(|access| access.clients(api_servers, API_TIMEOUT));
+        let api_servers = ApiAccess::find(&self.pki).map(|access| access.clients(api_servers, API_TIMEOUT));
         Ok(Objects {
             etcd: self.cluster.member(etcd.view.source)?,
             prefix: record.legacy.etcd_prefix.clone(),

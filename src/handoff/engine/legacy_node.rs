@@ -11,12 +11,12 @@ use clients::etcd::{Cluster, Connection, Snapshot, snapshot};
 use clients::kubeadm::PKI;
 use clients::network;
 use planner::handoff::model::{
-    NoQuorum, NodeCommand, NodeNext, NodeObservation, NodeProbe, NodeRunState, NodeStep, Phase,
-    PublishedResult, Record,
+    NoQuorum, NodeCommand, NodeNext, NodeObservation, NodeProbe, NodeRunState, NodeStep, PublishedResult,
+    Standby,
 };
 use planner::handoff::plan::{details, legacy_node};
 
-use super::log;
+use super::{log, signs};
 use crate::handoff::cluster::api::{self, ApiAccess};
 use crate::handoff::cluster::legacy::LegacyCluster;
 use crate::handoff::cluster::retire_lock::RetireLock;
@@ -108,7 +108,7 @@ impl NodeRun<'_> {
     }
 
     /// The member that gave the observation.
-    fn source(&self, observation: &NodeObservation) -> Result<Connection> {
+    pub fn source(&self, observation: &NodeObservation) -> Result<Connection> {
         self.cluster.member(observation.etcd.as_ref().ok().context("etcd has no quorum")?.view.source)
     }
 
@@ -180,17 +180,20 @@ impl NodeRun<'_> {
                     stops_keepalived: self.stops_keepalived(observation).await?,
                     endpoint: self.shared_endpoint(observation).await,
                 };
-                self.node.stop_serving(&retirement).await?
+                self.node.stop_serving(&retirement).await?;
+                let new = new_api_servers(observation);
+                let api = api::first_ready_at(&new, PKI.as_ref(), API_TIMEOUT);
+                signs::release_leases(api, Standby::CONTROLLERS.into_iter()).await
             }
             NodeStep::Resume => self.node.resume().await?,
             NodeStep::CallOff => {
-                let record = shared()?.keys.record.clone().context("there is no record")?;
-                tracing::warn!("calling the retirement off, so that the legacy API servers stay");
-                let held = Record { phase: Phase::Verified, ..record };
+                let held = legacy_node::details::called_off(observation, &self.node.name)
+                    .context("there is no record")?;
+                tracing::warn!("calling the retirement off, so that the legacy API servers serve");
                 let etcd = self.source(observation)?;
                 let expected = Precondition { record: observation.version(), ..Precondition::default() };
                 let (attempt, node) = (held.attempt, self.node.name.clone());
-                let entry = log::entry(attempt, node, Some(Phase::Verified), Default::default());
+                let entry = log::entry(attempt, node, Some(held.phase), Default::default());
                 match store::replace(&etcd, expected, &held, vec![store::logged(&entry)?]).await {
                     // The record has changed, and the next observation shows how.
                     Err(error) if error.is::<store::Conflict>() => return Ok(()),

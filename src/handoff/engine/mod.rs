@@ -14,6 +14,7 @@ mod probe;
 mod request_runner;
 mod request_watcher;
 mod run;
+mod signs;
 
 pub use background::BackgroundTasks;
 pub use dry_run::dry_run;

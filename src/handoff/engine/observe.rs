@@ -13,6 +13,7 @@ use crate::handoff::machine::kubeadm_files::KubeadmFiles;
 use crate::handoff::machine::state_file;
 use crate::node::manifests::{self, ABORTED};
 use crate::node::service::Service;
+use crate::node::standbys;
 
 /// The state that is carried from one observation to the next.
 #[derive(Default)]
@@ -75,6 +76,10 @@ impl Observer {
             api_server_set_aside: ABORTED.holds_any_serving()?,
             etcd_in_place: etcd_manifest
                 || !(host.data_stays || data_directory::contents(&state.kubeadm.etcd_data)?.is_empty()),
+            standbys: standbys::observe(
+                &record.map(|record| record.stopped.clone()).unwrap_or_default(),
+                etcd.is_some_and(super::signs::is_held_by_keepalived),
+            )?,
         })
     }
 }

@@ -4,19 +4,26 @@ use anyhow::{Context, Result, ensure};
 use clients::network;
 use clients::pki::Certificate;
 use futures::future::try_join_all;
-use planner::handoff::model::{AgentStatus, EtcdState, Probe, Record};
+use planner::handoff::model::{AgentStatus, EtcdState, Probe, Record, RunOptions, Watch};
 use planner::handoff::plan::details;
 use planner::text;
 
 use super::host::Host;
+use super::signs;
 use crate::handoff::cluster::{access_rules, after_init, api, endpoint, published, restore};
 use crate::node::api_server;
 
-pub async fn answer(host: &Host<'_>, probe: Probe, etcd: &EtcdState) -> Result<()> {
+pub async fn answer(
+    host: &Host<'_>,
+    probe: Probe,
+    etcd: &EtcdState,
+    watch: &mut Watch,
+    options: &RunOptions,
+) -> Result<()> {
     let own_record = host.own_record(etcd).ok();
     let record = || own_record.as_ref().context("there is no record");
     let node_in = |claim| anyhow::Ok(&record()?.group.place(claim).context("it has no place")?.node);
-    let own_certificate = || Certificate::load(&host.pki().join("apiserver.crt"));
+    let own_certificate = || Certificate::load(&host.pki.join("apiserver.crt"));
     let node_is_gone = async |name: &str| {
         restore::require_cleared_away(&host.objects(etcd, record()?)?, record()?, name).await
     };
@@ -60,6 +67,11 @@ pub async fn answer(host: &Host<'_>, probe: Probe, etcd: &EtcdState) -> Result<(
             let legacy = record()?.legacy.endpoint.as_ref().context("is unknown")?;
             endpoint::require_leads_here(legacy, record()?, &own_certificate()?).await
         }
+        Probe::EndpointLeadsToLegacy => endpoint::require_leads_to_legacy(record()?).await,
+        Probe::KubeletsUseTheEndpoint => {
+            signs::require_untied_kubelets(host, record()?, watch, options).await
+        }
+        Probe::VitalSigns => signs::read(host, record()?, watch).await,
         Probe::EndpointsAreOne => endpoint::require_one_address(record()?).await,
         Probe::KubeadmConfigClean => {
             ensure!(!host.has_unnoted_kubeadm_run(etcd), "what kubeadm wrote has not been noted");
@@ -73,12 +85,12 @@ pub async fn answer(host: &Host<'_>, probe: Probe, etcd: &EtcdState) -> Result<(
             let Some((record, baseline)) = &host.record_and_baseline(etcd)? else { return Ok(()) };
             let objects = host.objects_through(&record.legacy.api_servers, etcd, record)?;
             if record.group.policy().has_helping_guardians() {
-                published::require_no_progress(&objects, &host.pki()).await?;
+                published::require_no_progress(&objects, &host.pki).await?;
             }
             restore::require_as_found(&objects, record, baseline.as_ref()).await
         }
         Probe::ResultPublished => {
-            let published = published::signed_result(&host.new_api(record()?).await?, &host.pki()).await?;
+            let published = published::signed_result(&host.new_api(record()?).await?, &host.pki).await?;
             let published = published.context("there is none")?.members();
             let due = details::result_of(record()?, &etcd.view, String::new());
             ensure!(due.is_some_and(|due| due.members() == published), "it is an older one");

@@ -1,6 +1,6 @@
 //! Watches for requests from the management cluster, for a guardian or for a legacy node's agent.
 //!
-//! It polls etcd, which stays reachable throughout, and contacts an API server only once there is a request.
+//! It watches etcd, which stays reachable throughout, and contacts an API server only once there is a request.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -20,6 +20,7 @@ use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, JoinSet};
 
 use super::request_runner::{ApiServers, RequestRunner};
+use crate::handoff::cluster::changes::{Changes, IDLE};
 use crate::handoff::cluster::config_map::{self, NAMESPACE};
 use crate::handoff::cluster::objects::Objects;
 use crate::handoff::cluster::{legacy, signed, store};
@@ -91,9 +92,10 @@ struct Round {
 
 impl Poller {
     async fn run(mut self, mut stopped: oneshot::Receiver<()>) {
-        while tokio::time::timeout(POLL_EVERY, &mut stopped).await.is_err() {
+        let mut changes = Changes::default();
+        loop {
             let round = tokio::select! {
-                round = self.round() => round,
+                round = async { self.pause(&mut changes).await; self.round().await } => round,
                 _ = &mut stopped => break,
             };
             if let Err(error) = round {
@@ -103,6 +105,15 @@ impl Poller {
             while self.runners.try_join_next().is_some() {}
         }
         self.runners.join_all().await;
+    }
+
+    async fn pause(&self, changes: &mut Changes) {
+        match self.objects.as_ref().filter(|_| self.tracked.is_empty()) {
+            Some(objects) => {
+                changes.wait(&objects.etcd, &format!("{}{NAME_START}", directory(objects)), IDLE).await
+            }
+            None => tokio::time::sleep(POLL_EVERY).await,
+        }
     }
 
     async fn round(&mut self) -> Result<()> {
@@ -235,9 +246,13 @@ impl Tracked {
     }
 }
 
+fn directory(objects: &Objects) -> String {
+    format!("{}/configmaps/{NAMESPACE}/", objects.prefix)
+}
+
 /// The revision at which each request's ConfigMap last changed, by name.
 async fn revisions(objects: &Objects) -> Result<BTreeMap<String, i64>> {
-    let directory = format!("{}/configmaps/{NAMESPACE}/", objects.prefix);
+    let directory = directory(objects);
     let options = GetOptions::new().with_prefix().with_keys_only();
     let found = objects.etcd.range(format!("{directory}{NAME_START}"), options).await?;
     let name = |key: &[u8]| String::from_utf8_lossy(&key[directory.len()..]).into_owned();

@@ -9,8 +9,8 @@ use clients::{crash_point, random, transient};
 use planner::handoff::model::history::Additions;
 use planner::handoff::model::reason::{self, ABORT_WAS_ASKED};
 use planner::handoff::model::{
-    AttemptId, Command, Ending, EtcdState, FinishFlags, LocalState, Next, Observation, Phase, PlaceClaim,
-    Record, RunId, RunOptions, RunState, Step, Wait,
+    AttemptId, Command, Ending, EtcdState, FinishFlags, Goal, LocalState, Next, Observation, Phase,
+    PlaceClaim, Record, RunId, RunOptions, RunState, Step, Wait,
 };
 use planner::handoff::plan::{after_a_failure, plan, start};
 use planner::refusal::Refused;
@@ -21,10 +21,13 @@ use super::execute::Executor;
 use super::host::Host;
 use super::observe::Observer;
 use super::probe;
+use crate::handoff::cluster::changes::{Changes, IDLE};
 use crate::handoff::cluster::store::{self, Conflict};
-use crate::node::manifests::{self, ABORTED};
+use crate::node::manifests::{self, ABORTED, STOPPED};
 use crate::output::report::Report;
 
+/// A guardian must notice even a brief outage while the handoff can go on by itself.
+const POLL_WHILE_FINISHING_EVERY: Duration = Duration::from_millis(500);
 const LAST_ENTRY_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Run<'a> {
@@ -33,6 +36,7 @@ pub struct Run<'a> {
     pub state: RunState,
     pub deadlines: Deadlines,
     observer: Observer,
+    changes: Changes,
     /// The latest observation of etcd that had a quorum.
     last: Option<EtcdState>,
     /// The latest step, and whether it succeeded.
@@ -47,7 +51,9 @@ pub enum Turn {
 }
 
 fn options_from(command: Command, state: Option<&LocalState>) -> Result<(RunOptions, Deadlines)> {
-    let has_kube_vip = manifests::in_service(Component::KubeVip)? || ABORTED.holds(Component::KubeVip)?;
+    let has_kube_vip = manifests::in_service(Component::KubeVip)?
+        || ABORTED.holds(Component::KubeVip)?
+        || STOPPED.holds(Component::KubeVip)?;
     let endpoint_kind = start::endpoint_kind(state.and_then(|state| state.endpoint_kind), has_kube_vip);
     let deadlines = Deadlines::new(state, endpoint_kind);
     let options = RunOptions {
@@ -75,8 +81,8 @@ impl<'a> Run<'a> {
     ) -> Result<Self> {
         let (options, deadlines) = options_from(command, state.as_ref())?;
         let host = Host::new(report, cluster, state);
-        let (state, observer) = Default::default();
-        Ok(Self { host, options, state, deadlines, observer, last: None, last_step: None })
+        let (state, observer, changes) = Default::default();
+        Ok(Self { host, options, state, deadlines, observer, changes, last: None, last_step: None })
     }
 
     /// A run that only records an abort of `attempt`, for another run to carry out. A new machine gives its
@@ -206,7 +212,8 @@ impl<'a> Run<'a> {
             match plan(observation, &self.state, &self.options) {
                 Next::Ask(probe) if let Ok(etcd) = &observation.etcd => {
                     let answer =
-                        probe::answer(&self.host, probe, etcd).await.map_err(|error| format!("{error:#}"));
+                        probe::answer(&self.host, probe, etcd, &mut self.state.signs, &self.options).await;
+                    let answer = answer.map_err(|error| format!("{error:#}"));
                     tracing::debug!("{probe:?}: {answer:?}");
                     observation.answers.insert(probe, answer);
                 }
@@ -253,6 +260,9 @@ impl<'a> Run<'a> {
 
     /// Sleeps between two turns. The time since `turn_began` counts as waiting.
     pub async fn pause(&mut self, wait: Wait, detail: &str, turn_began: Instant) -> Result<()> {
+        if wait == Wait::Operator {
+            return self.idle().await;
+        }
         let outcome = self.deadlines.pause(wait, detail).await;
         self.host.report.waited(wait.name(), turn_began.elapsed());
         match (outcome, wait) {
@@ -263,6 +273,15 @@ impl<'a> Run<'a> {
                 self.state.expired.insert(wait, detail.into());
             }
         }
+        Ok(())
+    }
+
+    async fn idle(&mut self) -> Result<()> {
+        self.deadlines.restart();
+        let is_finishing = |it: &Record| it.group.goal() == Some(Goal::Finish) && it.group.setback.is_none();
+        let limit = if self.record().is_some_and(is_finishing) { POLL_WHILE_FINISHING_EVERY } else { IDLE };
+        let etcd = self.host.cluster.member(self.view().context("etcd has no quorum")?.source)?;
+        self.changes.wait(&etcd, store::PREFIX, limit).await;
         Ok(())
     }
 

@@ -148,7 +148,7 @@ impl LegacyNode {
         // keepalived stops first, so that the address is never on a node whose haproxy has no API server left.
         if retirement.stops_keepalived {
             mark().and_then(|()| Marker::KeepalivedStopped.set())?;
-            keepalived::stop().await?;
+            keepalived::stop(RETIRED).await?;
         }
         RETIRED.take_serving(self.api_server, retirement.drains, mark).await?;
         if let Some(shared) = self.endpoint_for_the_kubelet(retirement.endpoint.as_deref())? {
@@ -158,6 +158,8 @@ impl LegacyNode {
         manifests::wait_until_closed(self.api_server, "the API server", api_server::is_listening).await?;
         tokio::time::sleep(LAST_REQUESTS).await;
         api_server::end_watches_of(self.api_server);
+        // Until they have ended, a renewal of a Lease may be theirs, or have come through this API server.
+        RETIRED.wait_until_stopped().await?;
         // The kubelet restarts last: one that starts without a pod's manifest kills that pod with no grace period.
         if Marker::KubeletServer.is_set() {
             restart_kubelet().await?;
@@ -181,7 +183,7 @@ impl LegacyNode {
         let Some(endpoint) = this_node::admin_endpoint() else { return Ok(()) };
         if keepalived::holds_only(&endpoint.0).await? && keepalived::leads_nowhere(&endpoint).await {
             Marker::KeepalivedStopped.set()?;
-            keepalived::stop().await?;
+            keepalived::stop(RETIRED).await?;
             tracing::info!("stopped keepalived, since this node leads to no API server");
         }
         Ok(())
@@ -204,7 +206,7 @@ impl LegacyNode {
             let mut wait = Wait::up_to(API_SERVER_START);
             while is_ready().await.is_err() && wait.pause("the API server to be ready").await.is_ok() {}
             tokio::time::sleep(HEALTH_CHECKS).await;
-            keepalived::start().await?;
+            keepalived::start(RETIRED).await?;
         }
         for mark in [
             Marker::KeepalivedStopped,

@@ -27,7 +27,7 @@ async fn the_guardian_or_a_rerun_goes_on_after_each_step() -> Result<()> {
         kill("switch", point).await?;
         holds().await?;
     }
-    for point in ["begin-switch", "create-probes"] {
+    for point in ["enter-retiring", "create-probes"] {
         kill("switch", point).await?;
         holds().await?;
         assert_eq!(status(&new).await?.json()["setback"]["name"], "interrupted", "after {point}");

@@ -20,7 +20,7 @@ async fn nodes_may_come_and_go_but_one_that_fails_later_stops_finish() -> Result
         (nodes("steady", 3).await?, nodes("failing", 1).await?, nodes("leaving", 1).await?);
 
     // As an autoscaler does, after the baseline was noted.
-    let (ran, _added) = interrupt(&new, "switch", "begin-switch", async || {
+    let (ran, _added) = interrupt(&new, "switch", "enter-retiring", async || {
         drop(leaving);
         ensure!(legacy.api()?.delete(&Resource::new("v1", "nodes").named("leaving-1"), None).await?);
         nodes("added", 1).await

@@ -1,4 +1,4 @@
-//! Makes an API server dial a few kubelets, as it does for `kubectl logs` and `exec`.
+//! Makes an API server dial a few workers' kubelets, as it does for `kubectl logs` and `exec`.
 
 use std::time::Duration;
 
@@ -36,13 +36,12 @@ pub async fn failure(
 
 fn sample<'a>(nodes: &'a [Value], machines: &[NewMember]) -> Vec<&'a str> {
     let is_new = |node: &Value| machines.iter().any(|machine| machine.node_name == name_of(node));
-    let is_control_plane = |node: &&Value| {
+    let is_control_plane = |node: &Value| {
         CONTROL_PLANE_LABELS.iter().any(|label| node["metadata"]["labels"].get(label).is_some())
     };
-    let mut nodes: Vec<_> =
-        nodes.iter().filter(|node| has_condition(node, "Ready") && !is_new(node)).collect();
-    nodes.sort_by_key(is_control_plane);
-    nodes.into_iter().take(MOST_ASKED).map(name_of).collect()
+    let workers =
+        nodes.iter().filter(|node| has_condition(node, "Ready") && !is_new(node) && !is_control_plane(node));
+    workers.take(MOST_ASKED).map(name_of).collect()
 }
 
 async fn unreached<'a>(api: &Client, nodes: &[&'a str]) -> Vec<Unreached<'a>> {
@@ -60,9 +59,9 @@ fn judge(asked: usize, by_new: &[Unreached], by_legacy: Option<&[Unreached]>) ->
     let losses: Vec<_> = by_new.iter().filter(is_loss).collect();
     let (named, legacy) = match by_legacy {
         Some(_) if !losses.is_empty() => (losses, LegacyOutcome::Succeeds),
+        // A Node that fails while another answers is at fault itself, and must not excuse all in a later trial.
+        _ if by_new.len() < asked => return None,
         Some(_) => (by_new.iter().collect(), LegacyOutcome::Fails),
-        // With nothing to compare, a Node that fails while another answers is taken to be at fault itself.
-        None if by_new.len() < asked => return None,
         None => (by_new.iter().collect(), LegacyOutcome::Unknown),
     };
     let cause = format!("on {}: {}", text::list(named.iter().map(|it| it.node)), named.first()?.cause);
@@ -77,7 +76,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn ready_workers_come_first_and_new_machines_never() {
+    fn only_ready_workers_are_asked() {
         let node = |name: &str, label: &str, ready: &str| {
             let status = json!({"conditions": [{"type": "Ready", "status": ready}]});
             json!({"metadata": {"name": name, "labels": {label: ""}}, "status": status})
@@ -90,7 +89,7 @@ mod tests {
         ];
         let node_address = [10, 0, 0, 1].into();
         let new = [NewMember { place: 1, node_name: "new".into(), node_address, member_id: MemberId(1) }];
-        assert_eq!(sample(&nodes, &new), ["worker", "legacy"]);
+        assert_eq!(sample(&nodes, &new), ["worker"]);
         nodes.extend(vec![node("worker", "a", "True"); 9]);
         assert_eq!(sample(&nodes, &new), ["worker"; MOST_ASKED]);
     }
@@ -108,7 +107,11 @@ mod tests {
             of_two(&["a", "b"], Some(&["a"])),
             Some((LegacyOutcome::Succeeds, "on b: refused".into()))
         );
-        assert_eq!(of_two(&["a"], Some(&["a"])), Some((LegacyOutcome::Fails, "on a: refused".into())));
+        assert_eq!(of_two(&["a"], Some(&["a"])), None);
+        assert_eq!(
+            of_two(&["a", "b"], Some(&["a", "b"])),
+            Some((LegacyOutcome::Fails, "on a, b: refused".into()))
+        );
         assert_eq!(of_two(&["a"], None), None);
         assert_eq!(of_two(&["a", "b"], None), Some((LegacyOutcome::Unknown, "on a, b: refused".into())));
         assert_eq!(judge(0, &[], None), None);

@@ -28,7 +28,7 @@ pub async fn run(new: &Client, legacy: Option<&Client>, pki: &Path, result: &Han
     let aggregated = match aggregated_apis(new).await {
         Ok(aggregated) => aggregated,
         Err(error) => {
-            return Trial { result_rejected: None, failures: unproven("serve the aggregated APIs", error) };
+            return Trial::new(None, unproven("serve the aggregated APIs", error));
         }
     };
     let machines = result.members();
@@ -44,10 +44,10 @@ pub async fn run(new: &Client, legacy: Option<&Client>, pki: &Path, result: &Han
     let reads = reads.unwrap_or_else(|error| unproven("read every resource", error));
     let nodes = nodes.map_or_else(|error| unproven(kubelets::TASK, error), Vec::from_iter);
     let tokens = tokens.unwrap_or_else(|error| unproven("verify OIDC tokens", error));
-    Trial {
-        result_rejected: admitted.err().map(|error| format!("{error:#}")),
-        failures: [nodes, reviews, tokens, calls, reads].concat(),
-    }
+    Trial::new(
+        admitted.err().map(|error| format!("{error:#}")),
+        [nodes, reviews, tokens, calls, reads].concat(),
+    )
 }
 
 async fn aggregated_apis(api: &Client) -> Result<Vec<AggregatedApi>> {

@@ -79,7 +79,10 @@ impl Change {
                 (record.phase, record.switch) = (Phase::Retiring, Some(Switch::clone(switch)))
             }
             Self::ProveSwitch(at, leaders) => {
-                record.switch.iter_mut().for_each(|it| (it.proven_at, it.leaders) = (Some(at.clone()), leaders.clone()));
+                record
+                    .switch
+                    .iter_mut()
+                    .for_each(|it| (it.proven_at, it.leaders) = (Some(at.clone()), leaders.clone()));
                 record.phase = Phase::Switched;
             }
             Self::GoBack(setback, broken) => {

@@ -197,7 +197,8 @@ impl NodeObservation {
     /// The new side waits for the legacy API servers to be back.
     pub fn is_awaited_back(&self) -> bool {
         self.record().is_some_and(|record| {
-            matches!(record.phase, Phase::Aborting | Phase::Returning) || record.group.places.iter().any(|place| place.leaving.is_some())
+            matches!(record.phase, Phase::Aborting | Phase::Returning)
+                || record.group.places.iter().any(|place| place.leaving.is_some())
         })
     }
 

@@ -32,8 +32,8 @@ pub use change::Change;
 pub use flags::{EndpointKind, FinishFlags};
 pub use group::{ClaimId, Goal, Group, Place, PlaceClaim, PlaceState, Setback, StatedGoal};
 pub use keys::{
-    AgentStatus, ArmedNode, Baseline, Clients, ClosedAdmission, Expiry, Driver, FailedMachine, GuardianStatus, Roster, RunId,
-    StoredKeys,
+    AgentStatus, ArmedNode, Baseline, Clients, ClosedAdmission, Driver, Expiry, FailedMachine,
+    GuardianStatus, Roster, RunId, StoredKeys,
 };
 pub use kubeadm_run::{Contents, KubeadmRun, Replaced};
 pub use legacy_node::{

@@ -229,15 +229,18 @@ pub fn nothing_left_to_abort(observed: impl Into<String>) -> Refusal {
     Check::TooLateToAbort.refuse(observed, fix)
 }
 
-const FINISH: &str =
-    "run `etcd-handoff finish` on a new machine; if they are all lost, follow the manual's troubleshooting page";
+const FINISH: &str = "run `etcd-handoff finish` on a new machine; if they are all lost, follow the manual's troubleshooting page";
 
 pub fn removal_has_begun() -> Refusal {
     Check::TooLateToAbort.refuse("the removal of the legacy members has begun", FINISH)
 }
 
 pub fn too_late_to_undo(phase: Phase) -> Refusal {
-    if phase == Phase::Complete { nothing_left_to_abort("the handoff is complete") } else { removal_has_begun() }
+    if phase == Phase::Complete {
+        nothing_left_to_abort("the handoff is complete")
+    } else {
+        removal_has_begun()
+    }
 }
 
 pub fn no_way_back() -> Refusal {

@@ -109,6 +109,15 @@ impl Record {
         if has_switched || self.group.goal() == Some(Goal::Switch) { 3 } else { 2 }
     }
 
+    /// Whether the goal lies beyond where the handoff is.
+    pub fn is_going_on(&self) -> bool {
+        match self.group.goal() {
+            Some(Goal::Finish) => true,
+            Some(Goal::Switch) => self.phase != Phase::Switched,
+            Some(Goal::Hold) | None => false,
+        }
+    }
+
     /// Where `retiring` and `switched` go back to.
     pub fn way_back(&self) -> Phase {
         if self.switch.is_some() { Phase::Returning } else { Phase::Verified }

@@ -102,7 +102,9 @@ impl RequestedCommand {
     pub fn attempt(&self) -> Option<AttemptId> {
         match self {
             Self::Status { .. } => None,
-            Self::Finish { attempt, .. } | Self::Switch { attempt, .. } | Self::Abort { attempt, .. } => Some(*attempt),
+            Self::Finish { attempt, .. } | Self::Switch { attempt, .. } | Self::Abort { attempt, .. } => {
+                Some(*attempt)
+            }
         }
     }
 
@@ -118,7 +120,8 @@ impl RequestedCommand {
             Self::Status { brief } => {
                 return words.into_iter().chain(brief.then(|| "--brief".into())).collect();
             }
-            Self::Finish { timeout_seconds, flags, dry_run, .. } | Self::Switch { timeout_seconds, flags, dry_run, .. } => {
+            Self::Finish { timeout_seconds, flags, dry_run, .. }
+            | Self::Switch { timeout_seconds, flags, dry_run, .. } => {
                 words.extend(matches!(self, Self::Switch { undo: true, .. }).then(|| "--undo".into()));
                 words.extend(timeout_seconds.map(|it| format!("--timeout={it}s")));
                 let kind = flags.endpoint_kind.and_then(|kind| kind.to_possible_value());

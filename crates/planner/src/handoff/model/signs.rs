@@ -73,7 +73,14 @@ pub struct Watch {
 impl Default for Watch {
     fn default() -> Self {
         let (leases, faults, probes) = Default::default();
-        Self { since: SystemTime::UNIX_EPOCH, read_at: SystemTime::UNIX_EPOCH, revision: 0, leases, faults, probes }
+        Self {
+            since: SystemTime::UNIX_EPOCH,
+            read_at: SystemTime::UNIX_EPOCH,
+            revision: 0,
+            leases,
+            faults,
+            probes,
+        }
     }
 }
 
@@ -92,7 +99,9 @@ impl Watch {
                 Some(known) => {
                     WatchedLease { lease, renewed_at: written_at.max(previous), has_changed: true, ..known }
                 }
-                None => WatchedLease { lease, renewed_at: written_at, has_changed: false, is_departing: false },
+                None => {
+                    WatchedLease { lease, renewed_at: written_at, has_changed: false, is_departing: false }
+                }
             };
             self.leases.insert(subject, watched);
         }
@@ -149,11 +158,14 @@ impl Watch {
 
     /// For `--dry-run`: whatever is not late goes on, and the controllers work.
     pub fn assume_renewed(&mut self) {
-        let late: BTreeSet<_> = self.leases.iter().filter(|(_, it)| self.is_late(it)).map(|(it, _)| it.clone()).collect();
+        let late: BTreeSet<_> =
+            self.leases.iter().filter(|(_, it)| self.is_late(it)).map(|(it, _)| it.clone()).collect();
         self.leases.retain(|subject, _| late.contains(subject));
         for controller in Standby::CONTROLLERS {
             self.leases.remove(&controller.lease());
-            self.probes.iter_mut().for_each(|it| _ = it.worked.insert(controller, (SystemTime::UNIX_EPOCH, None)));
+            self.probes
+                .iter_mut()
+                .for_each(|it| _ = it.worked.insert(controller, (SystemTime::UNIX_EPOCH, None)));
         }
         self.probes.iter_mut().for_each(|probes| probes.revision = i64::MAX);
     }

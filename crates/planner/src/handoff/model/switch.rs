@@ -142,7 +142,8 @@ mod tests {
 
     #[test]
     fn requests_count_from_the_switch_or_from_a_later_restart() {
-        let counts = |started, total, forbidden| RequestCounts { started, total, forbidden, ..Default::default() };
+        let counts =
+            |started, total, forbidden| RequestCounts { started, total, forbidden, ..Default::default() };
         let before = counts(Some(1), 100, 10);
         let both = [counts(Some(1), 300, 11), counts(Some(2), 200, 1)].map(|now| now.since(Some(&before)));
         let sum = RequestCounts::sum(both.into_iter());

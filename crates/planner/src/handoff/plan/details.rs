@@ -61,7 +61,11 @@ pub fn pause(
         );
     }
     // While switched, every write comes through this machine, whichever member is to lead.
-    if own.is_some_and(|node| node.owns(to) || record.phase == Phase::Switched) { WhoPauses::Own } else { WhoPauses::None }
+    if own.is_some_and(|node| node.owns(to) || record.phase == Phase::Switched) {
+        WhoPauses::Own
+    } else {
+        WhoPauses::None
+    }
 }
 
 /// The record, with the revision of this run's proof.

@@ -60,7 +60,7 @@ pub fn after_a_failure(
         Check::Interrupted
             .refuse(format!("the driver failed: {cause}"), format!("fix the cause; {}", handoff.then_again()))
     });
-    let is_going_on =
-        matches!(handoff.record.phase, Phase::Verified | Phase::Retiring | Phase::Switched) && handoff.group.setback.is_none();
+    let is_going_on = matches!(handoff.record.phase, Phase::Verified | Phase::Retiring | Phase::Switched)
+        && handoff.group.setback.is_none();
     is_going_on.then(|| Step::Amend(Change::NoteSetback(refusal.into()), Vec::new()))
 }

@@ -113,7 +113,8 @@ fn turn_in(record: &Record) -> Result<Entry, Refusal> {
         return Err(has_ended());
     }
     // Without legacy members, a handoff goes on with the machines that it has.
-    let is_past_joining = record.phase == Phase::Removing || (record.phase == Phase::Retiring && record.switch.is_none());
+    let is_past_joining =
+        record.phase == Phase::Removing || (record.phase == Phase::Retiring && record.switch.is_none());
     let is_held = matches!(group.goal(), Some(Goal::Hold | Goal::Switch)) || group.setback.is_some();
     let room = if is_held { group.open } else { group.wanted.count() };
     let staying: Vec<_> =

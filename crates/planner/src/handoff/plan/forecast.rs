@@ -34,7 +34,11 @@ pub fn assume_done(
             }
             if matches!(change, Change::Abort(_) | Change::LeavePlace(..) | Change::Undo(_)) {
                 if keys.agents.iter().any(|agent| agent.retired_for.is_some()) {
-                    satisfy(&[Probe::LegacyApiServerIsReady, Probe::EndpointLeadsElsewhere, Probe::EndpointLeadsToLegacy]);
+                    satisfy(&[
+                        Probe::LegacyApiServerIsReady,
+                        Probe::EndpointLeadsElsewhere,
+                        Probe::EndpointLeadsToLegacy,
+                    ]);
                 }
                 satisfy(&[Probe::ArmedNodesServe]);
                 agents_follow(keys);

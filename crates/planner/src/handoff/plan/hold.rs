@@ -19,7 +19,9 @@ impl<'a> Handoff<'a> {
             Phase::Retiring if self.keys.driver.is_some() => return Ok(Work::Retire),
             Phase::Retiring => {
                 let observed = "the driver stopped while the legacy API servers were retiring";
-                return self.set_back(Check::Interrupted.refuse(observed, format!("run {}", self.command_to_go_on())));
+                return self.set_back(
+                    Check::Interrupted.refuse(observed, format!("run {}", self.command_to_go_on())),
+                );
             }
             _ => {}
         }
@@ -35,17 +37,12 @@ impl<'a> Handoff<'a> {
         }
     }
 
-    /// Whether the goal lies beyond where the handoff is.
-    pub(super) fn is_going_on(&self) -> bool {
-        match self.group.goal() {
-            Some(Goal::Finish) => true,
-            Some(Goal::Switch) => self.record.phase != Phase::Switched,
-            Some(Goal::Hold) | None => false,
-        }
-    }
-
     fn command_to_go_on(&self) -> &'static str {
-        if self.group.goal() == Some(Goal::Switch) { "`etcd-handoff switch`" } else { "`etcd-handoff finish`" }
+        if self.group.goal() == Some(Goal::Switch) {
+            "`etcd-handoff switch`"
+        } else {
+            "`etcd-handoff finish`"
+        }
     }
 
     /// Ends a fix.
@@ -54,7 +51,7 @@ impl<'a> Handoff<'a> {
     }
 
     fn halt_unless_still_wanted(&self) -> Rule {
-        if !self.is_going_on() || !self.etcd.alarms.is_empty() {
+        if !self.record.is_going_on() || !self.etcd.alarms.is_empty() {
             return Ok(());
         }
         // A guardian runs only while no command has the machine's lock.
@@ -67,7 +64,8 @@ impl<'a> Handoff<'a> {
             }
             None => return Ok(()),
         };
-        let interrupted = Check::Interrupted.refuse(observed, format!("to go on, run {}", self.command_to_go_on()));
+        let interrupted =
+            Check::Interrupted.refuse(observed, format!("to go on, run {}", self.command_to_go_on()));
         self.write(Change::Halt(self.group.setback.clone().unwrap_or(interrupted.into())))
     }
 
@@ -75,10 +73,7 @@ impl<'a> Handoff<'a> {
         let group = self.group;
         // With no legacy member left, there is nothing to protect by waiting for more machines.
         let is_filled = group.places.len() >= group.open || !self.has_legacy_members();
-        self.is_going_on()
-            && group.setback.is_none()
-            && group.in_transit().is_none()
-            && is_filled
+        self.record.is_going_on() && group.setback.is_none() && group.in_transit().is_none() && is_filled
     }
 
     pub(super) fn set_back<T>(&self, refusal: Refusal) -> Rule<T> {
@@ -97,7 +92,7 @@ impl<'a> Handoff<'a> {
             (Command::Finish | Command::Switch, None) => {
                 let overruled = Check::Interrupted
                     .refuse("another command has changed the goal meanwhile", "see `etcd-handoff status`");
-                require(self.is_going_on(), overruled)?;
+                require(self.record.is_going_on(), overruled)?;
                 self.wait(Wait::Places, &self.vacancy())?;
                 let observed = format!("not every place was filled in time: {}", self.vacancy());
                 let fix = format!(

@@ -59,7 +59,10 @@ impl Handoff<'_> {
         self.is_admitted()?;
         // The last machine's hook will drive the removal, and must not save its snapshot at the tie.
         let is_last = self.group.is_opened && self.group.places.len() + 1 == self.group.wanted.count();
-        require(!is_last || self.record.phase != Phase::Switched || self.has_fresh_snapshot(true), Step::SaveSnapshot)?;
+        require(
+            !is_last || self.record.phase != Phase::Switched || self.has_fresh_snapshot(true),
+            Step::SaveSnapshot,
+        )?;
         self.write(Change::ClaimPlace(self.group.next_place(local.claim.id, &local.node).into()))
     }
 

@@ -121,7 +121,8 @@ impl<'a> Handoff<'a> {
         }
         match self.own_place() {
             Some(own) if self.record.phase == Phase::Removing => {
-                require(self.options.command != Command::Switch, reason::removal_has_begun()).map(|()| Work::Remove(own))
+                require(self.options.command != Command::Switch, reason::removal_has_begun())
+                    .map(|()| Work::Remove(own))
             }
             Some(own) => self.work_before_the_removal(own),
             None => self.no_trace_in_etcd().map(|()| Work::Restore),

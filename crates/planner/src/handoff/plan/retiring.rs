@@ -3,7 +3,8 @@
 
 use super::context::{Decision, Handoff, Rule, require};
 use crate::handoff::model::{
-    AgentStatus, Change, Check, EndpointKind, Goal, Next, Phase, Place, Probe, Step, Wait, Warning, reason, remedy,
+    AgentStatus, Change, Check, EndpointKind, Goal, Next, Phase, Place, Probe, Step, Wait, Warning, reason,
+    remedy,
 };
 use crate::refusal::Refusal;
 use crate::rule::answer;
@@ -25,7 +26,8 @@ impl Handoff<'_> {
     }
 
     fn go_on_from_a_hold(&self) -> Decision {
-        let (is_switched, finishes) = (self.record.phase == Phase::Switched, self.group.goal() == Some(Goal::Finish));
+        let (is_switched, finishes) =
+            (self.record.phase == Phase::Switched, self.group.goal() == Some(Goal::Finish));
         self.both_sides_are_fit()?;
         // With no legacy member left, there is nothing to protect by holding on.
         if !self.has_legacy_members() {
@@ -63,9 +65,15 @@ impl Handoff<'_> {
 
     fn cannot_switch(&self) -> Refusal {
         let (observed, fix) = match self.waives(Check::Retirement) {
-            true => ("the check retirement is skipped".into(), "a switch needs every legacy control plane armed, so run it without --skip-check retirement; if prekubeadm had that flag, only `etcd-handoff finish` goes on"),
+            true => (
+                "the check retirement is skipped".into(),
+                "a switch needs every legacy control plane armed, so run it without --skip-check retirement; if prekubeadm had that flag, only `etcd-handoff finish` goes on",
+            ),
             false => (
-                format!("`etcd-handoff retire --on-handoff` does not run on {}", text::list(self.agents().unarmed())),
+                format!(
+                    "`etcd-handoff retire --on-handoff` does not run on {}",
+                    text::list(self.agents().unarmed())
+                ),
                 "run it there; then run `etcd-handoff switch`",
             ),
         };

@@ -43,7 +43,9 @@ impl Handoff<'_> {
         let observed = format!("with the legacy control planes back, {}", text::joined(lingering, "; "));
         self.write(Change::EndReturn(Some(match setback {
             Some(cause) => Setback { observed: format!("{}. Even {observed}", cause.observed), ..cause },
-            None => Check::VitalSigns.refuse(observed, "the switch is undone, so look for another cause").into(),
+            None => {
+                Check::VitalSigns.refuse(observed, "the switch is undone, so look for another cause").into()
+            }
         })))
     }
 
@@ -61,7 +63,8 @@ impl Handoff<'_> {
         let is_shared = self.record.switch.as_ref().is_some_and(|switch| switch.shares_the_address);
         let has_run_out = self.run.expired.contains_key(&Wait::LegacyBackend);
         // A new holder keeps the address for as long as it runs. It runs again if no legacy one takes over.
-        let outcome = if self.waives(Check::Endpoint) { Ok(()) } else { self.ask(Probe::EndpointLeadsToLegacy)? };
+        let outcome =
+            if self.waives(Check::Endpoint) { Ok(()) } else { self.ask(Probe::EndpointLeadsToLegacy)? };
         let is_given_up = has_run_out && outcome.is_err();
         let mut stopped = self.record.stopped.clone();
         match (is_given_up, is_shared && !has_run_out) {
@@ -78,12 +81,16 @@ impl Handoff<'_> {
     /// Gives what still fails when the wait has run out.
     fn signs_are_back(&self) -> Rule<Option<String>> {
         if let Err(cause) = self.ask(Probe::VitalSigns)? {
-            return self.wait(Wait::Recovery, &cause).map(|()| Some(format!("the vital signs cannot be read: {cause}")));
+            return self
+                .wait(Wait::Recovery, &cause)
+                .map(|()| Some(format!("the vital signs cannot be read: {cause}")));
         }
         let Some(probes) = self.probes() else { return answer(Step::CreateProbes) };
         let mut signs = self.signs(Some((probes.revision, probes)));
         // A new machine that has died may be the reason for going back.
-        signs.skipped.extend(self.group.nodes().chain([&self.record.new_node]).map(|it| Subject::Node(it.name.clone())));
+        signs.skipped.extend(
+            self.group.nodes().chain([&self.record.new_node]).map(|it| Subject::Node(it.name.clone())),
+        );
         let verdict = signs.verdict();
         let stopped = &signs.broken(&verdict) | &self.record.stopped;
         if stopped != self.record.stopped && self.record.phase == Phase::Returning {

@@ -4,8 +4,6 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::time::{Duration, SystemTime};
 
-use serde::Serialize;
-
 use super::details::required_endpoints;
 use crate::handoff::model::{Check, Probes, Record, Standby, Subject, Watch, WatchedLease, runs_on};
 use crate::refusal::Refusal;
@@ -72,7 +70,9 @@ impl Signs<'_> {
                 matches!(subject, Subject::Node(_)) && self.watch.silence(it) > it.lease.duration / 4
             };
             let others = verdict.pending.iter().filter_map(|it| self.watch.leases.get_key_value(it));
-            verdict.failed.extend(others.filter(|(subject, it)| is_silent(subject, it)).map(|it| self.silent(it)));
+            verdict
+                .failed
+                .extend(others.filter(|(subject, it)| is_silent(subject, it)).map(|it| self.silent(it)));
         }
         verdict
     }
@@ -97,7 +97,8 @@ impl Signs<'_> {
     pub fn doubtful(&self) -> Vec<&Subject> {
         let leases = self.leases().filter(|(_, it)| self.watch.is_late(it) && !it.has_changed);
         let leases = leases.filter(|(_, it)| it.lease.duration <= LONGEST_AWAITED);
-        let machines = self.faults().map(|(subject, _)| subject).filter(|it| matches!(it, Subject::Machine(_)));
+        let machines =
+            self.faults().map(|(subject, _)| subject).filter(|it| matches!(it, Subject::Machine(_)));
         leases.map(|(subject, _)| subject).chain(machines).collect()
     }
 
@@ -107,7 +108,11 @@ impl Signs<'_> {
             Subject::Node(_) => self.watch.is_late(it),
             _ => self.watch.silence(it) > it.lease.duration,
         };
-        self.leases().filter(has_stopped).map(|it| self.silent(it)).chain(self.faults().map(Fault::of)).collect()
+        self.leases()
+            .filter(has_stopped)
+            .map(|it| self.silent(it))
+            .chain(self.faults().map(Fault::of))
+            .collect()
     }
 
     fn counts_at_all(&self, subject: &Subject) -> bool {
@@ -128,12 +133,15 @@ impl Signs<'_> {
         let began_at = self.record.switch.as_ref().and_then(|it| humantime::parse_rfc3339(&it.began_at).ok());
         let began_at = began_at.unwrap_or(self.watch.read_at);
         // Without workers the legacy endpoint may be given up, and then the retired nodes' kubelets lose the API.
-        let keeps_the_endpoint = self.record.legacy.endpoint.iter().all(|it| required_endpoints(self.record).contains(it));
+        let keeps_the_endpoint =
+            self.record.legacy.endpoint.iter().all(|it| required_endpoints(self.record).contains(it));
         let controllers = Standby::CONTROLLERS.map(Standby::lease);
         self.watch.leases.iter().filter(move |(subject, it)| {
             self.counts_at_all(subject)
                 && match subject {
-                    Subject::Node(name) => !it.is_departing && (keeps_the_endpoint || !self.is_legacy_node(name)),
+                    Subject::Node(name) => {
+                        !it.is_departing && (keeps_the_endpoint || !self.is_legacy_node(name))
+                    }
                     _ => !controllers.contains(subject) && was_in_use(it, began_at),
                 }
         })
@@ -166,8 +174,8 @@ impl Signs<'_> {
             return if is_renewed || lease.duration > LONGEST_AWAITED { Sign::Holds } else { Sign::Pending };
         }
         // A legacy control plane's kubelet is restarted as the last part of its retirement.
-        let is_restarting =
-            matches!(subject, Subject::Node(name) if self.is_legacy_node(name)) && !self.has_had(lease.duration / 4);
+        let is_restarting = matches!(subject, Subject::Node(name) if self.is_legacy_node(name))
+            && !self.has_had(lease.duration / 4);
         match self.watch.has_been_watched(watched) && !is_restarting {
             true => Sign::Fails(self.silent((subject, watched)).cause),
             false => Sign::Pending,
@@ -197,7 +205,9 @@ impl Signs<'_> {
         let Some((revision, probes)) = self.proof else { return Sign::Pending };
         let leader = self.watch.leases.get(&controller.lease());
         let renewing = leader.filter(|it| it.lease.revision > revision);
-        if let Some(cause) = renewing.filter(|it| self.watch.has_been_watched(it)).and_then(|it| self.stalled(it)) {
+        if let Some(cause) =
+            renewing.filter(|it| self.watch.has_been_watched(it)).and_then(|it| self.stalled(it))
+        {
             return Sign::Fails(cause);
         }
         let holder = leader.map(|it| &it.lease.holder);
@@ -208,10 +218,13 @@ impl Signs<'_> {
         if let Some(worker) = worker.as_ref().filter(|worker| holder != Some(worker)) {
             return Sign::Fails(format!("did its work as {worker}, and then lost its Lease"));
         }
-        if let Some(legacy) = self.legacy_leader(controller).filter(|_| self.record.phase.stops_the_legacy_side()) {
+        if let Some(legacy) =
+            self.legacy_leader(controller).filter(|_| self.record.phase.stops_the_legacy_side())
+        {
             return Sign::Fails(format!("still leads on the legacy side, as {legacy}"));
         }
-        let is_proven = holder.zip(self.record.switch.as_ref()).is_some_and(|(it, switch)| switch.leaders.contains(it));
+        let is_proven =
+            holder.zip(self.record.switch.as_ref()).is_some_and(|(it, switch)| switch.leaders.contains(it));
         let silence = leader.map_or(Duration::ZERO, |it| self.watch.silence(it));
         let is_stable = self.watch.age(*worked_at) >= STABLE_FOR + silence;
         let is_running = leader.is_none_or(|it| !self.watch.is_late(it));
@@ -226,12 +239,15 @@ impl Signs<'_> {
 
     pub fn has_new_leader(&self, controller: Standby) -> bool {
         let worker = self.proof.and_then(|(_, probes)| probes.worked.get(&controller)?.1.as_ref());
-        worker.zip(self.watch.leases.get(&controller.lease())).is_some_and(|(worker, it)| *worker != it.lease.holder)
+        worker
+            .zip(self.watch.leases.get(&controller.lease()))
+            .is_some_and(|(worker, it)| *worker != it.lease.holder)
     }
 
     /// The new machines' controllers that have failed. One would keep a legacy one from leading.
     pub fn broken(&self, verdict: &Verdict) -> BTreeSet<Standby> {
-        let has_failed = |it: &Standby| verdict.failed.iter().any(|fault| fault.subject == Subject::Controller(*it));
+        let has_failed =
+            |it: &Standby| verdict.failed.iter().any(|fault| fault.subject == Subject::Controller(*it));
         self.controllers().filter(|it| has_failed(it) && self.legacy_leader(*it).is_none()).collect()
     }
 }
@@ -272,12 +288,6 @@ impl Fault {
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.subject, self.cause)
-    }
-}
-
-impl Serialize for Fault {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map([("subject", &self.subject.to_string()), ("cause", &self.cause)])
     }
 }
 

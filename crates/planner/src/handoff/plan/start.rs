@@ -48,9 +48,7 @@ pub fn finishing(command: Command, intent: Intent) -> Result<Finishing, Refusal>
         (Intent::Aborted, _) => Finishing::WasAborted,
         (Intent::Join, Command::Finish | Command::Switch) => {
             let fix = "let kubeadm init end and run `etcd-handoff postkubeadm`, or run `etcd-handoff abort`";
-            return Err(
-                Check::NoHandoff.refuse("there is no hold yet, since postkubeadm has not run", fix)
-            );
+            return Err(Check::NoHandoff.refuse("there is no hold yet, since postkubeadm has not run", fix));
         }
         // Also if the abort has not reached the record yet.
         (Intent::Abort, _) => Finishing::Run(Intent::Abort),

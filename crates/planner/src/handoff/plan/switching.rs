@@ -17,7 +17,8 @@ const WITHOUT_LEGACY: &str = "without the legacy control planes";
 impl<'a> Handoff<'a> {
     /// Otherwise an API server may serve on, and renewals prove nothing.
     pub(super) fn can_stop_the_legacy_side(&self) -> bool {
-        !self.waives(Check::Retirement) && (self.policy.requires_arming() || self.agents().unarmed().is_empty())
+        !self.waives(Check::Retirement)
+            && (self.policy.requires_arming() || self.agents().unarmed().is_empty())
     }
 
     /// Notes the baseline, and has the legacy control planes stop.
@@ -28,7 +29,8 @@ impl<'a> Handoff<'a> {
             self.wait(Wait::Baseline, &text::first(doubtful, 3, ", "))?;
         }
         let failing = signs.failing_before();
-        let warning = format!("what fails before the switch does not count against it: {}", signs::describe(&failing));
+        let warning =
+            format!("what fails before the switch does not count against it: {}", signs::describe(&failing));
         self.consider(Warning::FailingBefore, || Ok((!failing.is_empty()).then_some(warning)))?;
         if let Err(cause) = self.ask(Probe::KubeletsUseTheEndpoint)? {
             let fix = format!(
@@ -60,7 +62,10 @@ impl<'a> Handoff<'a> {
         }
         let broken = signs.broken(&verdict);
         let stopped = (!broken.is_empty()).then(|| {
-            format!("the new machines' {} stays in /etc/kubernetes/manifests-stopped until the next switch; ", text::list(&broken))
+            format!(
+                "the new machines' {} stays in /etc/kubernetes/manifests-stopped until the next switch; ",
+                text::list(&broken)
+            )
         });
         let then = stopped.unwrap_or_default() + &self.then_again();
         self.write(Change::GoBack(signs::refusal(WITHOUT_LEGACY, &verdict.failed, &then).into(), broken))
@@ -70,8 +75,10 @@ impl<'a> Handoff<'a> {
     pub(super) fn prove_the_switch(&self) -> Decision {
         let probes = self.signs_hold()?;
         if let Some(shortfall) = self.shortfall_since(probes.created_at)? {
-            let fix = format!("give the new machines the routes that the legacy ones have; {}", self.then_again());
-            let refusal = Check::VitalSigns.refuse(format!("{WITHOUT_LEGACY}, a new API server falls short: {shortfall}"), fix);
+            let fix =
+                format!("give the new machines the routes that the legacy ones have; {}", self.then_again());
+            let refusal = Check::VitalSigns
+                .refuse(format!("{WITHOUT_LEGACY}, a new API server falls short: {shortfall}"), fix);
             return self.write(Change::GoBack(refusal.into(), BTreeSet::new()));
         }
         self.enter_switched(probes.worked.values().filter_map(|(_, holder)| holder.clone()).collect())
@@ -124,7 +131,8 @@ impl<'a> Handoff<'a> {
 
     /// An agent that had to stop its API server again, as after a reboot, has voided the earlier renewals.
     fn proof_of_the_stop(&self) -> Option<(i64, &'a Probes)> {
-        let stopped_at = self.agents().signed_in().try_fold(0, |last, agent| Some(agent.stopped_at?.max(last)))?;
+        let stopped_at =
+            self.agents().signed_in().try_fold(0, |last, agent| Some(agent.stopped_at?.max(last)))?;
         Some((stopped_at, self.probes().filter(|probes| probes.revision >= stopped_at)?))
     }
 
@@ -141,15 +149,23 @@ impl<'a> Handoff<'a> {
 
     /// While switched, a legacy member leads, so that the loss of a new machine causes no election.
     pub(super) fn lead_from_the_legacy_side(&self) -> Option<Step> {
-        let is_calm = self.group.setback.is_none() && self.group.in_transit().is_none() && self.etcd.alarms.is_empty();
-        let is_staying = self.record.phase == Phase::Switched && !self.is_going_on();
+        let is_calm =
+            self.group.setback.is_none() && self.group.in_transit().is_none() && self.etcd.alarms.is_empty();
+        let is_staying = self.record.phase == Phase::Switched && !self.record.is_going_on();
         let from = self.new_leader().filter(|_| is_calm && is_staying)?.member.id;
-        Some(Step::MoveLeader { from, to: self.etcd.membership().successor(|it| self.is_legacy(it))?.member.clone() })
+        Some(Step::MoveLeader {
+            from,
+            to: self.etcd.membership().successor(|it| self.is_legacy(it))?.member.clone(),
+        })
     }
 
     /// The standbys that an earlier way back has stopped get another chance.
     pub(super) fn standbys_run(&self) -> Rule {
-        if self.record.stopped.is_empty() { Ok(()) } else { self.write(Change::StopStandbys(BTreeSet::new())) }
+        if self.record.stopped.is_empty() {
+            Ok(())
+        } else {
+            self.write(Change::StopStandbys(BTreeSet::new()))
+        }
     }
 }
 

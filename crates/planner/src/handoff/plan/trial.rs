@@ -64,7 +64,10 @@ impl Handoff<'_> {
         let places = &self.group.places;
         let Some(shortfall) = self.shortfall(self.trial(places)?) else { return Ok(None) };
         if self.run.trial.as_ref().is_some_and(|(at, _)| *at < stop + SETTLES_WITHIN) {
-            require(self.trial_within(TRY_AGAIN_AFTER, places).is_some(), Step::TryApiServers(places.clone()))?;
+            require(
+                self.trial_within(TRY_AGAIN_AFTER, places).is_some(),
+                Step::TryApiServers(places.clone()),
+            )?;
             self.wait(Wait::NewApiServer, &shortfall)?;
         }
         Ok(Some(shortfall))
@@ -95,7 +98,8 @@ impl Handoff<'_> {
 
     /// What fails on the legacy side too, or did before the switch, is no loss.
     fn losses(&self, trial: &Trial, are_optional: bool) -> impl Iterator<Item = String> {
-        let failed_before = |task| self.record.switch.as_ref().is_some_and(|it| it.excused_tasks.contains(task));
+        let failed_before =
+            |task| self.record.switch.as_ref().is_some_and(|it| it.excused_tasks.contains(task));
         let losses = trial.failures.iter().filter(move |(_, it)| {
             it.is_optional == are_optional && it.legacy != LegacyOutcome::Fails && !failed_before(&it.task)
         });
@@ -104,8 +108,10 @@ impl Handoff<'_> {
 
     /// What the cluster would lose, or what would keep the handoff from completing.
     fn shortfall(&self, trial: &Trial) -> Option<String> {
-        let rejected =
-            trial.result_rejected.iter().map(|cause| format!("it would reject the handoff's result: {cause}"));
+        let rejected = trial
+            .result_rejected
+            .iter()
+            .map(|cause| format!("it would reject the handoff's result: {cause}"));
         summary(self.losses(trial, false).chain(rejected))
     }
 }

@@ -111,7 +111,11 @@ impl<'a> NodeContext<'a> {
         require(!node.agent_installed, NodeStep::StopAgent)?;
         // The driver may have read this node's status already. A new version of the record voids that.
         if let Ok(etcd) = &self.observation.etcd
-            && etcd.keys.record.as_ref().is_some_and(|record| matches!(record.phase, Phase::Retiring | Phase::Switched))
+            && etcd
+                .keys
+                .record
+                .as_ref()
+                .is_some_and(|record| matches!(record.phase, Phase::Retiring | Phase::Switched))
         {
             require(run.called_off || !etcd.alarms.is_empty(), NodeStep::CallOff)?;
         }

@@ -10,8 +10,8 @@ use super::steps::{self, Effects};
 use super::world::{LEASE, PROOF_LIFETIME, World, time};
 use crate::etcd::View;
 use crate::handoff::model::{
-    AttemptId, Change, Check, Command, Ending, FinishFlags, Next, Observation, Phase, Probe, RunId, RunOptions,
-    RunState, Step, Subject, Wait, Waivers,
+    AttemptId, Change, Check, Command, Ending, FinishFlags, Next, Observation, Phase, Probe, RunId,
+    RunOptions, RunState, Step, Subject, Wait, Waivers,
 };
 use crate::handoff::plan::{after_a_failure, forecast, start};
 
@@ -45,11 +45,18 @@ impl Actor {
         waived.extend(world.earlier.filter(|_| !flags.contains(&"unaware")).map(|_| Check::HandoffComplete));
         let take_as_legacy =
             world.added_by_hand.iter().copied().filter(|_| flags.contains(&"take-as-legacy")).collect();
+        let skipped = [
+            ("skip-node", Subject::Node("worker".into())),
+            ("skip-lease", Subject::Lease("apps/operator".into())),
+        ];
         let skipped =
-            [("skip-node", Subject::Node("worker".into())), ("skip-lease", Subject::Lease("apps/operator".into()))];
-        let skipped = skipped.into_iter().filter(|(flag, _)| flags.contains(flag)).map(|(_, it)| it).collect();
-        let finish_flags =
-            FinishFlags { waived: Waivers(waived.clone()), take_as_legacy, skipped, ..FinishFlags::default() };
+            skipped.into_iter().filter(|(flag, _)| flags.contains(flag)).map(|(_, it)| it).collect();
+        let finish_flags = FinishFlags {
+            waived: Waivers(waived.clone()),
+            take_as_legacy,
+            skipped,
+            ..FinishFlags::default()
+        };
         let host = (local || command == Command::AskToAbort).then_some(world.machine.host);
         let state = world.machine.state.filter(|_| host.is_some());
         let options = RunOptions {
@@ -185,7 +192,8 @@ impl Actor {
         for _ in 0..100 {
             match conditions.sabotage.plan(observation, &self.progress, &self.options) {
                 Next::Ask(Probe::VitalSigns) => {
-                    let answer = world.read_the_signs().map(|it| self.progress.signs.saw(it, observation.now));
+                    let answer =
+                        world.read_the_signs().map(|it| self.progress.signs.saw(it, observation.now));
                     observation.answers.insert(Probe::VitalSigns, answer);
                 }
                 Next::Ask(question) => _ = observation.answers.insert(question, world.answer(question)),
@@ -325,7 +333,9 @@ fn describe(next: &Next) -> String {
             )),
         ) => action.to_string(),
         Next::Do(action) => action.name(),
-        Next::Wait(wait @ (Wait::CatchUp | Wait::VitalSigns | Wait::Recovery), _) => format!("waits ({})", wait.name()),
+        Next::Wait(wait @ (Wait::CatchUp | Wait::VitalSigns | Wait::Recovery), _) => {
+            format!("waits ({})", wait.name())
+        }
         Next::Wait(delay, detail) => format!("waits ({}) {detail}", delay.name()).trim_end().into(),
         Next::Refuse(refusal) => {
             format!("refused ({}): {}; fix: {}", refusal.name(), refusal.observed, refusal.fix)

@@ -9,7 +9,9 @@ use super::world::traffic::Ailment;
 use super::world::{PROOF_LIFETIME, World};
 use crate::etcd::Member;
 use crate::handoff::model::size::tolerance;
-use crate::handoff::model::{Change, Check, NodeStep, Phase, Place, PlaceState, RunOptions, Standby, Step, Subject};
+use crate::handoff::model::{
+    Change, Check, NodeStep, Phase, Place, PlaceState, RunOptions, Standby, Step, Subject,
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Invariant {
@@ -314,17 +316,37 @@ impl Before {
         let (excused, skipped) = (record.switch.as_ref().map(|it| &it.excused), record.group.skipped());
         let counts = |it: Subject| !excused.is_some_and(|all| all.contains(&it)) && !skipped.contains(&it);
         let is_there = !traffic.has(Ailment::WorkerDeleted);
-        let is_broken = |it: Standby| traffic.leaders.get(&it).is_none_or(|leader| traffic.is_broken(it, leader));
+        let is_broken =
+            |it: Standby| traffic.leaders.get(&it).is_none_or(|leader| traffic.is_broken(it, leader));
         let is_idle = is_broken(Standby::KubeScheduler) && !traffic.has(Ailment::ProbesRejected);
         for (fails, what) in [
-            (counts(Subject::Node("worker".into())) && is_there && traffic.worker_renewed <= traffic.legacy_served, "the worker"),
-            (counts(Subject::Lease("apps/operator".into())) && traffic.operator_renewed <= traffic.legacy_served, "the operator"),
-            (counts(Subject::ApiService("v1.metrics".into())) && traffic.has(Ailment::TiedApiService), "the APIService"),
-            (counts(Subject::Machine("new-1".into())) && traffic.has(Ailment::TiedMirrorPods), "the mirror pods"),
+            (
+                counts(Subject::Node("worker".into()))
+                    && is_there
+                    && traffic.worker_renewed <= traffic.legacy_served,
+                "the worker",
+            ),
+            (
+                counts(Subject::Lease("apps/operator".into()))
+                    && traffic.operator_renewed <= traffic.legacy_served,
+                "the operator",
+            ),
+            (
+                counts(Subject::ApiService("v1.metrics".into())) && traffic.has(Ailment::TiedApiService),
+                "the APIService",
+            ),
+            (
+                counts(Subject::Machine("new-1".into())) && traffic.has(Ailment::TiedMirrorPods),
+                "the mirror pods",
+            ),
             (traffic.has(Ailment::TiedWebhook) && !options.waived.has(Check::NewApiServer), "the webhook"),
             (is_broken(Standby::KubeControllerManager) || is_idle, "the controllers"),
         ] {
-            self.foresee(!fails, Invariant::VitalSigns, &format!("`removing` began without proof from {what}"))?;
+            self.foresee(
+                !fails,
+                Invariant::VitalSigns,
+                &format!("`removing` began without proof from {what}"),
+            )?;
         }
         Ok(())
     }
@@ -335,7 +357,11 @@ impl Before {
         let has_address = !world.traffic.has_new_address_holder || options.waived.has(Check::Endpoint);
         let is_back = world.legacy_api_answers() && has_address;
         let is_excused = !world.has_legacy_members() || options.waived.has(Check::LegacyApiServer);
-        self.foresee(is_back || is_excused, Invariant::WayBack, "the way back ended before the legacy side served")
+        self.foresee(
+            is_back || is_excused,
+            Invariant::WayBack,
+            "the way back ended before the legacy side served",
+        )
     }
 }
 
@@ -355,7 +381,8 @@ pub fn is_no_weaker(world: &World) -> Verdict {
     let (members, api_servers) = (tolerance(world.legacy.len()), world.nodes.len().min(world.size.count()));
     // A switch leaves the API servers of a hold, less those that the operator takes out.
     let staying = world.places().iter().filter(|it| it.state() == PlaceState::Verified).count();
-    let has_switched = world.keys.record.as_ref().is_some_and(|it| it.switch.is_some()) || world.places().is_empty();
+    let has_switched =
+        world.keys.record.as_ref().is_some_and(|it| it.switch.is_some()) || world.places().is_empty();
     let api_servers = if has_switched { api_servers.min(staying) } else { api_servers };
     demand(
         world.etcd.tolerance() >= members,

@@ -69,14 +69,23 @@ impl Sabotage {
             }
             Self::TrustAControllerThatLeads => {
                 let done = (SystemTime::UNIX_EPOCH, None);
-                progress.signs.probes.iter_mut().for_each(|it| _ = it.worked.insert(Standby::KubeScheduler, done.clone()))
+                progress
+                    .signs
+                    .probes
+                    .iter_mut()
+                    .for_each(|it| _ = it.worked.insert(Standby::KubeScheduler, done.clone()))
             }
             Self::IgnoreApisAndMachines => progress.signs.faults.clear(),
             Self::TrustTheTrialFromBefore if observation.record().is_some_and(|it| it.switch.is_some()) => {
                 progress.trial.iter_mut().for_each(|(_, trial)| trial.failures.clear())
             }
             Self::ReturnWithoutTheAddress => {
-                observation.etcd.iter_mut().flat_map(|it| &mut it.keys.record).flat_map(|it| &mut it.switch).for_each(|it| it.shares_the_address = false);
+                observation
+                    .etcd
+                    .iter_mut()
+                    .flat_map(|it| &mut it.keys.record)
+                    .flat_map(|it| &mut it.switch)
+                    .for_each(|it| it.shares_the_address = false);
                 observation.answers.insert(Probe::EndpointLeadsToLegacy, Ok(()));
             }
             _ => {}

@@ -148,7 +148,8 @@ impl Scheduler {
 
     /// A recorded member stays, or the handoff would take the legacy side for gone.
     pub fn may_replace_a_member(&self) -> bool {
-        matches!(self.world.phase(), Some(Phase::Verified | Phase::Retiring | Phase::Switched)) && self.world.legacy.len() > 1
+        matches!(self.world.phase(), Some(Phase::Verified | Phase::Retiring | Phase::Switched))
+            && self.world.legacy.len() > 1
     }
 
     /// A dead agent's status stands until its lease runs out. Chance alone would seldom hit that moment.
@@ -156,8 +157,8 @@ impl Scheduler {
         let node = self.number(self.nodes.len());
         let status = self.world.nodes[node - 1].status.as_ref();
         let has_confirmed = status.is_some_and(|(status, _)| status.retired_for.is_some());
-        let may_cancel =
-            matches!(self.world.phase(), Some(Phase::Retiring | Phase::Switched)) && self.nodes[node - 1].command.is_none();
+        let may_cancel = matches!(self.world.phase(), Some(Phase::Retiring | Phase::Switched))
+            && self.nodes[node - 1].command.is_none();
         if has_confirmed && may_cancel && self.number(60) == 1 {
             self.happen(&format!("node {node} agent-dies"));
             self.happen(&format!("undo {node}"));

@@ -65,7 +65,8 @@ impl Run {
         let one_in = [15, 40, 120][scheduler.number(3) - 1];
         for _ in 0..10 + scheduler.number(250 * scheduler.world.size.count()) {
             // These phases are short, and much depends on them.
-            let is_critical = self.scheduler.world.phase() == Some(Phase::Removing) || self.is_about_to_remove();
+            let is_critical =
+                self.scheduler.world.phase() == Some(Phase::Removing) || self.is_about_to_remove();
             if self.scheduler.number(if is_critical { one_in / 5 } else { one_in }) == 1 {
                 self.misbehave();
             }
@@ -82,8 +83,10 @@ impl Run {
 
     fn is_about_to_remove(&self) -> bool {
         let world = &self.scheduler.world;
-        let is_due = |it: &Group| it.goal() == Some(Goal::Finish) && it.verified().count() == it.wanted.count();
-        world.phase().is_some_and(Phase::is_undecided) && world.group().is_some_and(|it| is_due(it) && it.setback.is_none())
+        let is_due =
+            |it: &Group| it.goal() == Some(Goal::Finish) && it.verified().count() == it.wanted.count();
+        world.phase().is_some_and(Phase::is_undecided)
+            && world.group().is_some_and(|it| is_due(it) && it.setback.is_none())
     }
 
     /// Chance alone would seldom find every legacy API server stopped.

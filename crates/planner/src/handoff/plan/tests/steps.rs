@@ -72,7 +72,8 @@ impl Effects<'_> {
                 world.etcd.takes_writes()?;
                 let is_rejected = world.traffic.has(Ailment::ProbesRejected);
                 world.traffic.probes = (!is_rejected).then(Default::default);
-                let rejected = Standby::CONTROLLERS.into_iter().filter(|_| is_rejected).map(|it| (it, "denied".into()));
+                let rejected =
+                    Standby::CONTROLLERS.into_iter().filter(|_| is_rejected).map(|it| (it, "denied".into()));
                 self.progress.signs.created_probes(self.seen.keys.version, rejected.collect());
             }
             Step::DeleteProbes => world.traffic.probes = None,
@@ -224,7 +225,8 @@ impl Effects<'_> {
                 (world.machine.api_manifest, world.machine.api_set_aside) = (true, false)
             }
             Step::StopEtcd => {
-                (world.machine.etcd_manifest, world.machine.data_of, world.machine.stopped) = Default::default()
+                (world.machine.etcd_manifest, world.machine.data_of, world.machine.stopped) =
+                    Default::default()
             }
             Step::RestoreObjects => {
                 require(world.legacy_api_answers(), "connection refused").and(world.etcd.takes_writes())?;

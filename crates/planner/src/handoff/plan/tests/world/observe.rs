@@ -68,9 +68,10 @@ impl World {
             Probe::LegacyEndpointLeadsHere => {
                 (!machine.has(Flaw::NotInTheLegacyBalancer), "old:6443 leads elsewhere")
             }
-            Probe::EndpointLeadsToLegacy => {
-                (self.legacy_api_answers() && !self.traffic.has_new_address_holder, "api:6443 leads to a new machine")
-            }
+            Probe::EndpointLeadsToLegacy => (
+                self.legacy_api_answers() && !self.traffic.has_new_address_holder,
+                "api:6443 leads to a new machine",
+            ),
             Probe::KubeletsUseTheEndpoint => {
                 (!self.traffic.has(Ailment::VisiblyTiedWorker), "the Node worker would lose the API")
             }
@@ -91,7 +92,8 @@ impl World {
                 )
             }
             Probe::NewApiServerIsReady => {
-                let stays = |it: &&Machine| self.place_of(it).is_some_and(|it| it.state() == PlaceState::Verified);
+                let stays =
+                    |it: &&Machine| self.place_of(it).is_some_and(|it| it.state() == PlaceState::Verified);
                 (placed.filter(stays).any(is_ready), "none is ready")
             }
             Probe::AnyApiServerIsReady => {
@@ -136,11 +138,16 @@ impl World {
             (Flaw::UnreachableWebhook, 1, false, compared),
             (Flaw::ManyUnreachableWebhooks, 5, false, compared),
             (Flaw::UnreachableOptionalWebhook, 1, true, compared),
-            (Flaw::WebhookDownForAll, 1, false, if self.legacy_api_answers() { LegacyOutcome::Fails } else { compared }),
+            (
+                Flaw::WebhookDownForAll,
+                1,
+                false,
+                if self.legacy_api_answers() { LegacyOutcome::Fails } else { compared },
+            ),
         ] {
-            let task = if flaw == Flaw::WebhookDownForAll { "reach a dead webhook" } else { "reach a webhook" };
-            let failure =
-                Failure { task: task.into(), cause: "no route".into(), is_optional, legacy };
+            let task =
+                if flaw == Flaw::WebhookDownForAll { "reach a dead webhook" } else { "reach a webhook" };
+            let failure = Failure { task: task.into(), cause: "no route".into(), is_optional, legacy };
             failures.extend(std::iter::repeat_n(failure, if machine.has(flaw) { count } else { 0 }));
         }
         if self.traffic.has(Ailment::TiedWebhook) && !self.legacy_api_answers() {
@@ -178,7 +185,12 @@ impl World {
             api_server_set_aside: machine.api_set_aside,
             etcd_in_place: machine.etcd_manifest || machine.data_of.is_some(),
             standbys: Standbys {
-                to_stop: self.keys.record.as_ref().map(|it| &it.stopped - &machine.stopped).unwrap_or_default(),
+                to_stop: self
+                    .keys
+                    .record
+                    .as_ref()
+                    .map(|it| &it.stopped - &machine.stopped)
+                    .unwrap_or_default(),
                 stopped: machine.stopped.clone(),
             },
         })

@@ -61,7 +61,8 @@ impl Traffic {
 
     pub fn is_broken(&self, controller: Standby, leader: &Leader) -> bool {
         let is_manager = controller == Standby::KubeControllerManager;
-        leader.is_new && self.has(if is_manager { Ailment::CrashingControllerManager } else { Ailment::IdleScheduler })
+        leader.is_new
+            && self.has(if is_manager { Ailment::CrashingControllerManager } else { Ailment::IdleScheduler })
     }
 }
 
@@ -75,7 +76,8 @@ impl World {
         let takes_writes = self.etcd.takes_writes().is_ok() && (legacy || self.new_api_answers());
         let can_hold = self.machines().any(|it| self.runs(it, Standby::AddressHolder));
         let traffic = &mut self.traffic;
-        traffic.has_new_address_holder = self.has_vip && can_hold && (traffic.has_new_address_holder || !legacy);
+        traffic.has_new_address_holder =
+            self.has_vip && can_hold && (traffic.has_new_address_holder || !legacy);
         traffic.legacy_served = if legacy { now } else { traffic.legacy_served };
         if !takes_writes {
             return;
@@ -84,7 +86,10 @@ impl World {
         let is_down = has(&[Ailment::WorkerDown, Ailment::WorkerDeleted]);
         let is_cut_off = !legacy && has(&[Ailment::TiedWorker, Ailment::VisiblyTiedWorker]);
         let operates = !has(&[Ailment::OperatorDown]) && (legacy || !has(&[Ailment::TiedOperator]));
-        if !is_down && !is_cut_off && (traffic.worker_renewed == 0 || now >= traffic.worker_renewed + NODE_LEASE / 4) {
+        if !is_down
+            && !is_cut_off
+            && (traffic.worker_renewed == 0 || now >= traffic.worker_renewed + NODE_LEASE / 4)
+        {
             traffic.worker_renewed = now;
         }
         traffic.operator_renewed = if operates { now } else { traffic.operator_renewed };
@@ -101,10 +106,15 @@ impl World {
         let leader = match current {
             Some(leader) if now <= leader.renewed + LEADER_LEASE => {
                 let is_manager = controller == Standby::KubeControllerManager;
-                let has_crashed = is_manager && self.traffic.is_broken(controller, &leader) && now > leader.since + 3;
-                running.any(|(host, _)| host == leader.host && !has_crashed).then_some(Leader { renewed: now, ..leader })
+                let has_crashed =
+                    is_manager && self.traffic.is_broken(controller, &leader) && now > leader.since + 3;
+                running
+                    .any(|(host, _)| host == leader.host && !has_crashed)
+                    .then_some(Leader { renewed: now, ..leader })
             }
-            Some(_) => running.min_by_key(|(host, is_new)| (!is_new, host.clone())).map(|(host, is_new)| Leader { host, is_new, since: now, renewed: now }),
+            Some(_) => running
+                .min_by_key(|(host, is_new)| (!is_new, host.clone()))
+                .map(|(host, is_new)| Leader { host, is_new, since: now, renewed: now }),
             None => running.next().map(|(host, is_new)| Leader { host, is_new, since: now, renewed: now }),
         };
         let Some(leader) = leader else { return };
@@ -128,7 +138,10 @@ impl World {
         let traffic = &self.traffic;
         let mut leases = vec![
             (Subject::Node("worker".into()), lease("worker".into(), NODE_LEASE, traffic.worker_renewed)),
-            (Subject::Lease("apps/operator".into()), lease("a-pod".into(), LEADER_LEASE, traffic.operator_renewed)),
+            (
+                Subject::Lease("apps/operator".into()),
+                lease("a-pod".into(), LEADER_LEASE, traffic.operator_renewed),
+            ),
         ];
         leases.extend(traffic.leaders.iter().map(|(controller, it)| {
             (controller.lease(), lease(format!("{}_{}", it.host, it.since), LEADER_LEASE, it.renewed))
