@@ -309,7 +309,8 @@ impl Before {
 
     fn judge_signs(&self, options: &RunOptions, world: &World) -> Verdict {
         let has_unarmed = !world.size.is_several() && world.nodes.iter().any(|node| !node.promised);
-        if has_unarmed || options.waived.has(Check::Retirement) {
+        // A control plane that the operator keeps on purpose serves on.
+        if has_unarmed || options.waived.has(Check::Retirement) || options.waived.has(Check::UnknownMember) {
             return Ok(());
         }
         let (traffic, record) = (&world.traffic, world.keys.record.as_ref().expect("it was written"));

@@ -95,7 +95,8 @@ impl Scheduler {
             // Guardians take turns at a refusal that only the operator can lift.
             let has_acted = self.conditions.actions.iter().any(|action| action != "take-lead");
             // The vital signs take longer than that.
-            let is_watching = self.world.traffic.probes.is_some() && self.world.keys.driver.is_some();
+            let is_driven = self.world.keys.driver.is_some() && self.world.etcd.has_quorum();
+            let is_watching = self.world.traffic.probes.is_some() && is_driven;
             quiet = if has_acted || is_watching || self.is_busy() { 0 } else { quiet + 1 };
             match until {
                 Some(name) if self.conditions.actions.iter().any(|action| action == name) => return Ok(()),

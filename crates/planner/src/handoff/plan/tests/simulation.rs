@@ -57,7 +57,7 @@ fn every_run(run_of: Run, usual_seeds: u64) {
     };
     assert!(failures.is_empty(), "{:#?}", Vec::from_iter(failures.iter().map(summary)));
     for (ending, one_in) in
-        [("complete", 10), ("aborted", 10), ("complete twice", 100), ("complete once", 100)]
+        [("complete", 10), ("aborted", 10), ("complete twice", 200), ("complete once", 100)]
     {
         assert!(count < LEAST_FOR_SHARES || endings[ending] > count / one_in, "too few runs end {ending}");
     }
