@@ -63,7 +63,8 @@ impl<'a> EventRecorder<'a> {
         Self { management, report, recorded: RefCell::default(), is_forbidden: Cell::new(false) }
     }
 
-    pub async fn phase(&self, cluster: &Cluster, attempt: AttemptId, phase: Phase) {
+    /// `times` counts the entries into this phase, since a switch can be undone and repeated.
+    pub async fn phase(&self, cluster: &Cluster, attempt: AttemptId, phase: Phase, times: usize) {
         let holding =
             |proof| format!("{proof}; to end a hold, annotate the Cluster with {}", choices(attempt, phase));
         let [verified, switched] = [
@@ -83,8 +84,9 @@ impl<'a> EventRecorder<'a> {
             Phase::Complete => (HandoffComplete, "etcd runs on the new machines alone"),
             Phase::Aborting => (HandoffAborting, "the new machines are leaving etcd"),
         };
-        self.record(cluster, reason, &format!("Attempt {} is in the phase {phase}: {meaning}", attempt.0))
-            .await
+        let again = if times > 1 { format!(" again ({times} times so far)") } else { String::new() };
+        let message = format!("Attempt {} is in the phase {phase}{again}: {meaning}", attempt.0);
+        self.record(cluster, reason, &message).await
     }
 
     pub async fn abort(&self, objects: &Objects, attempt: AttemptId) {
@@ -108,7 +110,7 @@ impl<'a> EventRecorder<'a> {
                 // The last phases are too short for polling to see, so their Events come from the result's history.
                 if let Some(history) = &result.history {
                     for stay in &history.phases {
-                        self.phase(cluster, history.attempt, stay.phase).await;
+                        self.phase(cluster, history.attempt, stay.phase, 1).await;
                     }
                 }
                 (GateOpened, "Opened the gate, so KubeadmControlPlane takes over".into())

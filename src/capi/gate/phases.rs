@@ -25,6 +25,7 @@ pub async fn record(
 ) -> Infallible {
     let mut reader = EtcdStatusReader::new(management);
     let (mut last_attempt, mut next_read) = (None, Instant::now() + READ_EVERY);
+    let mut phases = Vec::new();
     while observations.changed().await.is_ok() {
         let seen = observations.borrow_and_update().clone();
         let objects = &seen.objects;
@@ -56,12 +57,27 @@ pub async fn record(
             events.abort(objects, ended).await;
         }
         if let Some((attempt, phase)) = under_way {
-            // The first phase may have passed unseen.
             if last_attempt.replace(attempt).is_none() {
-                events.phase(&objects.cluster, attempt, Phase::Joining).await;
+                phases.clear();
             }
-            events.phase(&objects.cluster, attempt, phase).await;
+            let unseen = passed_unseen(phases.last().copied(), phase);
+            for phase in unseen.into_iter().chain([phase]) {
+                if phases.last() != Some(&phase) {
+                    phases.push(phase);
+                }
+                let times = phases.iter().filter(|it| **it == phase).count();
+                events.phase(&objects.cluster, attempt, phase, times).await;
+            }
         }
     }
     std::future::pending().await
+}
+
+/// A phase that must have come between two readings.
+fn passed_unseen(last: Option<Phase>, now: Phase) -> Option<Phase> {
+    match (last, now) {
+        (None, _) => Some(Phase::Joining),
+        (Some(Phase::Switched), Phase::Verified) => Some(Phase::Returning),
+        _ => None,
+    }
 }

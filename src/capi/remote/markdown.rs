@@ -23,6 +23,11 @@ pub fn of(status: &MoveStatus, next_step: &str) -> String {
         vec![escaped(&it.name), it.state.to_string(), member, prose(&it.note.unwrap_or_default())]
     });
     section(&mut blocks, "Machines", table(&["Machine", "State", "etcd member", "Note"], machines));
+    let about_the_legacy_hosts = status.etcd.about_the_legacy_hosts();
+    if !about_the_legacy_hosts.is_empty() {
+        let squeezed = |line: &String| prose(&text::joined(line.split_whitespace(), " "));
+        section(&mut blocks, "The legacy hosts", bullets(about_the_legacy_hosts.iter().map(squeezed)));
+    }
     match history {
         Some(history) => add_history(&mut blocks, history),
         None if result.is_some() => blocks.push(

@@ -140,7 +140,7 @@ async fn the_view_is_the_same_through_a_machine(
         assert_eq!((&view["machines"][0]["state"], &view["failures"]), (&json!("verified"), &json!([])));
     }
     let tree = operator.management.handoff_in_words(&["status", "--cluster", NAME]).await?.ok()?.stdout;
-    assert_says(&tree, &["Gate", "closed", "armed", "Next step: `etcd-handoff finish --cluster prod`"]);
+    assert_says(&tree, &["Gate", "closed", "armed", "Next step: `etcd-handoff switch --cluster prod`"]);
     let all = operator.management.handoff(&["status", "--all-clusters"]).await?.ok()?.json();
     assert_eq!((items(&all["clusters"]).len(), &all["clusters"][0]["phase"]), (1, &json!("verified")));
 
@@ -195,7 +195,7 @@ async fn the_job_finishes_although_it_is_evicted(operator: &Operator<'_>, templa
     operator.event("GateOpened").await?;
     assert_says(&operator.event("RequestDone").await?, &["done on capi-3"]);
     let events = operator.management.events().await?;
-    for phase in ["Joining", "Verified", "Retiring", "Removing", "Complete"] {
+    for phase in ["Joining", "Verified", "Retiring", "Switched", "Removing", "Complete"] {
         let told = events.iter().filter(|event| event.starts_with(&format!("Handoff{phase}")));
         assert_eq!(told.count(), 1, "{phase} in {events:#?}");
     }
@@ -208,7 +208,7 @@ async fn the_result_tells_the_story(operator: &Operator<'_>) -> Result<()> {
     refused(operator.management.open_gate(&[NAME, "--give-up"]).await?, &["gate-open"])?;
     let result = operator.status().await?["result"].take();
     let phases: Vec<_> = items(&result["phases"]).iter().filter_map(|it| it["phase"].as_str()).collect();
-    assert_eq!(phases, ["joining", "verified", "retiring", "removing", "complete"], "{result:#}");
+    assert_eq!(phases, ["joining", "verified", "retiring", "switched", "removing", "complete"], "{result:#}");
     assert_eq!((&result["waivedChecks"], &result["legacyWorkers"]), (&json!(["quota"]), &json!([])));
     assert_says(&result["warnings"].to_string(), &["the legacy etcd has one voter"]);
     let proof = items(&result["hashes"]).last().cloned().unwrap_or_default();
@@ -261,7 +261,7 @@ async fn several_machines_behind_a_new_endpoint_are_aborted_through_the_legacy_o
         hold(machine, &["--members=3"]).await?;
     }
     wait::until_true("--watch to show the hold", async || {
-        Ok(std::fs::read_to_string(watch.log())?.contains("Next step: `etcd-handoff finish --cluster prod`"))
+        Ok(std::fs::read_to_string(watch.log())?.contains("Next step: `etcd-handoff switch --cluster prod`"))
     })
     .await?;
     drop(watch);

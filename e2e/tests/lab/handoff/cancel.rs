@@ -91,7 +91,7 @@ async fn retire_and_its_agent_go_on_after_a_crash_at_every_step() -> Result<()> 
         crash_after(old, step, &["retire", "--undo"]).await?;
     }
     assert_eq!(old.handoff(&["retire", "--undo"]).await?.ok()?.json()["outcome"], "nothing-to-do");
-    assert_eq!(phase(old).await?, "verified");
+    assert_eq!(phase(old).await?, "returning");
     api_serves(&legacy, old).await?;
 
     arm().await?;

@@ -20,7 +20,7 @@ async fn hold_as_released(commit: &str, legacy: &Legacy, first: &FirstMachine) -
     first.sh(&format!("{RELEASED} postkubeadm --hold")).await.map(drop)
 }
 
-/// The release's guardian runs on throughout, and so does its agent unless it is refused.
+/// The release's guardian runs on throughout. Its agent is refused, and armed again.
 async fn a_hold_of_one_machine_is_aborted_and_finished(commit: &str) -> Result<()> {
     let legacy = Legacy::bare(Layout::Stacked(1)).await?;
     let (old, first) = (&legacy.control_planes[0], legacy.first_machine().await?);
@@ -33,10 +33,8 @@ async fn a_hold_of_one_machine_is_aborted_and_finished(commit: &str) -> Result<(
     found.verify(&legacy).await?;
 
     hold_as_released(commit, &legacy, &first).await?;
-    if commit == product::FORMAT_1 {
-        assert_says(&refused(first.handoff(&["finish"]).await?, &["outdated-agent"])?, &[old.name()]);
-        lab::scenario::arm_retirement(&legacy).await?;
-    }
+    assert_says(&refused(first.handoff(&["finish"]).await?, &["outdated-agent"])?, &[old.name()]);
+    lab::scenario::arm_retirement(&legacy).await?;
     assert_eq!(first.handoff(&["finish"]).await?.ok()?.json()["phase"], "complete");
     assert_eq!(legacy.member_names(&first).await?, ["capi-1"]);
     wait::until("the agent to leave", async || old.read("/etc/kubernetes/manifests-retired/etcd.yaml"))

@@ -64,7 +64,7 @@ async fn a_rerun_goes_on_to_the_end() -> Result<()> {
     assert_eq!(places(&status(&first).await?), ["capi-1 verified", "capi-2 verified", "open"]);
 
     let third = stage.init().await?;
-    crash_at_each(&stage, &third, "postkubeadm", &["verify-place", "enter-retiring"]).await?;
+    crash_at_each(&stage, &third, "postkubeadm", &["verify-place"]).await?;
     // Any machine can go on from any step.
     let to_the_end = ["enter-removing", "request-pause", "move-leader", "remove-member", "remove-member"];
     let to_the_end = to_the_end.into_iter().chain(["remove-member", "publish-result", "enter-complete"]);

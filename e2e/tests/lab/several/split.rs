@@ -10,7 +10,8 @@ use lab::wait;
 use super::stage::{Stage, interrupt, open_the_last_place};
 use crate::handoff::external_recovery::{keep_the_member, rejoin, stop_etcd};
 use crate::handoff::recovery::follow_block;
-use crate::handoff::{assert_says, await_phase};
+use crate::handoff::assert_says;
+use crate::switch::states::await_either;
 
 const SECTION: &str = "A split between the two sides";
 
@@ -23,8 +24,7 @@ async fn split(stage: &Stage) -> Result<[FirstMachine; 3]> {
     let (first, second) = (stage.join().await?, stage.join().await?);
     open_the_last_place(&first, &[]).await?;
     let (new, old) = ([first, second, stage.init().await?], legacy_side(stage));
-    let (driver, ()) = interrupt(&new[2], "postkubeadm", "enter-retiring", async || {
-        stage.legacy_api_servers_have_stopped().await?;
+    let (driver, ()) = interrupt(&new[2], "postkubeadm", "verify-place", async || {
         try_join_all(new.iter().map(|machine| machine.part_from(&old))).await.map(drop)
     })
     .await?;
@@ -45,7 +45,7 @@ async fn that_heals_costs_no_write() -> Result<()> {
     try_join_all(new.iter().map(|machine| machine.rejoin(&old))).await?;
     stage.serves().await?;
     assert!(gauge.stop()?.fewest_failures_tolerated < 0, "the gauge missed the split");
-    await_phase(&new[1], "verified").await?;
+    await_either(&stage.legacy, &new[1]).await?;
     new[1].handoff(&["finish"]).await?.ok()?;
     stage.end_handed_to([&new[0], &new[1], &new[2]]).await.map(drop)
 }

@@ -144,9 +144,9 @@ impl Stage {
     pub async fn revive(&self, machine: &Machine) -> Result<()> {
         machine.power_on().await?;
         self.legacy.members(machine).await?;
-        if machine.exists("/etc/kubernetes/manifests/kube-apiserver.yaml") {
-            api_serves(&self.legacy, machine).await?;
+        if self.legacy.control_planes.iter().any(|it| it.name() == machine.name()) {
             machine.handoff(&["retire", "--on-handoff"]).await?.ok()?;
+            api_serves(&self.legacy, machine).await?;
         }
         Ok(())
     }

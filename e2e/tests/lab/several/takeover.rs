@@ -5,7 +5,7 @@ use lab::cluster::Layout;
 use lab::wait;
 
 use super::stage::{Stage, kill_after, open_the_last_place, status};
-use crate::handoff::{api_serves, await_phase};
+use crate::handoff::{api_serves, await_phase, start_guardian};
 
 #[tokio::test]
 #[ignore = "slow: e2e/run scenarios"]
@@ -13,10 +13,8 @@ async fn back_from_retiring_and_onward_in_removing() -> Result<()> {
     let stage = Stage::set(Layout::Stacked(3)).await?;
     let first = stage.join_with(&["ETCD_HANDOFF_CRASH_AFTER=pause-api-server"]).await?;
     let second = stage.join().await?;
-    open_the_last_place(&second, &[]).await?;
-    let driver = stage.init().await?;
 
-    kill_after(&driver, "postkubeadm", "enter-retiring").await?;
+    kill_after(&second, "finish", "enter-retiring").await?;
     stage.legacy_api_servers_have_stopped().await?;
     await_phase(&second, "verified").await?;
     assert_eq!(status(&second).await?.json()["setback"]["name"], "interrupted");
@@ -24,7 +22,10 @@ async fn back_from_retiring_and_onward_in_removing() -> Result<()> {
         api_serves(&stage.legacy, machine).await?;
     }
 
-    kill_after(&driver, "finish", "remove-member").await?;
+    start_guardian(&second).await?;
+    open_the_last_place(&second, &[]).await?;
+    let driver = stage.init().await?;
+    kill_after(&driver, "postkubeadm", "remove-member").await?;
     // The first machine's guardian died while it held its API server still, which must go on all the same.
     assert_eq!(first.processes(&["etcd-handoff", "guardian"])?, [0; 0]);
     api_serves(&stage.legacy, &first).await?;
