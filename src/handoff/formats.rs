@@ -93,7 +93,7 @@ fn a_releases_hold_opens_with_its_machine_verified_and_guarded() {
         let own = record.place_in(state.attempt, state.claim()).unwrap();
         assert!(own.is_proven() && keys.guardians.contains(&own.claim));
         assert_eq!(record.group.verified().count(), places);
-        assert!(keys.agents[0].is_outdated());
+        assert!(keys.agents[0].is_outdated() && keys.outdated_guardians.contains(&own.claim));
     }
 }
 

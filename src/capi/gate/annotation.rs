@@ -212,7 +212,7 @@ impl AnnotationHandler<'_> {
         if let (RequestedCommand::Abort { attempt, .. }, Ok(_)) = (command, &outcome)
             && let Ok(HandoffState::NoHandoff) = state::read(&mut reader, &mut workload, objects).await
         {
-            self.events.phase(&objects.cluster, attempt, Phase::Aborting).await;
+            self.events.phase(&objects.cluster, attempt, Phase::Aborting, 1).await;
             self.events.abort(objects, attempt).await;
         }
         self.answer(objects, value, outcome).await?;

@@ -9,7 +9,7 @@ use planner::handoff::model::{
     Baseline, ClaimId, ClosedAdmission, FailedMachine, GuardianStatus, PlaceClaim, Record, RecordVersion,
     Roster, StoredKeys,
 };
-use planner::stored_format;
+use planner::stored_format::{self, Stored};
 
 pub const PREFIX: &str = "/etcd-handoff/";
 const RECORD: &str = "/etcd-handoff/record";
@@ -47,10 +47,12 @@ pub fn decode<'a>(entries: impl Iterator<Item = (&'a str, &'a [u8], i64)>) -> Re
             DRIVER => keys.driver = Some((decode(value, key)?, revision)),
             _ if key == GUARDIAN || key.starts_with(GUARDIANS) => {
                 has_old_guardian |= key == GUARDIAN;
-                keys.guardians
-                    .extend(key.strip_prefix(GUARDIANS).and_then(|claim| claim.parse().ok()).map(ClaimId));
+                let claim = key.strip_prefix(GUARDIANS).and_then(|claim| claim.parse().ok()).map(ClaimId);
+                keys.guardians.extend(claim);
                 // An earlier release's guardian gives only its name.
                 let status = serde_json::from_slice::<GuardianStatus>(value).ok();
+                let is_outdated = status.as_ref().is_none_or(|it| it.reads_format < Record::FORMAT);
+                keys.outdated_guardians.extend(claim.filter(|_| is_outdated));
                 keys.full_disks.extend(status.filter(|it| it.is_disk_full).map(|it| it.node));
             }
             _ if key.starts_with(FAILURES) => {
@@ -64,7 +66,9 @@ pub fn decode<'a>(entries: impl Iterator<Item = (&'a str, &'a [u8], i64)>) -> Re
         }
     }
     let attempt = keys.record.as_ref().filter(|_| has_old_guardian).map(|record| record.attempt);
-    keys.guardians.extend(attempt.map(|attempt| PlaceClaim::in_format_1(attempt).id));
+    let claim = attempt.map(|attempt| PlaceClaim::in_format_1(attempt).id);
+    keys.guardians.extend(claim);
+    keys.outdated_guardians.extend(claim);
     log.sort_by_key(|(revision, _)| *revision);
     keys.log = log.into_iter().map(|(_, entry)| entry).collect();
     keys.has_just_failed = keys.version.is_some_and(|version| last_failure >= version.0);

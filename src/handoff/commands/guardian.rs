@@ -3,9 +3,10 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use planner::handoff::model::{Command, GuardianStatus, LocalState};
+use planner::handoff::model::{Command, GuardianStatus, LocalState, Record};
 use planner::handoff::plan::requests::Role;
 use planner::handoff::plan::start;
+use planner::stored_format::Stored;
 
 use crate::handoff::cluster::leased_key::LeasedKey;
 use crate::handoff::cluster::store;
@@ -72,7 +73,8 @@ async fn guard(mut on_disk: LocalState) -> Result<()> {
         let changed = state != on_disk && Some(&state) != run.host.state.as_ref();
         on_disk = state;
         let (node, is_disk_full) = (on_disk.node.name.clone(), state_file::is_disk_full(&on_disk));
-        let status = serde_json::to_vec(&GuardianStatus { node, is_disk_full })?;
+        let status =
+            serde_json::to_vec(&GuardianStatus { node, is_disk_full, reads_format: Record::FORMAT })?;
         match &key {
             Some(key) => key.set(status),
             None if began < resume_at => {}

@@ -71,8 +71,12 @@ async fn undo(options: &finish::Options, attempt: Option<AttemptId>, report: &Re
 pub fn conclude(run: &Run, before: Option<Phase>, report: &Report) -> Outcome {
     let switch = run.record().and_then(|record| record.switch.as_ref());
     if let Some((switch, etcd)) = switch.zip(run.etcd()) {
-        report
-            .say("Only the new control planes serve, and the vital signs have held without the legacy ones.");
+        report.say(match switch.proven_at {
+            Some(_) => {
+                "Only the new control planes serve, and the vital signs have held without the legacy ones."
+            }
+            None => "Someone has removed the legacy members, so the vital signs are not proven.",
+        });
         let status = SwitchStatus::of(switch, &etcd.keys.agents);
         let clients = LegacyClients::lines(&LegacyClients::of(&etcd.keys.agents));
         status.lines().into_iter().chain(clients).for_each(|line| report.say(line));

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
-use planner::handoff::model::{AgentStatus, Clients, Record, RequestCounts, Switch, Watch};
+use planner::handoff::model::{AgentStatus, Clients, Reading, Record, RequestCounts, Switch, Watch};
 use planner::handoff::plan::signs::Signs;
 use planner::text;
 use serde::{Deserialize, Serialize};
@@ -13,6 +13,7 @@ use crate::handoff::cluster::api::{self, ApiAccess};
 use crate::handoff::cluster::signs::{self, requests};
 
 const API_TIMEOUT: Duration = Duration::from_secs(5);
+const A_LEADER_RENEWS_WITHIN: Duration = Duration::from_millis(2500);
 const MOST_NAMED: usize = 10;
 
 /// The JSON field `switch`, while the handoff is switched.
@@ -20,7 +21,7 @@ const MOST_NAMED: usize = 10;
 #[serde(default, rename_all = "camelCase")]
 pub struct SwitchStatus {
     since: Option<String>,
-    /// What was failing before the switch.
+    /// What was skipped, or failing before the switch.
     excused: Vec<String>,
     /// `None` if the signs were not read.
     failing: Option<Vec<FailingSign>>,
@@ -132,7 +133,7 @@ impl SwitchStatus {
         }));
         if !self.excused.is_empty() {
             lines.push(format!(
-                "           failing before the switch: {}",
+                "           skipped, or failing before the switch: {}",
                 text::first(&self.excused, MOST_NAMED, ", ")
             ));
         }
@@ -152,11 +153,17 @@ impl SwitchStatus {
 }
 
 async fn watch(api: &clients::kube::Client, record: &Record) -> Result<Watch> {
+    let newest = |reading: &Reading| reading.leases.iter().map(|(_, lease)| lease.written_at).max();
     let mut watch = Watch::default();
-    watch.saw(signs::read(api, record, &watch).await?, SystemTime::now());
-    // Only a second reading tells whether a silent Node is being deleted.
+    let first = signs::read(api, record, &watch).await?;
+    let (at_first, now) = (newest(&first), SystemTime::now());
+    watch.saw(first, at_first.map_or(now, |newest| newest.max(now)));
+    // Only a second reading tells whether a silent Node is being deleted, or this machine's clock is ahead.
     if watch.late_nodes().next().is_some() {
-        watch.saw(signs::read(api, record, &watch).await?, SystemTime::now());
+        tokio::time::sleep(A_LEADER_RENEWS_WITHIN).await;
+        let second = signs::read(api, record, &watch).await?;
+        let by_api_server = newest(&second).filter(|it| Some(*it) > at_first);
+        watch.saw(second, by_api_server.unwrap_or(watch.read_at));
     }
     Ok(watch)
 }

@@ -25,7 +25,7 @@ pub async fn full_hold(operator: &Operator<'_>) -> Result<Value> {
         tokio::time::sleep(Duration::from_secs(5)).await;
         let status = operator.status().await?;
         ensure!(
-            status["nextStep"].to_string().starts_with("\"`etcd-handoff finish --cluster"),
+            status["nextStep"].to_string().starts_with("\"`etcd-handoff switch --cluster"),
             "{}",
             status["nextStep"]
         );

@@ -20,7 +20,7 @@ async fn hold_as_released(commit: &str, legacy: &Legacy, first: &FirstMachine) -
     first.sh(&format!("{RELEASED} postkubeadm --hold")).await.map(drop)
 }
 
-/// The release's guardian runs on throughout. Its agent is refused, and armed again.
+/// An abort copes with the release's guardian and agent. `finish` has them restarted.
 async fn a_hold_of_one_machine_is_aborted_and_finished(commit: &str) -> Result<()> {
     let legacy = Legacy::bare(Layout::Stacked(1)).await?;
     let (old, first) = (&legacy.control_planes[0], legacy.first_machine().await?);
@@ -35,6 +35,12 @@ async fn a_hold_of_one_machine_is_aborted_and_finished(commit: &str) -> Result<(
     hold_as_released(commit, &legacy, &first).await?;
     assert_says(&refused(first.handoff(&["finish"]).await?, &["outdated-agent"])?, &[old.name()]);
     lab::scenario::arm_retirement(&legacy).await?;
+    assert_says(
+        &refused(first.handoff(&["finish"]).await?, &["outdated-agent"])?,
+        &["guardian runs on capi-1"],
+    );
+    kill_guardian(&first).await?;
+    start_guardian(&first).await?;
     assert_eq!(first.handoff(&["finish"]).await?.ok()?.json()["phase"], "complete");
     assert_eq!(legacy.member_names(&first).await?, ["capi-1"]);
     wait::until("the agent to leave", async || old.read("/etc/kubernetes/manifests-retired/etcd.yaml"))

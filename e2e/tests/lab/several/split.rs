@@ -8,9 +8,9 @@ use lab::scenario::Gauge;
 use lab::wait;
 
 use super::stage::{Stage, interrupt, open_the_last_place};
+use crate::handoff::assert_says;
 use crate::handoff::external_recovery::{keep_the_member, rejoin, stop_etcd};
 use crate::handoff::recovery::follow_block;
-use crate::handoff::assert_says;
 use crate::switch::states::await_either;
 
 const SECTION: &str = "A split between the two sides";

@@ -38,7 +38,7 @@ async fn the_guardian_or_a_rerun_goes_on_after_each_step() -> Result<()> {
     new.handoff(&["switch"]).await?.ok()?;
     await_switched(legacy, &new).await?;
 
-    for point in ["go-back", "enter-verified"] {
+    for point in ["undo", "enter-verified"] {
         kill("switch --undo", point).await?;
         holds().await?;
         switch(legacy, &new).await?;

@@ -55,6 +55,6 @@ async fn a_leader_that_knows_only_the_legacy_address_fails_the_switch_until_it_i
 
     let waiver = ["--skip-lease", "default/tied"];
     ended(new.handoff(&[&["switch"], &waiver[..]].concat()).await?, "done", "switched")?;
-    finish(legacy, &new, &waiver).await?;
+    finish(legacy, &new, &[]).await?;
     stage.end().await.map(drop)
 }

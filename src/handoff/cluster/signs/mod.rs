@@ -31,8 +31,11 @@ pub async fn read(api: &Client, record: &Record, watch: &Watch) -> Result<Readin
         Some(_) => probes::handled(api).await?,
         None => Default::default(),
     };
-    let (apis, machines, departing) =
-        futures::try_join!(unavailable_apis(api), lacking_machines(api, record), departing(api, watch))?;
+    let (apis, machines, departing) = futures::try_join!(
+        unavailable_apis(api, record),
+        lacking_machines(api, record),
+        departing(api, watch)
+    )?;
     let (revision, leases) = leases::list(api).await?;
     Ok(Reading {
         revision,
@@ -62,13 +65,18 @@ async fn departing(api: &Client, watch: &Watch) -> Result<Vec<String>> {
     Ok(answers.try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
 }
 
-async fn unavailable_apis(api: &Client) -> Result<Vec<(Subject, String)>> {
+async fn unavailable_apis(api: &Client, record: &Record) -> Result<Vec<(Subject, String)>> {
     let all = api.list(&Resource::new("apiregistration.k8s.io/v1", "apiservices"), &[]).await?;
     let fault = |service: &Value| {
         let why = service["status"]["conditions"][0]["message"].as_str().unwrap_or("it has no condition");
         (Subject::ApiService(name_of(service).into()), format!("is not available ({why})"))
     };
-    Ok(all.iter().filter(|service| !has_condition(service, "Available")).map(fault).collect())
+    // One that came after the baseline says nothing about the switch. Both times are in UTC, and sort as text.
+    let is_newer = |service: &Value| {
+        let created_at = service["metadata"]["creationTimestamp"].as_str();
+        record.switch.as_ref().is_some_and(|switch| created_at > Some(&switch.began_at))
+    };
+    Ok(all.iter().filter(|it| !has_condition(it, "Available") && !is_newer(it)).map(fault).collect())
 }
 
 async fn lacking_machines(api: &Client, record: &Record) -> Result<Vec<(Subject, String)>> {

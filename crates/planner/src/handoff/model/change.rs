@@ -21,9 +21,9 @@ pub enum Change {
     Halt(Setback),
     #[strum(serialize = "enter-retiring")]
     BeginSwitch(Box<Switch>),
-    /// With the time, and the leaders that have proven themselves.
+    /// With the time of the proof and the leaders that gave it. There is none if no legacy member was left.
     #[strum(serialize = "enter-switched")]
-    ProveSwitch(String, BTreeSet<String>),
+    ProveSwitch(Option<String>, BTreeSet<String>),
     /// The switch has failed. These standbys of the new machines are to stop.
     GoBack(Setback, BTreeSet<Standby>),
     /// With the signs that the operator has waived.
@@ -82,7 +82,7 @@ impl Change {
                 record
                     .switch
                     .iter_mut()
-                    .for_each(|it| (it.proven_at, it.leaders) = (Some(at.clone()), leaders.clone()));
+                    .for_each(|it| (it.proven_at, it.leaders) = (at.clone(), leaders.clone()));
                 record.phase = Phase::Switched;
             }
             Self::GoBack(setback, broken) => {

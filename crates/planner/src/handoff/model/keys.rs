@@ -26,6 +26,8 @@ pub struct StoredKeys {
     pub driver: Option<(Driver, i64)>,
     /// The new machines whose guardians are signed in.
     pub guardians: BTreeSet<ClaimId>,
+    /// Those of them whose release cannot read every record.
+    pub outdated_guardians: BTreeSet<ClaimId>,
     /// The new machines on which etcd's disk is full, by name.
     pub full_disks: BTreeSet<String>,
     pub failures: Vec<FailedMachine>,
@@ -86,6 +88,9 @@ pub struct Baseline {
 pub struct GuardianStatus {
     pub node: String,
     pub is_disk_full: bool,
+    /// The newest format of the record that it can read.
+    #[serde(default)]
+    pub reads_format: u32,
 }
 
 /// The value of the leased key of a legacy node's agent, which `retire --on-handoff` starts.

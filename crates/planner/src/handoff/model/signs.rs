@@ -56,6 +56,8 @@ pub struct Probes {
     pub rejected: BTreeMap<Standby, String>,
     /// When each controller was first seen to have worked, and who then held its Lease.
     pub worked: BTreeMap<Standby, (SystemTime, Option<String>)>,
+    /// They replace earlier ones under the same record.
+    pub is_repeated: bool,
     pub are_deleted: bool,
 }
 
@@ -126,7 +128,9 @@ impl Watch {
 
     pub fn created_probes(&mut self, version: Option<RecordVersion>, rejected: BTreeMap<Standby, String>) {
         let (created_at, revision, worked) = (self.read_at, self.revision, BTreeMap::new());
-        self.probes = Some(Probes { created_at, version, revision, rejected, worked, are_deleted: false });
+        let is_repeated = self.probes.as_ref().is_some_and(|earlier| earlier.version == version);
+        self.probes =
+            Some(Probes { created_at, version, revision, rejected, worked, is_repeated, are_deleted: false });
     }
 
     /// How long ago `then` was, at the latest reading.

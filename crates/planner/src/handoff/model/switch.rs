@@ -14,7 +14,7 @@ pub struct Switch {
     pub began_at: String,
     /// When the signs held. RFC 3339.
     pub proven_at: Option<String>,
-    /// What was failing before. Only these are listed, since there may be thousands of the others.
+    /// What was failing before, or was skipped. Only these are listed, since there may be thousands of the others.
     pub excused: BTreeSet<Subject>,
     /// The tasks of the trial at which a legacy API server failed too.
     pub excused_tasks: BTreeSet<String>,

@@ -1,6 +1,6 @@
 //! Which legacy control planes must have armed `retire` before the legacy API servers stop.
 
-use super::context::{Handoff, Rule};
+use super::context::{Handoff, Rule, require};
 use super::entry;
 use crate::handoff::model::{Check, LegacyNode, Probe, Step, Wait, Warning};
 use crate::rule::answer;
@@ -17,7 +17,22 @@ impl Handoff<'_> {
         self.agents().longer_roster().map_or(Ok(()), |roster| answer(Step::WriteRoster(roster)))
     }
 
-    pub(super) fn agents_are_current(&self) -> Rule {
+    pub(super) fn services_are_current(&self) -> Rule {
+        self.agents_are_current()?;
+        let outdated = self.group.places.iter().filter(|it| self.keys.outdated_guardians.contains(&it.claim));
+        let names = Vec::from_iter(outdated.map(|place| &place.node.name));
+        let observed = format!(
+            "an earlier release's guardian runs on {}, and could not follow a switch",
+            text::list(&names)
+        );
+        let fix = "install this release there, and run `systemctl restart etcd-handoff-guardian`";
+        require(
+            names.is_empty() || self.waives(Check::Retirement),
+            Check::OutdatedAgent.refuse(observed, fix),
+        )
+    }
+
+    fn agents_are_current(&self) -> Rule {
         if self.waives(Check::Retirement) { Ok(()) } else { Ok(entry::require_current_agents(self.keys)?) }
     }
 

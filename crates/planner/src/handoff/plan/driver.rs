@@ -36,7 +36,9 @@ impl Handoff<'_> {
         // A command comes first, since an operator reads its output. But the last machine's hook comes before a
         // `finish` that has waited for it: it has just made the proofs, and making them again would prolong the tie.
         let is_last_in_line = match self.options.command {
-            Command::Guardian => self.policy.shares_the_goal() && self.record.phase != Phase::Returning,
+            // Without a setback, the way back was asked for by a command.
+            Command::Guardian if self.record.phase == Phase::Returning => self.group.setback.is_none(),
+            Command::Guardian => self.policy.shares_the_goal(),
             Command::Finish => self.run.has_awaited_places && self.record.phase == Phase::Switched,
             _ => false,
         };

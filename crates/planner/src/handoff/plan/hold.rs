@@ -2,7 +2,7 @@
 
 use super::Work;
 use super::context::{Decision, Handoff, Rule, require};
-use crate::handoff::model::remedy::{OPEN_GATE, THEN_FINISH};
+use crate::handoff::model::remedy::{self, OPEN_GATE, THEN_FINISH};
 use crate::handoff::model::{
     Change, Check, Command, Ending, Goal, Next, Phase, Place, Setback, Wait, Warning,
 };
@@ -127,6 +127,21 @@ impl<'a> Handoff<'a> {
         text::joined([verified].into_iter().chain(in_transit).chain(silent).chain(failed), "; ")
     }
 
+    /// A switch may last, and a tie must not.
+    pub(super) fn has_the_size_of_a_hold(&self) -> Rule {
+        let newest = self.in_leaving_order().first().map(|place| place.node.name.as_str());
+        let fix = format!(
+            "run `etcd-handoff finish`, or take a machine out with {}",
+            remedy::abort_machine(newest)
+        );
+        let observed =
+            "the legacy members are no quorum without the new ones, so the handoff cannot stay switched";
+        require(
+            self.beyond_the_hold() == 0 || !self.has_legacy_members(),
+            Check::Quorum.refuse(observed, fix),
+        )
+    }
+
     fn beyond_the_hold(&self) -> usize {
         self.group.beyond_the_hold(self.record, self.view)
     }
@@ -158,9 +173,12 @@ impl<'a> Handoff<'a> {
         let unfilled =
             || Check::PlacesUnfilled.refuse(self.vacancy(), format!("fix the cause; {THEN_FINISH}")).into();
         let outgrown = || {
-            let observed = "a legacy member is gone, and the others are no quorum without the new ones";
+            let observed = "the legacy members are no quorum without the new ones";
             Check::Quorum
-                .refuse(observed, format!("add a legacy member, or leave it so; {THEN_FINISH}"))
+                .refuse(
+                    observed,
+                    format!("if a legacy member is gone, add another or leave it so; {THEN_FINISH}"),
+                )
                 .into()
         };
         let is_held = self.group.goal() != Some(Goal::Finish);

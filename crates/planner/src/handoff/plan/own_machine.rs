@@ -89,9 +89,11 @@ impl Handoff<'_> {
         let is_open = self.group.stated.is_none() || !self.policy.shares_the_goal();
         let goal = match self.options.command {
             _ if self.run.has_stated_the_goal => return Ok(()),
-            // The write brings the record to this release's format, which an outdated agent cannot read.
-            Command::Finish => self.agents_are_current().map(|()| Goal::Finish)?,
-            Command::Switch => self.agents_are_current().map(|()| Goal::Switch)?,
+            // The write brings the record to this release's format, which an earlier release's services cannot read.
+            Command::Finish => self.services_are_current().map(|()| Goal::Finish)?,
+            Command::Switch => {
+                self.services_are_current().and(self.has_the_size_of_a_hold()).map(|()| Goal::Switch)?
+            }
             Command::Postkubeadm { hold: true } if is_open => Goal::Hold,
             Command::Postkubeadm { hold: false } if is_open => Goal::Finish,
             _ => return Ok(()),

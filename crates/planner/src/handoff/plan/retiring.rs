@@ -102,7 +102,7 @@ impl Handoff<'_> {
         };
         if self.record.switch.is_some() {
             if !self.has_legacy_members() {
-                return self.enter_switched(Default::default());
+                return self.write(Change::ProveSwitch(None, Default::default()));
             }
             self.go_back_if_a_sign_has_failed()?;
             or_call_off(self.both_sides_are_fit().and_then(|()| self.balancer_leads_to_every_machine()))?;

@@ -63,8 +63,10 @@ impl Handoff<'_> {
         let is_shared = self.record.switch.as_ref().is_some_and(|switch| switch.shares_the_address);
         let has_run_out = self.run.expired.contains_key(&Wait::LegacyBackend);
         // A new holder keeps the address for as long as it runs. It runs again if no legacy one takes over.
-        let outcome =
-            if self.waives(Check::Endpoint) { Ok(()) } else { self.ask(Probe::EndpointLeadsToLegacy)? };
+        if self.waives(Check::Endpoint) && !is_shared {
+            return Ok(None);
+        }
+        let outcome = self.ask(Probe::EndpointLeadsToLegacy)?;
         let is_given_up = has_run_out && outcome.is_err();
         let mut stopped = self.record.stopped.clone();
         match (is_given_up, is_shared && !has_run_out) {
@@ -75,7 +77,7 @@ impl Handoff<'_> {
             return self.write(Change::StopStandbys(stopped));
         }
         let Err(cause) = outcome else { return Ok(None) };
-        self.wait(Wait::LegacyBackend, &cause).map(|()| Some(cause))
+        self.wait(Wait::LegacyBackend, &cause).map(|()| Some(cause).filter(|_| !self.waives(Check::Endpoint)))
     }
 
     /// Gives what still fails when the wait has run out.

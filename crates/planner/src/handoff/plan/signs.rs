@@ -13,6 +13,8 @@ use crate::text;
 const STABLE_FOR: Duration = Duration::from_secs(10);
 /// Time to win the Lease, and to fill the caches of a large cluster.
 const WORKS_WITHIN: Duration = Duration::from_secs(120);
+/// On the way back a legacy one can take over, so the new one gets less patience.
+const WORKS_ON_THE_WAY_BACK_WITHIN: Duration = Duration::from_secs(40);
 /// An API server checks each APIService twice a minute, and a kubelet retries a mirror pod once.
 const MENDS_WITHIN: Duration = Duration::from_secs(70);
 /// Time for a holder that has lost its Lease to be restarted.
@@ -116,13 +118,16 @@ impl Signs<'_> {
     }
 
     fn counts_at_all(&self, subject: &Subject) -> bool {
-        let is_excused = self.record.switch.as_ref().is_some_and(|switch| switch.excused.contains(subject));
-        let is_skipped = match subject {
-            Subject::Machine(name) => self.skipped.contains(&Subject::Node(name.clone())),
-            Subject::Controller(controller) => self.skipped.contains(&controller.lease()),
-            _ => self.skipped.contains(subject),
+        let is_left_out = |it: &Subject| {
+            self.skipped.contains(it)
+                || self.record.switch.as_ref().is_some_and(|switch| switch.excused.contains(it))
         };
-        !is_excused && !is_skipped
+        !is_left_out(subject)
+            && match subject {
+                Subject::Machine(name) => !is_left_out(&Subject::Node(name.clone())),
+                Subject::Controller(controller) => !is_left_out(&controller.lease()),
+                _ => true,
+            }
     }
 
     fn is_legacy_node(&self, name: &str) -> bool {
@@ -212,8 +217,10 @@ impl Signs<'_> {
         }
         let holder = leader.map(|it| &it.lease.holder);
         let Some((worked_at, worker)) = probes.worked.get(&controller) else {
-            let cause = format!("has done no work in {}", text::duration(WORKS_WITHIN));
-            return if self.has_had(WORKS_WITHIN) { Sign::Fails(cause) } else { Sign::Pending };
+            let is_going_back = !self.record.phase.stops_the_legacy_side();
+            let limit = if is_going_back { WORKS_ON_THE_WAY_BACK_WITHIN } else { WORKS_WITHIN };
+            let cause = format!("has done no work in {}", text::duration(limit));
+            return if self.has_had(limit) { Sign::Fails(cause) } else { Sign::Pending };
         };
         if let Some(worker) = worker.as_ref().filter(|worker| holder != Some(worker)) {
             return Sign::Fails(format!("did its work as {worker}, and then lost its Lease"));

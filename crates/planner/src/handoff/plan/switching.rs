@@ -41,7 +41,7 @@ impl<'a> Handoff<'a> {
         }
         let switch = Switch {
             began_at: humantime::format_rfc3339_seconds(self.run.signs.read_at).to_string(),
-            excused: failing.into_iter().map(|fault| fault.subject).collect(),
+            excused: failing.into_iter().map(|fault| fault.subject).chain(self.skipped()).collect(),
             excused_tasks: self.tasks_that_fail_on_both_sides(),
             shares_the_address: self.options.endpoint_kind == EndpointKind::Vip
                 && self.ask(Probe::EndpointsAreOne)?.is_ok(),
@@ -81,12 +81,9 @@ impl<'a> Handoff<'a> {
                 .refuse(format!("{WITHOUT_LEGACY}, a new API server falls short: {shortfall}"), fix);
             return self.write(Change::GoBack(refusal.into(), BTreeSet::new()));
         }
-        self.enter_switched(probes.worked.values().filter_map(|(_, holder)| holder.clone()).collect())
-    }
-
-    pub(super) fn enter_switched(&self, leaders: BTreeSet<String>) -> Decision {
+        let leaders = probes.worked.values().filter_map(|(_, holder)| holder.clone()).collect();
         let at = humantime::format_rfc3339_seconds(self.observation.now).to_string();
-        self.write(Change::ProveSwitch(at, leaders))
+        self.write(Change::ProveSwitch(Some(at), leaders))
     }
 
     /// Passes once every sign has held since the last legacy API server stopped, and holds now.
@@ -97,6 +94,11 @@ impl<'a> Handoff<'a> {
         if verdict.failed.is_empty() && !verdict.pending.is_empty() {
             self.wait(Wait::VitalSigns, &pending(&verdict))?;
         }
+        // A webhook may have rejected them only because it had just lost its API server.
+        require(
+            probes.rejected.is_empty() || probes.is_repeated || !verdict.failed.is_empty(),
+            Step::CreateProbes,
+        )?;
         require(probes.are_deleted, Step::DeleteProbes)?;
         let then = format!("{}, or `etcd-handoff switch --undo`", self.then_again());
         require(verdict.failed.is_empty(), signs::refusal(WITHOUT_LEGACY, &verdict.failed, &then))?;
