@@ -163,7 +163,8 @@ impl Sabotage {
 
     fn mislead_several(self, observation: &mut Observation, progress: &mut RunState) {
         let Ok(EtcdState {
-            keys: StoredKeys { record: Some(Record { group, legacy, .. }), agents, .. }, ..
+            keys: StoredKeys { record: Some(Record { group, legacy, phase, .. }), agents, .. },
+            ..
         }) = &mut observation.etcd
         else {
             return;
@@ -172,7 +173,7 @@ impl Sabotage {
             Self::RemoveBeforeAllHaveJoined if group.in_transit().is_none() => {
                 (group.wanted, group.open) = (Size(group.places.len() as u8), 0)
             }
-            Self::LeaveBeforeTheLegacyNodesServe if group.places.iter().any(|it| it.leaving.is_some()) => {
+            Self::LeaveBeforeTheLegacyNodesServe if *phase == Phase::Aborting => {
                 agents.clear();
                 observation
                     .answers

@@ -65,55 +65,55 @@ fn every_run(run_of: Run, usual_seeds: u64) {
 
 #[test]
 fn a_planner_without_one_of_its_rules_is_caught() {
-    for (sabotage, expected) in [
-        (Sabotage::PromoteWithoutCatchingUp, Invariant::Quorum),
-        (Sabotage::IgnoreDeadMembers, Invariant::Quorum),
-        (Sabotage::KnowNodesByAddress, Invariant::Quorum),
-        (Sabotage::RemoveTheLeader, Invariant::Removal),
-        (Sabotage::TrustUnequalHashes, Invariant::Proof),
-        (Sabotage::TrustAnOldSnapshot, Invariant::Proof),
-        (Sabotage::IgnoreAlarmsWhileRemoving, Invariant::Proof),
-        (Sabotage::ForgetVanishedNodes, Invariant::Retirement),
-        (Sabotage::UndoWithoutCallingOff, Invariant::Retirement),
-        (Sabotage::SkipTheTrial, Invariant::Retirement),
-        (Sabotage::RemoveWithoutSwitching, Invariant::VitalSigns),
-        (Sabotage::TrustEarlierRenewals, Invariant::VitalSigns),
-        (Sabotage::TrustAControllerThatWorks, Invariant::VitalSigns),
-        (Sabotage::TrustAControllerThatLeads, Invariant::VitalSigns),
-        (Sabotage::IgnoreApisAndMachines, Invariant::VitalSigns),
-        (Sabotage::TrustTheTrialFromBefore, Invariant::VitalSigns),
-        (Sabotage::ReturnWithoutTheAddress, Invariant::WayBack),
-        (Sabotage::StopWithoutLooking, Invariant::Service),
-        (Sabotage::RetireOutOfTurn, Invariant::Service),
-        (Sabotage::SkipTheRestore, Invariant::WayBack),
-        (Sabotage::AbortWhileRemoving, Invariant::WayBack),
-        (Sabotage::IgnoreUnknownMembers, Invariant::Membership),
+    for (sabotage, expected, first_seed) in [
+        (Sabotage::PromoteWithoutCatchingUp, Invariant::Quorum, 0),
+        (Sabotage::IgnoreDeadMembers, Invariant::Quorum, 0),
+        (Sabotage::KnowNodesByAddress, Invariant::Quorum, 0),
+        (Sabotage::RemoveTheLeader, Invariant::Removal, 0),
+        (Sabotage::TrustUnequalHashes, Invariant::Proof, 90),
+        (Sabotage::TrustAnOldSnapshot, Invariant::Proof, 1527),
+        (Sabotage::IgnoreAlarmsWhileRemoving, Invariant::Proof, 898),
+        (Sabotage::ForgetVanishedNodes, Invariant::Retirement, 0),
+        (Sabotage::UndoWithoutCallingOff, Invariant::Retirement, 6353),
+        (Sabotage::SkipTheTrial, Invariant::Retirement, 231),
+        (Sabotage::RemoveWithoutSwitching, Invariant::VitalSigns, 0),
+        (Sabotage::TrustEarlierRenewals, Invariant::VitalSigns, 0),
+        (Sabotage::TrustAControllerThatWorks, Invariant::VitalSigns, 233),
+        (Sabotage::TrustAControllerThatLeads, Invariant::VitalSigns, 1816),
+        (Sabotage::IgnoreApisAndMachines, Invariant::VitalSigns, 1995),
+        (Sabotage::TrustTheTrialFromBefore, Invariant::VitalSigns, 0),
+        (Sabotage::ReturnWithoutTheAddress, Invariant::WayBack, 657),
+        (Sabotage::StopWithoutLooking, Invariant::Service, 0),
+        (Sabotage::RetireOutOfTurn, Invariant::Service, 0),
+        (Sabotage::SkipTheRestore, Invariant::WayBack, 0),
+        (Sabotage::AbortWhileRemoving, Invariant::WayBack, 278),
+        (Sabotage::IgnoreUnknownMembers, Invariant::Membership, 257),
     ] {
-        assert_caught(seeded_one::run, sabotage, expected, 0);
+        assert_caught(seeded_one::run, sabotage, expected, first_seed);
     }
 }
 
 #[test]
 fn a_planner_of_several_without_one_of_its_rules_is_caught() {
-    for (sabotage, expected) in [
-        (Sabotage::RemoveBeforeAllHaveJoined, Invariant::Strength),
-        (Sabotage::OpenWithoutProofs, Invariant::Tie),
-        (Sabotage::LingerAtATie, Invariant::Tie),
-        (Sabotage::ExcuseUnarmedNodes, Invariant::Tie),
-        (Sabotage::TryOnlyTheDriver, Invariant::Tie),
-        (Sabotage::AskTheBalancerForAnyMachine, Invariant::Tie),
-        (Sabotage::IgnoreDeadMembers, Invariant::Removal),
-        (Sabotage::IgnoreUnknownMembers, Invariant::Membership),
-        (Sabotage::AbortAllFromAnywhere, Invariant::AbortScope),
-        (Sabotage::ForgetARefusedAbort, Invariant::FinalAbort),
-        (Sabotage::TakeEveryOpenPlace, Invariant::Tie),
+    for (sabotage, expected, first_seed) in [
+        (Sabotage::RemoveBeforeAllHaveJoined, Invariant::Strength, 0),
+        (Sabotage::OpenWithoutProofs, Invariant::Tie, 0),
+        (Sabotage::LingerAtATie, Invariant::Tie, 109),
+        (Sabotage::ExcuseUnarmedNodes, Invariant::Tie, 0),
+        (Sabotage::TryOnlyTheDriver, Invariant::Tie, 67),
+        (Sabotage::AskTheBalancerForAnyMachine, Invariant::Tie, 311),
+        (Sabotage::IgnoreDeadMembers, Invariant::Removal, 355),
+        (Sabotage::IgnoreUnknownMembers, Invariant::Membership, 355),
+        (Sabotage::AbortAllFromAnywhere, Invariant::AbortScope, 0),
+        (Sabotage::ForgetARefusedAbort, Invariant::FinalAbort, 0),
+        (Sabotage::TakeEveryOpenPlace, Invariant::Tie, 158),
+        (Sabotage::LeaveBeforeTheLegacyNodesServe, Invariant::Strength, 270),
     ] {
-        assert_caught(seeded_several::run, sabotage, expected, 0);
+        assert_caught(seeded_several::run, sabotage, expected, first_seed);
     }
-    // Few runs abort just while the legacy API servers are down, so this search begins at one that does.
-    assert_caught(seeded_several::run, Sabotage::LeaveBeforeTheLegacyNodesServe, Invariant::Strength, 2645);
 }
 
+/// Few runs show some of these faults, so a search may begin at a seed that is known to.
 fn assert_caught(run_of: Run, sabotage: Sabotage, expected: Invariant, first_seed: u64) {
     let is_caught =
         |seed: &u64| run_of(*seed, sabotage, false).is_err_and(|violation| violation.invariant == expected);
