@@ -171,6 +171,6 @@ async fn a_second_cluster_an_alarm_or_another_handoff_is_refused() -> Result<()>
         &["capi-1", "joining"],
     );
 
-    etcd.client().put("/etcd-handoff/record", r#"{"format": 3}"#, None).await?;
+    etcd.client().put("/etcd-handoff/record", r#"{"format": 99}"#, None).await?;
     refused(second.prekubeadm(NO_KUBERNETES).await?, &["newer-format"]).map(drop)
 }
