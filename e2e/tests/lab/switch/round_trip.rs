@@ -4,7 +4,6 @@ use anyhow::Result;
 use lab::cluster::{Layout, Legacy, Settings, VirtualIp};
 use lab::network::Lab;
 use lab::scenario::{arm_retirement, finish_with, hold_alone};
-use lab::wait;
 use serde_json::json;
 
 use super::states::{STOPPED, await_switched, ended, ensure_held, ensure_no_probes, finish, switch, undo};
@@ -56,9 +55,7 @@ async fn beside_external_etcd_with_a_finish_that_is_killed() -> Result<()> {
     kill_after(&second, "finish", "open-places").await?;
     await_switched(legacy, &first).await?;
     start_guardian(&second).await?;
-    let closed = async || Ok(places(&status(&first).await?).contains(&"closed".into()));
-    wait::until_true("the place to close again", closed).await?;
-    await_switched(legacy, &first).await?;
+    assert_eq!(places(&status(&first).await?), ["capi-1 verified", "capi-2 verified", "open"]);
 
     let last = stage.boot().await?;
     finish_with(&first, &[], &last).await?;

@@ -18,9 +18,9 @@ impl Handoff<'_> {
             return Ok(());
         }
         // This run has the only machine's lock, so a driver on that machine has died, and its lease need not run out.
-        let has_died = |node: &String| {
-            !self.policy.shares_the_goal() && self.local.is_some_and(|it| it.node.name == *node)
-        };
+        // But `switch --undo` drives the way back without that lock.
+        let is_alone = !self.policy.shares_the_goal() && self.record.phase != Phase::Returning;
+        let has_died = |node: &String| is_alone && self.local.is_some_and(|it| it.node.name == *node);
         if let Some((driver, _)) = self.keys.driver.as_ref().filter(|(driver, _)| !has_died(&driver.node)) {
             return Err(Next::Wait(Wait::Driver, driver.node.clone()));
         }
