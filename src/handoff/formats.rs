@@ -24,6 +24,16 @@ fn assert_opens_whole<T: Stored + Serialize>(sample: &str) {
     assert_eq!(opened::<T>(sample).unwrap(), parse(sample));
 }
 
+fn stored(config_map: &Value, key: &str) -> Value {
+    parse(config_map["data"][key].as_str().unwrap())
+}
+
+fn assert_progress_opens_whole(sample: &str) {
+    let progress = parse(sample);
+    let published: ProgressConfigMap = config_map::PROGRESS.read_unverified(&progress).unwrap();
+    assert_eq!(json!(published), stored(&progress, "progress.json"));
+}
+
 /// Later releases may add fields, but must keep every one of the sample's.
 fn assert_keeps(now: &Value, sample: &Value, path: &str) {
     match sample {
@@ -49,8 +59,8 @@ fn format_1_opens_whole() {
     assert_keeps(&opened::<Record>(record).unwrap(), &expected, "record");
     assert_keeps(&opened::<LocalState>(state).unwrap(), &parse(state), "state");
     let config_map = parse(sample!(1, "result-configmap.json"));
-    let stored = parse(config_map["data"]["result.json"].as_str().unwrap());
-    assert_keeps(&json!(unsigned_result::read(&config_map).unwrap()), &stored, "result");
+    let result = json!(unsigned_result::read(&config_map).unwrap());
+    assert_keeps(&result, &stored(&config_map, "result.json"), "result");
 }
 
 #[test]
@@ -67,12 +77,15 @@ fn format_2_opens_whole() {
     assert_opens_whole::<FailedMachine>(sample!(2, "failure.json"));
     assert_opens_whole::<LocalState>(sample!(2, "state.json"));
 
-    let stored = |config_map: &Value, key| parse(config_map["data"][key].as_str().unwrap());
     let result = parse(sample!(2, "result-configmap.json"));
     assert_eq!(json!(unsigned_result::read(&result).unwrap()), stored(&result, "result.json"));
-    let progress = parse(sample!(2, "progress-configmap.json"));
-    let published: ProgressConfigMap = config_map::PROGRESS.read_unverified(&progress).unwrap();
-    assert_eq!(json!(published), stored(&progress, "progress.json"));
+    assert_progress_opens_whole(sample!(2, "progress-configmap.json"));
+}
+
+#[test]
+fn format_3_opens_whole() {
+    assert_opens_whole::<Record>(sample!(3, "record.json"));
+    assert_progress_opens_whole(sample!(3, "progress-configmap.json"));
 }
 
 /// Each sample has the keys in etcd and the first machine's `state.json`, from a hold that the release began.
