@@ -30,7 +30,7 @@ async fn its_abort_puts_the_earlier_record_back_whole() -> Result<()> {
     refused(next.prekubeadm(&[]).await?, &["handoff-complete"])?;
     lab::scenario::arm_retirement(&legacy).await?;
     Bootstrap::run(&next, AGAIN, &["--hold"]).await?;
-    assert_eq!(places(&status(&next).await?), [""; 0]);
+    assert_eq!(places(&status(&next).await?), ["next-1 verified"]);
 
     machines[1].handoff(&["abort"]).await?.ok()?;
     assert_eq!(record().await?, earlier);
