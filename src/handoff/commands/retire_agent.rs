@@ -134,7 +134,7 @@ pub async fn run(options: AgentOptions, report: &Report) -> Result<Outcome> {
 
 enum Pause {
     For(Duration),
-    Idle(Connection),
+    Idle(Box<Connection>),
 }
 
 /// Sleeps until the handoff's keys change, or the operator runs a command on this node.
@@ -179,7 +179,7 @@ impl Agent<'_> {
             }
             NodeNext::Rest { .. } if self.is_at_rest(&observation) => {
                 self.survey(&observation).await;
-                Pause::Idle(self.run.source(&observation)?)
+                Pause::Idle(self.run.source(&observation)?.into())
             }
             _ => Pause::For(POLL_EVERY),
         };

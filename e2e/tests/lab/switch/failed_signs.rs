@@ -48,6 +48,8 @@ impl Hold {
         let (new, path) = (&self.new, format!("{MANIFESTS}/{MANAGER}.yaml"));
         let manifest = new.read(&path)?;
         assert_says(&manifest, &[SIGNER]);
+        // In its first second, a kubelet misses that a manifest has gone.
+        stays_ready(self.legacy.api()?, new.name()).await?.await?;
         // After an earlier switch it may lead. The broken one must start as a standby.
         std::fs::remove_file(new.path(&path)?)?;
         let lease = Resource::new("coordination.k8s.io/v1", "leases").within("kube-system").named(MANAGER);

@@ -25,7 +25,7 @@ pub enum Change {
     #[strum(serialize = "enter-switched")]
     ProveSwitch(Option<String>, BTreeSet<String>),
     /// The switch has failed. These standbys of the new machines are to stop.
-    GoBack(Setback, BTreeSet<Standby>),
+    GoBack(Box<Setback>, BTreeSet<Standby>),
     /// With the signs that the operator has waived.
     Undo(BTreeSet<Subject>),
     /// The new machines stop these standbys, and run the others.
@@ -35,7 +35,7 @@ pub enum Change {
     /// With the reason.
     LeavePlace(Box<Place>, String),
     /// These leave, so that the legacy members are a quorum again.
-    Shrink(Vec<Place>, Setback),
+    Shrink(Vec<Place>, Box<Setback>),
     FreePlace(Box<Place>),
     #[strum(serialize = "enter-aborting")]
     Abort(String),

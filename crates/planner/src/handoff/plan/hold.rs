@@ -164,7 +164,7 @@ impl<'a> Handoff<'a> {
         };
         self.wait(Wait::Tie, &setback.observed)?;
         let leavers = self.in_leaving_order().into_iter().take(self.beyond_the_hold()).cloned();
-        self.write(Change::Shrink(leavers.collect(), setback))
+        self.write(Change::Shrink(leavers.collect(), setback.into()))
     }
 
     fn why_it_is_stuck(&self) -> Option<Setback> {

@@ -68,7 +68,10 @@ impl<'a> Handoff<'a> {
             )
         });
         let then = stopped.unwrap_or_default() + &self.then_again();
-        self.write(Change::GoBack(signs::refusal(WITHOUT_LEGACY, &verdict.failed, &then).into(), broken))
+        self.write(Change::GoBack(
+            Box::new(signs::refusal(WITHOUT_LEGACY, &verdict.failed, &then).into()),
+            broken,
+        ))
     }
 
     /// The end of `retiring`, once every legacy control plane has stopped.
@@ -79,7 +82,7 @@ impl<'a> Handoff<'a> {
                 format!("give the new machines the routes that the legacy ones have; {}", self.then_again());
             let refusal = Check::VitalSigns
                 .refuse(format!("{WITHOUT_LEGACY}, a new API server falls short: {shortfall}"), fix);
-            return self.write(Change::GoBack(refusal.into(), BTreeSet::new()));
+            return self.write(Change::GoBack(Box::new(refusal.into()), BTreeSet::new()));
         }
         let leaders = probes.worked.values().filter_map(|(_, holder)| holder.clone()).collect();
         let at = humantime::format_rfc3339_seconds(self.observation.now).to_string();
@@ -146,7 +149,7 @@ impl<'a> Handoff<'a> {
         }
         let Err(cause) = self.ask(Probe::NewApiServerIsReady)? else { return Ok(()) };
         self.wait(Wait::NewSide, &cause)?;
-        self.write(Change::GoBack(no_api_server_served(&cause).into(), BTreeSet::new()))
+        self.write(Change::GoBack(Box::new(no_api_server_served(&cause).into()), BTreeSet::new()))
     }
 
     /// While switched, a legacy member leads, so that the loss of a new machine causes no election.

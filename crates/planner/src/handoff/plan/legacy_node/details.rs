@@ -26,7 +26,7 @@ pub fn called_off(observation: &NodeObservation, node: &str) -> Option<Record> {
             "run `etcd-handoff retire --on-handoff` there; then run `etcd-handoff switch`",
         ),
     };
-    Change::GoBack(refusal.into(), Default::default()).apply(&mut record);
+    Change::GoBack(Box::new(refusal.into()), Default::default()).apply(&mut record);
     Some(record)
 }
 

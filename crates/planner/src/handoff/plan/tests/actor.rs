@@ -319,9 +319,10 @@ fn describe(next: &Next) -> String {
         Next::Do(action @ (Step::MoveLeader { to: member, .. } | Step::RemoveMember(member))) => {
             format!("{} {member}", action.name())
         }
-        Next::Do(Step::Amend(change @ (Change::NoteSetback(it) | Change::GoBack(it, _)), _)) => {
-            format!("{} ({}): {}", <&str>::from(change), it.name, it.observed)
+        Next::Do(Step::Amend(Change::NoteSetback(it), _)) => {
+            format!("note-setback ({}): {}", it.name, it.observed)
         }
+        Next::Do(Step::Amend(Change::GoBack(it, _), _)) => format!("go-back ({}): {}", it.name, it.observed),
         Next::Do(
             action @ (Step::WriteRoster(_)
             | Step::ClearAway(_)
