@@ -49,6 +49,8 @@ pub async fn there_and_back(runs: usize, bare: bool) -> Result<String> {
             results.push((ran, observed));
         }
     }
+    // While the controller still runs, since its Lease is one of the vital signs.
+    machines[0].handoff(&["switch"]).await?.ok()?;
     let felt = controller.stop().await?;
     eprintln!("lab: {felt:?}");
 
@@ -75,7 +77,6 @@ pub async fn there_and_back(runs: usize, bare: bool) -> Result<String> {
         ("Errors", [felt.errors().to_string()], "0"),
         ("Leases lost", [u8::from(felt.lease_lost).to_string()], "0"),
     ];
-    machines[0].handoff(&["switch"]).await?.ok()?;
     Ok(format!(
         "{runs} runs at 3+2, on {kind}. Counts are sums.\n\n{}\n{}\nSwitched and idle, for {IDLE:?}:\n\n{}",
         table(["`switch`", "`switch --undo`"], &writers),
