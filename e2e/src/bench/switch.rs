@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use clients::kube::Resource;
 use etcd_client::GetOptions;
 use futures::future::join_all;
 use serde_json::json;
@@ -169,26 +170,34 @@ pub async fn many_nodes(count: usize, runs: usize) -> Result<String> {
     for _ in 0..runs {
         let stop =
             first_moment(async || Ok(legacy.control_planes[0].processes(&["kube-apiserver"])?.is_empty()));
-        let ((switch, peak), stopped) =
-            tokio::try_join!(with_peak(&new, &["switch"]), async { Ok(stop.await) })?;
-        let renewed = nodes.all_renewed_after(stopped).await? - switch.started;
-        results.push((switch.took, switch.took.as_secs_f64() - renewed.as_secs_f64(), peak));
+        let lead = first_moment(async || leads_both_controllers(&legacy, &new).await);
+        let ((switch, peak), (stopped, led)) =
+            tokio::try_join!(with_peak(&new, &["switch"]), async { Ok(tokio::join!(stop, lead)) })?;
+        let last = nodes.all_renewed_after(stopped).await?.max(led) - switch.started;
+        results.push((switch.took, switch.took.as_secs_f64() - last.as_secs_f64(), peak));
         new.handoff(&["switch", "--undo"]).await?.ok()?;
     }
     let rows = [
         ("`switch`", [Samples::seconds(&results, |run| run.0).show(2, "s")], ""),
-        (
-            "From the last Node's renewal to the verdict",
-            [Samples::of(&results, |run| run.1).show(2, "s")],
-            "5 s",
-        ),
+        ("From the last Lease to the exit", [Samples::of(&results, |run| run.1).show(2, "s")], "5 s"),
         ("Peak memory", [Samples::of(&results, |run| run.2).show(1, "MB")], "64 MB"),
     ];
-    let caveat = "The target counts from the last sign, which may be the controllers' and not the Nodes'.";
+    let caveat = "The last sign is later than the last Lease, since a new leader must also do its work.";
     Ok(format!(
         "{runs} runs at 1+1 with {count} Nodes, on bare machines. {caveat}\n\n{}",
         table(["Result"], &rows)
     ))
+}
+
+async fn leads_both_controllers(legacy: &Legacy, machine: &Machine) -> Result<bool> {
+    let (api, leases) = (legacy.api_at(machine)?, Resource::new("coordination.k8s.io/v1", "leases"));
+    for name in ["kube-controller-manager", "kube-scheduler"] {
+        let lease = api.get(&leases.clone().within("kube-system").named(name)).await?.unwrap_or_default();
+        if !lease["spec"]["holderIdentity"].as_str().is_some_and(|it| it.starts_with(machine.name())) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 pub fn tie(bytes: u64, runs: usize) -> Result<String> {
