@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use super::context::{Decision, Handoff, Rule, require};
 use super::signs::{self, Signs, Verdict};
 use crate::handoff::model::{
-    Change, Check, EndpointKind, Phase, Probe, Probes, Step, Subject, Switch, Wait, Warning,
+    Change, Check, EndpointKind, Phase, Probe, Probes, Standby, Step, Subject, Switch, Wait, Warning,
 };
 use crate::refusal::Refusal;
 use crate::rule::answer;
@@ -68,10 +68,11 @@ impl<'a> Handoff<'a> {
             )
         });
         let then = stopped.unwrap_or_default() + &self.then_again();
-        self.write(Change::GoBack(
-            Box::new(signs::refusal(WITHOUT_LEGACY, &verdict.failed, &then).into()),
-            broken,
-        ))
+        self.go_back(signs::refusal(WITHOUT_LEGACY, &verdict.failed, &then), broken)
+    }
+
+    fn go_back<T>(&self, refusal: Refusal, broken: BTreeSet<Standby>) -> Rule<T> {
+        self.write(Change::GoBack(Box::new(refusal.into()), broken))
     }
 
     /// The end of `retiring`, once every legacy control plane has stopped.
@@ -82,7 +83,7 @@ impl<'a> Handoff<'a> {
                 format!("give the new machines the routes that the legacy ones have; {}", self.then_again());
             let refusal = Check::VitalSigns
                 .refuse(format!("{WITHOUT_LEGACY}, a new API server falls short: {shortfall}"), fix);
-            return self.write(Change::GoBack(Box::new(refusal.into()), BTreeSet::new()));
+            return self.go_back(refusal, BTreeSet::new());
         }
         let leaders = probes.worked.values().filter_map(|(_, holder)| holder.clone()).collect();
         let at = humantime::format_rfc3339_seconds(self.observation.now).to_string();
@@ -149,7 +150,7 @@ impl<'a> Handoff<'a> {
         }
         let Err(cause) = self.ask(Probe::NewApiServerIsReady)? else { return Ok(()) };
         self.wait(Wait::NewSide, &cause)?;
-        self.write(Change::GoBack(Box::new(no_api_server_served(&cause).into()), BTreeSet::new()))
+        self.go_back(no_api_server_served(&cause), BTreeSet::new())
     }
 
     /// While switched, a legacy member leads, so that the loss of a new machine causes no election.
