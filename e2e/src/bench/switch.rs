@@ -3,7 +3,6 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use clients::kube::Resource;
 use etcd_client::GetOptions;
 use futures::future::join_all;
 use serde_json::json;
@@ -18,7 +17,7 @@ use crate::network::{Lab, isolated};
 use crate::process::Ran;
 use crate::scenario::{
     Controller, Leases, Observed, Route, Traffic, a_deployment_works, arm_retirement, finish_with,
-    hold_alone, reach_the_hold, route_kubelet, stays_ready,
+    hold_alone, leader_of, reach_the_hold, route_kubelet, stays_ready,
 };
 
 const IDLE: Duration = Duration::from_secs(60);
@@ -190,10 +189,9 @@ pub async fn many_nodes(count: usize, runs: usize) -> Result<String> {
 }
 
 async fn leads_both_controllers(legacy: &Legacy, machine: &Machine) -> Result<bool> {
-    let (api, leases) = (legacy.api_at(machine)?, Resource::new("coordination.k8s.io/v1", "leases"));
+    let api = legacy.api_at(machine)?;
     for name in ["kube-controller-manager", "kube-scheduler"] {
-        let lease = api.get(&leases.clone().within("kube-system").named(name)).await?.unwrap_or_default();
-        if !lease["spec"]["holderIdentity"].as_str().is_some_and(|it| it.starts_with(machine.name())) {
+        if !leader_of(&api, name).await?.starts_with(machine.name()) {
             return Ok(false);
         }
     }

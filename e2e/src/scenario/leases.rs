@@ -82,6 +82,12 @@ impl Leases {
     }
 }
 
+/// Who holds the Lease of a control plane's component. Empty if nobody does.
+pub async fn leader_of(api: &Client, component: &str) -> Result<String> {
+    let lease = Resource::new("coordination.k8s.io/v1", "leases").within("kube-system").named(component);
+    Ok(api.get(&lease).await?.unwrap_or_default()["spec"]["holderIdentity"].as_str().unwrap_or("").into())
+}
+
 struct Renewer {
     api: Client,
     collection: Resource,

@@ -16,7 +16,7 @@ use anyhow::{Result, ensure};
 pub use controller::{Controller, Felt};
 pub use evidence::{AsFound, Evidence, a_deployment_works, stays_ready};
 pub use hold::{finish_with, hold_alone, reach_the_hold};
-pub use leases::Leases;
+pub use leases::{Leases, leader_of};
 pub use margins::{Gauge, Margins};
 pub use several::HandoffToSeveral;
 pub use tied_worker::{Route, route_kubelet};

@@ -2,11 +2,12 @@
 //! controller manager that crashes once it leads.
 
 use anyhow::{Result, ensure};
-use clients::kube::Resource;
 use lab::cluster::{FirstMachine, Layout, Legacy, Settings};
 use lab::machine::Machine;
 use lab::network::Lab;
-use lab::scenario::{Route, a_deployment_works, arm_retirement, hold_alone, route_kubelet, stays_ready};
+use lab::scenario::{
+    Route, a_deployment_works, arm_retirement, hold_alone, leader_of, route_kubelet, stays_ready,
+};
 use lab::wait;
 
 use super::states::{MANIFESTS, STOPPED, fail_to_switch, finish};
@@ -52,11 +53,10 @@ impl Hold {
         stays_ready(self.legacy.api()?, new.name()).await?.await?;
         // After an earlier switch it may lead. The broken one must start as a standby.
         std::fs::remove_file(new.path(&path)?)?;
-        let lease = Resource::new("coordination.k8s.io/v1", "leases").within("kube-system").named(MANAGER);
         wait::until("the legacy controller manager to lead", async || {
             ensure!(new.processes(&[MANAGER])?.is_empty(), "the new one still runs");
-            let holder = &self.legacy.api()?.get(&lease).await?.unwrap_or_default()["spec"]["holderIdentity"];
-            ensure!(holder.as_str().is_some_and(|it| it.starts_with("legacy-")), "{holder} leads");
+            let holder = leader_of(&self.legacy.api()?, MANAGER).await?;
+            ensure!(holder.starts_with("legacy-"), "{holder:?} leads");
             Ok(())
         })
         .await?;
