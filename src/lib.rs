@@ -5,6 +5,7 @@
 mod capi;
 mod check;
 pub mod cli;
+mod comparison;
 mod handoff;
 mod node;
 mod output;

@@ -5,7 +5,7 @@ pub mod gate;
 pub mod secrets;
 pub mod template;
 
-mod allowlist;
+pub(crate) mod allowlist;
 pub(crate) mod api_endpoint;
 pub(crate) mod job;
 pub(crate) mod legacy;

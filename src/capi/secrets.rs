@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use clients::kubeadm::PKI;
 use clients::kubeadm::this_node::key_beside;
-use clients::kubeadm::{PKI, StaticPod};
 use clients::pki::{Certificate, PrivateKey, PublicKey};
 use clients::{files, yaml};
 use planner::gate::GATE_ANNOTATION;
@@ -14,7 +14,7 @@ use planner::refusal::{Refusal, Refused};
 use planner::text;
 use serde_json::{Map, Value, json};
 
-use super::legacy::ControlPlane;
+use super::legacy::{Carried, ControlPlane, SharedFile};
 use super::template::DownloadFlags;
 use super::{ClusterName, Reason, SecretPurpose, parse_namespace};
 use crate::output::report::{Outcome, Report};
@@ -42,7 +42,7 @@ pub struct Options {
 /// `tls.crt` and `tls.key`.
 type Pair = [Vec<u8>; 2];
 
-pub fn run(options: &Options, report: &Report) -> Result<Outcome> {
+pub async fn run(options: &Options, report: &Report) -> Result<Outcome> {
     let node = ControlPlane::on_this_node()?;
     let name = &options.name;
     // The gate comes first, so that a partial `kubectl create` cannot create the CAs without it.
@@ -61,8 +61,8 @@ pub fn run(options: &Options, report: &Report) -> Result<Outcome> {
     }
     Refused::unless_empty(refusals)?;
 
-    let mut warnings = node.drift.clone();
-    let mut files = node.all_files(&mut warnings)?;
+    let carried = Carried::of(&node).await?;
+    let mut files = carried.all_files(&node)?;
     files.extend(options.download.given().map(|download| download.source_file()));
     files.retain(|file| file.travels_in_secret());
     if !files.is_empty() {
@@ -76,7 +76,7 @@ pub fn run(options: &Options, report: &Report) -> Result<Outcome> {
     if let Some(namespace) = &options.namespace {
         secrets.iter_mut().for_each(|secret| secret["metadata"]["namespace"] = json!(namespace));
     }
-    warnings.iter().for_each(|warning| report.warn(warning));
+    node.drift.iter().chain(&carried.warnings).for_each(|warning| report.warn(warning));
     files::make_output_private()?;
     tracing::info!(
         "this output holds private keys: give it to `kubectl create -f -` once, and keep it out of Git"
@@ -118,18 +118,20 @@ fn gate(cluster: &ClusterName) -> Value {
     secret
 }
 
-fn file_or(pod: &StaticPod, flag: &str, usual: &str) -> PathBuf {
-    pod.file(flag).unwrap_or_else(|| Path::new(PKI).join(usual))
-}
-
 fn cluster_ca(node: &ControlPlane) -> Result<Pair> {
-    let certificate = file_or(&node.controller_manager, "root-ca-file", "ca.crt");
-    let key = file_or(&node.controller_manager, "cluster-signing-key-file", "ca.key");
+    let certificate = node.shared_file(SharedFile::Ca);
+    // A signer with other files keeps them: its flags are carried over.
+    let beside = key_beside(&certificate);
+    let key = node
+        .controller_manager
+        .file("cluster-signing-key-file")
+        .filter(|_| !beside.exists())
+        .unwrap_or(beside);
     authority(&certificate, &key, "Cluster API signs with this CA, so copy its key there for this command")
 }
 
 fn front_proxy_ca(node: &ControlPlane) -> Result<Pair> {
-    let certificate = file_or(&node.api_server, "requestheader-client-ca-file", "front-proxy-ca.crt");
+    let certificate = node.shared_file(SharedFile::FrontProxyCa);
     let key = key_beside(&certificate);
     authority(&certificate, &key, "kubeadm signs with this CA, so copy its key there for this command")
 }
@@ -167,7 +169,7 @@ fn authority(certificate_path: &Path, key_path: &Path, if_missing: &str) -> Resu
 
 /// Every key that verifies tokens goes into one `sa.pub`, since Cluster API takes each flag once.
 fn service_account_keys(node: &ControlPlane) -> Result<Pair> {
-    let key_path = file_or(&node.api_server, "service-account-signing-key-file", "sa.key");
+    let key_path = node.shared_file(SharedFile::SigningKey);
     let (key_pem, key) = private_key(&key_path, "restore it from another control plane")?;
     let (mut public, mut last_path) = (Vec::new(), Path::new(PKI).join("sa.pub"));
     for (_, path) in

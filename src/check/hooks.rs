@@ -1,7 +1,7 @@
 //! Judges what a template's hooks will ask of `prekubeadm` and `postkubeadm`.
 
 use clients::etcd::Endpoint;
-use planner::handoff::model::{Check, Size};
+use planner::handoff::model::{Check, Size, Waivers};
 
 use crate::capi::review::Bootstrap;
 use crate::capi::template::hooks::{InstalledHook, field_of, holds, size_if_known};
@@ -53,6 +53,18 @@ impl HookFlags {
 
     pub fn size(&self) -> Size {
         self.members.unwrap_or(Size::ONE)
+    }
+}
+
+/// Warns of each refusal that `waivers` lift here, and that the hook will meet again. Call it after its own waivers.
+pub fn require_waivers(waivers: &Waivers, findings: &mut Findings) {
+    for check in waivers.0.iter().filter(|check| check.is_waived_in_the_hook()) {
+        if findings.refusals.iter().any(|refusal| refusal.is(*check)) {
+            let warning = format!(
+                "prekubeadm lacks --skip-check {check}, so it will refuse; give that flag to `generate template`"
+            );
+            findings.warn(Check::Hooks, warning);
+        }
     }
 }
 

@@ -23,7 +23,7 @@ use planner::refusal::Refused;
 
 use self::hooks::HookFlags;
 use self::plan::{Facts, Plan};
-use crate::capi::legacy::{Baseline, ControlPlane, retired};
+use crate::capi::legacy::{Baseline, Carried, ControlPlane, retired};
 use crate::capi::review::{self, Bootstrap};
 use crate::capi::template::documents::Documents;
 use crate::capi::template::source;
@@ -74,12 +74,12 @@ pub async fn run(options: Options, output: &OutputFlags, report: &Report) -> Res
     };
     let mut findings = Findings::default();
     let template = match documents.zip(node.as_ref()) {
-        Some((documents, node)) => Some(Template::of(documents, node, options.members, &mut findings)?),
+        Some((documents, node)) => Some(Template::of(documents, node, options.members, &mut findings).await?),
         None => None,
     };
     let planned = match (&template, &config) {
-        (Some(Template { bootstrap, .. }), _) => Some(planned(&bootstrap.config, bootstrap.disk()).await),
-        (_, Some(config)) => Some(planned(config, NewDisk::Unknown).await),
+        (Some(Template { bootstrap, .. }), _) => Some(bootstrap.planned().await),
+        (_, Some(config)) => Some(Planned::of(config, NewDisk::Unknown).await),
         _ => None,
     };
 
@@ -111,14 +111,15 @@ pub async fn run(options: Options, output: &OutputFlags, report: &Report) -> Res
         members,
         etcd_prefix: &prefix,
         pki: Path::new(PKI),
-        planned,
+        planned: planned.as_ref(),
+        node: node.as_ref(),
         machine: None,
     };
     let (found, read) = checks::run(&subject, &mut cluster).await?;
     findings.absorb(found);
     judge_the_size(members, &view, &keys, &mut findings);
     if let Some(planned) =
-        subject.planned.as_ref().filter(|_| template.is_some() || findings.refusals.is_empty())
+        planned.as_ref().filter(|it| it.pods.is_ok() && (template.is_some() || findings.refusals.is_empty()))
     {
         preflight::of_the_config(planned.config, &mut findings).await;
     }
@@ -134,17 +135,18 @@ pub async fn run(options: Options, output: &OutputFlags, report: &Report) -> Res
         }
         None => None,
     };
-    let mut changes = None;
-    match (&template, &baseline) {
-        (Some(Template { documents, bootstrap, .. }), Some(baseline)) => {
-            changes = Some(review::of(documents, bootstrap, baseline, &mut findings).await?)
+    let changes = match (&template, planned.as_ref().zip(baseline.as_ref())) {
+        (Some(Template { documents, bootstrap, .. }), Some((planned, baseline))) => {
+            Some(review::of(documents, (bootstrap, planned), baseline, &mut findings).await?)
         }
-        (None, Some(baseline)) => warn_of_keepalived(baseline, &mut findings),
-        _ => {}
-    }
+        (None, Some((planned, baseline))) => Some(review::of_config(planned, size, baseline, &mut findings)?),
+        (_, None) => None,
+    };
+    baseline.iter().filter(|_| template.is_none()).for_each(|it| warn_of_keepalived(it, &mut findings));
     if let Some(template) = &template {
         require_reachable_endpoint(&template.hooks.endpoints, &mut cluster, &mut findings).await;
         findings.waive(&template.hooks.waived);
+        hooks::require_waivers(&options.skip.waivers(), &mut findings);
     }
     findings.waive(&Vec::from_iter(options.skip.waivers().names()));
 
@@ -180,13 +182,13 @@ pub async fn run(options: Options, output: &OutputFlags, report: &Report) -> Res
 }
 
 impl Template {
-    fn of(
+    async fn of(
         documents: Documents,
         node: &ControlPlane,
         asked_for: Option<Size>,
         findings: &mut Findings,
     ) -> Result<Self> {
-        let bootstrap = Bootstrap::of(&documents, node)?;
+        let bootstrap = Bootstrap::of(&documents, node, &Carried::of(node).await?)?;
         let hooks = HookFlags::read(&bootstrap, asked_for, findings);
         ensure!(
             asked_for.is_none_or(|size| size == hooks.size()),
@@ -216,10 +218,6 @@ fn load_config(path: &Path) -> Result<InitConfig> {
     let mistake =
         format!("{} is a Cluster API template, and no kubeadm config; give it to --template", path.display());
     InitConfig::load(path).map_err(|error| if is_template() { UsageError(mistake).into() } else { error })
-}
-
-async fn planned(config: &InitConfig, disk: NewDisk) -> Planned<'_> {
-    Planned { config, etcd_version: checks::joiner_etcd_version(config).await, disk }
 }
 
 fn judge_the_size(members: Option<Size>, view: &View, keys: &StoredKeys, findings: &mut Findings) {

@@ -58,7 +58,7 @@ pub fn of(
     tasks.push(String::from(
         "See that the management cluster has no other ClusterResourceSet or add-on that selects this Cluster's labels.",
     ));
-    if has_warned(WarningName::KubeletCertificates.into()) {
+    if has_warned(Check::KubeletCertificates.into()) {
         tasks.push("Set up an approver for the new kubelets' serving certificates.".into());
     }
     tasks.push(format!(
@@ -76,7 +76,7 @@ pub fn of(
             "As each new control plane appears, add its address and port {port} as a backend of {endpoint}."
         ));
     }
-    let clients = findings.warnings.iter().filter(|it| it.0 == <&str>::from(WarningName::OtherClients));
+    let clients = findings.warnings.iter().filter(|it| it.0 == <&str>::from(Check::OtherClients));
     tasks.extend(clients.map(|(_, warning)| format!("Repoint a client: {warning}.")));
     if hooks.holds {
         tasks.push(format!(

@@ -38,7 +38,7 @@ pub enum Generate {
 impl Command {
     pub async fn run(self, report: &Report) -> Result<Outcome> {
         match self {
-            Self::Generate(Generate::Secrets(options)) => secrets::run(&options, report),
+            Self::Generate(Generate::Secrets(options)) => secrets::run(&options, report).await,
             Self::Generate(Generate::Template(options)) => template::run(&options, report).await,
             Self::Generate(Generate::Job(options)) => job::run(&options, report),
             Self::OpenGate(options) => gate::run(&options, report).await,

@@ -1,5 +1,6 @@
 //! Other programs on this machine: finds those that run, and runs one to its end.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
@@ -9,6 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use nix::unistd::Pid;
 use rustix::process::{PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+use tokio::process::Command;
 
 pub struct Process {
     pub id: Pid,
@@ -91,11 +93,17 @@ pub fn is_suspended(id: u32) -> bool {
 
 /// Runs a program that must end within `timeout`, with whatever status.
 pub async fn run(program: &str, arguments: &[&str], timeout: Duration) -> Result<Output> {
-    let command = format!("`{program} {}`", arguments.join(" "));
-    let output = tokio::process::Command::new(program).args(arguments).kill_on_drop(true).output();
-    let output =
-        tokio::time::timeout(timeout, output).await.with_context(|| format!("{command} does not end"))?;
-    output.with_context(|| format!("cannot run {command}"))
+    let mut command = Command::new(program);
+    command.args(arguments);
+    finish(command, timeout).await
+}
+
+/// The same for a command with settings of its own.
+pub async fn finish(mut command: Command, timeout: Duration) -> Result<Output> {
+    let words = std::iter::once(command.as_std().get_program()).chain(command.as_std().get_args());
+    let shown = format!("`{}`", planner::text::joined(words.map(OsStr::display), " "));
+    let output = tokio::time::timeout(timeout, command.kill_on_drop(true).output()).await;
+    output.with_context(|| format!("{shown} does not end"))?.with_context(|| format!("cannot run {shown}"))
 }
 
 /// Gives the standard output of a program that must succeed within `timeout`.

@@ -5,9 +5,12 @@
 
 #![cfg_attr(test, allow(clippy::disallowed_methods))]
 
+pub mod capacity;
 pub mod etcd;
 pub mod gate;
 pub mod handoff;
+pub mod harm;
+pub mod kubelet;
 pub mod member;
 pub mod refusal;
 pub mod rule;

@@ -65,3 +65,11 @@ pub fn table(rows: &[Vec<String>]) -> String {
 pub fn has_placeholder(text: &str) -> bool {
     text.contains(['{', '$']) || text.contains("@@")
 }
+
+/// Whether `word` matches an entry of `list`. Entries are separated by spaces, and may have one `*` each.
+pub fn is_listed(list: &str, word: &str) -> bool {
+    list.split_whitespace().any(|entry| match entry.split_once('*') {
+        Some((start, end)) => word.strip_prefix(start).is_some_and(|rest| rest.ends_with(end)),
+        None => entry == word,
+    })
+}

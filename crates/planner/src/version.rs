@@ -15,6 +15,11 @@ impl Version {
         Self { major, minor, patch }
     }
 
+    /// `None` for a tag such as `3.5` or `latest`, which may stand for any patch release.
+    pub fn exact(tag: &str) -> Option<Self> {
+        tag.parse().ok().filter(|version: &Self| tag.contains(&version.to_string()))
+    }
+
     /// How many minor releases this is ahead of `other`; negative if behind.
     pub fn minors_ahead_of(self, other: Self) -> i64 {
         let position = |version: Self| i64::from(version.major) * 1000 + i64::from(version.minor);
@@ -65,5 +70,9 @@ mod tests {
         for text in ["", "latest", "3", "3.x.1", "stable-1.30"] {
             assert!(text.parse::<Version>().is_err(), "{text}");
         }
+        assert_eq!(
+            ["3.5.0-0", "3.5", "v3.5-0", "latest"].map(|it| Version::exact(it).is_some()),
+            [true, false, false, false]
+        );
     }
 }

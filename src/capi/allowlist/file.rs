@@ -29,6 +29,25 @@ const KUBE_VIP_SETTINGS: &str = "address bgp-as bgp-routerid cp-namespace dns-mo
     vip-leasename vip-loglevel vip-nodename vip-renewdeadline vip-retryperiod vip-servicesinterface vip-subnet";
 const KUBE_VIP_WORDS: &str = "/kube-vip kube-vip manager --arp --controlplane --leaderElection --services";
 
+/// The fields of a static pod, beside its flags, variables and volumes, that take no free text.
+const PLAIN_FIELDS: &str = "container.imagePullPolicy container.name container.ports container.resources \
+    container.securityContext container.workingDir container.*Probe metadata.labels metadata.name metadata.namespace \
+    spec.dnsConfig spec.dnsPolicy spec.host* spec.priority* spec.resources spec.securityContext \
+    spec.terminationGracePeriodSeconds spec.tolerations";
+/// The parts of those fields that do.
+const FREE_TEXT: [&str; 2] = ["exec", "httpHeaders"];
+
+/// `path` begins with `metadata`, `spec` or, for the first container, `container`.
+pub fn allows_pod_field(path: &[&str], value: &Value) -> bool {
+    let (field, text) = (path[..path.len().min(2)].join("."), value.to_string());
+    let is_kubeadms = path.last().is_some_and(|name| name.starts_with("kubeadm.kubernetes.io/"));
+    let is_program =
+        field == "container.command" && all(value, |word| word.as_str().is_some_and(|it| !it.contains(' ')));
+    (is_listed(PLAIN_FIELDS, &field) || is_kubeadms || is_program || value.is_boolean() || value.is_null())
+        && !FREE_TEXT.iter().any(|part| path.contains(part) || text.contains(&format!("\"{part}\":")))
+        && !has_user_or_query(&text)
+}
+
 pub fn allows_configuration(content: &[u8]) -> bool {
     let documents = yaml::parse(content).unwrap_or_default();
     let [only] = documents.as_slice() else { return false };

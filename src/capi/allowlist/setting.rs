@@ -1,5 +1,7 @@
 //! Flags, variables and URLs that are known to hold no credential.
 
+pub use planner::text::is_listed;
+
 use crate::capi::node_file::is_plain_path;
 
 /// The last words of the flags that take a number.
@@ -114,14 +116,6 @@ fn is_path(name: &str, value: &str) -> bool {
 
 pub(super) fn normalized(name: &str) -> String {
     name.to_ascii_lowercase().replace('_', "-")
-}
-
-/// Whether `word` matches an entry of `list`. Entries are separated by spaces, and may have one `*` each.
-pub fn is_listed(list: &str, word: &str) -> bool {
-    list.split_whitespace().any(|entry| match entry.split_once('*') {
-        Some((start, end)) => word.strip_prefix(start).is_some_and(|rest| rest.ends_with(end)),
-        None => entry == word,
-    })
 }
 
 #[cfg(test)]

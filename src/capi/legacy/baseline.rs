@@ -11,6 +11,7 @@ use super::control_plane::ControlPlane;
 use super::etcd::LegacyEtcd;
 use super::{address, running};
 use crate::capi::api_endpoint::ApiEndpoint;
+use crate::comparison::{LegacyPods, other_pods_on_this_node};
 use crate::handoff::cluster::legacy::LegacyCluster;
 use crate::handoff::cluster::workloads::Workloads;
 use crate::virtual_ip::Holder;
@@ -55,6 +56,21 @@ impl<'a> Baseline<'a> {
         Ok(Self { node, cluster, workloads, etcd, kubelet, endpoint, host, holder, drift })
     }
 
+    /// This node's static pods, without the endpoint's holder, which is a change of its own.
+    pub fn pods(&self) -> Result<LegacyPods> {
+        let holders = self.node.holder_setups(&mut Vec::new())?.map(|setup| setup.pods).concat();
+        let mut others = other_pods_on_this_node()?;
+        others.retain(|pod| !holders.contains(&pod.path));
+        Ok(LegacyPods {
+            identity: self.node.identity(),
+            all: self.node.pods().map(|(component, pod)| (component, pod.clone())).collect(),
+            others,
+            external_etcd: self.etcd.external(self.node),
+            is_this_node: true,
+            has_only_flags: false,
+        })
+    }
+
     pub fn configuration(&self) -> &Value {
         &self.cluster.config
     }
@@ -66,7 +82,7 @@ impl<'a> Baseline<'a> {
     /// The Kubernetes version, such as v1.34.3.
     pub fn version(&self) -> Result<String> {
         let (_, tag) = super::etcd::split_image(self.node.api_server.image());
-        let tag = tag.filter(|tag| tag.parse::<planner::version::Version>().is_ok());
+        let tag = tag.filter(|_| self.node.version().is_some());
         let version = tag.or(self.configuration()["kubernetesVersion"].as_str());
         // An image tag has "_" where the version has "+".
         Ok(version

@@ -1,23 +1,33 @@
 //! The control plane on this node.
 
 use std::net::IpAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use clients::kubeadm::standard::{self, COMPONENTS};
-use clients::kubeadm::{Component, MANIFESTS, PKI, StaticPod, this_node};
-use clients::pki::Certificate;
+use clients::kubeadm::standard::COMPONENTS;
+use clients::kubeadm::{Component, MANIFESTS, StaticPod, flags, this_node};
 use planner::refusal::Refusal;
+use planner::version::Version;
 
 use super::address::{self, HolderSetup};
-use super::flags::{self, Flag, ThisNode};
-use super::{running, volumes};
+use super::etcd::split_image;
+use super::running;
 use crate::capi::Reason;
 use crate::capi::api_endpoint::DEFAULT_PORT;
-use crate::capi::node_file::NodeFile;
+use crate::comparison::identity::Identity;
+use crate::comparison::manifest::certificates_of;
 use crate::virtual_ip::keepalived;
 
-const CLIENT_CA: &str = "client-ca-file";
+/// A file that Cluster API puts on every control plane, from the Secrets.
+#[derive(Debug, Clone, Copy, strum::Display)]
+pub enum SharedFile {
+    #[strum(to_string = "ca.crt")]
+    Ca,
+    #[strum(to_string = "front-proxy-ca.crt")]
+    FrontProxyCa,
+    #[strum(to_string = "sa.key")]
+    SigningKey,
+}
 
 pub struct ControlPlane {
     pub api_server: StaticPod,
@@ -25,13 +35,16 @@ pub struct ControlPlane {
     pub scheduler: StaticPod,
     /// `None` with external etcd.
     pub etcd: Option<StaticPod>,
-    /// Warnings about processes whose flags differ from their manifests.
+    /// The Node's name.
+    name: Option<String>,
+    /// Warnings about processes whose flags differ from their manifests, and about copies of manifests.
     pub drift: Vec<String>,
 }
 
 impl ControlPlane {
     pub fn on_this_node() -> Result<Self> {
-        let mut drift = Vec::new();
+        let mut drift = running::copies()?;
+        let name = flags::last(&flags::of_kubelet()?, "hostname-override").map(str::to_lowercase);
         let mut required = |component| -> Result<StaticPod> {
             running::manifest(component, &mut drift)?.ok_or_else(|| {
                 let observed = format!("{MANIFESTS} has no manifest for {component}");
@@ -44,6 +57,7 @@ impl ControlPlane {
             controller_manager: required(Component::KubeControllerManager)?,
             scheduler: required(Component::KubeScheduler)?,
             etcd: running::manifest(Component::Etcd, &mut drift)?,
+            name: name.or_else(|| clients::network::host_name().ok()),
             drift,
         })
     }
@@ -62,48 +76,34 @@ impl ControlPlane {
         self.api_server.flag("secure-port").and_then(|port| port.parse().ok()).unwrap_or(DEFAULT_PORT)
     }
 
-    pub fn identity(&self) -> ThisNode {
-        ThisNode { address: self.address(), name: clients::network::host_name().ok() }
+    /// Those three, and a stacked etcd.
+    pub fn pods(&self) -> impl Iterator<Item = (Component, &StaticPod)> {
+        let etcd = self.etcd.iter().map(|pod| (Component::Etcd, pod));
+        self.components().map(|(component, _, pod)| (component, pod)).chain(etcd)
     }
 
-    /// The flags that kubeadm would not set by itself, and that the template must therefore carry.
-    pub fn carried_flags(
-        &self,
-        component: Component,
-        pod: &StaticPod,
-        warnings: &mut Vec<String>,
-    ) -> Vec<Flag> {
-        let mut carried = flags::carried(component, &pod.flags(), &self.identity(), warnings);
-        if let Some(path) = pod.flag(CLIENT_CA).filter(|_| self.trusts_further_authorities(pod)) {
-            carried.push(Flag { name: CLIENT_CA.into(), value: path.into() });
-        }
-        carried
+    pub fn identity(&self) -> Identity {
+        Identity { address: self.address(), name: self.name.clone() }
     }
 
-    /// Whether the client CAs hold more than the cluster's own bundle, which the Secret `NAME-ca` carries.
-    fn trusts_further_authorities(&self, pod: &StaticPod) -> bool {
-        let bundle = |path: Option<PathBuf>| Certificate::load_bundle(&path?).ok();
-        let path = pod.file(CLIENT_CA).filter(|path| !standard::is_made_by_kubeadm(path, PKI.as_ref()));
-        let both = bundle(path).zip(bundle(self.controller_manager.file("root-ca-file")));
-        both.is_some_and(|(trusted, own)| trusted.iter().any(|authority| !own.contains(authority)))
+    /// The API server's, if its image's tag tells.
+    pub fn version(&self) -> Option<Version> {
+        Version::exact(split_image(self.api_server.image()).1?)
     }
 
-    /// The files that the carried flags and volumes need.
-    pub fn files(&self, warnings: &mut Vec<String>) -> Result<Vec<NodeFile>> {
-        let mut files: Vec<NodeFile> = Vec::new();
-        for (component, _, pod) in self.components() {
-            let carried = self.carried_flags(component, pod, &mut Vec::new());
-            files.extend(volumes::files(component, pod, &carried, warnings)?);
-        }
-        files.sort_by(|one, other| one.path.cmp(&other.path));
-        files.dedup_by(|one, other| one.path == other.path);
-        Ok(files)
-    }
-
-    /// [`Self::files`] and the files of the endpoint's holder, whether or not a template uses them.
-    pub fn all_files(&self, warnings: &mut Vec<String>) -> Result<Vec<NodeFile>> {
-        let of_holders = self.holder_setups(&mut Vec::new())?.into_iter().flat_map(|it| it.files);
-        Ok(self.files(warnings)?.into_iter().chain(of_holders).collect())
+    /// The file that becomes `name` in a new machine's `pki` directory. That is this node's file of that name, if a
+    /// pod uses it, so that kubeadm's flags keep their meaning. Otherwise it is the file of the main flag for it.
+    pub fn shared_file(&self, name: SharedFile) -> PathBuf {
+        let (pod, flag) = match name {
+            SharedFile::Ca => (&self.controller_manager, "root-ca-file"),
+            SharedFile::FrontProxyCa => (&self.api_server, "requestheader-client-ca-file"),
+            SharedFile::SigningKey => (&self.api_server, "service-account-signing-key-file"),
+        };
+        let usual = certificates_of(pod).join(name.to_string());
+        let users = self.pods().map(|(_, pod)| pod);
+        let mut users = users.filter(|pod| pod.flags().iter().any(|(_, value)| usual == Path::new(value)));
+        let of_a_user = users.next().map(|pod| pod.host_path(&usual.to_string_lossy()));
+        of_a_user.or(pod.file(flag)).unwrap_or(usual)
     }
 
     /// What makes a new machine hold the legacy endpoint's address: for kube-vip, and for keepalived.

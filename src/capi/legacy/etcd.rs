@@ -2,15 +2,20 @@
 
 use anyhow::{Context, Result};
 use clients::etcd::{Credentials, Endpoint, View, quota};
+use clients::kube::items;
 use clients::kubeadm::flags::Flags;
 use clients::kubeadm::{Component, ETCD_DATA};
 use planner::text;
 use planner::version::Version;
 use serde_json::{Value, json};
 
-use super::control_plane::ControlPlane;
 use super::etcd_flags::{self, ENVIRONMENT_FILE};
-use super::flags;
+use super::flags::{Flag, fits_a_template, value_of};
+use super::{Baseline, Carried, ControlPlane};
+use crate::capi::allowlist::setting::Setting;
+use crate::comparison::ExternalEtcd;
+use crate::comparison::manifest::flags_by_name;
+use crate::handoff::checks::member_names::PEER_HOST_NAMES;
 
 pub const QUOTA: &str = "quota-backend-bytes";
 
@@ -78,37 +83,59 @@ impl LegacyEtcd {
         })
     }
 
-    pub fn local(&self, node: &ControlPlane, image_tag: Option<&str>, warnings: &mut Vec<String>) -> Value {
-        let given = self.flags.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-        // Only an external member's tuning flags are carried. The others name its own files and addresses.
-        let given: Vec<_> =
-            given.filter(|(name, _)| node.etcd.is_some() || etcd_flags::is_tuning(name)).collect();
-        let arguments = flags::carried(Component::Etcd, &given, &self.identity_of_a_member(node), warnings);
-        let Some(pod) = &node.etcd else {
-            let version = self.version;
-            if image_tag.is_none() {
-                warnings.push(format!(
-                    "etcd's imageTag is {version}-0, after the running version; if your registry lacks that tag, \
-                     name another of the same minor with --etcd-image-tag"
-                ));
-            }
-            return json!({"imageTag": image_tag.map_or(format!("{version}-0"), Into::into), "extraArgs": arguments});
-        };
-        let (repository, tag) = split_image(pod.image());
+    /// The template's `etcd.local`.
+    pub fn local(
+        &self,
+        baseline: &Baseline,
+        carried: &Carried,
+        image_tag: Option<&str>,
+        warnings: &mut Vec<String>,
+    ) -> Value {
+        let node = baseline.node;
+        let (repository, running_tag) =
+            node.etcd.as_ref().map(|pod| split_image(pod.image())).unwrap_or_default();
+        // A tag such as `3.5` may give a new machine another release.
+        let tag = image_tag.or(running_tag.filter(|tag| Version::exact(tag).is_some())).map(String::from);
+        let tag = tag.unwrap_or_else(|| {
+            warnings.push(format!(
+                "etcd's imageTag is {}-0, after the running version; if your registry lacks that tag, \
+                 name another of the same minor with --etcd-image-tag",
+                self.version
+            ));
+            format!("{}-0", self.version)
+        });
+        let mut settings = carried.settings_of(Component::Etcd);
+        if let Some(member) = self.external(node) {
+            // Only an external member's tuning is carried. Its other flags name its own files and addresses.
+            let given =
+                flags_by_name(member.flags.iter().map(|(name, value)| (name.as_str(), value.as_str())));
+            let differing =
+                given.into_iter().filter(|(name, values)| carried.usual_etcd_flags.get(name) != Some(values));
+            let flags = differing.filter_map(|(name, mut values)| Some(Flag { name, value: values.pop()? }));
+            settings.extra_args.extend(flags.filter(|Flag { name, value }| {
+                etcd_flags::is_tuning(name)
+                    && fits_a_template(Setting::Flag, name, value)
+                    && !member.identity.is_in(value)
+            }));
+        }
+        let configured = &baseline.configuration()["etcd"]["local"];
+        let required =
+            value_of(&self.flags, PEER_HOST_NAMES).and_then(|names| Some(json!(names.split(',').next()?)));
+        let required = required.filter(|name| !items(&configured["peerCertSANs"]).contains(name));
         json!({
             "imageRepository": repository.filter(|_| repository != split_image(node.api_server.image()).0),
-            "imageTag": image_tag.or(tag),
-            "dataDir": pod.file("data-dir").filter(|directory| directory != ETCD_DATA),
-            "extraArgs": arguments,
-            "extraEnvs": flags::variables(Component::Etcd, pod, &node.identity()),
+            "imageTag": tag,
+            "dataDir": node.etcd.as_ref().and_then(|pod| pod.file("data-dir")).filter(|directory| directory != ETCD_DATA),
+            "extraArgs": settings.extra_args,
+            "extraEnvs": settings.extra_envs,
+            "serverCertSANs": configured["serverCertSANs"],
+            "peerCertSANs": Vec::from_iter(items(&configured["peerCertSANs"]).iter().chain(&required)),
         })
     }
 
-    /// The address and name of the member from which the flags were read.
-    pub fn identity_of_a_member(&self, node: &ControlPlane) -> flags::ThisNode {
-        let url = clients::kubeadm::flags::last(&self.flags, "advertise-client-urls");
-        let address = url.and_then(|urls| urls.split(',').next()?.parse::<Endpoint>().ok()?.address());
-        flags::ThisNode { address: address.or(node.address()), ..node.identity() }
+    /// `None` if etcd is stacked.
+    pub fn external(&self, node: &ControlPlane) -> Option<ExternalEtcd> {
+        node.etcd.is_none().then(|| ExternalEtcd::new(self.flags.clone(), self.is_known))
     }
 }
 

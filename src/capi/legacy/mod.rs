@@ -3,14 +3,17 @@
 
 pub mod address;
 mod baseline;
+mod carried;
+mod carried_files;
 mod control_plane;
 pub mod etcd;
 pub mod etcd_flags;
 pub mod flags;
 pub mod kubelet;
+pub mod patch;
 pub mod retired;
 mod running;
-pub mod volumes;
 
 pub use baseline::Baseline;
-pub use control_plane::ControlPlane;
+pub use carried::Carried;
+pub use control_plane::{ControlPlane, SharedFile};

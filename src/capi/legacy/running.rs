@@ -5,7 +5,9 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use clients::files;
 use clients::kubeadm::flags::{self, Flags};
+use clients::kubeadm::static_pod::is_hidden;
 use clients::kubeadm::{Component, MANIFESTS, StaticPod, this_node};
 use clients::process::Process;
 use planner::text;
@@ -13,6 +15,7 @@ use serde_json::json;
 
 use super::flags::is_per_node;
 use crate::capi::allowlist::setting::Setting;
+use crate::comparison::identity::{mentions, names};
 use crate::handoff::cluster::legacy::{LegacyCluster, addresses_of};
 use crate::handoff::cluster::workloads::{MirrorPod, Workloads};
 
@@ -53,10 +56,7 @@ pub fn manifest(component: Component, warnings: &mut Vec<String>) -> Result<Opti
     ));
     let runs_it = |other: &StaticPod| flags::owned(other.flags()) == running;
     if let Some(other) = StaticPod::all(Path::new(MANIFESTS), component)?.into_iter().find(runs_it) {
-        warnings.push(format!(
-            "the kubelet runs {}; move it out of {MANIFESTS} if that is a backup",
-            other.path.display()
-        ));
+        warnings.push(format!("the kubelet runs {}, which is believed in its place", other.path.display()));
         return Ok(Some(other));
     }
     if let Some(container) = pod.manifest.value.pointer_mut("/spec/containers/0").filter(|it| it.is_object())
@@ -65,6 +65,25 @@ pub fn manifest(component: Component, warnings: &mut Vec<String>) -> Result<Opti
         container["args"] = running.iter().map(|(name, value)| format!("--{name}={value}")).collect();
     }
     StaticPod::new(pod.path, pod.manifest).map(Some)
+}
+
+/// Warns of each pod that has several manifests. The kubelet reads every file that is not hidden.
+pub fn copies() -> Result<Vec<String>> {
+    let mut paths = BTreeMap::<String, Vec<String>>::new();
+    for path in
+        files::entries(Path::new(MANIFESTS))?.into_iter().filter(|path| !is_hidden(path) && path.is_file())
+    {
+        if let Some(pod) = StaticPod::load(&path).ok().filter(|pod| !pod.name().is_empty()) {
+            paths.entry(pod.name().into()).or_default().push(path.display().to_string());
+        }
+    }
+    let warning = |(name, paths)| {
+        format!(
+            "{name} has several manifests ({}), and the kubelet may run any; move the backups out of {MANIFESTS}",
+            text::list(paths)
+        )
+    };
+    Ok(paths.into_iter().filter(|(_, paths)| paths.len() > 1).map(warning).collect())
 }
 
 fn processes_of(component: Component, pod: &StaticPod) -> Vec<Flags> {
@@ -98,10 +117,7 @@ pub fn compare_control_planes(legacy: &LegacyCluster, workloads: &Workloads) -> 
         let shared_flags = |pod: &MirrorPod| -> Flags {
             let node = legacy.control_planes.iter().find(|node| node.metadata.name == pod.node);
             let own = node.map(addresses_of).unwrap_or_default();
-            let is_own = |value: &str| {
-                own.iter().any(|address| super::flags::mentions(value, *address))
-                    || super::flags::names(value, &pod.node)
-            };
+            let is_own = |value: &str| own.iter().any(|it| mentions(value, *it)) || names(value, &pod.node);
             pod.flags.iter().filter(|(name, value)| !is_per_node(name) && !is_own(value)).cloned().collect()
         };
         let (nodes, sides): (Vec<_>, Vec<_>) =

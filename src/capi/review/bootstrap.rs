@@ -1,7 +1,10 @@
 //! What a new control plane boots with: the kubeadm config as Cluster API renders it, its files and its commands.
 
+use std::net::IpAddr;
+use std::path::PathBuf;
+
 use anyhow::{Context, Result};
-use clients::kubeadm::cluster_config::arguments;
+use clients::kubeadm::cluster_config::{V1BETA4_SINCE, convert};
 use clients::kubeadm::init_config::{InitConfig, text};
 use clients::yaml;
 use planner::text::has_placeholder;
@@ -10,16 +13,15 @@ use serde_json::{Value, json};
 
 use super::files::Files;
 use crate::capi::allowlist::setting::is_listed;
-use crate::capi::legacy::ControlPlane;
+use crate::capi::legacy::{Carried, ControlPlane, SharedFile};
 use crate::capi::template::documents::Documents;
 use crate::capi::template::schema::{ConfigSpec, Network};
 use crate::capi::template::view::View;
-use crate::handoff::checks::NewDisk;
+use crate::comparison::{NewPods, reach};
+use crate::handoff::checks::{NewDisk, Planned};
 
 /// A placeholder for an endpoint that the provider has yet to create.
 const PLACEHOLDER_ENDPOINT: &str = "made-by-the-provider.invalid:6443";
-/// The first Kubernetes whose kubeadm has v1beta4, and with it `extraEnvs` and `encryptionAlgorithm`.
-pub const KUBEADM_V1BETA4: Version = Version::new(1, 31, 0);
 /// The fields of a ClusterConfiguration that mean the same to kubeadm as to Cluster API.
 const CLUSTER_FIELDS: &str =
     "apiServer certificatesDir controllerManager dns etcd featureGates imageRepository scheduler";
@@ -31,15 +33,17 @@ pub struct Bootstrap {
     pub view: View,
     pub config: InitConfig,
     pub files: Files,
+    /// The CAs that Cluster API puts on the machine, from the Secrets of `generate secrets`.
+    authorities: [(PathBuf, Option<Vec<u8>>); 2],
     /// Warnings about settings in which a machine may differ from `config`, which is all that is checked.
     pub caveats: Vec<String>,
 }
 
 impl Bootstrap {
-    pub fn of(documents: &Documents, node: &ControlPlane) -> Result<Self> {
+    pub fn of(documents: &Documents, node: &ControlPlane, carried: &Carried) -> Result<Self> {
         let view = documents.view()?;
         let given = &view.control_plane.spec.kubeadm_config_spec["clusterConfiguration"];
-        let config = render(&view, given, node.address().map(|it| it.to_string()))
+        let config = render(&view, given, NewPods::unused_address(node.address()))
             .context("kubeadm could not use the config that Cluster API would render from the template")?;
         let overrides = V1BETA1_OVERRIDES.split(' ').filter_map(|pointer| {
             let given = given.pointer(pointer).and_then(text)?;
@@ -50,19 +54,25 @@ impl Bootstrap {
             ))
         });
         let caveats = overrides.chain(join_config_warnings(&view.config_spec)).collect();
-        Ok(Self { files: Files::of(documents, &view, node)?, view, config, caveats })
+        let authorities = [SharedFile::Ca, SharedFile::FrontProxyCa]
+            .map(|name| (config.pki().join(name.to_string()), reach::read_here(&node.shared_file(name))));
+        Ok(Self { files: Files::of(documents, &view, node, carried)?, view, config, authorities, caveats })
     }
 
     pub fn commands(&self) -> impl Iterator<Item = &String> {
         self.view.config_spec.boot_commands.iter().chain(&self.view.config_spec.pre_kubeadm_commands)
     }
 
-    pub fn disk(&self) -> NewDisk {
+    pub async fn planned(&self) -> Planned<'_> {
+        Planned::of(&self.config, self.disk()).await
+    }
+
+    fn disk(&self) -> NewDisk {
         // A script among the files may write others.
         let scripts = self.files.contents.values().flatten().filter(|content| content.starts_with(b"#!"));
         let scripts = scripts.map(|script| String::from_utf8_lossy(script).into_owned());
         NewDisk::FromTemplate {
-            files: self.files.contents.clone(),
+            files: self.authorities.iter().cloned().chain(self.files.contents.clone()).collect(),
             commands: self.commands().cloned().chain(scripts).collect(),
         }
     }
@@ -83,21 +93,19 @@ fn join_config_warnings(spec: &ConfigSpec) -> impl Iterator<Item = String> {
 
 /// Renders kubeadm's config from the clusterConfiguration `given`. Values that only the machine can fill in are left
 /// out, and `address` stands in for the machine's own.
-fn render(view: &View, given: &Value, address: Option<String>) -> Result<InitConfig> {
+fn render(view: &View, given: &Value, address: IpAddr) -> Result<InitConfig> {
     let version = &view.version;
     let is_v1beta4 = version.parse::<Version>().ok().with_context(|| {
         format!(
             "its version is {version:?}; give the file as it will be applied, with every variable filled in"
         )
-    })? >= KUBEADM_V1BETA4;
-    let api_version = if is_v1beta4 { "kubeadm.k8s.io/v1beta4" } else { "kubeadm.k8s.io/v1beta3" };
+    })? >= V1BETA4_SINCE;
 
     let Network { pods, services, service_domain } = &view.cluster.spec.cluster_network;
     let [pods, services, domain] =
         [pods.cidr_blocks.join(","), services.cidr_blocks.join(","), service_domain.clone()]
             .map(|value| Some(value).filter(|it| !it.is_empty()));
     let mut cluster = json!({
-        "apiVersion": api_version,
         "kind": "ClusterConfiguration",
         "kubernetesVersion": version,
         "clusterName": view.cluster.name(),
@@ -109,9 +117,9 @@ fn render(view: &View, given: &Value, address: Option<String>) -> Result<InitCon
             cluster[field] = value.clone();
         }
     }
+    drop_placeholders(&mut cluster);
     let given = &view.config_spec.init_configuration;
     let init = json!({
-        "apiVersion": api_version,
         "kind": "InitConfiguration",
         "nodeRegistration": {"kubeletExtraArgs": given.node_registration.kubelet_extra_args},
         "localAPIEndpoint": {"advertiseAddress": address, "bindPort": given.local_api_endpoint.bind_port},
@@ -119,27 +127,17 @@ fn render(view: &View, given: &Value, address: Option<String>) -> Result<InitCon
         "skipPhases": given.skip_phases,
     });
     let documents = [cluster, init].map(|mut document| {
-        adapt(&mut document, is_v1beta4);
+        convert(&mut document, is_v1beta4);
         yaml::Document::new(document)
     });
     InitConfig::parse(yaml::join(&documents).as_bytes())
 }
 
-/// Converts `extraArgs` to the form of this kubeadm version, and drops what only a machine can fill in.
-fn adapt(value: &mut Value, is_v1beta4: bool) {
-    let Some(fields) = value.as_object_mut() else { return };
-    fields.retain(|name, field| !field.is_null() && name != "timeoutForControlPlane");
-    for (name, field) in fields {
-        if name.ends_with("xtraArgs") {
-            let given = arguments(field).into_iter();
-            *field = match is_v1beta4 {
-                true => given.map(|(name, value)| json!({"name": name, "value": value})).collect(),
-                false => given.collect(),
-            };
-        } else if let Some(names) = field.as_array_mut().filter(|_| name.ends_with("SANs")) {
+/// Drops the names that only a machine can fill in.
+fn drop_placeholders(cluster: &mut Value) {
+    for pointer in ["/apiServer/certSANs", "/etcd/local/peerCertSANs", "/etcd/local/serverCertSANs"] {
+        if let Some(names) = cluster.pointer_mut(pointer).and_then(Value::as_array_mut) {
             names.retain(|name| !name.as_str().is_some_and(|it| has_placeholder(it) || it.contains('_')));
-        } else {
-            adapt(field, is_v1beta4);
         }
     }
 }

@@ -9,7 +9,7 @@ use clients::yaml::typed;
 use planner::gate::cluster_api::Reference;
 
 use crate::capi::SecretPurpose;
-use crate::capi::legacy::ControlPlane;
+use crate::capi::legacy::{Carried, ControlPlane};
 use crate::capi::template::documents::Documents;
 use crate::capi::template::hooks::FETCH_SOURCE_PATH;
 use crate::capi::template::schema::{File, Secret, SecretKey};
@@ -21,11 +21,13 @@ pub struct Files {
     pub contents: BTreeMap<PathBuf, Option<Vec<u8>>>,
     /// The files that the template takes from the Secret of `generate secrets`, but that it would not contain.
     pub missing_from_the_secret: Vec<String>,
+    /// Warnings about this node's files that no template can carry.
+    pub left_behind: Vec<String>,
 }
 
 impl Files {
-    pub fn of(documents: &Documents, view: &View, node: &ControlPlane) -> Result<Self> {
-        let carried = node.all_files(&mut Vec::new())?;
+    pub fn of(documents: &Documents, view: &View, node: &ControlPlane, carried: &Carried) -> Result<Self> {
+        let (left_behind, carried) = (carried.warnings.clone(), carried.all_files(node)?);
         let own_secret = format!("{}-{}", view.cluster.name(), SecretPurpose::Files);
         let (mut contents, mut missing_from_the_secret) = (BTreeMap::new(), Vec::new());
         for File { path, encoding, content, content_from } in &view.config_spec.files {
@@ -47,7 +49,7 @@ impl Files {
             };
             contents.insert(path.into(), content);
         }
-        Ok(Self { contents, missing_from_the_secret })
+        Ok(Self { contents, missing_from_the_secret, left_behind })
     }
 
     /// For each file that sets up a virtual IP, its holders.

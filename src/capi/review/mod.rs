@@ -2,16 +2,15 @@
 
 mod add_ons;
 mod bootstrap;
-mod change;
 mod files;
-mod flags;
 mod holder;
 mod infrastructure;
+mod kubelet;
 mod settings;
 
 use anyhow::Result;
-pub use bootstrap::{Bootstrap, KUBEADM_V1BETA4};
-pub use change::{Area, Change};
+pub use bootstrap::Bootstrap;
+pub use change::Change;
 pub use files::Files;
 pub use holder::describe as describe_holder;
 
@@ -19,45 +18,35 @@ use planner::handoff::model::size::tolerance;
 use planner::handoff::model::{Check, Size, WarningName};
 use planner::text;
 
-use super::legacy::{Baseline, volumes};
+use super::legacy::Baseline;
 use super::template::documents::Documents;
-use crate::handoff::checks::Findings;
+use crate::comparison::{self, change};
+use crate::handoff::checks::{Findings, Planned};
 
 /// Returns the changes. Each also becomes a warning, unless every move makes it.
 pub async fn of(
     documents: &Documents,
-    bootstrap: &Bootstrap,
+    (bootstrap, planned): (&Bootstrap, &Planned<'_>),
     baseline: &Baseline<'_>,
     findings: &mut Findings,
 ) -> Result<Vec<Change>> {
-    let mut changes = settings::changes(bootstrap, baseline)?;
+    let (replicas, voters) = (bootstrap.view.control_plane.spec.replicas(), baseline.etcd.voters);
+    let mut changes = changes_of(planned, replicas, baseline, findings)?;
     changes.extend(holder::judge(bootstrap, baseline, findings).await);
-    changes.extend(flags::changes(&bootstrap.config, baseline));
     changes.extend(add_ons::installed(&bootstrap.view).chain(add_ons::kube_proxy(&bootstrap.view, baseline)));
     changes.sort_by_key(|change| change.area);
-    findings.judges([WarningName::Changes, WarningName::AddOns]);
-    for change in changes.iter().filter(|change| !change.comes_with_every_move) {
-        let topic = if change.area == Area::AddOn { WarningName::AddOns } else { WarningName::Changes };
-        findings.warn(topic, change.to_string());
-    }
+    findings.judges([WarningName::AddOns]);
+    comparison::report(&changes, findings);
     bootstrap.caveats.iter().for_each(|caveat| findings.warn(WarningName::Changes, caveat));
-
-    let mut left_behind = Vec::new();
-    baseline.node.files(&mut left_behind)?;
-    for (component, _, pod) in baseline.node.components() {
-        volumes::extra(component, pod, &[], &mut left_behind);
-    }
-    left_behind.into_iter().for_each(|warning| findings.warn(WarningName::RunningSettings, warning));
+    bootstrap
+        .files
+        .left_behind
+        .iter()
+        .for_each(|warning| findings.warn(WarningName::RunningSettings, warning));
 
     infrastructure::judge(documents, bootstrap, findings);
     let caveats = documents.class.iter().flat_map(|class| class.caveats());
     caveats.for_each(|caveat| findings.warn(super::Reason::ClassNotUnderstood, caveat));
-    baseline
-        .etcd
-        .warning()
-        .into_iter()
-        .for_each(|warning| findings.warn(WarningName::RunningSettings, warning));
-    let (replicas, voters) = (bootstrap.view.control_plane.spec.replicas(), baseline.etcd.voters);
     if tolerance(replicas) < tolerance(voters) {
         let warning = format!(
             "the KubeadmControlPlane has {}, so etcd would stay weaker than its {voters} legacy members; \
@@ -67,5 +56,35 @@ pub async fn of(
         );
         findings.warn(Check::MemberCount, warning);
     }
+    Ok(changes)
+}
+
+/// The same for a kubeadm config alone.
+pub fn of_config(
+    planned: &Planned,
+    size: Size,
+    baseline: &Baseline,
+    findings: &mut Findings,
+) -> Result<Vec<Change>> {
+    let mut changes = changes_of(planned, size.count(), baseline, findings)?;
+    changes.sort_by_key(|change| change.area);
+    comparison::report(&changes, findings);
+    Ok(changes)
+}
+
+fn changes_of(
+    planned: &Planned,
+    replicas: usize,
+    baseline: &Baseline,
+    findings: &mut Findings,
+) -> Result<Vec<Change>> {
+    let mut changes = settings::changes(planned.config, replicas, baseline)?;
+    changes.extend(comparison::changes(&baseline.pods()?, planned, findings));
+    changes.extend(kubelet::changes(planned.config, baseline));
+    baseline
+        .etcd
+        .warning()
+        .into_iter()
+        .for_each(|warning| findings.warn(WarningName::RunningSettings, warning));
     Ok(changes)
 }

@@ -2,7 +2,8 @@
 //! are generated from this module.
 
 use clients::etcd::Endpoint;
-use planner::handoff::model::Size;
+use planner::handoff::model::{Check, Size};
+use planner::text;
 use serde_json::{Value, json};
 
 use super::tree::list_at;
@@ -38,6 +39,8 @@ pub struct Hooks {
     pub members_flag: String,
     /// What [`hold_flag`] gives, or such an expression.
     pub hold_flag: String,
+    /// The checks that `prekubeadm` skips.
+    pub waived: Vec<Check>,
     pub download: Option<Download>,
     /// The Secret that carries a private URL.
     pub files_secret: String,
@@ -75,9 +78,10 @@ impl Hooks {
             (None, false) => PROGRAM.to_string(),
         };
         let endpoints = shell_quote(&self.etcd_endpoints.join(","));
+        let waived = text::joined(self.waived.iter().map(|check| format!(" --skip-check {check}")), "");
         // Without `|| exit 1`, cloud-init goes on after a failed command and runs kubeadm.
         [
-            ("prekubeadm", format!("{} {endpoints}", self.members_flag)),
+            ("prekubeadm", format!("{}{waived} {endpoints}", self.members_flag)),
             ("postkubeadm", self.hold_flag.clone()),
         ]
         .map(|(command, arguments)| (field_of(command), format!("{program} {command}{arguments} || exit 1")))
@@ -228,7 +232,7 @@ mod tests {
             "chmod +x /etcd-handoff && /etcd-handoff prekubeadm -ojson 10.0.0.1 10.0.0.2 --members 3",
         ] {
             let spec = json!({"preKubeadmCommands": ["true", command]});
-            let found = (size_if_known(&spec).unwrap_or_default(), planner::text::list(endpoints(&spec)));
+            let found = (size_if_known(&spec).unwrap_or_default(), text::list(endpoints(&spec)));
             assert_eq!(found, (Size(3), "https://10.0.0.1:2379, https://10.0.0.2:2379".into()), "{command}");
         }
     }

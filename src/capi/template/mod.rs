@@ -16,7 +16,7 @@ mod shipped;
 pub(crate) mod source;
 #[cfg(test)]
 mod tests;
-mod tree;
+pub(crate) mod tree;
 mod v1beta1;
 pub(crate) mod view;
 
@@ -35,9 +35,9 @@ use planner::refusal::Refused;
 
 use self::settings::Settings;
 use super::SecretPurpose;
-use super::legacy::{Baseline, ControlPlane, retired};
+use super::legacy::{Baseline, Carried, ControlPlane, retired};
 use super::review::{self, Bootstrap, Files};
-use crate::handoff::checks::{Findings, other_stores};
+use crate::handoff::checks::{Findings, member_names, other_stores};
 use crate::handoff::cluster::api::ApiAccess;
 use crate::handoff::cluster::legacy::LegacyCluster;
 use crate::handoff::cluster::workloads::Workloads;
@@ -64,10 +64,14 @@ pub async fn run(options: &Options, report: &Report) -> Result<Outcome> {
     warnings.extend(baseline.drift.clone());
     let (documents, size) = choose_size(documents, options, baseline.etcd.voters, &mut warnings)?;
 
-    let documents = merge_settings(documents, options, size, &baseline, &mut warnings)?;
+    let carried = Carried::of(&node).await?;
+    let documents = merge_settings(documents, options, size, (&baseline, &carried), &mut warnings)?;
     let mut findings = Findings::default();
     other_stores::second_etcd(None, baseline.cluster, &mut findings);
-    review::of(&documents, &Bootstrap::of(&documents, &node)?, &baseline, &mut findings).await?;
+    let bootstrap = Bootstrap::of(&documents, &node, &carried)?;
+    let planned = bootstrap.planned().await;
+    member_names::judge(&baseline.etcd.flags, Some(&planned), &mut findings);
+    review::of(&documents, (&bootstrap, &planned), &baseline, &mut findings).await?;
     let mut all = documents.finish(&mut warnings)?;
 
     let secrets: Vec<_> = all.extract_if(.., |it| provider_secrets::holds_a_secret(&it.value)).collect();
@@ -141,19 +145,19 @@ fn merge_settings(
     mut documents: Documents,
     options: &Options,
     size: Size,
-    baseline: &Baseline,
+    (baseline, carried): (&Baseline, &Carried),
     warnings: &mut Vec<String>,
 ) -> Result<Documents> {
     if let Some(namespace) = &options.namespace {
         documents.move_to(namespace)?;
     }
-    let etcd = baseline.etcd.local(baseline.node, options.etcd_image_tag.as_deref(), warnings);
-    let mut settings = Settings::gather(&options.name, baseline, etcd, warnings)?;
+    let etcd = baseline.etcd.local(baseline, carried, options.etcd_image_tag.as_deref(), warnings);
+    let mut settings = Settings::gather(&options.name, (baseline, carried), etcd, warnings)?;
     let mut documents = precedence::merge_cluster(documents, &settings, warnings)?;
 
-    let mut files = baseline.node.files(warnings)?;
+    let mut files = carried.files.clone();
     if endpoint::apply(&mut documents, baseline.endpoint.as_ref(), options.endpoint.clone())? {
-        let holders = Files::of(&documents, &documents.view()?, baseline.node)?.holders();
+        let holders = Files::of(&documents, &documents.view()?, baseline.node, carried)?.holders();
         let has_its_own_keepalived =
             holders.iter().flatten().any(|holder| holder.program == Program::Keepalived);
         let [kube_vip, keepalived] = baseline.node.holder_setups(warnings)?;
@@ -167,6 +171,7 @@ fn merge_settings(
     files.sort_by(|one, other| one.path.cmp(&other.path));
     let secret = options.name.secret(SecretPurpose::Files);
     settings.config_spec["files"] = files.iter().map(|file| file.entry(&secret)).collect();
+    settings.add_patches(&carried.patches, documents.config_spec(), &secret);
     precedence::merge_control_plane(&mut documents, settings, baseline, warnings);
     if size.is_several() {
         docker_timeout::raise(&mut documents, warnings);
@@ -183,6 +188,7 @@ fn merge_settings(
         etcd_endpoints: baseline.etcd.endpoints()?,
         members_flag: hooks::members_flag(size),
         hold_flag: hooks::hold_flag(!options.no_hold),
+        waived: options.skip.waivers().0.into_iter().filter(|check| check.is_waived_in_the_hook()).collect(),
         download,
         files_secret: secret,
     };

@@ -2,18 +2,16 @@
 
 use anyhow::Result;
 use clients::kube::items;
-use clients::kubeadm::Component;
+use clients::kubeadm::init_config::text;
 use clients::pki::Certificate;
-use planner::version::Version;
 use serde_json::{Value, json};
 
+use super::tree::list_at;
 use crate::capi::ClusterName;
 use crate::capi::api_endpoint::DEFAULT_PORT;
 use crate::capi::legacy::etcd::split_image;
-use crate::capi::legacy::flags::{self, Flag};
-use crate::capi::legacy::{Baseline, ControlPlane, kubelet, volumes};
-use crate::capi::review::KUBEADM_V1BETA4;
-use crate::handoff::checks::other_stores::{OVERRIDES, is_events, kept_elsewhere};
+use crate::capi::legacy::{Baseline, Carried, kubelet, patch};
+use crate::capi::node_file::NodeFile;
 
 /// A null or empty value in these fields means the default.
 pub struct Settings {
@@ -25,7 +23,7 @@ pub struct Settings {
 impl Settings {
     pub fn gather(
         name: &ClusterName,
-        baseline: &Baseline,
+        (baseline, carried): (&Baseline, &Carried),
         local_etcd: Value,
         warnings: &mut Vec<String>,
     ) -> Result<Self> {
@@ -40,34 +38,15 @@ impl Settings {
             "etcd": {"local": local_etcd},
         });
         let default_issuer = format!("https://kubernetes.default.svc.{domain}");
-        for (component, field, pod) in node.components() {
-            let mut carried = node.carried_flags(component, pod, warnings);
-            carried.retain(|flag| match (component, flag.name.as_str()) {
-                (Component::KubeApiserver, "service-account-issuer") => flag.value != default_issuer,
-                (Component::KubeApiserver, OVERRIDES) => is_more_than_events(&flag.value, node),
-                (Component::KubeControllerManager, "cluster-name") => flag.value != name.as_str(),
-                _ => true,
-            });
-            // These defaults are made explicit. kubeadm would use the Cluster's name, and allocate node CIDRs if
-            // there is a pod CIDR.
-            if component == Component::KubeControllerManager {
-                let has_pod_cidr = pod.flag("cluster-cidr").is_some();
-                let defaults =
-                    [("cluster-name", "kubernetes", true), ("allocate-node-cidrs", "false", has_pod_cidr)];
-                let unset =
-                    defaults.into_iter().filter(|(flag, _, matters)| *matters && pod.flag(flag).is_none());
-                carried.extend(unset.map(|(name, value, _)| Flag { name: name.into(), value: value.into() }));
-            }
-            cluster[field] = json!({
-                "extraArgs": carried,
-                "extraEnvs": flags::variables(component, pod, &node.identity()),
-                "extraVolumes": volumes::extra(component, pod, &carried, warnings),
-            });
+        for (component, field, _) in node.components() {
+            let mut settings = carried.settings_of(component);
+            // kubeadm derives these two from the Cluster.
+            let derived =
+                [("service-account-issuer", default_issuer.as_str()), ("cluster-name", name.as_str())];
+            settings.extra_args.retain(|flag| !derived.contains(&(&flag.name, &flag.value)));
+            cluster[field] = json!(settings);
         }
         cluster["apiServer"]["certSANs"] = json!(alternative_names(baseline)?);
-        if version.parse::<Version>()? < KUBEADM_V1BETA4 {
-            drop_variables(&mut cluster, warnings);
-        }
 
         let registration = kubelet::node_registration(&baseline.kubelet, &node.identity(), warnings);
         let local_endpoint = json!({"bindPort": Some(node.api_port()).filter(|port| *port != DEFAULT_PORT)});
@@ -90,22 +69,21 @@ impl Settings {
             }),
         })
     }
-}
 
-/// `--etcd-servers-overrides` is carried over only if the second etcd holds more than Events.
-fn is_more_than_events(overrides: &str, node: &ControlPlane) -> bool {
-    let elsewhere = kept_elsewhere(&[overrides], node.api_server.flag("etcd-servers").as_slice());
-    elsewhere.iter().any(|(resource, _)| !is_events(resource))
-}
-
-fn drop_variables(cluster: &mut Value, warnings: &mut Vec<String>) {
-    for place in ["apiServer", "controllerManager", "scheduler", "etcd/local"] {
-        let dropped = super::tree::take(cluster, &format!("/{place}/extraEnvs")).unwrap_or_default();
-        for variable in items(&dropped) {
-            warnings.push(format!(
-                "{place}'s variable {} is not carried over: that needs Kubernetes 1.31",
-                variable["name"]
-            ));
+    /// Adds the patches to `files`, in each patch directory that the provider's `config_spec` has, or else in ours.
+    pub fn add_patches(&mut self, patches: &[NodeFile], config_spec: &Value, secret: &str) {
+        for (role, patch) in ["initConfiguration", "joinConfiguration"]
+            .into_iter()
+            .flat_map(|role| patches.iter().map(move |it| (role, it)))
+        {
+            let directory = text(&config_spec[role]["patches"]["directory"]).unwrap_or(patch::DIRECTORY);
+            self.config_spec[role]["patches"]["directory"] = json!(directory);
+            let mut entry = patch.entry(secret);
+            entry["path"] = json!(patch.path.replacen(patch::DIRECTORY, directory.trim_end_matches('/'), 1));
+            let files = list_at(&mut self.config_spec, &["files"]);
+            if !files.contains(&entry) {
+                files.push(entry);
+            }
         }
     }
 }

@@ -8,11 +8,14 @@ use planner::handoff::model::{Check, WarningName};
 use planner::text;
 use serde::Deserialize;
 
+use super::NewDisk;
 use super::findings::Findings;
 use super::subject::Planned;
-use crate::handoff::cluster::legacy::{AUTHENTICATION, KUBELET_CONFIG, LegacyCluster};
+use crate::handoff::cluster::legacy::{AUTHENTICATION, LegacyCluster};
 
 const PROBES: [&str; 2] = ["/livez", "/readyz"];
+/// A path that no list of exceptions has.
+const ANY_PATH: &str = "/api/v1/secrets";
 const CLUSTER_INFO: &str = "/api/v1/namespaces/kube-public/configmaps/cluster-info";
 
 #[derive(Deserialize)]
@@ -42,34 +45,6 @@ impl Anonymous {
 pub fn judge(planned: Option<&Planned>, legacy: &LegacyCluster, findings: &mut Findings) {
     anonymous(planned, legacy, findings);
     planned.into_iter().for_each(|planned| client_authorities(planned, legacy, findings));
-    kubelet_certificates(planned, legacy, findings);
-}
-
-fn kubelet_certificates(planned: Option<&Planned>, legacy: &LegacyCluster, findings: &mut Findings) {
-    const CA_FLAG: &str = "kubelet-certificate-authority";
-    findings.judges([WarningName::KubeletCertificates]);
-    let stored = legacy.document(KUBELET_CONFIG, "kubelet");
-    let is_verified = planned.map_or(!legacy.api_server_flag(CA_FLAG).is_empty(), |it| {
-        it.config.api_server_arg(CA_FLAG).is_some()
-    });
-    let by_flag = planned.is_some_and(|planned| {
-        let given = planned.config.kubelet_args();
-        given.iter().any(|(name, value)| *name == "rotate-server-certificates" && is_on(value))
-    });
-    if by_flag || stored["serverTLSBootstrap"] == true {
-        findings.warn(
-            WarningName::KubeletCertificates,
-            "the kubelets have serverTLSBootstrap, and Cluster API approves no certificate request; until something \
-             approves each new machine's, `kubectl logs` and `exec` fail there, and so does KubeadmControlPlane's \
-             way to etcd. Install an approver, or run `kubectl certificate approve`",
-        );
-    } else if is_verified && stored["tlsCertFile"].is_null() {
-        let warning = format!(
-            "the API server has --{CA_FLAG}, and a new kubelet signs its own serving certificate, so `kubectl logs` \
-             and `exec` would fail there; set serverTLSBootstrap in the ConfigMap {KUBELET_CONFIG}, and install an approver"
-        );
-        findings.warn(WarningName::KubeletCertificates, warning);
-    }
 }
 
 fn anonymous(planned: Option<&Planned>, legacy: &LegacyCluster, findings: &mut Findings) {
@@ -79,8 +54,9 @@ fn anonymous(planned: Option<&Planned>, legacy: &LegacyCluster, findings: &mut F
          admit only {} and {CLUSTER_INFO}; or patch the probes, and join with discovery.file",
         text::list(PROBES)
     );
+    let was_closed = !legacy.api_server_flag("anonymous-auth").into_iter().all(is_on);
     let Some(Planned { config, disk, .. }) = planned else {
-        if !legacy.api_server_flag("anonymous-auth").into_iter().all(is_on) {
+        if was_closed {
             let warning =
                 format!("the API servers turn anonymous requests away, and kubeadm needs some; {fix}");
             findings.warn(Check::AnonymousAuth, warning);
@@ -88,6 +64,9 @@ fn anonymous(planned: Option<&Planned>, legacy: &LegacyCluster, findings: &mut F
         return;
     };
     let file = disk.api_server_file(config, "authentication-config");
+    // A file that is not known here may close it.
+    let was_closed =
+        was_closed && (file.is_some() || config.api_server_arg("authentication-config").is_none());
     let read = |content: &[u8]| kube::read(&yaml::parse_mapping(content)?.value);
     let settings = file.and_then(|(path, content)| match read(&content) {
         Ok(AuthenticationConfiguration { anonymous }) => anonymous,
@@ -103,6 +82,9 @@ fn anonymous(planned: Option<&Planned>, legacy: &LegacyCluster, findings: &mut F
     if PROBES.into_iter().any(is_closed) && !disk.may_patch("kube-apiserver", "Probe", config) {
         let observed = "the new API server would turn away kubeadm's anonymous health probes, so the kubelet would \
                         restart it for ever";
+        findings.refuse(Check::AnonymousAuth, observed, fix);
+    } else if was_closed && !is_closed(ANY_PATH) {
+        let observed = "the legacy API servers turn anonymous requests away, and the new one would take them on every path";
         findings.refuse(Check::AnonymousAuth, observed, fix);
     } else if is_closed(CLUSTER_INFO) {
         let warning = "the new API server turns away the anonymous request with which `kubeadm join` begins, \
@@ -134,6 +116,17 @@ fn client_authorities(
              if they are in use, carry its --client-ca-file over",
             text::list(lost)
         );
-        findings.warn(WarningName::ClientCa, warning);
+        // The published CAs include those of earlier days, so only a file that is in use now proves a loss.
+        let is_in_use =
+            legacy.api_server_flag("client-ca-file").iter().all(|path| !path.ends_with("/ca.crt"));
+        let is_dropped = config.api_server_arg("client-ca-file").is_none() && matches!(disk, NewDisk::Here);
+        match is_in_use && is_dropped && !legacy.api_servers.is_empty() {
+            true => findings.refuse(
+                Check::HarmfulChange,
+                warning,
+                "let `etcd-handoff generate template` write the template",
+            ),
+            false => findings.warn(WarningName::ClientCa, warning),
+        }
     }
 }

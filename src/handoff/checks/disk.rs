@@ -1,11 +1,14 @@
 //! The new machine's files, as far as they are known where the checks run.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use clients::files;
 use clients::kubeadm::init_config::InitConfig;
 use clients::kubeadm::{Component, standard};
+
+use crate::comparison::reach;
 
 pub enum NewDisk {
     /// The checks run on the new machine.
@@ -47,7 +50,7 @@ impl NewDisk {
     pub fn read(&self, path: &Path) -> Option<Vec<u8>> {
         match self {
             Self::FromTemplate { files, .. } => files.get(path)?.clone(),
-            _ => files::read(path).ok(),
+            _ => reach::read_here(path),
         }
     }
 
@@ -58,22 +61,31 @@ impl NewDisk {
         self.read(&path).map(|content| (path, content))
     }
 
-    /// The text of the kubeadm patches for a target such as `etcd`. `None` if there may be some that are not known.
-    pub fn patches_for(&self, target: &str, config: &InitConfig) -> Option<String> {
-        let Some(directory) = config.patch_directory().map(Path::new) else { return Some(String::new()) };
-        let mut paths = match self {
-            Self::Here => files::entries(directory).ok()?,
-            Self::Unknown => return None,
+    /// The files in a directory, as far as they are known.
+    pub fn entries(&self, directory: &Path) -> Vec<PathBuf> {
+        match self {
+            Self::Here => files::entries(directory).unwrap_or_default(),
+            Self::Unknown => Vec::new(),
             Self::FromTemplate { files, .. } => {
                 files.keys().filter(|it| it.parent() == Some(directory)).cloned().collect()
             }
-        };
-        paths.retain(|path| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(target)));
-        paths.iter().map(|path| Some(String::from_utf8_lossy(&self.read(path)?).into_owned())).collect()
+        }
     }
 
-    /// Whether a kubeadm patch for `target` mentions `word`, or is unknown and so might.
+    /// The names and contents of the kubeadm patches, and whether there may be others.
+    pub fn patches(&self, config: &InitConfig) -> (Vec<(OsString, Vec<u8>)>, bool) {
+        let Some(directory) = config.patch_directory().map(Path::new) else { return (Vec::new(), false) };
+        let paths = if matches!(self, Self::Unknown) { &Self::Here } else { self }.entries(directory);
+        let known: Vec<_> =
+            paths.iter().filter_map(|path| Some((path.file_name()?.into(), self.read(path)?))).collect();
+        let has_others = !matches!(self, Self::Here) && (paths.is_empty() || known.len() < paths.len());
+        (known, has_others)
+    }
+
+    /// Whether a kubeadm patch for a `target` such as `etcd` mentions `word`, or is unknown and so might.
     pub fn may_patch(&self, target: &str, word: &str, config: &InitConfig) -> bool {
-        self.patches_for(target, config).is_none_or(|patches| patches.contains(word))
+        let (known, has_others) = self.patches(config);
+        let mut of_the_target = known.iter().filter(|(name, _)| name.to_string_lossy().starts_with(target));
+        has_others || of_the_target.any(|(_, content)| String::from_utf8_lossy(content).contains(word))
     }
 }

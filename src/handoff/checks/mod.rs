@@ -5,14 +5,20 @@ mod api_servers;
 mod authentication;
 mod config;
 mod credentials;
+mod deleted_bindings;
 mod disk;
 mod encryption;
 mod etcd;
 mod findings;
+mod kubelet_certificates;
+mod kubelet_settings;
 mod kubernetes;
 mod managed;
+pub mod member_names;
+mod mirror_pods;
 mod networks;
 mod node;
+mod node_admission;
 mod opened_files;
 pub mod other_stores;
 mod peers;
@@ -24,18 +30,20 @@ mod tied_workers;
 mod validity;
 
 use anyhow::Result;
-pub use config::joiner_etcd_version;
 pub use disk::NewDisk;
 pub use findings::Findings;
 pub use subject::{Machine, Planned, Subject};
 
-use clients::etcd::{Cluster, proof};
+use clients::etcd::{Cluster, Connection, Credentials, proof};
+use clients::kubeadm::Component;
 use planner::handoff::model::{Check, reason};
 use planner::refusal::Refused;
 
 use super::cluster::api::ApiAccess;
 use super::cluster::legacy::LegacyCluster;
 use super::cluster::workloads::Workloads;
+use crate::capi::legacy::etcd_flags;
+use crate::comparison::ExternalEtcd;
 
 /// Also returns the legacy cluster, unless a refusal says why it could not be read.
 pub async fn run(
@@ -57,9 +65,13 @@ pub async fn run(
         address_holder::judge(machine.node, &mut findings)?;
     }
 
-    let source = cluster.member(subject.view.source)?;
+    let (source, credentials) = (cluster.member(subject.view.source)?, cluster.credentials().clone());
     let others = async {
-        futures::join!(peers::judge(subject), validity::of_etcd(subject), contents(subject, source))
+        futures::join!(
+            peers::judge(subject),
+            validity::of_etcd(subject),
+            contents(subject, source, &credentials)
+        )
     };
     // Comparing a large store counts its keys, which delays etcd's writes. Concurrent reads would prolong the
     // delay.
@@ -74,7 +86,8 @@ pub async fn run(
 
 async fn contents(
     subject: &Subject<'_>,
-    etcd: clients::etcd::Connection,
+    etcd: Connection,
+    etcd_credentials: &Credentials,
 ) -> Result<(Findings, Option<(LegacyCluster, Workloads)>)> {
     let mut findings = Findings::default();
     if !subject.view.has_quorum {
@@ -96,7 +109,7 @@ async fn contents(
         kubernetes::explain_absence(&legacy, &mut findings).await?;
         return Ok((findings, Some((legacy, workloads))));
     }
-    let planned = subject.planned.as_ref();
+    let planned = subject.planned;
     shared_endpoint::judge(subject, &legacy, &workloads, &mut findings).await;
     api_servers::judge(subject, &legacy, &mut findings).await?;
     // During a handoff, a KubeadmControlPlane may rightly own the Nodes of the new machines.
@@ -107,12 +120,30 @@ async fn contents(
     planned
         .into_iter()
         .for_each(|planned| networks::judge(planned.config, &legacy, &workloads, &mut findings));
+    networks::judge_free_ranges(subject, &legacy, &workloads, &mut findings);
+    node_admission::judge(subject, &legacy, &mut findings).await;
+    deleted_bindings::judge(&legacy, &mut findings).await?;
+    kubelet_settings::judge(planned, &legacy, &mut findings).await;
+    kubelet_certificates::judge(planned, &legacy, &mut findings).await?;
     opened_files::judge(planned, &legacy, &mut findings);
     authentication::judge(planned, &legacy, &mut findings);
     other_stores::second_etcd(planned, &legacy, &mut findings);
     other_stores::other_clients(&legacy, &mut findings).await?;
-    findings.absorb(validity::of_kubernetes(&legacy).await);
+    findings.absorb(validity::of_kubernetes(subject, &legacy).await);
     let secrets = encryption::judge(planned, &legacy, &mut findings).await?;
     credentials::judge(subject, &legacy, &secrets, &mut findings).await;
+
+    let mut member_flags = Vec::from_iter(workloads.of(Component::Etcd).flat_map(|pod| pod.flags.clone()));
+    let mut external = None;
+    if workloads.of(Component::Etcd).count() < subject.view.voters().count() {
+        external = etcd_flags::of_external_member(subject.view, subject.endpoints, etcd_credentials).await;
+        member_flags.extend(external.iter().flatten().cloned());
+    }
+    member_names::judge(&member_flags, planned, &mut findings);
+    // On a legacy control plane, `check` compares with the manifests and their files.
+    if let Some(planned) = planned.filter(|_| subject.machine.is_some()) {
+        let external = external.map(|flags| ExternalEtcd::new(flags, true));
+        mirror_pods::judge(planned, (&legacy, &workloads), external, &mut findings).await?;
+    }
     Ok((findings, Some((legacy, workloads))))
 }

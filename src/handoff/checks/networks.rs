@@ -1,14 +1,15 @@
-//! Would the new control plane give Services, names and Nodes the same addresses?
+//! Would the new control plane give Services, names and Nodes the same addresses, and are there enough?
 
 use clients::kubeadm::cluster_config::extra_arg;
 use clients::kubeadm::init_config::{InitConfig, text};
 use clients::kubeadm::standard::Networks;
 use clients::kubeadm::{Component, flags};
 use ipnet::IpNet;
+use planner::capacity;
 use planner::handoff::model::Check;
 use serde_json::Value;
 
-use super::findings::Findings;
+use super::{Findings, Subject};
 use crate::handoff::cluster::legacy::{KUBELET_CONFIG, LegacyCluster};
 use crate::handoff::cluster::workloads::Workloads;
 
@@ -52,6 +53,45 @@ pub fn judge(config: &InitConfig, legacy: &LegacyCluster, workloads: &Workloads,
     pods(old, PodRange::of(config.cluster()), findings);
 }
 
+/// Refuses if the controller manager could not give each new Node a pod range.
+pub fn judge_free_ranges(
+    subject: &Subject,
+    legacy: &LegacyCluster,
+    workloads: &Workloads,
+    findings: &mut Findings,
+) {
+    // The legacy one leads while the new Nodes register.
+    let Some(manager) = workloads.of(Component::KubeControllerManager).next() else { return };
+    let flag = |name: &str| flags::last(&manager.flags, name);
+    if !flag(ALLOCATES).is_some_and(flags::is_on)
+        || flag("cidr-allocator-type").is_some_and(|it| it != "RangeAllocator")
+    {
+        return;
+    }
+    let of_nodes = legacy.control_planes.iter().chain(&legacy.workers).flat_map(|node| &node.spec.pod_cidrs);
+    let taken =
+        of_nodes.filter_map(|range| range.parse().ok()).chain(networks(flag("service-cluster-ip-range")));
+    for whole in networks(flag("cluster-cidr")) {
+        let (family, usual) = if whole.addr().is_ipv4() { ("ipv4", 24) } else { ("ipv6", 64) };
+        let mask = flag(&format!("node-cidr-mask-size-{family}")).or(flag("node-cidr-mask-size"));
+        let mask = mask.and_then(|it| it.parse().ok()).unwrap_or(usual);
+        let (free, needed) =
+            (capacity::free_pod_ranges(whole, mask, taken.clone()), subject.machines_to_come());
+        if free < needed as u64 {
+            findings.refuse(
+                Check::PodCidr,
+                format!("the pod network {whole} has {free} free ranges of /{mask}, and {needed} new Nodes need one each"),
+                "delete Nodes that are gone, or widen --cluster-cidr of every controller manager and of the network \
+                 plugin; if that plugin ignores the Nodes' podCIDR, add --skip-check pod-cidr",
+            );
+        }
+    }
+}
+
+fn networks(list: Option<&str>) -> impl Iterator<Item = IpNet> + Clone {
+    list.into_iter().flat_map(|list| list.split(',')).filter_map(|it| it.trim().parse().ok())
+}
+
 #[derive(Debug, Clone, Copy)]
 struct PodRange<'a> {
     cidr: Option<&'a str>,
@@ -67,20 +107,12 @@ impl<'a> PodRange<'a> {
             is_allocated: extra_arg(manager, ALLOCATES).map_or(subnet.is_some(), flags::is_on),
         }
     }
-
-    fn networks(self) -> Vec<IpNet> {
-        self.cidr
-            .into_iter()
-            .flat_map(|list| list.split(','))
-            .filter_map(|it| it.trim().parse().ok())
-            .collect()
-    }
 }
 
 fn pods(old: PodRange, new: PodRange, findings: &mut Findings) {
     let [was, will_be] = [old, new].map(|range| range.cidr.unwrap_or("none"));
     let observed = format!("the cluster's pod CIDR is {was}, and the kubeadm config has {will_be}");
-    let (before, after) = (old.networks(), new.networks());
+    let [before, after] = [old, new].map(|range| Vec::from_iter(networks(range.cidr)));
     let is_covered =
         before.len() == after.len() && before.iter().zip(&after).all(|(old, new)| new.contains(old));
     let field = "the Cluster's spec.clusterNetwork.pods.cidrBlocks (networking.podSubnet)";

@@ -1,19 +1,19 @@
 //! Will the new machine have every file that its kubelet and its static pods open?
 
-use std::collections::BTreeSet;
 use std::path::Path;
 
 use clients::kube::items;
-use clients::kubeadm::cluster_config::{extra_args, extra_volumes};
 use clients::kubeadm::init_config::text;
-use clients::kubeadm::{Component, MANIFESTS, flags, standard};
-use clients::yaml;
-use planner::handoff::model::Check::MissingFile;
+use clients::kubeadm::{Component, MANIFESTS, StaticPod, flags, standard};
+use clients::pki::Certificate;
+use planner::handoff::model::Check::{self, MissingFile};
+use planner::text::is_listed;
 use serde_json::Value;
 
 use super::disk::{NewDisk, Presence};
 use super::findings::Findings;
 use super::subject::Planned;
+use crate::comparison::reach::{self, is_input};
 use crate::handoff::cluster::legacy::{KUBELET_CONFIG, LegacyCluster};
 
 /// Where `kubeadm join` puts the cluster's CA.
@@ -26,12 +26,6 @@ const KUBELET_FILES: [(&str, &str); 4] = [
     ("/tlsCertFile", "tls-cert-file"),
     ("/tlsPrivateKeyFile", "tls-private-key-file"),
 ];
-/// A flag whose name has one of these endings names a file that the program reads.
-const INPUTS: &str =
-    "authority cafile cert-key certfile config file keyfile kubeconfig client-certificate client-key";
-/// The fields by which a kubeconfig, or an admission, authorization or egress configuration, names another file.
-const REFERENCES: &str = "caBundle certificate-authority client-certificate client-key clientCert clientKey \
-    kubeConfigFile path tokenFile";
 
 pub fn judge(planned: Option<&Planned>, legacy: &LegacyCluster, findings: &mut Findings) {
     findings.judges([MissingFile]);
@@ -47,9 +41,8 @@ pub fn judge(planned: Option<&Planned>, legacy: &LegacyCluster, findings: &mut F
             format!("a kubelet that joins needs {path}, and `kubeadm join` writes only {JOINED_CA}");
         findings.warn(MissingFile, format!("{warning}; {}", fix_for_stored(CLIENT_CA)));
     }
-    for component in standard::COMPONENTS.map(|(component, _)| component).into_iter().chain([Component::Etcd])
-    {
-        pod(planned, component, findings);
+    if let Ok(pods) = &planned.pods {
+        pods.all.iter().for_each(|each| pod(planned, each, !pods.has_unknown_patches, findings));
     }
 }
 
@@ -80,8 +73,8 @@ fn refuse_stored(pointer: &str, path: &str, findings: &mut Findings) {
 }
 
 fn kubelet(Planned { config, disk, .. }: &Planned, stored: &Value, findings: &mut Findings) {
-    let own = config.documents.iter().find(|document| document.kind() == "KubeletConfiguration");
-    let settings = own.map_or(stored, |document| &document.value);
+    let own = config.kubelet();
+    let settings = own.unwrap_or(stored);
     let mut given = flags::owned(config.kubelet_args());
     if matches!(disk, NewDisk::Here) {
         given.extend(flags::of_kubelet_from_operator().unwrap_or_default());
@@ -127,8 +120,12 @@ fn kubelet(Planned { config, disk, .. }: &Planned, stored: &Value, findings: &mu
     }
 }
 
-fn pod(Planned { config, disk, .. }: &Planned, component: Component, findings: &mut Findings) {
-    let settings = standard::settings_of(config.cluster(), component);
+fn pod(
+    Planned { config, disk, .. }: &Planned,
+    (component, pod): &(Component, StaticPod),
+    is_whole: bool,
+    findings: &mut Findings,
+) {
     let require = |path: &Path, user: &str, findings: &mut Findings| {
         let (shown, fix) = (path.display(), "add it to `files`, as `etcd-handoff generate template` does");
         match (disk.presence(path, config), disk) {
@@ -146,32 +143,24 @@ fn pod(Planned { config, disk, .. }: &Planned, component: Component, findings: &
             _ => {}
         }
     };
-    for volume in extra_volumes(settings) {
-        let must_exist = matches!(volume.path_type.as_deref(), Some("File" | "Directory" | "Socket"));
+    for volume in items(&pod.manifest.value["spec"]["volumes"]) {
+        let must_exist = matches!(volume["hostPath"]["type"].as_str(), Some("File" | "Directory" | "Socket"));
+        let path = Path::new(volume["hostPath"]["path"].as_str().unwrap_or_default());
         // kubeadm makes its certificates' directory, and so the directories above that.
-        if must_exist && !config.pki().starts_with(&volume.host_path) {
-            require(&volume.host_path, &format!("the volume {:?} of {component}", volume.name), findings);
+        if must_exist && !config.pki().starts_with(path) {
+            require(path, &format!("the volume {} of {component}", volume["name"]), findings);
         }
     }
 
-    let inputs = extra_args(settings).into_iter().filter(|(flag, _)| is_input(flag));
-    let paths = inputs.flat_map(|(flag, value)| {
-        let paths = value.split(':').next().unwrap_or_default().split(',').filter(|it| is_literal_path(it));
-        paths.map(move |path| (format!("{component} --{flag}"), path.to_owned()))
-    });
-    let (mut wanted, mut seen): (Vec<_>, _) = (paths.collect(), BTreeSet::new());
-    while let Some((user, path)) = wanted.pop() {
-        if !seen.insert(path.clone()) {
-            continue;
-        }
-        match standard::host_path(config.cluster(), component, &path) {
-            Some(on_the_node) => {
-                require(&on_the_node, &user, findings);
-                let document = disk.read(&on_the_node).and_then(|content| yaml::parse_mapping(&content).ok());
-                let further = document.iter().flat_map(|document| references(&document.value));
-                wanted.extend(further.map(|further| (format!("{component}'s file {path}"), further)));
-            }
-            None if disk.may_patch(&component.to_string(), "volumeMounts", config) => findings
+    for file in reach::files(pod, |path| disk.read(path)).into_iter().filter(|file| file.is_required) {
+        let user = match &file.named_by {
+            None => format!("{component} --{}", file.setting),
+            Some(other) => format!("{component}'s file {}", other.display()),
+        };
+        let path = file.path.display();
+        match &file.on_the_node {
+            Some(on_the_node) => require(on_the_node, &user, findings),
+            None if !is_whole => findings
                 .warn(MissingFile, format!("{user} names {path}, which only a kubeadm patch may mount")),
             None => findings.refuse(
                 MissingFile,
@@ -179,27 +168,20 @@ fn pod(Planned { config, disk, .. }: &Planned, component: Component, findings: &
                 "mount it with extraVolumes, as `etcd-handoff generate template` does",
             ),
         }
+        // The controller manager reads its signer only once it leads, so a standby looks healthy.
+        let bundle = file.content.and_then(|pem| Certificate::bundle_from_pem(&pem).ok()).unwrap_or_default();
+        if is_listed("cluster-signing-*cert-file", &file.setting) && bundle.len() > 1 {
+            findings.refuse(
+                Check::ClusterCa,
+                format!("{user} names {path}, which holds {} certificates, so it would crash once it leads", bundle.len()),
+                "name a file with the signer's certificate alone in controllerManager.extraArgs, and add it to `files`, \
+                 as `etcd-handoff generate template` does",
+            );
+        }
     }
-}
-
-fn is_input(flag: &str) -> bool {
-    flag != "log-file" && INPUTS.split_whitespace().any(|ending| flag.ends_with(ending))
 }
 
 /// A path with a placeholder gets its value only on the machine.
 fn is_literal_path(text: &str) -> bool {
     text.starts_with('/') && !planner::text::has_placeholder(text)
-}
-
-fn references(value: &Value) -> Vec<String> {
-    let Some(fields) = value.as_object() else { return items(value).iter().flat_map(references).collect() };
-    // Under `anonymous`, a `path` is a URL's path.
-    let fields = fields.iter().filter(|(name, _)| *name != "anonymous");
-    let found = fields.flat_map(|(name, field)| match field.as_str() {
-        Some(path) if is_literal_path(path) && REFERENCES.split_whitespace().any(|it| it == name) => {
-            vec![path.into()]
-        }
-        _ => references(field),
-    });
-    found.collect()
 }

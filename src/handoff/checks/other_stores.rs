@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use clients::etcd::scan::{KeyRange, key_after};
 use etcd_client::GetOptions;
-use planner::handoff::model::{Check, WarningName};
+use planner::handoff::model::Check;
 use planner::text;
 
 use super::findings::Findings;
@@ -16,7 +16,7 @@ pub const OVERRIDES: &str = "etcd-servers-overrides";
 /// Finding each prefix takes one request.
 const MAX_PREFIXES: usize = 30;
 const OUR_OWN: [&str; 2] = ["/etcd-handoff/", "compact_rev_key"];
-/// The usual owner of a prefix, and the setting that gives it etcd's endpoints.
+/// The usual owner of a prefix, without which the cluster loses its network or its names, and the setting that gives it etcd's endpoints.
 const KNOWN_CLIENTS: [(&str, &str); 4] = [
     (
         "/calico/",
@@ -79,7 +79,7 @@ pub fn second_etcd(planned: Option<&Planned>, legacy: &LegacyCluster, findings: 
 }
 
 pub async fn other_clients(legacy: &LegacyCluster, findings: &mut Findings) -> Result<()> {
-    findings.judges([WarningName::OtherClients]);
+    findings.judges([Check::OtherClients]);
     let (own, mut cursor) = (format!("{}/", legacy.objects.prefix), vec![0]);
     for _ in 0..MAX_PREFIXES {
         // The range leaves out the cluster's own keys, since etcd counts every key in it even with a limit.
@@ -98,20 +98,23 @@ pub async fn other_clients(legacy: &LegacyCluster, findings: &mut Findings) -> R
         cursor = if prefix.ends_with(b"/") { KeyRange::under(prefix).end } else { key_after(key) };
         let prefix = String::from_utf8_lossy(prefix);
         if !OUR_OWN.contains(&&*prefix) {
-            let known = KNOWN_CLIENTS.iter().find(|(known, _)| *known == prefix);
-            let client = known.map_or("whatever uses them", |(_, client)| client);
-            let warning = format!(
-                "etcd also holds keys under {:?}, and every legacy member goes; before the handoff ends, \
-                 give the new machines' port 2379 to {client}",
-                prefix.chars().take(80).collect::<String>()
-            );
-            findings.warn(WarningName::OtherClients, warning);
+            let shown: String = prefix.chars().take(80).collect();
+            let observed = format!("etcd also holds keys under {shown:?}, and every legacy member goes");
+            let repoint = "before the handoff ends, give the new machines' port 2379 to";
+            match KNOWN_CLIENTS.iter().find(|(known, _)| *known == prefix) {
+                Some((_, client)) => findings.refuse(
+                    Check::OtherClients,
+                    format!("{observed}; {repoint} {client}"),
+                    "once that is planned, or if those keys are no longer used, give `generate template` or \
+                     prekubeadm --skip-check other-clients",
+                ),
+                None => {
+                    findings.warn(Check::OtherClients, format!("{observed}; {repoint} whatever uses them"))
+                }
+            }
         }
     }
-    findings.warn(
-        WarningName::OtherClients,
-        "etcd holds further keys outside the cluster's, which are not listed",
-    );
+    findings.warn(Check::OtherClients, "etcd holds further keys outside the cluster's, which are not listed");
     Ok(())
 }
 

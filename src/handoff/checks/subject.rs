@@ -1,14 +1,20 @@
 //! The input of the checks.
 
+use std::net::Ipv6Addr;
 use std::path::Path;
 
 use clients::etcd::{Endpoint, View};
 use clients::kubeadm::init_config::InitConfig;
+use clients::kubeadm::standard::Networks;
+use clients::network;
 use planner::handoff::model::group::UNSHARE;
 use planner::handoff::model::{AttemptId, NewNode, Phase, Record, Size};
 use planner::version::Version;
 
+use super::config::joiner_etcd_version;
 use super::disk::NewDisk;
+use crate::capi::legacy::ControlPlane;
+use crate::comparison::NewPods;
 
 /// What the checks examine. `check` can fill in less than `prekubeadm`, and so runs fewer checks.
 pub struct Subject<'a> {
@@ -19,7 +25,9 @@ pub struct Subject<'a> {
     pub members: Option<Size>,
     pub etcd_prefix: &'a str,
     pub pki: &'a Path,
-    pub planned: Option<Planned<'a>>,
+    pub planned: Option<&'a Planned<'a>>,
+    /// The legacy control plane, if the checks run on one.
+    pub node: Option<&'a ControlPlane>,
     pub machine: Option<Machine<'a>>,
 }
 
@@ -28,6 +36,20 @@ pub struct Planned<'a> {
     pub config: &'a InitConfig,
     pub etcd_version: Result<Version, String>,
     pub disk: NewDisk,
+    /// Its static pods, or why kubeadm did not write them.
+    pub pods: Result<NewPods, String>,
+}
+
+impl<'a> Planned<'a> {
+    pub async fn of(config: &'a InitConfig, disk: NewDisk) -> Self {
+        let here = matches!(disk, NewDisk::Here).then(network::default_route_address).flatten();
+        let is_ipv6 =
+            Networks::of(config.cluster()).services.split(',').next().is_some_and(|it| it.contains(':'));
+        let unused = NewPods::unused_address(is_ipv6.then_some(Ipv6Addr::UNSPECIFIED.into()));
+        let pods = NewPods::render(config, &disk, config.advertise_address().or(here).unwrap_or(unused));
+        let (pods, etcd_version) = futures::join!(pods, joiner_etcd_version(config));
+        Self { config, etcd_version, disk, pods: pods.map_err(|error| format!("{error:#}")) }
+    }
 }
 
 /// The new machine, on which the checks run.
@@ -42,6 +64,11 @@ pub struct Machine<'a> {
 impl Subject<'_> {
     pub fn is_under_way(&self) -> bool {
         self.record.is_some_and(|record| record.phase != Phase::Complete)
+    }
+
+    /// How many machines the cluster must still find room for. Within a handoff, each asks for itself.
+    pub fn machines_to_come(&self) -> usize {
+        self.members.filter(|_| !self.is_under_way()).map_or(1, Size::count)
     }
 
     /// The fix for a clash with the member or Node of this name. If that belongs to the same handoff,

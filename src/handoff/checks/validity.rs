@@ -4,12 +4,13 @@ use std::time::{Duration, SystemTime};
 
 use clients::etcd::endpoints_in;
 use clients::kubeadm::{Component, this_node};
-use clients::pki::{Certificate, tls};
+use clients::pki::{Certificate, PrivateKey, tls};
 use futures::future::join_all;
 use planner::handoff::model::Check::CertificateValidity;
 
 use super::findings::Findings;
 use super::subject::Subject;
+use crate::capi::legacy::SharedFile;
 use crate::handoff::cluster::legacy::{AUTHENTICATION, LegacyCluster};
 
 const TIMEOUT: Duration = Duration::from_secs(2);
@@ -48,24 +49,42 @@ pub async fn of_etcd(subject: &Subject<'_>) -> Findings {
     findings
 }
 
-pub async fn of_kubernetes(legacy: &LegacyCluster) -> Findings {
+pub async fn of_kubernetes(subject: &Subject<'_>, legacy: &LegacyCluster) -> Findings {
     let servers = legacy.objects.api_servers.iter().map(|client| &client.access().server);
     let ports = servers.filter_map(|url| {
         let what = format!("the serving certificate of the API server at {}", url.authority());
         Some((what, url.host_str()?.to_owned(), url.port_or_known_default()?))
     });
     let mut findings = served(ports.collect()).await;
-    for (what, pem) in [
-        ("the cluster's CA", legacy.published_ca()),
-        (
-            "the front proxy's CA",
-            legacy.entry(AUTHENTICATION, "requestheader-client-ca-file").map(Into::into),
-        ),
+    let proxy_ca = legacy.entry(AUTHENTICATION, "requestheader-client-ca-file").map(Into::into);
+    for (what, pem, file) in [
+        ("the cluster's CA", legacy.published_ca(), SharedFile::Ca),
+        ("the front proxy's CA", proxy_ca, SharedFile::FrontProxyCa),
     ] {
         let bundle = pem.and_then(|pem| Certificate::bundle_from_pem(&pem).ok()).unwrap_or_default();
+        let before = (findings.refusals.len(), findings.warnings.len());
         judge(what, Role::Authority, &bundle, SystemTime::now(), &mut findings);
+        if before == (findings.refusals.len(), findings.warnings.len()) {
+            signer_on_disk(subject, file, &mut findings);
+        }
     }
     findings
+}
+
+/// The new machines get this node's file, whatever the cluster has published, and sign with one certificate in it.
+fn signer_on_disk(subject: &Subject, file: SharedFile, findings: &mut Findings) {
+    let path = subject.node.map_or(subject.pki.join(file.to_string()), |node| node.shared_file(file));
+    let mut bundle = Certificate::load_bundle(&path).unwrap_or_default();
+    if let Ok(key) = PrivateKey::load(&this_node::key_beside(&path)) {
+        bundle.retain(|certificate| certificate.public_key == key.public_key());
+    }
+    judge(
+        &path.display().to_string(),
+        Role::Authority,
+        &bundle[..bundle.len().min(1)],
+        SystemTime::now(),
+        findings,
+    );
 }
 
 /// Checks the certificate on each port. A port that does not answer is left to another check.

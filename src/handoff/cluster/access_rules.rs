@@ -81,6 +81,27 @@ pub async fn read(objects: &Objects) -> Result<AccessRules> {
     Ok(futures::future::try_join_all(LOCATIONS.map(in_location)).await?.into_iter().flatten().collect())
 }
 
+/// The ServiceAccounts, as `NAMESPACE/NAME`, whose role lets them approve the certificate requests for `signer`.
+pub async fn approvers_of(objects: &Objects, signer: &str) -> Result<Vec<String>> {
+    let approves = |role: Role| {
+        let has = |list: &[String], entry: &str| list.iter().any(|it| it == entry);
+        role.rules.iter().any(|rule| has(&rule.verbs, "approve") && has(&rule.resource_names, signer))
+    };
+    let roles = objects.all(&collection("clusterroles"), "", approves).await?;
+    let accounts = |binding: Binding| {
+        let is_of_an_approver = roles.contains(&(binding.role_ref.name, true));
+        let subjects =
+            binding.subjects.into_iter().filter(|it| is_of_an_approver && it.kind == "ServiceAccount");
+        Vec::from_iter(subjects.map(|it| format!("{}/{}", it.namespace, it.name)))
+    };
+    Ok(objects
+        .all(&collection("clusterrolebindings"), "", accounts)
+        .await?
+        .into_iter()
+        .flat_map(|it| it.1)
+        .collect())
+}
+
 pub async fn require_as_found(objects: &Objects, baseline: &AccessRules) -> Result<()> {
     let now = read(objects).await?;
     let changes = now.iter().filter(|(path, object)| baseline.get(*path) != Some(object));

@@ -45,8 +45,13 @@ partial_object!(ConfigMap {
 partial_object!(Node {
     #[prost(message, required, tag = "1")]
     metadata: Metadata,
+    #[prost(message, required, tag = "2")]
+    spec: NodeSpec,
     #[prost(message, required, tag = "3")]
     status: NodeStatus,
+});
+partial_object!(NodeSpec {
+    #[prost(string, repeated, tag = "7")] #[serde(rename = "podCIDRs")] pod_cidrs: Vec<String>,
 });
 partial_object!(NodeStatus {
     #[prost(message, repeated, tag = "5")] addresses: Vec<NodeAddress>,

@@ -16,12 +16,11 @@ use planner::handoff::model::{
 };
 use planner::handoff::plan::entry::{self, Entry};
 use planner::stored_format::Stored;
-use planner::version::Version;
 
 use super::advice;
 use super::prekubeadm::Options;
 use super::queue::Admitted;
-use crate::handoff::checks::{self, Machine, NewDisk, Planned, Subject, preflight};
+use crate::handoff::checks::{self, Machine, Planned, Subject, preflight};
 use crate::handoff::cluster::legacy::{KUBEADM_CONFIG, LegacyCluster};
 use crate::handoff::cluster::{access_rules, join_token};
 use crate::handoff::machine::config_edit::side_effects;
@@ -56,7 +55,7 @@ impl Beginning<'_> {
     pub async fn check(
         &self,
         admitted: Admitted,
-        etcd_version: Result<Version, String>,
+        planned: &Planned<'_>,
         cluster: &mut Cluster,
         report: &Report,
     ) -> Result<(LocalState, (Record, Baseline))> {
@@ -90,7 +89,8 @@ impl Beginning<'_> {
             members: options.members,
             etcd_prefix: &prefix,
             pki: &pki,
-            planned: Some(Planned { config: self.config, etcd_version, disk: NewDisk::Here }),
+            planned: Some(planned),
+            node: None,
             machine: Some(Machine {
                 node: &node,
                 attempt: own_record.map(|record| record.attempt),

@@ -18,7 +18,7 @@ use super::failure::{self, FailureContext};
 use super::flags::{ApiServerFlags, SkipChecks};
 use super::queue::Queue;
 use super::{advice, endings};
-use crate::handoff::checks;
+use crate::handoff::checks::{NewDisk, Planned};
 use crate::handoff::engine::{self, Run};
 use crate::handoff::machine::state_file;
 use crate::node::STATE_DIRECTORY;
@@ -177,9 +177,8 @@ async fn join(
     report: &Report,
 ) -> Result<Outcome> {
     let turn = queue.turn(cluster, beginning.earlier.as_ref(), report);
-    let (turn, etcd_version) = futures::join!(turn, checks::joiner_etcd_version(beginning.config));
-    let (state, draft) =
-        report.timed("checks", beginning.check(turn?, etcd_version, cluster, report)).await?;
+    let (turn, planned) = futures::join!(turn, Planned::of(beginning.config, NewDisk::Here));
+    let (state, draft) = report.timed("checks", beginning.check(turn?, &planned, cluster, report)).await?;
     let run = &mut Run::new(report, Command::Prekubeadm, cluster.clone(), Some(state.clone()))?;
     run.host.draft = Some(draft);
     if beginning.options.dry_run {

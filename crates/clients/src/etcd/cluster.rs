@@ -72,6 +72,10 @@ impl Cluster {
         Self { id: Some(id), ..self }
     }
 
+    pub fn credentials(&self) -> &Credentials {
+        &self.credentials
+    }
+
     pub async fn connect(&mut self, endpoint: &Endpoint) -> Result<Connection, Error> {
         if let Some(connection) = self.connections.get(endpoint) {
             return Ok(connection.clone());

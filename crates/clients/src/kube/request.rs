@@ -18,13 +18,16 @@ pub struct Request {
     resource: Resource,
     query: Vec<(String, String)>,
     accept: &'static str,
+    /// The Node whose kubelet the request impersonates.
+    node: Option<String>,
     /// The body's media type and text.
     body: Option<(&'static str, String)>,
 }
 
 impl Request {
     pub fn get(resource: &Resource) -> Self {
-        Self { method: Method::GET, resource: resource.clone(), query: Vec::new(), accept: "*/*", body: None }
+        let (resource, query) = (resource.clone(), Vec::new());
+        Self { method: Method::GET, resource, query, accept: "*/*", node: None, body: None }
     }
 
     pub fn post(collection: &Resource, object: &Value) -> Self {
@@ -61,6 +64,10 @@ impl Request {
         self.query(&[("dryRun", "All")])
     }
 
+    pub fn as_kubelet_of(self, node: &str) -> Self {
+        Self { node: Some(node.into()), ..self }
+    }
+
     pub fn accept(self, media_type: &'static str) -> Self {
         Self { accept: media_type, ..self }
     }
@@ -77,7 +84,11 @@ impl Request {
             url.query_pairs_mut().extend_pairs(&self.query);
         }
         let request = http::Request::builder().method(self.method).uri(&url[url::Position::BeforePath..]);
-        let request = request.header(ACCEPT, self.accept);
+        let mut request = request.header(ACCEPT, self.accept);
+        if let Some(node) = self.node {
+            request = request.header("Impersonate-User", format!("system:node:{node}"));
+            request = request.header("Impersonate-Group", "system:nodes");
+        }
         Ok(match self.body {
             Some((media_type, body)) => {
                 request.header(CONTENT_TYPE, media_type).body(body.into_bytes().into())

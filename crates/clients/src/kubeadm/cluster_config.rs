@@ -4,9 +4,33 @@ use std::path::PathBuf;
 
 use planner::version::Version;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::flags;
+
+/// The first Kubernetes whose kubeadm has v1beta4, and with it `extraEnvs` and `encryptionAlgorithm`.
+pub const V1BETA4_SINCE: Version = Version::new(1, 31, 0);
+
+/// Gives a document of kubeadm's the one API version or the other, and drops its nulls.
+pub fn convert(document: &mut Value, to_v1beta4: bool) {
+    fn convert_fields(value: &mut Value, to_v1beta4: bool) {
+        let Some(fields) = value.as_object_mut() else { return };
+        fields.retain(|name, field| !field.is_null() && name != "timeoutForControlPlane");
+        for (name, field) in fields {
+            if !name.ends_with("xtraArgs") {
+                convert_fields(field, to_v1beta4);
+                continue;
+            }
+            let given = arguments(field).into_iter();
+            *field = match to_v1beta4 {
+                true => given.map(|(name, value)| json!({"name": name, "value": value})).collect(),
+                false => given.collect(),
+            };
+        }
+    }
+    convert_fields(document, to_v1beta4);
+    document["apiVersion"] = json!(format!("kubeadm.k8s.io/v1beta{}", if to_v1beta4 { 4 } else { 3 }));
+}
 
 /// `None` unless `kubernetesVersion` is an exact one. It may be a label such as `stable`.
 pub fn kubernetes_version(cluster: &Value) -> Option<Version> {

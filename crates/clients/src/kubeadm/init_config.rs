@@ -203,6 +203,11 @@ impl InitConfig {
         port.filter(|port| *port != 0).unwrap_or(6443)
     }
 
+    /// The config's own KubeletConfiguration. Without one, a new machine takes the cluster's.
+    pub fn kubelet(&self) -> Option<&Value> {
+        self.documents.iter().find(|document| document.kind() == "KubeletConfiguration").map(|it| &it.value)
+    }
+
     pub fn kubelet_args(&self) -> Vec<(&str, &str)> {
         arguments(&self.init()["nodeRegistration"]["kubeletExtraArgs"])
     }

@@ -6,6 +6,7 @@ pub mod data_directory;
 pub mod init_config;
 mod pod_fields;
 pub mod process;
+pub mod render;
 pub mod this_node;
 
 pub mod encryption;

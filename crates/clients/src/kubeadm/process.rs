@@ -2,15 +2,20 @@
 
 use std::io::Write;
 use std::os::fd::AsRawFd;
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use planner::version::Version;
+use tokio::process::Command;
+use tokio::sync::OnceCell;
 
 use crate::process::{self, Namespace, Process};
 
-const TIMEOUT: Duration = Duration::from_secs(20);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(20);
+/// Where installers put kubeadm, and where `sudo` may not look.
+const OFF_THE_PATH: [&str; 2] = ["/usr/local/bin/kubeadm", "/opt/bin/kubeadm"];
 /// kubeadm's preflight pulls the images.
 const PREFLIGHT_TIMEOUT: Duration = Duration::from_secs(1800);
 
@@ -59,7 +64,8 @@ impl std::fmt::Display for PrintedError {
 }
 
 pub async fn version() -> Result<Version> {
-    Ok(run(&["version", "-o", "short"]).await?.parse()?)
+    static VERSION: OnceCell<Version> = OnceCell::const_new();
+    VERSION.get_or_try_init(async || Ok(run(&["version", "-o", "short"]).await?.parse()?)).await.copied()
 }
 
 /// Why `kubeadm init` would stop before it changes anything. It is an error if kubeadm cannot be asked.
@@ -73,7 +79,7 @@ pub async fn preflight(config: &str, depth: Depth) -> Result<Vec<PrintedError>> 
         Depth::Machine => (vec!["init", "phase", "preflight", "--dry-run", &flag], PREFLIGHT_TIMEOUT),
         Depth::Images => (vec!["init", "phase", "preflight", &flag], PREFLIGHT_TIMEOUT),
     };
-    let output = process::run("kubeadm", &arguments, timeout).await?;
+    let output = process::run(program(), &arguments, timeout).await?;
     if output.status.success() {
         return Ok(Vec::new());
     }
@@ -100,5 +106,15 @@ pub fn without_tokens(text: &str) -> String {
 }
 
 async fn run(arguments: &[&str]) -> Result<String> {
-    process::output_of("kubeadm", arguments, TIMEOUT).await
+    process::output_of(program(), arguments, TIMEOUT).await
+}
+
+pub(super) fn command() -> Command {
+    Command::new(program())
+}
+
+fn program() -> &'static str {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let is_on_the_path = std::env::split_paths(&path).any(|directory| directory.join("kubeadm").exists());
+    OFF_THE_PATH.into_iter().find(|it| !is_on_the_path && Path::new(it).exists()).unwrap_or("kubeadm")
 }

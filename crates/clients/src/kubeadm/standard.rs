@@ -15,13 +15,19 @@ pub const COMPONENTS: [(Component, &str); 3] = [
     (Component::KubeControllerManager, "controllerManager"),
     (Component::KubeScheduler, "scheduler"),
 ];
+/// Every static pod that kubeadm writes.
+pub const STATIC_PODS: [Component; 4] =
+    [Component::KubeApiserver, Component::KubeControllerManager, Component::KubeScheduler, Component::Etcd];
 /// The `.conf` files that kubeadm writes to /etc/kubernetes.
 const KUBECONFIGS: &str = "admin controller-manager kubelet scheduler super-admin";
-/// The certificates and keys that kubeadm makes, or Cluster API copies from its Secrets.
-const PAIRS: &str = "apiserver apiserver-etcd-client apiserver-kubelet-client ca front-proxy-ca front-proxy-client \
-    etcd/ca etcd/healthcheck-client etcd/peer etcd/server";
+/// The certificates and keys that kubeadm makes on each machine.
+const LEAVES: &str = "apiserver apiserver-etcd-client apiserver-kubelet-client front-proxy-client \
+    etcd/healthcheck-client etcd/peer etcd/server";
+/// The files that every control plane shares, and that Cluster API copies from its Secrets.
+const SHARED: &str =
+    "ca.crt ca.key etcd/ca.crt etcd/ca.key front-proxy-ca.crt front-proxy-ca.key sa.key sa.pub";
 /// The operating system's CAs, as far as kubeadm mounts them.
-const TRUST_STORES: [&str; 6] = [
+pub const TRUST_STORES: [&str; 6] = [
     "/etc/ssl/certs",
     "/etc/ca-certificates",
     "/etc/pki/ca-trust",
@@ -31,10 +37,14 @@ const TRUST_STORES: [&str; 6] = [
 ];
 
 pub fn is_made_by_kubeadm(path: &Path, pki: &Path) -> bool {
+    is_each_machines_own(path, pki) || SHARED.split_whitespace().any(|name| pki.join(name) == path)
+}
+
+/// Whether kubeadm makes this certificate, key or kubeconfig anew on each machine.
+pub fn is_each_machines_own(path: &Path, pki: &Path) -> bool {
     let kubeconfigs = KUBECONFIGS.split_whitespace().map(|it| format!("/etc/kubernetes/{it}.conf").into());
-    let pairs = PAIRS.split_whitespace().flat_map(|stem| ["crt", "key"].map(|it| format!("{stem}.{it}")));
-    let keys = pairs.chain(["sa.key".into(), "sa.pub".into()]).map(|name| pki.join(name));
-    keys.chain(kubeconfigs).any(|made| made == path)
+    let pair = |stem| ["crt", "key"].map(|it| pki.join(format!("{stem}.{it}")));
+    LEAVES.split_whitespace().flat_map(pair).chain(kubeconfigs).any(|made| made == path)
 }
 
 /// Whether `path` is in a directory of the system's CAs, or holds one as `/etc/pki/tls` does.

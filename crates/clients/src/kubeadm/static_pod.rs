@@ -46,7 +46,7 @@ impl StaticPod {
         for path in files::entries(directory)? {
             if path == usual {
                 pods.insert(0, Self::load(&path)?);
-            } else if !path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".")) {
+            } else if !is_hidden(&path) {
                 pods.extend(Self::load(&path).ok().filter(|pod| pod.name() == component.to_string()));
             }
         }
@@ -89,10 +89,21 @@ impl StaticPod {
         through_mounts(path, self.fields.host_mounts())
     }
 
+    /// The same, if a volume of the node holds `path`.
+    pub fn mounted(&self, path: &Path) -> Option<PathBuf> {
+        let is_mounted = self.fields.host_mounts().any(|(mount_point, _)| path.starts_with(mount_point));
+        is_mounted.then(|| self.host_path(&path.to_string_lossy()))
+    }
+
     /// Where on the node the file lies that a flag names.
     pub fn file(&self, flag: &str) -> Option<PathBuf> {
         self.flag(flag).filter(|path| !path.is_empty()).map(|path| self.host_path(path))
     }
+}
+
+/// The kubelet skips such a file.
+pub fn is_hidden(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
 }
 
 /// Follows the deepest of `mounts`, each a mount point and its source, that holds `path`.

@@ -264,14 +264,15 @@ async fn credentials_stay_out_of_the_template(node: &Machine) -> Result<()> {
     };
     let template = generate("template").await?;
     assert!(!template.stdout.contains(SECRET) && !template.stderr.contains(SECRET), "{template}");
-    for name in ["HTTPS_PROXY", "DB_PASSWD", "--manifest-url-header", "--binary-url"] {
+    for name in ["--manifest-url-header", "--binary-url"] {
         assert!(template.stderr.contains(name), "no warning names {name}: {template}");
     }
     let spec = &object(&template, "KubeadmControlPlane", "prod-control-plane")["spec"]["kubeadmConfigSpec"];
     assert_eq!(spec["clusterConfiguration"]["scheduler"]["extraEnvs"], json!([known]));
 
     let carrier = object(&generate("secrets").await?, "Secret", "prod-files");
-    for path in ["/etc/kubernetes/manifests/kube-vip.yaml", "/etc/etcd-handoff/source"] {
+    let patch = "/etc/kubernetes/patches/kube-scheduler-legacy.yaml";
+    for path in ["/etc/kubernetes/manifests/kube-vip.yaml", "/etc/etcd-handoff/source", patch] {
         let entry = items(&spec["files"]).iter().find(|file| file["path"] == path).expect("it is carried");
         let key = entry["contentFrom"]["secret"]["key"].as_str().expect("it is in the Secret");
         assert!(decoded(&carrier, key)?.contains(SECRET), "{path}");

@@ -48,10 +48,12 @@ async fn what_would_break_is_refused_and_what_would_be_lost_is_named() -> Result
         items(&config_spec(&template)["files"]).iter().map(|file| file["path"].clone()).collect();
     assert_eq!(carried, [AUTHENTICATION, CLIENT_CAS]);
     assert_eq!(check(node, &template).await?.ok()?.json()["warnings"], json!([]));
-    assert_says(
-        &check(node, &template.replace("name: client-ca-file", "name: oidc-ca-file")).await?.ok()?.stderr,
-        &["CN=staff"],
-    );
+    let without = check(node, &template.replace("name: client-ca-file", "name: oidc-ca-file")).await?;
+    assert_says(&refused(without, &["harmful-change"])?, &["CN=staff", CLIENT_CAS]);
+    let mut settings = legacy.settings.clone();
+    settings.api_server_flags.remove(0);
+    let at_boot = legacy.first_machine_with("forgetful", settings).await?.prekubeadm(&[]).await?;
+    assert_says(&refused(at_boot, &["harmful-change"])?, &["CN=staff"]);
 
     what_runs_is_believed(&legacy).await?;
     stored_settings_must_fit(&legacy, &template).await?;
@@ -102,17 +104,13 @@ async fn stored_settings_must_fit(legacy: &Legacy, template: &str) -> Result<()>
             &["clientCAFile /etc/kubernetes/ssl/ca.crt", "edit configmap"],
         );
     }
-    edit_config_map(node, "kubelet-config", r"s,ssl/ca.crt,pki/ca.crt,; s,^    maxPods.*,&\n    serverTLSBootstrap: true\n    tlsCertFile: /srv/a.crt,").await?;
-    assert_says(&check(node, template).await?.ok()?.stderr, &["serverTLSBootstrap"]);
+    edit_config_map(
+        node,
+        "kubelet-config",
+        r"s,ssl/ca.crt,pki/ca.crt,; s,^    maxPods.*,&\n    tlsCertFile: /srv/a.crt,",
+    )
+    .await?;
     assert_says(&refused(first.prekubeadm(&[]).await?, &["missing-file"])?, &["tlsCertFile /srv/a.crt"]);
-
-    let mut etcd = legacy.etcd_at(node).await?.client();
-    for key in ["/calico/ipam/a", "/calico/ipam/b", "cilium/state", "/zoo/keeper"] {
-        etcd.put(key, "", None).await?;
-    }
-    let plan = check(node, template).await?.ok()?;
-    assert_eq!(plan.stderr.matches("etcd also holds keys").count(), 3, "{plan}");
-    assert_says(&plan.json()["tasks"].to_string(), &["calico-config", "cilium-config", "/zoo/"]);
     Ok(())
 }
 

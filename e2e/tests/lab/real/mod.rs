@@ -2,8 +2,11 @@
 
 mod class;
 mod defaults;
+mod every_field;
 mod golden;
+mod hand_edits;
 mod legacy_habits;
+mod needs;
 mod new_machine;
 mod plan;
 mod templates;
@@ -58,4 +61,10 @@ async fn edit_config_map(node: &Machine, name: &str, sed: &str) -> Result<()> {
     kubectl(node, &format!("get configmap {name} -o yaml | sed '{sed}' | kubectl replace -f -"))
         .await
         .map(drop)
+}
+
+/// Creates or replaces an object, by default in `kube-system`.
+async fn apply(node: &Machine, object: Value) -> Result<()> {
+    node.write("/run/object.json", object.to_string())?;
+    kubectl(node, "apply -f /run/object.json").await.map(drop)
 }

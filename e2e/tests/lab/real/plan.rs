@@ -84,7 +84,7 @@ async fn the_plan_is_quiet_for_our_template_and_names_each_fault_of_another() ->
     assert_eq!(result_of(&check(node, &waived).await?.ok()?, "anonymous-auth"), "skipped");
 
     let verifying = flag("apiServer", "kubelet-certificate-authority", "/etc/kubernetes/pki/ca.crt")?;
-    assert_eq!(result_of(&check(node, &verifying).await?.ok()?, "kubelet-certificates"), "warning");
+    assert_says(&refused(check(node, &verifying).await?, &["kubelet-certificates"])?, &["signs its own"]);
 
     let odd = [("oidc-username-prefix", "a|b<i>"), ("signing-key", "hunter2")]
         .map(|(name, value)| json!({"name": name, "value": value}));
@@ -120,6 +120,15 @@ async fn the_plan_is_quiet_for_our_template_and_names_each_fault_of_another() ->
         &check(node, &ours.replace("replicas: 3", "replicas: '3'")).await?.exited(1)?.stderr,
         &[TEMPLATE, "in the KubeadmControlPlane prod-control-plane, spec.replicas must be a whole number"],
     );
+    assert_says(
+        &check(node, &ours.replace("port: 6443", "port: '6443'")).await?.exited(1)?.stderr,
+        &["spec.controlPlaneEndpoint.port must be"],
+    );
+    let floating =
+        check(node, &with(json!({"clusterConfiguration": {"etcd": {"local": {"imageTag": "3.5"}}}}))?)
+            .await?;
+    assert_says(&floating.json()["changes"].to_string(), &["whichever the image tag 3.5 stands for"]);
+    assert!(!floating.to_string().contains("3.5.0"), "{floating}");
     node.run(&["etcd-handoff", "status", "-o", "markdown"]).await?.exited(2)?;
     assert_eq!(legacy.member_names(node).await?, ["legacy-1"]);
     Ok(())

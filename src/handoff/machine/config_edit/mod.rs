@@ -72,7 +72,7 @@ pub fn name_the_token(config: &mut InitConfig, secret: &str) {
 fn keep_kubelet_settings(config: &mut InitConfig, record: &Record) {
     let Some(settings) = record.saved.document(KUBELET_CONFIG, "kubelet") else { return };
     append(&mut config.init_mut()["skipPhases"], "upload-config/kubelet");
-    if !config.documents.iter().any(|document| document.kind() == "KubeletConfiguration") {
+    if config.kubelet().is_none() {
         config.documents.push(settings);
     }
 }

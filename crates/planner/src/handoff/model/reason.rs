@@ -79,13 +79,19 @@ pub enum Check {
     NewApiServer,
     VitalSigns,
     // Whether the new machines fit the cluster
+    AccessRules,
     AnonymousAuth,
     CertificateValidity,
     EndpointHolder,
+    HarmfulChange,
     Hooks,
     KubeadmPreflight,
+    KubeletCertificates,
+    KubeletSettings,
     ManagedControlPlane,
     MissingFile,
+    NodeAdmission,
+    OtherClients,
     PodCidr,
     SecondEtcd,
     // Places
@@ -105,6 +111,22 @@ impl Reason for Check {}
 impl Check {
     pub fn refuse(self, observed: impl Into<String>, fix: impl Into<String>) -> Refusal {
         Refusal::new(self, observed, fix)
+    }
+
+    /// Whether it refuses a lasting trait of the cluster, so that a waiver for the plan must also reach the hook.
+    pub fn is_waived_in_the_hook(self) -> bool {
+        use Check::*;
+        matches!(
+            self,
+            AccessRules
+                | HarmfulChange
+                | KubeletCertificates
+                | KubeletSettings
+                | NodeAdmission
+                | OtherClients
+                | PodCidr
+                | SecondEtcd
+        )
     }
 
     /// Whether `--skip-check` takes it. The others guard the data, or leave nothing to go on with.
@@ -184,8 +206,6 @@ pub enum WarningName {
     BootstrapSize,
     Changes,
     ClientCa,
-    KubeletCertificates,
-    OtherClients,
     ProviderNetwork,
     ProviderSecrets,
     RunningSettings,

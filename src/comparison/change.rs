@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use planner::handoff::model::Check;
 use serde::Serialize;
+use serde_json::Value;
 
 /// Values by their names.
 pub type Settings = BTreeMap<String, String>;
@@ -29,9 +31,17 @@ pub struct Change {
     pub note: Option<String>,
     #[serde(skip)]
     pub comes_with_every_move: bool,
+    /// Set if the change does harm.
+    #[serde(skip)]
+    pub refused_by: Option<Check>,
 }
 
 impl Change {
+    /// For values that are known to differ. They may look the same, if neither can be shown.
+    pub fn of(area: Area, setting: String, from: Option<String>, to: Option<String>) -> Self {
+        Self { area, setting, from, to, note: None, comes_with_every_move: false, refused_by: None }
+    }
+
     /// `None` if there is no difference.
     pub fn between(
         area: Area,
@@ -40,8 +50,7 @@ impl Change {
         to: Option<impl ToString>,
     ) -> Option<Self> {
         let (from, to) = (from.map(|it| it.to_string()), to.map(|it| it.to_string()));
-        let setting = setting.into();
-        (from != to).then_some(Self { area, setting, from, to, note: None, comes_with_every_move: false })
+        (from != to).then(|| Self::of(area, setting.into(), from, to))
     }
 
     /// The settings that differ, each with its name. `label` goes before the name.
@@ -64,6 +73,21 @@ impl Change {
     pub fn of_every_move(self) -> Self {
         Self { comes_with_every_move: true, ..self }
     }
+}
+
+/// The values within `value`, by their dotted names. kubeadm writes a zero for what is unset.
+pub fn leaves(name: &str, value: &Value) -> Settings {
+    let below = |field: &String| if name.is_empty() { field.clone() } else { format!("{name}.{field}") };
+    let text = match value {
+        Value::Object(fields) => {
+            return fields.iter().flat_map(|(field, it)| leaves(&below(field), it)).collect();
+        }
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    };
+    Settings::from_iter(
+        (!["", "0", "0s", "[]", "null"].contains(&text.as_str())).then(|| (name.into(), text)),
+    )
 }
 
 impl std::fmt::Display for Change {
