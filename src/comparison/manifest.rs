@@ -18,10 +18,9 @@ const LISTS: &str = "api-audiences authorization-mode controllers disable-admiss
                      enable-admission-plugins feature-gates runtime-config tls-cipher-suites";
 /// What the API server fills in, so that a mirror pod has it and its manifest has not.
 const DEFAULTS: &str = "apiVersion=v1 dnsPolicy=ClusterFirst enableServiceLinks=true failureThreshold=3 \
-    imagePullPolicy=IfNotPresent periodSeconds=10 preemptionPolicy=PreemptLowerPriority protocol=TCP readOnly=false \
-    restartPolicy=Always schedulerName=default-scheduler scheme=HTTP successThreshold=1 \
-    terminationGracePeriodSeconds=30 terminationMessagePath=/dev/termination-log terminationMessagePolicy=File \
-    timeoutSeconds=1 type= value=";
+    periodSeconds=10 preemptionPolicy=PreemptLowerPriority protocol=TCP readOnly=false \
+    schedulerName=default-scheduler scheme=HTTP successThreshold=1 terminationGracePeriodSeconds=30 \
+    terminationMessagePath=/dev/termination-log terminationMessagePolicy=File timeoutSeconds=1 type= value=";
 /// Names for the volumes of a legacy `certificatesDir`, which a new machine keeps only for further files in it.
 pub const KEPT_VOLUME: &str = "legacy-";
 const CERTIFICATE_VOLUMES: &str = "k8s-certs etcd-certs etcd-certs-*";
@@ -59,6 +58,13 @@ impl Manifest {
     pub fn of(pod: &StaticPod) -> Self {
         let mut whole = pod.manifest.value.clone();
         let mut spec = take(&mut whole, "spec");
+        // In an init container, the same value makes it a sidecar.
+        if spec["restartPolicy"] == "Always" {
+            take(&mut spec, "restartPolicy");
+        }
+        for list in ["containers", "initContainers"] {
+            spec.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten().for_each(fill_in_defaults);
+        }
         let mut containers = items(&take(&mut spec, "containers")).to_vec();
         let mut container = if containers.is_empty() { json!({}) } else { containers.remove(0) };
 
@@ -251,6 +257,18 @@ fn volumes_of(mounts: &[Value], sources: &[Value]) -> BTreeMap<String, Volume> {
     mounts.iter().map(volume).collect()
 }
 
+/// Gives a container the defaults that follow from its other fields.
+fn fill_in_defaults(container: &mut Value) {
+    let Some(fields) = container.as_object_mut() else { return };
+    let image = fields.get("image").map(text_of).unwrap_or_default();
+    let floats = !image.contains('@') && split_image(&image).1.is_none_or(|tag| tag == "latest");
+    fields.entry("imagePullPolicy").or_insert(json!(if floats { "Always" } else { "IfNotPresent" }));
+    let Some(resources) = fields.get_mut("resources").and_then(Value::as_object_mut) else { return };
+    let mut requests = resources.get("limits").and_then(Value::as_object).cloned().unwrap_or_default();
+    requests.extend(resources.get("requests").and_then(Value::as_object).cloned().unwrap_or_default());
+    resources.insert("requests".into(), requests.into());
+}
+
 fn without_defaults(value: Value) -> Value {
     let is_default = |name: &str, field: &Value| match field {
         Value::Null => true,
@@ -286,5 +304,49 @@ pub fn text_of(value: &Value) -> String {
         Value::Null => String::new(),
         Value::String(text) => text.clone(),
         other => other.to_string(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clients::yaml;
+
+    use super::*;
+
+    fn manifest(text: &str) -> Manifest {
+        Manifest::of(&StaticPod::new("".into(), yaml::parse_mapping(text.as_bytes()).unwrap()).unwrap())
+    }
+
+    #[test]
+    fn what_the_api_server_fills_in_is_no_difference() {
+        let written = manifest(
+            "spec: {containers: [{image: a, resources: {limits: {cpu: '1'}}, ports: [{containerPort: 1}]}]}",
+        );
+        let mirrored = manifest(
+            "spec: {restartPolicy: Always, dnsPolicy: ClusterFirst, containers: [{image: a, imagePullPolicy: Always,
+             resources: {limits: {cpu: '1'}, requests: {cpu: '1'}}, ports: [{containerPort: 1, hostPort: 1, protocol: TCP}]}]}",
+        );
+        assert!(written.other_differences(&mirrored).is_empty());
+    }
+
+    #[test]
+    fn a_value_that_is_a_default_elsewhere_is_kept() {
+        let sidecar = json!({"image": "a", "imagePullPolicy": "IfNotPresent", "restartPolicy": "Always"});
+        let pod = manifest(&json!({"spec": {"containers": [{}], "initContainers": [sidecar]}}).to_string());
+        assert_eq!(pod.rest["spec"]["initContainers"][0], sidecar);
+    }
+
+    #[test]
+    fn a_manifest_of_any_shape_can_be_compared() {
+        for text in [
+            "metadata: {labels: [a]}",
+            "spec: {containers: [], initContainers: 5}",
+            "spec: {containers: [{resources: 5, volumeMounts: [{name: etcd-certs, mountPath: /a}]}], initContainers: [5]}",
+        ] {
+            assert!(
+                !manifest(text).other_differences(&manifest("spec: {hostNetwork: true}")).is_empty(),
+                "{text}"
+            );
+        }
     }
 }

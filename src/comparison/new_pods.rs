@@ -7,6 +7,7 @@ use anyhow::Result;
 use clients::kubeadm::cluster_config::kubernetes_version;
 use clients::kubeadm::init_config::InitConfig;
 use clients::kubeadm::render::{self, NODE_NAME, Request};
+use clients::kubeadm::standard::STATIC_PODS;
 use clients::kubeadm::{Component, MANIFESTS, StaticPod, process};
 use serde_json::Value;
 
@@ -38,7 +39,7 @@ impl NewPods {
     }
 
     pub async fn render(config: &InitConfig, disk: &NewDisk, address: IpAddr) -> Result<Self> {
-        let (patches, has_unknown_patches) = disk.patches(config);
+        let (patches, has_unknown_patches) = disk.patches(&STATIC_PODS.map(Into::into), config);
         let (api_port, inherits_proxies) = (config.api_port(), matches!(disk, NewDisk::Here));
         let request = Request {
             cluster: config.cluster(),

@@ -1,7 +1,7 @@
 //! Will those who can sign in now, and the machines that join, be let in by the new API server?
 
 use clients::kube::{self, or_default};
-use clients::kubeadm::flags::is_on;
+use clients::kubeadm::flags::{is_on, last};
 use clients::pki::Certificate;
 use clients::yaml;
 use planner::handoff::model::{Check, WarningName};
@@ -11,7 +11,7 @@ use serde::Deserialize;
 use super::NewDisk;
 use super::findings::Findings;
 use super::subject::Planned;
-use crate::handoff::cluster::legacy::{AUTHENTICATION, LegacyCluster};
+use crate::handoff::cluster::legacy::{AUTHENTICATION, ApiServer, LegacyCluster};
 
 const PROBES: [&str; 2] = ["/livez", "/readyz"];
 /// A path that no list of exceptions has.
@@ -64,9 +64,10 @@ fn anonymous(planned: Option<&Planned>, legacy: &LegacyCluster, findings: &mut F
         return;
     };
     let file = disk.api_server_file(config, "authentication-config");
-    // A file that is not known here may close it.
-    let was_closed =
-        was_closed && (file.is_some() || config.api_server_arg("authentication-config").is_none());
+    // One API server that takes them is enough for anyone. A file that is not known here may turn them away.
+    let takes_them = |server: &ApiServer| last(&server.flags, "anonymous-auth").is_none_or(is_on);
+    let is_known = file.is_some() || config.api_server_arg("authentication-config").is_none();
+    let was_closed = was_closed && is_known && !legacy.api_servers.iter().any(takes_them);
     let read = |content: &[u8]| kube::read(&yaml::parse_mapping(content)?.value);
     let settings = file.and_then(|(path, content)| match read(&content) {
         Ok(AuthenticationConfiguration { anonymous }) => anonymous,
@@ -101,7 +102,7 @@ fn client_authorities(
     let bundle = |pem: Option<&[u8]>| Certificate::bundle_from_pem(pem?).ok();
     let new = match config.api_server_arg("client-ca-file") {
         Some(_) => bundle(disk.api_server_file(config, "client-ca-file").as_ref().map(|(_, pem)| &pem[..])),
-        None => bundle(legacy.published_ca().as_deref()),
+        None => bundle(disk.read(&config.pki().join("ca.crt")).or_else(|| legacy.published_ca()).as_deref()),
     };
     let old = bundle(legacy.entry(AUTHENTICATION, "client-ca-file").map(str::as_bytes));
     let Some((old, new)) = old.zip(new) else { return };

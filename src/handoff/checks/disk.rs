@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use clients::files;
 use clients::kubeadm::init_config::InitConfig;
 use clients::kubeadm::{Component, standard};
+use clients::{files, yaml};
+use planner::text::has_placeholder;
 
 use crate::comparison::reach;
 
@@ -72,20 +73,28 @@ impl NewDisk {
         }
     }
 
-    /// The names and contents of the kubeadm patches, and whether there may be others.
-    pub fn patches(&self, config: &InitConfig) -> (Vec<(OsString, Vec<u8>)>, bool) {
+    /// The names and contents of the kubeadm patches for `targets` such as `etcd`, and whether there may be others.
+    pub fn patches(&self, targets: &[&str], config: &InitConfig) -> (Vec<(OsString, Vec<u8>)>, bool) {
         let Some(directory) = config.patch_directory().map(Path::new) else { return (Vec::new(), false) };
+        let is_here = matches!(self, Self::Here);
         let paths = if matches!(self, Self::Unknown) { &Self::Here } else { self }.entries(directory);
-        let known: Vec<_> =
-            paths.iter().filter_map(|path| Some((path.file_name()?.into(), self.read(path)?))).collect();
-        let has_others = !matches!(self, Self::Here) && (paths.is_empty() || known.len() < paths.len());
+        let (mut known, mut has_others) = (Vec::new(), paths.is_empty() && !is_here);
+        for (name, path) in paths.iter().filter_map(|path| Some((path.file_name()?, path))) {
+            if targets.iter().any(|target| name.to_string_lossy().starts_with(target)) {
+                let is_a_template =
+                    |it: &[u8]| has_placeholder(&String::from_utf8_lossy(it)) && yaml::parse(it).is_err();
+                match self.read(path).filter(|content| is_here || !is_a_template(content)) {
+                    Some(content) => known.push((name.into(), content)),
+                    None => has_others |= !is_here,
+                }
+            }
+        }
         (known, has_others)
     }
 
-    /// Whether a kubeadm patch for a `target` such as `etcd` mentions `word`, or is unknown and so might.
+    /// Whether a kubeadm patch for `target` mentions `word`, or is unknown and so might.
     pub fn may_patch(&self, target: &str, word: &str, config: &InitConfig) -> bool {
-        let (known, has_others) = self.patches(config);
-        let mut of_the_target = known.iter().filter(|(name, _)| name.to_string_lossy().starts_with(target));
-        has_others || of_the_target.any(|(_, content)| String::from_utf8_lossy(content).contains(word))
+        let (known, has_others) = self.patches(&[target], config);
+        has_others || known.iter().any(|(_, content)| String::from_utf8_lossy(content).contains(word))
     }
 }

@@ -8,38 +8,38 @@ use planner::handoff::model::Check::EtcdCa;
 use super::{Findings, Planned};
 
 pub const PEER_HOST_NAMES: &str = "peer-cert-allowed-hostname";
-/// Each flag, the certificate that it would turn away, and the reason.
-const UNMET: [(&str, &str, &str); 2] = [
-    ("peer-cert-allowed-cn", "etcd/peer.crt", "each peer certificate its machine's name as the common name"),
-    (
-        "client-cert-allowed-hostname",
-        "apiserver-etcd-client.crt",
-        "the API server's client certificate no host name",
-    ),
-];
+const PEER_COMMON_NAMES: &str = "peer-cert-allowed-cn";
+const CLIENT_HOST_NAMES: &str = "client-cert-allowed-hostname";
+const PEER_CERTIFICATE: &str = "etcd/peer.crt";
 
 /// `legacy` has the flags of the legacy members.
 pub fn judge(legacy: &Flags, planned: Option<&Planned>, findings: &mut Findings) {
     let new = planned.and_then(|planned| planned.pods.as_ref().ok()?.of(Component::Etcd));
-    let value_of =
-        |flag| last(legacy, flag).or(new.and_then(|pod| pod.flag(flag))).filter(|it| !it.is_empty());
+    let of_new = |flag| new.and_then(|pod| pod.flag(flag)).filter(|it| !it.is_empty());
+    let of_either = |flag| last(legacy, flag).filter(|it| !it.is_empty()).or(of_new(flag));
     // kubeadm keeps a certificate that it finds.
-    let is_supplied = |name: &str| {
-        planned.is_some_and(|Planned { config, disk, .. }| {
+    let is_kubeadms = |name: &str| {
+        planned.is_none_or(|Planned { config, disk, .. }| {
             let path = config.pki().join(name);
-            disk.entries(clients::files::parent(&path)).contains(&path)
+            !disk.entries(clients::files::parent(&path)).contains(&path)
         })
     };
-    for (flag, certificate, reason) in UNMET {
-        if let Some(names) = value_of(flag).filter(|_| !is_supplied(certificate)) {
-            let observed =
-                format!("etcd has --{flag} {names}, and kubeadm gives {reason}, so it would be turned away");
-            let fix = "take that flag off each legacy member, one at a time, and out of the template";
-            findings.refuse(EtcdCa, observed, fix);
-        }
+    let fix = "take that flag off each legacy member, one at a time, and out of the template";
+    if let Some(names) = of_either(PEER_COMMON_NAMES).filter(|_| is_kubeadms(PEER_CERTIFICATE)) {
+        let observed = format!(
+            "etcd has --{PEER_COMMON_NAMES} {names}, and kubeadm gives each peer certificate its machine's name, so \
+             the new members would be turned away"
+        );
+        findings.refuse(EtcdCa, observed, fix);
+    }
+    if let Some(names) = of_new(CLIENT_HOST_NAMES).filter(|_| is_kubeadms("apiserver-etcd-client.crt")) {
+        let observed = format!(
+            "the new etcd has --{CLIENT_HOST_NAMES} {names}, and kubeadm gives the API server's certificate no host name"
+        );
+        findings.refuse(EtcdCa, observed, fix);
     }
     if let Some((names, planned)) =
-        value_of(PEER_HOST_NAMES).zip(planned).filter(|_| !is_supplied(UNMET[0].1))
+        of_either(PEER_HOST_NAMES).zip(planned).filter(|_| is_kubeadms(PEER_CERTIFICATE))
     {
         let given = items(&planned.config.etcd()["peerCertSANs"]);
         if !names.split(',').any(|name| given.iter().any(|it| it == name)) {

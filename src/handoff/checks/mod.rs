@@ -109,41 +109,78 @@ async fn contents(
         kubernetes::explain_absence(&legacy, &mut findings).await?;
         return Ok((findings, Some((legacy, workloads))));
     }
+    of_the_cluster(subject, &legacy, &workloads, &mut findings).await?;
+    room_for_new_machines(subject, &legacy, &workloads, &mut findings).await;
+    settings(subject, (&legacy, &workloads), etcd_credentials, &mut findings).await?;
+    Ok((findings, Some((legacy, workloads))))
+}
+
+async fn of_the_cluster(
+    subject: &Subject<'_>,
+    legacy: &LegacyCluster,
+    workloads: &Workloads,
+    findings: &mut Findings,
+) -> Result<()> {
     let planned = subject.planned;
-    shared_endpoint::judge(subject, &legacy, &workloads, &mut findings).await;
-    api_servers::judge(subject, &legacy, &mut findings).await?;
+    shared_endpoint::judge(subject, legacy, workloads, findings).await;
+    api_servers::judge(subject, legacy, findings).await?;
     // During a handoff, a KubeadmControlPlane may rightly own the Nodes of the new machines.
     if !subject.is_under_way() {
-        managed::judge(legacy.control_planes.iter().chain(&legacy.workers), &mut findings);
+        managed::judge(legacy.control_planes.iter().chain(&legacy.workers), findings);
     }
-    kubernetes::judge(subject, &legacy, &mut findings);
-    planned
-        .into_iter()
-        .for_each(|planned| networks::judge(planned.config, &legacy, &workloads, &mut findings));
-    networks::judge_free_ranges(subject, &legacy, &workloads, &mut findings);
-    node_admission::judge(subject, &legacy, &mut findings).await;
-    deleted_bindings::judge(&legacy, &mut findings).await?;
-    kubelet_settings::judge(planned, &legacy, &mut findings).await;
-    kubelet_certificates::judge(planned, &legacy, &mut findings).await?;
-    opened_files::judge(planned, &legacy, &mut findings);
-    authentication::judge(planned, &legacy, &mut findings);
-    other_stores::second_etcd(planned, &legacy, &mut findings);
-    other_stores::other_clients(&legacy, &mut findings).await?;
-    findings.absorb(validity::of_kubernetes(subject, &legacy).await);
-    let secrets = encryption::judge(planned, &legacy, &mut findings).await?;
-    credentials::judge(subject, &legacy, &secrets, &mut findings).await;
+    kubernetes::judge(subject, legacy, findings);
+    planned.into_iter().for_each(|planned| networks::judge(planned.config, legacy, workloads, findings));
+    opened_files::judge(planned, legacy, findings);
+    authentication::judge(planned, legacy, findings);
+    other_stores::second_etcd(planned, legacy, findings);
+    // The operator has answered these when the handoff began, and a later machine's hook cannot be changed.
+    if !(subject.is_under_way() && subject.machine.is_some()) {
+        other_stores::other_clients(legacy, findings).await?;
+        kubelet_certificates::judge(planned, legacy, findings).await?;
+        deleted_bindings::judge(legacy, findings).await?;
+    }
+    findings.absorb(validity::of_kubernetes(subject, legacy).await);
+    let secrets = encryption::judge(planned, legacy, findings).await?;
+    credentials::judge(subject, legacy, &secrets, findings).await;
+    Ok(())
+}
 
-    let mut member_flags = Vec::from_iter(workloads.of(Component::Etcd).flat_map(|pod| pod.flags.clone()));
-    let mut external = None;
-    if workloads.of(Component::Etcd).count() < subject.view.voters().count() {
-        external = etcd_flags::of_external_member(subject.view, subject.endpoints, etcd_credentials).await;
-        member_flags.extend(external.iter().flatten().cloned());
+async fn room_for_new_machines(
+    subject: &Subject<'_>,
+    legacy: &LegacyCluster,
+    workloads: &Workloads,
+    findings: &mut Findings,
+) {
+    networks::judge_free_ranges(subject, legacy, workloads, findings);
+    let mut of_the_kubelet = Findings::default();
+    futures::join!(
+        node_admission::judge(subject, legacy, findings),
+        kubelet_settings::judge(subject.planned, legacy, &mut of_the_kubelet)
+    );
+    findings.absorb(of_the_kubelet);
+}
+
+/// A legacy control plane compares its own manifests later, and a new machine tries its certificate on the peers.
+async fn settings(
+    subject: &Subject<'_>,
+    (legacy, workloads): (&LegacyCluster, &Workloads),
+    etcd_credentials: &Credentials,
+    findings: &mut Findings,
+) -> Result<()> {
+    let stacked = || workloads.of(Component::Etcd);
+    let external = match stacked().count() < subject.view.voters().count() {
+        true => etcd_flags::of_external_member(subject.view, subject.endpoints, etcd_credentials).await,
+        false => None,
+    };
+    match subject.planned.filter(|_| subject.machine.is_some()) {
+        Some(planned) => {
+            let external = external.map(|flags| ExternalEtcd::new(flags, true));
+            mirror_pods::judge(planned, (legacy, workloads), external, findings).await?;
+        }
+        None => {
+            let flags = stacked().map(|pod| &pod.flags).chain(&external).flatten().cloned().collect();
+            member_names::judge(&flags, subject.planned, findings);
+        }
     }
-    member_names::judge(&member_flags, planned, &mut findings);
-    // On a legacy control plane, `check` compares with the manifests and their files.
-    if let Some(planned) = planned.filter(|_| subject.machine.is_some()) {
-        let external = external.map(|flags| ExternalEtcd::new(flags, true));
-        mirror_pods::judge(planned, (&legacy, &workloads), external, &mut findings).await?;
-    }
-    Ok((findings, Some((legacy, workloads))))
+    Ok(())
 }

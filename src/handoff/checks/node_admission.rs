@@ -1,7 +1,7 @@
 //! Will the cluster admit the new Nodes, and the mirror pods by which KubeadmControlPlane judges their health?
 
 use anyhow::Result;
-use clients::kube::{ApiError, Client, Request, Resource, items, name_of};
+use clients::kube::{ApiError, Client, Request, Resource, items};
 use clients::kubeadm::standard::STATIC_PODS;
 use clients::kubeadm::{StaticPod, flags, this_node};
 use futures::future::join_all;
@@ -33,8 +33,10 @@ pub async fn judge(subject: &Subject<'_>, legacy: &LegacyCluster, findings: &mut
     let name =
         subject.machine.as_ref().map_or(format!("{}-new", present.metadata.name), |it| it.node.name.clone());
 
+    // Any other static pod runs whether or not it is mirrored.
+    let of_pods = pods.iter().take(STATIC_PODS.len());
     let of_pods =
-        pods.iter().map(|pod| (format!("the mirror pod {}", pod.name()), mirror_pod(pod, &name, present)));
+        of_pods.map(|pod| (format!("the mirror pod {}", pod.name()), mirror_pod(pod, &name, present)));
     let (what, requests): (Vec<_>, Vec<_>) =
         [("the Node".into(), node(subject, &name))].into_iter().chain(of_pods).unzip();
     let asking = join_all(requests.into_iter().map(|request| api.send(request.dry_run())));
@@ -127,11 +129,9 @@ async fn shortages(api: &Client, pods: &[StaticPod], present: &Node, machines: u
         |pod: &&Value| items(&pod["metadata"]["ownerReferences"]).iter().any(|it| it["kind"] == "DaemonSet");
     let own =
         pods.iter().map(|pod| &pod.manifest.value).filter(|pod| pod["metadata"]["namespace"] == NAMESPACE);
-    let specs = own.chain(running.iter().filter(is_a_daemon)).map(|pod| {
-        serde_json::from_value(pod["spec"].clone())
-            .map_err(|_| anyhow::anyhow!("the pod {} is not valid", name_of(pod)))
-    });
-    let specs = specs.collect::<Result<Vec<PodSpec>>>()?;
+    let all = own.chain(running.iter().filter(is_a_daemon));
+    let specs: Vec<PodSpec> =
+        all.filter_map(|pod| serde_json::from_value(pod["spec"].clone()).ok()).collect();
     let of_quota = |quota: &ResourceQuota| {
         let name = quota.metadata.name.clone().unwrap_or_default();
         capacity::shortages(quota, &specs, machines).into_iter().map(move |Shortage { resource, left, needed }| {

@@ -165,7 +165,7 @@ async fn a_seeded_choice_of_edits_shows_in_the_template_or_the_plan() -> Result<
 }
 
 #[tokio::test]
-#[ignore = "slow: e2e/run capi real::"]
+#[ignore = "slow: e2e/run capi"]
 async fn every_edit_shows_in_the_template_or_the_plan() -> Result<()> {
     finds_each_edit(|_| {}).await
 }

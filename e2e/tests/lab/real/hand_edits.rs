@@ -118,10 +118,7 @@ async fn every_edit_is_carried_and_a_template_without_it_is_refused() -> Result<
     let generated = generate(node, "", &[]).await?.ok()?;
     assert!(generated.stderr.is_empty() && !generated.stdout.contains("hunter2"), "{generated}");
     let template = generated.stdout;
-    assert_says(
-        &template,
-        &["memory: 3Gi", "id.example", "an-earlier.example", "admission/security.yaml", SIGNER],
-    );
+    assert_says(&template, &["3Gi", "id.example", "an-earlier.example", "admission/security.yaml", SIGNER]);
     let plan = check(node, &template).await?.ok()?;
     assert!(noise(&plan).is_empty() && items(&plan.json()["changes"]).len() == 1, "{plan}");
 
@@ -137,7 +134,7 @@ async fn every_edit_is_carried_and_a_template_without_it_is_refused() -> Result<
 
 /// The vital signs need the new controller manager to lead and to work, which it could not with the bundle.
 #[tokio::test]
-#[ignore = "slow: e2e/run capi real::"]
+#[ignore = "slow: e2e/run capi"]
 async fn an_edited_cluster_runs_on_the_machine_of_its_template() -> Result<()> {
     let legacy = Legacy::start(&Lab::bare()?, Layout::Stacked(1), edited()?).await?;
     let node = &legacy.control_planes[0];

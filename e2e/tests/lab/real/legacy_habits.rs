@@ -86,7 +86,7 @@ async fn what_runs_is_believed(legacy: &Legacy) -> Result<()> {
         node.read("/var/lib/kubelet/config.yaml")?.replace("maxPods: 77", "maxPods: 250"),
     )?;
     let of_kubespray = generate(node, "", &[]).await?.ok()?;
-    let expected = json!([{"name": "v", "value": "2"}, {"name": "max-open-files", "value": "7"}]);
+    let expected = json!([{"name": "max-open-files", "value": "7"}, {"name": "v", "value": "2"}]);
     assert_eq!(
         config_spec(&of_kubespray.stdout)["joinConfiguration"]["nodeRegistration"]["kubeletExtraArgs"],
         expected
