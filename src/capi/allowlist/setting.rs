@@ -52,7 +52,8 @@ impl Setting {
 
     /// The value for a message: hidden, unless it is known to hold no credential.
     pub fn shown(self, name: &str, value: &str) -> String {
-        let describes_a_node = self == Self::Flag && (KUBELET_PER_NODE.contains(&name) || name == "name");
+        let describes_a_node = self == Self::Flag
+            && (KUBELET_PER_NODE.contains(&name) || is_listed("name etcd-servers *-urls", name));
         match value {
             "" if self == Self::Flag => "empty".into(),
             _ if self.is_allowed(name, value) || (describes_a_node && !has_user_or_query(value)) => {

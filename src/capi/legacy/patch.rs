@@ -81,6 +81,11 @@ impl Patch {
             self.is_public &= allows_pod_field(&path, wanted);
             match path[..] {
                 ["spec", "volumes"] => list_at(&mut self.fields, &path).extend(items(wanted).iter().cloned()),
+                // kubeadm would merge the two lists.
+                _ if kubeadms[0].is_object() && wanted.is_array() => {
+                    let entries = items(wanted).iter().cloned().chain([json!({"$patch": "replace"})]);
+                    *value_at(&mut self.fields, &path) = entries.collect();
+                }
                 _ => *value_at(&mut self.fields, &path) = wanted.clone(),
             }
         }

@@ -44,11 +44,12 @@ fn edited() -> Result<Settings> {
     let scheduler = json!({"spec": {
         "containers": [
             {"name": "kube-scheduler", "env": [{"name": "DB_PASSWD", "value": "hunter2"}]},
-            {"name": "shipper", "image": "shipper", "volumeMounts": [{"name": "spool", "mountPath": "/spool"}]},
+            {"name": "shipper", "image": "shipper:1", "imagePullPolicy": "Never", "volumeMounts": [{"name": "spool", "mountPath": "/spool"}]},
         ],
         "volumes": [{"name": "spool", "emptyDir": {}}],
     }});
-    let etcd = json!({"spec": {"containers": [{"name": "etcd", "resources": {"requests": {"cpu": "1"}}}]}});
+    let ports = json!([{"name": "probe-port", "containerPort": 2382}, {"$patch": "replace"}]);
+    let etcd = json!({"spec": {"containers": [{"name": "etcd", "ports": ports, "resources": {"requests": {"cpu": "1"}}}]}});
     let files = [
         ("/etc/kubernetes/pki/ca.crt".into(), own.certificate.clone() + &other.certificate),
         ("/etc/kubernetes/pki/ca.key".into(), own.key),
@@ -84,10 +85,8 @@ fn edited() -> Result<Settings> {
 /// A machine with nothing but what Cluster API would give it from the template and from `generate secrets`.
 async fn machine_from(legacy: &Legacy, name: &str, template: &str) -> Result<FirstMachine> {
     let secrets = legacy.control_planes[0].handoff(&["generate", "secrets", "prod"]).await?.ok()?.json();
-    let carrier = items(&secrets["items"])
-        .iter()
-        .find(|it| it["metadata"]["name"] == "prod-files")
-        .context("no Secret")?;
+    let carrier = items(&secrets["items"]).iter().find(|it| it["metadata"]["name"] == "prod-files");
+    let carrier = carrier.cloned().unwrap_or_default();
     let decoded = |text: &str| anyhow::Ok(String::from_utf8(BASE64_STANDARD.decode(text)?)?);
     let (spec, mut files) = (config_spec(template), Vec::new());
     for file in items(&spec["files"]) {
@@ -101,14 +100,25 @@ async fn machine_from(legacy: &Legacy, name: &str, template: &str) -> Result<Fir
     let (cluster_patch, init_patch) =
         (spec["clusterConfiguration"].clone(), spec["initConfiguration"].clone());
     legacy
-        .first_machine_with(name, Settings { cluster_patch, init_patch, files, ..Settings::default() })
+        .first_machine_with(
+            name,
+            Settings {
+                kubernetes: legacy.settings.kubernetes,
+                cluster_patch,
+                init_patch,
+                files,
+                ..Settings::default()
+            },
+        )
         .await
 }
 
-/// The warnings, other than that of a single voter.
+/// The warnings, other than those of a single voter and of an unarmed node.
 fn noise(ran: &Ran) -> Vec<String> {
     let warnings = items(&ran.json()["warnings"]).to_vec().into_iter().map(|it| it.to_string());
-    warnings.filter(|it| !it.contains("one voter") && !it.contains("one member")).collect()
+    warnings
+        .filter(|it| ["one voter", "one member", "--on-handoff"].iter().all(|known| !it.contains(known)))
+        .collect()
 }
 
 #[tokio::test]
@@ -145,6 +155,35 @@ async fn an_edited_cluster_runs_on_the_machine_of_its_template() -> Result<()> {
     assert_eq!(first.read("/etc/kubernetes/manifests/kube-scheduler.yaml")?, before);
     let api_server = first.read("/etc/kubernetes/manifests/kube-apiserver.yaml")?;
     assert_says(&api_server, &["claim=a=1", "claim=b=2", "an-earlier.example", "timeoutSeconds: 45"]);
+    Ok(())
+}
+
+/// Its kubeadm reads v1beta3, which has no `extraEnvs`, and the manifest was saved on Windows.
+#[tokio::test]
+#[ignore = "slow: e2e/run capi"]
+async fn the_oldest_kubeadm_renders_and_patches_too() -> Result<()> {
+    let variable = json!({"spec": {"containers": [{"name": "kube-scheduler", "env": [{"name": "GOGC", "value": "70"}]}]}});
+    let settings = Settings {
+        kubernetes: "1.29.4",
+        init_patch: json!({"patches": {"directory": PATCHES}}),
+        files: vec![(format!("{PATCHES}/kube-scheduler.json"), variable.to_string())],
+        ..Settings::default()
+    };
+    let legacy = Legacy::start(&Lab::bare()?, Layout::Stacked(1), settings).await?;
+    let (node, manifest) = (&legacy.control_planes[0], "/etc/kubernetes/manifests/kube-scheduler.yaml");
+    let template = generate(node, "", &["--api-version=v1beta1"]).await?.ok()?;
+    assert!(template.stderr.is_empty() && !template.stdout.contains("extraEnvs"), "{template}");
+    assert_says(&template.stdout, &["kube-scheduler-legacy.yaml", "GOGC"]);
+    let first = machine_from(&legacy, "capi-1", &template.stdout).await?;
+    for ran in [check(node, &template.stdout).await?.ok()?, first.prekubeadm(&["--dry-run"]).await?.ok()?] {
+        assert!(noise(&ran).is_empty(), "{ran}");
+    }
+    let newer = check(node, &template.stdout.replace("version: v1.29.4", "version: v1.30.3")).await?.ok()?;
+    assert_says(&newer.stderr, &["as this node's kubeadm 1.29.4 writes them"]);
+
+    node.freeze_kubelet()?;
+    node.write(manifest, format!("\u{feff}{}", node.read(manifest)?.replace('\n', "\r\n")))?;
+    assert_eq!(generate(node, "", &["--api-version=v1beta1"]).await?.ok()?.stdout, template.stdout);
     Ok(())
 }
 
