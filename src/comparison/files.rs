@@ -2,17 +2,20 @@
 
 use std::collections::BTreeSet;
 
-use clients::kubeadm::StaticPod;
+use clients::kubeadm::{StaticPod, standard};
+use clients::pki::Certificate;
 use clients::yaml;
 use planner::harm;
 use serde_json::Value;
 
 use super::change::{Area, Change};
+use super::manifest::certificates_of;
 use super::reach::{self, File};
 use crate::handoff::checks::NewDisk;
 
 /// A file that the new machine lacks is left to the check `missing-file`, and one of a dropped flag to that flag.
 pub fn changes(area: Area, pod: &str, old: &StaticPod, (new, disk): (&StaticPod, &NewDisk)) -> Vec<Change> {
+    let of_other_issuers = certificates_of_other_issuers(area, pod, old);
     let (old, new) = (reach::files(old, reach::read_here), reach::files(new, |path| disk.read(path)));
     let change = |file: &File| {
         let [had, has] = [file, successor(file, &old, &new)?].map(|it| it.content.as_deref().map(parts));
@@ -23,7 +26,27 @@ pub fn changes(area: Area, pod: &str, old: &StaticPod, (new, disk): (&StaticPod,
         let change = Change::of(area, setting, Some("what it holds here".into()), Some(to.into()));
         Some(change.harming(harm::of_file(&file.setting).filter(|_| is_lessened), &file.setting))
     };
-    old.iter().filter_map(change).collect()
+    old.iter().filter_map(change).chain(of_other_issuers).collect()
+}
+
+/// A certificate with kubeadm's name for it is this node's own only if one of the cluster's CAs has signed it.
+fn certificates_of_other_issuers(area: Area, name: &str, pod: &StaticPod) -> Vec<Change> {
+    let pki = certificates_of(pod);
+    let paths = ["ca.crt", "etcd/ca.crt", "front-proxy-ca.crt"].map(|file| pki.join(file));
+    let paths = paths.into_iter().chain(pod.file("etcd-cafile"));
+    let authorities: Vec<_> =
+        paths.flat_map(|path| Certificate::load_bundle(&path).unwrap_or_default()).collect();
+    let change = |(_, path): (&str, &str)| {
+        let path = Some(pod.host_path(path)).filter(|path| standard::is_each_machines_own(path, &pki))?;
+        let chain = Certificate::load_bundle(&path).ok()?;
+        let is_kubeadms =
+            chain.iter().any(|link| authorities.iter().any(|authority| link.is_signed_by(authority)));
+        let setting = format!("the issuer of {name}'s certificate {}", path.display());
+        let change = Change::of(area, setting, Some("another CA".into()), Some("the cluster's".into()));
+        (!is_kubeadms)
+            .then(|| change.noting("whoever trusts only the present one will reject the new machines"))
+    };
+    pod.flags().into_iter().filter_map(change).collect()
 }
 
 /// The new file with the same path, or else the one that has the same place among those of its setting.

@@ -117,6 +117,8 @@ fn render(view: &View, given: &Value, address: IpAddr) -> Result<InitConfig> {
             cluster[field] = value.clone();
         }
     }
+    let days = given["certificateValidityPeriodDays"].as_u64().filter(|_| is_v1beta4);
+    cluster["certificateValidityPeriod"] = json!(days.map(|days| format!("{}h", days.saturating_mul(24))));
     drop_placeholders(&mut cluster);
     let given = &view.config_spec.init_configuration;
     let init = json!({

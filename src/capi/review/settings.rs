@@ -10,6 +10,7 @@ use super::change::{Area, Change, Settings, leaves};
 use crate::capi::legacy::Baseline;
 use crate::capi::legacy::etcd::split_image;
 
+const HOURS_OF_A_CERTIFICATE: u64 = 365 * 24;
 const REGISTRY: &str = "registry.k8s.io";
 
 pub fn changes(config: &InitConfig, replicas: usize, baseline: &Baseline) -> Result<Vec<Change>> {
@@ -67,7 +68,10 @@ pub fn changes(config: &InitConfig, replicas: usize, baseline: &Baseline) -> Res
 
 /// The ClusterConfiguration settings that do not show in any component's flags.
 fn of_kubeadm(cluster: &Value) -> Settings {
+    let validity =
+        text(&cluster["certificateValidityPeriod"]).and_then(|it| humantime::parse_duration(it).ok());
     let settings = json!({
+        "certificateValidityPeriod": format!("{}h", validity.map_or(HOURS_OF_A_CERTIFICATE, |it| it.as_secs() / 3600)),
         "featureGates": cluster["featureGates"],
         "dns": {"imageRepository": cluster["dns"]["imageRepository"], "imageTag": cluster["dns"]["imageTag"]},
         "encryptionAlgorithm": text(&cluster["encryptionAlgorithm"]).unwrap_or("RSA-2048"),

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use lab::cluster::{FirstMachine, Layout, Legacy, Settings, flags};
 use lab::network::Lab;
+use lab::pki::Pair;
 use lab::wait;
 use serde_json::json;
 
@@ -162,6 +163,16 @@ async fn known_harm_is_refused_until_the_operator_waives_it() -> Result<()> {
     node.sh("cd /etc/kubernetes/pki; openssl x509 -in ca.crt -signkey ca.key -days 30 -out soon.crt; mv soon.crt ca.crt").await?;
     let plain = node.handoff(&["check"]).await?.ok()?;
     assert_says(&plain.stderr, &["kube-scheduler.yaml.bak", "/etc/kubernetes/pki/ca.crt expires at"]);
+
+    let foreign = Pair::authority("corporate")?.issue("front-proxy-client", None, &[])?;
+    node.write("/etc/kubernetes/pki/front-proxy-client.crt", foreign.certificate)?;
+    edit_config_map(node, "kubeadm-config", r"s/^\(    certificateValidityPeriod:\).*/\1 87600h0m0s/")
+        .await?;
+    let changes = [
+        "front-proxy-client.crt changes from another CA",
+        "certificateValidityPeriod changes from 87600h to 8760h",
+    ];
+    assert_says(&cluster.passes().await?.stderr, &changes);
 
     kubectl(node, "delete clusterrolebinding kubeadm:cluster-admins").await?;
     cluster.assert_refused("access-rules", &["every earlier admin.conf"]).await
