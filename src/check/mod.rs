@@ -135,7 +135,7 @@ pub async fn run(options: Options, output: &OutputFlags, report: &Report) -> Res
         }
         None => None,
     };
-    let changes = match (&template, planned.as_ref().zip(baseline.as_ref())) {
+    let mut changes = match (&template, planned.as_ref().zip(baseline.as_ref())) {
         (Some(Template { documents, bootstrap, .. }), Some((planned, baseline))) => {
             Some(review::of(documents, (bootstrap, planned), baseline, &mut findings).await?)
         }
@@ -143,6 +143,12 @@ pub async fn run(options: Options, output: &OutputFlags, report: &Report) -> Res
         (_, None) => None,
     };
     baseline.iter().filter(|_| template.is_none()).for_each(|it| warn_of_keepalived(it, &mut findings));
+    if let Some((legacy, _)) = &read {
+        let planned = (template.as_ref().map(|it| &it.documents), config.as_ref());
+        let review = review::workloads::check(&legacy.objects, planned, &mut findings).await?;
+        changes.iter_mut().for_each(|changes| changes.extend(review.changes.clone()));
+        report.set("workloads", review.tied);
+    }
     if let Some(template) = &template {
         require_reachable_endpoint(&template.hooks.endpoints, &mut cluster, &mut findings).await;
         findings.waive(&template.hooks.waived);

@@ -61,6 +61,12 @@ pub fn of(
     if has_warned(Check::KubeletCertificates.into()) {
         tasks.push("Set up an approver for the new kubelets' serving certificates.".into());
     }
+    if has_warned(WarningName::Workloads.into()) {
+        tasks.push(String::from(
+            "Move the workloads and volumes that are tied to the legacy control planes, now or after the handoff. \
+             Until then, such a host stays on as a worker.",
+        ));
+    }
     tasks.push(format!(
         "Create the Secrets: `etcd-handoff generate secrets {name}` here, into `kubectl create -f -` on the management cluster."
     ));
@@ -93,8 +99,12 @@ pub fn of(
         ));
     }
     tasks.push(format!(
-        "Run `systemctl disable --now kubelet` on the legacy control planes, and never run their installer again.{}",
+        "Run `systemctl disable --now kubelet` on each legacy control plane once its Node is deleted, and never \
+         run its installer again.{}",
         stop_etcd.unwrap_or_default()
     ));
+    if has_warned(WarningName::WorkerWorkloads.into()) {
+        tasks.push("Before you replace the legacy workers, move what is tied to them.".into());
+    }
     tasks
 }

@@ -5,6 +5,7 @@
 
 #![cfg_attr(test, allow(clippy::disallowed_methods))]
 
+pub mod add_on;
 pub mod capacity;
 pub mod etcd;
 pub mod gate;

@@ -5,12 +5,13 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use clients::crash_point;
 use clients::kube::{ApiError, Resource};
+use clients::kubeadm::CONTROL_PLANE_LABELS;
 use clients::progress::Wait;
 use http::StatusCode;
 use planner::gate::plan::eviction::{self, DrainObservation, DrainStep, OWNERS_ANNOTATION};
-use planner::gate::{Cluster, Drain, Node, Pod};
+use planner::gate::{Cluster, Drain, Id, Node, Pod};
 use planner::text;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::events::EventReason;
 use super::retrying::{RetryingClient, with_retries};
@@ -23,6 +24,12 @@ const EVICT_EVERY: Duration = Duration::from_secs(2);
 const EVENT_AFTER: Duration = Duration::from_secs(3);
 
 impl Run<'_> {
+    pub async fn make_worker(&self, cluster: &Cluster, node: &Id) -> Result<()> {
+        let labels = Value::from_iter(CONTROL_PLANE_LABELS.map(|label| (label, Value::Null)));
+        let api = WorkloadCluster::of(self.management, cluster).await?.at_own_endpoint()?;
+        api.patch(&node_address(&node.name), &json!({"metadata": {"uid": node.uid, "labels": labels}})).await
+    }
+
     /// Returns `false` if the drain is cancelled.
     pub async fn drain(&self, cluster: &Cluster, drain: &Drain) -> Result<bool> {
         let (workload, name) = (WorkloadCluster::of(self.management, cluster).await?, &drain.node.name);

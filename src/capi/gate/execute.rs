@@ -68,6 +68,7 @@ impl Run<'_> {
                     .await?
             }
             Step::Drain(drain) => return self.drain(&objects.cluster, drain).await,
+            Step::MakeWorker(node) => self.make_worker(&objects.cluster, node).await?,
             Step::CloseAdmission { machine, seen } => {
                 crash_point::after("judge-machine");
                 if !etcd.close_admission(machine, *seen).await? {

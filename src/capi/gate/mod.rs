@@ -10,6 +10,7 @@ pub mod etcd;
 pub mod events;
 mod execute;
 mod give_up;
+mod idle;
 pub mod job_rights;
 pub mod management;
 pub mod observe;

@@ -15,6 +15,7 @@ use planner::text;
 use serde_json::Value;
 
 use super::etcd::Etcd;
+use super::idle;
 use super::management::Management;
 use super::retrying::RetryingClient;
 use super::workload::WorkloadCluster;
@@ -75,6 +76,7 @@ impl<'a> Observer<'a> {
             }
             Probe::Pods(nodes) => {
                 let api = workload(&seen.objects).await?.at_own_endpoint()?;
+                seen.idle = idle::read(&api, &nodes, seen.nodes.as_ref()).await?;
                 seen.pods = Some(workload_objects::pods(&api, &nodes, &mut Default::default()).await?)
             }
         }

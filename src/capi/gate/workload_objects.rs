@@ -14,7 +14,7 @@ use super::retrying::{RetryingClient, with_retries};
 use super::workload::WorkloadCluster;
 
 const NODES_TIMEOUT: Duration = Duration::from_secs(30);
-const PODS_TIMEOUT: Duration = Duration::from_secs(60);
+pub const PODS_TIMEOUT: Duration = Duration::from_secs(60);
 /// The API server may scan every pod for each list, so above this many Nodes one list of all pods is cheaper.
 const MOST_LISTS: usize = 6;
 const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
@@ -81,12 +81,8 @@ pub async fn pods(api: &RetryingClient, nodes: &[String], known: &mut KnownVolum
 fn slim(object: &Object<PodSpec>) -> (Pod, Option<Resource>) {
     let pod = Pod::of(object);
     let Some(owner) = object.controller().filter(|_| !pod.belongs_to_node) else { return (pod, None) };
-    // The scheduler's binding adds no managed field, so a managed `nodeName` was set when the pod was created.
     let managers = object.metadata.managed_fields.as_deref().unwrap_or_default();
-    let was_named = managers
-        .iter()
-        .filter_map(|it| it.fields_v1.as_ref())
-        .any(|it| it.0["f:spec"]["f:nodeName"].is_object());
+    let was_named = object.was_created_with_a_node();
     let has_template = matches!(
         (owner.api_version.as_str(), owner.kind.as_str()),
         ("apps/v1", "ReplicaSet" | "StatefulSet") | ("batch/v1", "Job") | ("v1", "ReplicationController")

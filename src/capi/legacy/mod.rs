@@ -11,6 +11,7 @@ pub mod etcd_flags;
 pub mod flags;
 pub mod kubelet;
 pub mod patch;
+pub mod placement;
 pub mod retired;
 mod running;
 

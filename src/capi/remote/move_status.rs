@@ -5,9 +5,10 @@ use std::net::IpAddr;
 
 use anyhow::Result;
 use clients::etcd::MemberId;
-use clients::kubeadm::CONTROL_PLANE_LABELS;
 use planner::gate::cluster_api::peer_addresses;
 use planner::gate::plan::Goal;
+use planner::gate::plan::kept::Kept;
+use planner::gate::stranded::{self, registration::is_control_plane};
 use planner::gate::{End, GateState, Machine, Node, Objects, Observation, Plan, Probe};
 use planner::handoff::model::{HandoffResult, Phase};
 use serde::Serialize;
@@ -64,10 +65,13 @@ pub struct MachineEntry {
 }
 
 #[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct LegacyNodeEntry {
     pub name: String,
     /// Whether `retire --on-handoff` runs there. `None` if that is unknown, or the handoff is complete.
     pub armed: Option<bool>,
+    /// What keeps it on as a worker, once the control plane is at full size.
+    pub kept_by: Vec<String>,
 }
 
 #[derive(Debug, Serialize)]
@@ -105,7 +109,8 @@ impl<'a> StatusReader<'a> {
         seen.nodes = nodes;
         if matches!(plan.end, End::FullSize) {
             // If the pods cannot be read, the next step says so.
-            _ = self.observer.look(&mut seen, Probe::Pods(Vec::new())).await;
+            let probe = Probe::Pods(left_over(&seen));
+            _ = self.observer.look(&mut seen, probe).await;
         }
         let etcd_error = etcd.as_ref().err().map(|error| format!("{error:#}"));
         let mut etcd = etcd.or_else(|_| without_etcd(&seen))?;
@@ -258,17 +263,30 @@ impl MoveStatus {
         let EtcdStatus { retirers, vanished_retirers, .. } = &self.etcd;
         let nodes =
             self.seen.nodes.iter().flat_map(|nodes| &nodes.all).filter(|it| !self.is_new_control_plane(it));
-        if let Some(result) = self.result() {
-            let left = nodes.filter(|node| result.legacy_nodes.iter().any(|it| it.uid == node.uid()));
-            return left.map(|node| LegacyNodeEntry { name: node.name().into(), armed: None }).collect();
+        if self.result().is_some() {
+            let (left, kept) = (left_over(&self.seen), self.kept());
+            let entry = |node: &Node| {
+                let by = kept.iter().filter(|it| it.node.name() == node.name()).flat_map(|it| &it.by);
+                LegacyNodeEntry {
+                    name: node.name().into(),
+                    armed: None,
+                    kept_by: by.map(stranded::line).collect(),
+                }
+            };
+            return nodes.filter(|node| left.iter().any(|name| name == node.name())).map(entry).collect();
         }
         let labelled = nodes.filter(|node| is_control_plane(node)).map(|node| node.name().to_owned());
         let names: BTreeSet<_> = labelled.chain(retirers.iter().chain(vanished_retirers).cloned()).collect();
         let entry = |name| LegacyNodeEntry {
             armed: self.etcd_error.is_none().then(|| retirers.contains(&name)),
             name,
+            kept_by: Vec::new(),
         };
         names.into_iter().map(entry).collect()
+    }
+
+    pub fn kept(&self) -> Vec<Kept<'_>> {
+        Kept::among(&left_over(&self.seen), &self.seen)
     }
 
     pub fn workers(&self) -> Option<WorkerCount> {
@@ -282,6 +300,12 @@ impl MoveStatus {
     }
 }
 
-fn is_control_plane(node: &Node) -> bool {
-    CONTROL_PLANE_LABELS.iter().any(|label| node.label(label).is_some())
+/// The legacy control planes whose Nodes still exist after the handoff, and are no Machine's.
+fn left_over(seen: &Observation) -> Vec<String> {
+    let recorded = seen.own_result().into_iter().flat_map(|it| &it.result.legacy_nodes);
+    let nodes = recorded.filter_map(|it| seen.nodes.as_ref()?.with_uid(&it.uid));
+    nodes
+        .filter(|node| seen.objects.machine_that_runs(node).is_none())
+        .map(|node| node.name().into())
+        .collect()
 }

@@ -123,10 +123,15 @@ impl MoveStatus {
     fn after_handoff(&self) -> String {
         let legacy_workers = self.workers().map(|count| count.legacy);
         let knows_them = self.result().is_some_and(|result| result.legacy_workers.is_some());
+        let (left, kept) = (self.legacy_control_planes(), self.kept());
+        let of_the_kept =
+            text::joined(kept.iter().map(|it| format!("{}\n  fix: {}", it.described(), it.fix())), "\n");
         match legacy_workers {
-            _ if !self.legacy_control_planes().is_empty() => {
-                "`open-gate --delete-legacy-nodes` deletes the legacy control planes' Nodes".into()
+            _ if left.len() > kept.len() => {
+                let others = "`open-gate --delete-legacy-nodes` deletes the legacy control planes' Nodes";
+                if kept.is_empty() { others.into() } else { format!("{others}, but {of_the_kept}") }
             }
+            _ if !kept.is_empty() => of_the_kept,
             Some(1..) if knows_them => {
                 "`open-gate --drain-legacy-workers` replaces the legacy workers, when you are ready".into()
             }

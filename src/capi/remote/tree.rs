@@ -103,7 +103,8 @@ fn legacy_members(status: &MoveStatus) -> (Row, Vec<Row>) {
 }
 
 fn legacy_control_planes(status: &MoveStatus) -> (Row, Vec<Row>) {
-    let leaf = |LegacyNodeEntry { name, armed }| match armed {
+    let leaf = |LegacyNodeEntry { name, armed, kept_by }| match armed {
+        _ if !kept_by.is_empty() => row(name, "kept", format_args!("for {}", text::first(kept_by, 1, ", "))),
         Some(true) if status.etcd.stopped_retirers.contains(&name) => row(name, "stopped", "by `retire`"),
         Some(true) if status.etcd.switch.is_some() => row(name, "stopped", "by the switch"),
         Some(true) => row(name, "armed", ""),

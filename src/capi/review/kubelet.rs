@@ -25,7 +25,8 @@ pub fn changes(config: &InitConfig, baseline: &Baseline) -> Vec<Change> {
             .filter_map(|name| Some((name.clone(), value_of(side, name).filter(|it| !it.is_empty())?)))
             .collect()
     };
-    let (old, new) = (by_name(&baseline.kubelet), by_name(&flags::owned(config.kubelet_args())));
+    let (mut old, mut new) = (by_name(&baseline.kubelet), by_name(&flags::owned(config.kubelet_args())));
+    super::workloads::drop_unchanged_labels(&mut old, &mut new);
     let explained = |(name, change): (String, Change)| {
         let dropped = change.from.as_ref().filter(|_| change.to.is_none());
         let cause = dropped.and_then(|value| kubelet::why_it_stays(&name, value, &baseline.node.identity()));

@@ -7,6 +7,7 @@ mod holder;
 mod infrastructure;
 mod kubelet;
 mod settings;
+pub mod workloads;
 
 use anyhow::Result;
 pub use bootstrap::Bootstrap;
@@ -33,7 +34,7 @@ pub async fn of(
     let (replicas, voters) = (bootstrap.view.control_plane.spec.replicas(), baseline.etcd.voters);
     let mut changes = changes_of(planned, replicas, baseline, findings)?;
     changes.extend(holder::judge(bootstrap, baseline, findings).await);
-    changes.extend(add_ons::installed(&bootstrap.view).chain(add_ons::kube_proxy(&bootstrap.view, baseline)));
+    changes.extend(add_ons::changes(documents, baseline)?);
     changes.sort_by_key(|change| change.area);
     findings.judges([WarningName::AddOns]);
     comparison::report(&changes, findings);

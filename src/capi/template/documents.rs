@@ -135,6 +135,16 @@ impl Documents {
         self.objects().find(|object| refers_to(reference, object))
     }
 
+    /// Removes an object other than the Cluster and its control plane, if it is here.
+    pub fn remove(&mut self, reference: &Reference) {
+        let Some(at) = self.objects().position(|object| refers_to(reference, object)) else { return };
+        if ![self.cluster, self.control_plane].contains(&at) {
+            self.all.remove(at);
+            self.cluster -= usize::from(at < self.cluster);
+            self.control_plane -= usize::from(at < self.control_plane);
+        }
+    }
+
     /// The provider's object that the Cluster refers to, if it is here.
     pub fn infrastructure(&mut self) -> Option<&mut Value> {
         self.all.iter_mut().map(|it| &mut it.value).find(|it| refers_to(&self.infrastructure, it))

@@ -1,10 +1,14 @@
 //! `generate template`: a Cluster and a KubeadmControlPlane that keep the legacy cluster's settings.
 
+pub(crate) mod add_ons;
+pub(crate) mod built_in_add_ons;
 mod class;
 mod docker_timeout;
 pub(crate) mod documents;
 mod endpoint;
 pub(crate) mod hooks;
+mod metadata;
+pub(crate) mod new_nodes;
 mod options;
 mod precedence;
 pub(crate) mod provider_secrets;
@@ -19,6 +23,7 @@ mod tests;
 pub(crate) mod tree;
 mod v1beta1;
 pub(crate) mod view;
+mod workloads;
 
 use anyhow::{Result, ensure};
 use planner::gate::twin;
@@ -65,8 +70,9 @@ pub async fn run(options: &Options, report: &Report) -> Result<Outcome> {
     let (documents, size) = choose_size(documents, options, baseline.etcd.voters, &mut warnings)?;
 
     let carried = Carried::of(&node).await?;
-    let documents = merge_settings(documents, options, size, (&baseline, &carried), &mut warnings)?;
+    let mut documents = merge_settings(documents, options, size, (&baseline, &carried), &mut warnings)?;
     let mut findings = Findings::default();
+    workloads::provide_for(&mut documents, options, &baseline, &mut warnings, &mut findings).await?;
     other_stores::second_etcd(None, baseline.cluster, &mut findings);
     let bootstrap = Bootstrap::of(&documents, &node, &carried)?;
     let planned = bootstrap.planned().await;

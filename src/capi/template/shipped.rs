@@ -6,9 +6,11 @@ use std::path::Path;
 use clients::yaml::{self, Document};
 use serde_json::json;
 
+use super::built_in_add_ons::{SKIP_CORE_DNS, SKIP_KUBE_PROXY};
 use super::class::go_template;
 use super::documents::Documents;
 use super::hooks::{Download, Hooks, hold_flag};
+use super::metadata::Field;
 use super::{pruning, v1beta1};
 
 /// clusterctl's default count is 1, so a count of 1 is treated as unset and becomes 3.
@@ -34,6 +36,10 @@ fn render(source: &str, hooks: &Hooks, change: impl FnOnce(&mut Documents)) -> S
     let mut documents = Documents::parse(source.as_bytes(), "${CLUSTER_NAME}").unwrap();
     change(&mut documents);
     hooks.install(documents.config_spec());
+    // These files know nothing of the images that run.
+    [SKIP_CORE_DNS, SKIP_KUBE_PROXY]
+        .into_iter()
+        .for_each(|it| documents.set_metadata(Field::Annotations, it, ""));
     documents.values().for_each(pruning::prevent);
     yaml::join(&documents.finish(&mut Vec::new()).unwrap())
 }

@@ -6,12 +6,14 @@ use anyhow::{Context, Result};
 use clients::etcd::scan::{KeyRange, Scan};
 use clients::etcd::stored::{self, Encryption};
 use clients::etcd::{AnyMember, Connection};
-use clients::kube::{self, Resource};
+use clients::kube::{self, Request, Resource};
 use clients::kubeadm::flags::{self, Flags};
 use etcd_client::GetOptions;
 use planner::handoff::model::Check;
 use prost::Message;
 use serde::de::DeserializeOwned;
+
+use super::api_list;
 
 /// The prefix of the annotations that Cluster API puts on the Node of a Machine.
 pub const CLUSTER_API_ANNOTATIONS: &str = "cluster.x-k8s.io/";
@@ -70,9 +72,49 @@ partial_object!(Pod {
     spec: PodSpec,
 });
 partial_object!(PodSpec {
+    #[prost(message, repeated, tag = "1")] volumes: Vec<Volume>,
     #[prost(message, repeated, tag = "2")] containers: Vec<Container>,
     #[prost(btree_map = "string, string", tag = "7")] node_selector: BTreeMap<String, String>,
+    #[prost(string, tag = "10")] node_name: String,
     #[prost(message, required, tag = "18")] affinity: Affinity,
+    #[prost(message, repeated, tag = "20")] init_containers: Vec<Container>,
+    #[prost(message, repeated, tag = "22")] tolerations: Vec<Toleration>,
+    #[prost(message, repeated, tag = "33")] topology_spread_constraints: Vec<Spread>,
+});
+partial_object!(Volume {
+    #[prost(string, tag = "1")]
+    name: String,
+    #[prost(message, required, tag = "2")]
+    #[serde(flatten)]
+    source: VolumeSource,
+});
+partial_object!(VolumeSource {
+    #[prost(message, optional, tag = "1")] host_path: Option<HostPath>,
+    #[prost(message, optional, tag = "10")] persistent_volume_claim: Option<ClaimSource>,
+});
+partial_object!(HostPath {
+    #[prost(string, tag = "1")]
+    path: String,
+    #[prost(string, tag = "2")]
+    r#type: String,
+});
+partial_object!(ClaimSource {
+    #[prost(string, tag = "1")]
+    claim_name: String,
+});
+partial_object!(Toleration {
+    #[prost(string, tag = "1")]
+    key: String,
+    #[prost(string, tag = "2")]
+    operator: String,
+    #[prost(string, tag = "3")]
+    value: String,
+    #[prost(string, tag = "4")]
+    effect: String,
+});
+partial_object!(Spread {
+    #[prost(string, tag = "2")]
+    topology_key: String,
 });
 partial_object!(Affinity {
     #[prost(message, required, tag = "1")]
@@ -81,24 +123,41 @@ partial_object!(Affinity {
 partial_object!(NodeAffinity {
     #[prost(message, required, tag = "1")]
     required_during_scheduling_ignored_during_execution: NodeSelector,
+    #[prost(message, repeated, tag = "2")]
+    preferred_during_scheduling_ignored_during_execution: Vec<Preference>,
+});
+partial_object!(Preference {
+    #[prost(message, required, tag = "2")]
+    preference: SelectorTerm,
 });
 partial_object!(NodeSelector {
     #[prost(message, repeated, tag = "1")] node_selector_terms: Vec<SelectorTerm>,
 });
 partial_object!(SelectorTerm {
     #[prost(message, repeated, tag = "1")] match_expressions: Vec<Requirement>,
+    #[prost(message, repeated, tag = "2")] match_fields: Vec<Requirement>,
 });
 partial_object!(Requirement {
     #[prost(string, tag = "1")]
     key: String,
     #[prost(string, tag = "2")]
     operator: String,
+    #[prost(string, repeated, tag = "3")]
+    values: Vec<String>,
 });
 partial_object!(Container {
+    #[prost(string, tag = "1")] name: String,
     #[prost(string, tag = "2")] image: String,
     #[prost(string, repeated, tag = "3")] command: Vec<String>,
     #[prost(string, repeated, tag = "4")] args: Vec<String>,
     #[prost(message, repeated, tag = "7")] env: Vec<Variable>,
+    #[prost(message, repeated, tag = "9")] volume_mounts: Vec<Mount>,
+});
+partial_object!(Mount {
+    #[prost(string, tag = "1")]
+    name: String,
+    #[prost(bool, tag = "2")]
+    read_only: bool,
 });
 partial_object!(Variable {
     #[prost(string, tag = "1")]
@@ -151,13 +210,21 @@ pub struct Collection {
 }
 
 impl Collection {
-    fn of<T: Kind>() -> Self {
+    pub fn named(api_version: &'static str, plural: &'static str) -> Self {
+        Self { api_version, plural, directory: plural }
+    }
+
+    pub fn all(&self) -> Resource {
+        Resource::new(self.api_version, self.plural)
+    }
+
+    pub fn of<T: Kind>() -> Self {
         Self { api_version: "v1", plural: T::PLURAL, directory: T::DIRECTORY }
     }
 
     /// `path` is `NAME` or `NAMESPACE/NAME`.
     pub fn address(&self, path: &str) -> Resource {
-        let all = Resource::new(self.api_version, self.plural);
+        let all = self.all();
         path.split_once('/').map_or(all.named(path), |(namespace, name)| all.within(namespace).named(name))
     }
 }
@@ -181,10 +248,14 @@ impl Objects {
         collection: &Collection,
         path: &str,
     ) -> Result<Option<T>> {
-        match self.etcd.get(format!("{}/{}/{path}", self.prefix, collection.directory)).await? {
-            Some(entry) => self.decode(collection, path, entry.value()).await,
-            None => Ok(None),
-        }
+        let key = format!("{}/{}/{path}", self.prefix, collection.directory);
+        let Some(entry) = self.etcd.get(key).await? else { return Ok(None) };
+        let Some(encryption) = Encryption::of(entry.value()) else {
+            return decode(collection, path, entry.value()).map(Some);
+        };
+        let address = collection.address(path);
+        let object = self.ask(collection, &encryption, |api| api.get(&address)).await?;
+        Ok(object.map(serde_json::from_value).transpose()?)
     }
 
     pub async fn exists(&self, key: &str) -> Result<bool> {
@@ -217,36 +288,55 @@ impl Objects {
         start: &str,
         keep: impl Fn(T) -> Kept,
     ) -> Result<Vec<(String, Kept)>> {
-        let (etcd, root) =
-            (AnyMember::only(&self.etcd).await?, format!("{}/{}/", self.prefix, collection.directory));
-        let (mut kept, mut scan) =
-            (Vec::new(), Scan::new(&etcd, KeyRange::under(format!("{root}{start}").as_bytes()), 0));
-        while let Some(page) = scan.next_page().await? {
-            for entry in page {
-                let path = String::from_utf8_lossy(&entry.key()[root.len()..]).into_owned();
-                let object = self.decode(collection, &path, entry.value()).await?;
-                kept.extend(object.map(|object| (path, keep(object))));
-            }
-        }
+        let mut kept = Vec::new();
+        self.each_below(collection, start, |path, object| kept.push((path.to_owned(), keep(object)))).await?;
         Ok(kept)
     }
 
-    async fn decode<T: Message + Default + DeserializeOwned>(
+    /// Gives `visit` each object whose path begins with `start`. Only one page is asked for at a time.
+    pub async fn each_below<T: Message + Default + DeserializeOwned>(
         &self,
         collection: &Collection,
-        path: &str,
-        value: &[u8],
-    ) -> Result<Option<T>> {
-        let Some(encryption) = Encryption::of(value) else {
-            return stored::decode(value)
-                .map(Some)
-                .with_context(|| format!("cannot decode {} {path} in etcd", collection.plural));
-        };
-        let address = collection.address(path);
+        start: &str,
+        mut visit: impl FnMut(&str, T),
+    ) -> Result<()> {
+        let (etcd, root) =
+            (AnyMember::only(&self.etcd).await?, format!("{}/{}/", self.prefix, collection.directory));
+        let mut scan = Scan::new(&etcd, KeyRange::under(format!("{root}{start}").as_bytes()), 0);
+        while let Some(page) = scan.next_page().await? {
+            for entry in page {
+                let path = String::from_utf8_lossy(&entry.key()[root.len()..]);
+                let Some(encryption) = Encryption::of(entry.value()) else {
+                    visit(&path, decode(collection, &path, entry.value())?);
+                    continue;
+                };
+                // The rest is probably encrypted too, and one list is far quicker than a request for each.
+                let send = async |request: Request| {
+                    self.ask(collection, &encryption, |api| api.send(request.clone())).await
+                };
+                let visit_the_rest = |listed: &str, object| {
+                    if listed.starts_with(start) && listed >= &*path {
+                        visit(listed, object);
+                    }
+                };
+                let namespace = start.split_once('/').map(|(namespace, _)| namespace);
+                return api_list::each(collection, namespace, send, visit_the_rest).await;
+            }
+        }
+        Ok(())
+    }
+
+    /// Asks one API server after another about an encrypted collection.
+    async fn ask<'a, T, Answer: Future<Output = Result<T>>>(
+        &'a self,
+        collection: &Collection,
+        encryption: &Encryption,
+        request: impl Fn(&'a kube::Client) -> Answer,
+    ) -> Result<T> {
         let mut cause = "none is in reach".to_owned();
         for api_server in &self.api_servers {
-            match api_server.get(&address).await {
-                Ok(object) => return Ok(object.map(serde_json::from_value).transpose()?),
+            match request(api_server).await {
+                Ok(answer) => return Ok(answer),
                 Err(error) => cause = format!("{error:#}"),
             }
         }
@@ -258,4 +348,12 @@ impl Objects {
             .refuse(observed, "open a legacy API server's own address and port to this machine")
             .into())
     }
+}
+
+fn decode<T: Message + Default + DeserializeOwned>(
+    collection: &Collection,
+    path: &str,
+    value: &[u8],
+) -> Result<T> {
+    stored::decode(value).with_context(|| format!("cannot decode {} {path} in etcd", collection.plural))
 }

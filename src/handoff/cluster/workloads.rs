@@ -4,9 +4,12 @@ use anyhow::Result;
 use clients::kubeadm::flags::Flags;
 use clients::kubeadm::{CONTROL_PLANE_LABELS, Component};
 use clients::network;
+use planner::gate::ControllerKind;
 
 use super::legacy::LegacyCluster;
-use super::objects::{Collection, ConfigMap, Container, Pod, PodSpec, Requirement, partial_object};
+use super::objects::{ConfigMap, Container, Pod, PodSpec, Requirement};
+use super::scheduling::collection_of;
+use super::scheduling::kinds::{DaemonSet, Replicated};
 
 /// Static pods with which installers give each worker a way to the API on its loopback.
 const WORKER_PROXIES: [&str; 2] = ["nginx-proxy", "haproxy"];
@@ -18,23 +21,6 @@ const HOST_SETTINGS: [(&str, &str); 3] = [
     ("kube-system/cilium-config", "k8s-service-host"),
 ];
 
-partial_object!(DaemonSet {
-    #[prost(message, required, tag = "2")]
-    spec: DaemonSetSpec,
-});
-partial_object!(DaemonSetSpec {
-    #[prost(message, required, tag = "2")]
-    template: Pod,
-});
-partial_object!(Deployment {
-    #[prost(message, required, tag = "2")]
-    spec: DeploymentSpec,
-});
-partial_object!(DeploymentSpec {
-    #[prost(message, required, tag = "3")]
-    template: Pod,
-});
-
 #[derive(Default)]
 pub struct Workloads {
     /// The control planes' static pods.
@@ -44,6 +30,8 @@ pub struct Workloads {
     /// Each setting that names the API's host, and that host.
     pub api_hosts: Vec<(String, String)>,
     pub kube_proxy_image: Option<String>,
+    /// Empty if the Deployment `coredns` has no container of that name.
+    pub core_dns_image: Option<String>,
 }
 
 pub struct MirrorPod {
@@ -79,17 +67,19 @@ impl Workloads {
             let host = objects.get::<ConfigMap>(path).await?.and_then(|mut it| it.data.remove(key));
             found.api_hosts.extend(host.map(|host| (format!("{key} in the ConfigMap {path}"), host)));
         }
-        let apps = |plural| Collection { api_version: "apps/v1", plural, directory: plural };
-        for (path, set) in
-            objects.all(&apps("daemonsets"), "", |set: DaemonSet| set.spec.template.spec).await?
-        {
+        let [daemon_sets, deployments] =
+            [ControllerKind::DaemonSet, ControllerKind::Deployment].map(collection_of);
+        for (path, set) in objects.all(&daemon_sets, "", |set: DaemonSet| set.spec.template.spec).await? {
             if path == "kube-system/kube-proxy" {
-                found.kube_proxy_image = set.containers.first().map(|container| container.image.clone());
+                found.kube_proxy_image = image_in(&set, "kube-proxy");
             }
             found.note_host(&format!("the DaemonSet {path}"), &set);
         }
-        let pods_of = |deployment: Deployment| deployment.spec.template.spec;
-        for (path, pods) in objects.all(&apps("deployments"), "kube-system/", pods_of).await? {
+        let pods_of = |deployment: Replicated| deployment.spec.template.spec;
+        for (path, pods) in objects.all(&deployments, "kube-system/", pods_of).await? {
+            if path == "kube-system/coredns" {
+                found.core_dns_image = Some(image_in(&pods, "coredns").unwrap_or_default());
+            }
             found.note_host(&format!("the Deployment {path}"), &pods);
         }
         found.api_hosts.retain(|(_, host)| !host.is_empty());
@@ -108,6 +98,10 @@ impl Workloads {
     pub fn of(&self, component: Component) -> impl Iterator<Item = &MirrorPod> {
         self.mirror_pods.iter().filter(move |pod| pod.component == component)
     }
+}
+
+fn image_in(pods: &PodSpec, container: &str) -> Option<String> {
+    pods.containers.iter().find(|it| it.name == container).map(|it| it.image.clone())
 }
 
 fn is_for_control_planes(pods: &PodSpec) -> bool {

@@ -18,12 +18,11 @@ pub use flags::parse_flags;
 pub use pod_fields::PodFields;
 pub use static_pod::{Component, StaticPod};
 
+pub use planner::gate::stranded::registration::{CONTROL_PLANE_LABEL, CONTROL_PLANE_LABELS};
+
 pub const MANIFESTS: &str = "/etc/kubernetes/manifests";
 pub const PKI: &str = "/etc/kubernetes/pki";
 pub const ADMIN_KUBECONFIG: &str = "/etc/kubernetes/admin.conf";
 pub const KUBELET_KUBECONFIG: &str = "/etc/kubernetes/kubelet.conf";
 pub const ETCD_DATA: &str = "/var/lib/etcd";
 pub const ETCD_PREFIX: &str = "/registry";
-pub const CONTROL_PLANE_LABEL: &str = "node-role.kubernetes.io/control-plane";
-/// The label, and its name before Kubernetes 1.20.
-pub const CONTROL_PLANE_LABELS: [&str; 2] = [CONTROL_PLANE_LABEL, "node-role.kubernetes.io/master"];

@@ -12,6 +12,7 @@ pub mod refusals;
 mod step;
 pub mod stranded;
 pub mod twin;
+mod workload;
 
 pub use cluster_api::{Cluster, ControlPlane, Machine};
 pub use object::*;
@@ -19,3 +20,4 @@ pub use observation::*;
 pub use pod::Pod;
 pub use refusals::Reason;
 pub use step::*;
+pub use workload::*;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use k8s_openapi::api::core::v1::{NodeSpec, NodeStatus, PersistentVolumeSpec};
+use k8s_openapi::api::core::v1::{NodeSelector, NodeSpec, NodeStatus, PersistentVolumeSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 pub use k8s_openapi::jiff::Timestamp;
 use serde::Deserialize;
@@ -90,6 +90,18 @@ impl Node {
 
     pub fn provider_id(&self) -> Option<&str> {
         self.spec.provider_id.as_deref().filter(|id| !id.is_empty())
+    }
+}
+
+impl PersistentVolume {
+    pub fn required_affinity(&self) -> Option<&NodeSelector> {
+        self.spec.node_affinity.as_ref()?.required.as_ref()
+    }
+
+    /// The claim that it is or was bound to, as `NAMESPACE/NAME`.
+    pub fn claim(&self) -> Option<String> {
+        let claim = self.spec.claim_ref.as_ref()?;
+        Some(format!("{}/{}", claim.namespace.as_ref()?, claim.name.as_ref()?))
     }
 }
 

@@ -24,7 +24,7 @@ pub enum Probe {
     GatesElsewhere,
     TwinSources,
     Nodes,
-    /// The pods on the named Nodes, and the unscheduled pods.
+    /// The pods on the named Nodes, the unscheduled pods, and what is idle.
     Pods(Vec<String>),
 }
 
@@ -42,6 +42,8 @@ pub struct Observation {
     pub twin_sources: Option<TwinSources>,
     pub nodes: Option<Nodes>,
     pub pods: Option<Vec<Pod>>,
+    /// A pod that stands for each idle workload, each DaemonSet and each claimed local volume. It is read with `pods`.
+    pub idle: Vec<Pod>,
     pub etcd: Option<InEtcd>,
     /// The namespaces that hold a gate for a Cluster of this name, as far as they can be read.
     pub gates_elsewhere: Option<Vec<String>>,

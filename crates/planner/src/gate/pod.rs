@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{HostPathVolumeSource, NodeSelector, PodSpec, Toleration, Volume};
 
-use super::{Object, PersistentVolume};
+use super::workload::VOLUME;
+use super::{Object, PersistentVolume, Workload};
 
 #[derive(Debug, Clone, Default)]
 pub struct Pod {
@@ -29,13 +30,24 @@ pub struct Pod {
     pub volumes: Vec<PersistentVolume>,
     /// The `nodeName` that the controller would give a replacement pod, bypassing the scheduler.
     pub pinned_to: Option<String>,
+    /// Set if no such pod exists, and this one stands for a workload's next pod, or for a volume's user.
+    pub stands_for: Option<Workload>,
+}
+
+impl Object<PodSpec> {
+    /// The scheduler's binding adds no managed field, so a managed `nodeName` was set when the pod was created.
+    pub fn was_created_with_a_node(&self) -> bool {
+        let mut fields = self.metadata.managed_fields.iter().flatten().filter_map(|it| it.fields_v1.as_ref());
+        fields.any(|it| it.0["f:spec"]["f:nodeName"].is_object())
+    }
 }
 
 impl Pod {
     pub fn of(pod: &Object<PodSpec>) -> Self {
         let spec = &pod.spec;
-        let belongs_to_node =
-            pod.annotation("kubernetes.io/config.mirror").is_some() || pod.is_owned_by("DaemonSet");
+        let belongs_to_node = pod.annotation("kubernetes.io/config.mirror").is_some()
+            || pod.is_owned_by("Node")
+            || pod.is_owned_by("DaemonSet");
         let is_written = |volume: &&Volume| {
             let containers = spec.containers.iter().chain(spec.init_containers.iter().flatten());
             let mut mounts = containers.flat_map(|container| container.volume_mounts.iter().flatten());
@@ -52,7 +64,7 @@ impl Pod {
             namespace: pod.namespace().into(),
             name: pod.name().into(),
             uid: pod.uid().into(),
-            node: spec.node_name.clone(),
+            node: spec.node_name.clone().filter(|name| !name.is_empty()),
             controller: pod.controller().map(|owner| owner.uid.clone()),
             is_terminating: pod.is_deleting(),
             belongs_to_node,
@@ -61,6 +73,17 @@ impl Pod {
             tolerations: spec.tolerations.clone().unwrap_or_default(),
             written_host_paths: volumes().filter(is_written).filter_map(|it| it.host_path.clone()).collect(),
             claims: volumes().filter_map(claim_of).collect(),
+            ..Self::default()
+        }
+    }
+
+    /// A pod that asks nothing of a Node but this volume.
+    pub fn using(volume: PersistentVolume) -> Self {
+        Self {
+            stands_for: Some(Workload::of(VOLUME, &volume)),
+            controller: Some(String::new()),
+            tolerations: vec![Toleration { operator: Some("Exists".into()), ..Toleration::default() }],
+            volumes: vec![volume],
             ..Self::default()
         }
     }

@@ -38,6 +38,8 @@ pub enum Step {
     WakeControlPlane,
     /// If the drain is cancelled, the remaining steps are skipped.
     Drain(Drain),
+    /// Takes the role labels off a legacy control plane that stays. KubeadmControlPlane counts every Node that has them.
+    MakeWorker(Id),
     /// If etcd's record has changed since version `seen`, the remaining steps are skipped.
     CloseAdmission {
         machine: String,
@@ -147,6 +149,7 @@ impl fmt::Display for Step {
             Self::WakeControlPlane => f.write_str("wake the KubeadmControlPlane"),
             Self::Drain(it) if it.is_worker => write!(f, "drain and delete the legacy worker {}", it.node),
             Self::Drain(it) => write!(f, "drain and delete the Node {}", it.node),
+            Self::MakeWorker(node) => write!(f, "take the control-plane role off the Node {node}"),
             Self::CloseAdmission { machine, .. } => write!(f, "close admission until {machine} is gone"),
             Self::OpenAdmission { machine } => write!(f, "reopen admission, which was closed for {machine}"),
             Self::DeleteMachine(machine) => write!(f, "delete the Machine {machine}"),

@@ -24,6 +24,8 @@ pub struct Rendered {
     control_plane: Value,
     /// The Go template for the KubeadmControlPlane's name.
     pub control_plane_naming: Option<String>,
+    /// The labels and annotations that the class gives the control plane and its Machines.
+    pub control_plane_metadata: Value,
     pub infrastructure: Reference,
     /// The control plane's template first. The others are here if the files hold them.
     parts: Vec<(Role, Patched)>,
@@ -108,6 +110,7 @@ impl Rendered {
             [Some(first), part(Role::Machines, &machines), part(Role::Infrastructure, infrastructure)];
         Ok(Self {
             control_plane_naming: class.control_plane.naming.template.clone(),
+            control_plane_metadata: class.control_plane.metadata.clone(),
             class_name,
             control_plane,
             infrastructure: Reference { kind, name: GENERATED_NAME.into(), ..Reference::default() },

@@ -19,6 +19,7 @@ planner::partial_types! {
         pub template_ref: Reference,
         #[serde(alias = "namingStrategy")]
         pub naming: Source,
+        pub metadata: Value,
         pub machine_infrastructure: Option<Box<Part>>,
     }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
+use super::kept::{Kept, stranded_by};
 use super::{Planner, Rule, require};
 use crate::gate::{Drain, End, Node, Nodes, Probe, Published, Step, refusals};
 
@@ -32,11 +33,14 @@ impl<'a> Planner<'a> {
 
         let nodes = self.nodes()?;
         let names = || Probe::Pods(leaving.iter().map(|node| node.name().into()).collect());
-        let (pods, remaining) = (self.seen.pods.as_ref().ok_or_else(names)?, remaining(nodes, &going));
-        let stranded_by = |nodes: &[&Node]| -> Vec<_> {
-            pods.iter().filter_map(|pod| Some((pod, pod.stranded_by(nodes, &remaining)?))).collect()
-        };
-        let stranded = stranded_by(&leaving);
+        self.seen.pods.as_ref().ok_or_else(names)?;
+        let (seen, remaining) = (self.seen, remaining(nodes, &going));
+        let kept = control_planes.iter().filter_map(|node| Kept::of(node, seen, &remaining));
+        let kept = Vec::from_iter(kept.filter(|_| !goal.may_strand));
+        let (awaited, left): (Vec<_>, Vec<_>) = kept.iter().partition(|it| it.may_clear(nodes));
+        let is_among = |node: &Node, kept: &[&Kept]| kept.iter().any(|it| it.node.uid() == node.uid());
+        let leaving = Vec::from_iter(leaving.into_iter().filter(|node| !is_among(node, &left)));
+        let stranded = stranded_by(seen, &leaving, &remaining);
         let mut refusal = (!stranded.is_empty()).then(|| refusals::stranded_pods(&stranded));
         if let Some(waived) = refusal.take_if(|_| goal.may_strand) {
             self.warnings.push(format!("skipping the check {}: {}", waived.name(), waived.observed));
@@ -50,9 +54,9 @@ impl<'a> Planner<'a> {
             })
         };
 
-        if goal.may_strand || stranded_by(&control_planes).is_empty() {
-            self.steps.extend(control_planes.iter().map(|node| drain(node, false)));
-        }
+        left.iter().for_each(|kept| self.leave(kept));
+        let free = control_planes.iter().filter(|node| !is_among(node, &left) && !is_among(node, &awaited));
+        self.steps.extend(free.map(|node| drain(node, false)));
         if let Some(next) = workers.first() {
             require(has_a_new_worker(nodes), End::Await(refusals::no_new_worker(next)))?;
         }
@@ -64,6 +68,20 @@ impl<'a> Planner<'a> {
         }
         self.steps.extend(workers.iter().map(|node| drain(node, true)));
         Ok(())
+    }
+
+    fn leave(&mut self, kept: &Kept<'a>) {
+        self.warnings.push(format!("{}; fix: {}", kept.described(), kept.fix()));
+        match kept.needs_the_role(self.seen) {
+            _ if !kept.has_the_role() => {}
+            None => self.steps.push(Step::MakeWorker(kept.node.id())),
+            Some(pod) => self.warnings.push(format!(
+                "{} keeps its control-plane label, which {} selects; until that label or the Node is gone, \
+                 KubeadmControlPlane reports a control plane without a Machine",
+                kept.node.name(),
+                pod.stands_for.as_ref().map_or(pod.path(), ToString::to_string)
+            )),
+        }
     }
 
     fn legacy_workers(&self, published: &'a Published) -> Rule<Vec<&'a Node>> {

@@ -7,6 +7,7 @@ pub mod eviction;
 mod gate_secret;
 mod give_up;
 mod grow;
+pub mod kept;
 pub mod leftovers;
 mod machines;
 mod open;

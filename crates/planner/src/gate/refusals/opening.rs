@@ -162,8 +162,9 @@ pub fn no_new_worker(next: &Node) -> Refusal {
 }
 
 pub fn stranded_pods(pods: &[(&Pod, Cause)]) -> Refusal {
+    let noun = if pods.iter().all(|(pod, _)| pod.stands_for.is_none()) { "pod" } else { "workload" };
     let observed =
-        format!("a drain would strand {}: {}", text::count(pods.len(), "pod"), stranded::described(pods));
+        format!("a drain would strand {}: {}", text::count(pods.len(), noun), stranded::described(pods));
     let fix = "With --wait the drain then goes on by itself. To give these pods up instead, add --skip-check stranded-pod";
     StrandedPod.refuse(observed, format!("{}. {fix}", stranded::remedies(pods)))
 }

@@ -1,7 +1,8 @@
 //! How the scheduler matches a pod with one Node.
 
-use k8s_openapi::api::core::v1::{NodeSelector, NodeSelectorRequirement, Taint, Toleration};
+use k8s_openapi::api::core::v1::{NodeSelector, NodeSelectorRequirement, PodSpec, Taint, Toleration};
 
+use super::registration;
 use crate::gate::{Node, Pod};
 
 const CORDONED: &str = "node.kubernetes.io/unschedulable";
@@ -19,6 +20,23 @@ pub fn selects(selector: &NodeSelector, node: &Node) -> bool {
             // `matchFields` supports only `metadata.name`.
             && fields.iter().all(|it| holds(it, Some(node.name())))
     })
+}
+
+pub fn requirements(selector: &NodeSelector) -> impl Iterator<Item = &NodeSelectorRequirement> {
+    let terms = selector.node_selector_terms.iter();
+    terms.flat_map(|term| term.match_expressions.iter().chain(&term.match_fields).flatten())
+}
+
+/// The keys of the Node labels that a pod requires, avoids, prefers or spreads over.
+pub fn selected_keys(spec: &PodSpec) -> impl Iterator<Item = &str> {
+    let affinity = || spec.affinity.iter().flat_map(|it| &it.node_affinity);
+    let required = affinity().flat_map(|it| &it.required_during_scheduling_ignored_during_execution);
+    let preferred =
+        affinity().flat_map(|it| &it.preferred_during_scheduling_ignored_during_execution).flatten();
+    let preferred = preferred.flat_map(|it| &it.preference.match_expressions).flatten();
+    let spread = spec.topology_spread_constraints.iter().flatten().map(|it| &it.topology_key);
+    let keys = required.flat_map(requirements).chain(preferred).map(|it| &it.key).chain(spread);
+    keys.chain(spec.node_selector.iter().flat_map(|labels| labels.keys())).map(String::as_str)
 }
 
 fn holds(requirement: &NodeSelectorRequirement, found: Option<&str>) -> bool {
@@ -45,12 +63,7 @@ pub fn barring_taints(pod: &Pod, node: &Node) -> impl Iterator<Item = String> {
             taint.effect == "NoExecute" || (taint.effect == "NoSchedule" && pod.pinned_to.is_none());
         applies && !MIRRORING_TAINTS.contains(&taint.key.as_str()) && !tolerates(pod, taint)
     };
-    node.spec.taints.iter().flatten().filter(bars).map(|Taint { key, value, effect, .. }| {
-        match or_empty(value) {
-            "" => format!("{key}:{effect}"),
-            value => format!("{key}={value}:{effect}"),
-        }
-    })
+    node.spec.taints.iter().flatten().filter(bars).map(registration::written)
 }
 
 pub fn is_available(pod: &Pod, node: &Node) -> bool {

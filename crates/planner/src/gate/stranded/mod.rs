@@ -3,9 +3,14 @@
 //! This checks what the pod's spec and volumes require of a Node. It ignores free resources and affinity between
 //! pods, which change whenever a pod is scheduled.
 
+pub mod difference;
+pub mod hosts;
 mod matching;
+pub mod registration;
+pub mod survey;
 #[cfg(test)]
 mod tests;
+pub mod volumes;
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -14,6 +19,8 @@ use std::path::Path;
 use super::{Node, Pod};
 use crate::text;
 
+const MOST_PODS: usize = 20;
+const MOST_NODES: usize = 5;
 /// Every host has its own copy of these directories, so a pod that writes there loses no data by moving.
 const SYSTEM_DIRECTORIES: [&str; 19] = [
     "/boot",
@@ -80,6 +87,19 @@ impl Pod {
         }
     }
 
+    /// Whether the Node meets the pod's constraints, Ready or not.
+    pub fn fits(&self, node: &Node) -> bool {
+        self.fitting(&[node]).is_ok()
+    }
+
+    /// The Nodes' names and the labels' values that the pod and its volumes ask for, or avoid.
+    pub fn named_values(&self) -> impl Iterator<Item = &str> {
+        let selectors =
+            self.volumes.iter().filter_map(|it| it.required_affinity()).chain(&self.required_affinity);
+        let values = selectors.flat_map(matching::requirements).flat_map(|it| &it.values).flatten();
+        values.chain(self.node_selector.values()).chain(&self.pinned_to).map(String::as_str)
+    }
+
     /// The Nodes that meet the pod's constraints, whether or not they are Ready. Fails with the first that none
     /// meets.
     fn fitting<'a>(&self, nodes: &[&'a Node]) -> Result<Vec<&'a Node>, Cause> {
@@ -89,7 +109,7 @@ impl Pod {
             if left.is_empty() { Err(cause) } else { Ok(()) }
         };
         for volume in &self.volumes {
-            if let Some(required) = volume.spec.node_affinity.as_ref().and_then(|it| it.required.as_ref()) {
+            if let Some(required) = volume.required_affinity() {
                 keep(&|node| matching::selects(required, node), Cause::LocalVolume(volume.name().into()))?;
             }
         }
@@ -126,13 +146,18 @@ impl Pod {
     }
 }
 
-/// "default/db-0 on legacy-1 (no remaining Node has its volume data)", for each pod.
+/// "default/db-0 on legacy-1 (no remaining Node has its volume data)".
+pub fn line((pod, cause): &(&Pod, Cause)) -> String {
+    match (&pod.stands_for, pod.volumes.first().and_then(|it| it.claim()), &pod.node) {
+        (Some(volume), Some(claim), _) => format!("{volume} (the claim {claim} is bound to it)"),
+        (Some(workload), ..) => format!("{workload} ({cause})"),
+        (.., Some(node)) => format!("{} on {node} ({cause})", pod.path()),
+        _ => format!("{} ({cause})", pod.path()),
+    }
+}
+
 pub fn described(stranded: &[(&Pod, Cause)]) -> String {
-    let line = |(pod, cause): &(&Pod, Cause)| {
-        let place = pod.node.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
-        format!("{}{place} ({cause})", pod.path())
-    };
-    text::joined(stranded.iter().map(line), "; ")
+    text::first(stranded.iter().map(line), MOST_PODS, "; ")
 }
 
 pub fn remedies(stranded: &[(&Pod, Cause)]) -> String {
@@ -141,9 +166,12 @@ pub fn remedies(stranded: &[(&Pod, Cause)]) -> String {
 
 impl Cause {
     /// What the operator can do about any pod with a cause of this kind.
-    fn remedy(&self) -> &'static str {
+    pub fn remedy(&self) -> &'static str {
         match self {
-            Self::LocalVolume(_) | Self::HostPath(_) => {
+            Self::LocalVolume(_) => {
+                "copy the data to a volume that a remaining Node can use, move its pods there, and delete the old claim"
+            }
+            Self::HostPath(_) => {
                 "copy the data to a volume that a remaining Node can use, and move the pod to that volume"
             }
             Self::NoController => "delete a pod that has no controller, or run it from a Deployment",
@@ -171,7 +199,8 @@ impl fmt::Display for Cause {
                 write!(f, "it does not tolerate {} on the remaining Nodes that fit", text::list(taints))
             }
             Self::Unavailable(nodes) => {
-                write!(f, "the remaining Nodes that fit are cordoned or not Ready: {}", text::list(nodes))
+                let nodes = text::first(nodes, MOST_NODES, ", ");
+                write!(f, "the remaining Nodes that fit are cordoned or not Ready: {nodes}")
             }
         }
     }

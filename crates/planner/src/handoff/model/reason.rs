@@ -93,6 +93,7 @@ pub enum Check {
     NodeAdmission,
     OtherClients,
     PodCidr,
+    SecondAddOn,
     SecondEtcd,
     // Places
     MemberCount,
@@ -209,6 +210,8 @@ pub enum WarningName {
     ProviderNetwork,
     ProviderSecrets,
     RunningSettings,
+    WorkerWorkloads,
+    Workloads,
 }
 
 impl Reason for WarningName {}
