@@ -25,11 +25,25 @@ pub async fn objects(etcd: &Connection, kind: &str, numbers: Range<usize>, paddi
     let metadata = json!({"name": "NAME", "namespace": "filler", "annotations": {"padding": padding}});
     let template = json!({"apiVersion": "v1", "kind": kind, "metadata": metadata}).to_string();
     let (before, after) = template.split_once("NAME").unwrap_or_default();
-    let put = |number| {
+    let entry = |number| {
         let key = format!("/registry/{}s/filler/filler-{number:07}", kind.to_lowercase());
-        TxnOp::put(key, format!("{before}filler-{number:07}{after}"), None)
+        (key, format!("{before}filler-{number:07}{after}").into())
     };
-    let per_transaction = (200_000 / template.len()).clamp(1, 128);
+    entries(etcd, numbers, template.len(), entry).await
+}
+
+/// Writes the key and the value that `entry` gives for each number. A value has about `bytes`.
+pub async fn entries(
+    etcd: &Connection,
+    numbers: Range<usize>,
+    bytes: usize,
+    entry: impl Fn(usize) -> (String, Vec<u8>),
+) -> Result<()> {
+    let put = |number| {
+        let (key, value) = entry(number);
+        TxnOp::put(key, value, None)
+    };
+    let per_transaction = (200_000 / bytes).clamp(1, 128);
     let batches =
         numbers.clone().step_by(per_transaction).map(|start| start..numbers.end.min(start + per_transaction));
     let write = async |batch: Range<usize>| {

@@ -3,6 +3,7 @@
 mod abort;
 mod filler;
 mod hooks;
+mod large_cluster;
 mod manual;
 mod plot;
 mod repair;
@@ -37,6 +38,8 @@ pub enum Section {
     FailedSwitch,
     /// The time and memory of `switch`, with --nodes
     ManyNodes,
+    /// `check --template` beside `kubectl get nodes,pods -A`, with --nodes and 30 pods on each
+    LargeCluster,
     /// The time at 3+3, with and without a switch before it, at the first of --megabytes
     Tie,
     /// The checks and the proof, with 500,000 keys
@@ -65,7 +68,7 @@ pub struct Options {
     /// The sizes of the database in the section `size`
     #[arg(long, value_delimiter = ',', default_value = "100,1000,4000,8000")]
     megabytes: Vec<u64>,
-    /// The number of fake Nodes in the section `many-nodes`
+    /// The number of fake Nodes in the sections `many-nodes` and `large-cluster`
     #[arg(long, default_value_t = 5000)]
     nodes: usize,
 }
@@ -87,6 +90,9 @@ pub fn run(options: &Options) -> Result<()> {
             Section::Switch => isolated(name, async || switch::there_and_back(runs, bare).await),
             Section::FailedSwitch => isolated(name, async || switch::failed(bytes, runs, bare).await),
             Section::ManyNodes => isolated(name, async || switch::many_nodes(options.nodes, runs).await),
+            Section::LargeCluster => {
+                isolated(name, async || large_cluster::measure(options.nodes, runs).await)
+            }
             Section::Tie => switch::tie(bytes, runs),
             Section::Keys => isolated(name, async || hooks::many_keys(runs).await),
             Section::Joiner => isolated(name, hooks::on_a_joiner),

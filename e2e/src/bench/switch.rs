@@ -24,7 +24,7 @@ const IDLE: Duration = Duration::from_secs(60);
 const SAMPLE_EVERY: Duration = Duration::from_millis(50);
 
 /// Each row has a measure, its results and its target.
-fn table<const N: usize>(titles: [&str; N], rows: &[(&str, [String; N], &str)]) -> Table {
+pub fn table<const N: usize>(titles: [&str; N], rows: &[(&str, [String; N], &str)]) -> Table {
     let mut table = Table::new(&[&["Measure"], &titles[..], &["Target"]].concat());
     for (label, results, target) in rows {
         table.row(label, results.iter().cloned().chain([(*target).into()]));

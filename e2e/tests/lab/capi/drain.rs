@@ -3,6 +3,7 @@
 
 use anyhow::{Result, ensure};
 use clients::kube::{Client, Resource, name_of, uid_of};
+use clients::kubeadm::CONTROL_PLANE_LABEL;
 use lab::loopback::{Etcd, EtcdSpec};
 use lab::process::Daemon;
 use lab::{scratch, wait};
@@ -11,6 +12,7 @@ use serde_json::{Value, json};
 use super::clusters::{Clusters, MACHINE_ADDRESS, conditions, gate, healthy};
 use super::operator::NAME;
 use crate::handoff::assert_says;
+use crate::real::workloads::{on_host, workload};
 
 const CONTROL_PLANE: &str = "--delete-legacy-nodes";
 const WORKERS: &str = "--drain-legacy-workers";
@@ -29,6 +31,10 @@ fn pods() -> Resource {
     Resource::new("v1", "pods").within("default")
 }
 
+pub fn claims() -> Resource {
+    Resource::new("v1", "persistentvolumeclaims").within("default")
+}
+
 /// A local volume on that Node, and its claim.
 pub fn local_volume(name: &str, node: &str) -> [Value; 2] {
     let term =
@@ -43,6 +49,7 @@ fn volume(name: &str, mut spec: Value) -> [Value; 2] {
     let (size, modes) = (json!({"storage": "1Mi"}), json!(["ReadWriteOnce"]));
     let claim = json!({"volumeName": name, "storageClassName": "", "accessModes": modes, "resources": {"requests": size}});
     (spec["capacity"], spec["accessModes"]) = (size, modes);
+    spec["claimRef"] = json!({"namespace": "default", "name": name});
     [("PersistentVolume", spec), ("PersistentVolumeClaim", claim)].map(
         |(kind, spec)| json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, "spec": spec}),
     )
@@ -50,7 +57,7 @@ fn volume(name: &str, mut spec: Value) -> [Value; 2] {
 
 pub async fn create_volume(api: &Client, [volume, claim]: &[Value; 2]) -> Result<()> {
     api.create(&Resource::new("v1", "persistentvolumes"), volume).await?;
-    api.create(&Resource::new("v1", "persistentvolumeclaims").within("default"), claim).await.map(drop)
+    api.create(&claims(), claim).await.map(drop)
 }
 
 fn claiming(name: &str) -> Value {
@@ -64,8 +71,11 @@ impl Moved {
         let (management, api) = (&clusters.management, &clusters.workload.client);
         let mut uids = Vec::new();
         for name in ["old", "old-worker", "new-worker"] {
-            let labels =
+            let mut labels =
                 json!({"kubernetes.io/hostname": name, "legacy": name.starts_with("old").to_string()});
+            if name == "old" {
+                labels[CONTROL_PLANE_LABEL] = json!("");
+            }
             let node = json!({"metadata": {"name": name, "labels": labels}, "status": {"conditions": conditions(&["Ready"])}});
             uids.push(uid_of(&api.create(&nodes(), &node).await?).to_owned());
         }
@@ -182,30 +192,51 @@ async fn no_drain_strands_a_pod_unless_that_is_waived() -> Result<()> {
     }
     moved.set_phase("finished", "Succeeded").await?;
 
+    let keepers = [
+        "old stays on as a worker, for ",
+        "default/db on old (no remaining Node has its volume data)",
+        "default/ingress on old (no remaining Node fits its nodeSelector kubernetes.io/hostname=old)",
+        "default/pinned on old (its controller sets nodeName to old)",
+        "default/placed on old (its controller sets nodeName to old)",
+        "default/bare on old (no controller would replace it)",
+    ];
     for dry_run in [&["--dry-run"][..], &[]] {
-        assert_says(
-            &moved.drain(&[&[CONTROL_PLANE], dry_run].concat(), 3).await?,
-            &[
-                "refused (stranded-pod): a drain would strand 5 pods",
-                "default/db on old (no remaining Node has its volume data)",
-                "default/ingress on old (no remaining Node fits its nodeSelector kubernetes.io/hostname=old)",
-                "default/pinned on old (its controller sets nodeName to old)",
-                "default/placed on old (its controller sets nodeName to old)",
-                "default/bare on old (no controller would replace it)",
-            ],
-        );
+        assert_says(&moved.drain(&[&[CONTROL_PLANE], dry_run].concat(), 0).await?, &keepers);
         assert_says(
             &moved.drain(&[&[WORKERS], dry_run].concat(), 3).await?,
-            &["1 pod: default/cache on old-worker"],
+            &["refused (stranded-pod): a drain would strand 1 pod: default/cache on old-worker"],
         );
     }
-    let mut waiting = moved.start_waiting()?;
-    moved.event("default/db on old (no remaining Node has its volume data)").await?;
-    assert!(moved.touched().await?.is_empty() && !moved.next_step().await?.contains("complete"));
+    moved.drain(&[CONTROL_PLANE, "--wait"], 0).await?;
+    moved.event(keepers[1]).await?;
+    assert_says(&moved.next_step().await?, &keepers);
+    let old = api.get(&nodes().named("old")).await?.unwrap_or_default();
+    assert!(moved.touched().await?.is_empty() && old["metadata"]["labels"][CONTROL_PLANE_LABEL].is_null());
 
     for pod in ["db", "ingress", "pinned", "placed", "bare"] {
         moved.remove(pod).await?;
     }
+    let cron_jobs = Resource::new("batch/v1", "cronjobs").within("default");
+    api.create(&cron_jobs, &workload("CronJob", "backup", on_host("old"))).await?;
+    let idle = [
+        "the CronJob default/backup (no remaining",
+        "the PersistentVolume data (the claim default/data is bound",
+    ];
+    assert_says(&moved.drain(&[CONTROL_PLANE], 0).await?, &idle);
+    let status = ["status", "--cluster", NAME];
+    let management = &moved.clusters.management;
+    assert_says(
+        &management.handoff(&status).await?.ok()?.json()["legacyControlPlanes"][0]["keptBy"].to_string(),
+        &idle,
+    );
+    assert_says(
+        &management.handoff_in_words(&status).await?.ok()?.stdout,
+        &[" kept ", "for the CronJob default/backup"],
+    );
+    api.delete(&cron_jobs.named("backup"), None).await?;
+    api.delete(&claims().named("data"), None).await?;
+
+    let mut waiting = moved.start_waiting()?;
     wait::until_true("the eviction", async || Ok(moved.touched().await? == ["old", "scratch"])).await?;
     moved.remove("scratch").await?;
     wait::until_true("open-gate to end", async || Ok(!waiting.is_running())).await?;

@@ -2,7 +2,7 @@
 
 mod clusters;
 mod default_move;
-mod drain;
+pub mod drain;
 mod gate;
 pub mod generate;
 mod gitops;

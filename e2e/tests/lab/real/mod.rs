@@ -11,6 +11,7 @@ mod new_machine;
 mod plan;
 mod templates;
 mod unfit;
+pub mod workloads;
 
 use anyhow::Result;
 use clients::kube::items;

@@ -1,10 +1,12 @@
 //! A drain is planned only for legacy Nodes whose pods can do without them.
 
 use super::*;
+use crate::handoff::model::LegacyNode;
 
 const WORKERS: Goal = Goal { drain_workers: true, ..PLAIN };
 const BOTH: Goal = Goal { drain_workers: true, ..DELETE_NODES };
 const REFUSED: &str = "await stranded-pod";
+const LEAVES_OLD: &str = "full size";
 const DELETES_OLD: &str = "drain and delete the Node old";
 
 /// A Ready Node, with its name as a label.
@@ -91,39 +93,43 @@ fn the_node_of_a_machine_that_is_being_deleted_is_no_refuge() {
     assert_eq!(seen.plan(DELETE_NODES), format!("{DELETES_OLD}; full size"));
     let deleting = seen
         .with(|it| it.nodes.as_mut().unwrap().worker_machines[0].metadata.deletion_timestamp = time(NOON));
-    assert_eq!(deleting.plan(DELETE_NODES), REFUSED);
+    assert_eq!(deleting.plan(DELETE_NODES), LEAVES_OLD);
 }
 
 #[test]
 fn a_legacy_node_that_will_go_too_is_no_refuge() {
     let on_the_control_plane = running(&[("web", Some("old"), "legacy")]);
     assert_eq!(on_the_control_plane.plan(DELETE_NODES), format!("{DELETES_OLD}; full size"));
-    assert_eq!(on_the_control_plane.plan(BOTH), REFUSED);
+    assert_eq!(
+        on_the_control_plane.plan(BOTH),
+        "drain and delete the legacy worker b; drain and delete the legacy worker a; full size"
+    );
     let on_a_worker = running(&[("web", Some("a"), "legacy")]);
     assert_eq!(on_a_worker.plan(WORKERS), REFUSED);
     assert_eq!(on_a_worker.plan(BOTH), format!("{DELETES_OLD}; {REFUSED}"));
 }
 
 #[test]
-fn the_refusal_names_the_pods_of_every_node_and_a_waiver_warns_of_them() {
+fn the_refusal_names_a_workers_pods_and_a_waiver_warns_of_all() {
     let seen = running(&[("web", Some("old"), "old"), ("db", Some("a"), "a")]);
-    let names = "2 pods: shop/web on old (no remaining Node fits its nodeSelector old=); shop/db on a (";
+    let names = "1 pod: shop/db on a (no remaining Node fits its nodeSelector a=)";
     assert!(seen.refusal(BOTH).contains(names), "{}", seen.refusal(BOTH));
     assert!(
         seen.warnings(Goal { wait: true, ..BOTH }).contains(names) && !seen.warnings(BOTH).contains(names)
     );
     let waived = plan(&seen, Goal { may_strand: true, ..BOTH });
+    let names = "2 pods: shop/web on old (no remaining Node fits its nodeSelector old=); shop/db on a (";
     assert!(waived.steps.len() == 3 && waived.warnings.iter().any(|warning| warning.contains(names)));
 }
 
 #[test]
 fn a_pod_that_is_restarting_keeps_its_node() {
-    assert_eq!(running(&[("db", None, "old")]).plan(DELETE_NODES), REFUSED);
+    assert_eq!(running(&[("db", None, "old")]).plan(DELETE_NODES), LEAVES_OLD);
     let changed = |change: fn(&mut Pod)| {
         let seen = running(&[("db", Some("old"), "old")]);
         seen.with(|it| change(&mut it.pods.as_mut().unwrap()[0])).plan(DELETE_NODES)
     };
-    assert_eq!(changed(|pod| pod.is_terminating = true), REFUSED);
+    assert_eq!(changed(|pod| pod.is_terminating = true), LEAVES_OLD);
 
     let drains = format!("{DELETES_OLD}; full size");
     assert_eq!(changed(|pod| (pod.is_terminating, pod.controller) = (true, None)), drains);
@@ -136,4 +142,66 @@ fn pods_are_read_only_for_the_nodes_that_go() {
     let unread = running(&[]).with(|it| it.pods = None);
     assert_eq!(unread.plan(DELETE_NODES), r#"look at Pods(["old"])"#);
     assert_eq!(unread.plan(PLAIN), "full size");
+}
+
+#[test]
+fn a_control_plane_that_is_needed_stays_and_the_others_go() {
+    let seen = running(&[("db", Some("old"), "old")]).published(|it| {
+        it.legacy_nodes.push(node("other"));
+        let recorded = LegacyNode { name: "other".into(), uid: "other".into(), addresses: Vec::new() };
+        it.result.legacy_nodes.push(recorded);
+    });
+    assert_eq!(seen.plan(Goal { wait: true, ..DELETE_NODES }), "drain and delete the Node other; full size");
+    assert!(seen.warnings(DELETE_NODES).contains("old stays on as a worker, for shop/db on old ("));
+}
+
+#[test]
+fn a_node_that_is_still_coming_up_is_awaited() {
+    let changed = |label, change: fn(&mut Nodes)| {
+        running(&[("web", Some("old"), label)])
+            .with(|it| change(it.nodes.as_mut().unwrap()))
+            .plan(DELETE_NODES)
+    };
+    assert_eq!(changed("new-worker", |nodes| nodes.all[0].status.conditions = None), REFUSED);
+    assert_eq!(changed("old", |nodes| nodes.worker_machines.push(Machine::default())), REFUSED);
+}
+
+#[test]
+fn a_claimed_local_volume_keeps_its_node_unless_it_is_a_daemon_sets() {
+    let term = json!({"matchExpressions": [{"key": "old", "operator": "Exists"}]});
+    let spec = json!({"nodeAffinity": {"required": {"nodeSelectorTerms": [term]}}});
+    let volume: PersistentVolume = parse(json!({"metadata": {"name": "data"}, "spec": spec}));
+    let unused = running(&[]).with(|it| it.idle.push(Pod::using(volume.clone())));
+    assert_eq!(unused.plan(DELETE_NODES), LEAVES_OLD);
+    let agent = Pod { belongs_to_node: true, volumes: vec![volume], ..pod("agent", Some("old"), "any") };
+    assert_eq!(
+        unused.with(|it| it.pods = Some(vec![agent])).plan(DELETE_NODES),
+        format!("{DELETES_OLD}; full size")
+    );
+}
+
+#[test]
+fn a_node_that_stays_loses_its_role_unless_its_pods_need_that() {
+    const ROLE: &str = "node-role.kubernetes.io/control-plane";
+    let with_role = |label| {
+        running(&[("db", Some("old"), label)]).published(|it| {
+            _ = it.legacy_nodes[0].metadata.labels.as_mut().unwrap().insert(ROLE.into(), "".into())
+        })
+    };
+    let makes_a_worker = "take the control-plane role off the Node old; full size";
+    assert_eq!(with_role("old").plan(DELETE_NODES), makes_a_worker);
+    assert_eq!(with_role(ROLE).plan(DELETE_NODES), LEAVES_OLD);
+    assert!(
+        with_role(ROLE)
+            .warnings(DELETE_NODES)
+            .contains("old keeps its control-plane label, which shop/db selects")
+    );
+
+    let beside = |host_paths: Value| {
+        let agent =
+            Pod { belongs_to_node: true, written_host_paths: parse(host_paths), ..pod("agent", None, ROLE) };
+        with_role("old").with(|it| it.idle.push(agent)).plan(DELETE_NODES)
+    };
+    assert_eq!(beside(json!([])), makes_a_worker);
+    assert_eq!(beside(json!([{"path": "/var/lib/kubelet"}])), LEAVES_OLD);
 }

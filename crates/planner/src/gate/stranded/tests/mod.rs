@@ -1,3 +1,5 @@
+mod survey;
+
 use serde_json::{Value, from_value, json};
 
 use super::*;
