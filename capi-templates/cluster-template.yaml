@@ -32,6 +32,8 @@ kind: KubeadmControlPlane
 metadata:
   name: ${CLUSTER_NAME}-control-plane
   annotations:
+    controlplane.cluster.x-k8s.io/skip-coredns: ""
+    controlplane.cluster.x-k8s.io/skip-kube-proxy: ""
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
     kustomize.toolkit.fluxcd.io/prune: disabled
 spec:

@@ -146,7 +146,10 @@ pub async fn run(options: Options, output: &OutputFlags, report: &Report) -> Res
     if let Some((legacy, _)) = &read {
         let planned = (template.as_ref().map(|it| &it.documents), config.as_ref());
         let review = review::workloads::check(&legacy.objects, planned, &mut findings).await?;
-        changes.iter_mut().for_each(|changes| changes.extend(review.changes.clone()));
+        if let Some(changes) = &mut changes {
+            changes.extend(review.changes);
+            changes.sort_by_key(|change| change.area);
+        }
         report.set("workloads", review.tied);
     }
     if let Some(template) = &template {

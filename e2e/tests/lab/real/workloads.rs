@@ -111,6 +111,8 @@ async fn names_what_is_tied(settings: Settings) -> Result<Legacy> {
     ];
     wait::until("a service account", async || kubectl(node, "-n default get serviceaccount default").await)
         .await?;
+    let room = r#"patch node legacy-1 --subresource=status -p '{"status":{"allocatable":{"pods":"110"}}}'"#;
+    kubectl(node, room).await?;
     create(node, &objects).await?;
     kubectl(node, r#"-n default patch pod done --subresource=status -p '{"status":{"phase":"Succeeded"}}'"#)
         .await?;
@@ -222,11 +224,7 @@ async fn the_template_keeps_taints_labels_and_add_ons_as_they_are() -> Result<()
         ],
     );
     let plan = check(node, &ordinary).await?.ok()?;
-    assert_eq!(
-        tied(&plan).iter().filter(|it| it.starts_with("control-planes Deployment")).count(),
-        3,
-        "{plan}"
-    );
+    assert_eq!(tied(&plan), ["control-planes Deployment ingress", "control-planes Deployment web"]);
     assert_says(
         &plan.stderr,
         &[
