@@ -1,3 +1,4 @@
+# warning: the rest of the control planes' labels changes from none to metal3.io/uuid={{ ds.meta_data.uuid }}: the template adds them
 # warning: the endpoint changes from 10.77.0.2:6443 to 10.77.0.200:6443: existing workers, kube-proxy and kubeconfigs keep using the present one, so it must lead to the new machines too
 # warning: kubelet --manifest-url-header is not carried over, and changes from a value that is not shown to none: it may hold a credential, and the template is meant for Git; add it yourself if it holds none
 # warning: kubelet --node-labels changes from a=b to metal3.io/uuid={{ ds.meta_data.uuid }}

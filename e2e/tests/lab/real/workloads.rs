@@ -254,10 +254,7 @@ async fn the_template_keeps_taints_labels_and_add_ons_as_they_are() -> Result<()
         let plan = check(node, &generated.stdout).await?.ok()?;
         assert!(tied(&plan).is_empty(), "{plan}");
         let changes = plan.json()["changes"].to_string();
-        assert!(
-            ["taints", "edge", "ingress", "CoreDNS", "kube-proxy"].iter().all(|it| !changes.contains(it)),
-            "{changes}"
-        );
+        assert!(["taints", "edge", "ingress", "add-on"].iter().all(|it| !changes.contains(it)), "{changes}");
         assert_says(&changes, &["rack=7"]);
         assert_eq!(generate(node, &generated.stdout, &[]).await?.ok()?.stdout, generated.stdout);
         templates.push(generated.stdout);
