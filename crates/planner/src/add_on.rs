@@ -10,8 +10,8 @@ use crate::gate::Workload;
 
 const NETWORK_PLUGINS: &str =
     "antrea aws-node calico canal cilium cni flannel kindnet kindnetd kube-router ovn tigera weave-net";
-/// These have "cni" in their names, and work beside a network plugin.
-const CHAINED_PLUGINS: &str = "istio kuma linkerd multus sriov tetragon whereabouts";
+/// These are named like a network plugin or a cloud controller, and work beside one.
+const LOOKALIKES: &str = "istio kube-vip kuma linkerd multus sriov tetragon whereabouts";
 const CLOUD_CONTROLLERS: &str = "ccm cloud-controller cloud-provider cpi";
 const STORAGE_DRIVERS: &str =
     "azuredisk azurefile cephfs cinder ebs efs hcloud manila nfs nutanix proxmox rbd smb vsphere";
@@ -39,7 +39,7 @@ impl Purpose {
         let find = |phrases: &'static str| phrases.split(' ').find(|it| text.contains(&format!("-{it}-")));
         // The order matters: Calico has a CSI driver, and some drivers' images are in a cloud provider's repository.
         match () {
-            () if find(CHAINED_PLUGINS).is_some() => None,
+            () if find(LOOKALIKES).is_some() => None,
             () if find(NETWORK_PLUGINS).is_some() => Some(Self::NetworkPlugin),
             () if find("csi").is_some() => find(STORAGE_DRIVERS).map(Self::StorageDriver),
             () => find(CLOUD_CONTROLLERS).map(|_| Self::CloudController),
@@ -48,17 +48,17 @@ impl Purpose {
 }
 
 impl Component {
-    pub fn of<'a>(workload: &Workload, pods: &'a PodSpec) -> Self {
-        // A mirror's host and a tag say nothing about the program.
-        let path = |image: &'a str| {
-            let path = image.split_once('/').map_or(image, |(_, path)| path);
-            path.split([':', '@']).next().unwrap_or(path)
-        };
-        let paths = Vec::from_iter(pods.containers.iter().filter_map(|it| it.image.as_deref()).map(path));
+    pub fn of(workload: &Workload, pods: &PodSpec) -> Self {
+        let paths = Vec::from_iter(pods.containers.iter().filter_map(|it| it.image.as_deref()).map(path_of));
         Self {
             purpose: Purpose::of(paths.into_iter().chain([&*workload.name])),
             workload: Some(workload.clone()),
         }
+    }
+
+    /// For manifests that cannot be parsed.
+    pub fn of_image(image: &str) -> Self {
+        Self::named(&[path_of(image)])
     }
 
     /// The first of `names` that tells a purpose counts.
@@ -80,6 +80,12 @@ impl Component {
             }
         }
     }
+}
+
+/// A mirror's host and a tag say nothing about the program.
+fn path_of(image: &str) -> &str {
+    let path = image.split_once('/').map_or(image, |(_, path)| path);
+    path.split([':', '@']).next().unwrap_or(path)
 }
 
 impl fmt::Display for Purpose {
@@ -110,6 +116,7 @@ mod tests {
             ("kube-flannel-ds", "mirror.example/a:1", Some(NetworkPlugin)),
             ("kube-multus-ds", "ghcr.io/k8snetworkplumbingwg/multus-cni:v4", None),
             ("manager", "registry.k8s.io/provider-aws/cloud-controller-manager:v1", Some(CloudController)),
+            ("addresses", "ghcr.io/kube-vip/kube-vip-cloud-provider:v0", None),
             ("vsphere-cpi", "mirror.example/a:1", Some(CloudController)),
             ("driver", "gcr.io/cloud-provider-vsphere/csi/release/driver:v3", Some(StorageDriver("vsphere"))),
             ("ebs-csi-node", "mirror.example/a:1", Some(StorageDriver("ebs"))),

@@ -3,7 +3,7 @@
 use ::kube::core::{Selector, SelectorExt};
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use clients::kube::items;
+use clients::kube::{items, name_of};
 use clients::yaml::{self, typed};
 use k8s_openapi::api::core::v1::PodSpec;
 use planner::add_on::Component;
@@ -72,26 +72,36 @@ impl Documents {
     }
 
     fn part(&self, resource: &Reference, set: &str) -> Part {
-        let manifests = self.find(resource).and_then(manifests_in);
-        let mut components = Vec::from_iter(manifests.iter().flatten().flat_map(components_in));
-        let is_auxiliary = manifests.is_some() && components.is_empty();
+        let files = self.find(resource).map(files_in);
+        let mut components = Vec::from_iter(files.iter().flatten().flat_map(|text| components_in_file(text)));
+        let is_auxiliary = files.is_some() && components.is_empty();
         if components.iter().all(|it| it.purpose.is_none()) {
-            let set = if manifests.is_none() { set } else { "" };
+            let set = if files.is_none() { set } else { "" };
             components.push(Component::named(&[&resource.name, set]));
         }
         Part { resource: Some(resource.clone()), name: resource.name.clone(), components, is_auxiliary }
     }
 }
 
-/// `None` if they cannot be read.
-fn manifests_in(object: &Value) -> Option<Vec<Value>> {
+fn files_in(object: &Value) -> Vec<String> {
     let decoded = |(_, text): (String, String)| match object["kind"] == "Secret" {
-        true => BASE64_STANDARD.decode(text).ok(),
-        false => Some(text.into_bytes()),
+        true => String::from_utf8(BASE64_STANDARD.decode(text).ok()?).ok(),
+        false => Some(text),
     };
-    let plain = texts(&object["stringData"]).map(|(_, text)| Some(text.into_bytes()));
-    let files = texts(&object["data"]).map(decoded).chain(plain).map(|text| yaml::parse(&text?).ok());
-    Some(files.collect::<Option<Vec<_>>>()?.into_iter().flatten().map(|document| document.value).collect())
+    texts(&object["data"])
+        .filter_map(decoded)
+        .chain(texts(&object["stringData"]).map(|(_, text)| text))
+        .collect()
+}
+
+fn components_in_file(text: &str) -> Vec<Component> {
+    let Ok(documents) = yaml::parse(text.as_bytes()) else {
+        // It may be too large, with its CRDs, or have placeholders.
+        let images =
+            text.lines().filter_map(|line| line.trim_start_matches([' ', '-']).strip_prefix("image:"));
+        return images.map(Component::of_image).chain([Component::named(&[])]).collect();
+    };
+    documents.iter().flat_map(|document| components_in(&document.value)).collect()
 }
 
 fn components_in(manifest: &Value) -> Vec<Component> {
@@ -99,8 +109,10 @@ fn components_in(manifest: &Value) -> Vec<Component> {
     if !["DaemonSet", "Deployment", "StatefulSet"].contains(&kind) {
         return items(manifest).iter().chain(items(&manifest["items"])).flat_map(components_in).collect();
     }
-    let object = typed::<Object<TemplateOf<PodSpec>>>(manifest).ok();
-    Vec::from_iter(object.map(|it| Component::of(&Workload::of(kind, &it), &it.spec.template.spec)))
+    vec![match typed::<Object<TemplateOf<PodSpec>>>(manifest) {
+        Ok(object) => Component::of(&Workload::of(kind, &object), &object.spec.template.spec),
+        Err(_) => Component::named(&[name_of(manifest)]),
+    }]
 }
 
 impl Part {
@@ -166,4 +178,26 @@ pub fn leave_out_doubles(
     unwanted.retain(|it| !in_use.iter().any(|used| used.kind == it.kind && used.name == it.name));
     unwanted.iter().for_each(|resource| documents.remove(resource));
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use planner::add_on::Purpose;
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_purpose_is_found_in_a_secret_in_a_list_and_in_what_is_no_yaml() {
+        let set = json!({"kind": "DaemonSet", "metadata": {"name": "cilium"}});
+        let list = json!({"kind": "List", "items": [set]}).to_string();
+        for object in [
+            json!({"kind": "Secret", "data": {"a": BASE64_STANDARD.encode(&list)}}),
+            json!({"kind": "Secret", "stringData": {"a": list}}),
+            json!({"kind": "ConfigMap", "data": {"a": "a: {{ open\n  - image: mirror.example/calico/node:v3\n"}}),
+        ] {
+            let found = components_in_file(&files_in(&object)[0]);
+            assert_eq!(found[0].purpose, Some(Purpose::NetworkPlugin), "{object}");
+        }
+    }
 }
