@@ -8,7 +8,7 @@ use clients::kube::{Client, Request, Resource, items, uid_of};
 use serde_json::{Value, json};
 
 use super::switch::table;
-use super::usage::{MB, with_peak};
+use super::usage::{MB, watching, with_peak};
 use super::{Samples, filler, seconds};
 use crate::cluster::{Layout, Legacy, Settings};
 use crate::network::{self, Lab};
@@ -58,10 +58,11 @@ pub async fn measure(nodes: usize, runs: usize) -> Result<String> {
 
     let (writer, mut results) = (legacy.etcd_writer(&[])?, Vec::new());
     for _ in 0..runs {
-        let (ran, peak) = with_peak(node, &["check", "--template", TEMPLATE]).await?;
+        let ((ran, largest), own) =
+            watching(node, with_peak(node, &["check", "--template", TEMPLATE])).await?;
         let named = Vec::from_iter(items(&ran.json()["workloads"]).iter().map(|it| it["name"].clone()));
         ensure!(named == ["zz-last"], "the plan must name the last pod, and no other: {named:?}");
-        results.push((ran.took, peak));
+        results.push((ran.took, own, largest));
     }
     let (stall, started) = (writer.stop()?.longest_stall(), Instant::now());
     let mut kubectl =
@@ -75,6 +76,11 @@ pub async fn measure(nodes: usize, runs: usize) -> Result<String> {
         ("`kubectl get nodes,pods -A`, one run", [seconds(kubectl)], ""),
         ("The first ÷ the second", [format!("{:.2}", check.median() / kubectl.as_secs_f64())], "0.25"),
         ("Peak memory", [Samples::of(&results, |run| run.1).show(1, "MB")], "64 MB"),
+        (
+            "The same, or that of a kubeadm that it runs",
+            [Samples::of(&results, |run| run.2).show(1, "MB")],
+            "",
+        ),
         ("Longest stall of a write to etcd, in all runs", [seconds(stall)], ""),
     ];
     let (size, database) = (originals.pod.value.len(), etcd.status().await?.db_bytes / MB);
