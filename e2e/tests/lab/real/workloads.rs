@@ -276,6 +276,7 @@ async fn the_template_keeps_taints_labels_and_add_ons_as_they_are() -> Result<()
     assert_eq!(topology["controlPlane"]["metadata"], json!({"labels": role, "annotations": annotations}));
     let management = Management::with_schemas_up_to(ApiVersion::V1beta2).await?;
     assert_valid(&management, &templates[0]).await?;
+    assert_valid(&management, &templates[3]).await?;
 
     let join = json!({"joinConfiguration": {"nodeRegistration": {"taints": null}}});
     let only_at_first =
