@@ -71,6 +71,7 @@ pub struct LegacyNodeEntry {
     /// Whether `retire --on-handoff` runs there. `None` if that is unknown, or the handoff is complete.
     pub armed: Option<bool>,
     /// What keeps it on as a worker, once the control plane is at full size.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub kept_by: Vec<String>,
 }
 
