@@ -4,7 +4,7 @@ use anyhow::Result;
 use clients::progress::Wait;
 use clients::{clock, crash_point, transient};
 use planner::gate::cluster_api::{CLEANUP_HOOK, PROTECTION};
-use planner::gate::{GIVEN_UP_ANNOTATION, Id, OPENED_ANNOTATION, Objects, Step};
+use planner::gate::{GIVEN_UP_ANNOTATION, Id, NODE_ANNOTATION, OPENED_ANNOTATION, Objects, Step};
 use planner::text;
 use serde_json::json;
 
@@ -52,6 +52,9 @@ impl Run<'_> {
             Step::Release(machine) => {
                 self.set_protection(machine, false).await?;
                 crash_point::after("release-machine");
+            }
+            Step::NoteNode { machine, node } => {
+                management.annotate_machine(machine, json!({NODE_ANNOTATION: node})).await?
             }
             Step::Create { part, name, object } => {
                 management.create_twin_part(objects, part, name, object.clone()).await?

@@ -95,7 +95,7 @@ impl Management {
             false => None,
         };
         let Some(control_plane) = control_plane else { return missing("KubeadmControlPlane for") };
-        Ok(Ok(Objects {
+        let mut objects = Objects {
             // A hook that cannot be read counts as asking for one machine.
             members: hooks::size_if_known(&control_plane.spec.kubeadm_config_spec).unwrap_or_default(),
             cluster,
@@ -103,7 +103,9 @@ impl Management {
             machines: self.machines_with(CONTROL_PLANE_LABEL).await?,
             kubeconfig: self.secret(SecretPurpose::Kubeconfig).await?,
             ca: self.secret(SecretPurpose::Ca).await?,
-        }))
+        };
+        self.add_what_the_provider_knows(&mut objects).await;
+        Ok(Ok(objects))
     }
 
     pub async fn cluster(&self) -> Result<Option<Cluster>> {

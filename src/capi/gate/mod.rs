@@ -11,6 +11,7 @@ pub mod events;
 mod execute;
 mod give_up;
 mod idle;
+mod infrastructure;
 pub mod job_rights;
 pub mod management;
 pub mod observe;

@@ -67,7 +67,10 @@ impl<'a> Observer<'a> {
         let management = self.management;
         let workload = async |objects: &Objects| WorkloadCluster::of(management, &objects.cluster).await;
         match probe {
-            Probe::Endpoint => seen.endpoint = Some(self.endpoint(seen).await?),
+            Probe::Endpoint => {
+                seen.endpoint = Some(self.endpoint(seen).await?);
+                seen.identify_by_elimination()
+            }
             Probe::Etcd => seen.etcd = Some(self.etcd(&seen.objects).await?),
             Probe::GatesElsewhere => seen.gates_elsewhere = Some(management.namespaces_with_gate().await),
             Probe::TwinSources => seen.twin_sources = Some(management.twin_sources(&seen.objects).await?),

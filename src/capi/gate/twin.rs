@@ -42,7 +42,7 @@ impl Management {
     }
 
     /// The API collections of the provider's machine templates and of its machines.
-    async fn provider_collections(&self, objects: &Objects) -> Result<(Resource, Resource)> {
+    pub(super) async fn provider_collections(&self, objects: &Objects) -> Result<(Resource, Resource)> {
         let reference = objects.control_plane.spec.infrastructure_ref();
         let (group, kind, machine_kind) =
             (reference.group().unwrap_or_default(), &reference.kind, reference.machine_kind());

@@ -23,7 +23,7 @@ use crate::output::report::{Outcome, Report, UsageError};
 /// The tag of a local build of `image/job.Dockerfile`. The image is in no registry.
 const LOCAL_IMAGE: &str = "etcd-handoff/job";
 /// The prefixes of the common providers' kinds.
-const PROVIDERS: [&str; 14] = [
+const PROVIDERS: [&str; 15] = [
     "AWS",
     "Azure",
     "CloudStack",
@@ -31,6 +31,7 @@ const PROVIDERS: [&str; 14] = [
     "Docker",
     "GCP",
     "HCloud",
+    "HetznerBareMetal",
     "Kubevirt",
     "Metal3",
     "Nutanix",

@@ -8,7 +8,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Node, Object};
+use super::{NODE_ANNOTATION, Node, Object};
 use crate::etcd::Endpoint;
 
 pub const CLUSTER_NAME_LABEL: &str = "cluster.x-k8s.io/cluster-name";
@@ -18,11 +18,15 @@ pub const CLEANUP_HOOK: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.
 /// The annotations that keep a Machine from being remediated, and from being torn down.
 pub const PROTECTION: [&str; 2] = ["cluster.x-k8s.io/skip-remediation", OUR_HOOK];
 const OUR_HOOK: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/etcd-handoff";
+/// `NAMESPACE/NAME` of a Metal3Machine's host, after which Metal3's templates name the Node.
+const METAL3_HOST: &str = "metal3.io/BareMetalHost";
 
 pub type Cluster = Object<ClusterSpec, ClusterStatus>;
 pub type ControlPlane = Object<ControlPlaneSpec, ControlPlaneStatus>;
 /// While the gate is closed a Machine has no nodeRef, so it is identified by its addresses.
 pub type Machine = Object<MachineSpec, MachineStatus>;
+/// An infrastructure provider's machine. Its provider ID and addresses are where a Machine has them.
+pub type ProviderMachine = Object<ProviderMachineSpec, ProviderMachineStatus>;
 /// The spec stays untyped, because a twin gets an exact copy of it.
 pub type KubeadmConfig = Object<Value>;
 /// An infrastructure provider's template for machines.
@@ -95,6 +99,7 @@ crate::partial_types! {
         pub cluster_name: String,
         pub version: Option<String>,
         pub bootstrap: Bootstrap,
+        pub infrastructure_ref: Reference,
         #[serde(rename = "providerID")]
         pub provider_id: Option<String>,
         pub failure_domain: Option<String>,
@@ -115,6 +120,18 @@ crate::partial_types! {
         failure_message: Option<String>,
         /// v1beta1 has the newer `conditions` in here.
         v1beta2: Option<Box<Self>>,
+        /// The Node that was found by elimination in this observation.
+        #[serde(skip)]
+        pub inferred_node: Option<String>,
+    }
+
+    pub struct ProviderMachineSpec {
+        #[serde(rename = "providerID")]
+        provider_id: Option<String>,
+    }
+
+    pub struct ProviderMachineStatus {
+        addresses: Vec<NodeAddress>,
     }
 }
 
@@ -205,9 +222,35 @@ impl Machine {
         self.status.addresses.iter().map(|entry| entry.address.as_str())
     }
 
+    pub fn lacks_addresses(&self) -> bool {
+        self.status.addresses.is_empty()
+    }
+
+    /// Whether its own name is all that it could be known by.
+    pub fn is_anonymous(&self) -> bool {
+        self.lacks_addresses() && self.node_name().is_none() && self.presumed_node().is_none()
+    }
+
+    /// Takes what Cluster API would copy from the provider's machine, once that is provisioned.
+    pub fn learn_from(&mut self, own: ProviderMachine) {
+        // The addresses of a Metal3 host are those of its inspection, and its system may have others.
+        let host = own.annotation(METAL3_HOST).and_then(|it| it.rsplit('/').next());
+        let host = host.filter(|_| !own.status.addresses.is_empty());
+        let host = host.map(|name| NodeAddress { address: name.into(), type_: "Hostname".into() });
+        self.status.addresses = own.status.addresses.into_iter().chain(host).collect();
+        self.spec.provider_id = self.provider_id().map(Into::into).or(own.spec.provider_id);
+    }
+
+    /// The Node that was found by elimination. What the provider says counts for more.
+    fn presumed_node(&self) -> Option<&str> {
+        let name = self.annotation(NODE_ANNOTATION).or(self.status.inferred_node.as_deref());
+        name.filter(|_| self.lacks_addresses())
+    }
+
     /// Whether this is the machine with that host name or address.
     pub fn is_at(&self, host_name: &str, address: Option<IpAddr>) -> bool {
         self.name() == host_name
+            || self.presumed_node() == Some(host_name)
             || self.addresses().any(|own| {
                 own.eq_ignore_ascii_case(host_name) || own.parse().is_ok_and(|own| Some(own) == address)
             })

@@ -4,6 +4,7 @@
 //! cluster, so it gives the first machine `kubeadm init` and removes no etcd member.
 
 pub mod cluster_api;
+mod identity;
 mod object;
 mod observation;
 pub mod plan;
@@ -15,6 +16,7 @@ pub mod twin;
 mod workload;
 
 pub use cluster_api::{Cluster, ControlPlane, Machine};
+pub use identity::NODE_ANNOTATION;
 pub use object::*;
 pub use observation::*;
 pub use pod::Pod;

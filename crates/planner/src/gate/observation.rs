@@ -158,9 +158,12 @@ impl Observation {
 
     /// The Machine's latest failure. Host names and addresses are reused, so creation times are compared too.
     pub fn failure_of(&self, machine: &Machine) -> Option<&FailedMachine> {
+        let may_be = |it: &FailedMachine| match machine.is_anonymous() {
+            true => !self.objects.machines.iter().any(|other| other.is_at(&it.name, it.address)),
+            false => machine.is_at(&it.name, it.address),
+        };
         let is_its = |it: &&FailedMachine| {
-            machine.name() == it.name
-                || (machine.is_at(&it.name, it.address) && !machine.was_created_after(it.at.parse().ok()))
+            machine.name() == it.name || (may_be(it) && !machine.was_created_after(it.at.parse().ok()))
         };
         self.failure.iter().chain(self.under_way().into_iter().flat_map(|it| &it.failures)).rfind(is_its)
     }

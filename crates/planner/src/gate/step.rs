@@ -22,6 +22,11 @@ pub struct Plan {
 pub enum Step {
     Protect(Id),
     Release(Id),
+    /// Annotates a Machine with the Node that was found by elimination.
+    NoteNode {
+        machine: Id,
+        node: String,
+    },
     /// Creates one of a twin's objects, unless it exists.
     Create {
         part: Part,
@@ -137,6 +142,7 @@ impl fmt::Display for Step {
         match self {
             Self::Protect(machine) => write!(f, "protect the Machine {machine}"),
             Self::Release(machine) => write!(f, "release the Machine {machine}"),
+            Self::NoteNode { machine, node } => write!(f, "note that the Machine {machine} runs {node}"),
             Self::Create { name, object, .. } => {
                 write!(f, "create the {} {name}", object["kind"].as_str().unwrap_or_default())
             }

@@ -29,7 +29,19 @@ impl Planner<'_> {
         };
         let under_way = || End::Await(refusals::under_way(progress));
         require(progress.phase.is_a_hold(), under_way())?;
-        let assignment = self.assign(&participants_in(progress))?;
+        // A Machine without an address is known only once its Node has registered.
+        let has_no_node = |name: &str| self.seen.progress_nodes.iter().all(|node| node.name() != name);
+        let is_registering =
+            progress.machines.iter().any(|it| it.state == PlaceState::Joining && has_no_node(&it.name));
+        let assignment = self.assign(&participants_in(progress)).map_err(|unmatched| {
+            if is_registering && machines.iter().any(Machine::is_anonymous) { under_way() } else { unmatched }
+        })?;
+        if self.goal.wait {
+            let note = |it: &Machine| Some((it.id(), it.status.inferred_node.clone()?));
+            self.steps.extend(
+                machines.iter().filter_map(note).map(|(machine, node)| Step::NoteNode { machine, node }),
+            );
+        }
         self.has_no_failed_machine(progress, &assignment)?;
         if let Some(booting) = assignment.unplaced.first() {
             return Err(End::Await(refusals::booting(booting)));

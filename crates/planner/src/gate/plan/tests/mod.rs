@@ -3,6 +3,7 @@
 mod drain;
 mod endings;
 mod eviction;
+mod identity;
 mod one_machine;
 mod several;
 
