@@ -1,9 +1,11 @@
 //! Turns a config that would found a cluster into one that joins the legacy cluster. No I/O.
 
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
 
 use clients::kube::items;
-use clients::kubeadm::cluster_config::remove_extra_args;
+use clients::kubeadm::cluster_config::{kubernetes_version, remove_extra_args};
+use clients::kubeadm::flags;
 use clients::kubeadm::init_config::{InitConfig, text};
 use clients::network;
 use planner::handoff::model::Record;
@@ -43,6 +45,7 @@ pub fn edit(config: &mut InitConfig, record: &Record, patch_directory: &str, tra
 
     append(&mut config.init_mut()["skipPhases"], "addon");
     keep_kubelet_settings(config, record);
+    give_the_node_an_address(config, node.address);
     if !transfer.is_zero() {
         let field = match config.init_is_v1beta4() {
             true => &mut config.init_mut()["timeouts"]["controlPlaneComponentHealthCheck"],
@@ -74,6 +77,26 @@ fn keep_kubelet_settings(config: &mut InitConfig, record: &Record) {
     append(&mut config.init_mut()["skipPhases"], "upload-config/kubelet");
     if config.kubelet().is_none() {
         config.documents.push(settings);
+    }
+}
+
+/// From Kubernetes 1.29, a kubelet with an external cloud provider leaves its Node's address to the cloud controller.
+/// That may come only when the gate opens, and the network plugin needs an address before.
+fn give_the_node_an_address(config: &mut InitConfig, address: IpAddr) {
+    let given = config.kubelet_args();
+    let waits =
+        flags::last(&given, "cloud-provider") == Some("external") && flags::last(&given, "node-ip").is_none();
+    let value = match (kubernetes_version(config.cluster()).map(|it| it.minor), address) {
+        _ if !waits => return,
+        (Some(..29), _) => return,
+        (Some(29 | 30), _) => address.to_string(),
+        // The kubelet then finds an address itself, and the cloud controller is not bound to it.
+        (_, IpAddr::V4(_)) => Ipv4Addr::UNSPECIFIED.to_string(),
+        (_, IpAddr::V6(_)) => Ipv6Addr::UNSPECIFIED.to_string(),
+    };
+    match &mut config.init_mut()["nodeRegistration"]["kubeletExtraArgs"] {
+        Value::Array(list) => list.push(json!({"name": "node-ip", "value": value})),
+        mapping => mapping["node-ip"] = value.into(),
     }
 }
 

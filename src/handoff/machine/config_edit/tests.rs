@@ -90,3 +90,21 @@ fn the_token_that_kubeadm_would_make_up_gets_a_name_and_the_operators_is_kept() 
         json!([{"token": "abcdef.x"}, {"ttl": "1h", "token": "etcdho.first"}])
     );
 }
+
+#[test]
+fn a_node_that_would_wait_for_a_cloud_controller_gets_an_address() {
+    let node_ip = |api: &str, version: &str, given: Value| {
+        let mut config = config(api, &format!("kubernetesVersion: {version}"));
+        config.init_mut()["nodeRegistration"]["kubeletExtraArgs"] = given;
+        let twice = edited(edited(config, 0), 0);
+        planner::text::list(twice.kubelet_args().iter().filter(|it| it.0 == "node-ip").map(|it| it.1))
+    };
+    let (listed, mapped) =
+        (json!([{"name": "cloud-provider", "value": "external"}]), json!({"cloud-provider": "external"}));
+    assert_eq!(node_ip("v1beta4", "v1.34.3", listed), "0.0.0.0");
+    assert_eq!(node_ip("v1beta3", "v1.30.1", mapped.clone()), record().new_node.address.to_string());
+    assert_eq!(node_ip("v1beta3", "v1.28.9", mapped), "none");
+    let own = json!({"cloud-provider": "external", "node-ip": "10.1.1.1"});
+    assert_eq!(node_ip("v1beta3", "v1.31.0", own), "10.1.1.1");
+    assert_eq!(node_ip("v1beta4", "v1.34.3", json!([])), "none");
+}
