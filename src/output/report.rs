@@ -57,6 +57,7 @@ struct Gathered {
     fields: Map<String, Value>,
     advice: Vec<String>,
     membership_changed: bool,
+    exits_with_zero: bool,
     output_error: Option<io::Error>,
     /// The exit status and the output of the same command on another machine.
     relayed: Option<(u8, String)>,
@@ -165,6 +166,11 @@ impl Report {
         self.gathered().membership_changed = true;
     }
 
+    /// A refusal or an error is still printed, but does not show in the exit status.
+    pub(crate) fn exit_with_zero(&self) {
+        self.gathered().exits_with_zero = true;
+    }
+
     /// Prints the end of the run and gives its exit status.
     pub fn finish(&self, result: anyhow::Result<Outcome>) -> ExitCode {
         let mut gathered = std::mem::take(&mut *self.gathered());
@@ -176,6 +182,9 @@ impl Report {
             Err(_) if !refusals.is_empty() && !gathered.membership_changed => ("refused", 3),
             Err(_) => ("failed", 1),
         };
+        if gathered.exits_with_zero {
+            status = 0;
+        }
 
         for refusal in refusals {
             tracing::error!(refusal = refusal.name(), "{refusal}");

@@ -86,6 +86,16 @@ impl Process {
     }
 }
 
+/// Whether a process that the kernel calls `name` started this one, directly or not.
+pub fn descends_from(name: &str) -> bool {
+    let field = |id: &str, field: &str| {
+        let status = fs::read_to_string(format!("/proc/{id}/status")).ok()?;
+        Some(status.lines().find_map(|line| line.strip_prefix(field))?.trim().to_owned())
+    };
+    std::iter::successors(field("self", "PPid:"), |id| field(id, "PPid:"))
+        .any(|id| field(&id, "Name:").as_deref() == Some(name))
+}
+
 pub fn is_suspended(id: u32) -> bool {
     let status = fs::read_to_string(format!("/proc/{id}/status")).unwrap_or_default();
     status.contains("\nState:\tT") || status.contains("\nState:\tt")

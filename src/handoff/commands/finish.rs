@@ -6,7 +6,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use clients::kubeadm::block;
 use clients::kubeadm::init_config::{self, USUAL_PATHS};
-use planner::handoff::model::{AttemptId, Check, Command, Ending, EndpointKind, EtcdState, FinishFlags};
+use planner::handoff::model::{
+    AttemptId, Check, Command, Ending, EndpointKind, EtcdState, FinishFlags, Intent,
+};
 use planner::handoff::plan::start::{self, Finishing};
 
 use super::certificate::TemporaryCertificate;
@@ -88,7 +90,17 @@ pub(crate) async fn run_as_hook(
         tracing::info!("nothing to do: no handoff began on this machine");
         return Ok(Outcome::NothingToDo);
     }
-    run(Command::Postkubeadm { hold }, &options, Duration::ZERO, None, report).await
+    let outcome = run(Command::Postkubeadm { hold }, &options, Duration::ZERO, None, report).await;
+    if outcome.is_err() && clients::process::descends_from("cloud-init") && stays_in_the_handoff() {
+        // Proxmox's provider, and Hetzner's for bare metal, never take up a machine whose cloud-init has failed.
+        report.advise("this machine stays in etcd, so the exit status is 0, and cloud-init does not fail");
+        report.exit_with_zero();
+    }
+    outcome
+}
+
+fn stays_in_the_handoff() -> bool {
+    matches!(state_file::load(), Ok(Some(state)) if !matches!(state.intent, Intent::Abort | Intent::Aborted))
 }
 
 /// Only `switch` and `finish` have a `timeout`, for machines to join, and an `attempt` that they insist on.

@@ -169,6 +169,8 @@ async fn an_endpoint_that_leads_elsewhere_holds_and_a_legacy_node_can_abort() ->
     );
     assert_eq!(phase(old).await?, "verified");
     assert_has_the_fields_of("output-status.json", &first.handoff(&["status"]).await?.ok()?.json())?;
+    let booting = postkubeadm_as_in_cloud_init(&first, "--endpoint-timeout 1s").await?.ok()?;
+    assert_eq!(booting.refusals(), ["endpoint"], "a voter's refusal is told, and does not fail cloud-init");
 
     // A virtual IP is tested after the legacy API servers have left, so they must come back.
     refused(
@@ -181,6 +183,7 @@ async fn an_endpoint_that_leads_elsewhere_holds_and_a_legacy_node_can_abort() ->
     old.handoff(&["abort"]).await?.ok()?;
     as_found.verify(&legacy).await?;
     aborted(&first).await?;
+    postkubeadm_as_in_cloud_init(&first, "").await?.exited(1)?;
     assert_eq!(old.handoff(&["abort"]).await?.ok()?.json()["outcome"], "nothing-to-do");
     Ok(())
 }

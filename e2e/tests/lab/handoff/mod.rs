@@ -43,6 +43,14 @@ pub(crate) async fn handoff_with(machine: &Machine, variable: &str, arguments: &
     machine.run(&[&["env", variable, "etcd-handoff"], arguments, &["--output", "json"]].concat()).await
 }
 
+/// Runs `postkubeadm` as a template does, below a process of cloud-init's name.
+pub(crate) async fn postkubeadm_as_in_cloud_init(machine: &Machine, flags: &str) -> Result<Ran> {
+    let script =
+        format!("#!/bin/sh\nsh -c 'etcd-handoff postkubeadm {flags} --output json || exit 1'\nexit $?\n");
+    machine.write_with_mode("/var/lib/cloud-init", script, 0o755)?;
+    machine.run(&["/var/lib/cloud-init"]).await
+}
+
 /// Runs a command that must die at this crash point.
 pub(crate) async fn crash_after(machine: &Machine, point: &str, arguments: &[&str]) -> Result<()> {
     handoff_with(machine, &format!("ETCD_HANDOFF_CRASH_AFTER={point}"), arguments)
