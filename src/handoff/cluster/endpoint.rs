@@ -7,12 +7,15 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use clients::network;
 use clients::pki::{Certificate, tls};
+use futures::StreamExt;
 use futures::future::join_all;
+use futures::stream::FuturesUnordered;
 use planner::handoff::model::Record;
 
 /// A balancer that spreads evenly over six backends misses one in this many tries 1 time in 6,000.
 const CONNECTIONS: usize = 48;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+const NEXT_AFTER: Duration = Duration::from_millis(100);
 const TIME_FOR_ALL: Duration = Duration::from_secs(3);
 /// No `--tls-sni-cert-key` covers this name, so each API server answers with its own certificate.
 const UNMATCHED_NAME: &str = "etcd-handoff.invalid";
@@ -67,6 +70,31 @@ pub async fn destinations(endpoint: &str, servers: &[(String, SocketAddr)]) -> R
     }
 }
 
+/// Whether `endpoint` leads to each of `others`, and also lets connections go unanswered. Unless `may_be_alone`, some
+/// API server must answer, since a firewall would leave them unanswered too.
+pub async fn require_leads_to_all_but_here(
+    endpoint: &str,
+    others: &[SocketAddr],
+    may_be_alone: bool,
+) -> Result<()> {
+    require_beyond_loopback(endpoint).await?;
+    let served = join_all(others.iter().map(|address| served_at(*address, UNMATCHED_NAME))).await;
+    let mut missing: Vec<_> =
+        served.into_iter().collect::<Option<_>>().context("a machine does not answer")?;
+    let (mut has_answered, mut has_hung) = (may_be_alone, false);
+    connect_until(endpoint, others, |outcome| {
+        match outcome {
+            Ok(served) => {
+                missing.retain(|it| it != served);
+                has_answered = true;
+            }
+            Err(error) => has_hung |= error.is::<tls::NoAnswer>(),
+        }
+        missing.is_empty() && has_answered && has_hung
+    })
+    .await
+}
+
 pub async fn require_leads_elsewhere(record: &Record, own: &Certificate) -> Result<()> {
     let Some(endpoint) = record.legacy.endpoint.as_ref().or(record.new_node.endpoint.as_ref()) else {
         return Ok(());
@@ -115,14 +143,30 @@ async fn find(
     servers: &[SocketAddr],
     mut wanted: impl FnMut(&Certificate) -> bool,
 ) -> Result<()> {
+    connect_until(endpoint, servers, |outcome| outcome.as_ref().is_ok_and(&mut wanted)).await
+}
+
+/// A connection that is slow to answer does not hold up the next, since some backends may never answer.
+async fn connect_until(
+    endpoint: &str,
+    servers: &[SocketAddr],
+    mut is_enough: impl FnMut(&Result<Certificate>) -> bool,
+) -> Result<()> {
     let (host, port) = host_and_port(endpoint)?;
     let name = name_to_ask_for(&host, servers).await;
-    let (started, mut answers, mut failure) = (Instant::now(), 0, None);
-    for _ in (0..CONNECTIONS).take_while(|_| started.elapsed() < TIME_FOR_ALL) {
-        match tls::served_for(name, (&host, port), CONNECT_TIMEOUT).await {
-            Ok(served) if wanted(&served) => return Ok(()),
-            Ok(_) => answers += 1,
-            Err(error) => failure = Some(error),
+    let (started, mut begun, mut answers, mut failure) = (Instant::now(), 0, 0, None);
+    let mut open = FuturesUnordered::new();
+    loop {
+        if begun < CONNECTIONS && started.elapsed() < TIME_FOR_ALL {
+            open.push(tls::served_for(name, (&host, port), CONNECT_TIMEOUT));
+            begun += 1;
+        }
+        match tokio::time::timeout(NEXT_AFTER, open.next()).await {
+            Ok(Some(outcome)) if is_enough(&outcome) => return Ok(()),
+            Ok(Some(Ok(_))) => answers += 1,
+            Ok(Some(Err(error))) => failure = Some(error),
+            Ok(None) => break,
+            Err(_) => {}
         }
     }
     match failure {

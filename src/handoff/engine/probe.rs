@@ -59,6 +59,7 @@ pub async fn answer(
                 .map(drop)
         }
         Probe::EndpointLeadsToEvery => endpoints_lead_to(record()?.group.places.len(), record()?).await,
+        Probe::EndpointLeadsToTheOthers => endpoints_lead_to_the_others(record()?).await,
         Probe::EndpointLeadsToAny => endpoints_lead_to(1, record()?).await,
         Probe::EndpointLeadsElsewhere => {
             endpoint::require_leads_elsewhere(record()?, &own_certificate()?).await
@@ -108,21 +109,39 @@ pub async fn answer(
     }
 }
 
+/// Of two endpoints, one may be able to lead back to this machine. It must then lead to every machine.
+async fn endpoints_lead_to_the_others(record: &Record) -> Result<()> {
+    let others = record.group.nodes().filter(|node| node.name != record.new_node.name);
+    let others: Vec<_> = others.map(|node| node.api_server()).collect();
+    let may_be_alone = record.phase.stops_the_legacy_side();
+    let mut passed = Vec::new();
+    for required in details::required_endpoints(record) {
+        passed
+            .push((required, endpoint::require_leads_to_all_but_here(required, &others, may_be_alone).await));
+    }
+    ensure!(passed.iter().any(|(_, outcome)| outcome.is_ok()), "it does not only fail to lead back here");
+    for (required, _) in passed.iter().filter(|(_, outcome)| outcome.is_err()) {
+        leads_to(required, record.group.places.len(), record).await?;
+    }
+    Ok(())
+}
+
 /// Each required endpoint must lead to at least `machines` of the new machines.
 async fn endpoints_lead_to(machines: usize, record: &Record) -> Result<()> {
-    let servers: Vec<_> = record.group.nodes().map(|node| (node.name.clone(), node.api_server())).collect();
     for required in details::required_endpoints(record) {
-        endpoint::require_beyond_loopback(required).await?;
-        let reached = endpoint::destinations(required, &servers)
-            .await
-            .with_context(|| format!("{required} does not answer"))?;
-        let missed = servers.iter().filter(|(name, _)| !reached.contains(name));
-        let missed: Vec<_> = missed.map(|(name, address)| format!("{name} ({address})")).collect();
-        ensure!(
-            servers.len() - missed.len() >= machines,
-            "{required} does not lead to {}",
-            text::list(missed)
-        );
+        leads_to(required, machines, record).await?;
     }
+    Ok(())
+}
+
+async fn leads_to(required: &str, machines: usize, record: &Record) -> Result<()> {
+    let servers: Vec<_> = record.group.nodes().map(|node| (node.name.clone(), node.api_server())).collect();
+    endpoint::require_beyond_loopback(required).await?;
+    let reached = endpoint::destinations(required, &servers)
+        .await
+        .with_context(|| format!("{required} does not answer"))?;
+    let missed = servers.iter().filter(|(name, _)| !reached.contains(name));
+    let missed: Vec<_> = missed.map(|(name, address)| format!("{name} ({address})")).collect();
+    ensure!(servers.len() - missed.len() >= machines, "{required} does not lead to {}", text::list(missed));
     Ok(())
 }

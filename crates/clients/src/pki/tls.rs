@@ -74,8 +74,20 @@ pub async fn served_for(name: &str, (host, port): (&str, u16), timeout: Duration
         }
         Certificate::from_der(presented.get().context("the server showed no certificate")?)
     };
-    tokio::time::timeout(timeout, handshake).await.ok().context("no answer")?
+    tokio::time::timeout(timeout, handshake).await.map_err(|_| NoAnswer)?
 }
+
+/// A handshake has timed out, and was neither refused nor reset.
+#[derive(Debug)]
+pub struct NoAnswer;
+
+impl std::fmt::Display for NoAnswer {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("no answer")
+    }
+}
+
+impl std::error::Error for NoAnswer {}
 
 /// The first certificate that a server has presented.
 type Presented = OnceLock<CertificateDer<'static>>;

@@ -24,6 +24,9 @@ pub enum Probe {
     ArmedNodesServe,
     // The control-plane endpoint
     EndpointLeadsToEvery,
+    /// It leads to every other new machine, and some connections get no answer. So does a load balancer that has
+    /// this machine too, and cannot route a machine to itself.
+    EndpointLeadsToTheOthers,
     EndpointLeadsToAny,
     /// It leads to another API server than this machine's.
     EndpointLeadsElsewhere,

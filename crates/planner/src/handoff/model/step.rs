@@ -42,6 +42,7 @@ pub enum Warning {
     Probes,
     Lingering,
     Unproven,
+    OwnRoute,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

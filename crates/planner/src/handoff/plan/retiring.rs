@@ -164,11 +164,27 @@ impl Handoff<'_> {
         self.every_voter_is_equal()
     }
 
-    fn balancer_leads_to_every_machine(&self) -> Rule {
+    pub(super) fn balancer_leads_to_every_machine(&self) -> Rule {
         if self.options.endpoint_kind == EndpointKind::Vip || self.waives(Check::Endpoint) {
             return Ok(());
         }
+        // Once the sign has been seen, it is asked for first. Each unanswered probe takes seconds of a switch.
+        let has_been_seen = self.run.considered.contains(&Warning::OwnRoute);
+        if has_been_seen && self.cannot_route_back()? {
+            return Ok(());
+        }
+        if self.ask(Probe::EndpointLeadsToEvery)?.is_err() && self.cannot_route_back()? {
+            let warning = "some connections from this machine to the endpoint get no answer, and none leads back to \
+                           it, as with a load balancer that cannot route a machine to itself; the switch proves the \
+                           endpoint from the other Nodes, so see for yourself that this machine is a backend";
+            return self.warn(Warning::OwnRoute, warning.into());
+        }
         self.wait_until(Probe::EndpointLeadsToEvery, Wait::Endpoint)
+    }
+
+    /// This excuses the driver's own machine only where the vital signs will prove the endpoint from outside.
+    fn cannot_route_back(&self) -> Rule<bool> {
+        Ok(self.can_stop_the_legacy_side() && self.ask(Probe::EndpointLeadsToTheOthers)?.is_ok())
     }
 
     fn agents_have_retired(&self) -> Rule {

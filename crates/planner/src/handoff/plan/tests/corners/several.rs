@@ -1,7 +1,10 @@
 use super::super::world::time;
 use super::{Case, HOLD, TWO_OF_THREE, record};
 use crate::etcd::{Alarm, AlarmKind, Hashes, MemberId};
-use crate::handoff::model::{Change, Check, ClaimId, Command, FinishFlags, Goal, Next, Phase, Step, Wait};
+use crate::handoff::model::{
+    Change, Check, ClaimId, Command, FinishFlags, Goal, Next, Phase, Probe, Step, Wait, Warning,
+};
+use crate::handoff::plan::context::Context;
 use crate::handoff::plan::details::{self, WhoPauses};
 use crate::handoff::plan::entry::{self, Entry};
 
@@ -104,4 +107,23 @@ fn a_hold_shrinks_only_while_there_are_legacy_members_to_leave_the_quorum_to() {
     // As if both had been replaced by hand.
     record(&mut case.shared).legacy.members.clear();
     assert_eq!(case.plan(Command::Guardian), Next::Wait(Wait::Operator, String::new()));
+}
+
+#[test]
+fn a_balancer_that_cannot_route_the_driver_to_itself_passes_only_if_a_switch_will_prove_it() {
+    let next = |case: &Case, to_the_others: Result<(), String>| {
+        let mut observation = case.observation();
+        observation.answers.insert(Probe::EndpointLeadsToEvery, Err("it misses this one".into()));
+        observation.answers.insert(Probe::EndpointLeadsToTheOthers, to_the_others);
+        let context = Context::new(&observation, &case.run, &case.options).unwrap();
+        context.handoff().unwrap().balancer_leads_to_every_machine()
+    };
+    let waits = Err(Next::Wait(Wait::Endpoint, "it misses this one".into()));
+    let mut armed = Case::after(TWO_OF_THREE);
+    assert_eq!(next(&armed, Err("all are answered".into())), waits);
+    assert!(matches!(next(&armed, Ok(())), Err(Next::Warn(Warning::OwnRoute, Some(_)))));
+    armed.run.considered.insert(Warning::OwnRoute);
+    assert_eq!(next(&armed, Ok(())), Ok(()));
+    assert_eq!(next(&armed, Err("all are answered".into())), waits);
+    assert_eq!(next(&Case::after(HOLD), Ok(())), waits);
 }

@@ -106,6 +106,7 @@ impl World {
                 placed.all(|it| self.endpoint_leads_to(it)),
                 if self.size.is_several() { "api:6443 misses one" } else { "api:6443 leads elsewhere" },
             ),
+            Probe::EndpointLeadsToTheOthers => (false, "every connection is answered"),
             Probe::EndpointLeadsToAny => {
                 (placed.any(|it| self.endpoint_leads_to(it)), "api:6443 leads elsewhere")
             }
