@@ -29,6 +29,11 @@ pub fn output_of(machine: &Machine) -> Result<String> {
     Ok(std::fs::read_to_string(machine.logs().join("cloud-init-output.log"))?)
 }
 
+/// `None` while cloud-init runs.
+pub fn has_succeeded(machine: &Machine) -> Option<bool> {
+    machine.read(FINISHED).ok().filter(|status| !status.is_empty()).map(|status| status == "0\n")
+}
+
 /// Runs cloud-init's stages in the order of its units.
 pub(super) fn start(machine: &Machine, user_data: &str) -> Result<Daemon> {
     let name = machine.name();
@@ -36,7 +41,7 @@ pub(super) fn start(machine: &Machine, user_data: &str) -> Result<Daemon> {
     machine.write(&format!("{SEED}/meta-data"), format!("instance-id: {name}\nlocal-hostname: {name}\n"))?;
     machine.write(&format!("{SEED}/user-data"), user_data)?;
     let stages = format!(
-        r#"for stage in "init --local" init "modules --mode=config" "modules --mode=final"; do "$@" $stage; done; touch {FINISHED}"#
+        r#"for stage in "init --local" init "modules --mode=config" "modules --mode=final"; do "$@" $stage; done; echo $? >{FINISHED}"#
     );
     let mut command = machine.command(&["sh", "-c", &stages, "stages"])?;
     if machine.is_bare() {

@@ -13,7 +13,7 @@ pub use docker::{keep_behind, start_docker_provider};
 pub use job::start_pod;
 pub use management::Management;
 pub use overloaded::Overloaded;
-pub use provider::LabProvider;
+pub use provider::{Habit, LabProvider};
 pub use release::{Provider, Release};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use super::ApiVersion;
 use anyhow::{Context, Result};
-use clients::kube::{items, name_of};
+use clients::kube::{Client, Resource, items, name_of};
+use planner::gate::GATE_ANNOTATION;
 use serde_json::{Value, json};
 
 use super::{Management, cloud_init, ignition};
@@ -20,17 +21,39 @@ const CLUSTERS: &str = "devclusters.infrastructure";
 const MACHINES: &str = "devmachines.infrastructure";
 const FAILURE_DOMAINS: [&str; 3] = ["a", "b", "c"];
 
+const UNINITIALIZED_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
+
+/// What real providers do that gets in the way of a move.
+pub enum Habit {
+    /// As Metal3: a host has a name of its own, and a machine is provisioned only once its Node can be seen, after the
+    /// gate has opened. The provider then initializes the Node, as a cloud controller would.
+    WaitsForTheGate {
+        workload: Client,
+        /// Whether the DevMachine shows its address before that, which Cluster API does not copy.
+        shows_addresses: bool,
+    },
+    /// As Proxmox: a machine is provisioned once cloud-init has succeeded, and never if it has failed.
+    TakesFailedCloudInitAsFinal,
+    /// As a load balancer that keeps its clients' addresses.
+    CannotRouteAMachineToItself,
+}
+
 pub struct LabProvider<'a> {
     lab: &'a Lab,
     management: &'a Management,
     balancer: &'a Balancer,
+    habit: Option<Habit>,
     machines: RefCell<BTreeMap<String, (Machine, Option<Daemon>)>>,
 }
 
 impl<'a> LabProvider<'a> {
     /// Control planes become backends of `balancer`, which is also the endpoint that the provider offers.
     pub fn new(lab: &'a Lab, management: &'a Management, balancer: &'a Balancer) -> Self {
-        Self { lab, management, balancer, machines: RefCell::default() }
+        Self { lab, management, balancer, habit: None, machines: RefCell::default() }
+    }
+
+    pub fn with(self, habit: Habit) -> Self {
+        Self { habit: Some(habit), ..self }
     }
 
     /// Reconciles for as long as `scenario` runs.
@@ -91,14 +114,26 @@ impl<'a> LabProvider<'a> {
             {
                 let is_control_plane =
                     owner["metadata"]["labels"]["cluster.x-k8s.io/control-plane"].is_string();
-                self.provision(name_of(object), secret, is_control_plane).await?;
+                let name = name_of(object);
+                if self.machine(name).is_err() {
+                    self.boot(name, secret, is_control_plane).await?;
+                }
+                self.report_if_provisioned(name).await?;
             }
         }
         Ok(())
     }
 
-    async fn provision(&self, name: &str, secret: &str, is_control_plane: bool) -> Result<()> {
-        let machine = self.lab.machine(name, tools::KUBERNETES).await?;
+    async fn boot(&self, name: &str, secret: &str, is_control_plane: bool) -> Result<()> {
+        let host = self.lab.next_host();
+        let host_name = match self.habit {
+            Some(Habit::WaitsForTheGate { .. }) => &format!("host-{host}"),
+            _ => name,
+        };
+        let machine = self.lab.machine_at(host_name, tools::KUBERNETES, host).await?;
+        if let Some(Habit::CannotRouteAMachineToItself) = self.habit {
+            self.balancer.never_route_back_to(&machine).await?;
+        }
         if is_control_plane {
             self.balancer.add(&machine).await?;
         }
@@ -107,15 +142,37 @@ impl<'a> LabProvider<'a> {
             "ignition" => ignition::boot(&machine, &data).await.map(|()| None)?,
             _ => Some(cloud_init::start(&machine, &data)?),
         };
-        let addresses = json!([{"type": "InternalIP", "address": machine.address()}]);
         self.machines.borrow_mut().insert(name.into(), (machine, cloud_init));
-        self.report(
-            MACHINES,
-            name,
-            json!({"providerID": format!("lab://{name}")}),
-            json!({"addresses": addresses}),
-        )
-        .await
+        Ok(())
+    }
+
+    async fn report_if_provisioned(&self, name: &str) -> Result<()> {
+        let (machine, id) = (self.machine(name)?, format!("lab://{name}"));
+        let status = json!({"addresses": [{"type": "InternalIP", "address": machine.address()}]});
+        let (is_provisioned, shows_addresses) = match &self.habit {
+            Some(Habit::WaitsForTheGate { workload, shows_addresses }) => (
+                self.is_gate_open().await && initialize(workload, &machine, &id).await.is_ok(),
+                *shows_addresses,
+            ),
+            Some(Habit::TakesFailedCloudInitAsFinal) => {
+                (cloud_init::has_succeeded(&machine) == Some(true), true)
+            }
+            _ => (true, true),
+        };
+        if is_provisioned {
+            self.report(MACHINES, name, json!({"providerID": id}), status).await?;
+        } else if shows_addresses {
+            self.management.patch(MACHINES, &format!("{name}/status"), &json!({"status": status})).await?;
+        }
+        Ok(())
+    }
+
+    async fn is_gate_open(&self) -> bool {
+        let is_real = |secret: &Value| {
+            name_of(secret).ends_with("-kubeconfig")
+                && secret["metadata"]["annotations"][GATE_ANNOTATION].is_null()
+        };
+        self.management.list("secrets").await.is_ok_and(|secrets| secrets.iter().any(is_real))
     }
 
     fn provisioned(&self) -> &'static str {
@@ -133,4 +190,14 @@ impl<'a> LabProvider<'a> {
         }
         self.management.patch(collection, &format!("{name}/status"), &json!({"status": status})).await
     }
+}
+
+/// Gives the machine's Node its provider ID, and takes off the taint with which it waits for that.
+async fn initialize(workload: &Client, machine: &Machine, id: &str) -> Result<()> {
+    let address = Resource::new("v1", "nodes").named(machine.name());
+    let node = workload.get(&address).await?.context("it has no Node")?;
+    let taints = items(&node["spec"]["taints"]).iter().filter(|taint| taint["key"] != UNINITIALIZED_TAINT);
+    let unchanged = json!({"resourceVersion": node["metadata"]["resourceVersion"]});
+    let spec = json!({"providerID": id, "taints": Vec::from_iter(taints)});
+    workload.patch(&address, &json!({"metadata": unchanged, "spec": spec})).await.map(drop)
 }

@@ -36,6 +36,13 @@ listen api
   server-template host 2-254 127.0.0.1:6443 disabled check check-ssl verify none inter 1s fall 2 rise 2 downinter 250ms fastinter 250ms
 ";
 
+/// The client hears nothing more if the chosen server is the client itself, and that is listed in the file.
+const NO_WAY_BACK: &str = "
+  tcp-request content set-var(txn.client) src
+  tcp-response inspect-delay 1s
+  tcp-response content silent-drop if { src -f /etc/lab/no-way-back } { bc_dst,strcmp(txn.client) eq 0 }
+";
+
 pub struct Balancer {
     pub machine: Machine,
 }
@@ -43,7 +50,8 @@ pub struct Balancer {
 impl Balancer {
     pub async fn start(lab: &Lab, name: &str, kubernetes: &str) -> Result<Self> {
         let machine = lab.host(name, kubernetes).await?;
-        machine.write("/etc/lab/haproxy.cfg", CONFIG)?;
+        machine.write("/etc/lab/haproxy.cfg", [CONFIG, NO_WAY_BACK].concat())?;
+        machine.write("/etc/lab/no-way-back", "")?;
         let container = json!({"command": ["haproxy", "-db", "-f", "/etc/lab/haproxy.cfg"]});
         let pod = json!({"metadata": {"name": "haproxy"}, "spec": {"containers": [container]}});
         machine.write("/etc/kubernetes/manifests/haproxy.yaml", pod.to_string())?;
@@ -65,6 +73,13 @@ impl Balancer {
     pub async fn add_address(&self, address: Ipv4Addr) -> Result<()> {
         let set = format!("set server api/{}", slot(address));
         self.tell(&format!("{set} addr {address}; {set} state ready; {set} health down")).await.map(drop)
+    }
+
+    /// As a balancer that keeps its clients' addresses: a connection from this machine to itself gets no answer.
+    pub async fn never_route_back_to(&self, backend: &Machine) -> Result<()> {
+        let answer = self.tell(&format!("add acl /etc/lab/no-way-back {}", backend.address())).await?;
+        ensure!(answer.trim().is_empty(), "haproxy said: {answer}");
+        Ok(())
     }
 
     pub async fn remove(&self, backend: &Machine) -> Result<()> {

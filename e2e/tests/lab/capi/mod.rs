@@ -8,6 +8,7 @@ pub mod generate;
 mod gitops;
 mod give_up;
 mod golden;
+mod habits;
 mod job;
 mod migrate;
 pub mod mishaps;
