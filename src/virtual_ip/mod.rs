@@ -29,6 +29,16 @@ impl Holder {
     pub fn holds(&self, host: &[String]) -> bool {
         self.addresses.iter().any(|address| host.contains(address))
     }
+
+    /// Whether the two hold different addresses in one election, so that only one of the addresses would be up.
+    pub fn competes_with(&self, other: &Self) -> bool {
+        let is_known =
+            |it: &Self| !it.addresses.is_empty() && !it.addresses.iter().any(|it| text::has_placeholder(it));
+        (self.program, &self.election) == (other.program, &other.election)
+            && is_known(self)
+            && is_known(other)
+            && !self.holds(&other.addresses)
+    }
 }
 
 impl std::fmt::Display for Holder {

@@ -1,18 +1,21 @@
 //! Checks that the cluster will have one endpoint, and that its address will have one holder.
 
+use anyhow::Result;
 use clients::network;
 use planner::handoff::model::Check;
 use planner::handoff::model::Check::EndpointHolder;
 use planner::text;
 
-use super::Bootstrap;
 use super::change::{Area, Change};
+use super::{Bootstrap, kube_vip, routes};
 use crate::capi::api_endpoint::ApiEndpoint;
 use crate::capi::legacy::Baseline;
 use crate::capi::provider::Provider;
 use crate::handoff::checks::Findings;
 use crate::handoff::checks::shared_endpoint::loopback_warning;
+use crate::handoff::cluster::network_add_ons::NetworkAddOns;
 use crate::virtual_ip::keepalived::{self, Instance};
+use crate::virtual_ip::kube_vip::{KubeVip, NAMES_ITS_LEASE};
 use crate::virtual_ip::{Holder, Program};
 
 const TAKE_IT_OUT: &str = "take the provider's holder out of its template, so that \
@@ -24,8 +27,18 @@ pub fn describe(holder: Option<&Holder>, side: &str) -> String {
     holder.map_or(OUTSIDE.into(), |holder| format!("{} on the {side} control planes", holder.program))
 }
 
-pub async fn judge(bootstrap: &Bootstrap, baseline: &Baseline<'_>, findings: &mut Findings) -> Vec<Change> {
+pub async fn judge(
+    bootstrap: &Bootstrap,
+    baseline: &Baseline<'_>,
+    findings: &mut Findings,
+) -> Result<Vec<Change>> {
     findings.judges([EndpointHolder]);
+    let add_ons = NetworkAddOns::read(&baseline.cluster.objects).await?;
+    let daemon_set = kube_vip::daemon_set_at(&baseline.host, &add_ons, findings);
+    let old = baseline.holder.as_ref().or(daemon_set);
+    if old.is_none() {
+        warn_of_an_unknown_holder(baseline, findings);
+    }
     let endpoint = bootstrap.view.endpoint();
     let host = match &endpoint {
         Some(endpoint) => network::spellings_of(&endpoint.host).await,
@@ -36,10 +49,15 @@ pub async fn judge(bootstrap: &Bootstrap, baseline: &Baseline<'_>, findings: &mu
     let behind = baseline.holder.iter().filter(|_| is_kept).flat_map(|holder| holder.addresses.clone());
     let host: Vec<_> = host.into_iter().chain(behind).collect();
     let new = of_the_template(bootstrap, endpoint.as_ref(), &host, findings);
-    if is_kept {
-        judge_coexistence(baseline.holder.as_ref(), new.as_ref(), findings);
+    if !is_kept {
+        judge_a_new_address(baseline, new.as_ref(), &add_ons, findings)?;
+    } else if daemon_set.is_none() {
+        judge_coexistence(old, new.as_ref(), findings);
         judge_keepalived_coexistence(bootstrap, &host, findings);
     }
+    kube_vip::judge_services(bootstrap, baseline, &add_ons, findings).await?;
+    routes::judge_provider(bootstrap, baseline, (new.as_ref(), is_kept), findings).await;
+    routes::judge_network_plugin(bootstrap, baseline, &add_ons, findings).await?;
     for (place, other) in bootstrap.view.stated_endpoints().filter(|(_, it)| Some(it) != endpoint.as_ref()) {
         let used = endpoint.as_ref().map(ToString::to_string).unwrap_or_default();
         findings.warn(
@@ -63,7 +81,7 @@ pub async fn judge(bootstrap: &Bootstrap, baseline: &Baseline<'_>, findings: &mu
     let to = endpoint.as_ref().map_or("the one that the provider creates".into(), ToString::to_string);
     let moved = Change::between(Area::Endpoint, "the endpoint", baseline.endpoint.as_ref(), Some(to)).map(|change| {
         let mut note = "existing workers, kube-proxy and kubeconfigs keep using the present one, so it must lead to the new machines too".to_owned();
-        if let Some(holder) = &baseline.holder {
+        if let Some(holder) = old {
             note += &format!("; {} is not carried over, so its address must be moved by hand", holder.program);
         }
         change.noting(note)
@@ -72,9 +90,64 @@ pub async fn judge(bootstrap: &Bootstrap, baseline: &Baseline<'_>, findings: &mu
         None if endpoint.is_none() => "the provider's load balancer".into(),
         new => describe(new.as_ref(), "new"),
     };
-    let from = describe(baseline.holder.as_ref(), "legacy");
+    let from = describe(old, "legacy");
     let held = Change::between(Area::Endpoint, "the endpoint's holder", Some(from), Some(to));
-    moved.into_iter().chain(held.map(Change::of_every_move)).collect()
+    Ok(moved.into_iter().chain(held.map(Change::of_every_move)).collect())
+}
+
+/// Such as keepalived in a DaemonSet, or Pacemaker. It shows only on the node that has the address now.
+fn warn_of_an_unknown_holder(baseline: &Baseline<'_>, findings: &mut Findings) {
+    let is_virtual = |it: &std::net::IpAddr| !it.is_loopback() && Some(*it) != baseline.node.address();
+    let mut local = network::local_addresses().into_iter().filter(is_virtual).map(|it| it.to_string());
+    if let Some(address) = local.find(|it| baseline.host.contains(it)) {
+        let warning = format!(
+            "this node has the endpoint's address {address}, and no kube-vip or keepalived that could be carried \
+             over holds it; make it lead to the new machines before you switch"
+        );
+        findings.warn(EndpointHolder, warning);
+    }
+}
+
+/// The legacy address and the Cluster's must both be up, until the legacy workers are gone.
+fn judge_a_new_address(
+    baseline: &Baseline<'_>,
+    new: Option<&Holder>,
+    add_ons: &NetworkAddOns,
+    findings: &mut Findings,
+) -> Result<()> {
+    let workers = baseline.cluster.workers.len();
+    if let Some(old) = baseline.holder.as_ref().filter(|it| it.program == Program::KubeVip && workers > 0) {
+        findings.refuse(
+            EndpointHolder,
+            format!(
+                "{old} stops with the legacy control planes, and the Cluster has another endpoint, so {} would lose the API",
+                text::count(workers, "legacy worker")
+            ),
+            "use --endpoint legacy, which carries kube-vip over; if something else will take that address at the \
+             switch, add --skip-check endpoint-holder",
+        );
+    }
+    let Some(new) = new else { return Ok(()) };
+    let daemon_sets = add_ons.kube_vips.iter().map(|(_, it)| it.clone()).filter(|it| it.is_for_the_api);
+    let kube_vips = KubeVip::on_this_node()?.into_iter().chain(daemon_sets).map(|it| it.holder);
+    let keepaliveds = crate::node::keepalived::instances()?;
+    if let Some(old) =
+        kube_vips.chain(keepaliveds.iter().map(Instance::holder)).find(|it| it.competes_with(new))
+    {
+        let observed = format!(
+            "{old} has {}, and so has the template's {new}; only one of the two addresses would be up",
+            old.election
+        );
+        let fix = match new.program {
+            Program::KubeVip => &format!(
+                "give the template's kube-vip another vip_leasename, as `etcd-handoff generate template` does; that \
+                 needs kube-vip {NAMES_ITS_LEASE} or later"
+            ),
+            Program::Keepalived => "give the template's keepalived another virtual_router_id",
+        };
+        findings.refuse(EndpointHolder, observed, fix);
+    }
+    Ok(())
 }
 
 /// The program in the template that holds the address of the template's endpoint.

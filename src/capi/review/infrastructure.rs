@@ -5,7 +5,7 @@ use planner::handoff::model::WarningName;
 use planner::text;
 
 use super::Bootstrap;
-use crate::capi::provider::Cloud;
+use crate::capi::provider::{Cloud, Provider};
 use crate::capi::template::documents::Documents;
 use crate::capi::template::provider_secrets;
 use crate::handoff::checks::Findings;
@@ -13,6 +13,7 @@ use crate::handoff::checks::Findings;
 /// The size of three CAs and the service-account keys, as RSA-2048 in cloud-init's format.
 const KEY_BYTES: usize = 12_000;
 const AWS_LIMIT: usize = 16 << 10;
+const HETZNER_CLOUD_LIMIT: usize = 32 << 10;
 /// Azure's limit. OpenStack has it too, but counts after base64.
 const USUAL_LIMIT: usize = 65_535;
 
@@ -52,6 +53,12 @@ fn bootstrap_size(documents: &Documents, bootstrap: &Bootstrap, findings: &mut F
     let limit = match bootstrap.view.cloud {
         Some(Cloud::OpenStack) if bytes > USUAL_LIMIT / 4 * 3 => {
             "OpenStack takes 64 kB after base64, which is 48 kB of it"
+        }
+        Some(Cloud::Hetzner)
+            if bytes > HETZNER_CLOUD_LIMIT
+                && bootstrap.view.provider.as_ref().is_some_and(Provider::is_hetzner_cloud) =>
+        {
+            "Hetzner Cloud takes 32 kB"
         }
         _ if bytes > USUAL_LIMIT => {
             "Azure and OpenStack take 64 kB at most, and AWS 16 kB unless it goes through Secrets Manager or S3"

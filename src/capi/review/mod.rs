@@ -5,7 +5,9 @@ mod bootstrap;
 mod files;
 mod holder;
 mod infrastructure;
+mod kube_vip;
 mod kubelet;
+mod routes;
 mod settings;
 pub mod workloads;
 
@@ -33,7 +35,7 @@ pub async fn of(
 ) -> Result<Vec<Change>> {
     let (replicas, voters) = (bootstrap.view.control_plane.spec.replicas(), baseline.etcd.voters);
     let mut changes = changes_of(planned, replicas, baseline, findings)?;
-    changes.extend(holder::judge(bootstrap, baseline, findings).await);
+    changes.extend(holder::judge(bootstrap, baseline, findings).await?);
     changes.extend(add_ons::changes(documents, baseline)?);
     changes.sort_by_key(|change| change.area);
     findings.judges([WarningName::AddOns]);

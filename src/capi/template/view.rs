@@ -43,8 +43,9 @@ impl Documents {
         if let Some(cloud) = cloud
             && let Some(cluster) = self.spec_of(&self.infrastructure)?
         {
-            let machines: TemplateOf<_> = self.spec_of(&self.machines)?.unwrap_or_default();
-            provider = Some(Provider { cloud, cluster, machine: machines.template.spec });
+            let machine = self.spec_of::<TemplateOf<_>>(&self.machines)?.map(|it| it.template.spec);
+            provider =
+                Some(Provider { cloud, cluster, machine, machine_kind: self.machines.machine_kind().into() });
         }
         let of_provider: Option<ClusterSpec> = self.spec_of(&self.infrastructure)?;
         let provider_endpoint = of_provider.and_then(|spec| ApiEndpoint::of(&spec.control_plane_endpoint));

@@ -12,7 +12,7 @@ use super::{api, join_token};
 use crate::handoff::cluster::config_map;
 use crate::handoff::machine::config_edit::side_effects;
 
-const UNINITIALIZED_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
+pub const UNINITIALIZED_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 const CRI_SOCKET_ANNOTATION: &str = "kubeadm.alpha.kubernetes.io/cri-socket";
 
 /// Fails unless `kubeadm init` succeeded on the machine `name`. `local` is that machine's own API server, since

@@ -15,6 +15,7 @@ pub mod kubelets;
 pub mod leased_key;
 pub mod legacy;
 pub mod metrics;
+pub mod network_add_ons;
 pub mod objects;
 pub mod observe;
 pub mod pause_all;

@@ -9,6 +9,7 @@ mod legacy_habits;
 mod needs;
 mod new_machine;
 mod plan;
+mod provider_habits;
 mod templates;
 mod unfit;
 pub mod workloads;

@@ -9,10 +9,10 @@ use planner::handoff::model::{Lease, Standby, Subject, runs_on};
 use serde::Deserialize;
 use serde_json::json;
 
+use crate::virtual_ip::kube_vip;
+
 const NODE_NAMESPACE: &str = "kube-node-lease";
 const NO_API_SERVERS: &str = "!apiserver.kubernetes.io/identity";
-/// The legacy kube-vip may have no successor. Where it must have one, the endpoint shows that.
-const KUBE_VIP: &str = "plndr-cp-lock";
 
 fn collection() -> Resource {
     Resource::new("coordination.k8s.io/v1", "leases")
@@ -80,7 +80,8 @@ impl Item {
         } = self;
         let subject = match (namespace.as_str(), name.as_str()) {
             (NODE_NAMESPACE, _) => Subject::Node(name),
-            (_, KUBE_VIP) => return None,
+            // The legacy kube-vip may have no successor. Where it must have one, the endpoint shows that.
+            _ if name.starts_with(kube_vip::DEFAULT_LEASE) => return None,
             _ => Subject::Lease(format!("{namespace}/{name}")),
         };
         // Some programs take a Lease as a lock, and never renew it.
@@ -148,7 +149,8 @@ mod tests {
             ("endless", json!({"leaseDurationSeconds": null}), false),
             ("lock", unrenewed.clone(), false),
             ("kube-scheduler", unrenewed, true),
-            (KUBE_VIP, json!({}), false),
+            ("plndr-cp-lock", json!({}), false),
+            ("plndr-cp-lock-prod", json!({}), false),
         ] {
             assert_eq!(sign("kube-system", name, spec).is_some(), is_a_sign, "{name}");
         }

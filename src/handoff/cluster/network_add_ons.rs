@@ -1,0 +1,115 @@
+//! The add-ons that hold addresses or connect pods, as far as a template can clash with them.
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::objects::{Collection, Objects, partial_object};
+use crate::virtual_ip::kube_vip::KubeVip;
+
+const DAEMON_SETS: Collection =
+    Collection { api_version: "apps/v1", plural: "daemonsets", directory: "daemonsets" };
+const SERVICES: Collection =
+    Collection { api_version: "v1", plural: "services", directory: "services/specs" };
+
+partial_object!(DaemonSet {
+    #[prost(message, required, tag = "2")]
+    spec: DaemonSetSpec,
+});
+partial_object!(DaemonSetSpec {
+    #[prost(message, required, tag = "2")]
+    template: Template,
+});
+partial_object!(Template {
+    #[prost(message, required, tag = "2")]
+    spec: PodSpec,
+});
+partial_object!(PodSpec {
+    #[prost(message, repeated, tag = "2")] containers: Vec<Container>,
+    #[prost(bool, tag = "11")] host_network: bool,
+    #[prost(message, repeated, tag = "20")] init_containers: Vec<Container>,
+    #[prost(message, repeated, tag = "22")] tolerations: Vec<Toleration>,
+});
+partial_object!(Container {
+    #[prost(string, tag = "2")] image: String,
+    #[prost(string, repeated, tag = "4")] args: Vec<String>,
+    #[prost(message, repeated, tag = "7")] env: Vec<Variable>,
+    #[prost(message, repeated, tag = "9")] volume_mounts: Vec<Mount>,
+});
+partial_object!(Variable {
+    #[prost(string, tag = "1")]
+    name: String,
+    #[prost(string, tag = "2")]
+    value: String,
+});
+partial_object!(Mount {
+    #[prost(string, tag = "3")]
+    mount_path: String,
+});
+partial_object!(Toleration {
+    #[prost(string, tag = "1")]
+    key: String,
+    #[prost(string, tag = "4")]
+    effect: String,
+});
+partial_object!(Service {
+    #[prost(message, required, tag = "2")]
+    spec: ServiceSpec,
+});
+partial_object!(ServiceSpec {
+    #[prost(string, tag = "4")]
+    r#type: String,
+    #[prost(string, tag = "21")]
+    load_balancer_class: String,
+});
+
+#[derive(Default)]
+pub struct NetworkAddOns {
+    /// Each DaemonSet that runs kube-vip, by `NAMESPACE/NAME`.
+    pub kube_vips: Vec<(String, KubeVip)>,
+    pub plugins: Vec<NetworkPlugin>,
+}
+
+/// A DaemonSet that installs a CNI configuration.
+pub struct NetworkPlugin {
+    /// `NAMESPACE/NAME`
+    pub path: String,
+    tolerations: Vec<Toleration>,
+}
+
+impl NetworkAddOns {
+    pub async fn read(objects: &Objects) -> Result<Self> {
+        let mut found = Self::default();
+        for (path, pod) in objects.all(&DAEMON_SETS, "", |set: DaemonSet| set.spec.template.spec).await? {
+            let kube_vip = |it: &Container| {
+                let container = json!({"image": it.image, "args": it.args, "env": it.env});
+                KubeVip::in_manifest(&json!({"spec": {"containers": [container]}}))
+            };
+            found.kube_vips.extend(pod.containers.iter().find_map(kube_vip).map(|it| (path.clone(), it)));
+            let mut mounts =
+                pod.containers.iter().chain(&pod.init_containers).flat_map(|it| &it.volume_mounts);
+            if pod.host_network
+                && mounts.any(|it| it.mount_path.trim_end_matches('/').ends_with("/cni/net.d"))
+            {
+                found.plugins.push(NetworkPlugin { path, tolerations: pod.tolerations });
+            }
+        }
+        Ok(found)
+    }
+}
+
+impl NetworkPlugin {
+    /// For a taint with the effect NoSchedule.
+    pub fn tolerates(&self, taint: &str) -> bool {
+        let fits = |given: &String, wanted| given.is_empty() || given == wanted;
+        self.tolerations.iter().any(|it| fits(&it.key, taint) && fits(&it.effect, "NoSchedule"))
+    }
+}
+
+/// `NAMESPACE/NAME` of each Service of type LoadBalancer that no `loadBalancerClass` gives to another program.
+pub async fn services_for_kube_vip(objects: &Objects) -> Result<Vec<String>> {
+    let is_open = |Service { spec }| {
+        spec.r#type == "LoadBalancer"
+            && (spec.load_balancer_class.is_empty() || spec.load_balancer_class.starts_with("kube-vip.io/"))
+    };
+    Ok(objects.all(&SERVICES, "", is_open).await?.into_iter().filter(|it| it.1).map(|it| it.0).collect())
+}
