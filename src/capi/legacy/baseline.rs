@@ -26,7 +26,7 @@ pub struct Baseline<'a> {
     pub endpoint: Option<ApiEndpoint>,
     /// The name and the addresses of the endpoint's host.
     pub host: Vec<String>,
-    /// What holds the endpoint's address, if that is a program on this node.
+    /// What holds the endpoint's address, if that is a program on this node or a DaemonSet.
     pub holder: Option<Holder>,
     /// Warnings about processes that differ from their manifests, and about control planes that differ.
     pub drift: Vec<String>,
@@ -47,7 +47,7 @@ impl<'a> Baseline<'a> {
         let (holder, host) = match &endpoint {
             Some(endpoint) => {
                 let host = network::spellings_of(&endpoint.host).await;
-                (address::holder_of(&host)?, host)
+                (address::holder_of(&host, &cluster.objects).await?, host)
             }
             None => (None, Vec::new()),
         };

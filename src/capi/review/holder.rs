@@ -34,8 +34,7 @@ pub async fn judge(
 ) -> Result<Vec<Change>> {
     findings.judges([EndpointHolder]);
     let add_ons = NetworkAddOns::read(&baseline.cluster.objects).await?;
-    let daemon_set = kube_vip::daemon_set_at(&baseline.host, &add_ons, findings);
-    let old = baseline.holder.as_ref().or(daemon_set);
+    let old = baseline.holder.as_ref();
     if old.is_none() {
         warn_of_an_unknown_holder(baseline, findings);
     }
@@ -49,9 +48,11 @@ pub async fn judge(
     let behind = baseline.holder.iter().filter(|_| is_kept).flat_map(|holder| holder.addresses.clone());
     let host: Vec<_> = host.into_iter().chain(behind).collect();
     let new = of_the_template(bootstrap, endpoint.as_ref(), &host, findings);
-    if !is_kept {
+    if let Some((path, holder)) = add_ons.holder_of(&baseline.host) {
+        kube_vip::refuse_daemon_set(path, holder, findings);
+    } else if !is_kept {
         judge_a_new_address(baseline, new.as_ref(), &add_ons, findings)?;
-    } else if daemon_set.is_none() {
+    } else {
         judge_coexistence(old, new.as_ref(), findings);
         judge_keepalived_coexistence(bootstrap, &host, findings);
     }

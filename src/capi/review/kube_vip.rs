@@ -12,29 +12,21 @@ use crate::handoff::cluster::network_add_ons::{NetworkAddOns, services_for_kube_
 use crate::virtual_ip::Holder;
 use crate::virtual_ip::kube_vip::KubeVip;
 
-/// The DaemonSet that holds the legacy endpoint's address, which is refused.
-pub fn daemon_set_at<'a>(
-    host: &[String],
-    add_ons: &'a NetworkAddOns,
-    findings: &mut Findings,
-) -> Option<&'a Holder> {
-    let (path, found) =
-        add_ons.kube_vips.iter().find(|(_, it)| it.is_for_the_api && it.holder.holds(host))?;
+/// Refuses the DaemonSet at `path`, which holds the legacy endpoint's address.
+pub fn refuse_daemon_set(path: &str, holder: &Holder, findings: &mut Findings) {
     findings.refuse(
         EndpointHolder,
         format!(
-            "the DaemonSet {path} runs {}; it does not stop with a legacy control plane, so the address would stay \
-             on a node that has no API server",
-            found.holder
+            "the DaemonSet {path} runs {holder}; it does not stop with a legacy control plane, so the address would \
+             stay on a node that has no API server"
         ),
         format!(
-            "on each legacy control plane, write its pod to /etc/kubernetes/manifests/kube-vip.yaml with `kube-vip \
-             manifest pod --controlplane`, for the same address and {}. Take the DaemonSet off each node first, or \
-             set its cp_enable to false and give the pod another metrics port",
-            found.holder.election
+            "make it a static pod, one control plane at a time: take the DaemonSet off that node, and write \
+             /etc/kubernetes/manifests/kube-vip.yaml with `kube-vip manifest pod --controlplane`, for the same \
+             address and {}. Then delete the DaemonSet, or set its cp_enable to false",
+            holder.election
         ),
     );
-    Some(&found.holder)
 }
 
 /// Each Service of type LoadBalancer must keep exactly one holder of its address.

@@ -4,6 +4,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::objects::{Collection, Objects, partial_object};
+use crate::virtual_ip::Holder;
 use crate::virtual_ip::kube_vip::KubeVip;
 
 const DAEMON_SETS: Collection =
@@ -94,6 +95,13 @@ impl NetworkAddOns {
             }
         }
         Ok(found)
+    }
+
+    /// The DaemonSet that holds the address of `host` for the API, with its path.
+    pub fn holder_of(&self, host: &[String]) -> Option<(&str, &Holder)> {
+        let (path, found) =
+            self.kube_vips.iter().find(|(_, it)| it.is_for_the_api && it.holder.holds(host))?;
+        Some((path, &found.holder))
     }
 }
 

@@ -218,8 +218,9 @@ impl Machine {
             && ["NodeHealthy", "EtcdMemberHealthy", "APIServerPodHealthy"].into_iter().all(holds)
     }
 
+    /// Hetzner's provider may add a prefix length to the address of a bare-metal host.
     pub fn addresses(&self) -> impl Iterator<Item = &str> {
-        self.status.addresses.iter().map(|entry| entry.address.as_str())
+        self.status.addresses.iter().filter_map(|entry| entry.address.split('/').next())
     }
 
     pub fn lacks_addresses(&self) -> bool {

@@ -1,6 +1,6 @@
 //! Whole moves under real controllers, each with a provider's habit that gets in the way.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clients::kube::{Resource, items, name_of};
 use lab::capi::{Habit, LabProvider, Management, cloud_init};
 use lab::cluster::{Layout, Legacy};
@@ -99,6 +99,27 @@ async fn only_the_providers_own_machines_have_addresses_until_the_gate_opens() -
     move_with_a_provider_that_waits_for_the_gate(true).await
 }
 
+/// A learner of someone else's makes the first `prekubeadm` refuse. That Machine is then replaced.
+async fn a_failed_machine_is_never_provisioned(
+    operator: &Operator<'_>,
+    provider: &LabProvider<'_>,
+    template: &str,
+) -> Result<()> {
+    let etcd = operator.legacy.etcd_at(&operator.legacy.etcd[0]).await?;
+    let learner = etcd.add_learner(&["https://10.77.0.250:2380".into()]).await?;
+    operator.apply(template).await?;
+    let has_succeeded = wait::within(LONG, "the first cloud-init to end", async || {
+        let name = operator.uids().await?.into_keys().next().context("there is no Machine")?;
+        cloud_init::has_succeeded(&provider.machine(&name)?).context("it runs")
+    })
+    .await?;
+    assert!(!has_succeeded);
+    operator.event("has failed").await?;
+    assert!(operator.control_plane_machines().await?[0]["spec"]["providerID"].is_null());
+    etcd.remove(learner.id).await?;
+    operator.management.open_gate(&[NAME, "--retry", "--timeout=5m"]).await?.ok().map(drop)
+}
+
 /// Nothing is armed, so the last machine's `postkubeadm` refuses to finish, and that machine stays a voter.
 #[tokio::test]
 #[ignore = "slow: e2e/run capi"]
@@ -110,7 +131,7 @@ async fn a_provider_takes_a_failed_cloud_init_as_final() -> Result<()> {
                 operator.generate_template(&without_workers(operator).await?, &["--no-hold"]).await?;
             operator.create_secrets(true).await?;
             let job = operator.start_job(&template, &["--delete-legacy-nodes"]).await?;
-            operator.apply(&template).await?;
+            a_failed_machine_is_never_provisioned(operator, provider, &template).await?;
             let outputs = wait::within(LONG, "cloud-init to end on three machines", async || {
                 tokio::time::sleep(std::time::Duration::from_secs(2)).await;
                 let names = operator.uids().await?.into_keys();

@@ -163,6 +163,7 @@ async fn a_daemon_set_is_no_outside_balancer(node: &Machine, endpoint: &str) -> 
     let template = generate(node, "", &[]).await?.ok()?.stdout;
     apply_daemon_set(node, "vip", kube_vip(&format!("address={endpoint} cp_enable=true"))["spec"].take())
         .await?;
+    assert_says(&node.handoff(&["check"]).await?.json()["endpoint"].to_string(), &["kube-vip on the legacy"]);
     let plan = check(node, &template).await?;
     assert_says(&plan.json()["changes"].to_string(), &["kube-vip on the legacy control planes"]);
     assert_says(&refused(plan, &["endpoint-holder"])?, &["the DaemonSet kube-system/vip", MANIFEST]);

@@ -4,6 +4,7 @@ mod crash_points;
 mod dead_machines;
 mod failed_signs;
 mod leases;
+mod own_route;
 mod races;
 mod reboots;
 mod round_trip;

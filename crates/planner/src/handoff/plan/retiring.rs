@@ -206,6 +206,11 @@ impl Handoff<'_> {
                 (EndpointKind::Vip, _) => {
                     "run `etcd-handoff retire --on-handoff` on each legacy control plane, or move the address here"
                 }
+                (_, [only]) if !self.can_stop_the_legacy_side() => &format!(
+                    "add the backend {} to the load balancer; if that cannot route a machine to itself, run \
+                     `etcd-handoff retire --on-handoff` on each legacy control plane, so that a switch proves it",
+                    only.node.api_server()
+                ),
                 (_, [only]) => &format!("add the backend {} to the load balancer", only.node.api_server()),
                 _ => {
                     "add every new machine to the load balancer, or if that keeps each client on one backend, see for \

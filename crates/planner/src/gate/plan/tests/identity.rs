@@ -39,6 +39,7 @@ fn the_providers_machine_tells_the_address_or_the_host() {
     let at = |address: &str| json!({"addresses": [{"address": address}]});
     let on_a_host = json!({"annotations": {"metal3.io/BareMetalHost": "fleet/host-1"}});
     assert_eq!(with(json!({"status": at("10.77.0.5")})).plan(WAIT), WAITS);
+    assert_eq!(with(json!({"status": at("10.77.0.5/26")})).plan(WAIT), WAITS);
     assert_eq!(with(json!({"metadata": on_a_host, "status": at("172.22.0.9")})).plan(WAIT), WAITS);
     let elsewhere = with(json!({"status": at("172.22.0.9")})).registered("host-1", NOON).identified();
     assert_eq!(elsewhere.plan(WAIT), "await other-machine");
