@@ -36,11 +36,11 @@ listen api
   server-template host 2-254 127.0.0.1:6443 disabled check check-ssl verify none inter 1s fall 2 rise 2 downinter 250ms fastinter 250ms
 ";
 
-/// The client hears nothing more if the chosen server is the client itself, and that is listed in the file.
+/// Withholds the answer if the chosen server is the client itself, and that is listed in the file.
 const NO_WAY_BACK: &str = "
   tcp-request content set-var(txn.client) src
-  tcp-response inspect-delay 1s
-  tcp-response content silent-drop if { src -f /etc/lab/no-way-back } { bc_dst,strcmp(txn.client) eq 0 }
+  tcp-response inspect-delay 2m
+  tcp-response content reject if { src -f /etc/lab/no-way-back } { bc_dst,strcmp(txn.client) eq 0 } WAIT_END
 ";
 
 pub struct Balancer {
