@@ -1,9 +1,10 @@
 //! Files that are known to hold no credential.
 
 use clients::yaml::{self, Document};
+use planner::text::is_listed;
 use serde_json::Value;
 
-use super::setting::{has_user_or_query, is_listed, is_switch, normalized};
+use super::setting::{has_user_or_query, is_switch, normalized};
 
 /// For each kind of configuration, the fields that it may have. A scheduler's `extenders` can hold keys.
 const CONFIGURATIONS: [(&str, &str); 3] = [

@@ -1,6 +1,6 @@
 //! Flags, variables and URLs that are known to hold no credential.
 
-pub use planner::text::is_listed;
+use planner::text::is_listed;
 
 use crate::capi::node_file::is_plain_path;
 

@@ -7,7 +7,6 @@ use planner::text;
 use crate::capi::allowlist::file::allows_kube_vip;
 use crate::capi::node_file::NodeFile;
 use crate::handoff::cluster::network_add_ons::NetworkAddOns;
-use crate::handoff::cluster::objects::Objects;
 use crate::node;
 use crate::virtual_ip::keepalived::{self, Instance};
 use crate::virtual_ip::{Holder, kube_vip};
@@ -26,15 +25,13 @@ pub struct HolderSetup {
 
 /// The program on this node, or else the DaemonSet, that holds the address of `host`, which lists a name and its
 /// addresses.
-pub async fn holder_of(host: &[String], objects: &Objects) -> Result<Option<Holder>> {
+pub fn holder_of(host: &[String], add_ons: &NetworkAddOns) -> Result<Option<Holder>> {
     let of_kube_vip = kube_vip::on_this_node()?;
     let of_keepalived = node::keepalived::instances()?.iter().map(Instance::holder).collect::<Vec<_>>();
     let direct = of_kube_vip.iter().cloned().chain(of_keepalived).find(|holder| holder.holds(host));
     // The endpoint may be a floating IP that is translated to kube-vip's address.
-    match direct.or(of_kube_vip.filter(|holder| !holder.addresses.is_empty())) {
-        None => Ok(NetworkAddOns::read(objects).await?.holder_of(host).map(|(_, holder)| holder.clone())),
-        found => Ok(found),
-    }
+    let here = direct.or(of_kube_vip.filter(|holder| !holder.addresses.is_empty()));
+    Ok(here.or_else(|| Some(add_ons.holder_of(host)?.1.clone())))
 }
 
 pub fn of_kube_vip(warnings: &mut Vec<String>) -> Result<HolderSetup> {

@@ -47,7 +47,7 @@ impl<'a> Baseline<'a> {
         let (holder, host) = match &endpoint {
             Some(endpoint) => {
                 let host = network::spellings_of(&endpoint.host).await;
-                (address::holder_of(&host, &cluster.objects).await?, host)
+                (address::holder_of(&host, &workloads.network_add_ons)?, host)
             }
             None => (None, Vec::new()),
         };

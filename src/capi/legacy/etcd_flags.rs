@@ -8,9 +8,8 @@ use clients::kubeadm::flags::{self, Flags};
 use clients::kubeadm::{StaticPod, parse_flags};
 use clients::process::Process;
 use clients::{files, yaml};
+use planner::text::is_listed;
 use serde_json::Value;
-
-use crate::capi::allowlist::setting::is_listed;
 
 /// Where Kubespray and KubeKey put etcd's variables.
 pub const ENVIRONMENT_FILE: &str = "/etc/etcd.env";

@@ -5,11 +5,11 @@ use planner::add_on::Component;
 use planner::handoff::model::Check;
 use planner::text;
 
-use super::change::{Area, Change};
 use crate::capi::legacy::Baseline;
 use crate::capi::template::add_ons::AddOn;
 use crate::capi::template::built_in_add_ons::{self, Update};
 use crate::capi::template::documents::Documents;
+use crate::comparison::change::{Area, Change};
 use crate::handoff::checks::Findings;
 
 pub fn changes(documents: &Documents, baseline: &Baseline) -> Result<Vec<Change>> {

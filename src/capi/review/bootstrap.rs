@@ -7,12 +7,11 @@ use anyhow::{Context, Result};
 use clients::kubeadm::cluster_config::{V1BETA4_SINCE, convert};
 use clients::kubeadm::init_config::{InitConfig, text};
 use clients::yaml;
-use planner::text::has_placeholder;
+use planner::text::{has_placeholder, is_listed};
 use planner::version::Version;
 use serde_json::{Value, json};
 
 use super::files::Files;
-use crate::capi::allowlist::setting::is_listed;
 use crate::capi::legacy::{Carried, ControlPlane, SharedFile};
 use crate::capi::template::documents::Documents;
 use crate::capi::template::schema::{ConfigSpec, Network};

@@ -6,11 +6,11 @@ use planner::handoff::model::Check;
 use planner::handoff::model::Check::EndpointHolder;
 use planner::text;
 
-use super::change::{Area, Change};
 use super::{Bootstrap, kube_vip, routes};
 use crate::capi::api_endpoint::ApiEndpoint;
 use crate::capi::legacy::Baseline;
 use crate::capi::provider::Provider;
+use crate::comparison::change::{Area, Change};
 use crate::handoff::checks::Findings;
 use crate::handoff::checks::shared_endpoint::loopback_warning;
 use crate::handoff::cluster::network_add_ons::NetworkAddOns;
@@ -33,7 +33,7 @@ pub async fn judge(
     findings: &mut Findings,
 ) -> Result<Vec<Change>> {
     findings.judges([EndpointHolder]);
-    let add_ons = NetworkAddOns::read(&baseline.cluster.objects).await?;
+    let add_ons = &baseline.workloads.network_add_ons;
     let old = baseline.holder.as_ref();
     if old.is_none() {
         warn_of_an_unknown_holder(baseline, findings);
@@ -51,14 +51,14 @@ pub async fn judge(
     if let Some((path, holder)) = add_ons.holder_of(&baseline.host) {
         kube_vip::refuse_daemon_set(path, holder, findings);
     } else if !is_kept {
-        judge_a_new_address(baseline, new.as_ref(), &add_ons, findings)?;
+        judge_a_new_address(baseline, new.as_ref(), add_ons, findings)?;
     } else {
         judge_coexistence(old, new.as_ref(), findings);
         judge_keepalived_coexistence(bootstrap, &host, findings);
     }
-    kube_vip::judge_services(bootstrap, baseline, &add_ons, findings).await?;
+    kube_vip::judge_services(bootstrap, baseline, add_ons, findings).await?;
     routes::judge_provider(bootstrap, baseline, (new.as_ref(), is_kept), findings).await;
-    routes::judge_network_plugin(bootstrap, baseline, &add_ons, findings).await?;
+    routes::judge_network_plugin(bootstrap, baseline, add_ons, findings).await?;
     for (place, other) in bootstrap.view.stated_endpoints().filter(|(_, it)| Some(it) != endpoint.as_ref()) {
         let used = endpoint.as_ref().map(ToString::to_string).unwrap_or_default();
         findings.warn(

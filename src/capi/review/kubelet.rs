@@ -6,10 +6,10 @@ use clients::yaml;
 use planner::harm;
 use planner::text::is_listed;
 
-use super::change::{Area, Change, Settings, leaves};
 use crate::capi::allowlist::setting::{HIDDEN, Setting, has_user_or_query};
 use crate::capi::legacy::flags::value_of;
 use crate::capi::legacy::{Baseline, kubelet};
+use crate::comparison::change::{Area, Change, Settings, leaves};
 use crate::comparison::settings::consequence_of;
 use crate::handoff::cluster::legacy::KUBELET_CONFIG;
 

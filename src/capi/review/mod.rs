@@ -11,9 +11,9 @@ mod routes;
 mod settings;
 pub mod workloads;
 
+pub use crate::comparison::change::Change;
 use anyhow::Result;
 pub use bootstrap::Bootstrap;
-pub use change::Change;
 pub use files::Files;
 pub use holder::describe as describe_holder;
 
@@ -23,7 +23,7 @@ use planner::text;
 
 use super::legacy::Baseline;
 use super::template::documents::Documents;
-use crate::comparison::{self, change};
+use crate::comparison;
 use crate::handoff::checks::{Findings, Planned};
 
 /// Returns the changes. Each also becomes a warning, unless every move makes it.

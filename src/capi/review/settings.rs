@@ -6,9 +6,9 @@ use clients::kubeadm::standard::Networks;
 use planner::version::Version;
 use serde_json::{Value, json};
 
-use super::change::{Area, Change, Settings, leaves};
 use crate::capi::legacy::Baseline;
 use crate::capi::legacy::etcd::split_image;
+use crate::comparison::change::{Area, Change, Settings, leaves};
 
 const HOURS_OF_A_CERTIFICATE: u64 = 365 * 24;
 const REGISTRY: &str = "registry.k8s.io";

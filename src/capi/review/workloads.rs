@@ -12,11 +12,11 @@ use planner::text;
 use serde::Serialize;
 
 use super::add_ons::refuse_doubles;
-use super::change::{Area, Change, Settings};
 use crate::capi::legacy::placement::Placement;
 use crate::capi::template::add_ons;
 use crate::capi::template::documents::Documents;
 use crate::capi::template::new_nodes::{NODE_LABELS, NodeRegistration, labels_in};
+use crate::comparison::change::{Area, Change, Settings};
 use crate::handoff::checks::Findings;
 use crate::handoff::cluster::objects::Objects;
 

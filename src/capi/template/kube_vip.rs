@@ -9,11 +9,10 @@ use serde_json::Value;
 use super::documents::Documents;
 use crate::capi::ClusterName;
 use crate::capi::legacy::Baseline;
-use crate::handoff::cluster::network_add_ons::NetworkAddOns;
 use crate::virtual_ip::kube_vip::{self, DEFAULT_LEASE, KubeVip};
 
 /// Only a manifest that the template has as plain text is edited. The review refuses any other that clashes.
-pub async fn adapt(
+pub fn adapt(
     documents: &mut Documents,
     name: &ClusterName,
     baseline: &Baseline<'_>,
@@ -27,10 +26,15 @@ pub async fn adapt(
         let Some(mut manifest) = manifest.filter(|it| KubeVip::in_manifest(&it.value).is_some()) else {
             continue;
         };
-        let daemon_sets = NetworkAddOns::read(&baseline.cluster.objects).await?.kube_vips;
         let legacy = Legacy {
             static_pod: KubeVip::on_this_node()?,
-            daemon_sets: daemon_sets.into_iter().map(|(_, it)| it).collect(),
+            daemon_sets: baseline
+                .workloads
+                .network_add_ons
+                .kube_vips
+                .iter()
+                .map(|(_, it)| it.clone())
+                .collect(),
             host: &baseline.host,
         };
         let changes = legacy.adapt(&mut manifest.value, name.as_str());

@@ -72,7 +72,7 @@ pub async fn run(options: &Options, report: &Report) -> Result<Outcome> {
 
     let carried = Carried::of(&node).await?;
     let mut documents = merge_settings(documents, options, size, (&baseline, &carried), &mut warnings)?;
-    kube_vip::adapt(&mut documents, &options.name, &baseline, &mut warnings).await?;
+    kube_vip::adapt(&mut documents, &options.name, &baseline, &mut warnings)?;
     let mut findings = Findings::default();
     workloads::provide_for(&mut documents, options, &baseline, &mut warnings, &mut findings).await?;
     other_stores::second_etcd(None, baseline.cluster, &mut findings);

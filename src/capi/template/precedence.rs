@@ -6,6 +6,7 @@ use clients::kube::name_of;
 use clients::kubeadm::cluster_config::{arguments, extra_args, remove_arguments, remove_extra_args};
 use clients::kubeadm::flags::{Flags, owned};
 use clients::kubeadm::standard::COMPONENTS;
+use planner::text::is_listed;
 use serde_json::{Value, json};
 
 use super::documents::Documents;
@@ -13,7 +14,6 @@ use super::settings::Settings;
 use super::tree::{self, is_empty, merge, overridden, take, value_at};
 use super::v1beta1;
 use crate::capi::ApiVersion;
-use crate::capi::allowlist::setting::is_listed;
 use crate::capi::legacy::{Baseline, flags};
 
 const CONFIGURATION: &str = "KubeadmControlPlane spec.kubeadmConfigSpec.clusterConfiguration";

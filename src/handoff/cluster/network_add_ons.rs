@@ -3,55 +3,13 @@
 use anyhow::Result;
 use serde_json::json;
 
-use super::objects::{Collection, Objects, partial_object};
+use super::objects::{Collection, Container, Objects, PodSpec, Toleration, partial_object};
 use crate::virtual_ip::Holder;
 use crate::virtual_ip::kube_vip::KubeVip;
 
-const DAEMON_SETS: Collection =
-    Collection { api_version: "apps/v1", plural: "daemonsets", directory: "daemonsets" };
 const SERVICES: Collection =
     Collection { api_version: "v1", plural: "services", directory: "services/specs" };
 
-partial_object!(DaemonSet {
-    #[prost(message, required, tag = "2")]
-    spec: DaemonSetSpec,
-});
-partial_object!(DaemonSetSpec {
-    #[prost(message, required, tag = "2")]
-    template: Template,
-});
-partial_object!(Template {
-    #[prost(message, required, tag = "2")]
-    spec: PodSpec,
-});
-partial_object!(PodSpec {
-    #[prost(message, repeated, tag = "2")] containers: Vec<Container>,
-    #[prost(bool, tag = "11")] host_network: bool,
-    #[prost(message, repeated, tag = "20")] init_containers: Vec<Container>,
-    #[prost(message, repeated, tag = "22")] tolerations: Vec<Toleration>,
-});
-partial_object!(Container {
-    #[prost(string, tag = "2")] image: String,
-    #[prost(string, repeated, tag = "4")] args: Vec<String>,
-    #[prost(message, repeated, tag = "7")] env: Vec<Variable>,
-    #[prost(message, repeated, tag = "9")] volume_mounts: Vec<Mount>,
-});
-partial_object!(Variable {
-    #[prost(string, tag = "1")]
-    name: String,
-    #[prost(string, tag = "2")]
-    value: String,
-});
-partial_object!(Mount {
-    #[prost(string, tag = "3")]
-    mount_path: String,
-});
-partial_object!(Toleration {
-    #[prost(string, tag = "1")]
-    key: String,
-    #[prost(string, tag = "4")]
-    effect: String,
-});
 partial_object!(Service {
     #[prost(message, required, tag = "2")]
     spec: ServiceSpec,
@@ -78,23 +36,17 @@ pub struct NetworkPlugin {
 }
 
 impl NetworkAddOns {
-    pub async fn read(objects: &Objects) -> Result<Self> {
-        let mut found = Self::default();
-        for (path, pod) in objects.all(&DAEMON_SETS, "", |set: DaemonSet| set.spec.template.spec).await? {
-            let kube_vip = |it: &Container| {
-                let container = json!({"image": it.image, "args": it.args, "env": it.env});
-                KubeVip::in_manifest(&json!({"spec": {"containers": [container]}}))
-            };
-            found.kube_vips.extend(pod.containers.iter().find_map(kube_vip).map(|it| (path.clone(), it)));
-            let mut mounts =
-                pod.containers.iter().chain(&pod.init_containers).flat_map(|it| &it.volume_mounts);
-            if pod.host_network
-                && mounts.any(|it| it.mount_path.trim_end_matches('/').ends_with("/cni/net.d"))
-            {
-                found.plugins.push(NetworkPlugin { path, tolerations: pod.tolerations });
-            }
+    /// Notes the DaemonSet at `path`, if it is such an add-on.
+    pub(super) fn note(&mut self, path: &str, pod: &PodSpec) {
+        let kube_vip = |it: &Container| {
+            let container = json!({"image": it.image, "args": it.args, "env": it.env});
+            KubeVip::in_manifest(&json!({"spec": {"containers": [container]}}))
+        };
+        self.kube_vips.extend(pod.containers.iter().find_map(kube_vip).map(|it| (path.into(), it)));
+        let mut mounts = pod.containers.iter().chain(&pod.init_containers).flat_map(|it| &it.volume_mounts);
+        if pod.host_network && mounts.any(|it| it.mount_path.trim_end_matches('/').ends_with("/cni/net.d")) {
+            self.plugins.push(NetworkPlugin { path: path.into(), tolerations: pod.tolerations.clone() });
         }
-        Ok(found)
     }
 
     /// The DaemonSet that holds the address of `host` for the API, with its path.

@@ -76,6 +76,7 @@ partial_object!(PodSpec {
     #[prost(message, repeated, tag = "2")] containers: Vec<Container>,
     #[prost(btree_map = "string, string", tag = "7")] node_selector: BTreeMap<String, String>,
     #[prost(string, tag = "10")] node_name: String,
+    #[prost(bool, tag = "11")] host_network: bool,
     #[prost(message, required, tag = "18")] affinity: Affinity,
     #[prost(message, repeated, tag = "20")] init_containers: Vec<Container>,
     #[prost(message, repeated, tag = "22")] tolerations: Vec<Toleration>,
@@ -158,6 +159,8 @@ partial_object!(Mount {
     name: String,
     #[prost(bool, tag = "2")]
     read_only: bool,
+    #[prost(string, tag = "3")]
+    mount_path: String,
 });
 partial_object!(Variable {
     #[prost(string, tag = "1")]

@@ -7,6 +7,7 @@ use clients::network;
 use planner::gate::ControllerKind;
 
 use super::legacy::LegacyCluster;
+use super::network_add_ons::NetworkAddOns;
 use super::objects::{ConfigMap, Container, Pod, PodSpec, Requirement};
 use super::scheduling::collection_of;
 use super::scheduling::kinds::{DaemonSet, Replicated};
@@ -32,6 +33,7 @@ pub struct Workloads {
     pub kube_proxy_image: Option<String>,
     /// Empty if the Deployment `coredns` has no container of that name.
     pub core_dns_image: Option<String>,
+    pub network_add_ons: NetworkAddOns,
 }
 
 pub struct MirrorPod {
@@ -74,6 +76,7 @@ impl Workloads {
                 found.kube_proxy_image = image_in(&set, "kube-proxy");
             }
             found.note_host(&format!("the DaemonSet {path}"), &set);
+            found.network_add_ons.note(&path, &set);
         }
         let pods_of = |deployment: Replicated| deployment.spec.template.spec;
         for (path, pods) in objects.all(&deployments, "kube-system/", pods_of).await? {
