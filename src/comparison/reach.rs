@@ -59,9 +59,9 @@ pub fn files(pod: &StaticPod, read: impl Fn(&Path) -> Option<Vec<u8>>) -> Vec<Fi
     for (setting, value) in settings_of(pod) {
         // `--tls-sni-cert-key` has host names after a colon.
         let named = value.split(':').next().unwrap_or_default().split(',').filter(|_| is_input(setting));
-        let required =
-            named.filter(|it| !it.is_empty() && !has_placeholder(it)).map(|it| (start.join(it), true));
-        let paths = required.chain(absolute_paths(value).map(|it| (it.into(), false)));
+        // A relative one may be no path at all, as in `--runtime-config`.
+        let named = named.filter(|it| !has_placeholder(it)).map(|it| (start.join(it), it.starts_with('/')));
+        let paths = named.chain(absolute_paths(value).map(|it| (it.into(), false)));
         wanted.extend(paths.map(|(path, is_required)| (setting.to_owned(), None, path, is_required)));
     }
 
@@ -201,6 +201,7 @@ mod tests {
             "--admission-control-config-file=config/admission.yaml",
             "--a-config=/config/kms.yaml",
             "--audit-log-path=/config/audit.log",
+            "--runtime-config=api/all=true",
         ];
         let container = json!({"command": flags, "volumeMounts": [{"name": "a", "mountPath": "/config"}]});
         let manifest = json!({"spec": {"containers": [container], "volumes": [{"name": "a", "hostPath": {"path": "/srv"}}]}});
