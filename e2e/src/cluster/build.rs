@@ -242,7 +242,7 @@ impl Legacy {
     }
 }
 
-/// With a setting that a careless second `kubeadm init` would reset. The host may have swap.
+/// With a setting that a careless second `kubeadm init` would reset. The host may have swap, or cgroup v1.
 fn kubelet_config() -> Value {
-    json!({"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration", "failSwapOn": false, "maxPods": 77})
+    json!({"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration", "failSwapOn": false, "failCgroupV1": false, "maxPods": 77})
 }

@@ -5,8 +5,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use clients::kubeadm::cluster_config::kubernetes_version;
+use clients::kubeadm::init_config::{InitConfig, text};
 use clients::kubeadm::{flags, parse_flags};
-use clients::process;
+use clients::process::{self, Process};
 use planner::handoff::model::Check::KubeletSettings;
 use planner::kubelet::{self, Demand, KERNEL_DEFAULTS};
 use planner::text;
@@ -32,7 +33,7 @@ pub async fn judge(planned: Option<&Planned<'_>>, legacy: &LegacyCluster, findin
         unit = process::output_of("systemctl", &["cat", "kubelet"], TIMEOUT).await.unwrap_or_default();
         let words =
             unit.lines().filter(|line| !line.starts_with(['#', ';'])).flat_map(|it| it.split([' ', '"']));
-        let words = words.filter_map(|word| word.find("--").map(|start| &word[start..]));
+        let words = words.filter(|word| !word.is_empty()).map(|word| &word[word.find("--").unwrap_or(0)..]);
         given.extend(flags::owned(parse_flags(words)));
         given.extend(flags::of_kubelet_from_operator().unwrap_or_default());
     }
@@ -46,7 +47,7 @@ pub async fn judge(planned: Option<&Planned<'_>>, legacy: &LegacyCluster, findin
             }
             continue;
         };
-        let Some(found) = unmet(&demand, version, &unit).await else { continue };
+        let Some(found) = unmet(&demand, config, &unit).await else { continue };
         let observed = format!("{demand}, and this machine has {found}");
         let mut fields = demand.field().split(" or ");
         if fields.any(|field| disk.may_patch("kubeletconfiguration", field, config)) {
@@ -64,7 +65,7 @@ pub async fn judge(planned: Option<&Planned<'_>>, legacy: &LegacyCluster, findin
 }
 
 /// What this machine has in place of what is demanded. The kubelet's `unit` may still change that as it starts.
-async fn unmet(demand: &Demand, version: Option<Version>, unit: &str) -> Option<String> {
+async fn unmet(demand: &Demand, kubeadm: &InitConfig, unit: &str) -> Option<String> {
     let read = |path: &str| fs::read_to_string(path).ok().map(|text| text.trim().to_owned());
     let lacks = |path: String| (!Path::new(&path).exists()).then(|| "none".into());
     match demand {
@@ -83,10 +84,11 @@ async fn unmet(demand: &Demand, version: Option<Version>, unit: &str) -> Option<
             Path::new(CGROUPS).join("memory/memory.limit_in_bytes").exists().then(|| "cgroup v1".into())
         }
         Demand::CgroupDriver { is_systemd } => {
-            let config = process::output_of("containerd", &["config", "dump"], TIMEOUT).await.ok()?;
+            let config = containerds_config(kubeadm).await?;
             let tells_its_driver = !config.lines().any(|line| line == "version = 2");
             let drivers = config.lines().filter_map(|line| line.trim().strip_prefix("SystemdCgroup = "));
             let drivers: Vec<_> = drivers.map(flags::is_on).collect();
+            let version = kubernetes_version(kubeadm.cluster());
             let is_settled = tells_its_driver && version.is_none_or(|it| it >= ASKS_FOR_THE_DRIVER_SINCE);
             (!is_settled && !drivers.is_empty() && !drivers.contains(is_systemd))
                 .then(|| (!is_systemd).to_string())
@@ -103,4 +105,15 @@ async fn unmet(demand: &Demand, version: Option<Version>, unit: &str) -> Option<
         }
         _ => None,
     }
+}
+
+/// The settings with which containerd runs. `None` if the kubelet uses another runtime.
+async fn containerds_config(kubeadm: &InitConfig) -> Option<String> {
+    let socket = text(&kubeadm.init()["nodeRegistration"]["criSocket"]);
+    let running = Process::on_host_network("containerd").next();
+    let given = flags::of_process(&running.filter(|_| socket.is_none_or(|it| it.contains("containerd")))?);
+    let path = flags::last(&given, "config").or(flags::last(&given, "c"));
+    let arguments =
+        Vec::from_iter(path.into_iter().flat_map(|path| ["--config", path]).chain(["config", "dump"]));
+    process::output_of("containerd", &arguments, TIMEOUT).await.ok()
 }

@@ -109,8 +109,11 @@ async fn the_machine_must_satisfy_the_kubelet(cluster: &Cluster) -> Result<()> {
         "/kubeReserved/d; s/reservedSystemCPUs.*/protectKernelDefaults: true/",
     )
     .await?;
-    let containerd = "#!/bin/sh\nprintf 'version = 2\\n  SystemdCgroup = false\\n'\n";
+    let containerd = r"#!/bin/sh
+        [ $# = 2 ] && sleep 600
+        [ $2 = /own.toml ] && printf 'version = 2\n  SystemdCgroup = false\n'";
     cluster.first.write_with_mode("/usr/local/bin/containerd", containerd, 0o755)?;
+    cluster.first.sh("containerd --config /own.toml >/dev/null 2>&1 &").await?;
     cluster.first.sh("echo 0 >/run/panic; mount --bind /run/panic /proc/sys/kernel/panic").await?;
     let said = refused(cluster.first.prekubeadm(&[]).await?, &["kubelet-settings"])?;
     assert_says(
