@@ -275,7 +275,10 @@ fn without_defaults(value: Value) -> Value {
         Value::Array(list) => list.is_empty(),
         // An empty `emptyDir` is what makes the volume one.
         Value::Object(fields) => fields.is_empty() && name != "emptyDir",
-        _ => DEFAULTS.split_whitespace().any(|it| it == format!("{name}={}", text_of(field))),
+        _ => {
+            let setting = format!("{name}={}", text_of(field));
+            DEFAULTS.split_whitespace().any(|it| it == setting)
+        }
     };
     match value {
         Value::Array(list) => list.into_iter().map(without_defaults).collect(),

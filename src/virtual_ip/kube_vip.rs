@@ -76,9 +76,7 @@ impl KubeVip {
             let value = entry.map_or(flags::last(&given, flag), |entry| entry.value.as_deref());
             value.filter(|value| !value.is_empty()).map(String::from)
         };
-        let is_on = |variable, flag| {
-            setting(variable, flag).is_some_and(|it| ["1", "t", "true"].contains(&it.to_lowercase().as_str()))
-        };
+        let is_on = |variable, flag| setting(variable, flag).is_some_and(|it| flags::is_on(&it));
         let addresses = setting("address", "address").or(setting("vip_address", "vip")).unwrap_or_default();
         let identities = PER_NODE_SETTINGS
             .iter()

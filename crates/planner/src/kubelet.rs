@@ -51,8 +51,7 @@ pub fn demands(settings: &Value, flags: &BTreeMap<&str, &str>, version: Option<V
         };
         flags.get(flag).map(ToString::to_string).or(stored).filter(|it| !it.is_empty())
     };
-    let is_on =
-        |field, flag| setting(field, flag).map(|it| ["1", "t", "true"].contains(&&*it.to_lowercase()));
+    let is_on = |field, flag| setting(field, flag).map(|it| text::is_on(&it));
     let switches = [
         (Demand::KernelDefaults, is_on("protectKernelDefaults", "protect-kernel-defaults").unwrap_or(false)),
         (Demand::NoSwap, is_on("failSwapOn", "fail-swap-on").unwrap_or(true)),

@@ -22,6 +22,11 @@ pub fn first<T: Display>(items: impl IntoIterator<Item = T>, most: usize, separa
     }
 }
 
+/// A switch's value, in any of Go's spellings.
+pub fn is_on(value: &str) -> bool {
+    ["1", "t", "true"].iter().any(|on| value.eq_ignore_ascii_case(on))
+}
+
 /// "1 member", "3 members".
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })

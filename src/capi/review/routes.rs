@@ -77,9 +77,9 @@ pub async fn judge_network_plugin(
     add_ons: &NetworkAddOns,
     findings: &mut Findings,
 ) -> anyhow::Result<()> {
-    let is_external = |given: &[(&str, &str)]| flags::last(given, "cloud-provider") == Some("external");
-    let legacy = Vec::from_iter(baseline.kubelet.iter().map(|(name, value)| (name.as_str(), value.as_str())));
-    if !is_external(&bootstrap.config.kubelet_args()) || is_external(&legacy) {
+    if flags::last(&bootstrap.config.kubelet_args(), "cloud-provider") != Some("external")
+        || flags::last(&baseline.kubelet, "cloud-provider") == Some("external")
+    {
         return Ok(());
     }
     let leases = baseline.cluster.objects.names("leases/kube-system/").await?;

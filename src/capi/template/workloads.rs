@@ -31,7 +31,7 @@ pub async fn provide_for(
 
     new_nodes::carry_over(documents, &placement.outcome, warnings)?;
     built_in_add_ons::leave_alone(documents, baseline.workloads, warnings)?;
-    if options.skip.waivers().names().all(|name| name != <&str>::from(Check::SecondAddOn)) {
+    if !options.skip.waivers().has(Check::SecondAddOn) {
         add_ons::leave_out_doubles(documents, &placement.running, warnings)?;
     }
     review::workloads::of_a_template(documents, &placement, findings).map(drop)

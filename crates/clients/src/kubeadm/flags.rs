@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
+pub use planner::text::is_on;
 
 use crate::files;
 use crate::process::Process;
@@ -48,11 +49,6 @@ impl<'list> Flag<'list, 'list> for (String, String) {
 /// The flag's last value, which is the one that counts.
 pub fn last<'list, 'text>(flags: &'list [impl Flag<'list, 'text>], name: &str) -> Option<&'text str> {
     flags.iter().map(Flag::parts).rfind(|(flag, _)| *flag == name).map(|(_, value)| value)
-}
-
-/// A switch's value, in any of Go's spellings.
-pub fn is_on(value: &str) -> bool {
-    ["1", "t", "true"].iter().any(|on| value.eq_ignore_ascii_case(on))
 }
 
 pub fn owned<'a>(flags: impl IntoIterator<Item = (&'a str, &'a str)>) -> Flags {

@@ -78,16 +78,9 @@ pub async fn served_for(name: &str, (host, port): (&str, u16), timeout: Duration
 }
 
 /// A handshake has timed out, and was neither refused nor reset.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("no answer")]
 pub struct NoAnswer;
-
-impl std::fmt::Display for NoAnswer {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("no answer")
-    }
-}
-
-impl std::error::Error for NoAnswer {}
 
 /// The first certificate that a server has presented.
 type Presented = OnceLock<CertificateDer<'static>>;
