@@ -55,6 +55,7 @@ fn the_names_of_refusals() {
         capi::Reason::VARIANTS,
         planner::gate::Reason::VARIANTS,
         planner::member::ReplaceReason::VARIANTS,
+        planner::recover::RecoverReason::VARIANTS,
         repair::prefix::PrefixReason::VARIANTS,
         repair::storage::StorageReason::VARIANTS,
         stored_format::FormatReason::VARIANTS,

@@ -3,11 +3,17 @@
 use anyhow::Result;
 use clap::Subcommand;
 
+use crate::node::isolated;
 use crate::output::report::{Outcome, Report};
-use crate::repair::{member, prefix, storage};
+use crate::repair::{member, prefix, recover, storage};
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
+    /// Get a lost quorum back: found a cluster of one member from this host's data, or from a snapshot
+    #[command(after_help = "Examples:\n  etcd-handoff recover --dry-run\n  \
+                            etcd-handoff recover --lost cp-2 cp-3 --confirm-powered-off\n  \
+                            etcd-handoff recover --rejoin")]
+    Recover(Box<recover::Options>),
     /// Work on a member of an etcd cluster
     #[command(subcommand)]
     Member(Member),
@@ -17,6 +23,9 @@ pub enum Command {
     /// Work on how Kubernetes objects are stored
     #[command(subcommand)]
     Storage(Storage),
+    /// What runs etcd's own programs for `recover`
+    #[command(hide = true)]
+    Isolated(isolated::Options),
 }
 
 #[derive(Debug, Subcommand)]
@@ -46,6 +55,8 @@ pub enum Storage {
 impl Command {
     pub async fn run(self, report: &Report) -> Result<Outcome> {
         match self {
+            Self::Recover(options) => recover::run(&options, report).await,
+            Self::Isolated(options) => options.run().map(|()| Outcome::Done),
             Self::Member(Member::Replace(options)) => member::run(&options, report).await,
             Self::Prefix(Prefix::Migrate(options)) => prefix::run(&options, report).await,
             Self::Storage(Storage::Migrate(options)) => storage::run(*options, report).await,

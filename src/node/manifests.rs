@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clients::files;
-use clients::kubeadm::this_node::RETIRED_MANIFESTS;
+use clients::kubeadm::this_node::{RECOVERING_MANIFESTS, REPLACED_MANIFESTS, RETIRED_MANIFESTS};
 use clients::kubeadm::{Component, MANIFESTS, StaticPod};
 use clients::process::Process;
 use clients::progress::Wait;
@@ -28,6 +28,9 @@ pub const STOP_TIMEOUT: Duration = Duration::from_secs(90);
 pub struct ManifestStash(&'static str);
 
 pub const RETIRED: ManifestStash = ManifestStash(RETIRED_MANIFESTS);
+pub const RECOVERING: ManifestStash = ManifestStash(RECOVERING_MANIFESTS);
+/// Holds etcd's old manifest until its member is replaced.
+pub const REPLACED: ManifestStash = ManifestStash(REPLACED_MANIFESTS);
 pub const ABORTED: ManifestStash = ManifestStash("/etc/kubernetes/manifests-aborted");
 /// A new machine's standbys, between the way back from a switch and the next switch.
 pub const STOPPED: ManifestStash = ManifestStash("/etc/kubernetes/manifests-stopped");

@@ -15,7 +15,6 @@ use clients::progress::Wait;
 use super::lock::Lock;
 use super::{STATE_DIRECTORY, systemd};
 
-const UNITS: &str = "/etc/systemd/system";
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 /// A start is lost if it meets an earlier instance that is just ending.
 const START_AGAIN_AFTER: Duration = Duration::from_secs(2);
@@ -134,7 +133,7 @@ impl Service {
 
     /// The unit file. Without systemd, it only marks the service as installed.
     fn definition(self) -> PathBuf {
-        Path::new(if systemd::is_init() { UNITS } else { STATE_DIRECTORY }).join(self.unit_name())
+        Path::new(if systemd::is_init() { systemd::UNITS } else { STATE_DIRECTORY }).join(self.unit_name())
     }
 
     fn boot_link(self) -> PathBuf {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+pub const UNITS: &str = "/etc/systemd/system";
 /// Longer than systemd gives a unit to stop.
 const TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -14,7 +15,11 @@ pub fn is_init() -> bool {
 }
 
 pub async fn systemctl(arguments: &[&str]) -> Result<()> {
-    clients::process::output_of("systemctl", arguments, TIMEOUT).await.map(drop)
+    output_of(arguments).await.map(drop)
+}
+
+pub async fn output_of(arguments: &[&str]) -> Result<String> {
+    clients::process::output_of("systemctl", arguments, TIMEOUT).await
 }
 
 /// One argument of an `ExecStart=` line, in which nothing is expanded.

@@ -129,6 +129,13 @@ impl Report {
         self.gathered().fields.insert(field.into(), value);
     }
 
+    /// Adds to a top-level list of the JSON output.
+    pub fn append(&self, field: &str, item: impl Serialize) {
+        if let Value::Array(list) = self.gathered().fields.entry(field).or_insert(json!([])) {
+            list.push(json!(item));
+        }
+    }
+
     /// Logs a warning, once however often it is raised.
     pub fn warn(&self, warning: impl Into<String>) {
         let warning = warning.into();

@@ -90,6 +90,16 @@ pub fn remove_if_present(path: &Path) -> Result<()> {
     }
 }
 
+/// Waits until a file, or a directory with all that it holds, is on disk.
+pub fn sync_all(path: &Path) -> Result<()> {
+    if path.is_dir() {
+        entries(path)?.iter().try_for_each(|entry| sync_all(entry))?;
+    }
+    File::open(path)
+        .and_then(|file| file.sync_all())
+        .with_context(|| format!("cannot write {}", path.display()))
+}
+
 /// Creates the directory for its owner alone. One that exists keeps its mode.
 pub fn create_private_dir(path: &Path) -> Result<()> {
     DirBuilder::new()

@@ -64,6 +64,11 @@ impl Process {
         self.directory.join("root").join(path.trim_start_matches('/'))
     }
 
+    /// The file of its program, also from within a container.
+    pub fn program(&self) -> Option<PathBuf> {
+        Some(self.file(fs::read_link(self.directory.join("exe")).ok()?.to_str()?))
+    }
+
     pub fn is_of_unit(&self, service: &str) -> bool {
         let groups = fs::read_to_string(self.directory.join("cgroup")).unwrap_or_default();
         groups.lines().any(|group| group.ends_with(&format!("/{service}.service")))

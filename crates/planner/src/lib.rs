@@ -13,6 +13,7 @@ pub mod handoff;
 pub mod harm;
 pub mod kubelet;
 pub mod member;
+pub mod recover;
 pub mod refusal;
 pub mod rule;
 pub mod stored_format;

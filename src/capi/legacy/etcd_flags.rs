@@ -25,8 +25,9 @@ pub fn is_tuning(flag: &str) -> bool {
 
 /// The pod's flags, and the variables that stand for [tuning](is_tuning).
 pub fn of_pod(pod: &StaticPod) -> Flags {
-    let mut all =
-        as_flags(pod.fields.variables().iter().filter_map(|it| Some((it.name.clone(), it.value.clone()?))));
+    let mut all = flags::of_etcd_variables(
+        pod.fields.variables().iter().filter_map(|it| Some((it.name.clone(), it.value.clone()?))),
+    );
     all.retain(|(name, _)| is_tuning(name));
     [all, flags::owned(pod.flags())].concat()
 }
@@ -47,7 +48,7 @@ pub async fn of_external_member(
     let processes = Process::on_host_network("etcd");
     let mut here: Vec<_> = processes.map(|process| of_process(&process)).collect();
     let file = files::read(Path::new(ENVIRONMENT_FILE)).unwrap_or_default();
-    here.push(as_flags(flags::variables_in(&String::from_utf8_lossy(&file))));
+    here.push(flags::of_etcd_variables(flags::variables_in(&String::from_utf8_lossy(&file))));
     if let Some(found) = here.into_iter().find(is_a_members) {
         return Some(found);
     }
@@ -60,22 +61,7 @@ pub async fn of_external_member(
 }
 
 fn of_process(process: &Process) -> Flags {
-    let given = [as_flags(process.variables()), flags::of_process(process)].concat();
-    // With `--config-file`, etcd ignores all other flags and variables.
+    let given = [flags::of_etcd_variables(process.variables()), flags::of_process(process)].concat();
     let Some(path) = flags::last(&given, "config-file") else { return given };
-    let file = yaml::load_mapping(&process.file(path)).map(|document| document.value).unwrap_or_default();
-    let settings = file.as_object().into_iter().flatten().filter_map(|(name, value)| match value {
-        Value::String(text) => Some((name.clone(), text.clone())),
-        Value::Number(_) | Value::Bool(_) => Some((name.clone(), value.to_string())),
-        Value::Array(list) => {
-            Some((name.clone(), planner::text::joined(list.iter().filter_map(Value::as_str), ",")))
-        }
-        _ => None,
-    });
-    settings.collect()
-}
-
-fn as_flags(variables: impl IntoIterator<Item = (String, String)>) -> Flags {
-    let set = variables.into_iter().filter(|(_, value)| !value.is_empty());
-    set.filter_map(|(name, value)| Some((flags::of_etcd_variable(&name)?, value))).collect()
+    flags::of_etcd_config(&yaml::load_mapping(&process.file(path)).map(|it| it.value).unwrap_or_default())
 }

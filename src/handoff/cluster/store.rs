@@ -9,6 +9,7 @@ use planner::handoff::model::{
     Baseline, ClaimId, ClosedAdmission, FailedMachine, GuardianStatus, PlaceClaim, Record, RecordVersion,
     Roster, StoredKeys,
 };
+use planner::recover::Note;
 use planner::stored_format::{self, Stored};
 
 pub const PREFIX: &str = "/etcd-handoff/";
@@ -16,6 +17,7 @@ const RECORD: &str = "/etcd-handoff/record";
 pub const ADMISSION: &str = "/etcd-handoff/admission-closed";
 const ROSTER: &str = "/etcd-handoff/roster";
 const BASELINE: &str = "/etcd-handoff/found";
+const RECOVERY: &str = "/etcd-handoff/recovery";
 const FAILURES: &str = "/etcd-handoff/failures/";
 const LOG: &str = "/etcd-handoff/log/";
 const USED_REQUESTS: &str = "/etcd-handoff/used-requests/";
@@ -77,8 +79,24 @@ pub fn decode<'a>(entries: impl Iterator<Item = (&'a str, &'a [u8], i64)>) -> Re
 
 /// Reads the record from any member that answers. It needs no quorum, so it may be stale.
 pub async fn last_known_record(cluster: &mut Cluster) -> Result<Option<Record>> {
-    let stored = cluster.any_member().await?.range(RECORD, GetOptions::new().with_serializable()).await?;
+    last_known_record_at(&cluster.any_member().await?).await
+}
+
+pub async fn last_known_record_at(etcd: &Connection) -> Result<Option<Record>> {
+    let stored = etcd.range(RECORD, GetOptions::new().with_serializable()).await?;
     stored.kvs().first().map(|entry| decode_record(entry.value())).transpose()
+}
+
+/// What the last `recover` has noted.
+pub async fn note_of(etcd: &Connection) -> Result<Option<Note>> {
+    etcd.get(RECOVERY).await?.map(|entry| stored_format::decode(entry.value(), RECOVERY)).transpose()
+}
+
+/// Also deletes the keys of the processes that were lost, so that an abort need not wait for their leases.
+pub async fn note_recovery(etcd: &Connection, note: &Note, record: Option<&Record>) -> Result<()> {
+    let mut changes = vec![write(RECOVERY, Some(note))?, write(RECORD, record)?, delete_all(GUARDIANS)];
+    changes.extend([GUARDIAN, DRIVER, RETIRE_LOCK].map(|key| TxnOp::delete(key, None)));
+    commit_or_fail(etcd, Vec::new(), changes).await
 }
 
 fn decode_record(json: &[u8]) -> Result<Record> {

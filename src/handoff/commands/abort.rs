@@ -26,7 +26,7 @@ const BRIEF_LOCK: Duration = Duration::from_secs(3);
 const HAS_LEFT: &str =
     "this machine has left its handoff; if that goes on without it, abort it from another node";
 
-#[derive(Debug, clap::Args)]
+#[derive(Debug, Default, clap::Args)]
 pub struct Options {
     /// Take out only this new machine, dead or alive, by its name or its address, and free its place
     #[arg(long, value_name = "NAME")]

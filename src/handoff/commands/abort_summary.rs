@@ -9,6 +9,7 @@ use clients::progress::poll_while;
 use futures::future::join_all;
 use planner::handoff::model::{Check, EtcdState, Phase, Record, Sides};
 use planner::handoff::plan::start::HOW_TO_REOPEN;
+use planner::recover::advice::REJOIN;
 use planner::text;
 
 use crate::handoff::cluster::kubeadm_objects::{KubeadmChanges, Undo};
@@ -43,7 +44,7 @@ impl Before {
         let gone: Vec<_> = Sides { record, view: &now.view }.missing().collect();
         if !gone.is_empty() {
             let names = text::list(gone.iter().map(|member| &member.name));
-            lines.push(format!("etcd is without {names}: reset each, and join it again."));
+            lines.push(format!("etcd is without {names}: run {REJOIN} on each."));
         }
         lines.extend(stopped_api_servers(record, &gone).await);
         if let Some(Undo { replaced, edited, .. }) = &self.undo {

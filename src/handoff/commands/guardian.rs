@@ -3,7 +3,8 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use planner::handoff::model::{Command, GuardianStatus, LocalState, Record};
+use clients::etcd::ClusterId;
+use planner::handoff::model::{AttemptId, Command, GuardianStatus, LocalState, PlaceClaim, Record, Wait};
 use planner::handoff::plan::requests::Role;
 use planner::handoff::plan::start;
 use planner::stored_format::Stored;
@@ -15,6 +16,7 @@ use crate::handoff::machine::state_file;
 use crate::node::lock::{self, Lock};
 use crate::node::service::Service;
 use crate::output::report::{Outcome, Output, Report};
+use crate::repair::recover::fence::Fence;
 
 const WHILE_A_COMMAND_RUNS: Duration = Duration::from_millis(100);
 /// The pause after a failure is long, since a refusal usually needs the operator.
@@ -24,13 +26,18 @@ pub async fn run() -> Result<Outcome> {
     let Some(claim) = Service::Guardian.claim().await else { return Ok(Outcome::NothingToDo) };
     // On a full or read-only disk, the state file cannot record that the attempt has ended.
     let mut ended = None;
-    while let Some(state) = live_state()?.filter(|state| Some(state.part()) != ended) {
-        ended = Some(state.part());
+    while let Some(state) = live_state()?.filter(|state| Some(guarded(state)) != ended) {
+        ended = Some(guarded(&state));
         guard(state).await?;
     }
     drop(claim);
     Service::Guardian.reload_systemd().await;
     Ok(Outcome::Done)
+}
+
+/// A recovery gives the cluster a new ID, and the guardian then begins anew.
+fn guarded(state: &LocalState) -> (AttemptId, PlaceClaim, ClusterId) {
+    (state.attempt, state.claim(), state.cluster_id)
 }
 
 /// The state of an attempt under way. Without one, the guardian uninstalls itself.
@@ -50,7 +57,11 @@ fn live_state() -> Result<Option<LocalState>> {
 /// Returns when this attempt has ended, or another has taken its place.
 async fn guard(mut on_disk: LocalState) -> Result<()> {
     tracing::info!("guarding the handoff to {}", on_disk.node.name);
-    let part = on_disk.part();
+    let (part, mut fence) = (guarded(&on_disk), Fence::default());
+    // Machines that were given up may come back with a quorum of their own.
+    if state_file::has_rebooted() {
+        fence.look(&on_disk.credentials).await;
+    }
     let tasks =
         on_disk.claim().wanted.policy().has_helping_guardians().then(|| BackgroundTasks::begin(&on_disk));
     let watcher = RequestWatcher::begin(WatcherConfig {
@@ -69,7 +80,7 @@ async fn guard(mut on_disk: LocalState) -> Result<()> {
     let mut resume_at = Instant::now();
     while run.host.state.as_ref().is_some_and(|state| !state.intent.has_ended()) {
         let (began, lock) = (Instant::now(), take_the_lock(&mut run).await?);
-        let Some(state) = live_state()?.filter(|state| state.part() == part) else { break };
+        let Some(state) = live_state()?.filter(|state| guarded(state) == part) else { break };
         let changed = state != on_disk && Some(&state) != run.host.state.as_ref();
         on_disk = state;
         let (node, is_disk_full) = (on_disk.node.name.clone(), state_file::is_disk_full(&on_disk));
@@ -95,6 +106,9 @@ async fn guard(mut on_disk: LocalState) -> Result<()> {
 
         let turn = run.turn().await;
         drop(lock);
+        if matches!(turn, Ok(Turn::Waiting(Wait::Quorum, _))) {
+            fence.look(&on_disk.credentials).await;
+        }
         let outcome = match turn {
             Ok(Turn::Waiting(wait, detail)) => run.pause(wait, &detail, began).await,
             other => other.map(drop),

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use clients::etcd::{Connection, CredentialFlags};
+use clients::etcd::{Cluster, Connection, CredentialFlags};
 use clients::kubeadm::PKI;
 use clients::progress::poll_while;
 use planner::handoff::model::{AgentStatus, NodeCommand, NodeNext, NodeObservation, Phase, RecordVersion};
@@ -25,6 +25,7 @@ use crate::node::STATE_DIRECTORY;
 use crate::node::lock::{self, Lock};
 use crate::node::service::Service;
 use crate::output::report::{Outcome, Report};
+use crate::repair::recover::fence::Fence;
 
 const POLL_EVERY: Duration = Duration::from_millis(200);
 const AFTER_A_FAILURE: Duration = Duration::from_secs(1);
@@ -89,6 +90,16 @@ impl AgentOptions {
 
 pub async fn run(options: AgentOptions, report: &Report) -> Result<Outcome> {
     let Some(claim) = Service::Retire.claim().await else { return Ok(Outcome::NothingToDo) };
+    while Service::Retire.is_installed() {
+        follow_one_cluster(&options, report).await?;
+    }
+    Service::Retire.reload_systemd().await;
+    drop(claim);
+    Ok(Outcome::Done)
+}
+
+/// Returns when the agent is uninstalled, or a recovery has put another cluster in the place of this node's.
+async fn follow_one_cluster(options: &AgentOptions, report: &Report) -> Result<()> {
     let node = LegacyNode::find()?;
     let status = AgentStatus::new(node.name.clone(), node.api_server, node.observe()?.member);
     // The key has the address, since two nodes may share a name.
@@ -111,7 +122,7 @@ pub async fn run(options: AgentOptions, report: &Report) -> Result<Outcome> {
         finder: ClientFinder::default(),
         surveyed: None,
     };
-    let mut changes = Changes::default();
+    let (mut changes, mut fence) = (Changes::default(), Fence::default());
     tracing::info!("waiting for a handoff");
 
     while Service::Retire.is_installed() {
@@ -123,18 +134,35 @@ pub async fn run(options: AgentOptions, report: &Report) -> Result<Outcome> {
         match pause {
             Pause::For(time) => tokio::time::sleep(time).await,
             Pause::Idle(etcd) => idle(&mut changes, &etcd).await,
+            Pause::NoQuorum if was_recovered(options, &agent.run.cluster).await.unwrap_or(false) => break,
+            Pause::NoQuorum => {
+                fence.look(&options.credentials).await;
+                tokio::time::sleep(POLL_EVERY).await;
+            }
         }
     }
     key.release().await;
     watcher.end().await;
-    Service::Retire.reload_systemd().await;
-    drop(claim);
-    Ok(Outcome::Done)
+    Ok(())
+}
+
+/// Whether this node's manifests lead to a cluster that has succeeded the one which it has followed.
+async fn was_recovered(options: &AgentOptions, followed: &Cluster) -> Result<bool> {
+    let (mut cluster, access) = options.etcd_flags().find()?;
+    let answers = cluster.ask(&access.endpoints).await;
+    for (endpoint, status) in access.endpoints.iter().zip(answers) {
+        if let Some(status) = status.ok().filter(|it| followed.id().is_some_and(|id| id != it.cluster)) {
+            let note = store::note_of(&cluster.connect(endpoint).await?).await?;
+            return Ok(note.is_some_and(|note| note.cluster == status.cluster));
+        }
+    }
+    Ok(false)
 }
 
 enum Pause {
     For(Duration),
     Idle(Box<Connection>),
+    NoQuorum,
 }
 
 /// Sleeps until the handoff's keys change, or the operator runs a command on this node.
@@ -175,7 +203,7 @@ impl Agent<'_> {
                 let has_lasted =
                     self.waiting_since.get_or_insert_with(Instant::now).elapsed() > WORTH_LOGGING_AFTER;
                 self.note_problem(problem, has_lasted);
-                return Ok(Pause::For(POLL_EVERY));
+                return Ok(if observation.etcd.is_ok() { Pause::For(POLL_EVERY) } else { Pause::NoQuorum });
             }
             NodeNext::Rest { .. } if self.is_at_rest(&observation) => {
                 self.survey(&observation).await;

@@ -26,6 +26,7 @@ use crate::handoff::cluster::topology::Topology;
 use crate::handoff::cluster::{endpoint, observe, published};
 use crate::handoff::machine::state_file;
 use crate::output::report::{Outcome, Report};
+use crate::repair::recover;
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
@@ -44,7 +45,16 @@ pub(crate) async fn run(options: Options, is_brief: bool, report: &Report) -> Re
     let mut state = state_file::load()?;
     let mut cluster = options.etcd_flags.cluster(state.as_mut())?;
     let is_under_way = state.as_ref().is_some_and(|state| !state.intent.has_ended());
-    let view = find_members(&mut cluster, !is_under_way && options.etcd_flags.endpoints.is_empty()).await?;
+    let is_own_etcd = options.etcd_flags.endpoints.is_empty();
+    let view = match find_members(&mut cluster, !is_under_way && is_own_etcd).await {
+        Ok(view) if !view.has_quorum => return Err(no_quorum(&view, &cluster, is_own_etcd, report).await),
+        Ok(view) => view,
+        Err(error) => {
+            let fix = if is_own_etcd { recover::survey::advise(None, &cluster, true).await } else { None };
+            fix.into_iter().for_each(|fix| report.advise(format!("  or: {fix}")));
+            return Err(error);
+        }
+    };
     let pki = state.as_ref().map_or(Path::new(PKI), |state| &state.kubeadm.pki);
     let survey_options = match is_brief {
         true => None,
@@ -88,14 +98,14 @@ pub(crate) async fn survey(
     report: &Report,
 ) -> Result<(EtcdState, Option<Topology>)> {
     if !view.has_quorum {
-        members::show(&view, &StoredKeys::default(), report);
-        let fix = "start the missing members, or follow the manual's troubleshooting page";
-        anyhow::bail!("etcd has no quorum: {}\n  fix: {fix}", view.why_no_quorum());
+        return Err(no_quorum(&view, cluster, false, report).await);
     }
     let etcd = observe::with_view(view, cluster, &mut CommitHistory::default()).await?;
     let (view, record) = (&etcd.view, etcd.keys.record.as_ref());
     show_alarms(&etcd, report);
     members::show(view, &etcd.keys, report);
+    recover::fence::warn_of_returns(view, &cluster.member(view.source)?, cluster.credentials(), report)
+        .await?;
 
     let mut topology = None;
     if let Some(SurveyOptions { api, etcd_prefix }) = &survey_options {
@@ -149,6 +159,12 @@ pub(crate) async fn survey(
     let outlook = record.and_then(|record| places::outlook(record, view));
     outlook.into_iter().for_each(|it| report.warn(it));
     Ok((etcd, topology))
+}
+
+async fn no_quorum(view: &View, cluster: &Cluster, is_own_etcd: bool, report: &Report) -> anyhow::Error {
+    members::show(view, &StoredKeys::default(), report);
+    let fix = recover::survey::advise(Some(view), cluster, is_own_etcd).await.unwrap_or_default();
+    anyhow::anyhow!("etcd has no quorum: {}\n  fix: {fix}", view.why_no_quorum())
 }
 
 /// Reads the members. After a complete handoff, those that a legacy node knows are gone, and the published result

@@ -118,7 +118,7 @@ impl LegacyNode {
                 .iter()
                 .flat_map(|etcd| urls_in(etcd, "initial-advertise-peer-urls"))
                 .collect(),
-            member: self.etcd.as_ref().and_then(log_of).and_then(|log| wal::member_in(&log)),
+            member: self.etcd.as_ref().and_then(log_of).and_then(|log| Some(wal::owner_of(&log)?.0)),
             own_handoff: state_file::load()?.map(|state| state.intent),
             api_server_in_service: manifests::in_service(Component::KubeApiserver)?,
             touched: Marker::KubeletServer.is_set()

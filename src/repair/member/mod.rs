@@ -7,26 +7,33 @@ mod host;
 mod options;
 mod preflight;
 mod stateful_set;
-mod static_pod;
+pub mod this_node;
 
 use std::path::PathBuf;
+use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use clients::crash_point;
 use clients::etcd::parse_endpoints;
-use clients::etcd::{Endpoint, MemberView, snapshot};
+use clients::etcd::{Cluster, Endpoint, MemberView, snapshot};
 use execute::Runner;
 use host::Host;
 pub use options::Options;
-use planner::member::{Next, Observation, checks, forecast, selection};
-use tokio::signal::unix::{SignalKind, signal};
+use planner::member::{Journal, Next, Observation, checks, forecast, selection};
+use this_node::Node;
 
+use super::until_signalled;
+use crate::node::etcd::LocalMember;
+use crate::node::lock::Lock;
 use crate::output::report::{Outcome, Report};
 
 pub async fn run(options: &Options, report: &Report) -> Result<Outcome> {
     let endpoints = parse_endpoints(&options.endpoints)?;
     match &options.statefulset {
-        None => replace(static_pod::Node::open(options.dry_run).await?, endpoints, options, report).await,
+        None => {
+            let _lock = Lock::for_a_run_unless(options.dry_run).await?;
+            replace(Node::find().await?, endpoints, options, report).await
+        }
         Some(path) => {
             replace(stateful_set::Set::open(path, options).await?, endpoints, options, report).await
         }
@@ -76,20 +83,36 @@ async fn replace(
         runner.begin(snapshot_dir).await?;
     }
     report.set("snapshot", runner.journal.snapshot.clone().map(snapshot::with_sum_of_file));
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let result = tokio::select! {
-        result = runner.drive(options.timeout) => result,
-        _ = interrupt.recv() => Err(anyhow!("interrupted")),
-        _ = terminate.recv() => Err(anyhow!("terminated")),
-    };
-    if result.is_err() {
-        report.advise("The replacement is unfinished. Run the same command again to resume it.");
-        runner.host.left_behind(&runner.journal).await.into_iter().for_each(|line| report.advise(line));
-    }
-    runner.conclude(&result?).await
+    runner.complete(options.timeout).await
+}
+
+/// For `recover --rejoin`: brings this node's member, which has stopped, into `cluster` with empty data.
+pub async fn rejoin(
+    member: LocalMember,
+    mut cluster: Cluster,
+    timeout: Duration,
+    report: &Report,
+) -> Result<Outcome> {
+    let view = cluster.view().await?;
+    let unfinished = this_node::journal()?.filter(|journal| journal.cluster == view.cluster);
+    let at_own_url = view.members.iter().map(|it| &it.member).find(|it| member.identity.matches(it));
+    let journal = unfinished
+        .unwrap_or_else(|| Journal::new(&view, at_own_url.map(|it| it.id), member.identity.clone()));
+    let mut runner = Runner::new(Node(member), cluster, journal, Vec::new(), report);
+    runner.begin(None).await?;
+    runner.complete(timeout).await
 }
 
 impl<H: Host> Runner<'_, H> {
+    async fn complete(&mut self, timeout: Duration) -> Result<Outcome> {
+        let result = until_signalled(self.drive(timeout)).await;
+        if result.is_err() {
+            self.report.advise("The replacement is unfinished. Run the same command again to resume it.");
+            self.host.left_behind(&self.journal).await.into_iter().for_each(|line| self.report.advise(line));
+        }
+        self.conclude(&result?).await
+    }
+
     async fn show_plan(&mut self, snapshot_dir: Option<PathBuf>) -> Result<Outcome> {
         let seen = self.observe().await?;
         let Self { journal, report, .. } = self;
@@ -137,9 +160,4 @@ impl<H: Host> Runner<'_, H> {
         seen.view.members.iter().filter_map(MemberView::ailment).for_each(|ailment| report.warn(ailment));
         Ok(Outcome::Done)
     }
-}
-
-/// The variable that stands for one of etcd's flags.
-fn etcd_variable(flag: &str) -> String {
-    format!("ETCD_{}", flag.to_uppercase().replace('-', "_"))
 }

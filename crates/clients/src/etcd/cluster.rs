@@ -72,6 +72,11 @@ impl Cluster {
         Self { id: Some(id), ..self }
     }
 
+    /// `None` until one is expected, or has answered.
+    pub fn id(&self) -> Option<ClusterId> {
+        self.id
+    }
+
     pub fn credentials(&self) -> &Credentials {
         &self.credentials
     }
@@ -89,6 +94,11 @@ impl Cluster {
     pub async fn any_member(&mut self) -> anyhow::Result<Connection> {
         let source = self.view().await?.source;
         self.member(source)
+    }
+
+    /// The members, as any voter that answers lists them. None of them is asked in turn.
+    pub async fn any_list(&mut self) -> Result<Vec<Member>> {
+        Ok(self.list().await?.1.members)
     }
 
     /// One connection for each distinct endpoint, in order.

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Result, bail};
 use rustls::ClientConfig;
 
-use super::CredentialFlags;
+use super::{CredentialFlags, Endpoint};
 use crate::files;
 use crate::pki::tls::{self, Trust};
 use crate::pki::{Authority, Certificate, Identity};
@@ -82,6 +82,14 @@ impl Credentials {
     pub fn delete_temporary(directory: &Path) -> Result<()> {
         files::remove_if_present(&directory.join("client.key"))?;
         files::remove_if_present(&directory.join("client.crt"))
+    }
+
+    /// For a request that is no gRPC call.
+    pub(super) fn for_http(&self, endpoint: &Endpoint) -> Result<ClientConfig> {
+        match endpoint.tls {
+            true => self.tls().map(Arc::unwrap_or_clone),
+            false => tls::client_config(&Trust::Anyone, None),
+        }
     }
 
     pub(super) fn tls(&self) -> Result<Arc<ClientConfig>> {

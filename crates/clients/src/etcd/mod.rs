@@ -1,13 +1,16 @@
 //! The etcd client: one connection for each member, since most calls must reach a particular one.
 
 mod any_member;
+mod bolt;
 mod cluster;
 mod connection;
 mod credentials;
+pub mod database;
 pub mod decrypt;
 pub mod directory;
 mod error;
 pub mod hash;
+pub mod peer;
 pub mod proof;
 pub mod quota;
 pub mod scan;

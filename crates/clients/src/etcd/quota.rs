@@ -1,12 +1,9 @@
 //! A member's `--quota-backend-bytes`. Before 3.6, only its metrics tell.
 
-use std::sync::Arc;
-
 use anyhow::{Context, Result};
 
 use super::{CALL_TIMEOUT, Credentials, Endpoint};
 use crate::https::{self, NoAnswer};
-use crate::pki::tls::{self, Trust};
 
 pub const DEFAULT_BYTES: u64 = 2 << 30;
 const METRIC: &str = "etcd_server_quota_backend_bytes ";
@@ -21,13 +18,8 @@ pub async fn of(endpoint: &Endpoint, credentials: &Credentials) -> Result<Option
 
 /// What the client port serves over plain HTTP requests.
 pub async fn page(endpoint: &Endpoint, credentials: &Credentials, path: &str) -> Result<String> {
-    let tls = if endpoint.tls {
-        Arc::unwrap_or_clone(credentials.tls()?)
-    } else {
-        tls::client_config(&Trust::Anyone, None)?
-    };
     let url = format!("{endpoint}{path}");
-    let answer = https::get(&url, tls, CALL_TIMEOUT).await?;
+    let answer = https::get(&url, credentials.for_http(endpoint)?, CALL_TIMEOUT).await?;
     let status = answer.status();
     anyhow::ensure!(
         status.is_success(),

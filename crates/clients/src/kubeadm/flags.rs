@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 pub use planner::text::is_on;
+use serde_json::Value;
 
 use crate::files;
 use crate::process::Process;
@@ -62,6 +63,35 @@ pub fn of_process(process: &Process) -> Flags {
 /// The flag that a variable such as `ETCD_DATA_DIR` stands for.
 pub fn of_etcd_variable(name: &str) -> Option<String> {
     Some(name.strip_prefix("ETCD_")?.to_lowercase().replace('_', "-"))
+}
+
+/// The variable that stands for one of etcd's flags.
+pub fn etcd_variable(flag: &str) -> String {
+    format!("ETCD_{}", flag.to_uppercase().replace('-', "_"))
+}
+
+pub fn of_etcd_variables(variables: impl IntoIterator<Item = (String, String)>) -> Flags {
+    let set = variables.into_iter().filter(|(_, value)| !value.is_empty());
+    set.filter_map(|(name, value)| Some((of_etcd_variable(&name)?, value))).collect()
+}
+
+/// The flags that etcd's `--config-file` stands for. With one, etcd ignores all other flags and variables.
+pub fn of_etcd_config(config: &Value) -> Flags {
+    let sections = [
+        ("", config),
+        ("", &config["client-transport-security"]),
+        ("peer-", &config["peer-transport-security"]),
+    ];
+    let settings = sections.into_iter().flat_map(|(prefix, section)| {
+        section.as_object().into_iter().flatten().map(move |(name, value)| (format!("{prefix}{name}"), value))
+    });
+    let as_text = |value: &Value| match value {
+        Value::String(text) => Some(text.clone()),
+        Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
+        Value::Array(list) => Some(planner::text::joined(list.iter().filter_map(Value::as_str), ",")),
+        _ => None,
+    };
+    settings.filter_map(|(name, value)| Some((name, as_text(value)?))).collect()
 }
 
 /// The flags that kubeadm wrote for this node's kubelet. None, if it has not yet.

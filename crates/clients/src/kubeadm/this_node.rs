@@ -12,13 +12,15 @@ use crate::pki::{Authority, Certificate};
 
 /// Where `retire` keeps the manifests that it takes out of service.
 pub const RETIRED_MANIFESTS: &str = "/etc/kubernetes/manifests-retired";
+/// Where `recover` does.
+pub const RECOVERING_MANIFESTS: &str = "/etc/kubernetes/manifests-recovering";
+/// Where `member replace` does.
+pub const REPLACED_MANIFESTS: &str = "/etc/kubernetes/manifests-replaced";
 
-/// The component's manifest, in service or retired.
+/// The component's manifest, in service or not.
 pub fn manifest(component: Component) -> Result<Option<StaticPod>> {
-    match StaticPod::find(Path::new(MANIFESTS), component)? {
-        None => StaticPod::find(Path::new(RETIRED_MANIFESTS), component),
-        found => Ok(found),
-    }
+    let directories = [MANIFESTS, RECOVERING_MANIFESTS, RETIRED_MANIFESTS, REPLACED_MANIFESTS];
+    directories.iter().find_map(|it| StaticPod::find(Path::new(it), component).transpose()).transpose()
 }
 
 /// The host and port in `admin.conf`, which are the cluster's endpoint unless an installer has changed them.
@@ -30,7 +32,7 @@ pub fn admin_endpoint() -> Option<(String, u16)> {
 pub const PEER_FILE_FLAGS: [&str; 3] = ["trusted-ca-file", "peer-cert-file", "peer-key-file"];
 
 /// The files that a pod's flags for the CA, the certificate and the key name.
-pub fn files_of(pod: &StaticPod, flags: [&str; 3]) -> CredentialFlags {
+fn files_of(pod: &StaticPod, flags: [&str; 3]) -> CredentialFlags {
     let [cacert, cert, key] = flags.map(|flag| pod.file(flag));
     CredentialFlags { cacert, cert, key }
 }

@@ -9,6 +9,7 @@ mod snapshot;
 pub use credentials::CredentialFlags;
 pub use endpoint::Endpoint;
 pub use model::{
-    Alarm, AlarmKind, ClusterId, Hashes, Member, MemberId, MemberView, Status, View, initial_cluster, quorum,
+    Alarm, AlarmKind, ClusterId, Hashes, LogPosition, Member, MemberId, MemberView, Status, View,
+    initial_cluster, quorum,
 };
 pub use snapshot::Snapshot;

@@ -11,7 +11,7 @@ use crate::version::Version;
 /// An ID that etcd shows in hexadecimal. It is text in JSON, where 64 bits would lose digits.
 macro_rules! hexadecimal_id {
     ($name:ident) => {
-        #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         #[serde(into = "String", try_from = "String")]
         pub struct $name(pub u64);
 
@@ -54,7 +54,7 @@ macro_rules! hexadecimal_id {
 hexadecimal_id!(MemberId);
 hexadecimal_id!(ClusterId);
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Member {
     pub id: MemberId,
@@ -68,6 +68,19 @@ pub struct Member {
 impl Member {
     pub fn has_started(&self) -> bool {
         !self.name.is_empty()
+    }
+
+    /// One word that means this member alone: its name, or its ID if the name is empty, shared or not plain.
+    pub fn label_among<'a>(&self, members: impl IntoIterator<Item = &'a Member>) -> String {
+        let is_plain = self.name.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && self.name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+        let is_shared = members.into_iter().any(|other| other.name == self.name && other.id != self.id);
+        if is_plain && !is_shared { self.name.clone() } else { self.id.to_string() }
+    }
+
+    /// Whether an operator who writes `word` may mean this member.
+    pub fn goes_by(&self, word: &str) -> bool {
+        self.name == word || word.parse() == Ok(self.id)
     }
 
     /// A restore or a rejoin gives a member a new ID, and leaves its name or its peer URL.
@@ -123,6 +136,19 @@ impl Status {
             is_learner: false,
             errors: Vec::new(),
         }
+    }
+}
+
+/// Where a member's log ends. As in an election, the greater one is the newer.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct LogPosition {
+    pub term: u64,
+    pub index: u64,
+}
+
+impl fmt::Display for LogPosition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "index {} of term {}", self.index, self.term)
     }
 }
 
@@ -258,8 +284,7 @@ pub fn quorum(voters: usize) -> usize {
 
 /// The `--initial-cluster` value for a joiner, which need not be in `members` yet.
 ///
-/// etcd wants one distinct name for each member, and ignores what the others are called. So a name
-/// that is empty, shared or not plain is replaced with the member's ID.
+/// etcd wants one distinct name for each member, and ignores what the others are called.
 pub fn initial_cluster<'a>(
     members: impl IntoIterator<Item = &'a Member>,
     joiner_name: &str,
@@ -268,10 +293,11 @@ pub fn initial_cluster<'a>(
     let is_joiner = |member: &Member| member.peer_urls.iter().any(|url| joiner_peer_urls.contains(url));
     let others: Vec<_> = members.into_iter().filter(|member| !is_joiner(member)).collect();
     let label = |member: &Member| {
-        let plain = member.name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
-        let unique =
-            member.name != joiner_name && others.iter().filter(|m| m.name == member.name).count() == 1;
-        if member.has_started() && plain && unique { member.name.clone() } else { member.id.to_string() }
+        if member.name == joiner_name {
+            member.id.to_string()
+        } else {
+            member.label_among(others.iter().copied())
+        }
     };
     let entries = others.iter().map(|member| (label(member), &member.peer_urls[..]));
     let entries = entries.chain([(joiner_name.to_owned(), joiner_peer_urls)]);

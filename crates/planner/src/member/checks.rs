@@ -100,7 +100,7 @@ fn no_quorum(replacement: Replacement) -> Option<Refusal> {
     let (observed, fix) = if replacement.other_voters().next().is_none() {
         (
             format!("{name} is the only voter that it knows of, so there is nobody to copy the data from"),
-            "if it has restarted on empty data and there are others, name one with --endpoints; else restore a snapshot",
+            "if it has restarted on empty data and there are others, name one with --endpoints; else run `etcd-handoff recover --from-snapshot FILE`",
         )
     } else if !view.has_quorum {
         (
@@ -108,7 +108,7 @@ fn no_quorum(replacement: Replacement) -> Option<Refusal> {
                 "etcd has no quorum, so its membership cannot change ({})",
                 text::list(view.members.iter().filter_map(MemberView::ailment))
             ),
-            "bring other members back; if they are lost for good, restore a snapshot",
+            "bring other members back; if they are lost for good, `etcd-handoff status` shows how to recover",
         )
     } else if !replacement.can_spare_old() {
         (

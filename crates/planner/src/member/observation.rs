@@ -21,9 +21,9 @@ pub enum HostState {
 
 #[derive(Debug, Clone)]
 pub struct NodeState {
-    /// Whether the kubelet has etcd's manifest.
+    /// Whether etcd could be started on its old settings, or has been on new ones.
     pub in_service: bool,
-    /// The member for which we wrote that manifest.
+    /// The member for which we wrote the new ones.
     pub written_for: Option<MemberId>,
     pub initial_cluster: String,
     pub is_running: bool,

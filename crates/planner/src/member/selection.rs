@@ -96,8 +96,7 @@ impl Pods<'_> {
 
 /// `None` if no member has that name or ID.
 fn select<'a>(view: &'a View, wanted: &str) -> Result<Option<&'a Member>, Refusal> {
-    let is_meant = |member: &&Member| member.name == wanted || wanted.parse() == Ok(member.id);
-    let matching: Vec<_> = members(view).filter(is_meant).collect();
+    let matching: Vec<_> = members(view).filter(|member| member.goes_by(wanted)).collect();
     if let [] | [_] = matching[..] {
         return Ok(matching.first().copied());
     }

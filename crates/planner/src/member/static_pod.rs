@@ -1,11 +1,11 @@
-//! The steps for a member that runs as a static pod on this node.
+//! The steps for a member that runs on this node, as a static pod or a systemd unit.
 
 use super::observation::NodeState;
 use super::replacement::Replacement;
 use super::step::{NodeStep, Rule, require, wait_for};
 use crate::etcd::initial_cluster;
 
-const HINT: &str = "`crictl logs` on the etcd container tells why not";
+const HINT: &str = "etcd's log tells why not";
 
 pub(super) fn replace(replacement: Replacement, state: &NodeState) -> Rule {
     // The member goes before its process, or a cluster of two would lose quorum.
@@ -14,7 +14,7 @@ pub(super) fn replace(replacement: Replacement, state: &NodeState) -> Rule {
     if !is_set_up {
         // On an empty directory, the old manifest could found a second cluster.
         require(!state.in_service, NodeStep::StopPod)?;
-        require(!state.is_running, wait_for("the kubelet to stop etcd"))?;
+        require(!state.is_running, wait_for("etcd to stop"))?;
         require(!state.has_data, NodeStep::SetDataAside)?;
     }
     let new = replacement.add_learner()?;

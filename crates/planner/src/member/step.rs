@@ -96,9 +96,9 @@ impl Step {
 impl NodeStep {
     fn describe(self) -> &'static str {
         match self {
-            Self::StopPod => "take etcd's manifest away from the kubelet",
+            Self::StopPod => "stop etcd, and keep it from starting",
             Self::SetDataAside => "set the old data aside",
-            Self::StartPod(_) => "write a manifest that joins the cluster",
+            Self::StartPod(_) => "start etcd so that it joins the cluster",
         }
     }
 }

@@ -10,7 +10,7 @@ use planner::text;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::repair::member::etcd_variable;
+use clients::kubeadm::flags::etcd_variable;
 
 const STATE_FLAG: &str = "--initial-cluster-state";
 const STATE_VARIABLE: &str = "ETCD_INITIAL_CLUSTER_STATE";

@@ -18,10 +18,10 @@ fn the_pod_stops_after_the_removal_and_before_its_data_moves() {
     on_node("Lh").expect_plan(
         "move-leader: move leadership to 2
          remove-member: remove the member 1
-         stop-pod: take etcd's manifest away from the kubelet
+         stop-pod: stop etcd, and keep it from starting
          set-data-aside: set the old data aside
          add-learner: add a learner at https://etcd-1:2380
-         start-pod: write a manifest that joins the cluster
+         start-pod: start etcd so that it joins the cluster
          promote: promote the learner
          verify: compare the members' data
          done",
@@ -31,10 +31,7 @@ fn the_pod_stops_after_the_removal_and_before_its_data_moves() {
 
 #[test]
 fn the_data_stays_while_etcd_runs() {
-    on_node("dLh")
-        .after("stop-pod")
-        .node(|node| node.is_running = true)
-        .expect("wait: the kubelet to stop etcd");
+    on_node("dLh").after("stop-pod").node(|node| node.is_running = true).expect("wait: etcd to stop");
 }
 
 #[test]
@@ -46,7 +43,7 @@ fn a_member_that_was_removed_by_hand_is_only_added() {
 
 #[test]
 fn a_pod_that_is_set_up_for_the_learner_is_waited_for() {
-    let waits = "wait: etcd-1 to start (`crictl logs` on the etcd container tells why not)";
+    let waits = "wait: etcd-1 to start (etcd's log tells why not)";
     starting().expect(waits);
     starting().node(|node| node.answers_as = Some(MemberId(NEW))).expect(waits);
 }
@@ -64,7 +61,7 @@ fn a_pod_that_is_set_up_for_anything_else_starts_over() {
 #[test]
 fn the_data_of_a_member_that_has_started_is_never_touched() {
     let started = on_node("dLh").after("start-pod").node(|node| node.has_data = true);
-    let waits = "wait: etcd-1 to serve (`crictl logs` on the etcd container tells why not)";
+    let waits = "wait: etcd-1 to serve (etcd's log tells why not)";
     started.clone().down(NEW).expect(waits);
     started.status(NEW, |it| it.leader = None).expect(waits);
 }

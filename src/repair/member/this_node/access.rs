@@ -6,19 +6,18 @@ use anyhow::Result;
 use clients::etcd::{Cluster, CredentialFlags, Endpoint, endpoints_in};
 use clients::kube::{Access, Client, Resource};
 use clients::kubeadm::ADMIN_KUBECONFIG;
-use clients::kubeadm::this_node::{EtcdAccess, PEER_FILE_FLAGS, files_of};
 use futures::TryFutureExt;
 use k8s_openapi::api::core::v1::Pod;
 use planner::member::Journal;
 
-use super::Node;
+use crate::node::etcd::LocalMember;
 
 const CLIENT_URLS: &str = "kubeadm.kubernetes.io/etcd.advertise-client-urls";
 const API_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The local member is asked last, since it is the one that has failed.
 pub async fn connect(
-    node: &Node,
+    member: &LocalMember,
     mut endpoints: Vec<Endpoint>,
     given: &CredentialFlags,
     journal: Option<&Journal>,
@@ -30,24 +29,12 @@ pub async fn connect(
             tracing::debug!("cannot ask Kubernetes for the other members: {error:#}");
             Vec::new()
         });
-        endpoints.extend(endpoints_from_manifest(node));
-        endpoints.retain(|endpoint| !node.local.contains(endpoint));
+        endpoints.extend(member.initial_endpoints());
+        endpoints.retain(|endpoint| !member.client_urls.contains(endpoint));
     }
-    let files =
-        Some(files_of(&node.pod, PEER_FILE_FLAGS)).filter(|it| it.cacert.is_some()).unwrap_or_default();
-    let credentials = EtcdAccess { files, ..EtcdAccess::default() }.credentials(given)?;
-    let mut cluster = Cluster::new(Vec::new(), credentials);
-    endpoints.iter().chain(&node.local).for_each(|endpoint| cluster.add_endpoint(endpoint));
+    let mut cluster = Cluster::new(Vec::new(), member.credentials(given)?);
+    endpoints.iter().chain(&member.client_urls).for_each(|endpoint| cluster.add_endpoint(endpoint));
     Ok(cluster)
-}
-
-/// The members in `--initial-cluster`, supposing that they serve clients with this member's scheme and port.
-fn endpoints_from_manifest(node: &Node) -> impl Iterator<Item = Endpoint> {
-    node.pod.flag("initial-cluster").unwrap_or_default().split(',').filter_map(|entry| {
-        let mut peer: Endpoint = entry.split_once('=')?.1.parse().ok()?;
-        (peer.tls, peer.port) = node.local.first().map(|own| (own.tls, own.port))?;
-        Some(peer)
-    })
 }
 
 /// kubeadm's first node has only itself in its manifest, but the shared endpoint may still answer.

@@ -1,0 +1,38 @@
+//! `recover`: founds a cluster of one member where etcd has lost its quorum, and brings the other hosts back.
+
+mod control_plane;
+mod data;
+pub mod fence;
+mod found;
+mod options;
+mod programs;
+mod rebuild;
+mod rejoin;
+mod stop;
+pub mod survey;
+
+use anyhow::Result;
+use clients::kubeadm::MANIFESTS;
+pub use options::Options;
+use planner::member::ReplaceReason;
+use planner::refusal::Refusal;
+
+use crate::node::etcd::LocalMember;
+use crate::node::lock::Lock;
+use crate::output::report::{Outcome, Report};
+
+pub async fn run(options: &Options, report: &Report) -> Result<Outcome> {
+    let _lock = Lock::for_a_run_unless(options.dry_run).await?;
+    let member = LocalMember::find(options.unit.as_deref()).await?;
+    if options.rejoin {
+        return rejoin::run(member, options, report).await;
+    }
+    let observed = format!("there is no manifest for etcd in {MANIFESTS}, and no etcd.service");
+    let fix = "run this as root on a member's host; --unit names another systemd unit";
+    let member = member.ok_or(Refusal::new(ReplaceReason::WrongPlace, observed, fix))?;
+    match (options.stop, options.undo) {
+        (true, _) => stop::stop(&member, options, report).await,
+        (_, true) => stop::undo(&member, options, report).await,
+        _ => found::run(&member, options, report).await,
+    }
+}

@@ -1,0 +1,68 @@
+//! `recover --stop` and `recover --undo`, for a host whose member is not the one that is kept.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use clients::progress::Wait;
+use planner::recover::advice::REJOIN;
+use planner::recover::checks;
+
+use super::control_plane::ControlPlane;
+use super::{Options, found, survey};
+use crate::node::etcd::LocalMember;
+use crate::output::report::{Outcome, Report};
+
+pub async fn stop(member: &LocalMember, options: &Options, report: &Report) -> Result<Outcome> {
+    let survey =
+        survey::from_here(member, &member.credentials(&options.credentials)?, Vec::new(), report).await?;
+    survey::show(&survey, report);
+    report.refuse_unless_waived(checks::before_stopping(&survey), &options.skip_check)?;
+    let name = &member.identity.name;
+    if options.dry_run {
+        report.say(format_args!(
+            "Nothing was changed. A real run would stop etcd and any API server on {name}."
+        ));
+        return Ok(Outcome::Done);
+    }
+    stop_now(member, options.timeout).await?;
+    report.say(format_args!(
+        "Stopped {name}. Once another host is recovered, run {REJOIN} here.\n\
+         Until then, `etcd-handoff recover --undo` starts it again."
+    ));
+    Ok(Outcome::Done)
+}
+
+pub async fn stop_now(member: &LocalMember, timeout: Duration) -> Result<()> {
+    if member.in_service()? {
+        ControlPlane::find()?.stop()?;
+        member.stop().await?;
+    }
+    let mut wait = Wait::up_to(timeout);
+    while member.is_running() {
+        wait.pause("etcd to stop").await?;
+    }
+    Ok(())
+}
+
+pub async fn undo(member: &LocalMember, options: &Options, report: &Report) -> Result<Outcome> {
+    let name = &member.identity.name;
+    if member.in_service()? {
+        tracing::info!("nothing to do: {name} is in service");
+        return ControlPlane::find()?.put_back().map(|()| Outcome::NothingToDo);
+    }
+    let survey =
+        survey::from_here(member, &member.credentials(&options.credentials)?, Vec::new(), report).await?;
+    report.refuse_unless_waived(
+        checks::before_undoing(&survey, found::journal()?.as_ref()),
+        &options.skip_check,
+    )?;
+    if options.dry_run {
+        report.say(format_args!("Nothing was changed. A real run would start {name} on its old data."));
+        return Ok(Outcome::Done);
+    }
+    found::tidy(member)?;
+    ControlPlane::find()?.put_back()?;
+    member.start().await?;
+    report.say(format_args!("{name} starts again on its old data."));
+    Ok(Outcome::Done)
+}
