@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"math"
 	"os"
 	"sync"
 	"time"
@@ -39,6 +40,7 @@ type tally struct {
 	MissedEvents int      `json:"missedEvents"`
 	LeaseErrors  []string `json:"leaseErrors"`
 	LeaseLost    bool     `json:"leaseLost"`
+	StaleObjects int      `json:"staleObjects"`
 }
 
 func (seen *tally) note(errors *[]string, err error) {
@@ -129,6 +131,22 @@ func missing(store cache.Store, keys []string) (count int) {
 	return count
 }
 
+// Counts the objects that the informer and the API server do not both have, in the same version.
+func stale(store cache.Store, configMaps coreclient.ConfigMapInterface) int {
+	list, err := configMaps.List(context.Background(), meta.ListOptions{})
+	if err != nil {
+		return math.MaxInt32
+	}
+	same := 0
+	for _, stored := range list.Items {
+		cached, exists, _ := store.Get(&stored)
+		if exists && cached.(*core.ConfigMap).ResourceVersion == stored.ResourceVersion {
+			same++
+		}
+	}
+	return len(list.Items) + len(store.ListKeys()) - 2*same
+}
+
 func check(err error) {
 	if err != nil {
 		log.Fatal(err)
@@ -151,10 +169,13 @@ func main() {
 		stop()
 	}()
 	written := write(ctx, client.ConfigMaps(namespace), seen)
-	for deadline := time.Now().Add(time.Minute); missing(store, written) > 0 && time.Now().Before(deadline); {
+	differences := stale(store, client.ConfigMaps(namespace))
+	for deadline := time.Now().Add(90 * time.Second); differences > 0 && time.Now().Before(deadline); {
 		time.Sleep(pause)
+		differences = stale(store, client.ConfigMaps(namespace))
 	}
 	seen.mutex.Lock()
+	seen.StaleObjects = differences
 	seen.Writes, seen.MissedEvents = len(written), missing(store, written)
 	check(json.NewEncoder(os.Stdout).Encode(seen))
 }

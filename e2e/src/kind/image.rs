@@ -86,7 +86,7 @@ impl Engine {
         output_of(process::command("tar").arg("-xpf").arg(debian).arg("-C").arg(root))?;
         output_of(process::command("cp").arg("-R").arg(overlay.join(".")).arg(root))?;
         let programs = ["kubeadm", "kubelet", "kubectl"].map(|name| kubernetes.join(name));
-        let programs = programs.into_iter().chain([tools::etcdctl()?, tools::etcdutl()?]);
+        let programs = programs.into_iter().chain([tools::etcdctl()?]);
         output_of(process::command("cp").args(programs).arg(root.join("usr/bin")))?;
 
         let pause = self.save_pod_images(etcd, &root.join("kind/images.tar"))?;
@@ -126,7 +126,9 @@ impl Engine {
                 "pause" | "coredns" | "kube-proxy" => (wanted.into(), sleeper()?),
                 _ => (wanted.into(), kubernetes.join(name)),
             };
-            self.import_program(&program, name, &image)?;
+            let (etcdutl, mut programs) = (tools::etcdutl(etcd)?, vec![(&*program, name)]);
+            programs.extend((name == "etcd").then_some((&*etcdutl, "etcdutl")));
+            self.import_programs(&programs, &image)?;
             pause = pause.or((name == "pause").then(|| image.clone()));
             images.push(image);
         }
@@ -134,14 +136,17 @@ impl Engine {
         pause.context("kubeadm names no pause image")
     }
 
-    /// An image with one program, as `/usr/local/bin/NAME`, and the libraries that it needs.
-    pub fn import_program(&self, program: &Path, name: &str, image: &str) -> Result<()> {
+    /// An image with these programs, each as `/usr/local/bin/NAME`, and the libraries that the first needs.
+    pub fn import_programs(&self, programs: &[(&Path, &str)], image: &str) -> Result<()> {
+        let (program, name) = programs[0];
         let directory = scratch::directory()?;
         let root = &directory.path().join("root");
         for path in ["usr/local/bin", "etc", "tmp"] {
             fs::create_dir_all(root.join(path))?;
         }
-        fs::copy(program, root.join("usr/local/bin").join(name))?;
+        for (program, name) in programs {
+            fs::copy(program, root.join("usr/local/bin").join(name))?;
+        }
         // conda-forge's builds need the loader even where ldd calls them static.
         let linked = output_of(process::command("ldd").arg(program).arg("/bin/true"))
             .or_else(|_| output_of(process::command("ldd").arg("/bin/true")))?;

@@ -30,7 +30,7 @@ impl Disk {
             symlink(kubernetes.join(program), disk.join("bin").join(program))?;
         }
         symlink(tools::etcdctl()?, disk.join("bin/etcdctl"))?;
-        symlink(tools::etcdutl()?, disk.join("bin/etcdutl"))?;
+        symlink(tools::etcdutl(tools::ETCD)?, disk.join("bin/etcdutl"))?;
         pin(product, &disk.join("bin/etcd-handoff"))?;
         pin(&product::built_with_the_lab("lab")?, &disk.join("init"))?;
         Ok(Self(directory))

@@ -30,6 +30,8 @@ pub struct Felt {
     pub missed_events: usize,
     pub lease_errors: Vec<String>,
     pub lease_lost: bool,
+    /// Those in which its informer differs from the store at the end.
+    pub stale_objects: usize,
 }
 
 impl Controller {
@@ -64,7 +66,10 @@ impl Felt {
     }
 
     pub fn ensure_nothing(&self) -> Result<()> {
-        ensure!(self.writes > 0 && self.errors() == 0 && !self.lease_lost, "client-go saw {self:#?}");
+        ensure!(
+            self.writes > 0 && self.errors() + self.stale_objects == 0 && !self.lease_lost,
+            "client-go saw {self:#?}"
+        );
         Ok(())
     }
 }

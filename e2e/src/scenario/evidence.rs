@@ -84,6 +84,7 @@ fn substance(object: &Value) -> Value {
 }
 
 /// The members, the Nodes, the system's ConfigMaps and Secrets, and kubeadm's roles and bindings, to compare after an abort.
+#[derive(Default)]
 pub struct AsFound(BTreeMap<String, Value>);
 
 impl AsFound {

@@ -42,6 +42,11 @@ impl Traffic {
         Ok(Self { fresh, kept, watcher, rest: (started, Instant::now()) })
     }
 
+    /// Stops, and gives only the acknowledged writes that are lost. The watch is not awaited.
+    pub async fn lost(self, legacy: &Legacy) -> Result<Vec<String>> {
+        self.fresh.stop()?.lost_at(&legacy.api()?).await
+    }
+
     pub async fn stop(self, legacy: &Legacy) -> Result<Observed> {
         let (fresh, kept, api) = (self.fresh.stop()?, self.kept.stop()?, legacy.api()?);
         let lost = [fresh.lost_at(&api).await?, kept.lost_at(&api).await?].concat();

@@ -95,6 +95,15 @@ pub fn etcdctl() -> Result<PathBuf> {
     Ok(etcd(ETCD_3_5_EARLY)?.with_file_name("etcdctl"))
 }
 
-pub fn etcdutl() -> Result<PathBuf> {
-    Ok(etcd(ETCD_3_5_EARLY)?.with_file_name("etcdutl"))
+/// One that restores for this version of etcd.
+pub fn etcdutl(version: &str) -> Result<PathBuf> {
+    let module = match version {
+        ETCD_3_6 => Module("etcd-3.6"),
+        ETCD_3_7 => Module("etcd-3.7"),
+        _ => return Ok(etcd(ETCD_3_5_EARLY)?.with_file_name("etcdutl")),
+    };
+    let build = |directory: &Path| {
+        module.build("go.etcd.io/etcd/etcdutl/v3", Effort::Unoptimised, "", &directory.join("etcdutl"))
+    };
+    Ok(cache::once(&format!("etcdutl-{version}"), build)?.join("etcdutl"))
 }

@@ -12,6 +12,7 @@ mod member_replace;
 mod prefix_migrate;
 mod real;
 mod reboots;
+mod recover;
 mod release;
 mod scenarios;
 mod several;

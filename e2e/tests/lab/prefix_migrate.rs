@@ -94,7 +94,7 @@ async fn gardeners_two_steps() -> Result<()> {
 
     // Both backups restore, and the store still has its history.
     for name in ["backup.db", "backup.1.db"] {
-        let mut restore = process::command(tools::etcdutl()?);
+        let mut restore = process::command(tools::etcdutl(tools::ETCD)?);
         restore.args(["snapshot", "restore"]).arg(store.backup(name));
         restore.arg("--data-dir").arg(store.backup(name).with_extension("restored"));
         process::run(restore).await?.ok()?;
@@ -270,7 +270,7 @@ async fn a_snapshot_that_began_early_is_kept_whole_or_not_at_all() -> Result<()>
     let sum = process::output_of(process::command("sha256sum").arg(store.backup("backup.db")))?;
     assert_eq!(ran.json()["snapshot"]["sha256"], sum[..64]);
     assert_eq!(Vec::from_iter(store.files()?.difference(&files)), [&store.backup("backup.db")]);
-    let mut status = process::command(tools::etcdutl()?);
+    let mut status = process::command(tools::etcdutl(tools::ETCD)?);
     status.args(["snapshot", "status", "--write-out=json"]).arg(store.backup("backup.db"));
     assert_eq!(process::run(status).await?.ok()?.json()["revision"], revision);
     Ok(())

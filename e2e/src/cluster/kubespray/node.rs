@@ -113,7 +113,7 @@ listen kube_api
 async fn load_haproxy_image(legacy: &Legacy, worker: &Machine) -> Result<()> {
     let (engine, directory) = (legacy.lab.engine()?, scratch::directory()?);
     let archive = directory.path().join("haproxy.tar").to_string_lossy().into_owned();
-    engine.import_program(Path::new("/usr/sbin/haproxy"), "haproxy", images::HAPROXY)?;
+    engine.import_programs(&[(Path::new("/usr/sbin/haproxy"), "haproxy")], images::HAPROXY)?;
     let entrypoint = format!("ENTRYPOINT {}", json!(Vec::from_iter(images::HAPROXY_COMMAND.split(' '))));
     for arguments in [
         &["create", "--name=haproxy", "--network=none", images::HAPROXY][..],

@@ -69,3 +69,25 @@ async fn prekubeadm_writes_no_record_while_admission_is_closed() -> Result<()> {
     assert!(new_member(&legacy, &first).await?.is_some());
     Ok(())
 }
+
+/// kubeadm's phases stand for an init that was cut off during the abort, and then reached the endpoint.
+#[tokio::test]
+async fn the_first_machine_undoes_what_kubeadm_wrote_after_an_abort_from_a_legacy_node() -> Result<()> {
+    let legacy = Legacy::bare(Layout::Stacked(1)).await?;
+    let api_server_flags = lab::cluster::flags([("event-ttl", "2h")]);
+    let settings = lab::cluster::Settings { api_server_flags, ..legacy.settings.clone() };
+    let (first, found) =
+        (legacy.first_machine_with("capi-1", settings).await?, AsFound::note(&legacy).await?);
+    first.prekubeadm(&[]).await?.ok()?;
+    kill_guardian(&first).await?;
+    legacy.control_planes[0].handoff(&["abort"]).await?.ok()?;
+
+    for phase in ["kubeconfig admin", "upload-config kubeadm"] {
+        first.sh(&format!("kubeadm init phase {phase} --config {CONFIG}")).await?;
+    }
+    assert!(found.verify(&legacy).await.is_err(), "kubeadm changed nothing");
+    first.reboot().await?;
+    first.handoff(&["abort"]).await?.ok()?;
+    assert!(!first.exists("/var/lib/etcd-handoff/record.json"));
+    found.verify(&legacy).await
+}

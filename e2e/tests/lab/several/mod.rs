@@ -8,7 +8,7 @@ mod dead_new_machine;
 mod final_abort;
 mod last_place;
 mod second_handoff;
-mod split;
+pub(crate) mod split;
 pub(crate) mod stage;
 mod takeover;
 mod tie;

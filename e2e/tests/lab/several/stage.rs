@@ -49,8 +49,8 @@ impl Stage {
 
     /// The next `capi-N`. Its settings show in `kubeadm-config`, so that an abort has something to put back.
     pub async fn boot(&self) -> Result<FirstMachine> {
-        self.boot_with(Settings { api_server_flags: flags([("event-ttl", "2h")]), ..Settings::default() })
-            .await
+        let (api_server_flags, etcd) = (flags([("event-ttl", "2h")]), self.legacy.settings.etcd);
+        self.boot_with(Settings { api_server_flags, etcd, ..Settings::default() }).await
     }
 
     pub async fn boot_with(&self, settings: Settings) -> Result<FirstMachine> {
@@ -193,7 +193,13 @@ impl Stage {
         self.evidence.verify(&self.legacy).await.map(|()| observed)
     }
 
-    /// The same, once the handoff is complete with just these members. The first of them must be alive.
+    /// For a test in which writes are meant to be lost. [`Evidence`] must still hold.
+    pub async fn end_with_losses(self) -> Result<Vec<String>> {
+        let lost = self.traffic.lost(&self.legacy).await?;
+        self.evidence.verify(&self.legacy).await.map(|()| lost)
+    }
+
+    /// The same as [`Self::end`], once the handoff is complete with just these members. The first of them must be alive.
     pub async fn end_handed_to(self, machines: [&Machine; 3]) -> Result<Observed> {
         await_phase(machines[0], "complete").await?;
         let mut names = machines.map(Machine::name);

@@ -166,7 +166,7 @@ impl Seed {
     /// Runs one of the manifests in `jobs/` to its end, and gives its log.
     pub async fn run_job(&self, manifests: &str) -> Result<String> {
         let engine = self.legacy.lab.engine()?;
-        engine.import_program(&product::binary()?, "etcd-handoff", "etcd-handoff/job")?;
+        engine.import_programs(&[(&product::binary()?, "etcd-handoff")], "etcd-handoff/job")?;
         let archive = self.node().path("/var/job.tar")?;
         process::output_of(
             engine.command("sh").args(["-c", r#"docker save etcd-handoff/job >"$0""#]).arg(archive),
