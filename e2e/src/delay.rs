@@ -4,6 +4,7 @@
 use std::fs::File;
 use std::io::{Read, Write};
 use std::os::fd::{AsRawFd, FromRawFd};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
@@ -17,7 +18,8 @@ use crate::network::{BRIDGE, ip};
 
 /// Dropping it leaves the machine unplugged.
 pub struct Delay {
-    _alive: Arc<()>,
+    /// In microseconds.
+    each_way: Arc<AtomicU64>,
 }
 
 impl Delay {
@@ -31,13 +33,16 @@ impl Delay {
         ip(&format!("link add {detour} arp off up type veth peer name {detour}b"))?;
         ip(&format!("link set {detour}b master {BRIDGE} up"))?;
 
-        let (near, far, alive) = (packet_socket(&port)?, packet_socket(&detour)?, Arc::new(()));
+        let (near, far) = (packet_socket(&port)?, packet_socket(&detour)?);
+        let each_way = Arc::new(AtomicU64::new(each_way.as_micros().try_into()?));
         for (mut from, mut to) in [(near.try_clone()?, far.try_clone()?), (far, near)] {
             let (queue, due) = mpsc::sync_channel::<(Instant, Vec<u8>)>(4096);
-            let alive = Arc::downgrade(&alive);
+            let alive = Arc::downgrade(&each_way);
             std::thread::spawn(move || {
                 let mut frame = vec![0; 1 << 17];
-                while alive.strong_count() > 0 {
+                while let Some(each_way) =
+                    alive.upgrade().map(|it| Duration::from_micros(it.load(Ordering::Relaxed)))
+                {
                     if let Ok(length) = from.read(&mut frame) {
                         // A full queue drops frames, as a router does.
                         let _ = queue.try_send((Instant::now() + each_way, frame[..length].to_vec()));
@@ -51,7 +56,12 @@ impl Delay {
                 }
             });
         }
-        Ok(Self { _alive: alive })
+        Ok(Self { each_way })
+    }
+
+    /// Frames still take the detour, but no longer wait.
+    pub fn end(&self) {
+        self.each_way.store(0, Ordering::Relaxed);
     }
 }
 

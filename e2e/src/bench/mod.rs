@@ -6,6 +6,7 @@ mod hooks;
 mod large_cluster;
 mod manual;
 mod plot;
+mod recover;
 mod repair;
 mod size;
 mod stalls;
@@ -50,6 +51,8 @@ pub enum Section {
     Size,
     /// A handoff with 90 ms each way between the old and the new member
     Distance,
+    /// The time until `recover` has the API back, beside `etcdutl snapshot restore`, at each of --megabytes
+    Recover,
     /// prefix migrate beside `etcdctl make-mirror`, and with ten times the keys
     Prefix,
     /// storage migrate beside `kubectl replace`
@@ -65,7 +68,7 @@ pub struct Options {
     /// Measure the three layouts, `abort`, `switch` and `failed-switch` on bare machines, which is quicker, instead of on kind nodes
     #[arg(long)]
     bare: bool,
-    /// The sizes of the database in the section `size`
+    /// The sizes of the database in the sections `size` and `recover`
     #[arg(long, value_delimiter = ',', default_value = "100,1000,4000,8000")]
     megabytes: Vec<u64>,
     /// The number of fake Nodes in the sections `many-nodes` and `large-cluster`
@@ -98,6 +101,7 @@ pub fn run(options: &Options) -> Result<()> {
             Section::Joiner => isolated(name, hooks::on_a_joiner),
             Section::Size => size::measure(&options.megabytes, runs),
             Section::Distance => hooks::at_a_distance(runs),
+            Section::Recover => recover::measure(&options.megabytes, runs),
             Section::Prefix => isolated(name, async || repair::prefix_migrate(runs).await),
             Section::Storage => isolated(name, async || repair::storage_migrate(runs).await),
         };

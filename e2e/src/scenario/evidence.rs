@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 use clients::kube::{Client, Resource, has_condition, items, name_of};
+use planner::text::is_listed;
 use serde_json::{Value, json};
 
 use crate::cluster::Legacy;
@@ -108,7 +109,7 @@ impl AsFound {
                     data.retain(|key, _| !key.starts_with("jws-kubeconfig-"));
                 }
                 // A machine that fails says why, for the operator's view from the management cluster.
-                if !["kube-root-ca.crt", "etcd-handoff-failure"].contains(&name_of(&object)) {
+                if !is_listed("kube-root-ca.crt etcd-handoff-failure client-go-*", name_of(&object)) {
                     found.insert(collection.named(name_of(&object)).to_string(), substance);
                 }
             }

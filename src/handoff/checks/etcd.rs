@@ -22,7 +22,7 @@ pub fn membership(subject: &Subject, findings: &mut Findings) {
                 text::count(view.voters().count(), "voter"),
                 view.why_no_quorum()
             ),
-            "start the missing members; if they are gone for good, follow the manual's troubleshooting page",
+            "start the missing members; if they are gone for good, `etcd-handoff status` shows how to recover",
         );
     }
     for MemberView { member, status } in &view.members {

@@ -121,6 +121,7 @@ async fn follow_one_cluster(options: &AgentOptions, report: &Report) -> Result<(
         logged: None,
         finder: ClientFinder::default(),
         surveyed: None,
+        only_looks: false,
     };
     let (mut changes, mut fence) = (Changes::default(), Fence::default());
     tracing::info!("waiting for a handoff");
@@ -183,17 +184,23 @@ struct Agent<'a> {
     finder: ClientFinder,
     /// The record under which the dependents were last looked for; when the clients were, and the certificates.
     surveyed: Option<(Option<RecordVersion>, Instant, Instant)>,
+    only_looks: bool,
 }
 
 impl Agent<'_> {
     /// Observes, plans and executes once. Returns the pause before the next turn.
     async fn turn(&mut self) -> Result<Pause> {
-        // The agent does nothing while the operator's `retire` holds the lock.
-        let Some(_lock) = Lock::try_take(lock::RUN)? else { return Ok(Pause::For(POLL_EVERY)) };
+        // The agent does nothing while the operator's command holds the lock.
+        let Some(lock) = Lock::try_take(lock::RUN)? else { return Ok(Pause::For(POLL_EVERY)) };
+        // Without a quorum a turn takes seconds, and `recover` must not wait for that. Such a turn only waits.
+        let lock = Some(lock).filter(|_| !std::mem::take(&mut self.only_looks));
         let mut observation = self.run.observe().await?;
         self.status.member =
             own_member(&observation.node, observation.etcd.as_ref().ok().map(|shared| &shared.view));
         let next = self.run.decide(&mut observation).await;
+        if lock.is_none() && !matches!(next, NodeNext::Wait(_)) {
+            return Ok(Pause::For(Duration::ZERO));
+        }
         next.amend(&mut self.status, &observation);
         let pause = match next {
             NodeNext::Do(step) => {
@@ -203,7 +210,8 @@ impl Agent<'_> {
                 let has_lasted =
                     self.waiting_since.get_or_insert_with(Instant::now).elapsed() > WORTH_LOGGING_AFTER;
                 self.note_problem(problem, has_lasted);
-                return Ok(if observation.etcd.is_ok() { Pause::For(POLL_EVERY) } else { Pause::NoQuorum });
+                self.only_looks = observation.etcd.is_err();
+                return Ok(if self.only_looks { Pause::NoQuorum } else { Pause::For(POLL_EVERY) });
             }
             NodeNext::Rest { .. } if self.is_at_rest(&observation) => {
                 self.survey(&observation).await;

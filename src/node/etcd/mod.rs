@@ -11,6 +11,7 @@ use clients::etcd::{CredentialFlags, Credentials, Endpoint, MemberId};
 use clients::kubeadm::this_node::{EtcdAccess, PEER_FILE_FLAGS};
 use clients::kubeadm::{Component, StaticPod, flags};
 use clients::process::Process;
+use nix::sys::signal::{Signal, kill};
 use planner::member::ReplaceReason;
 use planner::member::journal::Identity;
 use planner::refusal::Refusal;
@@ -121,7 +122,12 @@ impl LocalMember {
 
     pub fn process(&self) -> Option<Process> {
         Process::all_named("etcd").find(|process| match &self.service {
-            Service::Pod(_) => flags::last(&flags::of_process(process), "name") == Some(&self.identity.name),
+            // Another cluster's member may run in a pod here, under the same name.
+            Service::Pod(_) => ["name", "initial-advertise-peer-urls"].iter().all(|name| {
+                let given =
+                    [flags::of_etcd_variables(process.variables()), flags::of_process(process)].concat();
+                flags::last(&given, name) == self.service.flag(name)
+            }),
             Service::Unit(unit) => process.is_of_unit(unit.name.trim_end_matches(".service")),
         })
     }
@@ -141,12 +147,15 @@ impl LocalMember {
         }
     }
 
-    /// It stays stopped through a reboot.
+    /// It stays stopped through a reboot. Without a quorum, etcd would take 10 s to end by itself, and all that it
+    /// has acknowledged is on disk.
     pub async fn stop(&self) -> Result<()> {
         match &self.service {
-            Service::Pod(_) => manifest::stash().await,
-            Service::Unit(unit) => unit.hold().await,
+            Service::Pod(_) => manifest::stash().await?,
+            Service::Unit(unit) => unit.hold().await?,
         }
+        let _ = self.process().map(|process| kill(process.id, Signal::SIGKILL));
+        Ok(())
     }
 
     pub async fn start(&self) -> Result<()> {

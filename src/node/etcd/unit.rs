@@ -131,7 +131,7 @@ impl Unit {
     }
 
     pub async fn hold(&self) -> Result<()> {
-        systemd::systemctl(&["stop", &self.name]).await?;
+        systemd::systemctl(&["stop", "--no-block", &self.name]).await?;
         let text = "# Written by etcd-handoff, which removes it when it starts etcd.\n[Unit]\nConditionPathExists=!/\n";
         self.write_drop_in(HELD, text.into())?;
         systemd::systemctl(&["daemon-reload"]).await

@@ -82,7 +82,9 @@ impl ControlPlane {
         let mut wait = Wait::up_to(timeout).polling_at_least_every(Duration::from_millis(100));
         let until_ready = async {
             while let Err(error) = api::first_ready_at(&[node.api_server], PKI.as_ref(), API_TIMEOUT).await {
-                wait.pause(format_args!("the API server to be ready ({})", error.root_cause())).await?;
+                let causes = error.root_cause().to_string();
+                let first = causes.split(';').next().unwrap_or_default();
+                wait.pause(format_args!("the API server to be ready ({first})")).await?;
             }
             anyhow::Ok(())
         };

@@ -109,6 +109,7 @@ async fn lasting_split(etcd: &'static str, layout: Layout, new_side_leads: bool)
         Ok(())
     })
     .await?;
+    delays.iter().for_each(Delay::end);
     let stopping = writers.into_iter().map(|writer| std::thread::spawn(|| writer.stop())).collect::<Vec<_>>();
     for machine in &new {
         machine.destroy_silently().await?;

@@ -68,6 +68,7 @@ async fn a_rerun_completes_and_the_old_data_never_changes() -> Result<()> {
     let points = ["begin", "stop-pod", "set-data-aside", "add-learner", "start-pod", "promote", "verify"];
     lost[0].power_on().await?;
     for point in points {
+        wait::until("the network", async || recover(&lost[0], "--rejoin --dry-run").await?.ok()).await?;
         crash_after(&lost[0], point, &["recover", "--rejoin"]).await?;
         lost[0].reboot().await?;
     }

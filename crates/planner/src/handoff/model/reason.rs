@@ -226,7 +226,7 @@ pub fn was_asked_for(abort_reason: &str) -> bool {
 }
 
 pub fn no_quorum(cause: &str) -> Refusal {
-    let fix = "start the missing members again; if they are lost for good, follow the manual's troubleshooting page";
+    let fix = "start the missing members again; if they are lost for good, `etcd-handoff status` shows how to recover";
     Check::Quorum.refuse(format!("etcd has no quorum: {cause}"), fix)
 }
 
@@ -248,11 +248,12 @@ pub fn other_handoff(other: &Record) -> Refusal {
 }
 
 pub fn nothing_left_to_abort(observed: impl Into<String>) -> Refusal {
-    let fix = "there is nothing to abort; the manual's troubleshooting page shows how to restore a snapshot";
+    let fix = "there is nothing to abort; if the new machines are lost, run `etcd-handoff recover` on a legacy host";
     Check::TooLateToAbort.refuse(observed, fix)
 }
 
-const FINISH: &str = "run `etcd-handoff finish` on a new machine; if they are all lost, follow the manual's troubleshooting page";
+const FINISH: &str =
+    "run `etcd-handoff finish` on a new machine; if they are all lost, run `etcd-handoff recover`";
 
 pub fn removal_has_begun() -> Refusal {
     Check::TooLateToAbort.refuse("the removal of the legacy members has begun", FINISH)
@@ -314,4 +315,4 @@ pub fn full_disks(nodes: &BTreeSet<String>) -> Option<Refusal> {
 }
 
 pub const SINGLE_VOTER_WARNING: &str = "the legacy etcd has one voter, so once the new member is promoted, \
-    both machines are needed for quorum; if either is lost before the handoff ends, follow the manual's troubleshooting page";
+    both machines are needed for quorum; if either is lost before the handoff ends, run `etcd-handoff recover` on the other";

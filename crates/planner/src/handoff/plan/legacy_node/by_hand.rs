@@ -104,7 +104,7 @@ impl<'a> NodeContext<'a> {
             // The removal began while this run was stopping the agent, which has work left.
             let goes_on = run.waived.contains(&Check::MemberRemoved);
             require(goes_on || !run.stopped_agent || run.started_agent, NodeStep::StartAgent)?;
-            let fix = "leave this node retired, unless the manual's troubleshooting page tells you to skip this check";
+            let fix = "leave this node retired; if the new machines are lost, run `etcd-handoff recover`";
             self.refuse_unless_waived(Check::MemberRemoved, observed.into(), fix)?;
         }
         self.has_its_data(NodeNext::Fail)?;

@@ -113,7 +113,7 @@ impl<'a> NodeContext<'a> {
     pub fn has_its_data(&self, otherwise: fn(String) -> NodeNext) -> Rule {
         let Some(directory) = &self.node.emptied else { return Ok(()) };
         answer(otherwise(format!(
-            "{} holds no etcd data, so this node stays retired\n  fix: restore a snapshot there, as the manual's troubleshooting page shows",
+            "{} holds no etcd data, so this node stays retired\n  fix: run `etcd-handoff recover --rejoin`; or, if etcd is lost, `recover --from-snapshot FILE`",
             directory.display()
         )))
     }
