@@ -17,7 +17,7 @@ use crate::node::manifests::{self, RECOVERING, REPLACED, RETIRED};
 
 const WRITTEN_FOR: &str = "etcd-handoff/member-id";
 /// Covers a restart that the kubelet had begun before it saw the manifest go.
-const KUBELET_REACTION: Duration = Duration::from_secs(2);
+pub const KUBELET_REACTION: Duration = Duration::from_secs(2);
 
 pub fn find() -> Result<Option<StaticPod>> {
     let pods = StaticPod::all(Path::new(MANIFESTS), Component::Etcd)?;
@@ -36,10 +36,8 @@ fn current() -> Result<StaticPod> {
     find()?.context("etcd's manifest has gone")
 }
 
-pub async fn stash() -> Result<()> {
-    RECOVERING.take(&[Component::Etcd])?;
-    tokio::time::sleep(KUBELET_REACTION).await;
-    Ok(())
+pub fn stash() -> Result<()> {
+    RECOVERING.take(&[Component::Etcd])
 }
 
 pub fn put_back() -> Result<()> {

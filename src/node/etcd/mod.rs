@@ -11,6 +11,7 @@ use clients::etcd::{CredentialFlags, Credentials, Endpoint, MemberId};
 use clients::kubeadm::this_node::{EtcdAccess, PEER_FILE_FLAGS};
 use clients::kubeadm::{Component, StaticPod, flags};
 use clients::process::Process;
+pub use manifest::KUBELET_REACTION;
 use nix::sys::signal::{Signal, kill};
 use planner::member::ReplaceReason;
 use planner::member::journal::Identity;
@@ -148,10 +149,10 @@ impl LocalMember {
     }
 
     /// It stays stopped through a reboot. Without a quorum, etcd would take 10 s to end by itself, and all that it
-    /// has acknowledged is on disk.
+    /// has acknowledged is on disk. It may run again within [`KUBELET_REACTION`].
     pub async fn stop(&self) -> Result<()> {
         match &self.service {
-            Service::Pod(_) => manifest::stash().await?,
+            Service::Pod(_) => manifest::stash()?,
             Service::Unit(unit) => unit.hold().await?,
         }
         let _ = self.process().map(|process| kill(process.id, Signal::SIGKILL));

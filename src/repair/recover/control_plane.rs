@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use clients::etcd::{ClusterId, CredentialFlags, endpoints_in};
+use clients::etcd::{ClusterId, CredentialFlags, Member, endpoints_in};
 use clients::kubeadm::{Component, PKI, this_node};
 use clients::pki::tls::{self, Trust};
 use clients::progress::Wait;
@@ -11,7 +11,6 @@ use clients::{https, network};
 use futures::future::join_all;
 use nix::sys::signal::Signal;
 use planner::handoff::model::{Phase, Record};
-use planner::recover::Survey;
 use planner::recover::advice::REJOIN;
 
 use crate::handoff::cluster::api::{self, ApiAccess};
@@ -104,10 +103,10 @@ impl ControlPlane {
         Ok(())
     }
 
-    /// Asks the endpoint, and the hosts of the other members.
-    pub async fn ready_elsewhere(&self, survey: &Survey, record: Option<&Record>) -> Vec<String> {
+    /// Asks the endpoint, and the members' hosts.
+    pub async fn ready_api_servers(&self, members: &[Member], record: Option<&Record>) -> Vec<String> {
         let port = self.0.as_ref().map_or(USUAL_PORT, |node| node.api_server.port());
-        let peers = survey.others.iter().flat_map(|peer| endpoints_in(&peer.member.peer_urls));
+        let peers = members.iter().flat_map(|member| endpoints_in(&member.peer_urls));
         let own = peers.map(|peer| (peer.host(), port)).chain(this_node::admin_endpoint());
         let mut addresses: Vec<_> = own.map(|it| network::authority(&it)).collect();
         addresses.extend(

@@ -11,7 +11,7 @@ use clients::{crash_point, files};
 use planner::recover::checks::{self, Request};
 use planner::recover::note::Founding;
 use planner::recover::{
-    Founded, Journal, Next, Observation, RecoverReason, Stage, Step, Survey, advice, forecast, next,
+    Founded, Journal, Next, Observation, OwnData, RecoverReason, Stage, Step, Survey, advice, forecast, next,
 };
 use planner::refusal::Refusal;
 use planner::{stored_format, text};
@@ -23,12 +23,14 @@ use super::rebuild::{self, Rebuild};
 use super::{Options, survey};
 use crate::handoff::cluster::store;
 use crate::node::STATE_DIRECTORY;
-use crate::node::etcd::LocalMember;
+use crate::node::etcd::{KUBELET_REACTION, LocalMember};
 use crate::output::report::{Outcome, Report};
 use crate::repair::member::this_node;
 use crate::repair::until_signalled;
 
 const JOURNAL: &str = "/var/lib/etcd-handoff/recover.json";
+/// This host's member has the record at hand, if it serves at all.
+const RECORD_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// That of a recovery which has begun to move the old data.
 pub fn journal() -> Result<Option<Journal>> {
@@ -88,7 +90,8 @@ impl Recovery<'_> {
         let (member, snapshot) = (self.member, self.journal.snapshot.clone());
         let in_snapshot = snapshot.as_deref().map(read_snapshot).transpose()?;
         let listed = in_snapshot.as_ref().map(|it| it.members.clone()).unwrap_or_default();
-        let mut survey = survey::from_here(member, &self.credentials, listed, self.report).await?;
+        let (members, data) = survey::known_here(member, &self.credentials, listed, self.report).await?;
+        let survey = self.survey(members, Some(member), data).await;
         survey::show(&survey, self.report);
         self.journal = Journal::new(&survey, snapshot.clone(), files::timestamp());
         let own = Database::read(&member.database()).ok();
@@ -104,7 +107,7 @@ impl Recovery<'_> {
         if self.options.dry_run && !survey.has_quorum() && (survey.data.is_some() || snapshot.is_some()) {
             self.say_what_is_lost();
         }
-        self.judge(&mut survey, Directories(member).lack_of_room(snapshot.as_deref())?).await?;
+        self.judge(&survey, Directories(member).lack_of_room(snapshot.as_deref())?)?;
 
         if member.service.flag("force-new-cluster").is_some_and(text::is_on) {
             let fix = "take that setting away; it would drop the other members at every start";
@@ -142,10 +145,28 @@ impl Recovery<'_> {
             .filter(|old| !old.is_removed)
             .map(|old| Member { id: old.member, ..Member::default() });
         let members = journal.lost.iter().cloned().chain(own).collect();
-        self.judge(&mut survey::of_members(members, None, journal.old, &self.credentials).await, None).await
+        self.judge(&self.survey(members, None, journal.old).await, None)
     }
 
-    async fn judge(&self, survey: &mut Survey, of_this_host: Option<Refusal>) -> Result<()> {
+    async fn survey(
+        &self,
+        members: Vec<Member>,
+        local: Option<&LocalMember>,
+        data: Option<OwnData>,
+    ) -> Survey {
+        let ready_api_servers = async {
+            let record = async { store::last_known_record_at(&self.connection().await?).await };
+            let record = tokio::time::timeout(RECORD_TIMEOUT, record).await.ok().and_then(|it| it.ok()?);
+            self.control_plane.ready_api_servers(&members, record.as_ref()).await
+        };
+        let (survey, ready_api_servers) = tokio::join!(
+            survey::of_members(members.clone(), local, data, &self.credentials),
+            ready_api_servers
+        );
+        Survey { ready_api_servers, ..survey }
+    }
+
+    fn judge(&self, survey: &Survey, of_this_host: Option<Refusal>) -> Result<()> {
         let Options { lost, confirm_powered_off, skip_check, .. } = self.options;
         let request = Request {
             lost,
@@ -153,9 +174,6 @@ impl Recovery<'_> {
             is_confirmed: *confirm_powered_off,
         };
         if !survey.has_quorum() {
-            let record = async { store::last_known_record_at(&self.connection().await?).await }.await;
-            survey.ready_api_servers =
-                self.control_plane.ready_elsewhere(survey, record.ok().flatten().as_ref()).await;
             for word in checks::unknown_names(survey, request) {
                 self.report.warn(format!("{word:?} is none of the other members that this host knows"));
             }
@@ -286,7 +304,11 @@ impl Recovery<'_> {
             Step::Rebuild => {
                 let programs = self.programs.as_ref().context("the programs were not looked for")?;
                 let rebuild = Rebuild { member, programs, timeout: options.timeout, report };
-                self.journal.last_revision = Some(rebuild.run(self.journal.snapshot.as_deref()).await?);
+                let (revision, ()) = tokio::join!(
+                    rebuild.run(self.journal.snapshot.as_deref()),
+                    tokio::time::sleep(KUBELET_REACTION)
+                );
+                self.journal.last_revision = Some(revision?);
                 self.journal.stage = Stage::Rebuilt;
             }
             Step::SetDataAside => {

@@ -58,6 +58,9 @@ fn read_log(directory: &Path) -> Result<Tail> {
 impl Rebuild<'_> {
     /// Gives the last revision of the old data.
     pub async fn run(&self, snapshot: Option<&Path>) -> Result<i64> {
+        // An etcd that starts after all waits for this lock, before it changes anything.
+        let database = File::open(self.member.database()).ok();
+        database.iter().try_for_each(File::try_lock).context("etcd has started again")?;
         let directories = Directories(self.member);
         files::remove_if_present(&directories.work())?;
         files::create_private_dir(&directories.work())?;
@@ -85,19 +88,17 @@ impl Rebuild<'_> {
 
     async fn copy(&self, to: &Path) -> Result<()> {
         let database = files::entries(files::parent(&self.member.database()))?;
-        let copying = [(database, "member/snap"), (wal::files_in(&self.member.log())?, "member/wal")].map(
-            |(paths, place)| {
-                let directory = to.join(place);
-                tokio::task::spawn_blocking(move || {
-                    files::create_private_dir(&directory)?;
-                    paths.iter().filter(|path| path.is_file()).try_for_each(|path| {
-                        let copied =
-                            std::fs::copy(path, directory.join(path.file_name().unwrap_or_default()));
-                        copied.map(drop).with_context(|| format!("cannot copy {}", path.display()))
-                    })
+        let log = wal::files_to_start_from(&self.member.log(), &database)?;
+        let copying = [(database, "member/snap"), (log, "member/wal")].map(|(paths, place)| {
+            let directory = to.join(place);
+            tokio::task::spawn_blocking(move || {
+                files::create_private_dir(&directory)?;
+                paths.iter().filter(|path| path.is_file()).try_for_each(|path| {
+                    let copied = std::fs::copy(path, directory.join(path.file_name().unwrap_or_default()));
+                    copied.map(drop).with_context(|| format!("cannot copy {}", path.display()))
                 })
-            },
-        );
+            })
+        });
         futures::future::try_join_all(copying).await?.into_iter().collect()
     }
 

@@ -9,12 +9,11 @@ use planner::recover::checks;
 
 use super::control_plane::ControlPlane;
 use super::{Options, found, survey};
-use crate::node::etcd::LocalMember;
+use crate::node::etcd::{KUBELET_REACTION, LocalMember};
 use crate::output::report::{Outcome, Report};
 
 pub async fn stop(member: &LocalMember, options: &Options, report: &Report) -> Result<Outcome> {
-    let survey =
-        survey::from_here(member, &member.credentials(&options.credentials)?, Vec::new(), report).await?;
+    let survey = survey::from_here(member, &options.credentials, report).await?;
     survey::show(&survey, report);
     report.refuse_unless_waived(checks::before_stopping(&survey), &options.skip_check)?;
     let name = &member.identity.name;
@@ -36,6 +35,7 @@ pub async fn stop_now(member: &LocalMember, timeout: Duration) -> Result<()> {
     if member.in_service()? {
         ControlPlane::find()?.stop()?;
         member.stop().await?;
+        tokio::time::sleep(KUBELET_REACTION).await;
     }
     let mut wait = Wait::up_to(timeout);
     while member.is_running() {
@@ -50,8 +50,7 @@ pub async fn undo(member: &LocalMember, options: &Options, report: &Report) -> R
         tracing::info!("nothing to do: {name} is in service");
         return ControlPlane::find()?.put_back().map(|()| Outcome::NothingToDo);
     }
-    let survey =
-        survey::from_here(member, &member.credentials(&options.credentials)?, Vec::new(), report).await?;
+    let survey = survey::from_here(member, &options.credentials, report).await?;
     report.refuse_unless_waived(
         checks::before_undoing(&survey, found::journal()?.as_ref()),
         &options.skip_check,

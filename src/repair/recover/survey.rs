@@ -7,8 +7,8 @@ use anyhow::Result;
 use clients::etcd::database::Database;
 use clients::etcd::wal::Tail;
 use clients::etcd::{
-    Cluster, ClusterId, Connection, Credentials, Endpoint, ErrorKind, Member, Status, Unreachable, View,
-    endpoints_in, peer,
+    Cluster, ClusterId, Connection, CredentialFlags, Credentials, Endpoint, ErrorKind, Member, Status,
+    Unreachable, View, endpoints_in, peer,
 };
 use clients::network;
 use futures::future::{join_all, select_ok};
@@ -39,13 +39,23 @@ pub(super) fn read_disk(member: &LocalMember) -> Result<Option<(OwnData, Databas
     Ok(Some((data, database)))
 }
 
-/// `otherwise` are the members to ask if neither this host's member nor its database lists any.
 pub(super) async fn from_here(
+    member: &LocalMember,
+    given: &CredentialFlags,
+    report: &Report,
+) -> Result<Survey> {
+    let credentials = member.credentials(given)?;
+    let (members, data) = known_here(member, &credentials, Vec::new(), report).await?;
+    Ok(of_members(members, Some(member), data, &credentials).await)
+}
+
+/// The members as this host's member lists them, or else its database, or else as `otherwise`.
+pub(super) async fn known_here(
     member: &LocalMember,
     credentials: &Credentials,
     otherwise: Vec<Member>,
     report: &Report,
-) -> Result<Survey> {
+) -> Result<(Vec<Member>, Option<OwnData>)> {
     let live = Cluster::new(member.client_urls.clone(), credentials.clone()).any_list().await;
     let is_turned_down = |Unreachable(errors): &Unreachable| {
         errors.iter().any(|error| matches!(error.kind, ErrorKind::Tls | ErrorKind::Denied))
@@ -62,7 +72,7 @@ pub(super) async fn from_here(
         // The database may call a voter a learner.
         stored.into_iter().map(|it| Member { is_learner: it.is_learner && is_own(&it), ..it }).collect()
     });
-    Ok(of_members(members, Some(member), data, credentials).await)
+    Ok((members, data))
 }
 
 pub(super) async fn of_members(

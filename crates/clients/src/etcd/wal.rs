@@ -95,6 +95,16 @@ pub fn files_in(directory: &Path) -> Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
+/// Those that etcd needs at a start. It reads from its newest `.snap` file on, or from the one before if a crash
+/// has left the newest out of the log. The names of both kinds of file end in an index.
+pub fn files_to_start_from(directory: &Path, snap_files: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    let index = |path: &PathBuf| u64::from_str_radix(path.file_stem()?.to_str()?.split_once('-')?.1, 16).ok();
+    let mut snapshots = snap_files.iter().filter(|path| path.extension().is_some_and(|it| it == "snap"));
+    let (start, mut paths) = (snapshots.nth_back(1).and_then(index).unwrap_or(0), files_in(directory)?);
+    let first = paths.iter().rposition(|path| index(path).is_some_and(|it| it <= start)).unwrap_or(0);
+    Ok(paths.split_off(first))
+}
+
 /// The end of a log.
 #[derive(Default)]
 pub struct Tail {
