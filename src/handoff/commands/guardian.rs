@@ -28,7 +28,12 @@ pub async fn run() -> Result<Outcome> {
     let mut ended = None;
     while let Some(state) = live_state()?.filter(|state| Some(guarded(state)) != ended) {
         ended = Some(guarded(&state));
-        guard(state).await?;
+        let (fence, credentials) = (Fence::default(), state.credentials.clone());
+        // Machines that were given up may come back, and list no legacy member any more.
+        if state_file::has_rebooted() {
+            fence.look();
+        }
+        fence.beside(&credentials, guard(state, &fence)).await?;
     }
     drop(claim);
     Service::Guardian.reload_systemd().await;
@@ -55,13 +60,9 @@ fn live_state() -> Result<Option<LocalState>> {
 }
 
 /// Returns when this attempt has ended, or another has taken its place.
-async fn guard(mut on_disk: LocalState) -> Result<()> {
+async fn guard(mut on_disk: LocalState, fence: &Fence) -> Result<()> {
     tracing::info!("guarding the handoff to {}", on_disk.node.name);
-    let (part, mut fence) = (guarded(&on_disk), Fence::default());
-    // Machines that were given up may come back with a quorum of their own.
-    if state_file::has_rebooted() {
-        fence.look(&on_disk.credentials).await;
-    }
+    let part = guarded(&on_disk);
     let tasks =
         on_disk.claim().wanted.policy().has_helping_guardians().then(|| BackgroundTasks::begin(&on_disk));
     let watcher = RequestWatcher::begin(WatcherConfig {
@@ -106,9 +107,7 @@ async fn guard(mut on_disk: LocalState) -> Result<()> {
 
         let turn = run.turn().await;
         drop(lock);
-        if matches!(turn, Ok(Turn::Waiting(Wait::Quorum, _))) {
-            fence.look(&on_disk.credentials).await;
-        }
+        fence.look_unless_whole(run.view().filter(|_| !matches!(turn, Ok(Turn::Waiting(Wait::Quorum, _)))));
         let outcome = match turn {
             Ok(Turn::Waiting(wait, detail)) => run.pause(wait, &detail, began).await,
             other => other.map(drop),

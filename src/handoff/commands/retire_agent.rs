@@ -91,7 +91,9 @@ impl AgentOptions {
 pub async fn run(options: AgentOptions, report: &Report) -> Result<Outcome> {
     let Some(claim) = Service::Retire.claim().await else { return Ok(Outcome::NothingToDo) };
     while Service::Retire.is_installed() {
-        follow_one_cluster(&options, report).await?;
+        let fence = Fence::default();
+        fence.look();
+        fence.beside(&options.credentials, follow_one_cluster(&options, &fence, report)).await?;
     }
     Service::Retire.reload_systemd().await;
     drop(claim);
@@ -99,7 +101,7 @@ pub async fn run(options: AgentOptions, report: &Report) -> Result<Outcome> {
 }
 
 /// Returns when the agent is uninstalled, or a recovery has put another cluster in the place of this node's.
-async fn follow_one_cluster(options: &AgentOptions, report: &Report) -> Result<()> {
+async fn follow_one_cluster(options: &AgentOptions, fence: &Fence, report: &Report) -> Result<()> {
     let node = LegacyNode::find()?;
     let status = AgentStatus::new(node.name.clone(), node.api_server, node.observe()?.member);
     // The key has the address, since two nodes may share a name.
@@ -123,11 +125,11 @@ async fn follow_one_cluster(options: &AgentOptions, report: &Report) -> Result<(
         surveyed: None,
         only_looks: false,
     };
-    let (mut changes, mut fence) = (Changes::default(), Fence::default());
+    let mut changes = Changes::default();
     tracing::info!("waiting for a handoff");
 
     while Service::Retire.is_installed() {
-        let pause = agent.turn().await.unwrap_or_else(|error| {
+        let pause = agent.turn(fence).await.unwrap_or_else(|error| {
             agent.note_problem(format!("{error:#}"), true);
             Pause::For(AFTER_A_FAILURE)
         });
@@ -136,10 +138,7 @@ async fn follow_one_cluster(options: &AgentOptions, report: &Report) -> Result<(
             Pause::For(time) => tokio::time::sleep(time).await,
             Pause::Idle(etcd) => idle(&mut changes, &etcd).await,
             Pause::NoQuorum if was_recovered(options, &agent.run.cluster).await.unwrap_or(false) => break,
-            Pause::NoQuorum => {
-                fence.look(&options.credentials).await;
-                tokio::time::sleep(POLL_EVERY).await;
-            }
+            Pause::NoQuorum => tokio::time::sleep(POLL_EVERY).await,
         }
     }
     key.release().await;
@@ -189,14 +188,15 @@ struct Agent<'a> {
 
 impl Agent<'_> {
     /// Observes, plans and executes once. Returns the pause before the next turn.
-    async fn turn(&mut self) -> Result<Pause> {
+    async fn turn(&mut self, fence: &Fence) -> Result<Pause> {
         // The agent does nothing while the operator's command holds the lock.
         let Some(lock) = Lock::try_take(lock::RUN)? else { return Ok(Pause::For(POLL_EVERY)) };
         // Without a quorum a turn takes seconds, and `recover` must not wait for that. Such a turn only waits.
         let lock = Some(lock).filter(|_| !std::mem::take(&mut self.only_looks));
         let mut observation = self.run.observe().await?;
-        self.status.member =
-            own_member(&observation.node, observation.etcd.as_ref().ok().map(|shared| &shared.view));
+        let view = observation.etcd.as_ref().ok().map(|shared| &shared.view);
+        fence.look_unless_whole(view);
+        self.status.member = own_member(&observation.node, view);
         let next = self.run.decide(&mut observation).await;
         if lock.is_none() && !matches!(next, NodeNext::Wait(_)) {
             return Ok(Pause::For(Duration::ZERO));

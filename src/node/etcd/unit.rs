@@ -183,6 +183,7 @@ impl Unit {
     }
 
     pub async fn end_joining(&self) -> Result<()> {
+        self.remove_drop_in(RELEASING)?;
         self.remove_drop_in(JOINING)?;
         systemd::systemctl(&["daemon-reload"]).await?;
         self.remove_drop_in(JOINING_CONFIG)

@@ -1,12 +1,13 @@
 //! Keeps a host that a recovery has left behind from serving its old data unnoticed.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use clients::etcd::{Connection, CredentialFlags, Credentials, Member, View};
 use futures::future::join_all;
 use planner::recover::Activity;
 use planner::recover::advice::{REJOIN, STOP};
+use tokio::sync::Notify;
 
 use super::{rejoin, stop, survey};
 use crate::handoff::cluster::store;
@@ -21,15 +22,32 @@ const KNOCK_TIMEOUT: Duration = Duration::from_millis(300);
 
 /// For the services of a handoff, which run at boot: stops this host once its cluster has a successor.
 #[derive(Default)]
-pub struct Fence {
-    looked: Option<Instant>,
-}
+pub struct Fence(Notify);
 
 impl Fence {
-    pub async fn look(&mut self, credentials: &CredentialFlags) {
-        if self.looked.is_none_or(|at| at.elapsed() > LOOK_EVERY) {
-            stop_if_superseded(credentials).await.unwrap_or_else(|error| tracing::debug!("{error:#}"));
-            self.looked = Some(Instant::now());
+    pub fn look(&self) {
+        self.0.notify_one();
+    }
+
+    /// The member that was kept no longer answers in the old cluster, even if that has a quorum again.
+    pub fn look_unless_whole(&self, view: Option<&View>) {
+        if view.is_none_or(|view| view.members.iter().any(|member| member.status.is_err())) {
+            self.look();
+        }
+    }
+
+    /// Runs `service`, which a look at hosts that are off must not hold up.
+    pub async fn beside<T>(&self, credentials: &CredentialFlags, service: impl Future<Output = T>) -> T {
+        let looking = async {
+            loop {
+                self.0.notified().await;
+                stop_if_superseded(credentials).await.unwrap_or_else(|error| tracing::debug!("{error:#}"));
+                tokio::time::sleep(LOOK_EVERY).await;
+            }
+        };
+        tokio::select! {
+            ended = service => ended,
+            never = looking => never,
         }
     }
 }
@@ -43,7 +61,7 @@ async fn stop_if_superseded(credentials: &CredentialFlags) -> Result<()> {
     let clusters =
         rejoin::with_a_quorum(&rejoin::known_to(&member)?, &member.credentials(credentials)?).await?;
     if let Some(successor) = clusters.iter().find(|it| it.supersedes(&host))
-        && let Some(_lock) = Lock::try_take(lock::RUN)?
+        && let _lock = Lock::take(lock::RUN, lock::TIMEOUT).await?
         // A rejoin may have ended meanwhile.
         && rejoin::host(Some(&member))?.cluster == host.cluster
     {
@@ -69,7 +87,7 @@ pub async fn warn_of_returns(
         tokio::time::timeout(KNOCK_TIMEOUT, survey::listens(old)).await.ok().filter(|listens| *listens)?;
         match survey::activity_of(old, credentials).await {
             (Activity::Silent, _) => None,
-            (_, Some(cluster)) if !note.succeeds.contains(&cluster) => None,
+            (_, Some(cluster)) if cluster == view.cluster => None,
             (activity, _) => Some((old, matches!(activity, Activity::HasQuorum(_)))),
         }
     });

@@ -1,67 +1,49 @@
-//! `recover --lost` and `recover --from-snapshot`: the checks, and the loop over the planner's steps.
+//! `recover --lost` and `recover --from-snapshot`: what comes before the loop, and what is said after it.
 
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, ensure};
 use clients::etcd::database::Database;
-use clients::etcd::{Connection, Credentials, Member, snapshot};
-use clients::progress::Wait;
-use clients::{crash_point, files};
+use clients::etcd::{Member, snapshot};
+use clients::files;
 use planner::recover::checks::{self, Request};
-use planner::recover::note::Founding;
-use planner::recover::{
-    Founded, Journal, Next, Observation, OwnData, RecoverReason, Stage, Step, Survey, advice, forecast, next,
-};
+use planner::recover::{Journal, Loss, RecoverReason, Stage, Survey, advice, forecast};
 use planner::refusal::Refusal;
-use planner::{stored_format, text};
+use planner::text;
 
 use super::control_plane::{self, ControlPlane};
 use super::data::Directories;
+use super::execute::Recovery;
 use super::programs::{self, Programs};
-use super::rebuild::{self, Rebuild};
-use super::{Options, survey};
+use super::survey::{self, Known};
+use super::{Options, journal, rebuild};
 use crate::handoff::cluster::store;
 use crate::node::STATE_DIRECTORY;
-use crate::node::etcd::{KUBELET_REACTION, LocalMember};
+use crate::node::etcd::LocalMember;
 use crate::output::report::{Outcome, Report};
 use crate::repair::member::this_node;
 use crate::repair::until_signalled;
 
-const JOURNAL: &str = "/var/lib/etcd-handoff/recover.json";
 /// This host's member has the record at hand, if it serves at all.
 const RECORD_TIMEOUT: Duration = Duration::from_millis(500);
 
-/// That of a recovery which has begun to move the old data.
-pub fn journal() -> Result<Option<Journal>> {
-    files::read_if_present(JOURNAL.as_ref())?.map(|json| stored_format::decode(&json, JOURNAL)).transpose()
-}
-
-/// Removes what an unfinished recovery has left, but not the old data.
-pub fn tidy(member: &LocalMember) -> Result<()> {
-    [Directories(member).work(), programs::kept(), JOURNAL.into()]
-        .iter()
-        .try_for_each(|it| files::remove_if_present(it))
-}
-
-struct Recovery<'a> {
-    member: &'a LocalMember,
-    control_plane: ControlPlane,
-    credentials: Credentials,
-    journal: Journal,
-    /// Only until the data is rebuilt.
-    programs: Option<Programs>,
-    options: &'a Options,
-    report: &'a Report,
-}
-
 pub async fn run(member: &LocalMember, options: &Options, report: &Report) -> Result<Outcome> {
     let snapshot = options.from_snapshot.as_deref().map(std::path::absolute).transpose()?;
+    // A run that failed in its last waits has left a working cluster, which others may have joined since.
+    let is_outlived = |journal: &Journal| {
+        journal.stage == Stage::Installed
+            && Database::read(&member.database()).is_ok_and(|it| it.members.len() > 1)
+    };
     let mut recovery = Recovery {
         member,
         control_plane: ControlPlane::find()?,
         credentials: member.credentials(&options.credentials)?,
-        journal: journal()?.unwrap_or(Journal::new(&Survey::default(), snapshot.clone(), files::timestamp())),
+        journal: journal::load()?.filter(|it| !is_outlived(it)).unwrap_or(Journal::new(
+            &Survey::default(),
+            snapshot.clone(),
+            files::timestamp(),
+        )),
         programs: None,
         options,
         report,
@@ -89,9 +71,12 @@ impl Recovery<'_> {
     async fn prepare(&mut self) -> Result<()> {
         let (member, snapshot) = (self.member, self.journal.snapshot.clone());
         let in_snapshot = snapshot.as_deref().map(read_snapshot).transpose()?;
-        let listed = in_snapshot.as_ref().map(|it| it.members.clone()).unwrap_or_default();
-        let (members, data) = survey::known_here(member, &self.credentials, listed, self.report).await?;
-        let survey = self.survey(members, Some(member), data).await;
+        let mut known = survey::known_here(member, &self.credentials, self.report).await?;
+        let is_list_dated = known.members.is_empty() && in_snapshot.is_some();
+        if is_list_dated {
+            known.members = survey::listed_in(in_snapshot.clone().unwrap_or_default(), member);
+        }
+        let survey = Survey { is_list_dated, ..self.survey(known, Some(member)).await };
         survey::show(&survey, self.report);
         self.journal = Journal::new(&survey, snapshot.clone(), files::timestamp());
         let own = Database::read(&member.database()).ok();
@@ -132,7 +117,10 @@ impl Recovery<'_> {
             return Err(Refusal::new(
                 RecoverReason::OtherRecovery,
                 observed,
-                "finish it first, with its command",
+                format!(
+                    "finish it first, with its command; if its data is lost too, delete {}",
+                    journal::PATH
+                ),
             )
             .into());
         }
@@ -145,24 +133,18 @@ impl Recovery<'_> {
             .filter(|old| !old.is_removed)
             .map(|old| Member { id: old.member, ..Member::default() });
         let members = journal.lost.iter().cloned().chain(own).collect();
-        self.judge(&self.survey(members, None, journal.old).await, None)
+        self.judge(&self.survey(Known { members, data: journal.old }, None).await, None)
     }
 
-    async fn survey(
-        &self,
-        members: Vec<Member>,
-        local: Option<&LocalMember>,
-        data: Option<OwnData>,
-    ) -> Survey {
+    async fn survey(&self, known: Known, local: Option<&LocalMember>) -> Survey {
+        let members = known.members.clone();
         let ready_api_servers = async {
             let record = async { store::last_known_record_at(&self.connection().await?).await };
             let record = tokio::time::timeout(RECORD_TIMEOUT, record).await.ok().and_then(|it| it.ok()?);
             self.control_plane.ready_api_servers(&members, record.as_ref()).await
         };
-        let (survey, ready_api_servers) = tokio::join!(
-            survey::of_members(members.clone(), local, data, &self.credentials),
-            ready_api_servers
-        );
+        let (survey, ready_api_servers) =
+            tokio::join!(survey::of_members(known, local, &self.credentials), ready_api_servers);
         Survey { ready_api_servers, ..survey }
     }
 
@@ -189,7 +171,7 @@ impl Recovery<'_> {
         let line = advice::on_loss(loss, &end.unwrap_or_default());
         self.report.say(&line);
         self.report.set("loss", line);
-        self.report.set("mayLoseWrites", *loss != planner::recover::Loss::None);
+        self.report.set("mayLoseWrites", *loss != Loss::None);
     }
 
     async fn show_plan(&self) -> Result<Outcome> {
@@ -230,121 +212,7 @@ impl Recovery<'_> {
         report.set("lastRevision", journal.last_revision);
         report.set("dataSetAside", aside);
         this_node::delete_journal()?;
-        tidy(member).map(|()| Outcome::Done)
-    }
-
-    async fn drive(&mut self) -> Result<()> {
-        let timeout = self.options.timeout;
-        let fresh_wait = || Wait::up_to(timeout).polling_at_least_every(Duration::from_millis(100));
-        let mut wait = fresh_wait();
-        loop {
-            let step = match next(&self.journal, &self.observe().await?) {
-                Next::Done => return Ok(()),
-                Next::Fail(cause) => bail!(cause),
-                Next::Wait(what) => {
-                    wait.pause(what).await?;
-                    continue;
-                }
-                Next::Do(step) => step,
-            };
-            let (what, started) = (step.describe(&self.journal), Instant::now());
-            self.execute(step).await.with_context(|| format!("cannot {what}"))?;
-            tracing::info!("done: {what}");
-            self.report.step_took(step.into(), started.elapsed());
-            crash_point::after(step.into());
-            wait = fresh_wait();
-        }
-    }
-
-    async fn observe(&self) -> Result<Observation> {
-        let founded = match self.journal.stage == Stage::Installed && self.member.in_service()? {
-            true => self.founded().await.map_err(|error| error.root_cause().to_string()),
-            false => Err("it is stopped".into()),
-        };
-        Ok(Observation {
-            in_service: self.member.in_service()?,
-            is_running: self.member.is_running(),
-            api_server_is_off: self.control_plane.is_off()?,
-            founded,
-        })
-    }
-
-    /// A new one each time, since a connection that has failed waits before it dials again.
-    async fn connection(&self) -> Result<Connection> {
-        let endpoint = self.member.client_urls.first().context("etcd has no client URL")?;
-        Ok(Connection::new(endpoint, &self.credentials).await?)
-    }
-
-    async fn founded(&self) -> Result<Founded> {
-        let etcd = self.connection().await?;
-        let (cluster, members) = (etcd.status().await?.cluster, etcd.members().await?);
-        let mut stale_alarms = etcd.alarms().await?;
-        stale_alarms.retain(|alarm| members.iter().all(|member| member.id != alarm.member));
-        // The alarm CORRUPT blocks reads.
-        let note = if stale_alarms.is_empty() { store::note_of(&etcd).await? } else { None };
-        Ok(Founded {
-            members,
-            is_the_old_cluster: self.journal.old.is_some_and(|old| old.cluster == cluster),
-            stale_alarms,
-            is_noted: note.is_some_and(|note| note.cluster == cluster),
-        })
-    }
-
-    async fn execute(&mut self, step: Step) -> Result<()> {
-        let Self { member, report, options, .. } = *self;
-        match step {
-            Step::Stop => {
-                self.control_plane.stop()?;
-                member.stop().await?;
-                // Someone has started etcd again, so what was rebuilt may be out of date.
-                if self.journal.stage == Stage::Rebuilt {
-                    self.journal.stage = Stage::Begun;
-                }
-            }
-            Step::Rebuild => {
-                let programs = self.programs.as_ref().context("the programs were not looked for")?;
-                let rebuild = Rebuild { member, programs, timeout: options.timeout, report };
-                let (revision, ()) = tokio::join!(
-                    rebuild.run(self.journal.snapshot.as_deref()),
-                    tokio::time::sleep(KUBELET_REACTION)
-                );
-                self.journal.last_revision = Some(revision?);
-                self.journal.stage = Stage::Rebuilt;
-            }
-            Step::SetDataAside => {
-                self.reach(Stage::Swapping)?;
-                Directories(member).set_aside(&self.journal)?;
-                crash_point::after("move-old-data");
-                self.reach(Stage::SetAside)?;
-            }
-            Step::InstallData => {
-                Directories(member).install()?;
-                crash_point::after("move-new-data");
-                self.reach(Stage::Installed)?;
-            }
-            Step::StartEtcd => member.start().await?,
-            Step::DisarmAlarm(alarm) => self.connection().await?.disarm(alarm).await?,
-            Step::NoteRecovery => self.note().await?,
-            Step::StartApiServer => self.control_plane.start().await?,
-        }
-        Ok(())
-    }
-
-    fn reach(&mut self, stage: Stage) -> Result<()> {
-        self.journal.stage = stage;
-        files::write_atomically(JOURNAL.as_ref(), serde_json::to_vec_pretty(&self.journal)?, 0o600)
-    }
-
-    async fn note(&self) -> Result<()> {
-        let etcd = self.connection().await?;
-        let (cluster, members, stored) =
-            (etcd.status().await?.cluster, etcd.members().await?, store::read(&etcd).await?);
-        let member = members.first().context("etcd lists no member")?;
-        let earlier = store::note_of(&etcd).await?;
-        let (note, record) =
-            Founding { journal: &self.journal, cluster, member, earlier, record: stored.record }.conclude();
-        control_plane::follow(cluster)?;
-        store::note_recovery(&etcd, &note, record.as_ref()).await
+        journal::delete(member).map(|()| Outcome::Done)
     }
 }
 

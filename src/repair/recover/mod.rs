@@ -2,8 +2,10 @@
 
 mod control_plane;
 mod data;
+mod execute;
 pub mod fence;
 mod found;
+mod journal;
 mod options;
 mod programs;
 mod rebuild;

@@ -7,7 +7,7 @@ use planner::handoff::model::Phase;
 use planner::recover::rejoin::{self, Found, Host, Way};
 
 use super::control_plane::{self, ControlPlane};
-use super::{Options, found, stop};
+use super::{Options, journal, stop};
 use crate::handoff::cluster::store;
 use crate::handoff::commands::EtcdFlags;
 use crate::handoff::machine::state_file;
@@ -54,7 +54,7 @@ pub async fn run(member: Option<LocalMember>, options: &Options, report: &Report
         (Some(member), _) => {
             if !is_unfinished {
                 stop::stop_now(member, options.timeout).await?;
-                found::tidy(member)?;
+                journal::delete(member)?;
             }
             let voters = chosen.view.voters().flat_map(|voter| endpoints_in(&voter.member.client_urls));
             let cluster = Cluster::new(voters.chain(endpoints).collect(), credentials).expecting(id);
@@ -90,7 +90,7 @@ pub(super) fn host(member: Option<&LocalMember>) -> Result<Host> {
 pub(super) fn known_to(member: &LocalMember) -> Result<Vec<Endpoint>> {
     let mut members = Database::read(&member.database()).map(|it| it.members).unwrap_or_default();
     members.extend(this_node::journal()?.into_iter().flat_map(|journal| journal.others));
-    members.extend(found::journal()?.into_iter().flat_map(|journal| journal.lost));
+    members.extend(journal::load()?.into_iter().flat_map(|journal| journal.lost));
     let listed = members.iter().flat_map(|it| endpoints_in(&it.client_urls));
     Ok(listed.chain(member.initial_endpoints()).chain(member.client_urls.iter().cloned()).collect())
 }

@@ -8,7 +8,7 @@ use planner::recover::advice::REJOIN;
 use planner::recover::checks;
 
 use super::control_plane::ControlPlane;
-use super::{Options, found, survey};
+use super::{Options, journal, survey};
 use crate::node::etcd::{KUBELET_REACTION, LocalMember};
 use crate::output::report::{Outcome, Report};
 
@@ -48,18 +48,22 @@ pub async fn undo(member: &LocalMember, options: &Options, report: &Report) -> R
     let name = &member.identity.name;
     if member.in_service()? {
         tracing::info!("nothing to do: {name} is in service");
-        return ControlPlane::find()?.put_back().map(|()| Outcome::NothingToDo);
+        // A run may have been killed between the API server and etcd.
+        if !options.dry_run && journal::load()?.is_none() {
+            ControlPlane::find()?.put_back()?;
+        }
+        return Ok(Outcome::NothingToDo);
     }
     let survey = survey::from_here(member, &options.credentials, report).await?;
     report.refuse_unless_waived(
-        checks::before_undoing(&survey, found::journal()?.as_ref()),
+        checks::before_undoing(&survey, journal::load()?.as_ref()),
         &options.skip_check,
     )?;
     if options.dry_run {
         report.say(format_args!("Nothing was changed. A real run would start {name} on its old data."));
         return Ok(Outcome::Done);
     }
-    found::tidy(member)?;
+    journal::delete(member)?;
     ControlPlane::find()?.put_back()?;
     member.start().await?;
     report.say(format_args!("{name} starts again on its old data."));

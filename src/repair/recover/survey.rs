@@ -24,19 +24,34 @@ const KNOCK_TIMEOUT: Duration = Duration::from_secs(2);
 /// A member asks for votes within two election timeouts, and Kubespray's is 5 s.
 const VOTE_REQUEST_TIMEOUT: Duration = Duration::from_secs(11);
 
-/// This host's data, as far as the rules need it, and the members that it lists.
-pub(super) fn read_disk(member: &LocalMember) -> Result<Option<(OwnData, Database)>> {
+/// What this host knows without asking any other.
+#[derive(Default)]
+pub(super) struct Known {
+    pub members: Vec<Member>,
+    pub data: Option<OwnData>,
+}
+
+fn read_data(member: &LocalMember) -> Result<Option<OwnData>> {
     let Some(tail) = Tail::read(&member.log())? else { return Ok(None) };
     let database = Database::read(&member.database())?;
-    let data = OwnData {
+    Ok(Some(OwnData {
         cluster: tail.cluster,
         member: tail.member,
         last: tail.last,
         is_removed: database.removed.contains(&tail.member),
         is_corrupt: database.corrupt.contains(&tail.member),
-        has_pending_change: tail.last_membership_change > tail.committed_index(),
-    };
-    Ok(Some((data, database)))
+        has_pending_change: tail.last_membership_change > tail.committed_index().min(database.applied_index),
+    }))
+}
+
+/// The members in a database. That may call a voter a learner, so every other member counts as a voter.
+pub(super) fn listed_in(database: Database, own: &LocalMember) -> Vec<Member> {
+    let believed = |it: Member| Member { is_learner: it.is_learner && own.identity.matches(&it), ..it };
+    database.members.into_iter().map(believed).collect()
+}
+
+fn on_disk(member: &LocalMember) -> Vec<Member> {
+    Database::read(&member.database()).map(|database| listed_in(database, member)).unwrap_or_default()
 }
 
 pub(super) async fn from_here(
@@ -45,40 +60,29 @@ pub(super) async fn from_here(
     report: &Report,
 ) -> Result<Survey> {
     let credentials = member.credentials(given)?;
-    let (members, data) = known_here(member, &credentials, Vec::new(), report).await?;
-    Ok(of_members(members, Some(member), data, &credentials).await)
+    Ok(of_members(known_here(member, &credentials, report).await?, Some(member), &credentials).await)
 }
 
-/// The members as this host's member lists them, or else its database, or else as `otherwise`.
 pub(super) async fn known_here(
     member: &LocalMember,
     credentials: &Credentials,
-    otherwise: Vec<Member>,
     report: &Report,
-) -> Result<(Vec<Member>, Option<OwnData>)> {
-    let live = Cluster::new(member.client_urls.clone(), credentials.clone()).any_list().await;
+) -> Result<Known> {
     let is_turned_down = |Unreachable(errors): &Unreachable| {
         errors.iter().any(|error| matches!(error.kind, ErrorKind::Tls | ErrorKind::Denied))
     };
-    // This host's own quorum would go unseen.
-    let live = match live {
+    let members = match Cluster::new(member.client_urls.clone(), credentials.clone()).any_list().await {
+        // This host's own quorum would go unseen.
         Err(error) if error.downcast_ref().is_some_and(is_turned_down) => return Err(error),
-        answer => answer.ok(),
+        answer => answer.unwrap_or_else(|_| on_disk(member)),
     };
-    let disk = read_disk(member).inspect_err(|error| report.warn(format!("{error:#}"))).ok().flatten();
-    let (data, stored) = disk.map_or((None, otherwise), |(data, database)| (Some(data), database.members));
-    let members = live.unwrap_or_else(|| {
-        let is_own = |it: &Member| member.identity.matches(it);
-        // The database may call a voter a learner.
-        stored.into_iter().map(|it| Member { is_learner: it.is_learner && is_own(&it), ..it }).collect()
-    });
-    Ok((members, data))
+    let data = read_data(member).inspect_err(|error| report.warn(format!("{error:#}")));
+    Ok(Known { members, data: data.ok().flatten() })
 }
 
 pub(super) async fn of_members(
-    mut members: Vec<Member>,
+    Known { mut members, data }: Known,
     local: Option<&LocalMember>,
-    data: Option<OwnData>,
     credentials: &Credentials,
 ) -> Survey {
     members.sort_by(|a, b| (&a.name, a.id).cmp(&(&b.name, b.id)));
@@ -97,7 +101,7 @@ pub(super) async fn of_members(
     });
     let (peers, clusters): (Vec<_>, Vec<_>) = join_all(asking).await.into_iter().unzip();
     let (own, others): (Vec<_>, _) = peers.into_iter().partition(|peer| is_own(&peer.member));
-    let mut survey = Survey { own: own.into_iter().next(), data, others, ready_api_servers: Vec::new() };
+    let mut survey = Survey { own: own.into_iter().next(), data, others, ..Survey::default() };
 
     if let Some(Peer { activity: Activity::Running { last, .. }, .. }) = &mut survey.own {
         *last = data.map(|data| data.last);
@@ -207,14 +211,14 @@ pub(super) fn show(survey: &Survey, report: &Report) {
 /// The fix for `status` to give when it finds no quorum. Without a `view`, it needs this host's data.
 pub async fn advise(view: Option<&View>, cluster: &Cluster, is_on_a_node: bool) -> Option<String> {
     let local = if is_on_a_node { LocalMember::find(None).await.ok().flatten() } else { None };
-    let disk = local.as_ref().and_then(|member| read_disk(member).ok().flatten());
+    let data = local.as_ref().and_then(|member| read_data(member).ok().flatten());
     let members = match view {
         Some(view) => view.members.iter().map(|it| it.member.clone()).collect(),
-        None => disk.as_ref()?.1.members.clone(),
+        None => on_disk(local.as_ref().filter(|_| data.is_some())?),
     };
     let mut asked = cluster.clone();
     let (survey, record) = tokio::join!(
-        of_members(members, local.as_ref(), disk.map(|(data, _)| data), cluster.credentials()),
+        of_members(Known { members, data }, local.as_ref(), cluster.credentials()),
         store::last_known_record(&mut asked)
     );
     Some(advice::without_a_quorum(&survey, record.ok().flatten().as_ref()))

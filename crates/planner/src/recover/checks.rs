@@ -203,12 +203,13 @@ fn running(survey: &Survey) -> Option<Refusal> {
 
 fn unconfirmed(survey: &Survey, request: Request) -> Option<Refusal> {
     (survey.others_could_form_a_quorum() && !request.is_confirmed).then(|| {
+        let others = match survey.is_list_dated {
+            true => "the members, of which this host knows only from the snapshot,".into(),
+            false => survey.names(survey.other_voters()),
+        };
         Refusal::new(
             RecoverReason::NotConfirmed,
-            format!(
-                "{} could have a quorum without this host, which may merely be cut off from them",
-                survey.names(survey.other_voters())
-            ),
+            format!("{others} could have a quorum without this host, which may merely be cut off from them"),
             format!("see that each is powered off, or stopped by {STOP}; then add --confirm-powered-off"),
         )
     })

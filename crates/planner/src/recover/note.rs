@@ -85,8 +85,11 @@ fn abort(record: &mut Record, member: &Member) {
 impl Note {
     /// Whether a host belongs to a cluster that this one succeeds. `cluster` is that of its data, if it has any.
     pub fn supersedes(&self, cluster: Option<ClusterId>, own: &Member) -> bool {
-        cluster != Some(self.cluster)
-            && (cluster.is_some_and(|it| self.succeeds.contains(&it))
-                || self.left_behind.iter().any(|it| own.may_replace(it)))
+        match cluster {
+            Some(cluster) => {
+                self.succeeds.contains(&cluster) || self.left_behind.iter().any(|it| it.id == own.id)
+            }
+            None => self.left_behind.iter().any(|it| own.may_replace(it)),
+        }
     }
 }

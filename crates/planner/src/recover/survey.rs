@@ -12,6 +12,8 @@ pub struct Survey {
     /// `None` if this host has no data that can be read.
     pub data: Option<OwnData>,
     pub others: Vec<Peer>,
+    /// Whether only a snapshot lists the members. Others may have joined since.
+    pub is_list_dated: bool,
     /// The addresses, the endpoint's among them, at which an API server says that it is ready.
     pub ready_api_servers: Vec<String>,
 }
@@ -42,7 +44,7 @@ pub struct OwnData {
     pub last: LogPosition,
     pub is_removed: bool,
     pub is_corrupt: bool,
-    /// Whether the log has a change of membership that the member does not know to be committed.
+    /// Whether the log has a change of membership that the member may not have applied.
     pub has_pending_change: bool,
 }
 
@@ -112,7 +114,9 @@ impl Survey {
     /// If so, this host may merely be cut off from a cluster that works. A pending change may have shrunk the quorum.
     pub fn others_could_form_a_quorum(&self) -> bool {
         let has_pending_change = self.data.is_some_and(|data| data.has_pending_change);
-        self.other_voters().count() >= self.quorum() || (has_pending_change && !self.others.is_empty())
+        self.is_list_dated
+            || self.other_voters().count() >= self.quorum()
+            || (has_pending_change && !self.others.is_empty())
     }
 
     /// Of the running voters, the one with the newest log. This host's wins a tie.

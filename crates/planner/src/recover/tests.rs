@@ -34,7 +34,7 @@ fn survey(members: &[(u64, bool)]) -> Survey {
     let (cluster, member, last) = (OLD, MemberId(0), at(members[0].0));
     let data =
         OwnData { cluster, member, last, is_removed: false, is_corrupt: false, has_pending_change: false };
-    Survey { own: peers.next(), data: Some(data), others: peers.collect(), ready_api_servers: Vec::new() }
+    Survey { own: peers.next(), data: Some(data), others: peers.collect(), ..Survey::default() }
 }
 
 fn refusals(survey: &Survey, lost: &str, is_confirmed: bool) -> Vec<&'static str> {
@@ -88,6 +88,7 @@ fn what_is_wrong_with_this_member_is_named() {
     };
     assert_eq!(refusals(&lone(), "", false), ["voter-unnamed"]);
     assert_eq!(refusals(&lone(), "1", false), [""; 0]);
+    assert_eq!(with(|it| it.is_list_dated = true), ["not-confirmed"]);
     assert_eq!(with(|it| it.data = None), ["no-data"]);
     assert_eq!(with(|it| it.data.as_mut().unwrap().is_corrupt = true), ["alarm"]);
     assert_eq!(with(|it| it.data.as_mut().unwrap().has_pending_change = true), ["not-confirmed"]);
@@ -152,6 +153,12 @@ fn a_host_rejoins_the_successor_and_not_a_second_cluster() {
     assert_eq!(way(1, Some(OLD), &both[..1]), Ok((OLD, Way::AsItIs)));
     assert_eq!(way(7, Some(OLD), &both[..1]), Ok((OLD, Way::AsLearner)));
     assert_eq!(way(7, Some(ClusterId(3)), &both), Err("no-quorum"));
+    let recovered_again = Member { id: MemberId(8), ..member(1) };
+    assert!(!both[1].supersedes(&Host {
+        member: Some(recovered_again),
+        cluster: Some(ClusterId(3)),
+        attempt: None
+    }));
 }
 
 #[test]

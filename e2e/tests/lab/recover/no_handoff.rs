@@ -110,3 +110,32 @@ async fn a_lost_members_alarm_ends_and_a_second_restore_reuses_no_revision() -> 
     }
     Ok(())
 }
+
+#[tokio::test]
+#[ignore = "slow: e2e/run scenarios recover::"]
+async fn a_member_at_its_quota_with_a_ruined_log_is_recovered_from_its_database() -> Result<()> {
+    let settings =
+        Settings { etcd_flags: flags([("quota-backend-bytes", "8000000")]), ..Settings::default() };
+    let legacy = start_with(Layout::EtcdOnly(3), settings).await?;
+    let (kept, lost) = (&legacy.etcd[0], &legacy.etcd[1..]);
+    let mut client = legacy.etcd_at(kept).await?.client();
+    wait::until_true("the quota", async || Ok(client.put("key", vec![1; 500_000], None).await.is_err()))
+        .await?;
+    try_join_all(lost.iter().map(Machine::destroy)).await?;
+    until_leaderless(&legacy, kept).await?;
+    recover(kept, "--stop").await?.ok()?;
+    kept.sh("printf ruined | dd of=$(ls /var/lib/etcd/member/wal/*.wal) bs=1 seek=1000000 conv=notrunc")
+        .await?;
+
+    let all = "--lost etcd-2 etcd-3 --confirm-powered-off";
+    assert_says(&refused(recover(kept, all).await?, &["no-data"])?, &["is damaged"]);
+    recover(kept, &format!("{all} --from-snapshot /var/lib/etcd/member/snap/db")).await?.ok()?;
+    let member = legacy.etcd_at(kept).await?;
+    member.client().put("later", "", None).await?;
+    assert!(member.get("key").await?.is_some());
+
+    try_join_all(lost.iter().map(Machine::power_on)).await?;
+    legacy.members(&lost[0]).await?;
+    assert_says(&kept.handoff(&["status"]).await?.ok()?.stderr, &["second cluster"]);
+    rejoin_all(&legacy, kept).await
+}
