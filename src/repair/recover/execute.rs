@@ -78,8 +78,7 @@ impl Recovery<'_> {
         let (cluster, members) = (etcd.status().await?.cluster, etcd.members().await?);
         let mut stale_alarms = etcd.alarms().await?;
         stale_alarms.retain(|alarm| members.iter().all(|member| member.id != alarm.member));
-        // The alarm CORRUPT blocks reads.
-        let note = if stale_alarms.is_empty() { store::note_of(&etcd).await? } else { None };
+        let note = store::note_of(&etcd).await?;
         Ok(Founded {
             members,
             is_the_old_cluster: self.journal.old.is_some_and(|old| old.cluster == cluster),

@@ -45,9 +45,7 @@ impl Programs {
                 (keep_in, tag.filter(|tag: &Version| tag.major == 3))
             }
         };
-        let path = std::env::var_os("PATH").unwrap_or_default();
-        let mut directories = vec![own_directory.to_owned(), kept()];
-        directories.extend(std::env::split_paths(&path).chain(OFF_THE_PATH.map(Into::into)));
+        let directories = [vec![own_directory.to_owned(), kept()], search_path()].concat();
         let all =
             |name: &'static str| directories.iter().map(move |it| it.join(name)).filter(|it| it.is_file());
 
@@ -85,6 +83,11 @@ impl Programs {
     }
 }
 
+fn search_path() -> Vec<PathBuf> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    std::env::split_paths(&path).chain(OFF_THE_PATH.map(Into::into)).collect()
+}
+
 fn no_etcd(version: Option<Version>) -> Refusal {
     let release = version.map_or("of this member's release".into(), |version| version.to_string());
     Refusal::new(
@@ -100,8 +103,9 @@ async fn keep_those_of_the_container(member: &LocalMember, image: &str, keep_in:
     }
     let mount = Path::new(RUN_DIRECTORY).join("etcd-image");
     let mount_point = mount.to_string_lossy();
+    let program = search_path().iter().map(|it| it.join("ctr")).find(|it| it.is_file()).context("there is no ctr")?;
     let ctr = async |words: &[&str]| {
-        process::output_of("ctr", &[&["--namespace=k8s.io", "images"], words].concat(), TIMEOUT).await
+        process::output_of(&program.to_string_lossy(), &[&["--namespace=k8s.io", "images"], words].concat(), TIMEOUT).await
     };
     files::create_private_dir(&mount)?;
     // A run that was killed may have left it mounted.
