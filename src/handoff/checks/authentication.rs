@@ -55,7 +55,7 @@ fn anonymous(planned: Option<&Planned>, legacy: &LegacyCluster, findings: &mut F
         text::list(PROBES)
     );
     let was_closed = !legacy.api_server_flag("anonymous-auth").into_iter().all(is_on);
-    let Some(Planned { config, disk, .. }) = planned else {
+    let Some(planned @ Planned { config, disk, .. }) = planned else {
         if was_closed {
             let warning =
                 format!("the API servers turn anonymous requests away, and kubeadm needs some; {fix}");
@@ -63,10 +63,10 @@ fn anonymous(planned: Option<&Planned>, legacy: &LegacyCluster, findings: &mut F
         }
         return;
     };
-    let file = disk.api_server_file(config, "authentication-config");
+    let file = planned.api_server_file("authentication-config");
     // One API server that takes them is enough for anyone. A file that is not known here may turn them away.
     let takes_them = |server: &ApiServer| last(&server.flags, "anonymous-auth").is_none_or(is_on);
-    let is_known = file.is_some() || config.api_server_arg("authentication-config").is_none();
+    let is_known = file.is_some() || planned.api_server_flag("authentication-config").is_none();
     let was_closed = was_closed && is_known && !legacy.api_servers.iter().any(takes_them);
     let read = |content: &[u8]| kube::read(&yaml::parse_mapping(content)?.value);
     let settings = file.and_then(|(path, content)| match read(&content) {
@@ -77,7 +77,7 @@ fn anonymous(planned: Option<&Planned>, legacy: &LegacyCluster, findings: &mut F
         }
     });
     let is_closed = |path: &str| {
-        !config.api_server_arg("anonymous-auth").is_none_or(is_on)
+        !planned.api_server_flag("anonymous-auth").is_none_or(is_on)
             || settings.as_ref().is_some_and(|it| !it.admits(path))
     };
     if PROBES.into_iter().any(is_closed) && !disk.may_patch("kube-apiserver", "Probe", config) {
@@ -95,14 +95,17 @@ fn anonymous(planned: Option<&Planned>, legacy: &LegacyCluster, findings: &mut F
 }
 
 fn client_authorities(
-    Planned { config, disk, .. }: &Planned,
+    planned @ Planned { config, disk, .. }: &Planned,
     legacy: &LegacyCluster,
     findings: &mut Findings,
 ) {
     let bundle = |pem: Option<&[u8]>| Certificate::bundle_from_pem(pem?).ok();
-    let new = match config.api_server_arg("client-ca-file") {
-        Some(_) => bundle(disk.api_server_file(config, "client-ca-file").as_ref().map(|(_, pem)| &pem[..])),
-        None => bundle(disk.read(&config.pki().join("ca.crt")).or_else(|| legacy.published_ca()).as_deref()),
+    let usual = config.pki().join("ca.crt");
+    let own_file =
+        planned.api_server_flag("client-ca-file").filter(|path| usual != std::path::Path::new(path));
+    let new = match own_file {
+        Some(_) => bundle(planned.api_server_file("client-ca-file").as_ref().map(|(_, pem)| &pem[..])),
+        None => bundle(disk.read(&usual).or_else(|| legacy.published_ca()).as_deref()),
     };
     let old = bundle(legacy.entry(AUTHENTICATION, "client-ca-file").map(str::as_bytes));
     let Some((old, new)) = old.zip(new) else { return };
@@ -120,7 +123,7 @@ fn client_authorities(
         // The published CAs include those of earlier days, so only a file that is in use now proves a loss.
         let is_in_use =
             legacy.api_server_flag("client-ca-file").iter().all(|path| !path.ends_with("/ca.crt"));
-        let is_dropped = config.api_server_arg("client-ca-file").is_none() && matches!(disk, NewDisk::Here);
+        let is_dropped = own_file.is_none() && matches!(disk, NewDisk::Here);
         match is_in_use && is_dropped && !legacy.api_servers.is_empty() {
             true => findings.refuse(
                 Check::HarmfulChange,

@@ -1,7 +1,6 @@
 //! Would the cluster's certificates and service-account tokens work on the new API server?
 
 use clients::kube::{Client, Resource};
-use clients::kubeadm::cluster_config::extra_args;
 use clients::kubeadm::init_config::{InitConfig, text};
 use clients::kubeadm::standard::Networks;
 use clients::pki::{Certificate, PrivateKey, PublicKey};
@@ -11,6 +10,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::sample::{Sample, SigningKey};
+use super::subject::Planned;
 use super::{Findings, Subject};
 use crate::handoff::cluster::api;
 use crate::handoff::cluster::legacy::{AUTHENTICATION, LegacyCluster};
@@ -29,11 +29,11 @@ struct OpenIdConfiguration {
 }
 
 pub async fn judge(subject: &Subject<'_>, legacy: &LegacyCluster, secrets: &Sample, findings: &mut Findings) {
-    let Some(config) = subject.planned.as_ref().map(|planned| planned.config) else { return };
+    let Some(planned @ Planned { config, .. }) = subject.planned else { return };
     let (keys, discovery) =
         futures::join!(ask(legacy, "/openid/v1/jwks"), ask(legacy, "/.well-known/openid-configuration"));
     findings.judges([Check::ServiceAccountIssuer]);
-    issuer(config, legacy, discovery, findings);
+    issuer(planned, legacy, discovery, findings);
     if subject.machine.is_some() {
         authorities(config, legacy, findings);
         service_account_key(config, keys, secrets, findings);
@@ -118,7 +118,7 @@ fn service_account_key(
 
 /// Tokens must work on both sides, so each side's first issuer, with which it signs, must be known to the other.
 fn issuer(
-    config: &InitConfig,
+    planned: &Planned,
     legacy: &LegacyCluster,
     discovery: Option<OpenIdConfiguration>,
     findings: &mut Findings,
@@ -131,10 +131,9 @@ fn issuer(
     if old.is_empty() {
         old.extend(text(&legacy.config["networking"]["dnsDomain"]).map(default_for));
     }
-    let arguments = extra_args(&config.cluster()["apiServer"]).into_iter().filter(|(name, _)| *name == flag);
-    let mut new: Vec<_> = arguments.map(|(_, issuer)| issuer.to_owned()).collect();
+    let mut new: Vec<_> = planned.api_server_values(flag).into_iter().map(String::from).collect();
     if new.is_empty() {
-        new.push(default_for(Networks::of(config.cluster()).dns_domain));
+        new.push(default_for(Networks::of(planned.config.cluster()).dns_domain));
     }
     if let Some(signing) = old.first().filter(|signing| !new.contains(signing) || !old.contains(&new[0])) {
         findings.refuse(

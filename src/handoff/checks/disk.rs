@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use clients::kubeadm::init_config::InitConfig;
-use clients::kubeadm::{Component, standard};
+use clients::kubeadm::standard;
 use clients::{files, yaml};
 use planner::text::has_placeholder;
 
@@ -53,13 +53,6 @@ impl NewDisk {
             Self::FromTemplate { files, .. } => files.get(path)?.clone(),
             _ => reach::read_here(path),
         }
-    }
-
-    /// The file that a flag of the API server names, and where on the node it lies.
-    pub fn api_server_file(&self, config: &InitConfig, flag: &str) -> Option<(PathBuf, Vec<u8>)> {
-        let path =
-            standard::host_path(config.cluster(), Component::KubeApiserver, config.api_server_arg(flag)?)?;
-        self.read(&path).map(|content| (path, content))
     }
 
     /// The files in a directory, as far as they are known.

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result};
 use clients::etcd::{AnyMember, decrypt, directory};
 use clients::kubeadm::encryption::{EncryptionConfig, FLAG, Key};
-use clients::kubeadm::{Component, standard, this_node};
+use clients::kubeadm::{Component, this_node};
 use clients::yaml;
 use planner::handoff::model::Check;
 use planner::text;
@@ -49,7 +49,7 @@ pub async fn judge(
         findings.warn(Check::Encryption, warning);
     }
 
-    match (&keys, planned.map(|planned| planned.config.api_server_arg(FLAG))) {
+    match (&keys, planned.map(|planned| planned.api_server_flag(FLAG))) {
         (Some(keys), _) => {
             keys.judge(SECRETS, [&secrets; 2], is_configured, findings);
             // A resource that the new config leaves out may be encrypted by the legacy config.
@@ -78,11 +78,10 @@ pub async fn judge(
 
 impl Keys {
     /// Reads the file that the new API server's pod will see. `None`, with a finding, if it cannot be read.
-    fn of(Planned { config, disk, .. }: &Planned, findings: &mut Findings) -> Option<Self> {
-        let file =
-            standard::host_path(config.cluster(), Component::KubeApiserver, config.api_server_arg(FLAG)?);
+    fn of(planned @ Planned { config, disk, .. }: &Planned, findings: &mut Findings) -> Option<Self> {
+        let (given, file) = (planned.api_server_flag(FLAG)?, planned.api_server_path(FLAG));
         let is_patched = || disk.may_patch("kube-apiserver", "volumeMounts", config);
-        let file = file.or_else(|| config.api_server_arg(FLAG).filter(|_| is_patched()).map(Into::into));
+        let file = file.or_else(|| is_patched().then(|| given.into()));
         let Some(file) = file else {
             let observed =
                 format!("the new API server would not see its {FLAG}, since no volume holds that file");

@@ -23,9 +23,8 @@ pub async fn judge(
     findings.judges([KubeletCertificates]);
     let stored = legacy.document(KUBELET_CONFIG, "kubelet");
     let given = planned.map(|planned| planned.config.kubelet_args()).unwrap_or_default();
-    let is_verified = planned.map_or(!legacy.api_server_flag(CA_FLAG).is_empty(), |it| {
-        it.config.api_server_arg(CA_FLAG).is_some()
-    });
+    let is_verified = planned
+        .map_or(!legacy.api_server_flag(CA_FLAG).is_empty(), |it| it.api_server_flag(CA_FLAG).is_some());
     let by_flag = given.iter().any(|(name, value)| *name == "rotate-server-certificates" && is_on(value));
     if by_flag || stored["serverTLSBootstrap"] == true {
         let mut approvers = access_rules::approvers_of(&legacy.objects, SIGNER).await?;

@@ -41,7 +41,7 @@ pub fn is_events(resource: &str) -> bool {
 pub fn second_etcd(planned: Option<&Planned>, legacy: &LegacyCluster, findings: &mut Findings) {
     findings.judges([Check::SecondEtcd]);
     let old = kept_elsewhere(&legacy.api_server_flag(OVERRIDES), &legacy.api_server_flag("etcd-servers"));
-    let new = planned.and_then(|planned| planned.config.api_server_arg(OVERRIDES));
+    let new = planned.and_then(|planned| planned.api_server_flag(OVERRIDES));
     let new = kept_elsewhere(new.as_slice(), &[]);
     let others = |side: &[(&str, &str)]| {
         let others = side.iter().filter(|(resource, _)| !is_events(resource));

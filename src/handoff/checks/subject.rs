@@ -1,11 +1,13 @@
 //! The input of the checks.
 
 use std::net::Ipv6Addr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use clients::etcd::{Endpoint, View};
+use clients::kubeadm::cluster_config::extra_args;
 use clients::kubeadm::init_config::InitConfig;
-use clients::kubeadm::standard::Networks;
+use clients::kubeadm::standard::{self, Networks};
+use clients::kubeadm::{Component, StaticPod};
 use clients::network;
 use planner::handoff::model::group::UNSHARE;
 use planner::handoff::model::{AttemptId, NewNode, Phase, Record, Size};
@@ -49,6 +51,35 @@ impl<'a> Planned<'a> {
         let pods = NewPods::render(config, &disk, config.advertise_address().or(here).unwrap_or(unused));
         let (pods, etcd_version) = futures::join!(pods, joiner_etcd_version(config));
         Self { config, etcd_version, disk, pods: pods.map_err(|error| format!("{error:#}")) }
+    }
+
+    fn api_server(&self) -> Option<&StaticPod> {
+        self.pods.as_ref().ok()?.of(Component::KubeApiserver)
+    }
+
+    /// Each value of a flag of the new API server, with those that a patch gives if kubeadm has written the pod.
+    pub fn api_server_values(&self, flag: &str) -> Vec<&str> {
+        let all = self
+            .api_server()
+            .map_or_else(|| extra_args(&self.config.cluster()["apiServer"]), StaticPod::flags);
+        all.into_iter().filter(|(name, _)| *name == flag).map(|(_, value)| value).collect()
+    }
+
+    /// The value that counts.
+    pub fn api_server_flag(&self, flag: &str) -> Option<&str> {
+        self.api_server_values(flag).pop()
+    }
+
+    /// Where on the machine the file lies that a flag names. `None` if no volume holds it.
+    pub fn api_server_path(&self, flag: &str) -> Option<PathBuf> {
+        let path = self.api_server_flag(flag)?;
+        let by_the_config = || standard::host_path(self.config.cluster(), Component::KubeApiserver, path);
+        self.api_server().and_then(|pod| pod.mounted(path.as_ref())).or_else(by_the_config)
+    }
+
+    pub fn api_server_file(&self, flag: &str) -> Option<(PathBuf, Vec<u8>)> {
+        let path = self.api_server_path(flag)?;
+        self.disk.read(&path).map(|content| (path, content))
     }
 }
 

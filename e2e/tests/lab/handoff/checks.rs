@@ -51,6 +51,15 @@ async fn a_config_for_another_cluster_gets_all_its_refusals_together() -> Result
     refused(first.prekubeadm(&[]).await?, &of_the_config)?;
     assert_blocked(&first, "service-cidr").await?;
 
+    let args = ["--anonymous-auth=false", "--encryption-provider-config=/unmounted.yaml"];
+    let patch = json!([{"op": "add", "path": "/spec/containers/0/args", "value": args}]);
+    old.write("/run/patches/kube-apiserver+json.json", patch.to_string())?;
+    let patched =
+        Settings { init_patch: json!({"patches": {"directory": "/run/patches"}}), ..Settings::default() };
+    old.write("/run/planned.yaml", reconfigure(&legacy, &first, &patched)?)?;
+    let said = old.handoff(&["check", "--config", "/run/planned.yaml"]).await?.exited(3)?.stderr;
+    assert_says(&said, &["anonymous health probes", "no volume holds that file"]);
+
     let moved = Settings { api_server_flags: flags([("etcd-prefix", "/elsewhere")]), ..Settings::default() };
     reconfigure(&legacy, &first, &moved)?;
     assert_says(&refused(first.prekubeadm(&[]).await?, &["no-cluster"])?, &["set etcd-prefix to /registry"]);
