@@ -143,7 +143,7 @@ impl Recovery<'_> {
         let (revision, physical) = (etcd.current_revision().await?, CompactionOptions::new().with_physical());
         match etcd.within(timeout, etcd.client().compact(revision, Some(physical))).await {
             Err(error) if error.kind == ErrorKind::Compacted => {}
-            compacted => drop(compacted?),
+            compacted => _ = compacted?,
         }
         etcd.within(timeout, etcd.client().defragment()).await?;
         for alarm in etcd.alarms().await? {

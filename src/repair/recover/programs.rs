@@ -103,9 +103,15 @@ async fn keep_those_of_the_container(member: &LocalMember, image: &str, keep_in:
     }
     let mount = Path::new(RUN_DIRECTORY).join("etcd-image");
     let mount_point = mount.to_string_lossy();
-    let program = search_path().iter().map(|it| it.join("ctr")).find(|it| it.is_file()).context("there is no ctr")?;
+    let program =
+        search_path().iter().map(|it| it.join("ctr")).find(|it| it.is_file()).context("there is no ctr")?;
     let ctr = async |words: &[&str]| {
-        process::output_of(&program.to_string_lossy(), &[&["--namespace=k8s.io", "images"], words].concat(), TIMEOUT).await
+        process::output_of(
+            &program.to_string_lossy(),
+            &[&["--namespace=k8s.io", "images"], words].concat(),
+            TIMEOUT,
+        )
+        .await
     };
     files::create_private_dir(&mount)?;
     // A run that was killed may have left it mounted.

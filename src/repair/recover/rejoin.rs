@@ -35,8 +35,8 @@ pub async fn run(member: Option<LocalMember>, options: &Options, report: &Report
     let joins = member.as_ref().filter(|_| way == Way::AsLearner || is_unfinished);
     let is_stopped = member.as_ref().map(LocalMember::in_service).transpose()? == Some(false);
     let is_aborting = chosen.record.as_ref().is_some_and(|record| record.phase == Phase::Aborting);
-    if joins.is_none() && !is_stopped && !control_plane.is_off()? && !(is_aborting && control_plane.exists())
-    {
+    let is_due = is_stopped || control_plane.is_off()? || (is_aborting && control_plane.exists());
+    if joins.is_none() && !is_due {
         tracing::info!("nothing to do: this host is in service, in a cluster that has a quorum");
         return Ok(Outcome::NothingToDo);
     }

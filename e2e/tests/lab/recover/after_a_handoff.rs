@@ -83,7 +83,7 @@ async fn the_new_machine_outlives_the_one_legacy_member_and_finishes() -> Result
     stage.end().await.map(drop)
 }
 
-/// The legacy hosts are at different distances, so their logs end at different entries, past their commit index.
+/// The links are slow, so the legacy members' logs hold acknowledged writes past their commit index.
 async fn lasting_split(etcd: &'static str, layout: Layout, new_side_leads: bool) -> Result<()> {
     let mut stage = Stage::around(start(layout, etcd).await?).await?;
     let (legacy, controller) = (&stage.legacy, Controller::start(&stage.legacy).await?);

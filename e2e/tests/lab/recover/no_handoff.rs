@@ -18,7 +18,7 @@ async fn two_of_three(etcd: &'static str, layout: Layout) -> Result<()> {
     for host in lost {
         host.destroy_silently().await?;
         if matches!(layout, Layout::Stacked(_)) {
-            legacy.balancer.remove(host).await?;
+            legacy.balancer.give_up_on(host).await?;
         }
     }
     until_leaderless(&legacy, kept).await?;

@@ -4,7 +4,7 @@ use anyhow::Result;
 use futures::future::try_join_all;
 use lab::cluster::{FirstMachine, Layout};
 use lab::machine::Machine;
-use lab::scenario::Gauge;
+use lab::scenario::{Gauge, a_deployment_works};
 
 use super::stage::{Stage, interrupt, open_the_last_place};
 use crate::handoff::assert_says;
@@ -48,6 +48,8 @@ async fn that_heals_costs_no_write() -> Result<()> {
     stage.serves().await?;
     assert!(gauge.stop()?.fewest_failures_tolerated < 0, "the gauge missed the split");
     await_either(&stage.legacy, &new[1]).await?;
+    // The controllers have lost their Leases in the outage, and `finish` needs them to lead.
+    a_deployment_works(&stage.legacy.api()?).await?;
     new[1].handoff(&["finish"]).await?.ok()?;
     stage.end_handed_to([&new[0], &new[1], &new[2]]).await.map(drop)
 }
