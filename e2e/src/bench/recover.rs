@@ -65,6 +65,9 @@ async fn once(bytes: u64) -> Result<Run> {
     let _ = tokio::time::timeout(Duration::from_millis(300), etcd.client().put("/lab/last", "", None)).await;
     wait::until_true("the quorum to be lost", async || Ok(etcd.status().await?.leader.is_none())).await?;
 
+    let api = legacy.api()?;
+    wait::until_true("the outage", async || Ok(crate::loopback::is_ready(&api).await.is_err())).await?;
+
     let started = Instant::now();
     let is_back = async {
         let write = async || {

@@ -27,6 +27,8 @@ use crate::repair::until_signalled;
 
 /// This host's member has the record at hand, if it serves at all.
 const RECORD_TIMEOUT: Duration = Duration::from_millis(500);
+/// An API server repeats its last answer while it waits for etcd, so it seems ready this long after the quorum is lost.
+const STAYS_READY: Duration = Duration::from_secs(3);
 
 pub async fn run(member: &LocalMember, options: &Options, report: &Report) -> Result<Outcome> {
     let snapshot = options.from_snapshot.as_deref().map(std::path::absolute).transpose()?;
@@ -138,14 +140,18 @@ impl Recovery<'_> {
 
     async fn survey(&self, known: Known, local: Option<&LocalMember>) -> Survey {
         let members = known.members.clone();
-        let ready_api_servers = async {
+        let ready_api_servers = async || {
             let record = async { store::last_known_record_at(&self.connection().await?).await };
             let record = tokio::time::timeout(RECORD_TIMEOUT, record).await.ok().and_then(|it| it.ok()?);
             self.control_plane.ready_api_servers(&members, record.as_ref()).await
         };
-        let (survey, ready_api_servers) =
-            tokio::join!(survey::of_members(known, local, &self.credentials), ready_api_servers);
-        Survey { ready_api_servers, ..survey }
+        let (mut survey, ready) =
+            tokio::join!(survey::of_members(known, local, &self.credentials), ready_api_servers());
+        if !ready.is_empty() && !survey.has_quorum() {
+            tokio::time::sleep(STAYS_READY).await;
+            survey.ready_api_servers = ready_api_servers().await;
+        }
+        survey
     }
 
     fn judge(&self, survey: &Survey, of_this_host: Option<Refusal>) -> Result<()> {
