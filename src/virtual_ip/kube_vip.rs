@@ -82,7 +82,7 @@ impl KubeVip {
             .iter()
             .filter_map(|(variable, flag, _)| Some((variable.to_string(), setting(variable, flag)?)));
 
-        let tag = pod.image().split('@').next().and_then(|image| image.rsplit(':').next());
+        let tag = planner::text::image_tag(pod.image());
         let can_name_its_lease =
             tag.and_then(|it| it.parse::<Version>().ok()).is_none_or(|it| it >= NAMES_ITS_LEASE);
         let name = setting("vip_leasename", "leaseName").filter(|_| can_name_its_lease);

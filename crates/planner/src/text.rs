@@ -22,6 +22,11 @@ pub fn first<T: Display>(items: impl IntoIterator<Item = T>, most: usize, separa
     }
 }
 
+/// What follows the last colon of an image's name, before any digest.
+pub fn image_tag(image: &str) -> Option<&str> {
+    image.split('@').next()?.rsplit(':').next()
+}
+
 /// A switch's value, in any of Go's spellings.
 pub fn is_on(value: &str) -> bool {
     ["1", "t", "true"].iter().any(|on| value.eq_ignore_ascii_case(on))

@@ -61,7 +61,7 @@ pub async fn of_external_member(
 }
 
 fn of_process(process: &Process) -> Flags {
-    let given = [flags::of_etcd_variables(process.variables()), flags::of_process(process)].concat();
+    let given = flags::of_etcd_process(process);
     let Some(path) = flags::last(&given, "config-file") else { return given };
     flags::of_etcd_config(&yaml::load_mapping(&process.file(path)).map(|it| it.value).unwrap_or_default())
 }

@@ -202,7 +202,7 @@ impl From<ConfigMap> for ConfigMapContents {
 impl ApiServer {
     fn of(node: &Node, pod: &Pod) -> Option<Self> {
         let container = pod.spec.containers.first()?;
-        let tag = container.image.split('@').next()?.rsplit(':').next()?;
+        let tag = planner::text::image_tag(&container.image)?;
         Some(Self { node: node.metadata.name.clone(), version: tag.parse().ok(), flags: container.flags() })
     }
 }

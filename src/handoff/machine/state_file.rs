@@ -24,7 +24,7 @@ pub fn load() -> Result<Option<LocalState>> {
 }
 
 /// Reads a JSON file, and refuses one in a newer format.
-pub(super) fn read<T: Stored>(path: &Path) -> Result<Option<T>> {
+pub fn read<T: Stored>(path: &Path) -> Result<Option<T>> {
     let decode = |json: Vec<u8>| stored_format::decode(&json, &path.display().to_string());
     files::read_if_present(path)?.map(decode).transpose()
 }

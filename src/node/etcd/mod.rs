@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use clients::etcd::{CredentialFlags, Credentials, Endpoint, MemberId};
 use clients::kubeadm::this_node::{EtcdAccess, PEER_FILE_FLAGS};
-use clients::kubeadm::{Component, StaticPod, flags};
+use clients::kubeadm::{Component, MANIFESTS, StaticPod, flags};
 use clients::process::Process;
 pub use manifest::KUBELET_REACTION;
 use nix::sys::signal::{Signal, kill};
@@ -82,6 +82,12 @@ impl LocalMember {
         service.map(Self::of).transpose()
     }
 
+    /// For a host on which [`Self::find`] finds none.
+    pub fn not_here(fix: &str) -> Refusal {
+        let observed = format!("there is no manifest for etcd in {MANIFESTS}, and no etcd.service");
+        Refusal::new(ReplaceReason::WrongPlace, observed, fix)
+    }
+
     fn of(service: Service) -> Result<Self> {
         let fix = "give etcd that setting; a static pod needs it as a flag, as kubeadm writes it";
         let missing = |flag: &str| service.unsupported(&format!("does not pass --{flag} to etcd"), fix);
@@ -95,6 +101,11 @@ impl LocalMember {
             client_urls: Endpoint::parse_arguments(&[flag("advertise-client-urls")?.into()])?,
             service,
         })
+    }
+
+    /// The data directory, and the log's if that is separate.
+    pub fn directories(&self) -> impl Iterator<Item = &PathBuf> {
+        [&self.data].into_iter().chain(&self.separate_log)
     }
 
     pub fn database(&self) -> PathBuf {
@@ -124,11 +135,12 @@ impl LocalMember {
     pub fn process(&self) -> Option<Process> {
         Process::all_named("etcd").find(|process| match &self.service {
             // Another cluster's member may run in a pod here, under the same name.
-            Service::Pod(_) => ["name", "initial-advertise-peer-urls"].iter().all(|name| {
-                let given =
-                    [flags::of_etcd_variables(process.variables()), flags::of_process(process)].concat();
-                flags::last(&given, name) == self.service.flag(name)
-            }),
+            Service::Pod(pod) => {
+                let given = flags::of_etcd_process(process);
+                ["name", "initial-advertise-peer-urls"]
+                    .iter()
+                    .all(|name| flags::last(&given, name) == pod.flag(name))
+            }
             Service::Unit(unit) => process.is_of_unit(unit.name.trim_end_matches(".service")),
         })
     }

@@ -4,6 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use clients::etcd::snapshot::SPARE_BYTES;
 use clients::etcd::wal;
 use clients::files;
 use planner::recover::{Journal, RecoverReason};
@@ -11,9 +12,6 @@ use planner::refusal::Refusal;
 use planner::text;
 
 use crate::node::etcd::{LocalMember, Service};
-
-/// Two of etcd's log files.
-const SPARE_BYTES: u64 = 128 << 20;
 
 pub struct Directories<'a>(pub &'a LocalMember);
 
@@ -33,8 +31,7 @@ impl Directories<'_> {
 
     /// Where the old data goes, and the old log if that has a directory of its own.
     pub fn aside(&self, journal: &Journal) -> Vec<PathBuf> {
-        let directories = [&self.0.data].into_iter().chain(&self.0.separate_log);
-        directories.map(|it| it.join(format!("before-recovery-{}", journal.started_at))).collect()
+        self.0.directories().map(|it| it.join(format!("before-recovery-{}", journal.started_at))).collect()
     }
 
     /// `snapshot` is restored as it is. The member's own database is copied first, with its log.

@@ -55,12 +55,13 @@ impl Recovery<'_> {
     }
 
     pub async fn observe(&self) -> Result<Observation> {
-        let founded = match self.journal.stage == Stage::Installed && self.member.in_service()? {
+        let in_service = self.member.in_service()?;
+        let founded = match self.journal.stage == Stage::Installed && in_service {
             true => self.founded().await.map_err(|error| error.root_cause().to_string()),
             false => Err("it is stopped".into()),
         };
         Ok(Observation {
-            in_service: self.member.in_service()?,
+            in_service,
             is_running: self.member.is_running(),
             api_server_is_off: self.control_plane.is_off()?,
             founded,

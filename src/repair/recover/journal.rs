@@ -3,16 +3,16 @@
 use anyhow::Result;
 use clients::files;
 use planner::recover::Journal;
-use planner::stored_format;
 
 use super::data::Directories;
 use super::programs;
+use crate::handoff::machine::state_file;
 use crate::node::etcd::LocalMember;
 
 pub const PATH: &str = "/var/lib/etcd-handoff/recover.json";
 
 pub fn load() -> Result<Option<Journal>> {
-    files::read_if_present(PATH.as_ref())?.map(|json| stored_format::decode(&json, PATH)).transpose()
+    state_file::read(PATH.as_ref())
 }
 
 pub fn save(journal: &Journal) -> Result<()> {

@@ -14,10 +14,7 @@ mod stop;
 pub mod survey;
 
 use anyhow::Result;
-use clients::kubeadm::MANIFESTS;
 pub use options::Options;
-use planner::member::ReplaceReason;
-use planner::refusal::Refusal;
 
 use crate::node::etcd::LocalMember;
 use crate::node::lock::Lock;
@@ -29,9 +26,8 @@ pub async fn run(options: &Options, report: &Report) -> Result<Outcome> {
     if options.rejoin {
         return rejoin::run(member, options, report).await;
     }
-    let observed = format!("there is no manifest for etcd in {MANIFESTS}, and no etcd.service");
     let fix = "run this as root on a member's host; --unit names another systemd unit";
-    let member = member.ok_or(Refusal::new(ReplaceReason::WrongPlace, observed, fix))?;
+    let member = member.ok_or(LocalMember::not_here(fix))?;
     match (options.stop, options.undo) {
         (true, _) => stop::stop(&member, options, report).await,
         (_, true) => stop::undo(&member, options, report).await,

@@ -41,7 +41,7 @@ impl Programs {
                 if let Err(error) = keep_those_of_the_container(member, pod.image(), keep_in).await {
                     tracing::debug!("cannot take the programs from etcd's image: {error:#}");
                 }
-                let tag = pod.image().split('@').next().and_then(|it| it.rsplit(':').next()?.parse().ok());
+                let tag = text::image_tag(pod.image()).and_then(|tag| tag.parse().ok());
                 (keep_in, tag.filter(|tag: &Version| tag.major == 3))
             }
         };

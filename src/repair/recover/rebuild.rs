@@ -6,12 +6,12 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
 use clients::etcd::database::Database;
+use clients::etcd::initial_cluster;
 use clients::etcd::wal::{self, Tail};
 use clients::{crash_point, files, random};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use planner::recover::revision_bump;
-use planner::text;
 use planner::version::Version;
 use tokio::net::UnixDatagram;
 use tokio::process::{Child, Command};
@@ -132,12 +132,11 @@ impl Rebuild<'_> {
     async fn restore(&self, source: &Path, to: &Path) -> Result<i64> {
         let (identity, revision) = (&self.member.identity, Database::read(source)?.revision);
         let bump = revision_bump(revision, SystemTime::now());
-        let peers = identity.peer_urls.iter().map(|url| format!("{}={url}", identity.name));
         let mut command = isolated::command(&self.programs.restorer);
         command.args(["snapshot", "restore"]).arg(source).arg("--data-dir").arg(to).args([
             format!("--name={}", identity.name),
             format!("--initial-advertise-peer-urls={}", identity.peer_urls.join(",")),
-            format!("--initial-cluster={}", text::joined(peers, ",")),
+            format!("--initial-cluster={}", initial_cluster([], &identity.name, &identity.peer_urls)),
             // The token gives the cluster a new ID, which shuts the old members out.
             format!("--initial-cluster-token=recovered-{}", hex::encode(random::bytes::<8>()?)),
             format!("--bump-revision={bump}"),

@@ -25,7 +25,6 @@ const KNOCK_TIMEOUT: Duration = Duration::from_secs(2);
 const VOTE_REQUEST_TIMEOUT: Duration = Duration::from_secs(11);
 
 /// What this host knows without asking any other.
-#[derive(Default)]
 pub(super) struct Known {
     pub members: Vec<Member>,
     pub data: Option<OwnData>,

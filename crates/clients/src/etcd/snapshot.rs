@@ -27,7 +27,7 @@ const QUEUE_LENGTH: usize = 4;
 /// Syncing as we go keeps a large backlog of dirty pages from stalling an etcd on the same disk.
 const SYNC_EVERY_BYTES: u64 = 8 << 20;
 /// Two of etcd's log files.
-const SPARE_BYTES: u64 = 128 << 20;
+pub const SPARE_BYTES: u64 = 128 << 20;
 
 /// Earlier releases recorded the trailer as the SHA-256. This puts in the whole file's, if the file is on this
 /// machine.

@@ -75,6 +75,11 @@ pub fn of_etcd_variables(variables: impl IntoIterator<Item = (String, String)>) 
     set.filter_map(|(name, value)| Some((of_etcd_variable(&name)?, value))).collect()
 }
 
+/// Those of its variables, and then those of its command line.
+pub fn of_etcd_process(process: &Process) -> Flags {
+    [of_etcd_variables(process.variables()), of_process(process)].concat()
+}
+
 /// The flags that etcd's `--config-file` stands for. With one, etcd ignores all other flags and variables.
 pub fn of_etcd_config(config: &Value) -> Flags {
     let sections = [

@@ -2,21 +2,20 @@
 
 mod access;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Result, bail};
 use clients::etcd::{Cluster, CredentialFlags, Endpoint, View};
 use clients::files;
-use clients::kubeadm::{MANIFESTS, data_directory};
+use clients::kubeadm::data_directory;
 use planner::member::observation::NodeState;
 use planner::member::{
-    HostState, Journal, NodeStep, Observation, ReplaceReason, Replacement, Step, selection,
-    wanted_initial_cluster,
+    HostState, Journal, NodeStep, Observation, Replacement, Step, selection, wanted_initial_cluster,
 };
-use planner::refusal::Refusal;
 use planner::text;
 
 use super::host::Host;
+use crate::handoff::machine::state_file;
 use crate::node::etcd::{Joining, LocalMember, Service};
 use crate::node::manifests::{REPLACED, RETIRED};
 use crate::output::report::Report;
@@ -27,21 +26,16 @@ pub struct Node(pub LocalMember);
 
 impl Node {
     pub async fn find() -> Result<Self> {
-        let observed = format!("there is no manifest for etcd in {MANIFESTS}, and no etcd.service");
         let fix = "run this on the member's node, or give --statefulset NAMESPACE/NAME";
         let is_retired = |it: &LocalMember| matches!(&it.service, Service::Pod(pod) if pod.path.starts_with(RETIRED.path()));
         let member = LocalMember::find(None).await?.filter(|it| !is_retired(it));
-        Ok(Self(member.ok_or(Refusal::new(ReplaceReason::WrongPlace, observed, fix))?))
-    }
-
-    fn data_directories(&self) -> impl Iterator<Item = &PathBuf> {
-        [&self.0.data].into_iter().chain(&self.0.separate_log)
+        Ok(Self(member.ok_or(LocalMember::not_here(fix))?))
     }
 }
 
 /// That of an unfinished replacement on this node.
 pub fn journal() -> Result<Option<Journal>> {
-    files::read_if_present(Path::new(JOURNAL))?.map(|json| Journal::decode(&json, JOURNAL)).transpose()
+    state_file::read(Path::new(JOURNAL))
 }
 
 pub fn delete_journal() -> Result<()> {
@@ -71,7 +65,7 @@ impl Host for Node {
         let joining = member.joining()?;
         let answers = if joining.is_some() { cluster.ask(&member.client_urls).await } else { Vec::new() };
         let mut has_data = false;
-        for directory in self.data_directories() {
+        for directory in self.0.directories() {
             has_data |= !data_directory::contents(directory)?.is_empty();
         }
         Ok(HostState::StaticPod(NodeState {
@@ -114,7 +108,7 @@ impl Host for Node {
             NodeStep::StopPod => self.0.stop_for_joining(&initial_cluster).await?,
             NodeStep::SetDataAside => {
                 let mut places = Vec::new();
-                for directory in self.data_directories() {
+                for directory in self.0.directories() {
                     places.extend(data_directory::set_aside(directory)?);
                 }
                 report.say(format_args!(
