@@ -1,7 +1,5 @@
 //! A kill and a power cut after each step.
 
-use std::time::Duration;
-
 use super::*;
 use crate::handoff::crash_after;
 
@@ -34,10 +32,7 @@ async fn a_rerun_completes_and_the_old_data_never_changes() -> Result<()> {
     let leader = legacy.etcd.iter().find(|host| host.name() == leader).context("no host")?;
     legacy.etcd_at(leader).await?.move_leader(id).await?;
     let writes = writer.stop()?;
-    try_join_all(lost.iter().map(Machine::destroy)).await?;
-    let _ =
-        tokio::time::timeout(Duration::from_millis(500), member.client().put("in the log", "", None)).await;
-    until_leaderless(&legacy, kept).await?;
+    lose_after_an_unanswered_write(&legacy, kept, lost, "in the log").await?;
 
     let mut before = None;
     for point in POINTS {

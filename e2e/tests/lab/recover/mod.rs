@@ -6,6 +6,8 @@ mod kind;
 mod no_handoff;
 mod refusals;
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, ensure};
 use clients::etcd::hash;
 use futures::future::try_join_all;
@@ -63,6 +65,26 @@ async fn until_leaderless(legacy: &Legacy, host: &Machine) -> Result<()> {
     let member = legacy.etcd_at(host).await?;
     wait::until_true("the member to miss its leader", async || Ok(member.status().await?.leader.is_none()))
         .await
+}
+
+/// Leaves `key` in the leader's log alone, and kills the others. A leader that hears nothing takes writes for one
+/// more second, which their death may outlast, so they are cut off first.
+async fn lose_after_an_unanswered_write(
+    legacy: &Legacy,
+    leader: &Machine,
+    others: &[Machine],
+    key: &str,
+) -> Result<()> {
+    let member = legacy.etcd_at(leader).await?;
+    let status = member.status().await?;
+    ensure!(status.leader == Some(status.member), "{} does not lead", leader.name());
+    leader.part_from(others).await?;
+    let mut client = member.client();
+    let answer = tokio::time::timeout(Duration::from_millis(500), client.put(key, "", None)).await;
+    ensure!(answer.is_err(), "the write was answered: {answer:?}");
+    try_join_all(others.iter().map(Machine::destroy)).await?;
+    until_leaderless(legacy, leader).await?;
+    leader.rejoin(others).await
 }
 
 /// Does what `status` on `asked` says. Gives the host that is kept, and the output of its recovery.

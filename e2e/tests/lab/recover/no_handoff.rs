@@ -1,7 +1,5 @@
 //! An ordinary kubeadm cluster that loses two of its three members.
 
-use std::time::Duration;
-
 use etcd_client::{AlarmType, WatchOptions};
 use lab::cluster::flags;
 use lab::scenario::Traffic;
@@ -56,12 +54,7 @@ async fn what_only_the_log_has(etcd: &'static str) -> Result<()> {
         .await?;
     let seen = member.client().put("committed", "", None).await?.header().context("no header")?.revision();
 
-    kept.part_from(&lost).await?;
-    let mut client = member.client();
-    let unanswered = tokio::time::timeout(Duration::from_millis(500), client.put("in the log", "", None));
-    assert!(unanswered.await.is_err());
-    try_join_all(lost.iter().map(Machine::destroy_silently)).await?;
-    until_leaderless(&legacy, kept).await?;
+    lose_after_an_unanswered_write(&legacy, kept, &lost, "in the log").await?;
     assert!(steps(&follow_status(&legacy, kept).await?.1).contains(&"replay".into()));
 
     let member = legacy.etcd_at(kept).await?;
@@ -71,7 +64,6 @@ async fn what_only_the_log_has(etcd: &'static str) -> Result<()> {
             member.client().watch("any", Some(WatchOptions::new().with_start_revision(revision))).await?;
         while !watch.message().await?.context("the watch was not cancelled")?.canceled() {}
     }
-    kept.rejoin(&lost).await?;
     for host in &lost {
         host.power_on().await?;
         recover(host, "--rejoin").await?.ok()?;

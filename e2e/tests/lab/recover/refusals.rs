@@ -1,7 +1,5 @@
 //! What `recover` refuses, before anything stops.
 
-use std::time::Duration;
-
 use super::*;
 
 const CONFIRMED: &str = "--confirm-powered-off";
@@ -64,12 +62,7 @@ async fn the_member_with_the_newest_log_is_the_one_to_keep() -> Result<()> {
         legacy.etcd.iter().cloned().partition(|host| host.name() == name);
     let (leader, follower, mut client) = (&leader[0], &others[0], legacy.etcd_at(&leader[0]).await?.client());
     client.put("first", "", None).await?;
-    leader.part_from(&others).await?;
-    let unanswered = tokio::time::timeout(Duration::from_millis(300), client.put("last", "", None));
-    let (unanswered, lost) = tokio::join!(unanswered, try_join_all(others.iter().map(Machine::destroy)));
-    assert!(unanswered.is_err() && lost.is_ok());
-    until_leaderless(&legacy, leader).await?;
-    leader.rejoin(&others).await?;
+    lose_after_an_unanswered_write(&legacy, leader, &others, "last").await?;
     follower.power_on().await?;
 
     let names =
