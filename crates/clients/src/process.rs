@@ -12,6 +12,14 @@ use nix::unistd::Pid;
 use rustix::process::{PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 use tokio::process::Command;
 
+/// Where installers put programs, and where `sudo` may not look.
+pub const OFF_THE_PATH: [&str; 2] = ["/usr/local/bin", "/opt/bin"];
+
+/// The directories of `PATH`.
+pub fn path() -> Vec<PathBuf> {
+    std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect()
+}
+
 pub struct Process {
     pub id: Pid,
     /// The command line.

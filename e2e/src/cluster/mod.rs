@@ -105,6 +105,15 @@ impl Legacy {
         Ok(self.members(machine).await?.into_iter().map(|member| member.name).collect())
     }
 
+    /// The machine of etcd's leader, as `witness` sees it.
+    pub async fn leader(&self, witness: &Machine) -> Result<Machine> {
+        let leader = self.etcd_at(witness).await?.status().await?.leader;
+        let members = self.members(witness).await?;
+        let name =
+            &members.iter().find(|member| Some(member.id) == leader).context("there is no leader")?.name;
+        self.lab.machines().into_iter().find(|it| it.name() == name).context("the leader is gone")
+    }
+
     /// As an API server does every five minutes. Returns once every member has finished.
     pub async fn compact(&self) -> Result<()> {
         let first = self.etcd_at(&self.etcd[0]).await?;

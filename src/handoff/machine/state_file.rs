@@ -29,6 +29,12 @@ pub fn read<T: Stored>(path: &Path) -> Result<Option<T>> {
     files::read_if_present(path)?.map(decode).transpose()
 }
 
+/// Writes what [`read`] reads, for root alone.
+pub fn write(path: &Path, value: &(impl Stored + serde::Serialize)) -> Result<()> {
+    files::create_private_dir(files::parent(path))?;
+    files::write_atomically(path, serde_json::to_vec_pretty(value)?, 0o600)
+}
+
 pub fn save(state: &LocalState) -> Result<()> {
     let json = serde_json::to_string_pretty(state)? + "\n";
     if path().exists() {

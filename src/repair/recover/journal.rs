@@ -16,7 +16,7 @@ pub fn load() -> Result<Option<Journal>> {
 }
 
 pub fn save(journal: &Journal) -> Result<()> {
-    files::write_atomically(PATH.as_ref(), serde_json::to_vec_pretty(journal)?, 0o600)
+    state_file::write(PATH.as_ref(), journal)
 }
 
 /// Also removes all else that a recovery leaves, but not the old data.

@@ -16,8 +16,6 @@ use crate::node::{RUN_DIRECTORY, STATE_DIRECTORY, isolated};
 
 /// Up to 3.5, etcdctl restores too, and kubeadm's image of those releases may have no etcdutl.
 const RESTORERS: [&str; 2] = ["etcdutl", "etcdctl"];
-/// Where `sudo` may not look.
-const OFF_THE_PATH: [&str; 2] = ["/usr/local/bin", "/opt/bin"];
 const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Programs {
@@ -84,8 +82,7 @@ impl Programs {
 }
 
 fn search_path() -> Vec<PathBuf> {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    std::env::split_paths(&path).chain(OFF_THE_PATH.map(Into::into)).collect()
+    process::path().into_iter().chain(process::OFF_THE_PATH.map(Into::into)).collect()
 }
 
 fn no_etcd(version: Option<Version>) -> Refusal {

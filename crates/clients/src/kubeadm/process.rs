@@ -14,8 +14,6 @@ use tokio::sync::OnceCell;
 use crate::process::{self, Namespace, Process};
 
 pub(super) const TIMEOUT: Duration = Duration::from_secs(20);
-/// Where installers put kubeadm, and where `sudo` may not look.
-const OFF_THE_PATH: [&str; 2] = ["/usr/local/bin/kubeadm", "/opt/bin/kubeadm"];
 /// kubeadm's preflight pulls the images.
 const PREFLIGHT_TIMEOUT: Duration = Duration::from_secs(1800);
 
@@ -79,7 +77,7 @@ pub async fn preflight(config: &str, depth: Depth) -> Result<Vec<PrintedError>> 
         Depth::Machine => (vec!["init", "phase", "preflight", "--dry-run", &flag], PREFLIGHT_TIMEOUT),
         Depth::Images => (vec!["init", "phase", "preflight", &flag], PREFLIGHT_TIMEOUT),
     };
-    let output = process::run(program(), &arguments, timeout).await?;
+    let output = process::run(&program(), &arguments, timeout).await?;
     if output.status.success() {
         return Ok(Vec::new());
     }
@@ -106,15 +104,15 @@ pub fn without_tokens(text: &str) -> String {
 }
 
 async fn run(arguments: &[&str]) -> Result<String> {
-    process::output_of(program(), arguments, TIMEOUT).await
+    process::output_of(&program(), arguments, TIMEOUT).await
 }
 
 pub(super) fn command() -> Command {
     Command::new(program())
 }
 
-fn program() -> &'static str {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let is_on_the_path = std::env::split_paths(&path).any(|directory| directory.join("kubeadm").exists());
-    OFF_THE_PATH.into_iter().find(|it| !is_on_the_path && Path::new(it).exists()).unwrap_or("kubeadm")
+fn program() -> String {
+    let is_on_the_path = process::path().iter().any(|directory| directory.join("kubeadm").exists());
+    let elsewhere = process::OFF_THE_PATH.map(|directory| format!("{directory}/kubeadm"));
+    elsewhere.into_iter().find(|it| !is_on_the_path && Path::new(it).exists()).unwrap_or("kubeadm".into())
 }

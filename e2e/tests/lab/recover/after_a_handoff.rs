@@ -95,7 +95,7 @@ async fn lasting_split(etcd: &'static str, layout: Layout, new_side_leads: bool)
         let leader: &Machine = if new_side_leads { &new[0] } else { &legacy.etcd[2] };
         let id = legacy.etcd_at(leader).await?.status().await?.member;
         wait::until("leadership to move", async || {
-            Ok(legacy.etcd_at(&stage.leader(leader).await?).await?.move_leader(id).await?)
+            Ok(legacy.etcd_at(&legacy.leader(leader).await?).await?.move_leader(id).await?)
         })
         .await?;
         for _ in 0..8 {
@@ -105,7 +105,7 @@ async fn lasting_split(etcd: &'static str, layout: Layout, new_side_leads: bool)
             )?);
         }
         tokio::time::sleep(Duration::from_secs(1)).await;
-        ensure!(stage.leader(leader).await?.name() == leader.name(), "leadership has moved back");
+        ensure!(legacy.leader(leader).await?.name() == leader.name(), "leadership has moved back");
         Ok(())
     })
     .await?;

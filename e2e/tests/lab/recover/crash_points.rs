@@ -27,12 +27,11 @@ async fn a_rerun_completes_and_the_old_data_never_changes() -> Result<()> {
     let legacy = start(Layout::EtcdOnly(3), tools::ETCD).await?;
     let (kept, lost) = (&legacy.etcd[0], &legacy.etcd[1..]);
     let (member, writer) = (legacy.etcd_at(kept).await?, legacy.etcd_writer(&[])?);
-    let (id, view) = (member.status().await?.member, legacy.etcd_cluster(&[])?.view().await?);
-    let leader = &view.member(view.leader().context("no leader")?.member).context("no member")?.member.name;
-    let leader = legacy.etcd.iter().find(|host| host.name() == leader).context("no host")?;
-    legacy.etcd_at(leader).await?.move_leader(id).await?;
+    let id = member.status().await?.member;
+    legacy.etcd_at(&legacy.leader(kept).await?).await?.move_leader(id).await?;
     let writes = writer.stop()?;
     lose_after_an_unanswered_write(&legacy, kept, lost, "in the log").await?;
+    kept.rejoin(lost).await?;
 
     let mut before = None;
     for point in POINTS {

@@ -67,8 +67,14 @@ async fn until_leaderless(legacy: &Legacy, host: &Machine) -> Result<()> {
         .await
 }
 
+async fn leader_and_followers(legacy: &Legacy) -> Result<(Machine, Vec<Machine>)> {
+    let leader = legacy.leader(&legacy.etcd[0]).await?;
+    let followers = legacy.etcd.iter().filter(|host| host.name() != leader.name()).cloned().collect();
+    Ok((leader, followers))
+}
+
 /// Leaves `key` in the leader's log alone, and kills the others. A leader that hears nothing takes writes for one
-/// more second, which their death may outlast, so they are cut off first.
+/// more second, which their death may outlast, so they are cut off first, and stay so.
 async fn lose_after_an_unanswered_write(
     legacy: &Legacy,
     leader: &Machine,
@@ -83,8 +89,7 @@ async fn lose_after_an_unanswered_write(
     let answer = tokio::time::timeout(Duration::from_millis(500), client.put(key, "", None)).await;
     ensure!(answer.is_err(), "the write was answered: {answer:?}");
     try_join_all(others.iter().map(Machine::destroy)).await?;
-    until_leaderless(legacy, leader).await?;
-    leader.rejoin(others).await
+    until_leaderless(legacy, leader).await
 }
 
 /// Does what `status` on `asked` says. Gives the host that is kept, and the output of its recovery.

@@ -45,16 +45,13 @@ async fn what_only_the_log_has(etcd: &'static str) -> Result<()> {
     let etcd_flags = flags([("wal-dir", "/var/lib/etcd-log")]);
     let legacy =
         start_with(Layout::EtcdOnly(3), Settings { etcd, etcd_flags, ..Settings::default() }).await?;
-    let view = legacy.etcd_cluster(&[])?.view().await?;
-    let leader = view.leader().context("no leader")?.member;
-    let name = &view.member(leader).context("no member")?.member.name;
-    let (kept, lost): (Vec<_>, Vec<_>) = legacy.etcd.iter().cloned().partition(|host| host.name() == name);
-    let (kept, member) = (&kept[0], legacy.etcd_at(&kept[0]).await?);
+    let (kept, lost) = &leader_and_followers(&legacy).await?;
+    let member = legacy.etcd_at(kept).await?;
     wait::until("a learner", async || Ok(member.add_learner(&["https://10.77.0.250:2380".into()]).await?))
         .await?;
     let seen = member.client().put("committed", "", None).await?.header().context("no header")?.revision();
 
-    lose_after_an_unanswered_write(&legacy, kept, &lost, "in the log").await?;
+    lose_after_an_unanswered_write(&legacy, kept, lost, "in the log").await?;
     assert!(steps(&follow_status(&legacy, kept).await?.1).contains(&"replay".into()));
 
     let member = legacy.etcd_at(kept).await?;
@@ -64,7 +61,8 @@ async fn what_only_the_log_has(etcd: &'static str) -> Result<()> {
             member.client().watch("any", Some(WatchOptions::new().with_start_revision(revision))).await?;
         while !watch.message().await?.context("the watch was not cancelled")?.canceled() {}
     }
-    for host in &lost {
+    kept.rejoin(lost).await?;
+    for host in lost {
         host.power_on().await?;
         recover(host, "--rejoin").await?.ok()?;
     }

@@ -56,13 +56,11 @@ async fn each_refusal_leaves_the_member_running() -> Result<()> {
 #[tokio::test]
 async fn the_member_with_the_newest_log_is_the_one_to_keep() -> Result<()> {
     let legacy = start(Layout::EtcdOnly(5), tools::ETCD).await?;
-    let view = legacy.etcd_cluster(&[])?.view().await?;
-    let name = &view.member(view.leader().context("no leader")?.member).context("no member")?.member.name;
-    let (leader, others): (Vec<_>, Vec<_>) =
-        legacy.etcd.iter().cloned().partition(|host| host.name() == name);
-    let (leader, follower, mut client) = (&leader[0], &others[0], legacy.etcd_at(&leader[0]).await?.client());
+    let (leader, others) = &leader_and_followers(&legacy).await?;
+    let (name, follower, mut client) = (leader.name(), &others[0], legacy.etcd_at(leader).await?.client());
     client.put("first", "", None).await?;
-    lose_after_an_unanswered_write(&legacy, leader, &others, "last").await?;
+    lose_after_an_unanswered_write(&legacy, leader, others, "last").await?;
+    leader.rejoin(others).await?;
     follower.power_on().await?;
 
     let names =

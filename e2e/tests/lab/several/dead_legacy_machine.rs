@@ -22,7 +22,7 @@ async fn among_three_external_members() -> Result<()> {
 async fn at_each_size(stage: Stage) -> Result<()> {
     // 3+1: the leader, with no failure to spare.
     let only = stage.join().await?;
-    lose_and_abort(&stage, &stage.leader(&only).await?, &only).await?;
+    lose_and_abort(&stage, &stage.legacy.leader(&only).await?, &only).await?;
 
     // 3+3: four of six must agree on each step back.
     let hold = [stage.join().await?, stage.join().await?];

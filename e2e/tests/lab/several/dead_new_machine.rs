@@ -43,7 +43,7 @@ async fn at_each_size(stage: Stage) -> Result<()> {
     open_the_last_place(&successor, &[]).await?;
     let last = stage.init().await?;
     let (post, (dead, alive)) = interrupt(&last, "postkubeadm", "remove-member", async || {
-        let leads = stage.leader(&last).await?.name() == third.name();
+        let leads = stage.legacy.leader(&last).await?.name() == third.name();
         let (dead, alive) = if leads { (&third, &successor) } else { (&successor, &third) };
         dead.destroy_silently().await.map(|()| (dead, alive))
     })

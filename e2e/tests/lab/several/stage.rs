@@ -164,15 +164,6 @@ impl Stage {
         self.legacy.etcd.iter().any(|it| it.name() == machine.name())
     }
 
-    /// The machine of etcd's leader, as `witness` sees it.
-    pub async fn leader(&self, witness: &Machine) -> Result<Machine> {
-        let leader = self.legacy.etcd_at(witness).await?.status().await?.leader;
-        let members = self.legacy.members(witness).await?;
-        let name =
-            &members.iter().find(|member| Some(member.id) == leader).context("there is no leader")?.name;
-        self.legacy.lab.machines().into_iter().find(|it| it.name() == name).context("the leader is gone")
-    }
-
     /// The progress ConfigMap, or null.
     pub async fn progress(&self) -> Result<Value> {
         let address = Resource::new("v1", "configmaps").within("kube-system").named("etcd-handoff-progress");

@@ -27,7 +27,7 @@ async fn it_stays_switched_without_a_legacy_member_and_while_a_new_machine_is_re
     let (legacy, first, second) = (&stage.legacy, stage.join().await?, stage.join().await?);
     switch(legacy, &first).await?;
 
-    let leader = stage.leader(&first).await?;
+    let leader = stage.legacy.leader(&first).await?;
     stage.lose(&leader).await?;
     stays_switched(legacy, &first).await?;
     stage.revive(&leader).await?;

@@ -82,8 +82,7 @@ impl Host for Node {
         let Some(journal) = journal else {
             return self.0.tidy().await.and_then(|()| delete_journal());
         };
-        files::create_private_dir(files::parent(Path::new(JOURNAL)))?;
-        files::write_atomically(Path::new(JOURNAL), serde_json::to_vec_pretty(journal)?, 0o600)
+        state_file::write(Path::new(JOURNAL), journal)
     }
 
     async fn left_behind(&self, _: &Journal) -> Vec<String> {
