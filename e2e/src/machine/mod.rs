@@ -224,9 +224,10 @@ impl Machine {
     pub async fn destroy(&self) -> Result<()> {
         let Some(init) = self.0.power_off() else { return Ok(()) };
         wait::until("the machine's processes to end", async || {
-            // The first process lets go of its namespaces before it ends the others, and turns zombie after.
+            // The last thread of the first process ends the others. Its main thread may be a zombie before that.
             let status = fs::read_to_string(format!("/proc/{init}/status")).unwrap_or_default();
-            ensure!(status.is_empty() || status.contains("State:\tZ"), "process {init} is still there");
+            let has_ended = status.contains("\nState:\tZ") && status.contains("\nThreads:\t1\n");
+            ensure!(status.is_empty() || has_ended, "process {init} is still there");
             Ok(())
         })
         .await
