@@ -20,4 +20,5 @@ pub mod scratch;
 pub mod tools;
 pub mod versions;
 pub mod wait;
+pub mod workstation;
 pub mod writer;

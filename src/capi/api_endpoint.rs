@@ -5,13 +5,13 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result};
 use planner::gate::cluster_api::HostAndPort;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::is_dns_label;
 
 pub const DEFAULT_PORT: u16 = 6443;
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ApiEndpoint {
     pub host: String,
     pub port: u16,

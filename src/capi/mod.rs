@@ -9,7 +9,7 @@ pub(crate) mod allowlist;
 pub(crate) mod api_endpoint;
 pub(crate) mod job;
 pub(crate) mod legacy;
-mod node_file;
+pub(crate) mod node_file;
 mod provider;
 pub(crate) mod remote;
 pub(crate) mod review;
@@ -55,7 +55,7 @@ pub enum ApiVersion {
 }
 
 /// A Cluster's name. It is also a label's value, and the start of its Secrets' names.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct ClusterName(String);
 
 impl ClusterName {

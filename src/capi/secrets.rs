@@ -15,8 +15,10 @@ use planner::text;
 use serde_json::{Map, Value, json};
 
 use super::legacy::{Carried, ControlPlane, SharedFile};
+use super::node_file::NodeFile;
 use super::template::DownloadFlags;
 use super::{ClusterName, Reason, SecretPurpose, parse_namespace};
+use crate::node::etcd::LocalMember;
 use crate::output::report::{Outcome, Report};
 
 /// `clusterctl move` finds Cluster API's own Secrets by name, and others by this label.
@@ -40,39 +42,29 @@ pub struct Options {
 }
 
 /// `tls.crt` and `tls.key`.
-type Pair = [Vec<u8>; 2];
+pub type Pair = [Vec<u8>; 2];
+
+/// Where the etcd CA is, if not where the API server's manifest says.
+#[derive(Default)]
+pub struct EtcdCa<'a> {
+    certificate: Option<&'a Path>,
+    key: Option<&'a Path>,
+    /// The key itself, as `migrate` brings it from another host.
+    key_pem: Option<&'a str>,
+}
+
+impl<'a> EtcdCa<'a> {
+    pub fn with_key(key_pem: Option<&'a str>) -> Self {
+        Self { key_pem, ..Self::default() }
+    }
+}
 
 pub async fn run(options: &Options, report: &Report) -> Result<Outcome> {
     let node = ControlPlane::on_this_node()?;
-    let name = &options.name;
-    // The gate comes first, so that a partial `kubectl create` cannot create the CAs without it.
-    let mut secrets = vec![gate(name)];
-    let mut refusals = Vec::new();
-    for (purpose, pair) in [
-        (SecretPurpose::Ca, cluster_ca(&node)),
-        (SecretPurpose::Etcd, etcd_ca(&node, options)),
-        (SecretPurpose::Proxy, front_proxy_ca(&node)),
-        (SecretPurpose::Sa, service_account_keys(&node)),
-    ] {
-        match pair {
-            Ok([public, key]) => secrets.push(secret(name, purpose, [("tls.crt", public), ("tls.key", key)])),
-            Err(error) => refusals.extend(error.downcast::<Refused>()?.0),
-        }
-    }
-    Refused::unless_empty(refusals)?;
-
+    let (certificate, key) = (options.etcd_ca_cert.as_deref(), options.etcd_ca_key.as_deref());
+    let authorities = authorities(&node, &EtcdCa { certificate, key, key_pem: None })?;
     let carried = Carried::of(&node).await?;
-    let mut files = carried.all_files(&node)?;
-    files.extend(options.download.given().map(|download| download.source_file()));
-    files.retain(|file| file.travels_in_secret());
-    if !files.is_empty() {
-        let paths = text::list(files.iter().map(|file| &file.path));
-        tracing::info!("the Secret {} carries {paths}", name.secret(SecretPurpose::Files));
-        let data = files.iter().map(|file| (file.secret_key(), file.payload().into_bytes()));
-        let mut secret = secret(name, SecretPurpose::Files, data);
-        secret["metadata"]["labels"][MOVE_LABEL] = json!("");
-        secrets.push(secret);
-    }
+    let mut secrets = all(&options.name, authorities, carried.all_files(&node)?, &options.download);
     if let Some(namespace) = &options.namespace {
         secrets.iter_mut().for_each(|secret| secret["metadata"]["namespace"] = json!(namespace));
     }
@@ -82,6 +74,40 @@ pub async fn run(options: &Options, report: &Report) -> Result<Outcome> {
         "this output holds private keys: give it to `kubectl create -f -` once, and keep it out of Git"
     );
     Ok(super::print(&secrets.into_iter().map(yaml::Document::new).collect::<Vec<_>>(), report))
+}
+
+/// The CAs and the service-account keys.
+pub fn authorities(node: &ControlPlane, etcd: &EtcdCa) -> Result<Vec<(SecretPurpose, Pair)>> {
+    let all = [
+        (SecretPurpose::Ca, cluster_ca(node)),
+        (SecretPurpose::Etcd, etcd_ca(node, etcd)),
+        (SecretPurpose::Proxy, front_proxy_ca(node)),
+        (SecretPurpose::Sa, service_account_keys(node)),
+    ];
+    Refused::all_or(all.map(|(purpose, pair)| Ok((purpose, pair?))))
+}
+
+/// The gate comes first, so that a partial `kubectl create` cannot create the CAs without it.
+pub fn all(
+    name: &ClusterName,
+    authorities: Vec<(SecretPurpose, Pair)>,
+    mut files: Vec<NodeFile>,
+    download: &DownloadFlags,
+) -> Vec<Value> {
+    let of_a_pair =
+        |(purpose, [public, key]): (_, Pair)| secret(name, purpose, [("tls.crt", public), ("tls.key", key)]);
+    let mut secrets = Vec::from_iter([gate(name)].into_iter().chain(authorities.into_iter().map(of_a_pair)));
+    files.extend(download.given().map(|download| download.source_file()));
+    files.retain(|file| file.travels_in_secret());
+    if !files.is_empty() {
+        let paths = text::list(files.iter().map(|file| &file.path));
+        tracing::info!("the Secret {} carries {paths}", name.secret(SecretPurpose::Files));
+        let data = files.iter().map(|file| (file.secret_key(), file.payload().into_bytes()));
+        let mut secret = secret(name, SecretPurpose::Files, data);
+        secret["metadata"]["labels"][MOVE_LABEL] = json!("");
+        secrets.push(secret);
+    }
+    secrets
 }
 
 /// The type is Opaque, so that KubeadmControlPlane does not adopt the Secret and delete it with the Cluster.
@@ -136,8 +162,20 @@ fn front_proxy_ca(node: &ControlPlane) -> Result<Pair> {
     authority(&certificate, &key, "kubeadm signs with this CA, so copy its key there for this command")
 }
 
-fn etcd_ca(node: &ControlPlane, options: &Options) -> Result<Pair> {
-    let certificate = options.etcd_ca_cert.clone().or_else(|| node.api_server.file("etcd-cafile")).ok_or_else(|| {
+pub fn lacks_the_etcd_ca_key(node: &ControlPlane) -> bool {
+    node.api_server.file("etcd-cafile").is_some_and(|certificate| !key_beside(&certificate).exists())
+}
+
+/// The key beside the CA that this host's etcd member trusts.
+pub async fn etcd_ca_key_on_this_host() -> Result<Option<String>> {
+    let member = LocalMember::find(None).await.ok().flatten();
+    let certificate = member.and_then(|it| it.service.file("trusted-ca-file"));
+    let key = key_beside(&certificate.unwrap_or(Path::new(PKI).join("etcd/ca.crt")));
+    Ok(files::read_if_present(&key)?.map(|pem| String::from_utf8_lossy(&pem).into()))
+}
+
+fn etcd_ca(node: &ControlPlane, given: &EtcdCa) -> Result<Pair> {
+    let certificate = given.certificate.map(Into::into).or_else(|| node.api_server.file("etcd-cafile")).ok_or_else(|| {
         Refusal::new(
             Reason::EtcdWithoutTls,
             "the API server has no --etcd-cafile, so etcd's CA is unknown",
@@ -145,7 +183,10 @@ fn etcd_ca(node: &ControlPlane, options: &Options) -> Result<Pair> {
              --etcd-ca-cert and --etcd-ca-key",
         )
     })?;
-    let key = options.etcd_ca_key.clone().unwrap_or_else(|| key_beside(&certificate));
+    if let Some(pem) = given.key_pem {
+        return with_key(&certificate, "the etcd CA's key".as_ref(), pem.into());
+    }
+    let key = given.key.map_or_else(|| key_beside(&certificate), Into::into);
     let fix = format!(
         "with external etcd the CA's key is usually on the first etcd host, as {}, or where the installer ran; \
          copy it here and pass --etcd-ca-key FILE",
@@ -155,8 +196,11 @@ fn etcd_ca(node: &ControlPlane, options: &Options) -> Result<Pair> {
 }
 
 fn authority(certificate_path: &Path, key_path: &Path, if_missing: &str) -> Result<Pair> {
-    let mut bundle = Certificate::load_bundle(certificate_path)?;
-    let (key_pem, key) = private_key(key_path, if_missing)?;
+    with_key(certificate_path, key_path, read_key(key_path, if_missing)?)
+}
+
+fn with_key(certificate_path: &Path, key_path: &Path, key_pem: Vec<u8>) -> Result<Pair> {
+    let (mut bundle, key) = (Certificate::load_bundle(certificate_path)?, public_key_of(&key_pem, key_path)?);
     let Some(signer) = bundle.iter().position(|certificate| certificate.public_key == key) else {
         return Err(mismatch(key_path, &key, certificate_path, bundle.iter().map(|it| &it.public_key)));
     };
@@ -170,7 +214,8 @@ fn authority(certificate_path: &Path, key_path: &Path, if_missing: &str) -> Resu
 /// Every key that verifies tokens goes into one `sa.pub`, since Cluster API takes each flag once.
 fn service_account_keys(node: &ControlPlane) -> Result<Pair> {
     let key_path = node.shared_file(SharedFile::SigningKey);
-    let (key_pem, key) = private_key(&key_path, "restore it from another control plane")?;
+    let key_pem = read_key(&key_path, "restore it from another control plane")?;
+    let key = public_key_of(&key_pem, &key_path)?;
     let (mut public, mut last_path) = (Vec::new(), Path::new(PKI).join("sa.pub"));
     for (_, path) in
         node.api_server.flags().into_iter().filter(|(flag, _)| *flag == "service-account-key-file")
@@ -199,12 +244,16 @@ fn public_key_pem(key: &PublicKey) -> String {
     format!("-----BEGIN PUBLIC KEY-----\n{}\n-----END PUBLIC KEY-----\n", text::joined(lines, "\n"))
 }
 
-fn private_key(path: &Path, if_missing: &str) -> Result<(Vec<u8>, PublicKey)> {
-    let pem = files::read_if_present(path)?.ok_or_else(|| {
-        Refusal::new(Reason::KeyMissing, format!("{} does not exist", path.display()), if_missing)
-    })?;
-    let key = PrivateKey::from_pem(&pem).with_context(|| format!("cannot use {}", path.display()))?;
-    Ok((pem, key.public_key()))
+fn read_key(path: &Path, if_missing: &str) -> Result<Vec<u8>> {
+    let missing =
+        || Refusal::new(Reason::KeyMissing, format!("{} does not exist", path.display()), if_missing);
+    Ok(files::read_if_present(path)?.ok_or_else(missing)?)
+}
+
+fn public_key_of(private_key: &[u8], path: &Path) -> Result<PublicKey> {
+    Ok(PrivateKey::from_pem(private_key)
+        .with_context(|| format!("cannot use {}", path.display()))?
+        .public_key())
 }
 
 fn mismatch<'a>(

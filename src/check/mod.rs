@@ -23,6 +23,7 @@ use planner::refusal::Refused;
 
 use self::hooks::HookFlags;
 use self::plan::{Facts, Plan};
+pub use self::tasks::Route;
 use crate::capi::legacy::{Baseline, Carried, ControlPlane, retired};
 use crate::capi::review::{self, Bootstrap};
 use crate::capi::template::documents::Documents;
@@ -36,7 +37,7 @@ use crate::output::flags::{Format, OutputFlags};
 use crate::output::report::{Outcome, Report, UsageError};
 use crate::virtual_ip::Program;
 
-#[derive(Debug, clap::Args)]
+#[derive(Debug, Default, clap::Args)]
 pub struct Options {
     /// Also judge this kubeadm config, planned for the first Cluster API machine
     #[arg(long, value_name = "FILE")]
@@ -68,6 +69,27 @@ pub async fn run(options: Options, output: &OutputFlags, report: &Report) -> Res
     let config = options.config.as_deref().map(load_config).transpose()?;
     let load_template = |path| source::to_judge(path, options.class.as_deref());
     let documents = options.template.as_deref().map(load_template).transpose()?;
+    judge(options, (documents, config), Route::ByHand, output, report).await
+}
+
+/// For `migrate`, with the template that it has made, if any.
+pub async fn run_for(
+    route: Route,
+    documents: Option<Documents>,
+    skip: SkipChecks,
+    report: &Report,
+) -> Result<()> {
+    let (options, output) = (Options { skip, ..Options::default() }, OutputFlags::default());
+    judge(options, (documents, None), route, &output, report).await.map(drop)
+}
+
+async fn judge(
+    options: Options,
+    (documents, config): (Option<Documents>, Option<InitConfig>),
+    route: Route,
+    output: &OutputFlags,
+    report: &Report,
+) -> Result<Outcome> {
     let node = match ControlPlane::on_this_node() {
         Err(error) if error.is::<Refused>() && documents.is_none() => None,
         found => Some(found?),
@@ -166,8 +188,12 @@ pub async fn run(options: Options, output: &OutputFlags, report: &Report) -> Res
         facts: Facts::of(&view, legacy, baseline, reviewed.map(|(it, _)| &it.bootstrap), size),
         checks: checklist::of(&findings, has_config, has_template),
         changes,
-        tasks: reviewed.map(|(it, baseline)| tasks::of(&it.bootstrap, &it.hooks, baseline, &view, &findings)),
-        conclusion: plan::conclusion(&findings, has_config, has_template),
+        tasks: reviewed
+            .map(|(it, baseline)| tasks::of(route, (&it.bootstrap, &it.hooks), baseline, &view, &findings)),
+        conclusion: match route {
+            Route::ByHand => plan::conclusion(&findings, has_config, has_template),
+            _ => "Each new machine checks the rest as it boots.".into(),
+        },
     };
 
     if output.output == Format::Markdown {

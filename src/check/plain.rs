@@ -1,6 +1,6 @@
 //! The plan as text: the findings, a count of the other checks, and then the plan itself.
 
-use planner::text;
+use planner::text::{self, printable};
 
 use super::checklist::{CheckResult, Verdict};
 use super::plan::Plan;
@@ -69,9 +69,4 @@ fn list(checks: &[CheckResult]) -> String {
         vec![String::new(), line.result.to_string(), line.name.into(), remark]
     };
     text::table(&Vec::from_iter(checks.iter().map(row)))
-}
-
-/// Replaces control characters, so that a value from the cluster or a file cannot inject terminal escapes.
-fn printable(text: &str) -> String {
-    text.replace(|c: char| c.is_control() && c != '\n', " ")
 }

@@ -9,9 +9,19 @@ use crate::capi::legacy::Baseline;
 use crate::capi::review::Bootstrap;
 use crate::handoff::checks::Findings;
 
+/// How the move is made, which decides what is left to the operator.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Route {
+    ByHand,
+    /// With `migrate --from`.
+    ClusterApi,
+    /// With `migrate --to`.
+    OwnHosts,
+}
+
 pub fn of(
-    bootstrap: &Bootstrap,
-    hooks: &HookFlags,
+    route: Route,
+    (bootstrap, hooks): (&Bootstrap, &HookFlags),
     baseline: &Baseline,
     view: &View,
     findings: &Findings,
@@ -33,9 +43,6 @@ pub fn of(
 
     let (client_urls, peer_urls) = (urls(|member| &member.client_urls), urls(|member| &member.peer_urls));
     let api_servers = text::list(&baseline.cluster.api_addresses);
-    let second = if has_warned(Check::SecondEtcd.into()) { ", and the etcd for Events" } else { "" };
-    let stop_etcd =
-        baseline.node.etcd.is_none().then(|| format!(" Stop and disable the legacy etcd{second}."));
 
     let mut tasks = Vec::new();
     if !findings.refusals.is_empty() {
@@ -55,9 +62,11 @@ pub fn of(
     if moves_by_itself {
         tasks.push(format!("Put the new machines on the same network segment as the holder of {endpoint}."));
     }
-    tasks.push(String::from(
+    if route != Route::OwnHosts {
+        tasks.push(String::from(
         "See that the management cluster has no other ClusterResourceSet or add-on that selects this Cluster's labels.",
     ));
+    }
     if has_warned(Check::KubeletCertificates.into()) {
         tasks.push("Set up an approver for the new kubelets' serving certificates.".into());
     }
@@ -67,16 +76,18 @@ pub fn of(
              Until then, such a host stays on as a worker.",
         ));
     }
-    tasks.push(format!(
+    if route == Route::ByHand {
+        tasks.push(format!(
         "Create the Secrets: `etcd-handoff generate secrets {name}` here, into `kubectl create -f -` on the management cluster."
     ));
-    tasks.push(format!(
-        "Run `etcd-handoff retire --on-handoff` on each legacy control plane: {control_planes}."
-    ));
-    tasks.push(format!(
+        tasks.push(format!(
+            "Run `etcd-handoff retire --on-handoff` on each legacy control plane: {control_planes}."
+        ));
+        tasks.push(format!(
         "Start `etcd-handoff open-gate {name} --wait --delete-legacy-nodes`, or the Job of `generate job`, and apply \
          the template. `etcd-handoff status --cluster {name} --watch` follows the move."
     ));
+    }
     if !moves_by_itself {
         tasks.push(format!(
             "As each new control plane appears, add its address and port {port} as a backend of {endpoint}."
@@ -84,7 +95,7 @@ pub fn of(
     }
     let clients = findings.warnings.iter().filter(|it| it.0 == <&str>::from(Check::OtherClients));
     tasks.extend(clients.map(|(_, warning)| format!("Repoint a client: {warning}.")));
-    if hooks.holds {
+    if hooks.holds && route == Route::ByHand {
         tasks.push(format!(
             "At the hold, try the new API servers. Then run `etcd-handoff finish --cluster {name}`, or `etcd-handoff abort --cluster {name}`."
         ));
@@ -98,11 +109,12 @@ pub fn of(
             "Repoint kubeconfigs, the legacy workers' kubelets and the ConfigMap kube-system/kube-proxy before you give up {endpoint}."
         ));
     }
-    tasks.push(format!(
-        "Run `systemctl disable --now kubelet` on each legacy control plane once its Node is deleted, and never \
-         run its installer again.{}",
-        stop_etcd.unwrap_or_default()
-    ));
+    if route == Route::ByHand {
+        tasks.push(format!(
+            "Switch the legacy hosts off with `etcd-handoff decommission {name} --legacy HOST`."
+        ));
+    }
+    tasks.push("Never run the legacy hosts' installer again.".into());
     if has_warned(WarningName::WorkerWorkloads.into()) {
         tasks.push("Before you replace the legacy workers, move what is tied to them.".into());
     }

@@ -54,6 +54,7 @@ fn the_names_of_refusals() {
         WarningName::VARIANTS,
         capi::Reason::VARIANTS,
         planner::gate::Reason::VARIANTS,
+        planner::hosts::HostReason::VARIANTS,
         planner::member::ReplaceReason::VARIANTS,
         planner::recover::RecoverReason::VARIANTS,
         repair::prefix::PrefixReason::VARIANTS,

@@ -1,6 +1,7 @@
 //! The handoff's commands.
 
 use std::ffi::OsString;
+use std::io::IsTerminal;
 use std::path::Path;
 use std::time::Duration;
 
@@ -17,9 +18,14 @@ use crate::handoff::commands::hook::Hook;
 use crate::handoff::commands::{
     abort, finish, guardian, pending_abort, prekubeadm, retire, retire_agent, status, switch,
 };
+use crate::migrate::steer;
 use crate::node::failsafe;
+use crate::output::consent;
 use crate::output::flags::{Format, OutputFlags};
 use crate::output::report::{Outcome, Report, UsageError};
+
+const NO_WAY_BACK: &str = "This removes the legacy members from etcd. After that there is no way back: `abort` no \
+                           longer works, and only a snapshot restores the legacy cluster.\n";
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
@@ -30,7 +36,7 @@ pub enum Command {
     Check(check::Options),
     #[command(flatten)]
     Hook(Hook),
-    /// With --cluster, or on a new machine: stop the legacy control planes, and see that the cluster works without them
+    /// With --cluster or --legacy, or on a new machine: stop the legacy control planes, and see that the cluster works without them
     #[command(
         after_help = "Examples:\n  etcd-handoff switch --cluster prod --dry-run\n  etcd-handoff switch --cluster prod\n  etcd-handoff switch --undo --cluster prod"
     )]
@@ -42,7 +48,7 @@ pub enum Command {
         #[command(flatten)]
         target: Target,
     },
-    /// With --cluster, or on a new machine: switch unless that is done, and remove the legacy members for good
+    /// With --cluster or --legacy, or on a new machine: switch unless that is done, and remove the legacy members for good
     #[command(
         after_help = "Examples:\n  etcd-handoff finish --cluster prod --dry-run\n  etcd-handoff finish --cluster prod\n  etcd-handoff finish"
     )]
@@ -50,6 +56,12 @@ pub enum Command {
         /// With several new machines: how long to wait for the remaining ones [default: 1h]
         #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
         timeout: Option<Duration>,
+        /// With --cluster or --legacy, on a terminal: do not ask
+        #[arg(short, long)]
+        yes: bool,
+        /// With --cluster: return when the handoff is complete, and leave the machines and the gate to `open-gate --wait`
+        #[arg(long, requires = "cluster")]
+        leave_gate: bool,
         #[command(flatten)]
         attempt: AttemptFlag,
         #[command(flatten)]
@@ -57,7 +69,7 @@ pub enum Command {
         #[command(flatten)]
         target: Target,
     },
-    /// With --cluster, on a new machine or on a legacy control plane: go back to the legacy cluster
+    /// With --cluster or --legacy, on a new machine or on a legacy control plane: go back to the legacy cluster
     #[command(
         after_help = "Examples:\n  etcd-handoff abort --cluster prod --dry-run\n  etcd-handoff abort\n  etcd-handoff abort --machine prod-x7k2p"
     )]
@@ -121,9 +133,9 @@ impl Command {
                 hook.called_as(program.as_ref()).run(report).await
             }
             Self::Switch { it, attempt: AttemptFlag { attempt }, target } => {
-                let Some(name) = &target.cluster else {
+                if !target.is_remote() {
                     return switch::run(&it, attempt, report).await;
-                };
+                }
                 require_whole_path(&it.finish)?;
                 let command = |attempt| RequestedCommand::Switch {
                     attempt,
@@ -132,33 +144,36 @@ impl Command {
                     flags: it.finish.flags(),
                     dry_run: it.finish.dry_run,
                 };
-                remote::command::run((&target, name), attempt, command, report).await
+                send(&target, attempt, command, false, report).await
             }
-            Self::Finish { it, timeout, attempt: AttemptFlag { attempt }, target } => {
-                let Some(name) = &target.cluster else {
+            Self::Finish { it, timeout, yes, leave_gate, attempt: AttemptFlag { attempt }, target } => {
+                if !target.is_remote() {
                     let timeout = timeout.unwrap_or(finish::PLACES_TIMEOUT);
                     return finish::run(model::Command::Finish, &it, timeout, attempt, report).await;
-                };
+                }
                 require_whole_path(&it)?;
+                if !yes && !it.dry_run && std::io::stdin().is_terminal() && consent::terminal().is_some() {
+                    consent::ask(NO_WAY_BACK)?;
+                }
                 let command = |attempt| RequestedCommand::Finish {
                     attempt,
                     timeout_seconds: timeout.map(|timeout| timeout.as_secs()),
                     flags: it.flags(),
                     dry_run: it.dry_run,
                 };
-                remote::command::run((&target, name), attempt, command, report).await
+                send(&target, attempt, command, leave_gate, report).await
             }
             Self::Abort { it, attempt: AttemptFlag { attempt }, target } => {
-                let Some(name) = &target.cluster else {
+                if !target.is_remote() {
                     return abort::run(it, attempt, report).await;
-                };
+                }
                 let command = |attempt| RequestedCommand::Abort {
                     attempt,
                     machine: it.machine.clone(),
                     flags: it.flags(),
                     dry_run: it.dry_run,
                 };
-                remote::command::run((&target, name), attempt, command, report).await
+                send(&target, attempt, command, false, report).await
             }
             Self::Status { options, target, watch, all_clusters, brief } => match &target.cluster {
                 Some(name) if watch => remote::status::watch((&target, name), report).await,
@@ -166,6 +181,9 @@ impl Command {
                     remote::status::show((&target, name), output.output == Format::Markdown, report).await
                 }
                 None if all_clusters => remote::status::show_all(&target, report).await,
+                None if target.is_remote() => {
+                    steer::run(&target.ssh, RequestedCommand::Status { brief }, None, report).await
+                }
                 None => status::run(options, brief, report).await,
             },
             Self::Retire(it) => retire::run(it, report).await,
@@ -177,11 +195,28 @@ impl Command {
     }
 }
 
+/// Has a machine run the command, through the management cluster or over `ssh`.
+async fn send(
+    target: &Target,
+    attempt: Option<AttemptId>,
+    command_for: impl Fn(AttemptId) -> RequestedCommand,
+    leaves_the_gate: bool,
+    report: &Report,
+) -> Result<Outcome> {
+    match &target.cluster {
+        Some(name) => {
+            remote::command::run((target, name), attempt, command_for, leaves_the_gate, report).await
+        }
+        // The command line has an attempt only if the operator has named one.
+        None => steer::run(&target.ssh, command_for(AttemptId(0)), attempt, report).await,
+    }
+}
+
 fn require_whole_path(options: &finish::Options) -> Result<()> {
     ensure!(
         options.snapshot_dir.as_ref().is_none_or(|directory| directory.is_absolute()),
         UsageError(
-            "with --cluster, --snapshot-dir is a directory on the machine, so write its whole path".into()
+            "with --cluster or --legacy, --snapshot-dir is a directory on the machine, so write its whole path".into()
         )
     );
     Ok(())

@@ -6,6 +6,7 @@ pub(crate) mod golden;
 mod handoff;
 mod manual;
 mod repair;
+mod workstation;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -14,6 +15,7 @@ use anyhow::Result;
 use clap::parser::ValueSource;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
+use crate::host::{self, Call};
 use crate::output::flags::{Format, OutputFlags};
 use crate::output::logging;
 use crate::output::report::{Outcome, Output, Purpose, Report};
@@ -37,6 +39,8 @@ pub(crate) struct Cli {
 #[derive(Debug, Subcommand)]
 enum Command {
     #[command(flatten)]
+    Workstation(workstation::Command),
+    #[command(flatten)]
     Handoff(handoff::Command),
     #[command(flatten)]
     Capi(capi::Command),
@@ -49,6 +53,7 @@ enum Command {
 impl Command {
     async fn run(self, output: &OutputFlags, report: &Report) -> Result<Outcome> {
         match self {
+            Self::Workstation(command) => command.run(report).await,
             Self::Handoff(command) => command.run(output, report).await,
             Self::Capi(command) => command.run(report).await,
             Self::Repair(command) => command.run(report).await,
@@ -58,6 +63,9 @@ impl Command {
 }
 
 pub fn main(arguments: Vec<OsString>) -> ExitCode {
+    if arguments.get(1).is_some_and(|first| first == host::ARGUMENT) {
+        return answer_a_call();
+    }
     let matches = match Cli::command().try_get_matches_from(&arguments).and_then(reject_conflicts) {
         Ok(matches) => matches,
         Err(error) if error.use_stderr() => {
@@ -65,19 +73,35 @@ pub fn main(arguments: Vec<OsString>) -> ExitCode {
             error.exit()
         }
         Err(help_or_version) => {
-            logging::start(false);
+            logging::start(false, Output::Text);
             let report = Report::new("help", Output::Text).with_purpose(Purpose::Print);
             report.printed(help_or_version.print());
             return report.finish(Ok(Outcome::Done));
         }
     };
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    logging::start(cli.flags.verbose);
     let output = if cli.flags.output == Format::Json { Output::Json } else { Output::Text };
+    logging::start(cli.flags.verbose, output);
     let report = Report::new(command_name(&matches), output).with_purpose(purpose(&matches));
+    to_the_end(cli.command.run(&cli.flags, &report), &report)
+}
+
+fn answer_a_call() -> ExitCode {
+    let (call, report) = (Call::from_standard_input(), Report::new(host::ARGUMENT, Output::Relayed));
+    logging::start(call.as_ref().is_ok_and(|(_, is_verbose)| *is_verbose), Output::Relayed);
+    to_the_end(async { call?.0.run(&report).await }, &report)
+}
+
+/// Runs a command line that has come in a call.
+pub(crate) async fn run_relayed(words: Vec<String>, report: &Report) -> Result<Outcome> {
+    let cli = Cli::try_parse_from(["etcd-handoff".into()].into_iter().chain(words))?;
+    Box::pin(cli.command.run(&cli.flags, report)).await
+}
+
+fn to_the_end(command: impl Future<Output = Result<Outcome>>, report: &Report) -> ExitCode {
     let result = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Into::into);
     report.finish(result.and_then(|runtime| {
-        let result = runtime.block_on(cli.command.run(&cli.flags, &report));
+        let result = runtime.block_on(Box::pin(command));
         // A name lookup that hangs must not hold up the exit.
         runtime.shutdown_background();
         result
@@ -93,18 +117,27 @@ fn reject_conflicts(matches: ArgMatches) -> Result<ArgMatches, clap::Error> {
         ["status", "switch", "finish", "abort"].contains(&command.as_str()),
         has(&["cluster", "all_clusters"]),
     );
-    let conflict =
-        if format == Format::Markdown && command != "check" && !(command == "status" && has(&["cluster"])) {
-            "only `check` and `status --cluster` have --output markdown"
-        } else if takes_cluster && has(&["watch"]) && format != Format::Text {
-            "--watch prints only text"
-        } else if takes_cluster && !is_remote && has(&["namespace", "kubeconfig", "context"]) {
-            "--namespace, --kubeconfig and --context find a Cluster, so add --cluster NAME"
-        } else if takes_cluster && is_remote && has(&["etcd-cacert", "etcd-cert", "etcd-key"]) {
-            "with --cluster, etcd's credentials come from the Cluster's Secrets, so drop the --etcd flags"
-        } else {
-            return Ok(matches);
-        };
+    let conflict = if format == Format::Markdown
+        && command != "check"
+        && !(command == "status" && has(&["cluster"]))
+    {
+        "only `check` and `status --cluster` have --output markdown"
+    } else if takes_cluster && has(&["watch"]) && format != Format::Text {
+        "--watch prints only text"
+    } else if takes_cluster && !is_remote && has(&["namespace", "kubeconfig", "context"]) {
+        "--namespace, --kubeconfig and --context find a Cluster, so add --cluster NAME"
+    } else if takes_cluster && !has(&["legacy"]) && has(&["ssh_config", "binary"]) {
+        "--ssh-config and --binary are for ssh, so add --legacy HOST"
+    } else if takes_cluster
+        && has(&["legacy"])
+        && has(&["etcd-cacert", "etcd-cert", "etcd-key", "all_clusters", "reopen"])
+    {
+        "with --legacy, the host finds etcd by itself, and takes none of --etcd-*, --all-clusters and --reopen"
+    } else if takes_cluster && is_remote && has(&["etcd-cacert", "etcd-cert", "etcd-key"]) {
+        "with --cluster, etcd's credentials come from the Cluster's Secrets, so drop the --etcd flags"
+    } else {
+        return Ok(matches);
+    };
     Err(Cli::command().error(clap::error::ErrorKind::ArgumentConflict, conflict))
 }
 

@@ -24,6 +24,13 @@ pub fn established() -> Vec<Connection> {
     .collect()
 }
 
+/// Those that the other end has opened.
+pub fn inbound() -> Vec<Connection> {
+    let listeners = [tcp(), tcp6()].into_iter().flatten().flatten().filter(|it| it.state == TcpState::Listen);
+    let ports = Vec::from_iter(listeners.map(|it| it.local_address.port()));
+    established().into_iter().filter(|it| ports.contains(&it.local.port())).collect()
+}
+
 /// The name of the program that has each socket, by inode. It reads every process's open files.
 pub fn owners() -> BTreeMap<u64, String> {
     let mut owners = BTreeMap::new();

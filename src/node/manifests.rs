@@ -14,7 +14,7 @@ use clients::progress::Wait;
 use super::{api_server, drain, systemd};
 
 /// The API server is last: its manifest marks whether the work is done, also after a crash.
-const SERVING: [Component; 4] = [
+pub const SERVING: [Component; 4] = [
     Component::KubeControllerManager,
     Component::KubeScheduler,
     Component::KubeVip,

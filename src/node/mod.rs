@@ -8,6 +8,7 @@ pub mod etcd;
 pub mod failsafe;
 pub mod isolated;
 pub mod keepalived;
+pub mod kubeconfig;
 pub mod lock;
 pub mod manifests;
 pub mod pause;

@@ -1,6 +1,6 @@
 //! The flags that every command takes.
 
-#[derive(Debug, clap::Args)]
+#[derive(Debug, Default, clap::Args)]
 pub struct OutputFlags {
     /// What to print on standard output; logs go to standard error. Only `check` and `status --cluster` have markdown
     #[arg(

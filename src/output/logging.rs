@@ -11,13 +11,23 @@ use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
 
-pub fn start(verbose: bool) {
+use super::report::Output;
+use super::screen;
+
+/// A line of the log of a run that answers a call over `ssh`.
+#[derive(serde::Serialize, serde::Deserialize)]
+pub struct RelayedLine {
+    pub is_warning: bool,
+    pub message: String,
+}
+
+pub fn start(verbose: bool, output: Output) {
     let level = if verbose { Level::DEBUG } else { Level::INFO };
     let journal = tracing_journald::layer().ok().map(|layer| {
         layer.with_syslog_identifier("etcd-handoff".into()).with_field_prefix(Some("HANDOFF".into()))
     });
-    let plain =
-        (journal.is_none() || !stderr_is_the_journal()).then(|| PlainLines { started: Instant::now() });
+    let plain = PlainLines { started: Instant::now(), is_relayed: output == Output::Relayed };
+    let plain = (journal.is_none() || !stderr_is_the_journal()).then_some(plain);
     let ours = filter_fn(move |event| is_ours(event.target()) && *event.level() <= level);
     let _ = tracing_subscriber::registry().with(ours).with(journal).with(plain).try_init();
 }
@@ -34,21 +44,24 @@ fn stderr_is_the_journal() -> bool {
 
 struct PlainLines {
     started: Instant,
+    is_relayed: bool,
 }
 
 impl<S: Subscriber> Layer<S> for PlainLines {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        let mut line = format!("[etcd-handoff {:5.1}s] ", self.started.elapsed().as_secs_f64());
-        if *event.metadata().level() == Level::WARN {
-            line += "warning: ";
-        }
+        let (is_warning, mut message) = (*event.metadata().level() == Level::WARN, String::new());
         event.record(&mut |field: &Field, value: &dyn Debug| {
             if field.name() == "message" {
-                let _ = write!(line, "{value:?}");
+                let _ = write!(message, "{value:?}");
             }
         });
-        line.push('\n');
-        let _ = std::io::stderr().write_all(line.as_bytes());
+        let (seconds, label) =
+            (self.started.elapsed().as_secs_f64(), if is_warning { "warning: " } else { "" });
+        let line = match self.is_relayed {
+            true => format!("{}\n", serde_json::json!(RelayedLine { is_warning, message })),
+            false => format!("[etcd-handoff {seconds:5.1}s] {label}{message}\n"),
+        };
+        screen::above(|| _ = std::io::stderr().write_all(line.as_bytes()));
     }
 }
 

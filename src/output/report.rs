@@ -15,15 +15,20 @@ use planner::refusal::{Reason, Refusal, Refused};
 
 /// The version of the JSON output. Fields may be added within one version.
 pub const FORMAT: u32 = 1;
+/// The fields that every command's JSON has.
+pub const ENVELOPE: [&str; 10] =
+    ["format", "command", "outcome", "seconds", "error", "refusals", "warnings", "advice", "steps", "waits"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Output {
     Text,
     Json,
+    /// For the workstation, which prints it: the JSON, with the text and the exit status in it.
+    Relayed,
 }
 
 /// How a successful command ended.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::IntoStaticStr)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::IntoStaticStr, strum::EnumString)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Outcome {
     Done,
@@ -56,6 +61,7 @@ struct Gathered {
     waits: BTreeMap<&'static str, Duration>,
     fields: Map<String, Value>,
     advice: Vec<String>,
+    text: Vec<String>,
     membership_changed: bool,
     exits_with_zero: bool,
     output_error: Option<io::Error>,
@@ -103,8 +109,10 @@ impl Report {
 
     /// Prints a result for people. JSON output carries results through [`Self::set`] instead.
     pub fn say(&self, text: impl Display) {
-        if self.output == Output::Text {
-            self.print_line(text);
+        match self.output {
+            Output::Text => super::screen::above(|| self.print_line(text)),
+            Output::Relayed => self.gathered().text.push(text.to_string()),
+            Output::Json => {}
         }
     }
 
@@ -193,23 +201,21 @@ impl Report {
             status = 0;
         }
 
-        for refusal in refusals {
-            tracing::error!(refusal = refusal.name(), "{refusal}");
-        }
         let message =
             error.filter(|_| refusals.is_empty()).map(|error| planner::text::causes(error.as_ref()));
-        if let Some(message) = &message {
-            tracing::error!("error: {message}");
-        }
         gathered.advice.retain(|_| error.is_some());
-        for advice in &gathered.advice {
-            tracing::info!("{advice}");
+        if self.output == Output::Relayed {
+            gathered.fields.extend([("status".into(), json!(status)), ("text".into(), json!(gathered.text))]);
+        } else {
+            refusals.iter().for_each(|refusal| tracing::error!(refusal = refusal.name(), "{refusal}"));
+            message.iter().for_each(|message| tracing::error!("error: {message}"));
+            gathered.advice.iter().for_each(|advice| tracing::info!("{advice}"));
         }
 
         if let Some((theirs, output)) = &gathered.relayed {
             status = *theirs;
             self.printed(io::stdout().write_all(output.as_bytes()));
-        } else if self.output == Output::Json {
+        } else if self.output != Output::Text {
             let waits: BTreeMap<_, _> =
                 gathered.waits.iter().map(|(kind, time)| (kind, seconds(*time))).collect();
             let mut object = json!({

@@ -121,7 +121,7 @@ pub fn entries(directory: &Path) -> Result<Vec<PathBuf>> {
 }
 
 /// `path` if it is free, else the first free one of `NAME.1.EXT`, `NAME.2.EXT` and so on.
-pub(crate) fn unused_path(path: &Path) -> PathBuf {
+pub fn unused_path(path: &Path) -> PathBuf {
     let numbered = |number: u32| match path.extension() {
         Some(extension) => path.with_extension(format!("{number}.{}", extension.display())),
         None => path.with_extension(number.to_string()),

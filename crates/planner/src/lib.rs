@@ -7,10 +7,12 @@
 
 pub mod add_on;
 pub mod capacity;
+pub mod decommission;
 pub mod etcd;
 pub mod gate;
 pub mod handoff;
 pub mod harm;
+pub mod hosts;
 pub mod kubelet;
 pub mod member;
 pub mod recover;

@@ -46,6 +46,20 @@ impl Refused {
     pub fn unless_empty(refusals: Vec<Refusal>) -> Result<(), Self> {
         if refusals.is_empty() { Ok(()) } else { Err(Self(refusals)) }
     }
+
+    /// Every value; or the first error that is no refusal; or else all refusals together.
+    pub fn all_or<T>(outcomes: impl IntoIterator<Item = anyhow::Result<T>>) -> anyhow::Result<Vec<T>> {
+        let (mut values, mut refusals) = (Vec::new(), Vec::new());
+        for outcome in outcomes {
+            match outcome {
+                Ok(value) => values.push(value),
+                Err(error) => refusals.extend(error.downcast::<Self>()?.0),
+            }
+        }
+        refusals.dedup();
+        Self::unless_empty(refusals)?;
+        Ok(values)
+    }
 }
 
 impl fmt::Display for Refused {

@@ -59,6 +59,11 @@ pub fn causes(error: &(dyn std::error::Error + 'static)) -> String {
     text
 }
 
+/// Replaces control characters, so that a value from the cluster or a file cannot inject terminal escapes.
+pub fn printable(text: &str) -> String {
+    text.replace(|c: char| c.is_control() && c != '\n', " ")
+}
+
 /// Rows with their columns aligned.
 pub fn table(rows: &[Vec<String>]) -> String {
     let width =

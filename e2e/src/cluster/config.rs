@@ -122,7 +122,8 @@ impl Author<'_> {
         join
     }
 
-    fn node(&self) -> Value {
+    /// What kubeadm must be told about this kind of machine.
+    pub fn node(&self) -> Value {
         if self.machine.is_bare() {
             // Preflight needs a container runtime.
             return json!({"nodeRegistration": {}, "skipPhases": ["preflight"]});

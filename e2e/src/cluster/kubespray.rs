@@ -22,24 +22,35 @@ const LOOPBACK: &str = "https://127.0.0.1:6443";
 
 /// Gives the cluster and its worker, `legacy-worker`.
 pub async fn start(lab: &Lab) -> Result<(Legacy, Machine)> {
+    start_with(lab, true).await
+}
+
+/// Kubespray's default, in which the endpoint is the first control plane. The balancer is there, and unused.
+pub async fn start_without_a_balancer(lab: &Lab) -> Result<(Legacy, Machine)> {
+    start_with(lab, false).await
+}
+
+async fn start_with(lab: &Lab, uses_the_balancer: bool) -> Result<(Legacy, Machine)> {
     let mut legacy = Legacy::without_machines(lab, settings()).await?;
     let machine = lab.machine("legacy-1", legacy.settings.kubernetes).await?;
     node::prepare(&machine).await?;
     legacy.provision(&machine, &legacy.settings)?;
     etcd::start(&mut legacy, &machine).await?;
 
-    let mut cluster =
-        Author { settings: &legacy.settings, machine: &machine, endpoint: &legacy.endpoint }.cluster();
+    let endpoint =
+        if uses_the_balancer { legacy.endpoint.clone() } else { format!("{}:6443", machine.address()) };
+    let mut cluster = Author { settings: &legacy.settings, machine: &machine, endpoint: &endpoint }.cluster();
     merge(&mut cluster, &json!({"etcd": {"local": null, "external": etcd::external(&machine)}}));
     legacy.init_with(machine.clone(), cluster).await?;
     node::use_loopback(&machine, &["admin", "controller-manager", "scheduler", "kubelet"]).await?;
-    point_add_ons_at_loopback(&legacy).await?;
+    point_add_ons_at_loopback(&legacy, &endpoint).await?;
 
     let worker = lab.machine("legacy-worker", legacy.settings.kubernetes).await?;
     node::prepare(&worker).await?;
     legacy.join(&worker, &machine, &legacy.settings, false).await?;
     node::start_proxy(&legacy, &worker).await?;
     node::use_loopback(&worker, &["kubelet"]).await?;
+    legacy.act_through_the_balancer()?;
     Ok((legacy, worker))
 }
 
@@ -80,11 +91,11 @@ fn settings() -> Settings {
 }
 
 /// kube-proxy, and the ConfigMap from which Calico learns where the API is.
-async fn point_add_ons_at_loopback(legacy: &Legacy) -> Result<()> {
+async fn point_add_ons_at_loopback(legacy: &Legacy, endpoint: &str) -> Result<()> {
     let (api, config_maps) = (legacy.api()?, Resource::new("v1", "configmaps").within("kube-system"));
     let kube_proxy = api.get(&config_maps.named("kube-proxy")).await?.unwrap_or_default();
     let kubeconfig = kube_proxy["data"]["kubeconfig.conf"].as_str().unwrap_or_default();
-    let kubeconfig = kubeconfig.replace(&format!("https://{}", legacy.endpoint), LOOPBACK);
+    let kubeconfig = kubeconfig.replace(&format!("https://{endpoint}"), LOOPBACK);
     api.patch(&config_maps.named("kube-proxy"), &json!({"data": {"kubeconfig.conf": kubeconfig}})).await?;
     let for_calico = json!({
         "metadata": {"name": "kubernetes-services-endpoint"},

@@ -67,6 +67,14 @@ impl Legacy {
         Ok(Client::new(Access { server, ..self.admin()? }))
     }
 
+    /// For a cluster without an endpoint, whose certificate lacks the balancer's address so far.
+    pub fn act_through_the_balancer(&mut self) -> Result<()> {
+        let (server, server_name) =
+            (format!("https://{}", self.endpoint).parse()?, Some("kubernetes".into()));
+        self.admin = Some(Access { server, server_name, ..self.admin()? });
+        Ok(())
+    }
+
     pub fn admin(&self) -> Result<Access> {
         self.admin.clone().context("this cluster has no API server")
     }

@@ -18,3 +18,4 @@ mod scenarios;
 mod several;
 mod storage_migrate;
 mod switch;
+mod workstation;

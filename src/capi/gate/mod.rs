@@ -5,12 +5,14 @@
 //! new observation, so a rerun resumes anywhere. With `--wait`, `annotation` and `phases` run concurrently.
 
 mod annotation;
-mod drain;
+pub mod beside;
+pub mod drain;
 pub mod etcd;
 pub mod events;
 mod execute;
 mod give_up;
-mod idle;
+pub mod health_checks;
+pub mod idle;
 mod infrastructure;
 pub mod job_rights;
 pub mod management;
@@ -24,4 +26,4 @@ pub mod twin;
 pub mod workload;
 pub mod workload_objects;
 
-pub use run::run;
+pub use run::{retry, run, wait};

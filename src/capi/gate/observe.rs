@@ -11,7 +11,7 @@ use planner::gate::{
     AtEndpoint, End, InEtcd, Node, Object, Objects, Observation, Plan, Probe, Published, Recipient, Timestamp,
 };
 use planner::handoff::model::{FailedMachine, HandoffResult, Phase};
-use planner::text;
+use planner::{decommission, text};
 use serde_json::Value;
 
 use super::etcd::Etcd;
@@ -75,7 +75,8 @@ impl<'a> Observer<'a> {
             Probe::GatesElsewhere => seen.gates_elsewhere = Some(management.namespaces_with_gate().await),
             Probe::TwinSources => seen.twin_sources = Some(management.twin_sources(&seen.objects).await?),
             Probe::Nodes => {
-                seen.nodes = Some(workload_objects::nodes(management, &workload(&seen.objects).await?).await?)
+                seen.nodes =
+                    Some(workload_objects::nodes(Some(management), &workload(&seen.objects).await?).await?)
             }
             Probe::Pods(nodes) => {
                 let api = workload(&seen.objects).await?.at_own_endpoint()?;
@@ -178,7 +179,10 @@ impl<'a> Observer<'a> {
             });
         }
         let legacy_nodes = nodes_named(api, result.legacy_nodes.iter().map(|it| &it.name)).await?;
-        Ok(Some(AtEndpoint::Published(Published { result, at, recipients, legacy_nodes }.into())))
+        let is_decommissioned = config_map["metadata"]["annotations"][decommission::ANNOTATION].is_string();
+        Ok(Some(AtEndpoint::Published(
+            Published { result, at, recipients, legacy_nodes, is_decommissioned }.into(),
+        )))
     }
 
     /// Asks etcd, or else a machine, whether an unsigned result is true.

@@ -48,7 +48,7 @@ pub struct Options {
     pub kubeconfig: KubeconfigFlags,
 }
 
-#[derive(Debug, clap::Args)]
+#[derive(Debug, Default, clap::Args)]
 #[group(id = "drains")]
 pub struct DrainFlags {
     /// At full size: cordon, drain and delete the legacy control planes' Nodes
@@ -70,6 +70,26 @@ pub enum Waiver {
 }
 
 impl Options {
+    /// `--wait`, or else `--retry`, and no other flag.
+    pub(super) fn plain(name: ClusterName, wait: bool, timeout: Duration) -> Self {
+        let (namespace, give_up, etcd_endpoints, skip_check, drains, job, dry_run, kubeconfig) =
+            Default::default();
+        Self {
+            name,
+            namespace,
+            wait,
+            timeout,
+            retry: !wait,
+            give_up,
+            etcd_endpoints,
+            skip_check,
+            drains,
+            job,
+            dry_run,
+            kubeconfig,
+        }
+    }
+
     pub fn goal(&self) -> Result<Goal> {
         let goal = Goal {
             action: match (self.retry, self.give_up) {

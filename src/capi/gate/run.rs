@@ -6,7 +6,7 @@ use anyhow::Result;
 use clients::etcd::Endpoint;
 use clients::transient;
 use planner::gate::plan::{Action, Goal};
-use planner::gate::{End, Objects, Observation, Reason};
+use planner::gate::{End, Machine, Objects, Observation, Reason};
 use planner::refusal::Refused;
 use planner::text;
 use tokio::sync::watch;
@@ -16,7 +16,7 @@ use super::events::EventRecorder;
 use super::management::Management;
 use super::observe::Observer;
 use super::options::{Options, Waiver};
-use super::{phases, release};
+use super::{health_checks, phases, release};
 use crate::output::report::{Outcome, Report, UsageError};
 
 const POLL_EVERY: Duration = Duration::from_secs(2);
@@ -34,6 +34,8 @@ pub struct Run<'a> {
     /// Sends observations to `phases`, until the handoff has a result.
     observations: watch::Sender<Observation>,
     has_changed_anything: bool,
+    /// Whether `migrate` may have left health checks paused. The Job has no right to resume them.
+    may_have_paused_checks: bool,
 }
 
 pub async fn run(options: &Options, report: &Report) -> Result<Outcome> {
@@ -45,12 +47,41 @@ pub async fn run(options: &Options, report: &Report) -> Result<Outcome> {
     let mut management =
         Management::of(&options.kubeconfig, &options.name, options.namespace.as_deref()).await?;
     management.job = options.job.clone();
-    let (management, mut observer) = (&management, Observer::new(&management));
+    run_with(&management, (options, goal), etcd_endpoints, report).await
+}
+
+/// `open-gate --wait`, for another command.
+pub async fn wait(management: &Management, timeout: Duration, report: &Report) -> Result<Outcome> {
+    let options = Options::plain(management.name.clone(), true, timeout);
+    run_with(management, (&options, options.goal()?), Vec::new(), report).await
+}
+
+/// `open-gate --retry`, for another command.
+pub async fn retry(management: &Management, timeout: Duration, report: &Report) -> Result<Outcome> {
+    let options = Options::plain(management.name.clone(), false, timeout);
+    run_with(management, (&options, options.goal()?), Vec::new(), report).await
+}
+
+async fn run_with(
+    management: &Management,
+    (options, goal): (&Options, Goal),
+    etcd_endpoints: Vec<Endpoint>,
+    report: &Report,
+) -> Result<Outcome> {
+    let mut observer = Observer::new(management);
     observer.etcd_endpoints = etcd_endpoints;
     observer.trusts_unsigned_result = options.skip_check.contains(&Waiver::UnsignedResult);
     let (events, observations) = (&EventRecorder::new(management, report), watch::Sender::default());
-    let mut run =
-        Run { management, options, report, events, observer, observations, has_changed_anything: false };
+    let mut run = Run {
+        management,
+        options,
+        report,
+        events,
+        observer,
+        observations,
+        has_changed_anything: false,
+        may_have_paused_checks: options.job.is_none() && !options.dry_run,
+    };
 
     let Some(job) = &options.job else { return run.run_goal(goal).await };
     let outcome = match management.begin_job(job).await {
@@ -178,6 +209,12 @@ impl<'a> Run<'a> {
         }
         if is_in_wait_loop(goal) {
             self.events.end_of(&objects.cluster, &plan).await;
+        }
+        let are_protected =
+            !objects.machines.is_empty() && objects.machines.iter().all(Machine::has_our_hook);
+        if self.may_have_paused_checks && (are_protected || objects.gate().is_none()) {
+            let resumed = health_checks::resume(management).await;
+            self.may_have_paused_checks = resumed.is_err_and(|error| transient::may_pass(&error));
         }
         self.describe(objects, &plan.end);
         Ok(Some(plan.end))

@@ -36,9 +36,13 @@ impl WorkloadCluster {
     pub async fn of(management: &Management, cluster: &Cluster) -> Result<Self> {
         let endpoint = ApiEndpoint::of(&cluster.spec.control_plane_endpoint);
         let ca = management.authority(SecretPurpose::Ca).await?;
-        let mut workload = Self { ca, endpoint, legacy_endpoint: None, current: RefCell::default() };
+        let mut workload = Self::at(ca, endpoint);
         workload.learn_legacy_endpoint(cluster.annotation(LEGACY_ENDPOINT_ANNOTATION));
         Ok(workload)
+    }
+
+    pub fn at(ca: Authority, endpoint: Option<ApiEndpoint>) -> Self {
+        Self { ca, endpoint, legacy_endpoint: None, current: RefCell::default() }
     }
 
     pub fn learn_legacy_endpoint(&mut self, endpoint: Option<&str>) {

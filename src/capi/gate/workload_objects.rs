@@ -27,7 +27,8 @@ pub fn node_address(name: &str) -> Resource {
     Resource::new("v1", "nodes").named(name)
 }
 
-pub async fn nodes(management: &Management, workload: &WorkloadCluster) -> Result<Nodes> {
+/// Without `management`, no Node has a Machine.
+pub async fn nodes(management: Option<&Management>, workload: &WorkloadCluster) -> Result<Nodes> {
     // These two fields are dropped to save memory: they are most of a Node, and there may be thousands.
     let slim = |node| {
         let mut node: Node = kube::read(&node)?;
@@ -38,7 +39,11 @@ pub async fn nodes(management: &Management, workload: &WorkloadCluster) -> Resul
         api.with_timeout(NODES_TIMEOUT).list_only(&Resource::new("v1", "nodes"), &[], slim).await
     };
     let all = workload.ask(list).await?.into_iter().collect::<Result<_>>()?;
-    Ok(Nodes { all, worker_machines: management.machines_with(&format!("!{CONTROL_PLANE_LABEL}")).await? })
+    let worker_machines = match management {
+        Some(management) => management.machines_with(&format!("!{CONTROL_PLANE_LABEL}")).await?,
+        None => Vec::new(),
+    };
+    Ok(Nodes { all, worker_machines })
 }
 
 /// The unfinished pods that are on these Nodes or unscheduled.

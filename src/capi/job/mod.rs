@@ -122,7 +122,7 @@ pub fn run(options: &Options, report: &Report) -> Result<Outcome> {
 }
 
 /// A name that has to be altered gets a hash, so that two Clusters never share a Job and its rights.
-fn job_name(cluster: &str) -> String {
+pub fn job_name(cluster: &str) -> String {
     if cluster.len() + NAME_END.len() <= LONGEST_NAME && !cluster.contains('.') {
         return format!("{cluster}{NAME_END}");
     }

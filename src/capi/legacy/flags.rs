@@ -40,7 +40,7 @@ pub fn obstacle(setting: Setting, name: &str, value: &str) -> Option<&'static st
     } else if has_jinja_syntax(value) {
         Some("cloud-init would read its value as a Jinja template")
     } else if value.len() > MAX_VALUE_BYTES {
-        Some("its value is over Cluster API's limit of 1024 bytes")
+        Some("its value is over a template's limit of 1024 bytes")
     } else {
         None
     }

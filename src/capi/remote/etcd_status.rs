@@ -24,14 +24,11 @@ use crate::handoff::cluster::api::ApiAccess;
 use crate::handoff::cluster::topology::Tolerance;
 use crate::handoff::commands::status::{self, SurveyOptions};
 use crate::handoff::commands::switch_status::{LegacyClients, SwitchStatus};
-use crate::output::report::Report;
+use crate::output::report::{ENVELOPE, Report};
 
 /// Short, because a firewall between here and etcd may drop packets silently.
 const ETCD_TIMEOUT: Duration = Duration::from_secs(6);
 const CLAIM_TIMEOUT: Duration = Duration::from_secs(6);
-/// The fields that every command's JSON has.
-const ENVELOPE: [&str; 10] =
-    ["format", "command", "outcome", "seconds", "error", "refusals", "warnings", "advice", "steps", "waits"];
 
 /// The fields of the JSON of `status` that `status --cluster` displays. A machine answers a request with that JSON.
 #[derive(Debug, Clone, Default, Deserialize)]

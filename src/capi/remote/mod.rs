@@ -4,12 +4,12 @@
 //! joins that with what `open-gate` observes, and `tree`, `next_step` and `markdown` format the result.
 
 pub mod command;
-pub(super) mod etcd_status;
+pub mod etcd_status;
 mod markdown;
-mod move_status;
+pub mod move_status;
 mod next_step;
 pub(super) mod request;
-pub(super) mod state;
+pub mod state;
 pub mod status;
 pub mod target;
-mod tree;
+pub mod tree;

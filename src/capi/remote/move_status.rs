@@ -104,7 +104,7 @@ impl<'a> StatusReader<'a> {
             anyhow::ensure!(needs_etcd, "it was not asked");
             self.etcd.read(&objects, workload.as_ref().filter(|_| !is_complete), depth).await
         };
-        let nodes = async { workload_objects::nodes(self.management, workload.as_ref()?).await.ok() };
+        let nodes = async { workload_objects::nodes(Some(self.management), workload.as_ref()?).await.ok() };
         let (plan, etcd, nodes) = futures::join!(self.observer.plan(&mut seen, Goal::default()), etcd, nodes);
         let plan = plan?;
         seen.nodes = nodes;
@@ -179,6 +179,11 @@ impl MoveStatus {
             HandoffState::Complete => Some(Phase::Complete),
             HandoffState::NoHandoff | HandoffState::Unknown(_) => None,
         }
+    }
+
+    /// etcd's status, with a place for the machine of a handoff to one.
+    pub fn into_etcd(self) -> EtcdStatus {
+        EtcdStatus { places: self.places(), phase: self.phase(), ..self.etcd }
     }
 
     pub fn phase_text(&self) -> String {

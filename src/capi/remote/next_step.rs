@@ -1,8 +1,8 @@
 //! What the operator should do or wait for, in commands that work from the management cluster.
 
-use planner::gate::{End, Node, stranded};
+use planner::gate::{End, Node};
 use planner::handoff::model::{Goal, Phase};
-use planner::text;
+use planner::{decommission, text};
 
 use super::etcd_status::PlaceState;
 use super::move_status::{MachineState, MoveStatus};
@@ -10,7 +10,9 @@ use super::state::HandoffState;
 use crate::capi::template::hooks;
 
 const OR_ABORT: &str = "or `etcd-handoff abort --cluster NAME`";
-const KEEP_WAITING: &str = "keep `open-gate --wait` running";
+const KEEP_WAITING: &str = "keep `open-gate --wait` or the last command running";
+const DECOMMISSION: &str =
+    "`etcd-handoff decommission --cluster NAME` proves the legacy hosts unused, and switches them off";
 
 impl MoveStatus {
     /// The next step, with the Cluster's name filled in so that its commands can be pasted.
@@ -36,7 +38,7 @@ impl MoveStatus {
         match (self.state(), &plan.end) {
             (_, End::FullSize) => self.after_handoff(),
             (_, End::Growing(_)) if self.seen.objects.gate().is_some() => {
-                "`open-gate --wait` lets Cluster API in, if it is not running".into()
+                "`etcd-handoff finish --cluster NAME` or `open-gate --wait` lets Cluster API in, if neither is running".into()
             }
             (_, End::Growing(shortfall)) => format!("{KEEP_WAITING}; {shortfall}"),
             (HandoffState::UnderWay(_, phase), _) => self.under_way(phase),
@@ -126,49 +128,37 @@ impl MoveStatus {
         let (left, kept) = (self.legacy_control_planes(), self.kept());
         let of_the_kept =
             text::joined(kept.iter().map(|it| format!("{}\n  fix: {}", it.described(), it.fix())), "\n");
+        let is_decommissioned = self.seen.own_result().is_some_and(|it| it.is_decommissioned);
         match legacy_workers {
+            _ if left.len() > kept.len() && kept.is_empty() => DECOMMISSION.into(),
             _ if left.len() > kept.len() => {
-                let others = "`open-gate --delete-legacy-nodes` deletes the legacy control planes' Nodes";
-                if kept.is_empty() { others.into() } else { format!("{others}, but {of_the_kept}") }
+                format!(
+                    "`open-gate --delete-legacy-nodes` deletes the legacy control planes' Nodes, but {of_the_kept}"
+                )
             }
             _ if !kept.is_empty() => of_the_kept,
+            None => {
+                "unknown: Cluster API runs the control plane, but its Nodes cannot be listed from here".into()
+            }
+            _ if let Some(back) = self.registered_again() => {
+                format!("the kubelet of {back} has registered its Node again; {DECOMMISSION}")
+            }
+            Some(1..) if !is_decommissioned => DECOMMISSION.into(),
             Some(1..) if knows_them => {
                 "`open-gate --drain-legacy-workers` replaces the legacy workers, when you are ready".into()
             }
             Some(1..) => "replace the legacy workers with `kubectl drain`, when you are ready".into(),
-            Some(0) => self.without_legacy_nodes(),
-            None => {
-                "unknown: Cluster API runs the control plane, but its Nodes cannot be listed from here".into()
-            }
+            Some(0) => decommission::last_step(&self.seen, is_decommissioned, DECOMMISSION),
         }
     }
 
-    /// The last checks: a deleted Node can register again, and a waived or manual drain can leave a pod
-    /// unschedulable.
-    fn without_legacy_nodes(&self) -> String {
+    fn registered_again(&self) -> Option<String> {
         let seen = &self.seen;
-        let Some((nodes, pods)) = seen.nodes.as_ref().zip(seen.pods.as_ref()) else {
-            return "unknown: the legacy Nodes are gone, but the cluster's pods cannot be listed from here"
-                .into();
-        };
-        let machines = || seen.objects.machines.iter().chain(&nodes.worker_machines);
+        let machines =
+            || seen.objects.machines.iter().chain(seen.nodes.iter().flat_map(|it| &it.worker_machines));
         let named_alike = seen.own_result().into_iter().flat_map(|published| &published.legacy_nodes);
         let back: Vec<_> =
             named_alike.filter(|node| !machines().any(|it| it.runs_node(node))).map(Node::name).collect();
-        if !back.is_empty() {
-            return format!(
-                "a legacy control plane's kubelet has registered its Node again; run `systemctl disable --now kubelet` \
-                 on {}, then drain and delete that Node with kubectl",
-                text::list(back)
-            );
-        }
-        let nodes: Vec<_> = nodes.all.iter().collect();
-        let pending = pods.iter().filter(|pod| !pod.belongs_to_node && !pod.is_terminating);
-        let stranded: Vec<_> = pending.filter_map(|pod| Some((pod, pod.unschedulable_on(&nodes)?))).collect();
-        if stranded.is_empty() {
-            return "none; the move is complete".into();
-        }
-        let (pods, remedies) = (stranded::described(&stranded), stranded::remedies(&stranded));
-        format!("the legacy Nodes are gone, but no Node can run {pods}\n  fix: {remedies}")
+        (!back.is_empty()).then(|| text::list(back))
     }
 }

@@ -12,8 +12,9 @@ use super::view::View;
 use crate::capi::api_endpoint::ApiEndpoint;
 use crate::capi::provider::Provider;
 use crate::capi::{LEGACY_ENDPOINT_ANNOTATION, Reason};
+use crate::handoff::checks::shared_endpoint::NEW_ENDPOINT;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum EndpointChoice {
     Legacy,
     /// Whatever the provider's template says, or the provider creates.
@@ -67,9 +68,8 @@ pub fn apply(
         EndpointChoice::Given(endpoint) => Some(set(documents, &view, endpoint)),
         EndpointChoice::Legacy => {
             let observed = "kubeadm-config has no controlPlaneEndpoint, so there is none to keep";
-            let fix = "put a load balancer or virtual IP before the API servers, repoint the workers as \
-                       `etcd-handoff check` describes, and pass --endpoint HOST:PORT";
-            let legacy = legacy.ok_or_else(|| Refusal::new(Reason::NoSharedEndpoint, observed, fix))?;
+            let legacy =
+                legacy.ok_or_else(|| Refusal::new(Reason::NoSharedEndpoint, observed, NEW_ENDPOINT))?;
             Some(set(documents, &view, legacy.clone()))
         }
     };

@@ -8,7 +8,7 @@ pub(crate) mod documents;
 mod endpoint;
 pub(crate) mod hooks;
 mod kube_vip;
-mod metadata;
+pub(crate) mod metadata;
 pub(crate) mod new_nodes;
 mod options;
 mod precedence;
@@ -30,9 +30,12 @@ use anyhow::{Result, ensure};
 use planner::gate::twin;
 use serde_json::json;
 
+use clients::yaml::Document;
+
 use self::documents::Documents;
+pub use self::endpoint::EndpointChoice;
 use self::hooks::Hooks;
-pub use self::options::{DownloadFlags, Options};
+pub use self::options::{Choices, DownloadFlags, Options};
 use clients::etcd::Cluster;
 use clients::kubeadm::PKI;
 use clients::kubeadm::this_node::EtcdAccess;
@@ -53,39 +56,9 @@ use crate::virtual_ip::Program;
 pub async fn run(options: &Options, report: &Report) -> Result<Outcome> {
     let mut warnings = Vec::new();
     let documents = load_documents(options, &mut warnings)?;
+    let (documents, mut findings) = build(documents, options, &mut warnings).await?;
+    let (all, secrets) = without_secrets(documents, &mut warnings)?;
 
-    let (node, access) = (ControlPlane::on_this_node()?, EtcdAccess::find()?);
-    let credentials = access.credentials(&options.credentials)?;
-    let mut etcd = Cluster::new(access.endpoints.clone(), credentials.clone());
-    let view = etcd.view().await.map_err(retired::explain)?;
-    let api = ApiAccess::find(PKI.as_ref()).ok();
-    let legacy = LegacyCluster::read(etcd.member(view.source)?, &access.prefix, api.as_ref()).await?;
-    ensure!(
-        !legacy.config.is_null(),
-        "kube-system/kubeadm-config is missing; run `kubeadm init phase upload-config kubeadm`"
-    );
-    let workloads = Workloads::read(&legacy).await?;
-    let read = (legacy, workloads);
-    let baseline = Baseline::read(&node, &read, (&view, &access.endpoints, &credentials)).await?;
-    warnings.extend(baseline.drift.clone());
-    let (documents, size) = choose_size(documents, options, baseline.etcd.voters, &mut warnings)?;
-
-    let carried = Carried::of(&node).await?;
-    let mut documents = merge_settings(documents, options, size, (&baseline, &carried), &mut warnings)?;
-    kube_vip::adapt(&mut documents, &options.name, &baseline, &mut warnings)?;
-    let mut findings = Findings::default();
-    workloads::provide_for(&mut documents, options, &baseline, &mut warnings, &mut findings).await?;
-    other_stores::second_etcd(None, baseline.cluster, &mut findings);
-    let bootstrap = Bootstrap::of(&documents, &node, &carried)?;
-    let planned = bootstrap.planned().await;
-    member_names::judge(&baseline.etcd.flags, Some(&planned), &mut findings);
-    review::of(&documents, (&bootstrap, &planned), &baseline, &mut findings).await?;
-    let mut all = documents.finish(&mut warnings)?;
-
-    let secrets: Vec<_> = all.extract_if(.., |it| provider_secrets::holds_a_secret(&it.value)).collect();
-    all.iter_mut().for_each(|document| pruning::prevent(&mut document.value));
-
-    findings.waive(&Vec::from_iter(options.skip.waivers().names()));
     findings.warnings.retain(|(check, _)| *check != <&str>::from(WarningName::ProviderSecrets));
     warnings.iter().for_each(|warning| report.warn(warning));
     findings.conclude(report)?;
@@ -100,6 +73,53 @@ pub async fn run(options: &Options, report: &Report) -> Result<Outcome> {
     Ok(super::print(&all, report))
 }
 
+/// The template, and the provider's Secrets that were in it.
+pub fn without_secrets(
+    documents: Documents,
+    warnings: &mut Vec<String>,
+) -> Result<(Vec<Document>, Vec<Document>)> {
+    let mut all = documents.finish(warnings)?;
+    let secrets = all.extract_if(.., |it| provider_secrets::holds_a_secret(&it.value)).collect();
+    all.iter_mut().for_each(|document| pruning::prevent(&mut document.value));
+    Ok((all, secrets))
+}
+
+/// Merges this control plane's settings into `documents`, and reviews the result.
+pub async fn build(
+    documents: Documents,
+    options: &Options,
+    warnings: &mut Vec<String>,
+) -> Result<(Documents, Findings)> {
+    let (node, access) = (ControlPlane::on_this_node()?, EtcdAccess::find()?);
+    let credentials = access.credentials(&options.credentials)?;
+    let mut etcd = Cluster::new(access.endpoints.clone(), credentials.clone());
+    let view = etcd.view().await.map_err(retired::explain)?;
+    let api = ApiAccess::find(PKI.as_ref()).ok();
+    let legacy = LegacyCluster::read(etcd.member(view.source)?, &access.prefix, api.as_ref()).await?;
+    ensure!(
+        !legacy.config.is_null(),
+        "kube-system/kubeadm-config is missing; run `kubeadm init phase upload-config kubeadm`"
+    );
+    let workloads = Workloads::read(&legacy).await?;
+    let read = (legacy, workloads);
+    let baseline = Baseline::read(&node, &read, (&view, &access.endpoints, &credentials)).await?;
+    warnings.extend(baseline.drift.clone());
+    let (documents, size) = choose_size(documents, options, baseline.etcd.voters, warnings)?;
+
+    let carried = Carried::of(&node).await?;
+    let mut documents = merge_settings(documents, options, size, (&baseline, &carried), warnings)?;
+    kube_vip::adapt(&mut documents, &options.name, &baseline, warnings)?;
+    let mut findings = Findings::default();
+    workloads::provide_for(&mut documents, options, &baseline, warnings, &mut findings).await?;
+    other_stores::second_etcd(None, baseline.cluster, &mut findings);
+    let bootstrap = Bootstrap::of(&documents, &node, &carried)?;
+    let planned = bootstrap.planned().await;
+    member_names::judge(&baseline.etcd.flags, Some(&planned), &mut findings);
+    review::of(&documents, (&bootstrap, &planned), &baseline, &mut findings).await?;
+    findings.waive(&Vec::from_iter(options.choices.skip.waivers().names()));
+    Ok((documents, findings))
+}
+
 /// Decides the number of new members, and raises the control plane's replicas to match.
 fn choose_size(
     mut documents: Documents,
@@ -109,10 +129,10 @@ fn choose_size(
 ) -> Result<(Documents, Size)> {
     let given = documents.view()?.control_plane.spec.replicas();
     let enough = Size::at_least(given, legacy_voters);
-    let size = options.members.unwrap_or(enough);
+    let size = options.choices.members.unwrap_or(enough);
     if options.from.is_none() {
         documents = documents.with_replicas(enough.count().max(size.count()))?;
-    } else if options.members.is_none() && enough.count() != given {
+    } else if options.choices.members.is_none() && enough.count() != given {
         warnings.push(format!(
             "the control plane's replicas are raised from {given} to {enough}, an odd number that tolerates \
              as many failures as the legacy etcd"
@@ -159,12 +179,12 @@ fn merge_settings(
     if let Some(namespace) = &options.namespace {
         documents.move_to(namespace)?;
     }
-    let etcd = baseline.etcd.local(baseline, carried, options.etcd_image_tag.as_deref(), warnings);
+    let etcd = baseline.etcd.local(baseline, carried, options.choices.etcd_image_tag.as_deref(), warnings);
     let mut settings = Settings::gather(&options.name, (baseline, carried), etcd, warnings)?;
     let mut documents = precedence::merge_cluster(documents, &settings, warnings)?;
 
     let mut files = carried.files.clone();
-    if endpoint::apply(&mut documents, baseline.endpoint.as_ref(), options.endpoint.clone())? {
+    if endpoint::apply(&mut documents, baseline.endpoint.as_ref(), options.choices.endpoint.clone())? {
         let holders = Files::of(&documents, &documents.view()?, baseline.node, carried)?.holders();
         let has_its_own_keepalived =
             holders.iter().flatten().any(|holder| holder.program == Program::Keepalived);
@@ -185,7 +205,7 @@ fn merge_settings(
         docker_timeout::raise(&mut documents, warnings);
     }
 
-    let download = options.download.given();
+    let download = options.choices.download.given();
     if download.as_ref().is_some_and(|download| download.source_file().travels_in_secret()) {
         warnings.push(format!(
             "--binary-url may hold a credential, so the template expects it in the Secret {secret}; \
@@ -196,7 +216,14 @@ fn merge_settings(
         etcd_endpoints: baseline.etcd.endpoints()?,
         members_flag: hooks::members_flag(size),
         hold_flag: hooks::hold_flag(!options.no_hold),
-        waived: options.skip.waivers().0.into_iter().filter(|check| check.is_waived_in_the_hook()).collect(),
+        waived: options
+            .choices
+            .skip
+            .waivers()
+            .0
+            .into_iter()
+            .filter(|check| check.is_waived_in_the_hook())
+            .collect(),
         download,
         files_secret: secret,
     };

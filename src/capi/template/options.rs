@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 use clients::etcd::CredentialFlags;
 use planner::handoff::model::Size;
+use serde::{Deserialize, Serialize};
 
 use super::endpoint::EndpointChoice;
 use super::hooks::Download;
@@ -33,6 +34,49 @@ pub struct Options {
     /// Cluster API's version [default: as in --from, else v1beta2]
     #[arg(long, value_enum, value_name = "VERSION")]
     pub api_version: Option<ApiVersion>,
+    #[command(flatten)]
+    pub choices: Choices,
+    /// Stop the handoff after verifying, until `finish` or `abort`. This is the default
+    #[arg(long, overrides_with = "no_hold")]
+    hold: bool,
+    /// Remove the legacy members without waiting for `finish`
+    #[arg(long)]
+    pub no_hold: bool,
+    #[command(flatten)]
+    pub credentials: CredentialFlags,
+    /// Only the settings are wanted, for hosts that `migrate --to` sets up.
+    #[arg(skip)]
+    pub is_for_own_hosts: bool,
+}
+
+impl Options {
+    /// For `migrate`, which always holds. Its provider's file comes with the call.
+    pub fn of(
+        name: ClusterName,
+        namespace: Option<String>,
+        choices: Choices,
+        is_for_own_hosts: bool,
+    ) -> Self {
+        Self {
+            name,
+            namespace,
+            from: (!is_for_own_hosts).then(|| "-".into()),
+            class: None,
+            provider_secrets: None,
+            infrastructure: None,
+            api_version: None,
+            choices,
+            hold: true,
+            no_hold: false,
+            credentials: CredentialFlags::default(),
+            is_for_own_hosts,
+        }
+    }
+}
+
+/// The flags that `migrate` has too.
+#[derive(Debug, Clone, Args, Serialize, Deserialize)]
+pub struct Choices {
     /// The control-plane endpoint [default: the one in --from, else legacy; needed if the provider would create one]
     #[arg(long, value_name = "legacy|provider|HOST:PORT")]
     pub endpoint: Option<EndpointChoice>,
@@ -43,21 +87,13 @@ pub struct Options {
     /// replicas, raised to keep etcd's fault tolerance]
     #[arg(long, value_name = "N")]
     pub members: Option<Size>,
-    /// Stop the handoff after verifying, until `finish` or `abort`. This is the default
-    #[arg(long, overrides_with = "no_hold")]
-    hold: bool,
-    /// Remove the legacy members without waiting for `finish`
-    #[arg(long)]
-    pub no_hold: bool,
     #[command(flatten)]
     pub skip: SkipChecks,
     #[command(flatten)]
     pub download: DownloadFlags,
-    #[command(flatten)]
-    pub credentials: CredentialFlags,
 }
 
-#[derive(Debug, Args)]
+#[derive(Debug, Clone, Args, Serialize, Deserialize)]
 pub struct DownloadFlags {
     /// For an image without etcd-handoff: where the machines of the handoff download the binary. A URL with user info or a
     /// query travels in a Secret, so give it to both `generate template` and `generate secrets`

@@ -18,19 +18,26 @@ pub fn to_merge_into(
     name: &str,
     warnings: &mut Vec<String>,
 ) -> Result<Documents> {
-    let (mut all, shared) = read_both(path, class)?;
-    let prepare = || {
-        let cluster = find_cluster(&all, Some(name))?;
-        match all[cluster].value["spec"]["topology"].is_null() {
-            true => ensure!(
-                class.is_none(),
-                UsageError("its Cluster has no spec.topology, so drop --class".into())
-            ),
-            false => copy_for_cluster(&mut all, cluster, &shared, warnings)?,
+    let (all, shared) = read_both(path, class)?;
+    prepared(all, class.map(|_| &shared[..]), name, warnings)
+        .with_context(|| format!("cannot use {}", shown(path)))
+}
+
+/// The same for documents that have been read. `class` are those of `--class`.
+pub fn prepared(
+    mut all: Vec<Document>,
+    class: Option<&[Document]>,
+    name: &str,
+    warnings: &mut Vec<String>,
+) -> Result<Documents> {
+    let cluster = find_cluster(&all, Some(name))?;
+    match all[cluster].value["spec"]["topology"].is_null() {
+        true => {
+            ensure!(class.is_none(), UsageError("its Cluster has no spec.topology, so drop --class".into()))
         }
-        Documents::of(all, Some(name))
-    };
-    prepare().with_context(|| format!("cannot use {}", shown(path)))
+        false => copy_for_cluster(&mut all, cluster, class.unwrap_or_default(), warnings)?,
+    }
+    Documents::of(all, Some(name))
 }
 
 /// A template as it will be applied.
@@ -48,7 +55,7 @@ pub fn shown(path: &Path) -> String {
     if path == "-" { "standard input".into() } else { path.display().to_string() }
 }
 
-fn read_both(path: &Path, class: Option<&Path>) -> Result<(Vec<Document>, Vec<Document>)> {
+pub fn read_both(path: &Path, class: Option<&Path>) -> Result<(Vec<Document>, Vec<Document>)> {
     let are_both_piped = path == "-" && class.is_some_and(|class| class == "-");
     ensure!(
         !are_both_piped,

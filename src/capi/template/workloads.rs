@@ -30,8 +30,10 @@ pub async fn provide_for(
     let placement = Placement::read(&baseline.cluster.objects, with_what_is_carried, &offered).await?;
 
     new_nodes::carry_over(documents, &placement.outcome, warnings)?;
-    built_in_add_ons::leave_alone(documents, baseline.workloads, warnings)?;
-    if !options.skip.waivers().has(Check::SecondAddOn) {
+    let mut about_add_ons = Vec::new();
+    built_in_add_ons::leave_alone(documents, baseline.workloads, &mut about_add_ons)?;
+    warnings.extend(about_add_ons.into_iter().filter(|_| !options.is_for_own_hosts));
+    if !options.choices.skip.waivers().has(Check::SecondAddOn) {
         add_ons::leave_out_doubles(documents, &placement.running, warnings)?;
     }
     review::workloads::of_a_template(documents, &placement, findings).map(drop)

@@ -12,7 +12,7 @@ use crate::handoff::cluster::legacy::{KUBELET_CONFIG, LegacyCluster};
 const CA_FLAG: &str = "kubelet-certificate-authority";
 const SIGNER: &str = "kubernetes.io/kubelet-serving";
 const HARM: &str =
-    "`kubectl logs` and `exec` would fail on a new machine, and so would KubeadmControlPlane's way to etcd";
+    "`kubectl logs` and `exec` would fail on a new machine, and so would a port-forward to its etcd";
 const WAIVE: &str = "give `generate template` or prekubeadm --skip-check kubelet-certificates";
 
 pub async fn judge(

@@ -55,7 +55,7 @@ pub async fn judge(planned: Option<&Planned<'_>>, legacy: &LegacyCluster, findin
                 .warn(KubeletSettings, format!("{observed}, unless a kubeadm patch changes that setting"));
         } else {
             let fix = format!(
-                "provide that in the machine image or in preKubeadmCommands; or change {} in the ConfigMap {KUBELET_CONFIG}",
+                "provide that on the machine before kubeadm runs; or change {} in the ConfigMap {KUBELET_CONFIG}",
                 demand.field()
             );
             findings.refuse(KubeletSettings, observed, fix);

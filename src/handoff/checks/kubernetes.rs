@@ -45,7 +45,7 @@ fn versions(config: &InitConfig, legacy: &LegacyCluster, findings: &mut Findings
         findings.refuse(
             Check::KubernetesVersionSkew,
             format!("a legacy API server is {old}, and the new one would be {new}"),
-            format!("set the KubeadmControlPlane's version to v{old}, and upgrade after the handoff"),
+            format!("give the new machines v{old}, and upgrade after the handoff"),
         );
     }
     let too_old = |node: &&Node| {

@@ -19,7 +19,7 @@ mod mirror_pods;
 mod networks;
 mod node;
 mod node_admission;
-mod opened_files;
+pub mod opened_files;
 pub mod other_stores;
 mod peers;
 pub mod preflight;

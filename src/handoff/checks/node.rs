@@ -58,7 +58,7 @@ pub fn judge(
     }
     if let Some(name) = config.etcd_arg("name").filter(|name| *name != node.name) {
         let observed = format!(
-            "etcd would be named {name} and the Node {}; Cluster API removes such a member",
+            "etcd would be named {name} and the Node {}, and a member without a Node of its name gets removed",
             node.name
         );
         findings.refuse(Check::MemberName, observed, "remove name from etcd.local.extraArgs");

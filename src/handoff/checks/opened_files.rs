@@ -17,8 +17,8 @@ use crate::comparison::reach::{self, is_input};
 use crate::handoff::cluster::legacy::{KUBELET_CONFIG, LegacyCluster};
 
 /// Where `kubeadm join` puts the cluster's CA.
-const JOINED_CA: &str = "/etc/kubernetes/pki/ca.crt";
-const CLIENT_CA: &str = "/authentication/x509/clientCAFile";
+pub const JOINED_CA: &str = "/etc/kubernetes/pki/ca.crt";
+pub const CLIENT_CA: &str = "/authentication/x509/clientCAFile";
 /// The kubelet's settings that name a file, each with the flag that overrides it.
 const KUBELET_FILES: [(&str, &str); 4] = [
     (CLIENT_CA, "client-ca-file"),
@@ -30,7 +30,7 @@ const KUBELET_FILES: [(&str, &str); 4] = [
 pub fn judge(planned: Option<&Planned>, legacy: &LegacyCluster, findings: &mut Findings) {
     findings.judges([MissingFile]);
     let stored = legacy.document(KUBELET_CONFIG, "kubelet");
-    let client_ca = stored.pointer(CLIENT_CA).and_then(text).filter(|path| *path != JOINED_CA);
+    let client_ca = unusual_client_ca(&stored);
     let Some(planned) = planned else {
         return client_ca.into_iter().for_each(|path| refuse_stored(CLIENT_CA, path, findings));
     };
@@ -46,6 +46,10 @@ pub fn judge(planned: Option<&Planned>, legacy: &LegacyCluster, findings: &mut F
     }
 }
 
+pub fn unusual_client_ca(kubelet_config: &Value) -> Option<&str> {
+    kubelet_config.pointer(CLIENT_CA).and_then(text).filter(|path| *path != JOINED_CA)
+}
+
 fn field_name(pointer: &str) -> String {
     pointer[1..].replace('/', ".")
 }
@@ -56,7 +60,7 @@ fn fix_for_stored(pointer: &str) -> String {
         field_name(pointer)
     );
     match pointer {
-        CLIENT_CA => format!("{edit} to {JOINED_CA}"),
+        CLIENT_CA => format!("{edit} to {JOINED_CA}, as `etcd-handoff migrate` does"),
         "/staticPodPath" => format!("{edit} to {MANIFESTS}"),
         _ => {
             format!("provide it in the machine image or in `files`; or {edit} to what the new machines have")

@@ -11,13 +11,15 @@ use super::tied_workers;
 use crate::handoff::cluster::legacy::{LegacyCluster, addresses_of};
 use crate::handoff::cluster::workloads::Workloads;
 
-const NEW_ENDPOINT: &str = "put a load balancer or virtual IP in front of the API servers, then:\n    \
-    1. in the ConfigMap kube-system/kubeadm-config, set controlPlaneEndpoint to it and add it to apiServer.certSANs\n    \
-    2. on each control plane, move apiserver.crt and apiserver.key away, run `kubeadm init phase certs apiserver \
-    --config` with that configuration, and restart the API server\n    \
-    3. on each worker, set `server:` in /etc/kubernetes/kubelet.conf to it, and restart the kubelet\n    \
-    4. set `server:` in the ConfigMaps kube-system/kube-proxy and kube-public/cluster-info, and run \
-    `kubectl -n kube-system rollout restart daemonset kube-proxy`";
+pub const NEW_ENDPOINT: &str = "put a load balancer or virtual IP in front of the API servers, and run \
+    `etcd-handoff endpoint set HOST:PORT --legacy HOST` on your workstation";
+
+/// The fix for a client that bypasses `shared`, which may be unknown.
+pub(super) fn repoint_at(shared: Option<&str>) -> String {
+    let known =
+        |shared| format!("run `etcd-handoff endpoint set {shared} --legacy HOST` on your workstation");
+    shared.map_or(NEW_ENDPOINT.into(), known)
+}
 
 pub async fn judge(
     subject: &Subject<'_>,
@@ -25,9 +27,19 @@ pub async fn judge(
     workloads: &Workloads,
     findings: &mut Findings,
 ) {
+    judge_the_cluster(legacy, workloads, subject.machine.is_some(), findings).await;
+    planned_endpoint(subject, findings).await;
+}
+
+pub async fn judge_the_cluster(
+    legacy: &LegacyCluster,
+    workloads: &Workloads,
+    is_on_a_new_machine: bool,
+    findings: &mut Findings,
+) {
     findings.judges([SharedEndpoint]);
     let endpoint = legacy.endpoint();
-    let mut shared = "the shared endpoint".to_owned();
+    let mut shared = None;
     if let Some(endpoint @ (host, _)) = &endpoint {
         let address = network::authority(endpoint);
         match bound_to_a_node(host, legacy).await {
@@ -38,7 +50,7 @@ pub async fn judge(
                         SharedEndpoint,
                         format!("{observed}; repoint your kubeconfigs and the ConfigMap kube-system/kube-proxy"),
                     ),
-                    false if is_in_the_hosts_file(host) && subject.machine.is_none() => findings.refuse(
+                    false if is_in_the_hosts_file(host) && !is_on_a_new_machine => findings.refuse(
                         SharedEndpoint,
                         observed,
                         format!(
@@ -50,18 +62,17 @@ pub async fn judge(
                 }
             }
             None => {
-                resolvable(subject, host, findings).await;
+                resolvable(host, is_on_a_new_machine, findings).await;
                 tied_workers::judge(legacy, &address, findings).await;
-                shared = address;
+                shared = Some(address);
             }
         }
     }
-    bypassing_clients(legacy, workloads, &shared, findings).await;
-    planned_endpoint(subject, findings).await;
+    bypassing_clients(legacy, workloads, shared.as_deref(), findings).await;
 }
 
 /// Why this host will never lead to the new machines. `None` if it can.
-async fn bound_to_a_node(host: &str, legacy: &LegacyCluster) -> Option<String> {
+pub async fn bound_to_a_node(host: &str, legacy: &LegacyCluster) -> Option<String> {
     if network::leads_to_loopback(host).await {
         return Some("is each node's own loopback, and leads only to the legacy API servers".into());
     }
@@ -81,15 +92,14 @@ fn is_in_the_hosts_file(host: &str) -> bool {
     host != "localhost" && hosts.lines().flat_map(names).any(|name| name.eq_ignore_ascii_case(host))
 }
 
-async fn resolvable(subject: &Subject<'_>, host: &str, findings: &mut Findings) {
-    let needed =
-        "kube-proxy needs it on every new machine, so add it to DNS, or to /etc/hosts in preKubeadmCommands";
-    match &subject.machine {
-        Some(_) if network::resolve(host).await.is_err() => findings.warn(
+async fn resolvable(host: &str, is_on_a_new_machine: bool, findings: &mut Findings) {
+    let needed = "kube-proxy needs it on every new machine, so add it to DNS, or to their /etc/hosts before kubeadm runs";
+    match is_on_a_new_machine {
+        true if network::resolve(host).await.is_err() => findings.warn(
             SharedEndpoint,
             format!("the legacy endpoint's name {host} does not resolve here; {needed}"),
         ),
-        None if is_in_the_hosts_file(host) => findings.warn(
+        false if is_in_the_hosts_file(host) => findings.warn(
             SharedEndpoint,
             format!("this node has the endpoint's name {host} from /etc/hosts; {needed}"),
         ),
@@ -101,44 +111,30 @@ async fn resolvable(subject: &Subject<'_>, host: &str, findings: &mut Findings) 
 async fn bypassing_clients(
     legacy: &LegacyCluster,
     workloads: &Workloads,
-    shared: &str,
+    shared: Option<&str>,
     findings: &mut Findings,
 ) {
     let mut found = Vec::new();
     if let Some((host, _)) = legacy.kube_proxy_server().filter(|(host, _)| network::is_loopback(host)) {
-        found.push((
-            format!("kube-proxy reaches the API at {host}, through a proxy on each node"),
-            format!(
-                "set `server:` in the ConfigMap kube-system/kube-proxy to https://{shared}, and run \
-                 `kubectl -n kube-system rollout restart daemonset kube-proxy`"
-            ),
-            false,
-        ));
+        found.push((format!("kube-proxy reaches the API at {host}, through a proxy on each node"), false));
     }
     for (setting, host) in &workloads.api_hosts {
         if let Some(fault) = bound_to_a_node(host, legacy).await {
-            let fix =
-                format!("set it, and the port beside it, to {shared}, and restart the pods that read it");
-            found.push((format!("{setting} is {host}, which {fault}"), fix, !network::is_loopback(host)));
+            found.push((format!("{setting} is {host}, which {fault}"), !network::is_loopback(host)));
         }
     }
     if let Some(first) = workloads.worker_proxies.first() {
-        found.push((
-            format!(
-                "{} a proxy of the legacy API servers, such as the pod {first}, which the kubelet is taken to use",
-                text::count(workloads.worker_proxies.len(), "worker") + " with"
-            ),
-            format!(
-                "on each, set `server:` in /etc/kubernetes/kubelet.conf to https://{shared}, and restart the kubelet; \
-                 once nothing uses the proxy, move its manifest out of /etc/kubernetes/manifests"
-            ),
-            true,
-        ));
+        let workers = text::count(workloads.worker_proxies.len(), "worker");
+        let observed = format!(
+            "{workers} with a proxy of the legacy API servers, such as the pod {first}, which the kubelet is taken to use"
+        );
+        found.push((observed, true));
     }
-    for (observed, fix, harms_control_planes) in found {
+    let fix = repoint_at(shared);
+    for (observed, harms_control_planes) in found {
         match legacy.workers.is_empty() && !harms_control_planes {
             true => findings.warn(SharedEndpoint, format!("{observed}; before a worker joins, {fix}")),
-            false => findings.refuse(SharedEndpoint, observed, fix),
+            false => findings.refuse(SharedEndpoint, observed, &fix),
         }
     }
 }

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use clients::kubeadm::KUBELET_KUBECONFIG;
 use planner::handoff::model::Check::SharedEndpoint;
 use planner::text;
 
 use super::findings::Findings;
+use super::shared_endpoint::repoint_at;
 use crate::handoff::cluster::legacy::{LegacyCluster, addresses_of};
 use crate::handoff::cluster::{api, kubelets};
 
@@ -23,10 +23,7 @@ pub async fn judge(legacy: &LegacyCluster, endpoint: &str, findings: &mut Findin
     let control_planes: Vec<_> = legacy.control_planes.iter().flat_map(addresses_of).collect();
     let tied = kubelets::tied_to_one_host(&api, &workers, &control_planes, Some(endpoint)).await;
     if !tied.is_empty() {
-        let fix = format!(
-            "on each such worker, set `server:` in {KUBELET_KUBECONFIG} to https://{endpoint}, and restart the kubelet"
-        );
-        findings.refuse(SharedEndpoint, describe(&tied), fix);
+        findings.refuse(SharedEndpoint, describe(&tied), repoint_at(Some(endpoint)));
     }
 }
 

@@ -103,7 +103,7 @@ fn judge(what: &str, role: Role, bundle: &[Certificate], now: SystemTime, findin
         Role::Authority => (
             bundle.iter().max_by_key(|it| (it.is_valid_at(now), it.not_after)),
             90 * DAY,
-            "renew that CA before the move: Cluster API keeps it, and never renews it",
+            "renew that CA before the move: the new machines keep it, and nothing renews it",
         ),
         Role::Leaf => (
             bundle.first(),

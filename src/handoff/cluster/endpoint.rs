@@ -118,6 +118,11 @@ fn host_and_port(endpoint: &str) -> Result<(String, u16)> {
     network::host_and_port(endpoint, 6443).context("it is no address")
 }
 
+/// The certificate of `--tls-cert-file`, as the API server has it now.
+pub async fn own_certificate(server: SocketAddr) -> Option<Certificate> {
+    served_at(server, UNMATCHED_NAME).await
+}
+
 async fn served_at(server: SocketAddr, name: &str) -> Option<Certificate> {
     tls::served_for(name, (&server.ip().to_string(), server.port()), CONNECT_TIMEOUT).await.ok()
 }

@@ -26,7 +26,7 @@ pub const KUBELET_CONFIG: &str = "kube-system/kubelet-config";
 pub const CLUSTER_INFO: &str = "kube-public/cluster-info";
 const ROOT_CA: &str = "kube-system/kube-root-ca.crt";
 pub const AUTHENTICATION: &str = "kube-system/extension-apiserver-authentication";
-const KUBE_PROXY: &str = "kube-system/kube-proxy";
+pub const KUBE_PROXY: &str = "kube-system/kube-proxy";
 pub const BOOTSTRAP_TOKENS: &str = "secrets/kube-system/bootstrap-token-";
 /// Each running API server keeps a key here.
 pub const API_LEASES: &str = "masterleases/";

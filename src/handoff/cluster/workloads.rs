@@ -13,14 +13,32 @@ use super::scheduling::collection_of;
 use super::scheduling::kinds::{DaemonSet, Replicated};
 
 /// Static pods with which installers give each worker a way to the API on its loopback.
-const WORKER_PROXIES: [&str; 2] = ["nginx-proxy", "haproxy"];
-const HOST_VARIABLE: &str = "KUBERNETES_SERVICE_HOST";
-/// Where network plugins are told the API's host, since they start before the `kubernetes` Service works.
-const HOST_SETTINGS: [(&str, &str); 3] = [
-    ("kube-system/kubernetes-services-endpoint", HOST_VARIABLE),
-    ("tigera-operator/kubernetes-services-endpoint", HOST_VARIABLE),
-    ("kube-system/cilium-config", "k8s-service-host"),
+pub const WORKER_PROXIES: [&str; 2] = ["nginx-proxy", "haproxy"];
+pub const HOST_VARIABLE: &str = "KUBERNETES_SERVICE_HOST";
+pub const PORT_VARIABLE: &str = "KUBERNETES_SERVICE_PORT";
+/// Where network plugins are told the API's host and port, since they start before the `kubernetes` Service works.
+const HOST_SETTINGS: [(&str, [&str; 2]); 3] = [
+    ("kube-system/kubernetes-services-endpoint", [HOST_VARIABLE, PORT_VARIABLE]),
+    ("tigera-operator/kubernetes-services-endpoint", [HOST_VARIABLE, PORT_VARIABLE]),
+    ("kube-system/cilium-config", ["k8s-service-host", "k8s-service-port"]),
 ];
+
+/// Where the API's host is named. A path is `NAMESPACE/NAME`.
+pub enum HostSetting {
+    ConfigMap { path: &'static str, keys: [&'static str; 2] },
+    Variable { kind: ControllerKind, path: String },
+}
+
+impl std::fmt::Display for HostSetting {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::ConfigMap { path, keys: [host, _] } => write!(f, "{host} in the ConfigMap {path}"),
+            Self::Variable { kind, path } => {
+                write!(f, "{HOST_VARIABLE} in the {} {path}", <&str>::from(kind))
+            }
+        }
+    }
+}
 
 #[derive(Default)]
 pub struct Workloads {
@@ -29,7 +47,7 @@ pub struct Workloads {
     /// The names of the workers' pods that proxy the API on loopback.
     pub worker_proxies: Vec<String>,
     /// Each setting that names the API's host, and that host.
-    pub api_hosts: Vec<(String, String)>,
+    pub api_hosts: Vec<(HostSetting, String)>,
     pub kube_proxy_image: Option<String>,
     /// Empty if the Deployment `coredns` has no container of that name.
     pub core_dns_image: Option<String>,
@@ -65,9 +83,9 @@ impl Workloads {
             found.worker_proxies.extend(pods.into_iter().filter(is_on_a_worker));
         }
 
-        for (path, key) in HOST_SETTINGS {
-            let host = objects.get::<ConfigMap>(path).await?.and_then(|mut it| it.data.remove(key));
-            found.api_hosts.extend(host.map(|host| (format!("{key} in the ConfigMap {path}"), host)));
+        for (path, keys) in HOST_SETTINGS {
+            let host = objects.get::<ConfigMap>(path).await?.and_then(|mut it| it.data.remove(keys[0]));
+            found.api_hosts.extend(host.map(|host| (HostSetting::ConfigMap { path, keys }, host)));
         }
         let [daemon_sets, deployments] =
             [ControllerKind::DaemonSet, ControllerKind::Deployment].map(collection_of);
@@ -75,7 +93,7 @@ impl Workloads {
             if path == "kube-system/kube-proxy" {
                 found.kube_proxy_image = image_in(&set, "kube-proxy");
             }
-            found.note_host(&format!("the DaemonSet {path}"), &set);
+            found.note_host(ControllerKind::DaemonSet, &path, &set);
             found.network_add_ons.note(&path, &set);
         }
         let pods_of = |deployment: Replicated| deployment.spec.template.spec;
@@ -83,19 +101,19 @@ impl Workloads {
             if path == "kube-system/coredns" {
                 found.core_dns_image = Some(image_in(&pods, "coredns").unwrap_or_default());
             }
-            found.note_host(&format!("the Deployment {path}"), &pods);
+            found.note_host(ControllerKind::Deployment, &path, &pods);
         }
         found.api_hosts.retain(|(_, host)| !host.is_empty());
         Ok(found)
     }
 
-    fn note_host(&mut self, workload: &str, pods: &PodSpec) {
+    fn note_host(&mut self, kind: ControllerKind, path: &str, pods: &PodSpec) {
         let mut variables = pods.containers.iter().flat_map(|container| &container.env);
         let host = variables.find(|variable| variable.name == HOST_VARIABLE);
         // Loopback stays right for a pod that runs only on control planes, since the new ones serve there too.
         let host = host.filter(|host| !(network::is_loopback(&host.value) && is_for_control_planes(pods)));
         self.api_hosts
-            .extend(host.map(|host| (format!("{HOST_VARIABLE} in {workload}"), host.value.clone())));
+            .extend(host.map(|host| (HostSetting::Variable { kind, path: path.into() }, host.value.clone())));
     }
 
     pub fn of(&self, component: Component) -> impl Iterator<Item = &MirrorPod> {

@@ -73,7 +73,11 @@ pub async fn run(options: Options, attempt: Option<AttemptId>, report: &Report) 
     };
     match outcome {
         outcome if abort.options.reopen && outcome.as_ref().err().is_none_or(may_reopen) => {
-            if abort.reopen().await? { Ok(Outcome::Done) } else { outcome }
+            if !reopen(&abort.options.etcd_flags).await? {
+                return outcome;
+            }
+            report.say("Reopened: any machine may begin a handoff now.");
+            Ok(Outcome::Done)
         }
         Err(error) if !abort.options.dry_run => {
             pending_abort::leave(&error, attempt, &abort.options.etcd_flags, report).await;
@@ -243,15 +247,10 @@ impl<'a> Abort<'a> {
         }
         Ok(Outcome::Done)
     }
+}
 
-    /// Reopens admission. Returns whether an abort had closed it.
-    async fn reopen(&self) -> Result<bool> {
-        let mut cluster = self.options.etcd_flags.cluster(state_file::load()?.as_mut())?;
-        let was_closed =
-            admission::open_if(&cluster.any_member().await?, |it| it.aborted_attempt.is_some()).await?;
-        if was_closed {
-            self.report.say("Reopened: any machine may begin a handoff now.");
-        }
-        Ok(was_closed)
-    }
+/// Reopens admission. Returns whether an abort had closed it.
+pub async fn reopen(etcd_flags: &EtcdFlags) -> Result<bool> {
+    let mut cluster = etcd_flags.cluster(state_file::load()?.as_mut())?;
+    admission::open_if(&cluster.any_member().await?, |it| it.aborted_attempt.is_some()).await
 }

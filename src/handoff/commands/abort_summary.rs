@@ -14,6 +14,7 @@ use planner::text;
 
 use crate::handoff::cluster::kubeadm_objects::{KubeadmChanges, Undo};
 use crate::handoff::engine::Run;
+use crate::migrate::new_hosts;
 
 /// The time that a kubelet needs to start an API server whose manifest has just come back.
 const API_SERVER_STARTS: Duration = Duration::from_secs(15);
@@ -74,8 +75,10 @@ pub async fn show(before: Option<Before>, run: &Run<'_>, advice: &str) {
         stays.push(format!("Check the ConfigMap kubeadm-config: {warning}."));
     }
     let state = if stays.is_empty() { ": the legacy cluster is as it was found" } else { "" };
-    report.say(format_args!("Aborted{state}. {advice}"));
-    if now.and_then(|now| now.keys.closed()).is_some_and(|it| it.aborted_attempt.is_some()) {
+    // `abort --legacy` resets named hosts, and opens admission.
+    let is_managed = !new_hosts::are_named();
+    report.say(format!("Aborted{state}. {}", if is_managed { advice } else { "" }).trim_end());
+    if is_managed && now.and_then(|now| now.keys.closed()).is_some_and(|it| it.aborted_attempt.is_some()) {
         stays.push(format!("No other machine may begin a handoff. To try again, {HOW_TO_REOPEN}."));
     }
     stays.push("The snapshots that were saved stay on their machines. They hold every Secret.".into());

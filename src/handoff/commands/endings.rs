@@ -10,6 +10,7 @@ use planner::text;
 use super::places;
 use crate::handoff::cluster::join_token;
 use crate::handoff::engine::Run;
+use crate::migrate::new_hosts;
 use crate::output::report::{Outcome, Report};
 
 pub fn set_places(run: &Run, report: &Report) {
@@ -93,15 +94,14 @@ pub fn holding(run: &Run, report: &Report) {
 
 pub fn complete(sides: Sides, report: &Report) {
     let Sides { record, view } = sides;
-    let mut remains = vec![match record.group.wanted.is_several() {
-        true => format!(
-            "Let Cluster API in, with `{OPEN_GATE} --wait` against the management cluster, if that is not running."
-        ),
+    let is_managed = !new_hosts::are_named();
+    let gate = format!("`finish --cluster` or `{OPEN_GATE} --wait`, if neither is running");
+    let mut remains = Vec::from_iter(is_managed.then(|| match record.group.wanted.is_several() {
+        true => format!("Let Cluster API in, with {gate}."),
         false => format!(
-            "Let more control planes join now, with `{OPEN_GATE} --wait` against the management cluster: \
-             until then this machine holds the only live copy."
+            "Let more control planes join now, with {gate}: until then this machine holds the only live copy."
         ),
-    }];
+    }));
     remains.extend(
         view.members.iter().filter_map(MemberView::ailment).map(|ailment| format!("Mend etcd: {ailment}.")),
     );
@@ -114,7 +114,7 @@ pub fn complete(sides: Sides, report: &Report) {
     if !record.legacy.nodes.is_empty() {
         let nodes = text::list(record.legacy.nodes.iter().map(|node| &node.name));
         remains.push(format!(
-            "Take {nodes} out of the load balancer, and run `etcd-handoff retire` there if it has not run. \
+            "Take {nodes} out of the load balancer, and switch the legacy hosts off with `etcd-handoff decommission`. \
              Never empty a legacy etcd's data directory while it can still start."
         ));
     }

@@ -13,7 +13,7 @@ pub struct ApiServerFlags {
     pub no_drain_or_pause: bool,
 }
 
-#[derive(Debug, Clone, Default, Args)]
+#[derive(Debug, Clone, Default, Args, serde::Serialize, serde::Deserialize)]
 pub struct SkipChecks {
     /// Go on although this check refuses; may be repeated
     #[arg(long = "skip-check", value_name = "NAME", value_delimiter = ',', value_parser = waivable)]

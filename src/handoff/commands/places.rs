@@ -6,6 +6,8 @@ use planner::handoff::model::{EtcdState, Goal, Phase, Place, ProgressConfigMap, 
 use planner::text;
 use serde_json::json;
 
+use crate::decommission;
+use crate::migrate::new_hosts;
 use crate::output::report::Report;
 
 pub fn show(record: &Record, keys: &StoredKeys, report: &Report) {
@@ -74,6 +76,7 @@ pub fn next_step(record: &Record, EtcdState { keys, view, .. }: &EtcdState) -> S
     let dead = group.places.iter().filter(|place| place.leaving.is_none()).find(is_dead);
     let is_driven = keys.driver.is_some() || group.policy().shares_the_goal();
     match (record.phase, dead, group.in_transit(), &group.setback) {
+        (Phase::Complete, ..) if new_hosts::are_named() => decommission::nodes::NEXT_STEP.into(),
         (Phase::Complete, ..) => {
             format!("none; the handoff is complete, and `{OPEN_GATE} --wait` lets Cluster API in")
         }
@@ -103,6 +106,9 @@ pub fn next_step(record: &Record, EtcdState { keys, view, .. }: &EtcdState) -> S
         }
         (.., Some(setback)) => {
             format!("the handoff holds ({}): {}\n  fix: {}", setback.name, setback.observed, setback.fix)
+        }
+        _ if group.places.len() < group.open && new_hosts::are_named() => {
+            format!("wait for the next host; if no command is booting it, run the last one again; {OR_BACK}")
         }
         _ if group.places.len() < group.open => {
             format!("boot the next machine, as `{OPEN_GATE} --wait` does; {OR_BACK}")

@@ -20,11 +20,13 @@ use serde_json::json;
 use super::etcd_flags::EtcdFlags;
 use super::switch_status::{LegacyClients, SwitchStatus};
 use super::{members, places};
+use crate::decommission::nodes::LegacyNodes;
 use crate::handoff::cluster::api::ApiAccess;
 use crate::handoff::cluster::legacy::LegacyCluster;
 use crate::handoff::cluster::topology::Topology;
 use crate::handoff::cluster::{endpoint, observe, published};
 use crate::handoff::machine::state_file;
+use crate::migrate::new_hosts;
 use crate::output::report::{Outcome, Report};
 use crate::repair::recover;
 
@@ -67,7 +69,16 @@ pub(crate) async fn run(options: Options, is_brief: bool, report: &Report) -> Re
         return Ok(Outcome::Done);
     }
     let next = match (obstacle(&etcd), &etcd.keys.record) {
+        (_, None) if new_hosts::are_named() && etcd.alarms.is_empty() => {
+            "`etcd-handoff migrate` begins the move".into()
+        }
         (Some(obstacle), _) => obstacle,
+        (_, Some(record)) if record.phase == Phase::Complete && new_hosts::are_named() => {
+            let endpoint = record.new_node.endpoint.as_deref().unwrap_or_default();
+            let next = async { LegacyNodes::from_this_node(endpoint)?.next_step().await };
+            next.await
+                .unwrap_or_else(|error| format!("unknown, since the API cannot be read from here: {error:#}"))
+        }
         (_, Some(record)) => places::next_step(record, &etcd),
         _ if topology.is_some_and(|it| it.has_no_api_server()) => {
             "repair an API server; a handoff would be refused (legacy-api-server)".into()
@@ -80,7 +91,7 @@ pub(crate) async fn run(options: Options, is_brief: bool, report: &Report) -> Re
                 .and_then(|it| it.abort_reason)
                 .map(|it| format!(" (the last was aborted, because {it})"));
             format!(
-                "begin a handoff, with prekubeadm on the first Cluster API machine{}",
+                "begin a handoff, with `etcd-handoff migrate` on your workstation{}",
                 aborted.unwrap_or_default()
             )
         }
@@ -169,7 +180,7 @@ async fn no_quorum(view: &View, cluster: &Cluster, is_own_etcd: bool, report: &R
 
 /// Reads the members. After a complete handoff, those that a legacy node knows are gone, and the published result
 /// names the new ones.
-async fn find_members(cluster: &mut Cluster, may_have_moved: bool) -> Result<View> {
+pub(crate) async fn find_members(cluster: &mut Cluster, may_have_moved: bool) -> Result<View> {
     let error = match cluster.view().await {
         Err(error) if may_have_moved => error,
         answer => return answer,

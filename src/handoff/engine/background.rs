@@ -116,7 +116,7 @@ impl ProgressPublisher {
         match write.await {
             Err(error) if transient::may_pass(&error) => return Err(error),
             Err(error) if !self.has_warned => {
-                tracing::warn!("`open-gate` creates no further machine until this is fixed: {error:#}");
+                tracing::warn!("the progress cannot be published, so no further machine may come: {error:#}");
                 self.has_warned = true;
             }
             Err(_) => {}

@@ -10,16 +10,16 @@ use clients::kubeadm::{
     ADMIN_KUBECONFIG, Component, KUBELET_KUBECONFIG, MANIFESTS, PKI, StaticPod, this_node,
 };
 use clients::progress::Wait;
-use clients::{files, network, yaml};
+use clients::{files, network};
 use planner::handoff::model::ControlPlane;
 
 use crate::handoff::cluster::api::{self, ApiAccess};
 use crate::handoff::machine::state_file;
+use crate::node::kubeconfig::{point_at, server_in};
 use crate::node::manifests::{self, RETIRED};
 use crate::node::service::Service;
 use crate::node::{api_server, keepalived, systemd};
 
-const SERVER: &str = "/clusters/0/cluster/server";
 /// The time for requests that the API server accepted before it stopped listening.
 const LAST_REQUESTS: Duration = Duration::from_secs(2);
 const API_SERVER_START: Duration = Duration::from_secs(60);
@@ -257,20 +257,8 @@ fn emptied_data_directory() -> Result<Option<PathBuf>> {
     Ok(directory.filter(|directory| !directory.join("member/snap/db").exists()))
 }
 
-fn server_in(kubeconfig: &str) -> Result<String> {
-    let config = yaml::load_mapping(Path::new(kubeconfig))?.value;
-    Ok(config
-        .pointer(SERVER)
-        .and_then(|server| server.as_str())
-        .with_context(|| format!("{kubeconfig} names no server"))?
-        .into())
-}
-
 fn point_kubelet_at(server: &str) -> Result<()> {
-    let mut config = yaml::load_mapping(Path::new(KUBELET_KUBECONFIG))?;
-    *config.value.pointer_mut(SERVER).with_context(|| format!("{KUBELET_KUBECONFIG} names no server"))? =
-        server.into();
-    files::rewrite_even_if_full(Path::new(KUBELET_KUBECONFIG), &config.text())?;
+    point_at(KUBELET_KUBECONFIG, server)?;
     tracing::info!("the kubelet now uses {server}");
     Ok(())
 }

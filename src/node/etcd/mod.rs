@@ -56,7 +56,7 @@ impl Service {
         }
     }
 
-    fn file(&self, flag: &str) -> Option<PathBuf> {
+    pub fn file(&self, flag: &str) -> Option<PathBuf> {
         match self {
             Self::Pod(pod) => pod.file(flag),
             Self::Unit(unit) => unit.file(flag),

@@ -77,6 +77,20 @@ impl Unnamed {
         Ok(Self { partial, snapshot: Snapshot { path: path.into(), bytes, sha256, revision } })
     }
 
+    /// `write` fills the file with a snapshot that was saved elsewhere.
+    pub async fn copy(
+        original: &Snapshot,
+        path: &Path,
+        write: impl AsyncFnOnce(&mut tokio::fs::File) -> Result<()>,
+    ) -> Result<Self> {
+        let partial = Partial::create(files::parent(path)).with_context(|| cannot_save(path))?;
+        let mut file = tokio::fs::File::from_std(partial.file()?);
+        write(&mut file).await.with_context(|| cannot_save(path))?;
+        file.sync_all().await.with_context(|| cannot_save(path))?;
+        let sha256 = verify(partial.path())?;
+        Ok(Self { partial, snapshot: Snapshot { path: path.into(), sha256, ..original.clone() } })
+    }
+
     pub fn keep(self) -> Result<Snapshot> {
         let path = files::unused_path(&self.snapshot.path);
         self.partial.rename(&path).with_context(|| cannot_save(&self.snapshot.path))?;

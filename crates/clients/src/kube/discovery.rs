@@ -18,6 +18,7 @@ pub struct ApiResource {
     pub version: String,
     pub plural: String,
     pub kind: String,
+    pub is_namespaced: bool,
     /// The singular and the short names.
     aliases: Vec<String>,
     /// All that an API server publishes about the version in which it stores the resource.
@@ -51,6 +52,7 @@ impl ApiResource {
             version: version.into(),
             plural: entry.name,
             kind: entry.kind,
+            is_namespaced: entry.namespaced,
             aliases: aliases.filter(|alias| !alias.is_empty()).collect(),
             storage_version_hash: entry.storage_version_hash.filter(|hash| !hash.is_empty()),
             verbs: entry.verbs,

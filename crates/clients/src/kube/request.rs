@@ -38,6 +38,12 @@ impl Request {
         Self::with_body(Method::PATCH, object, "application/merge-patch+json", patch)
     }
 
+    /// Server-side apply, which takes over any field that another manager has.
+    pub fn apply(address: &Resource, object: &Value, manager: &str) -> Self {
+        let request = Self::with_body(Method::PATCH, address, "application/apply-patch+yaml", object);
+        request.query(&[("fieldManager", manager), ("force", "true")])
+    }
+
     pub(super) fn put(address: &Resource, object: &Value) -> Self {
         Self::with_body(Method::PUT, address, JSON, object)
     }

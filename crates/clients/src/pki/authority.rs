@@ -106,24 +106,52 @@ impl Authority {
         params.not_after = (SystemTime::now() + lifetime).into();
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
+        let key = KeyPair::generate()?;
+        let leaf = self.signed(params, &key)?;
+
+        // A server that trusts only the root needs the intermediate CAs from us.
+        let intermediates = self.bundle.iter().filter(|certificate| !certificate.is_signed_by(certificate));
+        let certificate_pem = std::iter::once(&leaf).chain(intermediates).map(Certificate::pem).collect();
+        Ok(Issued { certificate_pem, key_pem: key.serialize_pem() })
+    }
+
+    /// A server's certificate with one more name. Its key, subject, usages and expiry stay.
+    pub fn with_another_name(&self, certificate: &Certificate, name: &str) -> Result<Certificate> {
+        ensure!(
+            certificate.is_signed_by(&self.signer),
+            "the CA \"{}\" has not signed it",
+            self.signer.subject
+        );
+        let (_, old) = x509_parser::parse_x509_certificate(certificate.der())?;
+        let mut params =
+            CertificateParams::new([certificate.alternative_names(), vec![name.into()]].concat())?;
+        params.distinguished_name = DistinguishedName::new();
+        for attribute in old.subject().iter_attributes() {
+            let kind = Vec::from_iter(attribute.attr_type().iter().into_iter().flatten());
+            params.distinguished_name.push(DnType::from_oid(&kind), attribute.as_str()?);
+        }
+        (params.not_before, params.not_after) = (certificate.not_before.into(), certificate.not_after.into());
+        params.key_usages = vec![KeyUsagePurpose::DigitalSignature, KeyUsagePurpose::KeyEncipherment];
+        let is_also_a_client = old.extended_key_usage()?.is_none_or(|it| it.value.client_auth);
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        params.extended_key_usages.extend(is_also_a_client.then_some(ExtendedKeyUsagePurpose::ClientAuth));
+        params.is_ca = rcgen::IsCa::ExplicitNoCa;
+        self.signed(params, &rcgen::SubjectPublicKeyInfo::from_der(certificate.public_key.der())?)
+    }
+
+    fn signed(&self, mut params: CertificateParams, key: &impl rcgen::PublicKeyData) -> Result<Certificate> {
         params.use_authority_key_identifier_extension = self.signer.key_identifier.is_some();
         params.serial_number = Some(crate::random::bytes::<16>()?.to_vec().into());
-
-        let key = KeyPair::generate()?;
         let issuer = rcgen::Issuer::from_ca_cert_der(self.signer.der(), CaKey::new(&self.key)?)
             .with_context(|| format!("cannot sign with the CA {}", self.signer.subject))?;
-        let leaf = Certificate::from_der(params.signed_by(&key, &issuer)?.der())?;
+        let leaf = Certificate::from_der(params.signed_by(key, &issuer)?.der())?;
         // rcgen rebuilds the issuer's name, and drops an attribute that occurs twice.
         ensure!(
             leaf.is_signed_by(&self.signer),
             "cannot sign with the CA \"{}\", whose name repeats an attribute; use a ready-made client certificate",
             self.signer.subject
         );
-
-        // A server that trusts only the root needs the intermediate CAs from us.
-        let intermediates = self.bundle.iter().filter(|certificate| !certificate.is_signed_by(certificate));
-        let certificate_pem = std::iter::once(&leaf).chain(intermediates).map(Certificate::pem).collect();
-        Ok(Issued { certificate_pem, key_pem: key.serialize_pem() })
+        Ok(leaf)
     }
 }
 

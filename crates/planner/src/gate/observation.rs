@@ -84,6 +84,7 @@ pub struct Published {
     pub recipients: Vec<Recipient>,
     /// The Nodes that have the names of the result's legacy Nodes.
     pub legacy_nodes: Vec<Node>,
+    pub is_decommissioned: bool,
 }
 
 /// A machine that etcd was handed to.

@@ -15,7 +15,7 @@ use serde_json::json;
 use crate::capi::operator::{CONTROL_PLANES, LONG, Operator, patched, step};
 
 /// Starts two writers, and watches `legacy-worker`. The check that it returns ends that.
-async fn users_of(legacy: &Legacy) -> Result<impl Future<Output = Result<()>> + use<>> {
+pub async fn users_of(legacy: &Legacy) -> Result<impl Future<Output = Result<()>> + use<>> {
     let api = legacy.api()?;
     let worker_stayed_ready = stays_ready(api.clone(), "legacy-worker").await?;
     let writers = [

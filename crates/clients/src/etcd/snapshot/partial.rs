@@ -36,6 +36,10 @@ impl Partial {
         }
     }
 
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
     pub fn file(&self) -> Result<File> {
         Ok(self.file.try_clone()?)
     }

@@ -66,7 +66,7 @@ impl Outcome {
             };
             let obstacle = match Route::of(key) {
                 _ if self.shared.labels.contains_key(key) => "`generate template` carries it over",
-                None => "neither a kubelet nor Cluster API may set it, so label each new Node yourself",
+                None => "only an administrator may set it, so label each new Node yourself",
                 _ if self.control_planes.iter().all(|node| node.label(key) == Some(value)) => {
                     "a local volume finds its host by it, so no other Node may have it"
                 }

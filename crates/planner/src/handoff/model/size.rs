@@ -97,8 +97,8 @@ impl Size {
     pub fn warning(self, legacy_voters: usize) -> Option<String> {
         (!self.is_several() && tolerance(legacy_voters) > 0).then(|| {
             format!(
-                "a handoff to one machine leaves etcd with one member, and no way back, until Cluster API has booted \
-                 a second; --members {} avoids that",
+                "a handoff to one machine leaves etcd with one member, and no way back, until a second has \
+                 joined; --members {} avoids that",
                 Self::fit_for(legacy_voters)
             )
         })

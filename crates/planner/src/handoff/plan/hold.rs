@@ -2,7 +2,7 @@
 
 use super::Work;
 use super::context::{Decision, Handoff, Rule, require};
-use crate::handoff::model::remedy::{self, OPEN_GATE, THEN_FINISH};
+use crate::handoff::model::remedy::{self, THEN_FINISH};
 use crate::handoff::model::{
     Change, Check, Command, Ending, Goal, Next, Phase, Place, Setback, Wait, Warning,
 };
@@ -95,10 +95,8 @@ impl<'a> Handoff<'a> {
                 require(self.record.is_going_on(), overruled)?;
                 self.wait(Wait::Places, &self.vacancy())?;
                 let observed = format!("not every place was filled in time: {}", self.vacancy());
-                let fix = format!(
-                    "see `{OPEN_GATE} --wait`, which creates the machines; the places stay open, and \
-                     the handoff goes on when the last is filled"
-                );
+                let fix = "see why the other machines have not booted; the places stay open, and the handoff goes \
+                           on when the last is filled";
                 let refusal = Check::PlacesUnfilled.refuse(observed, fix);
                 if self.beyond_the_hold() > 0 { self.set_back(refusal) } else { answer(refusal) }
             }

@@ -61,14 +61,14 @@ impl Handoff<'_> {
         self.consider(Warning::LegacyEndpoint, || self.abandoned_endpoint())?;
         self.consider(Warning::AccessRules, || {
             let warning = |changes| {
-                format!("{changes}. That stays after the handoff, since Cluster API's machines need it to join; `abort` undoes it")
+                format!("{changes}. That stays after the handoff, since `kubeadm join` needs it; `abort` undoes it")
             };
             Ok(self.ask(Probe::AccessRulesAsFound)?.err().map(warning))
         })?;
         self.consider(Warning::NewNode, || {
             let Err(cause) = self.ask(Probe::NodeIsReady)? else { return Ok(None) };
             self.wait(Wait::NewNode, &cause)?;
-            Ok(Some(format!("{cause}; until that changes, Cluster API may add no further control plane")))
+            Ok(Some(format!("{cause}; until that changes, no further control plane may be able to join")))
         })
     }
 

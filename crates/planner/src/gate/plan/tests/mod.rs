@@ -127,7 +127,8 @@ impl Observation {
         let recipients = vec![Recipient { member: result.members().remove(0), node: object("new", at) }];
         let legacy_nodes =
             vec![object("old", LAST_YEAR), parse(json!({"metadata": {"name": "reused", "uid": "anew"}}))];
-        let published = Published { result, at: at.parse().ok(), recipients, legacy_nodes };
+        let published =
+            Published { result, at: at.parse().ok(), recipients, legacy_nodes, is_decommissioned: false };
         self.with(|it| it.endpoint = Some(AtEndpoint::Published(published.into())))
     }
 

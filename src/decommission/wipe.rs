@@ -1,0 +1,83 @@
+//! The files with which a legacy host could still read the cluster's data, or act as its administrator.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use clients::files;
+use clients::kubeadm::this_node::{self, key_beside};
+use clients::kubeadm::{Component, KUBELET_KUBECONFIG, PKI};
+use clients::pki::{Certificate, PrivateKey};
+use planner::handoff::model::SnapshotCopy;
+
+use crate::node::STATE_DIRECTORY;
+use crate::node::etcd::LocalMember;
+use crate::node::manifests::RETIRED;
+
+/// In /etc/kubernetes. `kubeadm upgrade` leaves a copy of etcd's data in the last.
+const OF_KUBEADM: [&str; 5] =
+    ["admin.conf", "super-admin.conf", "controller-manager.conf", "scheduler.conf", "tmp"];
+const KUBELETS_KEYS: &str = "/var/lib/kubelet/pki";
+const SECRET_FLAGS: [&str; 3] =
+    ["service-account-signing-key-file", "encryption-provider-config", "etcd-keyfile"];
+
+/// Those that exist. Of a data directory, only etcd's own part goes, since it may be a mount point.
+pub fn paths(
+    was_a_control_plane: bool,
+    members: &[LocalMember],
+    snapshots: &[SnapshotCopy],
+) -> Result<BTreeSet<PathBuf>> {
+    let is_a_snapshot =
+        |path: &PathBuf| path.file_name().unwrap_or_default().to_string_lossy().starts_with("snapshot-");
+    let mut all = Vec::from_iter(files::entries(STATE_DIRECTORY.as_ref())?.into_iter().filter(is_a_snapshot));
+    all.extend(snapshots.iter().map(|copy| copy.snapshot.path.clone()));
+    let mut etcd_cas = Vec::new();
+    for member in members {
+        all.extend(
+            [member.data.join("member"), member.log()]
+                .into_iter()
+                .take(1 + member.separate_log.iter().count()),
+        );
+        all.extend(["key-file", "peer-key-file"].iter().filter_map(|flag| member.service.file(flag)));
+        etcd_cas.extend(member.service.file("trusted-ca-file"));
+    }
+    if was_a_control_plane {
+        all.extend(OF_KUBEADM.map(|name| Path::new(KUBELET_KUBECONFIG).with_file_name(name)));
+        all.extend([RETIRED.path().join(".kubelet.conf"), KUBELETS_KEYS.into()]);
+        let api_server = this_node::manifest(Component::KubeApiserver)?;
+        all.extend(api_server.iter().flat_map(|pod| SECRET_FLAGS.map(|flag| pod.file(flag))).flatten());
+        all.extend(
+            this_node::manifest(Component::KubeControllerManager)?
+                .and_then(|it| it.file("cluster-signing-key-file")),
+        );
+        let certificates = api_server.as_ref().and_then(|pod| pod.file("tls-cert-file"));
+        let own = certificates.as_deref().map(files::parent).filter(|it| it.join("sa.pub").exists());
+        own.into_iter().chain([Path::new(PKI)]).try_for_each(|directory| keys_in(directory, &mut all))?;
+        etcd_cas.extend(api_server.and_then(|pod| pod.file("etcd-cafile")));
+    }
+    // A host that stays on as a worker may need its client's key, as for Calico.
+    let stays_a_worker = !was_a_control_plane && Path::new(KUBELET_KUBECONFIG).exists();
+    for ca in &etcd_cas {
+        all.push(key_beside(ca));
+        all.extend(keys_signed_by(ca)?.into_iter().filter(|_| !stays_a_worker));
+    }
+    Ok(all.into_iter().filter_map(|path| path.canonicalize().ok()).collect())
+}
+
+fn keys_in(directory: &Path, found: &mut Vec<PathBuf>) -> Result<()> {
+    for path in files::entries(directory)? {
+        match path.symlink_metadata()?.is_dir() {
+            true => keys_in(&path, found)?,
+            false => found.extend(PrivateKey::load(&path).ok().map(|_| path)),
+        }
+    }
+    Ok(())
+}
+
+/// The CA's directory may be the system's, so only the keys of its own certificates count.
+fn keys_signed_by(ca: &Path) -> Result<Vec<PathBuf>> {
+    let cas = Certificate::load_bundle(ca).unwrap_or_default();
+    let is_ours =
+        |path: &PathBuf| Certificate::load(path).is_ok_and(|it| cas.iter().any(|ca| it.is_signed_by(ca)));
+    Ok(files::entries(files::parent(ca))?.into_iter().filter(is_ours).map(|path| key_beside(&path)).collect())
+}

@@ -1,0 +1,108 @@
+//! What the workstation asks of this program on a host, over `ssh`.
+//!
+//! The call is the JSON on standard input, so no shell reads it and no process list shows it. The answer is the usual
+//! JSON output. A call goes on to its end if the connection is lost, and each is safe to repeat.
+
+pub mod identity;
+pub mod survey;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use self::identity::Identity;
+use crate::capi::secrets;
+use crate::handoff::commands::flags::SkipChecks;
+use crate::handoff::commands::{EtcdFlags, abort};
+use crate::migrate::{boot, new_hosts, plan, preparation};
+use crate::output::report::{Outcome, Report};
+use crate::{decommission, endpoint};
+
+/// The only argument of a run that answers a call.
+pub const ARGUMENT: &str = "answer-over-ssh";
+/// The field of the JSON output with what a call returns.
+pub const VALUE: &str = "value";
+/// Raise this whenever a call or what it returns changes. A host with another number gets this program's copy.
+const PROTOCOL: u32 = 1;
+
+/// It has no `Debug`, since it may hold keys.
+#[derive(Serialize, Deserialize)]
+pub enum Call {
+    /// A command line, without the program.
+    Command(Vec<String>),
+    Identify,
+    Install,
+    Survey,
+    EtcdCaKey,
+    Preparation,
+    CorrectTheKubeletsCa,
+    Check(SkipChecks),
+    Plan(plan::Request),
+    Reopen,
+    Inspect(Option<boot::Demands>),
+    Boot(new_hosts::NewHosts),
+    Reset,
+    ReadNewHosts,
+    WriteNewHosts(Option<new_hosts::NewHosts>),
+    Endpoint(endpoint::Part, endpoint::Change),
+    LegacyNodes(decommission::nodes::Task),
+    Decommission(decommission::host::Task),
+}
+
+#[derive(Serialize, Deserialize)]
+struct Envelope<C> {
+    protocol: u32,
+    version: String,
+    is_verbose: bool,
+    call: C,
+}
+
+impl Call {
+    pub fn command<'a>(words: impl IntoIterator<Item = &'a str>) -> Self {
+        Self::Command(words.into_iter().map(Into::into).collect())
+    }
+
+    pub fn encode(&self) -> Result<Vec<u8>> {
+        let (version, is_verbose) =
+            (env!("CARGO_PKG_VERSION").into(), tracing::enabled!(tracing::Level::DEBUG));
+        Ok(serde_json::to_vec(&Envelope { protocol: PROTOCOL, version, is_verbose, call: self })?)
+    }
+
+    /// Also returns whether the caller is verbose.
+    pub fn from_standard_input() -> Result<(Self, bool)> {
+        // serde's error could quote a key.
+        let envelope: Option<Envelope<Self>> = serde_json::from_reader(std::io::stdin().lock()).ok();
+        let Envelope { protocol, version, is_verbose, call } = envelope.context("the call is not whole")?;
+        ensure!(
+            protocol == PROTOCOL && version == env!("CARGO_PKG_VERSION"),
+            "it is of another release than the workstation's"
+        );
+        Ok((call, is_verbose))
+    }
+
+    pub async fn run(self, report: &Report) -> Result<Outcome> {
+        let value = match self {
+            Self::Command(words) => return crate::cli::run_relayed(words, report).await,
+            Self::Identify => json!(Identity::of_this_host()?),
+            Self::Install => json!(identity::install()?),
+            Self::Survey => json!(survey::Survey::read().await?),
+            Self::EtcdCaKey => json!(secrets::etcd_ca_key_on_this_host().await?),
+            Self::Preparation => json!(preparation::Needs::read().await?),
+            Self::CorrectTheKubeletsCa => json!(preparation::correct_the_kubelets_ca().await?),
+            Self::Check(waived) => json!(plan::check_the_cluster(waived, report).await?),
+            Self::Plan(request) => json!(plan::make(request, report).await?),
+            Self::Reopen => json!(abort::reopen(&EtcdFlags::default()).await?),
+            Self::Inspect(None) => json!(boot::require_unused()?),
+            Self::Inspect(Some(demands)) => json!(boot::inspect(&demands).await?),
+            Self::Boot(hosts) => json!(boot::run(hosts, report).await?),
+            Self::Reset => json!(boot::reset(report).await?),
+            Self::ReadNewHosts => json!(new_hosts::load()?),
+            Self::WriteNewHosts(hosts) => json!(new_hosts::save(hosts.as_ref())?),
+            Self::Endpoint(part, change) => json!(part.run(&change).await?),
+            Self::LegacyNodes(task) => task.run_on_this_node().await?,
+            Self::Decommission(task) => json!(task.run(report).await?),
+        };
+        report.set(VALUE, value);
+        Ok(Outcome::Done)
+    }
+}
