@@ -14,6 +14,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::parser::ValueSource;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
+use futures::future::LocalBoxFuture;
 
 use crate::host::{self, Call};
 use crate::output::flags::{Format, OutputFlags};
@@ -51,13 +52,14 @@ enum Command {
 }
 
 impl Command {
-    async fn run(self, output: &OutputFlags, report: &Report) -> Result<Outcome> {
+    /// Boxed, since the commands' futures together would overflow the stack of a debug build.
+    fn run<'a>(self, output: &'a OutputFlags, report: &'a Report) -> LocalBoxFuture<'a, Result<Outcome>> {
         match self {
-            Self::Workstation(command) => command.run(report).await,
-            Self::Handoff(command) => command.run(output, report).await,
-            Self::Capi(command) => command.run(report).await,
-            Self::Repair(command) => command.run(report).await,
-            Self::Manual(command) => command.run(Cli::command(), report),
+            Self::Workstation(command) => Box::pin(command.run(report)),
+            Self::Handoff(command) => Box::pin(command.run(output, report)),
+            Self::Capi(command) => Box::pin(command.run(report)),
+            Self::Repair(command) => Box::pin(command.run(report)),
+            Self::Manual(command) => Box::pin(async { command.run(Cli::command(), report) }),
         }
     }
 }
@@ -95,13 +97,13 @@ fn answer_a_call() -> ExitCode {
 /// Runs a command line that has come in a call.
 pub(crate) async fn run_relayed(words: Vec<String>, report: &Report) -> Result<Outcome> {
     let cli = Cli::try_parse_from(["etcd-handoff".into()].into_iter().chain(words))?;
-    Box::pin(cli.command.run(&cli.flags, report)).await
+    cli.command.run(&cli.flags, report).await
 }
 
 fn to_the_end(command: impl Future<Output = Result<Outcome>>, report: &Report) -> ExitCode {
     let result = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Into::into);
     report.finish(result.and_then(|runtime| {
-        let result = runtime.block_on(Box::pin(command));
+        let result = runtime.block_on(command);
         // A name lookup that hangs must not hold up the exit.
         runtime.shutdown_background();
         result

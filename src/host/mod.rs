@@ -7,8 +7,8 @@ pub mod identity;
 pub mod survey;
 
 use anyhow::{Context, Result, ensure};
+use futures::future::LocalBoxFuture;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 
 use self::identity::Identity;
 use crate::capi::secrets;
@@ -80,29 +80,36 @@ impl Call {
         Ok((call, is_verbose))
     }
 
-    pub async fn run(self, report: &Report) -> Result<Outcome> {
-        let value = match self {
-            Self::Command(words) => return crate::cli::run_relayed(words, report).await,
-            Self::Identify => json!(Identity::of_this_host()?),
-            Self::Install => json!(identity::install()?),
-            Self::Survey => json!(survey::Survey::read().await?),
-            Self::EtcdCaKey => json!(secrets::etcd_ca_key_on_this_host().await?),
-            Self::Preparation => json!(preparation::Needs::read().await?),
-            Self::CorrectTheKubeletsCa => json!(preparation::correct_the_kubelets_ca().await?),
-            Self::Check(waived) => json!(plan::check_the_cluster(waived, report).await?),
-            Self::Plan(request) => json!(plan::make(request, report).await?),
-            Self::Reopen => json!(abort::reopen(&EtcdFlags::default()).await?),
-            Self::Inspect(None) => json!(boot::require_unused()?),
-            Self::Inspect(Some(demands)) => json!(boot::inspect(&demands).await?),
-            Self::Boot(hosts) => json!(boot::run(hosts, report).await?),
-            Self::Reset => json!(boot::reset(report).await?),
-            Self::ReadNewHosts => json!(new_hosts::load()?),
-            Self::WriteNewHosts(hosts) => json!(new_hosts::save(hosts.as_ref())?),
-            Self::Endpoint(part, change) => json!(part.run(&change).await?),
-            Self::LegacyNodes(task) => task.run_on_this_node().await?,
-            Self::Decommission(task) => json!(task.run(report).await?),
-        };
-        report.set(VALUE, value);
-        Ok(Outcome::Done)
+    /// Each future is boxed, since together they would overflow the stack of a debug build.
+    pub fn run(self, report: &Report) -> LocalBoxFuture<'_, Result<Outcome>> {
+        macro_rules! answer {
+            ($value:expr) => {
+                Box::pin(async move {
+                    report.set(VALUE, $value?);
+                    Ok(Outcome::Done)
+                })
+            };
+        }
+        match self {
+            Self::Command(words) => Box::pin(crate::cli::run_relayed(words, report)),
+            Self::Identify => answer!(Identity::of_this_host()),
+            Self::Install => answer!(identity::install()),
+            Self::Survey => answer!(survey::Survey::read().await),
+            Self::EtcdCaKey => answer!(secrets::etcd_ca_key_on_this_host().await),
+            Self::Preparation => answer!(preparation::Needs::read().await),
+            Self::CorrectTheKubeletsCa => answer!(preparation::correct_the_kubelets_ca().await),
+            Self::Check(waived) => answer!(plan::check_the_cluster(waived, report).await),
+            Self::Plan(request) => answer!(plan::make(request, report).await),
+            Self::Reopen => answer!(abort::reopen(&EtcdFlags::default()).await),
+            Self::Inspect(None) => answer!(boot::require_unused()),
+            Self::Inspect(Some(demands)) => answer!(boot::inspect(&demands).await),
+            Self::Boot(hosts) => answer!(boot::run(hosts, report).await),
+            Self::Reset => answer!(boot::reset(report).await),
+            Self::ReadNewHosts => answer!(new_hosts::load()),
+            Self::WriteNewHosts(hosts) => answer!(new_hosts::save(hosts.as_ref())),
+            Self::Endpoint(part, change) => answer!(part.run(&change).await),
+            Self::LegacyNodes(task) => answer!(task.run_on_this_node().await),
+            Self::Decommission(task) => answer!(task.run(report).await),
+        }
     }
 }

@@ -79,7 +79,7 @@ async fn four_commands(legacy: &Legacy, worker: &Machine) -> Result<()> {
         reboots_have_no_effect(legacy, &legacy.control_planes).await?;
         desk.admit(old).await?;
         desk.run("decommission prod --wipe --yes").await?.ok()?;
-        let left = "grep -rl 'PRIVATE KEY' /etc/kubernetes/ /etc/ssl/etcd; find /var/lib/etcd* -type f -size +1M; true";
+        let left = "grep -rl 'PRIVATE KEY' /etc/kubernetes/ /etc/ssl/etcd || true; find /var/lib/etcd* -type f -size +1M";
         assert_eq!(old.sh(left).await?, "");
         let files = desk.files()?;
         assert!(

@@ -81,7 +81,7 @@ async fn external_etcd_goes_to_three_stacked_hosts_and_every_command_resumes() -
     }
     printed += &said(&desk.run(&format!("{decommission} --wipe")).await?.ok()?);
     for host in &old {
-        let left = host.sh("grep -rlE 'PRIVATE KEY|LS0tLS1CRUdJTiB(SU0E|FQyB)' /etc/kubernetes /var/lib/etcd-handoff; find /var/lib -name '*.db' -o -name '*.wal'; true").await?;
+        let left = host.sh("grep -rlE 'PRIVATE KEY|LS0tLS1CRUdJTiB(SU0E|FQyB)' /etc/kubernetes /var/lib/etcd-handoff || true; find /var/lib -name '*.db' -o -name '*.wal'").await?;
         assert_eq!(left, "", "on {}", host.name());
     }
     assert_eq!(desk.run(&format!("{decommission} --wipe -o json")).await?.json()["outcome"], "nothing-to-do");

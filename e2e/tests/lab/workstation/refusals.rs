@@ -13,7 +13,7 @@ async fn state_of(machines: &[&Machine]) -> Result<String> {
     let mut state = String::new();
     for machine in machines {
         let all = "/etc/kubernetes /var/lib/etcd-handoff /usr/local/bin/etcd-handoff";
-        state += &machine.sh(&format!("find {all} -printf '%p %T@\\n' 2>/dev/null; true")).await?;
+        state += &machine.sh(&format!("find {all} -printf '%p %T@\\n' 2>/dev/null || true")).await?;
     }
     Ok(state)
 }
