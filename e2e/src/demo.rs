@@ -1,4 +1,4 @@
-//! One real handoff, from three stacked control planes to three new machines: hold, switch, undo, switch and finish.
+//! One real move, from three stacked control planes to three new hosts: migrate, switch, finish and decommission.
 
 use std::time::Duration;
 
@@ -8,7 +8,8 @@ use planner::text;
 use crate::bench::seconds;
 use crate::cluster::{Layout, Legacy, Settings};
 use crate::network::Lab;
-use crate::scenario::{Bootstrap, HandoffToSeveral, OUTSIDE_WAITS};
+use crate::process::Ran;
+use crate::scenario::FourCommands;
 use crate::tools;
 
 const REST: Duration = Duration::from_secs(5);
@@ -59,42 +60,28 @@ async fn legacy_on_what_suits(options: &Options) -> Result<Legacy> {
 pub async fn run(options: &Options) -> Result<()> {
     let legacy = legacy_on_what_suits(options).await?;
     let before = legacy.member_names(&legacy.etcd[0]).await?;
-    println!("Booting three new machines, with the files that Cluster API would write...");
-    let machines = legacy.new_machines(3).await?;
-    println!("Writing through haproxy: {REST:?} at rest, then hold, switch, undo, switch and finish...");
-    let handoff = HandoffToSeveral::rehearse(&legacy, &machines, REST).await?;
-    let HandoffToSeveral { bootstraps, commands, observed, margins } = &handoff;
-    let mut all = Vec::from_iter(bootstraps.iter().flat_map(|it| [&it.pre, &it.post]).chain(commands));
-    all.sort_by_key(|ran| ran.started);
-    for ran in all {
-        print!("\n{}\n{}", ran.command, ran.stderr);
-    }
+    println!("Writing through haproxy, while four commands move it to three new hosts over ssh...");
+    let show = |ran: &Ran| print!("\n$ {}\n{}{}", ran.command, ran.stderr, ran.stdout);
+    let FourCommands { hosts, commands, observed, margins } = FourCommands::run(&legacy, REST, show).await?;
 
-    let each = |measure: fn(&Bootstrap) -> f64| {
-        text::joined(bootstraps.iter().map(|bootstrap| format!("{:.2} s", measure(bootstrap))), ", ")
-    };
-    let waited = |kind| format!("{kind} {:.2} s", bootstraps.iter().map(|it| it.waited(kind)).sum::<f64>());
     let failed = [&observed.fresh, &observed.kept].map(|writes| writes.failures().len());
     println!();
     for (label, value) in [
         ("Members before", before.join(", ")),
-        ("Members after", legacy.member_names(&machines[0]).await?.join(", ")),
+        ("Members after", legacy.member_names(&hosts[0]).await?.join(", ")),
         ("Voters, as sampled", text::joined(&margins.voters, " ")),
         ("Fewest failures tolerated", margins.fewest_failures_tolerated.to_string()),
         ("Fewest ready API servers", margins.fewest_api_servers.to_string()),
-        ("kubeadm init", each(|bootstrap| bootstrap.init.took.as_secs_f64())),
-        ("Both hooks", each(Bootstrap::hook_seconds)),
-        ("Waits left out of that", OUTSIDE_WAITS.map(waited).join(", ")),
-        ("switch, undo, switch, finish", text::joined(commands.iter().map(|ran| seconds(ran.took)), ", ")),
+        ("The four commands", text::joined(commands.iter().map(|ran| seconds(ran.took)), ", ")),
         ("Writes acknowledged", observed.acknowledged().to_string()),
         ("Writes lost", observed.lost.len().to_string()),
         ("Writes refused", format!("{} on new connections, {} on a kept one", failed[0], failed[1])),
         ("Relists by the watch", observed.watched.relists.to_string()),
         ("Longest stall at rest", seconds(observed.longest_stall_at_rest())),
-        ("Longest stall in the handoff", seconds(observed.longest_stall_after_rest())),
+        ("Longest stall in the move", seconds(observed.longest_stall_after_rest())),
     ] {
         println!("{label:<30}{value}");
     }
-    handoff.ensure_never_weaker(&legacy)?;
+    margins.ensure_never_weaker(&legacy, hosts.len())?;
     observed.ensure_no_outage()
 }

@@ -79,8 +79,8 @@ pub async fn run_for(
     skip: SkipChecks,
     report: &Report,
 ) -> Result<()> {
-    let (options, output) = (Options { skip, ..Options::default() }, OutputFlags::default());
-    judge(options, (documents, None), route, &output, report).await.map(drop)
+    let output = OutputFlags { verbose: tracing::enabled!(tracing::Level::DEBUG), ..OutputFlags::default() };
+    judge(Options { skip, ..Options::default() }, (documents, None), route, &output, report).await.map(drop)
 }
 
 async fn judge(

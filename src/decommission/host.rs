@@ -205,7 +205,7 @@ impl Task {
 
     fn wipe(&self, host: &Host, members: &[LocalMember]) -> Result<Option<String>> {
         host.may_be_wiped(&self.completed)?;
-        let paths = wipe::paths(host.is_a_node, members, &self.completed.snapshots)?;
+        let paths = wipe::paths(host.is_a_node, members, &self.completed)?;
         if !self.dry_run {
             paths.iter().try_for_each(|path| files::remove_if_present(path))?;
             self.enter(Stage::Wiped)?;

@@ -8,7 +8,7 @@ use clients::files;
 use clients::kubeadm::this_node::{self, key_beside};
 use clients::kubeadm::{Component, KUBELET_KUBECONFIG, PKI};
 use clients::pki::{Certificate, PrivateKey};
-use planner::handoff::model::SnapshotCopy;
+use planner::decommission::Completed;
 
 use crate::node::STATE_DIRECTORY;
 use crate::node::etcd::LocalMember;
@@ -17,6 +17,7 @@ use crate::node::manifests::RETIRED;
 /// In /etc/kubernetes. `kubeadm upgrade` leaves a copy of etcd's data in the last.
 const OF_KUBEADM: [&str; 5] =
     ["admin.conf", "super-admin.conf", "controller-manager.conf", "scheduler.conf", "tmp"];
+const SIGNING_KEYS: [&str; 3] = ["ca.key", "front-proxy-ca.key", "sa.key"];
 const KUBELETS_KEYS: &str = "/var/lib/kubelet/pki";
 const SECRET_FLAGS: [&str; 3] =
     ["service-account-signing-key-file", "encryption-provider-config", "etcd-keyfile"];
@@ -25,7 +26,7 @@ const SECRET_FLAGS: [&str; 3] =
 pub fn paths(
     was_a_control_plane: bool,
     members: &[LocalMember],
-    snapshots: &[SnapshotCopy],
+    Completed { snapshots, cas, .. }: &Completed,
 ) -> Result<BTreeSet<PathBuf>> {
     let is_a_snapshot =
         |path: &PathBuf| path.file_name().unwrap_or_default().to_string_lossy().starts_with("snapshot-");
@@ -33,11 +34,8 @@ pub fn paths(
     all.extend(snapshots.iter().map(|copy| copy.snapshot.path.clone()));
     let mut etcd_cas = Vec::new();
     for member in members {
-        all.extend(
-            [member.data.join("member"), member.log()]
-                .into_iter()
-                .take(1 + member.separate_log.iter().count()),
-        );
+        all.push(member.data.join("member"));
+        all.extend(member.separate_log.clone());
         all.extend(["key-file", "peer-key-file"].iter().filter_map(|flag| member.service.file(flag)));
         etcd_cas.extend(member.service.file("trusted-ca-file"));
     }
@@ -57,6 +55,15 @@ pub fn paths(
     }
     // A host that stays on as a worker may need its client's key, as for Calico.
     let stays_a_worker = !was_a_control_plane && Path::new(KUBELET_KUBECONFIG).exists();
+    // Some installers copy the cluster's keys to the etcd hosts too.
+    if Certificate::load_bundle(&Path::new(PKI).join("ca.crt"))
+        .is_ok_and(|own| own.iter().any(|it| cas.contains(&it.fingerprint())))
+    {
+        all.extend(SIGNING_KEYS.map(|name| Path::new(PKI).join(name)));
+        if !stays_a_worker {
+            keys_in(PKI.as_ref(), &mut all)?;
+        }
+    }
     for ca in &etcd_cas {
         all.push(key_beside(ca));
         all.extend(keys_signed_by(ca)?.into_iter().filter(|_| !stays_a_worker));

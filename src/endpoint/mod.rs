@@ -4,6 +4,7 @@
 //! keeps what it replaces beside the change, so a rerun resumes, and `--undo` needs nothing from the workstation.
 
 mod certificate;
+mod field;
 mod kubelet;
 mod rollout;
 pub mod settings;

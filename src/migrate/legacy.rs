@@ -79,9 +79,8 @@ impl<'a, 'h> Legacy<'a, 'h> {
     /// How to reach the legacy hosts later.
     pub fn destinations(&self) -> Vec<Destination> {
         let mut all = self.options.ssh.legacy.clone();
-        all.extend(self.control_planes.iter().map(|host| host.destination().clone()));
-        let mut seen = Vec::new();
-        all.retain(|it| !seen.contains(it) && (seen.push(it.clone()), true).1);
+        let found = self.control_planes.iter().map(|host| host.destination());
+        all.extend(found.filter(|it| !self.options.ssh.legacy.contains(it)).cloned());
         all
     }
 

@@ -27,6 +27,7 @@ use crate::output::report::Report;
 
 /// Below the number of logins under way at which a jump host's sshd begins to drop them.
 const AT_ONCE: usize = 8;
+const CONFIG_VARIABLE: &str = "ETCD_HANDOFF_SSH_CONFIG";
 
 #[derive(Debug, Clone, Default, clap::Args)]
 #[command(next_help_heading = "Over ssh")]
@@ -35,7 +36,7 @@ pub struct SshFlags {
     #[arg(long, value_name = "[USER@]HOST", value_delimiter = ',')]
     pub legacy: Vec<Destination>,
     /// A file for `ssh -F`
-    #[arg(long, value_name = "FILE", env = "ETCD_HANDOFF_SSH_CONFIG")]
+    #[arg(long, value_name = "FILE", env = CONFIG_VARIABLE)]
     pub ssh_config: Option<PathBuf>,
     /// A static binary for hosts that lack one; once for each architecture [default: this program]
     #[arg(long, value_name = "FILE")]
@@ -69,7 +70,12 @@ impl SshFlags {
     /// The flags with which a later command finds the same hosts.
     pub fn repeated(&self) -> String {
         let first = self.legacy.first().map(|it| ["--legacy".into(), it.to_string()]);
-        let config = self.ssh_config.as_ref().map(|it| ["--ssh-config".into(), it.display().to_string()]);
+        let by_default = std::env::var_os(CONFIG_VARIABLE).map(PathBuf::from);
+        let config = self
+            .ssh_config
+            .as_ref()
+            .filter(|_| self.ssh_config != by_default)
+            .map(|it| ["--ssh-config".into(), it.display().to_string()]);
         let words = first.into_iter().chain(config).flatten();
         text::joined(words.map(|word| shlex::try_quote(&word).unwrap_or_default().into_owned()), " ")
     }

@@ -14,7 +14,7 @@ pub use job::start_pod;
 pub use management::Management;
 pub use overloaded::Overloaded;
 pub use provider::{Habit, LabProvider};
-pub use release::{Provider, Release};
+pub use release::{Provider, Release, clusterctl};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "lowercase")]

@@ -45,6 +45,18 @@ struct Sampler {
     ailing: BTreeSet<MemberId>,
 }
 
+impl Margins {
+    /// The fifth invariant, for a move to so many `machines` in which nothing failed.
+    pub fn ensure_never_weaker(&self, legacy: &Legacy, machines: usize) -> Result<()> {
+        let at_the_start = (legacy.etcd.len() - 1) / 2;
+        ensure!(self.fewest_failures_tolerated >= at_the_start.cast_signed(), "etcd was weakened: {self}");
+        // While switched, only the machines of the hold serve.
+        let due = legacy.control_planes.len().min(super::hold::size_of_a_hold(legacy, machines));
+        ensure!(self.fewest_api_servers >= due, "fewer than {due} API servers were ready: {self}");
+        Ok(())
+    }
+}
+
 impl Gauge {
     pub fn start(legacy: &Legacy) -> Result<Self> {
         let (etcd, admin) = (legacy.etcd_cluster(&[])?, legacy.admin()?);

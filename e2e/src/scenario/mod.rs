@@ -2,6 +2,7 @@
 
 mod controller;
 mod evidence;
+mod four_commands;
 mod hold;
 mod leases;
 mod margins;
@@ -15,6 +16,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 pub use controller::{Controller, Felt};
 pub use evidence::{AsFound, Evidence, a_deployment_works, stays_ready};
+pub use four_commands::FourCommands;
 pub use hold::{finish_with, hold_alone, reach_the_hold};
 pub use leases::{Leases, leader_of};
 pub use margins::{Gauge, Margins};
@@ -24,6 +26,7 @@ pub use traffic::{Observed, Traffic};
 pub use watcher::Watched;
 
 use crate::cluster::{FirstMachine, Legacy};
+use crate::machine::Machine;
 use crate::process::Ran;
 
 /// The waits that depend on others: the balancer, etcd's five-second rule, the kubelet, the legacy API servers,
@@ -73,19 +76,18 @@ pub async fn arm_retirement(legacy: &Legacy) -> Result<()> {
 /// Fails unless `hand_over` leaves only the members on `machines`, with every acknowledged write and all [`Evidence`].
 async fn under_writes<T>(
     legacy: &Legacy,
-    machines: &[FirstMachine],
+    machines: &[&Machine],
     rest: Duration,
     hand_over: impl AsyncFnOnce() -> Result<T>,
 ) -> Result<(T, Observed)> {
     let evidence = Evidence::plant(legacy).await?;
-    arm_retirement(legacy).await?;
     let traffic = Traffic::start(legacy, rest).await?;
     let outcome = hand_over().await?;
     // The balancer needs a moment to notice an API server that has gone.
     tokio::time::sleep(Duration::from_secs(3)).await;
     let observed = traffic.stop(legacy).await?;
 
-    let members = legacy.member_names(&machines[0]).await?;
+    let members = legacy.member_names(machines[0]).await?;
     ensure!(members.iter().eq(machines.iter().map(|it| it.name())), "the members are {members:?}");
     observed.ensure_nothing_lost()?;
     evidence.verify(legacy).await?;
@@ -108,7 +110,8 @@ impl Handoff {
         pre_flags: &[&str],
     ) -> Result<Self> {
         let boot = async || Bootstrap::run(first, pre_flags, &[]).await;
-        let (bootstrap, observed) = under_writes(legacy, std::slice::from_ref(first), rest, boot).await?;
+        arm_retirement(legacy).await?;
+        let (bootstrap, observed) = under_writes(legacy, &[first], rest, boot).await?;
         ensure!(bootstrap.post.json()["phase"] == "complete", "{}", bootstrap.post);
         Ok(Self { bootstrap, observed })
     }

@@ -57,6 +57,13 @@ fn built(ending: &str) -> Result<PathBuf> {
 }
 
 /// Replaces the lab's own build with `binary` on every machine, and hands a cluster over.
+fn clusterctl_finds_the_plugin_in(directory: &Path) -> Result<()> {
+    let mut clusterctl = process::command(lab::capi::clusterctl()?);
+    let help = output_of(clusterctl.env("PATH", directory).args(["handoff", "migrate", "--help"]))?;
+    assert!(help.contains("--legacy"), "{help}");
+    Ok(())
+}
+
 async fn completes_a_handoff(binary: &Path) -> Result<()> {
     let legacy = Legacy::bare(Layout::Stacked(1)).await?;
     let first = legacy.first_machine().await?;
@@ -73,6 +80,7 @@ async fn the_tarball_completes_a_handoff() -> Result<()> {
     let tarball = built(&format!("{}.tar.gz", std::env::consts::ARCH))?;
     output_of(process::command("tar").arg("-xzf").arg(tarball).current_dir(&prefix))?;
     assert!(prefix.path().join("share/man/man1/etcd-handoff.1.gz").is_file());
+    clusterctl_finds_the_plugin_in(&prefix.path().join("bin"))?;
     completes_a_handoff(&prefix.path().join("bin/etcd-handoff")).await
 }
 
@@ -90,6 +98,7 @@ async fn the_deb_installs_and_completes_a_handoff() -> Result<()> {
             .arg(package),
     )?;
     assert!(root.path().join("usr/share/bash-completion/completions/etcd-handoff").is_file());
+    clusterctl_finds_the_plugin_in(&root.path().join("usr/bin"))?;
     completes_a_handoff(&root.path().join("usr/bin/etcd-handoff")).await
 }
 
@@ -155,6 +164,7 @@ async fn the_ansible_role_installs_only_the_pinned_binary() -> Result<()> {
         assert_eq!(sha256(&std::fs::read(installed)?), right);
         let again = play(target, json!({variable: value, "etcd_handoff_sha256": right})).await?.ok()?;
         assert!(again.stdout.contains("changed=0"), "{again}");
+        clusterctl_finds_the_plugin_in(&directory.path().join(target))?;
     }
     Ok(())
 }

@@ -201,7 +201,7 @@ fn merge_settings(
     settings.config_spec["files"] = files.iter().map(|file| file.entry(&secret)).collect();
     settings.add_patches(&carried.patches, documents.config_spec(), &secret);
     precedence::merge_control_plane(&mut documents, settings, baseline, warnings);
-    if size.is_several() {
+    if size.is_several() && !options.is_for_own_hosts {
         docker_timeout::raise(&mut documents, warnings);
     }
 

@@ -185,6 +185,8 @@ async fn it_stops_at_the_hold_and_keeps_a_node_for_its_local_volume() -> Result<
         management.open_gate(&[NAME, "--delete-legacy-nodes", "--wait"]).await?.ok()?;
         let left = api.list(&nodes, &[]).await?;
         assert_eq!(Vec::from_iter(left.iter().map(name_of)), operator.settled(3, 0).await?);
+        assert_says(&operator.status().await?["nextStep"].to_string(), &["etcd-handoff decommission"]);
+        operator.ask(&["decommission", "--skip-host=legacy-1", "--yes"]).await?.ok()?;
         assert_eq!(operator.status().await?["nextStep"], "none; the move is complete");
         Ok(())
     };

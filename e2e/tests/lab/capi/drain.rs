@@ -256,9 +256,9 @@ async fn no_drain_strands_a_pod_unless_that_is_waived() -> Result<()> {
     moved.drain(&waived, 0).await?;
     assert_says(&moved.next_step().await?, &["no Node can run default/cache-2", "nodeSelector legacy=true"]);
     moved.remove("cache-2").await?;
-    assert_eq!(moved.next_step().await?, "none; the move is complete");
+    assert_says(&moved.next_step().await?, &["`etcd-handoff decommission --cluster"]);
     api.create(&nodes(), &json!({"metadata": {"name": "old"}})).await?;
-    assert_says(&moved.next_step().await?, &["has registered its Node again", "kubelet` on old,"]);
+    assert_says(&moved.next_step().await?, &["the kubelet of old has registered its Node again"]);
     Ok(())
 }
 

@@ -113,10 +113,8 @@ async fn a_job_takes_the_move_through_a_hold_an_abort_a_retry_and_a_finish() -> 
         );
         assert_says(&events, &[&format!("finish:{}: done on", second["attempt"])]);
         let status = operator.status().await?;
-        assert_eq!(
-            (&status["nextStep"], items(&status["members"]).len()),
-            (&json!("none; the move is complete"), 3)
-        );
+        assert_says(&status["nextStep"].to_string(), &["etcd-handoff decommission"]);
+        assert_eq!(items(&status["members"]).len(), 3);
         for format in ["text", "markdown"] {
             println!(
                 "{}",

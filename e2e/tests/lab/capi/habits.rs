@@ -40,7 +40,7 @@ async fn move_with(
         let mut names = Vec::from_iter(hosts.iter().map(|host| host.name()));
         names.sort();
         assert_eq!(legacy.member_names(&hosts[0]).await?, names);
-        assert_eq!(operator.status().await?["nextStep"], "none; the move is complete");
+        assert_says(&operator.status().await?["nextStep"].to_string(), &["etcd-handoff decommission"]);
         operator.ensure_none_lost(writer).await
     };
     provider.serve(operator.keeping_evidence(whole)).await

@@ -264,7 +264,7 @@ async fn an_add_on_can_neither_command_a_hold_nor_replay_a_request_nor_keep_the_
     assert_eq!(phase(old).await?, "verified");
 
     a_request_runs_once(&operator, &add_on, &machine, &attempt).await?;
-    operator.ask(&["finish"]).await?.ok()?;
+    operator.ask(&["finish", "--leave-gate"]).await?.ok()?;
     let opens = management.open_gate(&[NAME, "--dry-run"]).await?.ok()?;
     assert!(opens.json()["result"].is_object() && !opens.stderr.contains("signed"), "{opens}");
 

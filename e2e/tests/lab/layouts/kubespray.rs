@@ -12,47 +12,21 @@ use lab::machine::Machine;
 use lab::network::Lab;
 use lab::scenario::{Evidence, arm_retirement};
 use lab::wait;
+use lab::workstation::Workstation;
 use serde_json::json;
 
 use super::{adopted, provider_template, users_of};
 use crate::capi::operator::{NAME, Operator, step};
 
-// The manual quotes these. HOST and PORT are the shared endpoint's.
-
-/// On a control plane.
+/// The manual quotes this.
 const CORRECT_THE_KUBELETS_CA: &str = r#"
 kubectl -n kube-system get configmap kubelet-config -o yaml |
   sed 's|clientCAFile: .*|clientCAFile: /etc/kubernetes/pki/ca.crt|' | kubectl replace -f -
 "#;
-/// On a control plane.
-const REPOINT_THE_ADD_ONS: &str = r#"
-kubectl -n kube-system get configmap kube-proxy -o yaml |
-  sed "s|server: .*|server: https://$HOST:$PORT|" | kubectl replace -f -
-kubectl -n kube-system rollout restart daemonset kube-proxy
-kubectl -n kube-system patch configmap kubernetes-services-endpoint \
-  -p "{\"data\": {\"KUBERNETES_SERVICE_HOST\": \"$HOST\", \"KUBERNETES_SERVICE_PORT\": \"$PORT\"}}"
-"#;
-/// On each worker.
-const REPOINT_A_WORKER: &str = r#"
-sed -i "s|server: .*|server: https://$HOST:$PORT|" /etc/kubernetes/kubelet.conf
-systemctl restart kubelet
-rm /etc/kubernetes/manifests/haproxy.yml
-"#;
 
 #[test]
-fn the_manual_has_these_commands() {
-    for commands in [CORRECT_THE_KUBELETS_CA, REPOINT_THE_ADD_ONS, REPOINT_A_WORKER] {
-        assert!(include_str!("../../../../docs/prepare.md").contains(commands), "it lacks {commands}");
-    }
-}
-
-async fn type_in(legacy: &Legacy, machine: &Machine, commands: &str) -> Result<()> {
-    let (host, port) = legacy.endpoint.split_once(':').context("the endpoint has no port")?;
-    // The kubelet's stand-in reads its kubeconfig again by itself.
-    let no_systemd = if machine.is_bare() { "systemctl() { :; }" } else { "" };
-    let shell =
-        format!("export KUBECONFIG=/etc/kubernetes/admin.conf; HOST={host} PORT={port}; {no_systemd}");
-    machine.sh(&format!("{shell}{commands}")).await.map(drop)
+fn the_manual_has_this_command() {
+    assert!(include_str!("../../../../docs/steps.md").contains(CORRECT_THE_KUBELETS_CA));
 }
 
 async fn prepare(legacy: &Legacy, worker: &Machine) -> Result<()> {
@@ -69,9 +43,9 @@ async fn prepare(legacy: &Legacy, worker: &Machine) -> Result<()> {
         assert!(said.contains(culprit), "no refusal names {culprit}: {refused}");
     }
 
-    type_in(legacy, node, CORRECT_THE_KUBELETS_CA).await?;
-    type_in(legacy, node, REPOINT_THE_ADD_ONS).await?;
-    type_in(legacy, worker, REPOINT_A_WORKER).await?;
+    node.sh(&format!("export KUBECONFIG=/etc/kubernetes/admin.conf{CORRECT_THE_KUBELETS_CA}")).await?;
+    let set = format!("endpoint set {} --legacy root@{} --yes", legacy.endpoint, node.name());
+    Workstation::reaching([node, worker]).await?.run(&set).await?.ok()?;
     let (api, proxy) = (legacy.api()?, Resource::new("v1", "pods").within("kube-system"));
     wait::until_true("the proxy's mirror pod to go", async || {
         Ok(api.get(&proxy.named("haproxy-legacy-worker")).await?.is_none())

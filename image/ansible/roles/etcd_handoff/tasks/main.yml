@@ -49,6 +49,12 @@
     dest: "{{ etcd_handoff_directory }}/etcd-handoff"
     mode: "0755"
 
+- name: Make it a plugin of clusterctl
+  ansible.builtin.file:
+    src: etcd-handoff
+    dest: "{{ etcd_handoff_directory }}/clusterctl-handoff"
+    state: link
+
 - name: Prove that it runs on this architecture
   ansible.builtin.command:
     argv: ["{{ etcd_handoff_directory }}/etcd-handoff", --version]
