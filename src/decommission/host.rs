@@ -207,8 +207,8 @@ impl Task {
         host.may_be_wiped(&self.completed)?;
         let paths = wipe::paths(host.is_a_node, members, &self.completed)?;
         if !self.dry_run {
+            self.enter(Stage::Wiping)?;
             paths.iter().try_for_each(|path| files::remove_if_present(path))?;
-            self.enter(Stage::Wiped)?;
         }
         let listed = text::joined(paths.iter().map(|path| path.display()), "\n        ");
         Ok((!paths.is_empty()).then(|| format!("On {}, delete:\n        {listed}", host.name)))

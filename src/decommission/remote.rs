@@ -59,7 +59,8 @@ pub async fn under_cluster_api(name: &ClusterName, options: &Options, report: &R
         let noted = objects.ca.iter().flat_map(noted_hosts).collect();
         Run { name: name.to_string(), cluster, noted, hosts, options, report }.run().await
     };
-    options.ssh.with_hosts(later, report, work).await
+    let later = format!("{later} {}", options.ssh.repeated());
+    options.ssh.with_hosts(later.trim_end().into(), report, work).await
 }
 
 pub async fn on_own_hosts(options: &Options, report: &Report) -> Result<Outcome> {
@@ -224,6 +225,8 @@ impl<'h> Run<'_, 'h> {
                 it.display()
             ))
         });
-        report.say(format_args!("Next step: in a week or so, `etcd-handoff decommission --wipe {later}`"));
+        let skipped = self.options.skip_host.iter().flat_map(|name| ["--skip-host", name]);
+        let flags = shlex::try_join(["--wipe"].into_iter().chain(skipped)).unwrap_or_default();
+        report.say(format_args!("Next step: in a week or so, `etcd-handoff decommission {flags} {later}`"));
     }
 }

@@ -22,7 +22,7 @@ const KUBELETS_KEYS: &str = "/var/lib/kubelet/pki";
 const SECRET_FLAGS: [&str; 3] =
     ["service-account-signing-key-file", "encryption-provider-config", "etcd-keyfile"];
 
-/// Those that exist. Of a data directory, only etcd's own part goes, since it may be a mount point.
+/// Those that exist. Of etcd's directories, only its own files go, since each may be a mount point.
 pub fn paths(
     was_a_control_plane: bool,
     members: &[LocalMember],
@@ -35,7 +35,10 @@ pub fn paths(
     let mut etcd_cas = Vec::new();
     for member in members {
         all.push(member.data.join("member"));
-        all.extend(member.separate_log.clone());
+        if let Some(directory) = &member.separate_log {
+            let is_a_log = |path: &PathBuf| path.extension().is_some_and(|it| it == "wal" || it == "tmp");
+            all.extend(files::entries(directory)?.into_iter().filter(is_a_log));
+        }
         all.extend(["key-file", "peer-key-file"].iter().filter_map(|flag| member.service.file(flag)));
         etcd_cas.extend(member.service.file("trusted-ca-file"));
     }

@@ -77,8 +77,10 @@ pub async fn repoint(change: &Change) -> Result<Vec<String>> {
     };
     let changes = due.iter().map(describe).collect();
     if change.dry_run {
-        if let Some(endpoint) = change.endpoint.as_ref().filter(|_| !due.is_empty()) {
-            require_it_is_possible(endpoint, &change.node).await?;
+        match (&change.endpoint, &change.earlier_server) {
+            (Some(endpoint), _) if !due.is_empty() => require_it_is_possible(endpoint, &change.node).await?,
+            (None, Some(server)) => require_a_way_back(server, &change.node).await?,
+            _ => {}
         }
         return Ok(changes);
     }
@@ -133,6 +135,19 @@ async fn require_it_is_possible(endpoint: &ApiEndpoint, node: &str) -> Result<()
     };
     let observed = format!("{node} does not reach the API at {endpoint}: {fault}");
     Err(Check::Endpoint.refuse(observed, "mend its route, its firewall or the name there").into())
+}
+
+/// A Node that has joined since has no proxy, and after a move the old control plane is gone.
+async fn require_a_way_back(server: &str, node: &str) -> Result<()> {
+    let (host, port) = network::host_and_port(server, 443).context("the earlier server is no URL")?;
+    if network::is_loopback(&host) && !files::entries(PROXIES.as_ref())?.is_empty() {
+        return Ok(());
+    }
+    let refusal = |error| {
+        let observed = format!("{node} would not reach the API at {server}: {error:#}");
+        Check::Endpoint.refuse(observed, "keep the endpoint, or make that address work there").into()
+    };
+    tls::served_certificate(&host, port, REQUEST_TIMEOUT).await.map(drop).map_err(refusal)
 }
 
 async fn restart_with(server: &str) -> Result<()> {

@@ -57,6 +57,8 @@ pub enum Part {
 pub struct Change {
     /// `None` goes back.
     endpoint: Option<ApiEndpoint>,
+    /// The server to which every Node's pods would go back.
+    earlier_server: Option<String>,
     /// The name of the host's Node.
     node: String,
     dry_run: bool,
@@ -80,6 +82,7 @@ type Node<'h> = (Rc<Host<'h>>, String);
 
 pub struct Plan<'h> {
     endpoint: Option<ApiEndpoint>,
+    earlier_server: Option<String>,
     /// Each part, with the hosts on which it has work.
     parts: Vec<(Part, Vec<Node<'h>>)>,
     steps: Vec<String>,
@@ -89,7 +92,11 @@ pub async fn run(options: &Options, report: &Report) -> Result<Outcome> {
     let endpoint = options.endpoint.clone().filter(|_| !options.undo);
     let work = async |hosts: &Hosts<'_>| {
         let mut survey: Survey = hosts.first().await?.ask(&Call::Survey).await?;
-        crate::ssh::skip(&mut survey.workers, &options.skip_host)?;
+        let skipped = crate::ssh::skip(&mut survey.workers, &options.skip_host)?;
+        if let Some(server) = survey.earlier_server.as_ref().filter(|_| options.undo && !skipped.is_empty()) {
+            let names = text::list(skipped.iter().map(|it| &it.name));
+            report.warn(format!("the pods on {names} go back to {server} too; see that it answers there"));
+        }
         let plan = Plan::make(hosts, &survey, endpoint.clone()).await?;
         if plan.steps.is_empty() {
             tracing::info!("nothing to do: everything is as it should be");
@@ -132,14 +139,18 @@ impl<'h> Plan<'h> {
             }
             None => vec![(Proxy, workers), (Kubelet, &all[..]), (Settings, first)],
         };
-        let mut plan = Self { endpoint, parts: Vec::new(), steps: Vec::new() };
+        let mut plan = Self {
+            endpoint,
+            earlier_server: survey.earlier_server.clone(),
+            parts: Vec::new(),
+            steps: Vec::new(),
+        };
         for (part, nodes) in order.into_iter().chain([(KubeadmConfig, first)]) {
             let changes = on_each(nodes, async |node| plan.call(part, node, true).await).await?;
             let mut by_change = BTreeMap::<&String, Vec<&String>>::new();
-            for (change, (_, name)) in
-                changes.iter().zip(nodes).flat_map(|(all, it)| all.iter().zip([it].into_iter().cycle()))
-            {
-                by_change.entry(change).or_default().extend(Some(name).filter(|it| !it.is_empty()));
+            for (all, (_, name)) in changes.iter().zip(nodes) {
+                let name = Some(name).filter(|it| !it.is_empty());
+                all.iter().for_each(|change| by_change.entry(change).or_default().extend(name));
             }
             plan.steps.extend(by_change.into_iter().map(|(change, names)| match names.is_empty() {
                 true => format!("{change}."),
@@ -169,10 +180,8 @@ impl<'h> Plan<'h> {
     }
 
     async fn call(&self, part: Part, (host, node): &Node<'h>, dry_run: bool) -> Result<Vec<String>> {
-        host.ask(&Call::Endpoint(
-            part,
-            Change { endpoint: self.endpoint.clone(), node: node.clone(), dry_run },
-        ))
-        .await
+        let (endpoint, earlier_server) = (self.endpoint.clone(), self.earlier_server.clone());
+        host.ask(&Call::Endpoint(part, Change { endpoint, earlier_server, node: node.clone(), dry_run }))
+            .await
     }
 }

@@ -32,6 +32,17 @@ pub async fn pending(objects: &Objects) -> Result<Option<ApiEndpoint>> {
     Ok(config.and_then(|it| it.metadata.annotations.get(PENDING)?.parse().ok()))
 }
 
+pub async fn earlier_server(objects: &Objects) -> Result<Option<String>> {
+    for path in [KUBE_PROXY, CLUSTER_INFO] {
+        if let Some(saved) =
+            objects.get::<ConfigMap>(path).await?.and_then(|mut it| it.metadata.annotations.remove(BEFORE))
+        {
+            return Ok(serde_json::from_str(&saved).ok());
+        }
+    }
+    Ok(None)
+}
+
 struct Editor<'a> {
     api: Client,
     change: &'a Change,

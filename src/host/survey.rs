@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::identity::Identity;
 use crate::capi::legacy::{ControlPlane, address};
 use crate::capi::secrets;
+use crate::endpoint::settings;
 use crate::handoff::cluster::api::ApiAccess;
 use crate::handoff::cluster::legacy::{LegacyCluster, addresses_of};
 use crate::handoff::cluster::objects::Node;
@@ -34,6 +35,8 @@ pub struct Survey {
     /// Whether a program on this node holds the endpoint's address, so that no backend is to be added.
     pub holds_the_endpoint: bool,
     pub has_the_etcd_ca_key: bool,
+    /// The server that kube-proxy or `cluster-info` had before `endpoint set`.
+    pub earlier_server: Option<String>,
 }
 
 /// What a control plane reads of its cluster in etcd.
@@ -90,6 +93,7 @@ impl Survey {
             machines: machines.map(|node| Listed::at(&node.name, &[node.address])).collect(),
             ca: signed::trusted_cas(PKI.as_ref())?.first().map(Certificate::fingerprint).unwrap_or_default(),
             phase: record.as_ref().map(|record| record.phase),
+            earlier_server: settings::earlier_server(&cluster.objects).await?,
             holds_the_endpoint: address::holder_of(&host, &Default::default())?.is_some(),
             has_the_etcd_ca_key: !secrets::lacks_the_etcd_ca_key(&ControlPlane::on_this_node()?),
         })

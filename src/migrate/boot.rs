@@ -11,7 +11,9 @@ use clients::kube::Resource;
 use clients::kubeadm::init_config::{InitConfig, USUAL_PATHS};
 use clients::kubeadm::{Component, KUBELET_KUBECONFIG, PKI, cluster_config};
 use clients::{files, network, process, yaml};
+use planner::handoff::model::Check;
 use planner::hosts::{Boot, HostReason, NewHost};
+use planner::refusal::Refused;
 use planner::text;
 use planner::version::Version;
 use serde::{Deserialize, Serialize};
@@ -23,7 +25,7 @@ use crate::handoff::commands::abort;
 use crate::handoff::commands::hook::Hook;
 use crate::handoff::machine::state_file;
 use crate::node::lock::Lock;
-use crate::node::{STATE_DIRECTORY, manifests};
+use crate::node::{STATE_DIRECTORY, manifests, systemd};
 use crate::output::report::Report;
 
 const CONFIG: &str = USUAL_PATHS[0];
@@ -44,6 +46,9 @@ pub struct Demands {
 #[serde(default, rename_all = "camelCase")]
 struct Journal {
     format: u32,
+    /// The fingerprint of the cluster's CA.
+    ca: String,
+    cri_socket: Option<String>,
     private_files: Vec<PathBuf>,
     has_run_init: bool,
 }
@@ -83,8 +88,9 @@ impl Demands {
     }
 }
 
-fn observe() -> Result<NewHost> {
-    let journal = Journal::load()?.filter(|_| Path::new(PKI).join("ca.key").exists());
+/// To the cluster with the CA `ca`, a host that was set up for another is like any node.
+fn observe(ca: &str) -> Result<NewHost> {
+    let journal = Journal::load()?.filter(|it| it.ca == ca && Path::new(PKI).join("ca.key").exists());
     let serves = manifests::in_service(Component::KubeApiserver)?;
     Ok(NewHost {
         name: network::host_name()?,
@@ -98,15 +104,15 @@ fn observe() -> Result<NewHost> {
     })
 }
 
-pub fn require_unused() -> Result<()> {
-    Ok(observe()?.boot().map(drop)?)
+pub fn require_unused(ca: &str) -> Result<()> {
+    Ok(observe(ca)?.boot().map(drop)?)
 }
 
 /// Refuses a host that could not boot. Gives its address.
 pub async fn inspect(demands: &Demands) -> Result<IpAddr> {
-    let host = observe()?;
+    let name = network::host_name()?;
     let unprepared =
-        |lack: String, fix: &str| HostReason::HostNotPrepared.refuse(format!("{} {lack}", host.name), fix);
+        |lack: String, fix: &str| HostReason::HostNotPrepared.refuse(format!("{name} {lack}"), fix);
     let wanted = demands.kubernetes.as_deref().unwrap_or_default();
     let install =
         format!("install kubeadm and the kubelet of Kubernetes {wanted} there, with a container runtime");
@@ -133,14 +139,14 @@ pub async fn inspect(demands: &Demands) -> Result<IpAddr> {
 pub async fn run(hosts: NewHosts, report: &Report) -> Result<()> {
     let _lock = Lock::take(LOCK, LONG).await?;
     let bootstrap = hosts.bootstrap.clone().context("the config for the new hosts is gone")?;
-    let step = observe()?.boot()?;
+    let step = observe(&hosts.ca)?.boot()?;
     if step == Boot::StartOver {
         leave(report).await?;
     }
     if matches!(step, Boot::StartOver | Boot::Begin) {
         let address = inspect(&Demands::of(&bootstrap)?).await?;
-        new_hosts::save(Some(&hosts.without_keys()))?;
-        init(&bootstrap, address, report).await?;
+        new_hosts::save(Some(&hosts.clone().without_keys()))?;
+        init(&bootstrap, address, hosts.ca, report).await?;
     }
     if step != Boot::Done {
         Hook::parse(&["etcd-handoff", "postkubeadm", "--hold"].map(Into::into))?.run(report).await?;
@@ -148,10 +154,13 @@ pub async fn run(hosts: NewHosts, report: &Report) -> Result<()> {
     label(&bootstrap).await
 }
 
-async fn init(bootstrap: &Bootstrap, address: IpAddr, report: &Report) -> Result<()> {
+async fn init(bootstrap: &Bootstrap, address: IpAddr, ca: String, report: &Report) -> Result<()> {
     let private = bootstrap.files.iter().filter(|file| file.mode & 0o044 == 0);
+    let config = config_at(address, &bootstrap.config)?;
     let mut journal = Journal {
         format: 1,
+        ca,
+        cri_socket: config.init()["nodeRegistration"]["criSocket"].as_str().map(Into::into),
         private_files: private.map(|it| it.path.clone()).collect(),
         has_run_init: false,
     };
@@ -163,12 +172,16 @@ async fn init(bootstrap: &Bootstrap, address: IpAddr, report: &Report) -> Result
     for file in &bootstrap.files {
         write(&file.path, &BASE64_STANDARD.decode(&file.base64)?, file.mode)?;
     }
-    write(CONFIG.as_ref(), config_at(address, &bootstrap.config)?.as_bytes(), 0o600)?;
+    write(CONFIG.as_ref(), yaml::join(&config.documents).as_bytes(), 0o600)?;
     for command in &bootstrap.commands {
         process::output_of("sh", &["-c", command], LONG).await?;
     }
     Hook::parse(&bootstrap.hook)?.run(report).await?;
 
+    // kubeadm only starts it, and RPM packages leave it disabled.
+    if systemd::is_init() {
+        systemd::systemctl(&["enable", "kubelet"]).await?;
+    }
     tracing::info!("running kubeadm init");
     kubeadm(&["init", "--skip-token-print", "--config", CONFIG]).await?;
     journal.has_run_init = true;
@@ -176,7 +189,7 @@ async fn init(bootstrap: &Bootstrap, address: IpAddr, report: &Report) -> Result
 }
 
 /// kubeadm and the kubelet would take the address on the default route, which may be on another network than etcd.
-fn config_at(address: IpAddr, config: &str) -> Result<String> {
+fn config_at(address: IpAddr, config: &str) -> Result<InitConfig> {
     let mut config = InitConfig::parse(config.as_bytes())?;
     let mut flags = clients::kubeadm::flags::owned(config.kubelet_args());
     if network::default_route_address() != Some(address) && flags.iter().all(|(name, _)| name != "node-ip") {
@@ -187,7 +200,7 @@ fn config_at(address: IpAddr, config: &str) -> Result<String> {
     json_patch::merge(config.init_mut(), &own);
     let is_v1beta4 = config.init_is_v1beta4();
     cluster_config::convert(config.init_mut(), is_v1beta4);
-    Ok(yaml::join(&config.documents))
+    Ok(config)
 }
 
 async fn kubeadm(arguments: &[&str]) -> Result<()> {
@@ -211,9 +224,9 @@ async fn label(bootstrap: &Bootstrap) -> Result<()> {
 }
 
 /// After an abort, makes this host as it was. Returns whether `migrate` had set it up.
-pub async fn reset(report: &Report) -> Result<bool> {
+pub async fn reset(ca: &str, report: &Report) -> Result<bool> {
     let _lock = Lock::take(LOCK, LONG).await?;
-    let host = observe()?;
+    let host = observe(ca)?;
     let is_due = host.was_set_up_by_migrate && host.boot().is_ok_and(|step| step != Boot::Done);
     if is_due {
         leave(report).await?;
@@ -227,16 +240,19 @@ async fn leave(report: &Report) -> Result<()> {
     if let Some(state) = state_file::load()?.filter(|state| !state.intent.has_ended()) {
         let machine = Some(state.node.name.clone()).filter(|_| state.is_one_of_several());
         let options = abort::Options { machine, ..abort::Options::default() };
-        // Once the whole handoff is aborted, no machine has a place to leave.
-        if abort::run(options, None, report).await.is_err() {
-            abort::run(abort::Options::default(), Some(state.attempt), report).await?;
-        }
+        match abort::run(options, None, report).await {
+            // It has no place to leave, so this only tidies up here.
+            Err(error) if Refused::is_only(&error, Check::NoSuchMachine) => {
+                abort::run(abort::Options::default(), Some(state.attempt), report).await?
+            }
+            outcome => outcome?,
+        };
     }
-    if observe()?.is_a_node {
-        // The other phases would touch etcd.
-        kubeadm(&["reset", "phase", "cleanup-node"]).await?;
-    }
-    for path in Journal::load()?.unwrap_or_default().private_files {
+    let journal = Journal::load()?.unwrap_or_default();
+    let socket = journal.cri_socket.iter().flat_map(|socket| ["--cri-socket", socket]);
+    // The other phases would touch etcd.
+    kubeadm(&Vec::from_iter(["reset", "phase", "cleanup-node"].into_iter().chain(socket))).await?;
+    for path in journal.private_files {
         files::remove_if_present(&path)?;
     }
     [CONFIG.into(), Journal::path()].iter().try_for_each(|path: &PathBuf| files::remove_if_present(path))

@@ -2,13 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clients::kube::{Resource, name_of, namespace_of};
 use clients::pki::Certificate;
 use clients::{crash_point, files, transient, yaml};
 use planner::gate::Reason;
 use planner::handoff::model::Phase;
 use planner::hosts::HostReason;
+use planner::refusal::UsageError;
 use planner::text;
 use serde_json::{Value, json};
 
@@ -17,7 +18,6 @@ use super::hold::{Follower, Progress};
 use super::legacy::Legacy;
 use super::plan::{NewSide, Objects};
 use super::{Options, secrets};
-use crate::capi::SecretPurpose;
 use crate::capi::gate::management::Management;
 use crate::capi::gate::{self};
 use crate::capi::remote::etcd_status::Depth;
@@ -27,11 +27,19 @@ use crate::capi::remote::target::Target;
 use crate::capi::remote::tree;
 use crate::capi::template::documents::objects_in;
 use crate::capi::template::{provider_secrets, source};
+use crate::capi::{ClusterName, SecretPurpose};
 use crate::host::Call;
 use crate::output::report::{Outcome, Report};
 use crate::ssh::on_each;
 
 pub async fn run(options: &Options, from: &Path, report: &Report) -> Result<Outcome> {
+    let written = template_path(&options.name);
+    let is_written =
+        |path: &Path| written.canonicalize().is_ok_and(|it| path.canonicalize().ok() == Some(it));
+    ensure!(
+        !is_written(from) && !options.class.as_deref().is_some_and(is_written),
+        UsageError(format!("migrate writes {}, so give your own file another name", written.display()))
+    );
     let (all, class) = source::read_both(from, options.class.as_deref())?;
     let class = options.class.as_ref().map(|_| class);
     let mut documents =
@@ -58,6 +66,10 @@ pub async fn run(options: &Options, from: &Path, report: &Report) -> Result<Outc
         Move { management, legacy, status: status.as_ref() }.run(new_side).await
     };
     options.ssh.with_hosts(later, report, work).await
+}
+
+fn template_path(name: &ClusterName) -> PathBuf {
+    format!("{name}.yaml").into()
 }
 
 pub fn is_past_the_hold(phase: Phase) -> bool {
@@ -117,14 +129,14 @@ impl<'a> Move<'a, '_> {
             report.say(format_args!(
                 "Next step: commit {} with the output of `etcd-handoff generate job`, and follow the move with \
                  `etcd-handoff status {} --watch`",
-                self.template_path().display(),
+                template_path(&self.management.name).display(),
                 legacy.hosts.later()
             ));
             return Ok(Outcome::Done);
         }
         if let Some(applier) = writes.and_then(|it| it.applier) {
             applier.apply().await?;
-            tracing::info!("applied {}", self.template_path().display());
+            tracing::info!("applied {}", template_path(&self.management.name).display());
         }
         if retries {
             gate::retry(management, options.timeout, report).await?;
@@ -159,10 +171,6 @@ impl<'a> Move<'a, '_> {
         problem.filter(is_hopeless).map_or(Ok(()), |refusal| Err(refusal.clone().into()))
     }
 
-    fn template_path(&self) -> PathBuf {
-        format!("{}.yaml", self.management.name).into()
-    }
-
     /// Also writes the template's file, so that it can be read before the answer.
     async fn writes(&self, objects: Objects) -> Result<Writes<'a>> {
         let (management, Legacy { options, report, .. }) = (self.management, &self.legacy);
@@ -186,7 +194,7 @@ impl<'a> Move<'a, '_> {
             ));
         }
         if !options.consent.dry_run {
-            write_template(&self.template_path(), &objects.template, report)?;
+            write_template(&template_path(&self.management.name), &objects.template, report)?;
         }
         Ok(Writes { needs_the_namespace, secrets, applier })
     }
@@ -205,8 +213,10 @@ impl<'a> Move<'a, '_> {
         }
         steps.extend(self.legacy.arming_steps());
         if writes.is_some_and(|it| it.applier.is_some()) {
-            steps
-                .push(format!("Apply {}, and any Secret of the provider's.", self.template_path().display()));
+            steps.push(format!(
+                "Apply {}, and any Secret of the provider's.",
+                template_path(&self.management.name).display()
+            ));
         }
         steps.extend(retries.then(|| "Delete the Machines that have failed, or have left etcd.".into()));
         steps.extend((!self.legacy.options.no_apply).then(|| super::steer::TO_THE_HOLD.into()));

@@ -28,6 +28,8 @@ use crate::ssh::Destination;
 pub struct NewHosts {
     pub format: u32,
     pub name: String,
+    /// The fingerprint of the cluster's CA.
+    pub ca: String,
     pub legacy: Vec<Destination>,
     pub to: Vec<Destination>,
     /// It holds the cluster's keys, so it is kept only where and while it is needed.

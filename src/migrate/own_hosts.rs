@@ -53,7 +53,7 @@ pub async fn run(options: &Options, report: &Report) -> Result<Outcome> {
 async fn move_to(new: &[Rc<Host<'_>>], legacy: &Legacy<'_, '_>, init_config: Value) -> Result<Outcome> {
     let Legacy { options, report, survey, .. } = legacy;
     require_distinct_and_new(new, legacy)?;
-    on_each(new, async |host| host.ask::<()>(&Call::Inspect(None)).await).await?;
+    on_each(new, async |host| host.ask::<()>(&Call::RequireUnused(survey.ca.clone())).await).await?;
     let bootstrap = match survey.phase {
         Some(_) => under_way(legacy).await?.bootstrap,
         None => {
@@ -62,7 +62,7 @@ async fn move_to(new: &[Rc<Host<'_>>], legacy: &Legacy<'_, '_>, init_config: Val
         }
     };
     let Some(bootstrap) = bootstrap else { return Ok(Outcome::Done) };
-    let inspect = Call::Inspect(Some(Demands::of(&bootstrap)?));
+    let inspect = Call::Inspect(Demands::of(&bootstrap)?);
     let addresses = on_each(new, async |host| host.ask::<IpAddr>(&inspect).await).await?;
 
     let named =
@@ -80,6 +80,7 @@ async fn move_to(new: &[Rc<Host<'_>>], legacy: &Legacy<'_, '_>, init_config: Val
     let plan = NewHosts {
         format: NewHosts::FORMAT,
         name: options.name.to_string(),
+        ca: survey.ca.clone(),
         legacy: legacy.destinations(),
         to: options.to.clone(),
         bootstrap: Some(bootstrap),

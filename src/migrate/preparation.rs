@@ -115,8 +115,10 @@ impl Legacy<'_, '_> {
             _ if needs.shared_endpoint.is_some() => Ok(None),
             // Without workers, the move also works with an endpoint that only the new side will serve.
             Some(endpoint) => match plan(endpoint).await {
-                Err(error) if is(&error, Check::Endpoint) && !self.options.to.is_empty() => Err(error),
-                Err(error) if is(&error, Check::Endpoint) => Ok(None),
+                Err(error) if Refused::is_only(&error, Check::Endpoint) && !self.options.to.is_empty() => {
+                    Err(error)
+                }
+                Err(error) if Refused::is_only(&error, Check::Endpoint) => Ok(None),
                 plan => plan.map(Some),
             },
             None => {
@@ -147,8 +149,4 @@ impl Legacy<'_, '_> {
         refusals.retain(|refusal| !is_mended(refusal));
         Ok(Refused::unless_empty(refusals)?)
     }
-}
-
-fn is(error: &anyhow::Error, check: Check) -> bool {
-    error.downcast_ref::<Refused>().is_some_and(|it| it.0.iter().all(|refusal| refusal.is(check)))
 }

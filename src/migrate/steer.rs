@@ -118,7 +118,7 @@ impl<'h> Steering<'_, 'h> {
         let reset = async |found: Result<Rc<Host<'h>>>| {
             let attempt = async {
                 let host = found?;
-                let was_reset = is_meant(&host) && host.ask(&Call::Reset).await?;
+                let was_reset = is_meant(&host) && host.ask(&Call::Reset(stored.ca.clone())).await?;
                 anyhow::Ok(was_reset.then(|| host.name().to_owned()))
             };
             Ok(attempt.await.context("a new host may still hold the cluster's keys"))

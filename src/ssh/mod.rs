@@ -69,14 +69,15 @@ pub struct Hosts<'a> {
 impl SshFlags {
     /// The flags with which a later command finds the same hosts.
     pub fn repeated(&self) -> String {
-        let first = self.legacy.first().map(|it| ["--legacy".into(), it.to_string()]);
+        let hosts = (!self.legacy.is_empty()).then(|| ["--legacy".into(), text::joined(&self.legacy, ",")]);
+        let binaries = self.binary.iter().map(|it| ["--binary".into(), it.display().to_string()]);
         let by_default = std::env::var_os(CONFIG_VARIABLE).map(PathBuf::from);
         let config = self
             .ssh_config
             .as_ref()
             .filter(|_| self.ssh_config != by_default)
             .map(|it| ["--ssh-config".into(), it.display().to_string()]);
-        let words = first.into_iter().chain(config).flatten();
+        let words = hosts.into_iter().chain(config).chain(binaries).flatten();
         text::joined(words.map(|word| shlex::try_quote(&word).unwrap_or_default().into_owned()), " ")
     }
 
@@ -131,7 +132,9 @@ impl<'a> Hosts<'a> {
         }
         // One at a time, so that their questions do not mix.
         for (outcome, destination) in all.iter_mut().zip(destinations) {
-            if outcome.as_ref().is_err_and(is_unreachable) && consent::terminal().is_some() {
+            if outcome.as_ref().is_err_and(|it| Refused::is_only(it, HostReason::HostUnreachable))
+                && consent::terminal().is_some()
+            {
                 *outcome = self.reach(destination, true).await;
             }
         }
@@ -207,8 +210,4 @@ pub async fn on_each<H, T>(
     work: impl AsyncFn(H) -> Result<T>,
 ) -> Result<Vec<T>> {
     Refused::all_or(stream::iter(hosts).map(|host| work(host)).buffered(AT_ONCE).collect::<Vec<_>>().await)
-}
-
-fn is_unreachable(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<Refused>().is_some_and(|it| it.0.iter().any(|it| it.is(HostReason::HostUnreachable)))
 }

@@ -19,7 +19,10 @@ impl Wording {
     }
 
     pub fn of(&self, advice: &str) -> String {
-        let with_flags = |found: &regex_lite::Captures| match found[1].contains("--cluster") {
+        let with_flags = |found: &regex_lite::Captures| match ["--cluster", "--reopen"]
+            .iter()
+            .any(|it| found[1].contains(it))
+        {
             true => found[0].to_owned(),
             false => format!("`etcd-handoff {} {}`", &found[1], self.flags),
         };
@@ -35,7 +38,11 @@ fn advice_can_be_pasted_on_the_workstation() {
         "`etcd-handoff switch --legacy a`, and then `etcd-handoff abort --machine m --legacy a`"
     );
     assert_eq!(wording.of("give `generate template` --skip-check x"), "give `migrate` --skip-check x");
-    for kept in ["`etcd-handoff finish --cluster prod`", "`etcd-handoff retire`"] {
+    for kept in [
+        "`etcd-handoff finish --cluster prod`",
+        "`etcd-handoff retire`",
+        "`etcd-handoff abort --reopen` on a legacy control plane",
+    ] {
         assert_eq!(wording.of(kept), kept);
     }
 }

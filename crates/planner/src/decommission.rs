@@ -38,7 +38,8 @@ pub struct Completed {
 pub enum Stage {
     SwitchingOff,
     SwitchedOff,
-    Wiped,
+    /// It stays so, since what is left to wipe can be seen.
+    Wiping,
 }
 
 /// What a host finds of itself.
@@ -86,9 +87,17 @@ impl Host {
         self.require_legacy(completed)?;
         let name = &self.name;
         if self.stage < Some(Stage::SwitchedOff) {
-            let fix = "run `decommission` without --wipe first, and wipe once the cluster has done without the hosts";
+            let fix = format!(
+                "run `decommission` without --wipe first; or, if it stays on, add --skip-host {name}"
+            );
             return Err(
                 HostReason::NotDecommissioned.refuse(format!("{name} has not been switched off"), fix)
+            );
+        }
+        if self.is_a_member && self.etcd_cluster.is_none() && self.stage < Some(Stage::Wiping) {
+            let fix = format!("wipe that host yourself, and add --skip-host {name}");
+            return Err(
+                HostReason::HostNotPrepared.refuse(format!("etcd's data is not to be found on {name}"), fix)
             );
         }
         let fix = format!("leave it alone, with --skip-host {name}");
@@ -104,6 +113,8 @@ impl Host {
             "it is one of the cluster's control planes now"
         } else if self.etcd_cluster.is_some_and(|cluster| cluster != completed.cluster) {
             "its etcd is of another cluster"
+        } else if !self.is_a_node && self.stage.is_none() && self.etcd_cluster.is_none() {
+            "etcd's data is not to be found there, as when a script or a container runs it"
         } else if self.is_a_node
             && !self.has_its_control_plane
             && (self.stage.is_none() || self.is_in_service)
@@ -228,6 +239,7 @@ mod tests {
             Host { addresses: completed().current, ..off.clone() },
             Host { etcd_cluster: Some(ClusterId(2)), ..off.clone() },
             Host { has_its_control_plane: false, ..retired() },
+            Host { is_a_node: false, etcd_cluster: None, ..retired() },
             Host { has_its_control_plane: false, is_in_service: true, ..off.clone() },
         ] {
             for verdict in [other.may_be_switched_off(&completed(), true), other.may_be_wiped(&completed())] {
@@ -244,7 +256,9 @@ mod tests {
             assert!(wipe(stage, false).unwrap_err().is(HostReason::NotDecommissioned));
         }
         assert!(wipe(Some(Stage::SwitchedOff), true).unwrap_err().is(HostReason::HostInUse));
-        assert_eq!(wipe(Some(Stage::Wiped), false), Ok(()));
+        let unreadable = |stage| Host { stage, etcd_cluster: None, ..retired() }.may_be_wiped(&completed());
+        assert!(unreadable(Some(Stage::SwitchedOff)).unwrap_err().is(HostReason::HostNotPrepared));
+        assert_eq!(unreadable(Some(Stage::Wiping)), Ok(()));
     }
 
     #[test]

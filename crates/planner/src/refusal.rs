@@ -47,6 +47,11 @@ impl Refused {
         if refusals.is_empty() { Ok(()) } else { Err(Self(refusals)) }
     }
 
+    /// Whether `error` is a refusal, for no other reason than this.
+    pub fn is_only(error: &anyhow::Error, reason: impl Reason + Copy) -> bool {
+        error.downcast_ref::<Self>().is_some_and(|all| all.0.iter().all(|it| it.is(reason)))
+    }
+
     /// Every value; or the first error that is no refusal; or else all refusals together.
     pub fn all_or<T>(outcomes: impl IntoIterator<Item = anyhow::Result<T>>) -> anyhow::Result<Vec<T>> {
         let (mut values, mut refusals) = (Vec::new(), Vec::new());

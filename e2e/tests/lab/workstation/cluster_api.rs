@@ -49,7 +49,10 @@ async fn four_commands(legacy: &Legacy, worker: &Machine) -> Result<()> {
         let (desk, migrate) = desk_of(&operator, worker).await?;
         let old = &legacy.control_planes[0];
         [old, worker].iter().try_for_each(|it| anyhow::Ok(std::fs::remove_file(it.path(BINARY)?)?))?;
-        let (evidence, users_noticed_nothing) = (Evidence::plant(legacy).await?, users_of(legacy).await?);
+        let users_noticed_nothing = users_of(legacy).await?;
+        let prepared = desk.on_a_terminal(&migrate, "y\nn\n").await?.exited(3)?;
+        assert_says(&said(&prepared), &["must be prepared", "The move:", "(not-confirmed)"]);
+        let evidence = Evidence::plant(legacy).await?;
 
         for (line, next) in [
             (format!("{migrate} --yes"), "etcd-handoff switch --cluster prod"),
@@ -124,6 +127,9 @@ async fn migrate_is_killed_at_each_step_and_starts_over_after_an_abort() -> Resu
         for point in of_the_endpoint.iter().map(String::as_str).chain(["write-template"]) {
             desk.kill_after(point, &migrate).await?;
         }
+
+        let own_output = desk.run(&migrate.replace("provider.yaml", "./prod.yaml")).await?.exited(2)?;
+        assert_says(&own_output.stderr, &["give your own file another name"]);
 
         step("nothing changes without consent, or over another cluster's Secret");
         assert_eq!(desk.run(&format!("{unconfirmed} -o json")).await?.refusals(), ["not-confirmed"]);

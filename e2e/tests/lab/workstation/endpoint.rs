@@ -11,6 +11,7 @@ use lab::writer::{Connections, Writer};
 use serde_json::{Value, json};
 
 use super::{plain_cluster, server_of};
+use crate::handoff::assert_says;
 use crate::real::workloads::workload;
 
 /// Everything that names the API's address.
@@ -67,7 +68,15 @@ async fn there_and_back(legacy: &Legacy, worker: &Machine, points: &[&str]) -> R
     old.sh("kubectl --kubeconfig /etc/kubernetes/admin.conf get nodes").await?;
     assert_eq!(server_of(old, "admin.conf")?, format!("https://{}", legacy.endpoint));
 
-    desk.run("endpoint set --undo --legacy root@legacy-1 --yes").await?.ok()?;
+    let (undo, proxies) =
+        ("endpoint set --undo --legacy root@legacy-1 --yes", "/etc/kubernetes/manifests-before-endpoint");
+    if worker.exists(proxies) {
+        // As on a worker that has joined since.
+        worker.sh(&format!("mv {proxies} {proxies}.aside")).await?;
+        assert_says(&desk.run(undo).await?.exited(3)?.stderr, &["legacy-worker would not reach the API"]);
+        worker.sh(&format!("mv {proxies}.aside {proxies}")).await?;
+    }
+    desk.run(undo).await?.ok()?;
     assert_eq!(settings(legacy, worker).await?, before);
     assert_eq!(
         (old.processes(&["kube-apiserver"])?, old.sh("cat /etc/kubernetes/pki/apiserver.key").await?),

@@ -22,13 +22,15 @@ async fn external_etcd_goes_to_three_stacked_hosts_and_every_command_resumes() -
     std::fs::remove_file(old[0].path("/etc/kubernetes/pki/etcd/ca.key")?)?;
     std::fs::remove_file(new[1].path(BINARY)?)?;
     legacy.balancer.add(&new[0]).await?;
-    let (evidence, users_noticed_nothing) = (Evidence::plant(&legacy).await?, users_of(&legacy).await?);
+    let users_noticed_nothing = users_of(&legacy).await?;
     let (at, mut printed) = (format!("--legacy {USER}@legacy-1"), String::new());
 
     let migrate = format!("migrate prod {at} {to} --endpoint {} --yes", legacy.endpoint);
-    for point in ["endpoint-settings", "store-hosts", "boot"] {
+    for point in ["endpoint-settings", "store-hosts"] {
         printed += &said(&desk.kill_after(point, &migrate).await?);
     }
+    let evidence = Evidence::plant(&legacy).await?;
+    printed += &said(&desk.kill_after("boot", &migrate).await?);
     assert_eq!(server_of(&worker, "kubelet.conf")?, format!("https://{}", legacy.endpoint));
     let log = scratch::logs()?.join("migrate.log");
     let mut running = Daemon::start(desk.command(&migrate)?, &log)?;
@@ -105,6 +107,14 @@ async fn aborts_and_moves(lab: Lab) -> Result<()> {
 
     let on_a_terminal = desk.on_a_terminal(&migrate, "y\n").await?.ok()?;
     assert_says(&said(&on_a_terminal), &["Go on? [y/N]", "Ctrl-C does no harm", "The handoff holds"]);
+
+    // Another cluster's `migrate` has set these hosts up, as far as they can tell.
+    let journal = "/var/lib/etcd-handoff/boot.json";
+    let own = new[0].read(journal)?;
+    new[0].write(journal, own.replacen(r#""ca": ""#, r#""ca": "0"#, 1))?;
+    assert_eq!(desk.run(&format!("{migrate} --yes -o json")).await?.refusals(), ["host-in-use"]);
+    new[0].write(journal, own)?;
+
     let aborted = desk.run(&format!("abort {at}")).await?.ok()?;
     assert_says(&said(&aborted), &["Aborted", "Reset new-1, new-2, new-3"]);
     assert_eq!(legacy.member_names(old).await?, [old.name()]);

@@ -273,7 +273,7 @@ fn a_label_is_carried_if_all_have_it_and_a_workload_selects_it() {
     let named = all.differences(&carried);
     for words in [
         "label disk: disk=1 > - (the Deployment shop/web selects it; a local volume finds its host by it",
-        "label kubernetes.io/role: kubernetes.io/role=1 > - (the Deployment shop/web selects it; neither a kubelet",
+        "label kubernetes.io/role: kubernetes.io/role=1 > - (the Deployment shop/web selects it; only an administrator may set it",
         "label one: one=1 > - (the Job shop/one selects it; not every control plane has it",
         "labels: idle=1 > - (no workload selects",
     ] {
