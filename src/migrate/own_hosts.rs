@@ -100,9 +100,11 @@ async fn move_to(new: &[Rc<Host<'_>>], legacy: &Legacy<'_, '_>, init_config: Val
         Ok(status.map(|status| Progress { view: view(&status, new), status }))
     };
     let follower = Follower { needs_backends, has_workers, timeout: options.timeout };
-    let (view, ()) =
-        tokio::try_join!(follower.follow(look), fill_places(&legacy.first, new, &plan, hold::is_full))
-            .inspect_err(|_| report.advise("once the cause is mended, the same command goes on"))?;
+    let (view, ()) = tokio::try_join!(
+        follower.follow(look),
+        fill_places(&legacy.first, new, &plan, |it| it.is_some_and(hold::is_full))
+    )
+    .inspect_err(|_| report.advise("once the cause is mended, the same command goes on"))?;
     steer::announce_the_hold(&view, legacy.hosts, report);
     Ok(Outcome::Holding)
 }
@@ -153,11 +155,11 @@ pub async fn fill_places(
     observer: &Host<'_>,
     new: &[Rc<Host<'_>>],
     plan: &NewHosts,
-    has_enough: fn(&EtcdStatus) -> bool,
+    has_enough: impl Fn(Option<&EtcdStatus>) -> bool,
 ) -> Result<()> {
     loop {
         let status = read_status(observer, true).await?;
-        if status.as_ref().is_some_and(has_enough) {
+        if has_enough(status.as_ref()) {
             return Ok(());
         }
         match status.and_then(|status| next_to_boot(&status, new)) {

@@ -1,5 +1,6 @@
 //! `status`, `switch`, `finish` and `abort` with `--legacy`: the command itself, on the host that can run it.
 
+use std::cell::Cell;
 use std::rc::Rc;
 
 use anyhow::{Context, Result};
@@ -73,24 +74,28 @@ impl<'h> Steering<'_, 'h> {
         let runner = runner.or(self.first.identity.is_a_new_machine.then_some(&self.first));
         let runner = runner.ok_or(Check::NoHandoff.refuse("no handoff is in progress", fix))?;
 
+        let has_ended = Cell::new(false);
         let boot = async {
             let plan = match stored.filter(|_| !is_a_dry_run) {
                 Some(stored) if stored.bootstrap.is_none() => self.with_keys(stored).await?,
                 stored => stored,
             };
-            if let Some(plan) = plan {
-                fill_places(runner, &new, &plan, |status| status.phase.is_none()).await?;
-            }
-            std::future::pending().await
+            let Some(plan) = plan else { return Ok(()) };
+            let advice =
+                "the command goes on waiting for that host; once the cause is mended, run this again";
+            fill_places(runner, &new, &plan, |status| {
+                has_ended.get() || status.is_some_and(|it| it.phase.is_none())
+            })
+            .await
+            .inspect_err(|_| self.report.advise(advice))
         };
-        let call = Call::Command(words);
-        tokio::select! {
-            answer = runner.answer(&call) => answer?.relay(self.report),
-            failed = boot => {
-                self.report.advise("the command goes on waiting for that host; once the cause is mended, run this again");
-                failed
-            }
-        }
+        let command = async {
+            let outcome = runner.answer(&Call::Command(words)).await?.relay(self.report)?;
+            // The last host may still be at its last steps.
+            has_ended.set(true);
+            Ok(outcome)
+        };
+        Ok(tokio::try_join!(command, boot)?.0)
     }
 
     /// Only the legacy control planes keep the keys, and `--legacy` may have named a new host.
