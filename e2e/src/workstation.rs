@@ -93,6 +93,13 @@ impl Workstation {
         wait::until("sshd", async || clients::network::knock((address, 22).into()).await).await
     }
 
+    /// Only through `jump` does `machine` let the workstation in.
+    pub fn jump_over(&self, jump: &Machine, machine: &Machine) -> Result<()> {
+        let key = format!("from=\"{}\" {}", jump.address(), fs::read_to_string(self.file("user.pub"))?);
+        machine.write_with_mode(&format!("{SERVER}/authorized"), key, 0o644)?;
+        self.append("config", &format!("Host {}\n  ProxyJump root@{}\n", machine.address(), jump.name()))
+    }
+
     pub fn forget_host_keys(&self) -> Result<()> {
         Ok(fs::remove_file(self.file("known_hosts"))?)
     }

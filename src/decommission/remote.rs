@@ -29,7 +29,7 @@ use crate::ssh::{self, Destination, Host, Hosts, Listed, on_each};
 
 /// Where the cluster's part runs.
 enum Cluster<'a, 'h> {
-    Here(LegacyNodes<'a>),
+    Here(&'a LegacyNodes<'a>),
     On(Rc<Host<'h>>),
 }
 
@@ -55,7 +55,7 @@ pub async fn under_cluster_api(name: &ClusterName, options: &Options, report: &R
     objects.shortfall().map_or(Ok(()), |shortfall| Err(Reason::NotFullSize.refuse(shortfall, fix)))?;
     let workload = WorkloadCluster::of(management, &objects.cluster).await?;
     let work = async |hosts: &Hosts<'_>| {
-        let cluster = Cluster::Here(LegacyNodes { workload, management: Some(management) });
+        let cluster = Cluster::Here(&LegacyNodes { workload, management: Some(management) });
         let noted = objects.ca.iter().flat_map(noted_hosts).collect();
         Run { name: name.to_string(), cluster, noted, hosts, options, report }.run().await
     };

@@ -95,7 +95,10 @@ impl<'a> Editor<'a> {
     }
 
     async fn set_pending(&self, endpoint: Option<&ApiEndpoint>) -> Result<bool> {
-        let edit = |it: &mut Value| Ok(annotate(it, PENDING, endpoint.map(ToString::to_string)));
+        let edit = |it: &mut Value| {
+            annotate(it, PENDING, endpoint.map(ToString::to_string));
+            Ok(())
+        };
         let edited = self.edit(&Collection::of::<ConfigMap>().address(KUBEADM_CONFIG), edit).await?;
         Ok(edited.is_some_and(|[before, after]| before != after))
     }

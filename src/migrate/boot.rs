@@ -9,7 +9,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use clients::etcd::Endpoint;
 use clients::kube::Resource;
 use clients::kubeadm::init_config::{InitConfig, USUAL_PATHS};
-use clients::kubeadm::{Component, KUBELET_KUBECONFIG, PKI, cluster_config};
+use clients::kubeadm::{Component, KUBELET_KUBECONFIG, PKI};
 use clients::{files, network, process, yaml};
 use planner::handoff::model::Check;
 use planner::hosts::{Boot, HostReason, NewHost};
@@ -195,11 +195,8 @@ fn config_at(address: IpAddr, config: &str) -> Result<InitConfig> {
     if network::default_route_address() != Some(address) && flags.iter().all(|(name, _)| name != "node-ip") {
         flags.push(("node-ip".into(), address.to_string()));
     }
-    let flags = Vec::from_iter(flags.iter().map(|(name, value)| json!({"name": name, "value": value})));
-    let own = json!({"localAPIEndpoint": {"advertiseAddress": address}, "nodeRegistration": {"kubeletExtraArgs": flags}});
-    json_patch::merge(config.init_mut(), &own);
-    let is_v1beta4 = config.init_is_v1beta4();
-    cluster_config::convert(config.init_mut(), is_v1beta4);
+    config.init_mut()["localAPIEndpoint"]["advertiseAddress"] = json!(address);
+    super::init_fields::set_kubelet_flags(&mut config, flags);
     Ok(config)
 }
 

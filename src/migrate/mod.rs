@@ -8,6 +8,7 @@ mod apply;
 pub mod boot;
 mod cluster_api;
 mod hold;
+mod init_fields;
 mod legacy;
 pub mod new_hosts;
 mod options;

@@ -97,7 +97,7 @@ impl Bootstrap {
         let spec = &view.control_plane.spec.kubeadm_config_spec;
         let taints = &spec["initConfiguration"]["nodeRegistration"]["taints"];
         let own = serde_json::json!({"localAPIEndpoint": {"advertiseAddress": null}, "nodeRegistration": {"taints": taints}});
-        [&own, init_config].into_iter().for_each(|patch| json_patch::merge(config.init_mut(), patch));
+        [&own, init_config].into_iter().for_each(|patch| super::init_fields::merge(&mut config, patch));
 
         let file = |path, mode, content: &[u8]| File { path, mode, base64: BASE64_STANDARD.encode(content) };
         let mut all = Vec::new();

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use clients::{crash_point, yaml};
+use clients::crash_point;
 use planner::handoff::model::{Check, Phase, Size};
 use planner::hosts::HostReason;
 use planner::refusal::UsageError;
@@ -18,7 +18,7 @@ use super::hold::{self, Follower, Progress};
 use super::legacy::{Legacy, installation};
 use super::new_hosts::NewHosts;
 use super::plan::NewSide;
-use super::{Options, cluster_api, steer};
+use super::{Options, cluster_api, init_fields, steer};
 use crate::capi::remote::etcd_status::{EtcdStatus, PlaceEntry, PlaceState};
 use crate::capi::template::{Choices, EndpointChoice};
 use crate::host::Call;
@@ -34,8 +34,7 @@ pub async fn run(options: &Options, report: &Report) -> Result<Outcome> {
         options.choices.endpoint != Some(EndpointChoice::Provider),
         UsageError("with --to, --endpoint is `legacy` or HOST:PORT".into())
     );
-    let init_config = options.init_config.as_deref().map(yaml::load_mapping).transpose()?;
-    let init_config = init_config.map_or(json!({}), |document| document.value);
+    let init_config = options.init_config.as_deref().map(init_fields::load).transpose()?.unwrap_or(json!({}));
     let work = async |hosts: &Hosts<'_>| {
         let legacy = Legacy::find(hosts, options, report).await?;
         if legacy.survey.phase.is_some_and(cluster_api::is_past_the_hold) {

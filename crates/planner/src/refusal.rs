@@ -48,7 +48,7 @@ impl Refused {
     }
 
     /// Whether `error` is a refusal, for no other reason than this.
-    pub fn is_only(error: &anyhow::Error, reason: impl Reason + Copy) -> bool {
+    pub fn is_only(error: &anyhow::Error, reason: impl Reason) -> bool {
         error.downcast_ref::<Self>().is_some_and(|all| all.0.iter().all(|it| it.is(reason)))
     }
 

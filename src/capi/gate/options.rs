@@ -41,6 +41,9 @@ pub struct Options {
     /// In the pod of this Job from `generate job`: get rights by name, and give them all up at the end
     #[arg(long, value_name = "NAME", requires = "wait")]
     pub job: Option<String>,
+    /// The command for which this runs tells of the handoff itself.
+    #[arg(skip)]
+    pub(super) is_beside_a_command: bool,
     /// Change nothing; say what would be done, and prove that the cluster can be reached
     #[arg(long, conflicts_with = "wait")]
     pub dry_run: bool,
@@ -85,6 +88,7 @@ impl Options {
             skip_check,
             drains,
             job,
+            is_beside_a_command: true,
             dry_run,
             kubeconfig,
         }

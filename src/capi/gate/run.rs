@@ -147,9 +147,12 @@ impl<'a> Run<'a> {
                     .advise(format!("gave up after {}; run this again to go on", text::duration(timeout)));
                 return Err(error);
             }
-            if last_logged
-                .as_ref()
-                .is_none_or(|(logged, at)| *logged != obstacle || at.elapsed() >= REPEAT_EVERY)
+            let is_told =
+                self.options.is_beside_a_command && Refused::is_only(&error, Reason::HandoffIncomplete);
+            if !is_told
+                && last_logged
+                    .as_ref()
+                    .is_none_or(|(logged, at)| *logged != obstacle || at.elapsed() >= REPEAT_EVERY)
             {
                 tracing::info!("waiting: {obstacle}");
                 last_logged = Some((obstacle, Instant::now()));

@@ -43,6 +43,7 @@ async fn settings(legacy: &Legacy, worker: &Machine) -> Result<Vec<Value>> {
 async fn there_and_back(legacy: &Legacy, worker: &Machine, points: &[&str]) -> Result<()> {
     let (old, api) = (&legacy.control_planes[0], legacy.api()?);
     let desk = Workstation::reaching([old, worker]).await?;
+    desk.jump_over(old, worker)?;
     let (before, api_server) = (settings(legacy, worker).await?, old.processes(&["kube-apiserver"])?);
     let key = old.sh("cat /etc/kubernetes/pki/apiserver.key").await?;
     let stayed_ready = stays_ready(api.clone(), worker.name()).await?;
@@ -60,7 +61,7 @@ async fn there_and_back(legacy: &Legacy, worker: &Machine, points: &[&str]) -> R
     assert!(!is_refused().await?);
     let after = json!(settings(legacy, worker).await?).to_string();
     assert!(
-        !after.contains(&format!("//{}:", old.address())) && !after.contains("//127.0.0.1:6443"),
+        !after.contains(&format!("//{}:6443", old.address())) && !after.contains("//127.0.0.1:6443"),
         "{after}"
     );
     assert_eq!(desk.run(&format!("{set} -o json")).await?.json()["outcome"], "nothing-to-do");

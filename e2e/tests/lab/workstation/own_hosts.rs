@@ -35,7 +35,10 @@ async fn external_etcd_goes_to_three_stacked_hosts_and_every_command_resumes() -
     let log = scratch::logs()?.join("migrate.log");
     let mut running = Daemon::start(desk.command(&migrate)?, &log)?;
     let task = format!("add {}:6443 (new-2) as a backend of {}", new[1].address(), legacy.endpoint);
-    let has_asked = async || Ok(anyhow::ensure!(std::fs::read_to_string(&log)?.contains(&task), "not yet"));
+    let has_asked = async || {
+        anyhow::ensure!(std::fs::read_to_string(&log)?.contains(&task), "not yet");
+        Ok(())
+    };
     running.until("it asks for a backend", has_asked).await?;
     assert!(running.is_running() && new[1].exists(BINARY));
     for host in &new[1..] {
