@@ -61,7 +61,7 @@ pub async fn run(options: &Options) -> Result<()> {
     let legacy = legacy_on_what_suits(options).await?;
     let before = legacy.member_names(&legacy.etcd[0]).await?;
     println!("Writing through haproxy, while four commands move it to three new hosts over ssh...");
-    let show = |ran: &Ran| print!("\n$ {}\n{}{}", ran.command, ran.stderr, ran.stdout);
+    let show = |ran: &Ran| print!("\n$ {}\n{}", ran.command, ran.stdout);
     let FourCommands { hosts, commands, observed, margins } = FourCommands::run(&legacy, REST, show).await?;
 
     let failed = [&observed.fresh, &observed.kept].map(|writes| writes.failures().len());

@@ -123,6 +123,13 @@ impl Workstation {
         self.noted(line, process::run(self.command(line)?).await?)
     }
 
+    /// The same, with the log in the standard output, as an operator reads them.
+    pub async fn transcribe(&self, line: &str) -> Result<Ran> {
+        let mut shell = self.with_surroundings(process::command("sh"));
+        shell.args(["-c", r#"exec "$0" "$@" 2>&1"#]).arg(product::binary()?).args(line.split(' '));
+        self.noted(line, process::run(shell).await?)
+    }
+
     /// Runs it up to a crash point.
     pub async fn kill_after(&self, point: &str, line: &str) -> Result<Ran> {
         let mut command = self.with_surroundings(process::command(product::with_crash_points()?));

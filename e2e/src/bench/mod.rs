@@ -2,6 +2,7 @@
 
 mod abort;
 mod filler;
+mod four_commands;
 mod hooks;
 mod large_cluster;
 mod manual;
@@ -31,6 +32,8 @@ pub enum Section {
     Stacked3,
     /// The same with three external etcd members
     External3,
+    /// The time and the stalls of `migrate`, `switch`, `finish` and `decommission`, over ssh
+    FourCommands,
     /// Stalls while a hold is aborted
     Abort,
     /// What clients see of `switch` and its undoing at 3+2, and what a switched handoff costs at rest
@@ -65,7 +68,7 @@ pub struct Options {
     sections: Vec<Section>,
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
     runs: u8,
-    /// Measure the three layouts, `abort`, `switch` and `failed-switch` on bare machines, which is quicker, instead of on kind nodes
+    /// Measure the three layouts, `four-commands`, `abort`, `switch` and `failed-switch` on bare machines, which is quicker, instead of on kind nodes
     #[arg(long)]
     bare: bool,
     /// The sizes of the database in the sections `size` and `recover`
@@ -89,6 +92,7 @@ pub fn run(options: &Options) -> Result<()> {
             Section::Stacked1 => stalls::measure(name, Stacked(1), runs, bare),
             Section::Stacked3 => stalls::measure(name, Stacked(3), runs, bare),
             Section::External3 => stalls::measure(name, External(3), runs, bare),
+            Section::FourCommands => four_commands::measure(runs, bare),
             Section::Abort => isolated(name, async || abort::measure(runs, bare).await),
             Section::Switch => isolated(name, async || switch::there_and_back(runs, bare).await),
             Section::FailedSwitch => isolated(name, async || switch::failed(bytes, runs, bare).await),

@@ -38,7 +38,7 @@ impl FourCommands {
                 format!("finish {at}"),
                 format!("decommission {at} --yes"),
             ] {
-                let ran = desk.run(&line).await?.ok()?;
+                let ran = desk.transcribe(&line).await?.ok()?;
                 show(&ran);
                 commands.push(ran);
             }
