@@ -12,7 +12,7 @@ pub struct Wording {
 impl Wording {
     pub fn new(flags: String) -> Self {
         let command = "`etcd-handoff ((?:status|switch|finish|abort|decommission)[^`]*)`\
-                       (?: (?:here|on (?:any|a) (?:new machine|legacy one|legacy control plane)))?";
+                       (?: (?:here|was run|on (?:any|a) (?:new machine|legacy one|legacy control plane)))?";
         let [command, generator] =
             [command, "generate template(?: --from)?`"].map(|it| Regex::new(it).expect("it is valid"));
         Self { flags, command, generator }
@@ -41,6 +41,7 @@ fn advice_can_be_pasted_on_the_workstation() {
     for kept in [
         "`etcd-handoff finish --cluster prod`",
         "`etcd-handoff retire`",
+        "`etcd-handoff abort` was run",
         "`etcd-handoff abort --reopen` on a legacy control plane",
     ] {
         assert_eq!(wording.of(kept), kept);

@@ -103,7 +103,7 @@ async fn workers_that_use_one_nodes_own_address_are_refused_with_the_way_out() -
     let _worker = legacy.join_worker("worker").await?;
     assert_says(
         &refused(old.handoff(&["check"]).await?, &["shared-endpoint"])?,
-        &[&own, "kubelet.conf", "kube-proxy"],
+        &[&own, "load balancer or virtual IP", "etcd-handoff endpoint set"],
     );
     Ok(())
 }

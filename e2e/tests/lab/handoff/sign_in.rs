@@ -142,7 +142,7 @@ async fn what_only_the_legacy_side_reaches_holds_the_handoff(lab: Lab) -> Result
     let own_address = format!("{}:6443", old.address());
     point_kubelet_at(&own_address, &worker, &legacy, &ca).await?;
     for ran in [old.handoff(&["check"]).await?, first.prekubeadm(&[]).await?] {
-        let fix = format!("/etc/kubernetes/kubelet.conf to https://{}", legacy.endpoint);
+        let fix = format!("etcd-handoff endpoint set {}", legacy.endpoint);
         assert_says(&refused(ran, &["shared-endpoint"])?, &["kubelet of worker", &own_address, &fix]);
     }
     point_kubelet_at(&legacy.endpoint, &worker, &legacy, &ca).await?;
