@@ -19,10 +19,8 @@ impl Wording {
     }
 
     pub fn of(&self, advice: &str) -> String {
-        let with_flags = |found: &regex_lite::Captures| match ["--cluster", "--reopen"]
-            .iter()
-            .any(|it| found[1].contains(it))
-        {
+        let is_right = |text: &str| ["--cluster", "--reopen", "` was run"].iter().any(|it| text.contains(it));
+        let with_flags = |found: &regex_lite::Captures| match is_right(&found[0]) {
             true => found[0].to_owned(),
             false => format!("`etcd-handoff {} {}`", &found[1], self.flags),
         };
