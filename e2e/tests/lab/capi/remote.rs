@@ -196,14 +196,15 @@ async fn the_job_finishes_although_it_is_evicted(operator: &Operator<'_>, templa
     assert_says(&operator.event("RequestDone").await?, &["done on capi-3"]);
     let events = operator.management.events().await?;
     for phase in ["Joining", "Verified", "Retiring", "Switched", "Removing", "Complete"] {
-        let told = events.iter().filter(|event| event.starts_with(&format!("Handoff{phase}")));
+        let told =
+            events.iter().filter(|event| event.starts_with(&format!("Handoff{phase}: Attempt {attempt} ")));
         assert_eq!(told.count(), 1, "{phase} in {events:#?}");
     }
     wait::until("the request to be deleted", async || no_request_is_left(operator.legacy).await).await
 }
 
 async fn the_result_tells_the_story(operator: &Operator<'_>) -> Result<()> {
-    assert_eq!(operator.ask(&["finish"]).await?.ok()?.json()["outcome"], "nothing-to-do");
+    assert_eq!(operator.ask(&["finish", "--leave-gate"]).await?.ok()?.json()["outcome"], "nothing-to-do");
     refused(operator.ask(&["abort"]).await?, &["too-late-to-abort"])?;
     refused(operator.management.open_gate(&[NAME, "--give-up"]).await?, &["gate-open"])?;
     let result = operator.status().await?["result"].take();
