@@ -2,15 +2,21 @@
 
 use std::fs;
 use std::io::Write;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::Result;
+use nix::sched::{CloneFlags, setns};
 use tempfile::TempDir;
 
+use crate::delay::Delay;
 use crate::machine::Machine;
+use crate::network::Lab;
 use crate::process::{self, Ran, output_of};
-use crate::tools::{cache, debian};
+use crate::tools::{self, cache, debian};
 use crate::{product, scratch, wait};
 
 /// May use sudo on every machine, without a password.
@@ -25,12 +31,19 @@ pub struct Workstation {
     /// The keys and the config, apart from what the product may write.
     ssh: TempDir,
     pub kubeconfig: Option<PathBuf>,
+    /// The machine whose network its commands use, if it is far away.
+    far_away: Option<(Machine, fs::File, Delay)>,
 }
 
 impl Workstation {
     /// With a server on each of `machines`.
     pub async fn reaching(machines: impl IntoIterator<Item = &Machine>) -> Result<Self> {
-        let this = Self { home: scratch::directory()?, ssh: scratch::directory()?, kubeconfig: None };
+        let this = Self {
+            home: scratch::directory()?,
+            ssh: scratch::directory()?,
+            kubeconfig: None,
+            far_away: None,
+        };
         for key in ["user", "host"] {
             output_of(
                 process::command("ssh-keygen").args(["-q", "-ted25519", "-N", "", "-f"]).arg(this.file(key)),
@@ -48,6 +61,14 @@ impl Workstation {
             this.admit(machine).await?;
         }
         Ok(this)
+    }
+
+    /// Puts it at this round trip from everything else in `lab`. Gives the machine that counts its traffic.
+    pub async fn move_away(&mut self, lab: &Lab, round_trip: Duration) -> Result<Machine> {
+        let machine = lab.host("workstation", tools::KUBERNETES).await?;
+        let network = fs::File::open(machine.path("/proc/1/ns/net")?)?;
+        let delay = Delay::insert(&machine, round_trip / 2).await?;
+        Ok(self.far_away.insert((machine, network, delay)).0.clone())
     }
 
     fn file(&self, name: &str) -> PathBuf {
@@ -115,6 +136,13 @@ impl Workstation {
             .env("HOME", self.home())
             .env("ETCD_HANDOFF_SSH_CONFIG", self.config());
         command.envs(self.kubeconfig.iter().map(|path| ("KUBECONFIG", path)));
+        if let Some(network) = self.far_away.as_ref().map(|(_, network, _)| network.as_raw_fd()) {
+            // SAFETY: setns is a plain system call, and the file stays open for as long as the workstation.
+            unsafe {
+                command
+                    .pre_exec(move || Ok(setns(BorrowedFd::borrow_raw(network), CloneFlags::CLONE_NEWNET)?))
+            };
+        }
         command
     }
 

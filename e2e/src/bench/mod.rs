@@ -1,6 +1,8 @@
 //! The benchmark. Each section prints Markdown and saves it in `target/bench`.
 
 mod abort;
+mod commands;
+mod dead_machine;
 mod filler;
 mod four_commands;
 mod hooks;
@@ -34,6 +36,12 @@ pub enum Section {
     External3,
     /// The time and the stalls of `migrate`, `switch`, `finish` and `decommission`, over ssh
     FourCommands,
+    /// Each command of a move: on a node, and with --cluster and over ssh from 100 ms away. In a small cluster
+    Commands,
+    /// The same with a fifth of --nodes, and the first of --megabytes
+    CommandsLarge,
+    /// Stalls when a new machine goes silent in a hold, by the balancer's setting
+    DeadMachine,
     /// Stalls while a hold is aborted
     Abort,
     /// What clients see of `switch` and its undoing at 3+2, and what a switched handoff costs at rest
@@ -93,6 +101,11 @@ pub fn run(options: &Options) -> Result<()> {
             Section::Stacked3 => stalls::measure(name, Stacked(3), runs, bare),
             Section::External3 => stalls::measure(name, External(3), runs, bare),
             Section::FourCommands => four_commands::measure(runs, bare),
+            Section::Commands => isolated(name, async || commands::measure(0, 0, runs).await),
+            Section::CommandsLarge => {
+                isolated(name, async || commands::measure(options.nodes / 5, bytes, runs).await)
+            }
+            Section::DeadMachine => isolated(name, async || dead_machine::measure(runs).await),
             Section::Abort => isolated(name, async || abort::measure(runs, bare).await),
             Section::Switch => isolated(name, async || switch::there_and_back(runs, bare).await),
             Section::FailedSwitch => isolated(name, async || switch::failed(bytes, runs, bare).await),

@@ -2,9 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use etcd_client::GetOptions;
 
+use super::usage::{cores, idle_time, percent, processor_time};
 use super::{Samples, Table};
 use crate::loopback::{ApiServer, ApiServerSpec, Etcd, EtcdSpec};
 use crate::process::{self, Daemon};
@@ -19,6 +20,7 @@ const TIMEOUT: Duration = Duration::from_secs(900);
 
 struct Measured {
     took: Duration,
+    processor: Duration,
     peak_megabytes: f64,
 }
 
@@ -94,10 +96,20 @@ async fn make_mirror() -> Result<Duration> {
 
 /// Before each run the CRD's storage version changes, so that every object is really written.
 pub async fn storage_migrate(runs: usize) -> Result<String> {
+    let headings =
+        ["Custom objects", "Time", "Peak memory", "Of all cores: the tool", "The API server", "Idle"];
+    let mut table = Table::new(&headings);
+    for objects in [OBJECTS / 10, OBJECTS] {
+        rewrite(objects, runs, &mut table).await?;
+    }
+    Ok(table.to_string())
+}
+
+async fn rewrite(objects: usize, runs: usize, table: &mut Table) -> Result<()> {
     let etcd = Etcd::start(EtcdSpec::default()).await?;
     let server = ApiServer::start(&etcd, ApiServerSpec::default()).await?;
     let widgets = Widgets::define(&server.client, "widgets").await?;
-    widgets.create(OBJECTS).await?;
+    widgets.create(objects).await?;
     let client = etcd.connect(0).await?;
     let mut versions = ["v1", "v1alpha1"].into_iter().cycle();
     let mut rewriting = async |run: &[String]| {
@@ -106,9 +118,10 @@ pub async fn storage_migrate(runs: usize) -> Result<String> {
         tokio::time::sleep(Duration::from_secs(2)).await;
         wait::until("the cache", async || server.client.list(&widgets.collection("v1"), &[]).await).await?;
         let before = client.current_revision().await?;
-        let measured = measure(run).await?;
-        ensure!(client.current_revision().await? - before >= OBJECTS as i64, "not every object was written");
-        Ok(measured)
+        let used = || anyhow::Ok([processor_time(server.pid().context("it is down")?)?, idle_time()?]);
+        let (earlier, measured, later) = (used()?, measure(run).await?, used()?);
+        ensure!(client.current_revision().await? - before >= objects as i64, "not every object was written");
+        Ok((measured, later[0] - earlier[0], later[1] - earlier[1]))
     };
     let kubeconfig = format!("KUBECONFIG={}", server.kubeconfig.display());
     let ours = [
@@ -127,20 +140,22 @@ pub async fn storage_migrate(runs: usize) -> Result<String> {
     let theirs =
         rewriting(&["env", &kubeconfig, &home, "sh", "-ec", pipeline, &kubectl].map(String::from)).await?;
 
-    let time = Samples::seconds(&measured, |run| run.took);
-    let mut table = Table::new(&["10,000 custom objects", "Time", "Peak memory", "Ratio"]);
-    let cells = [
-        format!("{:.1} s", theirs.took.as_secs_f64()),
-        format!("{:.1} MB", theirs.peak_megabytes),
-        String::new(),
-    ];
-    table.row(r"`kubectl get -o json \| kubectl replace -f -`, once", cells);
-    let ratio = format!("{:.1} times as fast", theirs.took.as_secs_f64() / time.median());
-    table.row(
-        "`storage migrate`",
-        [time.show(1, "s"), Samples::of(&measured, |run| run.peak_megabytes).show(1, "MB"), ratio],
-    );
-    Ok(table.to_string())
+    for (label, runs) in
+        [(r"`kubectl get \| kubectl replace`, once", &[theirs][..]), ("`storage migrate`", &measured)]
+    {
+        let share = |of: fn(&(Measured, Duration, Duration)) -> Duration| {
+            Samples::of(runs, |run| percent(of(run), run.0.took)).show(0, "%")
+        };
+        let cells = [
+            Samples::seconds(runs, |run| run.0.took).show(1, "s"),
+            Samples::of(runs, |run| run.0.peak_megabytes).show(1, "MB"),
+            share(|run| run.0.processor.div_f64(cores())),
+            share(|run| run.1.div_f64(cores())),
+            share(|run| run.2),
+        ];
+        table.row(&format!("{objects} with {label}"), cells);
+    }
+    Ok(())
 }
 
 fn words(line: &str) -> Vec<String> {
@@ -149,10 +164,13 @@ fn words(line: &str) -> Vec<String> {
 
 async fn measure(words: &[String]) -> Result<Measured> {
     let mut command = process::command("/usr/bin/time");
-    command.arg("--format=%M").args(words);
+    command.arg("--format=%M %U %S").args(words);
     let ran = process::run(command).await?.ok()?;
     std::fs::write(scratch::logs()?.join("last-run.log"), ran.to_string())?;
-    let kibibytes: f64 =
-        ran.stderr.lines().last().unwrap_or_default().parse().context("time gave no peak")?;
-    Ok(Measured { took: ran.took, peak_megabytes: kibibytes * 1024.0 / 1e6 })
+    let figures = ran.stderr.lines().last().unwrap_or_default().split(' ').map(str::parse);
+    let [kibibytes, user, kernel] = figures.collect::<Result<Vec<f64>, _>>()?[..] else {
+        bail!("time gave no figures")
+    };
+    let processor = Duration::from_secs_f64(user + kernel);
+    Ok(Measured { took: ran.took, processor, peak_megabytes: kibibytes * 1024.0 / 1e6 })
 }

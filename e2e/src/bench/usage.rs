@@ -1,5 +1,6 @@
 //! The memory and the processor time of the product's processes.
 
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -21,15 +22,38 @@ impl Usage {
     pub fn of(machine: &Machine, command: &str) -> Result<Self> {
         let ids = machine.processes(&["etcd-handoff", command])?;
         let id = ids.first().with_context(|| format!("{command} does not run on {}", machine.name()))?;
-        let stat = machine.read(&format!("/proc/{id}/stat"))?;
-        // In user and kernel mode, its own and then its children's.
-        let times = stat.rsplit(") ").next().unwrap_or_default().split(' ').skip(11).take(4);
-        let ticks: u32 = times.map(str::parse::<u32>).sum::<Result<_, _>>()?;
         Ok(Self {
-            processor: TICK * ticks,
+            processor: processor_time_in(&machine.path(&format!("/proc/{id}/stat"))?)?,
             megabytes: memory(machine, *id, "VmRSS:").context("it has ended")?,
         })
     }
+}
+
+/// What a process of this host has used so far.
+pub fn processor_time(id: u32) -> Result<Duration> {
+    processor_time_in(format!("/proc/{id}/stat").as_ref())
+}
+
+fn processor_time_in(stat: &Path) -> Result<Duration> {
+    let stat = std::fs::read_to_string(stat)?;
+    // In user and kernel mode, its own and then its children's.
+    let times = stat.rsplit(") ").next().unwrap_or_default().split(' ').skip(11).take(4);
+    Ok(TICK * times.map(str::parse::<u32>).sum::<Result<u32, _>>()?)
+}
+
+/// How long this host's cores have had nothing to do, on average.
+pub fn idle_time() -> Result<Duration> {
+    let uptime = std::fs::read_to_string("/proc/uptime")?;
+    let seconds: f64 = uptime.split_whitespace().nth(1).context("no idle time")?.parse()?;
+    Ok(Duration::from_secs_f64(seconds / cores()))
+}
+
+pub fn cores() -> f64 {
+    std::thread::available_parallelism().map_or(1.0, |cores| cores.get() as f64)
+}
+
+pub fn percent(part: Duration, whole: Duration) -> f64 {
+    100.0 * part.div_duration_f64(whole)
 }
 
 fn memory(machine: &Machine, id: u32, field: &str) -> Option<f64> {

@@ -1,6 +1,7 @@
 //! A management cluster: an API server with Cluster API's schemas and, if asked, its managers and webhooks.
 
 use std::io::Write;
+use std::net::Ipv4Addr;
 use std::ops::Deref;
 use std::process::Command;
 
@@ -12,8 +13,8 @@ use clients::{files, yaml};
 use serde_json::{Value, json};
 
 use super::release::{self, Provider, Release};
-use crate::loopback::{ApiServer, ApiServerSpec, Etcd, EtcdSpec};
-use crate::network::Lab;
+use crate::loopback::{self, ApiServer, ApiServerSpec, Etcd, EtcdSpec};
+use crate::network::{GATEWAY, Lab};
 use crate::process::{self, Daemon, Ran};
 use crate::{product, scratch, wait};
 
@@ -33,14 +34,20 @@ impl Management {
 
     /// With v1beta1 it serves nothing newer, as Cluster API did before 1.11.
     pub async fn with_schemas_up_to(version: ApiVersion) -> Result<Self> {
-        Self::with_schemas_of(Release::NEWEST, version).await
+        Self::with_schemas_of(Release::NEWEST, version, loopback::fresh_address()).await
     }
 
-    async fn with_schemas_of(release: Release, version: ApiVersion) -> Result<Self> {
+    /// At the test's own address in `_lab`, where its machines reach it.
+    pub async fn with_schemas_in(_lab: &Lab) -> Result<Self> {
+        Self::with_schemas_of(Release::NEWEST, ApiVersion::V1beta2, GATEWAY).await
+    }
+
+    async fn with_schemas_of(release: Release, version: ApiVersion, address: Ipv4Addr) -> Result<Self> {
         let etcd = Etcd::start(EtcdSpec::default()).await?;
         // As on OpenShift, which asks most of a Role.
         let flags = vec!["--enable-admission-plugins=OwnerReferencesPermissionEnforcement".into()];
-        let server = ApiServer::start(&etcd, ApiServerSpec { flags, ..ApiServerSpec::default() }).await?;
+        let server =
+            ApiServer::start(&etcd, ApiServerSpec { flags, address, ..ApiServerSpec::default() }).await?;
         let management = Self { version, release, managers: Vec::new(), server, _etcd: etcd };
         for provider in Provider::ALL {
             for definition in management.definitions(provider)? {
@@ -63,7 +70,8 @@ impl Management {
     }
 
     pub async fn with_controllers_of(release: Release, _lab: &Lab) -> Result<Self> {
-        let mut management = Self::with_schemas_of(release, release.api_version()).await?;
+        let mut management =
+            Self::with_schemas_of(release, release.api_version(), loopback::fresh_address()).await?;
         for provider in [Provider::Core, Provider::Bootstrap, Provider::ControlPlane] {
             management.start_manager(provider, process::command(release.manager(provider)?)).await?;
         }

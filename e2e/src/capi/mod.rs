@@ -4,6 +4,7 @@ pub mod cloud_init;
 mod docker;
 mod ignition;
 mod job;
+mod machines;
 mod management;
 mod overloaded;
 mod provider;
@@ -15,6 +16,9 @@ pub use management::Management;
 pub use overloaded::Overloaded;
 pub use provider::{Habit, LabProvider};
 pub use release::{Provider, Release, clusterctl};
+
+/// The name of the Cluster that the scenarios move.
+pub const CLUSTER: &str = "prod";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "lowercase")]

@@ -3,6 +3,7 @@
 use std::net::Ipv4Addr;
 
 use anyhow::{Result, ensure};
+use nix::sys::signal::Signal;
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -58,6 +59,21 @@ impl Balancer {
         let balancer = Self { machine };
         wait::until("haproxy", async || balancer.tell("show info").await).await?;
         Ok(balancer)
+    }
+
+    /// Restarts haproxy, so that it closes the connections to a server once its health check has failed.
+    pub async fn close_connections_when_down(
+        &self,
+        backends: impl IntoIterator<Item = &Machine>,
+    ) -> Result<()> {
+        let config = CONFIG.replace(" check-ssl ", " on-marked-down shutdown-sessions check-ssl ");
+        self.machine.write("/etc/lab/haproxy.cfg", [&config, NO_WAY_BACK].concat())?;
+        self.machine.signal(&["haproxy"], Signal::SIGKILL).await?;
+        for backend in backends {
+            wait::until("haproxy", async || self.add(backend).await).await?;
+            self.wait_until_it_uses(backend).await?;
+        }
+        Ok(())
     }
 
     /// `HOST:PORT`

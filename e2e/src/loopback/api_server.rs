@@ -1,6 +1,7 @@
 //! A kube-apiserver on loopback, without controllers or nodes.
 
 use std::fs;
+use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -18,11 +19,12 @@ pub struct ApiServerSpec {
     pub version: &'static str,
     /// These come last, so they override the lab's own single-valued ones.
     pub flags: Vec<String>,
+    pub address: Ipv4Addr,
 }
 
 impl Default for ApiServerSpec {
     fn default() -> Self {
-        Self { version: tools::KUBERNETES, flags: Vec::new() }
+        Self { version: tools::KUBERNETES, flags: Vec::new(), address: super::fresh_address() }
     }
 }
 
@@ -44,7 +46,7 @@ impl ApiServer {
     /// Returns when it is ready.
     pub async fn start(etcd: &Etcd, spec: ApiServerSpec) -> Result<Self> {
         let directory = scratch::directory()?;
-        let (home, address) = (directory.path(), super::fresh_address().to_string());
+        let (home, address) = (directory.path(), spec.address.to_string());
         let url = format!("https://{address}:6443");
         let authority = Pair::authority("kubernetes")?;
         let ca = authority.save(home, "ca")?;
@@ -100,6 +102,10 @@ impl ApiServer {
         let process =
             self.process.insert(Daemon::start(command, &scratch::logs()?.join("kube-apiserver.log"))?);
         process.until("the API server is ready", async || is_ready(&self.client).await).await
+    }
+
+    pub fn pid(&self) -> Option<u32> {
+        self.process.as_ref().map(Daemon::pid)
     }
 
     pub fn kill(&mut self) {

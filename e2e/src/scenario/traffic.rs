@@ -102,9 +102,16 @@ impl Observed {
 
 impl std::fmt::Display for Observed {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        // As the machines' logs have it.
+        let stalls = [&self.fresh, &self.kept].into_iter().flat_map(Writes::stalls);
+        let longest =
+            stalls.filter(|(start, wait)| *start + *wait > self.rest.1).max_by_key(|(_, wait)| *wait);
+        let began = (time::OffsetDateTime::now_utc()
+            - longest.map(|(start, _)| start.elapsed()).unwrap_or_default())
+        .time();
         write!(
             f,
-            "{} writes acknowledged, {} lost; failed on new connections {:?}, on a kept one {:?}; longest stall {:.2?}, longest watch delay {:.2?}; {} relists",
+            "{} writes acknowledged, {} lost; failed on new connections {:?}, on a kept one {:?}; longest stall {:.2?} (from {began}), longest watch delay {:.2?}; {} relists",
             self.acknowledged(),
             self.lost.len(),
             self.fresh.failures(),

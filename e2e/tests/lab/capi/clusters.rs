@@ -9,7 +9,7 @@ use lab::loopback::{ApiServer, ApiServerSpec, Etcd};
 use lab::pki::Pair;
 use serde_json::{Value, json};
 
-use super::operator::{NAME, patched};
+use super::operator::patched;
 use super::signing::store;
 use super::templates::filled_in;
 
@@ -41,33 +41,6 @@ pub async fn closed_for(etcd: &Etcd) -> Result<Value> {
     let key =
         etcd.etcdctl(0, &["get", "--print-value-only", "/etcd-handoff/admission-closed"]).await?.ok()?;
     Ok(key.json()["machine"].clone())
-}
-
-/// A control-plane Machine, as its provider reports it. Its finalizer keeps it once it is deleted.
-pub async fn create_machine(management: &Management, name: &str, address: &str) -> Result<()> {
-    let labels = json!({"cluster.x-k8s.io/cluster-name": NAME, "cluster.x-k8s.io/control-plane": ""});
-    let machine = json!({
-        "apiVersion": format!("cluster.x-k8s.io/{}", management.version),
-        "kind": "Machine",
-        "metadata": {"name": name, "labels": labels, "finalizers": ["machine.cluster.x-k8s.io"]},
-        "spec": {
-            "clusterName": NAME,
-            "version": "v1.34.3",
-            "bootstrap": {"configRef": reference(management, "bootstrap", "KubeadmConfig", name), "dataSecretName": name},
-            "infrastructureRef": reference(management, "infrastructure", "DevMachine", name),
-        },
-    });
-    management.client.create(&management.resource("machines"), &machine).await?;
-    let status = json!({"status": {"addresses": [{"type": "InternalIP", "address": address}]}});
-    management.patch("machines", &format!("{name}/status"), &status).await
-}
-
-fn reference(management: &Management, group: &str, kind: &str, name: &str) -> Value {
-    let group = format!("{group}.cluster.x-k8s.io");
-    match management.version {
-        ApiVersion::V1beta1 => json!({"apiVersion": format!("{group}/v1beta1"), "kind": kind, "name": name}),
-        ApiVersion::V1beta2 => json!({"apiGroup": group, "kind": kind, "name": name}),
-    }
 }
 
 impl Clusters {
@@ -109,11 +82,7 @@ impl Clusters {
 
     /// Once deleted, it stays until [`Self::tear_down`].
     pub async fn create_machine(&self, name: &str) -> Result<()> {
-        create_machine(&self.management, name, MACHINE_ADDRESS).await
-    }
-
-    pub fn reference(&self, group: &str, kind: &str, name: &str) -> Value {
-        reference(&self.management, group, kind, name)
+        self.management.create_machine(name, MACHINE_ADDRESS).await
     }
 
     pub async fn set_machine_status(&self, name: &str, status: Value) -> Result<()> {

@@ -8,7 +8,7 @@ use clients::kube::{Resource, uid_of};
 use lab::loopback::{Etcd, EtcdSpec};
 use serde_json::{Value, json};
 
-use super::clusters::{Clusters, create_machine, gate, healthy};
+use super::clusters::{Clusters, gate, healthy};
 use super::operator::{CONTROL_PLANES, NAME};
 
 const PINNED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/golden/gate.txt");
@@ -57,7 +57,7 @@ async fn the_output_and_the_events_of_a_move_are_as_pinned() -> Result<()> {
     transcript.run("open-gate prod --give-up --dry-run --skip-check=membership-unknown -o json").await?;
 
     for (name, address) in MACHINES {
-        create_machine(management, name, address).await?;
+        management.create_machine(name, address).await?;
     }
     let places = || (1..).zip(MACHINES);
     let placed = places().take(2).map(|(place, (name, address))| {

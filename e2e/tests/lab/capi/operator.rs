@@ -16,7 +16,7 @@ use lab::writer::Writer;
 use lab::{scratch, wait};
 use serde_json::{Value, json};
 
-pub const NAME: &str = "prod";
+pub const NAME: &str = lab::capi::CLUSTER;
 pub const JOB: &str = "prod-open-gate";
 pub const CONTROL_PLANES: &str = "kubeadmcontrolplanes.controlplane";
 /// For anything that boots machines, on a host that may be busy.

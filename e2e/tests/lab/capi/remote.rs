@@ -11,7 +11,6 @@ use lab::scenario::{AsFound, arm_retirement};
 use lab::{scratch, wait};
 use serde_json::{Value, json};
 
-use super::clusters::create_machine;
 use super::operator::{NAME, Operator};
 use super::signing::{request, store};
 use crate::handoff::{assert_says, kill_guardian, refused, steps};
@@ -35,7 +34,7 @@ pub async fn boot(operator: &Operator<'_>, name: &str, settings: Settings) -> Re
         management.client.delete(&management.resource("machines").named(name_of(&earlier)), None).await?;
     }
     let machine = operator.legacy.first_machine_with(name, settings).await?;
-    create_machine(management, name, &machine.address().to_string()).await.map(|()| machine)
+    management.create_machine(name, &machine.address().to_string()).await.map(|()| machine)
 }
 
 pub async fn hold(machine: &FirstMachine, flags: &[&str]) -> Result<()> {
@@ -258,7 +257,7 @@ async fn several_machines_behind_a_new_endpoint_are_aborted_through_the_legacy_o
     let watch = Daemon::start(watch, &scratch::logs()?.join("watch.log"))?;
     for machine in &machines {
         balancer.add(machine).await?;
-        create_machine(&management, machine.name(), &machine.address().to_string()).await?;
+        management.create_machine(machine.name(), &machine.address().to_string()).await?;
         hold(machine, &["--members=3"]).await?;
     }
     wait::until_true("--watch to show the hold", async || {

@@ -11,7 +11,7 @@ use lab::scenario::arm_retirement;
 use lab::{process, scratch, wait};
 use serde_json::{Value, json};
 
-use super::clusters::{Clusters, create_machine, gate};
+use super::clusters::{Clusters, gate};
 use super::operator::{NAME, Operator};
 use super::remote::{apply_cluster, boot, hold};
 use crate::handoff::{assert_says, kill_guardian, phase, refused};
@@ -111,7 +111,7 @@ impl Gated {
         let address = clusters.workload.client.access().server.host_str().unwrap_or_default().to_owned();
         clusters.create_authorities(&etcd).await?;
         clusters.create_secret(&gate()).await?;
-        create_machine(&clusters.management, "first", &address).await?;
+        clusters.management.create_machine("first", &address).await?;
         let mut record: Value =
             serde_json::from_str(include_str!("../../../../tests/fixtures/format-1/record.json"))?;
         (record["phase"], record["startedAt"]) = (json!("complete"), json!("2999-01-01T00:00:00Z"));

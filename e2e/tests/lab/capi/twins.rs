@@ -137,10 +137,10 @@ async fn is_made_like_the_first(stage: &Stage, twin: &str) -> Result<()> {
     });
     assert_eq!(infrastructure["metadata"]["annotations"], cloned);
     let spec = json!({
-        "bootstrap": {"configRef": clusters.reference("bootstrap", "KubeadmConfig", twin), "dataSecretName": twin},
+        "bootstrap": {"configRef": clusters.management.reference("bootstrap", "KubeadmConfig", twin), "dataSecretName": twin},
         "clusterName": NAME,
         "failureDomain": "b",
-        "infrastructureRef": clusters.reference("infrastructure", "DevMachine", twin),
+        "infrastructureRef": clusters.management.reference("infrastructure", "DevMachine", twin),
         "version": "v1.34.3",
     });
     assert_eq!(machine["spec"], spec);
