@@ -104,7 +104,7 @@ pub fn parse_kind_prefix(text: &str) -> Result<String, &'static str> {
 }
 
 /// The suffix of a Secret's name. Cluster API defines all but `Files`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
 #[strum(serialize_all = "lowercase")]
 pub enum SecretPurpose {
     Ca,

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clients::etcd::Snapshot;
 use clients::etcd::snapshot::{self, Unnamed};
 use clients::{crash_point, files};
@@ -191,15 +191,8 @@ impl<'h> Run<'_, 'h> {
         Ok((found, skipped))
     }
 
-    /// Not in the current directory, which may be the Git repository of the template.
     fn path_for(&self, snapshot: &Snapshot) -> Result<PathBuf> {
-        let usual = || Some(std::env::home_dir()?.join(".local/state/etcd-handoff"));
-        let directory = self
-            .options
-            .snapshot_dir
-            .clone()
-            .or_else(usual)
-            .context("there is no $HOME; add --snapshot-dir")?;
+        let directory = self.options.snapshot_dir.clone().map_or_else(snapshot::private_directory, Ok)?;
         Ok(directory.join(format!(
             "{}-{}",
             self.name,

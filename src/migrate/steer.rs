@@ -58,7 +58,7 @@ impl<'h> Steering<'_, 'h> {
 
     /// Runs the command on a new machine, and meanwhile boots each host for which it opens a place.
     async fn go_on(&self, words: Vec<String>, is_a_dry_run: bool) -> Result<Outcome> {
-        let (survey, stored): (Survey, _) = (self.first.ask(&Call::Survey).await?, self.stored().await?);
+        let (survey, stored): (Survey, _) = tokio::try_join!(self.first.ask(&Call::Survey), self.stored())?;
         let new = match &stored {
             Some(stored) if survey.phase.is_some() => self.hosts.reach_each(&stored.to).await,
             _ => self.hosts.find_each(&survey.machines).await?,

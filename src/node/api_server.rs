@@ -38,6 +38,14 @@ pub fn admit_clients(api_server: SocketAddr) {
     bind_listeners(api_server, ANY_DEVICE);
 }
 
+/// Makes the kernel hold back what the API server sends to its present clients, or lets that go. Closing a
+/// connection lets it go too, and so does the kernel after 200 ms. `false` if there is no client.
+pub fn hold_answers(api_server: SocketAddr, holds: bool) -> bool {
+    let is_client = |socket: &OwnedFd| !is_listener(socket) && port_of(socket) == Some(api_server.port());
+    let clients = processes(api_server).flat_map(|process| process.sockets()).filter(is_client);
+    clients.filter(|socket| rustix::net::sockopt::set_tcp_cork(socket, holds).is_ok()).count() > 0
+}
+
 /// Whether the API server listens, even if its socket is bound to loopback.
 pub async fn is_listening(api_server: SocketAddr) -> bool {
     listeners(api_server).next().is_some() || network::knock(api_server).await.is_ok()
@@ -52,10 +60,12 @@ fn bind_listeners(api_server: SocketAddr, device: &str) -> usize {
 }
 
 fn listeners(api_server: SocketAddr) -> impl Iterator<Item = OwnedFd> {
-    let is_listener = move |socket: &OwnedFd| {
-        getsockopt(socket, sockopt::AcceptConn) == Ok(true) && port_of(socket) == Some(api_server.port())
-    };
-    processes(api_server).filter_map(move |process| process.sockets().find(is_listener))
+    let is_it = move |socket: &OwnedFd| is_listener(socket) && port_of(socket) == Some(api_server.port());
+    processes(api_server).filter_map(move |process| process.sockets().find(is_it))
+}
+
+fn is_listener(socket: &OwnedFd) -> bool {
+    getsockopt(socket, sockopt::AcceptConn) == Ok(true)
 }
 
 fn port_of(socket: &OwnedFd) -> Option<u16> {

@@ -3,6 +3,9 @@
 //! An API server that stops fails each client that has connected but not yet sent its request. A load balancer
 //! cannot retry that request, but it does retry a refused connection on another server. The kernel refuses
 //! connections once the listening socket is bound to the loopback device, and that ends with the socket.
+//!
+//! It also fails an HTTP/1.1 request that crosses the closing of a kept connection. A client that waits for an answer
+//! sends no request, so answers are held back for a moment, and reach their clients together with the closing.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -17,6 +20,10 @@ use super::failsafe::{Action, Options};
 
 /// The time for a client 100 ms away to finish its handshake and send its request.
 const FIRST_REQUESTS: Duration = Duration::from_millis(250);
+/// A client that sends more often than this is waiting for an answer by the time the API server is told to stop.
+const HOLD_BEFORE: Duration = Duration::from_millis(60);
+/// By then a kubelet that is not busy has acted, and the API server has closed its idle connections.
+const LONGEST_HOLD: Duration = Duration::from_millis(160);
 /// A running kubelet acts on a moved manifest well within this.
 const KUBELET_ACTS: Duration = Duration::from_secs(3);
 const SLOW_KUBELET_ACTS: Duration = Duration::from_secs(10);
@@ -32,6 +39,8 @@ pub async fn before(api_server: SocketAddr, stop: impl FnOnce() -> Result<()>) -
     };
     crash_point::after("turn-clients-away");
     tokio::time::sleep(FIRST_REQUESTS).await;
+    let _holding = Options { action: Action::HoldAnswers, api_server, limit: LONGEST_HOLD }.begin();
+    tokio::time::sleep(HOLD_BEFORE).await;
     stop()?;
     closes_within(KUBELET_ACTS, api_server).await;
     Ok(())

@@ -18,6 +18,7 @@ use super::api_server;
 #[strum(serialize_all = "kebab-case")]
 pub enum Action {
     RefuseClients,
+    HoldAnswers,
     Pause,
 }
 
@@ -57,6 +58,7 @@ impl Options {
         })?;
         let has_acted = match self.action {
             Action::RefuseClients => api_server::refuse_clients(self.api_server),
+            Action::HoldAnswers => api_server::hold_answers(self.api_server, true),
             Action::Pause => api_server::signal(self.api_server, Signal::SIGSTOP),
         };
         if has_acted && writeln!(std::io::stdout()).is_ok() {
@@ -69,6 +71,7 @@ impl Options {
     fn undo(self) {
         match self.action {
             Action::RefuseClients => api_server::admit_clients(self.api_server),
+            Action::HoldAnswers => _ = api_server::hold_answers(self.api_server, false),
             Action::Pause => _ = api_server::signal(self.api_server, Signal::SIGCONT),
         }
     }

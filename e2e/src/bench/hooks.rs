@@ -1,4 +1,4 @@
-//! The hooks among many keys, on a joining machine, and far from the legacy members.
+//! The hooks beside `kubeadm init`, among many keys, on a joining machine, and far from the legacy members.
 
 use std::time::{Duration, Instant};
 
@@ -9,7 +9,7 @@ use crate::cluster::config::{Author, render};
 use crate::cluster::{FirstMachine, Layout, Legacy, Settings};
 use crate::delay::Delay;
 use crate::network::{Lab, isolated};
-use crate::scenario::{Handoff, Traffic};
+use crate::scenario::{Bootstrap, Handoff, Traffic, arm_retirement, reach_the_hold};
 
 /// An API server counts each resource's keys every minute, with a jitter of up to 120 %.
 const BETWEEN_COUNTS: Duration = Duration::from_secs(135);
@@ -74,6 +74,25 @@ async fn proof_under_writes(legacy: &Legacy, first: &FirstMachine, table: &mut T
     table.row("`postkubeadm --hold`, with four members, once", cells.map(seconds));
     table.row("At rest, with four members", ["10 s".into(), seconds(observed.longest_stall_at_rest())]);
     Ok(())
+}
+
+/// The hooks of the default template, on each machine of a hold beside one stacked control plane.
+pub async fn beside_kubeadm(bare: bool) -> Result<String> {
+    let (lab, machines) = super::lab(bare).await?;
+    // kubeadm's default.
+    let legacy =
+        Legacy::start(&lab, Layout::Stacked(1), Settings { rsa: true, ..Settings::default() }).await?;
+    arm_retirement(&legacy).await?;
+    let all = reach_the_hold(&legacy, &legacy.new_machines(3).await?).await?;
+    let mut table = Table::new(&["Measure", "Result"]);
+    let mut row = |label, unit, measure: fn(&Bootstrap) -> f64| {
+        table.row(label, [Samples::of(&all, measure).show(2, unit)])
+    };
+    row("`prekubeadm`", "s", |it| it.pre.took.as_secs_f64());
+    row("`kubeadm init`", "s", |it| it.init.took.as_secs_f64());
+    row("Both hooks, without waits for others", "s", Bootstrap::hook_seconds);
+    row("The last ÷ `kubeadm init`", "", Bootstrap::hooks_to_init);
+    Ok(format!("Three {machines}.\n\n{table}"))
 }
 
 pub async fn on_a_joiner() -> Result<String> {

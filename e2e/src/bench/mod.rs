@@ -56,6 +56,8 @@ pub enum Section {
     Tie,
     /// The checks and the proof, with 500,000 keys
     Keys,
+    /// The default template's hooks beside `kubeadm init`
+    Hooks,
     /// The hooks on a joining machine
     Joiner,
     /// prekubeadm beside `etcdctl snapshot save`, peak memory and a whole handoff, at each of --megabytes
@@ -76,7 +78,7 @@ pub struct Options {
     sections: Vec<Section>,
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
     runs: u8,
-    /// Measure the three layouts, `four-commands`, `abort`, `switch` and `failed-switch` on bare machines, which is quicker, instead of on kind nodes
+    /// Measure the three layouts, `four-commands`, `hooks`, `abort`, `switch` and `failed-switch` on bare machines, which is quicker, instead of on kind nodes
     #[arg(long)]
     bare: bool,
     /// The sizes of the database in the sections `size` and `recover`
@@ -115,6 +117,7 @@ pub fn run(options: &Options) -> Result<()> {
             }
             Section::Tie => switch::tie(bytes, runs),
             Section::Keys => isolated(name, async || hooks::many_keys(runs).await),
+            Section::Hooks => isolated(name, async || hooks::beside_kubeadm(bare).await),
             Section::Joiner => isolated(name, hooks::on_a_joiner),
             Section::Size => size::measure(&options.megabytes, runs),
             Section::Distance => hooks::at_a_distance(runs),

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-use super::usage::{MB, watching, with_peak};
+use super::usage::{MB, idle_time, watching, with_peak};
 use super::{Samples, Table, filler, seconds};
 use crate::cluster::{Layout, Legacy, etcd_endpoint};
 use crate::machine::Machine;
@@ -67,7 +67,9 @@ async fn at_size(bytes: u64, runs: usize) -> Result<Vec<(&'static str, String)>>
     ensure!(check.json()["verifiedRevision"].is_i64(), "{check}");
     drop(pause);
     let hook = ["postkubeadm", &first.endpoints[0]];
+    let idle = idle_time()?;
     let ((post, post_peak), retire_peak) = watching(old, with_peak(&first, &hook)).await?;
+    let idle = idle_time()? - idle;
     let observed = traffic.stop(&legacy).await?;
     observed.ensure_nothing_lost()?;
     evidence.verify(&legacy).await?;
@@ -75,7 +77,7 @@ async fn at_size(bytes: u64, runs: usize) -> Result<Vec<(&'static str, String)>>
 
     let retirement = post.json()["waits"]["retirement"].as_f64().context("there was no retirement")?;
     let signs = post.json()["waits"]["vital-signs"].as_f64().unwrap_or(0.0);
-    // The retirement, its snapshot and the vital signs follow the proof, and only the quick removal follows them.
+    // The retirement and the vital signs follow the proof, and only the quick removal follows them.
     let proven = post.started + post.took.saturating_sub(Duration::from_secs_f64(retirement + signs));
     let stall = |ran: &Ran| observed.longest_stall_during(ran);
     Ok(vec![
@@ -89,9 +91,13 @@ async fn at_size(bytes: u64, runs: usize) -> Result<Vec<(&'static str, String)>>
         ("`kubeadm init`", seconds(init.took)),
         ("`check`, with two members", seconds(check.took)),
         ("`postkubeadm`, with its waits", seconds(post.took)),
+        ("Of that, the wait for the legacy node to retire", format!("{retirement:.2} s")),
+        ("Of that, the wait for the vital signs", format!("{signs:.2} s")),
+        ("Of that, both cores were idle for", seconds(idle)),
         (
-            "Of that, the wait for the legacy node to retire and save its snapshot",
-            format!("{retirement:.2} s"),
+            "`postkubeadm` without the vital signs ÷ `etcdctl`",
+            Samples::of(&starts, |run| (post.took.as_secs_f64() - signs) / run.2.took.as_secs_f64())
+                .show(2, ""),
         ),
         ("Peak memory: `prekubeadm`", Samples::of(&starts, |run| run.1).show(1, "MB")),
         ("Peak memory: guardian", format!("{guardian_peak:.1} MB")),

@@ -8,7 +8,7 @@ use clients::kube::name_of;
 
 use super::{Management, Provider, Release};
 use crate::cluster::Balancer;
-use crate::kind::NODE_IMAGE;
+use crate::kind::{BASE_IMAGE, NODE_IMAGE};
 use crate::machine::Machine;
 use crate::network::Lab;
 use crate::process::output_of;
@@ -36,7 +36,9 @@ pub async fn start_docker_provider(lab: &Lab, management: &mut Management) -> Re
             .current_dir(&root),
     )?;
     // The provider runs it to see that a node's containerd is up.
-    engine.add_program(NODE_IMAGE, &tools::crictl()?, "crictl", NODE_IMAGE)?;
+    for image in [BASE_IMAGE, NODE_IMAGE] {
+        engine.add_program(image, &tools::crictl()?, "crictl", image)?;
+    }
     let mut command = engine.command(Release::NEWEST.manager(Provider::Docker)?);
     command.env("POD_IP", "127.0.0.1");
     management.start_manager(Provider::Docker, command).await

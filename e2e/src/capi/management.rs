@@ -14,7 +14,9 @@ use serde_json::{Value, json};
 
 use super::release::{self, Provider, Release};
 use crate::loopback::{self, ApiServer, ApiServerSpec, Etcd, EtcdSpec};
+use crate::machine::Machine;
 use crate::network::{GATEWAY, Lab};
+use crate::pki::Pair;
 use crate::process::{self, Daemon, Ran};
 use crate::{product, scratch, wait};
 
@@ -23,7 +25,12 @@ pub struct Management {
     release: Release,
     managers: Vec<Daemon>,
     server: ApiServer,
-    _etcd: Etcd,
+    pub(super) home: Home,
+}
+
+pub(super) enum Home {
+    Processes { _etcd: Box<Etcd> },
+    Kind(Machine),
 }
 
 impl Management {
@@ -48,7 +55,15 @@ impl Management {
         let flags = vec!["--enable-admission-plugins=OwnerReferencesPermissionEnforcement".into()];
         let server =
             ApiServer::start(&etcd, ApiServerSpec { flags, address, ..ApiServerSpec::default() }).await?;
-        let management = Self { version, release, managers: Vec::new(), server, _etcd: etcd };
+        Self::around(server, Home::Processes { _etcd: etcd.into() }, (release, version)).await
+    }
+
+    pub(super) async fn around(
+        server: ApiServer,
+        home: Home,
+        (release, version): (Release, ApiVersion),
+    ) -> Result<Self> {
+        let management = Self { version, release, managers: Vec::new(), server, home };
         for provider in Provider::ALL {
             for definition in management.definitions(provider)? {
                 management.client.create(&definitions_address(), &definition).await?;
@@ -70,21 +85,27 @@ impl Management {
     }
 
     pub async fn with_controllers_of(release: Release, _lab: &Lab) -> Result<Self> {
-        let mut management =
-            Self::with_schemas_of(release, release.api_version(), loopback::fresh_address()).await?;
+        Self::with_schemas_of(release, release.api_version(), loopback::fresh_address())
+            .await?
+            .start_controllers()
+            .await
+    }
+
+    pub(super) async fn start_controllers(mut self) -> Result<Self> {
         for provider in [Provider::Core, Provider::Bootstrap, Provider::ControlPlane] {
-            management.start_manager(provider, process::command(release.manager(provider)?)).await?;
+            self.start_manager(provider, process::command(self.release.manager(provider)?)).await?;
         }
-        Ok(management)
+        Ok(self)
     }
 
     pub(super) async fn start_manager(&mut self, provider: Provider, mut command: Command) -> Result<()> {
         let port = 9443 + provider as u16;
         let certificates = self.directory().join(provider.name());
-        self.authority.issue("webhook", None, &["127.0.0.1"])?.save(&certificates, "tls")?;
-        let ca = BASE64_STANDARD.encode(&self.authority.certificate);
+        let authority = Pair::authority("webhooks")?;
+        authority.issue("webhook", None, &[&GATEWAY.to_string()])?.save(&certificates, "tls")?;
+        let ca = BASE64_STANDARD.encode(&authority.certificate);
         let client_config =
-            |path: &str| json!({"url": format!("https://127.0.0.1:{port}{path}"), "caBundle": ca});
+            |path: &str| json!({"url": format!("https://{GATEWAY}:{port}{path}"), "caBundle": ca});
 
         command.arg("--kubeconfig").arg(&self.kubeconfig).arg("--webhook-cert-dir").arg(certificates);
         command.arg(format!("--webhook-port={port}")).args(["--health-addr=0", "--diagnostics-address=0"]);

@@ -4,6 +4,7 @@ pub mod cloud_init;
 mod docker;
 mod ignition;
 mod job;
+mod kind;
 mod machines;
 mod management;
 mod overloaded;

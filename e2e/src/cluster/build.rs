@@ -133,26 +133,15 @@ impl Legacy {
     /// Lets kind found the cluster, so that the legacy side has a config that the lab did not write.
     async fn create_with_kind(&mut self) -> Result<()> {
         let patch = json!({
-            "kind": "ClusterConfiguration",
             "clusterName": "lab",
             "controlPlaneEndpoint": self.endpoint,
             "etcd": {"local": {"imageTag": format!("{}-0", self.settings.etcd)}},
-        });
-        let cluster = json!({
-            "kind": "Cluster",
-            "apiVersion": "kind.x-k8s.io/v1alpha4",
-            "networking": {"disableDefaultCNI": true, "podSubnet": "10.244.0.0/16", "serviceSubnet": "10.96.0.0/12"},
-            "kubeadmConfigPatches": [patch.to_string(), kubelet_config().to_string()],
         });
         // Docker picks the node's address, from the start of its range.
         for host in 128..132 {
             self.balancer.add_address(crate::network::address(host)).await?;
         }
-        let create = ["create", "cluster", "--name=legacy", "--retain", "--config=-", "--image", NODE_IMAGE];
-        let created = self.lab.engine()?.kind(&create, &cluster.to_string()).await?;
-        let machine = self.lab.adopt("legacy-control-plane").await;
-        created.ok()?;
-        self.finish_init(machine?).await
+        self.finish_init(create_with_kind(&self.lab, "legacy", patch).await?).await
     }
 
     async fn finish_init(&mut self, machine: Machine) -> Result<()> {
@@ -240,6 +229,21 @@ impl Legacy {
         self.secrets = SECRETS.into_iter().map(read).collect::<Result<_>>()?;
         Ok(())
     }
+}
+
+/// The only node of a new kind cluster. `patch` is for its ClusterConfiguration.
+pub async fn create_with_kind(lab: &Lab, name: &str, mut patch: Value) -> Result<Machine> {
+    patch["kind"] = json!("ClusterConfiguration");
+    let cluster = json!({
+        "kind": "Cluster",
+        "apiVersion": "kind.x-k8s.io/v1alpha4",
+        "networking": {"disableDefaultCNI": true, "podSubnet": "10.244.0.0/16", "serviceSubnet": "10.96.0.0/12"},
+        "kubeadmConfigPatches": [patch.to_string(), kubelet_config().to_string()],
+    });
+    let create = ["create", "cluster", "--name", name, "--retain", "--config=-", "--image", NODE_IMAGE];
+    let created = lab.engine()?.kind(&create, &cluster.to_string()).await?;
+    let machine = lab.adopt(&format!("{name}-control-plane")).await;
+    created.ok().and(machine)
 }
 
 /// With a setting that a careless second `kubeadm init` would reset. The host may have swap, or cgroup v1.

@@ -11,6 +11,7 @@ mod virtual_ip;
 
 use anyhow::{Context, Result};
 pub use balancer::Balancer;
+pub(crate) use build::create_with_kind;
 use clients::etcd::{self, Connection, Credentials, Endpoint, Member};
 use clients::kube::{Access, Client};
 use clients::pki::{Authority, Certificate};

@@ -2,12 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clients::kube::{items, name_of};
+use nix::poll::{PollFd, PollFlags, poll};
+use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
@@ -41,6 +44,9 @@ struct Running {
 pub fn supervise() -> Result<()> {
     let mut running = BTreeMap::<PathBuf, Running>::new();
     let mut not_before = BTreeMap::<PathBuf, Instant>::new();
+    // As the kubelet, it acts on a removal at once.
+    let removals = Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC)?;
+    removals.add_watch(MANIFESTS, AddWatchFlags::IN_MOVED_FROM | AddWatchFlags::IN_DELETE)?;
     loop {
         // As the first process, this one also inherits every orphan.
         while let Ok(status) = waitpid(None, Some(WaitPidFlag::WNOHANG))
@@ -82,7 +88,8 @@ pub fn supervise() -> Result<()> {
                 }
             }
         }
-        std::thread::sleep(Duration::from_millis(100));
+        _ = poll(&mut [PollFd::new(removals.as_fd(), PollFlags::POLLIN)], 100u8);
+        _ = removals.read_events();
     }
 }
 

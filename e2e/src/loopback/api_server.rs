@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clients::kube::{Access, Client, Request, Resource};
-use serde_json::json;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::Etcd;
@@ -92,6 +92,19 @@ impl ApiServer {
             Self { process: None, url, kubeconfig, client, authority, ca, flags, tools, directory };
         server.restart().await?;
         Ok(server)
+    }
+
+    /// One that runs elsewhere, and that this neither starts nor stops.
+    pub(crate) fn existing(admin_kubeconfig: &str, url: String, authority: Pair) -> Result<Self> {
+        let directory = scratch::directory()?;
+        let (ca, kubeconfig) = (authority.save(directory.path(), "ca")?, directory.path().join("kubeconfig"));
+        let mut config: Value = serde_yaml::from_str(admin_kubeconfig)?;
+        config["clusters"][0]["cluster"]["server"] = json!(url);
+        fs::write(&kubeconfig, config.to_string())?;
+        let client =
+            Client::new(Access { direct: true, ..Access::from_yaml(config.to_string().as_bytes())? });
+        let (flags, tools) = (Vec::new(), tools::kubernetes(tools::KUBERNETES)?);
+        Ok(Self { process: None, url, kubeconfig, client, authority, ca, flags, tools, directory })
     }
 
     /// Kills it if it runs, starts it with `flags`, and waits until it is ready.

@@ -2,30 +2,59 @@
 
 use anyhow::Result;
 use lab::cluster::{Layout, Legacy, Settings};
-use lab::guest;
 use lab::network::{Lab, isolated};
+use lab::scenario::Evidence;
+use lab::{guest, wait};
 use serde_json::json;
 
 #[tokio::test]
 #[ignore = "slow: e2e/run guest"]
-async fn a_debian_13_guest_runs_kind_nodes() -> Result<()> {
+async fn a_debian_13_guest_runs_a_handoff() -> Result<()> {
     // The guest would take an hour to build the images.
     isolated("guest-images", async || Lab::kind().await.map(drop))?;
-    guest::run_test("guest::with_cgroup_v2_a_kind_node_runs_a_control_plane").await
+    guest::run_test("guest::with_cgroup_v2_a_cluster_is_handed_over").await
 }
 
 #[tokio::test]
 #[ignore = "needs cgroup v2: e2e/run guest"]
-async fn with_cgroup_v2_a_kind_node_runs_a_control_plane() -> Result<()> {
+async fn with_cgroup_v2_a_cluster_is_handed_over() -> Result<()> {
     let timeouts = ["controlPlaneComponentHealthCheck", "kubeletHealthCheck", "kubernetesAPICall"];
     let init_patch = json!({"timeouts": serde_json::Value::from_iter(timeouts.map(|name| (name, "20m")))});
-    let settings = Settings { init_patch, ..Settings::default() };
+    // Under emulation, a controller that waits for the processor would lose its Lease.
+    let patient = [("leader-elect-lease-duration", "120s"), ("leader-elect-renew-deadline", "100s")];
+    let patient = json!({"extraArgs": patient.map(|(name, value)| json!({"name": name, "value": value}))});
+    let cluster_patch =
+        json!({"encryptionAlgorithm": "ECDSA-P256", "controllerManager": patient, "scheduler": patient});
+    let settings = Settings { init_patch, cluster_patch, ..Settings::default() };
     let legacy = Legacy::start(&Lab::kind().await?, Layout::Stacked(1), settings).await?;
-    let node = &legacy.control_planes[0];
-    assert_eq!(node.sh("stat --file-system --format=%T /sys/fs/cgroup").await?, "cgroup2fs\n");
-    lab::wait::until("check to pass", async || node.handoff(&["check"]).await?.ok()).await?;
+    let (old, new) = (&legacy.control_planes[0], legacy.first_machine().await?);
+    assert_eq!(new.sh("stat --file-system --format=%T /sys/fs/cgroup").await?, "cgroup2fs\n");
+    let evidence = wait::until("the API server to settle", async || Evidence::plant(&legacy).await).await?;
     // This starts a unit, which must stay alive in its cgroup.
-    node.handoff(&["retire", "--on-handoff"]).await?.ok()?;
-    assert_eq!(node.sh("systemctl is-active etcd-handoff-retire").await?, "active\n");
-    Ok(())
+    old.handoff(&["retire", "--on-handoff"]).await?.ok()?;
+    assert_eq!(old.sh("systemctl is-active etcd-handoff-retire").await?, "active\n");
+
+    let writer = legacy.api_writer()?;
+    // Emulation may be too slow for a deadline, and each of these is safe to run again.
+    let again = async |command: &str, flags: &[&str]| {
+        let run = async || {
+            let ran = if command == "prekubeadm" {
+                new.prekubeadm(flags).await?
+            } else {
+                new.handoff(&[&[command], flags].concat()).await?
+            };
+            println!("{ran}");
+            ran.ok()
+        };
+        wait::until(command, run).await
+    };
+    again("prekubeadm", &["--learner-timeout=20m"]).await?;
+    new.kubeadm_init().await?.ok()?;
+    again("postkubeadm", &["--hold"]).await?;
+    assert_eq!(again("finish", &[]).await?.json()["phase"], "complete");
+
+    assert_eq!(legacy.member_names(&new).await?, [new.name()]);
+    assert_eq!(old.processes(&["kube-apiserver"])?, [0; 0]);
+    assert_eq!(writer.stop()?.lost_at(&legacy.api()?).await?, [""; 0]);
+    evidence.verify(&legacy).await
 }

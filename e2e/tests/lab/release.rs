@@ -19,12 +19,12 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 const INSTALLED: &str = "/usr/local/bin/etcd-handoff";
 
-fn sha256(bytes: &[u8]) -> String {
+pub fn sha256(bytes: &[u8]) -> String {
     hex::encode(ring::digest::digest(&ring::digest::SHA256, bytes))
 }
 
 /// Serves `body` in the lab's network, for the rest of the test.
-async fn serve(body: Vec<u8>) -> Result<String> {
+pub async fn serve(body: Vec<u8>) -> Result<String> {
     let listener = tokio::net::TcpListener::bind((GATEWAY, 0)).await?;
     let url = format!("http://{}/etcd-handoff?a=1&b=2", listener.local_addr()?);
     let head = format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\nConnection: close\r\n\r\n", body.len());

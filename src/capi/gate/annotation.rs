@@ -17,10 +17,10 @@ use planner::text;
 use serde_json::json;
 use tokio::time::sleep;
 
+use super::changes::Changes;
 use super::events::{EventReason, EventRecorder, fingerprint};
 use super::management::Management;
 use super::workload::WorkloadCluster;
-use crate::capi::remote::etcd_status::EtcdStatusReader;
 use crate::capi::remote::request::{self, Reply, SentRequest};
 use crate::capi::remote::state::{self, HandoffState};
 
@@ -76,11 +76,11 @@ pub struct AnnotationHandler<'a> {
 
 impl AnnotationHandler<'_> {
     /// Handles each value until it is answered or replaced: an abort must not wait for a `finish` that hangs.
-    pub async fn serve(&self) -> Infallible {
-        let mut cluster = self.next_change(None).await;
+    pub async fn serve(&self, mut changes: Changes) -> Infallible {
+        let mut cluster = self.next_change(None, &mut changes).await;
         loop {
             let value = value_on(&cluster).map(String::from);
-            let mut changed = pin!(self.next_change(value.as_deref()));
+            let mut changed = pin!(self.next_change(value.as_deref(), &mut changes));
             cluster = match value
                 .as_deref()
                 .filter(|value| !matches!(parse(value), Some(AnnotationRequest::Retry { .. })))
@@ -98,9 +98,9 @@ impl AnnotationHandler<'_> {
     }
 
     /// The Cluster, once its annotation is no longer `value`.
-    async fn next_change(&self, value: Option<&str>) -> Cluster {
+    async fn next_change(&self, value: Option<&str>, changes: &mut Changes) -> Cluster {
         loop {
-            sleep(POLL_EVERY).await;
+            changes.next(Duration::ZERO, Duration::MAX).await;
             if let Some(cluster) =
                 self.management.cluster().await.ok().flatten().filter(|it| value_on(it) != value)
             {
@@ -155,7 +155,6 @@ impl AnnotationHandler<'_> {
 
     /// Sends a command to the machines, unless an earlier run has, and answers with how it ends.
     async fn relay(&self, objects: &Objects, value: &str) -> Result<()> {
-        let mut reader = EtcdStatusReader::new(self.management);
         let mut workload = WorkloadCluster::of(self.management, &objects.cluster).await?;
         let (flags, dry_run) = Default::default();
         let command = match parse(value) {
@@ -172,7 +171,7 @@ impl AnnotationHandler<'_> {
                 RequestedCommand::Abort { attempt, machine: None, flags, dry_run }
             }
             None => {
-                let advice = match state::read(&mut reader, &mut workload, objects).await? {
+                let advice = match state::read(self.management, &mut workload, objects).await? {
                     HandoffState::UnderWay(it, phase) => {
                         format!("it must name the attempt: write {}", choices(it, phase))
                     }
@@ -185,7 +184,7 @@ impl AnnotationHandler<'_> {
         let sent = match SentRequest::find(&workload, &name).await? {
             Some(sent) => sent,
             None => {
-                let state = state::read(&mut reader, &mut workload, objects).await?;
+                let state = state::read(self.management, &mut workload, objects).await?;
                 match state.judge(&command) {
                     Ok(None) => {}
                     Ok(Some(nothing_to_do)) => {
@@ -210,7 +209,7 @@ impl AnnotationHandler<'_> {
             Reply::Gone => return Ok(()),
         };
         if let (RequestedCommand::Abort { attempt, .. }, Ok(_)) = (command, &outcome)
-            && let Ok(HandoffState::NoHandoff) = state::read(&mut reader, &mut workload, objects).await
+            && let Ok(HandoffState::NoHandoff) = state::read(self.management, &mut workload, objects).await
         {
             self.events.phase(&objects.cluster, attempt, Phase::Aborting, 1).await;
             self.events.abort(objects, attempt).await;

@@ -1,18 +1,28 @@
 //! The cluster's etcd, as reached from the management cluster.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
-use clients::etcd::{Cluster, Connection, Credentials, Endpoint, Member};
+use clients::etcd::{Cluster, Connection, Credentials, Endpoint, Member, View};
+use futures::future::join_all;
 use planner::gate::{ClosedFor, InEtcd, Keys, Objects, RecordSummary};
 use planner::handoff::model::{ClosedAdmission, RecordVersion};
 use planner::refusal::Refused;
 use planner::stored_format::Stored;
 use planner::text;
+use tokio::net::TcpStream;
+use tokio::time::timeout;
 
 use super::management::Management;
 use super::retrying::with_retries;
 use crate::capi::SecretPurpose;
 use crate::capi::template::hooks;
 use crate::handoff::cluster::{admission, store};
+
+/// Short, because a firewall between here and etcd may drop packets silently.
+const VIEW_TIMEOUT: Duration = Duration::from_secs(6);
+/// From further away, the many reads of `status` take longer than a request to a machine.
+const NEAR: Duration = Duration::from_millis(30);
 
 pub struct Etcd<'a> {
     pub management: &'a Management,
@@ -24,6 +34,27 @@ impl<'a> Etcd<'a> {
     pub fn legacy(management: &'a Management, given: &[Endpoint], objects: &Objects) -> Self {
         let in_hook = || hooks::endpoints(&objects.control_plane.spec.kubeadm_config_spec);
         Self { management, endpoints: if given.is_empty() { in_hook() } else { given.to_vec() } }
+    }
+
+    /// At the Machines' addresses, and at the legacy endpoints while the gate is closed.
+    pub fn of_both_sides(management: &'a Management, objects: &Objects) -> Self {
+        let mut etcd = Self::legacy(management, &[], objects);
+        etcd.endpoints.retain(|_| objects.gate().is_some());
+        let addresses = objects.machines.iter().flat_map(|machine| machine.addresses());
+        etcd.endpoints
+            .extend(addresses.filter_map(|address| Some(Endpoint::at(address.parse().ok()?, 2379))));
+        etcd
+    }
+
+    pub async fn view(&self) -> Result<(View, Cluster)> {
+        let mut cluster = self.cluster().await?;
+        Ok((timeout(VIEW_TIMEOUT, cluster.view()).await??, cluster))
+    }
+
+    /// Whether every endpoint takes or refuses a connection at once.
+    pub async fn is_near(&self) -> bool {
+        let knocks = self.endpoints.iter().map(|it| TcpStream::connect((it.host(), it.port)));
+        timeout(NEAR, join_all(knocks)).await.is_ok()
     }
 
     /// Fails only if etcd's keys are refused, as for a newer format. Other errors become part of the observation.
@@ -91,7 +122,7 @@ impl<'a> Etcd<'a> {
         Ok((cluster.member(view.source)?, view.members.into_iter().map(|it| it.member).collect()))
     }
 
-    pub async fn cluster(&self) -> Result<Cluster> {
+    async fn cluster(&self) -> Result<Cluster> {
         ensure!(
             !self.endpoints.is_empty(),
             "the KubeadmControlPlane has no prekubeadm hook that names etcd's endpoints"

@@ -6,6 +6,7 @@
 
 mod annotation;
 pub mod beside;
+mod changes;
 pub mod drain;
 pub mod etcd;
 pub mod events;

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use clients::etcd::Endpoint;
 use clients::kube::{self, Client};
+use futures::future::try_join_all;
 use planner::gate::plan::unsigned_result::{Evidence, Verdict, judge};
 use planner::gate::plan::{Goal, plan};
 use planner::gate::{
@@ -112,12 +113,17 @@ impl<'a> Observer<'a> {
         let read = async {
             let api = workload.at_own_endpoint()?;
             // The progress is read first, so that a handoff that completes in between does not look aborted.
-            let progress: Value = api.get(&PROGRESS.address()).await?.unwrap_or_default();
-            anyhow::Ok((progress, api.get(&RESULT.address()).await?.unwrap_or_default(), api))
+            let in_order = async {
+                let progress: Value = api.get(&PROGRESS.address()).await?.unwrap_or_default();
+                anyhow::Ok((progress, api.get(&RESULT.address()).await?.unwrap_or_default()))
+            };
+            let (both, failure) = futures::join!(in_order, last_failure(&api.0, &workload));
+            both.map(|(progress, result)| (progress, result, failure, api))
         };
-        let (progress, result, api) = match read.await {
+        let (progress, result, failure, api) = match read.await {
             Ok(found) => found,
             Err(error) => {
+                self.management.admin_clients.forget();
                 // If the first machine has failed, a new endpoint has no backend, so the legacy one is asked why.
                 if let Some(legacy) = &workload.legacy_endpoint {
                     seen.failure = last_failure(&workload.client_of(legacy)?, &workload).await;
@@ -125,7 +131,7 @@ impl<'a> Observer<'a> {
                 return unreachable(error);
             }
         };
-        seen.failure = last_failure(&api.0, &workload).await;
+        seen.failure = failure;
         seen.progress = PROGRESS.read(&progress, workload.ca.bundle())?;
         seen.progress_nodes =
             nodes_named(&api, seen.progress.iter().flat_map(|it| &it.machines).map(|it| &it.name)).await?;
@@ -171,14 +177,12 @@ impl<'a> Observer<'a> {
                 }
             }
         }
-        let mut recipients = Vec::new();
-        for member in result.members() {
-            recipients.push(Recipient {
-                node: api.get(&node_address(&member.node_name)).await?.unwrap_or_default(),
-                member,
-            });
-        }
-        let legacy_nodes = nodes_named(api, result.legacy_nodes.iter().map(|it| &it.name)).await?;
+        let recipients = try_join_all(result.members().into_iter().map(async |member| {
+            let node = api.get(&node_address(&member.node_name)).await?.unwrap_or_default();
+            anyhow::Ok(Recipient { node, member })
+        }));
+        let legacy_nodes = nodes_named(api, result.legacy_nodes.iter().map(|it| &it.name));
+        let (recipients, legacy_nodes) = futures::try_join!(recipients, legacy_nodes)?;
         let is_decommissioned = config_map["metadata"]["annotations"][decommission::ANNOTATION].is_string();
         Ok(Some(AtEndpoint::Published(
             Published { result, at, recipients, legacy_nodes, is_decommissioned }.into(),
@@ -203,7 +207,7 @@ impl<'a> Observer<'a> {
             return *evidence;
         }
         let record = async {
-            let (view, cluster) = etcd_status::view(self.management, &seen.objects).await?;
+            let (view, cluster) = Etcd::of_both_sides(self.management, &seen.objects).view().await?;
             published::record_that_confirms(claimed, &cluster.member(view.source)?).await
         };
         let evidence = match record.await {
@@ -212,10 +216,12 @@ impl<'a> Observer<'a> {
             }
             Err(_) if seen.objects.gate().is_none() => Evidence::Unknown,
             // The machines take requests only until the handoff is complete.
-            Err(_) => match etcd_status::ask_a_machine(workload, Depth::Brief).await {
-                Ok(status) if status.phase != Some(Phase::Complete) => Evidence::Refuted,
-                _ => Evidence::Unknown,
-            },
+            Err(_) => {
+                match etcd_status::ask_a_machine(workload, Depth::Brief, std::future::pending()).await {
+                    Ok(status) if status.phase != Some(Phase::Complete) => Evidence::Refuted,
+                    _ => Evidence::Unknown,
+                }
+            }
         };
         self.last_evidence = Some((claimed.clone(), Instant::now(), evidence));
         evidence
@@ -235,9 +241,6 @@ async fn last_failure(api: &Client, workload: &WorkloadCluster) -> Option<Failed
 }
 
 async fn nodes_named(api: &RetryingClient, names: impl Iterator<Item = &String>) -> Result<Vec<Node>> {
-    let mut nodes = Vec::new();
-    for name in names {
-        nodes.extend(api.get(&node_address(name)).await?);
-    }
-    Ok(nodes)
+    let nodes = try_join_all(names.map(async |name| api.get(&node_address(name)).await)).await?;
+    Ok(nodes.into_iter().flatten().collect())
 }

@@ -10,7 +10,6 @@ use tokio::sync::watch;
 use super::events::EventRecorder;
 use super::management::Management;
 use super::workload::WorkloadCluster;
-use crate::capi::remote::etcd_status::EtcdStatusReader;
 use crate::capi::remote::state::{self, HandoffState};
 
 /// Without a progress ConfigMap, reading the phase may cost a request to a machine.
@@ -23,7 +22,6 @@ pub async fn record(
     events: &EventRecorder<'_>,
     mut observations: watch::Receiver<Observation>,
 ) -> Infallible {
-    let mut reader = EtcdStatusReader::new(management);
     let (mut last_attempt, mut next_read) = (None, Instant::now() + READ_EVERY);
     let mut phases = Vec::new();
     while observations.changed().await.is_ok() {
@@ -39,7 +37,7 @@ pub async fn record(
             }
             None => {
                 let state = match WorkloadCluster::of(management, &objects.cluster).await {
-                    Ok(mut workload) => state::read(&mut reader, &mut workload, objects).await,
+                    Ok(mut workload) => state::read(management, &mut workload, objects).await,
                     Err(error) => Err(error),
                 };
                 let holds = matches!(state, Ok(HandoffState::UnderWay(_, phase)) if phase.is_a_hold());

@@ -12,6 +12,7 @@ use planner::text;
 use tokio::sync::watch;
 
 use super::annotation::AnnotationHandler;
+use super::changes::{Changes, IDLE, Watcher};
 use super::events::EventRecorder;
 use super::management::Management;
 use super::observe::Observer;
@@ -19,9 +20,7 @@ use super::options::{Options, Waiver};
 use super::{health_checks, phases, release};
 use crate::output::report::{Outcome, Report, UsageError};
 
-const POLL_EVERY: Duration = Duration::from_secs(2);
-/// The longest pause while a pod is stranded. That can last for days, and each pass may read many pods.
-const JUDGE_PODS_AT_LEAST_EVERY: Duration = Duration::from_secs(60);
+const BETWEEN_PASSES: Duration = Duration::from_millis(500);
 /// A hold can last for hours, so an unchanged obstacle is seldom logged again.
 const REPEAT_EVERY: Duration = Duration::from_secs(300);
 
@@ -114,10 +113,12 @@ impl<'a> Run<'a> {
             }
         }
         let (annotation, observations) = (self.annotation(), self.observations.subscribe());
+        let watcher = Watcher::new(self.management);
         let outcome = tokio::select! {
-            never = annotation.serve() => match never {},
+            never = watcher.run() => match never {},
+            never = annotation.serve(watcher.changes()) => match never {},
             never = phases::record(self.management, self.events, observations) => match never {},
-            outcome = self.wait(Goal { action: Action::Open, ..goal }) => outcome?,
+            outcome = self.wait(Goal { action: Action::Open, ..goal }, watcher.changes()) => outcome?,
         };
         annotation.finish_pending().await;
         Ok(outcome)
@@ -127,19 +128,23 @@ impl<'a> Run<'a> {
         AnnotationHandler { management: self.management, events: self.events }
     }
 
-    async fn wait(&mut self, goal: Goal) -> Result<Outcome> {
+    async fn wait(&mut self, goal: Goal, mut changes: Changes) -> Result<Outcome> {
         let (timeout, started) = (self.options.timeout, Instant::now());
         let mut last_logged: Option<(String, Instant)> = None;
         loop {
-            let (began, mut pause) = (Instant::now(), POLL_EVERY);
+            let (began, mut pause) = (Instant::now(), BETWEEN_PASSES);
             let (obstacle, error) = match self.advance(goal).await {
                 Ok(End::Await(refusal)) => {
+                    // That can last for days, and each pass may read many pods.
                     if refusal.is(Reason::StrandedPod) {
-                        pause = (began.elapsed() * 10).clamp(POLL_EVERY, JUDGE_PODS_AT_LEAST_EVERY);
+                        pause = (began.elapsed() * 10).clamp(BETWEEN_PASSES, IDLE);
                     }
                     (refusal.observed.clone(), refusal.into())
                 }
-                Err(error) if !transient::is_final(&error) => (text::causes(error.as_ref()), error),
+                Err(error) if !transient::is_final(&error) => {
+                    self.management.admin_clients.forget();
+                    (text::causes(error.as_ref()), error)
+                }
                 end => return self.conclude(end?),
             };
             if started.elapsed() >= timeout {
@@ -157,7 +162,7 @@ impl<'a> Run<'a> {
                 tracing::info!("waiting: {obstacle}");
                 last_logged = Some((obstacle, Instant::now()));
             }
-            tokio::time::sleep(pause).await;
+            changes.next(pause, timeout.saturating_sub(started.elapsed())).await;
         }
     }
 

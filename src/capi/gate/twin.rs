@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail};
 use clients::kube::{Resource, discovery};
 use clients::{crash_point, random};
 use http::StatusCode;
-use planner::gate::cluster_api::{CLUSTER_NAME_LABEL, CONTROL_PLANE_LABEL, KubeadmConfig};
+use planner::gate::cluster_api::{CONTROL_PLANE_LABEL, KubeadmConfig};
 use planner::gate::twin::placement::NAME_CHARACTERS;
 use planner::gate::{Id, Object, Objects, Part, TwinSources};
 use serde_json::Value;
@@ -27,7 +27,7 @@ impl Management {
     /// The Job may not list KubeadmConfigs, which hold other clusters' join tokens. It reads the oldest Machine's,
     /// and those that it has created, by name.
     async fn control_plane_configs(&self, objects: &Objects) -> Result<Vec<KubeadmConfig>> {
-        let selector = format!("{CLUSTER_NAME_LABEL}={},{CONTROL_PLANE_LABEL}", self.name);
+        let selector = self.among_its_own(CONTROL_PLANE_LABEL);
         let job = match (self.client.list(&self.configs(), &[("labelSelector", &selector)]).await, &self.job)
         {
             (Err(error), Some(job)) if is_forbidden(&error) => job,

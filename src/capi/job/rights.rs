@@ -74,8 +74,8 @@ impl Scope {
         let [ca, etcd, gate] = [SecretPurpose::Ca, SecretPurpose::Etcd, SecretPurpose::Kubeconfig]
             .map(|it| self.cluster.secret(it));
         let mut rules = vec![
-            rule(CLUSTER_GROUP, &["clusters"], &[self.cluster.as_str()], &["get"]),
-            rule(CLUSTER_GROUP, &["machines"], &[], &["get", "list"]),
+            rule(CLUSTER_GROUP, &["clusters"], &[self.cluster.as_str()], &["get", "watch"]),
+            rule(CLUSTER_GROUP, &["machines"], &[], &["get", "list", "watch"]),
             rule("", &["secrets"], &[&ca, &etcd], &["get"]),
             rule("", &["secrets"], &[&gate], &["get", "delete"]),
             rule("", &["events"], &[], &["create"]),

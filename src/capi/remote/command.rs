@@ -5,7 +5,6 @@ use planner::handoff::model::request::{Request, RequestedCommand};
 use planner::handoff::model::{AttemptId, Phase};
 use planner::stored_format::Stored;
 
-use super::etcd_status::EtcdStatusReader;
 use super::request::{self, CLAIM_TIMEOUT, Reply, SentRequest};
 use super::state::{self, HandoffState};
 use super::target::Target;
@@ -27,7 +26,7 @@ pub async fn run(
     let management = target.connect(name).await?;
     let objects = management.observe().await??;
     let mut workload = WorkloadCluster::of(&management, &objects.cluster).await?;
-    let state = match state::read(&mut EtcdStatusReader::new(&management), &mut workload, &objects).await {
+    let state = match state::read(&management, &mut workload, &objects).await {
         Err(error) if clients::transient::may_pass(&error) => {
             HandoffState::Unknown(format!("no machine can be asked: {error:#}"))
         }

@@ -1,12 +1,13 @@
-//! etcd's status: read directly if every member answers, or else through a request to a machine.
+//! etcd's status: read directly if every member is near and answers. Otherwise a machine is asked too.
 
 use std::net::IpAddr;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use clients::etcd::{Cluster, Endpoint, MemberId, View};
+use anyhow::{Context, Result, anyhow, bail};
+use clients::etcd::{Cluster, MemberId, View};
 use clients::kubeadm::cluster_config::extra_arg;
 use clients::kubeadm::this_node::normal_prefix;
+use futures::FutureExt;
 use planner::gate::Objects;
 use planner::handoff::model::history::History;
 use planner::handoff::model::request::{Request, RequestedCommand};
@@ -14,6 +15,7 @@ use planner::handoff::model::{AttemptId, Goal, NewNode, Phase, Setback};
 use planner::stored_format::Stored;
 use serde::Deserialize;
 use serde_json::{Map, Value};
+use tokio::sync::Notify;
 
 use super::request::{self, CommandOutcome, Reply, SentRequest};
 use crate::capi::SecretPurpose;
@@ -26,8 +28,7 @@ use crate::handoff::commands::status::{self, SurveyOptions};
 use crate::handoff::commands::switch_status::{LegacyClients, SwitchStatus};
 use crate::output::report::{ENVELOPE, Report};
 
-/// Short, because a firewall between here and etcd may drop packets silently.
-const ETCD_TIMEOUT: Duration = Duration::from_secs(6);
+const NOT_NEEDED: &str = "no machine had to be asked";
 const CLAIM_TIMEOUT: Duration = Duration::from_secs(6);
 
 /// The fields of the JSON of `status` that `status --cluster` displays. A machine answers a request with that JSON.
@@ -152,82 +153,72 @@ pub enum Depth {
     Full,
 }
 
-pub struct EtcdStatusReader<'a> {
-    management: &'a Management,
-    /// Whether to ask a machine before trying etcd, because the last read needed one.
-    asks_first: bool,
-}
-
-impl<'a> EtcdStatusReader<'a> {
-    pub fn new(management: &'a Management) -> Self {
-        Self { management, asks_first: false }
-    }
-
-    /// Without `workload`, no machine is asked. Machines stop taking requests once the handoff is complete.
-    pub async fn read(
-        &mut self,
-        objects: &Objects,
-        workload: Option<&WorkloadCluster>,
-        depth: Depth,
-    ) -> Result<EtcdStatus> {
-        let ask = async || ask_a_machine(workload.context("no machine takes requests now")?, depth).await;
-        let asked = if self.asks_first { Some(ask().await) } else { None };
-        if let Some(Ok(status)) = asked {
-            return Ok(status);
+/// Without `workload`, no machine is asked. Machines stop taking requests once the handoff is complete.
+pub async fn read(
+    management: &Management,
+    objects: &Objects,
+    workload: Option<&WorkloadCluster>,
+    depth: Depth,
+) -> Result<EtcdStatus> {
+    let (etcd, falls_short, is_whole) =
+        (Etcd::of_both_sides(management, objects), Notify::new(), Notify::new());
+    let from_here = async {
+        let (view, cluster) = etcd.view().await.inspect_err(|_| falls_short.notify_one())?;
+        let has_every_member = view.statuses().count() == view.members.len();
+        (!has_every_member).then(|| falls_short.notify_one());
+        let status = survey(management, (view, cluster), objects, depth).await;
+        has_every_member.then(|| is_whole.notify_one());
+        anyhow::Ok(status)
+    };
+    let from_a_machine = async {
+        let workload = workload.context("no machine takes requests now")?;
+        if etcd.is_near().await {
+            tokio::select! {
+                () = falls_short.notified() => {}
+                () = is_whole.notified() => bail!(NOT_NEEDED),
+            }
         }
-        let view = view(self.management, objects).await;
-        let asked = match (&view, asked) {
-            (Ok((view, _)), _) if view.statuses().count() == view.members.len() => None,
-            (_, None) => Some(ask().await),
-            (_, failed) => failed,
-        };
-        self.asks_first = matches!(asked, Some(Ok(_)));
-        match (asked, view) {
-            (Some(Ok(status)), _) => Ok(status),
-            (Some(Err(error)), Err(_)) => bail!("etcd does not answer from here, and {error:#}"),
-            (_, view) => self.read_from_here(view?, objects, depth).await,
-        }
-    }
-
-    async fn read_from_here(
-        &self,
-        (view, cluster): (View, Cluster),
-        objects: &Objects,
-        depth: Depth,
-    ) -> Result<EtcdStatus> {
-        let api =
-            self.management.authority(SecretPurpose::Ca).await.ok().map(|ca| ApiAccess::ClusterCa(ca.into()));
-        let api_server = &objects.control_plane.spec.kubeadm_config_spec["clusterConfiguration"]["apiServer"];
-        let etcd_prefix = normal_prefix(extra_arg(api_server, "etcd-prefix"));
-        let report = Report::gathering();
-        status::survey(
-            view,
-            &cluster,
-            (depth == Depth::Full).then_some(SurveyOptions { api, etcd_prefix }),
-            &report,
-        )
-        .await?;
-        EtcdStatus::of(report.into_fields(), None)
+        ask_a_machine(workload, depth, is_whole.notified()).await
+    };
+    // A machine's answer ends both at once.
+    match futures::try_join!(from_here.map(Ok), from_a_machine.map(|answer| answer.map_or_else(Ok, Err))) {
+        Err(answer) => Ok(answer),
+        Ok((Ok(from_here), _)) => from_here,
+        Ok((Err(_), error)) => bail!("etcd does not answer from here, and {error:#}"),
     }
 }
 
-/// Connects to etcd at the Machines' addresses, and at the legacy endpoints while the gate is closed.
-pub async fn view(management: &Management, objects: &Objects) -> Result<(View, Cluster)> {
-    let mut etcd = Etcd::legacy(management, &[], objects);
-    etcd.endpoints.retain(|_| objects.gate().is_some());
-    let addresses = objects.machines.iter().flat_map(|machine| machine.addresses());
-    etcd.endpoints.extend(addresses.filter_map(|address| Some(Endpoint::at(address.parse().ok()?, 2379))));
-    let mut cluster = etcd.cluster().await?;
-    Ok((tokio::time::timeout(ETCD_TIMEOUT, cluster.view()).await??, cluster))
+async fn survey(
+    management: &Management,
+    (view, cluster): (View, Cluster),
+    objects: &Objects,
+    depth: Depth,
+) -> Result<EtcdStatus> {
+    let api = management.authority(SecretPurpose::Ca).await.ok().map(|ca| ApiAccess::ClusterCa(ca.into()));
+    let api_server = &objects.control_plane.spec.kubeadm_config_spec["clusterConfiguration"]["apiServer"];
+    let etcd_prefix = normal_prefix(extra_arg(api_server, "etcd-prefix"));
+    let (options, report) =
+        ((depth == Depth::Full).then_some(SurveyOptions { api, etcd_prefix }), Report::gathering());
+    status::survey(view, &cluster, options, &report).await?;
+    EtcdStatus::of(report.into_fields(), None)
 }
 
-pub async fn ask_a_machine(workload: &WorkloadCluster, depth: Depth) -> Result<EtcdStatus> {
+/// The request is withdrawn if `is_needless` ends first.
+pub async fn ask_a_machine(
+    workload: &WorkloadCluster,
+    depth: Depth,
+    is_needless: impl Future<Output = ()>,
+) -> Result<EtcdStatus> {
     let command = RequestedCommand::Status { brief: depth == Depth::Brief };
     let request = Request { format: Request::FORMAT, command, as_json: true, verbose: false };
     let sent = SentRequest::send(workload, &request::random_name()?, &request)
         .await
         .context("no machine can be asked")?;
-    let Reply::Answered { node, end } = sent.follow(workload, CLAIM_TIMEOUT, false).await? else {
+    let reply = tokio::select! {
+        reply = sent.follow(workload, CLAIM_TIMEOUT, false) => reply?,
+        () = is_needless => return sent.delete(workload).await.and(Err(anyhow!(NOT_NEEDED))),
+    };
+    let Reply::Answered { node, end } = reply else {
         bail!("no machine has picked up a request for its status")
     };
     sent.delete(workload).await?;

@@ -14,9 +14,7 @@ use planner::handoff::model::{HandoffResult, Phase};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::etcd_status::{
-    Depth, EndpointEntry, EtcdStatus, EtcdStatusReader, MemberEntry, PlaceEntry, PlaceState, Side,
-};
+use super::etcd_status::{self, Depth, EndpointEntry, EtcdStatus, MemberEntry, PlaceEntry, PlaceState, Side};
 use super::state::HandoffState;
 use crate::capi::api_endpoint::ApiEndpoint;
 use crate::capi::gate::management::Management;
@@ -86,26 +84,35 @@ pub struct WorkerCount {
 pub struct StatusReader<'a> {
     management: &'a Management,
     observer: Observer<'a>,
-    etcd: EtcdStatusReader<'a>,
 }
 
 impl<'a> StatusReader<'a> {
     pub fn new(management: &'a Management) -> Self {
-        Self { management, observer: Observer::new(management), etcd: EtcdStatusReader::new(management) }
+        Self { management, observer: Observer::new(management) }
     }
 
     pub async fn read(&mut self, objects: Objects, depth: Depth) -> Result<MoveStatus> {
         let mut seen = Observation { objects: objects.clone(), ..Observation::default() };
-        self.observer.look(&mut seen, Probe::Endpoint).await?;
+        // While the gate is closed, a handoff is seldom complete, so etcd's status does not wait to know.
+        if depth == Depth::Brief || objects.gate().is_none() {
+            self.observer.look(&mut seen, Probe::Endpoint).await?;
+        }
         let workload = WorkloadCluster::of(self.management, &objects.cluster).await.ok();
         let is_complete = seen.own_result().is_some();
         let needs_etcd = depth == Depth::Full || !(is_complete || seen.under_way().is_some());
         let etcd = async {
             anyhow::ensure!(needs_etcd, "it was not asked");
-            self.etcd.read(&objects, workload.as_ref().filter(|_| !is_complete), depth).await
+            etcd_status::read(self.management, &objects, workload.as_ref().filter(|_| !is_complete), depth)
+                .await
         };
         let nodes = async { workload_objects::nodes(Some(self.management), workload.as_ref()?).await.ok() };
-        let (plan, etcd, nodes) = futures::join!(self.observer.plan(&mut seen, Goal::default()), etcd, nodes);
+        let plan = async {
+            if seen.endpoint.is_none() {
+                self.observer.look(&mut seen, Probe::Endpoint).await?;
+            }
+            self.observer.plan(&mut seen, Goal::default()).await
+        };
+        let (plan, etcd, nodes) = futures::join!(plan, etcd, nodes);
         let plan = plan?;
         seen.nodes = nodes;
         if matches!(plan.end, End::FullSize) {

@@ -19,7 +19,9 @@ use crate::handoff::cluster::{config_map, signed};
 
 /// Longer than the delay with which any machine defers to others before it claims a request.
 pub const CLAIM_TIMEOUT: Duration = Duration::from_secs(20);
-const POLL_EVERY: Duration = Duration::from_millis(300);
+/// The pause between two readings of the answer grows with the wait, within these limits.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(15);
+const LONGEST_PAUSE: Duration = Duration::from_millis(300);
 const SILENT_AFTER: Duration = BEAT_EVERY.saturating_mul(12);
 /// How long the API may be unreachable, as it is while a virtual IP moves.
 const OUTAGE_TIMEOUT: Duration = Duration::from_secs(180);
@@ -96,7 +98,7 @@ pub async fn delete_all(workload: &WorkloadCluster) -> Result<()> {
 impl SentRequest {
     pub async fn send(workload: &WorkloadCluster, name: &str, request: &Request) -> Result<Self> {
         let document = config_map::of_request(request, name)?;
-        workload.ask(async |api| signed::write(&api, &workload.ca, &document).await).await.map(Self)
+        workload.ask(async |api| signed::write_new(&api, &workload.ca, &document).await).await.map(Self)
     }
 
     /// `None` unless the ConfigMap of this name is a signed request.
@@ -120,7 +122,7 @@ impl SentRequest {
     }
 
     pub async fn delete(&self, workload: &WorkloadCluster) -> Result<()> {
-        delete(workload, name_of(&self.0)).await
+        workload.ask(async |api| signed::remove(&api, &self.0).await).await
     }
 
     /// Deletes the request. Returns `false` if a machine has just claimed it.
@@ -155,7 +157,7 @@ impl SentRequest {
         let (started, mut last_read) = (Instant::now(), Instant::now());
         let (mut latest, mut last_beat) = (None::<Answer>, Instant::now());
         loop {
-            tokio::time::sleep(POLL_EVERY).await;
+            tokio::time::sleep((started.elapsed() / 20).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
             let config_map = match workload.get(&config_map::collection().named(name_of(&self.0))).await {
                 Ok(Some(config_map)) if uid_of(&config_map) == uid_of(&self.0) => config_map,
                 Ok(_) => return Ok(Reply::Gone),

@@ -7,8 +7,9 @@ use planner::handoff::model::{AttemptId, Check, HandoffResult, Phase, ProgressCo
 use planner::handoff::plan::start;
 use planner::refusal::Refusal;
 
-use super::etcd_status::{Depth, EtcdStatus, EtcdStatusReader};
+use super::etcd_status::{self, Depth, EtcdStatus};
 use crate::capi::LEGACY_ENDPOINT_ANNOTATION;
+use crate::capi::gate::management::Management;
 use crate::capi::gate::workload::WorkloadCluster;
 use crate::handoff::cluster::config_map;
 
@@ -23,7 +24,7 @@ pub enum HandoffState {
 
 /// Fails if the cluster's API does not answer, since then no request can be sent.
 pub async fn read(
-    reader: &mut EtcdStatusReader<'_>,
+    management: &Management,
     workload: &mut WorkloadCluster,
     objects: &Objects,
 ) -> Result<HandoffState> {
@@ -42,7 +43,7 @@ pub async fn read(
     {
         return Ok(state);
     }
-    Ok(match reader.read(objects, Some(workload), Depth::Brief).await {
+    Ok(match etcd_status::read(management, objects, Some(workload), Depth::Brief).await {
         Ok(etcd) => {
             workload.learn_legacy_endpoint(etcd.legacy_endpoint.as_deref());
             HandoffState::of(&etcd, objects)

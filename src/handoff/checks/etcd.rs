@@ -125,15 +125,13 @@ pub async fn stores(subject: &Subject<'_>, cluster: &mut Cluster) -> Result<Find
 
     let voters = cluster.healthy_voters(view)?;
     if voters.len() > 1 {
-        equality(&voters, view.largest_db_bytes(), &mut findings).await?;
+        equality(&voters, view.is_large(), &mut findings).await?;
     }
     Ok(findings)
 }
 
-async fn equality(voters: &[Connection], db_bytes: u64, findings: &mut Findings) -> Result<()> {
-    if proof::is_large(db_bytes)
-        && let Some(revision) = proof::agree_at_an_earlier_compaction(voters).await?
-    {
+async fn equality(voters: &[Connection], is_large: bool, findings: &mut Findings) -> Result<()> {
+    if is_large && let Some(revision) = proof::agree_at_an_earlier_compaction(voters).await? {
         tracing::info!(
             "the members' data is equal at a recent compaction, revision {revision}; postkubeadm also compares the writes since"
         );

@@ -34,7 +34,7 @@ pub use disk::NewDisk;
 pub use findings::Findings;
 pub use subject::{Machine, Planned, Subject};
 
-use clients::etcd::{Cluster, Connection, Credentials, proof};
+use clients::etcd::{Cluster, Connection, Credentials};
 use clients::kubeadm::Component;
 use planner::handoff::model::{Check, reason};
 use planner::refusal::Refused;
@@ -75,7 +75,7 @@ pub async fn run(
     };
     // Comparing a large store counts its keys, which delays etcd's writes. Concurrent reads would prolong the
     // delay.
-    let ((peers, validity, contents), stores) = match proof::is_large(subject.view.largest_db_bytes()) {
+    let ((peers, validity, contents), stores) = match subject.view.is_large() {
         true => (others.await, etcd::stores(subject, cluster).await),
         false => futures::join!(others, etcd::stores(subject, cluster)),
     };

@@ -12,6 +12,7 @@ use clients::kubeadm::CONTROL_PLANE_LABELS;
 use clients::kubeadm::cluster_config::extra_args;
 use clients::kubeadm::init_config::text;
 use clients::{network, yaml};
+use futures::future::try_join_all;
 use planner::handoff::model::{
     ConfigMapContents, HandoffResult, Legacy, LegacyNode, NewNode, SavedConfigMap, SavedObjects,
 };
@@ -65,18 +66,24 @@ impl LegacyCluster {
             objects.api_servers = api.reachable_clients(&api_addresses, API_TIMEOUT).await;
         }
 
-        let mut config_maps = BTreeMap::new();
-        for path in OVERWRITTEN.into_iter().chain([KUBE_PROXY, ROOT_CA, AUTHENTICATION]) {
-            config_maps.extend(objects.get(path).await?.map(|config_map| (path, config_map)));
-        }
-        let (control_planes, workers): (Vec<_>, Vec<_>) =
-            objects.nodes().await?.into_iter().partition(is_control_plane);
+        let paths = OVERWRITTEN.into_iter().chain([KUBE_PROXY, ROOT_CA, AUTHENTICATION]);
+        let config_maps = paths.map(async |path| anyhow::Ok(objects.get(path).await?.map(|it| (path, it))));
+        let (config_maps, nodes, exists, bootstrap_tokens) = futures::try_join!(
+            try_join_all(config_maps),
+            objects.nodes(),
+            objects.exists("namespaces/kube-system"),
+            objects.names(BOOTSTRAP_TOKENS),
+        )?;
+        let config_maps = config_maps.into_iter().flatten().collect();
+        let (control_planes, workers): (Vec<_>, Vec<_>) = nodes.into_iter().partition(is_control_plane);
+        let api_server_of = async |node: &Node| {
+            let pod = objects.get(&format!("kube-system/kube-apiserver-{}", node.metadata.name)).await?;
+            anyhow::Ok(pod.and_then(|pod| ApiServer::of(node, &pod)))
+        };
+        let api_servers =
+            try_join_all(control_planes.iter().map(api_server_of)).await?.into_iter().flatten().collect();
 
-        let mut api_servers = Vec::new();
         for node in &control_planes {
-            let pod: Option<Pod> =
-                objects.get(&format!("kube-system/kube-apiserver-{}", node.metadata.name)).await?;
-            api_servers.extend(pod.and_then(|pod| ApiServer::of(node, &pod)));
             // A temporarily retired node is missing from the Service, but may serve again when an abort needs it.
             let port = api_addresses.first().map_or(6443, SocketAddr::port);
             let addresses = addresses_of(node);
@@ -87,8 +94,6 @@ impl LegacyCluster {
 
         let client = |address: &SocketAddr| Some((*address, api?.client(*address, API_TIMEOUT).ok()?));
         let api_clients = api_addresses.iter().filter_map(client).collect();
-        let exists = objects.exists("namespaces/kube-system").await?;
-        let bootstrap_tokens = objects.names(BOOTSTRAP_TOKENS).await?;
         let mut cluster = Self {
             objects,
             exists,

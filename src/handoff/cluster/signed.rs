@@ -35,11 +35,20 @@ fn ca_file(pki: &Path, name: &str, flag: &str) -> PathBuf {
     if usual.exists() { usual } else { named().unwrap_or(usual) }
 }
 
+fn is_lost_race(error: &anyhow::Error) -> bool {
+    matches!(ApiError::status_of(error), Some(StatusCode::CONFLICT | StatusCode::NOT_FOUND))
+}
+
+/// As [`write`], and a round trip sooner if the name is not taken.
+pub async fn write_new(api: &Client, ca: &Authority, document: &Document<'_>) -> Result<Value> {
+    match write_over(api, ca, document, None).await {
+        Err(error) if is_lost_race(&error) => write(api, ca, document).await,
+        outcome => outcome,
+    }
+}
+
 /// Writes the document, and returns the ConfigMap. It is safe to repeat.
 pub async fn write(api: &Client, ca: &Authority, document: &Document<'_>) -> Result<Value> {
-    let is_lost_race = |error: &anyhow::Error| {
-        matches!(ApiError::status_of(error), Some(StatusCode::CONFLICT | StatusCode::NOT_FOUND))
-    };
     let attempt = async || write_over(api, ca, document, api.get(&document.id.address()).await?).await;
     for _ in 1..TRIES {
         match attempt().await {
@@ -86,13 +95,23 @@ pub async fn try_writing(api: &Client, ca: &Authority, document: &Document<'_>) 
     }
 }
 
-/// Deletes the ConfigMap, even if someone has given it a finalizer.
+/// Deletes the ConfigMap, even if someone has given it a finalizer since it was read.
 pub async fn remove(api: &Client, config_map: &Value) -> Result<()> {
     let (address, uid) = (config_map::collection().named(name_of(config_map)), uid_of(config_map));
-    if !items(&config_map["metadata"]["finalizers"]).is_empty() {
-        api.patch(&address, &json!({"metadata": {"uid": uid, "finalizers": null}})).await?;
+    let remove = async {
+        // The answer is the object itself if a finalizer keeps it.
+        let kept: Value =
+            api.json(Request::delete(&address, &json!({"preconditions": {"uid": uid}}))).await?;
+        if !items(&kept["metadata"]["finalizers"]).is_empty() {
+            api.patch(&address, &json!({"metadata": {"uid": uid, "finalizers": null}})).await?;
+        }
+        Ok(())
+    };
+    match remove.await {
+        // It is gone, and another may have its name.
+        Err(error) if is_lost_race(&error) => Ok(()),
+        outcome => outcome,
     }
-    api.delete(&address, Some(uid)).await.map(drop)
 }
 
 fn empty(document: &Document<'_>) -> Value {

@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use clients::clock::timestamp;
-use clients::etcd::{Connection, Member, MemberId, proof, snapshot};
+use clients::etcd::{Connection, Hashes, Member, MemberId, Snapshot, proof, snapshot};
 use clients::kubeadm::block;
 use clients::network;
 use planner::handoff::model::history::History;
@@ -44,8 +44,13 @@ impl<'a> Executor<'a, '_> {
             Step::BecomeDriver => self.become_driver().await?,
             Step::Resign => self.host.resign().await,
             Step::DeleteRecord => self.delete_record().await?,
-            Step::SaveSnapshot => self.save_snapshot().await?,
-            Step::CompareData => self.compare_data().await?,
+            Step::SaveSnapshot => self.note_snapshot(self.save_snapshot().await?)?,
+            Step::CompareData => self.note_hashes(self.compare_data().await?),
+            Step::SaveAndCompare => {
+                let (saved, hashes) = futures::try_join!(self.save_snapshot(), self.compare_data())?;
+                self.note_hashes(hashes);
+                self.note_snapshot(saved)?
+            }
             Step::TryApiServers(places) => self.try_api_servers(places).await?,
             Step::CreateProbes => self.create_probes().await?,
             Step::DeleteProbes => self.delete_probes().await,
@@ -138,7 +143,7 @@ impl<'a> Executor<'a, '_> {
         Ok(())
     }
 
-    async fn save_snapshot(&mut self) -> Result<()> {
+    async fn save_snapshot(&self) -> Result<Snapshot> {
         let state = self.host.new_machine()?;
         let recorded =
             self.record().ok().filter(|it| it.attempt == state.attempt).and_then(|it| it.group.flags());
@@ -152,26 +157,29 @@ impl<'a> Executor<'a, '_> {
             .host
             .cluster
             .member(details::snapshot_source(&self.etcd.view, |view| state.node.owns(&view.member)))?;
-        let saved = snapshot::save_in(&source, directory).await.map_err(|error| {
-            match error.is::<std::io::Error>() {
-                true => anyhow::anyhow!(
-                    "{error:#}\n  fix: make room on that disk, or name another with --snapshot-dir"
-                ),
-                false => error,
-            }
-        })?;
+        snapshot::save_in(&source, directory).await.map_err(|error| match error.is::<std::io::Error>() {
+            true => anyhow::anyhow!(
+                "{error:#}\n  fix: make room on that disk, or name another with --snapshot-dir"
+            ),
+            false => error,
+        })
+    }
+
+    fn note_snapshot(&mut self, saved: Snapshot) -> Result<()> {
         tracing::info!(path = %saved.path.display(), sha256 = saved.sha256, "saved {saved}");
         self.host.report.set("snapshot", &saved);
         self.host.update_state(|state| state.snapshot = Some(saved))
     }
 
     /// Compares the data of the healthy voters. The planner decides whether they are enough.
-    async fn compare_data(&mut self) -> Result<()> {
-        let hashes = proof::compare(&self.host.cluster.healthy_voters(&self.etcd.view)?).await?;
+    async fn compare_data(&self) -> Result<Hashes> {
+        proof::compare(&self.host.cluster.healthy_voters(&self.etcd.view)?).await
+    }
+
+    fn note_hashes(&mut self, hashes: Hashes) {
         tracing::info!(revision = hashes.revision, equal = hashes.are_equal(), "{hashes}");
         self.host.report.set("verifiedRevision", hashes.are_equal().then_some(hashes.revision));
         self.run.hashes = Some((SystemTime::now(), hashes));
-        Ok(())
     }
 
     /// Tries the API servers one after another, since their trials share a webhook configuration.

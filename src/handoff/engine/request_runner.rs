@@ -94,6 +94,9 @@ impl RequestRunner {
     async fn relay(&mut self, mut additions: watch::Receiver<Answer>) {
         let mut ended = None;
         for beat in 1.. {
+            // The end does not wait for the pause between two writes.
+            let has_just_ended = additions.wait_for(|answer| answer.end.is_some() && ended.is_none());
+            _ = tokio::time::timeout(BETWEEN_WRITES, has_just_ended).await;
             let answer = Answer { beat, ..additions.borrow_and_update().clone() };
             let since_the_end = answer.end.as_ref().map(|_| ended.get_or_insert_with(Instant::now).elapsed());
             match self.write(&answer, json!({"uid": self.uid})).await {
@@ -108,7 +111,6 @@ impl RequestRunner {
                     self.api_servers.current = None;
                 }
             }
-            tokio::time::sleep(BETWEEN_WRITES).await;
         }
     }
 

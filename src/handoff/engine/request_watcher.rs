@@ -26,6 +26,7 @@ use crate::handoff::cluster::objects::Objects;
 use crate::handoff::cluster::{legacy, signed, store};
 
 const POLL_EVERY: Duration = Duration::from_millis(500);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 /// How long an answer is kept for a reader that was interrupted.
 const KEEP_ANSWERS: Duration = Duration::from_secs(600);
 const RECHECK_AFTER: Duration = Duration::from_secs(60);
@@ -108,12 +109,12 @@ impl Poller {
     }
 
     async fn pause(&self, changes: &mut Changes) {
-        match self.objects.as_ref().filter(|_| self.tracked.is_empty()) {
-            Some(objects) => {
-                changes.wait(&objects.etcd, &format!("{}{NAME_START}", directory(objects)), IDLE).await
-            }
-            None => tokio::time::sleep(POLL_EVERY).await,
-        }
+        let Some(objects) = &self.objects else { return tokio::time::sleep(POLL_EVERY).await };
+        // Whoever may write ConfigMaps must not set the pace.
+        tokio::time::sleep(if self.tracked.len() > MOST_IN_A_ROUND { POLL_EVERY } else { SHORTEST_PAUSE })
+            .await;
+        let limit = if self.tracked.is_empty() { IDLE } else { POLL_EVERY };
+        changes.wait(&objects.etcd, &format!("{}{NAME_START}", directory(objects)), limit).await
     }
 
     async fn round(&mut self) -> Result<()> {

@@ -5,12 +5,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
-use clients::etcd::CredentialFlags;
+use clients::etcd::{CredentialFlags, snapshot};
 use clients::kube::KubeconfigFlags;
 use planner::member::ReplaceReason;
 
 use crate::node::STATE_DIRECTORY;
-use crate::output::report::UsageError;
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
@@ -67,21 +66,10 @@ impl Options {
     pub fn snapshot_dir(&self) -> Result<Option<PathBuf>> {
         Ok(match &self.snapshot_dir {
             None if self.no_snapshot => None,
-            None if self.statefulset.is_some() => Some(state_dir()?),
+            None if self.statefulset.is_some() => Some(snapshot::private_directory()?),
             None => Some(STATE_DIRECTORY.into()),
             // The journal names the snapshot to later runs, from other directories.
             Some(directory) => Some(std::path::absolute(directory)?),
         })
     }
-}
-
-/// A snapshot holds every Secret, and the current directory may be shared or a Git checkout.
-fn state_dir() -> Result<PathBuf, UsageError> {
-    let candidates = [
-        std::env::var_os("XDG_STATE_HOME").map(PathBuf::from),
-        std::env::home_dir().map(|home| home.join(".local/state")),
-    ];
-    let found = candidates.into_iter().flatten().find(|directory| directory.is_absolute());
-    let missing = || UsageError("there is no home directory for the snapshot; give --snapshot-dir".into());
-    Ok(found.ok_or_else(missing)?.join("etcd-handoff"))
 }

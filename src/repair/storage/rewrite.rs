@@ -10,7 +10,7 @@ use std::collections::HashMap;
 use anyhow::{Context, Result, bail};
 use clients::crash_point;
 use clients::kube::discovery::ApiResource;
-use clients::kube::{ApiError, Client, Request, Resource};
+use clients::kube::{ApiError, Client, METADATA, Request, Resource};
 use clients::progress::Progress;
 use futures::{StreamExt, TryStreamExt, stream};
 use http::StatusCode;
@@ -22,7 +22,6 @@ use super::rate_limit::RateLimiter;
 const PAGE_SIZE: &str = "500";
 const METADATA_LIST: &str =
     "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
-const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 /// The run stops after so many failures, which then have one cause, such as a missing permission.
 const MAX_FAILURES: usize = 20;
 const MAX_LIST_RESTARTS: u32 = 3;

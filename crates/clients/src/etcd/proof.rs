@@ -17,8 +17,6 @@ use super::{Connection, Error, ErrorKind, MemberId};
 use super::{Hashes, hash};
 use crate::progress::{Progress, Wait};
 
-/// HashKV of a larger database stalls writes noticeably.
-const MAX_HASH_KV_BYTES: u64 = 32_000_000;
 /// Key ranges that are read at once. More would only compete with the members' clients, unless there are round trips to hide.
 const RANGES_AT_ONCE: usize = 2;
 const ONE_MORE_RANGE_PER: Duration = Duration::from_millis(25);
@@ -35,10 +33,6 @@ const AFTER_TEXT: &[u8] = &[u8::MAX];
 /// Where an API server notes the revision that it is about to compact.
 const COMPACTION_KEY: &str = "compact_rev_key";
 
-pub fn is_large(db_bytes: u64) -> bool {
-    db_bytes > MAX_HASH_KV_BYTES
-}
-
 /// Hashes the data of `voters` at the current revision. What a compaction takes away meanwhile is
 /// compared at a later one.
 pub async fn compare(voters: &[Connection]) -> Result<Hashes> {
@@ -47,7 +41,7 @@ pub async fn compare(voters: &[Connection]) -> Result<Hashes> {
     let asked = Instant::now();
     let mut answers: Vec<_> =
         voters.iter().enumerate().map(ask).collect::<FuturesUnordered<_>>().try_collect().await?;
-    if !answers.iter().any(|(_, status)| is_large(status.db_bytes)) {
+    if !answers.iter().any(|(_, status)| status.is_large()) {
         return hash::compare(voters).await;
     }
     let (nearest, for_distance) = (answers[0].0, asked.elapsed().div_duration_f64(ONE_MORE_RANGE_PER));

@@ -4,11 +4,12 @@ mod partial;
 
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use partial::Partial;
+use planner::refusal::UsageError;
 use planner::text;
 use ring::digest::{Context as Hasher, SHA256, SHA256_OUTPUT_LEN};
 use tokio::sync::mpsc;
@@ -50,6 +51,17 @@ pub fn require_room(directory: &Path, database_bytes: u64) -> Result<()> {
     Ok(())
 }
 
+/// Where a workstation keeps snapshots. One holds every Secret, and the current directory may be a Git checkout.
+pub fn private_directory() -> Result<PathBuf, UsageError> {
+    let candidates = [
+        std::env::var_os("XDG_STATE_HOME").map(PathBuf::from),
+        std::env::home_dir().map(|home| home.join(".local/state")),
+    ];
+    let found = candidates.into_iter().flatten().find(|directory| directory.is_absolute());
+    let missing = || UsageError("there is no home directory for the snapshot; give --snapshot-dir".into());
+    Ok(found.ok_or_else(missing)?.join("etcd-handoff"))
+}
+
 /// Saves to `snapshot-TIME.db` in `directory`.
 pub async fn save_in(voter: &Connection, directory: &Path) -> Result<Snapshot> {
     files::create_private_dir(directory)?;
@@ -88,6 +100,10 @@ impl Unnamed {
         write(&mut file).await.with_context(|| cannot_save(path))?;
         file.sync_all().await.with_context(|| cannot_save(path))?;
         let sha256 = verify(partial.path())?;
+        // Earlier releases recorded the trailer.
+        let is_the_one =
+            sha256 == original.sha256 || hex::encode(trailer(partial.path())?) == original.sha256;
+        ensure!(is_the_one, "{} is no longer the snapshot that the handoff saved", original.path.display());
         Ok(Self { partial, snapshot: Snapshot { path: path.into(), sha256, ..original.clone() } })
     }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use http::header::RETRY_AFTER;
 use http::{Response, StatusCode};
+use http_body_util::BodyExt;
 use kube::client::{AuthError, Body};
 use planner::text;
 use serde::Deserialize;
@@ -19,6 +20,8 @@ use crate::https;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 const PAGE_SIZE: &str = "500";
+/// The media type of an object without its spec, status and data.
+pub const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 const OIDC_FIX: &str =
     "run any kubectl command to renew the token; if the issuer has a private CA, name it in SSL_CERT_FILE";
 
@@ -156,6 +159,27 @@ impl Client {
     /// The same for an answer that does not end, such as a watch. The timeout covers only its start.
     pub async fn stream(&self, request: Request) -> Result<Body> {
         self.exchange(request, |body| async { Ok(body) }).await
+    }
+
+    /// Calls `on_change` at the start for the objects that exist, and then at each change, until the watch ends.
+    pub async fn watch(
+        &self,
+        collection: &Resource,
+        selector: (&str, &str),
+        on_change: impl Fn(),
+    ) -> Result<()> {
+        let request = Request::get(collection).accept(METADATA).query(&[("watch", "true"), selector]);
+        let mut events = self.stream(request).await?;
+        while events.frame().await.transpose()?.is_some() {
+            on_change();
+        }
+        Ok(())
+    }
+
+    /// Requests at the same time need a connection each, which takes two round trips to open.
+    pub async fn open_connections(&self, count: usize) {
+        let ask = |_| self.send(Request::get(&Resource::path("/version")));
+        futures::future::join_all((0..count).map(ask)).await;
     }
 
     async fn exchange<T, F: Future<Output = Result<T>>>(

@@ -14,7 +14,7 @@ mod session;
 mod tests;
 
 pub use access::{Access, KubeconfigFlags};
-pub use client::{ApiError, Client};
+pub use client::{ApiError, Client, METADATA};
 pub use request::Request;
 pub use resource::Resource;
 use serde_json::Value;

@@ -48,7 +48,7 @@ impl Request {
         Self::with_body(Method::PUT, address, JSON, object)
     }
 
-    pub(super) fn delete(object: &Resource, options: &Value) -> Self {
+    pub fn delete(object: &Resource, options: &Value) -> Self {
         Self::with_body(Method::DELETE, object, JSON, options)
     }
 

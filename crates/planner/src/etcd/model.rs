@@ -118,6 +118,13 @@ pub struct Status {
     pub errors: Vec<String>,
 }
 
+impl Status {
+    /// Whether reading the whole database takes noticeable time. HashKV would stall writes for that long.
+    pub fn is_large(&self) -> bool {
+        self.db_bytes > 32_000_000
+    }
+}
+
 #[cfg(any(test, feature = "samples"))]
 impl Status {
     /// A healthy member, for tests to start from.
@@ -243,6 +250,10 @@ impl View {
                 .into(),
             false => ailments,
         }
+    }
+
+    pub fn is_large(&self) -> bool {
+        self.statuses().any(Status::is_large)
     }
 
     pub fn largest_db_bytes(&self) -> u64 {

@@ -17,6 +17,7 @@ pub mod operator;
 mod releases;
 mod remote;
 mod retry;
+mod shipped;
 mod signing;
 pub mod templates;
 mod twins;

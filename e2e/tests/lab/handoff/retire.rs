@@ -1,5 +1,7 @@
 //! `retire` outside the phase `retiring`.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use clients::network::knock;
 use etcd_client::GetOptions;
@@ -7,6 +9,7 @@ use lab::cluster::{Layout, Legacy};
 use lab::loopback::is_ready;
 use lab::repair::paused;
 use lab::scenario::{Bootstrap, arm_retirement};
+use lab::writer::{Connections, Writer};
 
 use super::*;
 
@@ -93,6 +96,30 @@ async fn a_retiring_api_server_refuses_new_clients_serves_its_own_and_can_be_cal
         old.thaw_kubelet()
     };
     tokio::try_join!(old.handoff(&retire), serves_on)?.0.ok().map(drop)
+}
+
+/// Whether a request crosses the closing is a matter of milliseconds, so this counts over many connections.
+#[tokio::test]
+#[ignore = "slow: e2e/run scenarios"]
+async fn busy_clients_on_kept_connections_lose_no_request() -> Result<()> {
+    let legacy = Legacy::bare(Layout::Stacked(3)).await?;
+    let old = &legacy.control_planes[0];
+    let (mut failed, mut longest) = (Vec::new(), Duration::ZERO);
+    for _ in 0..3 {
+        let writers = (0..12).map(|_| Writer::to_api(legacy.admin()?, Connections::Kept));
+        let writers = writers.collect::<Result<Vec<_>>>()?;
+        old.handoff(&["retire"]).await?.ok()?;
+        for writer in writers {
+            let writes = writer.stop()?;
+            failed.extend(writes.failures().into_iter().map(String::from));
+            longest = longest.max(writes.longest_stall());
+        }
+        old.handoff(&["retire", "--undo"]).await?.ok()?;
+        legacy.balancer.wait_until_it_uses(old).await?;
+    }
+    println!("the longest stall was {longest:?}");
+    assert_eq!(failed, [""; 0]);
+    Ok(())
 }
 
 /// As a KubeadmControlPlane without the gate does.

@@ -12,7 +12,7 @@ use crate::handoff::assert_says;
 
 #[tokio::test]
 async fn from_three_stacked_control_planes() -> Result<()> {
-    hand_over(&Legacy::bare(Layout::Stacked(3)).await?).await.map(drop)
+    hand_over(&Legacy::bare(Layout::Stacked(3)).await?, 3).await.map(drop)
 }
 
 #[tokio::test]
@@ -20,21 +20,33 @@ async fn from_three_stacked_control_planes() -> Result<()> {
 async fn from_three_external_members_unnoticed_by_client_go() -> Result<()> {
     let legacy = Legacy::bare(Layout::External(3)).await?;
     let controller = Controller::start(&legacy).await?;
-    let _machines = hand_over(&legacy).await?;
+    let _machines = hand_over(&legacy, 3).await?;
     controller.stop().await?.ensure_nothing()
 }
 
 #[tokio::test]
 #[ignore = "slow: e2e/run scenarios"]
 async fn from_one_stacked_control_plane() -> Result<()> {
-    hand_over(&Legacy::bare(Layout::Stacked(1)).await?).await.map(drop)
+    hand_over(&Legacy::bare(Layout::Stacked(1)).await?, 3).await.map(drop)
 }
 
-async fn hand_over(legacy: &Legacy) -> Result<Vec<FirstMachine>> {
-    let machines = legacy.new_machines(3).await?;
+#[tokio::test]
+#[ignore = "slow: e2e/run scenarios"]
+async fn from_three_stacked_control_planes_to_five() -> Result<()> {
+    hand_over(&Legacy::bare(Layout::Stacked(3)).await?, 5).await.map(drop)
+}
+
+#[tokio::test]
+#[ignore = "slow: e2e/run scenarios"]
+async fn from_five_external_members_to_five() -> Result<()> {
+    hand_over(&Legacy::bare(Layout::External(5)).await?, 5).await.map(drop)
+}
+
+async fn hand_over(legacy: &Legacy, count: usize) -> Result<Vec<FirstMachine>> {
+    let machines = legacy.new_machines(count).await?;
     let handoff = HandoffToSeveral::run(legacy, &machines, Duration::ZERO).await?;
     println!("{}; {}", handoff.observed, handoff.margins);
-    assert_eq!(handoff.margins.voters.iter().max(), Some(&(legacy.etcd.len() + 3)));
+    assert_eq!(handoff.margins.voters.iter().max(), Some(&(legacy.etcd.len() + count)));
     for machine in &machines {
         let log = machine.read("/var/lib/etcd-handoff/guardian.log")?;
         assert_says(&log, &["was paused while leadership moved"]);

@@ -30,7 +30,7 @@ fn gates(api: MigrationApi) -> Option<String> {
 pub(super) async fn serving(api: MigrationApi, version: &'static str) -> Result<Cluster> {
     let flags =
         gates(api).into_iter().chain([format!("--runtime-config=storagemigration.k8s.io/{api}=true")]);
-    Cluster::of(ApiServerSpec { version, flags: flags.collect() }).await
+    Cluster::of(ApiServerSpec { version, flags: flags.collect(), ..ApiServerSpec::default() }).await
 }
 
 fn start_controller(cluster: &Cluster, api: MigrationApi, version: &str) -> Result<Daemon> {

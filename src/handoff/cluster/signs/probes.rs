@@ -82,9 +82,14 @@ pub async fn delete(api: &Client) -> Result<()> {
     for controller in Standby::CONTROLLERS {
         delete_one(api, controller).await?;
     }
-    tokio::time::sleep(EVENT_ARRIVES).await;
     let events = Resource::new("v1", "events").within(NAMESPACE);
-    for event in api.list(&events, &[("fieldSelector", &format!("involvedObject.name={NAME}"))]).await? {
+    let list = async || api.list(&events, &[("fieldSelector", &format!("involvedObject.name={NAME}"))]).await;
+    let mut found = list().await?;
+    if found.is_empty() {
+        tokio::time::sleep(EVENT_ARRIVES).await;
+        found = list().await?;
+    }
+    for event in found {
         api.delete(&events.named(name_of(&event)), None).await?;
     }
     Ok(())

@@ -110,6 +110,10 @@ impl<'a> Planner<'a> {
 
     /// Completes an interrupted `--retry`, if etcd can be reached.
     fn reopen_admission(&mut self) -> Rule {
+        // With every open place taken, no machine needs admission.
+        if self.seen.under_way().is_some_and(|it| it.machines.len() >= it.places_open) {
+            return Ok(());
+        }
         let Ok(Keys { closed_admission: Some(closed), .. }) = &self.etcd()?.keys else { return Ok(()) };
         match closed.clone() {
             ClosedFor { machine, is_gone: true } => self.steps.push(Step::OpenAdmission { machine }),

@@ -12,6 +12,8 @@ use crate::rule;
 
 /// Of the time between two observations, only so much counts. This node may have been suspended, or its clock set.
 const LONGEST_GAP: Duration = Duration::from_secs(5);
+/// A legacy node's snapshot that is older than this is saved again, before a switch or a removal.
+const SNAPSHOT_LIFETIME: Duration = Duration::from_secs(15 * 60);
 
 /// One observation of the cluster and of this control plane.
 #[derive(Debug, Clone)]
@@ -78,6 +80,8 @@ pub struct NodeRunState {
     pub called_off: bool,
     /// The record under which it last saved a snapshot, and when.
     pub snapshot: Option<(Option<RecordVersion>, SystemTime)>,
+    /// That snapshot was saved ahead of `retiring`, which has not come since.
+    pub has_saved_ahead: bool,
     /// Since when the new API server has not been seen ready, under this version of the record.
     pub unconfirmed: Option<(RecordVersion, SystemTime)>,
     /// For how much of that time, up to now, a guardian could have called `retiring` off.
@@ -214,7 +218,11 @@ impl NodeRunState {
             NodeStep::TakeTurn => self.has_turn = true,
             NodeStep::StartAgent => self.started_agent = true,
             NodeStep::StopAgent => self.stopped_agent = true,
-            NodeStep::SaveSnapshot => self.snapshot = Some((observation.version(), observation.now)),
+            NodeStep::SaveSnapshot => {
+                self.snapshot = Some((observation.version(), observation.now));
+                self.has_saved_ahead =
+                    observation.record().is_some_and(|it| !it.phase.stops_the_legacy_side());
+            }
             NodeStep::StopServing => self.stopped = true,
             NodeStep::Resume => (self.stopped, self.resumed) = (false, true),
             NodeStep::CallOff => self.called_off = true,
@@ -222,8 +230,18 @@ impl NodeRunState {
         }
     }
 
+    pub fn has_fresh_snapshot(&self, observation: &NodeObservation) -> bool {
+        let age = self.snapshot.and_then(|(_, at)| observation.now.duration_since(at).ok());
+        age.is_some_and(|age| age <= SNAPSHOT_LIFETIME)
+    }
+
     /// Notes an observation, before it is planned on. Without a quorum, or under an alarm, no record can be written.
     pub fn saw(&mut self, observation: &NodeObservation) {
+        self.has_saved_ahead &= self.has_fresh_snapshot(observation);
+        let is_retiring = observation.record().is_some_and(|it| it.phase == Phase::Retiring);
+        if is_retiring && std::mem::take(&mut self.has_saved_ahead) {
+            self.snapshot = self.snapshot.map(|(_, at)| (observation.version(), at));
+        }
         let is_unconfirmed =
             self.unconfirmed.is_some_and(|(version, _)| Some(version) == observation.version());
         let is_guarded = is_unconfirmed

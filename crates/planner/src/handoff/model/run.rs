@@ -106,7 +106,7 @@ impl RunState {
     /// Notes a step that has succeeded.
     pub fn did(&mut self, step: &Step, now: SystemTime) {
         match step {
-            Step::SaveSnapshot => self.snapshots.push(now),
+            Step::SaveSnapshot | Step::SaveAndCompare => self.snapshots.push(now),
             Step::Enter(Phase::Retiring) => self.times_retiring += 1,
             Step::Amend(Change::BeginSwitch(_), _) => {
                 // The trial is made again once the legacy side has stopped, and each wait gets its full time.

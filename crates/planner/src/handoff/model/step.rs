@@ -72,6 +72,8 @@ pub enum Step {
     // Proofs
     SaveSnapshot,
     CompareData,
+    /// Both at once, since each reads the whole database.
+    SaveAndCompare,
     TryApiServers(Vec<Place>),
     /// Give the controller manager and the scheduler work, in place of any from before.
     CreateProbes,
@@ -138,6 +140,7 @@ impl fmt::Display for Step {
             Self::DeleteRecord => "delete the record",
             Self::SaveSnapshot => "save and verify a snapshot",
             Self::CompareData => "compare the members' data",
+            Self::SaveAndCompare => "save and verify a snapshot, and compare the members' data",
             Self::TryApiServers(places) => {
                 let names = text::list(places.iter().map(|place| &place.node.name));
                 return write!(f, "test that the API server on {names} serves and admits what a legacy one does");

@@ -66,10 +66,14 @@ pub fn assume_done(
         }
         Step::Resign => keys.driver = None,
         Step::DeleteRecord => keys.record = None,
-        Step::SaveSnapshot => local.iter_mut().for_each(|local| local.snapshot_written = Some(*now)),
-        Step::CompareData => {
-            let by_member = members.iter().map(|view| (view.member.id, 0)).collect();
-            run.hashes = Some((*now, Hashes { revision: 0, by_member }));
+        Step::SaveSnapshot | Step::CompareData | Step::SaveAndCompare => {
+            if *step != Step::CompareData {
+                local.iter_mut().for_each(|local| local.snapshot_written = Some(*now));
+            }
+            if *step != Step::SaveSnapshot {
+                let by_member = members.iter().map(|view| (view.member.id, 0)).collect();
+                run.hashes = Some((*now, Hashes { revision: 0, by_member }));
+            }
         }
         Step::TryApiServers(_) => run.trial = Some((*now, Trial::default())),
         Step::CreateProbes => {

@@ -160,7 +160,9 @@ impl Handoff<'_> {
 
     fn data_is_safe(&self) -> Rule {
         // A hold may have come since `prekubeadm`, and in it anything may have been written.
-        require(self.has_fresh_snapshot(self.may_reuse_the_first_snapshot()), Step::SaveSnapshot)?;
+        let takes_both = self.view.is_large() && self.fresh_hashes().is_err();
+        let step = if takes_both { Step::SaveAndCompare } else { Step::SaveSnapshot };
+        require(self.has_fresh_snapshot(self.may_reuse_the_first_snapshot()), step)?;
         self.every_voter_is_equal()
     }
 

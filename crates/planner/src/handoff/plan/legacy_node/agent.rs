@@ -12,8 +12,6 @@ use crate::text;
 const LOST_AFTER: Duration = Duration::from_secs(5);
 /// Longer than the guardian's lease. A new machine that lives calls `retiring` off if its API server fails.
 const FIREWALLED_AFTER: Duration = Duration::from_secs(20);
-/// A switched handoff that is finished later than this gets new snapshots.
-const SNAPSHOT_LIFETIME: Duration = Duration::from_secs(15 * 60);
 
 impl NodeContext<'_> {
     pub(super) fn follow_the_phase(&self, wants_snapshot: bool) -> Decision {
@@ -31,6 +29,10 @@ impl NodeContext<'_> {
                 self.stop_once_relieved(etcd, record)?;
                 return answer(NodeNext::Rest { retired_for: version, returned_for: None });
             }
+            Role::Legacy(etcd, record) if wants_snapshot && self.saves_ahead(etcd, record) => {
+                self.resume_unless_retired_by_hand()?;
+                return answer(NodeStep::SaveSnapshot);
+            }
             Role::Legacy(..) | Role::Uninvolved(_) => {}
         }
         self.resume_unless_retired_by_hand()?;
@@ -38,15 +40,26 @@ impl NodeContext<'_> {
         answer(NodeNext::Rest { retired_for: None, returned_for })
     }
 
+    /// A large snapshot is saved while the driver makes its proofs, and not after them.
+    fn saves_ahead(&self, etcd: &EtcdState, record: &Record) -> bool {
+        let (view, group) = (&etcd.view, &record.group);
+        let voters = view.voters().filter(|it| group.place_of(&it.member).is_some()).count();
+        let is_next = matches!(record.phase, Phase::Joining | Phase::Verified)
+            && record.is_going_on()
+            && group.setback.is_none()
+            && voters >= group.open
+            && !self.observation.is_awaited_back();
+        is_next && view.is_large() && etcd.alarms.is_empty() && !self.run.has_saved_ahead
+    }
+
     fn snapshot_is_due(&self, record: &Record) -> bool {
         let (observation, group) = (self.observation, &record.group);
         if self.run.snapshot.is_some_and(|(version, _)| version == observation.version()) {
             return false;
         }
-        let age = self.run.snapshot.and_then(|(_, at)| observation.now.duration_since(at).ok());
         // Once the last place is open, a snapshot would prolong the tie.
         let is_finishing = group.goal() == Some(Goal::Finish) && group.setback.is_none() && !group.is_opened;
-        record.phase == Phase::Retiring || (is_finishing && age.is_none_or(|age| age > SNAPSHOT_LIFETIME))
+        record.phase == Phase::Retiring || (is_finishing && !self.run.has_fresh_snapshot(observation))
     }
 
     /// The nodes stop together: a Node that is tied to the first would run out of time while the last still saves.

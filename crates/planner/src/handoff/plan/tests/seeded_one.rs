@@ -24,8 +24,9 @@ pub fn run(seed: u64, sabotage: Sabotage, tracing: bool) -> Result<Vec<&'static 
     let random = &mut conditions.random;
     let (members, external) =
         ([1, 2, 3, 3, 5][random.usize(..5)], Some(random.u8(1..=3)).filter(|_| random.u8(..3) == 0));
-    let world =
+    let mut world =
         World { lenient: random.u8(..4) == 0, has_vip: random.u8(..4) == 0, ..World::new(members, external) };
+    world.etcd.db_bytes = seed % 2 * 4_000_000_000;
     let mut scheduler = Scheduler::new(world, conditions);
     scheduler.conditions.note(
         "--",

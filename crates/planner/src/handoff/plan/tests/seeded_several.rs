@@ -31,8 +31,9 @@ pub fn run(seed: u64, sabotage: Sabotage, tracing: bool) -> Result<Vec<&'static 
     let random = &mut conditions.random;
     let ((members, size), external) =
         (MOVES[random.usize(..MOVES.len())], Some(random.u8(1..=3)).filter(|_| random.u8(..3) == 0));
-    let world =
+    let mut world =
         World { lenient: random.u8(..4) == 0, has_vip: random.u8(..4) == 0, ..World::new(members, external) };
+    world.etcd.db_bytes = seed % 2 * 4_000_000_000;
     let (is_fair, hold) = (random.u8(..3) == 0, if random.u8(..3) == 0 { "hold" } else { "" });
     let what = format_args!(
         "{members} members to {size}, external: {external:?}, vip: {}, fair: {is_fair}",

@@ -214,6 +214,11 @@ impl Effects<'_> {
             }
             Step::RemoveMember(member) => world.etcd.remove(member.id, !world.lenient)?,
             Step::CompareData => self.progress.hashes = Some((time(world.etcd.now), compare(seen, world)?)),
+            Step::SaveAndCompare => {
+                world.etcd.answers()?;
+                self.progress.hashes = Some((time(world.etcd.now), compare(seen, world)?));
+                world.machine.snapshot_written = Some(world.etcd.now);
+            }
             Step::CleanKubeadmConfig => world.kubeadm_config_dirty = false,
             Step::PublishResult => {
                 world.etcd.takes_writes().and(require(world.new_api_answers(), "connection refused"))?;

@@ -30,6 +30,7 @@ pub struct Etcd {
     pub committed: u64,
     pub alarms: Vec<Alarm>,
     pub now: u64,
+    pub db_bytes: u64,
     next_id: u64,
 }
 
@@ -215,7 +216,7 @@ impl Etcd {
             committed_index: self.committed,
             applied_index: server.applied,
             revision: self.now as i64,
-            db_bytes: 0,
+            db_bytes: self.db_bytes,
             db_bytes_in_use: 0,
             is_learner: server.member.is_learner,
             errors: vec![],
