@@ -64,8 +64,9 @@ pub fn of(
     }
     if route != Route::OwnHosts {
         tasks.push(String::from(
-        "See that the management cluster has no other ClusterResourceSet or add-on that selects this Cluster's labels.",
-    ));
+            "See that the management cluster has no other ClusterResourceSet or add-on that selects this Cluster's \
+             labels.",
+        ));
     }
     if has_warned(Check::KubeletCertificates.into()) {
         tasks.push("Set up an approver for the new kubelets' serving certificates.".into());
@@ -78,19 +79,24 @@ pub fn of(
     }
     if route == Route::ByHand {
         tasks.push(format!(
-        "Create the Secrets: `etcd-handoff generate secrets {name}` here, into `kubectl create -f -` on the management cluster."
-    ));
+            "Create the Secrets: `etcd-handoff generate secrets {name}` here, into `kubectl create -f -` on the \
+             management cluster."
+        ));
         tasks.push(format!(
             "Run `etcd-handoff retire --on-handoff` on each legacy control plane: {control_planes}."
         ));
         tasks.push(format!(
-        "Start `etcd-handoff open-gate {name} --wait --delete-legacy-nodes`, or the Job of `generate job`, and apply \
-         the template. `etcd-handoff status --cluster {name} --watch` follows the move."
-    ));
+            "Start `etcd-handoff open-gate {name} --wait --delete-legacy-nodes`, or the Job of `generate job`, and \
+             apply the template. `etcd-handoff status --cluster {name} --watch` follows the move."
+        ));
     }
     if !moves_by_itself {
         tasks.push(format!(
             "As each new control plane appears, add its address and port {port} as a backend of {endpoint}."
+        ));
+        tasks.push(format!(
+            "Have {endpoint} close its connections to a backend that is down, or their clients hang if a machine \
+             dies. In haproxy, that is `on-marked-down shutdown-sessions`."
         ));
     }
     let clients = findings.warnings.iter().filter(|it| it.0 == <&str>::from(Check::OtherClients));

@@ -67,7 +67,12 @@ pub async fn on_own_hosts(options: &Options, report: &Report) -> Result<Outcome>
     let work = async |hosts: &Hosts<'_>| {
         let first = hosts.first().await?;
         let (name, noted, new) = match first.ask(&Call::ReadNewHosts).await? {
-            Some(NewHosts { name, legacy, to, .. }) => (name, legacy, hosts.reach_each(&to).await),
+            Some(NewHosts { name, legacy, to, .. }) => {
+                // Both sides at once, since each login takes a dozen round trips.
+                let mut both = hosts.reach_each(&[to.as_slice(), &legacy].concat()).await;
+                both.truncate(to.len());
+                (name, legacy, both)
+            }
             None => {
                 let survey: Survey = first.ask(&Call::Survey).await?;
                 (first.name().into(), Vec::new(), hosts.find_each(&survey.machines).await?)

@@ -41,7 +41,12 @@ pub fn admit_clients(api_server: SocketAddr) {
 /// Makes the kernel hold back what the API server sends to its present clients, or lets that go. Closing a
 /// connection lets it go too, and so does the kernel after 200 ms. `false` if there is no client.
 pub fn hold_answers(api_server: SocketAddr, holds: bool) -> bool {
-    let is_client = |socket: &OwnedFd| !is_listener(socket) && port_of(socket) == Some(api_server.port());
+    // It is its own client through loopback, and cannot stop without those answers.
+    let is_from_outside = |peer: SocketAddr| !peer.ip().to_canonical().is_loopback();
+    let is_client = |socket: &OwnedFd| {
+        let peer = rustix::net::getpeername(socket).ok().flatten().and_then(|it| it.try_into().ok());
+        port_of(socket) == Some(api_server.port()) && peer.is_some_and(is_from_outside)
+    };
     let clients = processes(api_server).flat_map(|process| process.sockets()).filter(is_client);
     clients.filter(|socket| rustix::net::sockopt::set_tcp_cork(socket, holds).is_ok()).count() > 0
 }
@@ -60,12 +65,10 @@ fn bind_listeners(api_server: SocketAddr, device: &str) -> usize {
 }
 
 fn listeners(api_server: SocketAddr) -> impl Iterator<Item = OwnedFd> {
-    let is_it = move |socket: &OwnedFd| is_listener(socket) && port_of(socket) == Some(api_server.port());
-    processes(api_server).filter_map(move |process| process.sockets().find(is_it))
-}
-
-fn is_listener(socket: &OwnedFd) -> bool {
-    getsockopt(socket, sockopt::AcceptConn) == Ok(true)
+    let is_listener = move |socket: &OwnedFd| {
+        getsockopt(socket, sockopt::AcceptConn) == Ok(true) && port_of(socket) == Some(api_server.port())
+    };
+    processes(api_server).filter_map(move |process| process.sockets().find(is_listener))
 }
 
 fn port_of(socket: &OwnedFd) -> Option<u16> {

@@ -12,18 +12,20 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clients::crash_point;
+use clients::kubeadm::Component;
 use clients::kubeadm::flags::{self, parse_flags};
 use clients::progress::poll_while;
 
 use super::api_server::{self, is_listening};
 use super::failsafe::{Action, Options};
+use super::manifests;
 
 /// The time for a client 100 ms away to finish its handshake and send its request.
 const FIRST_REQUESTS: Duration = Duration::from_millis(250);
 /// A client that sends more often than this is waiting for an answer by the time the API server is told to stop.
-const HOLD_BEFORE: Duration = Duration::from_millis(60);
+const HOLD_BEFORE: Duration = Duration::from_millis(50);
 /// By then a kubelet that is not busy has acted, and the API server has closed its idle connections.
-const LONGEST_HOLD: Duration = Duration::from_millis(160);
+const LONGEST_HOLD: Duration = Duration::from_millis(180);
 /// A running kubelet acts on a moved manifest well within this.
 const KUBELET_ACTS: Duration = Duration::from_secs(3);
 const SLOW_KUBELET_ACTS: Duration = Duration::from_secs(10);
@@ -31,16 +33,25 @@ const POLL_EVERY: Duration = Duration::from_millis(50);
 /// The longest that clients are turned away, even if this process is suspended.
 const LIMIT: Duration = Duration::from_secs(4);
 
-/// Turns clients away, calls `stop`, and admits them again if the API server does not stop after all.
-pub async fn before(api_server: SocketAddr, stop: impl FnOnce() -> Result<()>) -> Result<()> {
+/// Turns clients away, calls `first` and then `stop`, and admits them again if the API server does not stop after all.
+pub async fn before(
+    api_server: SocketAddr,
+    first: impl FnOnce() -> Result<()>,
+    stop: impl FnOnce() -> Result<()>,
+) -> Result<()> {
     let options = Options { action: Action::RefuseClients, api_server, limit: LIMIT };
     let Some(_refusing) = (!drains_itself(api_server)).then(|| options.begin()).flatten() else {
-        return stop();
+        return first().and_then(|()| stop());
     };
     crash_point::after("turn-clients-away");
     tokio::time::sleep(FIRST_REQUESTS).await;
-    let _holding = Options { action: Action::HoldAnswers, api_server, limit: LONGEST_HOLD }.begin();
-    tokio::time::sleep(HOLD_BEFORE).await;
+    first()?;
+    // kube-vip stops too, and an answer cannot follow an address that has left.
+    let hold = Options { action: Action::HoldAnswers, api_server, limit: LONGEST_HOLD };
+    let holding = (!manifests::in_service(Component::KubeVip)?).then(|| hold.begin()).flatten();
+    if holding.is_some() {
+        tokio::time::sleep(HOLD_BEFORE).await;
+    }
     stop()?;
     closes_within(KUBELET_ACTS, api_server).await;
     Ok(())

@@ -77,11 +77,12 @@ impl ManifestStash {
         drains: bool,
         first: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
-        let stop = || first().and_then(|()| self.take(&SERVING));
+        let (controllers, servers) = SERVING.split_at(2);
+        let (first, stop) = (|| first().and_then(|()| self.take(controllers)), || self.take(servers));
         if drains {
-            drain::before(api_server, stop).await?
+            drain::before(api_server, first, stop).await?
         } else {
-            stop()?
+            first().and_then(|()| stop())?
         }
         if systemd::is_init() && drain::is_left_running(api_server).await {
             // Just after it starts, as at the end of `kubeadm init`, a kubelet can miss a manifest's removal for
@@ -91,7 +92,7 @@ impl ManifestStash {
                 tracing::warn!("{error:#}");
             } else if drains {
                 // Clients were admitted again meanwhile, and the new kubelet takes a moment to act.
-                drain::before(api_server, || Ok(())).await?;
+                drain::before(api_server, || Ok(()), || Ok(())).await?;
             }
         }
         Ok(())

@@ -8,7 +8,7 @@ use tokio::time::sleep;
 use super::{Samples, Table};
 use crate::cluster::{Layout, Legacy};
 use crate::machine::Machine;
-use crate::scenario::{arm_retirement, reach_the_hold};
+use crate::scenario::{Traffic, arm_retirement, reach_the_hold};
 use crate::wait;
 use crate::writer::{Connections, Writer};
 
@@ -43,7 +43,13 @@ pub async fn measure(runs: usize) -> Result<String> {
             table.row(&format!("{setting}; a {role}"), cells);
         }
     }
-    Ok(format!("The longest stall in a hold at 3+2: {runs} runs, on bare machines.\n\n{table}"))
+    // A retiring API server is marked down too.
+    let traffic = Traffic::start(&legacy, BEFORE).await?;
+    new[0].handoff(&["switch"]).await?.ok()?;
+    let switch = traffic.stop(&legacy).await?;
+    Ok(format!(
+        "The longest stall in a hold at 3+2: {runs} runs, on bare machines.\n\n{table}\nA switch with that setting: {switch}\n"
+    ))
 }
 
 async fn make_leader(legacy: &Legacy, machine: &Machine) -> Result<()> {

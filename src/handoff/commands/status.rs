@@ -69,6 +69,7 @@ pub(crate) async fn run(options: Options, is_brief: bool, report: &Report) -> Re
         return Ok(Outcome::Done);
     }
     let next = match (obstacle(&etcd), &etcd.keys.record) {
+        // Without a record or an alarm, the only obstacle is closed admission, which `migrate` reopens.
         (_, None) if new_hosts::are_named() && etcd.alarms.is_empty() => {
             "`etcd-handoff migrate` begins the move".into()
         }

@@ -78,6 +78,14 @@ async fn next_twin(stage: &Stage, placed: &[&str]) -> Result<String> {
     stage.adopt(&twin).await.and(Ok(twin))
 }
 
+async fn it_waits_on_watches(management: &Management) -> Result<()> {
+    let metrics = management.kubectl(&["get", "--raw=/metrics"], "").await?.ok()?.stdout;
+    let open =
+        metrics.lines().filter(|it| it.starts_with("apiserver_longrunning_requests") && it.ends_with(" 1"));
+    assert_says(&open.collect::<String>(), &[r#"resource="clusters""#, r#"resource="machines""#]);
+    Ok(())
+}
+
 async fn the_other_cluster_is_out_of_reach(management: &Management, twin: &str) -> Result<()> {
     let forbidden = async |arguments: &[&str]| is_forbidden(management, arguments, &Value::Null).await;
     for kind in THEIR_KINDS {
@@ -122,6 +130,7 @@ async fn the_job_makes_twins_but_reaches_no_other_cluster_and_its_rights_end_wit
     let failed = next_twin(&stage, &[FIRST]).await?;
     assert_eq!(management.secret(&failed, "value").await?, management.secret(FIRST, "value").await?);
     assert!(clusters.is_protected(FIRST).await?);
+    it_waits_on_watches(management).await?;
     the_other_cluster_is_out_of_reach(management, &failed).await?;
     let owners = ["get", "rolebindings", "--output=jsonpath={.items[*].metadata.ownerReferences[0].kind}"];
     assert_eq!(management.kubectl(&owners, "").await?.ok()?.stdout, "Job Job");

@@ -117,7 +117,10 @@ async fn a_refusal_reaches_the_view(operator: &Operator<'_>) -> Result<()> {
     let gate = refused(operator.management.open_gate(&[NAME]).await?, &["handoff-incomplete"])?;
     assert_says(&gate, &["the Machine capi-1 has failed", "cannot reach etcd"]);
     operator.legacy.balancer.remove(&first).await?;
-    first.destroy().await
+    first.destroy_silently().await?;
+    // Its address is silent now, so a machine is asked too. Whichever way is quicker, that request goes.
+    assert_eq!(operator.status().await?["members"][0]["name"], "legacy-1");
+    no_request_is_left(operator.legacy).await
 }
 
 /// Gives the attempt.

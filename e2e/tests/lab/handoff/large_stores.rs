@@ -10,7 +10,8 @@ use super::equality::{AS_WRITTEN, ROTTEN, replace_on_disk};
 use super::*;
 
 async fn large(layout: Layout, settings: Settings) -> Result<(Legacy, FirstMachine)> {
-    let legacy = Legacy::start(&Lab::bare()?, layout, settings).await?;
+    let legacy =
+        Legacy::start(&Lab::bare_running(lab::product::with_crash_points()?)?, layout, settings).await?;
     let etcd = legacy.etcd_at(&legacy.etcd[0]).await?;
     keys::fill(&etcd, "/large", 36, 1_000_000).await?;
     keys::fill(&etcd, "/many", 3000, 10).await?;
@@ -78,6 +79,31 @@ async fn kept_hashes_spare_the_reading_unless_they_leave_a_doubt() -> Result<()>
     replace_on_disk(&legacy, victim, AS_WRITTEN, ROTTEN).await?;
     compact_twice().await?;
     refused(dry_run(&first).await?, &["data-equality"]).map(drop)
+}
+
+#[tokio::test]
+#[ignore = "slow: e2e/run scenarios"]
+async fn a_switch_saves_its_snapshots_during_the_proof_and_the_next_one_saves_new_ones() -> Result<()> {
+    let (legacy, first) = large(Layout::Stacked(1), Settings::default()).await?;
+    let old = &legacy.control_planes[0];
+    lab::scenario::arm_retirement(&legacy).await?;
+    lab::scenario::Bootstrap::run(&first, &[], &["--hold"]).await?;
+    let snapshots = async || {
+        anyhow::Ok(old.sh("find /var/lib/etcd-handoff -name 'snapshot-*.db'").await?.lines().count())
+    };
+    assert_eq!(snapshots().await?, 0, "a hold needs none");
+
+    // The legacy node has its snapshot before anything tells it to retire.
+    let saved_ahead = async || wait::until_true("the snapshot", async || Ok(snapshots().await? == 1)).await;
+    let (switch, ()) =
+        crate::several::stage::interrupt(&first, "switch", "save-and-compare", saved_ahead).await?;
+    assert!(switch.ok()?.json()["verifiedRevision"].is_i64());
+    assert_eq!(snapshots().await?, 1);
+
+    first.handoff(&["switch", "--undo"]).await?.ok()?;
+    first.handoff(&["finish"]).await?.ok()?;
+    assert_eq!(snapshots().await?, 2);
+    Ok(())
 }
 
 #[tokio::test]
