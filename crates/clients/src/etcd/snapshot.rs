@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use partial::Partial;
 use planner::refusal::UsageError;
 use planner::text;
@@ -169,12 +170,19 @@ fn write_all(
             if unsynced >= SYNC_EVERY_BYTES {
                 unsynced = 0;
                 finish(syncing.take())?;
-                syncing = Some(scope.spawn(|| file.sync_data()));
+                syncing = Some(scope.spawn(|| sync_and_uncache(&file)));
             }
         }
         finish(syncing)?;
         file.sync_all()
     })
+}
+
+/// Nobody reads a snapshot soon, and in the page cache it would push out the database of an etcd on this machine.
+fn sync_and_uncache(file: &File) -> std::io::Result<()> {
+    file.sync_data()?;
+    _ = posix_fadvise(file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED);
+    Ok(())
 }
 
 /// Checks a saved snapshot against its trailer, and gives the SHA-256 of the whole file.
