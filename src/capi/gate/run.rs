@@ -13,7 +13,7 @@ use tokio::sync::watch;
 
 use super::annotation::AnnotationHandler;
 use super::changes::{Changes, IDLE, Watcher};
-use super::events::EventRecorder;
+use super::events::{EventReason, EventRecorder};
 use super::management::Management;
 use super::observe::Observer;
 use super::options::{Options, Waiver};
@@ -92,8 +92,14 @@ async fn run_with(
         Err(error) if error.is::<Refused>() => {
             management.end_job(job).await.unwrap_or_else(|error| report.warn(format!("{error:#}")))
         }
-        // The Job starts another pod, which needs the rights.
-        Err(_) => {}
+        // The Job starts another pod, which needs the rights. Few would think of reading this one's log.
+        Err(error) => {
+            if let Ok(Some(cluster)) = management.cluster().await {
+                let message =
+                    format!("The pod of the Job {job} has failed: {}", text::causes(error.as_ref()));
+                events.record(&cluster, EventReason::NeedsAttention, &message).await
+            }
+        }
     }
     outcome
 }

@@ -45,7 +45,10 @@ impl Names {
         let usual = Pattern(USUAL_ENDS.map(|end| format!("{cluster}{end}")).into());
         let machines =
             usual.0.iter().map(|it| placement::named(None, cluster.as_str(), it, RANDOM)).collect();
-        Self { control_plane: usual.clone(), machine_template: usual, machines: Pattern(machines) }
+        // The last is in `capi-templates/cluster-template-capd.yaml`.
+        let machine_template =
+            Pattern(usual.0.iter().cloned().chain([format!("{cluster}-machine")]).collect());
+        Self { control_plane: usual, machine_template, machines: Pattern(machines) }
     }
 
     pub fn of_control_plane(cluster: &ClusterName, control_plane: &ControlPlane) -> Result<Self> {

@@ -123,7 +123,17 @@ async fn the_docker_template_goes_to_three_machines_under_a_job_that_is_evicted(
         operator.ensure_none_lost(writer).await?;
         evidence.verify(&legacy).await
     };
-    under_the_provider(&operator, scenario).await
+    let a_pod_fails = async {
+        loop {
+            let events = management.events().await?;
+            ensure!(events.iter().all(|it| !it.contains("The pod of the Job")), "{events:#?}");
+            tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+        }
+    };
+    tokio::select! {
+        outcome = under_the_provider(&operator, scenario) => outcome,
+        failure = a_pod_fails => failure,
+    }
 }
 
 /// What the other templates leave to their user.
