@@ -13,7 +13,7 @@ use planner::recover::Note;
 use planner::stored_format::{self, Stored};
 
 pub const PREFIX: &str = "/etcd-handoff/";
-const RECORD: &str = "/etcd-handoff/record";
+pub const RECORD: &str = "/etcd-handoff/record";
 pub const ADMISSION: &str = "/etcd-handoff/admission-closed";
 const ROSTER: &str = "/etcd-handoff/roster";
 const BASELINE: &str = "/etcd-handoff/found";

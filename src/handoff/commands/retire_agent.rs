@@ -8,7 +8,9 @@ use anyhow::Result;
 use clients::etcd::{Cluster, Connection, CredentialFlags};
 use clients::kubeadm::PKI;
 use clients::progress::poll_while;
-use planner::handoff::model::{AgentStatus, NodeCommand, NodeNext, NodeObservation, Phase, RecordVersion};
+use planner::handoff::model::{
+    AgentStatus, NodeCommand, NodeNext, NodeObservation, NodeStep, Phase, RecordVersion,
+};
 use planner::handoff::plan::legacy_node::own_member;
 use planner::handoff::plan::requests::Role;
 
@@ -175,6 +177,17 @@ async fn idle(changes: &mut Changes, etcd: &Connection) {
     }
 }
 
+async fn until_awaited_back(etcd: &Connection) {
+    let mut changes = Changes::default();
+    loop {
+        changes.wait(etcd, store::RECORD, IDLE).await;
+        let record = store::last_known_record_at(etcd).await.ok().flatten();
+        if record.is_some_and(|it| it.awaits_the_legacy_side()) {
+            return;
+        }
+    }
+}
+
 struct Agent<'a> {
     run: NodeRun<'a>,
     status: AgentStatus,
@@ -204,7 +217,7 @@ impl Agent<'_> {
         next.amend(&mut self.status, &observation);
         let pause = match next {
             NodeNext::Do(step) => {
-                self.run.execute(step, &observation).await.map(|()| Pause::For(Duration::ZERO))?
+                self.execute(step, &observation).await.map(|()| Pause::For(Duration::ZERO))?
             }
             NodeNext::Wait(problem) => {
                 let has_lasted =
@@ -222,6 +235,18 @@ impl Agent<'_> {
         (self.status.problem, self.waiting_since, self.logged) = (None, None, None);
         self.status.snapshot.clone_from(&self.run.snapshot);
         Ok(pause)
+    }
+
+    /// The way back waits for every agent, and must not wait for a snapshot.
+    async fn execute(&mut self, step: NodeStep, observation: &NodeObservation) -> Result<()> {
+        if step != NodeStep::SaveSnapshot || observation.is_awaited_back() {
+            return self.run.execute(step, observation).await;
+        }
+        let etcd = self.run.source(observation)?;
+        tokio::select! {
+            saved = self.run.execute(step, observation) => saved,
+            () = until_awaited_back(&etcd) => Ok(()),
+        }
     }
 
     /// In the other phases, or while the new side is in doubt, things change without a write to any key.

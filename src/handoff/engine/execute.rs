@@ -47,9 +47,12 @@ impl<'a> Executor<'a, '_> {
             Step::SaveSnapshot => self.note_snapshot(self.save_snapshot().await?)?,
             Step::CompareData => self.note_hashes(self.compare_data().await?),
             Step::SaveAndCompare => {
-                let (saved, hashes) = futures::try_join!(self.save_snapshot(), self.compare_data())?;
-                self.note_hashes(hashes);
-                self.note_snapshot(saved)?
+                let compare = async { Ok(self.compare_data().await) };
+                let (saved, hashes) = futures::try_join!(self.save_snapshot(), compare)?;
+                self.note_snapshot(saved)?;
+                // The next try needs no second snapshot.
+                let hashes = hashes.inspect_err(|_| self.run.did(&Step::SaveSnapshot, SystemTime::now()))?;
+                self.note_hashes(hashes)
             }
             Step::TryApiServers(places) => self.try_api_servers(places).await?,
             Step::CreateProbes => self.create_probes().await?,

@@ -80,8 +80,8 @@ pub struct NodeRunState {
     pub called_off: bool,
     /// The record under which it last saved a snapshot, and when.
     pub snapshot: Option<(Option<RecordVersion>, SystemTime)>,
-    /// That snapshot was saved ahead of `retiring`, which has not come since.
-    pub has_saved_ahead: bool,
+    /// The members when that snapshot was saved ahead of a `retiring` that is still due.
+    pub saved_ahead: Option<BTreeSet<MemberId>>,
     /// Since when the new API server has not been seen ready, under this version of the record.
     pub unconfirmed: Option<(RecordVersion, SystemTime)>,
     /// For how much of that time, up to now, a guardian could have called `retiring` off.
@@ -200,10 +200,11 @@ impl NodeObservation {
 
     /// The new side waits for the legacy API servers to be back.
     pub fn is_awaited_back(&self) -> bool {
-        self.record().is_some_and(|record| {
-            matches!(record.phase, Phase::Aborting | Phase::Returning)
-                || record.group.places.iter().any(|place| place.leaving.is_some())
-        })
+        self.record().is_some_and(Record::awaits_the_legacy_side)
+    }
+
+    fn members(&self) -> BTreeSet<MemberId> {
+        self.etcd.iter().flat_map(|etcd| &etcd.view.members).map(|it| it.member.id).collect()
     }
 
     pub fn version(&self) -> Option<RecordVersion> {
@@ -220,8 +221,8 @@ impl NodeRunState {
             NodeStep::StopAgent => self.stopped_agent = true,
             NodeStep::SaveSnapshot => {
                 self.snapshot = Some((observation.version(), observation.now));
-                self.has_saved_ahead =
-                    observation.record().is_some_and(|it| !it.phase.stops_the_legacy_side());
+                let is_ahead = observation.record().is_some_and(Record::is_about_to_retire);
+                self.saved_ahead = is_ahead.then(|| observation.members());
             }
             NodeStep::StopServing => self.stopped = true,
             NodeStep::Resume => (self.stopped, self.resumed) = (false, true),
@@ -235,13 +236,23 @@ impl NodeRunState {
         age.is_some_and(|age| age <= SNAPSHOT_LIFETIME)
     }
 
+    /// An early snapshot counts only for the `retiring` that it was saved for, and only while it is fresh. A member
+    /// that was replaced since may have had other data.
+    fn settle_early_snapshot(&mut self, observation: &NodeObservation) {
+        let record = observation.record();
+        if observation.etcd.is_err() || record.is_some_and(Record::is_about_to_retire) {
+            return;
+        }
+        let Some(members) = self.saved_ahead.take() else { return };
+        let counts = record.is_some_and(|it| it.phase == Phase::Retiring)
+            && self.has_fresh_snapshot(observation)
+            && members == observation.members();
+        self.snapshot = self.snapshot.filter(|_| counts).map(|(_, at)| (observation.version(), at));
+    }
+
     /// Notes an observation, before it is planned on. Without a quorum, or under an alarm, no record can be written.
     pub fn saw(&mut self, observation: &NodeObservation) {
-        self.has_saved_ahead &= self.has_fresh_snapshot(observation);
-        let is_retiring = observation.record().is_some_and(|it| it.phase == Phase::Retiring);
-        if is_retiring && std::mem::take(&mut self.has_saved_ahead) {
-            self.snapshot = self.snapshot.map(|(_, at)| (observation.version(), at));
-        }
+        self.settle_early_snapshot(observation);
         let is_unconfirmed =
             self.unconfirmed.is_some_and(|(version, _)| Some(version) == observation.version());
         let is_guarded = is_unconfirmed

@@ -118,6 +118,20 @@ impl Record {
         }
     }
 
+    /// Whether `retiring` comes once the proofs hold.
+    pub fn is_about_to_retire(&self) -> bool {
+        matches!(self.phase, Phase::Joining | Phase::Verified)
+            && self.is_going_on()
+            && self.group.setback.is_none()
+            && !self.awaits_the_legacy_side()
+    }
+
+    /// Whether the new side waits for the legacy API servers to be back.
+    pub fn awaits_the_legacy_side(&self) -> bool {
+        matches!(self.phase, Phase::Aborting | Phase::Returning)
+            || self.group.places.iter().any(|place| place.leaving.is_some())
+    }
+
     /// Where `retiring` and `switched` go back to.
     pub fn way_back(&self) -> Phase {
         if self.switch.is_some() { Phase::Returning } else { Phase::Verified }

@@ -40,16 +40,13 @@ impl NodeContext<'_> {
         answer(NodeNext::Rest { retired_for: None, returned_for })
     }
 
-    /// A large snapshot is saved while the driver makes its proofs, and not after them.
+    /// A large snapshot is saved while the driver makes its proofs, and not after them. Once is enough, however
+    /// long they take.
     fn saves_ahead(&self, etcd: &EtcdState, record: &Record) -> bool {
         let (view, group) = (&etcd.view, &record.group);
         let voters = view.voters().filter(|it| group.place_of(&it.member).is_some()).count();
-        let is_next = matches!(record.phase, Phase::Joining | Phase::Verified)
-            && record.is_going_on()
-            && group.setback.is_none()
-            && voters >= group.open
-            && !self.observation.is_awaited_back();
-        is_next && view.is_large() && etcd.alarms.is_empty() && !self.run.has_saved_ahead
+        let is_next = record.is_about_to_retire() && voters >= group.open;
+        is_next && view.is_large() && etcd.alarms.is_empty() && self.run.saved_ahead.is_none()
     }
 
     fn snapshot_is_due(&self, record: &Record) -> bool {

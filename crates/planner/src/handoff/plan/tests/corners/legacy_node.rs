@@ -3,8 +3,8 @@ use std::time::Duration;
 use super::super::world::{World, time};
 use super::{HOLD, after, record, seen};
 use crate::handoff::model::{
-    Check, ControlPlane, NodeCommand, NodeEnding, NodeNext, NodeObservation, NodeRunState, NodeStep,
-    PublishedResult,
+    Check, ControlPlane, EtcdState, NodeCommand, NodeEnding, NodeNext, NodeObservation, NodeRunState,
+    NodeStep, Phase, PublishedResult,
 };
 use crate::handoff::plan::details::result_of;
 use crate::handoff::plan::legacy_node::{details, plan};
@@ -110,4 +110,40 @@ fn a_jump_of_the_clock_does_not_count_as_time_in_which_a_guardian_could_act() {
         run.saw(&observation);
     }
     assert_eq!(run.guarded_for, Duration::from_secs(7));
+}
+
+#[test]
+fn an_early_snapshot_is_saved_once_and_counts_only_for_the_retiring_that_follows_it() {
+    let mut world = after("cluster 3; given arm all; given bootstrap hold; given finish until save-snapshot");
+    world.etcd.db_bytes = 4_000_000_000;
+    let due = first_node(&world);
+    let with = |change: fn(&mut EtcdState)| {
+        let mut observation = due.clone();
+        change(observation.etcd.as_mut().unwrap());
+        observation
+    };
+    let later =
+        |it: &NodeObservation| NodeObservation { now: it.now + Duration::from_secs(3600), ..it.clone() };
+    let retiring = with(|etcd| {
+        etcd.keys.record.as_mut().unwrap().phase = Phase::Retiring;
+        etcd.keys.version.as_mut().unwrap().0 += 1;
+    });
+    let aborting = with(|etcd| etcd.keys.record.as_mut().unwrap().phase = Phase::Aborting);
+    let replaced = with(|etcd| etcd.view.members[1].member.id.0 += 100);
+    let saves = |observations: &[&NodeObservation]| {
+        let mut run = NodeRunState::default();
+        let turn = |observation: &&NodeObservation| {
+            let observation = &NodeObservation { new_api_server: Some(Ok(())), ..(*observation).clone() };
+            run.saw(observation);
+            let saves =
+                plan(NodeCommand::Agent, observation, &run, true) == NodeNext::Do(NodeStep::SaveSnapshot);
+            saves.then(|| run.did(NodeStep::SaveSnapshot, observation)).is_some()
+        };
+        Vec::from_iter(observations.iter().map(turn))
+    };
+
+    assert_eq!(saves(&[&due, &due, &retiring]), [true, false, false]);
+    assert_eq!(saves(&[&due, &later(&due), &later(&retiring)]), [true, false, true]);
+    assert_eq!(saves(&[&due, &aborting, &retiring]), [true, false, true]);
+    assert_eq!(saves(&[&replaced, &due, &retiring]), [true, false, true]);
 }
