@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clients::etcd::Snapshot;
 use clients::etcd::snapshot::{self, Unnamed};
 use clients::{crash_point, files};
@@ -149,9 +149,15 @@ impl<'h> Run<'_, 'h> {
 
         if let Some(((host, original), path)) = copy {
             files::create_private_dir(files::parent(path))?;
+            // Nodes that saved in the same second have files of the same name.
+            let namesakes =
+                completed.snapshots.iter().map(|it| &it.snapshot).filter(|it| it.path == original.path);
             let copied =
-                Unnamed::copy(original, path, async |file| host.read_file(&original.path, file).await)
-                    .await?;
+                Unnamed::copy(namesakes, path, async |file| host.read_file(&original.path, file).await)
+                    .await
+                    .with_context(|| {
+                        format!("cannot copy {} from {}", original.path.display(), host.name())
+                    })?;
             tracing::info!("saved {}", copied.keep()?);
             crash_point::after("copy-snapshot");
         }

@@ -90,9 +90,9 @@ impl Unnamed {
         Ok(Self { partial, snapshot: Snapshot { path: path.into(), bytes, sha256, revision } })
     }
 
-    /// `write` fills the file with a snapshot that was saved elsewhere.
+    /// `write` fills the file with a snapshot that was saved elsewhere, which must be one of `originals`.
     pub async fn copy(
-        original: &Snapshot,
+        originals: impl IntoIterator<Item = &Snapshot>,
         path: &Path,
         write: impl AsyncFnOnce(&mut tokio::fs::File) -> Result<()>,
     ) -> Result<Self> {
@@ -102,9 +102,9 @@ impl Unnamed {
         file.sync_all().await.with_context(|| cannot_save(path))?;
         let sha256 = verify(partial.path())?;
         // Earlier releases recorded the trailer.
-        let is_the_one =
-            sha256 == original.sha256 || hex::encode(trailer(partial.path())?) == original.sha256;
-        ensure!(is_the_one, "{} is no longer the snapshot that the handoff saved", original.path.display());
+        let sums = [sha256.clone(), hex::encode(trailer(partial.path())?)];
+        let original = originals.into_iter().find(|it| sums.contains(&it.sha256));
+        let original = original.context("its SHA-256 is not that of a snapshot that the handoff saved")?;
         Ok(Self { partial, snapshot: Snapshot { path: path.into(), sha256, ..original.clone() } })
     }
 
@@ -261,5 +261,27 @@ mod tests {
         assert!(verify(&[], 1).is_err());
         file[100] ^= 1;
         assert!(verify(&file, 512).is_err());
+    }
+
+    #[tokio::test]
+    async fn a_copy_is_the_original_that_has_its_sum() {
+        use tokio::io::AsyncWriteExt;
+        let sum = |bytes: &[u8]| ring::digest::digest(&SHA256, bytes);
+        let file = [b"database", sum(b"database").as_ref()].concat();
+        let original = |revision, bytes: &[u8]| Snapshot {
+            path: "snapshot.db".into(),
+            bytes: 40,
+            sha256: hex::encode(sum(bytes)),
+            revision,
+        };
+        let directory = tempfile::tempdir().unwrap();
+        let copy = async |originals: &[Snapshot]| {
+            let write = async |to: &mut tokio::fs::File| Ok(to.write_all(&file).await?);
+            let copied = Unnamed::copy(originals, &directory.path().join("copy.db"), write).await;
+            copied.map(|it| it.snapshot.revision).ok()
+        };
+        assert_eq!(copy(&[original(2, b"another node's"), original(1, &file)]).await, Some(1));
+        assert_eq!(copy(&[original(3, b"database")]).await, Some(3));
+        assert_eq!(copy(&[original(2, b"another node's")]).await, None);
     }
 }
