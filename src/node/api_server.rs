@@ -34,8 +34,10 @@ pub fn refuse_clients(api_server: SocketAddr) -> bool {
     bind_listeners(api_server, LOOPBACK) > 0
 }
 
+/// Undoes all of a drain.
 pub fn admit_clients(api_server: SocketAddr) {
     bind_listeners(api_server, ANY_DEVICE);
+    hold_answers(api_server, false);
 }
 
 /// Makes the kernel hold back what the API server sends to its present clients, or lets that go. Closing a
