@@ -145,6 +145,10 @@ async fn each_kind_of_user_is_who_it_is_for_kubectl() -> Result<()> {
 
     let path = cluster.write("prompts", cluster.config(json!({}), json!({"exec": of_alice})).to_string())?;
     assert!(open_gate(&[("KUBECONFIG", text(&path))]).await?.contains("a prompt"));
+    // Nobody is asked again after a failed sign-in.
+    let failing = json!({"exec": plugin(json!({}))});
+    let path = cluster.write("prompts", cluster.config(json!({}), failing).to_string())?;
+    assert_eq!(open_gate(&[("KUBECONFIG", text(&path))]).await?.matches("a prompt").count(), 1);
     Ok(())
 }
 

@@ -35,6 +35,7 @@ pub struct Management {
 
 async fn connect(flags: &KubeconfigFlags) -> Result<(RetryingClient, ApiVersion)> {
     let client = RetryingClient(Client::new(Access::find(flags)?));
+    client.0.sign_in().await?;
     let served =
         futures::join!(client.versions_of(CLUSTER_GROUP), client.0.open_connections(CONNECTIONS - 1)).0?;
     let version =

@@ -176,6 +176,11 @@ impl Client {
         Ok(())
     }
 
+    /// Runs the credential plugin, if there is one. Requests at the same time would each try a failing one anew.
+    pub async fn sign_in(&self) -> Result<()> {
+        self.signed_in().await.map(drop)
+    }
+
     /// Requests at the same time need a connection each, which takes two round trips to open.
     pub async fn open_connections(&self, count: usize) {
         let ask = |_| self.send(Request::get(&Resource::path("/version")));
