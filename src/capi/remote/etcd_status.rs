@@ -181,8 +181,9 @@ pub async fn read(
         ask_a_machine(workload, depth, is_whole.notified()).await
     };
     // A machine's answer ends both at once.
-    match futures::try_join!(from_here.map(Ok), from_a_machine.map(|answer| answer.map_or_else(Ok, Err))) {
-        Err(answer) => Ok(answer),
+    let from_a_machine = from_a_machine.map(|answer| answer.map(Box::new).map_or_else(Ok, Err));
+    match futures::try_join!(from_here.map(Ok), from_a_machine) {
+        Err(answer) => Ok(*answer),
         Ok((Ok(from_here), _)) => from_here,
         Ok((Err(_), error)) => bail!("etcd does not answer from here, and {error:#}"),
     }
