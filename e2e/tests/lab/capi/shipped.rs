@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 
 use super::gitops::full_hold;
 use super::operator::{JOB, LONG, NAME, Operator, patched, step};
+use super::templates::create_patched_class;
 use crate::handoff::assert_says;
 use crate::release::{serve, sha256};
 
@@ -173,6 +174,38 @@ async fn each_other_template_reaches_a_hold_and_is_given_up() -> Result<()> {
             assert_eq!(legacy.member_names(&legacy.etcd[0]).await?, ["legacy-1"]);
             management.kubectl(&["delete", "devmachinetemplates", "--all"], "").await?.ok()?;
         }
+        Ok(())
+    };
+    under_the_provider(&operator, scenario).await
+}
+
+#[tokio::test]
+#[ignore = "slow: e2e/run capi"]
+async fn a_patched_class_reaches_a_hold() -> Result<()> {
+    let lab = Lab::kind().await?;
+    let (legacy, mut management) = (legacy_in(&lab).await?, Management::with_controllers(&lab).await?);
+    capi::start_docker_provider(&lab, &mut management).await?;
+    let operator = Operator { legacy: &legacy, management: &management };
+    let skipped =
+        ["coredns", "kube-proxy"].map(|it| (format!("controlplane.cluster.x-k8s.io/skip-{it}"), ""));
+    let cluster = json!({
+        "apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "Cluster", "metadata": {"name": NAME},
+        "spec": {
+            "clusterNetwork": {"pods": {"cidrBlocks": ["10.244.0.0/16"]}, "services": {"cidrBlocks": ["10.96.0.0/12"]}},
+            "topology": {
+                "classRef": {"name": "base"}, "version": format!("v{}", tools::KUBERNETES),
+                "controlPlane": {"replicas": 1, "metadata": {"annotations": Value::from_iter(skipped)}},
+                "variables": [{"name": "etcdHandoffEndpoints", "value": legacy.etcd[0].address()}],
+            },
+        },
+    });
+    let scenario = async {
+        arm_retirement(&legacy).await?;
+        operator.create_secrets(true).await?;
+        create_patched_class(&management).await?;
+        operator.apply(&cluster.to_string()).await?;
+        assert_eq!(full_hold(&operator).await?["machines"][0]["state"], "verified");
+        assert_eq!(legacy.member_names(&legacy.etcd[0]).await?.len(), 2);
         Ok(())
     };
     under_the_provider(&operator, scenario).await

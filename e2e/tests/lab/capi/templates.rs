@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use clients::yaml;
 use lab::capi::Management;
+use lab::kind::NODE_IMAGE;
 use lab::network::Lab;
 use lab::{scratch, wait};
 use serde_json::{Value, json};
@@ -69,7 +70,7 @@ pub fn assert_never_pruned(objects: &str) -> Result<()> {
 }
 
 /// A ClusterClass with nothing but the shipped patch, applied as docs/templates.md says.
-async fn create_patched_class(management: &Management) -> Result<()> {
+pub async fn create_patched_class(management: &Management) -> Result<()> {
     let reference = |group: &str, kind: &str| json!({"templateRef": {"apiVersion": format!("{group}.cluster.x-k8s.io/v1beta2"), "kind": kind, "name": "base"}});
     let mut control_plane = reference("controlplane", "KubeadmControlPlaneTemplate");
     control_plane["machineInfrastructure"] = reference("infrastructure", "DevMachineTemplate");
@@ -80,14 +81,18 @@ async fn create_patched_class(management: &Management) -> Result<()> {
         "jsonPatches": [{"op": "remove", "path": "/spec/template/spec/rollout"}],
     }]});
     let docker = json!({"template": {"spec": {"backend": {"docker": {}}}}});
-    let commands = json!({"preKubeadmCommands": ["true"], "postKubeadmCommands": ["true"]});
+    let machine = json!({"template": {"spec": {"backend": {"docker": {"customImage": NODE_IMAGE}}}}});
+    let config = json!({
+        "clusterConfiguration": {"etcd": {"local": {"imageTag": format!("{}-0", lab::tools::ETCD)}}},
+        "preKubeadmCommands": ["true"], "postKubeadmCommands": ["true"],
+    });
     for (group, kind, spec) in [
-        ("infrastructure.", "DevClusterTemplate", docker.clone()),
-        ("infrastructure.", "DevMachineTemplate", docker),
+        ("infrastructure.", "DevClusterTemplate", docker),
+        ("infrastructure.", "DevMachineTemplate", machine),
         (
             "controlplane.",
             "KubeadmControlPlaneTemplate",
-            json!({"template": {"spec": {"kubeadmConfigSpec": commands}}}),
+            json!({"template": {"spec": {"kubeadmConfigSpec": config}}}),
         ),
         (
             "",
