@@ -120,7 +120,9 @@ async fn the_docker_template_goes_to_three_machines_under_a_job_that_is_evicted(
         assert_says(&log, &["The control plane is at full size", "deleted the Job's RoleBindings"]);
         assert_says(&operator.event("RequestDone").await?, &[&format!("finish:{attempt}")]);
         let machines = operator.settled(3, 0).await?;
-        assert_eq!(legacy.member_names(&lab.adopt(&machines[0]).await?).await?, machines);
+        // Dropping it would end its container.
+        let machine = lab.adopt(&machines[0]).await?;
+        assert_eq!(legacy.member_names(&machine).await?, machines);
         operator.ensure_none_lost(writer).await?;
         evidence.verify(&legacy).await
     };
